@@ -1,0 +1,1 @@
+//! Records and settings that cross the kernel boundary.

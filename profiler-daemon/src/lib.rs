@@ -1,0 +1,7 @@
+//! An eBPF system profiler: stacks are copied in the kernel, then unwound, named and served here.
+//!
+//! `docs/architecture.md` shows how the modules fit together.
+
+pub mod model;
+
+pub mod unwind;

@@ -1,0 +1,72 @@
+//! How much of the truth a profile holds.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// Why a stack ends where it does.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub enum Stop {
+    /// The stack is whole.
+    Root,
+    /// Neither the file's tables nor its instructions tell where the caller is.
+    NoRule,
+    /// The stack goes on past the part that was copied.
+    CopyEnded,
+    /// A page of the stack was not in memory.
+    PageMissing,
+    /// The next frame failed a check, and would have been wrong.
+    BadFrame,
+    /// The code is in no known mapping, or its file could not be read.
+    NoFile,
+    /// The thread was not running 64-bit code.
+    Unsupported,
+    /// The daemon was behind, so the sample came without its stack.
+    Overload,
+}
+
+impl Stop {
+    /// Every reason.
+    pub const ALL: [Self; 8] = [
+        Self::Root,
+        Self::NoRule,
+        Self::CopyEnded,
+        Self::PageMissing,
+        Self::BadFrame,
+        Self::NoFile,
+        Self::Unsupported,
+        Self::Overload,
+    ];
+
+    /// The words in the marker frame, in reports and in the metric's label.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Root => "root",
+            Self::NoRule => "no unwind rule",
+            Self::CopyEnded => "stack copy ended",
+            Self::PageMissing => "stack page missing",
+            Self::BadFrame => "bad frame",
+            Self::NoFile => "code unreadable",
+            Self::Unsupported => "32-bit code",
+            Self::Overload => "overload",
+        }
+    }
+}
+
+/// What a profile lacks, and the kernel's own count to check it against.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub struct Completeness {
+    /// Samples in the profile.
+    pub samples: u64,
+    /// Samples that left no trace but this count. Nobody knows whose they were, so it is the daemon's.
+    pub samples_lost: u64,
+    /// Samples whose stack does not reach its root, by reason. [`Stop::Root`] is never a key.
+    pub stacks_cut: BTreeMap<Stop, u64>,
+    /// Frames of code, summed over all samples.
+    pub frames: u64,
+    /// Those among them that have no name.
+    pub frames_unnamed: u64,
+    /// The CPU time that the samples stand for.
+    pub sampled_cpu: Duration,
+    /// The CPU time that the kernel's scheduler charged to the same threads.
+    pub kernel_cpu: Duration,
+}

@@ -1,0 +1,57 @@
+//! Named stack frames. Every string here comes from a target: valid UTF-8, but otherwise anything.
+
+use std::sync::Arc;
+
+/// What sort of code a frame belongs to.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum FrameKind {
+    /// Machine code of a user process.
+    Native,
+    /// The kernel or one of its modules. Text formats add `_[k]` to the name.
+    Kernel,
+    /// Not code but a remark in brackets, such as `[incomplete: no unwind rule]`.
+    Marker,
+}
+
+/// An executable file, the vDSO or the kernel.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Binary {
+    /// The path as the target sees it, or a name in brackets.
+    pub path: Arc<str>,
+    /// The GNU build id in hexadecimal, or empty.
+    pub build_id: Arc<str>,
+}
+
+/// A function, and the line in it that a frame was executing.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Function {
+    /// The demangled name.
+    pub name: Arc<str>,
+    /// The source file, where known.
+    pub file: Option<Arc<str>>,
+    /// The source line, or 0.
+    pub line: u32,
+}
+
+/// One physical frame, with the functions that were inlined into it.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Frame {
+    /// What sort of code this is.
+    pub kind: FrameKind,
+    /// The file that holds the code, if one does.
+    pub binary: Option<Arc<Binary>>,
+    /// Where the code is in that file. It is 0 for the kernel, whose addresses are secret.
+    pub file_offset: u64,
+    /// Outermost first, and never empty: code without a name has a stand-in like `libfoo.so+0x1a2b`.
+    pub functions: Box<[Function]>,
+    /// False if the name is such a stand-in.
+    pub named: bool,
+}
+
+impl Frame {
+    /// A frame that has nothing but a name.
+    pub fn plain(kind: FrameKind, name: impl Into<Arc<str>>) -> Self {
+        let functions = Box::new([Function { name: name.into(), file: None, line: 0 }]);
+        Self { kind, binary: None, file_offset: 0, functions, named: true }
+    }
+}

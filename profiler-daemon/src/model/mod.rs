@@ -1,0 +1,17 @@
+//! What every front end asks for and gets back: one [`Query`] in, one [`Profile`] out.
+
+mod completeness;
+mod frame;
+mod ids;
+mod process;
+mod profile;
+mod query;
+mod source;
+
+pub use completeness::{Completeness, Stop};
+pub use frame::{Binary, Frame, FrameKind, Function};
+pub use ids::{Pid, Tid};
+pub use process::ProcessSummary;
+pub use profile::{Profile, Sample, Task, TimeRange};
+pub use query::{Filter, ProfileType, Query, QueryError, When};
+pub use source::{Recording, Source};

@@ -1,0 +1,25 @@
+//! One row of the list of processes.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::Pid;
+
+/// A process that lives, or that ended within history.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct ProcessSummary {
+    /// Its id, which an earlier or later process may share.
+    pub pid: Pid,
+    /// Its latest name.
+    pub comm: Arc<str>,
+    /// What runs in it: `native` or `kernel`.
+    pub runtime: &'static str,
+    /// The CPU time that its samples in the requested range stand for.
+    pub cpu: Duration,
+    /// When it began.
+    pub started_at: SystemTime,
+    /// When its last thread ended.
+    pub ended_at: Option<SystemTime>,
+    /// `attached`, or why the thread hooks are not.
+    pub hooks: Arc<str>,
+}

@@ -1,0 +1,65 @@
+//! A finished profile, ready for any format.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::{Completeness, Frame, Pid, ProfileType, Tid};
+
+/// A span of wall-clock time.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct TimeRange {
+    /// The first instant.
+    pub from: SystemTime,
+    /// The first instant after it.
+    pub until: SystemTime,
+}
+
+impl TimeRange {
+    /// The length of the span.
+    pub fn duration(&self) -> Duration {
+        self.until.duration_since(self.from).unwrap_or_default()
+    }
+}
+
+/// A thread, under the names that it and its process had when it was sampled.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Task {
+    /// The process.
+    pub pid: Pid,
+    /// The thread.
+    pub tid: Tid,
+    /// The process's name, which roots the stack in text formats.
+    pub comm: Arc<str>,
+    /// The thread's name.
+    pub thread: Arc<str>,
+}
+
+/// All samples of one stack on one thread.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Sample {
+    /// Whose stack it is.
+    pub task: Arc<Task>,
+    /// Indices into [`Profile::frames`], root first. Never empty.
+    pub stack: Vec<u32>,
+    /// How many samples were taken.
+    pub count: u64,
+    /// The time that they stand for. It exceeds `count` periods if samples were thinned under load.
+    pub nanos: u64,
+}
+
+/// Where the time went.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Profile {
+    /// What was measured.
+    pub kind: ProfileType,
+    /// The time that the profile really covers.
+    pub range: TimeRange,
+    /// The time between two samples of a running thread. Never zero.
+    pub period: Duration,
+    /// The frames that the samples refer to.
+    pub frames: Vec<Arc<Frame>>,
+    /// The samples, in no particular order.
+    pub samples: Vec<Sample>,
+    /// What is missing.
+    pub completeness: Completeness,
+}

@@ -1,0 +1,30 @@
+//! What the front ends need from the sampling engine. Every call may block for a moment.
+
+use super::{Filter, ProcessSummary, Profile, Query, QueryError, When};
+
+/// Answers queries.
+pub trait Source: Send + Sync + 'static {
+    /// A profile from history.
+    fn profile(&self, query: &Query, when: When) -> Result<Profile, QueryError>;
+
+    /// Starts to collect a profile from now on, at `frequency` hertz or else at the daemon's own rate.
+    fn record(&self, query: &Query, frequency: Option<u32>) -> Result<Box<dyn Recording>, QueryError>;
+
+    /// The processes that lived at some time in `when`, busiest first.
+    fn processes(&self, filter: &Filter, when: When) -> Result<Vec<ProcessSummary>, QueryError>;
+
+    /// Whether samples are being taken.
+    fn is_sampling(&self) -> bool;
+
+    /// Adds the engine's metrics to `registry`.
+    fn register_metrics(&self, registry: &mut prometheus_client::registry::Registry);
+}
+
+/// A profile that is being collected. Dropping it stops the collection, and does not block.
+pub trait Recording: Send + Sync {
+    /// What was collected since the start or the previous call. Successive profiles leave no gap.
+    fn take(&mut self) -> Result<Profile, QueryError>;
+
+    /// How many samples the next profile holds so far.
+    fn samples(&self) -> u64;
+}

@@ -1,0 +1,1 @@
+//! Unwind rules for code without CFI, worked out from its instructions.

@@ -1,0 +1,1 @@
+//! The gRPC service, and the outside messages that the profiler speaks.
