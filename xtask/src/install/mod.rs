@@ -1,0 +1,6 @@
+//! The sources of tools, and the tools that build the BPF object.
+
+pub mod apt;
+pub mod conda;
+pub mod linker;
+pub mod rust;
