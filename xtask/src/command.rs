@@ -3,6 +3,7 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -15,6 +16,9 @@ pub trait Run {
 
     /// Runs it silently, and returns its trimmed output if it exists and succeeds.
     fn probe(&mut self) -> Option<String>;
+
+    /// Becomes it, so that signals and the exit status need no forwarding. Returns only on failure.
+    fn become_it(&mut self) -> Result<()>;
 }
 
 impl Run for Command {
@@ -27,6 +31,10 @@ impl Run for Command {
     fn probe(&mut self) -> Option<String> {
         let output = self.stdin(Stdio::null()).output().ok()?;
         output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    }
+
+    fn become_it(&mut self) -> Result<()> {
+        Err(self.exec()).with_context(|| format!("cannot start `{}`", describe(self)))
     }
 }
 
@@ -56,13 +64,7 @@ pub fn is_executable(file: &Path) -> bool {
     file.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
 }
 
-/// Whether this process runs as root.
-pub fn is_root() -> bool {
-    // The kernel gives this folder to the process's effective user.
-    Path::new("/proc/self").metadata().is_ok_and(|folder| folder.uid() == 0)
-}
-
-/// Finds sudo. `purpose` completes "root is needed to …".
-pub fn sudo(purpose: &str) -> Result<PathBuf> {
-    which("sudo").with_context(|| format!("root is needed to {purpose}: run this as root, or install sudo"))
+/// The cargo that started xtask.
+pub fn cargo() -> Command {
+    Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
 }

@@ -4,8 +4,15 @@ mod bpf;
 mod command;
 mod dirs;
 mod install;
+mod install_check;
+mod lint;
 mod pins;
+mod root;
+mod run;
+mod setup;
+mod test;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -17,11 +24,35 @@ use crate::dirs::Dirs;
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Build the daemon and start it as root
+    Run {
+        /// Arguments for `profiler-daemon serve`
+        #[arg(last = true)]
+        args: Vec<OsString>,
+    },
+    /// Set up, check the BPF object, and run all tests as root
+    Test {
+        /// Arguments for the test binaries
+        #[arg(last = true)]
+        args: Vec<OsString>,
+    },
+    /// Run rustfmt and clippy over every crate
+    Lint,
+    /// Install the programs that the tests need, if they are missing
+    Setup,
     /// Build the BPF programs into the checked-in object
     BuildBpf {
         /// Write nothing, and fail if the checked-in object is stale
         #[arg(long)]
         check: bool,
+    },
+    /// Install the last commit as a user would, with no BPF tools, and start it
+    InstallCheck,
+    /// Become a program, as root. Cargo calls this as its runner
+    #[command(name = root::SUBCOMMAND, hide = true)]
+    AsRoot {
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
     },
 }
 
@@ -29,8 +60,14 @@ impl Task {
     fn run(self) -> Result<()> {
         let dirs = Dirs::from_env()?;
         match self {
+            Self::Run { args } => run::run(&dirs, &args),
+            Self::Test { args } => test::run(&dirs, &args),
+            Self::Lint => lint::run(&dirs),
+            Self::Setup => setup::for_tests(&dirs),
             Self::BuildBpf { check: false } => bpf::update(&dirs),
             Self::BuildBpf { check: true } => bpf::check(&dirs),
+            Self::InstallCheck => install_check::run(&dirs),
+            Self::AsRoot { command } => root::exec(&command),
         }
     }
 }

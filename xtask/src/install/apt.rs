@@ -4,7 +4,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::command::{Run, is_root, sudo, which};
+use crate::command::{Run, which};
+use crate::root::{is_root, sudo};
 
 /// Installs `packages`, or names them if this distribution has no apt.
 pub fn install(packages: &[&str]) -> Result<()> {

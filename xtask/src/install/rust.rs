@@ -30,7 +30,21 @@ impl Toolchain {
         }
         eprintln!("xtask: installing Rust {RUST}");
         rustup(&["toolchain", "install", RUST, "--profile", "minimal", "--no-self-update"]).probe();
-        from_rustup().map_or_else(|| Self::from_conda(dirs), Ok)
+        let remedy = format!("Rust {RUST} is needed: run `rustup toolchain install {RUST}`");
+        from_rustup().map_or_else(|| Self::from_conda(dirs, &remedy), Ok)
+    }
+
+    /// The pinned toolchain with rustfmt and clippy, which conda-forge's always has.
+    pub fn with_linters(dirs: &Dirs) -> Result<Self> {
+        let complete = |it: &Self| ["cargo-fmt", "cargo-clippy"].iter().all(|name| it.program(name).exists());
+        let toolchain = Self::pinned(dirs)?;
+        if !complete(&toolchain) && Self::in_tools(dirs).is_none() {
+            toolchain.add_components(&["rustfmt", "clippy"]);
+        }
+        if complete(&toolchain) {
+            return Ok(toolchain);
+        }
+        Self::from_conda(dirs, &format!("Rust {RUST} lacks rustfmt or clippy: add them with rustup"))
     }
 
     /// The folder to stand at [`SOURCES`] in a sysroot, installed if need be.
@@ -81,11 +95,10 @@ impl Toolchain {
         conda::is_installed(&prefix).then(|| Self::of(|| Command::new(prefix.join("bin/rustc"))))?
     }
 
-    fn from_conda(dirs: &Dirs) -> Result<Self> {
+    fn from_conda(dirs: &Dirs, remedy: &str) -> Result<Self> {
         let prefix = conda_prefix(&dirs.tools);
         if !conda::is_installed(&prefix) {
-            let remedy = format!("Rust {RUST} is needed: run `rustup toolchain install {RUST}`");
-            conda::install(&prefix, &[&format!("rust={RUST}")], &remedy)?;
+            conda::install(&prefix, &[&format!("rust={RUST}")], remedy)?;
         }
         Self::in_tools(dirs)
             .with_context(|| format!("{} is not a working Rust {RUST}: remove it", prefix.display()))

@@ -1,0 +1,100 @@
+//! `setup`: installs the programs that are missing, and touches nothing else.
+
+mod programs;
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+
+use self::programs::{FOR_DAEMON, FOR_TESTS, Program, Source};
+use crate::command::{Run, is_executable, which};
+use crate::dirs::Dirs;
+use crate::install::{apt, conda};
+
+/// The folder of the programs that are not installed system-wide. It goes on the tests' `PATH`.
+pub fn bin(dirs: &Dirs) -> PathBuf {
+    dirs.tools.join("bin")
+}
+
+/// Installs what building and running the daemon needs.
+pub fn for_daemon(dirs: &Dirs) -> Result<()> {
+    ensure(dirs, FOR_DAEMON)
+}
+
+/// Installs what the tests need.
+pub fn for_tests(dirs: &Dirs) -> Result<()> {
+    ensure(dirs, FOR_DAEMON.iter().chain(FOR_TESTS))?;
+    // Recent Go compiles pprof on first use, from sources that it ships. That is too slow to do in a test.
+    Command::new("go")
+        .args(["tool", "-n", "pprof"])
+        .probe()
+        .context("`go tool pprof` does not work: install a complete Go, and put it first on PATH")?;
+    eprintln!("xtask: the programs that the tests need are installed");
+    Ok(())
+}
+
+fn ensure<'a>(dirs: &Dirs, programs: impl IntoIterator<Item = &'a Program>) -> Result<()> {
+    let is_missing = |it: &&Program| which(it.name).is_none() && !is_executable(&bin(dirs).join(it.name));
+    let missing: Vec<_> = programs.into_iter().filter(is_missing).collect();
+    // apt comes first, as it brings the Go that may have to build the others.
+    apt::install(&apt_packages(&missing))?;
+    for Program { name, source } in &missing {
+        match *source {
+            Source::Apt(_) => {}
+            Source::Conda { go_package: Some(package), .. } if conda::client().is_none() => {
+                eprintln!("xtask: building {name}");
+                Command::new("go").args(["install", package]).env("GOBIN", bin(dirs)).run()?;
+            }
+            Source::Conda { spec, file, .. } => {
+                let prefix = dirs.tools.join(spec.replace('=', "-"));
+                if !conda::is_installed(&prefix) {
+                    conda::install(&prefix, &[spec], &format!("{name} is missing: put it on PATH"))?;
+                }
+                // The package's own `bin` also has its dependencies, which would hide the system's.
+                link(&prefix.join(file), &bin(dirs), name)
+                    .with_context(|| format!("cannot put {name} in {}", bin(dirs).display()))?;
+            }
+        }
+    }
+    if let Some(Program { name, .. }) = missing.into_iter().find(is_missing) {
+        bail!("{name} is still missing after its package was installed: put it on PATH");
+    }
+    Ok(())
+}
+
+fn apt_packages(programs: &[&Program]) -> Vec<&'static str> {
+    let mut packages = Vec::new();
+    for program in programs {
+        if let Source::Apt(package) = program.source
+            && !packages.contains(&package)
+        {
+            packages.push(package);
+        }
+    }
+    packages
+}
+
+/// Links `file` into `folder` as `name`, in place of any link left by a package since removed.
+fn link(file: &Path, folder: &Path, name: &str) -> std::io::Result<()> {
+    fs::create_dir_all(folder)?;
+    let link = folder.join(name);
+    if link.is_symlink() {
+        fs::remove_file(&link)?;
+    }
+    symlink(file, link)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn apt_is_asked_once_for_each_of_its_own_packages() {
+        let missing = ["mold", "unshare", "setpriv", "grpcurl"];
+        let programs: Vec<_> = FOR_TESTS.iter().filter(|program| missing.contains(&program.name)).collect();
+        assert_eq!(apt_packages(&programs), ["mold", "util-linux"]);
+    }
+}

@@ -1,0 +1,58 @@
+//! The programs that the project needs, and where each comes from.
+
+/// A program that must be on `PATH`.
+#[derive(Debug)]
+pub struct Program {
+    /// The name that it is called by.
+    pub name: &'static str,
+    /// Where to get it when it is missing.
+    pub source: Source,
+}
+
+/// Where a program comes from.
+#[derive(Debug)]
+pub enum Source {
+    /// A Debian package.
+    Apt(&'static str),
+    /// A package of conda-forge, kept in the tools folder.
+    Conda {
+        /// The package and its version.
+        spec: &'static str,
+        /// The program inside it. Under other names, several versions of it can share `PATH`.
+        file: &'static str,
+        /// What `go install` can build it from, on a machine with no conda client.
+        go_package: Option<&'static str>,
+    },
+}
+
+const fn apt(name: &'static str, package: &'static str) -> Program {
+    Program { name, source: Source::Apt(package) }
+}
+
+/// What building the daemon needs besides Rust: its xz decoder is written in C.
+pub const FOR_DAEMON: &[Program] = &[apt("cc", "gcc")];
+
+/// What the tests build their targets with, profile, and use as clients.
+pub const FOR_TESTS: &[Program] = &[
+    apt("gcc", "gcc"),
+    apt("g++", "g++"),
+    apt("objcopy", "binutils"),
+    apt("musl-gcc", "musl-tools"),
+    apt("ld.lld", "lld"),
+    apt("mold", "mold"),
+    apt("xz", "xz-utils"),
+    apt("sqlite3", "sqlite3"),
+    apt("unshare", "util-linux"),
+    apt("setpriv", "util-linux"),
+    apt("curl", "curl"),
+    apt("go", "golang-go"),
+    Program {
+        name: "grpcurl",
+        source: Source::Conda {
+            spec: "grpcurl=1.9.3",
+            file: "bin/grpcurl",
+            // Later releases need a newer Go than Debian 12's.
+            go_package: Some("github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9"),
+        },
+    },
+];
