@@ -1,1 +1,112 @@
 //! Unwind rules for code without CFI, worked out from its instructions.
+//!
+//! # Method
+//!
+//! Instructions are run on symbolic values (`machine`) along the paths of the control flow (`walk`),
+//! those with the fewest guesses first. There are two ways to a rule:
+//!
+//! - `ahead` goes from the address to a return or a tail call. Where the stack pointer then stands gives
+//!   the CFA, and where the callee-saved registers were reloaded from gives their slots.
+//! - `behind` finds a place before the address whose frame is known (the function's entry, or the jump
+//!   into a `.cold` part) and goes from there to the address. This serves code that never returns.
+//!
+//! The chief danger is a call that never returns, since what follows it is another function or an
+//! unrelated block. So a direct call's target is searched for a return (`callee`), and a path is dropped
+//! if it runs from a call into a known function, or breaks the ABI's 16-byte alignment at calls. A path
+//! that still rests on a guess is checked against the other way, and a conflict gives no rule.
+//!
+//! The code that starts a process or a thread is known by its shape (`root`).
+//!
+//! # Limits
+//!
+//! There is no rule for:
+//!
+//! - a frame that [`Offsets`] cannot describe: the CFA is kept in memory (GCC's realignment through
+//!   `r10`), the return address is in a register (`vfork`), or the stack is being switched (`longjmp`);
+//! - code that neither returns nor can be reached by visible jumps, such as most exception landing pads;
+//! - code too far from both a return and an entry for the fixed budget of one analysis.
+//!
+//! Code is taken to keep the System V ABI, and not to write its saved registers through stray pointers.
+//! Padding is never executed, and what is said about it means nothing.
+
+mod ahead;
+mod behind;
+mod callee;
+mod entries;
+mod machine;
+mod reader;
+mod root;
+mod switch;
+mod walk;
+
+use super::arch::Register;
+use super::rule::Offsets;
+pub use reader::call_before;
+use walk::Analysis;
+
+/// Executable bytes of one file, or a window of JIT memory.
+#[derive(Clone, Copy)]
+pub struct Code<'a> {
+    /// The instructions. They are untrusted.
+    pub bytes: &'a [u8],
+    /// The address of `bytes[0]`.
+    pub address: u64,
+    /// Sorted addresses known to start a function (symbols, the ELF entry point); may be empty or partial.
+    pub function_starts: &'a [u64],
+    /// Reads the file's other bytes by address (jump tables): the rest of the segment from there, if any.
+    pub data: &'a dyn Fn(u64) -> Option<&'a [u8]>,
+}
+
+/// How a thread stands at an address.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Position {
+    /// It is about to execute the instruction there.
+    Interrupted,
+    /// The address is a return address: a call just before it is in progress.
+    AfterCall,
+}
+
+/// What the instructions say about a frame.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Finding {
+    /// It has a caller, which this rule leads to.
+    Frame(Offsets),
+    /// It is the outermost: `_start`, the dynamic linker's entry, or the child's side of `clone`.
+    Root,
+}
+
+/// A call instruction.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Call {
+    /// It names its target.
+    Direct(u64),
+    /// It goes through a register or through memory.
+    Indirect,
+}
+
+/// Works out the frame at `address`, or gives `None` where the instructions leave it in doubt.
+///
+/// Time and memory are bounded whatever the bytes are.
+pub fn analyze(code: &Code<'_>, address: u64, position: Position) -> Option<Finding> {
+    if root::is_root(code, address, position) {
+        return Some(Finding::Root);
+    }
+    let analysis = Analysis::new(code);
+    let ahead = ahead::frame(&analysis, address, position);
+    if let Some(ahead) = ahead.filter(|ahead| ahead.certain) {
+        return Some(Finding::Frame(ahead.rule));
+    }
+    let rule = match (ahead, behind::frame(&analysis, address, position)) {
+        (None, behind) => behind?.rule?,
+        (Some(ahead), None) => Some(ahead.rule).filter(|_| !ahead.may_have_strayed)?,
+        (Some(ahead), Some(behind)) => reconcile(ahead.rule, behind.rule?, behind.certain)?,
+    };
+    Some(Finding::Frame(rule))
+}
+
+/// Chooses between a guessed rule from the way ahead and one from the way behind.
+fn reconcile(ahead: Offsets, behind: Offsets, behind_is_certain: bool) -> Option<Offsets> {
+    // A frame pointer that was seen being set up is right whichever register the epilogue uses.
+    let agree = (ahead.base, ahead.offset) == (behind.base, behind.offset) || behind.base == Register::BP;
+    (agree || behind_is_certain).then_some(behind)
+}

@@ -1,0 +1,65 @@
+//! Reads a frame from the way that the function will take it down.
+
+use super::machine::{Machine, Place, Value};
+use super::walk::{Analysis, Event, Path, Scope, walk};
+use super::{Position, call_before};
+use crate::unwind::arch::{CALLEE_SAVED, Register};
+use crate::unwind::rule::{Offsets, Saved};
+
+const SCOPE: Scope = Scope { steps: 10_000, examine_callees: true };
+
+/// A rule, and how far the path that gave it can be trusted.
+#[derive(Clone, Copy)]
+pub(super) struct Ahead {
+    pub rule: Offsets,
+    /// The path took nothing on trust.
+    pub certain: bool,
+    /// The path may have left by the `.cold` part of another function.
+    pub may_have_strayed: bool,
+}
+
+/// The frame at `address`, by the likeliest path from there to a return.
+pub(super) fn frame(analysis: &Analysis<'_>, address: u64, position: Position) -> Option<Ahead> {
+    let mut start = Path::new(address, Machine::new());
+    if position == Position::AfterCall {
+        start = start.awaiting(call_before(analysis.code.bytes, analysis.code.address, address)?);
+    }
+    let end = walk(analysis, start, SCOPE, |path, event| {
+        let rule = matches!(event, Event::Return | Event::TailCall).then(|| rule_at_exit(path))??;
+        Some(Ahead { rule, certain: path.guesses == 0, may_have_strayed: path.leapt_after_guess })
+    });
+    end.found()
+}
+
+fn rule_at_exit(path: &mut Path) -> Option<Offsets> {
+    let stack = path.machine.get(Register::SP);
+    let top = stack.place()?;
+    let cfa = stack.plus(8).place()?;
+    let is_old_word = path.machine.load(stack) == Value::Loaded(top);
+    let is_on_stack = top.base != Register::SP || top.offset >= 0;
+    (is_old_word && is_on_stack && path.fits_alignment(cfa)).then(|| Offsets {
+        base: cfa.base,
+        offset: cfa.offset,
+        saved: CALLEE_SAVED.map(|register| saved(&path.machine, register, cfa)),
+    })
+}
+
+/// Where the value that `register` has at the return was at the walk's beginning.
+fn saved(machine: &Machine, register: Register, cfa: Place) -> Saved {
+    let initial = Value::initial(register);
+    match machine.get(register) {
+        value if value == initial => Saved::Unchanged,
+        // Pushed through `rsp` and reloaded through `rbp`, the slot may have been empty at the beginning.
+        Value::Loaded(_) if register != cfa.base && machine.copies(initial).any(|at| at.base != cfa.base) => {
+            Saved::Lost
+        }
+        Value::Loaded(slot) if slot.base == cfa.base => slot_below(cfa.offset, slot.offset),
+        _ => Saved::Lost,
+    }
+}
+
+/// The slot at `offset`, for a CFA at `cfa` from the same base, if it lies below the return address.
+pub(super) fn slot_below(cfa: i32, offset: i32) -> Saved {
+    let distance = offset.checked_sub(cfa).and_then(|distance| i16::try_from(distance).ok());
+    distance.filter(|&distance| distance < -8).map_or(Saved::Lost, Saved::At)
+}

@@ -1,0 +1,405 @@
+//! Follows every path of the control flow from one place, those with the fewest guesses first.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+
+use hashbrown::HashMap;
+use iced_x86::{Code as Opcode, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Register as X86};
+
+use super::callee::{self, Outcome};
+use super::machine::{Machine, Place, Value, general};
+use super::reader::{Reader, is_call, is_padding, is_trap};
+use super::{Call, Code, switch};
+use crate::unwind::arch::{CALLEE_SAVED, Register};
+
+/// The instructions that all the walks of one analysis may execute between them.
+const FUEL: u32 = 100_000;
+/// The paths that may wait in one walk, at about a kilobyte each at most.
+const MOST_WAITING: usize = 2048;
+/// The ABI's alignment of the stack pointer at a call.
+const CALL_ALIGNMENT: i32 = 16;
+/// A guess costs as much as this many calls that are known to return.
+const GUESS_COST: u32 = 8;
+
+/// What the walks for one address share.
+pub(super) struct Analysis<'a> {
+    pub code: Code<'a>,
+    pub callees: RefCell<HashMap<u64, Outcome>>,
+    fuel: Cell<u32>,
+}
+
+impl<'a> Analysis<'a> {
+    pub fn new(code: &Code<'a>) -> Self {
+        Self { code: *code, callees: RefCell::default(), fuel: Cell::new(FUEL) }
+    }
+
+    /// Takes `amount` from the budget, or says that too little is left.
+    pub fn spend(&self, amount: u32) -> bool {
+        let left = self.fuel.get().checked_sub(amount);
+        self.fuel.set(left.unwrap_or(0));
+        left.is_some()
+    }
+}
+
+/// The latest call that a path came back from.
+#[derive(Clone, Copy)]
+struct PassedCall {
+    stack: Place,
+    /// Whether the callee returns, and so may be a local one for which GCC skips the alignment.
+    returns: bool,
+}
+
+/// One way through the code.
+#[derive(Clone)]
+pub(super) struct Path {
+    pub address: u64,
+    pub machine: Machine,
+    /// How many things it takes on trust, such as that an unknown callee returns.
+    pub guesses: u32,
+    /// Whether it took a long jump forward after a guess, as the way out of a `.cold` part does.
+    pub leapt_after_guess: bool,
+    calls: u32,
+    last_call: Option<PassedCall>,
+    /// The call that must return for the path to go on. Its callee is examined only if the path is needed.
+    pending_call: Option<Call>,
+    /// Whether the stack pointer last moved in restoring a callee-saved register.
+    in_epilogue: bool,
+    /// The length of a jump table, if a range check has just been passed.
+    table_length: Option<usize>,
+}
+
+impl Path {
+    pub fn new(address: u64, machine: Machine) -> Self {
+        Self {
+            address,
+            machine,
+            guesses: 0,
+            leapt_after_guess: false,
+            calls: 0,
+            last_call: None,
+            pending_call: None,
+            in_epilogue: false,
+            table_length: None,
+        }
+    }
+
+    /// The same path, which is inside `call` and resumes at its address.
+    pub fn awaiting(mut self, call: Call) -> Self {
+        self.machine.return_from_call();
+        Self {
+            pending_call: Some(call),
+            calls: self.calls + 1,
+            in_epilogue: false,
+            table_length: None,
+            ..self
+        }
+    }
+
+    /// Whether the path can be real, given that `boundary` (a CFA, or the stack at a call) is aligned.
+    pub fn fits_alignment(&mut self, boundary: Place) -> bool {
+        match self.last_call {
+            Some(call)
+                if call.stack.base == boundary.base && !aligned(call.stack.offset, boundary.offset) =>
+            {
+                self.guesses += 1;
+                call.returns
+            }
+            _ => true,
+        }
+    }
+
+    fn cost(&self) -> u32 {
+        self.calls + self.guesses * GUESS_COST
+    }
+
+    fn to(&self, address: u64) -> Self {
+        Self { address, ..self.clone() }
+    }
+}
+
+/// Whether two offsets on the stack are a whole number of alignment units apart.
+pub(super) fn aligned(one: i32, other: i32) -> bool {
+    one.wrapping_sub(other) % CALL_ALIGNMENT == 0
+}
+
+/// What a path has come to.
+pub(super) enum Event<'a> {
+    /// It is about to execute this.
+    Instruction(&'a Instruction),
+    /// It returns, with the return address on top of the stack.
+    Return,
+    /// It jumps to unseen code, with the return address on top of the stack.
+    TailCall,
+    /// It goes where we cannot follow.
+    Lost,
+}
+
+/// Why a walk ended.
+pub(super) enum End<T> {
+    Found(T),
+    /// Every path was followed to its end.
+    Exhausted,
+    OverBudget,
+}
+
+impl<T> End<T> {
+    pub fn found(self) -> Option<T> {
+        if let Self::Found(found) = self { Some(found) } else { None }
+    }
+}
+
+/// How far a walk goes.
+#[derive(Clone, Copy)]
+pub(super) struct Scope {
+    /// The most instructions to execute.
+    pub steps: u32,
+    /// Whether to look into callees, or to take every call's return as a guess.
+    pub examine_callees: bool,
+}
+
+/// Shows `visit` everything on the paths from `start`, until it gives a result.
+pub(super) fn walk<T>(
+    analysis: &Analysis<'_>,
+    start: Path,
+    scope: Scope,
+    mut visit: impl FnMut(&mut Path, Event<'_>) -> Option<T>,
+) -> End<T> {
+    let mut walk = Walk {
+        analysis,
+        scope,
+        reader: Reader::new(&analysis.code),
+        info: InstructionInfoFactory::new(),
+        waiting: BTreeMap::new(),
+        waiting_count: 0,
+        seen: HashMap::new(),
+        cut_short: false,
+    };
+    walk.postpone(start);
+    while let Some(path) = walk.next_path() {
+        if let Some(found) = walk.follow(path, &mut visit) {
+            return End::Found(found);
+        }
+    }
+    if walk.cut_short { End::OverBudget } else { End::Exhausted }
+}
+
+struct Walk<'a, 'code> {
+    analysis: &'a Analysis<'code>,
+    scope: Scope,
+    reader: Reader<'code>,
+    info: InstructionInfoFactory,
+    /// Paths by their cost.
+    waiting: BTreeMap<u32, VecDeque<Path>>,
+    waiting_count: usize,
+    /// The stack pointer at the first visit to each address, until a second visit with another.
+    seen: HashMap<u64, Option<Value>>,
+    cut_short: bool,
+}
+
+impl Walk<'_, '_> {
+    fn postpone(&mut self, path: Path) {
+        if self.waiting_count == MOST_WAITING {
+            self.cut_short = true;
+            return;
+        }
+        self.waiting_count += 1;
+        self.waiting.entry(path.cost()).or_default().push_back(path);
+    }
+
+    fn next_path(&mut self) -> Option<Path> {
+        while self.scope.steps > 0 {
+            let mut cheapest = self.waiting.first_entry()?;
+            let Some(mut path) = cheapest.get_mut().pop_front() else {
+                cheapest.remove();
+                continue;
+            };
+            self.waiting_count -= 1;
+            let Some(call) = path.pending_call.take() else { return Some(path) };
+            if self.come_back(&mut path, call) {
+                self.postpone(path);
+            }
+        }
+        self.cut_short = true;
+        None
+    }
+
+    /// Judges whether a path goes on after a call.
+    fn come_back(&mut self, path: &mut Path, call: Call) -> bool {
+        const MOST_PADDING: usize = 16;
+        let code = &self.analysis.code;
+        let mut padded = false;
+        for instruction in self.reader.run(path.address).take(MOST_PADDING) {
+            if code.starts_function(instruction.ip()) {
+                return false;
+            }
+            if !is_padding(&instruction) {
+                break;
+            }
+            // A lone `nop` is unoptimized code's mark for the end of a statement.
+            padded |= instruction.len() > 1;
+        }
+        let outcome = match call {
+            Call::Direct(target) if self.scope.examine_callees => callee::outcome(self.analysis, target),
+            _ => Outcome::Unknown,
+        };
+        let returns = outcome == Outcome::Returns && !padded;
+        path.guesses += u32::from(!returns) + u32::from(padded);
+        if let Some(stack) = path.machine.get(Register::SP).place() {
+            if !path.fits_alignment(stack) && outcome != Outcome::Returns {
+                return false;
+            }
+            // An earlier call that may not return remains the one to check.
+            if !returns || path.last_call.is_none_or(|earlier| earlier.returns) {
+                path.last_call = Some(PassedCall { stack, returns });
+            }
+        }
+        outcome != Outcome::Never
+    }
+
+    /// Allows a second visit with another stack pointer, since the first may have come by a wrong guess.
+    fn is_new(&mut self, path: &Path) -> bool {
+        let stack = path.machine.get(Register::SP);
+        let mut new = true;
+        self.seen
+            .entry(path.address)
+            .and_modify(|first| new = first.take_if(|first| *first != stack).is_some())
+            .or_insert(Some(stack));
+        new
+    }
+
+    /// Runs a path until it ends or has to wait.
+    fn follow<T>(
+        &mut self,
+        mut path: Path,
+        visit: &mut impl FnMut(&mut Path, Event<'_>) -> Option<T>,
+    ) -> Option<T> {
+        let mut comparison = None;
+        while self.is_new(&path) {
+            if self.scope.steps == 0 || !self.analysis.spend(1) {
+                self.scope.steps = 0;
+                return None;
+            }
+            self.scope.steps -= 1;
+            let Some(instruction) = self.reader.at(path.address) else {
+                return visit(&mut path, Event::Lost);
+            };
+            if let Some(found) = visit(&mut path, Event::Instruction(&instruction)) {
+                return Some(found);
+            }
+            path.address = instruction.next_ip();
+            let target = instruction.near_branch_target();
+            match instruction.flow_control() {
+                _ if is_trap(&instruction) => return None,
+                _ if is_call(&instruction) => {
+                    let call = if instruction.is_call_near() { Call::Direct(target) } else { Call::Indirect };
+                    self.postpone(path.awaiting(call));
+                    return None;
+                }
+                FlowControl::Return if instruction.mnemonic() == Mnemonic::Ret => {
+                    return visit(&mut path, Event::Return);
+                }
+                FlowControl::Return => return visit(&mut path, Event::Lost),
+                FlowControl::UnconditionalBranch => {
+                    path.leapt_after_guess |= path.guesses > 0 && is_leap(&instruction);
+                    path.address = target;
+                }
+                FlowControl::ConditionalBranch => self.branch(&mut path, &instruction, comparison.take()),
+                FlowControl::IndirectBranch => {
+                    let event = self.jump_indirectly(&mut path, &instruction)?;
+                    return visit(&mut path, event);
+                }
+                _ => {
+                    if instruction.rflags_modified() != 0 {
+                        comparison = Some(instruction).filter(|set| set.mnemonic() == Mnemonic::Cmp);
+                    }
+                    self.execute(&mut path, &instruction);
+                }
+            }
+        }
+        None
+    }
+
+    fn execute(&mut self, path: &mut Path, instruction: &Instruction) {
+        let stack = path.machine.get(Register::SP);
+        path.machine.step(instruction, &mut self.info);
+        if path.machine.get(Register::SP) != stack {
+            path.in_epilogue = instruction.code() == Opcode::Leaveq
+                || (instruction.code() == Opcode::Pop_r64 && is_callee_saved(instruction.op0_register()));
+        }
+    }
+
+    /// Lets `path` fall through, and puts off the path that takes the branch.
+    fn branch(&mut self, path: &mut Path, branch: &Instruction, comparison: Option<Instruction>) {
+        path.table_length = None;
+        let mut taken = path.to(branch.near_branch_target());
+        taken.leapt_after_guess |= path.guesses > 0 && is_leap(branch);
+        if let Some(comparison) = comparison {
+            let limit = comparison.try_immediate(1).ok().and_then(|limit| usize::try_from(limit).ok());
+            match branch.mnemonic() {
+                Mnemonic::Ja => path.table_length = limit.map(|last| last.saturating_add(1)),
+                Mnemonic::Jbe => taken.table_length = limit.map(|last| last.saturating_add(1)),
+                Mnemonic::Jae => path.table_length = limit,
+                Mnemonic::Jb => taken.table_length = limit,
+                Mnemonic::Jne => finish_probing(&mut path.machine, &comparison),
+                Mnemonic::Je => finish_probing(&mut taken.machine, &comparison),
+                _ => {}
+            }
+        }
+        self.postpone(taken);
+    }
+
+    /// Puts off the targets of a jump table, or says how else the path ends.
+    fn jump_indirectly(&mut self, path: &mut Path, jump: &Instruction) -> Option<Event<'static>> {
+        let code = &self.analysis.code;
+        if jump.is_ip_rel_memory_operand() {
+            if enters_resolver(code, jump) {
+                path.machine.set(Register::SP, path.machine.get(Register::SP).plus(16));
+            }
+            return Some(Event::TailCall);
+        }
+        let length = path.table_length.take();
+        let mut targets = switch::targets(code, path.machine.operand(jump, 0), length);
+        targets.dedup();
+        if !targets.is_empty() && self.analysis.spend(targets.len() as u32) {
+            for (index, target) in targets.into_iter().enumerate() {
+                let mut case = path.to(target);
+                // Beyond the first entry, we may be reading the next table.
+                case.guesses += if length.is_none() && index > 0 { 2 } else { 0 };
+                self.postpone(case);
+            }
+            return None;
+        }
+        // A tail call through a structure's member cannot use a register that was restored for the caller.
+        let through_member = jump.memory_base() != X86::None
+            && jump.memory_base() != X86::RSP
+            && jump.memory_index() == X86::None
+            && !is_callee_saved(jump.memory_base());
+        path.guesses += 1;
+        Some(if path.in_epilogue || through_member { Event::TailCall } else { Event::Lost })
+    }
+}
+
+fn is_callee_saved(register: X86) -> bool {
+    general(register).is_some_and(|register| CALLEE_SAVED.contains(&register))
+}
+
+/// Whether a jump may lead from a `.cold` part, which linkers put first, back into its function.
+fn is_leap(jump: &Instruction) -> bool {
+    (jump.is_jmp_near() || jump.is_jcc_near()) && jump.near_branch_target() > jump.ip()
+}
+
+/// A stack probe loops until `rsp` equals another register, which then says where the stack is.
+fn finish_probing(machine: &mut Machine, comparison: &Instruction) {
+    match (comparison.op0_register(), comparison.op1_register()) {
+        (X86::RSP, other) if other != X86::None => machine.set(Register::SP, machine.operand(comparison, 1)),
+        (other, X86::RSP) if other != X86::None => machine.set(Register::SP, machine.operand(comparison, 0)),
+        _ => {}
+    }
+}
+
+/// Whether this ends a PLT's header, `push [GOT+8]; jmp [GOT+16]`. The resolver pops two words.
+fn enters_resolver(code: &Code<'_>, jump: &Instruction) -> bool {
+    let [0xff, 0x35, a, b, c, d, ..] = *code.bytes_from(jump.ip().wrapping_sub(6)) else { return false };
+    let pushed = jump.ip().wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+    pushed.wrapping_add(8) == jump.ip_rel_memory_address()
+}
