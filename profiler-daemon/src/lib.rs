@@ -2,6 +2,8 @@
 //!
 //! `docs/architecture.md` shows how the modules fit together.
 
+pub mod formats;
 pub mod model;
 
+pub mod units;
 pub mod unwind;

@@ -1,0 +1,110 @@
+//! Writes a [`Profile`] in each of the formats that people and tools read.
+//!
+//! The same profile gives the same bytes, whatever the order of its samples and frames.
+
+mod folded;
+mod names;
+mod pprof;
+mod speedscope;
+mod stacks;
+mod summary;
+mod svg;
+#[cfg(test)]
+pub(crate) mod tests;
+mod text;
+
+use std::path::Path;
+use std::str::FromStr;
+
+pub use names::printable;
+
+use crate::model::Profile;
+
+/// A way to write a profile.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Format {
+    /// pprof's protocol buffer, gzipped.
+    #[default]
+    Pprof,
+    /// One line for each stack, as flame graph tools read it.
+    Folded,
+    /// An interactive flame graph.
+    Svg,
+    /// A report for the terminal.
+    Text,
+    /// speedscope's JSON.
+    Speedscope,
+}
+
+impl Format {
+    /// Every format.
+    pub const ALL: [Self; 5] = [Self::Pprof, Self::Folded, Self::Svg, Self::Text, Self::Speedscope];
+
+    /// The format that a file's extension stands for.
+    pub fn from_path(path: &Path) -> Result<Self, String> {
+        let name = path.to_string_lossy().to_lowercase();
+        Self::ALL.into_iter().find(|format| name.ends_with(format.extension())).ok_or_else(|| {
+            "expected a file name that ends in .pb.gz (pprof), .folded, .svg, .txt or .json (speedscope)"
+                .to_owned()
+        })
+    }
+
+    /// The name by which it is asked for.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pprof => "pprof",
+            Self::Folded => "folded",
+            Self::Svg => "svg",
+            Self::Text => "text",
+            Self::Speedscope => "speedscope",
+        }
+    }
+
+    /// How its files' names end, with the dot.
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Pprof => ".pb.gz",
+            Self::Folded => ".folded",
+            Self::Svg => ".svg",
+            Self::Text => ".txt",
+            Self::Speedscope => ".json",
+        }
+    }
+
+    /// Its media type.
+    pub fn content_type(self) -> &'static str {
+        match self {
+            Self::Pprof => "application/octet-stream",
+            Self::Folded | Self::Text => "text/plain; charset=utf-8",
+            Self::Svg => "image/svg+xml",
+            Self::Speedscope => "application/json",
+        }
+    }
+
+    /// Whether its output is UTF-8.
+    pub fn is_text(self) -> bool {
+        self != Self::Pprof
+    }
+
+    /// Writes `profile`. A large one takes long enough to count as blocking.
+    pub fn render(self, profile: &Profile) -> anyhow::Result<Vec<u8>> {
+        match self {
+            Self::Pprof => pprof::render(profile),
+            Self::Folded => Ok(folded::render(profile).into_bytes()),
+            Self::Svg => svg::render(profile),
+            Self::Text => Ok(text::render(profile)?.into_bytes()),
+            Self::Speedscope => speedscope::render(profile),
+        }
+    }
+}
+
+impl FromStr for Format {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::ALL
+            .into_iter()
+            .find(|format| text.trim().eq_ignore_ascii_case(format.name()))
+            .ok_or_else(|| "expected pprof, folded, svg, text or speedscope".to_owned())
+    }
+}

@@ -1,0 +1,191 @@
+//! pprof's protocol buffer, complete enough that `go tool pprof` needs none of the binaries.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::time::UNIX_EPOCH;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use hashbrown::HashMap;
+use profiler_proto::pprof as pb;
+use prost::Message;
+
+use super::{names, printable, summary};
+use crate::model::{Binary, Frame, Profile, ProfileType, Task};
+
+pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
+    let mut tables = Tables::default();
+    tables.string("");
+    tables.describe(profile);
+    for binary in binaries(profile) {
+        tables.add_mapping(binary);
+    }
+    let location_ids = tables.add_locations(profile);
+    tables.add_samples(profile, &location_ids);
+
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+    gzip.write_all(&tables.message.encode_to_vec())?;
+    Ok(gzip.finish()?)
+}
+
+/// The files of all frames, the main program first, since pprof names a profile after its first mapping.
+fn binaries(profile: &Profile) -> Vec<Option<&Binary>> {
+    let mut time_rooted: HashMap<_, u64> = profile.frames.iter().map(|f| (f.binary.as_deref(), 0)).collect();
+    for sample in &profile.samples {
+        let root = sample.stack.iter().find_map(|&frame| profile.frames[frame as usize].binary.as_deref());
+        *time_rooted.entry(root).or_default() += sample.nanos;
+    }
+    let is_program = |binary: &Binary| {
+        !(binary.path.starts_with('[') || binary.path.ends_with(".so") || binary.path.contains(".so."))
+    };
+    let mut binaries: Vec<_> = time_rooted.into_iter().collect();
+    binaries.sort_unstable_by_key(|&(binary, nanos)| {
+        (!binary.is_some_and(is_program), Reverse(nanos), binary.map(|b| (&b.path, &b.build_id)))
+    });
+    binaries.into_iter().map(|(binary, _)| binary).collect()
+}
+
+/// The message as it grows, and where to find what it already holds.
+#[derive(Default)]
+struct Tables<'a> {
+    message: pb::Profile,
+    strings: HashMap<String, i64>,
+    mappings: HashMap<Option<&'a Binary>, u64>,
+    functions: HashMap<(i64, i64), u64>,
+}
+
+impl<'a> Tables<'a> {
+    fn describe(&mut self, profile: &Profile) {
+        let quantity = match profile.kind {
+            ProfileType::Cpu => "cpu",
+        };
+        let count = pb::ValueType { r#type: self.string("samples"), unit: self.string("count") };
+        let time = pb::ValueType { r#type: self.string(quantity), unit: self.string("nanoseconds") };
+        self.message.sample_type = vec![count, time];
+        self.message.default_sample_type = time.r#type;
+        self.message.period_type = Some(time);
+        self.message.period = signed(profile.period.as_nanos());
+        self.message.time_nanos =
+            profile.range.from.duration_since(UNIX_EPOCH).map_or(0, |d| signed(d.as_nanos()));
+        self.message.duration_nanos = signed(profile.range.duration().as_nanos());
+        self.message.comment = summary::remarks(&profile.completeness).map(|text| self.string(&text)).into();
+    }
+
+    /// A mapping starts at 0, so that addresses are file offsets and say nothing of a process's layout.
+    fn add_mapping(&mut self, binary: Option<&'a Binary>) {
+        let mapping = pb::Mapping {
+            id: self.message.mapping.len() as u64 + 1,
+            filename: self.untrusted_string(binary.map_or("[no file]", |binary| &binary.path)),
+            build_id: self.untrusted_string(binary.map_or("", |binary| &binary.build_id)),
+            // Otherwise pprof opens the path on the client's machine, and asks the server for names.
+            has_functions: true,
+            ..pb::Mapping::default()
+        };
+        self.mappings.insert(binary, mapping.id);
+        self.message.mapping.push(mapping);
+    }
+
+    /// Returns the location id of each frame. Ids follow the frames' contents, not their order.
+    fn add_locations(&mut self, profile: &'a Profile) -> Vec<u64> {
+        let mut distinct: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for (index, frame) in profile.frames.iter().enumerate() {
+            let lines: Vec<_> = frame.functions.iter().map(|f| (&f.name, &f.file, f.line)).collect();
+            let key = (self.mappings[&frame.binary.as_deref()], frame.file_offset, frame.kind as u8, lines);
+            distinct.entry(key).or_default().push(index);
+        }
+        let mut ids = vec![0; profile.frames.len()];
+        for ((mapping_id, ..), indices) in distinct {
+            let id = self.add_location(mapping_id, &profile.frames[indices[0]]);
+            indices.into_iter().for_each(|index| ids[index] = id);
+        }
+        ids
+    }
+
+    fn add_location(&mut self, mapping_id: u64, frame: &Frame) -> u64 {
+        let mapping = &mut self.message.mapping[mapping_id as usize - 1];
+        mapping.memory_limit = mapping.memory_limit.max(frame.file_offset.saturating_add(1));
+        mapping.has_filenames |= frame.functions.iter().any(|function| function.file.is_some());
+        mapping.has_line_numbers |= frame.functions.iter().any(|function| function.line != 0);
+        mapping.has_inline_frames |= frame.functions.len() > 1;
+
+        let mut line = Vec::with_capacity(frame.functions.len());
+        for function in frame.functions.iter().rev() {
+            let name = names::function(frame.kind, &function.name);
+            let function_id = self.function(&name, function.file.as_deref().unwrap_or_default());
+            line.push(pb::Line { function_id, line: function.line.into(), column: 0 });
+        }
+        let id = self.message.location.len() as u64 + 1;
+        let address = frame.file_offset;
+        self.message.location.push(pb::Location { id, mapping_id, address, line, is_folded: false });
+        id
+    }
+
+    fn add_samples(&mut self, profile: &Profile, location_ids: &[u64]) {
+        let mut samples: Vec<(_, Vec<u64>)> = profile
+            .samples
+            .iter()
+            .map(|sample| (sample, sample.stack.iter().map(|&frame| location_ids[frame as usize]).collect()))
+            .collect();
+        samples.sort_unstable_by(|(a, a_stack), (b, b_stack)| {
+            (task_order(&a.task), a_stack, a.count, a.nanos).cmp(&(
+                task_order(&b.task),
+                b_stack,
+                b.count,
+                b.nanos,
+            ))
+        });
+        for same_task in samples.chunk_by_mut(|(a, _), (b, _)| a.task == b.task) {
+            let label = self.labels(&same_task[0].0.task);
+            for (sample, stack) in same_task {
+                let mut location_id = std::mem::take(stack);
+                location_id.reverse();
+                let value = vec![signed(sample.count.into()), signed(sample.nanos.into())];
+                self.message.sample.push(pb::Sample { location_id, value, label: label.clone() });
+            }
+        }
+    }
+
+    /// Ids are numbers because Pyroscope makes a series of every distinct string label.
+    fn labels(&mut self, task: &Task) -> Vec<pb::Label> {
+        let mut labels = Vec::new();
+        for (key, id) in [("pid", task.pid.0), ("tid", task.tid.0)] {
+            labels.push(pb::Label { key: self.string(key), num: id.into(), ..pb::Label::default() });
+        }
+        for (key, name) in [("comm", &*names::process(&task.comm)), ("thread", &printable(&task.thread))] {
+            let (key, str) = (self.string(key), self.string(name));
+            labels.push(pb::Label { key, str, ..pb::Label::default() });
+        }
+        labels
+    }
+
+    fn function(&mut self, name: &str, file: &str) -> u64 {
+        let (name, filename) = (self.string(name), self.untrusted_string(file));
+        *self.functions.entry((name, filename)).or_insert_with(|| {
+            let id = self.message.function.len() as u64 + 1;
+            // With an equal system name, pprof would strip everything between `<>` and `()`.
+            self.message.function.push(pb::Function { id, name, system_name: 0, filename, start_line: 0 });
+            id
+        })
+    }
+
+    /// Empty stays empty, which pprof reads as absent.
+    fn untrusted_string(&mut self, text: &str) -> i64 {
+        if text.is_empty() { 0 } else { self.string(&printable(text)) }
+    }
+
+    fn string(&mut self, text: &str) -> i64 {
+        *self.strings.entry_ref(text).or_insert_with(|| {
+            self.message.string_table.push(text.to_owned());
+            self.message.string_table.len() as i64 - 1
+        })
+    }
+}
+
+fn task_order(task: &Task) -> impl Ord {
+    (task.pid, task.tid, &task.comm, &task.thread)
+}
+
+fn signed(value: u128) -> i64 {
+    value.try_into().unwrap_or(i64::MAX)
+}

@@ -1,0 +1,51 @@
+//! The words in which every format says what a profile covers and how complete it is.
+
+use crate::model::{Completeness, Profile, ProfileType};
+use crate::units::format_instant;
+
+/// What was measured.
+pub(super) fn title(profile: &Profile) -> &'static str {
+    match profile.kind {
+        ProfileType::Cpu => "CPU profile",
+    }
+}
+
+/// The time that the profile covers.
+pub(super) fn range(profile: &Profile) -> String {
+    let range = profile.range;
+    let seconds = range.duration().as_secs_f64();
+    format!("{} to {} ({seconds:.3} s)", format_instant(range.from), format_instant(range.until))
+}
+
+/// The sampling period and rate.
+pub(super) fn period(profile: &Profile) -> String {
+    let seconds = profile.period.as_secs_f64();
+    format!("{:.3} ms ({:.0} Hz)", seconds * 1e3, seconds.recip())
+}
+
+/// Headings and their figures.
+pub(super) fn completeness(counts: &Completeness) -> [(&'static str, String); 4] {
+    let cut: u64 = counts.stacks_cut.values().sum();
+    let mut stacks = format!("{cut} cut ({:.2}%)", percent(cut, counts.samples));
+    for (stop, samples) in &counts.stacks_cut {
+        stacks += &format!(", {samples} {}", stop.reason());
+    }
+    let unnamed = percent(counts.frames_unnamed, counts.frames);
+    let (sampled, kernel) = (counts.sampled_cpu.as_secs_f64(), counts.kernel_cpu.as_secs_f64());
+    [
+        ("Samples", format!("{} taken, {} lost", counts.samples, counts.samples_lost)),
+        ("Stacks", stacks),
+        ("Frames", format!("{} of {} unnamed ({unnamed:.2}%)", counts.frames_unnamed, counts.frames)),
+        ("CPU", format!("{sampled:.3} s sampled, {kernel:.3} s by the kernel's count")),
+    ]
+}
+
+/// The completeness as sentences that can stand alone.
+pub(super) fn remarks(counts: &Completeness) -> [String; 4] {
+    completeness(counts).map(|(heading, figures)| format!("{heading}: {figures}"))
+}
+
+/// `part` in hundredths of `whole`; 0 of nothing.
+pub(super) fn percent(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
+}
