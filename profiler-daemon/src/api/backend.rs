@@ -1,0 +1,107 @@
+//! Answers valid requests from the source, within the limits.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::error::ApiError;
+use super::limits::{MOST_LIVE, MOST_QUERIES, Places, WORKERS, Workers};
+use super::live::Live;
+use super::request::{ProcessesRequest, ProfileRequest, Span};
+use crate::formats::Format;
+use crate::model::{Completeness, ProcessSummary, Profile, Source, TimeRange, When};
+
+/// A profile in its format, and what each protocol states beside it.
+pub(super) struct Rendered {
+    pub format: Format,
+    pub bytes: Vec<u8>,
+    pub range: TimeRange,
+    pub period: Duration,
+    pub completeness: Completeness,
+}
+
+impl Rendered {
+    /// Blocks.
+    pub fn new(profile: Profile, format: Format) -> Result<Self, ApiError> {
+        let bytes = format.render(&profile).map_err(ApiError::internal)?;
+        let Profile { range, period, completeness, .. } = profile;
+        Ok(Self { format, bytes, range, period, completeness })
+    }
+}
+
+/// What all routes share.
+pub(super) struct Backend {
+    pub source: Arc<dyn Source>,
+    pub queries: Places,
+    pub live: Places,
+    pub workers: Workers,
+    /// Health checks and metrics have a worker of their own, so that a busy daemon does not look dead.
+    pub probes: Workers,
+    stopping: watch::Receiver<bool>,
+}
+
+impl Backend {
+    pub fn new(source: Arc<dyn Source>, stopping: watch::Receiver<bool>) -> Self {
+        Self {
+            source,
+            queries: Places::new(MOST_QUERIES, "queries of history"),
+            live: Places::new(MOST_LIVE, "live requests"),
+            workers: Workers::new(WORKERS),
+            probes: Workers::new(1),
+            stopping,
+        }
+    }
+
+    pub async fn profile(self: &Arc<Self>, request: ProfileRequest) -> Result<Rendered, ApiError> {
+        match request {
+            ProfileRequest::Live(request) => Live::start(self, request).await?.finish().await,
+            ProfileRequest::Past { query, when, format } => {
+                let _place = self.queries.claim()?;
+                let source = self.source.clone();
+                self.workers.run(move || Rendered::new(source.profile(&query, when)?, format)).await
+            }
+        }
+    }
+
+    pub async fn processes(&self, request: ProcessesRequest) -> Result<Vec<ProcessSummary>, ApiError> {
+        let (_place, when) = match request.span {
+            Span::Past(when) => (self.queries.claim()?, when),
+            Span::Next(length) => {
+                let (place, from) = (self.live.claim()?, Some(SystemTime::now()));
+                self.wait_until(Instant::now() + length).await;
+                (place, When::Between { from, until: None })
+            }
+        };
+        let source = self.source.clone();
+        self.workers.run(move || Ok(source.processes(&request.filter, when)?)).await
+    }
+
+    /// Whether samples are being taken, and will go on being taken.
+    pub async fn is_ready(&self) -> bool {
+        let source = self.source.clone();
+        !self.is_stopping() && self.probes.run(move || Ok(source.is_sampling())).await == Ok(true)
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        *self.stopping.borrow()
+    }
+
+    /// Completes once the daemon is told to stop.
+    pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
+        let mut stopping = self.stopping.clone();
+        async move {
+            // An error means that the server is gone, which comes to the same.
+            let _ = stopping.wait_for(|&stopping| stopping).await;
+        }
+    }
+
+    /// Sleeps until `deadline`, or until the daemon is told to stop.
+    pub async fn wait_until(&self, deadline: Instant) {
+        tokio::select! {
+            () = tokio::time::sleep_until(deadline) => {}
+            () = self.stopping() => {}
+        }
+    }
+}

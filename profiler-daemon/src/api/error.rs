@@ -1,0 +1,86 @@
+//! Refusals and failures, in the terms of either protocol.
+
+use axum::body::Body;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use tonic::{Code, Status};
+
+use crate::model::QueryError;
+
+/// Why a request has no answer: one sentence for the user, and its code in each protocol.
+#[derive(Debug, PartialEq)]
+pub(super) struct ApiError {
+    status: StatusCode,
+    code: Code,
+    pub sentence: String,
+}
+
+impl ApiError {
+    fn new(status: StatusCode, code: Code, sentence: impl Into<String>) -> Self {
+        Self { status, code, sentence: sentence.into() }
+    }
+
+    pub fn invalid(sentence: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, Code::InvalidArgument, sentence)
+    }
+
+    pub fn forbidden(sentence: impl Into<String>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, Code::PermissionDenied, sentence)
+    }
+
+    pub fn busy(sentence: impl Into<String>) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, Code::ResourceExhausted, sentence)
+    }
+
+    pub fn unavailable(sentence: impl Into<String>) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable, sentence)
+    }
+
+    pub fn no_route() -> Self {
+        Self::new(StatusCode::NOT_FOUND, Code::Unimplemented, "no such route: GET / lists them")
+    }
+
+    pub fn wrong_method() -> Self {
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, Code::Unimplemented, "this route takes only GET and HEAD")
+    }
+
+    /// A fault of the daemon. Its cause may quote a target, so it goes to the log and not to the client.
+    pub fn internal(cause: impl Into<anyhow::Error>) -> Self {
+        tracing::error!("cannot answer a request: {:#}", cause.into());
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, Code::Internal, "the daemon failed: its log says why")
+    }
+
+    /// The reply for a client that sent `headers`, where the route does not tell which protocol it speaks.
+    pub fn in_protocol_of(self, headers: &HeaderMap) -> Response {
+        if is_grpc(headers) { Status::from(self).into_http::<Body>() } else { self.into_response() }
+    }
+}
+
+/// Whether `headers` are those of a gRPC request or reply.
+pub(super) fn is_grpc(headers: &HeaderMap) -> bool {
+    headers.get(header::CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+}
+
+impl From<QueryError> for ApiError {
+    fn from(error: QueryError) -> Self {
+        match error {
+            QueryError::Invalid(sentence) => Self::invalid(sentence),
+            QueryError::NotFound(sentence) => Self::new(StatusCode::NOT_FOUND, Code::NotFound, sentence),
+            QueryError::Busy(sentence) => Self::busy(sentence),
+            QueryError::Unavailable(sentence) => Self::unavailable(sentence),
+        }
+    }
+}
+
+impl From<ApiError> for Status {
+    fn from(error: ApiError) -> Self {
+        Self::new(error.code, error.sentence)
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        // `go tool pprof` shows the body of an error only if this header is set.
+        (self.status, [("x-go-pprof", "1")], self.sentence + "\n").into_response()
+    }
+}

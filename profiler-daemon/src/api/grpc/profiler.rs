@@ -1,0 +1,47 @@
+//! `profiler.v1.ProfilerService`.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use profiler_proto::v1 as pb;
+use profiler_proto::v1::profiler_service_server::ProfilerService;
+use tokio_stream::StreamExt;
+use tonic::{Request, Response, Status};
+
+use super::{Replies, messages};
+use crate::api::backend::Backend;
+use crate::api::live::Live;
+use crate::api::request::{LiveRequest, ProcessesRequest, ProfileRequest};
+
+pub(super) struct Profiler(pub Arc<Backend>);
+
+#[tonic::async_trait]
+impl ProfilerService for Profiler {
+    type StreamProfilesStream = Replies<pb::ProfileResponse>;
+
+    async fn get_profile(
+        &self,
+        request: Request<pb::ProfileRequest>,
+    ) -> Result<Response<pb::ProfileResponse>, Status> {
+        let request = ProfileRequest::parse(request.into_inner().into(), SystemTime::now())?;
+        Ok(Response::new(messages::profile(self.0.profile(request).await?)?))
+    }
+
+    async fn stream_profiles(
+        &self,
+        request: Request<pb::ProfileRequest>,
+    ) -> Result<Response<Self::StreamProfilesStream>, Status> {
+        let request = LiveRequest::parse_stream(request.into_inner().into())?;
+        let profiles = Live::start(&self.0, request).await?.into_stream();
+        Ok(Response::new(Box::pin(profiles.map(|rendered| Ok(messages::profile(rendered?)?)))))
+    }
+
+    async fn list_processes(
+        &self,
+        request: Request<pb::ListProcessesRequest>,
+    ) -> Result<Response<pb::ListProcessesResponse>, Status> {
+        let request = ProcessesRequest::parse(request.into_inner().into(), SystemTime::now())?;
+        let processes = self.0.processes(request).await?.iter().map(messages::process).collect();
+        Ok(Response::new(pb::ListProcessesResponse { processes }))
+    }
+}

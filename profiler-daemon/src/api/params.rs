@@ -1,0 +1,75 @@
+//! A request's parameters as text, whichever protocol brought them.
+
+use super::error::ApiError;
+
+/// Characters of a client's text that an error repeats.
+const LONGEST_QUOTE: usize = 60;
+
+/// Names and values. A route takes those that it knows; any that remain are mistakes.
+#[derive(Default)]
+pub(super) struct Params {
+    pairs: Vec<(String, String)>,
+    known: Vec<&'static str>,
+}
+
+impl Params {
+    /// Decodes the part of a URL after the `?`.
+    pub fn from_query(query: &str) -> Self {
+        let pairs = form_urlencoded::parse(query.as_bytes())
+            .map(|(name, value)| (name.trim().to_ascii_lowercase(), value.into_owned()))
+            .collect();
+        Self { pairs, known: Vec::new() }
+    }
+
+    /// Adds a parameter, if it has a value.
+    pub fn with(mut self, name: &str, value: Option<impl ToString>) -> Self {
+        self.pairs.extend(value.map(|value| (name.to_owned(), value.to_string())));
+        self
+    }
+
+    /// Reads a parameter with `parse`, whose error says what is accepted.
+    ///
+    /// It may be repeated with the same meaning, as scrapers that append `seconds` do.
+    pub fn take<T: PartialEq>(
+        &mut self,
+        name: &'static str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, ApiError> {
+        self.known.push(name);
+        let mut first = None;
+        for (_, text) in self.pairs.extract_if(.., |(given, _)| given == name) {
+            let value = parse(text.trim()).map_err(|expected| {
+                ApiError::invalid(format!("`{name}` cannot be {}: {expected}", quote(&text)))
+            })?;
+            match &first {
+                None => first = Some((value, text)),
+                Some((same, _)) if *same == value => {}
+                Some((_, other)) => {
+                    let (other, text) = (quote(other), quote(&text));
+                    return Err(ApiError::invalid(format!(
+                        "`{name}` is both {other} and {text}: give one value"
+                    )));
+                }
+            }
+        }
+        Ok(first.map(|(value, _)| value))
+    }
+
+    /// Refuses any parameter that was not taken.
+    pub fn finish(self) -> Result<(), ApiError> {
+        let Some((name, _)) = self.pairs.first() else { return Ok(()) };
+        Err(ApiError::invalid(format!(
+            "unknown parameter {}: expected {}",
+            quote(name),
+            self.known.join(", ")
+        )))
+    }
+}
+
+/// A client's text in quotes, short and free of control characters.
+fn quote(text: &str) -> String {
+    match text.char_indices().nth(LONGEST_QUOTE) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

@@ -1,0 +1,182 @@
+//! What the parameters of each route mean, and which of them go together.
+
+use std::time::{Duration, SystemTime};
+
+use super::error::ApiError;
+use super::params::Params;
+use crate::formats::Format;
+use crate::model::{Filter, Pid, ProfileType, Query, Tid, When};
+use crate::units;
+
+const LONGEST_LIVE: Duration = Duration::from_secs(3_600);
+/// What Go's `/debug/pprof/profile` takes without `seconds`.
+const GO_DEFAULT: Duration = Duration::from_secs(30);
+const STREAM_DEFAULT: Duration = Duration::from_secs(10);
+/// Any shorter, and one stream would keep a worker busy.
+const STREAM_SHORTEST: Duration = Duration::from_millis(100);
+
+/// A request for one profile.
+#[derive(Debug, PartialEq)]
+pub(super) enum ProfileRequest {
+    /// From history.
+    Past { query: Query, when: When, format: Format },
+    /// Of the time to come.
+    Live(LiveRequest),
+}
+
+/// A request for a profile of the time to come, or for one after another.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct LiveRequest {
+    pub query: Query,
+    pub format: Format,
+    pub length: Duration,
+    pub frequency: Option<u32>,
+}
+
+/// A request for the list of processes.
+#[derive(Debug, PartialEq)]
+pub(super) struct ProcessesRequest {
+    pub filter: Filter,
+    pub span: Span,
+}
+
+/// The time that a request is about.
+#[derive(Debug, PartialEq)]
+pub(super) enum Span {
+    Past(When),
+    Next(Duration),
+}
+
+impl ProfileRequest {
+    pub fn parse(mut params: Params, now: SystemTime) -> Result<Self, ApiError> {
+        let (query, format) = take_subject(&mut params)?;
+        let span = take_span(&mut params, now)?;
+        let frequency = params.take("frequency", parse_frequency)?;
+        params.finish()?;
+        match span.unwrap_or(Span::Past(When::Recent)) {
+            Span::Next(length) => Ok(Self::Live(LiveRequest { query, format, length, frequency })),
+            Span::Past(when) if frequency.is_none() => Ok(Self::Past { query, when, format }),
+            Span::Past(_) => Err(ApiError::invalid(
+                "`frequency` needs `seconds`: history keeps the rate at which it was sampled",
+            )),
+        }
+    }
+}
+
+impl LiveRequest {
+    /// A request as Go's own profile route takes it.
+    pub fn parse_as_go(params: Params) -> Result<Self, ApiError> {
+        Self::parse(params, GO_DEFAULT)
+    }
+
+    /// A request for a stream, where `seconds` is the length of each profile.
+    pub fn parse_stream(params: Params) -> Result<Self, ApiError> {
+        let request = Self::parse(params, STREAM_DEFAULT)?;
+        if request.length < STREAM_SHORTEST {
+            let shortest = STREAM_SHORTEST.as_secs_f64();
+            return Err(ApiError::invalid(format!(
+                "`seconds` is too short for a stream: expected at least {shortest}"
+            )));
+        }
+        Ok(request)
+    }
+
+    fn parse(mut params: Params, default_length: Duration) -> Result<Self, ApiError> {
+        let (query, format) = take_subject(&mut params)?;
+        let length = params.take("seconds", parse_seconds)?.unwrap_or(default_length);
+        let frequency = params.take("frequency", parse_frequency)?;
+        params.finish()?;
+        Ok(Self { query, format, length, frequency })
+    }
+}
+
+impl ProcessesRequest {
+    pub fn parse(mut params: Params, now: SystemTime) -> Result<Self, ApiError> {
+        let filter = take_filter(&mut params)?;
+        let span = take_span(&mut params, now)?.unwrap_or(Span::Past(When::ALL));
+        params.finish()?;
+        Ok(Self { filter, span })
+    }
+}
+
+/// What every request for a profile has, whatever time it is about.
+fn take_subject(params: &mut Params) -> Result<(Query, Format), ApiError> {
+    let filter = take_filter(params)?;
+    let kind = params.take("type", parse_type)?.unwrap_or_default();
+    let format = params.take("format", str::parse)?.unwrap_or_default();
+    Ok((Query { kind, filter }, format))
+}
+
+fn take_filter(params: &mut Params) -> Result<Filter, ApiError> {
+    Ok(Filter {
+        pid: params.take("pid", |text| parse_positive(text, "a process id"))?.map(Pid),
+        tid: params.take("tid", |text| parse_positive(text, "a thread id"))?.map(Tid),
+        comm: params.take("comm", parse_comm)?,
+    })
+}
+
+fn take_span(params: &mut Params, now: SystemTime) -> Result<Option<Span>, ApiError> {
+    let since = params.take("since", parse_since)?;
+    let from = params.take("from", |text| units::parse_instant(text, now))?;
+    let until = params.take("until", |text| units::parse_instant(text, now))?;
+    let seconds = params.take("seconds", parse_seconds)?;
+
+    let ways =
+        [seconds.map(|_| "seconds"), since.map(|_| "since"), from.map(|_| "from").or(until.map(|_| "until"))];
+    if let [one, other, ..] = ways.into_iter().flatten().collect::<Vec<_>>()[..] {
+        return Err(ApiError::invalid(format!(
+            "`{one}` cannot be combined with `{other}`: give `seconds`, or `since`, or `from` and `until`"
+        )));
+    }
+    if let Some(from) = from.filter(|&from| from > until.unwrap_or(now)) {
+        let (from, until) = (units::format_instant(from), units::format_instant(until.unwrap_or(now)));
+        return Err(ApiError::invalid(format!(
+            "`from` ({from}) is after `until` ({until}): give an earlier start"
+        )));
+    }
+    let from = from.or(since.map(|since| units::before(now, since)));
+    let past = (from.is_some() || until.is_some()).then_some(Span::Past(When::Between { from, until }));
+    Ok(past.or(seconds.map(Span::Next)))
+}
+
+fn parse_positive(text: &str, meaning: &str) -> Result<u32, String> {
+    text.parse()
+        .ok()
+        .filter(|&number| number > 0)
+        .ok_or_else(|| format!("expected {meaning}, a whole number from 1"))
+}
+
+/// The source knows the highest rate.
+fn parse_frequency(text: &str) -> Result<u32, String> {
+    let text = text.to_ascii_lowercase();
+    parse_positive(text.strip_suffix("hz").unwrap_or(&text).trim_end(), "samples per second")
+}
+
+fn parse_comm(text: &str) -> Result<String, String> {
+    if text.is_empty() { Err("expected a process name".to_owned()) } else { Ok(text.to_owned()) }
+}
+
+fn parse_type(text: &str) -> Result<ProfileType, String> {
+    match &*text.to_ascii_lowercase() {
+        "cpu" => Ok(ProfileType::Cpu),
+        _ => Err("expected cpu".to_owned()),
+    }
+}
+
+fn parse_since(text: &str) -> Result<Duration, String> {
+    match units::parse_duration(text)? {
+        Duration::ZERO => Err("expected a duration above 0, such as 5m".to_owned()),
+        since => Ok(since),
+    }
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, String> {
+    units::parse_duration(text).ok().filter(|length| !length.is_zero() && *length <= LONGEST_LIVE).ok_or_else(
+        || {
+            format!(
+                "expected a duration above 0 and at most {} seconds, such as 30 or 5m",
+                LONGEST_LIVE.as_secs()
+            )
+        },
+    )
+}

@@ -1,0 +1,149 @@
+//! A server whose source answers from a script, and notes what it was asked.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use crate::formats::tests::fixture;
+use crate::model::{
+    Filter, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Source, TimeRange, When,
+};
+
+/// How long a test waits for what should happen at once.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Every profile is the 70/30 one. The pids 400, 404, 429 and 503 fail as those statuses say, and 500 panics.
+#[derive(Default)]
+pub struct Scripted {
+    pub asked: Mutex<Vec<(Filter, When)>>,
+    pub frequencies: Mutex<Vec<Option<u32>>>,
+    pub recordings: Arc<AtomicUsize>,
+    pub halted: AtomicBool,
+    /// While this is set, queries of history do not return.
+    pub stuck: AtomicBool,
+}
+
+fn check(filter: &Filter) -> Result<(), QueryError> {
+    let sentence = "the script says no".to_owned();
+    match filter.pid {
+        Some(Pid(400)) => Err(QueryError::Invalid(sentence)),
+        Some(Pid(404)) => Err(QueryError::NotFound(sentence)),
+        Some(Pid(429)) => Err(QueryError::Busy(sentence)),
+        Some(Pid(503)) => Err(QueryError::Unavailable(sentence)),
+        Some(Pid(500)) => panic!("{sentence}"),
+        _ => Ok(()),
+    }
+}
+
+impl Source for Scripted {
+    fn profile(&self, query: &Query, when: When) -> Result<Profile, QueryError> {
+        check(&query.filter)?;
+        self.asked.lock().unwrap().push((query.filter.clone(), when));
+        let start = Instant::now();
+        while self.stuck.load(SeqCst) && start.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(fixture::seventy_thirty())
+    }
+
+    fn record(&self, query: &Query, frequency: Option<u32>) -> Result<Box<dyn Recording>, QueryError> {
+        check(&query.filter)?;
+        self.frequencies.lock().unwrap().push(frequency);
+        self.recordings.fetch_add(1, SeqCst);
+        Ok(Box::new(ScriptedRecording {
+            next: fixture::seventy_thirty(),
+            recordings: self.recordings.clone(),
+        }))
+    }
+
+    fn processes(&self, filter: &Filter, when: When) -> Result<Vec<ProcessSummary>, QueryError> {
+        check(filter)?;
+        self.asked.lock().unwrap().push((filter.clone(), when));
+        let range = fixture::empty().range;
+        let process = |pid, comm: &str, ended_at| ProcessSummary {
+            pid: Pid(pid),
+            comm: comm.into(),
+            runtime: "native",
+            cpu: Duration::from_millis(1_500),
+            started_at: range.from,
+            ended_at,
+            hooks: "attached".into(),
+        };
+        Ok(vec![process(7, "app", None), process(9, "a\u{202e}b", Some(range.until))])
+    }
+
+    fn is_sampling(&self) -> bool {
+        !self.halted.load(SeqCst)
+    }
+
+    fn register_metrics(&self, registry: &mut Registry) {
+        registry.register("scripted_samples", "Samples", Counter::<u64>::default());
+    }
+}
+
+struct ScriptedRecording {
+    next: Profile,
+    recordings: Arc<AtomicUsize>,
+}
+
+impl Recording for ScriptedRecording {
+    fn take(&mut self) -> Result<Profile, QueryError> {
+        let profile = self.next.clone();
+        self.next.range = TimeRange { from: profile.range.until, until: profile.range.until + When::RECENT };
+        Ok(profile)
+    }
+
+    fn samples(&self) -> u64 {
+        self.next.completeness.samples
+    }
+}
+
+impl Drop for ScriptedRecording {
+    fn drop(&mut self) {
+        self.recordings.fetch_sub(1, SeqCst);
+    }
+}
+
+pub struct Server {
+    pub address: SocketAddr,
+    pub source: Arc<Scripted>,
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<anyhow::Result<()>>,
+}
+
+impl Server {
+    pub async fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (address, source) = (listener.local_addr().unwrap(), Arc::new(Scripted::default()));
+        let (stop, stopped) = oneshot::channel();
+        let task = tokio::spawn(crate::api::serve(listener, source.clone(), async { drop(stopped.await) }));
+        Self { address, source, stop, task }
+    }
+
+    /// Returns when `serve` has.
+    pub async fn stop(self) {
+        self.stop.send(()).unwrap();
+        tokio::time::timeout(PATIENCE, self.task).await.unwrap().unwrap().unwrap();
+    }
+
+    pub async fn await_recordings(&self, count: usize) {
+        eventually(async || self.source.recordings.load(SeqCst) == count).await;
+    }
+}
+
+/// Fails the test unless `condition` comes true.
+pub async fn eventually(condition: impl AsyncFn() -> bool) {
+    let start = Instant::now();
+    while !condition().await {
+        assert!(start.elapsed() < PATIENCE, "the condition never came true");
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
