@@ -1,7 +1,8 @@
 //! Reads a frame from the way that the function will take it down.
 
 use super::machine::{Machine, Place, Value};
-use super::walk::{Analysis, Event, Path, Scope, walk};
+use super::path::Path;
+use super::walk::{Analysis, Event, Scope, walk};
 use super::{Position, call_before};
 use crate::unwind::arch::{CALLEE_SAVED, Register};
 use crate::unwind::rule::{Offsets, Saved};
@@ -14,8 +15,8 @@ pub(super) struct Ahead {
     pub rule: Offsets,
     /// The path took nothing on trust.
     pub certain: bool,
-    /// The path may have left by the `.cold` part of another function.
-    pub may_have_strayed: bool,
+    /// Where the path went, if it may have strayed there through another function's `.cold` part.
+    pub leap: Option<u64>,
 }
 
 /// The frame at `address`, by the likeliest path from there to a return.
@@ -26,7 +27,7 @@ pub(super) fn frame(analysis: &Analysis<'_>, address: u64, position: Position) -
     }
     let end = walk(analysis, start, SCOPE, |path, event| {
         let rule = matches!(event, Event::Return | Event::TailCall).then(|| rule_at_exit(path))??;
-        Some(Ahead { rule, certain: path.guesses == 0, may_have_strayed: path.leapt_after_guess })
+        Some(Ahead { rule, certain: path.guesses == 0, leap: path.leap })
     });
     end.found()
 }
@@ -37,7 +38,10 @@ fn rule_at_exit(path: &mut Path) -> Option<Offsets> {
     let cfa = stack.plus(8).place()?;
     let is_old_word = path.machine.load(stack) == Value::Loaded(top);
     let is_on_stack = top.base != Register::SP || top.offset >= 0;
-    (is_old_word && is_on_stack && path.fits_alignment(cfa)).then(|| Offsets {
+    let restores =
+        |&register: &Register| matches!(path.machine.get(register), Value::At(_) | Value::Loaded(_));
+    let is_plausible = path.guesses == 0 || CALLEE_SAVED.iter().all(restores);
+    (is_old_word && is_on_stack && is_plausible && path.fits_alignment(cfa)).then(|| Offsets {
         base: cfa.base,
         offset: cfa.offset,
         saved: CALLEE_SAVED.map(|register| saved(&path.machine, register, cfa)),
@@ -47,12 +51,11 @@ fn rule_at_exit(path: &mut Path) -> Option<Offsets> {
 /// Where the value that `register` has at the return was at the walk's beginning.
 fn saved(machine: &Machine, register: Register, cfa: Place) -> Saved {
     let initial = Value::initial(register);
+    let pushed_apart = |at: Place| at.base == Register::SP && cfa.base != Register::SP;
     match machine.get(register) {
         value if value == initial => Saved::Unchanged,
         // Pushed through `rsp` and reloaded through `rbp`, the slot may have been empty at the beginning.
-        Value::Loaded(_) if register != cfa.base && machine.copies(initial).any(|at| at.base != cfa.base) => {
-            Saved::Lost
-        }
+        Value::Loaded(_) if register != cfa.base && machine.copies(initial).any(pushed_apart) => Saved::Lost,
         Value::Loaded(slot) if slot.base == cfa.base => slot_below(cfa.offset, slot.offset),
         _ => Saved::Lost,
     }

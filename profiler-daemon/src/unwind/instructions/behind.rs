@@ -2,12 +2,18 @@
 //!
 //! In these walks, initial values are those at the function's entry, so the CFA is `rsp + 8`.
 
+use std::cmp::Reverse;
+use std::iter::once;
+
+use iced_x86::Instruction;
+
+use super::Position;
 use super::ahead::{self, slot_below};
 use super::entries::{self, Reference};
 use super::machine::{Machine, Place, Value};
+use super::path::{Path, aligned};
 use super::reader::is_call;
-use super::walk::{Analysis, Event, Path, Scope, aligned, walk};
-use super::{Code, Position};
+use super::walk::{Analysis, Event, Scope, walk};
 use crate::unwind::arch::{CALLEE_SAVED, Register};
 use crate::unwind::rule::{Offsets, Saved};
 
@@ -16,111 +22,161 @@ const ENTRY_RULE: Offsets =
     Offsets { base: CFA.base, offset: CFA.offset, saved: [Saved::Unchanged; CALLEE_SAVED.len()] };
 
 const TO_THE_ADDRESS: Scope = Scope { steps: 20_000, examine_callees: true };
-const TO_FIRST_CALL: Scope = Scope { steps: 300, examine_callees: false };
+const TO_FIRST_CALL: Scope = Scope { steps: 3000, examine_callees: false };
 const WITHIN_FRAGMENT: Scope = Scope { steps: 300, examine_callees: true };
 /// How many entries are tried. The nearest may be a part of the function that has no frame.
 const MOST_ENTRIES: usize = 4;
 /// How many of the nearest blocks may be the start of a piece that is entered from afar.
 const MOST_FRAGMENTS: usize = 8;
+const MOST_REFERENCES: usize = 32;
+/// How far to either side references are sought: of a function's hot part, and failing that of the goal.
+const HOT_PART_RANGE: u32 = 32 << 10;
+const REFERENCE_RANGE: u32 = 1 << 20;
 
 /// What a path to the address found there.
 pub(super) struct Behind {
     /// `None` if no rule can describe the frame.
     pub rule: Option<Offsets>,
-    /// The path took less on trust than a conflicting one could.
+    /// The path took nothing on trust.
     pub certain: bool,
 }
 
-/// The frame at `address`, by the likeliest path that leads there.
-pub(super) fn frame(analysis: &Analysis<'_>, address: u64, position: Position) -> Option<Behind> {
-    from_entry(analysis, address, position).or_else(|| from_afar(analysis, address, position))
+/// The place whose frame is sought.
+#[derive(Clone, Copy)]
+struct Goal {
+    address: u64,
+    position: Position,
 }
 
-fn from_entry(analysis: &Analysis<'_>, address: u64, position: Position) -> Option<Behind> {
-    entries::block_starts(&analysis.code, last_byte(address, position))
-        .take_while(|_| analysis.spend(1))
-        .filter(|&start| is_entry(analysis, start))
+impl Goal {
+    /// An address inside the instruction that is being executed.
+    fn inner_address(self) -> u64 {
+        self.address.saturating_sub(u64::from(self.position == Position::AfterCall))
+    }
+
+    fn is_at(self, instruction: &Instruction) -> bool {
+        match self.position {
+            Position::Interrupted => instruction.ip() == self.address,
+            Position::AfterCall => instruction.next_ip() == self.address && is_call(instruction),
+        }
+    }
+}
+
+/// The frame at `address`, by the likeliest path that leads there.
+///
+/// `hot_part` is an address in the rest of the function, if `address` is thought to lie in a `.cold` part.
+pub(super) fn frame(
+    analysis: &Analysis<'_>,
+    address: u64,
+    position: Position,
+    hot_part: Option<u64>,
+) -> Option<Behind> {
+    let goal = Goal { address, position };
+    from_entry(analysis, goal)
+        .or_else(|| from_afar(analysis, goal, hot_part))
+        .or_else(|| from_dispatch(analysis, goal))
+}
+
+/// The entries before the goal, nearest first.
+fn entries_before(analysis: &Analysis<'_>, goal: Goal) -> impl Iterator<Item = u64> {
+    entries::block_starts(&analysis.code, goal.inner_address()).take_while(|_| analysis.spend(1)).filter(
+        |&start| looks_like_entry(analysis, start).unwrap_or_else(|| is_plain_symbol(analysis, start)),
+    )
+}
+
+/// The nearby blocks that lead to the goal, nearest first.
+fn blocks_leading_to(analysis: &Analysis<'_>, goal: Goal) -> impl Iterator<Item = u64> {
+    entries::block_starts(&analysis.code, goal.inner_address()).take(MOST_FRAGMENTS).filter(move |&start| {
+        reach(analysis, Path::new(start, Machine::new()), WITHIN_FRAGMENT, goal).is_some()
+    })
+}
+
+fn from_entry(analysis: &Analysis<'_>, goal: Goal) -> Option<Behind> {
+    entries_before(analysis, goal)
         .take(MOST_ENTRIES)
-        .find_map(|entry| {
-            reach(analysis, Path::new(entry, Machine::new()), TO_THE_ADDRESS, address, position)
-        })
+        .find_map(|entry| reach(analysis, Path::new(entry, Machine::new()), TO_THE_ADDRESS, goal))
 }
 
 /// Serves `.cold` parts, and functions that neither call nor return, by what refers to them.
-fn from_afar(analysis: &Analysis<'_>, address: u64, position: Position) -> Option<Behind> {
-    let code = &analysis.code;
-    let arrive =
-        |start, machine| reach(analysis, Path::new(start, machine), WITHIN_FRAGMENT, address, position);
-    let fragments = entries::block_starts(code, last_byte(address, position))
-        .take(MOST_FRAGMENTS)
-        .filter(|&start| arrive(start, Machine::new()).is_some());
-    let first = fragments.min()?;
-    entries::references(code, first..=last_byte(address, position)).take(MOST_FRAGMENTS).find_map(|found| {
-        match found {
+fn from_afar(analysis: &Analysis<'_>, goal: Goal, hot_part: Option<u64>) -> Option<Behind> {
+    let arrive = |start, machine| reach(analysis, Path::new(start, machine), WITHIN_FRAGMENT, goal);
+    let piece = blocks_leading_to(analysis, goal).last()?..=goal.inner_address();
+    let search = |centre, range| {
+        let mut found: Vec<_> =
+            entries::references(&analysis.code, piece.clone(), centre, range).take(MOST_REFERENCES).collect();
+        // One that lands further back may belong to another function's part.
+        found.sort_by_key(|(Reference::Call { target } | Reference::Jump { target, .. })| Reverse(*target));
+        found
+    };
+    let near_hot_part = hot_part.into_iter().flat_map(|centre| search(centre, HOT_PART_RANGE));
+    near_hot_part.chain(once(goal.address).flat_map(|centre| search(centre, REFERENCE_RANGE))).find_map(
+        |reference| match reference {
             Reference::Call { target } => arrive(target, Machine::new()),
             Reference::Jump { source, target } => {
                 arrive(target, Machine::new())?;
                 let rule = match ahead::frame(analysis, source, Position::Interrupted) {
-                    // If the jump is taken on the way, the path has told us nothing new.
                     Some(ahead) if ahead.certain => ahead.rule,
-                    _ => from_entry(analysis, source, Position::Interrupted)?.rule?,
+                    _ => {
+                        from_entry(analysis, Goal { address: source, position: Position::Interrupted })?
+                            .rule?
+                    }
                 };
                 arrive(target, machine_for(rule))
             }
-        }
-    })
+        },
+    )
 }
 
-/// An address inside the instruction that is being executed.
-fn last_byte(address: u64, position: Position) -> u64 {
-    address.saturating_sub(u64::from(position == Position::AfterCall))
+/// Serves the handlers of an interpreter, which are entered by a jump whose table is out of sight.
+fn from_dispatch(analysis: &Analysis<'_>, goal: Goal) -> Option<Behind> {
+    let handler =
+        blocks_leading_to(analysis, goal).find(|&start| looks_like_entry(analysis, start) == Some(false))?;
+    let entry = Path::new(entries_before(analysis, goal).next()?, Machine::new());
+    let dispatch = walk(analysis, entry, TO_THE_ADDRESS, |path, event| match event {
+        Event::Lost => rule_of(&path.machine).filter(|rule| rule.offset > CFA.offset),
+        _ => None,
+    });
+    let found = reach(analysis, Path::new(handler, machine_for(dispatch.found()?)), WITHIN_FRAGMENT, goal)?;
+    Some(Behind { certain: false, ..found })
 }
 
-/// Whether the stack at `start` is as at a function's entry.
+/// Whether the stack at `start` is as at a function's entry, if the code from there shows it.
 ///
 /// A symbol does not settle it, since `.cold` parts have symbols. Alignment does: an entry is 8 bytes off
 /// the alignment that calls need, whereas a block inside a function that makes calls is not.
-fn is_entry(analysis: &Analysis<'_>, start: u64) -> bool {
-    let stack_at_call = walk(analysis, Path::new(start, Machine::new()), TO_FIRST_CALL, |path, event| {
-        let stack = path.machine.get(Register::SP);
+fn looks_like_entry(analysis: &Analysis<'_>, start: u64) -> Option<bool> {
+    let end = walk(analysis, Path::new(start, Machine::new()), TO_FIRST_CALL, |path, event| {
+        let machine = &path.machine;
+        let stack = machine.get(Register::SP);
+        let clobbers = || CALLEE_SAVED.into_iter().any(|register| saved(machine, register) == Saved::Lost);
         match event {
-            Event::Instruction(instruction) if is_call(instruction) => {
-                let frame_pointer = has_frame_pointer(&path.machine);
-                Some(stack.place().map_or(frame_pointer, |stack| {
-                    stack.base == CFA.base && stack.offset < 0 && aligned(stack.offset, CFA.offset)
-                }))
-            }
+            Event::Instruction(instruction) if is_call(instruction) => Some(match stack.place() {
+                Some(top) => top.base == CFA.base && top.offset < 0 && aligned(top.offset, CFA.offset),
+                None => has_frame_pointer(machine),
+            }),
             Event::Return => Some(stack == Value::initial(Register::SP)),
+            Event::Lost | Event::TailCall if clobbers() => Some(false),
             _ => None,
         }
     });
-    stack_at_call.found().unwrap_or_else(|| is_plain_symbol(analysis, start))
+    end.found()
 }
 
 /// Whether `start` has a symbol and shows nothing of a frame that someone else built.
 fn is_plain_symbol(analysis: &Analysis<'_>, start: u64) -> bool {
-    let code: &Code<'_> = &analysis.code;
-    code.starts_function(start)
-        && !entries::is_trap_at(code, start)
+    analysis.code.starts_function(start)
+        && !entries::is_trap_at(&analysis.code, start)
         && ahead::frame(analysis, start, Position::Interrupted).is_none_or(|ahead| ahead.rule == ENTRY_RULE)
 }
 
-fn reach(
-    analysis: &Analysis<'_>,
-    start: Path,
-    scope: Scope,
-    address: u64,
-    position: Position,
-) -> Option<Behind> {
+fn reach(analysis: &Analysis<'_>, start: Path, scope: Scope, goal: Goal) -> Option<Behind> {
     let end = walk(analysis, start, scope, |path, event| {
-        let Event::Instruction(instruction) = event else { return None };
-        let arrived = match position {
-            Position::Interrupted => instruction.ip() == address,
-            Position::AfterCall => instruction.next_ip() == address && is_call(instruction),
-        };
+        let arrived = matches!(event, Event::Instruction(instruction) if goal.is_at(instruction));
         arrived.then(|| Behind { rule: rule_of(&path.machine), certain: path.guesses == 0 })
     });
-    end.found()
+    // A function without a frame has nowhere to keep its caller's registers, so the start was no entry.
+    let is_impossible = |rule: Offsets| rule.offset == CFA.offset && rule.saved.contains(&Saved::Lost);
+    end.found().filter(|found| !found.rule.is_some_and(is_impossible))
 }
 
 /// Whether `push rbp; mov rbp, rsp` is in force.

@@ -1,7 +1,8 @@
 //! Finds out whether a function ever returns.
 
 use super::machine::{Machine, Value};
-use super::walk::{Analysis, End, Event, Path, Scope, walk};
+use super::path::Path;
+use super::walk::{Analysis, End, Event, Scope, walk};
 use crate::unwind::arch::Register;
 
 /// Functions that never return are mostly short, and others show a return early.
@@ -10,6 +11,9 @@ const SCOPE: Scope = Scope { steps: 400, examine_callees: false };
 /// What comes of calling a function.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) enum Outcome {
+    /// It can return without calling anything.
+    ReturnsAtOnce,
+    /// It has a return, though some arguments may keep it from getting there.
     Returns,
     Never,
     /// It lies out of sight (behind a PLT entry, say), or is too long to tell.
@@ -27,7 +31,7 @@ pub(super) fn outcome(analysis: &Analysis<'_>, entry: u64) -> Outcome {
         let stack = path.machine.get(Register::SP);
         let at_entry_depth = stack == Value::initial(Register::SP);
         match event {
-            Event::Return if at_entry_depth => return Some(()),
+            Event::Return if at_entry_depth => return Some(path.cost() == 0),
             Event::Return | Event::TailCall => may_return |= at_entry_depth || stack.place().is_none(),
             Event::Lost => may_return = true,
             Event::Instruction(_) => {}
@@ -35,7 +39,8 @@ pub(super) fn outcome(analysis: &Analysis<'_>, entry: u64) -> Outcome {
         None
     });
     let outcome = match end {
-        End::Found(()) => Outcome::Returns,
+        End::Found(true) => Outcome::ReturnsAtOnce,
+        End::Found(false) => Outcome::Returns,
         End::Exhausted if !may_return => Outcome::Never,
         End::Exhausted | End::OverBudget => Outcome::Unknown,
     };

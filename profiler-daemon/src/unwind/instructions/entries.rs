@@ -9,8 +9,6 @@ use super::reader::{Reader, is_call, is_padding, is_terminator, is_trap};
 const SWEEPS: [u64; 4] = [512, 4 << 10, 16 << 10, 64 << 10];
 /// Decoding from an arbitrary byte falls into step with the real instructions within this distance.
 const SETTLING: u64 = 64;
-/// How far to either side references are sought.
-const REFERENCE_RANGE: u64 = 1 << 20;
 
 /// The starts of blocks at or before `address`, nearest first, back to the nearest known function.
 ///
@@ -67,17 +65,19 @@ pub(super) enum Reference {
     Jump { source: u64, target: u64 },
 }
 
-/// The calls and long jumps that lead into `targets` from outside.
+/// The calls and long jumps within `range` of `centre` that lead into `targets` from outside.
 ///
 /// They are matched as bytes: four that happen to give such a displacement are too rare to matter.
 pub(super) fn references<'a>(
     code: &Code<'a>,
     targets: RangeInclusive<u64>,
+    centre: u64,
+    range: u32,
 ) -> impl Iterator<Item = Reference> + use<'a> {
     let (first, last) = targets.into_inner();
-    let start = first.saturating_sub(REFERENCE_RANGE).max(code.address);
+    let start = centre.saturating_sub(range.into()).max(code.address);
     let bytes = code.bytes_from(start);
-    let bytes = bytes.get(..2 * REFERENCE_RANGE as usize).unwrap_or(bytes);
+    let bytes = bytes.get(..2 * range as usize).unwrap_or(bytes);
     let inside = move |address: u64| address.wrapping_sub(first) <= last.wrapping_sub(first);
     bytes.array_windows().enumerate().filter_map(move |(offset, &[prefix, opcode, a, b, c, d])| {
         let at = start.wrapping_add(offset as u64);

@@ -130,7 +130,7 @@ impl Machine {
     pub fn operand(&self, instruction: &Instruction, number: u32) -> Value {
         match instruction.op_kind(number) {
             OpKind::Register => self.read(instruction.op_register(number)),
-            OpKind::Memory if instruction.memory_index_scale() == 8 => {
+            OpKind::Memory if instruction.memory_index() != X86::None => {
                 self.table(instruction).map_or(Value::Unknown, Value::AbsoluteTarget)
             }
             OpKind::Memory => self.load(self.address(instruction)),

@@ -10,6 +10,9 @@
 //! - `behind` finds a place before the address whose frame is known (the function's entry, or the jump
 //!   into a `.cold` part) and goes from there to the address. This serves code that never returns.
 //!
+//! Jump tables are read where their address can be seen (`indirect`). Where it cannot, the blocks that
+//! nothing visibly leads to are given the frame of the function's unresolved jump.
+//!
 //! The chief danger is a call that never returns, since what follows it is another function or an
 //! unrelated block. So a direct call's target is searched for a return (`callee`), and a path is dropped
 //! if it runs from a call into a known function, or breaks the ABI's 16-byte alignment at calls. A path
@@ -24,7 +27,11 @@
 //! - a frame that [`Offsets`] cannot describe: the CFA is kept in memory (GCC's realignment through
 //!   `r10`), the return address is in a register (`vfork`), or the stack is being switched (`longjmp`);
 //! - code that neither returns nor can be reached by visible jumps, such as most exception landing pads;
+//! - a lone `jmp` through a register that has no symbol and is never called directly;
 //! - code too far from both a return and an entry for the fixed budget of one analysis.
+//!
+//! A rule can be wrong where unrelated pieces of code lie back to back after a call into another file that
+//! never returns, and their frames have the same alignment. That is mostly on the way to `abort`.
 //!
 //! Code is taken to keep the System V ABI, and not to write its saved registers through stray pointers.
 //! Padding is never executed, and what is said about it means nothing.
@@ -33,14 +40,18 @@ mod ahead;
 mod behind;
 mod callee;
 mod entries;
+mod indirect;
 mod machine;
+mod path;
 mod reader;
 mod root;
-mod switch;
+#[cfg(test)]
+mod tests;
 mod walk;
 
-use super::arch::Register;
-use super::rule::Offsets;
+use super::rule::{Offsets, Saved};
+use ahead::Ahead;
+use behind::Behind;
 pub use reader::call_before;
 use walk::Analysis;
 
@@ -93,20 +104,26 @@ pub fn analyze(code: &Code<'_>, address: u64, position: Position) -> Option<Find
     }
     let analysis = Analysis::new(code);
     let ahead = ahead::frame(&analysis, address, position);
-    if let Some(ahead) = ahead.filter(|ahead| ahead.certain) {
+    if let Some(ahead) = ahead.filter(|ahead| ahead.certain && !ahead.rule.saved.contains(&Saved::Lost)) {
         return Some(Finding::Frame(ahead.rule));
     }
-    let rule = match (ahead, behind::frame(&analysis, address, position)) {
+    let leap = ahead.and_then(|ahead| ahead.leap);
+    let rule = match (ahead, behind::frame(&analysis, address, position, leap)) {
         (None, behind) => behind?.rule?,
-        (Some(ahead), None) => Some(ahead.rule).filter(|_| !ahead.may_have_strayed)?,
-        (Some(ahead), Some(behind)) => reconcile(ahead.rule, behind.rule?, behind.certain)?,
+        (Some(ahead), None) => Some(ahead.rule).filter(|_| leap.is_none())?,
+        (Some(ahead), Some(behind)) => reconcile(ahead, behind)?,
     };
     Some(Finding::Frame(rule))
 }
 
-/// Chooses between a guessed rule from the way ahead and one from the way behind.
-fn reconcile(ahead: Offsets, behind: Offsets, behind_is_certain: bool) -> Option<Offsets> {
-    // A frame pointer that was seen being set up is right whichever register the epilogue uses.
-    let agree = (ahead.base, ahead.offset) == (behind.base, behind.offset) || behind.base == Register::BP;
-    (agree || behind_is_certain).then_some(behind)
+/// Chooses between the rule from the way ahead and the one from the way behind.
+fn reconcile(ahead: Ahead, behind: Behind) -> Option<Offsets> {
+    // Rules on different registers cannot be compared. The way behind then has the better one, as it
+    // has seen whether there is a frame pointer and where the registers went.
+    let agrees = |rule: &Offsets| rule.base != ahead.rule.base || rule.offset == ahead.rule.offset;
+    match behind.rule {
+        Some(rule) if agrees(&rule) => Some(rule),
+        _ if ahead.certain => Some(ahead.rule),
+        rule => rule.filter(|_| behind.certain),
+    }
 }

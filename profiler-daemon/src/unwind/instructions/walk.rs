@@ -7,19 +7,16 @@ use hashbrown::HashMap;
 use iced_x86::{Code as Opcode, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Register as X86};
 
 use super::callee::{self, Outcome};
-use super::machine::{Machine, Place, Value, general};
+use super::machine::{Machine, Value, general};
+use super::path::Path;
 use super::reader::{Reader, is_call, is_padding, is_trap};
-use super::{Call, Code, switch};
+use super::{Call, Code, indirect};
 use crate::unwind::arch::{CALLEE_SAVED, Register};
 
 /// The instructions that all the walks of one analysis may execute between them.
 const FUEL: u32 = 100_000;
 /// The paths that may wait in one walk, at about a kilobyte each at most.
 const MOST_WAITING: usize = 2048;
-/// The ABI's alignment of the stack pointer at a call.
-const CALL_ALIGNMENT: i32 = 16;
-/// A guess costs as much as this many calls that are known to return.
-const GUESS_COST: u32 = 8;
 
 /// What the walks for one address share.
 pub(super) struct Analysis<'a> {
@@ -39,87 +36,6 @@ impl<'a> Analysis<'a> {
         self.fuel.set(left.unwrap_or(0));
         left.is_some()
     }
-}
-
-/// The latest call that a path came back from.
-#[derive(Clone, Copy)]
-struct PassedCall {
-    stack: Place,
-    /// Whether the callee returns, and so may be a local one for which GCC skips the alignment.
-    returns: bool,
-}
-
-/// One way through the code.
-#[derive(Clone)]
-pub(super) struct Path {
-    pub address: u64,
-    pub machine: Machine,
-    /// How many things it takes on trust, such as that an unknown callee returns.
-    pub guesses: u32,
-    /// Whether it took a long jump forward after a guess, as the way out of a `.cold` part does.
-    pub leapt_after_guess: bool,
-    calls: u32,
-    last_call: Option<PassedCall>,
-    /// The call that must return for the path to go on. Its callee is examined only if the path is needed.
-    pending_call: Option<Call>,
-    /// Whether the stack pointer last moved in restoring a callee-saved register.
-    in_epilogue: bool,
-    /// The length of a jump table, if a range check has just been passed.
-    table_length: Option<usize>,
-}
-
-impl Path {
-    pub fn new(address: u64, machine: Machine) -> Self {
-        Self {
-            address,
-            machine,
-            guesses: 0,
-            leapt_after_guess: false,
-            calls: 0,
-            last_call: None,
-            pending_call: None,
-            in_epilogue: false,
-            table_length: None,
-        }
-    }
-
-    /// The same path, which is inside `call` and resumes at its address.
-    pub fn awaiting(mut self, call: Call) -> Self {
-        self.machine.return_from_call();
-        Self {
-            pending_call: Some(call),
-            calls: self.calls + 1,
-            in_epilogue: false,
-            table_length: None,
-            ..self
-        }
-    }
-
-    /// Whether the path can be real, given that `boundary` (a CFA, or the stack at a call) is aligned.
-    pub fn fits_alignment(&mut self, boundary: Place) -> bool {
-        match self.last_call {
-            Some(call)
-                if call.stack.base == boundary.base && !aligned(call.stack.offset, boundary.offset) =>
-            {
-                self.guesses += 1;
-                call.returns
-            }
-            _ => true,
-        }
-    }
-
-    fn cost(&self) -> u32 {
-        self.calls + self.guesses * GUESS_COST
-    }
-
-    fn to(&self, address: u64) -> Self {
-        Self { address, ..self.clone() }
-    }
-}
-
-/// Whether two offsets on the stack are a whole number of alignment units apart.
-pub(super) fn aligned(one: i32, other: i32) -> bool {
-    one.wrapping_sub(other) % CALL_ALIGNMENT == 0
 }
 
 /// What a path has come to.
@@ -227,33 +143,32 @@ impl Walk<'_, '_> {
     fn come_back(&mut self, path: &mut Path, call: Call) -> bool {
         const MOST_PADDING: usize = 16;
         let code = &self.analysis.code;
+        let outcome = match call {
+            Call::Direct(target) if self.scope.examine_callees => callee::outcome(self.analysis, target),
+            _ => Outcome::Unknown,
+        };
         let mut padded = false;
         for instruction in self.reader.run(path.address).take(MOST_PADDING) {
             if code.starts_function(instruction.ip()) {
                 return false;
             }
             if !is_padding(&instruction) {
+                // The same call again is another block's way to `abort`, far more often than a repetition.
+                let repeats = self.scope.examine_callees
+                    && outcome == Outcome::Unknown
+                    && instruction.is_call_near()
+                    && call == Call::Direct(instruction.near_branch_target());
+                if repeats || (padded && begins_prologue(&instruction)) {
+                    return false;
+                }
                 break;
             }
             // A lone `nop` is unoptimized code's mark for the end of a statement.
             padded |= instruction.len() > 1;
         }
-        let outcome = match call {
-            Call::Direct(target) if self.scope.examine_callees => callee::outcome(self.analysis, target),
-            _ => Outcome::Unknown,
-        };
-        let returns = outcome == Outcome::Returns && !padded;
-        path.guesses += u32::from(!returns) + u32::from(padded);
-        if let Some(stack) = path.machine.get(Register::SP).place() {
-            if !path.fits_alignment(stack) && outcome != Outcome::Returns {
-                return false;
-            }
-            // An earlier call that may not return remains the one to check.
-            if !returns || path.last_call.is_none_or(|earlier| earlier.returns) {
-                path.last_call = Some(PassedCall { stack, returns });
-            }
-        }
-        outcome != Outcome::Never
+
+        path.guesses += u32::from(outcome == Outcome::Unknown) + u32::from(padded);
+        outcome != Outcome::Never && path.pass_call(outcome)
     }
 
     /// Allows a second visit with another stack pointer, since the first may have come by a wrong guess.
@@ -299,10 +214,7 @@ impl Walk<'_, '_> {
                     return visit(&mut path, Event::Return);
                 }
                 FlowControl::Return => return visit(&mut path, Event::Lost),
-                FlowControl::UnconditionalBranch => {
-                    path.leapt_after_guess |= path.guesses > 0 && is_leap(&instruction);
-                    path.address = target;
-                }
+                FlowControl::UnconditionalBranch => path.take(&instruction),
                 FlowControl::ConditionalBranch => self.branch(&mut path, &instruction, comparison.take()),
                 FlowControl::IndirectBranch => {
                     let event = self.jump_indirectly(&mut path, &instruction)?;
@@ -331,8 +243,8 @@ impl Walk<'_, '_> {
     /// Lets `path` fall through, and puts off the path that takes the branch.
     fn branch(&mut self, path: &mut Path, branch: &Instruction, comparison: Option<Instruction>) {
         path.table_length = None;
-        let mut taken = path.to(branch.near_branch_target());
-        taken.leapt_after_guess |= path.guesses > 0 && is_leap(branch);
+        let mut taken = path.clone();
+        taken.take(branch);
         if let Some(comparison) = comparison {
             let limit = comparison.try_immediate(1).ok().and_then(|limit| usize::try_from(limit).ok());
             match branch.mnemonic() {
@@ -352,22 +264,20 @@ impl Walk<'_, '_> {
     fn jump_indirectly(&mut self, path: &mut Path, jump: &Instruction) -> Option<Event<'static>> {
         let code = &self.analysis.code;
         if jump.is_ip_rel_memory_operand() {
-            if enters_resolver(code, jump) {
+            if indirect::enters_resolver(code, jump) {
                 path.machine.set(Register::SP, path.machine.get(Register::SP).plus(16));
             }
             return Some(Event::TailCall);
         }
         let length = path.table_length.take();
-        let mut targets = switch::targets(code, path.machine.operand(jump, 0), length);
+        let mut targets = indirect::targets(code, path.machine.operand(jump, 0), length);
         targets.dedup();
         if !targets.is_empty() && self.analysis.spend(targets.len() as u32) {
-            for (index, target) in targets.into_iter().enumerate() {
-                let mut case = path.to(target);
-                // Beyond the first entry, we may be reading the next table.
-                case.guesses += if length.is_none() && index > 0 { 2 } else { 0 };
-                self.postpone(case);
+            for target in targets {
+                self.postpone(path.to(target));
             }
-            return None;
+            // The rest of a table of unknown length is out of sight.
+            return length.is_none().then_some(Event::Lost);
         }
         // A tail call through a structure's member cannot use a register that was restored for the caller.
         let through_member = jump.memory_base() != X86::None
@@ -379,13 +289,13 @@ impl Walk<'_, '_> {
     }
 }
 
-fn is_callee_saved(register: X86) -> bool {
-    general(register).is_some_and(|register| CALLEE_SAVED.contains(&register))
+fn begins_prologue(instruction: &Instruction) -> bool {
+    instruction.mnemonic() == Mnemonic::Endbr64
+        || (instruction.code() == Opcode::Push_r64 && is_callee_saved(instruction.op0_register()))
 }
 
-/// Whether a jump may lead from a `.cold` part, which linkers put first, back into its function.
-fn is_leap(jump: &Instruction) -> bool {
-    (jump.is_jmp_near() || jump.is_jcc_near()) && jump.near_branch_target() > jump.ip()
+fn is_callee_saved(register: X86) -> bool {
+    general(register).is_some_and(|register| CALLEE_SAVED.contains(&register))
 }
 
 /// A stack probe loops until `rsp` equals another register, which then says where the stack is.
@@ -395,11 +305,4 @@ fn finish_probing(machine: &mut Machine, comparison: &Instruction) {
         (other, X86::RSP) if other != X86::None => machine.set(Register::SP, machine.operand(comparison, 0)),
         _ => {}
     }
-}
-
-/// Whether this ends a PLT's header, `push [GOT+8]; jmp [GOT+16]`. The resolver pops two words.
-fn enters_resolver(code: &Code<'_>, jump: &Instruction) -> bool {
-    let [0xff, 0x35, a, b, c, d, ..] = *code.bytes_from(jump.ip().wrapping_sub(6)) else { return false };
-    let pushed = jump.ip().wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
-    pushed.wrapping_add(8) == jump.ip_rel_memory_address()
 }

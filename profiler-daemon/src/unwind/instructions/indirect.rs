@@ -1,22 +1,24 @@
-//! Reads the targets of a jump table.
+//! Where indirect jumps lead: through a jump table, or from a PLT to the resolver.
+
+use iced_x86::Instruction;
 
 use super::Code;
 use super::machine::Value;
 
 /// The most entries read from a table of known length.
 const MOST_ENTRIES: usize = 1024;
-/// The most entries read from a table whose end is a guess.
-const MOST_GUESSED_ENTRIES: usize = 256;
+/// Compilers make no table shorter. Reading past the end would give the next table's entries a wrong base.
+const SHORTEST_TABLE: usize = 3;
 
 /// Where a jump to `destination` may lead, in the table's order; nowhere if that is not a table's entry.
 ///
-/// Without a `length`, the table is taken to end at the first entry that leads out of the code.
+/// Without a `length`, only the first few entries are given.
 pub(super) fn targets(code: &Code<'_>, destination: Value, length: Option<usize>) -> Vec<u64> {
     let (Value::RelativeTarget(table) | Value::AbsoluteTarget(table)) = destination else {
         return Vec::new();
     };
     let bytes = (code.data)(table).unwrap_or_else(|| code.bytes_from(table));
-    let length = length.map_or(MOST_GUESSED_ENTRIES, |length| length.min(MOST_ENTRIES));
+    let length = length.map_or(SHORTEST_TABLE, |length| length.min(MOST_ENTRIES));
     let in_code = |target: &u64| code.contains(*target);
     if matches!(destination, Value::RelativeTarget(_)) {
         let target = |entry: &[u8; 4]| table.wrapping_add_signed(i32::from_le_bytes(*entry).into());
@@ -24,4 +26,11 @@ pub(super) fn targets(code: &Code<'_>, destination: Value, length: Option<usize>
     } else {
         bytes.as_chunks().0.iter().take(length).copied().map(u64::from_le_bytes).take_while(in_code).collect()
     }
+}
+
+/// Whether this ends a PLT's header, `push [GOT+8]; jmp [GOT+16]`. The resolver pops two words.
+pub(super) fn enters_resolver(code: &Code<'_>, jump: &Instruction) -> bool {
+    let [0xff, 0x35, a, b, c, d, ..] = *code.bytes_from(jump.ip().wrapping_sub(6)) else { return false };
+    let pushed = jump.ip().wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+    pushed.wrapping_add(8) == jump.ip_rel_memory_address()
 }
