@@ -32,7 +32,7 @@ pub(super) fn frame(analysis: &Analysis<'_>, address: u64, position: Position) -
     end.found()
 }
 
-fn rule_at_exit(path: &mut Path) -> Option<Offsets> {
+fn rule_at_exit(path: &Path) -> Option<Offsets> {
     let stack = path.machine.get(Register::SP);
     let top = stack.place()?;
     let cfa = stack.plus(8).place()?;

@@ -94,7 +94,18 @@ fn blocks_leading_to(analysis: &Analysis<'_>, goal: Goal) -> impl Iterator<Item 
 fn from_entry(analysis: &Analysis<'_>, goal: Goal) -> Option<Behind> {
     entries_before(analysis, goal)
         .take(MOST_ENTRIES)
-        .find_map(|entry| reach(analysis, Path::new(entry, Machine::new()), TO_THE_ADDRESS, goal))
+        .find_map(|entry| from_supposed_entry(analysis, entry, TO_THE_ADDRESS, goal))
+}
+
+/// Code that overwrites its caller's registers without saving them shows that `entry` is none, unless a
+/// symbol vouches for it: Clang saves nothing in a function that never returns.
+fn from_supposed_entry(analysis: &Analysis<'_>, entry: u64, scope: Scope, goal: Goal) -> Option<Behind> {
+    let found = reach(analysis, Path::new(entry, Machine::new()), scope, goal)?;
+    let is_believable = |rule: Offsets| {
+        !rule.saved.contains(&Saved::Lost)
+            || (rule.offset > CFA.offset && analysis.code.starts_function(entry))
+    };
+    found.rule.is_none_or(is_believable).then_some(found)
 }
 
 /// Serves `.cold` parts, and functions that neither call nor return, by what refers to them.
@@ -111,7 +122,7 @@ fn from_afar(analysis: &Analysis<'_>, goal: Goal, hot_part: Option<u64>) -> Opti
     let near_hot_part = hot_part.into_iter().flat_map(|centre| search(centre, HOT_PART_RANGE));
     near_hot_part.chain(once(goal.address).flat_map(|centre| search(centre, REFERENCE_RANGE))).find_map(
         |reference| match reference {
-            Reference::Call { target } => arrive(target, Machine::new()),
+            Reference::Call { target } => from_supposed_entry(analysis, target, WITHIN_FRAGMENT, goal),
             Reference::Jump { source, target } => {
                 arrive(target, Machine::new())?;
                 let rule = match ahead::frame(analysis, source, Position::Interrupted) {
@@ -156,6 +167,7 @@ fn looks_like_entry(analysis: &Analysis<'_>, start: u64) -> Option<bool> {
             }),
             Event::Return => Some(stack == Value::initial(Register::SP)),
             Event::Lost | Event::TailCall if clobbers() => Some(false),
+            Event::TailCall if path.guesses == 0 => Some(stack == Value::initial(Register::SP)),
             _ => None,
         }
     });
@@ -174,9 +186,7 @@ fn reach(analysis: &Analysis<'_>, start: Path, scope: Scope, goal: Goal) -> Opti
         let arrived = matches!(event, Event::Instruction(instruction) if goal.is_at(instruction));
         arrived.then(|| Behind { rule: rule_of(&path.machine), certain: path.guesses == 0 })
     });
-    // A function without a frame has nowhere to keep its caller's registers, so the start was no entry.
-    let is_impossible = |rule: Offsets| rule.offset == CFA.offset && rule.saved.contains(&Saved::Lost);
-    end.found().filter(|found| !found.rule.is_some_and(is_impossible))
+    end.found()
 }
 
 /// Whether `push rbp; mov rbp, rsp` is in force.

@@ -1,7 +1,8 @@
 //! Finds out whether a function ever returns.
 
 use super::machine::{Machine, Value};
-use super::path::Path;
+use super::path::{Path, aligned};
+use super::reader::is_call;
 use super::walk::{Analysis, End, Event, Scope, walk};
 use crate::unwind::arch::Register;
 
@@ -11,8 +12,8 @@ const SCOPE: Scope = Scope { steps: 400, examine_callees: false };
 /// What comes of calling a function.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) enum Outcome {
-    /// It can return without calling anything.
-    ReturnsAtOnce,
+    /// It returns, and shows no need of an aligned stack, so it may be called from a function with no frame.
+    ReturnsUnaligned,
     /// It has a return, though some arguments may keep it from getting there.
     Returns,
     Never,
@@ -25,22 +26,25 @@ pub(super) fn outcome(analysis: &Analysis<'_>, entry: u64) -> Outcome {
     if let Some(known) = analysis.callees.borrow().get(&entry) {
         return *known;
     }
-    let mut may_return = false;
+    let (mut returns, mut may_return, mut needs_alignment) = (false, false, false);
     let end = walk(analysis, Path::new(entry, Machine::new()), SCOPE, |path, event| {
         // A return at another depth belongs to the next function, which the path has fallen into.
         let stack = path.machine.get(Register::SP);
         let at_entry_depth = stack == Value::initial(Register::SP);
         match event {
-            Event::Return if at_entry_depth => return Some(path.cost() == 0),
+            Event::Return if at_entry_depth => returns = true,
             Event::Return | Event::TailCall => may_return |= at_entry_depth || stack.place().is_none(),
             Event::Lost => may_return = true,
+            Event::Instruction(instruction) if is_call(instruction) => {
+                needs_alignment |= stack.place().is_none_or(|top| aligned(top.offset, 8));
+            }
             Event::Instruction(_) => {}
         }
-        None
+        (returns && needs_alignment).then_some(())
     });
     let outcome = match end {
-        End::Found(true) => Outcome::ReturnsAtOnce,
-        End::Found(false) => Outcome::Returns,
+        End::Found(()) => Outcome::Returns,
+        _ if returns => Outcome::ReturnsUnaligned,
         End::Exhausted if !may_return => Outcome::Never,
         End::Exhausted | End::OverBudget => Outcome::Unknown,
     };

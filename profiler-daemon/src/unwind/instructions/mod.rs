@@ -10,8 +10,8 @@
 //! - `behind` finds a place before the address whose frame is known (the function's entry, or the jump
 //!   into a `.cold` part) and goes from there to the address. This serves code that never returns.
 //!
-//! Jump tables are read where their address can be seen (`indirect`). Where it cannot, the blocks that
-//! nothing visibly leads to are given the frame of the function's unresolved jump.
+//! Jump tables are read where their address and length can be seen (`indirect`). Otherwise the blocks
+//! that nothing visibly leads to are given the frame of the function's unresolved jump.
 //!
 //! The chief danger is a call that never returns, since what follows it is another function or an
 //! unrelated block. So a direct call's target is searched for a return (`callee`), and a path is dropped
@@ -30,8 +30,8 @@
 //! - a lone `jmp` through a register that has no symbol and is never called directly;
 //! - code too far from both a return and an entry for the fixed budget of one analysis.
 //!
-//! A rule can be wrong where unrelated pieces of code lie back to back after a call into another file that
-//! never returns, and their frames have the same alignment. That is mostly on the way to `abort`.
+//! A rule can be wrong where unrelated pieces of code lie back to back after a call that never returns,
+//! if the callee does not show that and no symbol parts them. That is mostly on the way to `abort`.
 //!
 //! Code is taken to keep the System V ABI, and not to write its saved registers through stray pointers.
 //! Padding is never executed, and what is said about it means nothing.

@@ -67,15 +67,14 @@ impl Path {
     }
 
     /// Whether the path can be real, given that `boundary` (a CFA, or the stack at a call) is aligned.
-    pub fn fits_alignment(&mut self, boundary: Place) -> bool {
+    pub fn fits_alignment(&self, boundary: Place) -> bool {
         match self.last_call {
             Some(call)
                 if call.stack.base == boundary.base && !aligned(call.stack.offset, boundary.offset) =>
             {
                 // A call made with no frame at all is how falling into the next function looks.
                 let frameless = boundary.offset.wrapping_sub(call.stack.offset) == 8;
-                self.guesses += u32::from(frameless && call.outcome != Outcome::ReturnsAtOnce);
-                call.outcome != Outcome::Unknown
+                call.outcome == Outcome::ReturnsUnaligned || (call.outcome == Outcome::Returns && !frameless)
             }
             _ => true,
         }

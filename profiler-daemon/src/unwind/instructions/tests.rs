@@ -104,6 +104,12 @@ fn callee_that_never_returns_does_not_lead_into_another_block() {
 }
 
 #[test]
+fn callee_that_returns_only_sometimes_does_not_lead_into_the_next_function() {
+    // ret; call 1f; next: ret; 1: push rax; je 2f; call; 2: pop rax; ret
+    assert_eq!(find("c3 e801000000| c3 50 7406 CALL 58 c3", AfterCall), None);
+}
+
+#[test]
 fn unknown_callee_does_not_lead_into_a_block_of_another_depth() {
     // push rbx; je 1f; push rax; push rax; call; 1: pop rbx; ret
     assert_eq!(find("53 7408 50 50 CALL| 5b c3", AfterCall), on_rsp(32, Some(-16)));

@@ -78,7 +78,7 @@ pub(super) fn walk<T>(
     analysis: &Analysis<'_>,
     start: Path,
     scope: Scope,
-    mut visit: impl FnMut(&mut Path, Event<'_>) -> Option<T>,
+    mut visit: impl FnMut(&Path, Event<'_>) -> Option<T>,
 ) -> End<T> {
     let mut walk = Walk {
         analysis,
@@ -186,7 +186,7 @@ impl Walk<'_, '_> {
     fn follow<T>(
         &mut self,
         mut path: Path,
-        visit: &mut impl FnMut(&mut Path, Event<'_>) -> Option<T>,
+        visit: &mut impl FnMut(&Path, Event<'_>) -> Option<T>,
     ) -> Option<T> {
         let mut comparison = None;
         while self.is_new(&path) {
@@ -196,9 +196,9 @@ impl Walk<'_, '_> {
             }
             self.scope.steps -= 1;
             let Some(instruction) = self.reader.at(path.address) else {
-                return visit(&mut path, Event::Lost);
+                return visit(&path, Event::Lost);
             };
-            if let Some(found) = visit(&mut path, Event::Instruction(&instruction)) {
+            if let Some(found) = visit(&path, Event::Instruction(&instruction)) {
                 return Some(found);
             }
             path.address = instruction.next_ip();
@@ -211,14 +211,14 @@ impl Walk<'_, '_> {
                     return None;
                 }
                 FlowControl::Return if instruction.mnemonic() == Mnemonic::Ret => {
-                    return visit(&mut path, Event::Return);
+                    return visit(&path, Event::Return);
                 }
-                FlowControl::Return => return visit(&mut path, Event::Lost),
+                FlowControl::Return => return visit(&path, Event::Lost),
                 FlowControl::UnconditionalBranch => path.take(&instruction),
                 FlowControl::ConditionalBranch => self.branch(&mut path, &instruction, comparison.take()),
                 FlowControl::IndirectBranch => {
                     let event = self.jump_indirectly(&mut path, &instruction)?;
-                    return visit(&mut path, event);
+                    return visit(&path, event);
                 }
                 _ => {
                     if instruction.rflags_modified() != 0 {
