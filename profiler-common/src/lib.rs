@@ -1,1 +1,25 @@
 //! Records and settings that cross the kernel boundary.
+//!
+//! Everything here is `repr(C)` without padding. The BPF object and the daemon are built from the same
+//! commit, so the layout carries no version.
+#![no_std]
+
+mod records;
+mod settings;
+
+pub use records::*;
+pub use settings::*;
+
+/// A task's name as the kernel keeps it: at most 15 bytes, padded with zeros.
+pub type Comm = [u8; 16];
+
+/// Declares a struct that both sides read as plain bytes.
+macro_rules! plain_data {
+    ($($item:item)*) => {$(
+        #[repr(C)]
+        #[derive(Clone, Copy)]
+        #[cfg_attr(feature = "user", derive(Debug, bytemuck::Pod, bytemuck::Zeroable))]
+        $item
+    )*};
+}
+use plain_data;

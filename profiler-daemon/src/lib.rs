@@ -3,8 +3,18 @@
 //! `docs/architecture.md` shows how the modules fit together.
 
 pub mod api;
+pub mod capture;
+pub mod cli;
+pub mod elf;
+pub mod engine;
 pub mod formats;
+pub mod history;
+pub mod host;
 pub mod model;
-
+pub mod process;
+pub mod symbols;
+pub mod sync;
+pub mod time;
+pub mod trace;
 pub mod units;
 pub mod unwind;

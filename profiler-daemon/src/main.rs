@@ -1,3 +1,5 @@
-//! Entry point.
+//! The `profiler-daemon` program.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    profiler_daemon::cli::main()
+}

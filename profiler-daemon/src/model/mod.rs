@@ -1,5 +1,6 @@
 //! What every front end asks for and gets back: one [`Query`] in, one [`Profile`] out.
 
+mod comm;
 mod completeness;
 mod frame;
 mod ids;
@@ -8,6 +9,7 @@ mod profile;
 mod query;
 mod source;
 
+pub use comm::{comm_bytes, comm_text};
 pub use completeness::{Completeness, Stop};
 pub use frame::{Binary, Frame, FrameKind, Function};
 pub use ids::{Pid, Tid};

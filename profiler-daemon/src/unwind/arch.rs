@@ -28,3 +28,19 @@ impl Register {
 /// The registers that a function must leave as it found them, besides the stack pointer.
 pub const CALLEE_SAVED: [Register; 6] =
     [Register::BX, Register::BP, Register::R12, Register::R13, Register::R14, Register::R15];
+
+/// How many registers a sample has: the sixteen general ones and the instruction pointer.
+pub const REGISTER_COUNT: usize = 17;
+
+/// `mov rax, SYS_rt_sigreturn; syscall`: what a signal handler returns to, in glibc, musl and Go alike.
+pub const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+
+/// Where each instruction of [`SIGNAL_RETURN`] begins, and where the last ends.
+pub const SIGNAL_RETURN_STEPS: [u64; 3] = [0, 7, 9];
+
+/// Where each register is in the kernel's `struct ucontext`, which the stack pointer points to there.
+pub const UCONTEXT_OFFSETS: [u64; REGISTER_COUNT] =
+    [144, 136, 152, 128, 112, 104, 120, 160, 40, 48, 56, 64, 72, 80, 88, 96, 168];
+
+/// The system calls `clone` and `clone3`.
+pub const CLONE_CALLS: [u64; 2] = [56, 435];

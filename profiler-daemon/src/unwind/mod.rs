@@ -1,5 +1,18 @@
-//! Turns a copied stack into a list of code addresses.
+//! Turns a copied stack into a list of frames.
+//!
+//! [`walk`] is a pure function of a sample and a [`CodeMap`], so a recorded sample replays anywhere.
 
 pub mod arch;
+mod cfi;
+mod expression;
 pub mod instructions;
+mod registers;
 pub mod rule;
+mod stack;
+mod tables;
+mod walk;
+
+pub use registers::Registers;
+pub use stack::Stack;
+pub use tables::{Tables, Verdict};
+pub use walk::{CodeMap, Site, Walk, walk};

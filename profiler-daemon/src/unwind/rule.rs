@@ -2,7 +2,11 @@
 //!
 //! The CFA (canonical frame address) is the caller's stack pointer before its call instruction.
 
+use std::rc::Rc;
+
 use super::arch::{CALLEE_SAVED, Register};
+use super::expression::GeneralRule;
+use crate::model::Stop;
 
 /// Where the caller's value of a callee-saved register is.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -24,4 +28,23 @@ pub struct Offsets {
     pub offset: i32,
     /// One entry for each of [`CALLEE_SAVED`].
     pub saved: [Saved; CALLEE_SAVED.len()],
+}
+
+/// How to leave a frame.
+#[derive(Clone, Debug)]
+pub enum Rule {
+    /// By offsets that the file's CFI states.
+    Stated(Offsets),
+    /// By offsets that were worked out from the instructions.
+    Inferred(Offsets),
+    /// By CFI that needs DWARF expressions or moves between registers, as PLTs and realigned stacks do.
+    General(Rc<GeneralRule>),
+    /// The kernel has left all the interrupted code's registers at the stack pointer.
+    Signal,
+    /// It cannot be left: it is the first frame of its thread.
+    Root,
+    /// It cannot be left: it is the first frame of a fiber, which nothing ever called.
+    FiberRoot,
+    /// Nothing is known, and the stack ends for this reason unless the frame pointer is sure to help.
+    Unknown(Stop),
 }

@@ -1,0 +1,157 @@
+//! What the BPF programs write to the ring.
+
+use crate::{Comm, plain_data};
+
+/// The size of a page of memory.
+pub const PAGE: u64 = 4096;
+/// The most stack that one sample copies.
+pub const MAX_STACK_BYTES: u64 = 512 * 1024;
+/// The pages that such a copy can touch.
+pub const MAX_STACK_PAGES: usize = (MAX_STACK_BYTES / PAGE) as usize + 1;
+/// The kernel's default `perf_event_max_stack`.
+pub const MAX_KERNEL_FRAMES: usize = 127;
+
+/// The values of [`Header::kind`].
+pub mod kind {
+    /// A [`Sample`](super::Sample) from a clock.
+    pub const SAMPLE: u32 = 1;
+    /// A [`Sample`](super::Sample) that only adds memory to the thread's next one: the stack that a
+    /// handler on an alternate signal stack interrupted.
+    pub const INTERRUPTED_STACK: u32 = 2;
+    /// A [`Fork`](super::Fork).
+    pub const FORK: u32 = 3;
+    /// A bare [`Header`](super::Header): the process has finished `execve`.
+    pub const EXEC: u32 = 4;
+    /// An [`Exit`](super::Exit), as the thread begins to end.
+    pub const EXIT: u32 = 5;
+    /// The same [`Exit`](super::Exit) again with the final CPU time, when the kernel frees the thread.
+    pub const FREED: u32 = 6;
+}
+
+/// The bits of [`Header::flags`].
+pub mod flag {
+    /// The thread has no user stack: it is the kernel's own, inside `execve`, or past the end of its memory.
+    pub const KERNEL_ONLY: u32 = 1 << 0;
+    /// The task is a kernel thread.
+    pub const KERNEL_THREAD: u32 = 1 << 1;
+    /// The stack was copied by page, and [`Sample::missing`](super::Sample::missing) is filled in.
+    pub const BY_PAGE: u32 = 1 << 2;
+    /// The ring had no room for the stack.
+    pub const NO_ROOM: u32 = 1 << 3;
+    /// The copy ends at the thread pointer, which static TLS may put far above the stack's true top.
+    pub const TOP_GUESSED: u32 = 1 << 4;
+    /// The copy ends at a [`StackTop`](crate::StackTop) that the daemon stored.
+    pub const TOP_LEARNED: u32 = 1 << 5;
+    /// The thread that ends is the last of its process.
+    pub const LAST_THREAD: u32 = 1 << 6;
+}
+
+plain_data! {
+    /// The start of every record. Ids are as the daemon's pid namespace has them.
+    pub struct Header {
+        /// One of [`kind`].
+        pub kind: u32,
+        /// Any of [`flag`].
+        pub flags: u32,
+        /// Nanoseconds of `CLOCK_MONOTONIC`.
+        pub time: u64,
+        /// The process.
+        pub pid: u32,
+        /// The thread.
+        pub tid: u32,
+        /// When the process began, which tells it from others that had its pid.
+        pub process_start: u64,
+        /// The name of the process's main thread.
+        pub comm: Comm,
+        /// The name of the thread.
+        pub thread_name: Comm,
+    }
+
+    /// A new thread or process. The header describes it, not its parent.
+    pub struct Fork {
+        /// The child.
+        pub header: Header,
+        /// The process that made it.
+        pub parent_pid: u32,
+        /// The thread that made it.
+        pub parent_tid: u32,
+    }
+
+    /// The end of a thread.
+    pub struct Exit {
+        /// The thread.
+        pub header: Header,
+        /// All the CPU time that the scheduler has charged to it.
+        pub cpu_time: u64,
+    }
+
+    /// What is known about a sample before room is reserved for it.
+    pub struct SampleFacts {
+        /// The thread.
+        pub header: Header,
+        /// The period of the clock that fired, which also identifies the clock.
+        pub period: u64,
+        /// The nanoseconds that the sample stands for.
+        pub weight: u64,
+        /// All the CPU time that the scheduler has charged to the thread, as of its last tick.
+        pub cpu_time: u64,
+        /// The stack pointer that the program began with. It changes with every `execve`.
+        pub initial_sp: u64,
+        /// The address of the thread's control block.
+        pub thread_pointer: u64,
+        /// Where the copy of the stack begins.
+        pub stack_address: u64,
+        /// Its length.
+        pub stack_bytes: u64,
+    }
+
+    /// The kernel's `struct pt_regs` on x86-64.
+    #[expect(missing_docs, reason = "the names are the kernel's")]
+    pub struct UserRegisters {
+        pub r15: u64,
+        pub r14: u64,
+        pub r13: u64,
+        pub r12: u64,
+        pub bp: u64,
+        pub bx: u64,
+        pub r11: u64,
+        pub r10: u64,
+        pub r9: u64,
+        pub r8: u64,
+        pub ax: u64,
+        pub cx: u64,
+        pub dx: u64,
+        pub si: u64,
+        pub di: u64,
+        pub orig_ax: u64,
+        pub ip: u64,
+        pub cs: u64,
+        pub flags: u64,
+        pub sp: u64,
+        pub ss: u64,
+    }
+
+    /// A sample. The copy of the stack follows it.
+    pub struct Sample {
+        /// Whose it is, and where the copy lies.
+        pub facts: SampleFacts,
+        /// The registers as the thread last had them in user mode.
+        pub registers: UserRegisters,
+        /// How many of `kernel_frames` are filled in.
+        pub kernel_depth: u64,
+        /// Kernel addresses, leaf first.
+        pub kernel_frames: [u64; MAX_KERNEL_FRAMES],
+        /// With [`flag::BY_PAGE`]: not zero for each page that could not be read.
+        pub missing: [u8; MAX_STACK_PAGES.next_multiple_of(8)],
+    }
+}
+
+/// The indices of the per-CPU counters of what did not fit in the ring.
+pub mod lost {
+    /// Samples.
+    pub const SAMPLES: u32 = 0;
+    /// Forks, execs and exits.
+    pub const EVENTS: u32 = 1;
+    /// How many counters there are.
+    pub const COUNT: u32 = 2;
+}

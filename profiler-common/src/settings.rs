@@ -1,0 +1,85 @@
+//! What the daemon tells the BPF programs.
+
+use crate::{Comm, plain_data};
+
+/// The bits of [`Settings::scope`]. With none, every process is sampled.
+pub mod scope {
+    /// Sample the processes in the `SCOPE_PIDS` map.
+    pub const PIDS: u32 = 1 << 0;
+    /// Sample the processes at or below a cgroup in the `SCOPE_CGROUPS` map.
+    pub const CGROUPS: u32 = 1 << 1;
+}
+
+/// The values of the `SCOPE_PIDS` map.
+pub mod member {
+    /// Sampled, and so are its children.
+    pub const SAMPLED: u32 = 1;
+    /// Not sampled itself; its children become [`AFTER_EXEC`].
+    pub const LAUNCHER: u32 = 2;
+    /// Sampled once it has loaded its program.
+    pub const AFTER_EXEC: u32 = 3;
+}
+
+plain_data! {
+    /// Fixed when the programs are loaded.
+    pub struct Settings {
+        /// The period of the clock that samples the whole scope.
+        pub base_period: u64,
+        /// The size of the ring.
+        pub ring_bytes: u64,
+        /// Any of [`scope`].
+        pub scope: u32,
+        /// The inode of the daemon's pid namespace, or 0 if that is the host's.
+        pub pid_namespace: u32,
+        /// Where the running kernel keeps things.
+        pub offsets: KernelOffsets,
+    }
+
+    /// Byte offsets in kernel structures, from the kernel's BTF. Each is named `<struct>_<member>`.
+    #[expect(missing_docs, reason = "the names are the kernel's")]
+    pub struct KernelOffsets {
+        pub task_flags: u32,
+        pub task_pid: u32,
+        pub task_tgid: u32,
+        pub task_mm: u32,
+        pub task_comm: u32,
+        pub task_group_leader: u32,
+        pub task_start_time: u32,
+        pub task_sum_exec_runtime: u32,
+        pub task_fsbase: u32,
+        pub task_sas_ss_sp: u32,
+        pub task_sas_ss_size: u32,
+        pub task_signal: u32,
+        pub task_thread_pid: u32,
+        /// In bits, since it is a bit field.
+        pub task_in_execve_bit: u32,
+        pub mm_start_stack: u32,
+        pub signal_live: u32,
+        pub pid_level: u32,
+        pub pid_numbers: u32,
+        pub upid_ns: u32,
+        pub pid_namespace_inum: u32,
+    }
+
+    /// A key of the `AUDIENCE` map: tasks that an extra clock samples. At most one of `pid`, `tid` and
+    /// `comm` is set; with none, the key stands for the whole scope.
+    #[derive(Eq, Hash, PartialEq)]
+    pub struct Audience {
+        /// The clock's period.
+        pub period: u64,
+        /// One process.
+        pub pid: u32,
+        /// One thread.
+        pub tid: u32,
+        /// The processes of one name.
+        pub comm: Comm,
+    }
+
+    /// A value of the `STACK_TOPS` map, whose keys are thread ids.
+    pub struct StackTop {
+        /// The thread pointer that `top` was found for. A thread with another one ignores the entry.
+        pub thread_pointer: u64,
+        /// The end of the thread's outermost frame.
+        pub top: u64,
+    }
+}

@@ -1,0 +1,105 @@
+//! What capture reports.
+
+use profiler_common::Comm;
+
+use crate::model::{Pid, Tid};
+use crate::process::Region;
+use crate::time::Monotonic;
+use crate::unwind::{Registers, Stack};
+
+/// Something that happened to a process.
+#[derive(Debug)]
+pub struct Event {
+    /// When it happened.
+    pub time: Monotonic,
+    /// The process.
+    pub pid: Pid,
+    /// The thread in which it happened; for a fork, the new one.
+    pub tid: Tid,
+    /// What happened.
+    pub kind: EventKind,
+}
+
+/// How the BPF programs describe a task. Only tasks in the scope get one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Origin {
+    /// When the process began, which tells it from others that had its pid.
+    pub process_start: Monotonic,
+    /// The process's name.
+    pub comm: Comm,
+    /// The thread's name.
+    pub thread_name: Comm,
+    /// Whether it is one of the kernel's own threads.
+    pub kernel_thread: bool,
+}
+
+/// The kinds of [`Event`].
+#[derive(Debug)]
+pub enum EventKind {
+    /// A clock fired.
+    Sample(Origin, Box<RawSample>),
+    /// The thread is new, and so is the process if the thread is its first. The ids are the parent's.
+    Fork(Origin, Pid, Tid),
+    /// `execve` has replaced the process's memory. It comes from perf, for any process of the host.
+    MemoryReplaced,
+    /// `execve` has finished.
+    Exec(Origin),
+    /// Executable memory was mapped. It comes from perf, for any process of the host.
+    Mapped(Box<Region>),
+    /// The thread begins to end.
+    Exit {
+        /// The thread.
+        origin: Origin,
+        /// Its CPU time so far, in nanoseconds.
+        cpu_time: u64,
+        /// Whether the process ends with it.
+        last_thread: bool,
+    },
+    /// The thread is gone, and this many nanoseconds are its final CPU time.
+    Freed(Origin, u64),
+}
+
+/// A sample as the kernel took it. It holds a target's stack, so it is never stored, logged or served.
+#[derive(Debug)]
+pub struct RawSample {
+    /// The period of the clock that fired, in nanoseconds.
+    pub period: u64,
+    /// The nanoseconds that the sample stands for.
+    pub weight: u64,
+    /// The CPU time that the scheduler has charged to the thread, in nanoseconds.
+    pub cpu_time: u64,
+    /// Kernel addresses, leaf first.
+    pub kernel_frames: Vec<u64>,
+    /// None if the thread has no user stack.
+    pub user: Option<UserState>,
+}
+
+/// A thread's state in user mode.
+#[derive(Debug, Default)]
+pub struct UserState {
+    /// Its registers.
+    pub registers: Registers,
+    /// The system call that it is in, if any.
+    pub system_call: Option<u64>,
+    /// The copy of its stack.
+    pub stack: Stack,
+    /// The stack pointer that the program began with.
+    pub initial_sp: u64,
+    /// The address of the thread's control block.
+    pub thread_pointer: u64,
+    /// The record's bits of [`profiler_common::flag`].
+    pub flags: u32,
+    /// Whether it runs 32-bit code.
+    pub compat: bool,
+}
+
+impl Event {
+    /// The memory that the event holds, roughly.
+    pub fn bytes(&self) -> usize {
+        let stack = match &self.kind {
+            EventKind::Sample(_, sample) => sample.user.as_ref().map_or(0, |user| user.stack.bytes()),
+            _ => 0,
+        };
+        512 + stack
+    }
+}

@@ -1,0 +1,16 @@
+//! Runs the BPF programs, and turns what they and perf report into one stream of events in time order.
+
+mod clocks;
+mod drain;
+mod event;
+mod perf;
+mod programs;
+mod ring;
+mod scope;
+mod sideband;
+
+pub use clocks::{Audience, Clocks};
+pub use drain::{Drain, Drained, Waker};
+pub use event::{Event, EventKind, Origin, RawSample, UserState};
+pub use programs::{Capture, StackTops, ring_bytes};
+pub use scope::Scope;

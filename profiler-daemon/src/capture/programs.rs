@@ -1,0 +1,130 @@
+//! Loads and attaches the BPF programs. Nothing is pinned, so all of it goes when the process does.
+
+use std::error::Error;
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, anyhow};
+use aya::maps::{HashMap, Map, MapData, MapError};
+use aya::programs::{PerfEvent, RawTracePoint};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use profiler_common::{Settings, StackTop};
+
+use super::{Clocks, Drain, Scope, perf};
+use crate::host::{btf, privileges};
+use crate::model::{Pid, Tid};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/profiler.bpf.o");
+
+/// The exit programs come first, so that whatever is listed is also unlisted.
+const TRACEPOINTS: [(&str, &str); 4] = [
+    ("on_free", "sched_process_free"),
+    ("on_exit", "sched_process_exit"),
+    ("on_exec", "sched_process_exec"),
+    ("on_fork", "sched_process_fork"),
+];
+
+/// Sampling, as it has just begun.
+pub struct Capture {
+    /// The source of events. It owns the programs.
+    pub drain: Drain,
+    /// The clocks, for live requests to add to.
+    pub clocks: Arc<Mutex<Clocks>>,
+    /// Where the unwinder stores what it learns.
+    pub stack_tops: StackTops,
+    /// The processes that `--pid` covered at the start.
+    pub members: Vec<Pid>,
+}
+
+/// The size of the ring for a clock of `period` nanoseconds on each of this host's CPUs.
+pub fn ring_bytes(period: u64) -> u64 {
+    const SAMPLE_BYTES: u64 = 32 << 10;
+    const HOLDS_NANOS: u64 = 100_000_000;
+    let cpus = perf::online_cpus().map_or(1, |cpus| cpus.len() as u64);
+    let wanted = (cpus * SAMPLE_BYTES * HOLDS_NANOS / period.max(1)).next_power_of_two();
+    // At high rates the drain comes sooner instead.
+    wanted.clamp(8 << 20, (cpus * (512 << 10)).next_power_of_two().max(16 << 20))
+}
+
+impl Capture {
+    /// Starts to sample `scope` every `period` nanoseconds of CPU time.
+    pub fn start(scope: &Scope, period: u64) -> Result<Self> {
+        let settings = Settings {
+            base_period: period,
+            ring_bytes: ring_bytes(period),
+            scope: scope.bits(),
+            pid_namespace: perf::pid_namespace().context("cannot read /proc/self/ns/pid")?,
+            offsets: btf::kernel_offsets()?,
+        };
+        let (pid_entries, cgroup_entries) = scope.map_sizes();
+        let mut bpf = EbpfLoader::new()
+            .btf(None)
+            .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
+            .map_max_entries("RING", settings.ring_bytes as u32)
+            .map_max_entries("SCOPE_PIDS", pid_entries)
+            .map_max_entries("SCOPE_CGROUPS", cgroup_entries)
+            .load(OBJECT)
+            .map_err(refusal("create BPF maps"))?;
+        let logger = EbpfLogger::init(&mut bpf).context("cannot read the BPF programs' log")?;
+
+        for (name, tracepoint) in TRACEPOINTS {
+            let program: &mut RawTracePoint = bpf.program_mut(name).context(name)?.try_into()?;
+            program.load().map_err(refusal("load BPF programs"))?;
+            program.attach(tracepoint).map_err(refusal("attach to the scheduler's tracepoints"))?;
+        }
+        let program: &mut PerfEvent = bpf.program_mut("on_clock").context("on_clock")?.try_into()?;
+        program.load().map_err(refusal("load BPF programs"))?;
+        let program = program.fd()?.try_clone()?;
+
+        let cpus = perf::online_cpus().context("cannot list the CPUs: mount /sys")?;
+        let audience = take(&mut bpf, "AUDIENCE")?;
+        let clocks =
+            Clocks::start(program, period, cpus.clone(), audience).map_err(refusal("open per-CPU clocks"))?;
+        let clocks = Arc::new(Mutex::new(clocks));
+        let stack_tops = StackTops(take(&mut bpf, "STACK_TOPS")?);
+        let (mut pids, mut cgroups) = (take(&mut bpf, "SCOPE_PIDS")?, take(&mut bpf, "SCOPE_CGROUPS")?);
+        let (ring, lost) = (take(&mut bpf, "RING")?, take(&mut bpf, "LOST")?);
+        let drain = Drain::new(bpf, logger, (ring, settings.ring_bytes), lost, Arc::clone(&clocks), cpus)
+            .map_err(refusal("open perf's records of mappings"))?;
+        let members = scope.install(&mut pids, &mut cgroups)?;
+        Ok(Self { drain, clocks, stack_tops, members })
+    }
+}
+
+fn take<T: TryFrom<Map, Error = MapError>>(bpf: &mut Ebpf, name: &str) -> Result<T> {
+    Ok(bpf.take_map(name).with_context(|| format!("the BPF object lacks the map {name}"))?.try_into()?)
+}
+
+/// Puts the kernel's refusal to do `what` into one sentence. A verifier's log goes to the debug log.
+fn refusal<E: Error + 'static>(what: &'static str) -> impl FnOnce(E) -> anyhow::Error {
+    move |error| {
+        tracing::debug!("cannot {what}: {error}");
+        let mut causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
+        let Some(cause) = causes.find_map(|cause| cause.downcast_ref::<io::Error>()) else {
+            return anyhow!("cannot {what}: {error}");
+        };
+        let remedy = match cause.raw_os_error() {
+            Some(libc::EPERM) => privileges::REMEDY,
+            Some(libc::ENOMEM) => "free some memory, or raise this process's memory limit",
+            Some(libc::EMFILE) => "raise the limit on open files (`ulimit -n`)",
+            _ => {
+                "check this host with `profiler-daemon doctor`; PROFILER_LOG=debug shows the kernel's reasons"
+            }
+        };
+        anyhow!("cannot {what} ({cause}): {remedy}")
+    }
+}
+
+/// The true tops of threads' stacks, which save the BPF program from copying their static TLS.
+pub struct StackTops(HashMap<MapData, u32, [u64; 2]>);
+
+impl StackTops {
+    /// Stores a thread's top, or with none, forgets it. A failure only makes copies longer.
+    pub fn set(&mut self, tid: Tid, top: Option<StackTop>) {
+        let _ = match top {
+            Some(top) => self.0.insert(tid.0, bytemuck::cast::<_, [u64; 2]>(top), 0),
+            None => self.0.remove(&tid.0),
+        };
+    }
+}

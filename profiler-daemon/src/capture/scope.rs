@@ -1,0 +1,129 @@
+//! Which processes the profiler may look at.
+
+use std::collections::HashSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::maps::{HashMap, MapData};
+use profiler_common::{member, scope};
+
+use crate::model::Pid;
+use crate::process::proc;
+
+const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
+
+/// The union of some process trees and cgroups. With none of either, it is the whole host.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pids: Vec<Pid>,
+    cgroups: Vec<PathBuf>,
+    own_children: bool,
+}
+
+impl Scope {
+    /// These processes with their descendants, and these cgroups with theirs.
+    pub fn new(pids: &[Pid], cgroups: &[PathBuf]) -> Result<Self> {
+        for &pid in pids {
+            match proc::process_of(pid.main_thread()) {
+                Some(owner) if owner == pid => {}
+                Some(owner) => bail!("{pid} is a thread, not a process: use --pid {owner}"),
+                None => bail!("there is no process {pid}: find the right pid with `ps` or `pgrep`"),
+            }
+        }
+        let cgroups = cgroups.iter().map(|path| find_cgroup(path)).collect::<Result<_>>()?;
+        Ok(Self { pids: pids.to_vec(), cgroups, own_children: false })
+    }
+
+    /// The programs that this process starts from now on, with their descendants.
+    pub fn own_children() -> Self {
+        Self { own_children: true, ..Self::default() }
+    }
+
+    /// Whether nothing narrows the scope.
+    pub fn is_whole_host(&self) -> bool {
+        self.bits() == 0
+    }
+
+    /// Whether `parent` is in the scope, given that its new child is.
+    pub fn covers_parent(&self, parent: Pid) -> bool {
+        !(self.own_children && parent.0 == std::process::id())
+    }
+
+    /// The processes that are in the scope by where they are now, rather than by their descent.
+    pub fn residents(&self) -> Vec<Pid> {
+        if self.is_whole_host() {
+            return proc::all_pids();
+        }
+        let mut pids = Vec::new();
+        let mut folders = self.cgroups.clone();
+        while let Some(folder) = folders.pop() {
+            let list = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+            pids.extend(list.lines().filter_map(|line| line.parse().ok()).filter(|&pid| pid != 0).map(Pid));
+            let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+            folders.extend(
+                entries
+                    .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                    .map(|entry| entry.path()),
+            );
+        }
+        pids
+    }
+
+    pub(super) fn bits(&self) -> u32 {
+        let by_pid = if self.pids.is_empty() && !self.own_children { 0 } else { scope::PIDS };
+        by_pid | if self.cgroups.is_empty() { 0 } else { scope::CGROUPS }
+    }
+
+    /// The sizes of the two maps.
+    pub(super) fn map_sizes(&self) -> (u32, u32) {
+        (if self.bits() & scope::PIDS == 0 { 1 } else { 16_384 }, self.cgroups.len().max(1) as u32)
+    }
+
+    /// Fills the maps, and returns the processes that it listed. The fork program must be running: a
+    /// process is listed before its children are looked for, so none slips through.
+    pub(super) fn install(
+        &self,
+        pids: &mut HashMap<MapData, u32, u32>,
+        cgroups: &mut HashMap<MapData, u64, u32>,
+    ) -> Result<Vec<Pid>> {
+        for folder in &self.cgroups {
+            // A cgroup's id is the inode number of its folder.
+            let id = fs::metadata(folder).with_context(|| format!("cannot read {}", folder.display()))?.ino();
+            cgroups.insert(id, 1, 0)?;
+        }
+        if self.own_children {
+            pids.insert(std::process::id(), member::LAUNCHER, 0)?;
+        }
+        let mut listed = HashSet::new();
+        let mut generation = self.pids.clone();
+        while !generation.is_empty() {
+            generation.retain(|&pid| listed.insert(pid));
+            for pid in &generation {
+                pids.insert(pid.0, member::SAMPLED, 0).map_err(|_| {
+                    anyhow!("--pid covers too many processes: use --cgroup, or no scope at all")
+                })?;
+            }
+            generation = proc::children_of(&generation);
+        }
+        Ok(listed.into_iter().collect())
+    }
+}
+
+/// Takes a cgroup's folder, or its name as `/proc/PID/cgroup` gives it.
+fn find_cgroup(path: &Path) -> Result<PathBuf> {
+    let name = path.strip_prefix("/").unwrap_or(path);
+    let mut candidates =
+        [path.to_owned()].into_iter().chain(CGROUP_ROOTS.map(|root| Path::new(root).join(name)));
+    let is_cgroup = |folder: &PathBuf| {
+        folder.is_dir()
+            && rustix::fs::statfs(folder).is_ok_and(|info| info.f_type == libc::CGROUP2_SUPER_MAGIC)
+    };
+    candidates.find(is_cgroup).with_context(|| {
+        format!(
+            "{} is not a cgroup v2 folder: pass the path that follows `0::` in /proc/PID/cgroup",
+            path.display()
+        )
+    })
+}

@@ -1,0 +1,121 @@
+//! perf's records of new mappings and of `execve`, for one CPU.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw};
+use perf_event_open_sys::bindings::{
+    PERF_COUNT_SW_DUMMY, PERF_RECORD_COMM, PERF_RECORD_LOST, PERF_RECORD_MISC_COMM_EXEC, PERF_RECORD_MMAP2,
+    PERF_SAMPLE_TIME, perf_event_mmap_page,
+};
+use profiler_common::PAGE;
+
+use super::event::{Event, EventKind};
+use super::perf;
+use crate::model::{Pid, Tid};
+use crate::process::{Inode, Region};
+use crate::time::Monotonic;
+
+/// Room for about a thousand records.
+const DATA_BYTES: usize = 128 << 10;
+const HEADER_BYTES: usize = 8;
+
+/// One CPU's buffer.
+pub struct Sideband {
+    event: OwnedFd,
+    memory: MmapRaw,
+    record: Vec<u8>,
+}
+
+impl Sideband {
+    /// None if the CPU is offline.
+    pub fn open(cpu: u32) -> io::Result<Option<Self>> {
+        let mut attributes = perf::software_event(PERF_COUNT_SW_DUMMY);
+        attributes.sample_type = PERF_SAMPLE_TIME.into();
+        attributes.set_sample_id_all(1);
+        attributes.set_mmap(1);
+        attributes.set_mmap2(1);
+        attributes.set_comm(1);
+        attributes.set_comm_exec(1);
+        attributes.set_use_clockid(1);
+        attributes.clockid = libc::CLOCK_MONOTONIC;
+        // Wake at the first byte: a file has to be opened before its process or its name is gone.
+        attributes.set_watermark(1);
+        attributes.wakeup_watermark = 1;
+        let Some(event) = perf::open_on_cpu(attributes, cpu)? else { return Ok(None) };
+        let memory = MmapOptions::new().len(PAGE as usize + DATA_BYTES).map_raw(&event)?;
+        Ok(Some(Self { event, memory, record: Vec::new() }))
+    }
+
+    /// Appends all pending events, and returns how many records the kernel had to drop.
+    pub fn drain(&mut self, events: &mut Vec<Event>) -> u64 {
+        let page = self.memory.as_mut_ptr().cast::<perf_event_mmap_page>();
+        // SAFETY: the mapping begins with this struct, and the kernel accesses both fields atomically.
+        let (head, tail) = unsafe {
+            (AtomicU64::from_ptr(&raw mut (*page).data_head), AtomicU64::from_ptr(&raw mut (*page).data_tail))
+        };
+        let (end, mut position) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
+        let mut lost = 0;
+        while position < end {
+            self.copy(position, HEADER_BYTES);
+            let size = usize::from(u16::from_ne_bytes([self.record[6], self.record[7]])).max(HEADER_BYTES);
+            self.copy(position, size);
+            position += size as u64;
+            match field(&self.record, 0).map(u32::from_ne_bytes) {
+                Some(PERF_RECORD_LOST) => lost += field(&self.record, 16).map_or(1, u64::from_ne_bytes),
+                _ => events.extend(decode(&self.record)),
+            }
+        }
+        tail.store(end, Ordering::Release);
+        lost
+    }
+
+    /// Copies a record out, since it may wrap around the buffer's end.
+    fn copy(&mut self, position: u64, bytes: usize) {
+        let start = position as usize % DATA_BYTES;
+        let first = bytes.min(DATA_BYTES - start);
+        self.record.clear();
+        for (offset, length) in [(start, first), (0, bytes - first)] {
+            // SAFETY: the range is in the data area, in the part that the kernel leaves alone until the
+            // tail moves.
+            let part = unsafe {
+                std::slice::from_raw_parts(self.memory.as_ptr().add(PAGE as usize + offset), length)
+            };
+            self.record.extend_from_slice(part);
+        }
+    }
+}
+
+impl AsFd for Sideband {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.event.as_fd()
+    }
+}
+
+fn field<const N: usize>(record: &[u8], offset: usize) -> Option<[u8; N]> {
+    record.get(offset..)?.first_chunk().copied()
+}
+
+fn decode(record: &[u8]) -> Option<Event> {
+    let word = |offset| field(record, offset).map(u32::from_ne_bytes);
+    let long = |offset| field(record, offset).map(u64::from_ne_bytes);
+    let misc = u32::from(u16::from_ne_bytes(field(record, 4)?));
+    let kind = match word(0)? {
+        PERF_RECORD_COMM if misc & PERF_RECORD_MISC_COMM_EXEC != 0 => EventKind::MemoryReplaced,
+        PERF_RECORD_MMAP2 => EventKind::Mapped(Box::new(Region {
+            start: long(16)?,
+            end: long(16)?.checked_add(long(24)?)?,
+            file_offset: long(32)?,
+            inode: Inode { device: libc::makedev(word(40)?, word(44)?), number: long(48)? },
+            path: OsStr::from_bytes(record.get(72..)?.split(|&byte| byte == 0).next()?).into(),
+        })),
+        _ => return None,
+    };
+    let time = Monotonic(long(record.len().checked_sub(8)?)?);
+    // A process outside the daemon's pid namespace has the number 0.
+    let pid = Some(word(8)?).filter(|&pid| pid != 0)?;
+    Some(Event { time, pid: Pid(pid), tid: Tid(word(12)?), kind })
+}

@@ -1,0 +1,137 @@
+//! Flags, and the variables that stand in for them.
+
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{ArgGroup, Args, Parser, Subcommand};
+
+use crate::model::{Pid, ProfileType};
+use crate::units::{parse_duration, parse_size};
+
+/// The kernel's clock does not fire more often than every 10 microseconds, and needs time to return.
+const HIGHEST_FREQUENCY: u32 = 50_000;
+
+/// An eBPF system profiler. Without a command, it runs `serve`.
+#[derive(Parser)]
+#[command(name = "profiler-daemon", version, args_conflicts_with_subcommands = true)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub serve: Serve,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Sample all the time, and answer HTTP and gRPC requests
+    Serve(Serve),
+    /// Profile one command or process, with no daemon
+    Record(Record),
+    /// Say what works on this host, or for one process, and how to mend what does not
+    Doctor(Doctor),
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// The loopback address to listen on; port 0 picks a free one
+    #[arg(long, env = "PROFILER_LISTEN", default_value = "127.0.0.1:6070", value_name = "ADDRESS", value_parser = address)]
+    pub listen: SocketAddr,
+    /// Samples per second of CPU time
+    #[arg(long, env = "PROFILER_FREQUENCY", default_value = "97", value_name = "HZ", value_parser = frequency)]
+    pub frequency: u32,
+    /// Sample only this process and its descendants; may be repeated
+    #[arg(long, env = "PROFILER_PID", value_delimiter = ',', value_parser = pid)]
+    pub pid: Vec<Pid>,
+    /// Sample only this cgroup (v2) and those below it; may be repeated
+    #[arg(long, env = "PROFILER_CGROUP", value_name = "PATH", value_delimiter = ',')]
+    pub cgroup: Vec<PathBuf>,
+    /// How far back history reaches
+    #[arg(long, env = "PROFILER_HISTORY", default_value = "24h", value_name = "DURATION", value_parser = span)]
+    pub history: Duration,
+    /// The memory budget; history gets half of what the ring leaves [default: 128MiB, more with many CPUs]
+    #[arg(long, env = "PROFILER_MEMORY", value_name = "SIZE", value_parser = parse_size)]
+    pub memory: Option<u64>,
+    /// The highest rate that a live request may ask for
+    #[arg(long, env = "PROFILER_MAX_FREQUENCY", default_value = "9973", value_name = "HZ", value_parser = frequency)]
+    pub max_frequency: u32,
+    #[command(flatten)]
+    pub host: Host,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("target").required(true).args(["pid", "command"])))]
+pub struct Record {
+    /// Samples per second of CPU time
+    #[arg(long, short = 'F', env = "PROFILER_FREQUENCY", default_value = "997", value_name = "HZ", value_parser = frequency)]
+    pub frequency: u32,
+    /// What to measure
+    #[arg(long = "type", default_value = "cpu", value_name = "TYPE", value_parser = profile_type)]
+    pub kind: ProfileType,
+    /// Write FILE instead of a table; it ends in .pb.gz, .folded, .svg, .txt or .json (speedscope)
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Profile this process and its descendants, until it ends or Ctrl-C
+    #[arg(long, short, value_parser = pid)]
+    pub pid: Option<Pid>,
+    /// With --pid: stop after this long
+    #[arg(long, value_name = "N", conflicts_with = "command", value_parser = span)]
+    pub seconds: Option<Duration>,
+    #[command(flatten)]
+    pub host: Host,
+    /// The command to run and profile, with its descendants
+    #[arg(trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Also examine this process
+    #[arg(long, short, value_parser = pid)]
+    pub pid: Option<Pid>,
+    #[command(flatten)]
+    pub host: Host,
+}
+
+/// Flags that every sampling command has.
+#[derive(Args)]
+pub struct Host {
+    /// Run on a kernel whose version is known to freeze, because the distribution has the fix
+    #[arg(long, env = "PROFILER_ALLOW_UNSAFE_KERNEL", value_parser = BoolishValueParser::new())]
+    pub allow_unsafe_kernel: bool,
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let text = text.trim();
+    let on_loopback =
+        |port: &str| port.parse().ok().map(|port: u16| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    let address = text.parse().ok().or_else(|| on_loopback(text.strip_prefix("localhost:").unwrap_or(text)));
+    address.ok_or_else(|| "expected an address and a port, such as 127.0.0.1:6070".into())
+}
+
+fn frequency(text: &str) -> Result<u32, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let hertz = text.trim_end_matches("hz").trim_end().parse().ok();
+    hertz
+        .filter(|hertz| (1..=HIGHEST_FREQUENCY).contains(hertz))
+        .ok_or_else(|| format!("expected a whole number of hertz from 1 to {HIGHEST_FREQUENCY}"))
+}
+
+fn pid(text: &str) -> Result<Pid, String> {
+    let number = text.trim().parse::<i32>().ok().filter(|&number| number > 0);
+    number
+        .map(|number| Pid(number.cast_unsigned()))
+        .ok_or_else(|| "expected a process id, as `ps` shows it".into())
+}
+
+fn span(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?)
+        .filter(|span| !span.is_zero())
+        .ok_or_else(|| "expected a duration above zero".into())
+}
+
+fn profile_type(text: &str) -> Result<ProfileType, String> {
+    if text.trim().eq_ignore_ascii_case("cpu") { Ok(ProfileType::Cpu) } else { Err("expected cpu".into()) }
+}

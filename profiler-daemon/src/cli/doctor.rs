@@ -1,0 +1,126 @@
+//! `doctor`: what works on this host or for one process, and how to mend what does not.
+
+use std::collections::HashSet;
+use std::fs;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use goblin::elf::program_header::PT_GNU_EH_FRAME;
+
+use super::arguments::Doctor;
+use super::output::print;
+use super::report::Report;
+use crate::capture::{Capture, Scope};
+use crate::elf::Image;
+use crate::engine::period_of;
+use crate::host::{self, btf, kernel, privileges};
+use crate::model::{Pid, comm_text};
+use crate::process::{Locator, proc};
+use crate::symbols::kernel_addresses_are_visible;
+
+pub fn run(arguments: &Doctor) -> Result<ExitCode> {
+    if let Some(pid) = arguments.pid {
+        Scope::new(&[pid], &[])?;
+    }
+    let mut report = Report::default();
+    examine_host(&mut report, arguments.host.allow_unsafe_kernel);
+    if let Some(pid) = arguments.pid {
+        examine_process(&mut report, pid);
+    }
+    print(report.text().as_bytes())?;
+    Ok(if report.has_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn examine_host(report: &mut Report, allow_unsafe_kernel: bool) {
+    report.heading("Host");
+    let version = kernel::Version::running();
+    report.check(
+        version.and_then(|it| it.check(allow_unsafe_kernel).map(|()| format!("Linux {it} is supported"))),
+    );
+    report.check(btf::kernel_offsets().map(|_| "the kernel describes its structures in BTF"));
+    report.check(host::check_proc().map(|()| "/proc shows this pid namespace"));
+    for privilege in &privileges::ALL {
+        let (name, purpose) = (privilege.name, privilege.purpose);
+        let missing = format!("{name} is missing, so the daemon cannot {purpose}: run as root, or grant it");
+        match (privilege.is_held(), privilege.required) {
+            (true, _) => report.ok(format_args!("{name}, to {purpose}")),
+            (false, true) => report.fail(missing),
+            (false, false) => report.warn(missing),
+        }
+    }
+    if !report.has_failed() {
+        // This process starts no child, so the trial samples nobody.
+        let trial = Capture::start(&Scope::own_children(), period_of(97));
+        report.check(trial.map(|_| "the BPF programs load, and the clocks run"));
+    }
+    if kernel_addresses_are_visible() {
+        report.ok("kernel frames get names");
+    } else {
+        report.warn("kernel frames get no names: grant CAP_SYSLOG, and set kernel.kptr_restrict to 0 or 1");
+    }
+    let limit = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").unwrap_or_default();
+    if let Some(limit) = limit.trim().parse::<u32>().ok().filter(|&limit| limit < 10_000) {
+        report.warn(format_args!(
+            "the kernel throttles rates above {limit} Hz: raise kernel.perf_event_max_sample_rate"
+        ));
+    }
+}
+
+fn examine_process(report: &mut Report, pid: Pid) {
+    let stat = proc::stat(pid, pid.main_thread());
+    report.heading(format_args!(
+        "Process {pid} ({})",
+        stat.as_ref().map_or("?".into(), |it| comm_text(&it.comm))
+    ));
+    if stat.is_some_and(|stat| stat.kernel_thread) {
+        return report.ok("it is a kernel thread, so it has kernel frames only");
+    }
+    let mut views = proc::threads(pid).into_iter().map(|tid| (tid, proc::executable_regions(tid)));
+    let Some((thread, regions)) = views.find(|(_, regions)| !regions.is_empty()) else {
+        return report.fail("its mappings cannot be read: it has ended, or the daemon needs CAP_SYS_PTRACE");
+    };
+    let locator = Locator::new(Some(thread), None);
+    let mut seen = HashSet::new();
+    for region in regions.iter().filter(|region| region.is_file() && seen.insert(region.inode)) {
+        let path = region.path.display();
+        match locator.open(region, None).map(Image::new) {
+            None => report.warn(format_args!(
+                "{path} cannot be opened, so it gets no names: check the capabilities above"
+            )),
+            Some(None) => report.warn(format_args!("{path} is not a valid ELF file, so it gets no names")),
+            Some(Some(mut image)) => {
+                image.find_debug_files(region.original_path(), locator.roots());
+                examine_file(report, &path, &image);
+            }
+        }
+    }
+    if regions.iter().any(|region| !region.is_file() && !region.path.to_string_lossy().starts_with("[v")) {
+        report.warn("it has generated code, whose frames read `[generated code]`");
+    }
+}
+
+fn examine_file(report: &mut Report, path: &impl std::fmt::Display, image: &Image) {
+    if !image.layout.is_64_bit() {
+        return report.warn(format_args!("{path} is 32-bit code, whose stacks are not unwound"));
+    }
+    let has = |name: &str| {
+        std::iter::once(image).chain(image.debug.as_deref()).any(|file| file.section(name).is_some())
+    };
+    let unwinding =
+        if image.layout.segment(PT_GNU_EH_FRAME).is_some() || has(".eh_frame") || has(".debug_frame") {
+            "CFI"
+        } else {
+            "its instructions"
+        };
+    let source = if image.debug.is_some() { "a split debug file" } else { "the file itself" };
+    let found = format!("{path} unwinds by {unwinding}");
+    if has(".debug_info") {
+        report.ok(format_args!("{found}; names, lines and inlined frames come from {source}"));
+    } else if has(".symtab") || has(".gnu_debugdata") {
+        report.ok(format_args!("{found}; names come from {source} (build with -g for lines)"));
+    } else {
+        report.warn(format_args!(
+            "{found}; it is stripped, so only exported functions get names: install its debug package"
+        ));
+    }
+}

@@ -1,0 +1,52 @@
+//! The command line: `serve`, `record` and `doctor`.
+
+mod arguments;
+mod doctor;
+mod output;
+mod progress;
+mod record;
+mod report;
+mod serve;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing::level_filters::LevelFilter;
+
+use self::arguments::{Arguments, Command};
+use crate::formats::printable;
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let command = arguments.command.unwrap_or(Command::Serve(arguments.serve));
+    start_log(if matches!(command, Command::Serve(_)) { LevelFilter::INFO } else { LevelFilter::WARN });
+    let outcome = match command {
+        Command::Serve(arguments) => serve::run(&arguments),
+        Command::Record(arguments) => record::run(&arguments),
+        Command::Doctor(arguments) => doctor::run(&arguments),
+    };
+    outcome.unwrap_or_else(|error| {
+        say(format_args!("error: {}", printable(&format!("{error:#}"))));
+        ExitCode::FAILURE
+    })
+}
+
+/// Writes a line for the user to standard error. Unlike `eprintln!`, it does not panic if that is closed.
+fn say(line: std::fmt::Arguments<'_>) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+fn start_log(default: LevelFilter) {
+    use tracing_subscriber::filter::Targets;
+    use tracing_subscriber::prelude::*;
+
+    let level =
+        std::env::var("PROFILER_LOG").ok().and_then(|name| name.trim().parse().ok()).unwrap_or(default);
+    // Libraries warn about every odd file, with text that a target chose.
+    let libraries = if level == LevelFilter::TRACE { level } else { LevelFilter::OFF };
+    let filter = Targets::new().with_default(libraries).with_target("profiler", level);
+    let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(format.log_internal_errors(false)).with(filter).init();
+}

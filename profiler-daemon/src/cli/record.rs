@@ -1,0 +1,169 @@
+//! `record`: one profile of a command or a process, with no daemon.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitCode};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+
+use super::arguments::Record;
+use super::output::Output;
+use super::progress::Progress;
+use super::say;
+use crate::capture::Scope;
+use crate::engine::{Engine, Settings};
+use crate::history::Limits;
+use crate::host;
+use crate::model::{Filter, Query, Recording, Source};
+
+const TICK: Duration = Duration::from_millis(100);
+
+type Signals = SignalsInfo<WithRawSiginfo>;
+
+/// Why a recording ends.
+enum End {
+    TargetExited,
+    TimeIsUp,
+    Signal(libc::siginfo_t),
+}
+
+pub fn run(arguments: &Record) -> Result<ExitCode> {
+    let output = Output::prepare(arguments.output.as_deref())?;
+    let scope = match arguments.pid {
+        Some(pid) => Scope::new(&[pid], &[])?,
+        None => Scope::own_children(),
+    };
+    host::check(arguments.host.allow_unsafe_kernel)?;
+    let mut signals =
+        Signals::new([SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&signal| !is_ignored(signal)))?;
+    let engine = Engine::start(Settings {
+        scope,
+        frequency: arguments.frequency,
+        max_frequency: arguments.frequency,
+        // The recording holds the samples, so history needs to hold none.
+        limits: Limits { age: Duration::from_secs(10), bytes: usize::MAX },
+        patience: Duration::from_mins(10),
+    })?;
+    let mut recording = engine.record(&Query { kind: arguments.kind, filter: Filter::default() }, None)?;
+
+    let Some(pid) = arguments.pid else {
+        return record_command(&arguments.command, &mut *recording, &mut signals, &output);
+    };
+    // Without a handle, the process has ended already.
+    if let Ok(target) = handle(pid.0) {
+        wait(&target, arguments.seconds, &*recording, &mut signals);
+    }
+    output.write(&recording.take()?)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn record_command(
+    command: &[OsString],
+    recording: &mut dyn Recording,
+    signals: &mut Signals,
+    output: &Output,
+) -> Result<ExitCode> {
+    let mut child = match Command::new(&command[0]).args(&command[1..]).spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            say(format_args!(
+                "error: cannot run {:?} ({error}): check its name, PATH and permissions",
+                command[0]
+            ));
+            // As a shell does.
+            return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
+        }
+    };
+    let target = handle(child.id()).context("cannot watch the command")?;
+    let end = wait(&target, None, recording, signals);
+    let mut profile = recording.take()?;
+    match end {
+        End::Signal(info) => {
+            // A terminal's signal comes from the kernel, and has reached the command too.
+            if let Some(signal) =
+                Signal::from_named_raw(info.si_signo).filter(|_| info.si_code != libc::SI_KERNEL)
+            {
+                let _ = pidfd_send_signal(&target, signal);
+            }
+        }
+        End::TargetExited | End::TimeIsUp => {
+            child.wait()?;
+            // The final counts of the last threads may still be on their way. This one is exact, but
+            // lacks the descendants that nobody waited for.
+            profile.completeness.kernel_cpu = profile.completeness.kernel_cpu.max(children_cpu_time());
+        }
+    }
+    output.write(&profile)?;
+    exit_status(&mut child, &target, signals)
+}
+
+/// Waits for the command, unless another signal says not to.
+fn exit_status(child: &mut Child, target: &OwnedFd, signals: &mut Signals) -> Result<ExitCode> {
+    while !has_exited(target, TICK) {
+        if let Some(info) = signals.pending().next() {
+            say(format_args!("The command, process {}, is still running.", child.id()));
+            return Ok(ExitCode::from(128 + info.si_signo as u8));
+        }
+    }
+    let status = child.wait()?;
+    Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
+}
+
+fn wait(target: &OwnedFd, length: Option<Duration>, recording: &dyn Recording, signals: &mut Signals) -> End {
+    let (progress, began) = (Progress::new(length), Instant::now());
+    loop {
+        let left = length.map_or(TICK, |length| length.saturating_sub(began.elapsed()));
+        if left.is_zero() {
+            return End::TimeIsUp;
+        }
+        if has_exited(target, left.min(TICK)) {
+            return End::TargetExited;
+        }
+        if let Some(info) = signals.pending().next() {
+            return End::Signal(info);
+        }
+        progress.update(recording.samples());
+    }
+}
+
+fn handle(pid: u32) -> std::io::Result<OwnedFd> {
+    let pid = rustix::process::Pid::from_raw(pid.cast_signed()).ok_or(ErrorKind::NotFound)?;
+    Ok(pidfd_open(pid, PidfdFlags::empty())?)
+}
+
+fn has_exited(target: &OwnedFd, timeout: Duration) -> bool {
+    poll(&mut [PollFd::new(target, PollFlags::IN)], timeout.try_into().ok().as_ref())
+        .is_ok_and(|ready| ready > 0)
+}
+
+/// Under `nohup`, the command has to inherit the ignoring, which a handler of ours would undo.
+fn is_ignored(signal: libc::c_int) -> bool {
+    // SAFETY: a zeroed `sigaction` is valid, and a null new action only reads the present one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        signal == SIGHUP
+            && libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+fn children_cpu_time() -> Duration {
+    // SAFETY: a zeroed `rusage` is valid, and is valid for writes.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    [usage.ru_utime, usage.ru_stime]
+        .iter()
+        .map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
+        .sum()
+}

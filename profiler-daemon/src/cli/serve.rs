@@ -1,0 +1,107 @@
+//! `serve`: the daemon.
+
+use std::io::{ErrorKind, Write};
+use std::net::{SocketAddr, TcpListener};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::arguments::Serve;
+use crate::capture::{Scope, ring_bytes};
+use crate::engine::{Engine, Settings, period_of};
+use crate::history::Limits;
+use crate::model::Source;
+use crate::{api, host};
+
+const MIB: u64 = 1 << 20;
+/// The default budget beyond the ring.
+const DEFAULT_MEMORY: u64 = 120 * MIB;
+const LEAST_MEMORY: u64 = 16 * MIB;
+
+pub fn run(arguments: &Serve) -> Result<ExitCode> {
+    let limits = limits(arguments)?;
+    let scope = Scope::new(&arguments.pid, &arguments.cgroup)?;
+    let listener = listen(arguments.listen)?;
+    host::check(arguments.host.allow_unsafe_kernel)?;
+    raise_descriptor_limit();
+
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let _context = runtime.enter();
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (frequency, max_frequency) = (arguments.frequency, arguments.max_frequency);
+    let settings = Settings { scope, frequency, max_frequency, limits, patience: Duration::from_secs(2) };
+    let engine = Arc::new(Engine::start(settings)?);
+    announce(listener.local_addr()?, arguments);
+
+    let watched = Arc::clone(&engine);
+    let shutdown = async move {
+        // A daemon that has stopped sampling is better restarted than left to serve old history.
+        let failure = async {
+            while watched.is_sampling() {
+                tokio::time::sleep(Duration::from_secs(5)).await;
+            }
+        };
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, () = failure => {} }
+    };
+    runtime.block_on(api::serve(tokio::net::TcpListener::from_std(listener)?, engine.clone(), shutdown))?;
+    if !engine.is_sampling() {
+        bail!("sampling stopped because of a fault in this program: restart it, and report the lines above");
+    }
+    runtime.shutdown_background();
+    Ok(ExitCode::SUCCESS)
+}
+
+fn limits(arguments: &Serve) -> Result<Limits> {
+    let ring = ring_bytes(period_of(arguments.frequency));
+    let rest = arguments.memory.map_or(DEFAULT_MEMORY, |memory| memory.saturating_sub(ring));
+    if rest < LEAST_MEMORY {
+        bail!(
+            "--memory is too small for this host and rate: give at least {}MiB",
+            (ring + LEAST_MEMORY) / MIB
+        );
+    }
+    Ok(Limits { age: arguments.history, bytes: (rest / 2) as usize })
+}
+
+fn listen(address: SocketAddr) -> Result<TcpListener> {
+    if !address.ip().is_loopback() {
+        bail!(
+            "{address} would show every program's stacks to the network: use --listen 127.0.0.1:{}",
+            address.port()
+        );
+    }
+    let listener = TcpListener::bind(address).map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => {
+            anyhow!("{address} is taken: stop what listens there, or choose another port with --listen")
+        }
+        _ => anyhow!("cannot listen on {address} ({error}): choose another address with --listen"),
+    })?;
+    listener.set_nonblocking(true).context("cannot set up the listening socket")?;
+    Ok(listener)
+}
+
+/// Each CPU takes a descriptor for each clock, and each open binary a few.
+fn raise_descriptor_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    // The daemon makes do with the present limit if this fails.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+fn announce(address: SocketAddr, arguments: &Serve) {
+    let whom = match (&arguments.pid[..], &arguments.cgroup[..]) {
+        ([], []) => "the whole host".to_owned(),
+        ([pid], []) => format!("process {pid} and its descendants"),
+        _ => "the chosen processes".to_owned(),
+    };
+    let filter = arguments.pid.first().map_or(String::new(), |pid| format!("pid={pid}&"));
+    // Nobody may be reading, which is no reason to stop.
+    let _ = writeln!(
+        std::io::stdout(),
+        "Listening on http://{address}\nSampling {whom} at {} Hz. Try:\n  curl 'http://{address}/profile?{filter}format=text'",
+        arguments.frequency,
+    );
+}

@@ -1,0 +1,185 @@
+//! Where things are in an ELF file.
+
+use std::borrow::Cow;
+use std::io::Read;
+use std::ops::Range;
+
+use goblin::container::{Container, Ctx, Endian};
+use goblin::elf::program_header::{PF_X, PT_LOAD, PT_NOTE};
+use goblin::elf::section_header::{SHF_COMPRESSED, SHT_NOBITS};
+use goblin::elf::sym::{STT_FUNC, STT_GNU_IFUNC};
+use goblin::elf::{Elf, ProgramHeader, SectionHeader, Symtab};
+
+/// The most that a compressed section may grow to.
+const MAX_INFLATED_BYTES: u64 = 64 << 20;
+const NT_GNU_BUILD_ID: u32 = 3;
+const MAX_BUILD_ID_BYTES: usize = 64;
+const MAX_SECTION_NAME_BYTES: usize = 64;
+
+/// A section whose bytes are all in the file.
+#[derive(Clone, Debug)]
+pub struct Section {
+    /// Its name.
+    pub name: Box<str>,
+    /// Where in the file the name is.
+    pub name_offset: usize,
+    /// Its address, if it is loaded.
+    pub address: u64,
+    /// Its bytes in the file.
+    pub range: Range<usize>,
+    /// The size of its entries, if it is a table.
+    pub entry_bytes: u64,
+    compressed: bool,
+}
+
+/// The headers of an ELF file. Addresses are those that the file was linked at.
+#[derive(Debug)]
+pub struct Layout {
+    /// The address of the entry point.
+    pub entry: u64,
+    /// The GNU build id, or nothing.
+    pub build_id: Vec<u8>,
+    pub(super) context: Ctx,
+    segments: Vec<ProgramHeader>,
+    sections: Vec<Section>,
+}
+
+impl Layout {
+    /// None if the file has no valid ELF header or program headers. Sections that are corrupt are left
+    /// out, since running a file and unwinding it need none.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let header = Elf::parse_header(bytes).ok()?;
+        let context = Ctx::new(header.container().ok()?, Endian::Little);
+        let segments =
+            ProgramHeader::parse(bytes, header.e_phoff as usize, header.e_phnum.into(), context).ok()?;
+        let headers = SectionHeader::parse(bytes, header.e_shoff as usize, header.e_shnum.into(), context);
+        let sections = name_sections(bytes, &headers.unwrap_or_default(), header.e_shstrndx.into());
+        let mut layout = Self { entry: header.e_entry, build_id: Vec::new(), context, segments, sections };
+
+        let by_section = layout.section(".note.gnu.build-id").map(|section| (section.range.clone(), 4));
+        let notes = layout.segments.iter().filter(|segment| segment.p_type == PT_NOTE);
+        let by_segment =
+            notes.filter_map(|note| Some((within(bytes, note.p_offset, note.p_filesz)?, note.p_align)));
+        let id = by_section
+            .into_iter()
+            .chain(by_segment)
+            .find_map(|(range, align)| build_id(&bytes[range], align));
+        layout.build_id = id.unwrap_or_default().to_vec();
+        Some(layout)
+    }
+
+    /// Whether the file holds 64-bit code.
+    pub fn is_64_bit(&self) -> bool {
+        self.context.container == Container::Big
+    }
+
+    /// The first section called `name`.
+    pub fn section(&self, name: &str) -> Option<&Section> {
+        self.sections.iter().find(|section| &*section.name == name)
+    }
+
+    /// The first segment of type `kind`.
+    pub fn segment(&self, kind: u32) -> Option<&ProgramHeader> {
+        self.segments.iter().find(|segment| segment.p_type == kind)
+    }
+
+    /// The segments that are loaded.
+    pub fn loads(&self) -> impl Iterator<Item = &ProgramHeader> {
+        self.segments.iter().filter(|segment| segment.p_type == PT_LOAD)
+    }
+
+    /// The address of the code at `offset` in the file. The two differ by an amount that each linker
+    /// chooses for each segment.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let holds = |segment: &&ProgramHeader| offset.wrapping_sub(segment.p_offset) < segment.p_filesz;
+        let segment = self.loads().filter(holds).max_by_key(|segment| segment.p_flags & PF_X)?;
+        segment.p_vaddr.checked_add(offset - segment.p_offset)
+    }
+
+    /// The offset in the file of `address`.
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        let segment = self.load_at(address)?;
+        segment.p_offset.checked_add(address.wrapping_sub(segment.p_vaddr))
+    }
+
+    fn load_at(&self, address: u64) -> Option<&ProgramHeader> {
+        self.loads()
+            .find(|segment| address.checked_sub(segment.p_vaddr).is_some_and(|into| into < segment.p_filesz))
+    }
+
+    /// The address and the bytes of the segment that holds `address`, as far as the file has them.
+    pub fn segment_around<'a>(&self, bytes: &'a [u8], address: u64) -> Option<(u64, &'a [u8])> {
+        let segment = self.load_at(address)?;
+        let rest = bytes.get(segment.p_offset as usize..)?;
+        Some((segment.p_vaddr, rest.get(..segment.p_filesz as usize).unwrap_or(rest)))
+    }
+
+    /// The bytes from `address` to the end of its segment.
+    pub fn bytes_from<'a>(&self, bytes: &'a [u8], address: u64) -> Option<&'a [u8]> {
+        let (start, segment) = self.segment_around(bytes, address)?;
+        segment.get((address - start) as usize..)
+    }
+
+    /// The contents of the section called `name`, inflated if need be.
+    pub fn section_data<'a>(&self, bytes: &'a [u8], name: &str) -> Option<Cow<'a, [u8]>> {
+        const COMPRESSION_HEADER_BYTES: usize = 24;
+        let section = self.section(name)?;
+        let data = bytes.get(section.range.clone())?;
+        if !section.compressed {
+            return Some(data.into());
+        }
+        let mut inflated = Vec::new();
+        let stream = flate2::read::ZlibDecoder::new(data.get(COMPRESSION_HEADER_BYTES..)?);
+        stream.take(MAX_INFLATED_BYTES).read_to_end(&mut inflated).ok()?;
+        Some(inflated.into())
+    }
+
+    /// The addresses of the functions in both symbol tables, in no order.
+    pub fn function_addresses(&self, bytes: &[u8]) -> Vec<u64> {
+        let symbol_bytes = goblin::elf::Sym::size(self.context.container);
+        let tables = [".symtab", ".dynsym"].into_iter().filter_map(|name| {
+            let range = &self.section(name)?.range;
+            Symtab::parse(bytes, range.start, range.len() / symbol_bytes, self.context).ok()
+        });
+        let functions = tables
+            .flat_map(|table| table.iter())
+            .filter(|symbol| [STT_FUNC, STT_GNU_IFUNC].contains(&symbol.st_type()) && symbol.st_value != 0);
+        functions.map(|symbol| symbol.st_value).collect()
+    }
+}
+
+fn within(bytes: &[u8], offset: u64, length: u64) -> Option<Range<usize>> {
+    let end = offset.checked_add(length).filter(|&end| end <= bytes.len() as u64)?;
+    Some(offset as usize..end as usize)
+}
+
+fn name_sections(bytes: &[u8], headers: &[SectionHeader], names: usize) -> Vec<Section> {
+    let range = |header: &SectionHeader| within(bytes, header.sh_offset, header.sh_size);
+    let names = headers.get(names).and_then(range).unwrap_or_default();
+    let named = headers.iter().filter(|header| header.sh_type != SHT_NOBITS).filter_map(|header| {
+        let rest = bytes[names.clone()].get(header.sh_name..)?;
+        let name = rest[..rest.len().min(MAX_SECTION_NAME_BYTES)].split(|&byte| byte == 0).next()?;
+        Some(Section {
+            name: std::str::from_utf8(name).ok()?.into(),
+            name_offset: names.start + header.sh_name,
+            address: header.sh_addr,
+            range: range(header)?,
+            entry_bytes: header.sh_entsize,
+            compressed: header.sh_flags & u64::from(SHF_COMPRESSED) != 0,
+        })
+    });
+    named.collect()
+}
+
+fn build_id(mut notes: &[u8], align: u64) -> Option<&[u8]> {
+    let align = if align == 8 { 8 } else { 4 };
+    loop {
+        let word = |index: usize| Some(u32::from_le_bytes(*notes.get(index * 4..)?.first_chunk()?));
+        let (name_bytes, value_bytes) = (word(0)? as usize, word(1)? as usize);
+        let value = (12 + name_bytes).next_multiple_of(align);
+        if word(2)? == NT_GNU_BUILD_ID && notes.get(12..12 + name_bytes)? == b"GNU\0" {
+            return notes.get(value..value + value_bytes).filter(|id| id.len() <= MAX_BUILD_ID_BYTES);
+        }
+        notes = notes.get((value + value_bytes).next_multiple_of(align)..)?;
+    }
+}

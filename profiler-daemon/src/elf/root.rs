@@ -1,0 +1,40 @@
+//! Opens files at paths that a target chose.
+
+use std::fs::File;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2};
+
+const LOOK_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// A root folder, usually a target's. No `..` or symbolic link leads out of it.
+pub struct Root(OwnedFd);
+
+impl Root {
+    /// The folder at `path`, such as `/proc/PID/root`.
+    pub fn at(path: impl AsRef<Path>) -> Option<Self> {
+        open(path.as_ref(), LOOK_ONLY | OFlags::DIRECTORY, Mode::empty()).ok().map(Self)
+    }
+
+    /// The regular file at `path` below this root.
+    pub fn open(&self, path: &Path) -> Option<File> {
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        reopen_if_regular(&openat2(&self.0, path, LOOK_ONLY, Mode::empty(), resolve).ok()?)
+    }
+}
+
+/// The regular file at `path`.
+pub fn open_regular(path: impl AsRef<Path>) -> Option<File> {
+    reopen_if_regular(&open(path.as_ref(), LOOK_ONLY, Mode::empty()).ok()?)
+}
+
+/// Opening a FIFO would block, and opening a device may act on it, so the type is checked first.
+fn reopen_if_regular(handle: &OwnedFd) -> Option<File> {
+    if FileType::from_raw_mode(fstat(handle).ok()?.st_mode) != FileType::RegularFile {
+        return None;
+    }
+    // Without NONBLOCK, a lease on the file would hold the call up.
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty()).ok().map(File::from)
+}

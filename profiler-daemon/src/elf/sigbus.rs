@@ -1,0 +1,36 @@
+//! Keeps the daemon alive when a mapped file is truncated under it.
+
+use std::sync::Once;
+
+use libc::{c_int, c_void, siginfo_t};
+use profiler_common::PAGE;
+
+/// From now on, a mapped page that is no longer in its file reads as zeros. Whoever read it finds out
+/// through [`Image::is_unchanged`](super::Image::is_unchanged).
+pub fn install() {
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| {
+        // SAFETY: a zeroed `sigaction` is valid, and the handler makes only system calls.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            action.sa_sigaction = replace_page as *const () as usize;
+            action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
+            libc::sigaction(libc::SIGBUS, &action, std::ptr::null_mut());
+        }
+    });
+}
+
+extern "C" fn replace_page(_: c_int, info: *mut siginfo_t, _: *mut c_void) {
+    const FLAGS: c_int = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: the kernel passes a valid `siginfo_t`. BUS_ADRERR is raised only for a page of a file
+    // mapping that has nothing behind it, so no data is replaced.
+    unsafe {
+        let page = ((*info).si_addr() as u64 & !(PAGE - 1)) as *mut c_void;
+        if (*info).si_code != libc::BUS_ADRERR
+            || libc::mmap(page, PAGE as usize, libc::PROT_READ, FLAGS, -1, 0) == libc::MAP_FAILED
+        {
+            libc::signal(libc::SIGBUS, libc::SIG_DFL);
+            libc::raise(libc::SIGBUS);
+        }
+    }
+}

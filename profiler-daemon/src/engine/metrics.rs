@@ -1,0 +1,84 @@
+//! The engine's Prometheus metrics. None names a process.
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use crate::model::Stop;
+
+/// Handles to the metrics. Clones share them.
+#[derive(Clone)]
+pub struct Metrics {
+    stacks: Family<[(&'static str, &'static str); 1], Counter>,
+    /// The members of `stacks`, in the order of [`Stop::ALL`].
+    stacks_by_stop: [Counter; Stop::ALL.len()],
+    pub samples_lost: Counter,
+    pub samples_thinned: Counter,
+    pub events_lost: Counter,
+    pub stack_bytes: Counter,
+    pub processes: Gauge,
+    pub binaries: Gauge,
+    pub open_binaries: Gauge,
+    pub history_bytes: Gauge,
+    pub history_seconds: Gauge,
+    pub live_requests: Gauge,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let stacks: Family<_, Counter> = Family::default();
+        let stacks_by_stop = Stop::ALL.map(|stop| stacks.get_or_create(&[("end", stop.reason())]).clone());
+        Self {
+            stacks,
+            stacks_by_stop,
+            samples_lost: Counter::default(),
+            samples_thinned: Counter::default(),
+            events_lost: Counter::default(),
+            stack_bytes: Counter::default(),
+            processes: Gauge::default(),
+            binaries: Gauge::default(),
+            open_binaries: Gauge::default(),
+            history_bytes: Gauge::default(),
+            history_seconds: Gauge::default(),
+            live_requests: Gauge::default(),
+        }
+    }
+}
+
+impl Metrics {
+    /// Counts a sample whose stack ends for the reason `stop`.
+    pub fn count_sample(&self, stop: Stop) {
+        self.stacks_by_stop[stop as usize].inc();
+    }
+
+    pub fn register(&self, registry: &mut Registry) {
+        registry.register("profiler_samples", "Samples taken, by why their stack ends", self.stacks.clone());
+        for (name, help, counter) in [
+            ("profiler_samples_lost", "Samples for which the ring had no room", &self.samples_lost),
+            (
+                "profiler_samples_thinned",
+                "Samples skipped under load, whose weight others carry",
+                &self.samples_thinned,
+            ),
+            ("profiler_events_lost", "Lost records of mappings, forks and exits", &self.events_lost),
+            (
+                "profiler_captured_bytes",
+                "Bytes of stacks and events taken from the kernel",
+                &self.stack_bytes,
+            ),
+        ] {
+            registry.register(name, help, counter.clone());
+        }
+        for (name, help, gauge) in [
+            ("profiler_processes", "Processes being followed", &self.processes),
+            ("profiler_binaries", "Distinct binaries with cached unwind rules", &self.binaries),
+            ("profiler_open_binaries", "Binaries whose files are open", &self.open_binaries),
+            ("profiler_history_bytes", "Estimated memory of history", &self.history_bytes),
+            ("profiler_history_seconds", "How far back history reaches", &self.history_seconds),
+            ("profiler_recordings", "Live profiles being collected", &self.live_requests),
+        ] {
+            registry.register(name, help, gauge.clone());
+        }
+    }
+}

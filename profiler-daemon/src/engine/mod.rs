@@ -1,0 +1,127 @@
+//! Runs capture, unwinding and naming on a thread each, and answers queries.
+
+mod metrics;
+mod recording;
+mod stages;
+
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::Result;
+use prometheus_client::registry::Registry;
+
+use self::metrics::Metrics;
+use self::recording::LiveRecording;
+pub use self::stages::absorb;
+use self::stages::{Flush, Stages};
+use crate::capture::{Capture, Clocks, Scope, Waker};
+use crate::history::{History, Limits};
+use crate::model::{Filter, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Source, When};
+use crate::process::proc;
+use crate::sync::lock;
+use crate::time::Monotonic;
+use crate::trace::FreeIds;
+
+/// What to sample, and how.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Whom to sample.
+    pub scope: Scope,
+    /// The rate of history, in hertz.
+    pub frequency: u32,
+    /// The highest rate that a live request may ask for.
+    pub max_frequency: u32,
+    /// How much history is kept.
+    pub limits: Limits,
+    /// How long a query waits for the latest samples, before it answers with those that are ready.
+    pub patience: Duration,
+}
+
+/// The nanoseconds between two samples at `frequency` hertz.
+pub fn period_of(frequency: u32) -> u64 {
+    1_000_000_000 / u64::from(frequency.max(1))
+}
+
+/// A running profiler. Sampling stops once it and its recordings are dropped.
+pub struct Engine(Arc<Inner>);
+
+struct Inner {
+    settings: Settings,
+    history: Arc<Mutex<History>>,
+    clocks: Arc<Mutex<Clocks>>,
+    metrics: Metrics,
+    flushes: mpsc::Sender<Flush>,
+    waker: Waker,
+    threads: [JoinHandle<()>; 3],
+}
+
+impl Engine {
+    /// Starts to sample. Whatever the scope does from now on is seen.
+    pub fn start(settings: Settings) -> Result<Self> {
+        let period = period_of(settings.frequency);
+        let Capture { drain, clocks, stack_tops, members } = Capture::start(&settings.scope, period)?;
+        let free = FreeIds::default();
+        let history =
+            Arc::new(Mutex::new(History::new(Monotonic::now(), period, settings.limits, free.clone())));
+        let (metrics, waker) = (Metrics::default(), drain.waker());
+        let (flushes, requests) = mpsc::channel();
+        let stages =
+            Stages { scope: settings.scope.clone(), members, stack_tops, free, metrics: metrics.clone() };
+        let threads = stages.spawn(drain, requests, Arc::clone(&history))?;
+        Ok(Self(Arc::new(Inner { settings, history, clocks, metrics, flushes, waker, threads })))
+    }
+}
+
+impl Inner {
+    /// Waits until history has all that happened up to `time` to the processes of `filter`.
+    fn flush(&self, filter: &Filter, time: Monotonic) -> Result<(), QueryError> {
+        let (done, wait) = mpsc::channel();
+        let sent = self.flushes.send(Flush { filter: filter.clone(), time, done });
+        self.waker.wake();
+        if sent.is_err()
+            || wait.recv_timeout(self.settings.patience) == Err(mpsc::RecvTimeoutError::Disconnected)
+        {
+            return Err(QueryError::Unavailable(
+                "sampling has stopped: see the daemon's log, and restart it".into(),
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        // The first stage ends when it finds its requests closed, and the others follow.
+        self.flushes = mpsc::channel().0;
+        self.waker.wake();
+    }
+}
+
+fn thread_home(filter: &Filter) -> Option<Pid> {
+    filter.tid.and_then(proc::process_of)
+}
+
+impl Source for Engine {
+    fn profile(&self, query: &Query, when: When) -> Result<Profile, QueryError> {
+        self.0.flush(&query.filter, Monotonic::now())?;
+        lock(&self.0.history).profile(query, when, thread_home(&query.filter))
+    }
+
+    fn record(&self, query: &Query, frequency: Option<u32>) -> Result<Box<dyn Recording>, QueryError> {
+        Ok(Box::new(LiveRecording::start(Arc::clone(&self.0), query, frequency)?))
+    }
+
+    fn processes(&self, filter: &Filter, when: When) -> Result<Vec<ProcessSummary>, QueryError> {
+        self.0.flush(filter, Monotonic::now())?;
+        lock(&self.0.history).processes(filter, when, thread_home(filter))
+    }
+
+    fn is_sampling(&self) -> bool {
+        !self.0.threads.iter().any(JoinHandle::is_finished)
+    }
+
+    fn register_metrics(&self, registry: &mut Registry) {
+        self.0.metrics.register(registry);
+    }
+}

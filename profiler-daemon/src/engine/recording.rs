@@ -1,0 +1,91 @@
+//! A live request's share of the engine.
+
+use std::sync::Arc;
+
+use super::{Inner, period_of, thread_home};
+use crate::capture::Audience;
+use crate::history::LiveId;
+use crate::model::{Filter, Profile, Query, QueryError, Recording};
+use crate::sync::lock;
+use crate::time::Monotonic;
+
+/// Each rate is a timer on every CPU, whatever runs there.
+const MAX_EXTRA_RATES: usize = 4;
+
+/// A collection in history, and the clock that feeds it if it has its own.
+pub struct LiveRecording {
+    engine: Arc<Inner>,
+    filter: Filter,
+    id: LiveId,
+    _clock: Option<Clock>,
+}
+
+/// A hold on an extra clock.
+struct Clock(Arc<Inner>, Audience);
+
+impl LiveRecording {
+    pub fn start(engine: Arc<Inner>, query: &Query, frequency: Option<u32>) -> Result<Self, QueryError> {
+        let settings = &engine.settings;
+        let (frequency, highest) =
+            (frequency.unwrap_or(settings.frequency), settings.max_frequency.max(settings.frequency));
+        if !(1..=highest).contains(&frequency) {
+            return Err(QueryError::Invalid(format!(
+                "frequency must be from 1 to {highest} hertz; the daemon's --max-frequency sets that limit"
+            )));
+        }
+        let period = period_of(frequency);
+        let is_extra = period != period_of(settings.frequency);
+        let clock = is_extra.then(|| Clock::start(&engine, period, &query.filter)).transpose()?;
+        // This settles the scheduler's count, so that no earlier time is charged to the recording.
+        engine.flush(&query.filter, Monotonic::now())?;
+        let id = lock(&engine.history).begin_live(query, period, thread_home(&query.filter))?;
+        engine.metrics.live_requests.inc();
+        Ok(Self { engine, filter: query.filter.clone(), id, _clock: clock })
+    }
+}
+
+impl Clock {
+    fn start(engine: &Arc<Inner>, period: u64, filter: &Filter) -> Result<Self, QueryError> {
+        let mut clocks = lock(&engine.clocks);
+        let running: Vec<u64> = clocks.extra_periods().collect();
+        if !running.contains(&period) && running.len() >= MAX_EXTRA_RATES {
+            let rates: Vec<String> =
+                running.iter().map(|period| (1_000_000_000 / period).to_string()).collect();
+            return Err(QueryError::Busy(format!(
+                "{MAX_EXTRA_RATES} other rates are in use: try later, leave frequency out, or share one of {} hertz",
+                rates.join(", ")
+            )));
+        }
+        let audience = Audience::new(period, filter);
+        clocks
+            .add(audience)
+            .map_err(|error| QueryError::Busy(format!("cannot start another clock ({error}): try later")))?;
+        Ok(Self(Arc::clone(engine), audience))
+    }
+}
+
+impl Recording for LiveRecording {
+    fn take(&mut self) -> Result<Profile, QueryError> {
+        let cut = lock(&self.engine.history).cut_live(self.id);
+        self.engine.flush(&self.filter, Monotonic(cut.0 - 1))?;
+        let profile = lock(&self.engine.history).take_live(self.id);
+        profile.ok_or_else(|| QueryError::Unavailable("the recording has ended: start another".into()))
+    }
+
+    fn samples(&self) -> u64 {
+        lock(&self.engine.history).live_samples(self.id)
+    }
+}
+
+impl Drop for LiveRecording {
+    fn drop(&mut self) {
+        lock(&self.engine.history).end_live(self.id);
+        self.engine.metrics.live_requests.dec();
+    }
+}
+
+impl Drop for Clock {
+    fn drop(&mut self) {
+        lock(&self.0.clocks).remove(self.1);
+    }
+}

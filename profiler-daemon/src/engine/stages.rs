@@ -1,0 +1,205 @@
+//! The three threads, and the bounded queues between them.
+//!
+//! When a later stage falls behind, its queue fills and the earlier one waits. In the end the ring
+//! fills, and the BPF program thins the samples; memory does not grow.
+
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender, TryRecvError};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use super::metrics::Metrics;
+use crate::capture::{Drain, Drained, Event, Scope, StackTops};
+use crate::history::History;
+use crate::model::{Filter, Pid};
+use crate::process::Tracker;
+use crate::symbols::Namer;
+use crate::sync::lock;
+use crate::time::Monotonic;
+use crate::trace::{FreeIds, Outbox, Update};
+
+/// The most that may wait for the unwinder.
+const MAX_QUEUED_BYTES: usize = 8 << 20;
+/// Updates go on to naming this often, or when there are this many.
+const PUBLISH_EVERY: Duration = Duration::from_millis(250);
+const PUBLISH_AT: usize = 2048;
+/// The most parcels that may wait for naming, which stalls while it parses a large file.
+const MAX_QUEUED_PARCELS: usize = 64;
+const METRICS_EVERY: Duration = Duration::from_secs(1);
+
+/// A request to be told when history is up to date.
+pub struct Flush {
+    /// The processes that the query is about.
+    pub filter: Filter,
+    /// History has to be complete up to this time.
+    pub time: Monotonic,
+    pub done: Sender<()>,
+}
+
+struct Batch {
+    drained: Drained,
+    bytes: usize,
+    flushes: Vec<Flush>,
+}
+
+struct Parcel {
+    updates: Vec<Update>,
+    until: Monotonic,
+    flushes: Vec<Flush>,
+}
+
+/// What the stages start with.
+pub struct Stages {
+    pub scope: Scope,
+    pub members: Vec<Pid>,
+    pub stack_tops: StackTops,
+    pub free: FreeIds,
+    pub metrics: Metrics,
+}
+
+impl Stages {
+    /// Starts the threads. They end when `requests` is closed.
+    pub fn spawn(
+        self,
+        drain: Drain,
+        requests: Receiver<Flush>,
+        history: Arc<Mutex<History>>,
+    ) -> io::Result<[JoinHandle<()>; 3]> {
+        let Self { scope, members, stack_tops, free, metrics } = self;
+        let (batches, batch_queue) = mpsc::channel();
+        let (parcels, parcel_queue) = mpsc::sync_channel(MAX_QUEUED_PARCELS);
+        let queued = Arc::new(AtomicUsize::new(0));
+        let (dequeued, unwind_metrics) = (Arc::clone(&queued), metrics.clone());
+        let named = |name: &str| thread::Builder::new().name(name.into());
+        Ok([
+            named("capture").spawn(move || capture(drain, &requests, &batches, &queued))?,
+            named("unwind").spawn(move || {
+                let tracker = Tracker::new(scope, members, Outbox::new(free), Some(stack_tops));
+                unwind(tracker, &batch_queue, &dequeued, &parcels, &unwind_metrics);
+            })?,
+            // Debug information is parsed by recursion.
+            named("symbols").stack_size(32 << 20).spawn(move || name(&parcel_queue, &history, &metrics))?,
+        ])
+    }
+}
+
+fn capture(mut drain: Drain, requests: &Receiver<Flush>, batches: &Sender<Batch>, queued: &AtomicUsize) {
+    let mut waiting: Vec<Flush> = Vec::new();
+    loop {
+        if waiting.is_empty() && queued.load(Ordering::Relaxed) <= MAX_QUEUED_BYTES {
+            drain.wait();
+        } else {
+            thread::sleep(Duration::from_millis(1));
+        }
+        loop {
+            match requests.try_recv() {
+                Ok(flush) => waiting.push(flush),
+                Err(TryRecvError::Empty) => break,
+                Err(TryRecvError::Disconnected) => return,
+            }
+        }
+        if queued.load(Ordering::Relaxed) > MAX_QUEUED_BYTES {
+            continue;
+        }
+        let drained = drain.drain();
+        let bytes = drained.events.iter().map(Event::bytes).sum();
+        queued.fetch_add(bytes, Ordering::Relaxed);
+        let flushes = waiting.extract_if(.., |flush| flush.time < drained.until).collect();
+        if batches.send(Batch { drained, bytes, flushes }).is_err() {
+            return;
+        }
+    }
+}
+
+fn unwind(
+    mut tracker: Tracker,
+    batches: &Receiver<Batch>,
+    queued: &AtomicUsize,
+    parcels: &SyncSender<Parcel>,
+    metrics: &Metrics,
+) {
+    let mut published = Monotonic::now();
+    loop {
+        let Batch { drained, bytes, flushes } =
+            match batches.recv_timeout(if tracker.is_behind() { Duration::ZERO } else { Duration::MAX }) {
+                Ok(batch) => batch,
+                Err(RecvTimeoutError::Timeout) => {
+                    tracker.catch_up();
+                    continue;
+                }
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
+        let until = drained.until;
+        metrics.events_lost.inc_by(drained.lost_events);
+        metrics.stack_bytes.inc_by(bytes as u64);
+        tracker.apply(drained);
+        queued.fetch_sub(bytes, Ordering::Relaxed);
+        flushes.iter().for_each(|flush| tracker.refresh(&flush.filter, flush.time));
+
+        if !flushes.is_empty() || until - published >= PUBLISH_EVERY || tracker.outbox().is_urgent(PUBLISH_AT)
+        {
+            published = until;
+            let usage = tracker.usage();
+            metrics.processes.set(usage.processes as i64);
+            metrics.binaries.set(usage.modules as i64);
+            metrics.open_binaries.set(usage.open_files as i64);
+            if parcels.send(Parcel { updates: tracker.outbox().take(), until, flushes }).is_err() {
+                return;
+            }
+        }
+    }
+}
+
+fn name(parcels: &Receiver<Parcel>, history: &Mutex<History>, metrics: &Metrics) {
+    let mut namer = Namer::default();
+    let mut measured = Monotonic(0);
+    for Parcel { updates, until, flushes } in parcels {
+        for update in &updates {
+            match update {
+                Update::Sample(trace) => {
+                    metrics.count_sample(trace.frames[0].stop());
+                    metrics.samples_thinned.inc_by((trace.weight / trace.period.max(1)).saturating_sub(1));
+                }
+                Update::Lost(_, samples) => _ = metrics.samples_lost.inc_by(*samples),
+                _ => {}
+            }
+        }
+        absorb(updates, until, &mut namer, history);
+        if until - measured >= METRICS_EVERY {
+            measured = until;
+            let history = lock(history);
+            metrics.history_bytes.set(history.bytes() as i64);
+            metrics.history_seconds.set(history.depth().as_secs() as i64);
+        }
+        // A client that has stopped waiting needs no answer.
+        flushes.into_iter().for_each(|flush| _ = flush.done.send(()));
+    }
+}
+
+/// Names the new frames among `updates`, and adds it all to `history`, which is then complete up to `until`.
+pub fn absorb(mut updates: Vec<Update>, until: Monotonic, namer: &mut Namer, history: &Mutex<History>) {
+    // Naming may take seconds, so it is done before queries are locked out.
+    let definitions = updates.extract_if(.., |update| matches!(update, Update::Define(..)));
+    let frames: Vec<_> = definitions
+        .filter_map(|update| {
+            if let Update::Define(id, location) = update { Some((id, namer.name(location))) } else { None }
+        })
+        .collect();
+    namer.tidy();
+
+    let mut history = lock(history);
+    frames.into_iter().for_each(|(id, frame)| history.define_frame(id, frame));
+    for update in updates {
+        match update {
+            Update::Define(..) => {}
+            Update::Release(id) => history.release_frame(id),
+            Update::Sample(trace) => history.add_sample(&trace),
+            Update::KernelCpu(time, owner, nanos) => history.add_kernel_cpu(time, &owner, nanos),
+            Update::Lost(time, samples) => history.add_lost(time, samples),
+            Update::Process(record) => history.set_process(record),
+        }
+    }
+    history.advance(until);
+}

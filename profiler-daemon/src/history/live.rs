@@ -1,0 +1,40 @@
+//! Profiles that are being collected for a waiting client.
+
+use std::ops::Range;
+
+use super::query::Selection;
+use super::tally::Tally;
+use crate::model::ProfileType;
+use crate::time::Monotonic;
+use crate::trace::Owner;
+
+/// Names one collection.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct LiveId(pub(super) u64);
+
+/// One collection. A cut divides it in two, until the part before the cut is complete and has been taken.
+pub struct Live {
+    pub kind: ProfileType,
+    pub selection: Selection,
+    /// The period of the clock whose samples it takes.
+    pub period: u64,
+    /// From the start to the cut.
+    pub span: Range<Monotonic>,
+    pub before_cut: Tally,
+    pub after_cut: Tally,
+}
+
+impl Live {
+    /// The tally for something that happened at `time`, to `owner` if to anyone.
+    pub fn tally(&mut self, time: Monotonic, owner: Option<&Owner>) -> Option<&mut Tally> {
+        let is_wanted = time >= self.span.start && owner.is_none_or(|owner| self.selection.includes(owner));
+        is_wanted.then_some(if time < self.span.end { &mut self.before_cut } else { &mut self.after_cut })
+    }
+
+    /// Removes the part before the cut.
+    pub fn take(&mut self) -> (Range<Monotonic>, Tally) {
+        let rest = self.span.end..Monotonic::NEVER;
+        let after_cut = std::mem::take(&mut self.after_cut);
+        (std::mem::replace(&mut self.span, rest), std::mem::replace(&mut self.before_cut, after_cut))
+    }
+}

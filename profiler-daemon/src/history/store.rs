@@ -1,0 +1,164 @@
+//! Takes in updates, and keeps within its limits.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::frames::FrameTable;
+use super::live::{Live, LiveId};
+use super::stacks::StackTree;
+use super::tally::Tally;
+use super::timeline::Timeline;
+use crate::model::Frame;
+use crate::time::Monotonic;
+use crate::trace::{FrameId, FreeIds, Owner, ProcessKey, ProcessRecord, Trace};
+
+const MAINTAIN_EVERY: Duration = Duration::from_secs(5);
+const SWEEP_EVERY: Duration = Duration::from_mins(5);
+/// A process that ended without a sample is listed for this long.
+const KEEP_UNSAMPLED: Duration = Duration::from_mins(10);
+/// Short of memory, history coarsens this many times as fast.
+const HASTE: u32 = 10;
+const PROCESS_BYTES: usize = size_of::<ProcessRecord>() * 2 + 48;
+
+/// How much history is kept.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// How far back it reaches.
+    pub age: Duration,
+    /// The memory that it may take.
+    pub bytes: usize,
+}
+
+/// Recent samples, and the collections of live requests.
+pub struct History {
+    pub(super) frames: FrameTable,
+    pub(super) stacks: StackTree,
+    pub(super) timeline: Timeline,
+    pub(super) processes: HashMap<ProcessKey, ProcessRecord>,
+    pub(super) live: HashMap<LiveId, Live>,
+    pub(super) next_live: u64,
+    /// The period of the clock whose samples the timeline keeps.
+    pub(super) period: u64,
+    /// Everything up to this time has been taken in.
+    pub(super) reached: Monotonic,
+    limits: Limits,
+    maintained: Monotonic,
+    swept: Monotonic,
+}
+
+impl History {
+    /// An empty history from `start` on, of samples taken every `period` nanoseconds.
+    pub fn new(start: Monotonic, period: u64, limits: Limits, free: FreeIds) -> Self {
+        Self {
+            frames: FrameTable::new(free),
+            stacks: StackTree::default(),
+            timeline: Timeline::new(start),
+            processes: HashMap::new(),
+            live: HashMap::new(),
+            next_live: 0,
+            period,
+            reached: start,
+            limits,
+            maintained: start,
+            swept: start,
+        }
+    }
+
+    /// Gives `id` its meaning.
+    pub fn define_frame(&mut self, id: FrameId, frame: Frame) {
+        self.frames.define(id, frame);
+    }
+
+    /// Lets `id` go once no stack has it.
+    pub fn release_frame(&mut self, id: FrameId) {
+        self.frames.release(id);
+    }
+
+    /// Adds a sample to history if it is of history's clock, and to each collection that wants it.
+    pub fn add_sample(&mut self, trace: &Trace) {
+        let stack = self.stacks.intern(&trace.frames);
+        let kept = (trace.period == self.period).then(|| self.timeline.at(trace.time)).flatten();
+        let listening = self.live.values_mut().filter(|live| live.period == trace.period);
+        for tally in listening.filter_map(|live| live.tally(trace.time, Some(&trace.owner))).chain(kept) {
+            tally.add_sample(&trace.owner, stack, trace.weight);
+        }
+    }
+
+    /// Adds to the scheduler's count for `owner`.
+    pub fn add_kernel_cpu(&mut self, time: Monotonic, owner: &Arc<Owner>, nanos: u64) {
+        self.tallies_at(time, Some(owner)).for_each(|tally| tally.add_kernel_cpu(owner, nanos));
+    }
+
+    /// Counts samples that were lost.
+    pub fn add_lost(&mut self, time: Monotonic, samples: u64) {
+        self.tallies_at(time, None).for_each(|tally| tally.lost += samples);
+    }
+
+    fn tallies_at(&mut self, time: Monotonic, owner: Option<&Owner>) -> impl Iterator<Item = &mut Tally> {
+        self.live.values_mut().filter_map(move |live| live.tally(time, owner)).chain(self.timeline.at(time))
+    }
+
+    /// Adds a process, or replaces what is known about it.
+    pub fn set_process(&mut self, record: ProcessRecord) {
+        self.processes.insert(record.key, record);
+    }
+
+    /// Notes that everything up to `time` has been taken in.
+    pub fn advance(&mut self, time: Monotonic) {
+        self.reached = self.reached.max(time);
+        if self.reached - self.maintained >= MAINTAIN_EVERY {
+            self.maintain();
+        }
+    }
+
+    /// How far back it reaches.
+    pub fn depth(&self) -> Duration {
+        self.reached - self.timeline.start
+    }
+
+    /// The memory that it takes, roughly.
+    pub fn bytes(&self) -> usize {
+        let live: usize = self.live.values().map(|live| live.before_cut.bytes()).sum();
+        self.frames.bytes()
+            + self.stacks.bytes()
+            + self.timeline.bytes()
+            + self.processes.len() * PROCESS_BYTES
+            + live
+    }
+
+    fn maintain(&mut self) {
+        let now = self.reached;
+        self.maintained = now;
+        self.timeline.drop_until(now - self.limits.age);
+        self.timeline.coarsen(now, 1);
+        if self.bytes() > self.limits.bytes {
+            self.timeline.coarsen(now, HASTE);
+            self.sweep(now - KEEP_UNSAMPLED / HASTE);
+            // Going well below the limit keeps sweeps rare.
+            while self.bytes() > self.limits.bytes / 8 * 7
+                && let Some(time) = self.timeline.oldest_part()
+            {
+                self.timeline.drop_until(time);
+                self.sweep(now - KEEP_UNSAMPLED / HASTE);
+            }
+        } else if now - self.swept >= SWEEP_EVERY.min(self.limits.age) {
+            self.sweep(now - KEEP_UNSAMPLED);
+        }
+    }
+
+    /// Drops the stacks, frames and processes that no sample has. Processes that ended after `recent` stay.
+    fn sweep(&mut self, recent: Monotonic) {
+        self.swept = self.reached;
+        let entries = || {
+            let live = self.live.values().flat_map(|live| [&live.before_cut, &live.after_cut]);
+            self.timeline.tallies().chain(live).flat_map(|tally| &tally.entries)
+        };
+        self.stacks.sweep(entries().map(|entry| entry.stack));
+        self.frames.sweep(self.stacks.all_frames());
+        let sampled: HashSet<ProcessKey> = entries().map(|entry| entry.owner.process).collect();
+        let recent = recent.max(self.timeline.start);
+        self.processes
+            .retain(|key, record| record.ended.is_none_or(|ended| ended >= recent) || sampled.contains(key));
+    }
+}

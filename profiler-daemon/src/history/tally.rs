@@ -1,0 +1,99 @@
+//! The samples of one span of time, summed by thread and stack.
+
+use std::sync::Arc;
+
+use super::stacks::StackId;
+use crate::trace::Owner;
+
+/// An [`Owner`] with its task and names.
+const OWNER_BYTES: usize = 160;
+
+/// Samples of one stack on one thread.
+#[derive(Clone)]
+pub struct Entry {
+    pub owner: Arc<Owner>,
+    pub stack: StackId,
+    pub count: u32,
+    pub nanos: u64,
+}
+
+/// Entries are appended as they come, and equal ones are merged now and then.
+#[derive(Default)]
+pub struct Tally {
+    pub entries: Vec<Entry>,
+    /// The scheduler's count, in nanoseconds.
+    pub kernel_cpu: Vec<(Arc<Owner>, u64)>,
+    pub lost: u64,
+    pub samples: u64,
+    /// How many items were left by the last merge.
+    merged: usize,
+    owners: usize,
+}
+
+impl Tally {
+    pub fn add_sample(&mut self, owner: &Arc<Owner>, stack: StackId, nanos: u64) {
+        self.samples += 1;
+        self.entries.push(Entry { owner: Arc::clone(owner), stack, count: 1, nanos });
+        self.merge_if_grown();
+    }
+
+    pub fn add_kernel_cpu(&mut self, owner: &Arc<Owner>, nanos: u64) {
+        match self.kernel_cpu.last_mut() {
+            Some((last, sum)) if Arc::ptr_eq(last, owner) => *sum += nanos,
+            _ => self.kernel_cpu.push((Arc::clone(owner), nanos)),
+        }
+        self.merge_if_grown();
+    }
+
+    /// Adds all of `other`. Call [`Tally::merge`] afterwards.
+    pub fn absorb(&mut self, mut other: Self) {
+        self.entries.append(&mut other.entries);
+        self.kernel_cpu.append(&mut other.kernel_cpu);
+        self.lost += other.lost;
+        self.samples += other.samples;
+    }
+
+    fn items(&self) -> usize {
+        self.entries.len() + self.kernel_cpu.len()
+    }
+
+    fn merge_if_grown(&mut self) {
+        if self.items() > self.merged * 2 + 4096 {
+            self.merge();
+        }
+    }
+
+    /// Merges equal entries, and gives spare memory back.
+    pub fn merge(&mut self) {
+        if self.items() == self.merged {
+            return;
+        }
+        self.entries.sort_unstable_by_key(|entry| (Arc::as_ptr(&entry.owner), entry.stack));
+        self.entries.dedup_by(|next, kept| {
+            let is_same = Arc::ptr_eq(&next.owner, &kept.owner) && next.stack == kept.stack;
+            if is_same {
+                kept.count = kept.count.saturating_add(next.count);
+                kept.nanos += next.nanos;
+            }
+            is_same
+        });
+        self.kernel_cpu.sort_unstable_by_key(|(owner, _)| Arc::as_ptr(owner));
+        self.kernel_cpu.dedup_by(|next, kept| {
+            let is_same = Arc::ptr_eq(&next.0, &kept.0);
+            kept.1 += if is_same { next.1 } else { 0 };
+            is_same
+        });
+        self.entries.shrink_to_fit();
+        self.kernel_cpu.shrink_to_fit();
+        self.merged = self.items();
+        // An owner that lives on is shared with other tallies. One that only this has is this one's to bear.
+        self.owners = self.kernel_cpu.iter().filter(|(owner, _)| Arc::strong_count(owner) < 8).count();
+    }
+
+    /// The memory that it takes, roughly.
+    pub fn bytes(&self) -> usize {
+        self.entries.capacity() * size_of::<Entry>()
+            + self.kernel_cpu.capacity() * 16
+            + self.owners * OWNER_BYTES
+    }
+}

@@ -1,0 +1,115 @@
+//! History's buckets: a second each at first, and wider as they age.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::{Duration, SystemTime};
+
+use super::tally::Tally;
+use crate::time::{Monotonic, WallClock, nanos};
+
+const SECOND: Duration = Duration::from_secs(1);
+/// From each age on, buckets are this wide. Each width is a multiple of the one before.
+const COARSENING: [(Duration, Duration); 3] = [
+    (Duration::from_mins(10), Duration::from_secs(10)),
+    (Duration::from_hours(1), Duration::from_mins(1)),
+    (Duration::from_hours(6), Duration::from_mins(10)),
+];
+/// The two clocks are read one after the other, so a whole second lands this close to a boundary.
+const SLACK: Duration = Duration::from_millis(1);
+
+/// The samples of one span of time.
+pub struct Bucket {
+    pub span: Range<Monotonic>,
+    pub tally: Tally,
+}
+
+/// The buckets, oldest first. A span without samples has none.
+pub struct Timeline {
+    buckets: VecDeque<Bucket>,
+    /// Nothing is known from before this.
+    pub start: Monotonic,
+    /// The wall-clock time of `Monotonic(0)`, so that boundaries fall on round wall-clock times.
+    origin: u64,
+}
+
+impl Timeline {
+    pub fn new(start: Monotonic) -> Self {
+        let origin = WallClock::now().to_wall(Monotonic(0)).duration_since(SystemTime::UNIX_EPOCH);
+        Self { buckets: VecDeque::new(), start, origin: nanos(origin.unwrap_or_default()) }
+    }
+
+    fn span(&self, time: Monotonic, width: Duration) -> Range<Monotonic> {
+        let into = Duration::from_nanos(time.0.wrapping_add(self.origin) % nanos(width));
+        time - into..time + (width - into)
+    }
+
+    /// The tally for `time`. None if that is before the start.
+    pub fn at(&mut self, time: Monotonic) -> Option<&mut Tally> {
+        if time < self.start {
+            return None;
+        }
+        let is_latest = self.buckets.back().is_some_and(|last| last.span.contains(&time));
+        let index = if is_latest {
+            self.buckets.len() - 1
+        } else {
+            self.buckets.partition_point(|it| it.span.end <= time)
+        };
+        if self.buckets.get(index).is_none_or(|bucket| bucket.span.start > time) {
+            self.buckets.insert(index, Bucket { span: self.span(time, SECOND), tally: Tally::default() });
+        }
+        Some(&mut self.buckets[index].tally)
+    }
+
+    /// The buckets that overlap `span`.
+    pub fn overlapping(
+        &self,
+        span: &Range<Monotonic>,
+    ) -> impl DoubleEndedIterator<Item = &Bucket> + Clone + use<'_> {
+        let first = self.buckets.partition_point(|bucket| bucket.span.end <= span.start + SLACK);
+        let end = self.buckets.partition_point(|bucket| bucket.span.start + SLACK < span.end);
+        self.buckets.range(first..end.max(first))
+    }
+
+    pub fn tallies(&self) -> impl Iterator<Item = &Tally> {
+        self.buckets.iter().map(|bucket| &bucket.tally)
+    }
+
+    /// Merges buckets as their age demands. With a `haste` above 1, they age that many times as fast.
+    pub fn coarsen(&mut self, now: Monotonic, haste: u32) {
+        let mut merged: VecDeque<Bucket> = VecDeque::with_capacity(self.buckets.len());
+        for mut bucket in std::mem::take(&mut self.buckets) {
+            let wider = COARSENING
+                .iter()
+                .rev()
+                .map(|&(age, width)| (age / haste, self.span(bucket.span.start, width)));
+            if let Some((_, span)) = wider.into_iter().find(|(age, span)| span.end + *age <= now) {
+                bucket.span = span.start..span.end.max(bucket.span.end);
+            }
+            match merged.back_mut() {
+                Some(last) if last.span.end > bucket.span.start => {
+                    last.span.end = last.span.end.max(bucket.span.end);
+                    last.tally.absorb(bucket.tally);
+                }
+                _ => merged.push_back(bucket),
+            }
+        }
+        merged.iter_mut().filter(|bucket| bucket.span.end <= now).for_each(|bucket| bucket.tally.merge());
+        self.buckets = merged;
+    }
+
+    /// Drops the buckets that end by `time`.
+    pub fn drop_until(&mut self, time: Monotonic) {
+        self.buckets.drain(..self.buckets.partition_point(|bucket| bucket.span.end <= time));
+        self.start = self.start.max(self.buckets.front().map_or(time, |first| first.span.start.min(time)));
+    }
+
+    /// The end of the oldest eighth of the buckets. None if only the newest is left.
+    pub fn oldest_part(&self) -> Option<Monotonic> {
+        (self.buckets.len() > 1).then(|| self.buckets[self.buckets.len() / 8].span.end)
+    }
+
+    /// The memory that the buckets take, roughly.
+    pub fn bytes(&self) -> usize {
+        self.tallies().map(|tally| tally.bytes() + size_of::<Bucket>()).sum()
+    }
+}

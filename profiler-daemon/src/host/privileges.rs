@@ -1,0 +1,73 @@
+//! The capabilities that the daemon uses, and what each is for.
+
+use anyhow::{Result, bail};
+use rustix::thread::{CapabilitySet, capabilities};
+
+/// One thing that the daemon needs leave to do.
+pub struct Privilege {
+    /// The least capability that gives it.
+    pub name: &'static str,
+    /// What it is for.
+    pub purpose: &'static str,
+    /// Whether no sample can be taken without it.
+    pub required: bool,
+    granted_by: CapabilitySet,
+}
+
+impl Privilege {
+    /// Whether this process has it.
+    pub fn is_held(&self) -> bool {
+        capabilities(None).is_ok_and(|sets| sets.effective.intersects(self.granted_by))
+    }
+}
+
+/// Every privilege that the daemon uses.
+pub const ALL: [Privilege; 6] = [
+    Privilege {
+        name: "CAP_BPF",
+        purpose: "load BPF programs",
+        required: true,
+        granted_by: CapabilitySet::BPF.union(CapabilitySet::SYS_ADMIN),
+    },
+    Privilege {
+        name: "CAP_PERFMON",
+        purpose: "open per-CPU clocks",
+        required: true,
+        granted_by: CapabilitySet::PERFMON.union(CapabilitySet::SYS_ADMIN),
+    },
+    Privilege {
+        name: "CAP_SYS_PTRACE",
+        purpose: "read the mappings of other users' processes",
+        required: false,
+        granted_by: CapabilitySet::SYS_PTRACE,
+    },
+    Privilege {
+        name: "CAP_DAC_READ_SEARCH",
+        purpose: "read other users' programs and libraries",
+        required: false,
+        granted_by: CapabilitySet::DAC_READ_SEARCH.union(CapabilitySet::DAC_OVERRIDE),
+    },
+    Privilege {
+        name: "CAP_CHECKPOINT_RESTORE",
+        purpose: "read deleted files through /proc/PID/map_files",
+        required: false,
+        granted_by: CapabilitySet::CHECKPOINT_RESTORE.union(CapabilitySet::SYS_ADMIN),
+    },
+    Privilege {
+        name: "CAP_SYSLOG",
+        purpose: "name kernel frames",
+        required: false,
+        granted_by: CapabilitySet::SYSLOG,
+    },
+];
+
+/// The one sentence for a refusal by the kernel.
+pub const REMEDY: &str = "run as root, or grant the capabilities that `profiler-daemon doctor` lists";
+
+/// Fails if a required privilege is missing.
+pub fn check_sampling() -> Result<()> {
+    if let Some(missing) = ALL.iter().find(|privilege| privilege.required && !privilege.is_held()) {
+        bail!("cannot {} without {}: {REMEDY}", missing.purpose, missing.name);
+    }
+    Ok(())
+}

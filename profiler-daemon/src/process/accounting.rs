@@ -1,0 +1,51 @@
+//! Keeps the scheduler's own count of CPU time, as a check on sampling.
+//!
+//! Samples and exits bring each thread's count with them. Time that they do not explain, such as that of
+//! a thread that always runs between two samples, shows on the process's clock, and is then read from `/proc`.
+
+use std::time::Duration;
+
+use super::proc;
+use super::state::Process;
+use crate::model::Tid;
+use crate::time::{Monotonic, nanos};
+use crate::trace::{Outbox, Update};
+
+impl Process {
+    /// Charges thread `tid` at `time` with what is new in its count of `total` nanoseconds.
+    pub fn charge(&mut self, tid: Tid, total: u64, time: Monotonic, outbox: &mut Outbox) {
+        let counted = self.threads.entry(tid).or_default().counted.get_or_insert(total);
+        let new = total.saturating_sub(*counted);
+        if new > 0 {
+            *counted = total;
+            self.cpu_explained += new;
+            outbox.push(Update::KernelCpu(time, self.owner(tid), new));
+        }
+    }
+
+    /// Reads the threads' counts if more than `tolerance` is unexplained, and notices an exit that went
+    /// unreported.
+    pub fn reconcile(&mut self, tolerance: Duration, time: Monotonic, outbox: &mut Outbox) {
+        let pid = self.record.pid;
+        if self.record.ended.is_some() {
+            return;
+        }
+        let Some(clock) = proc::process_cpu_time(pid) else {
+            // The report of its exit may just be on its way.
+            if std::mem::replace(&mut self.was_missing, true) {
+                self.end(time, outbox);
+            }
+            return;
+        };
+        if clock.saturating_sub(self.cpu_explained) <= nanos(tolerance) {
+            return;
+        }
+        let living = self.threads.iter().filter(|(_, thread)| thread.ended.is_none());
+        for tid in living.map(|(&tid, _)| tid).collect::<Vec<_>>() {
+            if let Some(total) = proc::thread_cpu_time(pid, tid) {
+                self.charge(tid, total, time, outbox);
+            }
+        }
+        self.cpu_explained = clock;
+    }
+}

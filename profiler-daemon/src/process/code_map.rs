@@ -1,0 +1,90 @@
+//! Shows the unwinder one process's code.
+
+use std::rc::Rc;
+
+use super::generated::GeneratedCode;
+use super::locate::Locator;
+use super::module::Module;
+use super::modules::Modules;
+use super::space::{AddressSpace, Piece};
+use crate::model::Stop;
+use crate::time::Monotonic;
+use crate::trace::{FrameId, Outbox};
+use crate::unwind::instructions::Position;
+use crate::unwind::{CodeMap, Site};
+
+/// The code of one process, for one sample.
+pub struct ProcessCode<'a> {
+    pub space: &'a AddressSpace,
+    pub generated: &'a mut GeneratedCode,
+    pub modules: &'a mut Modules,
+    pub outbox: &'a mut Outbox,
+    pub locator: Locator,
+    /// The one frame that stands for all code outside files.
+    pub generated_frame: FrameId,
+    pub now: Monotonic,
+    /// The piece of the previous frame, which is likely that of the next.
+    pub latest: Option<(&'a Piece, Option<Rc<Module>>)>,
+}
+
+impl ProcessCode<'_> {
+    #[cold]
+    fn uncached_site(
+        &mut self,
+        piece: &Piece,
+        module: Option<&Rc<Module>>,
+        address: u64,
+        position: Position,
+    ) -> Result<Site, Stop> {
+        let (mapped, now) = (&piece.mapped, self.now);
+        let offset = mapped.file_offset(address);
+        if let Some(module) = module {
+            if let Some(site) = module.read_site(offset, position, self.outbox) {
+                return site;
+            }
+            if self.modules.reopen(module, mapped, &self.locator, now)
+                && let Some(site) = module.read_site(offset, position, self.outbox)
+            {
+                return site;
+            }
+        }
+        let verdict = self
+            .generated
+            .verdict(self.locator.thread, piece, address, position, now)
+            .ok_or(Stop::BadFrame)?;
+        let mut frame = self.generated_frame;
+        if mapped.region.is_file() || mapped.region.is_vdso() {
+            let stand_in = self.modules.stand_in(mapped.region.original_path(), now);
+            frame = stand_in.nameless_frame(offset.wrapping_sub(verdict.look_back), self.outbox);
+        }
+        Ok(Site { frame, rule: verdict.rule })
+    }
+}
+
+impl CodeMap for ProcessCode<'_> {
+    #[inline]
+    fn site(&mut self, address: u64, position: Position) -> Result<Site, Stop> {
+        let (piece, module) = match &self.latest {
+            Some(latest) if (latest.0.start..latest.0.end).contains(&address) => latest,
+            _ => {
+                let piece = self.space.find(address).ok_or(Stop::NoFile)?;
+                let region = &piece.mapped.region;
+                let has_module = region.inode.number != 0 || region.is_vdso();
+                let module =
+                    has_module.then(|| self.modules.bind(&piece.mapped, &self.locator, self.now)).flatten();
+                self.latest.insert((piece, module.inspect(|module| module.last_used.set(self.now))))
+            }
+        };
+        if let Some(site) =
+            module.as_ref().and_then(|module| module.cached_site(piece.mapped.file_offset(address), position))
+        {
+            return site;
+        }
+        let (piece, module) = (*piece, module.clone());
+        self.uncached_site(piece, module.as_ref(), address, position)
+    }
+
+    fn may_follow_call(&mut self, address: u64) -> bool {
+        self.site(address, Position::AfterCall).is_ok()
+    }
+}

@@ -1,0 +1,69 @@
+//! Unwind rules for code that no readable file holds, from the instructions in the living process.
+
+use std::time::Duration;
+
+use hashbrown::HashMap;
+
+use super::memory;
+use super::space::Piece;
+use crate::model::{Stop, Tid};
+use crate::time::Monotonic;
+use crate::unwind::Verdict;
+use crate::unwind::instructions::{Code, Position};
+use crate::unwind::rule::Rule;
+
+/// Such code may be rewritten at any time, so a verdict is trusted only this long.
+const LIFETIME: Duration = Duration::from_secs(1);
+/// The most addresses that are analysed in that time, which bounds what a busy JIT costs the daemon.
+const BUDGET: usize = 512;
+const BYTES_BEFORE: u64 = 256;
+const BYTES_AFTER: u64 = 4096;
+
+/// The recent verdicts of one process.
+#[derive(Default)]
+pub struct GeneratedCode {
+    verdicts: HashMap<(u64, bool), Option<Verdict>>,
+    since: Monotonic,
+}
+
+impl GeneratedCode {
+    /// The verdict on `address` in `piece`, read through `thread`. None if it cannot be a return address.
+    pub fn verdict(
+        &mut self,
+        thread: Option<Tid>,
+        piece: &Piece,
+        address: u64,
+        position: Position,
+        now: Monotonic,
+    ) -> Option<Verdict> {
+        if now - self.since > LIFETIME {
+            self.forget();
+            self.since = now;
+        }
+        let is_return = matches!(position, Position::AfterCall);
+        if let Some(verdict) = self.verdicts.get(&(address, is_return)) {
+            return verdict.clone();
+        }
+        let unknown = |stop| Some(Verdict { rule: Rule::Unknown(stop), look_back: is_return.into() });
+        if self.verdicts.len() >= BUDGET {
+            return unknown(Stop::NoRule);
+        }
+        let start = address.saturating_sub(BYTES_BEFORE).max(piece.start);
+        let mut bytes = vec![0; (address.saturating_add(BYTES_AFTER).min(piece.end) - start) as usize];
+        let length = thread.map_or(0, |tid| memory::read(tid, start, &mut bytes));
+        let verdict = if start + length as u64 > address {
+            let code =
+                Code { bytes: &bytes[..length], address: start, function_starts: &[], data: &|_| None };
+            Verdict::from_instructions(&code, address, position)
+        } else {
+            unknown(Stop::NoFile)
+        };
+        self.verdicts.insert((address, is_return), verdict.clone());
+        verdict
+    }
+
+    /// Drops all verdicts.
+    pub fn forget(&mut self) {
+        self.verdicts = HashMap::new();
+    }
+}

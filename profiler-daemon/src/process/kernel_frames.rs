@@ -1,0 +1,42 @@
+//! Frame ids for kernel addresses.
+
+use hashbrown::HashMap;
+use profiler_common::MAX_KERNEL_FRAMES;
+
+use crate::model::{Frame, FrameKind};
+use crate::trace::{FrameId, Location, Outbox};
+
+const MAX_CACHED: usize = 1 << 16;
+
+/// The kernel addresses that have been seen.
+pub struct KernelFrames {
+    ids: HashMap<u64, FrameId>,
+    cut: FrameId,
+}
+
+impl KernelFrames {
+    pub fn new(outbox: &mut Outbox) -> Self {
+        let cut = outbox.define(Location::Known(Frame::plain(FrameKind::Marker, "[kernel frames left out]")));
+        Self { ids: HashMap::new(), cut }
+    }
+
+    /// Appends the frames at `addresses`, leaf first.
+    pub fn append(&mut self, addresses: &[u64], outbox: &mut Outbox, frames: &mut Vec<FrameId>) {
+        if self.ids.len() > MAX_CACHED {
+            outbox.release(self.ids.drain().map(|(_, id)| id));
+        }
+        frames.extend(addresses.iter().enumerate().map(|(depth, &address)| {
+            // All but the leaf are return addresses, which may already be in the next function.
+            let address = address.wrapping_sub(u64::from(depth > 0));
+            *self.ids.entry(address).or_insert_with(|| outbox.define(Location::Kernel(address)))
+        }));
+        if addresses.len() == MAX_KERNEL_FRAMES {
+            frames.push(self.cut);
+        }
+    }
+
+    /// The marker for kernel frames that the kernel did not give.
+    pub fn left_out(&self) -> FrameId {
+        self.cut
+    }
+}

@@ -1,0 +1,12 @@
+//! Reads a living process's memory. What comes back is untrusted, and may be newer than any sample.
+
+use crate::model::Tid;
+
+/// Fills `buffer` from `address` in the process of `tid`, and returns how many bytes could be read.
+pub fn read(tid: Tid, address: u64, buffer: &mut [u8]) -> usize {
+    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let remote = libc::iovec { iov_base: address as *mut libc::c_void, iov_len: buffer.len() };
+    // SAFETY: `local` describes `buffer`, and the kernel checks `remote`.
+    let count = unsafe { libc::process_vm_readv(tid.0.cast_signed(), &local, 1, &remote, 1, 0) };
+    count.try_into().unwrap_or(0)
+}

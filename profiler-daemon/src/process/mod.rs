@@ -1,0 +1,19 @@
+//! Follows processes, their threads and their code, and unwinds each sample against them as they then were.
+
+mod accounting;
+mod code_map;
+mod generated;
+mod kernel_frames;
+mod locate;
+pub mod memory;
+mod module;
+mod modules;
+pub mod proc;
+mod sampling;
+mod space;
+mod state;
+mod tracker;
+
+pub use locate::Locator;
+pub use space::{Inode, Region};
+pub use tracker::{Tracker, Usage};

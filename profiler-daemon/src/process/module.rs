@@ -1,0 +1,105 @@
+//! One binary, shared by all the processes that map it.
+
+use std::cell::{Cell, RefCell};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use crate::elf::Image;
+use crate::model::{Binary, Stop};
+use crate::symbols;
+use crate::time::Monotonic;
+use crate::trace::{FrameId, Location, Outbox};
+use crate::unwind::instructions::Position;
+use crate::unwind::rule::Rule;
+use crate::unwind::{Site, Tables, Verdict};
+
+/// A binary with what has been learned about it. That stays when its file is closed.
+pub struct Module {
+    pub binary: Arc<Binary>,
+    /// When a mapping or a sample last needed it.
+    pub last_used: Cell<Monotonic>,
+    /// By offset and position. None is for an address that cannot be a return address.
+    sites: RefCell<HashMap<u64, Option<Site>>>,
+    open: RefCell<Option<(Arc<Image>, Tables)>>,
+}
+
+fn site_key(offset: u64, position: Position) -> u64 {
+    offset << 1 | u64::from(matches!(position, Position::AfterCall))
+}
+
+impl Module {
+    pub fn new(binary: Binary, now: Monotonic) -> Self {
+        Self {
+            binary: Arc::new(binary),
+            last_used: Cell::new(now),
+            sites: RefCell::default(),
+            open: RefCell::default(),
+        }
+    }
+
+    /// Its file, if that is open.
+    pub fn image(&self) -> Option<Arc<Image>> {
+        self.open.borrow().as_ref().map(|(image, _)| Arc::clone(image))
+    }
+
+    pub fn set_image(&self, image: Option<Image>) {
+        *self.open.borrow_mut() = image.map(|image| (Arc::new(image), Tables::default()));
+    }
+
+    /// The site at `offset`, if it has been asked for before.
+    #[inline]
+    pub fn cached_site(&self, offset: u64, position: Position) -> Option<Result<Site, Stop>> {
+        self.sites.borrow().get(&site_key(offset, position)).map(|site| site.clone().ok_or(Stop::BadFrame))
+    }
+
+    /// Works out the site at `offset`. None if the file is closed, or has changed and is closed now.
+    pub fn read_site(
+        &self,
+        offset: u64,
+        position: Position,
+        outbox: &mut Outbox,
+    ) -> Option<Result<Site, Stop>> {
+        let (image, verdict) = {
+            let open = self.open.borrow();
+            let (image, tables) = open.as_ref()?;
+            // A parser that panics on a corrupt file costs only this rule.
+            let verdict = catch_unwind(AssertUnwindSafe(|| tables.verdict(image, offset, position)));
+            let no_rule = Verdict { rule: Rule::Unknown(Stop::NoRule), look_back: 0 };
+            (Arc::clone(image), verdict.unwrap_or(Some(no_rule)))
+        };
+        if !image.is_unchanged() {
+            self.set_image(None);
+            return None;
+        }
+        let site = verdict.map(|Verdict { rule, look_back }| {
+            let (binary, offset) = (Arc::clone(&self.binary), offset.wrapping_sub(look_back));
+            Site { frame: outbox.define(Location::File { image, binary, offset }), rule }
+        });
+        self.sites.borrow_mut().insert(site_key(offset, position), site.clone());
+        Some(site.ok_or(Stop::BadFrame))
+    }
+
+    /// The frame at `offset` of a module that stands in for a file that cannot be read.
+    pub fn nameless_frame(&self, offset: u64, outbox: &mut Outbox) -> FrameId {
+        let mut sites = self.sites.borrow_mut();
+        let site =
+            sites.entry(site_key(offset, Position::Interrupted)).or_default().get_or_insert_with(|| {
+                let frame =
+                    outbox.define(Location::Known(symbols::unnamed(Arc::clone(&self.binary), offset)));
+                Site { frame, rule: Rule::Unknown(Stop::NoFile) }
+            });
+        site.frame
+    }
+
+    /// How many sites are cached.
+    pub fn site_count(&self) -> usize {
+        self.sites.borrow().len()
+    }
+
+    /// Empties the cache.
+    pub fn forget_sites(&self, outbox: &mut Outbox) {
+        outbox.release(self.sites.take().into_values().flatten().map(|site| site.frame));
+    }
+}

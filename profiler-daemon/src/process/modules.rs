@@ -1,0 +1,208 @@
+//! Finds the module for a mapping, and bounds how many modules and open files there are.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::locate::{Locator, written_since};
+use super::module::Module;
+use super::space::{Binding, Mapped};
+use super::{Inode, memory, proc};
+use crate::elf::{Identity, Image};
+use crate::model::{Binary, Tid};
+use crate::time::Monotonic;
+use crate::trace::Outbox;
+
+/// An open file keeps its file system from being unmounted, so it is closed this soon after its last process.
+const CLOSE_UNMAPPED_AFTER: Duration = Duration::from_secs(2);
+/// The kernel does not report `dlclose`, so a file in which nothing runs is closed too.
+const CLOSE_IDLE_AFTER: Duration = Duration::from_secs(60);
+const FORGET_UNMAPPED_AFTER: Duration = Duration::from_secs(300);
+const MAX_UNMAPPED: usize = 256;
+const MAX_SITES: usize = 1 << 18;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// What makes two mappings the same module. The name counts, since frames without a symbol show it.
+#[derive(Clone, Eq, Hash, PartialEq)]
+enum Key {
+    /// A stripped copy has the same build id, but not the same size.
+    Build {
+        id: Vec<u8>,
+        size: usize,
+        name: OsString,
+    },
+    File(Identity, OsString),
+    Unreadable(PathBuf),
+}
+
+impl Key {
+    fn of(image: &Image, path: &Path) -> Self {
+        let name = path.file_name().unwrap_or_default().to_owned();
+        match image.layout.build_id.clone() {
+            id if id.is_empty() => Self::File(image.identity(), name),
+            id => Self::Build { id, size: image.bytes().len(), name },
+        }
+    }
+}
+
+/// All modules.
+pub struct Modules {
+    all: HashMap<Key, Rc<Module>>,
+    /// The modules whose files are open, by the inode that is. While it is open, no other file gets its number.
+    open: HashMap<Inode, (Weak<Module>, Identity)>,
+    max_open: usize,
+    vdso: Option<Rc<Module>>,
+}
+
+impl Modules {
+    pub fn new() -> Self {
+        // A module takes up to six descriptors with its debug files and blazesym's own.
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
+        Self {
+            all: HashMap::new(),
+            open: HashMap::new(),
+            max_open: (limit / 8).clamp(8, 256) as usize,
+            vdso: own_vdso(),
+        }
+    }
+
+    /// The module behind `mapped`, which is looked for if that has not happened yet.
+    pub fn bind(&mut self, mapped: &Mapped, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
+        match &*mapped.binding.borrow() {
+            Binding::Bound(module) => return Some(Rc::clone(module)),
+            Binding::Failed(when) if now - *when < RETRY_AFTER => return None,
+            _ => {}
+        }
+        let module = if mapped.region.is_vdso() {
+            // A 32-bit process has a different one, below 4 GiB.
+            self.vdso.clone().filter(|_| mapped.region.start > u64::from(u32::MAX))
+        } else {
+            self.already_open(mapped).or_else(|| self.load(mapped, mapped.mapped_at, locator, now))
+        };
+        *mapped.binding.borrow_mut() = module.clone().map_or(Binding::Failed(now), Binding::Bound);
+        module.inspect(|module| module.last_used.set(now))
+    }
+
+    /// Opens the file of `module` again. False if it is no longer the same.
+    pub fn reopen(
+        &mut self,
+        module: &Rc<Module>,
+        mapped: &Mapped,
+        locator: &Locator,
+        now: Monotonic,
+    ) -> bool {
+        if mapped.reopen_failed.get().is_some_and(|when| now - when < RETRY_AFTER) {
+            return false;
+        }
+        // The module's key checks the contents, so a file that was merely touched will do.
+        let reopened = self.load(mapped, None, locator, now).is_some_and(|found| Rc::ptr_eq(&found, module));
+        mapped.reopen_failed.set((!reopened).then_some(now));
+        reopened
+    }
+
+    /// The module that stands in for the file at `path`, which cannot be read.
+    pub fn stand_in(&mut self, path: &Path, now: Monotonic) -> &Module {
+        let binary = || Binary { path: path.to_string_lossy().into(), build_id: "".into() };
+        let module = self
+            .all
+            .entry(Key::Unreadable(path.to_owned()))
+            .or_insert_with(|| Rc::new(Module::new(binary(), now)));
+        module.last_used.set(now);
+        module
+    }
+
+    fn already_open(&self, mapped: &Mapped) -> Option<Rc<Module>> {
+        let (module, identity) = self.open.get(&mapped.region.inode)?;
+        let module = module.upgrade()?;
+        let metadata =
+            module.image().filter(|image| image.identity() == *identity)?.metadata_if_unchanged()?;
+        let same_name =
+            Path::new(&*module.binary.path).file_name() == mapped.region.original_path().file_name();
+        (same_name && !written_since(&metadata, mapped.mapped_at)).then_some(module)
+    }
+
+    fn load(
+        &mut self,
+        mapped: &Mapped,
+        as_of: Option<SystemTime>,
+        locator: &Locator,
+        now: Monotonic,
+    ) -> Option<Rc<Module>> {
+        let path = mapped.region.original_path();
+        let mut image = Image::new(locator.open(&mapped.region, as_of)?)?;
+        let binary = || Binary { path: path.to_string_lossy().into(), build_id: image.build_id().into() };
+        let module = Rc::clone(
+            self.all.entry(Key::of(&image, path)).or_insert_with(|| Rc::new(Module::new(binary(), now))),
+        );
+        module.last_used.set(now);
+        if module.image().is_none_or(|open| !open.is_unchanged()) {
+            module.set_image(None);
+            self.close_beyond(self.max_open - 1);
+            image.find_debug_files(path, locator.roots());
+            let replaced = self.open.insert(mapped.region.inode, (Rc::downgrade(&module), image.identity()));
+            if let Some(other) = replaced.and_then(|(other, _)| other.upgrade()) {
+                other.set_image(None);
+            }
+            module.set_image(Some(image));
+        }
+        Some(module)
+    }
+
+    /// Closes the files that were used least recently, until `limit` are left.
+    fn close_beyond(&mut self, limit: usize) {
+        while self.open.len() > limit {
+            let last_used = |module: &Weak<Module>| module.upgrade().map(|module| module.last_used.get());
+            let oldest =
+                self.open.iter().min_by_key(|(_, (module, _))| last_used(module)).map(|(&inode, _)| inode);
+            if let Some(module) = oldest.and_then(|inode| self.open.remove(&inode)?.0.upgrade()) {
+                module.set_image(None);
+            }
+        }
+    }
+
+    /// Closes and forgets what is no longer needed.
+    pub fn tidy(&mut self, now: Monotonic, outbox: &mut Outbox) {
+        let is_mapped = |module: &Rc<Module>| Rc::strong_count(module) > 1;
+        let mut unmapped: Vec<Monotonic> =
+            self.all.values().filter(|it| !is_mapped(it)).map(|it| it.last_used.get()).collect();
+        unmapped.sort_unstable_by(|a, b| b.cmp(a));
+        let forget_until =
+            unmapped.get(MAX_UNMAPPED).copied().unwrap_or_default().max(now - FORGET_UNMAPPED_AFTER);
+        let too_many_sites = self.all.values().map(|module| module.site_count()).sum::<usize>() > MAX_SITES;
+
+        self.all.retain(|_, module| {
+            let last_used = module.last_used.get();
+            if now - last_used > if is_mapped(module) { CLOSE_IDLE_AFTER } else { CLOSE_UNMAPPED_AFTER } {
+                module.set_image(None);
+            }
+            let keep = is_mapped(module) || last_used > forget_until;
+            if !keep || too_many_sites {
+                module.forget_sites(outbox);
+            }
+            keep
+        });
+        self.open.retain(|_, (module, _)| module.upgrade().is_some_and(|module| module.image().is_some()));
+    }
+
+    /// How many modules there are, and how many of their files are open.
+    pub fn counts(&self) -> (usize, usize) {
+        (self.all.len(), self.open.len())
+    }
+}
+
+/// Every 64-bit process has the same vDSO as this one.
+fn own_vdso() -> Option<Rc<Module>> {
+    let this = Tid(std::process::id());
+    let region = proc::executable_regions(this).into_iter().find(|region| region.is_vdso())?;
+    let mut bytes = vec![0; (region.end - region.start) as usize];
+    memory::read(this, region.start, &mut bytes);
+    let mut image = Image::from_bytes(&bytes)?;
+    image.find_debug_files(&region.path, Locator::new(None, None).roots());
+    let module =
+        Module::new(Binary { path: Arc::from("[vdso]"), build_id: image.build_id().into() }, Monotonic(0));
+    module.set_image(Some(image));
+    Some(Rc::new(module))
+}

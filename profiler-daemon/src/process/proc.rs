@@ -1,0 +1,184 @@
+//! Reads `/proc`: for processes that were there before the daemon, and after lost records.
+//!
+//! Names and paths there are arbitrary bytes, so nothing here assumes UTF-8.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
+
+use profiler_common::Comm;
+
+use super::{Inode, Region};
+use crate::model::{Pid, Tid, comm_bytes};
+
+/// The unit of times in `stat`: USER_HZ is 100 on every architecture that we run on.
+const TICK: Duration = Duration::from_millis(10);
+const PF_KTHREAD: u64 = 0x20_0000;
+
+/// Parts of a thread's `stat` file.
+#[derive(Debug, Eq, PartialEq)]
+pub struct Stat {
+    /// The thread's name.
+    pub comm: Comm,
+    /// Whether it has ended.
+    pub is_zombie: bool,
+    /// The process's parent.
+    pub parent: Pid,
+    /// Whether it is one of the kernel's own.
+    pub kernel_thread: bool,
+    /// Its CPU time, to a tick.
+    pub cpu_time: Duration,
+    /// How long after boot it began.
+    pub started: Duration,
+    /// The stack pointer that the program began with, or 0.
+    pub initial_sp: u64,
+}
+
+/// The `stat` file of a thread.
+pub fn stat(pid: Pid, tid: Tid) -> Option<Stat> {
+    parse_stat(&fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?)
+}
+
+fn parse_stat(line: &[u8]) -> Option<Stat> {
+    // The name may hold brackets and spaces.
+    let (open, close) =
+        (line.iter().position(|&byte| byte == b'(')?, line.iter().rposition(|&byte| byte == b')')?);
+    let fields: Vec<&str> = std::str::from_utf8(&line[close + 1..]).ok()?.split_ascii_whitespace().collect();
+    // As proc_pid_stat(5) numbers them.
+    let number = |field: usize| fields.get(field - 3)?.parse::<u64>().ok();
+    let ticks = |count: u64| Duration::from_nanos(count.saturating_mul(TICK.as_nanos() as u64));
+    Some(Stat {
+        comm: comm_bytes(line.get(open + 1..close)?),
+        is_zombie: matches!(*fields.first()?, "Z" | "X"),
+        parent: Pid(number(4)? as u32),
+        kernel_thread: number(9)? & PF_KTHREAD != 0,
+        cpu_time: ticks(number(14)? + number(15)?),
+        started: ticks(number(22)?),
+        initial_sp: number(28)?,
+    })
+}
+
+/// The CPU time that the scheduler has charged to a thread, in nanoseconds.
+pub fn thread_cpu_time(pid: Pid, tid: Tid) -> Option<u64> {
+    let exact = fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok();
+    let exact = exact.and_then(|line| line.split(' ').next()?.parse().ok());
+    exact.or_else(|| Some(stat(pid, tid)?.cpu_time.as_nanos() as u64))
+}
+
+/// The same for all threads that a process has ever had. It takes one system call, and no privilege.
+pub fn process_cpu_time(pid: Pid) -> Option<u64> {
+    const CPUCLOCK_SCHED: libc::clockid_t = 2;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for writes.
+    let status = unsafe { libc::clock_gettime(!pid.0.cast_signed() << 3 | CPUCLOCK_SCHED, &mut time) };
+    (status == 0).then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
+/// The process that a living thread belongs to.
+pub fn process_of(tid: Tid) -> Option<Pid> {
+    status_field(tid, "Tgid:")?.first().copied().map(Pid)
+}
+
+fn status_field(tid: Tid, name: &str) -> Option<Vec<u32>> {
+    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
+    let line = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name.as_bytes()))?;
+    Some(numbers(std::str::from_utf8(line).ok()?).collect())
+}
+
+fn numbers<T: FromStr>(text: &str) -> impl Iterator<Item = T> {
+    text.split_ascii_whitespace().filter_map(|word| word.parse().ok())
+}
+
+fn numbered_entries(folder: impl AsRef<Path>) -> impl Iterator<Item = u32> {
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// Every process.
+pub fn all_pids() -> Vec<Pid> {
+    numbered_entries("/proc").map(Pid).collect()
+}
+
+/// The threads of a process.
+pub fn threads(pid: Pid) -> Vec<Tid> {
+    numbered_entries(format!("/proc/{pid}/task")).map(Tid).collect()
+}
+
+/// The children of any of `parents`.
+pub fn children_of(parents: &[Pid]) -> Vec<Pid> {
+    if !Path::new("/proc/thread-self/children").exists() {
+        // Without CONFIG_PROC_CHILDREN, only each process knows its own parent.
+        let is_child =
+            |&pid: &Pid| stat(pid, pid.main_thread()).is_some_and(|stat| parents.contains(&stat.parent));
+        return all_pids().into_iter().filter(is_child).collect();
+    }
+    let threads = parents.iter().flat_map(|&pid| threads(pid).into_iter().map(move |tid| (pid, tid)));
+    let lists =
+        threads.filter_map(|(pid, tid)| fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).ok());
+    lists.flat_map(|list| numbers(&list).map(Pid).collect::<Vec<_>>()).collect()
+}
+
+/// The executable mappings of the process of `tid`. A main thread that has ended shows none.
+pub fn executable_regions(tid: Tid) -> Vec<Region> {
+    parse_maps(&fs::read(format!("/proc/{tid}/maps")).unwrap_or_default())
+}
+
+/// The executable mappings in the text of a `maps` file.
+pub fn parse_maps(text: &[u8]) -> Vec<Region> {
+    text.split(|&byte| byte == b'\n').filter_map(parse_region).collect()
+}
+
+fn parse_region(line: &[u8]) -> Option<Region> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut text = || std::str::from_utf8(fields.next()?).ok();
+    let hex = |digits: &str| u64::from_str_radix(digits, 16).ok();
+    let (start, end) = text()?.split_once('-')?;
+    if !text()?.contains('x') {
+        return None;
+    }
+    let (file_offset, (major, minor), number) =
+        (hex(text()?)?, text()?.split_once(':')?, text()?.parse().ok()?);
+    Some(Region {
+        start: hex(start)?,
+        end: hex(end)?,
+        file_offset,
+        inode: Inode { device: libc::makedev(hex(major)? as u32, hex(minor)? as u32), number },
+        path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn name_with_brackets_does_not_shift_the_fields() {
+        let line = b"7 (a) Z \xff) S 3 7 7 0 -1 4194560 1 0 0 0 20 5 0 0 20 0 1 0 900 1 1 1 1 1 4096 0 0\n";
+        let stat = parse_stat(line).unwrap();
+        assert_eq!(stat.comm, comm_bytes(b"a) Z \xff"));
+        assert_eq!(
+            (stat.is_zombie, stat.parent, stat.kernel_thread, stat.initial_sp),
+            (false, Pid(3), false, 4096)
+        );
+        assert_eq!((stat.cpu_time, stat.started), (Duration::from_millis(250), Duration::from_secs(9)));
+    }
+
+    #[test]
+    fn only_executable_mappings_are_kept_with_their_whole_path() {
+        let text = b"1000-2000 r--p 00000000 fe:00 12     /a b\n\
+                     2000-3000 r-xp 00001000 fe:01 12     /a b\xff (deleted)\n\
+                     5000-6000 rwxp 00000000 00:00 0 \n";
+        let regions = parse_maps(text);
+        assert_eq!(regions.len(), 2);
+        assert_eq!((regions[0].start, regions[0].end, regions[0].file_offset), (0x2000, 0x3000, 0x1000));
+        assert_eq!(regions[0].inode, Inode { device: libc::makedev(0xfe, 1), number: 12 });
+        assert_eq!(regions[0].path.as_os_str().as_bytes(), b"/a b\xff (deleted)");
+        assert_eq!(regions[1].path, Path::new(""));
+    }
+}

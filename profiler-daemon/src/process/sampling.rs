@@ -1,0 +1,123 @@
+//! Turns one raw sample into a trace.
+
+use std::time::Duration;
+
+use profiler_common::{StackTop, flag};
+
+use super::code_map::ProcessCode;
+use super::kernel_frames::KernelFrames;
+use super::locate::Locator;
+use super::modules::Modules;
+use super::space::AddressSpace;
+use super::state::Process;
+use crate::capture::{RawSample, StackTops, UserState};
+use crate::model::{Frame, FrameKind, Stop, Tid};
+use crate::time::Monotonic;
+use crate::trace::{FrameId, Location, Outbox, Trace, Update};
+use crate::unwind::{self, Walk};
+
+/// The least time between two readings of one process's `maps`.
+const REREAD_AFTER: Duration = Duration::from_secs(1);
+/// A stack's true top is stored if that shortens its copies by this much.
+const WORTHWHILE_BYTES: u64 = 1024;
+/// Room above the stack pointer of the first frame.
+const ROOT_FRAME_BYTES: u64 = 64;
+
+/// What all processes' samples share.
+pub struct Sampler {
+    pub modules: Modules,
+    pub outbox: Outbox,
+    kernel: KernelFrames,
+    generated_frame: FrameId,
+    stack_tops: Option<StackTops>,
+    /// Leaf first.
+    frames: Vec<FrameId>,
+}
+
+impl Sampler {
+    pub fn new(mut outbox: Outbox, stack_tops: Option<StackTops>) -> Self {
+        let generated = Frame { named: false, ..Frame::plain(FrameKind::Native, "[generated code]") };
+        let generated_frame = outbox.define(Location::Known(generated));
+        let kernel = KernelFrames::new(&mut outbox);
+        Self { modules: Modules::new(), outbox, kernel, generated_frame, stack_tops, frames: Vec::new() }
+    }
+
+    /// Unwinds `sample`, which thread `tid` of `process` gave at `time`. `parent` is a thread of its parent.
+    pub fn sample(
+        &mut self,
+        process: &mut Process,
+        tid: Tid,
+        parent: Option<Tid>,
+        time: Monotonic,
+        sample: &RawSample,
+    ) {
+        self.frames.clear();
+        self.kernel.append(&sample.kernel_frames, &mut self.outbox, &mut self.frames);
+        if let Some(user) = &sample.user {
+            let walk = self.walk(process, tid, parent, time, user);
+            let stop = if user.flags & flag::NO_ROOM == 0 { walk.stop } else { Stop::Overload };
+            self.frames.extend((stop != Stop::Root).then(|| FrameId::marker(stop)));
+            self.settle_top(process, tid, user, walk);
+        } else if self.frames.is_empty() {
+            self.frames.push(self.kernel.left_out());
+        }
+        let frames = self.frames.iter().rev().copied().collect();
+        let trace =
+            Trace { time, owner: process.owner(tid), period: sample.period, weight: sample.weight, frames };
+        self.outbox.push(Update::Sample(trace));
+        process.charge(tid, sample.cpu_time, time, &mut self.outbox);
+    }
+
+    fn walk(
+        &mut self,
+        process: &mut Process,
+        tid: Tid,
+        parent: Option<Tid>,
+        time: Monotonic,
+        user: &UserState,
+    ) -> Walk {
+        let is_this_program = |space: &AddressSpace| space.initial_sp.is_none_or(|sp| sp == user.initial_sp);
+        // `mremap` goes unreported, and records may have been lost.
+        let is_doubtful = process.space_is_stale
+            || !is_this_program(&process.space)
+            || process.space.find(user.registers.ip()).is_none();
+        if is_doubtful
+            && process.record.ended.is_none()
+            && process.space_read.is_none_or(|read| time - read > REREAD_AFTER)
+        {
+            process.read_space(tid);
+        }
+        if !is_this_program(&process.space) {
+            return Walk { stop: Stop::NoFile, root_sp: None };
+        }
+        process.space.initial_sp = Some(user.initial_sp);
+        let mut code = ProcessCode {
+            locator: Locator::new(process.living_thread(), parent),
+            space: &process.space,
+            generated: &mut process.generated,
+            modules: &mut self.modules,
+            outbox: &mut self.outbox,
+            generated_frame: self.generated_frame,
+            now: time,
+            latest: None,
+        };
+        unwind::walk(user, &mut code, &mut self.frames)
+    }
+
+    fn settle_top(&mut self, process: &mut Process, tid: Tid, user: &UserState, walk: Walk) {
+        let (Some(tops), Some(thread)) = (&mut self.stack_tops, process.threads.get_mut(&tid)) else {
+            return;
+        };
+        if user.flags & flag::TOP_LEARNED != 0 && walk.stop == Stop::CopyEnded {
+            tops.set(tid, None);
+        } else if let Some(root_sp) =
+            walk.root_sp.filter(|_| user.flags & flag::TOP_GUESSED != 0 && !thread.top_is_settled)
+        {
+            thread.top_is_settled = true;
+            let top = root_sp.saturating_add(ROOT_FRAME_BYTES);
+            if user.thread_pointer.saturating_sub(top) >= WORTHWHILE_BYTES && thread.ended.is_none() {
+                tops.set(tid, Some(StackTop { thread_pointer: user.thread_pointer, top }));
+            }
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! What is known about one process and its threads.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use hashbrown::HashMap;
+use profiler_common::Comm;
+
+use super::generated::GeneratedCode;
+use super::proc;
+use super::space::{AddressSpace, Mapped};
+use crate::capture::Origin;
+use crate::model::{Pid, Task, Tid, comm_text};
+use crate::time::{Monotonic, WallClock, since_boot};
+use crate::trace::{Outbox, Owner, ProcessKey, ProcessRecord, Update};
+
+/// One thread.
+#[derive(Default)]
+pub struct Thread {
+    /// The kernel's name for it.
+    pub name: Comm,
+    /// Whom its time is charged to, with the process's name and its own as they were for that.
+    owner: Option<(Arc<Owner>, [Comm; 2])>,
+    /// How much of the scheduler's count for it has been accounted for.
+    pub counted: Option<u64>,
+    pub ended: Option<Monotonic>,
+    /// Whether its stack's top has been looked at, to spare it long copies.
+    pub top_is_settled: bool,
+}
+
+impl Thread {
+    /// A thread that has not run yet.
+    pub fn born(name: Comm) -> Self {
+        Self { name, counted: Some(0), ..Self::default() }
+    }
+}
+
+/// One process, across its calls of `execve`.
+pub struct Process {
+    pub record: ProcessRecord,
+    pub comm: Comm,
+    /// When it began, as the BPF programs report it.
+    start: Option<Monotonic>,
+    first_seen: Monotonic,
+    pub parent: Option<Pid>,
+    pub threads: HashMap<Tid, Thread>,
+    pub space: AddressSpace,
+    /// When `space` was last read from `/proc`.
+    pub space_read: Option<Monotonic>,
+    /// Whether records that `space` depends on may have been lost.
+    pub space_is_stale: bool,
+    pub generated: GeneratedCode,
+    /// The process's own CPU clock, as far as its threads' counts explain it.
+    pub cpu_explained: u64,
+    /// Whether that clock has been found gone.
+    pub was_missing: bool,
+}
+
+impl Process {
+    /// A process that the BPF programs describe as `origin`. Nothing is known of its memory yet.
+    pub fn new(key: ProcessKey, pid: Pid, origin: &Origin) -> Self {
+        let started_at = WallClock::now().to_wall(origin.process_start);
+        let process = Self::blank(key, pid, origin.comm, origin.kernel_thread, started_at);
+        Self { start: Some(origin.process_start), ..process }
+    }
+
+    /// A process as `/proc` shows it now. None if it has ended.
+    pub fn adopt(key: ProcessKey, pid: Pid) -> Option<Self> {
+        let stat = proc::stat(pid, pid.main_thread())?;
+        let started_at = SystemTime::now() - since_boot().saturating_sub(stat.started);
+        let mut process = Self::blank(key, pid, stat.comm, stat.kernel_thread, started_at);
+        process.cpu_explained = proc::process_cpu_time(pid)?;
+        for tid in proc::threads(pid) {
+            if let Some(stat) = proc::stat(pid, tid).filter(|stat| !stat.is_zombie) {
+                let thread =
+                    Thread { name: stat.comm, counted: proc::thread_cpu_time(pid, tid), ..Thread::default() };
+                process.threads.insert(tid, thread);
+            }
+        }
+        process.read_space(process.living_thread()?);
+        Some(process)
+    }
+
+    fn blank(key: ProcessKey, pid: Pid, comm: Comm, kernel_thread: bool, started_at: SystemTime) -> Self {
+        let runtime = if kernel_thread { "kernel" } else { "native" };
+        let hooks = "no libjvm.so".into();
+        Self {
+            record: ProcessRecord {
+                key,
+                pid,
+                comm: comm_text(&comm),
+                runtime,
+                started_at,
+                ended: None,
+                hooks,
+            },
+            comm,
+            start: None,
+            first_seen: Monotonic::now(),
+            parent: None,
+            threads: HashMap::new(),
+            space: AddressSpace::default(),
+            space_read: None,
+            space_is_stale: false,
+            generated: GeneratedCode::default(),
+            cpu_explained: 0,
+            was_missing: false,
+        }
+    }
+
+    /// Whether `origin` describes this process, and not another with its pid.
+    pub fn is(&self, origin: &Origin) -> bool {
+        self.start.map_or(origin.process_start <= self.first_seen, |start| start == origin.process_start)
+    }
+
+    /// Takes note of what `origin` says about the process and its thread `tid`.
+    pub fn observe(&mut self, tid: Tid, origin: &Origin, outbox: &mut Outbox) {
+        self.start = Some(origin.process_start);
+        self.threads.entry(tid).or_default().name = origin.thread_name;
+        if self.comm != origin.comm {
+            self.comm = origin.comm;
+            self.record.comm = comm_text(&origin.comm);
+            self.publish(outbox);
+        }
+    }
+
+    /// Tells history about the process as it is now.
+    pub fn publish(&self, outbox: &mut Outbox) {
+        outbox.push(Update::Process(self.record.clone()));
+    }
+
+    /// Whom the time of thread `tid` is charged to.
+    pub fn owner(&mut self, tid: Tid) -> Arc<Owner> {
+        let thread = self.threads.entry(tid).or_default();
+        let names = [self.comm, thread.name];
+        if let Some((owner, _)) =
+            thread.owner.as_ref().filter(|(owner, then)| *then == names && owner.task.tid == tid)
+        {
+            return Arc::clone(owner);
+        }
+        let task = Task {
+            pid: self.record.pid,
+            tid,
+            comm: Arc::clone(&self.record.comm),
+            thread: comm_text(&thread.name),
+        };
+        let owner = Arc::new(Owner { process: self.record.key, task: Arc::new(task) });
+        thread.owner = Some((Arc::clone(&owner), names));
+        owner
+    }
+
+    /// A thread through which `/proc` shows the process's memory and mounts. The main one may have ended.
+    pub fn living_thread(&self) -> Option<Tid> {
+        let main = self.record.pid.main_thread();
+        let lives = |tid: &Tid| self.threads.get(tid).is_some_and(|thread| thread.ended.is_none());
+        Some(main)
+            .into_iter()
+            .chain(self.threads.keys().copied())
+            .find(lives)
+            .filter(|_| self.record.ended.is_none())
+    }
+
+    /// Replaces the address space by what `/proc` shows through `tid`, unless that is nothing.
+    pub fn read_space(&mut self, tid: Tid) {
+        self.space_read = Some(Monotonic::now());
+        let initial_sp =
+            || proc::stat(self.record.pid, tid).map(|stat| stat.initial_sp).filter(|&sp| sp != 0);
+        let (before, regions) = (initial_sp(), proc::executable_regions(tid));
+        // An `execve` in between would pair one program's mappings with the other's stack.
+        if regions.is_empty() || before != initial_sp() {
+            return;
+        }
+        self.space = AddressSpace::default();
+        self.space.initial_sp = before;
+        regions.into_iter().for_each(|region| self.space.map(Mapped::new(region, None)));
+        self.space_is_stale = false;
+    }
+
+    /// Starts over with the empty memory of a new program.
+    pub fn replace_memory(&mut self) {
+        self.space = AddressSpace::default();
+        self.space_is_stale = false;
+        self.generated.forget();
+        // A thread that calls `execve` takes over the main thread's id.
+        let main = self.record.pid.main_thread();
+        if let Some(survivor) = self.living_thread().and_then(|tid| self.threads.remove(&tid)) {
+            self.threads.insert(main, Thread { top_is_settled: false, ..survivor });
+        }
+    }
+
+    /// Records that the process ended at `time`.
+    pub fn end(&mut self, time: Monotonic, outbox: &mut Outbox) {
+        if self.record.ended.is_none() {
+            self.record.ended = Some(time);
+            self.threads.values_mut().for_each(|thread| thread.ended = thread.ended.or(Some(time)));
+            self.publish(outbox);
+        }
+    }
+}

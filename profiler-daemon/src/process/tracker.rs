@@ -1,0 +1,278 @@
+//! Applies events, in time order, to the table of processes.
+
+use std::time::Duration;
+
+use hashbrown::HashMap;
+
+use super::Region;
+use super::locate::Locator;
+use super::sampling::Sampler;
+use super::space::{AddressSpace, Mapped};
+use super::state::{Process, Thread};
+use crate::capture::{Drained, Event, EventKind, Origin, Scope, StackTops};
+use crate::model::{Filter, Pid, Tid, comm_bytes};
+use crate::time::{Monotonic, WallClock};
+use crate::trace::{Outbox, ProcessKey, Update};
+
+/// A thread goes on running, and being sampled, for a moment after its exit is reported.
+const KEEP_MEMORY_AFTER_EXIT: Duration = Duration::from_millis(500);
+/// Its final CPU time comes when the kernel frees it, which lazy RCU may put off for ten seconds.
+const KEEP_THREAD_AFTER_EXIT: Duration = Duration::from_secs(15);
+const TIDY_EVERY: Duration = Duration::from_secs(1);
+const RECONCILE_EVERY: Duration = Duration::from_secs(10);
+/// In the background, this much unexplained CPU time is not worth reading a file for every thread.
+const RECONCILE_TOLERANCE: Duration = Duration::from_millis(20);
+/// How long the processes that were there before the daemon may hold up each batch of samples.
+const ADOPTION_SLICE: Duration = Duration::from_millis(5);
+
+/// How much the tracker holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    /// Processes, living or just ended.
+    pub processes: usize,
+    /// Distinct binaries.
+    pub modules: usize,
+    /// Those whose files are open.
+    pub open_files: usize,
+}
+
+/// Every process in the scope. It cannot move between threads.
+pub struct Tracker {
+    scope: Scope,
+    processes: HashMap<Pid, Process>,
+    /// In the scope, but not yet read from `/proc`.
+    waiting: Vec<Pid>,
+    sampler: Sampler,
+    next_key: u64,
+    now: Monotonic,
+    tidied: Monotonic,
+    reconciled: Monotonic,
+}
+
+impl Tracker {
+    /// Begins with `members`, and with whoever else lives in `scope`.
+    pub fn new(scope: Scope, members: Vec<Pid>, outbox: Outbox, stack_tops: Option<StackTops>) -> Self {
+        let now = Monotonic::now();
+        let waiting = [scope.residents(), members].concat();
+        let sampler = Sampler::new(outbox, stack_tops);
+        Self {
+            scope,
+            processes: HashMap::new(),
+            waiting,
+            sampler,
+            next_key: 0,
+            now,
+            tidied: now,
+            reconciled: now,
+        }
+    }
+
+    /// The updates for history.
+    pub fn outbox(&mut self) -> &mut Outbox {
+        &mut self.sampler.outbox
+    }
+
+    /// How much it holds.
+    pub fn usage(&self) -> Usage {
+        let (modules, open_files) = self.sampler.modules.counts();
+        Usage { processes: self.processes.len(), modules, open_files }
+    }
+
+    /// Whether [`Tracker::catch_up`] has work.
+    pub fn is_behind(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// Reads some more of the processes that were there before the daemon.
+    pub fn catch_up(&mut self) {
+        let deadline = Monotonic::now() + ADOPTION_SLICE;
+        while Monotonic::now() < deadline
+            && let Some(pid) = self.waiting.pop()
+        {
+            self.adopt_if_unknown(pid);
+        }
+    }
+
+    /// Applies a batch of events.
+    pub fn apply(&mut self, batch: Drained) {
+        if batch.lost_events > 0 {
+            self.processes.values_mut().for_each(|process| process.space_is_stale = true);
+        }
+        if batch.lost_samples > 0 {
+            self.outbox().push(Update::Lost(batch.until, batch.lost_samples));
+        }
+        for event in batch.events {
+            self.now = event.time;
+            self.apply_event(event);
+        }
+        self.now = batch.until;
+        if self.now - self.tidied >= TIDY_EVERY {
+            self.tidy();
+        }
+    }
+
+    /// Brings the processes that `filter` chooses fully up to date, for a query about them at `time`.
+    pub fn refresh(&mut self, filter: &Filter, time: Monotonic) {
+        if filter.pid.is_none_or(|pid| !self.processes.contains_key(&pid)) {
+            self.look_for_residents();
+            std::mem::take(&mut self.waiting).into_iter().for_each(|pid| self.adopt_if_unknown(pid));
+        }
+        let comm = filter.comm.as_ref().map(comm_bytes);
+        let tolerance = if *filter == Filter::default() { RECONCILE_TOLERANCE } else { Duration::ZERO };
+        for (pid, process) in &mut self.processes {
+            if filter.pid.is_none_or(|wanted| wanted == *pid)
+                && filter.tid.is_none_or(|tid| process.threads.contains_key(&tid))
+                && comm.is_none_or(|comm| comm == process.comm)
+            {
+                // The report of an exit may be more than a query away.
+                process.was_missing = false;
+                process.reconcile(tolerance, time, &mut self.sampler.outbox);
+            }
+        }
+    }
+
+    fn apply_event(&mut self, Event { time, pid, tid, kind }: Event) {
+        match kind {
+            EventKind::Sample(origin, sample) => {
+                self.admit(pid, tid, &origin);
+                let parent = self.parent_thread(pid);
+                if let Some(process) = self.processes.get_mut(&pid) {
+                    self.sampler.sample(process, tid, parent, time, &sample);
+                }
+            }
+            EventKind::Fork(origin, parent, _) => self.fork(pid, tid, &origin, parent),
+            EventKind::Exec(origin) => self.admit(pid, tid, &origin),
+            EventKind::MemoryReplaced => {
+                if let Some(process) = self.living(pid) {
+                    process.replace_memory();
+                }
+            }
+            EventKind::Mapped(region) => self.map(pid, tid, *region),
+            EventKind::Exit { origin, cpu_time, last_thread } => {
+                self.admit(pid, tid, &origin);
+                let Some(process) = self.processes.get_mut(&pid) else { return };
+                process.charge(tid, cpu_time, time, &mut self.sampler.outbox);
+                process.threads.entry(tid).or_default().ended = Some(time);
+                if last_thread {
+                    process.end(time, &mut self.sampler.outbox);
+                }
+            }
+            EventKind::Freed(origin, cpu_time) => {
+                let Some(process) = self.processes.get_mut(&pid).filter(|process| process.is(&origin)) else {
+                    return;
+                };
+                if let Some(ended) = process.threads.get(&tid).and_then(|thread| thread.ended) {
+                    process.charge(tid, cpu_time, ended, &mut self.sampler.outbox);
+                    process.threads.remove(&tid);
+                }
+            }
+        }
+    }
+
+    /// perf reports on the whole host. Only a process that is known to be in the scope is followed.
+    fn living(&mut self, pid: Pid) -> Option<&mut Process> {
+        if self.waiting.contains(&pid) {
+            self.adopt_if_unknown(pid);
+        }
+        self.processes.get_mut(&pid).filter(|process| process.record.ended.is_none())
+    }
+
+    fn parent_thread(&self, pid: Pid) -> Option<Tid> {
+        self.processes.get(&self.processes.get(&pid)?.parent?)?.living_thread()
+    }
+
+    /// Makes sure that the table has the process that `origin` describes.
+    fn admit(&mut self, pid: Pid, tid: Tid, origin: &Origin) {
+        if !self.processes.get(&pid).is_some_and(|process| process.is(origin)) {
+            let key = self.new_key();
+            self.insert(Process::adopt(key, pid).unwrap_or_else(|| Process::new(key, pid, origin)));
+        }
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.observe(tid, origin, &mut self.sampler.outbox);
+        }
+    }
+
+    fn adopt_if_unknown(&mut self, pid: Pid) {
+        if !self.processes.contains_key(&pid)
+            && let Some(process) = Process::adopt(self.new_key(), pid)
+        {
+            self.insert(process);
+        }
+    }
+
+    fn new_key(&mut self) -> ProcessKey {
+        self.next_key += 1;
+        ProcessKey(self.next_key)
+    }
+
+    fn insert(&mut self, process: Process) {
+        process.publish(&mut self.sampler.outbox);
+        if let Some(mut earlier) = self.processes.insert(process.record.pid, process) {
+            earlier.end(self.now, &mut self.sampler.outbox);
+        }
+    }
+
+    fn fork(&mut self, pid: Pid, tid: Tid, origin: &Origin, parent: Pid) {
+        let is_known = self.processes.get(&pid).is_some_and(|process| process.is(origin));
+        if tid == pid.main_thread() && !is_known {
+            if self.scope.covers_parent(parent) {
+                self.adopt_if_unknown(parent);
+            }
+            let mut child = Process::new(self.new_key(), pid, origin);
+            if let Some(process) = self.processes.get(&parent) {
+                (child.space, child.space_is_stale) = (process.space.clone(), process.space_is_stale);
+                child.parent = Some(parent);
+            }
+            self.insert(child);
+        }
+        self.admit(pid, tid, origin);
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.threads.insert(tid, Thread::born(origin.thread_name));
+        }
+    }
+
+    fn map(&mut self, pid: Pid, tid: Tid, region: Region) {
+        let (now, parent) = (self.now, self.parent_thread(pid));
+        let Some(process) = self.living(pid) else { return };
+        let mapped = Mapped::new(region, Some(WallClock::now().to_wall(now)));
+        process.space.map(mapped.clone());
+        process.generated.forget();
+        // Now is the best chance to open the file: it may be deleted, and the process may end.
+        if mapped.region.is_file() {
+            self.sampler.modules.bind(&mapped, &Locator::new(Some(tid), parent), now);
+        }
+    }
+
+    /// A process that is moved into a cgroup makes no event.
+    fn look_for_residents(&mut self) {
+        if !self.scope.is_whole_host() {
+            self.waiting
+                .extend(self.scope.residents().into_iter().filter(|pid| !self.processes.contains_key(pid)));
+        }
+    }
+
+    fn tidy(&mut self) {
+        let now = self.now;
+        self.tidied = now;
+        let reconcile = now - self.reconciled >= RECONCILE_EVERY;
+        if reconcile {
+            self.reconciled = now;
+            self.look_for_residents();
+        }
+        let outbox = &mut self.sampler.outbox;
+        self.processes.retain(|_, process| {
+            if reconcile {
+                process.reconcile(RECONCILE_TOLERANCE, now, outbox);
+                process.threads.retain(|_, thread| {
+                    thread.ended.is_none_or(|ended| now - ended < KEEP_THREAD_AFTER_EXIT)
+                });
+            }
+            if process.record.ended.is_none_or(|ended| now - ended < KEEP_MEMORY_AFTER_EXIT) {
+                return true;
+            }
+            process.space = AddressSpace::default();
+            !process.threads.is_empty()
+        });
+        self.sampler.modules.tidy(now, outbox);
+    }
+}

@@ -1,0 +1,73 @@
+//! Makes C++ and Rust symbols readable.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+/// A few hundred mangled bytes can stand for gigabytes.
+const MAX_BYTES: usize = 16 << 10;
+
+/// Whether `symbol` is a mangled name.
+pub fn is_mangled(symbol: &str) -> bool {
+    symbol.starts_with("_Z") || symbol.starts_with("_R")
+}
+
+/// The name of the function that `symbol` is or is a part of, without parameters, return type, hash,
+/// symbol version or the suffix of a compiler's clone.
+pub fn demangle(symbol: &str) -> Cow<'_, str> {
+    let symbol = without_clone_suffix(symbol.split_once('@').map_or(symbol, |(name, _)| name));
+    let mut text = Bounded(String::new());
+    let written = if !is_mangled(symbol) {
+        false
+    } else if let Ok(name) = rustc_demangle::try_demangle(symbol) {
+        write!(text, "{name:#}").is_ok()
+    } else {
+        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+        cpp_demangle::Symbol::new(symbol)
+            .is_ok_and(|name| name.structured_demangle(&mut text, &options).is_ok())
+    };
+    if written { text.0.into() } else { symbol.into() }
+}
+
+/// Debug information names `f.constprop.0` and `f.cold` as `f`, and so do we, with or without it.
+fn without_clone_suffix(symbol: &str) -> &str {
+    const SUFFIXES: [&str; 6] = [".cold", ".constprop.", ".isra.", ".llvm.", ".lto_priv.", ".part."];
+    let is_suffix = |&(at, suffix): &(usize, &str)| {
+        let rest = &symbol[at + suffix.len()..];
+        at > 0 && (rest.starts_with(|c: char| c.is_ascii_digit()) || rest.is_empty() || rest.starts_with('.'))
+    };
+    let found = SUFFIXES.iter().flat_map(|suffix| symbol.match_indices(suffix).find(is_suffix));
+    &symbol[..found.map(|(at, _)| at).min().unwrap_or(symbol.len())]
+}
+
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > MAX_BYTES { Err(fmt::Error) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::demangle;
+
+    #[test]
+    fn symbols_read_as_their_functions() {
+        for (symbol, name) in [
+            ("_ZN4shop8checkoutEv", "shop::checkout"),
+            ("_ZN4shop8checkoutEv.cold", "shop::checkout"),
+            ("_Z3maxIiET_S0_S0_", "max<int>"),
+            ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
+            ("_RNvCs1234_7mycrate4work", "mycrate::work"),
+            ("burn.constprop.0.isra.0", "burn"),
+            ("memcpy@@GLIBC_2.14", "memcpy"),
+            ("main.coldStart", "main.coldStart"),
+            ("main.part.String", "main.part.String"),
+            ("_Zbroken", "_Zbroken"),
+            ("f", "f"),
+        ] {
+            assert_eq!(demangle(symbol), name);
+        }
+    }
+}

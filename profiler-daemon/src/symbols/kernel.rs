@@ -1,0 +1,153 @@
+//! Names kernel addresses from `/proc/kallsyms`.
+//!
+//! That list has no sizes, and goes stale when a module or a BPF program is loaded. So a symbol counts
+//! only within the kernel's own text, or within a module that is still where it was.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Texts;
+use super::demangle::demangle;
+use crate::model::{Binary, Frame, FrameKind};
+
+const SYMBOLS: &str = "/proc/kallsyms";
+
+/// Whether this process may see the kernel's addresses.
+pub fn addresses_are_visible() -> bool {
+    let lines =
+        File::open(SYMBOLS).into_iter().flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+    lines
+        .filter_map(|line| parse_line(&line).map(|(address, ..)| address))
+        .next()
+        .is_some_and(|address| address != 0)
+}
+
+/// The kernel's symbols, read when first needed.
+#[derive(Default)]
+pub struct KernelNames {
+    table: Option<Table>,
+}
+
+impl KernelNames {
+    pub fn frame(&mut self, address: u64, texts: &mut Texts) -> Frame {
+        let table = self.table.get_or_insert_with(|| Table::read(loaded_modules()));
+        if !table.text.contains(&address) && !table.text.is_empty() {
+            let modules = loaded_modules();
+            if modules != table.modules {
+                *table = Table::read(modules);
+            }
+        }
+        let binary = Some(Arc::clone(&table.binary));
+        match table.name(address) {
+            Some(name) => Frame { binary, ..Frame::plain(FrameKind::Kernel, texts.share(&demangle(name))) },
+            // An offset would give the kernel's layout away.
+            None => {
+                Frame { binary, named: false, ..Frame::plain(FrameKind::Kernel, texts.share("[unnamed]")) }
+            }
+        }
+    }
+}
+
+struct Table {
+    /// Each function's address, and where its name is in `names`, sorted.
+    symbols: Vec<(u64, Range<u32>)>,
+    names: String,
+    text: Range<u64>,
+    modules: Vec<(String, Range<u64>)>,
+    binary: Arc<Binary>,
+}
+
+impl Table {
+    fn read(modules: Vec<(String, Range<u64>)>) -> Self {
+        let lines = File::open(SYMBOLS)
+            .into_iter()
+            .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+        Self::parse(lines, modules)
+    }
+
+    fn parse(lines: impl Iterator<Item = String>, modules: Vec<(String, Range<u64>)>) -> Self {
+        let (mut symbols, mut names, mut text) = (Vec::new(), String::new(), 0..0);
+        for line in lines {
+            match parse_line(&line) {
+                Some((address, "_stext", _)) => text.start = address,
+                Some((address, "_etext", _)) => text.end = address,
+                // Each of these is the padding before a function.
+                Some((_, name, _)) if name.starts_with("__pfx_") => {}
+                Some((address, name, module))
+                    if module.is_none_or(|it| modules.iter().any(|(known, _)| known == it)) =>
+                {
+                    let start = names.len() as u32;
+                    names.push_str(name);
+                    symbols.push((address, start..names.len() as u32));
+                }
+                _ => {}
+            }
+        }
+        // Of several names for one address, section marks such as `__irqentry_text_start` lose.
+        let is_mark = |name: &Range<u32>| names[name.start as usize..name.end as usize].contains("_text_");
+        symbols.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| is_mark(&a.1).cmp(&is_mark(&b.1))));
+        symbols.dedup_by_key(|symbol| symbol.0);
+        symbols.shrink_to_fit();
+        names.shrink_to_fit();
+        let binary = Arc::new(Binary { path: "[kernel]".into(), build_id: "".into() });
+        Self { symbols, names, text, modules, binary }
+    }
+
+    fn name(&self, address: u64) -> Option<&str> {
+        let mut areas = std::iter::once(&self.text).chain(self.modules.iter().map(|(_, range)| range));
+        let area = areas.find(|area| area.contains(&address))?;
+        let (start, name) =
+            &self.symbols[self.symbols.partition_point(|symbol| symbol.0 <= address).checked_sub(1)?];
+        area.contains(start).then(|| &self.names[name.start as usize..name.end as usize])
+    }
+}
+
+/// The address, name and module of a function.
+fn parse_line(line: &str) -> Option<(u64, &str, Option<&str>)> {
+    let mut words = line.split_ascii_whitespace();
+    let (address, kind, name) = (words.next()?, words.next()?, words.next()?);
+    let module = words.next().map(|word| word.trim_matches(['[', ']']));
+    matches!(kind, "t" | "T" | "w" | "W").then_some((u64::from_str_radix(address, 16).ok()?, name, module))
+}
+
+fn loaded_modules() -> Vec<(String, Range<u64>)> {
+    let list = fs::read_to_string("/proc/modules").unwrap_or_default();
+    let modules = list.lines().filter_map(|line| {
+        let words: Vec<&str> = line.split_ascii_whitespace().collect();
+        let start = u64::from_str_radix(words.get(5)?.strip_prefix("0x")?, 16).ok()?;
+        Some((words[0].to_owned(), start..start.checked_add(words[1].parse().ok()?)?))
+    });
+    modules.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn code_outside_the_kernel_and_its_modules_gets_no_neighbours_name() {
+        let lines = [
+            "1000 T _stext",
+            "1000 T __entry_text_start",
+            "1000 T first",
+            "10f0 T __pfx_second",
+            "1100 t second",
+            "1150 D some_data",
+            "1200 T _etext",
+            "5010 t xfs_read\t[xfs]",
+            "7000 t bpf_prog_1234\t[bpf]",
+        ];
+        let table = Table::parse(lines.into_iter().map(String::from), vec![("xfs".into(), 0x5000..0x6000)]);
+        let names =
+            [0x1000, 0x1160, 0x1200, 0x5000, 0x5020, 0x6800, 0x7900].map(|address| table.name(address));
+        assert_eq!(names, [Some("first"), Some("second"), None, None, Some("xfs_read"), None, None]);
+    }
+
+    #[test]
+    fn hidden_addresses_name_nothing() {
+        let lines = ["0 T _stext", "0 T first", "0 T _etext"].map(String::from);
+        assert_eq!(Table::parse(lines.into_iter(), Vec::new()).name(0xffff_ffff_8100_0000), None);
+    }
+}

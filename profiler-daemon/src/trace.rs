@@ -1,0 +1,181 @@
+//! What flows from the unwinder to naming and history.
+//!
+//! A stack travels as a list of [`FrameId`]s. Each id is defined once, when its address is first seen, so
+//! naming costs nothing per sample.
+
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use crate::elf::Image;
+use crate::model::{Binary, Frame, Pid, Stop, Task};
+use crate::sync::lock;
+use crate::time::Monotonic;
+
+/// Stands for one frame until it is released and no stored stack has it any more.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct FrameId(pub u32);
+
+impl FrameId {
+    /// The root frame of a stack that was cut. The lowest ids are these markers.
+    pub fn marker(stop: Stop) -> Self {
+        Self(stop as u32)
+    }
+
+    /// Why a stack with this root frame ends.
+    pub fn stop(self) -> Stop {
+        Stop::ALL.get(self.0 as usize).copied().unwrap_or(Stop::Root)
+    }
+}
+
+/// Ids that history has finished with, on their way back to the unwinder.
+#[derive(Clone, Default)]
+pub struct FreeIds(Arc<Mutex<Vec<FrameId>>>);
+
+impl FreeIds {
+    /// Makes `ids` available again.
+    pub fn give_back(&self, ids: Vec<FrameId>) {
+        lock(&self.0).extend(ids);
+    }
+}
+
+/// Where a frame's name is to be found.
+pub enum Location {
+    /// In an ELF file.
+    File {
+        /// The file.
+        image: Arc<Image>,
+        /// What profiles call it.
+        binary: Arc<Binary>,
+        /// A byte of the instruction that was being executed.
+        offset: u64,
+    },
+    /// In the kernel's symbols, at this address.
+    Kernel(u64),
+    /// Nowhere: this is all there is to say.
+    Known(Frame),
+}
+
+/// Tells a process from all others, those with the same pid too.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct ProcessKey(pub u64);
+
+/// What history keeps about a process.
+#[derive(Clone, Debug)]
+pub struct ProcessRecord {
+    /// Its identity. A later process has a greater key.
+    pub key: ProcessKey,
+    /// Its id.
+    pub pid: Pid,
+    /// Its latest name.
+    pub comm: Arc<str>,
+    /// What runs in it.
+    pub runtime: &'static str,
+    /// When it began.
+    pub started_at: SystemTime,
+    /// When its last thread ended.
+    pub ended: Option<Monotonic>,
+    /// `attached`, or why the thread hooks are not.
+    pub hooks: Arc<str>,
+}
+
+/// The thread that time is charged to.
+#[derive(Debug)]
+pub struct Owner {
+    /// Its process.
+    pub process: ProcessKey,
+    /// Its ids and names.
+    pub task: Arc<Task>,
+}
+
+/// An unwound sample.
+#[derive(Debug)]
+pub struct Trace {
+    /// When it was taken.
+    pub time: Monotonic,
+    /// Whose it is.
+    pub owner: Arc<Owner>,
+    /// The period of its clock, in nanoseconds.
+    pub period: u64,
+    /// The nanoseconds that it stands for.
+    pub weight: u64,
+    /// Root first, and never empty.
+    pub frames: Vec<FrameId>,
+}
+
+/// One change to history. They are applied in the order in which they were made.
+pub enum Update {
+    /// An id has a new meaning.
+    Define(FrameId, Location),
+    /// The unwinder will not use this id again.
+    Release(FrameId),
+    /// A sample was taken.
+    Sample(Trace),
+    /// The scheduler has charged this many more nanoseconds to a thread.
+    KernelCpu(Monotonic, Arc<Owner>, u64),
+    /// This many samples were lost without trace.
+    Lost(Monotonic, u64),
+    /// A process began, changed or ended.
+    Process(ProcessRecord),
+}
+
+/// Collects updates, and hands out frame ids.
+pub struct Outbox {
+    updates: Vec<Update>,
+    holds_file: bool,
+    next_id: u32,
+    free: FreeIds,
+}
+
+impl Outbox {
+    /// An empty outbox that reuses the ids that come back through `free`.
+    pub fn new(free: FreeIds) -> Self {
+        Self { updates: Vec::new(), holds_file: false, next_id: Stop::ALL.len() as u32, free }
+    }
+
+    /// An id for the frame at `location`, valid until it is released.
+    pub fn define(&mut self, location: Location) -> FrameId {
+        let id = lock(&self.free.0).pop().unwrap_or_else(|| {
+            self.next_id += 1;
+            FrameId(self.next_id - 1)
+        });
+        self.holds_file |= matches!(location, Location::File { .. });
+        self.updates.push(Update::Define(id, location));
+        id
+    }
+
+    /// Says that `ids` will not be used again.
+    pub fn release(&mut self, ids: impl IntoIterator<Item = FrameId>) {
+        self.updates.extend(ids.into_iter().map(Update::Release));
+    }
+
+    /// Adds an update.
+    pub fn push(&mut self, update: Update) {
+        self.updates.push(update);
+    }
+
+    /// Whether `limit` updates wait, or one that holds a file. That file may be about to be overwritten, and
+    /// counts against the limit on descriptors.
+    pub fn is_urgent(&self, limit: usize) -> bool {
+        self.holds_file || self.updates.len() >= limit
+    }
+
+    /// Removes and returns all updates.
+    pub fn take(&mut self) -> Vec<Update> {
+        self.holds_file = false;
+        std::mem::take(&mut self.updates)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn marker_ids_name_their_reason() {
+        for stop in Stop::ALL {
+            assert_eq!(FrameId::marker(stop).stop(), stop);
+        }
+        let first = Outbox::new(FreeIds::default()).define(Location::Kernel(1));
+        assert!(Stop::ALL.iter().all(|&stop| FrameId::marker(stop) != first));
+    }
+}

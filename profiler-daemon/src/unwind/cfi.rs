@@ -1,0 +1,196 @@
+//! Reads unwind rules from `.eh_frame` and `.debug_frame`, one address at a time.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
+    LittleEndian, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow,
+};
+use goblin::elf::program_header::PT_GNU_EH_FRAME;
+
+use super::arch::{CALLEE_SAVED, REGISTER_COUNT, Register};
+use super::expression::{Formula, GeneralRule};
+use super::rule::{Offsets, Rule, Saved};
+use crate::elf::Image;
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+
+/// What CFI says about one address.
+pub struct Entry {
+    /// How to leave the frame there.
+    pub rule: Rule,
+    /// Where the function begins.
+    pub function_start: u64,
+}
+
+/// The start address of each function and the offset of its entry, sorted.
+type Index = Vec<(u64, usize)>;
+
+/// What has been indexed of one image's CFI. Most files have an index of their own, and need none.
+#[derive(Default)]
+pub struct Cfi {
+    eh_frame: OnceCell<Index>,
+    debug_frame: OnceCell<(Vec<u8>, Index)>,
+}
+
+impl Cfi {
+    /// What `image`, which must be the same in every call, says about `address`.
+    pub fn find(&self, image: &Image, address: u64) -> Option<Entry> {
+        let from_eh_frame = match HeaderTable::of(image) {
+            Some(table) => table.find(address),
+            None => self.find_in_bare_eh_frame(image, address),
+        };
+        from_eh_frame.or_else(|| self.find_in_debug_frame(image, address))
+    }
+
+    /// Static executables have no `.eh_frame_hdr`.
+    fn find_in_bare_eh_frame(&self, image: &Image, address: u64) -> Option<Entry> {
+        let section = EhFrame::new(image.section(".eh_frame")?, LittleEndian);
+        let bases = BaseAddresses::default().set_eh_frame(image.layout.section(".eh_frame")?.address);
+        search(&section, &bases, self.eh_frame.get_or_init(|| index(&section, &bases)), address)
+    }
+
+    fn find_in_debug_frame(&self, image: &Image, address: u64) -> Option<Entry> {
+        let bases = BaseAddresses::default();
+        let (bytes, index) = self.debug_frame.get_or_init(|| {
+            let mut files = std::iter::once(image).chain(image.debug.as_deref());
+            let bytes = files.find_map(|file| file.layout.section_data(file.bytes(), ".debug_frame"));
+            let bytes = bytes.unwrap_or_default().into_owned();
+            let index = index(&DebugFrame::new(&bytes, LittleEndian), &bases);
+            (bytes, index)
+        });
+        search(&DebugFrame::new(bytes, LittleEndian), &bases, index, address)
+    }
+}
+
+/// `.eh_frame` with the linker's index, found through the program headers.
+struct HeaderTable<'a> {
+    header: gimli::ParsedEhFrameHdr<Bytes<'a>>,
+    section: EhFrame<Bytes<'a>>,
+    bases: BaseAddresses,
+}
+
+impl<'a> HeaderTable<'a> {
+    fn of(image: &'a Image) -> Option<Self> {
+        let bytes_from = |address| image.layout.bytes_from(image.bytes(), address);
+        let address = image.layout.segment(PT_GNU_EH_FRAME)?.p_vaddr;
+        let bases = BaseAddresses::default().set_eh_frame_hdr(address);
+        let header = EhFrameHdr::new(bytes_from(address)?, LittleEndian).parse(&bases, 8).ok()?;
+        header.table()?;
+        let address = header.eh_frame_ptr().direct().ok()?;
+        let section = EhFrame::new(bytes_from(address)?, LittleEndian);
+        Some(Self { header, section, bases: bases.set_eh_frame(address) })
+    }
+
+    fn find(&self, address: u64) -> Option<Entry> {
+        let pointer = self.header.table()?.lookup(address, &self.bases).ok()?.direct().ok()?;
+        let offset = pointer.checked_sub(self.header.eh_frame_ptr().direct().ok()?)? as usize;
+        evaluate(&self.section, &self.bases, offset, address)
+    }
+}
+
+fn index<'a, S: UnwindSection<Bytes<'a>>>(section: &S, bases: &BaseAddresses) -> Index {
+    let mut index = Index::new();
+    let mut entries = section.entries(bases);
+    while let Ok(Some(entry)) = entries.next() {
+        // The linker leaves the entries of discarded functions behind, at address 0.
+        if let CieOrFde::Fde(partial) = entry
+            && let Ok(fde) = partial.parse(S::cie_from_offset)
+            && fde.initial_address() != 0
+            && fde.len() != 0
+        {
+            index.push((fde.initial_address(), fde.offset()));
+        }
+    }
+    index.sort_unstable();
+    index
+}
+
+fn search<'a, S: UnwindSection<Bytes<'a>>>(
+    section: &S,
+    bases: &BaseAddresses,
+    index: &Index,
+    address: u64,
+) -> Option<Entry> {
+    let nearest = index.partition_point(|&(start, _)| start <= address).checked_sub(1)?;
+    evaluate(section, bases, index[nearest].1, address)
+}
+
+fn evaluate<'a, S: UnwindSection<Bytes<'a>>>(
+    section: &S,
+    bases: &BaseAddresses,
+    offset: usize,
+    address: u64,
+) -> Option<Entry> {
+    let fde: FrameDescriptionEntry<Bytes<'a>> =
+        section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
+    if !fde.contains(address) {
+        return None;
+    }
+    let mut context = UnwindContext::new();
+    let row = fde.unwind_info_for_address(section, bases, &mut context, address).ok()?;
+    let rule = match row.register(gimli::X86_64::RA)? {
+        RegisterRule::Undefined => Rule::Root,
+        _ => match offsets(row) {
+            Some(offsets) => Rule::Stated(offsets),
+            None => Rule::General(Rc::new(general(row, section)?)),
+        },
+    };
+    Some(Entry { rule, function_start: fde.initial_address() })
+}
+
+fn ours(register: gimli::Register) -> Option<Register> {
+    (usize::from(register.0) < REGISTER_COUNT).then_some(Register(register.0 as u8))
+}
+
+fn rule_of(row: &UnwindTableRow<usize>, register: Register) -> Option<RegisterRule<usize>> {
+    row.register(gimli::Register(register.0.into()))
+}
+
+/// The row in its common form, if it has one.
+fn offsets(row: &UnwindTableRow<usize>) -> Option<Offsets> {
+    let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
+    if rule_of(row, Register::IP) != Some(RegisterRule::Offset(-8)) || rule_of(row, Register::SP).is_some() {
+        return None;
+    }
+    let mut saved = [Saved::Unchanged; CALLEE_SAVED.len()];
+    for (slot, register) in saved.iter_mut().zip(CALLEE_SAVED) {
+        *slot = match rule_of(row, register) {
+            None | Some(RegisterRule::SameValue) => Saved::Unchanged,
+            Some(RegisterRule::Undefined) => Saved::Lost,
+            Some(RegisterRule::Offset(offset)) => Saved::At(offset.try_into().ok()?),
+            Some(_) => return None,
+        };
+    }
+    Some(Offsets { base: ours(register)?, offset: offset.try_into().ok()?, saved })
+}
+
+fn general<'a, S: UnwindSection<Bytes<'a>>>(row: &UnwindTableRow<usize>, section: &S) -> Option<GeneralRule> {
+    /// Real expressions are a few bytes long.
+    const MAX_EXPRESSION_BYTES: usize = 256;
+    let expression = |expression: &UnwindExpression<usize>| {
+        let bytes = expression.get(section).ok()?.0.slice();
+        (bytes.len() <= MAX_EXPRESSION_BYTES).then(|| Formula::Expression(bytes.into()))
+    };
+    let cfa = match row.cfa() {
+        CfaRule::RegisterAndOffset { register, offset } => Formula::Register(ours(*register)?, *offset),
+        CfaRule::Expression(program) => expression(program)?,
+    };
+    let mut registers = Vec::new();
+    for register in CALLEE_SAVED.into_iter().chain([Register::SP, Register::IP]) {
+        let formula = match rule_of(row, register) {
+            None | Some(RegisterRule::SameValue) => continue,
+            Some(RegisterRule::Offset(offset)) => Formula::Load(Box::new(Formula::Cfa(offset))),
+            Some(RegisterRule::ValOffset(offset)) => Formula::Cfa(offset),
+            Some(RegisterRule::Register(other)) => {
+                ours(other).map_or(Formula::Undefined, |other| Formula::Register(other, 0))
+            }
+            Some(RegisterRule::Expression(program)) => Formula::Load(Box::new(expression(&program)?)),
+            Some(RegisterRule::ValExpression(program)) => expression(&program)?,
+            Some(_) => Formula::Undefined,
+        };
+        registers.push((register, formula));
+    }
+    Some(GeneralRule { cfa, registers })
+}

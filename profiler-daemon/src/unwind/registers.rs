@@ -1,0 +1,46 @@
+//! The registers of one frame.
+
+use super::arch::{CALLEE_SAVED, REGISTER_COUNT, Register};
+
+/// Register values, of which fewer are known with each step away from the leaf.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Registers {
+    values: [u64; REGISTER_COUNT],
+    known: u32,
+}
+
+impl Registers {
+    /// All registers, in DWARF's order.
+    pub fn new(values: [u64; REGISTER_COUNT]) -> Self {
+        Self { values, known: (1 << REGISTER_COUNT) - 1 }
+    }
+
+    /// The value of `register`, if it is known.
+    pub fn get(&self, register: Register) -> Option<u64> {
+        self.values.get(usize::from(register.0)).copied().filter(|_| self.known >> register.0 & 1 != 0)
+    }
+
+    /// Sets `register`, or with none, marks it unknown.
+    pub fn set(&mut self, register: Register, value: Option<u64>) {
+        let index = usize::from(register.0);
+        self.values[index] = value.unwrap_or(0);
+        self.known = self.known & !(1 << index) | u32::from(value.is_some()) << index;
+    }
+
+    /// The instruction pointer.
+    pub fn ip(&self) -> u64 {
+        self.values[usize::from(Register::IP.0)]
+    }
+
+    /// The stack pointer.
+    pub fn sp(&self) -> u64 {
+        self.values[usize::from(Register::SP.0)]
+    }
+
+    /// Moves to a caller that resumes at `ip` with `sp`. Only callee-saved registers stay known.
+    pub fn return_to(&mut self, ip: u64, sp: u64) {
+        self.known &= CALLEE_SAVED.iter().fold(0, |mask, register| mask | 1 << register.0);
+        self.set(Register::IP, Some(ip));
+        self.set(Register::SP, Some(sp));
+    }
+}

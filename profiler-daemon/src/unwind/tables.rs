@@ -1,0 +1,101 @@
+//! Works out the rule for an address: from CFI where there is some, or else from the instructions.
+
+use std::cell::OnceCell;
+
+use super::arch::{SIGNAL_RETURN, SIGNAL_RETURN_STEPS};
+use super::cfi::Cfi;
+use super::instructions::{Code, Finding, Position, analyze, call_before};
+use super::rule::Rule;
+use crate::elf::Image;
+use crate::model::Stop;
+
+/// What is known about a place in code.
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    /// How to leave a frame that is there.
+    pub rule: Rule,
+    /// How far before the address the frame's own instruction is. A return address belongs to the next
+    /// instruction, which after a call that never returns is the next function's.
+    pub look_back: u64,
+}
+
+impl Verdict {
+    /// The verdict on `address` from `code` alone. None if it is meant as a return address and cannot be one.
+    pub fn from_instructions(code: &Code<'_>, address: u64, position: Position) -> Option<Self> {
+        Self::reach(code, address, position, |_| None, || analyze(code, address, position))
+    }
+
+    fn reach(
+        code: &Code<'_>,
+        address: u64,
+        position: Position,
+        cfi: impl Fn(u64) -> Option<super::cfi::Entry>,
+        infer: impl FnOnce() -> Option<Finding>,
+    ) -> Option<Self> {
+        let is_return = matches!(position, Position::AfterCall);
+        let steps = if is_return { &SIGNAL_RETURN_STEPS[..1] } else { &SIGNAL_RETURN_STEPS[..] };
+        let bytes_at = |address: u64| code.bytes.get(address.checked_sub(code.address)? as usize..);
+        let is_trampoline = |step: &&u64| {
+            bytes_at(address.wrapping_sub(**step)).is_some_and(|bytes| bytes.starts_with(&SIGNAL_RETURN))
+        };
+        if let Some(&step) = steps.iter().find(is_trampoline) {
+            return Some(Self { rule: Rule::Signal, look_back: step });
+        }
+        if is_return && call_before(code.bytes, code.address, address).is_none() {
+            // `makecontext` and its kin plant a function's first address as the return address.
+            let starts_function = cfi(address).is_some_and(|entry| entry.function_start == address);
+            return starts_function.then_some(Self { rule: Rule::FiberRoot, look_back: 0 });
+        }
+        let look_back = u64::from(is_return);
+        let rule = match cfi(address.wrapping_sub(look_back)) {
+            Some(entry) => entry.rule,
+            None => match infer() {
+                Some(Finding::Frame(offsets)) => Rule::Inferred(offsets),
+                Some(Finding::Root) => Rule::Root,
+                None => Rule::Unknown(Stop::NoRule),
+            },
+        };
+        Some(Self { rule, look_back })
+    }
+}
+
+/// The indexes of one image, each built when it is first needed.
+#[derive(Default)]
+pub struct Tables {
+    cfi: Cfi,
+    function_starts: OnceCell<Vec<u64>>,
+}
+
+impl Tables {
+    /// The verdict on the code at `offset` in `image`, which must be the same in every call.
+    /// None if it is meant as a return address and cannot be one.
+    pub fn verdict(&self, image: &Image, offset: u64, position: Position) -> Option<Verdict> {
+        let (layout, file) = (&image.layout, image.bytes());
+        // A call may be the last instruction of its segment.
+        let back = u64::from(matches!(position, Position::AfterCall));
+        let inside = layout.address_of(offset.wrapping_sub(back));
+        let Some((inside, (start, bytes))) =
+            inside.and_then(|at| Some((at, layout.segment_around(file, at)?)))
+        else {
+            return (back == 0).then_some(Verdict { rule: Rule::Unknown(Stop::NoRule), look_back: 0 });
+        };
+        let address = inside.checked_add(back)?;
+        let data = |address| layout.bytes_from(file, address);
+        let code = Code { bytes, address: start, function_starts: &[], data: &data };
+        let infer =
+            || analyze(&Code { function_starts: self.function_starts(image), ..code }, address, position);
+        Verdict::reach(&code, address, position, |address| self.cfi.find(image, address), infer)
+    }
+
+    fn function_starts(&self, image: &Image) -> &[u64] {
+        self.function_starts.get_or_init(|| {
+            let files = std::iter::once(image).chain(image.debug.as_deref());
+            let mut starts: Vec<u64> =
+                files.flat_map(|file| file.layout.function_addresses(file.bytes())).collect();
+            starts.extend(Some(image.layout.entry).filter(|&entry| entry != 0));
+            starts.sort_unstable();
+            starts.dedup();
+            starts
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! Follows the scope's threads and processes from fork to end.
+
+use core::mem::zeroed;
+
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use aya_log_ebpf::warn;
+use profiler_common::{Exit, Fork, Header, flag, kind, member, scope};
+
+use crate::maps::{EXITING, Exiting, SCOPE_PIDS, STACK_TOPS, send, setting};
+use crate::scope::{includes_current, membership};
+use crate::task::{Ids, Task};
+
+/// Runs in the parent, before the child first does.
+#[raw_tracepoint(tracepoint = "sched_process_fork")]
+fn on_fork(context: RawTracePointContext) -> u32 {
+    let child = Task(context.arg(1));
+    let Some(ids) = child.ids() else { return 0 };
+    let parent = Task::current().ids().unwrap_or(Ids { pid: 0, tid: 0 });
+
+    let inherited = match membership(parent.pid) {
+        member::LAUNCHER if ids.pid == ids.tid => member::AFTER_EXEC,
+        member::SAMPLED => member::SAMPLED,
+        _ => 0,
+    };
+    if ids.pid == ids.tid && setting!(scope) & scope::PIDS != 0 {
+        if inherited == 0 {
+            // The daemon may have listed an earlier owner of this pid just after it ended.
+            let _ = SCOPE_PIDS.remove(ids.pid);
+        } else if SCOPE_PIDS.insert(ids.pid, inherited, 0).is_err() {
+            warn!(&context, "too many processes in scope: process {} is not profiled", ids.pid);
+            return 0;
+        }
+    }
+    if inherited != 0 || includes_current(parent.pid) {
+        // SAFETY: the record is made of integers.
+        let mut fork: Fork = unsafe { zeroed() };
+        child.describe(&mut fork.header, kind::FORK, ids);
+        fork.parent_pid = parent.pid;
+        fork.parent_tid = parent.tid;
+        send(&fork);
+    }
+    0
+}
+
+/// Runs once the new program is loaded, before its first instruction.
+#[raw_tracepoint(tracepoint = "sched_process_exec")]
+fn on_exec(_: RawTracePointContext) -> u32 {
+    let task = Task::current();
+    let Some(ids) = task.ids() else { return 0 };
+    if membership(ids.pid) == member::AFTER_EXEC {
+        let _ = SCOPE_PIDS.insert(ids.pid, member::SAMPLED, 0);
+    }
+    if includes_current(ids.pid) {
+        let _ = STACK_TOPS.remove(ids.tid);
+        // SAFETY: the record is made of integers.
+        let mut header: Header = unsafe { zeroed() };
+        task.describe(&mut header, kind::EXEC, ids);
+        send(&header);
+    }
+    0
+}
+
+/// Runs in each thread that ends.
+#[raw_tracepoint(tracepoint = "sched_process_exit")]
+fn on_exit(_: RawTracePointContext) -> u32 {
+    let task = Task::current();
+    let Some(ids) = task.ids() else { return 0 };
+    if membership(ids.pid) != member::AFTER_EXEC && !includes_current(ids.pid) {
+        return 0;
+    }
+    // SAFETY: the record is made of integers.
+    let mut exit: Exit = unsafe { zeroed() };
+    task.describe(&mut exit.header, kind::EXIT, ids);
+    exit.cpu_time = task.cpu_time();
+
+    let exiting = Exiting { pid: ids.pid, tid: ids.tid, process_start: exit.header.process_start };
+    let _ = EXITING.insert(task.0, exiting, 0);
+    let _ = STACK_TOPS.remove(ids.tid);
+    if task.is_last_thread_exiting() {
+        exit.header.flags |= flag::LAST_THREAD;
+        let _ = SCOPE_PIDS.remove(ids.pid);
+    }
+    send(&exit);
+    0
+}
+
+/// The scheduler's count is up to a tick behind at exit, which is most of a short process's life.
+/// Here it is final.
+#[raw_tracepoint(tracepoint = "sched_process_free")]
+fn on_free(context: RawTracePointContext) -> u32 {
+    let task = Task(context.arg(0));
+    // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
+    let Some(&exiting) = (unsafe { EXITING.get(task.0) }) else { return 0 };
+    let _ = EXITING.remove(task.0);
+    // SAFETY: the record is made of integers.
+    let mut exit: Exit = unsafe { zeroed() };
+    task.describe(&mut exit.header, kind::FREED, Ids { pid: exiting.pid, tid: exiting.tid });
+    exit.header.process_start = exiting.process_start;
+    exit.cpu_time = task.cpu_time();
+    send(&exit);
+    0
+}

@@ -1,0 +1,73 @@
+//! The state that the programs share with each other and with the daemon.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{HashMap, LruHashMap, PerCpuArray, RingBuf};
+use profiler_common::{Audience, Settings, StackTop, lost};
+
+/// The daemon fills this in before loading.
+#[unsafe(no_mangle)]
+pub static SETTINGS: MaybeUninit<Settings> = MaybeUninit::zeroed();
+
+/// Reads one field of [`SETTINGS`].
+macro_rules! setting {
+    ($($field:ident).+) => {{
+        let settings = $crate::maps::SETTINGS.as_ptr();
+        // SAFETY: every bit pattern is valid. The read is volatile, or the compiler would use the zeros.
+        unsafe { (&raw const (*settings).$($field).+).read_volatile() }
+    }};
+}
+pub(crate) use setting;
+
+/// Every record goes through this ring. The daemon chooses its size.
+#[map]
+pub static RING: RingBuf = RingBuf::with_byte_size(1 << 23, 0);
+
+#[map]
+static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(lost::COUNT, 0);
+
+/// Pid to one of `member`. The daemon chooses its size.
+#[map]
+pub static SCOPE_PIDS: HashMap<u32, u32> = HashMap::with_max_entries(1, 0);
+
+/// The ids of cgroups. The daemon chooses its size.
+#[map]
+pub static SCOPE_CGROUPS: HashMap<u64, u32> = HashMap::with_max_entries(1, 0);
+
+/// Whom the extra clocks of live requests sample.
+#[map]
+pub static AUDIENCE: HashMap<Audience, u32> = HashMap::with_max_entries(256, 0);
+
+/// True stack tops, by thread id.
+#[map]
+pub static STACK_TOPS: LruHashMap<u32, StackTop> = LruHashMap::with_max_entries(4096, 0);
+
+/// Threads of the scope between their exit and their end, by the address of their `task_struct`.
+/// By then they have left [`SCOPE_PIDS`] and lost their ids, but still use the CPU.
+#[map]
+pub static EXITING: LruHashMap<u64, Exiting> = LruHashMap::with_max_entries(4096, 0);
+
+/// A value of [`EXITING`].
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Exiting {
+    pub pid: u32,
+    pub tid: u32,
+    pub process_start: u64,
+}
+
+/// Adds one to the counter at `index`, one of [`lost`].
+pub fn count_lost(index: u32) {
+    if let Some(counter) = LOST.get_ptr_mut(index) {
+        // SAFETY: the pointer is into this CPU's own value.
+        unsafe { *counter += 1 };
+    }
+}
+
+/// Copies `record` to the ring, or counts its loss.
+pub fn send<T>(record: &T) {
+    if RING.output::<T>(record, 0).is_err() {
+        count_lost(lost::EVENTS);
+    }
+}

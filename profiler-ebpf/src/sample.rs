@@ -1,0 +1,202 @@
+//! Copies the current thread's registers and stacks into the ring.
+
+use core::ffi::c_void;
+use core::mem::offset_of;
+
+use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
+use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_get_prandom_u32, bpf_task_pt_regs, generated};
+use profiler_common::{
+    MAX_KERNEL_FRAMES, MAX_STACK_BYTES, MAX_STACK_PAGES, PAGE, Sample, SampleFacts, UserRegisters, flag,
+    kind, lost,
+};
+
+use crate::maps::{RING, count_lost, setting};
+use crate::stack;
+use crate::task::Task;
+
+const FIXED_BYTES: u64 = size_of::<Sample>() as u64;
+/// One absent page fails a whole read, and a long stack is likely to have one.
+const MAX_SINGLE_READ: u64 = 32 << 10;
+/// A clock may copy one byte for each this many nanoseconds. That keeps a deep stack at a high rate
+/// from costing its thread more than a few percent of its time.
+const NANOS_PER_BYTE: u64 = 2;
+
+/// Completes `facts` and sends the sample. `kernel` is the program's context if it interrupted the kernel.
+#[inline(always)]
+pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) {
+    let task = Task::current();
+    facts.cpu_time = task.cpu_time();
+    facts.initial_sp = task.initial_sp();
+    facts.thread_pointer = task.thread_pointer();
+
+    // io_uring's workers share a process's memory but have no stack in it.
+    let sp = user_sp();
+    let mut on_signal_stack = 0;
+    if facts.initial_sp == 0 || sp == 0 || task.is_in_execve() {
+        facts.header.flags |= flag::KERNEL_ONLY;
+    } else {
+        on_signal_stack = task.depth_of_signal_stack(sp);
+        stack::choose(
+            facts,
+            if on_signal_stack == 0 { sp } else { stack::interrupted_sp(sp + on_signal_stack) },
+        );
+    }
+    forget(&mut facts.stack_bytes);
+    if !survives_thinning(facts) {
+        return;
+    }
+    if on_signal_stack != 0 {
+        let flags = facts.header.flags;
+        facts.header.kind = kind::INTERRUPTED_STACK;
+        send_by_page(core::ptr::null_mut(), facts);
+        facts.header.kind = kind::SAMPLE;
+        facts.header.flags = flags & !(flag::TOP_GUESSED | flag::TOP_LEARNED);
+        stack::set_extent(facts, sp, on_signal_stack);
+        forget(&mut facts.stack_bytes);
+    }
+    if (facts.stack_bytes <= MAX_SINGLE_READ && send_at_once(kernel, facts)) || send_by_page(kernel, facts) {
+        return;
+    }
+    facts.header.flags = facts.header.flags & !flag::BY_PAGE | flag::NO_ROOM;
+    facts.stack_bytes = 0;
+    if !send_at_once(kernel, facts) {
+        count_lost(lost::SAMPLES);
+    }
+}
+
+fn user_registers() -> u64 {
+    // SAFETY: the argument is the current task.
+    unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as u64 }
+}
+
+fn user_sp() -> u64 {
+    // SAFETY: the verifier knows the pointer's type, and guards the load.
+    unsafe { ((user_registers() as usize + offset_of!(UserRegisters, sp)) as *const u64).read_volatile() }
+}
+
+/// Keeps one sample in N at random and gives it the weight of N, so shares stay true.
+#[inline(never)]
+fn survives_thinning(facts: &mut SampleFacts) -> bool {
+    if facts.period == 0 {
+        return true;
+    }
+    let eighths_full = RING.query(BPF_RB_AVAIL_DATA.into()) * 8 / (setting!(ring_bytes) | 1);
+    let for_room = 1 << (eighths_full.saturating_sub(3) & 7);
+    let for_length = 1 + facts.stack_bytes * NANOS_PER_BYTE / facts.period;
+    let one_in = for_room * for_length;
+    facts.weight *= one_in;
+    // SAFETY: the helper has no preconditions.
+    one_in <= 1 || u64::from(unsafe { bpf_get_prandom_u32() }).is_multiple_of(one_in)
+}
+
+/// A record that is reserved in the ring, with its fixed part filled in.
+struct Reserved {
+    record: *mut Sample,
+    /// The bytes after the fixed part.
+    room: u64,
+}
+
+impl Reserved {
+    /// The verifier wants a constant size. It follows each turn of this loop separately, so it sees one.
+    #[inline(always)]
+    fn new(kernel: *mut c_void, facts: &SampleFacts, most: u64) -> Option<Self> {
+        let mut room: u64 = 1024;
+        while room < opaque(facts.stack_bytes) && room < most {
+            room += (room / 2) & !7;
+        }
+        let ring = (&raw const RING).cast_mut().cast();
+        // SAFETY: the helpers check their sources, and each destination is a field of the reserved record.
+        unsafe {
+            let record: *mut Sample = generated::bpf_ringbuf_reserve(ring, FIXED_BYTES + room, 0).cast();
+            if record.is_null() {
+                return None;
+            }
+            copy_kernel(&raw mut (*record).facts, core::ptr::from_ref(facts) as u64);
+            copy_kernel(&raw mut (*record).registers, user_registers());
+            let mut bytes = 0;
+            if !kernel.is_null() {
+                let frames = (&raw mut (*record).kernel_frames).cast();
+                bytes = generated::bpf_get_stack(kernel, frames, MAX_KERNEL_FRAMES as u32 * 8, 0);
+            }
+            // The daemon takes a depth beyond the array, which is what an error gives, for none.
+            (*record).kernel_depth = bytes as u64 / 8;
+            Some(Self { record, room })
+        }
+    }
+
+    /// Copies user memory to `offset` after the fixed part. Zero is success.
+    #[inline(always)]
+    fn copy_user(&self, offset: u64, bytes: u64, address: u64) -> i64 {
+        // SAFETY: the verifier holds the destination within the record, and the helper checks the source.
+        unsafe {
+            let destination = self.record.add(1).cast::<u8>().add(offset as usize);
+            generated::bpf_probe_read_user(destination.cast(), bytes as u32, address as *const _)
+        }
+    }
+
+    #[inline(always)]
+    fn finish(self, keep: bool) -> bool {
+        // SAFETY: the record is reserved, and `self` is consumed.
+        unsafe {
+            if keep {
+                generated::bpf_ringbuf_submit(self.record.cast(), 0);
+            } else {
+                generated::bpf_ringbuf_discard(self.record.cast(), 0);
+            }
+        }
+        keep
+    }
+}
+
+/// # Safety
+/// `destination` must be valid for writes.
+#[inline(always)]
+unsafe fn copy_kernel<T>(destination: *mut T, source: u64) {
+    // SAFETY: the helper checks the source, and the length is the destination's.
+    unsafe { generated::bpf_probe_read_kernel(destination.cast(), size_of::<T>() as u32, source as _) };
+}
+
+/// Hides a value from the compiler, which would drop a bounds check that the verifier needs to see.
+#[inline(always)]
+fn opaque(value: u64) -> u64 {
+    // SAFETY: a read of a local variable.
+    unsafe { (&raw const value).read_volatile() }
+}
+
+/// Makes the verifier forget what it knows about a value, by passing it through a helper. Paths that
+/// differ only in that value then count as one, and the loops after them are checked once.
+#[inline(always)]
+fn forget(value: &mut u64) {
+    let copy = *value;
+    // SAFETY: the destination is a reference.
+    unsafe { copy_kernel(value, &raw const copy as u64) };
+}
+
+#[inline(never)]
+fn send_at_once(kernel: *mut c_void, facts: &SampleFacts) -> bool {
+    let Some(reserved) = Reserved::new(kernel, facts, MAX_SINGLE_READ) else { return false };
+    let bytes = opaque(facts.stack_bytes);
+    let copied =
+        bytes == 0 || (bytes <= reserved.room && reserved.copy_user(0, bytes, facts.stack_address) == 0);
+    reserved.finish(copied)
+}
+
+/// Widens the copy to whole pages, and notes which of them are absent.
+#[inline(never)]
+fn send_by_page(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
+    facts.stack_bytes = (facts.stack_bytes + facts.stack_address % PAGE + PAGE - 1) & !(PAGE - 1);
+    facts.stack_address &= !(PAGE - 1);
+    facts.header.flags |= flag::BY_PAGE;
+    forget(&mut facts.stack_bytes);
+    let Some(reserved) = Reserved::new(kernel, facts, MAX_STACK_BYTES + PAGE) else { return false };
+    for page in 0..MAX_STACK_PAGES {
+        let offset = page as u64 * PAGE;
+        if offset + PAGE > reserved.room || offset >= opaque(facts.stack_bytes) {
+            break;
+        }
+        let error = reserved.copy_user(offset, PAGE, facts.stack_address + offset);
+        // SAFETY: the index is within the array, which is within the record.
+        unsafe { (&raw mut (*reserved.record).missing).cast::<u8>().add(page).write(error as u8) };
+    }
+    reserved.finish(true)
+}

@@ -1,0 +1,68 @@
+//! Chooses which part of user memory is the live stack.
+
+use aya_ebpf::helpers::bpf_probe_read_user;
+use profiler_common::{MAX_STACK_BYTES, SampleFacts, flag};
+
+use crate::maps::STACK_TOPS;
+
+/// A function may keep data this far below the stack pointer.
+const RED_ZONE: u64 = 128;
+/// A top farther away than this belongs to some other stack.
+const MAX_STACK_SIZE: u64 = 64 << 20;
+/// What is copied of a stack whose top is unknown, such as a fiber's.
+const UNKNOWN_STACK_BYTES: u64 = 64 << 10;
+
+/// Sets the copy to run from the red zone below `sp` to the nearest known top above it.
+#[inline(never)]
+pub fn choose(facts: &mut SampleFacts, sp: u64) {
+    facts.header.flags &= !(flag::TOP_GUESSED | flag::TOP_LEARNED);
+    // A top below `sp` wraps around, and so is never the nearest.
+    let mut depth = facts.initial_sp.wrapping_sub(sp);
+    // glibc and musl both put a thread's control block above its stack.
+    let to_control_block = facts.thread_pointer.wrapping_sub(sp);
+    if to_control_block < depth && to_control_block < MAX_STACK_SIZE {
+        depth = to_control_block;
+        let mut source = flag::TOP_GUESSED;
+        // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
+        if let Some(learned) = unsafe { STACK_TOPS.get(facts.header.tid) }
+            && learned.thread_pointer == facts.thread_pointer
+            && learned.top.wrapping_sub(sp) < depth
+        {
+            depth = learned.top.wrapping_sub(sp);
+            source = flag::TOP_LEARNED;
+        }
+        facts.header.flags |= source;
+    }
+    set_extent(facts, sp, if depth < MAX_STACK_SIZE { depth } else { UNKNOWN_STACK_BYTES });
+}
+
+/// Sets the copy to cover the red zone and `depth` bytes above `sp`, within the cap.
+pub fn set_extent(facts: &mut SampleFacts, sp: u64, depth: u64) {
+    facts.stack_address = sp.wrapping_sub(RED_ZONE);
+    facts.stack_bytes = (depth + RED_ZONE).min(MAX_STACK_BYTES);
+}
+
+/// The stack pointer of the code that was interrupted by the signal whose frame is at `top`, or 0.
+///
+/// The kernel puts the FPU state, of a size that varies with the processor, on a 64-byte boundary below
+/// the top, and right under it a `struct rt_sigframe` that points to that state.
+#[inline(never)]
+pub fn interrupted_sp(top: u64) -> u64 {
+    const FRAME_BELOW_FPU_STATE: u64 = 456;
+    const SAVED_SP: u64 = 168;
+    const FPU_STATE_POINTER: u64 = 232;
+    // The legacy state alone takes 512 bytes; with AMX it is 11 KiB.
+    for step in 8..192 {
+        let fpu_state = (top & !63).wrapping_sub(step * 64);
+        let frame = fpu_state.wrapping_sub(FRAME_BELOW_FPU_STATE);
+        if read_user(frame + FPU_STATE_POINTER) == fpu_state {
+            return read_user(frame + SAVED_SP);
+        }
+    }
+    0
+}
+
+fn read_user(address: u64) -> u64 {
+    // SAFETY: the helper checks the address.
+    unsafe { bpf_probe_read_user(address as *const u64) }.unwrap_or(0)
+}

@@ -1,0 +1,132 @@
+//! Reads the kernel's `task_struct`, at offsets that the daemon took from BTF.
+
+use aya_ebpf::helpers::{bpf_get_current_task, bpf_ktime_get_ns, bpf_probe_read_kernel, generated};
+use profiler_common::{Comm, Header, flag};
+
+use crate::maps::setting;
+
+const PF_EXITING: u32 = 0x4;
+const PF_KTHREAD: u32 = 0x20_0000;
+const MAX_PID_NAMESPACE_LEVEL: u32 = 32;
+const UPID_BYTES: u32 = 16;
+
+/// The integer at `base + offset` in kernel memory, or zero.
+fn read<T: Default>(base: u64, offset: u32) -> T {
+    // SAFETY: the helper checks the address, and `T` is an integer.
+    unsafe { bpf_probe_read_kernel(base.wrapping_add(offset.into()) as *const T) }.unwrap_or_default()
+}
+
+/// A process id and a thread id, as the daemon's pid namespace has them.
+#[derive(Clone, Copy)]
+pub struct Ids {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+/// The address of a `task_struct`.
+#[derive(Clone, Copy)]
+pub struct Task(pub u64);
+
+impl Task {
+    pub fn current() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self(unsafe { bpf_get_current_task() })
+    }
+
+    fn leader(self) -> Self {
+        Self(read(self.0, setting!(offsets.task_group_leader)))
+    }
+
+    /// None for the idle task, and for a task that the daemon's pid namespace cannot see.
+    pub fn ids(self) -> Option<Ids> {
+        let ids = if setting!(pid_namespace) == 0 {
+            Ids {
+                pid: read(self.0, setting!(offsets.task_tgid)),
+                tid: read(self.0, setting!(offsets.task_pid)),
+            }
+        } else {
+            Ids { pid: self.leader().number_in_namespace(), tid: self.number_in_namespace() }
+        };
+        (ids.pid != 0 && ids.tid != 0).then_some(ids)
+    }
+
+    /// A task has one number for each namespace from the host's down to its own.
+    #[inline(never)]
+    fn number_in_namespace(self) -> u32 {
+        let pid: u64 = read(self.0, setting!(offsets.task_thread_pid));
+        let deepest: u32 = read(pid, setting!(offsets.pid_level));
+        let numbers = pid + u64::from(setting!(offsets.pid_numbers));
+        for level in 1..=MAX_PID_NAMESPACE_LEVEL {
+            if level > deepest {
+                break;
+            }
+            let upid = numbers + u64::from(level * UPID_BYTES);
+            let namespace: u64 = read(upid, setting!(offsets.upid_ns));
+            if read::<u32>(namespace, setting!(offsets.pid_namespace_inum)) == setting!(pid_namespace) {
+                return read(upid, 0);
+            }
+        }
+        0
+    }
+
+    fn flags(self) -> u32 {
+        read(self.0, setting!(offsets.task_flags))
+    }
+
+    pub fn is_exiting(self) -> bool {
+        self.flags() & PF_EXITING != 0
+    }
+
+    pub fn is_in_execve(self) -> bool {
+        let bit = setting!(offsets.task_in_execve_bit);
+        read::<u8>(self.0, bit / 8) >> (bit % 8) & 1 != 0
+    }
+
+    pub fn is_last_thread_exiting(self) -> bool {
+        read::<u32>(read(self.0, setting!(offsets.task_signal)), setting!(offsets.signal_live)) == 0
+    }
+
+    pub fn cpu_time(self) -> u64 {
+        read(self.0, setting!(offsets.task_sum_exec_runtime))
+    }
+
+    /// Zero for a task without user memory.
+    pub fn initial_sp(self) -> u64 {
+        match read::<u64>(self.0, setting!(offsets.task_mm)) {
+            0 => 0,
+            mm => read(mm, setting!(offsets.mm_start_stack)),
+        }
+    }
+
+    pub fn thread_pointer(self) -> u64 {
+        read(self.0, setting!(offsets.task_fsbase))
+    }
+
+    /// How much of the alternate signal stack lies above `sp`, or 0 if `sp` is not on it.
+    pub fn depth_of_signal_stack(self, sp: u64) -> u64 {
+        let bottom: u64 = read(self.0, setting!(offsets.task_sas_ss_sp));
+        let size: u64 = read(self.0, setting!(offsets.task_sas_ss_size));
+        size.saturating_sub(sp.wrapping_sub(bottom))
+    }
+
+    fn copy_name(self, name: &mut Comm) {
+        let source = self.0 + u64::from(setting!(offsets.task_comm));
+        // SAFETY: the helper checks the source, and the length is the destination's.
+        unsafe { generated::bpf_probe_read_kernel(name.as_mut_ptr().cast(), 16, source as *const _) };
+    }
+
+    /// Describes the task as it is now.
+    #[inline(always)]
+    pub fn describe(self, header: &mut Header, kind: u32, ids: Ids) {
+        let leader = self.leader();
+        header.kind = kind;
+        header.flags = if self.flags() & PF_KTHREAD == 0 { 0 } else { flag::KERNEL_THREAD };
+        // SAFETY: the helper has no preconditions.
+        header.time = unsafe { bpf_ktime_get_ns() };
+        header.pid = ids.pid;
+        header.tid = ids.tid;
+        header.process_start = read(leader.0, setting!(offsets.task_start_time));
+        leader.copy_name(&mut header.comm);
+        self.copy_name(&mut header.thread_name);
+    }
+}
