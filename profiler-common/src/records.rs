@@ -6,8 +6,8 @@ use crate::{Comm, plain_data};
 pub const PAGE: u64 = 4096;
 /// The most stack that one sample copies.
 pub const MAX_STACK_BYTES: u64 = 512 * 1024;
-/// The pages that such a copy can touch.
-pub const MAX_STACK_PAGES: usize = (MAX_STACK_BYTES / PAGE) as usize + 1;
+/// How many words of a runtime's state travel with a sample.
+pub const PEEKS: usize = 4;
 /// The kernel's default `perf_event_max_stack`.
 pub const MAX_KERNEL_FRAMES: usize = 127;
 
@@ -15,9 +15,8 @@ pub const MAX_KERNEL_FRAMES: usize = 127;
 pub mod kind {
     /// A [`Sample`](super::Sample) from a clock.
     pub const SAMPLE: u32 = 1;
-    /// A [`Sample`](super::Sample) that only adds memory to the thread's next one: the stack that a
-    /// handler on an alternate signal stack interrupted.
-    pub const INTERRUPTED_STACK: u32 = 2;
+    /// A [`StackPage`](super::StackPage).
+    pub const STACK_PAGE: u32 = 2;
     /// A [`Fork`](super::Fork).
     pub const FORK: u32 = 3;
     /// A bare [`Header`](super::Header): the process has finished `execve`.
@@ -34,20 +33,18 @@ pub mod flag {
     pub const KERNEL_ONLY: u32 = 1 << 0;
     /// The task is a kernel thread.
     pub const KERNEL_THREAD: u32 = 1 << 1;
-    /// The stack was copied by page, and [`Sample::missing`](super::Sample::missing) is filled in.
-    pub const BY_PAGE: u32 = 1 << 2;
-    /// The ring had no room for the stack.
-    pub const NO_ROOM: u32 = 1 << 3;
+    /// The ring had no room for the stack, or for a part of it.
+    pub const NO_ROOM: u32 = 1 << 2;
     /// The copy ends at the thread pointer, which static TLS may put far above the stack's true top.
-    pub const TOP_GUESSED: u32 = 1 << 4;
+    pub const TOP_GUESSED: u32 = 1 << 3;
     /// The copy ends at a [`StackTop`](crate::StackTop) that the daemon stored.
-    pub const TOP_LEARNED: u32 = 1 << 5;
+    pub const TOP_LEARNED: u32 = 1 << 4;
     /// The thread that ends is the last of its process.
-    pub const LAST_THREAD: u32 = 1 << 6;
+    pub const LAST_THREAD: u32 = 1 << 5;
 }
 
 plain_data! {
-    /// The start of every record. Ids are as the daemon's pid namespace has them.
+    /// The start of every record but a [`StackPage`]. Ids are as the daemon's pid namespace has them.
     pub struct Header {
         /// One of [`kind`].
         pub kind: u32,
@@ -101,8 +98,10 @@ plain_data! {
         pub thread_pointer: u64,
         /// Where the copy of the stack begins.
         pub stack_address: u64,
-        /// Its length.
+        /// Its length. It is 0 if the stack went ahead of the sample, by page.
         pub stack_bytes: u64,
+        /// The words at the addresses that the thread's entry in `PEEK_LISTS` gives, or zeros.
+        pub peeked: [u64; PEEKS],
     }
 
     /// The kernel's `struct pt_regs` on x86-64.
@@ -141,8 +140,23 @@ plain_data! {
         pub kernel_depth: u64,
         /// Kernel addresses, leaf first.
         pub kernel_frames: [u64; MAX_KERNEL_FRAMES],
-        /// With [`flag::BY_PAGE`]: not zero for each page that could not be read.
-        pub missing: [u8; MAX_STACK_PAGES.next_multiple_of(8)],
+    }
+
+    /// One page of a stack that is long, has gaps, or was interrupted by a handler on a signal stack.
+    /// It goes ahead of the sample of the same thread and time.
+    pub struct StackPage {
+        /// [`kind::STACK_PAGE`], where a [`Header`] has its kind.
+        pub kind: u32,
+        /// The thread.
+        pub tid: u32,
+        /// The sample's time.
+        pub time: u64,
+        /// The page's address.
+        pub address: u64,
+        /// Not zero if the page could not be read.
+        pub error: i64,
+        /// Its contents.
+        pub bytes: [u8; PAGE as usize],
     }
 }
 

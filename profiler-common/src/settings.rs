@@ -1,6 +1,6 @@
 //! What the daemon tells the BPF programs.
 
-use crate::{Comm, plain_data};
+use crate::{Comm, PEEKS, plain_data};
 
 /// The bits of [`Settings::scope`]. With none, every process is sampled.
 pub mod scope {
@@ -73,6 +73,13 @@ plain_data! {
         pub tid: u32,
         /// The processes of one name.
         pub comm: Comm,
+    }
+
+    /// A value of the `PEEK_LISTS` map, whose keys are thread ids. It names a runtime's state that changes
+    /// too fast to be read after the sample.
+    pub struct PeekList {
+        /// The addresses of the words to copy. A zero is skipped.
+        pub addresses: [u64; PEEKS],
     }
 
     /// A value of the `STACK_TOPS` map, whose keys are thread ids.

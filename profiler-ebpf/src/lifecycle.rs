@@ -7,7 +7,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
 use profiler_common::{Exit, Fork, Header, flag, kind, member, scope};
 
-use crate::maps::{EXITING, Exiting, SCOPE_PIDS, STACK_TOPS, send, setting};
+use crate::maps::{EXITING, Exiting, PEEK_LISTS, SCOPE_PIDS, STACK_TOPS, send, setting};
 use crate::scope::{includes_current, membership};
 use crate::task::{Ids, Task};
 
@@ -52,7 +52,7 @@ fn on_exec(_: RawTracePointContext) -> u32 {
         let _ = SCOPE_PIDS.insert(ids.pid, member::SAMPLED, 0);
     }
     if includes_current(ids.pid) {
-        let _ = STACK_TOPS.remove(ids.tid);
+        forget_thread(ids.tid);
         // SAFETY: the record is made of integers.
         let mut header: Header = unsafe { zeroed() };
         task.describe(&mut header, kind::EXEC, ids);
@@ -76,7 +76,7 @@ fn on_exit(_: RawTracePointContext) -> u32 {
 
     let exiting = Exiting { pid: ids.pid, tid: ids.tid, process_start: exit.header.process_start };
     let _ = EXITING.insert(task.0, exiting, 0);
-    let _ = STACK_TOPS.remove(ids.tid);
+    forget_thread(ids.tid);
     if task.is_last_thread_exiting() {
         exit.header.flags |= flag::LAST_THREAD;
         let _ = SCOPE_PIDS.remove(ids.pid);
@@ -100,4 +100,10 @@ fn on_free(context: RawTracePointContext) -> u32 {
     exit.cpu_time = task.cpu_time();
     send(&exit);
     0
+}
+
+/// Drops what the daemon has stored about a thread's memory.
+fn forget_thread(tid: u32) {
+    let _ = STACK_TOPS.remove(tid);
+    let _ = PEEK_LISTS.remove(tid);
 }

@@ -4,7 +4,7 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{HashMap, LruHashMap, PerCpuArray, RingBuf};
-use profiler_common::{Audience, Settings, StackTop, lost};
+use profiler_common::{Audience, PeekList, Settings, StackTop, lost};
 
 /// The daemon fills this in before loading.
 #[unsafe(no_mangle)]
@@ -42,6 +42,10 @@ pub static AUDIENCE: HashMap<Audience, u32> = HashMap::with_max_entries(256, 0);
 /// True stack tops, by thread id.
 #[map]
 pub static STACK_TOPS: LruHashMap<u32, StackTop> = LruHashMap::with_max_entries(4096, 0);
+
+/// What to copy with each thread's samples, by thread id.
+#[map]
+pub static PEEK_LISTS: LruHashMap<u32, PeekList> = LruHashMap::with_max_entries(4096, 0);
 
 /// Threads of the scope between their exit and their end, by the address of their `task_struct`.
 /// By then they have left [`SCOPE_PIDS`] and lost their ids, but still use the CPU.

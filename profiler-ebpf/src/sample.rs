@@ -6,11 +6,11 @@ use core::mem::offset_of;
 use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
 use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_get_prandom_u32, bpf_task_pt_regs, generated};
 use profiler_common::{
-    MAX_KERNEL_FRAMES, MAX_STACK_BYTES, MAX_STACK_PAGES, PAGE, Sample, SampleFacts, UserRegisters, flag,
+    MAX_KERNEL_FRAMES, MAX_STACK_BYTES, PAGE, PEEKS, Sample, SampleFacts, StackPage, UserRegisters, flag,
     kind, lost,
 };
 
-use crate::maps::{RING, count_lost, setting};
+use crate::maps::{PEEK_LISTS, RING, count_lost, setting};
 use crate::stack;
 use crate::task::Task;
 
@@ -45,22 +45,32 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) {
     if !survives_thinning(facts) {
         return;
     }
+    peek(facts);
     if on_signal_stack != 0 {
-        let flags = facts.header.flags;
-        facts.header.kind = kind::INTERRUPTED_STACK;
-        send_by_page(core::ptr::null_mut(), facts);
-        facts.header.kind = kind::SAMPLE;
-        facts.header.flags = flags & !(flag::TOP_GUESSED | flag::TOP_LEARNED);
+        send_pages(facts);
+        facts.header.flags &= !(flag::TOP_GUESSED | flag::TOP_LEARNED);
         stack::set_extent(facts, sp, on_signal_stack);
         forget(&mut facts.stack_bytes);
     }
-    if (facts.stack_bytes <= MAX_SINGLE_READ && send_at_once(kernel, facts)) || send_by_page(kernel, facts) {
+    if facts.stack_bytes <= MAX_SINGLE_READ && send_sample(kernel, facts) {
         return;
     }
-    facts.header.flags = facts.header.flags & !flag::BY_PAGE | flag::NO_ROOM;
+    send_pages(facts);
     facts.stack_bytes = 0;
-    if !send_at_once(kernel, facts) {
+    if !send_sample(kernel, facts) {
         count_lost(lost::SAMPLES);
+    }
+}
+
+#[inline(never)]
+fn peek(facts: &mut SampleFacts) {
+    // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
+    let Some(list) = (unsafe { PEEK_LISTS.get(facts.header.tid) }) else { return };
+    for index in 0..PEEKS {
+        // Reading address zero would cost a page fault.
+        if list.addresses[index] != 0 {
+            copy_user(&raw mut facts.peeked[index], 8, list.addresses[index]);
+        }
     }
 }
 
@@ -89,63 +99,74 @@ fn survives_thinning(facts: &mut SampleFacts) -> bool {
     one_in <= 1 || u64::from(unsafe { bpf_get_prandom_u32() }).is_multiple_of(one_in)
 }
 
-/// A record that is reserved in the ring, with its fixed part filled in.
-struct Reserved {
-    record: *mut Sample,
-    /// The bytes after the fixed part.
-    room: u64,
+/// Sends the sample with its stack. False if there is no room, or a page of the stack is absent.
+#[inline(never)]
+fn send_sample(kernel: *mut c_void, facts: &SampleFacts) -> bool {
+    // The verifier wants a constant size. It follows each turn of this loop separately, so it sees one.
+    let mut room: u64 = 1024;
+    while room < opaque(facts.stack_bytes) && room < MAX_SINGLE_READ {
+        room += (room / 2) & !7;
+    }
+    let ring = (&raw const RING).cast_mut().cast();
+    // SAFETY: the helpers check their sources, and each destination is within the reserved record.
+    unsafe {
+        let record: *mut Sample = generated::bpf_ringbuf_reserve(ring, FIXED_BYTES + room, 0).cast();
+        if record.is_null() {
+            return false;
+        }
+        let bytes = opaque(facts.stack_bytes);
+        if bytes > room || copy_user(record.add(1), bytes, facts.stack_address) != 0 {
+            generated::bpf_ringbuf_discard(record.cast(), 0);
+            return false;
+        }
+        copy_kernel(&raw mut (*record).facts, core::ptr::from_ref(facts) as u64);
+        copy_kernel(&raw mut (*record).registers, user_registers());
+        let mut kernel_bytes = 0;
+        if !kernel.is_null() {
+            let frames = (&raw mut (*record).kernel_frames).cast();
+            kernel_bytes = generated::bpf_get_stack(kernel, frames, MAX_KERNEL_FRAMES as u32 * 8, 0);
+        }
+        // An error gives a depth beyond the array, which the daemon takes for none.
+        (*record).kernel_depth = kernel_bytes as u64 / 8;
+        generated::bpf_ringbuf_submit(record.cast(), 0);
+    }
+    true
 }
 
-impl Reserved {
-    /// The verifier wants a constant size. It follows each turn of this loop separately, so it sees one.
-    #[inline(always)]
-    fn new(kernel: *mut c_void, facts: &SampleFacts, most: u64) -> Option<Self> {
-        let mut room: u64 = 1024;
-        while room < opaque(facts.stack_bytes) && room < most {
-            room += (room / 2) & !7;
+/// Sends each page that the stack touches as a record of its own.
+#[inline(never)]
+fn send_pages(facts: &mut SampleFacts) {
+    let mut end = facts.stack_address.wrapping_add(facts.stack_bytes);
+    let mut address = facts.stack_address & !(PAGE - 1);
+    forget(&mut end);
+    forget(&mut address);
+    for _ in 0..=MAX_STACK_BYTES / PAGE {
+        if address >= end {
+            return;
         }
-        let ring = (&raw const RING).cast_mut().cast();
-        // SAFETY: the helpers check their sources, and each destination is a field of the reserved record.
+        let Some(mut entry) = RING.reserve::<StackPage>(0) else {
+            facts.header.flags |= flag::NO_ROOM;
+            return;
+        };
+        let page = entry.as_mut_ptr();
+        // SAFETY: each is a field of the reserved record.
         unsafe {
-            let record: *mut Sample = generated::bpf_ringbuf_reserve(ring, FIXED_BYTES + room, 0).cast();
-            if record.is_null() {
-                return None;
-            }
-            copy_kernel(&raw mut (*record).facts, core::ptr::from_ref(facts) as u64);
-            copy_kernel(&raw mut (*record).registers, user_registers());
-            let mut bytes = 0;
-            if !kernel.is_null() {
-                let frames = (&raw mut (*record).kernel_frames).cast();
-                bytes = generated::bpf_get_stack(kernel, frames, MAX_KERNEL_FRAMES as u32 * 8, 0);
-            }
-            // The daemon takes a depth beyond the array, which is what an error gives, for none.
-            (*record).kernel_depth = bytes as u64 / 8;
-            Some(Self { record, room })
+            (*page).kind = kind::STACK_PAGE;
+            (*page).tid = facts.header.tid;
+            (*page).time = facts.header.time;
+            (*page).address = address;
+            (*page).error = copy_user(&raw mut (*page).bytes, PAGE, address);
         }
+        entry.submit(0);
+        address += PAGE;
     }
+}
 
-    /// Copies user memory to `offset` after the fixed part. Zero is success.
-    #[inline(always)]
-    fn copy_user(&self, offset: u64, bytes: u64, address: u64) -> i64 {
-        // SAFETY: the verifier holds the destination within the record, and the helper checks the source.
-        unsafe {
-            let destination = self.record.add(1).cast::<u8>().add(offset as usize);
-            generated::bpf_probe_read_user(destination.cast(), bytes as u32, address as *const _)
-        }
-    }
-
-    #[inline(always)]
-    fn finish(self, keep: bool) -> bool {
-        // SAFETY: the record is reserved, and `self` is consumed.
-        unsafe {
-            if keep {
-                generated::bpf_ringbuf_submit(self.record.cast(), 0);
-            } else {
-                generated::bpf_ringbuf_discard(self.record.cast(), 0);
-            }
-        }
-        keep
-    }
+/// Copies `bytes` of the current process's memory. Zero is success.
+#[inline(always)]
+fn copy_user<T>(destination: *mut T, bytes: u64, address: u64) -> i64 {
+    // SAFETY: the verifier holds the destination within its object, and the helper checks the source.
+    unsafe { generated::bpf_probe_read_user(destination.cast(), bytes as u32, address as *const _) }
 }
 
 /// # Safety
@@ -170,33 +191,4 @@ fn forget(value: &mut u64) {
     let copy = *value;
     // SAFETY: the destination is a reference.
     unsafe { copy_kernel(value, &raw const copy as u64) };
-}
-
-#[inline(never)]
-fn send_at_once(kernel: *mut c_void, facts: &SampleFacts) -> bool {
-    let Some(reserved) = Reserved::new(kernel, facts, MAX_SINGLE_READ) else { return false };
-    let bytes = opaque(facts.stack_bytes);
-    let copied =
-        bytes == 0 || (bytes <= reserved.room && reserved.copy_user(0, bytes, facts.stack_address) == 0);
-    reserved.finish(copied)
-}
-
-/// Widens the copy to whole pages, and notes which of them are absent.
-#[inline(never)]
-fn send_by_page(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
-    facts.stack_bytes = (facts.stack_bytes + facts.stack_address % PAGE + PAGE - 1) & !(PAGE - 1);
-    facts.stack_address &= !(PAGE - 1);
-    facts.header.flags |= flag::BY_PAGE;
-    forget(&mut facts.stack_bytes);
-    let Some(reserved) = Reserved::new(kernel, facts, MAX_STACK_BYTES + PAGE) else { return false };
-    for page in 0..MAX_STACK_PAGES {
-        let offset = page as u64 * PAGE;
-        if offset + PAGE > reserved.room || offset >= opaque(facts.stack_bytes) {
-            break;
-        }
-        let error = reserved.copy_user(offset, PAGE, facts.stack_address + offset);
-        // SAFETY: the index is within the array, which is within the record.
-        unsafe { (&raw mut (*reserved.record).missing).cast::<u8>().add(page).write(error as u8) };
-    }
-    reserved.finish(true)
 }

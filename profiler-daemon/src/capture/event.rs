@@ -1,6 +1,6 @@
 //! What capture reports.
 
-use profiler_common::Comm;
+use profiler_common::{Comm, PEEKS};
 
 use crate::model::{Pid, Tid};
 use crate::process::Region;
@@ -87,6 +87,8 @@ pub struct UserState {
     pub initial_sp: u64,
     /// The address of the thread's control block.
     pub thread_pointer: u64,
+    /// The words that the thread's runtime asked for, or zeros.
+    pub peeked: [u64; PEEKS],
     /// The record's bits of [`profiler_common::flag`].
     pub flags: u32,
     /// Whether it runs 32-bit code.

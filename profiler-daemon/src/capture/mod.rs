@@ -3,6 +3,7 @@
 mod clocks;
 mod drain;
 mod event;
+mod hints;
 mod perf;
 mod programs;
 mod ring;
@@ -12,5 +13,6 @@ mod sideband;
 pub use clocks::{Audience, Clocks};
 pub use drain::{Drain, Drained, Waker};
 pub use event::{Event, EventKind, Origin, RawSample, UserState};
-pub use programs::{Capture, StackTops, ring_bytes};
+pub use hints::Hints;
+pub use programs::{Capture, ring_bytes};
 pub use scope::Scope;

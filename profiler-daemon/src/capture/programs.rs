@@ -5,15 +5,15 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow};
-use aya::maps::{HashMap, Map, MapData, MapError};
+use aya::maps::{Map, MapError};
 use aya::programs::{PerfEvent, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use profiler_common::{Settings, StackTop};
+use profiler_common::Settings;
 
-use super::{Clocks, Drain, Scope, perf};
+use super::{Clocks, Drain, Hints, Scope, perf};
 use crate::host::{btf, privileges};
-use crate::model::{Pid, Tid};
+use crate::model::Pid;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/profiler.bpf.o");
 
@@ -32,7 +32,7 @@ pub struct Capture {
     /// The clocks, for live requests to add to.
     pub clocks: Arc<Mutex<Clocks>>,
     /// Where the unwinder stores what it learns.
-    pub stack_tops: StackTops,
+    pub hints: Hints,
     /// The processes that `--pid` covered at the start.
     pub members: Vec<Pid>,
 }
@@ -82,13 +82,14 @@ impl Capture {
         let clocks =
             Clocks::start(program, period, cpus.clone(), audience).map_err(refusal("open per-CPU clocks"))?;
         let clocks = Arc::new(Mutex::new(clocks));
-        let stack_tops = StackTops(take(&mut bpf, "STACK_TOPS")?);
+        let hints =
+            Hints { stack_tops: take(&mut bpf, "STACK_TOPS")?, peek_lists: take(&mut bpf, "PEEK_LISTS")? };
         let (mut pids, mut cgroups) = (take(&mut bpf, "SCOPE_PIDS")?, take(&mut bpf, "SCOPE_CGROUPS")?);
         let (ring, lost) = (take(&mut bpf, "RING")?, take(&mut bpf, "LOST")?);
         let drain = Drain::new(bpf, logger, (ring, settings.ring_bytes), lost, Arc::clone(&clocks), cpus)
             .map_err(refusal("open perf's records of mappings"))?;
         let members = scope.install(&mut pids, &mut cgroups)?;
-        Ok(Self { drain, clocks, stack_tops, members })
+        Ok(Self { drain, clocks, hints, members })
     }
 }
 
@@ -113,18 +114,5 @@ fn refusal<E: Error + 'static>(what: &'static str) -> impl FnOnce(E) -> anyhow::
             }
         };
         anyhow!("cannot {what} ({cause}): {remedy}")
-    }
-}
-
-/// The true tops of threads' stacks, which save the BPF program from copying their static TLS.
-pub struct StackTops(HashMap<MapData, u32, [u64; 2]>);
-
-impl StackTops {
-    /// Stores a thread's top, or with none, forgets it. A failure only makes copies longer.
-    pub fn set(&mut self, tid: Tid, top: Option<StackTop>) {
-        let _ = match top {
-            Some(top) => self.0.insert(tid.0, bytemuck::cast::<_, [u64; 2]>(top), 0),
-            None => self.0.remove(&tid.0),
-        };
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use profiler_common::{Exit, Fork, Header, PAGE, Sample, UserRegisters, flag, kind};
+use profiler_common::{Exit, Fork, Header, PAGE, Sample, StackPage, UserRegisters, flag, kind};
 
 use super::event::{Event, EventKind, Origin, RawSample, UserState};
 use crate::model::{Pid, Tid};
@@ -16,7 +16,7 @@ const USER32_CS: u64 = 0x23;
 #[derive(Default)]
 pub struct Decoder {
     /// Stacks that wait for the sample that they belong to, by its thread and time.
-    interrupted: HashMap<(u32, u64), Stack>,
+    early: HashMap<(u32, u64), Stack>,
 }
 
 fn view<T: bytemuck::Pod>(record: &[u8]) -> Option<&T> {
@@ -27,6 +27,10 @@ impl Decoder {
     /// The event that `record` completes, if any.
     pub fn decode(&mut self, record: &[u8]) -> Option<Event> {
         let header: &Header = view(record)?;
+        if header.kind == kind::STACK_PAGE {
+            self.add_page(view(record)?);
+            return None;
+        }
         let origin = Origin {
             process_start: Monotonic(header.process_start),
             comm: header.comm,
@@ -35,16 +39,6 @@ impl Decoder {
         };
         let kind = match header.kind {
             kind::SAMPLE => EventKind::Sample(origin, Box::new(self.sample(record)?)),
-            kind::INTERRUPTED_STACK => {
-                // A sample that found no room leaves its entry behind. No more than one per CPU is in use.
-                if self.interrupted.len() >= 32 {
-                    self.interrupted.retain(|&(_, time), _| time + 10_000_000 > header.time);
-                }
-                let mut stack = Stack::default();
-                add_copy(&mut stack, record)?;
-                self.interrupted.insert((header.tid, header.time), stack);
-                return None;
-            }
             kind::FORK => {
                 let fork: &Fork = view(record)?;
                 EventKind::Fork(origin, Pid(fork.parent_pid), Tid(fork.parent_tid))
@@ -65,9 +59,11 @@ impl Decoder {
         let Sample { facts, registers, kernel_depth, kernel_frames, .. } = view(record)?;
         let mut user = None;
         if facts.header.flags & flag::KERNEL_ONLY == 0 {
-            let mut stack =
-                self.interrupted.remove(&(facts.header.tid, facts.header.time)).unwrap_or_default();
-            add_copy(&mut stack, record)?;
+            let mut stack = self.early.remove(&(facts.header.tid, facts.header.time)).unwrap_or_default();
+            stack.add(
+                facts.stack_address,
+                record.get(size_of::<Sample>()..)?.get(..facts.stack_bytes as usize)?,
+            );
             user = Some(UserState {
                 registers: in_dwarf_order(registers),
                 // An interrupt or exception leaves -1 here.
@@ -75,6 +71,7 @@ impl Decoder {
                 stack,
                 initial_sp: facts.initial_sp,
                 thread_pointer: facts.thread_pointer,
+                peeked: facts.peeked,
                 flags: facts.header.flags,
                 compat: registers.cs & 0xffff == USER32_CS,
             });
@@ -87,27 +84,19 @@ impl Decoder {
             user,
         })
     }
-}
 
-fn add_copy(stack: &mut Stack, record: &[u8]) -> Option<()> {
-    let Sample { facts, missing, .. } = view(record)?;
-    let bytes = record.get(size_of::<Sample>()..)?.get(..facts.stack_bytes as usize)?;
-    if facts.header.flags & flag::BY_PAGE == 0 {
-        stack.add(facts.stack_address, bytes);
-        return Some(());
-    }
-    let mut offset = 0;
-    for run in missing.get(..bytes.len() / PAGE as usize)?.chunk_by(|a, b| a == b) {
-        let length = run.len() * PAGE as usize;
-        let address = facts.stack_address.wrapping_add(offset as u64);
-        if run[0] == 0 {
-            stack.add(address, &bytes[offset..offset + length]);
-        } else {
-            stack.add_missing(address, length as u64);
+    fn add_page(&mut self, page: &StackPage) {
+        // A sample that found no room leaves its pages behind. No more than one stack per CPU is in use.
+        if self.early.len() >= 16 {
+            self.early.retain(|&(_, time), _| time + 10_000_000 > page.time);
         }
-        offset += length;
+        let stack = self.early.entry((page.tid, page.time)).or_default();
+        if page.error == 0 {
+            stack.add(page.address, &page.bytes);
+        } else {
+            stack.add_missing(page.address, PAGE);
+        }
     }
-    Some(())
 }
 
 fn in_dwarf_order(r: &UserRegisters) -> Registers {

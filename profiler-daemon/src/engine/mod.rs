@@ -60,14 +60,13 @@ impl Engine {
     /// Starts to sample. Whatever the scope does from now on is seen.
     pub fn start(settings: Settings) -> Result<Self> {
         let period = period_of(settings.frequency);
-        let Capture { drain, clocks, stack_tops, members } = Capture::start(&settings.scope, period)?;
+        let Capture { drain, clocks, hints, members } = Capture::start(&settings.scope, period)?;
         let free = FreeIds::default();
         let history =
             Arc::new(Mutex::new(History::new(Monotonic::now(), period, settings.limits, free.clone())));
         let (metrics, waker) = (Metrics::default(), drain.waker());
         let (flushes, requests) = mpsc::channel();
-        let stages =
-            Stages { scope: settings.scope.clone(), members, stack_tops, free, metrics: metrics.clone() };
+        let stages = Stages { scope: settings.scope.clone(), members, hints, free, metrics: metrics.clone() };
         let threads = stages.spawn(drain, requests, Arc::clone(&history))?;
         Ok(Self(Arc::new(Inner { settings, history, clocks, metrics, flushes, waker, threads })))
     }

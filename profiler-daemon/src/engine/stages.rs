@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::metrics::Metrics;
-use crate::capture::{Drain, Drained, Event, Scope, StackTops};
+use crate::capture::{Drain, Drained, Event, Hints, Scope};
 use crate::history::History;
 use crate::model::{Filter, Pid};
 use crate::process::Tracker;
@@ -54,7 +54,7 @@ struct Parcel {
 pub struct Stages {
     pub scope: Scope,
     pub members: Vec<Pid>,
-    pub stack_tops: StackTops,
+    pub hints: Hints,
     pub free: FreeIds,
     pub metrics: Metrics,
 }
@@ -67,7 +67,7 @@ impl Stages {
         requests: Receiver<Flush>,
         history: Arc<Mutex<History>>,
     ) -> io::Result<[JoinHandle<()>; 3]> {
-        let Self { scope, members, stack_tops, free, metrics } = self;
+        let Self { scope, members, hints, free, metrics } = self;
         let (batches, batch_queue) = mpsc::channel();
         let (parcels, parcel_queue) = mpsc::sync_channel(MAX_QUEUED_PARCELS);
         let queued = Arc::new(AtomicUsize::new(0));
@@ -76,7 +76,7 @@ impl Stages {
         Ok([
             named("capture").spawn(move || capture(drain, &requests, &batches, &queued))?,
             named("unwind").spawn(move || {
-                let tracker = Tracker::new(scope, members, Outbox::new(free), Some(stack_tops));
+                let tracker = Tracker::new(scope, members, Outbox::new(free), Some(hints));
                 unwind(tracker, &batch_queue, &dequeued, &parcels, &unwind_metrics);
             })?,
             // Debug information is parsed by recursion.

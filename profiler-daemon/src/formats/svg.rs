@@ -36,17 +36,16 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     Ok(svg)
 }
 
-/// Blue for the kernel and grey for markers. The rest keep inferno's reds and yellows.
+/// Blue for the kernel, green for Java and grey for markers. The rest keep inferno's reds and yellows.
 fn palette(names: &Names) -> PaletteMap {
     let mut palette = PaletteMap::default();
     for (name, kind) in names.functions() {
+        let shade = (crc32fast::hash(name.as_bytes()) % 60) as u8;
         let color = match kind {
             FrameKind::Native => continue,
             FrameKind::Marker => MARKER_GREY,
-            FrameKind::Kernel => {
-                let shade = (crc32fast::hash(name.as_bytes()) % 60) as u8;
-                Color { r: 100 + shade, g: 160 + shade, b: 245 }
-            }
+            FrameKind::Java => Color { r: 70 + shade, g: 190 + shade / 2, b: 80 + shade },
+            FrameKind::Kernel => Color { r: 100 + shade, g: 160 + shade, b: 245 },
         };
         palette.insert(name, color);
     }

@@ -7,6 +7,8 @@ use std::sync::Arc;
 pub enum FrameKind {
     /// Machine code of a user process.
     Native,
+    /// A Java method, interpreted, compiled or inlined.
+    Java,
     /// The kernel or one of its modules. Text formats add `_[k]` to the name.
     Kernel,
     /// Not code but a remark in brackets, such as `[incomplete: no unwind rule]`.

@@ -7,6 +7,7 @@ mod ids;
 mod process;
 mod profile;
 mod query;
+mod role;
 mod source;
 
 pub use comm::{comm_bytes, comm_text};
@@ -16,4 +17,5 @@ pub use ids::{Pid, Tid};
 pub use process::ProcessSummary;
 pub use profile::{Profile, Sample, Task, TimeRange};
 pub use query::{Filter, ProfileType, Query, QueryError, When};
+pub use role::Role;
 pub use source::{Recording, Source};

@@ -9,6 +9,7 @@ pub mod memory;
 mod module;
 mod modules;
 pub mod proc;
+mod runtime_state;
 mod sampling;
 mod space;
 mod state;

@@ -10,7 +10,7 @@ use super::locate::Locator;
 use super::modules::Modules;
 use super::space::AddressSpace;
 use super::state::Process;
-use crate::capture::{RawSample, StackTops, UserState};
+use crate::capture::{Hints, RawSample, UserState};
 use crate::model::{Frame, FrameKind, Stop, Tid};
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Location, Outbox, Trace, Update};
@@ -29,17 +29,17 @@ pub struct Sampler {
     pub outbox: Outbox,
     kernel: KernelFrames,
     generated_frame: FrameId,
-    stack_tops: Option<StackTops>,
+    hints: Option<Hints>,
     /// Leaf first.
     frames: Vec<FrameId>,
 }
 
 impl Sampler {
-    pub fn new(mut outbox: Outbox, stack_tops: Option<StackTops>) -> Self {
+    pub fn new(mut outbox: Outbox, hints: Option<Hints>) -> Self {
         let generated = Frame { named: false, ..Frame::plain(FrameKind::Native, "[generated code]") };
         let generated_frame = outbox.define(Location::Known(generated));
         let kernel = KernelFrames::new(&mut outbox);
-        Self { modules: Modules::new(), outbox, kernel, generated_frame, stack_tops, frames: Vec::new() }
+        Self { modules: Modules::new(), outbox, kernel, generated_frame, hints, frames: Vec::new() }
     }
 
     /// Unwinds `sample`, which thread `tid` of `process` gave at `time`. `parent` is a thread of its parent.
@@ -51,22 +51,44 @@ impl Sampler {
         time: Monotonic,
         sample: &RawSample,
     ) {
-        self.frames.clear();
-        self.kernel.append(&sample.kernel_frames, &mut self.outbox, &mut self.frames);
-        if let Some(user) = &sample.user {
-            let walk = self.walk(process, tid, parent, time, user);
-            let stop = if user.flags & flag::NO_ROOM == 0 { walk.stop } else { Stop::Overload };
-            self.frames.extend((stop != Stop::Root).then(|| FrameId::marker(stop)));
-            self.settle_top(process, tid, user, walk);
-        } else if self.frames.is_empty() {
-            self.frames.push(self.kernel.left_out());
-        }
-        let frames = self.frames.iter().rev().copied().collect();
+        let frames = self.unwind(process, tid, parent, time, sample);
         let trace =
             Trace { time, owner: process.owner(tid), period: sample.period, weight: sample.weight, frames };
         self.outbox.push(Update::Sample(trace));
         process.charge(tid, sample.cpu_time, time, &mut self.outbox);
     }
+
+    /// The frames of `sample`, root first.
+    pub fn unwind(
+        &mut self,
+        process: &mut Process,
+        tid: Tid,
+        parent: Option<Tid>,
+        time: Monotonic,
+        sample: &RawSample,
+    ) -> Vec<FrameId> {
+        self.frames.clear();
+        self.kernel.append(&sample.kernel_frames, &mut self.outbox, &mut self.frames);
+        if let Some(user) = &sample.user {
+            let walk = self.walk(process, tid, parent, time, user);
+            let stop = if user.flags & flag::NO_ROOM == 0 || walk.stop == Stop::Root {
+                walk.stop
+            } else {
+                Stop::Overload
+            };
+            self.frames.extend((stop != Stop::Root).then(|| FrameId::marker(stop)));
+            self.settle_top(process, tid, user, walk);
+        } else if self.frames.is_empty() {
+            self.frames.push(self.kernel.left_out());
+        }
+        self.frames.iter().rev().copied().collect()
+    }
+
+    /// Brings the identity of the living thread `tid` up to date. `vm_thread` is what a hook saw it store.
+    pub fn identify(&mut self, _process: &mut Process, _tid: Tid, _vm_thread: Option<u64>) {}
+
+    /// Lets the runtime of `process` do its periodic work.
+    pub fn tend_runtime(&mut self, _process: &mut Process, _now: Monotonic) {}
 
     fn walk(
         &mut self,
@@ -105,18 +127,20 @@ impl Sampler {
     }
 
     fn settle_top(&mut self, process: &mut Process, tid: Tid, user: &UserState, walk: Walk) {
-        let (Some(tops), Some(thread)) = (&mut self.stack_tops, process.threads.get_mut(&tid)) else {
+        let (Some(hints), Some(thread)) = (&mut self.hints, process.threads.get_mut(&tid)) else {
             return;
         };
-        if user.flags & flag::TOP_LEARNED != 0 && walk.stop == Stop::CopyEnded {
-            tops.set(tid, None);
+        if user.flags & (flag::TOP_LEARNED | flag::NO_ROOM) == flag::TOP_LEARNED
+            && walk.stop == Stop::CopyEnded
+        {
+            hints.set_stack_top(tid, None);
         } else if let Some(root_sp) =
             walk.root_sp.filter(|_| user.flags & flag::TOP_GUESSED != 0 && !thread.top_is_settled)
         {
             thread.top_is_settled = true;
             let top = root_sp.saturating_add(ROOT_FRAME_BYTES);
             if user.thread_pointer.saturating_sub(top) >= WORTHWHILE_BYTES && thread.ended.is_none() {
-                tops.set(tid, Some(StackTop { thread_pointer: user.thread_pointer, top }));
+                hints.set_stack_top(tid, Some(StackTop { thread_pointer: user.thread_pointer, top }));
             }
         }
     }

@@ -120,6 +120,11 @@ impl AddressSpace {
         pieces.splice(overlapped, before.into_iter().chain([Piece { start, end, mapped }]).chain(after));
     }
 
+    /// All pieces, by address.
+    pub fn pieces(&self) -> &[Piece] {
+        &self.pieces
+    }
+
     /// The piece that holds `address`.
     pub fn find(&self, address: u64) -> Option<&Piece> {
         self.pieces

@@ -8,6 +8,7 @@ use profiler_common::Comm;
 
 use super::generated::GeneratedCode;
 use super::proc;
+use super::runtime_state::{ProcessRuntime, ThreadIdentity};
 use super::space::{AddressSpace, Mapped};
 use crate::capture::Origin;
 use crate::model::{Pid, Task, Tid, comm_text};
@@ -19,6 +20,7 @@ use crate::trace::{Outbox, Owner, ProcessKey, ProcessRecord, Update};
 pub struct Thread {
     /// The kernel's name for it.
     pub name: Comm,
+    pub identity: ThreadIdentity,
     /// Whom its time is charged to, with the process's name and its own as they were for that.
     owner: Option<(Arc<Owner>, [Comm; 2])>,
     /// How much of the scheduler's count for it has been accounted for.
@@ -50,6 +52,7 @@ pub struct Process {
     /// Whether records that `space` depends on may have been lost.
     pub space_is_stale: bool,
     pub generated: GeneratedCode,
+    pub runtime: ProcessRuntime,
     /// The process's own CPU clock, as far as its threads' counts explain it.
     pub cpu_explained: u64,
     /// Whether that clock has been found gone.
@@ -103,6 +106,7 @@ impl Process {
             space_read: None,
             space_is_stale: false,
             generated: GeneratedCode::default(),
+            runtime: ProcessRuntime::default(),
             cpu_explained: 0,
             was_missing: false,
         }
@@ -181,10 +185,14 @@ impl Process {
         self.space = AddressSpace::default();
         self.space_is_stale = false;
         self.generated.forget();
+        self.runtime = ProcessRuntime::default();
         // A thread that calls `execve` takes over the main thread's id.
         let main = self.record.pid.main_thread();
         if let Some(survivor) = self.living_thread().and_then(|tid| self.threads.remove(&tid)) {
-            self.threads.insert(main, Thread { top_is_settled: false, ..survivor });
+            self.threads.insert(
+                main,
+                Thread { top_is_settled: false, identity: ThreadIdentity::default(), ..survivor },
+            );
         }
     }
 

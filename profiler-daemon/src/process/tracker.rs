@@ -9,7 +9,7 @@ use super::locate::Locator;
 use super::sampling::Sampler;
 use super::space::{AddressSpace, Mapped};
 use super::state::{Process, Thread};
-use crate::capture::{Drained, Event, EventKind, Origin, Scope, StackTops};
+use crate::capture::{Drained, Event, EventKind, Hints, Origin, Scope};
 use crate::model::{Filter, Pid, Tid, comm_bytes};
 use crate::time::{Monotonic, WallClock};
 use crate::trace::{Outbox, ProcessKey, Update};
@@ -51,10 +51,10 @@ pub struct Tracker {
 
 impl Tracker {
     /// Begins with `members`, and with whoever else lives in `scope`.
-    pub fn new(scope: Scope, members: Vec<Pid>, outbox: Outbox, stack_tops: Option<StackTops>) -> Self {
+    pub fn new(scope: Scope, members: Vec<Pid>, outbox: Outbox, hints: Option<Hints>) -> Self {
         let now = Monotonic::now();
         let waiting = [scope.residents(), members].concat();
-        let sampler = Sampler::new(outbox, stack_tops);
+        let sampler = Sampler::new(outbox, hints);
         Self {
             scope,
             processes: HashMap::new(),
@@ -259,8 +259,9 @@ impl Tracker {
             self.reconciled = now;
             self.look_for_residents();
         }
-        let outbox = &mut self.sampler.outbox;
         self.processes.retain(|_, process| {
+            self.sampler.tend_runtime(process, now);
+            let outbox = &mut self.sampler.outbox;
             if reconcile {
                 process.reconcile(RECONCILE_TOLERANCE, now, outbox);
                 process.threads.retain(|_, thread| {
@@ -271,8 +272,9 @@ impl Tracker {
                 return true;
             }
             process.space = AddressSpace::default();
+            process.runtime = Default::default();
             !process.threads.is_empty()
         });
-        self.sampler.modules.tidy(now, outbox);
+        self.sampler.modules.tidy(now, &mut self.sampler.outbox);
     }
 }

@@ -8,14 +8,20 @@ use crate::model::Stop;
 /// Pieces of a thread's memory: one as a rule, more if pages were absent or a signal stack is in use.
 #[derive(Default)]
 pub struct Stack {
-    pieces: Vec<(u64, Box<[u8]>)>,
+    pieces: Vec<(u64, Vec<u8>)>,
     missing: Vec<Range<u64>>,
 }
 
 impl Stack {
     /// Adds the memory that was at `address`.
     pub fn add(&mut self, address: u64, bytes: &[u8]) {
-        self.pieces.push((address, bytes.into()));
+        match self.pieces.last_mut() {
+            Some((start, piece)) if start.wrapping_add(piece.len() as u64) == address => {
+                piece.extend_from_slice(bytes)
+            }
+            _ if bytes.is_empty() => {}
+            _ => self.pieces.push((address, bytes.into())),
+        }
     }
 
     /// Notes that `length` bytes at `address` could not be read.

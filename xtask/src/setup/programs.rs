@@ -29,6 +29,11 @@ const fn apt(name: &'static str, package: &'static str) -> Program {
     Program { name, source: Source::Apt(package) }
 }
 
+/// A JDK's `java`, under a name that has its version.
+const fn jdk(name: &'static str, spec: &'static str) -> Program {
+    Program { name, source: Source::Conda { spec, file: "bin/java", go_package: None } }
+}
+
 /// What building the daemon needs besides Rust: its xz decoder is written in C.
 pub const FOR_DAEMON: &[Program] = &[apt("cc", "gcc")];
 
@@ -45,6 +50,13 @@ pub const FOR_TESTS: &[Program] = &[
     apt("unshare", "util-linux"),
     apt("setpriv", "util-linux"),
     apt("curl", "curl"),
+    // Distributions strip their libjvm.so, and conda-forge does not.
+    apt("javac", "default-jdk-headless"),
+    jdk("java-8", "openjdk=8"),
+    jdk("java-11", "openjdk=11"),
+    jdk("java-17", "openjdk=17"),
+    jdk("java-21", "openjdk=21"),
+    jdk("java-25", "openjdk=25"),
     apt("go", "golang-go"),
     Program {
         name: "grpcurl",

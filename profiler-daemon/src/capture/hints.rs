@@ -1,0 +1,28 @@
+//! What the unwinder tells the BPF program about single threads.
+
+use aya::maps::{HashMap, MapData};
+use profiler_common::{PEEKS, PeekList, StackTop};
+
+use crate::model::Tid;
+
+/// The maps of hints. Samples are taken without them too, so a failure to store one is no error.
+/// The BPF programs drop a thread's hints when it ends.
+pub struct Hints {
+    pub(super) stack_tops: HashMap<MapData, u32, [u64; 2]>,
+    pub(super) peek_lists: HashMap<MapData, u32, [u64; PEEKS]>,
+}
+
+impl Hints {
+    /// Stores the true top of a thread's stack, which spares its samples its static TLS; or forgets it.
+    pub fn set_stack_top(&mut self, tid: Tid, top: Option<StackTop>) {
+        let _ = match top {
+            Some(top) => self.stack_tops.insert(tid.0, bytemuck::cast::<_, [u64; 2]>(top), 0),
+            None => self.stack_tops.remove(&tid.0),
+        };
+    }
+
+    /// Has the words in `list` copied with each sample of a thread.
+    pub fn set_peek_list(&mut self, tid: Tid, list: PeekList) {
+        let _ = self.peek_lists.insert(tid.0, list.addresses, 0);
+    }
+}

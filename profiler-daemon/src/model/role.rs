@@ -1,0 +1,30 @@
+//! What a thread is for.
+
+/// A thread's part in its runtime.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+pub enum Role {
+    /// It runs the application's Java code.
+    Java,
+    /// It collects garbage.
+    Gc,
+    /// It compiles bytecode, or tends the compiled code.
+    Compiler,
+    /// It does other work of the virtual machine.
+    Vm,
+    /// No runtime knows it.
+    #[default]
+    Native,
+}
+
+impl Role {
+    /// The word for it in replies.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Java => "java",
+            Self::Gc => "gc",
+            Self::Compiler => "compiler",
+            Self::Vm => "vm",
+            Self::Native => "native",
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Runs the real program, with its real BPF programs, on real child processes. These tests need root.
+
+mod smoke;
+
+mod support;
