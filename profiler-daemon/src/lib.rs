@@ -12,6 +12,7 @@ pub mod history;
 pub mod host;
 pub mod model;
 pub mod process;
+pub mod runtime;
 pub mod symbols;
 pub mod sync;
 pub mod time;

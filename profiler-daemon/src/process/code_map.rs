@@ -1,5 +1,6 @@
 //! Shows the unwinder one process's code.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::generated::GeneratedCode;
@@ -18,7 +19,8 @@ pub struct ProcessCode<'a> {
     pub space: &'a AddressSpace,
     pub generated: &'a mut GeneratedCode,
     pub modules: &'a mut Modules,
-    pub outbox: &'a mut Outbox,
+    /// The process's runtime defines frames too.
+    pub outbox: &'a RefCell<&'a mut Outbox>,
     pub locator: Locator,
     /// The one frame that stands for all code outside files.
     pub generated_frame: FrameId,
@@ -39,11 +41,11 @@ impl ProcessCode<'_> {
         let (mapped, now) = (&piece.mapped, self.now);
         let offset = mapped.file_offset(address);
         if let Some(module) = module {
-            if let Some(site) = module.read_site(offset, position, self.outbox) {
+            if let Some(site) = module.read_site(offset, position, &mut self.outbox.borrow_mut()) {
                 return site;
             }
             if self.modules.reopen(module, mapped, &self.locator, now)
-                && let Some(site) = module.read_site(offset, position, self.outbox)
+                && let Some(site) = module.read_site(offset, position, &mut self.outbox.borrow_mut())
             {
                 return site;
             }
@@ -55,7 +57,8 @@ impl ProcessCode<'_> {
         let mut frame = self.generated_frame;
         if mapped.region.is_file() || mapped.region.is_vdso() {
             let stand_in = self.modules.stand_in(mapped.region.original_path(), now);
-            frame = stand_in.nameless_frame(offset.wrapping_sub(verdict.look_back), self.outbox);
+            frame = stand_in
+                .nameless_frame(offset.wrapping_sub(verdict.look_back), &mut self.outbox.borrow_mut());
         }
         Ok(Site { frame, rule: verdict.rule })
     }

@@ -1,12 +1,43 @@
 //! Connects a process and its threads to the language runtime in it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::model::Role;
+use profiler_common::{Comm, PEEKS};
+
+use super::locate::Locator;
+use super::modules::Modules;
+use super::state::Process;
+use crate::capture::Hints;
+use crate::formats::printable;
+use crate::model::{Binary, Role, Tid, comm_text};
+use crate::runtime::Leases;
+use crate::runtime::hotspot::{Attach, Jvm, ThreadClues, is_libjvm};
+use crate::time::Monotonic;
+use crate::trace::Outbox;
+
+/// The waits between looks at a JVM that is still starting. It runs Java code some 20 ms after it is loaded.
+const FIRST_RETRY: Duration = Duration::from_millis(1);
+const LAST_RETRY: Duration = Duration::from_millis(500);
+/// A thread's name is read again this often, since the kernel's 15 bytes need not show a change.
+const RENAME_CHECK: Duration = Duration::from_secs(1);
+/// The most threads of one process that are looked up at a time without anybody asking.
+const IDENTIFY_PER_TICK: usize = 64;
+const MAX_REPORTED: usize = 256;
 
 /// What is known about a process's runtime. A new program starts without.
 #[derive(Default)]
-pub struct ProcessRuntime {}
+pub enum ProcessRuntime {
+    #[default]
+    Unexamined,
+    /// It had none when its mappings had this count and checksum.
+    None(usize, u64),
+    /// A JVM that is looked at again at this time, and after that with this wait.
+    Starting(Monotonic, Duration),
+    Unsupported,
+    HotSpot(Box<Jvm>),
+}
 
 /// What a thread's runtime says about it.
 #[derive(Clone, Default)]
@@ -16,4 +47,145 @@ pub struct ThreadIdentity {
     pub role: Role,
     /// The address of the runtime's own object for it.
     pub vm_thread: Option<u64>,
+    /// When the runtime was last asked, and the kernel's name for the thread then.
+    asked: Option<(Monotonic, Comm)>,
+    /// How often in a row it has not known the name.
+    failures: u32,
+    peeks: [u64; PEEKS],
+}
+
+/// What the runtimes of all processes share.
+#[derive(Default)]
+pub struct Runtimes {
+    pub leases: Leases,
+    /// The libraries that the log has already called unsupported.
+    reported: HashSet<Arc<Binary>>,
+}
+
+impl Runtimes {
+    /// Looks for a runtime in `process`, if its mappings have changed or its runtime was starting.
+    pub fn examine(
+        &mut self,
+        process: &mut Process,
+        modules: &mut Modules,
+        outbox: &mut Outbox,
+        now: Monotonic,
+    ) {
+        let pieces = process.space.pieces();
+        let version = || {
+            (
+                pieces.len(),
+                pieces.iter().fold(0, |sum, piece| sum ^ piece.end ^ piece.mapped.region.inode.number),
+            )
+        };
+        let wait = match process.runtime {
+            ProcessRuntime::Unexamined => FIRST_RETRY,
+            ProcessRuntime::None(count, sum) if (count, sum) != version() => FIRST_RETRY,
+            ProcessRuntime::Starting(due, wait) if Monotonic::now() >= due => wait,
+            _ => return,
+        };
+        let Some(piece) = pieces.iter().find(|piece| is_libjvm(piece.mapped.region.original_path())) else {
+            let (count, sum) = version();
+            process.runtime = ProcessRuntime::None(count, sum);
+            return;
+        };
+        let Some(tid) = process.living_thread() else { return };
+        let (mapped, locator) = (&piece.mapped, Locator::new(Some(tid), None));
+        let module = modules
+            .bind(mapped, &locator, now)
+            .filter(|it| it.image().is_some() || modules.reopen(it, mapped, &locator, now));
+        let image = module.as_ref().and_then(|module| module.image());
+        let attach = image
+            .map_or(Attach::Starting, |image| Jvm::attach(&image, &mapped.region, tid, &self.leases, outbox));
+        process.runtime = match attach {
+            Attach::Starting => {
+                ProcessRuntime::Starting(Monotonic::now() + wait, (wait * 3 / 2).min(LAST_RETRY))
+            }
+            Attach::Ready(jvm) => {
+                process.record.runtime = "hotspot";
+                process.publish(outbox);
+                ProcessRuntime::HotSpot(jvm)
+            }
+            Attach::Unsupported(reason) => {
+                if let Some(module) = module.filter(|_| self.reported.len() < MAX_REPORTED)
+                    && self.reported.insert(Arc::clone(&module.binary))
+                {
+                    let path = printable(&module.binary.path);
+                    tracing::warn!(
+                        "{path} in process {} gives native stacks only: {reason}",
+                        process.record.pid
+                    );
+                }
+                ProcessRuntime::Unsupported
+            }
+        };
+    }
+}
+
+impl Process {
+    /// Asks the runtime about thread `tid`, unless it was asked lately and nothing has changed.
+    pub fn identify(
+        &mut self,
+        tid: Tid,
+        vm_thread: Option<u64>,
+        thread_pointer: Option<u64>,
+        hints: Option<&mut Hints>,
+    ) {
+        let (ProcessRuntime::HotSpot(jvm), Some(thread)) = (&mut self.runtime, self.threads.get_mut(&tid))
+        else {
+            return;
+        };
+        let (identity, now) = (&mut thread.identity, Monotonic::now());
+        // A new thread gets its name a moment after it begins.
+        let wait = if identity.failures == 0 {
+            RENAME_CHECK
+        } else {
+            (FIRST_RETRY * (1 << identity.failures.min(12))).min(RENAME_CHECK)
+        };
+        let is_fresh = identity.asked.is_some_and(|(when, comm)| now - when < wait && comm == thread.name);
+        if thread.ended.is_some() || (is_fresh && (vm_thread.is_none() || identity.vm_thread.is_some())) {
+            return;
+        }
+        let is_renamed =
+            identity.asked.replace((now, thread.name)).is_some_and(|(_, comm)| comm != thread.name);
+        let clues = ThreadClues {
+            tid,
+            comm: comm_text(&thread.name),
+            vm_thread: identity.vm_thread.or(vm_thread),
+            thread_pointer,
+        };
+        let facts = jvm.describe_thread(self.record.pid, &clues);
+        let name = facts.as_ref().and_then(|facts| facts.name.as_deref());
+        identity.failures = if name.is_some() { 0 } else { identity.failures.saturating_add(1) };
+        if let Some(name) = name.filter(|&name| identity.full_name.as_deref() != Some(name)) {
+            identity.full_name = Some(name.into());
+        } else if name.is_none() && is_renamed {
+            // The kernel's new name is better than the whole of an old one.
+            identity.full_name.take_if(|old| !old.starts_with(&*clues.comm));
+        }
+        let Some(facts) = facts else { return };
+        if facts.name.is_some() || identity.full_name.is_none() {
+            identity.role = facts.role;
+        }
+        identity.vm_thread = Some(facts.vm_thread);
+        if let (Some(list), Some(hints)) =
+            (facts.peeks.filter(|list| list.addresses != identity.peeks), hints)
+        {
+            identity.peeks = list.addresses;
+            hints.set_peek_list(tid, list);
+        }
+    }
+
+    /// Lets the runtime do its periodic work, and asks it about threads that have not been sampled.
+    pub fn tend_runtime(&mut self, mut hints: Option<&mut Hints>, now: Monotonic) {
+        let ProcessRuntime::HotSpot(jvm) = &mut self.runtime else { return };
+        jvm.tend(now);
+        let unknown = self
+            .threads
+            .iter()
+            .filter(|(_, thread)| thread.identity.asked.is_none() && thread.ended.is_none());
+        for tid in unknown.map(|(&tid, _)| tid).take(IDENTIFY_PER_TICK).collect::<Vec<_>>() {
+            self.identify(tid, None, None, hints.as_deref_mut());
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! Turns one raw sample into a trace.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use profiler_common::{StackTop, flag};
@@ -8,13 +9,15 @@ use super::code_map::ProcessCode;
 use super::kernel_frames::KernelFrames;
 use super::locate::Locator;
 use super::modules::Modules;
+use super::runtime_state::{ProcessRuntime, Runtimes};
 use super::space::AddressSpace;
 use super::state::Process;
 use crate::capture::{Hints, RawSample, UserState};
 use crate::model::{Frame, FrameKind, Stop, Tid};
+use crate::runtime::hotspot::Walker;
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Location, Outbox, Trace, Update};
-use crate::unwind::{self, Walk};
+use crate::unwind::{self, Runtime, Walk};
 
 /// The least time between two readings of one process's `maps`.
 const REREAD_AFTER: Duration = Duration::from_secs(1);
@@ -27,6 +30,7 @@ const ROOT_FRAME_BYTES: u64 = 64;
 pub struct Sampler {
     pub modules: Modules,
     pub outbox: Outbox,
+    runtimes: Runtimes,
     kernel: KernelFrames,
     generated_frame: FrameId,
     hints: Option<Hints>,
@@ -39,7 +43,15 @@ impl Sampler {
         let generated = Frame { named: false, ..Frame::plain(FrameKind::Native, "[generated code]") };
         let generated_frame = outbox.define(Location::Known(generated));
         let kernel = KernelFrames::new(&mut outbox);
-        Self { modules: Modules::new(), outbox, kernel, generated_frame, hints, frames: Vec::new() }
+        Self {
+            modules: Modules::new(),
+            outbox,
+            runtimes: Runtimes::default(),
+            kernel,
+            generated_frame,
+            hints,
+            frames: Vec::new(),
+        }
     }
 
     /// Unwinds `sample`, which thread `tid` of `process` gave at `time`. `parent` is a thread of its parent.
@@ -67,6 +79,7 @@ impl Sampler {
         time: Monotonic,
         sample: &RawSample,
     ) -> Vec<FrameId> {
+        self.runtimes.leases.release_ended(&mut self.outbox);
         self.frames.clear();
         self.kernel.append(&sample.kernel_frames, &mut self.outbox, &mut self.frames);
         if let Some(user) = &sample.user {
@@ -85,10 +98,17 @@ impl Sampler {
     }
 
     /// Brings the identity of the living thread `tid` up to date. `vm_thread` is what a hook saw it store.
-    pub fn identify(&mut self, _process: &mut Process, _tid: Tid, _vm_thread: Option<u64>) {}
+    pub fn identify(&mut self, process: &mut Process, tid: Tid, vm_thread: Option<u64>) {
+        self.runtimes.examine(process, &mut self.modules, &mut self.outbox, Monotonic::now());
+        process.identify(tid, vm_thread, None, self.hints.as_mut());
+    }
 
     /// Lets the runtime of `process` do its periodic work.
-    pub fn tend_runtime(&mut self, _process: &mut Process, _now: Monotonic) {}
+    pub fn tend_runtime(&mut self, process: &mut Process, now: Monotonic) {
+        self.runtimes.examine(process, &mut self.modules, &mut self.outbox, now);
+        process.tend_runtime(self.hints.as_mut(), now);
+        self.runtimes.leases.release_ended(&mut self.outbox);
+    }
 
     fn walk(
         &mut self,
@@ -113,17 +133,30 @@ impl Sampler {
             return Walk { stop: Stop::NoFile, root_sp: None };
         }
         process.space.initial_sp = Some(user.initial_sp);
+        self.runtimes.examine(process, &mut self.modules, &mut self.outbox, time);
+        process.identify(tid, None, Some(user.thread_pointer), self.hints.as_mut());
+
+        let outbox = RefCell::new(&mut self.outbox);
         let mut code = ProcessCode {
             locator: Locator::new(process.living_thread(), parent),
             space: &process.space,
             generated: &mut process.generated,
             modules: &mut self.modules,
-            outbox: &mut self.outbox,
+            outbox: &outbox,
             generated_frame: self.generated_frame,
             now: time,
             latest: None,
         };
-        unwind::walk(user, &mut code, &mut self.frames)
+        let mut java = match &mut process.runtime {
+            ProcessRuntime::HotSpot(jvm) => Some(Walker::new(jvm, &outbox, user, time)),
+            _ => None,
+        };
+        unwind::walk(
+            user,
+            &mut code,
+            java.as_mut().map(|walker| walker as &mut dyn Runtime),
+            &mut self.frames,
+        )
     }
 
     fn settle_top(&mut self, process: &mut Process, tid: Tid, user: &UserState, walk: Walk) {

@@ -15,4 +15,4 @@ mod walk;
 pub use registers::Registers;
 pub use stack::Stack;
 pub use tables::{Tables, Verdict};
-pub use walk::{CodeMap, Site, Walk, walk};
+pub use walk::{CodeMap, Cursor, Runtime, Site, Walk, walk};

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use super::arch::{CALLEE_SAVED, Register};
 use super::expression::GeneralRule;
+use super::{Registers, Stack};
 use crate::model::Stop;
 
 /// Where the caller's value of a callee-saved register is.
@@ -28,6 +29,26 @@ pub struct Offsets {
     pub offset: i32,
     /// One entry for each of [`CALLEE_SAVED`].
     pub saved: [Saved; CALLEE_SAVED.len()],
+}
+
+impl Offsets {
+    /// Changes `registers` to the caller's.
+    #[inline]
+    pub fn apply(&self, registers: &mut Registers, stack: &Stack) -> Result<(), Stop> {
+        let cfa = registers.get(self.base).ok_or(Stop::NoRule)?.wrapping_add_signed(self.offset.into());
+        let return_address = stack.read(cfa.wrapping_sub(8))?;
+        for (register, saved) in CALLEE_SAVED.into_iter().zip(self.saved) {
+            match saved {
+                Saved::Unchanged => {}
+                Saved::At(offset) => {
+                    registers.set(register, stack.read(cfa.wrapping_add_signed(offset.into())).ok())
+                }
+                Saved::Lost => registers.set(register, None),
+            }
+        }
+        registers.return_to(return_address, cfa);
+        Ok(())
+    }
 }
 
 /// How to leave a frame.

@@ -1,8 +1,10 @@
 //! Steps from the leaf to the root.
 
-use super::arch::{CALLEE_SAVED, CLONE_CALLS, Register, UCONTEXT_OFFSETS};
+use std::ops::ControlFlow;
+
+use super::arch::{CLONE_CALLS, Register, UCONTEXT_OFFSETS};
 use super::instructions::Position;
-use super::rule::{Offsets, Rule, Saved};
+use super::rule::Rule;
 use super::{Registers, Stack};
 use crate::capture::UserState;
 use crate::model::Stop;
@@ -31,6 +33,28 @@ pub trait CodeMap {
     fn may_follow_call(&mut self, address: u64) -> bool;
 }
 
+/// A frame that is about to be left.
+#[derive(Clone, Copy, Debug)]
+pub struct Cursor {
+    /// Its registers.
+    pub registers: Registers,
+    /// Whether it was interrupted, or is in a call.
+    pub position: Position,
+}
+
+/// A language runtime that generates code of its own, and knows that code's frames.
+pub trait Runtime {
+    /// Whether the code at `address` is the runtime's.
+    fn owns(&self, address: u64) -> bool;
+
+    /// Appends the frames at `cursor`, whose code it owns, and moves `cursor` to their caller. Unless
+    /// the frame was interrupted, that must raise the stack pointer.
+    fn step(&mut self, cursor: &mut Cursor, frames: &mut Vec<FrameId>) -> Result<(), Stop>;
+
+    /// A frame above `stuck` from which a failed walk can go on. It appends a marker for the gap.
+    fn resume(&mut self, stuck: &Cursor, frames: &mut Vec<FrameId>) -> Option<Cursor>;
+}
+
 /// How a walk ended.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Walk {
@@ -41,62 +65,95 @@ pub struct Walk {
 }
 
 /// Appends the frames of `sample` to `frames`, leaf first.
-pub fn walk(sample: &UserState, code: &mut impl CodeMap, frames: &mut Vec<FrameId>) -> Walk {
-    match walk_to_root(sample, code, frames) {
-        Ok(root_sp) => Walk { stop: Stop::Root, root_sp },
-        Err(stop) => Walk { stop, root_sp: None },
+pub fn walk(
+    sample: &UserState,
+    code: &mut impl CodeMap,
+    mut runtime: Option<&mut dyn Runtime>,
+    frames: &mut Vec<FrameId>,
+) -> Walk {
+    let cursor = Cursor { registers: sample.registers, position: Position::Interrupted };
+    let mut has_resumed = false;
+    let mut native = Native { sample, cursor, signal_frames: 0, was_stated: false };
+    loop {
+        let outcome = match &mut runtime {
+            Some(runtime) if runtime.owns(native.cursor.registers.ip()) => {
+                native.was_stated = false;
+                runtime.step(&mut native.cursor, frames).map(ControlFlow::Continue)
+            }
+            _ => native.step(code, frames),
+        };
+        match outcome {
+            Ok(ControlFlow::Continue(())) => {}
+            Ok(ControlFlow::Break(root_sp)) => return Walk { stop: Stop::Root, root_sp },
+            Err(stop) => match runtime
+                .as_mut()
+                .filter(|_| !has_resumed)
+                .and_then(|runtime| runtime.resume(&native.cursor, frames))
+            {
+                Some(cursor) => (native.cursor, has_resumed) = (cursor, true),
+                None => return Walk { stop, root_sp: None },
+            },
+        }
     }
 }
 
-fn walk_to_root(
-    sample: &UserState,
-    code: &mut impl CodeMap,
-    frames: &mut Vec<FrameId>,
-) -> Result<Option<u64>, Stop> {
-    let stack = &sample.stack;
-    let mut registers = sample.registers;
-    let mut site = code.site(registers.ip(), Position::Interrupted)?;
-    if is_new_thread(sample, &site.rule) {
+/// A walk's way through native frames.
+struct Native<'a> {
+    sample: &'a UserState,
+    cursor: Cursor,
+    signal_frames: u32,
+    /// Whether CFI led to the present frame.
+    was_stated: bool,
+}
+
+impl Native<'_> {
+    /// Appends the frame at the cursor and moves on, or ends with the stack pointer of the thread's first frame.
+    #[inline]
+    fn step(
+        &mut self,
+        code: &mut impl CodeMap,
+        frames: &mut Vec<FrameId>,
+    ) -> Result<ControlFlow<Option<u64>>, Stop> {
+        let (sample, stack, Cursor { mut registers, position }) =
+            (self.sample, &self.sample.stack, self.cursor);
+        let (sp, is_interrupted) = (registers.sp(), position == Position::Interrupted);
+        let site = code
+            .site(registers.ip(), position)
+            .map_err(|stop| if is_interrupted { stop } else { Stop::BadFrame })?;
+        // After a guess, a function's first address is more likely a stray pointer.
+        if matches!(site.rule, Rule::FiberRoot) && !self.was_stated {
+            return Err(Stop::BadFrame);
+        }
         frames.push(site.frame);
-        return Ok(None);
-    }
-    let (mut signal_frames, mut is_interrupted) = (0, true);
-    loop {
-        frames.push(site.frame);
-        let sp = registers.sp();
+        self.was_stated = matches!(site.rule, Rule::Stated(_) | Rule::General(_));
         match &site.rule {
             _ if sample.compat => return Err(Stop::Unsupported),
-            Rule::Root => return Ok(Some(sp)),
-            Rule::FiberRoot => return Ok(None),
+            Rule::Root => return Ok(ControlFlow::Break(Some(sp))),
+            Rule::FiberRoot => return Ok(ControlFlow::Break(None)),
             // Nothing has been called yet.
-            _ if sp == sample.initial_sp => return Ok(Some(sp)),
-            Rule::Stated(offsets) | Rule::Inferred(offsets) => {
-                leave_by_offsets(offsets, &mut registers, stack)?
+            _ if sp == sample.initial_sp => return Ok(ControlFlow::Break(Some(sp))),
+            rule if is_interrupted && self.signal_frames == 0 && is_new_thread(sample, rule) => {
+                return Ok(ControlFlow::Break(None));
             }
+            Rule::Stated(offsets) | Rule::Inferred(offsets) => offsets.apply(&mut registers, stack)?,
             Rule::General(rule) => registers = rule.apply(&registers, stack)?,
             Rule::Unknown(stop) => leave_by_frame_pointer(&mut registers, stack, code).ok_or(*stop)?,
             Rule::Signal => {
-                signal_frames += 1;
-                if signal_frames > MAX_SIGNAL_FRAMES {
+                self.signal_frames += 1;
+                if self.signal_frames > MAX_SIGNAL_FRAMES {
                     return Err(Stop::BadFrame);
                 }
-                registers = interrupted_registers(sp, stack)?;
-                site = code.site(registers.ip(), Position::Interrupted)?;
-                is_interrupted = true;
-                continue;
+                self.cursor =
+                    Cursor { registers: interrupted_registers(sp, stack)?, position: Position::Interrupted };
+                return Ok(ControlFlow::Continue(()));
             }
         }
         // `vfork` keeps its return address in a register, so its frame is empty.
         if registers.sp() < sp || (registers.sp() == sp && !is_interrupted) {
             return Err(Stop::BadFrame);
         }
-        is_interrupted = false;
-        let was_stated = matches!(site.rule, Rule::Stated(_) | Rule::General(_));
-        site = code.site(registers.ip(), Position::AfterCall).map_err(|_| Stop::BadFrame)?;
-        // After a guess, a function's first address is more likely a stray pointer.
-        if matches!(site.rule, Rule::FiberRoot) && !was_stated {
-            return Err(Stop::BadFrame);
-        }
+        self.cursor = Cursor { registers, position: Position::AfterCall };
+        Ok(ControlFlow::Continue(()))
     }
 }
 
@@ -106,23 +163,6 @@ fn is_new_thread(sample: &UserState, rule: &Rule) -> bool {
     matches!(rule, Rule::Inferred(_) | Rule::Unknown(_))
         && sample.system_call.is_some_and(|number| CLONE_CALLS.contains(&number))
         && sample.registers.get(Register::AX) == Some(0)
-}
-
-#[inline]
-fn leave_by_offsets(rule: &Offsets, registers: &mut Registers, stack: &Stack) -> Result<(), Stop> {
-    let cfa = registers.get(rule.base).ok_or(Stop::NoRule)?.wrapping_add_signed(rule.offset.into());
-    let return_address = stack.read(cfa.wrapping_sub(8))?;
-    for (register, saved) in CALLEE_SAVED.into_iter().zip(rule.saved) {
-        match saved {
-            Saved::Unchanged => {}
-            Saved::At(offset) => {
-                registers.set(register, stack.read(cfa.wrapping_add_signed(offset.into())).ok())
-            }
-            Saved::Lost => registers.set(register, None),
-        }
-    }
-    registers.return_to(return_address, cfa);
-    Ok(())
 }
 
 /// In a prologue, or in code that keeps no frame pointer, the register still points to some earlier

@@ -1,0 +1,117 @@
+//! The headers of blobs: compiled methods, stubs, adapters and the interpreter.
+
+use std::ops::Range;
+
+use super::jvm::Reader;
+use super::layout::Place;
+use crate::runtime::Record;
+
+/// No frame is larger, since a method has at most 65,535 locals and as many operands.
+const MAX_FRAME_WORDS: i64 = 1 << 18;
+
+/// What a blob's header says. A compile id is never reused, so equal headers mean the same blob.
+#[derive(Debug, Eq, PartialEq)]
+pub struct Blob {
+    /// The header's address, and the end of all that follows it.
+    pub extent: Range<u64>,
+    pub code: u64,
+    /// With the return address. Zero if the code has no fixed frame.
+    pub frame_bytes: u64,
+    /// Where the prologue ends, if the VM says.
+    pub frame_complete: Option<u64>,
+    pub kind: Kind,
+}
+
+#[derive(Debug, Eq, PartialEq)]
+pub enum Kind {
+    Compiled(Box<Nmethod>),
+    Interpreter,
+    /// Dispatch stubs, which never touch the stack.
+    Vtable,
+    /// Code that moves arguments between two calling conventions, and jumps on.
+    Adapter(&'static str),
+    /// Anything else, with the VM's name for it.
+    Stub(String),
+}
+
+/// A compiled method, or the wrapper of a native one. All places are addresses.
+#[derive(Debug, Eq, PartialEq)]
+pub struct Nmethod {
+    pub compile_id: u64,
+    pub is_native: bool,
+    pub method: u64,
+    /// Where a prologue begins: the usual one, and the one for on-stack replacement.
+    pub entries: [u64; 2],
+    /// The start of the little stubs after the method's own code.
+    pub stubs: u64,
+    pub deopt_handlers: [u64; 2],
+    /// Where in a deoptimized frame its true address is kept.
+    pub original_pc_slot: u64,
+    pub pcs: Range<u64>,
+    pub scopes: u64,
+    pub metadata: u64,
+}
+
+impl Blob {
+    /// The blob at `address`. None if it cannot be read or its block is free.
+    pub fn read(address: u64, vm: &Reader) -> Option<Self> {
+        let (heaps, layout) = (&vm.layout.heaps, &vm.layout.blob);
+        let mut block = Record(vm.memory.some_bytes(
+            address.checked_sub(heaps.block_bytes)?,
+            heaps.block_bytes + vm.layout.nmethod.bytes,
+        ));
+        if heaps.block_used.of(&block)? == 0 {
+            return None;
+        }
+        let header = Record(block.0.split_off(block.0.len().min(heaps.block_bytes as usize)));
+        let extent = address..address.checked_add(layout.size.of(&header)?)?;
+        let code = locate(layout.code, &header, address).filter(|code| extent.contains(code))?;
+        let kind = match vm.memory.label(layout.name.of(&header)?)?.as_str() {
+            name @ ("nmethod" | "native nmethod") => {
+                Kind::Compiled(Box::new(Nmethod::new(&header, address, code, name != "nmethod", vm)?))
+            }
+            "Interpreter" => Kind::Interpreter,
+            "vtable chunks" => Kind::Vtable,
+            "I2C/C2I adapters" => Kind::Adapter("I2C/C2I adapter"),
+            "MethodHandles adapters" => Kind::Adapter("method handle adapter"),
+            name => Kind::Stub(name.to_owned()),
+        };
+        let frame_words = layout.frame_words.signed_of(&header).filter(|&words| words <= MAX_FRAME_WORDS)?;
+        let frame_complete =
+            u64::try_from(layout.frame_complete.signed_of(&header)?).ok().and_then(|it| code.checked_add(it));
+        Some(Self { extent, code, frame_bytes: frame_words.max(0).cast_unsigned() * 8, frame_complete, kind })
+    }
+}
+
+fn locate(place: Place, header: &Record, base: u64) -> Option<u64> {
+    match place {
+        Place::Pointer(field) => field.of(header),
+        Place::Offset(field) => Some(base.wrapping_add(field.of(header)?)),
+    }
+}
+
+impl Nmethod {
+    fn new(header: &Record, address: u64, code: u64, is_native: bool, vm: &Reader) -> Option<Self> {
+        let layout = &vm.layout.nmethod;
+        let data = layout.immutable_data.map_or(Some(address), |field| field.of(header))?;
+        let metadata_base =
+            layout.metadata_base.map_or(Some(address), |place| locate(place, header, address))?;
+        let method_handle_handler =
+            layout.deopt_method_handle_handler.and_then(|place| locate(place, header, address));
+        Some(Self {
+            compile_id: layout.compile_id.of(header)?,
+            is_native,
+            method: layout.method.of(header)?,
+            entries: [locate(layout.verified_entry, header, code)?, layout.osr_entry.of(header)?],
+            stubs: address.wrapping_add(layout.stubs.of(header)?),
+            deopt_handlers: [
+                locate(layout.deopt_handler, header, address)?,
+                method_handle_handler.unwrap_or(0),
+            ],
+            original_pc_slot: layout.original_pc.of(header)?,
+            pcs: data.wrapping_add(layout.pcs.of(header)?)..data.wrapping_add(layout.pcs_end.of(header)?),
+            scopes: locate(layout.scopes, header, data)?,
+            metadata: metadata_base.wrapping_add(layout.metadata_offset.of(header)?),
+        })
+    }
+}

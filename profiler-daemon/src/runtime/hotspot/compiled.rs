@@ -1,0 +1,124 @@
+//! How to leave the frame of a compiled method.
+
+use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register as X86};
+
+use super::blob::{Blob, Nmethod};
+use super::jvm::Reader;
+use super::outlook::{End, Outlook, Value};
+use super::site::{PUSHED, Way, by_frame_pointer, frame, frameless};
+use crate::unwind::arch::Register;
+use crate::unwind::instructions::call_before;
+use crate::unwind::rule::Saved;
+
+/// A prologue is stack banging, a push and a subtraction. A large frame bangs several pages.
+const MAX_PROLOGUE_BYTES: u64 = 128;
+/// Enough to get through the restoring of all registers after a barrier's slow path.
+const AHEAD_BYTES: u64 = 512;
+const LONGEST_CALL_BYTES: u64 = 8;
+
+/// The ways out of a frame at some address.
+pub struct Exits {
+    pub ways: Vec<Way>,
+    /// Whether the frame is being built or taken down, so that no inlined method is running.
+    pub is_at_edge: bool,
+}
+
+/// The way out of a whole frame.
+pub fn whole_frame(blob: &Blob, extra_bytes: i64) -> Way {
+    Way::Aligned(frame(Register::SP, blob.frame_bytes.cast_signed().saturating_add(extra_bytes), PUSHED))
+}
+
+/// For a thread that was interrupted at `address`. None if the code cannot be read.
+pub fn interrupted(blob: &Blob, nmethod: &Nmethod, address: u64, vm: &Reader) -> Option<Exits> {
+    let edge = |way| Some(Exits { ways: vec![Way::Aligned(way)], is_at_edge: true });
+    let entry = nmethod.entries.into_iter().filter(|entry| (blob.code..=address).contains(entry)).max();
+    // Before the entry is the check of the inline cache. After the code are the stubs that calls go through.
+    let Some(entry) = entry else { return edge(frameless()) };
+    if address >= nmethod.stubs && nmethod.stubs > entry {
+        return Some(Exits { ways: vec![Way::Aligned(frameless()), whole_frame(blob, 0)], is_at_edge: true });
+    }
+    if address - entry < MAX_PROLOGUE_BYTES || blob.frame_complete.is_some_and(|complete| address < complete)
+    {
+        let done = if address == entry { Vec::new() } else { vm.memory.record(entry, address - entry)?.0 };
+        if let Some((bytes, frame_pointer)) = unfinished_prologue(&done, blob.frame_bytes) {
+            return edge(frame(Register::SP, bytes, frame_pointer));
+        }
+    }
+    let ahead = Some(vm.memory.some_bytes(address, AHEAD_BYTES)).filter(|code| !code.is_empty())?;
+    let outlook = Outlook::new(&ahead);
+    if let (End::Return, None, Value::Sum(Register::SP, offset)) =
+        (outlook.end, outlook.frame_pointer_slot, outlook.get(Register::SP))
+    {
+        return edge(frame(Register::SP, offset.saturating_add(8), Saved::Unchanged));
+    }
+    // The paths that rethrow or poll for a safepoint jump away with the frame gone. Only one of the
+    // two ways gives an aligned stack.
+    let mut ways = in_body(blob, nmethod, &outlook);
+    ways.extend((outlook.end == End::Jump).then(|| Way::Aligned(frameless())));
+    Some(Exits { ways, is_at_edge: outlook.frame_pointer_slot == Some(0) })
+}
+
+/// For the return address `address`, which has no entry of its own in the debug information: a call to a
+/// stub or into the VM that cannot stop at a safepoint. Empty if no call ends there.
+pub fn after_leaf_call(blob: &Blob, nmethod: &Nmethod, address: u64, vm: &Reader) -> Option<Vec<Way>> {
+    let start = address.checked_sub(LONGEST_CALL_BYTES)?;
+    let code = vm.memory.some_bytes(start, AHEAD_BYTES);
+    let outlook = Outlook::new(code.get(LONGEST_CALL_BYTES as usize..)?);
+    Some(call_before(&code, start, address).map_or_else(Vec::new, |_| in_body(blob, nmethod, &outlook)))
+}
+
+/// Slow paths push registers below the frame. What they will pop shows how far.
+fn in_body(blob: &Blob, nmethod: &Nmethod, outlook: &Outlook) -> Vec<Way> {
+    let mut ways = vec![match outlook.frame_pointer_slot {
+        Some(slot) => Way::Aligned(frame(Register::SP, slot.saturating_add(16), PUSHED)),
+        None => whole_frame(blob, outlook.rise),
+    }];
+    ways.extend((outlook.rise != 0 && outlook.frame_pointer_slot.is_none()).then(|| whole_frame(blob, 0)));
+    ways.extend(nmethod.is_native.then(|| Way::Aligned(by_frame_pointer())));
+    ways
+}
+
+/// The size of the frame after the instructions `done`, and where the frame pointer is; or none if it is whole.
+fn unfinished_prologue(done: &[u8], frame_bytes: u64) -> Option<(i64, Saved)> {
+    let (mut bytes, mut frame_pointer) = (8i64, Saved::Unchanged);
+    for instruction in Decoder::new(64, done, DecoderOptions::NONE) {
+        match (instruction.mnemonic(), instruction.op0_register()) {
+            (Mnemonic::Push, X86::RBP) => (bytes, frame_pointer) = (bytes.saturating_add(8), PUSHED),
+            (Mnemonic::Sub, X86::RSP) => {
+                bytes = bytes.saturating_add(instruction.try_immediate(1).ok()?.cast_signed())
+            }
+            (Mnemonic::Mov, _)
+                if instruction.op0_kind() == OpKind::Memory && instruction.op1_register() == X86::RBP =>
+            {
+                frame_pointer = PUSHED;
+            }
+            _ => {}
+        }
+        if bytes >= frame_bytes.cast_signed() && frame_pointer == PUSHED {
+            return None;
+        }
+    }
+    Some((bytes, frame_pointer))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_shapes_of_prologue_are_followed_step_by_step() {
+        // mov [rsp-0x14000], eax; push rbp; sub rsp, 0x20
+        let banging = [0x89, 0x84, 0x24, 0, 0xc0, 0xfe, 0xff, 0x55, 0x48, 0x83, 0xec, 0x20];
+        let states = [0, 7, 8, 12].map(|length| unfinished_prologue(&banging[..length], 0x30));
+        assert_eq!(
+            states,
+            [Some((8, Saved::Unchanged)), Some((8, Saved::Unchanged)), Some((16, PUSHED)), None]
+        );
+        // sub rsp, 0x18; mov [rsp+0x10], rbp
+        let small = [0x48, 0x83, 0xec, 0x18, 0x48, 0x89, 0x6c, 0x24, 0x10];
+        assert_eq!(
+            [4, 9].map(|length| unfinished_prologue(&small[..length], 0x20)),
+            [Some((0x20, Saved::Unchanged)), None]
+        );
+    }
+}

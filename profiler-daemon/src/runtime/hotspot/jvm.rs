@@ -1,0 +1,196 @@
+//! One running JVM, and how the daemon comes to know it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::rc::Rc;
+
+use goblin::elf::program_header::{PF_W, PF_X};
+use hashbrown::HashMap;
+
+use super::code_cache::CodeCache;
+use super::heap::Flags;
+use super::interpreter::Interpreter;
+use super::layout::Layout;
+use super::lookup::KnownBlob;
+use super::method::Methods;
+use super::site::Site;
+use super::stubs::Stubs;
+use super::threads::{ThreadClues, ThreadFacts, Threads};
+use super::unloading::Unloading;
+use super::vm_structs::{Library, VmStructs};
+use crate::elf::Image;
+use crate::model::{Frame, FrameKind, Pid, Tid};
+use crate::process::Region;
+use crate::runtime::{Lease, Leases, Memory};
+use crate::time::Monotonic;
+use crate::trace::Outbox;
+
+/// Beyond these, the caches are emptied. Each site and method takes a few hundred bytes.
+const MAX_SITES: usize = 1 << 16;
+const MAX_METHODS: usize = 1 << 16;
+
+/// Whether the file at `path` is a JVM's library.
+pub fn is_libjvm(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name == "libjvm.so")
+}
+
+/// The JVM's memory, and the key to it.
+pub(super) struct Reader {
+    pub memory: Memory,
+    pub layout: Layout,
+}
+
+impl Reader {
+    /// Whether its memory can still be read.
+    pub fn is_alive(&self) -> bool {
+        self.memory.word(self.layout.call_stub_return, 0).is_some()
+    }
+}
+
+/// The outcome of [`Jvm::attach`].
+pub enum Attach {
+    /// Its stacks can be walked.
+    Ready(Box<Jvm>),
+    /// It has not got as far as running Java code.
+    Starting,
+    /// Its stacks cannot be walked, for this reason.
+    Unsupported(String),
+}
+
+/// Frames that stand for no one method.
+pub(super) struct Markers {
+    pub unknown: Lease,
+    pub gap: Lease,
+    pub frozen: Lease,
+}
+
+/// A HotSpot JVM. Despite the word "attach", it is only ever read.
+pub struct Jvm {
+    pub(super) vm: Reader,
+    pub(super) code_cache: CodeCache,
+    /// Where Java code returns to the VM.
+    pub(super) call_stub_return: u64,
+    pub(super) unloading: Unloading,
+    pub(super) interpreter: Option<Interpreter>,
+    pub(super) stubs: Stubs,
+    pub(super) methods: Methods,
+    pub(super) blobs: BTreeMap<u64, Rc<KnownBlob>>,
+    /// By address, and whether that is a return address.
+    pub(super) sites: HashMap<(u64, bool), (Rc<KnownBlob>, Rc<Site>)>,
+    pub(super) leases: Leases,
+    pub(super) markers: Markers,
+    threads: Option<Threads>,
+    flags: Flags,
+}
+
+impl Jvm {
+    /// Reads the JVM that has `image` mapped as `region`, through its thread `tid`.
+    pub fn attach(image: &Image, region: &Region, tid: Tid, leases: &Leases, outbox: &mut Outbox) -> Attach {
+        let code = image.layout.loads().find(|segment| segment.p_flags & PF_X != 0);
+        let Some(code) = code.filter(|_| image.layout.is_64_bit()) else {
+            return Attach::Unsupported("it is not 64-bit code".into());
+        };
+        let bias = region
+            .start
+            .wrapping_sub(region.file_offset)
+            .wrapping_add(code.p_offset)
+            .wrapping_sub(code.p_vaddr);
+        let library = Library { image, bias };
+        let symbols = library.table_symbols();
+        if !symbols.contains_key("Structs") {
+            return Attach::Unsupported(
+                "it is not HotSpot, since it does not export gHotSpotVMStructs".into(),
+            );
+        }
+        let memory = match Memory::open(tid) {
+            Ok(memory) => memory,
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                return Attach::Unsupported(
+                    "its memory cannot be read without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH".into(),
+                );
+            }
+            Err(_) => return Attach::Starting,
+        };
+        let Some(structs) = VmStructs::read(library, &symbols, &memory) else { return Attach::Starting };
+        match Layout::new(&structs, &memory) {
+            Ok(layout) => Self::start(Reader { memory, layout }, &structs, library, leases, outbox)
+                .map_or(Attach::Starting, Attach::Ready),
+            Err(missing) => Attach::Unsupported(format!("its layout is unknown: {missing}")),
+        }
+    }
+
+    fn start(
+        vm: Reader,
+        structs: &VmStructs<'_>,
+        library: Library<'_>,
+        leases: &Leases,
+        outbox: &mut Outbox,
+    ) -> Option<Box<Self>> {
+        // The interpreter comes after the heap, the counters and the first stubs.
+        vm.memory.word(vm.layout.interpreter.queue, 0).filter(|&queue| queue != 0)?;
+        let call_stub_return =
+            vm.memory.word(vm.layout.call_stub_return, 0).filter(|&address| address != 0)?;
+        let data = library.image.layout.loads().filter(|segment| segment.p_flags & PF_W != 0).last()?;
+        let address = |offset: u64| library.bias.wrapping_add(data.p_vaddr).wrapping_add(offset);
+        let flags = Flags::read(structs, library, &vm.memory);
+        let (code_cache, unloading) = (
+            CodeCache::read(&vm.layout.heaps, &vm.memory)?,
+            Unloading::new(structs, vm.layout.release, &vm.memory),
+        );
+        let mut marker = |frame| leases.lease(frame, outbox);
+        Some(Box::new(Self {
+            code_cache,
+            call_stub_return,
+            unloading,
+            interpreter: None,
+            stubs: Stubs::new(address(data.p_filesz)..address(data.p_memsz)),
+            methods: Methods::default(),
+            blobs: BTreeMap::new(),
+            sites: HashMap::new(),
+            leases: leases.clone(),
+            markers: Markers {
+                unknown: marker(Frame {
+                    named: false,
+                    ..Frame::plain(FrameKind::Java, "[unknown Java method]")
+                }),
+                gap: marker(Frame::plain(FrameKind::Marker, "[native frames left out]")),
+                frozen: marker(Frame::plain(FrameKind::Marker, "[frozen frames]")),
+            },
+            threads: Threads::new(structs, &flags, vm.layout.release).ok(),
+            flags,
+            vm,
+        }))
+    }
+
+    /// The JDK's feature release, such as 21.
+    pub fn release(&self) -> u64 {
+        self.vm.layout.release
+    }
+
+    /// Whether it records inlining between safepoints, as with `-XX:+DebugNonSafepoints`.
+    pub fn has_exact_inlining(&self) -> bool {
+        self.flags.is_on("DebugNonSafepoints")
+    }
+
+    /// Whether its threads' names can be read.
+    pub fn can_name_threads(&self) -> bool {
+        self.threads.is_some()
+    }
+
+    /// What the VM knows about a living thread of process `pid`.
+    pub fn describe_thread(&mut self, pid: Pid, clues: &ThreadClues) -> Option<ThreadFacts> {
+        let facts = self.threads.as_mut()?.describe(clues, self.stubs.continuation_entry, &self.vm)?;
+        if facts.is_sweeper {
+            self.unloading.watch_sweeper(pid, clues.tid);
+        }
+        Some(facts)
+    }
+
+    /// Keeps the proofs fresh and the caches bounded. Call it about once a second, between samples.
+    pub fn tend(&mut self, now: Monotonic) {
+        self.unloading.catch_up(now, &self.vm.memory);
+        if self.sites.len().max(self.blobs.len()) > MAX_SITES || self.methods.count() > MAX_METHODS {
+            (self.sites, self.blobs, self.methods) = Default::default();
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Finds the site at an address in the code cache, as it was when the sample was taken.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Walker;
+use super::blob::{Blob, Kind, Nmethod};
+use super::interpreter::{Interpreter, Stage};
+use super::site::{Frames, Site, Way, by_frame_pointer, frameless};
+use super::unloading::{Proof, Witness};
+use super::{compiled, scopes, stubs};
+use crate::model::{Frame, FrameKind};
+use crate::unwind::instructions::Position;
+
+/// A blob is read again this often even if the VM seems to have freed nothing.
+const RECHECK_AFTER: Duration = Duration::from_secs(2);
+
+/// A blob that has been seen.
+pub struct KnownBlob {
+    blob: Blob,
+    witness: Witness,
+    is_gone: Cell<bool>,
+}
+
+/// A site that has just been worked out.
+enum Finding {
+    /// It holds for as long as its blob does.
+    Lasting(Site),
+    /// It has to do for this sample, since something could not be read or confirmed.
+    Makeshift(Site),
+}
+
+impl Walker<'_> {
+    /// The site at `address`. None if no frame can be there.
+    #[inline]
+    pub(super) fn site(&mut self, address: u64, position: Position) -> Option<Rc<Site>> {
+        let key = (address, position == Position::AfterCall);
+        if let Some((known, site)) = self.jvm.sites.get(&key)
+            && self.prove(known) == Proof::Certain
+        {
+            return Some(Rc::clone(site));
+        }
+        self.new_site(address, position)
+    }
+
+    #[inline]
+    fn prove(&self, known: &KnownBlob) -> Proof {
+        if known.is_gone.get() {
+            return Proof::Gone;
+        }
+        if self.time - known.witness.last_seen() > RECHECK_AFTER {
+            known.witness.distrust();
+        }
+        let proof = self.jvm.unloading.prove(&known.witness, self.time, || self.is_still_there(&known.blob));
+        known.is_gone.set(proof == Proof::Gone);
+        proof
+    }
+
+    fn is_still_there(&self, blob: &Blob) -> Option<bool> {
+        match Blob::read(blob.extent.start, &self.jvm.vm) {
+            Some(now) => Some(now == *blob),
+            None => self.jvm.vm.is_alive().then_some(false),
+        }
+    }
+
+    #[cold]
+    fn new_site(&mut self, address: u64, position: Position) -> Option<Rc<Site>> {
+        let (known, proof) = self.blob_at(address)?;
+        let (site, is_lasting) = match self.work_out(&known.blob, address, position)? {
+            Finding::Lasting(site) => (site, true),
+            Finding::Makeshift(site) => (site, false),
+        };
+        // The blob's code and tables were read after the proof, so it has to be there still.
+        let is_compiled = matches!(known.blob.kind, Kind::Compiled(_));
+        if is_compiled && (proof != Proof::Certain || self.is_still_there(&known.blob) == Some(false)) {
+            let frames = if let Frames::Deoptimized(slot) = site.frames {
+                Frames::Deoptimized(slot)
+            } else {
+                Frames::Unknown
+            };
+            return Some(Rc::new(Site { frames, ..site }));
+        }
+        let site = Rc::new(site);
+        if is_lasting {
+            self.jvm.sites.insert((address, position == Position::AfterCall), (known, Rc::clone(&site)));
+        }
+        Some(site)
+    }
+
+    fn blob_at(&mut self, address: u64) -> Option<(Rc<KnownBlob>, Proof)> {
+        let nearest = self.jvm.blobs.range(..=address).next_back().map(|(_, known)| known);
+        if let Some(known) = nearest.filter(|known| known.blob.extent.contains(&address))
+            && let proof @ (Proof::Certain | Proof::Doubtful) = self.prove(known)
+        {
+            return Some((Rc::clone(known), proof));
+        }
+        let jvm = &mut *self.jvm;
+        let start = jvm.code_cache.blob_at(address, &jvm.vm.layout.heaps, &jvm.vm.memory)?;
+        let blob =
+            Blob::read(start, &jvm.vm).filter(|blob| (blob.code..blob.extent.end).contains(&address))?;
+        while let Some((&start, old)) = jvm.blobs.range(..blob.extent.end).next_back()
+            && old.blob.extent.end > blob.extent.start
+        {
+            old.is_gone.set(true);
+            jvm.blobs.remove(&start);
+        }
+        let known = Rc::new(KnownBlob {
+            blob,
+            witness: jvm.unloading.witness(&jvm.vm.memory),
+            is_gone: Cell::new(false),
+        });
+        jvm.blobs.insert(start, Rc::clone(&known));
+        let proof = self.prove(&known);
+        Some((known, proof))
+    }
+
+    fn stub(&mut self, name: &str) -> Frames {
+        Frames::Stub(
+            self.jvm.leases.lease(Frame::plain(FrameKind::Native, name), &mut self.outbox.borrow_mut()),
+        )
+    }
+
+    fn work_out(&mut self, blob: &Blob, address: u64, position: Position) -> Option<Finding> {
+        let (frames, ways) = match &blob.kind {
+            Kind::Compiled(nmethod) => return self.in_compiled(blob, nmethod, address, position),
+            Kind::Interpreter => return Some(self.in_interpreter(address)),
+            Kind::Stub(name) => return self.in_stub(blob, name, address, position),
+            Kind::Vtable if position == Position::AfterCall => return None,
+            Kind::Vtable => (self.stub("vtable stub"), vec![Way::Offsets(frameless())]),
+            Kind::Adapter(name) => (self.stub(name), stubs::adapter_ways(address, position, &self.jvm.vm)?),
+        };
+        Some(Finding::Lasting(Site { frames, ways }))
+    }
+
+    fn in_interpreter(&mut self, address: u64) -> Finding {
+        let jvm = &mut *self.jvm;
+        if jvm.interpreter.is_none() {
+            jvm.interpreter = Interpreter::read(&jvm.vm);
+        }
+        let framed = || Site { frames: Frames::Interpreted, ways: vec![Way::Interpreter] };
+        Finding::Lasting(
+            match jvm.interpreter.as_ref().and_then(|interpreter| interpreter.stage(address, &jvm.vm)) {
+                None => return Finding::Makeshift(framed()),
+                Some(Stage::Framed) => framed(),
+                Some(Stage::Entering(way)) => Site { frames: Frames::Entering, ways: vec![way] },
+                Some(Stage::Frameless(way)) => Site { frames: self.stub("interpreter"), ways: vec![way] },
+            },
+        )
+    }
+
+    fn in_stub(&mut self, blob: &Blob, blob_name: &str, address: u64, position: Position) -> Option<Finding> {
+        let jvm = &mut *self.jvm;
+        let is_return = position == Position::AfterCall;
+        let listed = blob_name
+            .starts_with("StubRoutines")
+            .then(|| jvm.stubs.find(address, &jvm.code_cache, &jvm.vm))
+            .flatten();
+        let is_named = listed.is_some() || !blob_name.starts_with("StubRoutines");
+        let name = listed.map_or(blob_name, |(_, name)| name).to_owned();
+        let site = if is_return && address == jvm.call_stub_return {
+            Site { frames: self.stub("call_stub"), ways: vec![Way::Offsets(by_frame_pointer())] }
+        } else if is_return && stubs::continuation_entry_offset(address, &jvm.vm).is_some() {
+            Site { frames: Frames::ReturnBarrier, ways: vec![Way::Carrier] }
+        } else if stubs::is_continuation(&name) {
+            Site { frames: self.stub(&name), ways: vec![Way::Carrier] }
+        } else {
+            let ways = jvm
+                .stubs
+                .ways(blob, address, position, &jvm.vm)
+                .filter(|ways| !is_return || !ways.is_empty())?;
+            Site { frames: self.stub(&name), ways }
+        };
+        let may_get_name =
+            !is_named && self.jvm.stubs.may_learn_more() && address != self.jvm.call_stub_return;
+        Some(if may_get_name { Finding::Makeshift(site) } else { Finding::Lasting(site) })
+    }
+
+    fn in_compiled(
+        &mut self,
+        blob: &Blob,
+        nmethod: &Nmethod,
+        address: u64,
+        position: Position,
+    ) -> Option<Finding> {
+        let vm = &self.jvm.vm;
+        if position == Position::AfterCall && !nmethod.is_native && nmethod.deopt_handlers.contains(&address)
+        {
+            return Some(Finding::Lasting(Site {
+                frames: Frames::Deoptimized(nmethod.original_pc_slot),
+                ways: Vec::new(),
+            }));
+        }
+        let outermost = vec![(nmethod.method, 0)];
+        let read = scopes::pc_desc(nmethod, address.checked_sub(blob.code)?, vm).and_then(|desc| {
+            let (ways, is_at_edge) = match position {
+                Position::Interrupted => {
+                    compiled::interrupted(blob, nmethod, address, vm).map(|it| (it.ways, it.is_at_edge))?
+                }
+                Position::AfterCall => {
+                    let leaf_ways = compiled::after_leaf_call(blob, nmethod, address, vm)?;
+                    (
+                        leaf_ways
+                            .into_iter()
+                            .chain(desc.is_exact.then(|| compiled::whole_frame(blob, 0)))
+                            .collect(),
+                        false,
+                    )
+                }
+            };
+            Some((
+                ways,
+                if is_at_edge { Some(outermost.clone()) } else { scopes::methods(nmethod, desc, vm) },
+            ))
+        });
+        let Some((ways, methods)) = read else {
+            // The JVM has exited. A physical frame is all that is left, and only a leaf can do without more.
+            let frames = if position == Position::Interrupted { self.java_frames(&outermost) } else { None };
+            let ways = vec![compiled::whole_frame(blob, 0)];
+            return Some(Finding::Makeshift(Site { frames: frames.unwrap_or(Frames::Unknown), ways }));
+        };
+        if ways.is_empty() {
+            return None;
+        }
+        Some(match methods.and_then(|methods| self.java_frames(&methods)) {
+            Some(frames) => Finding::Lasting(Site { frames, ways }),
+            None => Finding::Makeshift(Site { frames: Frames::Unknown, ways }),
+        })
+    }
+
+    fn java_frames(&mut self, methods: &[(u64, u16)]) -> Option<Frames> {
+        // Every method is looked at even after a failure, so that the next sample finds it seen before.
+        let frames: Vec<_> = methods
+            .iter()
+            .map(|&(address, index)| {
+                let method = self.method(address)?;
+                Some((method.frame(index, &self.jvm.leases, &mut self.outbox.borrow_mut()), method))
+            })
+            .collect();
+        frames.into_iter().collect::<Option<_>>().map(Frames::Java)
+    }
+}

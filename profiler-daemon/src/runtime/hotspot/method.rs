@@ -1,0 +1,185 @@
+//! Names and lines of Java methods.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::jvm::Reader;
+use super::layout::MethodLayout;
+use super::names::{method_name, source_path, symbol_text};
+use super::stream::LineTable;
+use super::unloading::{Proof, Unloading, Witness};
+use crate::model::{Frame, FrameKind, Function};
+use crate::runtime::{Lease, Leases, Memory};
+use crate::time::Monotonic;
+use crate::trace::{FrameId, Outbox};
+
+const HAS_LINE_NUMBERS: u64 = 1;
+const MAX_LINE_TABLE_BYTES: u64 = 64 << 10;
+/// A longer name is cut, like those of native functions.
+const MAX_SYMBOL_BYTES: u64 = 1024;
+
+/// What is read about a method. If all of it is the same, so is every frame that it would give.
+#[derive(Eq, PartialEq)]
+struct Facts {
+    name: Arc<str>,
+    file: Option<Arc<str>>,
+    bytecodes: Range<u64>,
+    lines: LineTable,
+}
+
+/// One method.
+pub struct Method {
+    facts: Facts,
+    witness: Witness,
+    /// Its frames so far, by line.
+    frames: RefCell<Vec<(u16, Lease)>>,
+}
+
+impl Method {
+    /// `java.util.HashMap.resize`
+    pub fn name(&self) -> &str {
+        &self.facts.name
+    }
+
+    /// The index of the bytecode at `pointer`, if that is one of this method's.
+    pub fn bytecode_index(&self, pointer: u64) -> Option<u16> {
+        self.facts.bytecodes.contains(&pointer).then(|| (pointer - self.facts.bytecodes.start) as u16)
+    }
+
+    /// The frame for the bytecode at `index`. It is valid for as long as the method lives.
+    pub fn frame(&self, index: u16, leases: &Leases, outbox: &mut Outbox) -> FrameId {
+        let line = self.facts.lines.line_of(index);
+        let mut frames = self.frames.borrow_mut();
+        let position = frames.binary_search_by_key(&line, |&(line, _)| line).unwrap_or_else(|position| {
+            let function = Function {
+                name: Arc::clone(&self.facts.name),
+                file: self.facts.file.clone(),
+                line: line.into(),
+            };
+            let frame = Frame {
+                kind: FrameKind::Java,
+                binary: None,
+                file_offset: 0,
+                functions: Box::new([function]),
+                named: true,
+            };
+            frames.insert(position, (line, leases.lease(frame, outbox)));
+            position
+        });
+        frames[position].1.id()
+    }
+}
+
+/// The methods that have been seen, by address.
+#[derive(Default)]
+pub struct Methods(HashMap<u64, Rc<Method>>);
+
+impl Methods {
+    /// The method that a sample at `time` has at `address`, if that can be proved.
+    pub fn get(
+        &mut self,
+        address: u64,
+        time: Monotonic,
+        vm: &Reader,
+        unloading: &mut Unloading,
+    ) -> Option<Rc<Method>> {
+        if let Some(method) = self.0.get(&address) {
+            let is_still_there =
+                || vm.is_alive().then(|| read(address, vm).is_some_and(|facts| facts == method.facts));
+            match unloading.prove(&method.witness, time, is_still_there) {
+                Proof::Certain => return Some(Rc::clone(method)),
+                Proof::Doubtful => return None,
+                Proof::Gone => _ = self.0.remove(&address),
+            }
+        }
+        let facts = read(address, vm)?;
+        let method =
+            Rc::new(Method { facts, witness: unloading.witness(&vm.memory), frames: RefCell::default() });
+        self.0.insert(address, Rc::clone(&method));
+        (unloading.prove(&method.witness, time, || None) == Proof::Certain).then_some(method)
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+}
+
+fn read(address: u64, vm: &Reader) -> Option<Facts> {
+    let (memory, layout) = (&vm.memory, &vm.layout.method);
+    if !address.is_multiple_of(8) {
+        return None;
+    }
+    let constant_address = layout.const_method.at(memory, address)?;
+    let constant = memory.record(constant_address, layout.const_method_bytes)?;
+    let pool = Pool::read(layout.constants.of(&constant)?, layout, memory)?;
+    let method = pool.symbol(layout.name_index.of(&constant)?)?;
+    let class = symbol(layout.class_name.at(memory, pool.holder)?, layout, memory)?;
+    let file_index = layout
+        .source_file_index
+        .at(memory, if layout.source_file_in_pool { pool.address } else { pool.holder })?;
+    let file =
+        if file_index == 0 { None } else { Some(source_path(&class, &pool.symbol(file_index)?).into()) };
+
+    // The bytecodes follow the structure, and the line numbers follow them.
+    let start = constant_address.checked_add(layout.const_method_bytes)?;
+    let bytecodes = start..start.checked_add(layout.code_size.of(&constant)?)?;
+    let mut lines = LineTable::default();
+    if layout.flags.of(&constant)? & HAS_LINE_NUMBERS != 0 {
+        let end = constant_address.checked_add(layout.const_method_words.of(&constant)?.checked_mul(8)?)?;
+        let table =
+            memory.record(bytecodes.end, end.checked_sub(bytecodes.end)?.min(MAX_LINE_TABLE_BYTES))?;
+        lines = LineTable::decode(&table.0, vm.layout.dialect);
+    }
+    Some(Facts { name: method_name(&class, &method).into(), file, bytecodes, lines })
+}
+
+/// A class's constant pool.
+pub struct Pool<'a> {
+    address: u64,
+    holder: u64,
+    length: u64,
+    layout: &'a MethodLayout,
+    memory: &'a Memory,
+}
+
+impl<'a> Pool<'a> {
+    pub fn read(address: u64, layout: &'a MethodLayout, memory: &'a Memory) -> Option<Self> {
+        let header = memory.record(address, layout.pool_bytes)?;
+        Some(Self {
+            address,
+            holder: layout.pool_holder.of(&header)?,
+            length: layout.pool_length.of(&header)?,
+            layout,
+            memory,
+        })
+    }
+
+    /// The text of the entry at `index`.
+    pub fn symbol(&self, index: u64) -> Option<String> {
+        let index =
+            u16::try_from(index).ok().filter(|&index| index != 0 && u64::from(index) < self.length)?;
+        symbol(
+            self.memory.word(self.address, self.layout.pool_bytes + 8 * u64::from(index))?,
+            self.layout,
+            self.memory,
+        )
+    }
+}
+
+fn symbol(address: u64, layout: &MethodLayout, memory: &Memory) -> Option<String> {
+    const USUALLY_ENOUGH: u64 = 192;
+    let mut record = crate::runtime::Record(memory.some_bytes(address, USUALLY_ENOUGH));
+    let length = layout.symbol_length.of(&record).filter(|&length| length != 0)?;
+    let end = layout.symbol_body + length.min(MAX_SYMBOL_BYTES);
+    if end > record.0.len() as u64 {
+        record = memory.record(address, end)?;
+    }
+    let bytes = &record.0[layout.symbol_body as usize..end as usize];
+    // A cut may fall inside a character, which has at most three bytes.
+    let slack = if length > MAX_SYMBOL_BYTES { 2 } else { 0 };
+    (0..=slack).find_map(|less| symbol_text(&bytes[..bytes.len() - less]))
+}

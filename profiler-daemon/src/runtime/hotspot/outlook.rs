@@ -1,0 +1,239 @@
+//! Follows generated code a few instructions ahead, to see a frame that is half built or half gone.
+//!
+//! It runs straight on past conditional jumps, and keeps each value in terms of the registers at the start.
+
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+};
+
+use crate::unwind::arch::Register;
+use crate::unwind::{Registers, Stack};
+
+/// What a register or a stack slot will hold.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Value {
+    /// `register + offset`, as the register is at the start.
+    Sum(Register, i64),
+    /// The word that is at `register + offset` at the start.
+    Load(Register, i64),
+    /// Some unknown value plus an offset. The number tells such values apart.
+    Opaque(u32, i64),
+}
+
+impl Value {
+    fn plus(self, more: i64) -> Option<Self> {
+        match self {
+            Self::Sum(register, offset) => Some(Self::Sum(register, offset.wrapping_add(more))),
+            Self::Opaque(number, offset) => Some(Self::Opaque(number, offset.wrapping_add(more))),
+            Self::Load(..) => (more == 0).then_some(self),
+        }
+    }
+
+    /// Its value for a frame that has `registers`.
+    pub fn evaluate(self, registers: &Registers, stack: &Stack) -> Option<u64> {
+        match self {
+            Self::Sum(register, offset) => Some(registers.get(register)?.wrapping_add_signed(offset)),
+            Self::Load(register, offset) => {
+                stack.read(registers.get(register)?.wrapping_add_signed(offset)).ok()
+            }
+            Self::Opaque(..) => None,
+        }
+    }
+}
+
+/// Where the look ahead ends. That instruction is not carried out.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum End {
+    Return,
+    /// A jump to the address in a register.
+    JumpTo(Value),
+    /// A jump to a fixed address, or through memory.
+    Jump,
+    /// `push rbp`
+    NewFrame,
+    /// A call, a trap, or the end of the bytes.
+    Other,
+}
+
+/// The state at the end.
+pub struct Outlook {
+    pub end: End,
+    registers: [Value; 16],
+    stores: Vec<(Value, Value)>,
+    opaque_values: u32,
+    /// The farthest that the stack pointer rose above its start.
+    pub rise: i64,
+    /// How far above the stack pointer's start `pop rbp` read, if it came by.
+    pub frame_pointer_slot: Option<i64>,
+    /// Whether `leave` came by, so that the frame pointer was good at the start.
+    pub saw_leave: bool,
+}
+
+/// General registers in the order of their encoding, as DWARF numbers them.
+const BY_ENCODING: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
+
+fn general(register: iced_x86::Register) -> Option<Register> {
+    register.is_gpr().then(|| Register(BY_ENCODING[register.full_register().number() % 16]))
+}
+
+fn whole(register: iced_x86::Register) -> Option<Register> {
+    general(register).filter(|_| register.is_gpr64())
+}
+
+impl Outlook {
+    /// Follows the instructions that `code` begins with.
+    pub fn new(code: &[u8]) -> Self {
+        let registers = std::array::from_fn(|number| Value::Sum(Register(number as u8), 0));
+        let mut outlook = Self {
+            end: End::Other,
+            registers,
+            stores: Vec::new(),
+            opaque_values: 0,
+            rise: 0,
+            frame_pointer_slot: None,
+            saw_leave: false,
+        };
+        let mut information = InstructionInfoFactory::new();
+        for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
+            let operand = whole(instruction.op0_register());
+            outlook.end = match instruction.flow_control() {
+                FlowControl::Next
+                    if instruction.mnemonic() == Mnemonic::Push && operand == Some(Register::BP) =>
+                {
+                    End::NewFrame
+                }
+                FlowControl::Next | FlowControl::ConditionalBranch => {
+                    outlook.carry_out(&instruction, &mut information);
+                    continue;
+                }
+                FlowControl::Return => End::Return,
+                FlowControl::IndirectBranch => {
+                    operand.map_or(End::Jump, |register| End::JumpTo(outlook.get(register)))
+                }
+                FlowControl::UnconditionalBranch => End::Jump,
+                _ => End::Other,
+            };
+            break;
+        }
+        outlook
+    }
+
+    /// What `register` holds at the end.
+    pub fn get(&self, register: Register) -> Value {
+        self.registers[usize::from(register.0)]
+    }
+
+    /// What is on top of the stack at the end.
+    pub fn top(&self) -> Option<Value> {
+        self.load(self.get(Register::SP))
+    }
+
+    fn load(&self, address: Value) -> Option<Value> {
+        let stored = self.stores.iter().rev().find(|(place, _)| *place == address).map(|&(_, value)| value);
+        stored.or(if let Value::Sum(register, offset) = address {
+            Some(Value::Load(register, offset))
+        } else {
+            None
+        })
+    }
+
+    fn known(&mut self, value: Option<Value>) -> Value {
+        value.unwrap_or_else(|| {
+            self.opaque_values += 1;
+            Value::Opaque(self.opaque_values, 0)
+        })
+    }
+
+    fn set(&mut self, register: Register, value: Option<Value>) {
+        self.registers[usize::from(register.0)] = self.known(value);
+        if let (Register::SP, Some(Value::Sum(Register::SP, offset))) = (register, value) {
+            self.rise = self.rise.max(offset);
+        }
+    }
+
+    fn pop(&mut self, register: Option<Register>) {
+        let (sp, value) = (self.get(Register::SP), self.top());
+        if let (Some(Register::BP), Value::Sum(Register::SP, offset)) = (register, sp) {
+            self.frame_pointer_slot = Some(offset);
+        }
+        self.set(Register::SP, sp.plus(8));
+        register.into_iter().for_each(|register| self.set(register, value));
+    }
+
+    fn carry_out(&mut self, instruction: &Instruction, information: &mut InstructionInfoFactory) {
+        let (first, second) = (whole(instruction.op0_register()), whole(instruction.op1_register()));
+        let base = whole(instruction.memory_base())
+            .filter(|_| instruction.memory_index() == iced_x86::Register::None);
+        let address =
+            base.and_then(|base| self.get(base).plus(instruction.memory_displacement64().cast_signed()));
+        let amount = instruction.try_immediate(1).ok().map(u64::cast_signed);
+        match (instruction.mnemonic(), first) {
+            (Mnemonic::Push | Mnemonic::Pushfq, _) => {
+                self.set(Register::SP, self.get(Register::SP).plus(-8));
+                let value = self.known(first.map(|register| self.get(register)));
+                self.stores.push((self.get(Register::SP), value));
+            }
+            (Mnemonic::Pop | Mnemonic::Popfq, _) => self.pop(first),
+            (Mnemonic::Leave, _) => {
+                self.saw_leave = true;
+                self.set(Register::SP, Some(self.get(Register::BP)));
+                self.pop(Some(Register::BP));
+            }
+            (Mnemonic::Mov, Some(to)) if second.is_some() => self.set(to, second.map(|from| self.get(from))),
+            (Mnemonic::Mov, Some(to)) if instruction.op1_kind() == OpKind::Memory => {
+                self.set(to, address.and_then(|it| self.load(it)))
+            }
+            (Mnemonic::Mov, None) if instruction.op0_kind() == OpKind::Memory => {
+                let value = self.known(second.map(|from| self.get(from)));
+                self.stores.extend(address.map(|address| (address, value)));
+            }
+            (Mnemonic::Lea, Some(to)) => self.set(to, address),
+            (Mnemonic::Add, Some(to)) => self.set(to, amount.and_then(|amount| self.get(to).plus(amount))),
+            (Mnemonic::Sub, Some(to)) => {
+                self.set(to, amount.and_then(|amount| self.get(to).plus(amount.wrapping_neg())))
+            }
+            _ => {
+                let used = information.info(instruction).used_registers().iter();
+                let written = used.filter(|it| {
+                    !matches!(it.access(), OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess)
+                });
+                written.filter_map(|it| general(it.register())).for_each(|register| self.set(register, None));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn interpreter_entry_keeps_its_return_address_in_rax() {
+        // push 0; dec edx; jg -6; push rax; push rbp
+        let outlook = Outlook::new(&[0x6a, 0, 0xff, 0xca, 0x7f, 0xfa, 0x50, 0x55]);
+        assert_eq!((outlook.end, outlook.top()), (End::NewFrame, Some(Value::Sum(Register::AX, 0))));
+    }
+
+    #[test]
+    fn interpreter_return_is_followed_through_its_registers() {
+        // pop r13; mov rsp, rbx; jmp r13
+        let outlook = Outlook::new(&[0x41, 0x5d, 0x48, 0x8b, 0xe3, 0x41, 0xff, 0xe5]);
+        assert_eq!(outlook.end, End::JumpTo(Value::Load(Register::SP, 0)));
+        assert_eq!(outlook.get(Register::SP), Value::Sum(Register::BX, 0));
+    }
+
+    #[test]
+    fn return_address_survives_an_adapter_that_aligns_the_stack() {
+        // mov rax, [rsp]; and rsp, -16; push rax; xor eax, eax; jmp r11
+        let outlook =
+            Outlook::new(&[0x48, 0x8b, 4, 0x24, 0x48, 0x83, 0xe4, 0xf0, 0x50, 0x31, 0xc0, 0x41, 0xff, 0xe3]);
+        assert_eq!(outlook.top(), Some(Value::Load(Register::SP, 0)));
+    }
+
+    #[test]
+    fn epilogue_shows_where_the_frame_pointer_is() {
+        // add rsp, 0x20; pop rbp; ret
+        let outlook = Outlook::new(&[0x48, 0x83, 0xc4, 0x20, 0x5d, 0xc3]);
+        assert_eq!((outlook.end, outlook.frame_pointer_slot), (End::Return, Some(0x20)));
+    }
+}

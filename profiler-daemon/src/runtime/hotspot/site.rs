@@ -1,0 +1,68 @@
+//! What is known about one address in generated code: its frames, and the ways to its caller.
+
+use std::rc::Rc;
+
+use super::method::Method;
+use super::outlook::Value;
+use crate::runtime::Lease;
+use crate::trace::FrameId;
+use crate::unwind::arch::{CALLEE_SAVED, Register};
+use crate::unwind::rule::{Offsets, Saved};
+
+/// One address, as a return address or as an interrupted one.
+pub struct Site {
+    pub frames: Frames,
+    /// Likeliest first. The first that leads to a possible caller is taken.
+    pub ways: Vec<Way>,
+}
+
+/// The frames at a site.
+pub enum Frames {
+    /// Compiled methods, innermost first. Each method keeps its frame's id valid.
+    Java(Vec<(FrameId, Rc<Method>)>),
+    /// A method whose name could not be confirmed.
+    Unknown,
+    Stub(Lease),
+    /// An interpreted method, which the frame itself names.
+    Interpreted,
+    /// An interpreted method that has no frame yet, and is in `rbx`.
+    Entering,
+    /// A deoptimized frame. Its true address is this far above the stack pointer.
+    Deoptimized(u64),
+    /// Where the thawed frames of a virtual thread end, and its frozen ones would follow.
+    ReturnBarrier,
+}
+
+/// A way from a frame to its caller.
+#[derive(Clone, Copy, Debug)]
+pub enum Way {
+    /// A frame that compiled code made. Its caller's stack pointer is a multiple of 16.
+    Aligned(Offsets),
+    Offsets(Offsets),
+    /// The interpreter's frame, which holds its caller's stack pointer.
+    Interpreter,
+    /// The return address and the caller's stack pointer; the frame pointer is still the caller's.
+    Traced(Value, Value),
+    /// Up to the frame that runs the present continuation.
+    Carrier,
+}
+
+/// `CFA = base + offset`. Java code preserves no register but the frame pointer.
+pub fn frame(base: Register, offset: i64, frame_pointer: Saved) -> Offsets {
+    let saved =
+        CALLEE_SAVED.map(|register| if register == Register::BP { frame_pointer } else { Saved::Lost });
+    Offsets { base, offset: offset.clamp(i32::MIN.into(), i32::MAX.into()) as i32, saved }
+}
+
+/// Where every frame keeps its caller's frame pointer: just below the return address.
+pub const PUSHED: Saved = Saved::At(-16);
+
+/// Nothing but the return address is on the stack.
+pub fn frameless() -> Offsets {
+    frame(Register::SP, 8, Saved::Unchanged)
+}
+
+/// The frame was made by `push rbp; mov rbp, rsp`.
+pub fn by_frame_pointer() -> Offsets {
+    frame(Register::BP, 16, PUSHED)
+}

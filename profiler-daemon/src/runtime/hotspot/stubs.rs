@@ -1,0 +1,174 @@
+//! Names the VM's stub routines, such as `jbyte_disjoint_arraycopy`, and finds the ways out of them.
+//!
+//! The VM lists them in `StubCodeDesc::_list`. The tables leave that variable out and distributions strip
+//! its symbol, so it is recognised among libjvm's zero-initialised data by what it points to.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::blob::Blob;
+use super::code_cache::CodeCache;
+use super::compiled::whole_frame;
+use super::jvm::Reader;
+use super::outlook::{End, Outlook};
+use super::site::{Way, frame, frameless};
+use crate::time::Monotonic;
+use crate::unwind::arch::Register;
+use crate::unwind::instructions::{Code, Finding, Position, analyze, call_before};
+use crate::unwind::rule::Saved;
+
+const MAX_STUBS: usize = 2048;
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+const MAX_SEARCHES: u32 = 3;
+/// Stubs jump into each other, so this much is read on either side of an address.
+const WINDOW: u64 = 16 << 10;
+/// `mov rsp, [r15 + offset]`, with which a return barrier goes back to the thread's continuation entry.
+const LOAD_CONTINUATION_ENTRY: [u8; 3] = [0x49, 0x8b, 0xa7];
+
+/// The stub routines.
+pub struct Stubs {
+    /// Where the list's head may be.
+    data: Range<u64>,
+    head: Option<u64>,
+    searches: u32,
+    read_at: Monotonic,
+    /// Sorted by address.
+    all: Vec<(Range<u64>, String)>,
+    /// The offset of `JavaThread::_cont_entry`, which the tables leave out too.
+    pub continuation_entry: Option<u64>,
+}
+
+impl Stubs {
+    pub fn new(data: Range<u64>) -> Self {
+        Self {
+            data,
+            head: None,
+            searches: 0,
+            read_at: Monotonic(0),
+            all: Vec::new(),
+            continuation_entry: None,
+        }
+    }
+
+    /// The code and the name of the stub at `address`. The compilers add stubs late, so a miss reads the list again.
+    pub fn find(&mut self, address: u64, cache: &CodeCache, vm: &Reader) -> Option<&(Range<u64>, String)> {
+        let position =
+            |all: &[(Range<u64>, String)]| all.iter().position(|(range, _)| range.contains(&address));
+        if position(&self.all).is_none() && Monotonic::now() - self.read_at > RETRY_AFTER {
+            self.read_at = Monotonic::now();
+            self.read(cache, vm);
+        }
+        self.all.get(position(&self.all)?)
+    }
+
+    /// Whether a stub that is not in the list now may be later.
+    pub fn may_learn_more(&self) -> bool {
+        self.head.is_some() || self.searches < MAX_SEARCHES
+    }
+
+    fn read(&mut self, cache: &CodeCache, vm: &Reader) {
+        if self.head.is_none() && self.searches < MAX_SEARCHES {
+            self.searches += 1;
+            self.head = self.search(cache, vm);
+        }
+        let mut next = self.head.and_then(|head| vm.memory.word(head, 0));
+        let mut all = Vec::new();
+        while all.len() < MAX_STUBS
+            && let Some((following, name, range)) = next.and_then(|address| descriptor(address, cache, vm))
+        {
+            all.push((range, vm.memory.label(name).unwrap_or_else(|| "stub".into())));
+            next = Some(following);
+        }
+        if all.len() > self.all.len() {
+            all.sort_by_key(|(range, _)| range.start);
+            let mut continuations = all.iter().filter(|(_, name)| is_continuation(name));
+            self.continuation_entry =
+                continuations.find_map(|(range, _)| continuation_entry_offset(range.start, vm));
+            self.all = all;
+        }
+    }
+
+    fn search(&self, cache: &CodeCache, vm: &Reader) -> Option<u64> {
+        let start = self.data.start.next_multiple_of(8);
+        let bytes = vm.memory.some_bytes(start, self.data.end.saturating_sub(start));
+        let is_head = |&pointer: &u64| {
+            // The descriptors come from malloc, so they are aligned and outside both the library and the code cache.
+            let is_plausible = (1 << 20..1 << 47).contains(&pointer)
+                && pointer.is_multiple_of(8)
+                && !cache.contains(pointer);
+            is_plausible
+                && !self.data.contains(&pointer)
+                && std::iter::successors(Some(pointer), |&at| Some(descriptor(at, cache, vm)?.0))
+                    .nth(8)
+                    .is_some()
+                && vm.memory.word(pointer, 8).and_then(|group| vm.memory.label(group)).is_some()
+        };
+        let index = bytes.as_chunks::<8>().0.iter().position(|word| is_head(&u64::from_le_bytes(*word)))?;
+        Some(start + 8 * index as u64)
+    }
+
+    /// The ways out of a stub at `address`. Empty if it is meant as a return address and no call ends there;
+    /// none if the code cannot be read.
+    pub fn ways(&self, blob: &Blob, address: u64, position: Position, vm: &Reader) -> Option<Vec<Way>> {
+        let start = address.saturating_sub(WINDOW).max(blob.code);
+        let bytes = vm
+            .memory
+            .record(start, address.saturating_add(WINDOW).min(blob.extent.end).checked_sub(start)?)?
+            .0;
+        let is_return = position == Position::AfterCall;
+        if is_return && call_before(&bytes, start, address).is_none() {
+            return Some(Vec::new());
+        }
+        let mut starts: Vec<u64> = self.all.iter().map(|(range, _)| range.start).chain([blob.code]).collect();
+        starts.sort_unstable();
+        let inferred = match analyze(
+            &Code { bytes: &bytes, address: start, function_starts: &starts, data: &|_| None },
+            address,
+            position,
+        ) {
+            Some(Finding::Frame(offsets)) => Some(Way::Offsets(offsets)),
+            _ => None,
+        };
+        // A stated size holds at the calls that can stop at a safepoint, and perhaps nowhere else.
+        let stated = (blob.frame_bytes != 0).then(|| whole_frame(blob, 0));
+        let ways =
+            if is_return { [stated, inferred] } else { [inferred, stated.filter(|_| inferred.is_none())] };
+        Some(ways.into_iter().flatten().collect())
+    }
+}
+
+/// The next descriptor, the name and the code of the `StubCodeDesc` at `address`.
+fn descriptor(address: u64, cache: &CodeCache, vm: &Reader) -> Option<(u64, u64, Range<u64>)> {
+    // Its members are next, group, name, begin and end. JDK 8 has an index before the last two.
+    let code = if vm.layout.release == 8 { 32 } else { 24 };
+    let record = vm.memory.record(address, code + 16)?;
+    let range = record.word(code)?..record.word(code + 8)?;
+    cache.contains(range.start).then_some((record.word(0)?, record.word(16)?, range))
+}
+
+/// Whether a stub thaws the frames of a virtual thread.
+pub fn is_continuation(name: &str) -> bool {
+    name.starts_with("Cont ") || name.starts_with("cont_")
+}
+
+/// The offset of `JavaThread::_cont_entry`, if a return barrier begins at `address`.
+pub fn continuation_entry_offset(address: u64, vm: &Reader) -> Option<u64> {
+    let code = vm.memory.record(address, 7)?;
+    code.0.starts_with(&LOAD_CONTINUATION_ENTRY).then(|| code.integer(3, 4))?
+}
+
+/// The ways out of an adapter at `address`. None if the code cannot be read.
+pub fn adapter_ways(address: u64, position: Position, vm: &Reader) -> Option<Vec<Way>> {
+    if position == Position::AfterCall {
+        // Its one call has the VM patch the caller, with the stack pointer kept in r13.
+        return Some(vec![Way::Aligned(frame(Register::R13, 8, Saved::Unchanged))]);
+    }
+    let outlook = Outlook::new(&Some(vm.memory.some_bytes(address, 1024)).filter(|code| !code.is_empty())?);
+    // By the time it jumps on, the return address is on top and the caller's stack pointer is in r13.
+    let traced = outlook.top().filter(|_| matches!(outlook.end, End::JumpTo(_) | End::Jump));
+    let traced = traced.map(|top| Way::Traced(top, outlook.get(Register::R13)));
+    let untouched = Some(Way::Offsets(frameless()));
+    // A fixed jump early on is the miss of an inline cache, before r13 is set.
+    let ways = if matches!(outlook.end, End::JumpTo(_)) { [traced, untouched] } else { [untouched, traced] };
+    Some(ways.into_iter().flatten().collect())
+}

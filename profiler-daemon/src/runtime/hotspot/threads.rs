@@ -1,0 +1,257 @@
+//! Finds the VM's own object for a thread, and from it the thread's full name and its role.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use profiler_common::{PEEKS, PeekList};
+
+use super::heap::{Flags, Heap};
+use super::jvm::Reader;
+use super::vm_structs::{Field, Missing, VmStructs};
+use crate::model::{Role, Tid};
+use crate::runtime::Memory;
+use crate::time::Monotonic;
+
+const MAX_THREADS: u64 = 1 << 15;
+const LIST_LIFETIME: Duration = Duration::from_millis(250);
+/// glibc and musl both keep the values of `pthread_setspecific` within this much of the control block.
+const CONTROL_BLOCK_BYTES: u64 = 2304;
+
+/// The places in a sample's `peeked`.
+pub mod peek {
+    pub const LAST_JAVA_SP: usize = 0;
+    pub const LAST_JAVA_PC: usize = 1;
+    pub const LAST_JAVA_FP: usize = 2;
+    pub const CONTINUATION_ENTRY: usize = 3;
+}
+
+/// What the daemon knows about a thread.
+pub struct ThreadClues {
+    /// Its id.
+    pub tid: Tid,
+    /// The kernel's name for it.
+    pub comm: std::sync::Arc<str>,
+    /// What its object is said to be, or was.
+    pub vm_thread: Option<u64>,
+    /// The address of its control block, if it has been sampled.
+    pub thread_pointer: Option<u64>,
+}
+
+/// What the VM knows about it.
+pub struct ThreadFacts {
+    /// The address of its object.
+    pub vm_thread: u64,
+    /// Its whole name, if that could be read.
+    pub name: Option<String>,
+    /// What it is for.
+    pub role: Role,
+    /// What has to travel with its samples, if it runs Java code.
+    pub peeks: Option<PeekList>,
+    pub(super) is_sweeper: bool,
+}
+
+enum List {
+    /// The address of the pointer to the list, and its length and array.
+    Array(u64, Field, Field),
+    /// Up to JDK 11: the address of the pointer to the first, and the link to the next.
+    Linked(u64, Field),
+}
+
+/// The VM's threads.
+pub struct Threads {
+    list: List,
+    os_thread: Field,
+    thread_id: Field,
+    thread_object: u64,
+    /// From JDK 16 on, `thread_object` is the address of the pointer, not the pointer.
+    has_handle: bool,
+    own_name: Field,
+    /// The offsets of the last Java frame's stack pointer, address and frame pointer.
+    anchor: [u64; 3],
+    heap: Heap,
+    /// The Java threads as of `listed_at`, by their ids in the JVM's own pid namespace.
+    listed: HashMap<u64, u64>,
+    listed_at: Monotonic,
+    /// The virtual tables of the kinds of thread that were among them.
+    java_kinds: HashSet<u64>,
+}
+
+impl Threads {
+    pub fn new(vm: &VmStructs<'_>, flags: &Flags, release: u64) -> Result<Self, Missing> {
+        let list = match vm.address(&["ThreadsSMRSupport::_java_thread_list"]) {
+            Ok(root) => {
+                List::Array(root, vm.field(&["ThreadsList::_length"])?, vm.field(&["ThreadsList::_threads"])?)
+            }
+            Err(_) => {
+                List::Linked(vm.address(&["Threads::_thread_list"])?, vm.field(&["JavaThread::_next"])?)
+            }
+        };
+        let in_anchor = |name| Ok(vm.offset(&["JavaThread::_anchor"])? + vm.offset(&[name])?);
+        Ok(Self {
+            list,
+            os_thread: vm.field(&["Thread::_osthread", "JavaThread::_osthread"])?,
+            thread_id: vm.field(&["OSThread::_thread_id"])?,
+            thread_object: vm.offset(&["JavaThread::_threadObj"])?,
+            has_handle: vm.type_of("JavaThread::_threadObj")? == "OopHandle",
+            own_name: vm.field(&["NamedThread::_name"])?,
+            anchor: [
+                in_anchor("JavaFrameAnchor::_last_Java_sp")?,
+                in_anchor("JavaFrameAnchor::_last_Java_pc")?,
+                in_anchor("JavaFrameAnchor::_last_Java_fp")?,
+            ],
+            heap: Heap::new(vm, flags, release)?,
+            listed: HashMap::new(),
+            listed_at: Monotonic(0),
+            java_kinds: HashSet::new(),
+        })
+    }
+
+    /// None if the VM has no object for the thread.
+    pub fn describe(
+        &mut self,
+        clues: &ThreadClues,
+        continuation_entry: Option<u64>,
+        vm: &Reader,
+    ) -> Option<ThreadFacts> {
+        let memory = &vm.memory;
+        let vm_thread = self.find(clues, memory)?;
+        let (id, kind) = (self.id_of(vm_thread, memory)?, memory.word(vm_thread, 0)?);
+        if !self.java_kinds.contains(&kind) {
+            self.read_list(memory);
+        }
+        let root = if self.has_handle {
+            memory.word(vm_thread, self.thread_object)
+        } else {
+            vm_thread.checked_add(self.thread_object)
+        };
+        // The list may be too old to have this kind of thread. Only a Java thread's object points back to it.
+        let java_name = root.and_then(|root| self.heap.thread_name(root, vm_thread, vm));
+        let is_java = java_name.is_some() || self.java_kinds.contains(&kind);
+        let name = if is_java { java_name } else { self.vm_name(vm_thread, &clues.comm, vm) };
+
+        let mut addresses = [0; PEEKS];
+        let [sp, pc, fp] = self.anchor.map(|offset| vm_thread.wrapping_add(offset));
+        (addresses[peek::LAST_JAVA_SP], addresses[peek::LAST_JAVA_PC], addresses[peek::LAST_JAVA_FP]) =
+            (sp, pc, fp);
+        addresses[peek::CONTINUATION_ENTRY] =
+            continuation_entry.map_or(0, |offset| vm_thread.wrapping_add(offset));
+        let known_as = name.as_deref().unwrap_or(&clues.comm);
+        let (role, is_sweeper) = (role_of(known_as, is_java), known_as == "Sweeper thread");
+        // The thread may have ended in the meantime, and another have got its object.
+        self.id_of(vm_thread, memory).filter(|&still| still == id)?;
+        Some(ThreadFacts {
+            vm_thread,
+            name,
+            role,
+            peeks: is_java.then_some(PeekList { addresses }),
+            is_sweeper,
+        })
+    }
+
+    /// The name of a thread that runs no Java code. A few have no such member, and the word in its place is anything.
+    fn vm_name(&self, vm_thread: u64, comm: &str, vm: &Reader) -> Option<String> {
+        const WATCHER: &str = "VM Periodic Task Thread";
+        // JDK 8 does not tell the kernel its threads' names.
+        let fits = |name: &String| {
+            name.starts_with(comm)
+                || (vm.layout.release == 8 && (name == "VM Thread" || role_of(name, false) == Role::Gc))
+        };
+        let own =
+            self.own_name.at(&vm.memory, vm_thread).and_then(|address| vm.memory.label(address)).filter(fits);
+        own.or_else(|| (comm.len() == 15 && WATCHER.starts_with(comm)).then(|| WATCHER.to_owned()))
+    }
+
+    fn id_of(&self, vm_thread: u64, memory: &Memory) -> Option<u64> {
+        self.thread_id.at(memory, self.os_thread.at(memory, vm_thread)?)
+    }
+
+    fn find(&mut self, clues: &ThreadClues, memory: &Memory) -> Option<u64> {
+        let said = clues.vm_thread.and_then(|vm_thread| Some((vm_thread, self.id_of(vm_thread, memory)?)));
+        if let Some((vm_thread, _)) = said.filter(|&(_, id)| id == u64::from(clues.tid.0)) {
+            return Some(vm_thread);
+        }
+        let id = id_in_own_namespace(clues.tid)?;
+        let stored = || {
+            let block = memory
+                .some_bytes(clues.thread_pointer.or_else(|| control_block(clues.tid))?, CONTROL_BLOCK_BYTES);
+            let words = block.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+            words
+                .filter(|word| (1 << 20..1 << 47).contains(word) && word.is_multiple_of(8))
+                .find(|&word| self.id_of(word, memory) == Some(id))
+        };
+        said.filter(|&(_, said)| said == id).map(|(vm_thread, _)| vm_thread).or_else(stored).or_else(|| {
+            self.read_list(memory);
+            self.listed.get(&id).copied().filter(|&vm_thread| self.id_of(vm_thread, memory) == Some(id))
+        })
+    }
+
+    fn read_list(&mut self, memory: &Memory) {
+        let now = Monotonic::now();
+        // Reading it takes longer the more threads there are.
+        if now - self.listed_at < LIST_LIFETIME * (1 + self.listed.len() as u32 / 100) {
+            return;
+        }
+        self.listed_at = now;
+        let threads: Vec<u64> = match self.list {
+            List::Array(root, length, array) => {
+                let read = |list| {
+                    memory.record(array.at(memory, list)?, 8 * length.at(memory, list)?.min(MAX_THREADS))
+                };
+                let bytes = memory.word(root, 0).and_then(read).map_or_else(Vec::new, |record| record.0);
+                bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect()
+            }
+            List::Linked(root, next) => {
+                std::iter::successors(memory.word(root, 0), |&thread| next.at(memory, thread))
+                    .take(MAX_THREADS as usize)
+                    .collect()
+            }
+        };
+        let described = threads
+            .into_iter()
+            .filter_map(|thread| Some((self.id_of(thread, memory)?, thread, memory.word(thread, 0)?)));
+        let described: Vec<_> = described.collect();
+        self.java_kinds = described.iter().map(|&(.., kind)| kind).collect();
+        self.listed = described.into_iter().map(|(id, thread, _)| (id, thread)).collect();
+    }
+}
+
+/// The VM notes its threads' ids as its own pid namespace has them.
+fn id_in_own_namespace(tid: Tid) -> Option<u64> {
+    let status = std::fs::read(format!("/proc/{tid}/status")).ok()?;
+    let line = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"NSpid:"));
+    line.map_or(Some(tid.0.into()), |line| {
+        std::str::from_utf8(line).ok()?.split_whitespace().last()?.parse().ok()
+    })
+}
+
+/// An address early in a glibc thread's control block: the list of robust mutexes, which the kernel knows.
+fn control_block(tid: Tid) -> Option<u64> {
+    let (mut head, mut length) = (0u64, 0usize);
+    // SAFETY: both pointers are valid for writes.
+    let status = unsafe { libc::syscall(libc::SYS_get_robust_list, tid.0, &raw mut head, &raw mut length) };
+    (status == 0 && head != 0).then_some(head)
+}
+
+/// The VM's tables do not tell the classes of threads apart, but its names for them do.
+fn role_of(name: &str, is_java: bool) -> Role {
+    const COMPILERS: [&str; 4] = ["C1 Compiler", "C2 Compiler", "JVMCI", "Sweeper thread"];
+    const SERVICES: [&str; 7] = [
+        "Attach Listener",
+        "Monitor Deflati",
+        "Notification Th",
+        "Service Thread",
+        "Signal Dispatch",
+        "StringDedup",
+        "Surrogate Locker",
+    ];
+    const COLLECTORS: [&str; 9] =
+        ["G1 ", "GC ", "Gang worker", "Concurrent Mark", "CMS ", "ParGC", "Shenandoah", "X", "Z"];
+    let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    match is_java {
+        true if is_among(&COMPILERS) => Role::Compiler,
+        true if is_among(&SERVICES) => Role::Vm,
+        true => Role::Java,
+        false if is_among(&COLLECTORS) => Role::Gc,
+        false => Role::Vm,
+    }
+}

@@ -1,0 +1,210 @@
+//! Proves that what the daemon reads now is what was there when a sample was taken.
+//!
+//! Between the two, the VM may free a method or its code and put another at the same address, with the
+//! very same shape. Two proofs are accepted: the same thing was seen there both before and after the
+//! sample; or the VM's own counters show that it has freed nothing since the sample.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use super::vm_structs::VmStructs;
+use crate::model::{Pid, Tid};
+use crate::runtime::{Memory, Record};
+use crate::time::Monotonic;
+
+/// JDK 8's sweeper takes at least this many safepoints to free code that was on a stack.
+const SAFEPOINTS_TO_FREE: u64 = 4;
+/// Collections of the young generation free neither classes nor code. These words are in their names.
+const YOUNG_COLLECTORS: [&str; 5] = ["young", "incremental", "minor", "Copy", "Scavenge"];
+
+/// When something at an address was seen, and what that proves.
+pub struct Witness {
+    first_seen: Monotonic,
+    last_seen: Cell<Monotonic>,
+    /// A stretch without unloading in which it is known to have been in use.
+    in_use_during: Cell<Option<u64>>,
+}
+
+/// Whether a cached thing was at its address when a sample was taken.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Proof {
+    Certain,
+    /// It is there now, but may have come after the sample.
+    Doubtful,
+    /// Something else is there now.
+    Gone,
+}
+
+impl Witness {
+    /// When it was last read.
+    pub fn last_seen(&self) -> Monotonic {
+        self.last_seen.get()
+    }
+
+    /// Makes the next proof look again.
+    pub fn distrust(&self) {
+        self.in_use_during.set(None);
+    }
+}
+
+/// Watches the counters that move before the VM frees classes or code.
+pub struct Unloading {
+    /// The address and size of each counter. Any step of one ends a stretch.
+    counters: Vec<(u64, usize)>,
+    safepoints: Option<u64>,
+    /// The scheduler's statistics of the thread that frees code in JDK 9 to 19.
+    sweeper: Option<File>,
+    /// The counters' sum, the count of safepoints, and the sweeper's statistics, as the stretch began.
+    baseline: (u64, u64, [u8; 64]),
+    stretch: u64,
+    /// Nothing has been freed since then, as of `read_at`.
+    quiet_since: Monotonic,
+    read_at: Monotonic,
+}
+
+impl Unloading {
+    pub fn new(vm: &VmStructs<'_>, release: u64, memory: &Memory) -> Self {
+        let performance = performance_counters(vm, memory).unwrap_or_default();
+        let find =
+            |wanted: &str| performance.iter().find(|(name, _)| name == wanted).map(|&(_, address)| address);
+        let is_young = |index: usize| {
+            let name =
+                find(&format!("sun.gc.collector.{index}.name")).and_then(|address| memory.label(address));
+            name.is_some_and(|name| YOUNG_COLLECTORS.iter().any(|word| name.contains(word)))
+        };
+        let collections = (0..4)
+            .filter(|&index| !is_young(index))
+            .map(|index| format!("sun.gc.collector.{index}.invocations"));
+        let names = collections.chain(["java.cls.unloadedClasses".to_owned()]);
+        let mut counters: Vec<(u64, usize)> = names.filter_map(|name| Some((find(&name)?, 8))).collect();
+        if counters.len() < 2 {
+            // With -XX:-UsePerfData, every collection has to count.
+            counters.extend(total_collections(vm, memory));
+        }
+        let safepoints = find("sun.rt.safepoints").filter(|_| release == 8);
+        let (baseline, never) = ((0, 0, [0; 64]), Monotonic(0));
+        let mut unloading = Self {
+            counters,
+            safepoints,
+            sweeper: None,
+            baseline,
+            stretch: 0,
+            quiet_since: never,
+            read_at: never,
+        };
+        unloading.read(memory);
+        unloading
+    }
+
+    /// Takes note of the sweeper thread.
+    pub fn watch_sweeper(&mut self, pid: Pid, tid: Tid) {
+        if self.sweeper.is_none() {
+            self.sweeper = File::open(format!("/proc/{pid}/task/{tid}/schedstat")).ok();
+            self.baseline.2 = self.sweeper_statistics().unwrap_or(self.baseline.2);
+        }
+    }
+
+    fn sweeper_statistics(&self) -> Option<[u8; 64]> {
+        let mut text = [0; 64];
+        self.sweeper.as_ref()?.read_at(&mut text, 0).ok().map(|_| text)
+    }
+
+    /// Reads the counters, unless that has been done since `time`.
+    pub fn catch_up(&mut self, time: Monotonic, memory: &Memory) {
+        if self.read_at < time {
+            self.read(memory);
+        }
+    }
+
+    /// A JVM that has exited frees nothing more, so a failed read changes nothing.
+    fn read(&mut self, memory: &Memory) {
+        self.read_at = Monotonic::now();
+        let values = self.counters.iter().map(|&(address, width)| memory.integer(address, 0, width));
+        let Some(sum) = values.into_iter().try_fold(0u64, |sum, value| Some(sum.wrapping_add(value?))) else {
+            return;
+        };
+        let safepoints =
+            self.safepoints.and_then(|address| memory.word(address, 0)).unwrap_or(self.baseline.1);
+        let sweeper = self.sweeper_statistics().unwrap_or(self.baseline.2);
+        if sum != self.baseline.0
+            || safepoints.wrapping_sub(self.baseline.1) >= SAFEPOINTS_TO_FREE
+            || sweeper != self.baseline.2
+        {
+            self.baseline = (sum, safepoints, sweeper);
+            self.stretch += 1;
+            self.quiet_since = Monotonic::now();
+        }
+    }
+
+    /// The witness of something that has just been read for the first time.
+    pub fn witness(&mut self, memory: &Memory) -> Witness {
+        let now = Monotonic::now();
+        self.read(memory);
+        Witness { first_seen: now, last_seen: Cell::new(now), in_use_during: Cell::new(None) }
+    }
+
+    /// Whether the thing that a sample at `time` has at some address is the one of `witness`.
+    /// `is_still_there` looks again, and gives none if the process is gone.
+    #[inline]
+    pub fn prove(
+        &self,
+        witness: &Witness,
+        time: Monotonic,
+        is_still_there: impl FnOnce() -> Option<bool>,
+    ) -> Proof {
+        let is_quiet = time >= self.quiet_since;
+        if is_quiet && witness.in_use_during.get() == Some(self.stretch) {
+            return Proof::Certain;
+        }
+        if witness.last_seen.get() < time {
+            let now = Monotonic::now();
+            match is_still_there() {
+                Some(true) => witness.last_seen.set(now),
+                Some(false) => return Proof::Gone,
+                // The last word on it has to do, if nothing was freed since then.
+                None if witness.last_seen.get() >= self.quiet_since => return Proof::Certain,
+                None => return Proof::Doubtful,
+            }
+        }
+        if is_quiet {
+            witness.in_use_during.set(Some(self.stretch));
+        }
+        if is_quiet || witness.first_seen <= time { Proof::Certain } else { Proof::Doubtful }
+    }
+}
+
+fn total_collections(vm: &VmStructs<'_>, memory: &Memory) -> Option<(u64, usize)> {
+    let heap = memory.word(vm.address(&["Universe::_collectedHeap"]).ok()?, 0)?;
+    let field = vm.field(&["CollectedHeap::_total_collections"]).ok()?;
+    Some((heap.checked_add(field.offset)?, field.width))
+}
+
+/// The names and addresses of the counters that `jstat` shows. They are in memory even where their file is not.
+fn performance_counters(vm: &VmStructs<'_>, memory: &Memory) -> Option<Vec<(String, u64)>> {
+    let pointer = |name| memory.word(vm.address(&[name]).ok()?, 0);
+    let field = |name| vm.field(&[name]).ok();
+    let start = pointer("PerfMemory::_start")?;
+    let area = memory.record(start, pointer("PerfMemory::_top")?.checked_sub(start)?)?;
+    let (length, name, data) = (
+        field("PerfDataEntry::entry_length")?,
+        field("PerfDataEntry::name_offset")?,
+        field("PerfDataEntry::data_offset")?,
+    );
+    let entry = |area: &Record, at: u64| {
+        let value =
+            |field: super::vm_structs::Field| at.checked_add(area.integer(at + field.offset, field.width)?);
+        let text = area.0.get(value(name)? as usize..)?;
+        let text = std::ffi::CStr::from_bytes_until_nul(&text[..text.len().min(128)]).ok()?.to_str().ok()?;
+        Some((text.to_owned(), start.checked_add(value(data)?)?, value(length).filter(|&next| next > at)?))
+    };
+    let mut counters = Vec::new();
+    let mut at = field("PerfDataPrologue::entry_offset")?.of(&area)?;
+    while at < area.0.len() as u64
+        && let Some((name, address, next)) = entry(&area, at)
+    {
+        counters.push((name, address));
+        at = next;
+    }
+    Some(counters)
+}

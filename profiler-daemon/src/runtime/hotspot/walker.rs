@@ -1,0 +1,234 @@
+//! Steps through the frames of generated code.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::Jvm;
+use super::method::Method;
+use super::site::{Frames, Site, Way};
+use super::threads::peek;
+use crate::capture::UserState;
+use crate::model::Stop;
+use crate::time::Monotonic;
+use crate::trace::{FrameId, Outbox};
+use crate::unwind::arch::Register;
+use crate::unwind::instructions::Position;
+use crate::unwind::{Cursor, Registers, Runtime};
+
+/// How far below an interpreted frame's pointer its caller's stack pointer and its method are.
+const SENDER_SP_SLOT: u64 = 8;
+const METHOD_SLOT: u64 = 24;
+/// How far above its thawed frames a continuation's own frame can end.
+const MAX_CONTINUATION_WORDS: u64 = 64;
+const RUNS_CONTINUATIONS: &str = "jdk.internal.vm.Continuation.run";
+
+/// A JVM, for the walk of one sample.
+pub struct Walker<'a> {
+    pub(super) jvm: &'a mut Jvm,
+    pub(super) outbox: &'a RefCell<&'a mut Outbox>,
+    sample: &'a UserState,
+    /// When the sample was taken.
+    pub(super) time: Monotonic,
+    /// The caller's site, found while a way to it was checked.
+    next: Option<(u64, Rc<Site>)>,
+}
+
+impl<'a> Walker<'a> {
+    /// Prepares to walk `sample`, which was taken at `time`.
+    pub fn new(
+        jvm: &'a mut Jvm,
+        outbox: &'a RefCell<&'a mut Outbox>,
+        sample: &'a UserState,
+        time: Monotonic,
+    ) -> Self {
+        jvm.unloading.catch_up(time, &jvm.vm.memory);
+        Self { jvm, outbox, sample, time, next: None }
+    }
+
+    pub(super) fn method(&mut self, address: u64) -> Option<Rc<Method>> {
+        self.jvm.methods.get(address, self.time, &self.jvm.vm, &mut self.jvm.unloading)
+    }
+
+    fn failure(&self) -> Stop {
+        if self.jvm.vm.is_alive() { Stop::BadFrame } else { Stop::NoFile }
+    }
+
+    fn is_caller(&mut self, caller: &Registers, callee: &Cursor, may_be_native: bool) -> bool {
+        // Only a frame that is not built yet, or no more, can be empty.
+        let least_sp = callee.registers.sp().saturating_add((callee.position == Position::AfterCall).into());
+        if caller.sp() < least_sp {
+            return false;
+        }
+        if !self.jvm.code_cache.contains(caller.ip()) {
+            return may_be_native;
+        }
+        self.next = self.site(caller.ip(), Position::AfterCall).map(|site| (caller.ip(), site));
+        self.next.is_some()
+    }
+
+    fn push_frames(&mut self, found: &Frames, cursor: &Cursor, frames: &mut Vec<FrameId>) {
+        let id = match found {
+            Frames::Java(methods) => return frames.extend(methods.iter().map(|&(id, _)| id)),
+            Frames::Stub(lease) => Some(lease.id()),
+            Frames::ReturnBarrier => Some(self.jvm.markers.frozen.id()),
+            Frames::Interpreted => self.interpreted(cursor),
+            Frames::Entering => self.entering(cursor),
+            Frames::Unknown | Frames::Deoptimized(_) => None,
+        };
+        frames.push(id.unwrap_or(self.jvm.markers.unknown.id()));
+    }
+
+    fn entering(&mut self, cursor: &Cursor) -> Option<FrameId> {
+        Some(self.method(cursor.registers.get(Register::BX)?)?.frame(
+            0,
+            &self.jvm.leases,
+            &mut self.outbox.borrow_mut(),
+        ))
+    }
+
+    /// The word at `depth` below an interpreted frame's pointer, if it has been pushed.
+    fn slot(&self, registers: &Registers, depth: u64) -> Option<u64> {
+        let address =
+            registers.get(Register::BP)?.checked_sub(depth).filter(|&address| address >= registers.sp())?;
+        self.sample.stack.read(address).ok()
+    }
+
+    fn interpreted(&mut self, cursor: &Cursor) -> Option<FrameId> {
+        let (registers, is_leaf) = (&cursor.registers, cursor.position == Position::Interrupted);
+        let Some(address) = self.slot(registers, METHOD_SLOT) else {
+            return self.entering(cursor).filter(|_| is_leaf);
+        };
+        let method = self.method(address)?;
+        // A running method has its bytecode pointer in r13, and saves it before a call. A native one has none.
+        let live = registers
+            .get(Register::R13)
+            .filter(|_| is_leaf)
+            .and_then(|pointer| method.bytecode_index(pointer));
+        let index = match (live, self.slot(registers, self.jvm.vm.layout.interpreter.bytecode_pointer_slot)) {
+            (Some(index), _) => index,
+            (None, None | Some(0)) => 0,
+            // A pointer into some other method shows that this is not the frame's.
+            (None, Some(pointer)) => method.bytecode_index(pointer)?,
+        };
+        Some(method.frame(index, &self.jvm.leases, &mut self.outbox.borrow_mut()))
+    }
+
+    fn follow(&mut self, way: &Way, cursor: &Cursor) -> Result<Registers, Stop> {
+        let (stack, callee) = (&self.sample.stack, &cursor.registers);
+        let mut caller = *callee;
+        match *way {
+            Way::Offsets(offsets) => offsets.apply(&mut caller, stack)?,
+            Way::Aligned(offsets) => {
+                offsets.apply(&mut caller, stack)?;
+                if !caller.sp().is_multiple_of(16) {
+                    return Err(Stop::BadFrame);
+                }
+            }
+            Way::Interpreter => {
+                let bp = callee.get(Register::BP).filter(|&bp| bp >= callee.sp()).ok_or(Stop::BadFrame)?;
+                let (saved_bp, return_address) = (stack.read(bp)?, stack.read(bp.wrapping_add(8))?);
+                let sp =
+                    self.slot(callee, SENDER_SP_SLOT).or(callee.get(Register::R13)).filter(|&sp| sp > bp);
+                caller = Registers::default();
+                caller.return_to(return_address, sp.ok_or(Stop::BadFrame)?);
+                caller.set(Register::BP, Some(saved_bp));
+            }
+            Way::Traced(return_address, sp) => {
+                let values = return_address.evaluate(callee, stack).zip(sp.evaluate(callee, stack));
+                let (return_address, sp) = values.ok_or(Stop::BadFrame)?;
+                caller.return_to(return_address, sp);
+            }
+            Way::Carrier => caller = self.carrier(callee.sp()).ok_or(Stop::BadFrame)?,
+        }
+        Ok(caller)
+    }
+
+    /// The frame of `Continuation.run`. Between it and the thawed frames at `sp` lie only their arguments
+    /// and the continuation's entry, whose size the VM does not tell.
+    fn carrier(&mut self, sp: u64) -> Option<Registers> {
+        let (stack, start) = (&self.sample.stack, self.sample.peeked[peek::CONTINUATION_ENTRY].max(sp));
+        (0..MAX_CONTINUATION_WORDS).map_while(|word| start.checked_add(8 * word)).find_map(|slot| {
+            let mut cursor = Cursor { registers: Registers::default(), position: Position::AfterCall };
+            cursor.registers.return_to(
+                stack.read(slot).ok().filter(|&word| self.jvm.code_cache.contains(word))?,
+                slot.checked_add(8)?,
+            );
+            cursor.registers.set(Register::BP, stack.read(slot.wrapping_sub(8)).ok());
+            let mut site = self.site(cursor.registers.ip(), Position::AfterCall)?;
+            if let Frames::Deoptimized(original) = site.frames {
+                site = self.site(
+                    stack.read(cursor.registers.sp().wrapping_add(original)).ok()?,
+                    Position::AfterCall,
+                )?;
+            }
+            let method = match &site.frames {
+                Frames::Java(methods) => Rc::clone(&methods.first()?.1),
+                Frames::Interpreted => self.method(self.slot(&cursor.registers, METHOD_SLOT)?)?,
+                _ => return None,
+            };
+            (method.name() == RUNS_CONTINUATIONS).then_some(cursor.registers)
+        })
+    }
+}
+
+impl Runtime for Walker<'_> {
+    #[inline]
+    fn owns(&self, address: u64) -> bool {
+        self.jvm.code_cache.contains(address)
+    }
+
+    fn step(&mut self, cursor: &mut Cursor, frames: &mut Vec<FrameId>) -> Result<(), Stop> {
+        let (ip, sp) = (cursor.registers.ip(), cursor.registers.sp());
+        let found =
+            self.next.take().filter(|&(address, _)| address == ip && cursor.position == Position::AfterCall);
+        let mut site = found
+            .map(|(_, site)| site)
+            .or_else(|| self.site(ip, cursor.position))
+            .ok_or_else(|| self.failure())?;
+        if let Frames::Deoptimized(slot) = site.frames {
+            let original = self.sample.stack.read(sp.wrapping_add(slot))?;
+            site = self.site(original, Position::AfterCall).ok_or(Stop::BadFrame)?;
+        }
+        self.push_frames(&site.frames, cursor, frames);
+
+        // The VM calls a few stubs directly. All other generated code is called by generated code.
+        let may_return_to_native = matches!(site.frames, Frames::Stub(_));
+        let mut failure = if site.ways.is_empty() { Stop::NoRule } else { Stop::BadFrame };
+        for way in &site.ways {
+            match self.follow(way, cursor) {
+                Ok(caller)
+                    if self.is_caller(
+                        &caller,
+                        cursor,
+                        may_return_to_native && matches!(way, Way::Offsets(_)),
+                    ) =>
+                {
+                    *cursor = Cursor { registers: caller, position: Position::AfterCall };
+                    return Ok(());
+                }
+                Err(stop @ (Stop::CopyEnded | Stop::PageMissing)) => failure = stop,
+                _ => {}
+            }
+        }
+        Err(if failure == Stop::BadFrame { self.failure() } else { failure })
+    }
+
+    /// A thread that has left Java code notes its last Java frame, and the sample has that note.
+    fn resume(&mut self, stuck: &Cursor, frames: &mut Vec<FrameId>) -> Option<Cursor> {
+        let peeked = self.sample.peeked;
+        let sp = Some(peeked[peek::LAST_JAVA_SP]).filter(|&sp| sp > stuck.registers.sp())?;
+        let ip = match peeked[peek::LAST_JAVA_PC] {
+            0 => self.sample.stack.read(sp - 8).ok()?,
+            ip => ip,
+        };
+        // A native method's wrapper notes an address of its own that no call returns to.
+        let position = [Position::AfterCall, Position::Interrupted]
+            .into_iter()
+            .find(|&it| self.owns(ip) && self.site(ip, it).is_some())?;
+        let mut registers = Registers::default();
+        registers.return_to(ip, sp);
+        registers.set(Register::BP, Some(peeked[peek::LAST_JAVA_FP]).filter(|&bp| bp != 0));
+        frames.push(self.jvm.markers.gap.id());
+        Some(Cursor { registers, position })
+    }
+}

@@ -1,0 +1,95 @@
+//! Reads a runtime's structures in a living process. Every pointer and length in them is untrusted.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use crate::model::Tid;
+use crate::time::Monotonic;
+
+/// The longest single read.
+const MAX_BYTES: usize = 1 << 20;
+/// What one process may cost in a second. A read costs one, and one more for each page: about 1 µs each.
+const BUDGET: usize = 300_000;
+const BUDGET_PERIOD: Duration = Duration::from_secs(1);
+
+/// One program's memory. After it has exited or called `execve`, every read fails; none can ever reach
+/// another process that has taken its pid.
+pub struct Memory {
+    file: File,
+    budget: Cell<usize>,
+    refilled: Cell<Monotonic>,
+}
+
+impl Memory {
+    /// The memory of the process of `tid`.
+    pub fn open(tid: Tid) -> std::io::Result<Self> {
+        let file = File::open(format!("/proc/{tid}/mem"))?;
+        Ok(Self { file, budget: Cell::new(BUDGET), refilled: Cell::new(Monotonic::now()) })
+    }
+
+    /// Fills `buffer` from `address` as far as possible, and returns how far that is.
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let cost = 1 + buffer.len() / 4096;
+        if self.budget.get() < cost {
+            let now = Monotonic::now();
+            if now - self.refilled.get() < BUDGET_PERIOD {
+                return 0;
+            }
+            self.refilled.set(now);
+            self.budget.set(BUDGET);
+        }
+        self.budget.set(self.budget.get() - cost);
+        if address == 0 { 0 } else { self.file.read_at(buffer, address).unwrap_or(0) }
+    }
+
+    /// Up to `length` bytes at `address`, or fewer if the mapping ends before.
+    pub fn some_bytes(&self, address: u64, length: u64) -> Vec<u8> {
+        let mut bytes = vec![0; (length as usize).min(MAX_BYTES)];
+        let count = self.read(address, &mut bytes);
+        bytes.truncate(count);
+        bytes
+    }
+
+    /// Exactly `length` bytes at `address`.
+    pub fn record(&self, address: u64, length: u64) -> Option<Record> {
+        Some(Record(self.some_bytes(address, length))).filter(|record| record.0.len() as u64 == length)
+    }
+
+    /// The unsigned integer of `width` bytes at `base + offset`.
+    pub fn integer(&self, base: u64, offset: u64, width: usize) -> Option<u64> {
+        let mut bytes = [0; 8];
+        let is_whole = base != 0 && self.read(base.checked_add(offset)?, bytes.get_mut(..width)?) == width;
+        is_whole.then(|| u64::from_le_bytes(bytes))
+    }
+
+    /// The word at `base + offset`.
+    pub fn word(&self, base: u64, offset: u64) -> Option<u64> {
+        self.integer(base, offset, 8)
+    }
+
+    /// The C string at `address`, if it is short and printable ASCII, as a runtime's own names are.
+    pub fn label(&self, address: u64) -> Option<String> {
+        let bytes = self.some_bytes(address, 128);
+        let text = std::ffi::CStr::from_bytes_until_nul(&bytes).ok()?.to_str().ok()?;
+        (!text.is_empty() && text.bytes().all(|byte| (b' '..=b'~').contains(&byte))).then(|| text.to_owned())
+    }
+}
+
+/// A structure that was read in one piece.
+pub struct Record(pub Vec<u8>);
+
+impl Record {
+    /// The unsigned integer of `width` bytes at `offset`.
+    pub fn integer(&self, offset: u64, width: usize) -> Option<u64> {
+        let mut bytes = [0; 8];
+        bytes.get_mut(..width)?.copy_from_slice(self.0.get(offset as usize..)?.get(..width)?);
+        Some(u64::from_le_bytes(bytes))
+    }
+
+    /// The word at `offset`.
+    pub fn word(&self, offset: u64) -> Option<u64> {
+        self.integer(offset, 8)
+    }
+}

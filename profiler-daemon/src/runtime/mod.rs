@@ -1,0 +1,11 @@
+//! Language runtimes, whose frames the native unwinder cannot read.
+//!
+//! Each has a folder: a layout for its binary, a state for each process, and an implementation of
+//! [`unwind::Runtime`](crate::unwind::Runtime). All of them only read the target.
+
+pub mod hotspot;
+mod lease;
+mod memory;
+
+pub use lease::{Lease, Leases};
+pub use memory::{Memory, Record};
