@@ -45,9 +45,14 @@ impl Method {
         &self.facts.name
     }
 
-    /// The index of the bytecode at `pointer`, if that is one of this method's.
+    /// The index of the bytecode at `pointer`, if that is one of this method's. A native method has
+    /// none, and its frame has anything in the pointer's place.
     pub fn bytecode_index(&self, pointer: u64) -> Option<u16> {
-        self.facts.bytecodes.contains(&pointer).then(|| (pointer - self.facts.bytecodes.start) as u16)
+        let bytecodes = &self.facts.bytecodes;
+        if bytecodes.is_empty() {
+            return Some(0);
+        }
+        bytecodes.contains(&pointer).then(|| (pointer - bytecodes.start) as u16)
     }
 
     /// The frame for the bytecode at `index`. It is valid for as long as the method lives.

@@ -99,7 +99,7 @@ impl<'a> Walker<'a> {
             return self.entering(cursor).filter(|_| is_leaf);
         };
         let method = self.method(address)?;
-        // A running method has its bytecode pointer in r13, and saves it before a call. A native one has none.
+        // A running method has its bytecode pointer in r13, and saves it before a call.
         let live = registers
             .get(Register::R13)
             .filter(|_| is_leaf)
