@@ -2,6 +2,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -40,7 +41,10 @@ impl Output {
     pub fn write(&self, profile: &Profile) -> Result<()> {
         let Self::File(path, format) = self else { return print(&Format::Text.render(profile)?) };
         let (bytes, draft) = (format.render(profile)?, draft_path(path));
-        let created = OpenOptions::new().write(true).create_new(true).open(&draft);
+        // A file that was private stays so. A link is replaced and never followed, since this may be root.
+        let earlier = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file);
+        let mode = earlier.map_or(0o666, |file| file.mode() & 0o666);
+        let created = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft);
         if let Err(error) =
             created.and_then(|mut file| file.write_all(&bytes)).and_then(|()| fs::rename(&draft, path))
         {

@@ -71,6 +71,12 @@ fn record_command(
     signals: &mut Signals,
     output: &Output,
 ) -> Result<ExitCode> {
+    // A Ctrl-C during start-up came too early to reach the command, which would then run unrecorded.
+    if let Some(info) = signals.pending().next() {
+        return Ok(ExitCode::from(128 + info.si_signo as u8));
+    }
+    // The count survives `execve`, so it may hold the children of a shell that became this process.
+    let inherited_cpu = children_cpu_time();
     let mut child = match Command::new(&command[0]).args(&command[1..]).spawn() {
         Ok(child) => child,
         Err(error) => {
@@ -87,10 +93,9 @@ fn record_command(
     let mut profile = recording.take()?;
     match end {
         End::Signal(info) => {
-            // A terminal's signal comes from the kernel, and has reached the command too.
-            if let Some(signal) =
-                Signal::from_named_raw(info.si_signo).filter(|_| info.si_code != libc::SI_KERNEL)
-            {
+            // A terminal's Ctrl-C has reached the command too. Its hang-up goes to the session's leader alone.
+            let is_ctrl_c = info.si_signo == SIGINT && info.si_code == libc::SI_KERNEL;
+            if let Some(signal) = Signal::from_named_raw(info.si_signo).filter(|_| !is_ctrl_c) {
                 let _ = pidfd_send_signal(&target, signal);
             }
         }
@@ -98,7 +103,8 @@ fn record_command(
             child.wait()?;
             // The final counts of the last threads may still be on their way. This one is exact, but
             // lacks the descendants that nobody waited for.
-            profile.completeness.kernel_cpu = profile.completeness.kernel_cpu.max(children_cpu_time());
+            let waited_for = children_cpu_time().saturating_sub(inherited_cpu);
+            profile.completeness.kernel_cpu = profile.completeness.kernel_cpu.max(waited_for);
         }
     }
     output.write(&profile)?;
