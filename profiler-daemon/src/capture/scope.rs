@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{HashMap, MapData};
 use profiler_common::{member, scope};
 
+use crate::host;
 use crate::model::Pid;
 use crate::process::proc;
 
@@ -26,6 +27,8 @@ impl Scope {
     /// These processes with their descendants, and these cgroups with theirs.
     pub fn new(pids: &[Pid], cgroups: &[PathBuf]) -> Result<Self> {
         for &pid in pids {
+            // Another namespace's `/proc` would lack the pid, and the user would be told the wrong remedy.
+            host::check_proc()?;
             match proc::process_of(pid.main_thread()) {
                 Some(owner) if owner == pid => {}
                 Some(owner) => bail!("{pid} is a thread, not a process: use --pid {owner}"),

@@ -1,5 +1,7 @@
 //! The capabilities that the daemon uses, and what each is for.
 
+use std::os::unix::fs::MetadataExt;
+
 use anyhow::{Result, bail};
 use rustix::thread::{CapabilitySet, capabilities};
 
@@ -69,5 +71,14 @@ pub fn check_sampling() -> Result<()> {
     if let Some(missing) = ALL.iter().find(|privilege| privilege.required && !privilege.is_held()) {
         bail!("cannot {} without {}: {REMEDY}", missing.purpose, missing.name);
     }
+    if is_in_user_namespace() {
+        bail!("cannot load BPF programs in a user namespace (a rootless container?): run as the host's root");
+    }
     Ok(())
+}
+
+fn is_in_user_namespace() -> bool {
+    /// The kernel's `PROC_USER_INIT_INO`.
+    const HOST: u64 = 0xefff_fffd;
+    std::fs::metadata("/proc/self/ns/user").is_ok_and(|link| link.ino() != HOST)
 }
