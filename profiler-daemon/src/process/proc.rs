@@ -2,10 +2,10 @@
 //!
 //! Names and paths there are arbitrary bytes, so nothing here assumes UTF-8.
 
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -149,8 +149,19 @@ fn parse_region(line: &[u8]) -> Option<Region> {
         end: hex(end)?,
         file_offset,
         inode: Inode { device: libc::makedev(hex(major)? as u32, hex(minor)? as u32), number },
-        path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
+        path: unescape(fields.next().unwrap_or_default().trim_ascii_start()),
     })
+}
+
+/// `maps` writes a newline in a path as `\012`, and escapes nothing else.
+fn unescape(mut escaped: &[u8]) -> PathBuf {
+    let mut path = Vec::with_capacity(escaped.len());
+    while let Some((&first, rest)) = escaped.split_first() {
+        let (byte, rest) = escaped.strip_prefix(br"\012").map_or((first, rest), |rest| (b'\n', rest));
+        path.push(byte);
+        escaped = rest;
+    }
+    OsString::from_vec(path).into()
 }
 
 #[cfg(test)]
@@ -172,13 +183,13 @@ mod tests {
     #[test]
     fn only_executable_mappings_are_kept_with_their_whole_path() {
         let text = b"1000-2000 r--p 00000000 fe:00 12     /a b\n\
-                     2000-3000 r-xp 00001000 fe:01 12     /a b\xff (deleted)\n\
+                     2000-3000 r-xp 00001000 fe:01 12     /a b\\012\xff (deleted)\n\
                      5000-6000 rwxp 00000000 00:00 0 \n";
         let regions = parse_maps(text);
         assert_eq!(regions.len(), 2);
         assert_eq!((regions[0].start, regions[0].end, regions[0].file_offset), (0x2000, 0x3000, 0x1000));
         assert_eq!(regions[0].inode, Inode { device: libc::makedev(0xfe, 1), number: 12 });
-        assert_eq!(regions[0].path.as_os_str().as_bytes(), b"/a b\xff (deleted)");
+        assert_eq!(regions[0].path.as_os_str().as_encoded_bytes(), b"/a b\n\xff (deleted)");
         assert_eq!(regions[1].path, Path::new(""));
     }
 }
