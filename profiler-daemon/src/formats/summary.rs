@@ -27,8 +27,8 @@ pub(super) fn period(profile: &Profile) -> String {
 pub(super) fn completeness(counts: &Completeness) -> [(&'static str, String); 4] {
     let cut: u64 = counts.stacks_cut.values().sum();
     let mut stacks = format!("{cut} cut ({:.2}%)", percent(cut, counts.samples));
-    for (stop, samples) in &counts.stacks_cut {
-        stacks += &format!(", {samples} {}", stop.reason());
+    for (index, (stop, samples)) in counts.stacks_cut.iter().enumerate() {
+        stacks += &format!("{} {samples} {}", if index == 0 { ':' } else { ',' }, stop.reason());
     }
     let unnamed = percent(counts.frames_unnamed, counts.frames);
     let (sampled, kernel) = (counts.sampled_cpu.as_secs_f64(), counts.kernel_cpu.as_secs_f64());

@@ -1,7 +1,7 @@
 //! An interactive flame graph, drawn by inferno.
 
 use anyhow::Context;
-use inferno::flamegraph::color::{Color, PaletteMap};
+use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use super::stacks::Names;
@@ -9,10 +9,13 @@ use super::{folded, summary};
 use crate::model::{FrameKind, Profile};
 
 const MARKER_GREY: Color = Color { r: 190, g: 190, b: 190 };
+const WHITE: Color = Color { r: 255, g: 255, b: 255 };
+/// The characters that fit across the 1200 pixels of a graph that is not stretched by a browser.
+const SUBTITLE_WIDTH: usize = 165;
 
 pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     let title = format!("{}, {}", summary::title(profile), summary::range(profile));
-    let subtitle = summary::remarks(&profile.completeness).join(" | ");
+    let subtitle = subtitle(profile);
     let names = folded::names(profile);
     let lines = folded::lines(profile, &names);
     if lines.is_empty() {
@@ -24,6 +27,7 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     options.title = title;
     options.subtitle = Some(subtitle);
     options.deterministic = true;
+    options.bgcolors = Some(BackgroundColor::Flat(WHITE));
     options.palette_map = Some(&mut palette);
     options.text_truncate_direction = TextTruncateDirection::Right;
     // inferno sorts lines as strings, which puts `a::b` between `a` and `a;c` and so draws `a` in two
@@ -36,13 +40,29 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     Ok(svg)
 }
 
-/// Blue for the kernel, green for Java and grey for markers. The rest keep inferno's reds and yellows.
+/// The completeness. If the line would not fit, it leaves the reasons for cut stacks to their grey frames.
+fn subtitle(profile: &Profile) -> String {
+    let remarks = summary::remarks(&profile.completeness);
+    let whole = remarks.join(" | ");
+    if whole.len() <= SUBTITLE_WIDTH {
+        return whole;
+    }
+    remarks.each_ref().map(|remark| remark.split_inclusive("%)").next().unwrap_or(remark)).join(" | ")
+}
+
+/// Sand for processes, orange for native code, blue for the kernel, green for Java and grey for markers.
+/// inferno's own colours run from a red too dark for its text to a yellow that passes for green.
 fn palette(names: &Names) -> PaletteMap {
     let mut palette = PaletteMap::default();
+    // The box under the processes has an empty name.
+    for name in names.all().iter().map(String::as_str).chain([""]) {
+        let shade = shade(name) / 2;
+        palette.insert(name, Color { r: 212 + shade, g: 198 + shade, b: 170 + shade });
+    }
     for (name, kind) in names.functions() {
-        let shade = (crc32fast::hash(name.as_bytes()) % 60) as u8;
+        let shade = shade(name);
         let color = match kind {
-            FrameKind::Native => continue,
+            FrameKind::Native => Color { r: 250, g: 135 + shade * 3 / 2, b: 80 + shade / 2 },
             FrameKind::Marker => MARKER_GREY,
             FrameKind::Java => Color { r: 70 + shade, g: 190 + shade / 2, b: 80 + shade },
             FrameKind::Kernel => Color { r: 100 + shade, g: 160 + shade, b: 245 },
@@ -50,6 +70,11 @@ fn palette(names: &Names) -> PaletteMap {
         palette.insert(name, color);
     }
     palette
+}
+
+/// Tells neighbours apart, and is the same for a name in every graph.
+fn shade(name: &str) -> u8 {
+    (crc32fast::hash(name.as_bytes()) % 60) as u8
 }
 
 /// inferno takes a profile without samples for an error. No text here comes from a target.

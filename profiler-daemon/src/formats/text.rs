@@ -12,6 +12,7 @@ use crate::model::Profile;
 /// The table has this many functions by their own time, and as many by their total.
 const TOP_FUNCTIONS: usize = 40;
 const TOP_STACKS: usize = 10;
+const TOP_PROGRAMS: usize = 5;
 /// A longer stack, such as mutual recursion makes, keeps this many rows at either end.
 const ROWS_AT_EACH_END: usize = 60;
 
@@ -24,6 +25,7 @@ pub(super) fn render(profile: &Profile) -> Result<String, fmt::Error> {
         writeln!(out, "\nNo samples.")?;
     } else {
         let whole = stacks.iter().map(|stack| stack.nanos).sum();
+        write_programs(&mut out, &names, &stacks, whole)?;
         write_functions(&mut out, &names, &stacks, whole)?;
         write_stacks(&mut out, &names, &stacks, whole)?;
     }
@@ -37,6 +39,24 @@ fn write_header(out: &mut String, profile: &Profile) -> fmt::Result {
         writeln!(out, "  {heading:<8} {figures}")?;
     }
     Ok(())
+}
+
+/// The header's last line: whose time this is. The stacks of one name are next to each other.
+fn write_programs(out: &mut String, names: &Names, stacks: &[Stack], whole: u64) -> fmt::Result {
+    let mut programs: Vec<(NameId, u64)> = stacks
+        .chunk_by(|a, b| a.names[0] == b.names[0])
+        .map(|run| (run[0].names[0], run.iter().map(|stack| stack.nanos).sum()))
+        .collect();
+    programs.sort_by_key(|&(_, nanos)| Reverse(nanos));
+    let mut parts: Vec<String> = programs
+        .iter()
+        .take(TOP_PROGRAMS)
+        .map(|&(id, nanos)| format!("{} {:.1}%", names.get(id), percent(nanos, whole)))
+        .collect();
+    if programs.len() > TOP_PROGRAMS {
+        parts.push(format!("and {} more", programs.len() - TOP_PROGRAMS));
+    }
+    writeln!(out, "  Programs {}", parts.join(", "))
 }
 
 /// The time in a function itself, and with all that it called.

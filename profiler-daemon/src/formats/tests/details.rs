@@ -3,7 +3,7 @@
 use super::fixture::{self, PERIOD, add, located, native, task};
 use super::read::{self, written};
 use crate::formats::Format;
-use crate::model::{Frame, FrameKind, Profile};
+use crate::model::{Frame, FrameKind, Profile, Stop};
 
 fn profile_of(stacks: &[(&[&str], u64)]) -> Profile {
     let mut profile = fixture::empty();
@@ -69,9 +69,10 @@ CPU profile
   Range    2026-01-31T12:00:00.000Z to 2026-01-31T12:00:30.000Z (30.000 s)
   Period   10.000 ms (100 Hz)
   Samples  80 taken, 5 lost
-  Stacks   4 cut (5.00%), 3 no unwind rule, 1 stack copy ended
+  Stacks   4 cut (5.00%): 3 no unwind rule, 1 stack copy ended
   Frames   2 of 200 unnamed (1.00%)
   CPU      1.000 s sampled, 1.050 s by the kernel's count
+  Programs app 100.0%
 
   Self%       Self  Total%      Total  Function
  70.00%     0.700s  70.00%     0.700s  hot
@@ -91,6 +92,23 @@ Hottest stacks, innermost frame first (2 of 2)
     main
 ";
     assert_eq!(written(Format::Text, &fixture::seventy_thirty()), expected);
+}
+
+#[test]
+fn text_report_names_the_busiest_programs() {
+    let mut profile = fixture::empty();
+    for (tid, (name, periods)) in (7..).zip([("a", 1), ("b", 50), ("c", 2), ("d", 30), ("e", 10), ("f", 7)]) {
+        add(&mut profile, &task(tid, name, name), [native("main")], periods * PERIOD);
+    }
+    let text = written(Format::Text, &profile);
+    assert!(text.contains("  Programs b 50.0%, d 30.0%, e 10.0%, f 7.0%, c 2.0%, and 1 more\n"), "{text}");
+}
+
+#[test]
+fn flame_graph_subtitle_drops_reasons_that_would_not_fit() {
+    let mut profile = fixture::seventy_thirty();
+    profile.completeness.stacks_cut = Stop::ALL[1..].iter().map(|&stop| (stop, 1)).collect();
+    assert!(written(Format::Svg, &profile).contains("| Stacks: 7 cut (8.75%) | Frames: 2 of 200"));
 }
 
 #[test]

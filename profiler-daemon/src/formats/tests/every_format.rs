@@ -122,7 +122,11 @@ fn completeness_is_stated_wherever_there_is_room() {
         };
         for figures in [
             "80 taken, 5 lost",
-            "4 cut (5.00%), 3 no unwind rule, 1 stack copy ended",
+            if format == Format::Svg {
+                "4 cut (5.00%)"
+            } else {
+                "4 cut (5.00%): 3 no unwind rule, 1 stack copy ended"
+            },
             "2 of 200 unnamed (1.00%)",
             "1.000 s sampled, 1.050 s by the kernel",
         ] {
