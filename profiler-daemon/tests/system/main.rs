@@ -1,5 +1,16 @@
 //! Runs the real program, with its real BPF programs, on real child processes. These tests need root.
 
+mod bad_input;
+mod clients;
+mod completeness;
+mod doctor;
+mod history;
+mod live;
+mod namespaces;
+mod odd_text;
+mod processes;
+mod record;
+mod scope;
 mod smoke;
 
 mod support;

@@ -1,6 +1,8 @@
 //! What the system tests share. Everything that they sample is a process that they started.
 
 mod daemon;
+pub mod dialogue;
+pub mod replies;
 mod scratch;
 mod stacks;
 mod target;

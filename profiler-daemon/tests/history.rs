@@ -1,0 +1,196 @@
+//! History through its public API, on a clock that the test turns.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use profiler_daemon::engine::absorb;
+use profiler_daemon::history::{History, Limits};
+use profiler_daemon::model::{Filter, Frame, FrameKind, Pid, Profile, Query, QueryError, Task, Tid, When};
+use profiler_daemon::symbols::Namer;
+use profiler_daemon::time::{Monotonic, WallClock};
+use profiler_daemon::trace::{
+    FrameId, FreeIds, Location, Outbox, Owner, ProcessKey, ProcessRecord, Trace, Update,
+};
+
+const PERIOD: u64 = 10_000_000;
+const SECOND: Duration = Duration::from_secs(1);
+const DAY: Duration = Duration::from_hours(24);
+
+/// Plays the unwinder's part, for one process.
+struct Feed {
+    history: Mutex<History>,
+    outbox: Outbox,
+    namer: Namer,
+    owner: Arc<Owner>,
+    now: Monotonic,
+}
+
+impl Feed {
+    fn new(age: Duration, bytes: usize) -> Self {
+        let (free, now) = (FreeIds::default(), Monotonic::now());
+        let task = Arc::new(Task { pid: Pid(7), tid: Tid(7), comm: "app".into(), thread: "app".into() });
+        Self {
+            history: Mutex::new(History::new(now, PERIOD, Limits { age, bytes }, free.clone())),
+            outbox: Outbox::new(free),
+            namer: Namer::default(),
+            owner: Arc::new(Owner { process: ProcessKey(1), task }),
+            now,
+        }
+    }
+
+    fn frame(&mut self, name: &str) -> FrameId {
+        self.outbox.define(Location::Known(Frame::plain(FrameKind::Native, name)))
+    }
+
+    fn sample(&mut self, frames: &[FrameId]) {
+        let (time, owner) = (self.now, Arc::clone(&self.owner));
+        self.outbox.push(Update::KernelCpu(time, Arc::clone(&owner), PERIOD));
+        let trace = Trace { time, owner, period: PERIOD, weight: PERIOD, frames: frames.to_vec() };
+        self.outbox.push(Update::Sample(trace));
+    }
+
+    /// A sample in a function that is never seen again.
+    fn sample_once(&mut self, name: &str) -> FrameId {
+        let id = self.frame(name);
+        self.sample(&[id]);
+        self.outbox.release([id]);
+        id
+    }
+
+    fn pass(&mut self, time: Duration) {
+        self.now = self.now + time;
+        absorb(self.outbox.take(), self.now, &mut self.namer, &self.history);
+    }
+
+    fn profile(&self, when: When) -> Profile {
+        self.history.lock().expect("no panic").profile(&Query::default(), when, None).expect("a profile")
+    }
+
+    fn ago(&self, time: Duration) -> Option<SystemTime> {
+        Some(WallClock::now().to_wall(self.now - time))
+    }
+
+    fn bytes(&self) -> usize {
+        self.history.lock().expect("no panic").bytes()
+    }
+}
+
+/// Samples by the name of their leaf.
+fn leaves(profile: &Profile) -> BTreeMap<String, u64> {
+    let mut counts = BTreeMap::new();
+    for sample in &profile.samples {
+        let leaf = &profile.frames[sample.stack[sample.stack.len() - 1] as usize];
+        *counts.entry(leaf.functions[0].name.to_string()).or_default() += sample.count;
+    }
+    counts
+}
+
+#[test]
+fn coarsening_keeps_every_total_and_says_what_a_range_covers() {
+    let mut feed = Feed::new(DAY, usize::MAX);
+    let [main, heavy, light] = ["main", "heavy", "light"].map(|name| feed.frame(name));
+    // Eight hours, with a sample every three seconds.
+    for step in 0..9600 {
+        feed.sample(&[main, if step % 10 < 7 { heavy } else { light }]);
+        feed.outbox.push(Update::Lost(feed.now, 2));
+        feed.pass(3 * SECOND);
+    }
+    let all = feed.profile(When::ALL);
+    assert_eq!(leaves(&all), [("heavy".into(), 6720), ("light".into(), 2880)].into());
+    let counts = &all.completeness;
+    assert_eq!(
+        (counts.samples_lost, counts.sampled_cpu, counts.kernel_cpu),
+        (19_200, 96 * SECOND, 96 * SECOND)
+    );
+
+    for (minutes, width) in [(5, 1), (30, 10), (120, 60), (420, 600)] {
+        let instant = feed.ago(Duration::from_mins(minutes));
+        let part = feed.profile(When::Between { from: instant, until: instant.map(|it| it + SECOND / 100) });
+        let covered = part.range.duration().as_secs_f64();
+        assert!((width..=2 * width).contains(&(covered.round() as u64)), "{covered} s, {minutes} min ago");
+        assert!((part.completeness.samples as f64 - covered / 3.0).abs() <= 1.0);
+    }
+}
+
+#[test]
+fn age_limit_drops_the_oldest_samples_and_no_others() {
+    let mut feed = Feed::new(60 * SECOND, usize::MAX);
+    for second in 0..300 {
+        feed.sample_once(&format!("{second:03}"));
+        feed.pass(SECOND);
+    }
+    let kept = leaves(&feed.profile(When::ALL));
+    assert!((60..=66).contains(&kept.len()), "{kept:?}");
+    assert!(kept.keys().cloned().eq((300 - kept.len()..300).map(|second| second.to_string())));
+}
+
+#[test]
+fn memory_limit_shortens_history_and_keeps_the_rest_true() {
+    const LIMIT: usize = 1 << 20;
+    let mut feed = Feed::new(DAY, LIMIT);
+    for second in 0..1000 {
+        (0..50).for_each(|index| _ = feed.sample_once(&format!("f{second}_{index}")));
+        feed.pass(SECOND);
+        assert!(feed.bytes() < LIMIT * 9 / 8, "{} bytes after {second} s", feed.bytes());
+    }
+    let all = feed.profile(When::ALL);
+    let covered = all.range.duration().as_secs_f64();
+    assert!((40.0..500.0).contains(&covered), "{covered}");
+    assert!((all.completeness.samples as f64 / 50.0 - covered).abs() <= 1.0);
+    assert_eq!(leaves(&all)["f999_49"], 1);
+}
+
+#[test]
+fn frame_id_is_reused_only_when_no_stack_has_it() {
+    let mut feed = Feed::new(20 * SECOND, usize::MAX);
+    let held = feed.frame("held");
+    let live = feed.history.lock().unwrap().begin_live(&Query::default(), PERIOD, None).unwrap();
+    feed.pass(60 * SECOND);
+    feed.sample_once("only in the live request");
+    feed.pass(600 * SECOND);
+    feed.sample_once("later");
+    feed.pass(SECOND);
+    let recorded = feed.history.lock().unwrap().take_live(live).unwrap();
+    assert_eq!(leaves(&recorded), [("later".into(), 1), ("only in the live request".into(), 1)].into());
+    feed.history.lock().unwrap().end_live(live);
+    feed.pass(600 * SECOND);
+
+    let mut ids = HashSet::new();
+    for second in 1000..1500 {
+        ids.insert(feed.sample_once(&second.to_string()));
+        feed.pass(SECOND);
+        let kept = leaves(&feed.profile(When::ALL));
+        let expected = (second + 1 - kept.len()..=second).map(|second| (second.to_string(), 1));
+        assert!(kept.clone().into_iter().eq(expected), "{kept:?}");
+    }
+    assert!(ids.len() < 60 && !ids.contains(&held), "{} ids", ids.len());
+    feed.sample(&[held]);
+    feed.pass(SECOND);
+    assert_eq!(leaves(&feed.profile(When::ALL))["held"], 1);
+}
+
+#[test]
+fn exited_process_keeps_its_last_thirty_seconds_until_they_age_out() {
+    let mut feed = Feed::new(Duration::from_hours(1), usize::MAX);
+    let (main, started_at) = (feed.frame("main"), SystemTime::now());
+    for _ in 0..100 {
+        feed.sample(&[main]);
+        feed.pass(SECOND);
+    }
+    feed.outbox.push(Update::Process(ProcessRecord {
+        key: feed.owner.process,
+        pid: Pid(7),
+        comm: "app".into(),
+        runtime: "native",
+        started_at,
+        ended: Some(feed.now),
+        hooks: "".into(),
+    }));
+    let query = Query { filter: Filter { pid: Some(Pid(7)), ..Filter::default() }, ..Query::default() };
+    let recent = |feed: &Feed| feed.history.lock().unwrap().profile(&query, When::Recent, None);
+    feed.pass(Duration::from_mins(5));
+    assert!((29..=31).contains(&recent(&feed).unwrap().completeness.samples));
+    feed.pass(Duration::from_hours(1));
+    assert!(matches!(recent(&feed), Err(QueryError::NotFound(_))));
+}

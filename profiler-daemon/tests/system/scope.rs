@@ -1,0 +1,90 @@
+//! `--pid` and `--cgroup` cover what they name, and nothing else.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::support::dialogue::AT_TEST_RATE;
+use crate::support::{Daemon, PROGRAM, Scratch, Target, eventually, require_root};
+
+#[test]
+fn pid_covers_present_and_future_descendants_but_no_sibling() {
+    let scratch = Scratch::with_workloads(&["split", "chain"]);
+    scratch.sh("cp split sibling");
+    // The last shell ends at once, which makes an orphan of `chain`.
+    let mut target = Target::start(&scratch, "sh -c './split; true'; sh -c '(./chain 0.3; echo) &'");
+    let mut sibling = Target::start(&scratch, "exec ./sibling");
+    let grandchild = target.ask("0");
+    let daemon = Daemon::for_pid(target.pid(), &AT_TEST_RATE);
+    sibling.ask("0.3");
+    target.ask("0.3");
+    target.run_to_end();
+    target.hear();
+
+    daemon.folded(&format!("pid={grandchild}")).assert_time(&["split", "main", "spin"], 0.3);
+    let all = daemon.folded("since=1h");
+    all.assert_time(&["chain", "main", "spin"], 0.3);
+    assert_eq!(all.count(&["sh"]) + all.count(&["split"]) + all.count(&["chain"]), all.count(&[]), "{all}");
+    assert_eq!(daemon.get(&format!("/profile?pid={}", sibling.pid())).0, 404);
+    assert_eq!(daemon.get(&format!("/profile?pid={}&seconds=1&frequency=499", sibling.pid())).0, 404);
+}
+
+/// A cgroup with one below it, `inner`. Both are removed once their processes have gone.
+struct Cgroup {
+    name: String,
+    folder: PathBuf,
+}
+
+impl Cgroup {
+    fn new(label: &str) -> Self {
+        require_root();
+        let mounts = fs::read_to_string("/proc/mounts").expect("the mounts");
+        let root = mounts.lines().find_map(|line| line.split_once(" cgroup2 ")?.0.split(' ').nth(1));
+        let name = format!("/profiler-test-{}-{label}", std::process::id());
+        let folder = PathBuf::from(format!("{}{name}", root.expect("a cgroup v2 mount")));
+        fs::create_dir_all(folder.join("inner")).expect("a new cgroup");
+        Self { name, folder }
+    }
+
+    fn admit(&self, target: &Target) {
+        fs::write(self.folder.join("inner/cgroup.procs"), target.pid().to_string()).expect("a move");
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        for folder in [self.folder.join("inner"), self.folder.clone()] {
+            eventually("an empty cgroup", || fs::remove_dir(&folder).ok());
+        }
+    }
+}
+
+#[test]
+fn cgroup_covers_those_below_it_from_when_they_join() {
+    let cgroup = Cgroup::new("join");
+    let scratch = Scratch::with_workloads(&["split"]);
+    let [mut resident, mut newcomer] = [(); 2].map(|()| Target::start(&scratch, "exec ./split"));
+    cgroup.admit(&resident);
+    let daemon = Daemon::start(Command::new(PROGRAM).args(["--cgroup", &cgroup.name]).args(AT_TEST_RATE));
+    resident.ask("0.3");
+    newcomer.ask("0.2");
+    daemon.folded("").assert_time(&["split", "_start", "main", "spin"], 0.3);
+    assert_eq!(daemon.get(&format!("/profile?pid={}", newcomer.pid())).0, 404);
+
+    cgroup.admit(&newcomer);
+    newcomer.ask("0.3");
+    daemon.folded(&format!("pid={}", newcomer.pid())).assert_time(&["split", "_start", "main", "spin"], 0.3);
+}
+
+#[test]
+fn pid_and_cgroup_add_up() {
+    let cgroup = Cgroup::new("union");
+    let scratch = Scratch::with_workloads(&["split"]);
+    let mut targets = [(); 3].map(|()| Target::start(&scratch, "exec ./split"));
+    cgroup.admit(&targets[0]);
+    let flags = [&["--cgroup", cgroup.folder.to_str().unwrap()], &AT_TEST_RATE[..]].concat();
+    let daemon = Daemon::for_pid(targets[1].pid(), &flags);
+    targets.iter_mut().for_each(|target| _ = target.ask("0.2"));
+    daemon.folded("").assert_time(&["split", "main", "spin"], 0.4);
+    assert_eq!(daemon.process_rows("").len(), 2);
+}
