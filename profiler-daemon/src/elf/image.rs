@@ -33,6 +33,7 @@ pub struct Image {
     file: File,
     memory: Mmap,
     identity: Identity,
+    status_changed: (i64, i64),
     /// Its headers.
     pub layout: Layout,
     /// The file that its debug information was split off to.
@@ -45,12 +46,14 @@ impl Image {
     /// None if `file` is not ELF.
     pub fn new(file: File) -> Option<Self> {
         sigbus::install();
-        let identity = Identity::from(&file.metadata().ok()?);
+        let metadata = file.metadata().ok()?;
+        let (identity, status_changed) =
+            (Identity::from(&metadata), (metadata.ctime(), metadata.ctime_nsec()));
         // SAFETY: the file may change under the mapping. It is only ever parsed as untrusted bytes,
         // truncation is handled by `sigbus`, and results count only if `is_unchanged` holds afterwards.
         let memory = unsafe { Mmap::map(&file) }.ok()?;
         let layout = Layout::parse(&memory)?;
-        Some(Self { file, memory, identity, layout, debug: None, supplement: None })
+        Some(Self { file, memory, identity, status_changed, layout, debug: None, supplement: None })
     }
 
     /// An image that has no file of its own.
@@ -83,6 +86,12 @@ impl Image {
     /// The file's state when it was opened.
     pub fn identity(&self) -> Identity {
         self.identity
+    }
+
+    /// The file's `ctime` when it was opened. No tool can set that back, as `cp -p` does the modification
+    /// time, but renaming or deleting the file moves it too.
+    pub fn status_changed(&self) -> (i64, i64) {
+        self.status_changed
     }
 
     /// The file's state now, if nobody has written to it since it was opened.

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::locate::{Locator, written_since};
 use super::module::Module;
@@ -34,7 +35,12 @@ enum Key {
         size: usize,
         name: OsString,
     },
-    File(Identity, OsString),
+    /// Another file may have taken the inode, with the same size and modification time.
+    File {
+        identity: Identity,
+        status_changed: (i64, i64),
+        name: OsString,
+    },
     Unreadable(PathBuf),
 }
 
@@ -42,8 +48,18 @@ impl Key {
     fn of(image: &Image, path: &Path) -> Self {
         let name = path.file_name().unwrap_or_default().to_owned();
         match image.layout.build_id.clone() {
-            id if id.is_empty() => Self::File(image.identity(), name),
+            id if id.is_empty() => {
+                Self::File { identity: image.identity(), status_changed: image.status_changed(), name }
+            }
             id => Self::Build { id, size: image.bytes().len(), name },
+        }
+    }
+
+    /// Whether both are keys of one file, which may have been deleted or renamed in between.
+    fn is_same_file(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::File { identity, .. }, Self::File { identity: other, .. }) => identity == other,
+            _ => self == other,
         }
     }
 }
@@ -80,7 +96,7 @@ impl Modules {
             // A 32-bit process has a different one, below 4 GiB.
             self.vdso.clone().filter(|_| mapped.region.start > u64::from(u32::MAX))
         } else {
-            self.already_open(mapped).or_else(|| self.load(mapped, mapped.mapped_at, locator, now))
+            self.already_open(mapped).or_else(|| self.load(mapped, locator, now))
         };
         *mapped.binding.borrow_mut() = module.clone().map_or(Binding::Failed(now), Binding::Bound);
         module.inspect(|module| module.last_used.set(now))
@@ -98,7 +114,14 @@ impl Modules {
             return false;
         }
         // The module's key checks the contents, so a file that was merely touched will do.
-        let reopened = self.load(mapped, None, locator, now).is_some_and(|found| Rc::ptr_eq(&found, module));
+        let image = locator.open(&mapped.region, None).and_then(Image::new).filter(|image| {
+            let found = Key::of(image, mapped.region.original_path());
+            self.all.iter().any(|(key, other)| Rc::ptr_eq(other, module) && key.is_same_file(&found))
+        });
+        let reopened = image.is_some();
+        if let Some(image) = image {
+            self.attach(module, image, mapped, locator, now);
+        }
         mapped.reopen_failed.set((!reopened).then_some(now));
         reopened
     }
@@ -117,38 +140,46 @@ impl Modules {
     fn already_open(&self, mapped: &Mapped) -> Option<Rc<Module>> {
         let (module, identity) = self.open.get(&mapped.region.inode)?;
         let module = module.upgrade()?;
-        let metadata =
-            module.image().filter(|image| image.identity() == *identity)?.metadata_if_unchanged()?;
+        let image = module.image().filter(|image| image.identity() == *identity)?;
+        let metadata = image
+            .metadata_if_unchanged()
+            .filter(|now| (now.ctime(), now.ctime_nsec()) == image.status_changed())?;
         let same_name =
             Path::new(&*module.binary.path).file_name() == mapped.region.original_path().file_name();
         (same_name && !written_since(&metadata, mapped.mapped_at)).then_some(module)
     }
 
-    fn load(
-        &mut self,
-        mapped: &Mapped,
-        as_of: Option<SystemTime>,
-        locator: &Locator,
-        now: Monotonic,
-    ) -> Option<Rc<Module>> {
+    fn load(&mut self, mapped: &Mapped, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
         let path = mapped.region.original_path();
-        let mut image = Image::new(locator.open(&mapped.region, as_of)?)?;
+        let image = Image::new(locator.open(&mapped.region, mapped.mapped_at)?)?;
         let binary = || Binary { path: path.to_string_lossy().into(), build_id: image.build_id().into() };
         let module = Rc::clone(
             self.all.entry(Key::of(&image, path)).or_insert_with(|| Rc::new(Module::new(binary(), now))),
         );
+        self.attach(&module, image, mapped, locator, now);
+        Some(module)
+    }
+
+    /// Makes `image`, which is behind `mapped`, the file of `module`, unless that has a sound one.
+    fn attach(
+        &mut self,
+        module: &Rc<Module>,
+        mut image: Image,
+        mapped: &Mapped,
+        locator: &Locator,
+        now: Monotonic,
+    ) {
         module.last_used.set(now);
         if module.image().is_none_or(|open| !open.is_unchanged()) {
             module.set_image(None);
             self.close_beyond(self.max_open - 1);
-            image.find_debug_files(path, locator.roots());
-            let replaced = self.open.insert(mapped.region.inode, (Rc::downgrade(&module), image.identity()));
+            image.find_debug_files(mapped.region.original_path(), locator.roots());
+            let replaced = self.open.insert(mapped.region.inode, (Rc::downgrade(module), image.identity()));
             if let Some(other) = replaced.and_then(|(other, _)| other.upgrade()) {
                 other.set_image(None);
             }
             module.set_image(Some(image));
         }
-        Some(module)
     }
 
     /// Closes the files that were used least recently, until `limit` are left.

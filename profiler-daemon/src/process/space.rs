@@ -156,7 +156,8 @@ mod tests {
         let forked = space.clone();
         map(&mut space, 20, 30, "new");
         let found = [9, 10, 19, 20, 29, 30, 49, 50].map(|address| at(&space, address));
-        let (old, new) = (|offset| Some(("old", 0x100 + offset)), |offset| Some(("new", 0x100 + offset)));
+        let (old, new) =
+            (|offset: u64| Some(("old", 0x100 + offset)), |offset: u64| Some(("new", 0x100 + offset)));
         assert_eq!(found, [None, old(0), old(9), new(0), new(9), old(20), old(39), None]);
         assert_eq!(at(&forked, 25), old(15));
 
