@@ -5,14 +5,14 @@
 use std::cmp::Reverse;
 use std::iter::once;
 
-use iced_x86::Instruction;
+use iced_x86::{Instruction, Register as X86};
 
 use super::Position;
 use super::ahead::{self, slot_below};
 use super::entries::{self, Reference};
 use super::machine::{Machine, Place, Value};
 use super::path::{Path, aligned};
-use super::reader::is_call;
+use super::reader::{Reader, is_call};
 use super::walk::{Analysis, Event, Scope, walk};
 use crate::unwind::arch::{CALLEE_SAVED, Register};
 use crate::unwind::rule::{Offsets, Saved};
@@ -75,6 +75,19 @@ pub(super) fn frame(
     from_entry(analysis, goal)
         .or_else(|| from_afar(analysis, goal, hot_part))
         .or_else(|| from_dispatch(analysis, goal))
+        .or_else(|| as_adapter(analysis, goal))
+}
+
+/// Serves a callback that is nothing but a jump to one of its arguments, as in musl's `qsort`.
+fn as_adapter(analysis: &Analysis<'_>, goal: Goal) -> Option<Behind> {
+    const ARGUMENTS: [X86; 6] = [X86::RDI, X86::RSI, X86::RDX, X86::RCX, X86::R8, X86::R9];
+    let code = &analysis.code;
+    let jump = Reader::new(code).at(goal.address).filter(|jump| goal.is_at(jump))?;
+    let is_adapter = jump.is_jmp_near_indirect()
+        && ARGUMENTS.contains(&jump.op0_register())
+        && entries::block_starts(code, goal.address).next() == Some(goal.address)
+        && entries::is_pointed_to(code, goal.address, HOT_PART_RANGE);
+    is_adapter.then_some(Behind { rule: Some(ENTRY_RULE), certain: false })
 }
 
 /// The entries before the goal, nearest first.

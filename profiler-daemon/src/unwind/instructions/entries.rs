@@ -59,6 +59,17 @@ pub(super) fn is_trap_at(code: &Code<'_>, address: u64) -> bool {
     Reader::new(code).at(address).is_some_and(|instruction| is_trap(&instruction))
 }
 
+/// Whether a `lea` within `range` of `address` takes that address. It is matched as bytes.
+pub(super) fn is_pointed_to(code: &Code<'_>, address: u64, range: u32) -> bool {
+    let start = address.saturating_sub(range.into()).max(code.address);
+    let mut windows = code.bytes_from(start).array_windows().take(2 * range as usize).enumerate();
+    windows.any(|(offset, &[opcode, mod_rm, a, b, c, d])| {
+        let next = start.wrapping_add(offset as u64 + 6);
+        let is_lea_from_rip = opcode == 0x8d && mod_rm & 0xc7 == 0x05;
+        is_lea_from_rip && next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()) == address
+    })
+}
+
 /// An instruction that names an address by a 32-bit displacement.
 pub(super) enum Reference {
     Call { target: u64 },

@@ -27,7 +27,7 @@
 //! - a frame that [`Offsets`] cannot describe: the CFA is kept in memory (GCC's realignment through
 //!   `r10`), the return address is in a register (`vfork`), or the stack is being switched (`longjmp`);
 //! - code that neither returns nor can be reached by visible jumps, such as most exception landing pads;
-//! - a lone `jmp` through a register that has no symbol and is never called directly;
+//! - a lone `jmp` through a register that has no symbol, and that no call or `lea` names;
 //! - code too far from both a return and an entry for the fixed budget of one analysis.
 //!
 //! A rule can be wrong where unrelated pieces of code lie back to back after a call that never returns,

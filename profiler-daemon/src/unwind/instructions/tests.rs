@@ -60,6 +60,13 @@ fn register_has_a_slot_only_between_its_push_and_its_pop() {
 }
 
 #[test]
+fn lone_jump_to_an_argument_is_a_function_if_its_address_is_taken() {
+    // ret; jmp rdx; lea rcx, [the jump, or the ret before it]; ret
+    assert_eq!(find("c3 |ffe2 488d0df7ffffff c3", Interrupted), on_rsp(8, None));
+    assert_eq!(find("c3 |ffe2 488d0df6ffffff c3", Interrupted), None);
+}
+
+#[test]
 fn register_that_is_never_restored_is_lost() {
     // xor ebp, ebp; pop rbx; ret
     let Some(Finding::Frame(rule)) = find("|31ed 5b c3", Interrupted) else { panic!("no rule") };
