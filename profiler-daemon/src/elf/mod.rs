@@ -1,6 +1,7 @@
 //! Reads ELF files. They come from targets, so any of them may be corrupt, or change while it is read.
 
 mod debug_file;
+mod functions;
 mod image;
 mod imports;
 mod layout;
@@ -8,6 +9,7 @@ pub mod plt_stubs;
 mod root;
 mod sigbus;
 
+pub use functions::{FunctionSymbol, SymbolTable};
 pub use image::{Identity, Image};
 pub use imports::{Import, RelocationTable, imports};
 pub use layout::{Layout, Section};

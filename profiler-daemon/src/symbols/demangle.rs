@@ -14,6 +14,16 @@ pub fn is_mangled(symbol: &str) -> bool {
 /// The name of the function that `symbol` is or is a part of, without parameters, return type, hash,
 /// symbol version or the suffix of a compiler's clone.
 pub fn demangle(symbol: &str) -> Cow<'_, str> {
+    // mold alone gives stubs symbols. They read as those of the other linkers do.
+    if let Some(import) = symbol.strip_suffix("$plt").or_else(|| symbol.strip_suffix("$pltgot")) {
+        return format!("{}@plt", demangle_function(import)).into();
+    }
+    demangle_function(symbol)
+}
+
+fn demangle_function(symbol: &str) -> Cow<'_, str> {
+    // glibc calls its own functions through hidden aliases with this prefix.
+    let symbol = symbol.strip_prefix("__GI_").unwrap_or(symbol);
     let symbol = without_clone_suffix(symbol.split_once('@').map_or(symbol, |(name, _)| name));
     let mut text = Bounded(String::new());
     let written = if !is_mangled(symbol) {
@@ -64,6 +74,8 @@ mod tests {
             ("memcpy@@GLIBC_2.14", "memcpy"),
             ("main.coldStart", "main.coldStart"),
             ("main.part.String", "main.part.String"),
+            ("_ZN4shop8checkoutEv$plt", "shop::checkout@plt"),
+            ("__GI_mprotect", "mprotect"),
             ("_Zbroken", "_Zbroken"),
             ("f", "f"),
         ] {

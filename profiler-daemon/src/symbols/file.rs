@@ -9,9 +9,11 @@ use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer, evict};
 
 use super::Texts;
 use super::demangle::{demangle, is_mangled};
+use super::index::Index;
 use super::links::{Unlinked, unlink};
 use super::plt::Plt;
-use crate::elf::Image;
+use super::supplement::InlinedNames;
+use crate::elf::{Image, SymbolTable};
 use crate::model::Function;
 
 /// The sources of names for one image.
@@ -24,6 +26,9 @@ pub struct FileNames {
     copy: Option<Box<Image>>,
     /// Every path that blazesym may have cached.
     paths: Vec<PathBuf>,
+    exports: Index,
+    symbols: Index,
+    inlined: Option<InlinedNames>,
     plt: OnceCell<Plt>,
 }
 
@@ -39,7 +44,8 @@ impl FileNames {
         };
         let supplement = fullest.supplement.as_deref().map(Image::handle_path);
         let paths = tables.iter().cloned().chain(dwarf.clone()).chain(supplement).collect();
-        Self { image, tables, dwarf, copy, paths, plt: OnceCell::new() }
+        let (exports, symbols) = Default::default();
+        Self { image, tables, dwarf, copy, paths, exports, symbols, inlined: None, plt: OnceCell::new() }
     }
 
     /// The functions at `offset`, outermost first.
@@ -50,7 +56,9 @@ impl FileNames {
         texts: &mut Texts,
     ) -> Option<Box<[Function]>> {
         let address = self.image.layout.address_of(offset)?;
-        let symbol = self.tables.iter().find_map(|path| look_up(symbolizer, path, false, address).ok()?);
+        let symbol = self.tables.iter().find_map(|path| {
+            look_up(symbolizer, path, false, address).ok()?.filter(|it| !it.name.is_empty())
+        });
         let detailed = match self.dwarf.as_ref().map(|path| look_up(symbolizer, path, true, address)) {
             Some(Ok(found)) => found,
             Some(Err(error)) => {
@@ -61,16 +69,18 @@ impl FileNames {
             }
             None => None,
         };
+        let inlined = detailed.as_ref().map_or(&[][..], |detailed| &detailed.inlined);
+        let recovered = inlined.iter().any(|it| it.name.is_empty()).then(|| self.inlined_names(address));
+        let recovered = recovered.flatten().filter(|names| names.len() == inlined.len());
+
+        let [plain, full] =
+            [&symbol, &detailed].map(|it| Some(&*it.as_ref()?.name).filter(|it| !it.is_empty()));
         // DWARF leaves the namespace out of the names of some C++ functions that the linker never sees.
-        let outermost = match (&symbol, &detailed) {
-            (Some(symbol), Some(detailed)) if is_mangled(&symbol.name) && !is_mangled(&detailed.name) => {
-                symbol
-            }
-            (_, Some(found)) | (Some(found), None) => found,
-            (None, None) => {
-                let stub = self.plt.get_or_init(|| Plt::new(&self.image)).name(&self.image, address)?;
-                return Some(Box::new([Function { name: texts.share(&stub), file: None, line: 0 }]));
-            }
+        let is_fuller = |plain: &&str| is_mangled(plain) && !full.is_some_and(is_mangled);
+        let known = plain.filter(is_fuller).or(full).or(plain);
+        let Some(outermost) = self.best_name(address, known) else {
+            let stub = self.plt.get_or_init(|| Plt::new(&self.image)).name(&self.image, address)?;
+            return Some(Box::new([Function { name: texts.share(&stub), file: None, line: 0 }]));
         };
         let mut function = |name: &str, source: Option<&CodeInfo<'_>>| Function {
             name: texts.share(&demangle(name)),
@@ -78,11 +88,30 @@ impl FileNames {
             line: source.and_then(|source| source.line).unwrap_or(0),
         };
         let mut functions =
-            vec![function(&outermost.name, detailed.as_ref().and_then(|it| it.code_info.as_deref()))];
-        let inlined =
-            detailed.iter().flat_map(|detailed| &detailed.inlined).filter(|inlined| !inlined.name.is_empty());
-        functions.extend(inlined.map(|inlined| function(&inlined.name, inlined.code_info.as_ref())));
+            vec![function(outermost, detailed.as_ref().and_then(|it| it.code_info.as_deref()))];
+        for (depth, inlined) in inlined.iter().enumerate() {
+            let name = recovered.as_ref().map_or(&*inlined.name, |names| &names[depth]);
+            functions.extend((!name.is_empty()).then(|| function(name, inlined.code_info.as_ref())));
+        }
         Some(functions.into())
+    }
+
+    fn inlined_names(&mut self, address: u64) -> Option<Vec<String>> {
+        let image = self.image.debug.as_deref().unwrap_or(&self.image);
+        let supplement = image.supplement.as_deref()?;
+        self.inlined
+            .get_or_insert_with(|| InlinedNames::new(image, supplement))
+            .at(image, supplement, address)
+    }
+
+    /// The exported name of the function at `address`, or else `known`, which blazesym found for it.
+    fn best_name<'a>(&'a self, address: u64, known: Option<&'a str>) -> Option<&'a str> {
+        let exported = SymbolTable::dynamic(&self.image)
+            .and_then(|table| self.exports.name(&table, address, known.unwrap_or_default()));
+        exported.or(known).or_else(|| {
+            let table = SymbolTable::full(self.image.debug.as_deref().unwrap_or(&self.image))?;
+            self.symbols.name(&table, address, "")
+        })
     }
 
     /// Stops using the richest source that is left, after it made a parser panic.
@@ -118,5 +147,5 @@ fn look_up<'a>(
     // blazesym lets a symbol without a size claim all the code up to the next one. A function that DWARF
     // has in several ranges has no size either, but then no address of its own.
     let is_claimed = |symbol: &Sym<'_>| symbol.size.is_none() && symbol.offset != 0 && symbol.addr != 0;
-    Ok(found.filter(|symbol| !symbol.name.is_empty() && !is_claimed(symbol)))
+    Ok(found.filter(|symbol| !is_claimed(symbol)))
 }

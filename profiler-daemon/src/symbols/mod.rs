@@ -2,9 +2,11 @@
 
 mod demangle;
 mod file;
+mod index;
 mod kernel;
 mod links;
 mod plt;
+mod supplement;
 
 use std::collections::{HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -1,0 +1,76 @@
+//! The functions in a file's symbol tables.
+
+use std::ffi::CStr;
+
+use goblin::elf::dynamic::{
+    DT_GNU_HASH, DT_HASH, DT_JMPREL, DT_NULL, DT_RELA, DT_STRTAB, DT_SYMTAB, DT_VERDEF, DT_VERNEED, DT_VERSYM,
+};
+use goblin::elf::program_header::PT_DYNAMIC;
+use goblin::elf::section_header::SHN_UNDEF;
+use goblin::elf::sym::STT_FUNC;
+use goblin::elf::{Sym, Symtab};
+
+use super::Image;
+
+/// One name of a function.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct FunctionSymbol {
+    /// Its first address.
+    pub address: u64,
+    /// Its length in bytes, or 0 if that is not stated.
+    pub size: u64,
+    /// Where its name is among the table's strings.
+    name: usize,
+}
+
+/// A symbol table and its strings.
+pub struct SymbolTable<'a> {
+    symbols: Symtab<'a>,
+    strings: &'a [u8],
+}
+
+impl<'a> SymbolTable<'a> {
+    /// `.symtab`, which `strip` removes.
+    pub fn full(image: &'a Image) -> Option<Self> {
+        Self::new(image, image.section(".symtab")?, image.section(".strtab")?)
+    }
+
+    /// The table that the loader uses. Section headers may be absent or corrupt, so they play no part.
+    pub fn dynamic(image: &'a Image) -> Option<Self> {
+        const TABLES: [u64; 8] =
+            [DT_STRTAB, DT_HASH, DT_GNU_HASH, DT_VERSYM, DT_VERDEF, DT_VERNEED, DT_RELA, DT_JMPREL];
+        let bytes_from = |address| image.layout.bytes_from(image.bytes(), address);
+        let segment = image.layout.segment(PT_DYNAMIC).filter(|_| image.layout.is_64_bit())?;
+        let (words, _) = bytes_from(segment.p_vaddr)?.as_chunks::<8>();
+        let entries = words
+            .chunks_exact(2)
+            .map(|entry| (u64::from_le_bytes(entry[0]), u64::from_le_bytes(entry[1])))
+            .take_while(|&(tag, _)| tag != DT_NULL);
+        let value = |wanted| entries.clone().find(|&(tag, _)| tag == wanted).map(|(_, value)| value);
+
+        // Its length is not stated, but every linker puts another of the loader's tables right after it.
+        let start = value(DT_SYMTAB)?;
+        let end = TABLES.into_iter().filter_map(value).filter(|&address| address > start).min()?;
+        Self::new(image, bytes_from(start)?.get(..(end - start) as usize)?, bytes_from(value(DT_STRTAB)?)?)
+    }
+
+    fn new(image: &Image, symbols: &'a [u8], strings: &'a [u8]) -> Option<Self> {
+        let context = image.layout.context;
+        let count = symbols.len() / Sym::size(context.container);
+        Some(Self { symbols: Symtab::parse(symbols, 0, count, context).ok()?, strings })
+    }
+
+    /// The functions that it defines, in no order. An indirect function's address is its resolver's, so
+    /// those are left out.
+    pub fn functions(&self) -> impl Iterator<Item = FunctionSymbol> {
+        let is_defined = |it: &Sym| it.st_type() == STT_FUNC && it.st_shndx != SHN_UNDEF as usize;
+        let defined = self.symbols.iter().filter(is_defined);
+        defined.map(|it| FunctionSymbol { address: it.st_value, size: it.st_size, name: it.st_name })
+    }
+
+    /// The name of one of its functions.
+    pub fn name(&self, function: &FunctionSymbol) -> Option<&'a str> {
+        let name = CStr::from_bytes_until_nul(self.strings.get(function.name..)?).ok()?;
+        name.to_str().ok().filter(|name| !name.is_empty())
+    }
+}
