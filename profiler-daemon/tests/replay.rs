@@ -1,0 +1,89 @@
+//! Replays a sample of every instruction of a program, and compares each stack with the truth.
+//! These tests need no privilege.
+
+#[path = "replay/player.rs"]
+mod player;
+#[path = "replay/recording.rs"]
+mod recording;
+
+use std::collections::BTreeMap;
+
+use player::Player;
+use profiler_daemon::model::{Frame, Stop};
+use profiler_daemon::process::Region;
+use recording::{Recording, Step};
+
+const NO_CFI: &str = "-fno-asynchronous-unwind-tables -fno-unwind-tables";
+
+/// A file, and an offset in it.
+type Place<'a> = (&'a str, u64);
+
+fn true_place(regions: &[Region], address: u64) -> Place<'_> {
+    let region = regions.iter().find(|it| (it.start..it.end).contains(&address)).expect("mapped code");
+    (region.path.to_str().expect("UTF-8"), address - region.start + region.file_offset)
+}
+
+fn place(frame: &Frame) -> Place<'_> {
+    (frame.binary.as_ref().map_or("", |binary| &binary.path), frame.file_offset)
+}
+
+/// Asserts that no stack has a wrong frame, and that at most one in a thousand is marked incomplete.
+fn assert_replays(compiler: &str) {
+    let Recording { folder: _folder, regions, steps } = Recording::make(compiler);
+    let total = steps.len();
+    assert!(total > 5000, "{compiler}: only {total} steps");
+    let mut player = Player::new(&regions);
+    let (mut wrong, mut cut) = (BTreeMap::new(), BTreeMap::new());
+    for Step { user, returns } in steps {
+        // A caller's frame is at the last byte of its call.
+        let addresses = returns.iter().map(|address| address - 1).chain([user.registers.ip()]);
+        let truth: Vec<Place<'_>> = addresses.map(|address| true_place(&regions, address)).collect();
+        let (stop, frames) = player.play(user);
+        let names: Vec<&str> = frames.iter().map(|frame| &*frame.functions[0].name).collect();
+
+        let (above, recorded) = names.split_at(names.len().saturating_sub(truth.len()));
+        let is_true =
+            frames.iter().rev().zip(truth.iter().rev()).all(|(frame, truth)| place(frame) == *truth);
+        // Between the root and `main` are two functions in glibc, and one in musl.
+        let is_rooted = matches!(above, [_, _, "main"] | [_, _, _, "main"]) && recorded[0] == "stepped";
+        let faults = match stop {
+            Stop::Root if is_true && is_rooted => continue,
+            Stop::Root => &mut wrong,
+            _ if is_true => &mut cut,
+            _ => &mut wrong,
+        };
+        *faults.entry(format!("{stop:?} {} at {:x?}", names.join(";"), truth.last())).or_insert(0) += 1;
+    }
+    let cut_count: usize = cut.values().sum();
+    println!("{compiler}: {} of {total} stacks are whole", total - cut_count);
+    assert!(wrong.is_empty(), "{compiler}: wrong stacks: {wrong:#?}");
+    assert!(cut_count * 1000 <= total, "{compiler}: cut stacks: {cut:#?}");
+}
+
+#[test]
+fn every_instruction_unwinds_with_glibc() {
+    for flags in ["-O2 -Wl,-z,lazy", "-O0 -no-pie", "-O2 -static", "-Os -fno-plt -fno-omit-frame-pointer"] {
+        assert_replays(&format!("gcc {flags}"));
+    }
+}
+
+#[test]
+fn every_instruction_unwinds_through_each_linkers_lazy_stubs() {
+    for flags in ["-fuse-ld=lld", "-fuse-ld=mold", "-fuse-ld=gold", "-fcf-protection -Wl,-z,ibtplt"] {
+        assert_replays(&format!("gcc -O2 -Wl,-z,lazy {flags}"));
+    }
+}
+
+#[test]
+fn every_instruction_unwinds_with_musl() {
+    for flags in ["-O2", "-O2 -static", &format!("-Os {NO_CFI}")] {
+        assert_replays(&format!("musl-gcc {flags}"));
+    }
+}
+
+#[test]
+fn every_instruction_unwinds_without_cfi() {
+    for flags in ["-O2", "-O0", "-O3 -fno-omit-frame-pointer", "-O2 -g"] {
+        assert_replays(&format!("gcc {NO_CFI} {flags}"));
+    }
+}
