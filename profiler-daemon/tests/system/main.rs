@@ -7,6 +7,7 @@ mod doctor;
 mod history;
 mod live;
 mod namespaces;
+mod native;
 mod odd_text;
 mod processes;
 mod record;

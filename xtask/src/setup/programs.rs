@@ -42,6 +42,7 @@ pub const FOR_TESTS: &[Program] = &[
     apt("gcc", "gcc"),
     apt("g++", "g++"),
     apt("objcopy", "binutils"),
+    apt("dwz", "dwz"),
     apt("musl-gcc", "musl-tools"),
     apt("ld.lld", "lld"),
     apt("mold", "mold"),

@@ -1,0 +1,11 @@
+//! Native stacks are whole and rightly named. The workloads are in `workloads/native`.
+
+mod counting;
+mod debug_files;
+mod depth;
+mod expect;
+mod identity;
+mod layout;
+mod names;
+mod programs;
+mod unwinding;

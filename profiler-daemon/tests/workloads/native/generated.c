@@ -1,0 +1,36 @@
+/* Spends equal times in compiled code, in code that it wrote to memory, and in a callback from there. */
+#include <string.h>
+#include <sys/mman.h>
+#include "../spin.h"
+
+static const unsigned char COUNT_DOWN[] = {
+    0x53,             /* push rbx */
+    0x48, 0xff, 0xcf, /* dec rdi */
+    0x75, 0xfb,       /* jnz to the dec */
+    0x5b, 0xc3,       /* pop rbx; ret */
+};
+static const unsigned char CALL_BACK[] = {
+    0x48, 0x83, 0xec, 0x28, /* sub rsp, 40 */
+    0xff, 0xd7,             /* call rdi */
+    0x48, 0x83, 0xc4, 0x28, /* add rsp, 40 */
+    0xc3,                   /* ret */
+};
+
+static void *emit(const unsigned char *code, size_t bytes) {
+    void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(memcpy(page, code, bytes), 4096, PROT_READ | PROT_EXEC);
+    return page;
+}
+
+FRAME void compiled(void) { spin(0.3); STAY(); }
+FRAME void callback(void) { spin(0.3); STAY(); }
+FRAME void enter_loop(void (*code)(long)) { REPEAT_FOR(0.3) code(500000); }
+FRAME void enter_caller(void (*code)(void (*)(void))) { code(callback); STAY(); }
+
+int main(void) {
+    enter_loop(emit(COUNT_DOWN, sizeof COUNT_DOWN));
+    enter_caller(emit(CALL_BACK, sizeof CALL_BACK));
+    compiled();
+    STAY();
+    return 0;
+}
