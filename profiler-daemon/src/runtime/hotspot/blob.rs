@@ -27,7 +27,7 @@ pub enum Kind {
     Compiled(Box<Nmethod>),
     Interpreter,
     /// Dispatch stubs, which never touch the stack.
-    Vtable,
+    Dispatch(&'static str),
     /// Code that moves arguments between two calling conventions, and jumps on.
     Adapter(&'static str),
     /// Anything else, with the VM's name for it.
@@ -71,7 +71,8 @@ impl Blob {
                 Kind::Compiled(Box::new(Nmethod::new(&header, address, code, name != "nmethod", vm)?))
             }
             "Interpreter" => Kind::Interpreter,
-            "vtable chunks" => Kind::Vtable,
+            "vtable chunks" => Kind::Dispatch("vtable stub"),
+            "InlineCacheBuffer" => Kind::Dispatch("inline cache stub"),
             "I2C/C2I adapters" => Kind::Adapter("I2C/C2I adapter"),
             "MethodHandles adapters" => Kind::Adapter("method handle adapter"),
             name => Kind::Stub(name.to_owned()),

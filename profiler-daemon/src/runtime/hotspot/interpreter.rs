@@ -65,13 +65,13 @@ impl Interpreter {
         let ahead = Some(vm.memory.some_bytes(address, AHEAD_BYTES)).filter(|code| !code.is_empty())?;
         let outlook = Outlook::new(&ahead);
         // The caller leaves its stack pointer in r13, since the callee's locals extend its frame.
-        let before_frame = || outlook.top().map(|top| Way::Traced(top, outlook.get(Register::R13)));
-        let leaving = |target| Stage::Frameless(Way::Traced(target, outlook.get(Register::SP)));
+        let before_frame = || outlook.top().map(|top| Way::traced(top, outlook.get(Register::R13)));
+        let leaving = |target| Stage::Frameless(Way::traced(target, outlook.get(Register::SP)));
         let codelet = self.0.iter().find(|(range, _)| range.contains(&address)).map(|(_, codelet)| codelet);
         Some(match (codelet, outlook.end) {
             (Some(&Codelet::Entry(Some(push))), _) if address <= push => Stage::Entering(before_frame()?),
             (Some(&Codelet::Entry(Some(push))), _) if address == push + 1 => {
-                Stage::Entering(Way::Traced(Value::Load(Register::SP, 8), Value::Sum(Register::R13, 0)))
+                Stage::Entering(Way::traced(Value::Load(Register::SP, 8), Value::Sum(Register::R13, 0)))
             }
             _ if outlook.saw_leave => Stage::Framed,
             (Some(Codelet::Exceptions), End::JumpTo(_)) => leaving(outlook.get(Register::DX)),

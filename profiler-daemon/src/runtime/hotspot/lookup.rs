@@ -126,8 +126,8 @@ impl Walker<'_> {
             Kind::Compiled(nmethod) => return self.in_compiled(blob, nmethod, address, position),
             Kind::Interpreter => return Some(self.in_interpreter(address)),
             Kind::Stub(name) => return self.in_stub(blob, name, address, position),
-            Kind::Vtable if position == Position::AfterCall => return None,
-            Kind::Vtable => (self.stub("vtable stub"), vec![Way::Offsets(frameless())]),
+            Kind::Dispatch(_) if position == Position::AfterCall => return None,
+            Kind::Dispatch(name) => (self.stub(name), vec![Way::Offsets(frameless())]),
             Kind::Adapter(name) => (self.stub(name), stubs::adapter_ways(address, position, &self.jvm.vm)?),
         };
         Some(Finding::Lasting(Site { frames, ways }))
@@ -152,23 +152,23 @@ impl Walker<'_> {
     fn in_stub(&mut self, blob: &Blob, blob_name: &str, address: u64, position: Position) -> Option<Finding> {
         let jvm = &mut *self.jvm;
         let is_return = position == Position::AfterCall;
+        let is_routine = blob_name.starts_with("StubRoutines");
         let listed = blob_name
             .starts_with("StubRoutines")
             .then(|| jvm.stubs.find(address, &jvm.code_cache, &jvm.vm))
             .flatten();
-        let is_named = listed.is_some() || !blob_name.starts_with("StubRoutines");
+        let is_named = listed.is_some() || !is_routine;
         let name = listed.map_or(blob_name, |(_, name)| name).to_owned();
         let site = if is_return && address == jvm.call_stub_return {
             Site { frames: self.stub("call_stub"), ways: vec![Way::Offsets(by_frame_pointer())] }
-        } else if is_return && stubs::continuation_entry_offset(address, &jvm.vm).is_some() {
+        } else if is_return && is_routine && jvm.vm.layout.release >= 19 && stubs::continuation_entry_offset(address, &jvm.vm).is_some() {
             Site { frames: Frames::ReturnBarrier, ways: vec![Way::Carrier] }
         } else if stubs::is_continuation(&name) {
             Site { frames: self.stub(&name), ways: vec![Way::Carrier] }
         } else {
             let ways = jvm
                 .stubs
-                .ways(blob, address, position, &jvm.vm)
-                .filter(|ways| !is_return || !ways.is_empty())?;
+                .ways(blob, address, position, &jvm.vm)?;
             Site { frames: self.stub(&name), ways }
         };
         let may_get_name =

@@ -6,8 +6,10 @@ use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
 };
 
-use crate::unwind::arch::Register;
+use crate::unwind::arch::{CALLEE_SAVED, Register};
 use crate::unwind::{Registers, Stack};
+
+const MAX_INSTRUCTIONS: usize = 512;
 
 /// What a register or a stack slot will hold.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -21,7 +23,8 @@ pub enum Value {
 }
 
 impl Value {
-    fn plus(self, more: i64) -> Option<Self> {
+    /// The value that is `more` greater.
+    pub fn plus(self, more: i64) -> Option<Self> {
         match self {
             Self::Sum(register, offset) => Some(Self::Sum(register, offset.wrapping_add(more))),
             Self::Opaque(number, offset) => Some(Self::Opaque(number, offset.wrapping_add(more))),
@@ -81,8 +84,17 @@ fn whole(register: iced_x86::Register) -> Option<Register> {
 }
 
 impl Outlook {
-    /// Follows the instructions that `code` begins with.
+    /// Follows the instructions that `code` begins with, as far as the first call or jump.
     pub fn new(code: &[u8]) -> Self {
+        Self::follow(code, 0, false)
+    }
+
+    /// Follows the instructions from `start` in `code`, over calls and along jumps that stay within it.
+    pub fn far(code: &[u8], start: usize) -> Self {
+        Self::follow(code, start, true)
+    }
+
+    fn follow(code: &[u8], start: usize, is_far: bool) -> Self {
         let registers = std::array::from_fn(|number| Value::Sum(Register(number as u8), 0));
         let mut outlook = Self {
             end: End::Other,
@@ -94,16 +106,29 @@ impl Outlook {
             saw_leave: false,
         };
         let mut information = InstructionInfoFactory::new();
-        for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
+        let mut position = start as u64;
+        for _ in 0..MAX_INSTRUCTIONS {
+            let rest = code.get(position as usize..).unwrap_or_default();
+            let instruction = Decoder::with_ip(64, rest, position, DecoderOptions::NONE).decode();
+            position = instruction.next_ip();
             let operand = whole(instruction.op0_register());
             outlook.end = match instruction.flow_control() {
                 FlowControl::Next
-                    if instruction.mnemonic() == Mnemonic::Push && operand == Some(Register::BP) =>
+                    if !is_far && instruction.mnemonic() == Mnemonic::Push && operand == Some(Register::BP) =>
                 {
                     End::NewFrame
                 }
                 FlowControl::Next | FlowControl::ConditionalBranch => {
                     outlook.carry_out(&instruction, &mut information);
+                    continue;
+                }
+                FlowControl::Call | FlowControl::IndirectCall if is_far => {
+                    let clobbered = (0..16).map(Register).filter(|it| *it != Register::SP && !CALLEE_SAVED.contains(it));
+                    clobbered.for_each(|register| outlook.set(register, None));
+                    continue;
+                }
+                FlowControl::UnconditionalBranch if is_far && instruction.near_branch_target() < code.len() as u64 => {
+                    position = instruction.near_branch_target();
                     continue;
                 }
                 FlowControl::Return => End::Return,

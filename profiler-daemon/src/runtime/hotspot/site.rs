@@ -41,10 +41,17 @@ pub enum Way {
     Offsets(Offsets),
     /// The interpreter's frame, which holds its caller's stack pointer.
     Interpreter,
-    /// The return address and the caller's stack pointer; the frame pointer is still the caller's.
-    Traced(Value, Value),
+    /// The return address, the caller's stack pointer and its frame pointer.
+    Traced([Value; 3]),
     /// Up to the frame that runs the present continuation.
     Carrier,
+}
+
+impl Way {
+    /// The way out of a frame that has not yet changed the frame pointer, or has restored it.
+    pub fn traced(return_address: Value, sp: Value) -> Self {
+        Self::Traced([return_address, sp, Value::Sum(Register::BP, 0)])
+    }
 }
 
 /// `CFA = base + offset`. Java code preserves no register but the frame pointer.

@@ -107,8 +107,8 @@ impl Stubs {
         Some(start + 8 * index as u64)
     }
 
-    /// The ways out of a stub at `address`. Empty if it is meant as a return address and no call ends there;
-    /// none if the code cannot be read.
+    /// The ways out of a stub at `address`. None if the code cannot be read, or if it is meant as a return
+    /// address and no call ends there.
     pub fn ways(&self, blob: &Blob, address: u64, position: Position, vm: &Reader) -> Option<Vec<Way>> {
         let start = address.saturating_sub(WINDOW).max(blob.code);
         let bytes = vm
@@ -117,7 +117,7 @@ impl Stubs {
             .0;
         let is_return = position == Position::AfterCall;
         if is_return && call_before(&bytes, start, address).is_none() {
-            return Some(Vec::new());
+            return None;
         }
         let mut starts: Vec<u64> = self.all.iter().map(|(range, _)| range.start).chain([blob.code]).collect();
         starts.sort_unstable();
@@ -133,7 +133,18 @@ impl Stubs {
         let stated = (blob.frame_bytes != 0).then(|| whole_frame(blob, 0));
         let ways =
             if is_return { [stated, inferred] } else { [inferred, stated.filter(|_| inferred.is_none())] };
-        Some(ways.into_iter().flatten().collect())
+        Some(ways.into_iter().chain([traced_way(&Outlook::far(&bytes, (address - start) as usize))]).flatten().collect())
+    }
+}
+
+/// For stubs that align the stack in ways of their own, or hand an exception on instead of returning.
+fn traced_way(outlook: &Outlook) -> Option<Way> {
+    let (sp, bp) = (outlook.get(Register::SP), outlook.get(Register::BP));
+    match outlook.end {
+        End::Return => Some(Way::Traced([outlook.top()?, sp.plus(8)?, bp])),
+        // An exception handler gets the address that the exception comes back to in rdx.
+        End::JumpTo(_) => Some(Way::Traced([outlook.get(Register::DX), sp, bp])),
+        _ => None,
     }
 }
 
@@ -166,7 +177,7 @@ pub fn adapter_ways(address: u64, position: Position, vm: &Reader) -> Option<Vec
     let outlook = Outlook::new(&Some(vm.memory.some_bytes(address, 1024)).filter(|code| !code.is_empty())?);
     // By the time it jumps on, the return address is on top and the caller's stack pointer is in r13.
     let traced = outlook.top().filter(|_| matches!(outlook.end, End::JumpTo(_) | End::Jump));
-    let traced = traced.map(|top| Way::Traced(top, outlook.get(Register::R13)));
+    let traced = traced.map(|top| Way::traced(top, outlook.get(Register::R13)));
     let untouched = Some(Way::Offsets(frameless()));
     // A fixed jump early on is the miss of an inline cache, before r13 is set.
     let ways = if matches!(outlook.end, End::JumpTo(_)) { [traced, untouched] } else { [untouched, traced] };

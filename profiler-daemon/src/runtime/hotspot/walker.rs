@@ -133,10 +133,11 @@ impl<'a> Walker<'a> {
                 caller.return_to(return_address, sp.ok_or(Stop::BadFrame)?);
                 caller.set(Register::BP, Some(saved_bp));
             }
-            Way::Traced(return_address, sp) => {
-                let values = return_address.evaluate(callee, stack).zip(sp.evaluate(callee, stack));
-                let (return_address, sp) = values.ok_or(Stop::BadFrame)?;
-                caller.return_to(return_address, sp);
+            Way::Traced(values) => {
+                let [return_address, sp, bp] = values.map(|value| value.evaluate(callee, stack));
+                caller = Registers::default();
+                caller.return_to(return_address.ok_or(Stop::BadFrame)?, sp.ok_or(Stop::BadFrame)?);
+                caller.set(Register::BP, bp);
             }
             Way::Carrier => caller = self.carrier(callee.sp()).ok_or(Stop::BadFrame)?,
         }
