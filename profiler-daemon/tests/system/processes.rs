@@ -2,13 +2,15 @@
 
 use crate::support::dialogue::AT_TEST_RATE;
 use crate::support::replies::{assert_within, figure_before};
-use crate::support::{Daemon, HERTZ, Scratch, Target, eventually};
+use crate::support::{Daemon, Scratch, Target, eventually};
 
 /// `lifecycle` with `arguments`, just let go, under a daemon.
 fn watch(arguments: &str) -> (Scratch, Target, Daemon) {
     let scratch = Scratch::with_workloads(&["lifecycle", "chain"]);
     let mut target = Target::start(&scratch, &format!("exec ./lifecycle {arguments}"));
     let daemon = Daemon::for_pid(target.pid(), &AT_TEST_RATE);
+    // The answer comes once the daemon has read the process, whose CPU time it counts from then on.
+    assert_eq!(daemon.process_rows("").len(), 1);
     target.tell("");
     (scratch, target, daemon)
 }
@@ -80,9 +82,8 @@ fn thread_filter_leaves_out_the_other_threads() {
     let (_scratch, mut target, daemon) = watch("main-exits");
     let (pid, tid) = (target.pid(), target.hear());
     for _alive_and_then_ended in 0..2 {
-        daemon.folded(&format!("tid={tid}")).assert_time(&["survivor", "spin"], 0.4);
-        let main_thread = daemon.folded(&format!("pid={pid}&tid={pid}"));
-        assert!((main_thread.count(&[]) as f64) < 0.05 * HERTZ, "{main_thread}");
+        daemon.folded(&format!("tid={tid}")).assert_time(&["spin"], 0.4);
+        daemon.folded(&format!("pid={pid}&tid={pid}")).assert_time(&["spin"], 0.3);
         target.run_to_end();
     }
 }

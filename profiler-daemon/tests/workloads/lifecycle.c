@@ -61,6 +61,7 @@ int main(int argc, char **argv) {
         wait(NULL);
         printf("%d\n", child);
     } else if (!strcmp(argv[1], "main-exits")) {
+        in_parent();
         pthread_create(&thread, NULL, survivor, (void *)pthread_self());
         pthread_exit(NULL);
     }
