@@ -94,7 +94,10 @@ fn examine_process(report: &mut Report, pid: Pid) {
             }
         }
     }
-    if regions.iter().any(|region| !region.is_file() && !region.path.to_string_lossy().starts_with("[v")) {
+    let is_java = super::doctor_jvm::examine(report, thread, &regions, &locator);
+    if !is_java
+        && regions.iter().any(|region| !region.is_file() && !region.path.to_string_lossy().starts_with("[v"))
+    {
         report.warn("it has generated code, whose frames read `[generated code]`");
     }
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod doctor;
+mod doctor_jvm;
 mod output;
 mod progress;
 mod record;

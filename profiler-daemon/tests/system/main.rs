@@ -5,6 +5,7 @@ mod clients;
 mod completeness;
 mod doctor;
 mod history;
+mod java;
 mod live;
 mod namespaces;
 mod native;

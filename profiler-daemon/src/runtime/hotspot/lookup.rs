@@ -161,14 +161,16 @@ impl Walker<'_> {
         let name = listed.map_or(blob_name, |(_, name)| name).to_owned();
         let site = if is_return && address == jvm.call_stub_return {
             Site { frames: self.stub("call_stub"), ways: vec![Way::Offsets(by_frame_pointer())] }
-        } else if is_return && is_routine && jvm.vm.layout.release >= 19 && stubs::continuation_entry_offset(address, &jvm.vm).is_some() {
+        } else if is_return
+            && is_routine
+            && jvm.vm.layout.release >= 19
+            && stubs::continuation_entry_offset(address, &jvm.vm).is_some()
+        {
             Site { frames: Frames::ReturnBarrier, ways: vec![Way::Carrier] }
         } else if stubs::is_continuation(&name) {
             Site { frames: self.stub(&name), ways: vec![Way::Carrier] }
         } else {
-            let ways = jvm
-                .stubs
-                .ways(blob, address, position, &jvm.vm)?;
+            let ways = jvm.stubs.ways(blob, address, position, &jvm.vm)?;
             Site { frames: self.stub(&name), ways }
         };
         let may_get_name =

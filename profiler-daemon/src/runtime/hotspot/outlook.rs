@@ -114,7 +114,9 @@ impl Outlook {
             let operand = whole(instruction.op0_register());
             outlook.end = match instruction.flow_control() {
                 FlowControl::Next
-                    if !is_far && instruction.mnemonic() == Mnemonic::Push && operand == Some(Register::BP) =>
+                    if !is_far
+                        && instruction.mnemonic() == Mnemonic::Push
+                        && operand == Some(Register::BP) =>
                 {
                     End::NewFrame
                 }
@@ -123,11 +125,14 @@ impl Outlook {
                     continue;
                 }
                 FlowControl::Call | FlowControl::IndirectCall if is_far => {
-                    let clobbered = (0..16).map(Register).filter(|it| *it != Register::SP && !CALLEE_SAVED.contains(it));
+                    let clobbered =
+                        (0..16).map(Register).filter(|it| *it != Register::SP && !CALLEE_SAVED.contains(it));
                     clobbered.for_each(|register| outlook.set(register, None));
                     continue;
                 }
-                FlowControl::UnconditionalBranch if is_far && instruction.near_branch_target() < code.len() as u64 => {
+                FlowControl::UnconditionalBranch
+                    if is_far && instruction.near_branch_target() < code.len() as u64 =>
+                {
                     position = instruction.near_branch_target();
                     continue;
                 }

@@ -133,7 +133,12 @@ impl Stubs {
         let stated = (blob.frame_bytes != 0).then(|| whole_frame(blob, 0));
         let ways =
             if is_return { [stated, inferred] } else { [inferred, stated.filter(|_| inferred.is_none())] };
-        Some(ways.into_iter().chain([traced_way(&Outlook::far(&bytes, (address - start) as usize))]).flatten().collect())
+        Some(
+            ways.into_iter()
+                .chain([traced_way(&Outlook::far(&bytes, (address - start) as usize))])
+                .flatten()
+                .collect(),
+        )
     }
 }
 

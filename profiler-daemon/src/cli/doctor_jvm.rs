@@ -1,0 +1,42 @@
+//! What `doctor --pid` says about a JVM's stacks.
+
+use super::report::Report;
+use crate::elf::Image;
+use crate::model::Tid;
+use crate::process::{Locator, Region};
+use crate::runtime::Leases;
+use crate::runtime::hotspot::{Attach, Jvm, is_libjvm};
+use crate::trace::{FreeIds, Outbox};
+
+/// Reports on the JVM among `regions`, if there is one. True if its generated code gets names.
+pub fn examine(report: &mut Report, thread: Tid, regions: &[Region], locator: &Locator) -> bool {
+    let Some(region) = regions.iter().find(|region| is_libjvm(region.original_path())) else { return false };
+    let Some(image) = locator.open(region, None).and_then(Image::new) else { return false };
+    let jvm =
+        match Jvm::attach(&image, region, thread, &Leases::default(), &mut Outbox::new(FreeIds::default())) {
+            Attach::Ready(jvm) => jvm,
+            Attach::Starting => {
+                report.warn("libjvm.so is loaded, but runs no Java code yet: try again once it does");
+                return false;
+            }
+            Attach::Unsupported(reason) => {
+                report.warn(format_args!("libjvm.so gives native stacks only: {reason}"));
+                return false;
+            }
+        };
+    report.ok(format_args!("it runs the HotSpot of JDK {}, whose Java frames can be read", jvm.release()));
+    if !jvm.can_name_threads() {
+        report.warn(
+            "its threads' layout is unknown, so they get the kernel's names: use a newer profiler-daemon",
+        );
+    }
+    if jvm.has_exact_inlining() {
+        report.ok("inlined methods are exact, since it runs with -XX:+DebugNonSafepoints");
+    } else {
+        report.warn(
+            "methods inlined into a leaf frame are approximate: for exact ones, start it with \
+             -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints",
+        );
+    }
+    true
+}

@@ -1,0 +1,38 @@
+//! JVMs that are not what they seem.
+
+use super::{built, on_each_jdk, tour_command};
+use crate::support::{Scratch, Stacks, Target, eventually, require_root};
+
+#[test]
+fn unknown_layout_is_reported_once_and_native_stacks_go_on() {
+    require_root();
+    let scratch = Scratch::new();
+    scratch.sh("gcc -O2 -shared -fPIC $W/java/unknown_vm.c -o libjvm.so
+         gcc -O2 -DMAIN $W/java/unknown_vm.c -o launcher -L. -ljvm -Wl,-rpath,$PWD");
+    let log =
+        scratch.sh("$PROFILER record --output out.folded -- sh -c './launcher 0.2; ./launcher 0.2' 2>&1");
+    assert_eq!(
+        log.matches("gives native stacks only: its layout is unknown: its tables lack").count(),
+        1,
+        "{log}"
+    );
+    Stacks::parse(&scratch.sh("cat out.folded")).assert_time(&["_start", "main", "run_vm", "spin"], 0.4);
+
+    let target = Target::start(&scratch, "exec ./launcher 600");
+    eventually("doctor to see the library", || {
+        scratch
+            .sh(&format!("$PROFILER doctor --pid {}", target.pid()))
+            .contains("its layout is unknown")
+            .then_some(())
+    });
+}
+
+fn corrupt_vm_costs_only_its_own_stacks(release: u32) {
+    let scratch = built();
+    let java = format!("java-{release} -Xmx16m -XX:+UseSerialGC");
+    let stacks = scratch.record(&tour_command(&java, 0.25, "dispatch corrupt plain"));
+    assert!(stacks.count(&["Java_Tour_scribbleInChildren", "spin_alone"]) > 100, "{stacks}");
+    assert!(stacks.count(&["Tour.corrupt", "spin_alone"]) > 0, "no child was read at all:\n{stacks}");
+    stacks.assert_time(&["Tour.main", "Tour.plain"], 0.25);
+}
+on_each_jdk!(corrupt_vm_costs_only_its_own_stacks);

@@ -1,0 +1,194 @@
+//! Every kind of Java code, under every compiler and collector.
+
+use std::collections::HashSet;
+use std::io::Read;
+
+use profiler_proto::pprof::Profile;
+use prost::Message;
+
+use super::{assert_whole, built, on_each_jdk, tour_command};
+use crate::support::{Scratch, Stacks, require_root};
+
+const SECONDS: f64 = 0.25;
+
+/// Who may call each of the workload's methods, with only the JDK's own frames in between.
+const CALLERS: [(&str, &[&str]); 12] = [
+    ("Tour.leaf", &["Tour.middle"]),
+    ("Tour.middle", &["Tour.batch", "Tour$$Lambda.applyAsLong"]),
+    ("Tour.batch", &["Tour.plain", "Tour.parked", "Tour.onVirtualThread"]),
+    ("Tour.plain", &["Tour.main", "Tour.descend", "Tour.calledBack", "Tour.invalidate"]),
+    ("Tour.descend", &["Tour.descend", "Tour.deep"]),
+    ("Tour$Add.apply", &["Tour.dispatch"]),
+    ("Tour$Xor.apply", &["Tour.dispatch"]),
+    ("Tour$Mul.apply", &["Tour.dispatch"]),
+    ("Tour.calledBack", &["Tour.throughC"]),
+    ("Tour.copy", &["Tour.intrinsics"]),
+    ("Tour.thrower", &["Tour.thrower", "Tour.exceptions"]),
+    ("Tour.invalidate", &["Tour.assuming"]),
+];
+
+fn assert_no_impossible_call(stacks: &Stacks) {
+    for (stack, _) in &stacks.0 {
+        // A marker stands for frames that are not known.
+        let frames: Vec<&str> = stack[1..]
+            .iter()
+            .map(String::as_str)
+            .filter(|it| it.starts_with("Tour") || it.starts_with('['))
+            .collect();
+        for call in frames.windows(2).filter(|call| !call[0].starts_with('[')) {
+            let callers = CALLERS.iter().find(|(callee, _)| *callee == call[1]).map(|(_, callers)| callers);
+            assert!(
+                callers.is_none_or(|it| it.contains(&call[0])),
+                "{} never calls {}: {stack:?}",
+                call[0],
+                call[1]
+            );
+        }
+    }
+}
+
+/// Runs `phases`, and checks what holds for all: the time is under each, whole, and truly called.
+fn tour(scratch: &Scratch, java: &str, phases: &str) -> Stacks {
+    println!("{java}");
+    let stacks = scratch.record(&tour_command(java, SECONDS, phases));
+    assert_whole(&stacks, 0.01);
+    assert_no_impossible_call(&stacks);
+    for phase in phases.split(' ').filter(|&phase| phase != "virtual") {
+        // A phase also has to set itself up, which its own clock does not count.
+        let found = stacks.count(&["JavaMain", "call_stub", "Tour.main", &format!("Tour.{phase}")]) as f64
+            / crate::support::HERTZ;
+        assert!(found > 0.8 * SECONDS, "{found:.3} s in {phase}:\n{stacks}");
+    }
+    stacks
+}
+
+/// Asserts that at least `share` of the samples in the first frame of `chain` have the rest of it.
+#[track_caller]
+fn assert_most(stacks: &Stacks, chain: &[&str], share: f64) {
+    assert!(
+        stacks.count(chain) as f64 > share * stacks.count(&chain[..1]) as f64,
+        "too little under {chain:?}:\n{stacks}"
+    );
+}
+
+fn one_stack_runs_through_java_stubs_jni_and_the_vm(release: u32) {
+    let stacks =
+        tour(&built(), &format!("java-{release}"), "plain deep dispatch jni intrinsics exceptions handles");
+    assert_most(
+        &stacks,
+        &[&["Tour.deep"][..], &["Tour.descend"; 1201], &["Tour.plain", "Tour.batch"]].concat(),
+        0.9,
+    );
+    assert_eq!(stacks.count(&["Tour.descend"; 1202]), 0);
+    let jni = [
+        "Tour.jni",
+        "Tour.throughC",
+        "Java_Tour_throughC",
+        "call_back",
+        "call_stub",
+        "Tour.calledBack",
+        "Tour.batch",
+    ];
+    assert_most(&stacks, &jni, 0.9);
+    assert_most(&stacks, &["Tour.dispatch", "vtable stub"], 0.02);
+    assert_most(&stacks, &["Tour.intrinsics", "Tour.copy", "jbyte_disjoint_arraycopy"], 0.05);
+    assert_most(
+        &stacks,
+        &["Tour.exceptions", "Tour.thrower", "java.lang.Throwable.fillInStackTrace", "JVM_FillInStackTrace"],
+        0.05,
+    );
+    assert_most(&stacks, &["Tour.handles", "java.lang.invoke.LambdaForm*", "Tour$$Lambda.applyAsLong"], 0.5);
+    assert!(
+        stacks.count(&["Tour.main", "Tour.now", "do_syscall_64_[k]"]) > 0,
+        "no stack goes on into the kernel:\n{stacks}"
+    );
+}
+on_each_jdk!(one_stack_runs_through_java_stubs_jni_and_the_vm);
+
+fn each_collector_leaves_stacks_whole(release: u32) {
+    let mut collectors = vec!["-XX:+UseG1GC", "-XX:+UseParallelGC", "-XX:+UseSerialGC"];
+    collectors.extend((release >= 11).then_some("-XX:+UnlockExperimentalVMOptions -XX:+UseZGC"));
+    collectors.extend((release == 21).then_some("-XX:+UseZGC -XX:+ZGenerational"));
+    let scratch = built();
+    for collector in collectors {
+        tour(&scratch, &format!("java-{release} -Xmx256m {collector}"), "garbage dispatch");
+    }
+}
+on_each_jdk!(each_collector_leaves_stacks_whole);
+
+fn deoptimized_frame_keeps_its_method(release: u32) {
+    let java = format!(
+        "java-{release} -Xbatch -XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Tour::invalidate"
+    );
+    let stacks = tour(&built(), &java, "deoptimized");
+    stacks.assert_time(&["Tour.deoptimized", "Tour.assuming", "Tour.invalidate", "Tour.plain"], SECONDS);
+}
+on_each_jdk!(deoptimized_frame_keeps_its_method);
+
+fn each_tier_gives_inlined_frames_with_file_and_line(release: u32) {
+    let scratch = built();
+    for tier in ["-Xint", "-XX:TieredStopAtLevel=1", "-XX:-TieredCompilation"] {
+        let java = format!("java-{release} -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints {tier}");
+        let stacks = tour(&scratch, &java, "plain dispatch");
+        assert_most(&stacks, &["Tour.plain", "Tour.batch", "Tour.middle", "Tour.leaf"], 0.85);
+
+        require_root();
+        scratch
+            .sh(&format!("$PROFILER record --output out.pb.gz -- {}", tour_command(&java, SECONDS, "plain")));
+        let lines = hottest_lines(&scratch);
+        for method in ["plain", "batch", "middle", "leaf"] {
+            let mark = format!("// line: {method}");
+            let line = include_str!("../../workloads/java/Tour.java")
+                .lines()
+                .position(|it| it.ends_with(&mark))
+                .unwrap()
+                + 1;
+            assert!(
+                lines.contains(&format!("Tour.{method} Tour.java:{line}")),
+                "{tier}: no {method} at {line} in {lines:?}"
+            );
+        }
+    }
+}
+on_each_jdk!(each_tier_gives_inlined_frames_with_file_and_line);
+
+/// The functions and lines of the commonest stack in `out.pb.gz`.
+fn hottest_lines(scratch: &Scratch) -> HashSet<String> {
+    let mut bytes = Vec::new();
+    flate2::read::GzDecoder::new(std::fs::File::open(scratch.path("out.pb.gz")).unwrap())
+        .read_to_end(&mut bytes)
+        .unwrap();
+    let profile = Profile::decode(&bytes[..]).unwrap();
+    let hottest = profile.sample.iter().max_by_key(|sample| sample.value[0]).unwrap();
+    let locations = profile.location.iter().filter(|location| hottest.location_id.contains(&location.id));
+    let described = locations.flat_map(|location| &location.line).map(|line| {
+        let function = profile.function.iter().find(|function| function.id == line.function_id).unwrap();
+        let text = |index: i64| &profile.string_table[index as usize];
+        format!("{} {}:{}", text(function.name), text(function.filename), line.line)
+    });
+    described.collect()
+}
+
+fn virtual_thread_shows_its_frames_on_its_carriers(release: u32) {
+    let stacks = tour(&built(), &format!("java-{release}"), "virtual");
+    let carrier = ["java.util.concurrent.ForkJoinPool.runWorker", "jdk.internal.vm.Continuation.run"];
+    let (fresh, thawed) = (["Tour.onVirtualThread", "Tour.batch"], ["[frozen frames]", "Tour.batch"]);
+    let (fresh, thawed) =
+        (stacks.count(&[carrier, fresh].concat()), stacks.count(&[carrier, thawed].concat()));
+    let all = stacks.count(&["Tour.batch"]);
+    assert!(
+        fresh > all / 4 && thawed > all / 4 && (fresh + thawed) as f64 > 0.99 * all as f64,
+        "{fresh} + {thawed} of {all}:\n{stacks}"
+    );
+}
+on_each_jdk!(virtual_thread_shows_its_frames_on_its_carriers: jdk21 21, jdk25 25);
+
+#[test]
+fn stripped_jdk_of_the_distribution_gives_java_frames_and_names_its_stubs() {
+    let scratch = built();
+    let java = r#""$(dirname "$(readlink -f "$(command -v javac)")")/java""#;
+    let stacks = scratch.record(&tour_command(java, SECONDS, "plain intrinsics"));
+    assert_whole(&stacks, 0.01);
+    stacks.assert_time(&["call_stub", "Tour.main", "Tour.plain"], SECONDS);
+    assert_most(&stacks, &["Tour.intrinsics", "Tour.copy", "jbyte_disjoint_arraycopy"], 0.05);
+}
