@@ -46,7 +46,7 @@ pub struct Serve {
     #[arg(long, env = "PROFILER_PID", value_delimiter = ',', value_parser = pid)]
     pub pid: Vec<Pid>,
     /// Sample only this cgroup (v2) and those below it; may be repeated
-    #[arg(long, env = "PROFILER_CGROUP", value_name = "PATH", value_delimiter = ',')]
+    #[arg(long, env = "PROFILER_CGROUP", value_name = "PATH")]
     pub cgroup: Vec<PathBuf>,
     /// How far back history reaches
     #[arg(long, env = "PROFILER_HISTORY", default_value = "24h", value_name = "DURATION", value_parser = span)]
@@ -62,10 +62,10 @@ pub struct Serve {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("target").required(true).args(["pid", "command"])))]
+#[command(group(ArgGroup::new("target").args(["pid", "command"])))]
 pub struct Record {
     /// Samples per second of CPU time
-    #[arg(long, short = 'F', env = "PROFILER_FREQUENCY", default_value = "997", value_name = "HZ", value_parser = frequency)]
+    #[arg(long, short = 'F', default_value = "997", value_name = "HZ", value_parser = frequency)]
     pub frequency: u32,
     /// What to measure
     #[arg(long = "type", default_value = "cpu", value_name = "TYPE", value_parser = profile_type)]

@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitCode};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -36,6 +36,9 @@ enum End {
 }
 
 pub fn run(arguments: &Record) -> Result<ExitCode> {
+    if arguments.pid.is_none() && arguments.command.is_empty() {
+        bail!("there is nothing to record: give `-- COMMAND` or `--pid PID`");
+    }
     let output = Output::prepare(arguments.output.as_deref())?;
     let scope = match arguments.pid {
         Some(pid) => Scope::new(&[pid], &[])?,

@@ -64,6 +64,11 @@ fn proc_of_another_pid_namespace_is_refused() {
 }
 
 #[test]
+fn record_without_a_target_names_both_kinds() {
+    assert_one_sentence("$PROFILER record", &["COMMAND", "--pid"]);
+}
+
+#[test]
 fn unusable_output_is_refused_before_the_command_runs() {
     assert_one_sentence("$PROFILER record -o out.png -- echo ran", &["out.png", ".svg"]);
     assert_one_sentence("$PROFILER record -o no/out.svg -- echo ran", &["no/out.svg", "--output"]);

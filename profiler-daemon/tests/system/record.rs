@@ -52,6 +52,12 @@ fn pipe_gets_the_table_and_no_progress() {
 }
 
 #[test]
+fn daemons_variable_does_not_lower_the_rate() {
+    let text = scratch_with(&[]).sh("PROFILER_FREQUENCY=19 $PROFILER record -- true");
+    assert!(text.contains("(997 Hz)"), "{text}");
+}
+
+#[test]
 fn kernels_count_leaves_out_what_ran_before_record() {
     let scratch = scratch_with(&["chain"]);
     let text = scratch.sh("./chain 0.4; exec $PROFILER record -- ./chain 0.2");

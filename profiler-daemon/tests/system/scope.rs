@@ -78,7 +78,7 @@ fn cgroup_covers_those_below_it_from_when_they_join() {
 
 #[test]
 fn pid_and_cgroup_add_up() {
-    let cgroup = Cgroup::new("union");
+    let cgroup = Cgroup::new("with,comma");
     let scratch = Scratch::with_workloads(&["split"]);
     let mut targets = [(); 3].map(|()| Target::start(&scratch, "exec ./split"));
     cgroup.admit(&targets[0]);
