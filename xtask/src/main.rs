@@ -5,6 +5,7 @@ mod command;
 mod dirs;
 mod install;
 mod install_check;
+mod java_accuracy;
 mod lint;
 mod pins;
 mod root;
@@ -48,6 +49,12 @@ enum Task {
     },
     /// Install the last commit as a user would, with no BPF tools, and start it
     InstallCheck,
+    /// Measure Java stacks on javac and Spring Boot, and beside async-profiler (needs root and Maven)
+    JavaAccuracy {
+        /// The JDKs to measure
+        #[arg(default_values = ["8", "11", "17", "21", "25"])]
+        releases: Vec<u32>,
+    },
     /// Become a program, as root. Cargo calls this as its runner
     #[command(name = root::SUBCOMMAND, hide = true)]
     AsRoot {
@@ -67,6 +74,7 @@ impl Task {
             Self::BuildBpf { check: false } => bpf::update(&dirs),
             Self::BuildBpf { check: true } => bpf::check(&dirs),
             Self::InstallCheck => install_check::run(&dirs),
+            Self::JavaAccuracy { releases } => java_accuracy::run(&dirs, &releases),
             Self::AsRoot { command } => root::exec(&command),
         }
     }

@@ -1,0 +1,142 @@
+//! `java-accuracy`: how whole and how true Java stacks are on real work. docs/measurements.md has the method.
+
+mod folded;
+mod spring;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use self::folded::Folded;
+use crate::command::{Run, cargo, path_with, which};
+use crate::dirs::Dirs;
+use crate::setup;
+
+const SOURCES: &str = "org.apache.commons:commons-math3:3.6.1:jar:sources";
+const PEER: &str = "tools.profiler:async-profiler:4.1";
+const HERTZ: u32 = 499;
+const LEAST_WHOLE_PERCENT: f64 = 99.5;
+const MOST_POINTS_APART: f64 = 2.0;
+const HOTTEST: usize = 20;
+
+/// The profiler, the JDKs and a folder to work in.
+struct Bench {
+    profiler: PathBuf,
+    tools: PathBuf,
+    workloads: PathBuf,
+    folder: PathBuf,
+}
+
+/// Prints the figures for each of `releases`, and fails if one misses its goal.
+pub fn run(dirs: &Dirs, releases: &[u32]) -> Result<()> {
+    ensure!(which("mvn").is_some(), "the workloads come from Maven: install it with `apt-get install maven`");
+    setup::for_tests(dirs)?;
+    cargo()
+        .args(["build", "--release", "--locked", "--package", "profiler-daemon"])
+        .current_dir(&dirs.root)
+        .run()?;
+    let bench = Bench {
+        profiler: dirs.target.join("release/profiler-daemon"),
+        tools: setup::bin(dirs),
+        workloads: dirs.root.join("xtask/workloads"),
+        folder: dirs.target.join("java-accuracy"),
+    };
+    bench.prepare()?;
+    let mut is_met = true;
+    for &release in releases {
+        is_met &= report_wholeness(&format!("javac, JDK {release}"), &bench.compile(release)?);
+        if release >= 17 {
+            is_met &= report_wholeness(
+                &format!("Spring Boot, JDK {release}"),
+                &spring::under_load(&bench, release)?,
+            );
+        }
+        is_met &= bench.compare_with_peer(release)?;
+    }
+    ensure!(is_met, "a figure misses its goal");
+    Ok(())
+}
+
+fn report_wholeness(title: &str, profile: &Folded) -> bool {
+    let (samples, whole, unknown) = profile.java_wholeness();
+    println!(
+        "{title}: {whole:.2}% of {samples} Java stacks reach the root; {unknown:.2}% have an unknown method"
+    );
+    whole >= LEAST_WHOLE_PERCENT
+}
+
+impl Bench {
+    fn shell(&self, script: &str) -> Result<()> {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", script]).current_dir(&self.folder).env("W", &self.workloads);
+        shell.env("PATH", path_with([self.tools.clone()])?).run()
+    }
+
+    fn prepare(&self) -> Result<()> {
+        fs::create_dir_all(&self.folder)?;
+        self.shell(&format!(
+            r#"for artifact in {SOURCES} {PEER}; do mvn -q -B dependency:copy -Dartifact=$artifact -DoutputDirectory=.; done
+            mkdir -p sources classes
+            (cd sources && jar xf ../commons-math3-*-sources.jar)
+            find sources -name '*.java' > files
+            jar xf async-profiler-*.jar linux-x64/libasyncProfiler.so
+            javac -nowarn --release 8 -d . "$W/Mixed.java"
+            cp -r "$W/spring" . && (cd spring && mvn -q -B package -Dmaven.test.skip)"#
+        ))
+    }
+
+    /// A program of one JDK.
+    fn jdk(&self, release: u32, program: &str) -> Result<PathBuf> {
+        let java = self.tools.join(format!("java-{release}")).canonicalize();
+        Ok(java
+            .with_context(|| format!("there is no JDK {release}: choose 8, 11, 17, 21 or 25"))?
+            .with_file_name(program))
+    }
+
+    /// `record`, for `program`'s arguments to be added to.
+    fn record(&self, program: &Path) -> Command {
+        let mut command = Command::new(&self.profiler);
+        command
+            .args(["record", "--frequency", &HERTZ.to_string(), "--output", "ours.folded", "--"])
+            .arg(program);
+        command.current_dir(&self.folder).stdout(Stdio::null());
+        command
+    }
+
+    fn read(&self, name: &str) -> Result<Folded> {
+        Ok(Folded::parse(&fs::read_to_string(self.folder.join(name)).with_context(|| format!("no {name}"))?))
+    }
+
+    fn compile(&self, release: u32) -> Result<Folded> {
+        let flags = ["-nowarn", "-XDsuppressNotes", "-encoding", "utf8", "-d", "classes", "@files"];
+        self.record(&self.jdk(release, "javac")?).args(flags).run()?;
+        self.read("ours.folded")
+    }
+
+    /// Both profilers watch the same run, so the JIT's choices are the same for both.
+    fn compare_with_peer(&self, release: u32) -> Result<bool> {
+        let library = self.folder.join("linux-x64/libasyncProfiler.so");
+        // A rate that shares no factor with ours.
+        let agent = format!(
+            "-agentpath:{}=start,event=cpu,interval=2111us,collapsed,dot,file=peer.folded",
+            library.display()
+        );
+        let flags = ["-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints", &agent, "Mixed", "5000"];
+        self.record(&self.jdk(release, "java")?).args(flags).run()?;
+        let (ours, peers) = (self.read("ours.folded")?, self.read("peer.folded")?);
+        let mut is_met = true;
+        for (measure, is_total) in [("self", false), ("total", true)] {
+            let (ours, peers) =
+                (ours.method_shares("Mixed.main", is_total), peers.method_shares("Mixed.main", is_total));
+            let (method, apart) =
+                folded::largest_difference(&ours, &peers, HOTTEST).context("a profile has no Java frames")?;
+            println!(
+                "async-profiler, JDK {release}: the {HOTTEST} hottest by {measure} time are within {apart:.2} points ({method})"
+            );
+            is_met &= apart <= MOST_POINTS_APART;
+        }
+        Ok(is_met)
+    }
+}
