@@ -4,8 +4,8 @@ use crate::{Comm, plain_data};
 
 /// The size of a page of memory.
 pub const PAGE: u64 = 4096;
-/// The most stack that one sample copies.
-pub const MAX_STACK_BYTES: u64 = 512 * 1024;
+/// The most stack that one sample copies. rustc has two frames of over 500 KiB each near its root.
+pub const MAX_STACK_BYTES: u64 = 1536 * 1024;
 /// How many words of a runtime's state travel with a sample.
 pub const PEEKS: usize = 4;
 /// The kernel's default `perf_event_max_stack`.

@@ -10,7 +10,7 @@ fn stack_of_thousands_of_frames_has_every_one() {
 
 #[test]
 fn stack_beyond_the_cap_is_marked_and_keeps_its_leaf() {
-    let stacks = with(&built("depth", "").record("./depth recurse 20000"), "spin");
+    let stacks = with(&built("depth", "").record("./depth recurse 40000"), "spin");
     let marked = with(
         &stacks,
         &format!("depth;[incomplete: stack copy ended];{}", "recurse;".repeat(4000) + "recurse"),

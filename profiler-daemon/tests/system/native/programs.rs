@@ -28,3 +28,11 @@ fn gcc_build_is_whole() {
             int main() { std::cout << 1; }' | g++ -O2 -x c++ - -o out";
     assert_nearly_all_whole(&record_script(&Scratch::new(), script));
 }
+
+#[test]
+fn rustc_build_is_whole() {
+    let rustc = std::path::Path::new(env!("CARGO")).with_file_name("rustc");
+    let script =
+        format!("for it in 0 1 2 3; do '{}' -C opt-level=$it $W/native/inlined.rs; done", rustc.display());
+    assert_nearly_all_whole(&record_script(&Scratch::new(), &script));
+}
