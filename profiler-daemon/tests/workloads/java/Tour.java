@@ -63,7 +63,7 @@ public class Tour {
         MessageDigest digest = MessageDigest.getInstance("SHA-256");
         for (long end = now() + budget; now() < end;) {
             for (int i = 0; i < 100; i++) copy(from, to);
-            digest.update(from);
+            digest.update(from, 0, 4096);
         }
     }
 
