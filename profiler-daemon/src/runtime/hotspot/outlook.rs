@@ -11,6 +11,9 @@ use crate::unwind::{Registers, Stack};
 
 const MAX_INSTRUCTIONS: usize = 512;
 
+/// A register that values have no other use for. It holds a stack pointer that was loaded from the stack.
+pub const SAVED_SP: Register = Register::IP;
+
 /// What a register or a stack slot will hold.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Value {
@@ -70,6 +73,8 @@ pub struct Outlook {
     pub frame_pointer_slot: Option<i64>,
     /// Whether `leave` came by, so that the frame pointer was good at the start.
     pub saw_leave: bool,
+    /// What [`SAVED_SP`] stands for, if the stack pointer was loaded from the stack.
+    pub saved_sp: Option<Value>,
 }
 
 /// General registers in the order of their encoding, as DWARF numbers them.
@@ -104,6 +109,7 @@ impl Outlook {
             rise: 0,
             frame_pointer_slot: None,
             saw_leave: false,
+            saved_sp: None,
         };
         let mut information = InstructionInfoFactory::new();
         let mut position = start as u64;
@@ -174,7 +180,10 @@ impl Outlook {
         })
     }
 
-    fn set(&mut self, register: Register, value: Option<Value>) {
+    fn set(&mut self, register: Register, mut value: Option<Value>) {
+        if let (Register::SP, Some(Value::Load(..)), None) = (register, value, self.saved_sp) {
+            self.saved_sp = value.replace(Value::Sum(SAVED_SP, 0));
+        }
         self.registers[usize::from(register.0)] = self.known(value);
         if let (Register::SP, Some(Value::Sum(Register::SP, offset))) = (register, value) {
             self.rise = self.rise.max(offset);
@@ -258,6 +267,14 @@ mod tests {
         let outlook =
             Outlook::new(&[0x48, 0x8b, 4, 0x24, 0x48, 0x83, 0xe4, 0xf0, 0x50, 0x31, 0xc0, 0x41, 0xff, 0xe3]);
         assert_eq!(outlook.top(), Some(Value::Load(Register::SP, 0)));
+    }
+
+    #[test]
+    fn stub_that_reloads_its_frame_pointer_is_followed_over_its_call() {
+        // call +0; mov rbp, [rsp+0x50]; leave; ret
+        let outlook = Outlook::far(&[0xe8, 0, 0, 0, 0, 0x48, 0x8b, 0x6c, 0x24, 0x50, 0xc9, 0xc3], 0);
+        assert_eq!(outlook.saved_sp, Some(Value::Load(Register::SP, 0x50)));
+        assert_eq!((outlook.end, outlook.top()), (End::Return, Some(Value::Load(SAVED_SP, 8))));
     }
 
     #[test]

@@ -42,7 +42,8 @@ pub enum Way {
     /// The interpreter's frame, which holds its caller's stack pointer.
     Interpreter,
     /// The return address, the caller's stack pointer and its frame pointer.
-    Traced([Value; 3]),
+    /// They may depend on a saved stack pointer, which is the second member.
+    Traced([Value; 3], Option<Value>),
     /// Up to the frame that runs the present continuation.
     Carrier,
 }
@@ -50,7 +51,7 @@ pub enum Way {
 impl Way {
     /// The way out of a frame that has not yet changed the frame pointer, or has restored it.
     pub fn traced(return_address: Value, sp: Value) -> Self {
-        Self::Traced([return_address, sp, Value::Sum(Register::BP, 0)])
+        Self::Traced([return_address, sp, Value::Sum(Register::BP, 0)], None)
     }
 }
 

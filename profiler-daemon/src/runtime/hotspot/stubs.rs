@@ -146,9 +146,9 @@ impl Stubs {
 fn traced_way(outlook: &Outlook) -> Option<Way> {
     let (sp, bp) = (outlook.get(Register::SP), outlook.get(Register::BP));
     match outlook.end {
-        End::Return => Some(Way::Traced([outlook.top()?, sp.plus(8)?, bp])),
+        End::Return => Some(Way::Traced([outlook.top()?, sp.plus(8)?, bp], outlook.saved_sp)),
         // An exception handler gets the address that the exception comes back to in rdx.
-        End::JumpTo(_) => Some(Way::Traced([outlook.get(Register::DX), sp, bp])),
+        End::JumpTo(_) => Some(Way::Traced([outlook.get(Register::DX), sp, bp], outlook.saved_sp)),
         _ => None,
     }
 }

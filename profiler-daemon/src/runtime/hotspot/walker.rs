@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::Jvm;
 use super::method::Method;
+use super::outlook::SAVED_SP;
 use super::site::{Frames, Site, Way};
 use super::threads::peek;
 use crate::capture::UserState;
@@ -133,8 +134,9 @@ impl<'a> Walker<'a> {
                 caller.return_to(return_address, sp.ok_or(Stop::BadFrame)?);
                 caller.set(Register::BP, Some(saved_bp));
             }
-            Way::Traced(values) => {
-                let [return_address, sp, bp] = values.map(|value| value.evaluate(callee, stack));
+            Way::Traced(values, saved_sp) => {
+                caller.set(SAVED_SP, saved_sp.and_then(|value| value.evaluate(callee, stack)));
+                let [return_address, sp, bp] = values.map(|value| value.evaluate(&caller, stack));
                 caller = Registers::default();
                 caller.return_to(return_address.ok_or(Stop::BadFrame)?, sp.ok_or(Stop::BadFrame)?);
                 caller.set(Register::BP, bp);
