@@ -4,9 +4,11 @@
 //! commit, so the layout carries no version.
 #![no_std]
 
+mod hooks;
 mod records;
 mod settings;
 
+pub use hooks::*;
 pub use records::*;
 pub use settings::*;
 

@@ -25,6 +25,10 @@ pub mod kind {
     pub const EXIT: u32 = 5;
     /// The same [`Exit`](super::Exit) again with the final CPU time, when the kernel frees the thread.
     pub const FREED: u32 = 6;
+    /// A [`Sample`](super::Sample) of a thread in which libjvm calls `pthread_create`.
+    pub const CREATING: u32 = 7;
+    /// A [`Stored`](super::Stored).
+    pub const STORED: u32 = 8;
 }
 
 /// The bits of [`Header::flags`].
@@ -72,6 +76,20 @@ plain_data! {
         pub parent_pid: u32,
         /// The thread that made it.
         pub parent_tid: u32,
+        /// When libjvm made the call of `pthread_create` that led to it, or 0.
+        pub call_time: u64,
+        /// What that call gave the thread's start routine.
+        pub argument: u64,
+    }
+
+    /// A call of `pthread_setspecific` by libjvm.
+    pub struct Stored {
+        /// The calling thread.
+        pub header: Header,
+        /// The first argument.
+        pub key: u64,
+        /// The second.
+        pub value: u64,
     }
 
     /// The end of a thread.

@@ -9,6 +9,7 @@ pub mod elf;
 pub mod engine;
 pub mod formats;
 pub mod history;
+pub mod hooks;
 pub mod host;
 pub mod model;
 pub mod process;

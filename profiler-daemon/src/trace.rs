@@ -3,11 +3,12 @@
 //! A stack travels as a list of [`FrameId`]s. Each id is defined once, when its address is first seen, so
 //! naming costs nothing per sample.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use crate::elf::Image;
-use crate::model::{Binary, Frame, Pid, Stop, Task};
+use crate::model::{Binary, Frame, Pid, Role, Stop, Task, Tid};
 use crate::sync::lock;
 use crate::time::Monotonic;
 
@@ -78,11 +79,61 @@ pub struct ProcessRecord {
     pub hooks: Arc<str>,
 }
 
+/// Tells a thread from all others, those with the same tid too.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct ThreadKey(u64);
+
+impl ThreadKey {
+    /// A key that no thread has had.
+    pub fn fresh() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// What history keeps about a thread.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct ThreadRecord {
+    /// Its identity.
+    pub key: ThreadKey,
+    /// Its process.
+    pub process: ProcessKey,
+    /// Its id.
+    pub tid: Tid,
+    /// Its latest name.
+    pub name: Arc<str>,
+    /// Whether that is only as much of a JVM's name for it as the kernel keeps.
+    pub name_is_cut: bool,
+    /// What it is for.
+    pub role: Role,
+    /// The address of the VM's own object for it.
+    pub vm_thread: Option<u64>,
+    /// The nanoseconds that the scheduler has charged to it.
+    pub cpu: u64,
+    /// When it began.
+    pub started: Monotonic,
+    /// When it ended.
+    pub ended: Option<Monotonic>,
+}
+
+/// The call of `pthread_create` that made a thread.
+#[derive(Debug)]
+pub struct Creation {
+    /// The new thread.
+    pub thread: ThreadKey,
+    /// The calling thread.
+    pub creator: Arc<Owner>,
+    /// Its stack: root first, and never empty.
+    pub frames: Vec<FrameId>,
+}
+
 /// The thread that time is charged to.
 #[derive(Debug)]
 pub struct Owner {
     /// Its process.
     pub process: ProcessKey,
+    /// The thread itself.
+    pub thread: ThreadKey,
     /// Its ids and names.
     pub task: Arc<Task>,
 }
@@ -116,6 +167,10 @@ pub enum Update {
     Lost(Monotonic, u64),
     /// A process began, changed or ended.
     Process(ProcessRecord),
+    /// A thread began, changed or ended.
+    Thread(ThreadRecord),
+    /// A hook saw where a thread was made. It follows the thread's first record.
+    Creation(Creation),
 }
 
 /// Collects updates, and hands out frame ids.

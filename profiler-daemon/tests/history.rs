@@ -6,11 +6,14 @@ use std::time::{Duration, SystemTime};
 
 use profiler_daemon::engine::absorb;
 use profiler_daemon::history::{History, Limits};
-use profiler_daemon::model::{Filter, Frame, FrameKind, Pid, Profile, Query, QueryError, Task, Tid, When};
+use profiler_daemon::model::{
+    Filter, Frame, FrameKind, Pid, Profile, ProfileType, Query, QueryError, Role, Task, Tid, When,
+};
 use profiler_daemon::symbols::Namer;
 use profiler_daemon::time::{Monotonic, WallClock};
 use profiler_daemon::trace::{
-    FrameId, FreeIds, Location, Outbox, Owner, ProcessKey, ProcessRecord, Trace, Update,
+    Creation, FrameId, FreeIds, Location, Outbox, Owner, ProcessKey, ProcessRecord, ThreadKey, ThreadRecord,
+    Trace, Update,
 };
 
 const PERIOD: u64 = 10_000_000;
@@ -34,7 +37,7 @@ impl Feed {
             history: Mutex::new(History::new(now, PERIOD, Limits { age, bytes }, free.clone())),
             outbox: Outbox::new(free),
             namer: Namer::default(),
-            owner: Arc::new(Owner { process: ProcessKey(1), task }),
+            owner: Arc::new(Owner { process: ProcessKey(1), thread: ThreadKey::fresh(), task }),
             now,
         }
     }
@@ -56,6 +59,43 @@ impl Feed {
         self.sample(&[id]);
         self.outbox.release([id]);
         id
+    }
+
+    /// A thread that is made in a function that is never seen again, and perhaps ends at once.
+    fn create(&mut self, name: &str, lives: bool) {
+        let (key, frame) = (ThreadKey::fresh(), self.frame(name));
+        self.outbox.push(Update::Thread(ThreadRecord {
+            key,
+            process: self.owner.process,
+            tid: Tid(8),
+            name: name.into(),
+            name_is_cut: false,
+            role: Role::Java,
+            vm_thread: None,
+            cpu: 0,
+            started: self.now,
+            ended: (!lives).then_some(self.now),
+        }));
+        let creator = Arc::clone(&self.owner);
+        self.outbox.push(Update::Creation(Creation { thread: key, creator, frames: vec![frame] }));
+        self.outbox.release([frame]);
+    }
+
+    fn creations(&self, alive: bool) -> Profile {
+        let query = Query { kind: ProfileType::ThreadCreate { alive }, ..Query::default() };
+        self.history.lock().expect("no panic").profile(&query, When::ALL, None).expect("a profile")
+    }
+
+    fn begin_process(&mut self) {
+        self.outbox.push(Update::Process(ProcessRecord {
+            key: self.owner.process,
+            pid: Pid(7),
+            comm: "app".into(),
+            runtime: "hotspot",
+            started_at: SystemTime::now(),
+            ended: None,
+            hooks: "attached".into(),
+        }));
     }
 
     fn pass(&mut self, time: Duration) {
@@ -193,4 +233,38 @@ fn exited_process_keeps_its_last_thirty_seconds_until_they_age_out() {
     assert!((29..=31).contains(&recent(&feed).unwrap().completeness.samples));
     feed.pass(Duration::from_hours(1));
     assert!(matches!(recent(&feed), Err(QueryError::NotFound(_))));
+}
+
+#[test]
+fn ended_threads_keep_within_the_memory_limit_and_living_ones_stay() {
+    const LIMIT: usize = 1 << 20;
+    let mut feed = Feed::new(DAY, LIMIT);
+    feed.begin_process();
+    feed.create("leak", true);
+    for second in 0..1000 {
+        (0..50).for_each(|index| feed.create(&format!("f{second}_{index}"), false));
+        feed.pass(SECOND);
+        assert!(feed.bytes() < LIMIT * 9 / 8, "{} bytes after {second} s", feed.bytes());
+    }
+    let recent = feed.creations(false);
+    let covered = recent.range.duration().as_secs_f64();
+    assert!((10.0..100.0).contains(&covered), "{covered}");
+    assert!((recent.completeness.samples as f64 / 50.0 - covered).abs() <= 1.1);
+    let living = feed.creations(true);
+    assert_eq!(leaves(&living), [("leak".into(), 1)].into());
+    assert!(living.range.duration() > 999 * SECOND);
+}
+
+#[test]
+fn recording_of_creations_may_be_longer_than_history() {
+    let mut feed = Feed::new(10 * SECOND, usize::MAX);
+    feed.begin_process();
+    let query = Query { kind: ProfileType::ThreadCreate { alive: false }, ..Query::default() };
+    let live = feed.history.lock().unwrap().begin_live(&query, PERIOD, None).unwrap();
+    feed.pass(60 * SECOND);
+    feed.create("brief", false);
+    feed.pass(600 * SECOND);
+    assert_eq!(feed.creations(false).completeness.samples, 0);
+    let recorded = feed.history.lock().unwrap().take_live(live).unwrap();
+    assert_eq!(leaves(&recorded), [("brief".into(), 1)].into());
 }

@@ -7,7 +7,8 @@ use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
 use profiler_common::{Exit, Fork, Header, flag, kind, member, scope};
 
-use crate::maps::{EXITING, Exiting, PEEK_LISTS, SCOPE_PIDS, STACK_TOPS, send, setting};
+use crate::creation;
+use crate::maps::{CALLS, EXITING, Exiting, HOOKED, PEEK_LISTS, SCOPE_PIDS, STACK_TOPS, send, setting};
 use crate::scope::{includes_current, membership};
 use crate::task::{Ids, Task};
 
@@ -38,6 +39,9 @@ fn on_fork(context: RawTracePointContext) -> u32 {
         child.describe(&mut fork.header, kind::FORK, ids);
         fork.parent_pid = parent.pid;
         fork.parent_tid = parent.tid;
+        if ids.pid != ids.tid {
+            creation::attribute(&mut fork, child);
+        }
         send(&fork);
     }
     0
@@ -53,6 +57,7 @@ fn on_exec(_: RawTracePointContext) -> u32 {
     }
     if includes_current(ids.pid) {
         forget_thread(ids.tid);
+        let _ = HOOKED.remove(ids.pid);
         // SAFETY: the record is made of integers.
         let mut header: Header = unsafe { zeroed() };
         task.describe(&mut header, kind::EXEC, ids);
@@ -80,6 +85,7 @@ fn on_exit(_: RawTracePointContext) -> u32 {
     if task.is_last_thread_exiting() {
         exit.header.flags |= flag::LAST_THREAD;
         let _ = SCOPE_PIDS.remove(ids.pid);
+        let _ = HOOKED.remove(ids.pid);
     }
     send(&exit);
     0
@@ -102,8 +108,9 @@ fn on_free(context: RawTracePointContext) -> u32 {
     0
 }
 
-/// Drops what the daemon has stored about a thread's memory.
+/// Drops what is stored about a thread's memory.
 fn forget_thread(tid: u32) {
     let _ = STACK_TOPS.remove(tid);
     let _ = PEEK_LISTS.remove(tid);
+    let _ = CALLS.remove(tid);
 }

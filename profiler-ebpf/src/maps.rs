@@ -4,7 +4,9 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{HashMap, LruHashMap, PerCpuArray, RingBuf};
-use profiler_common::{Audience, PeekList, Settings, StackTop, lost};
+use profiler_common::{Audience, Hooked, PeekList, Settings, StackTop, lost};
+
+use crate::creation::Call;
 
 /// The daemon fills this in before loading.
 #[unsafe(no_mangle)]
@@ -46,6 +48,14 @@ pub static STACK_TOPS: LruHashMap<u32, StackTop> = LruHashMap::with_max_entries(
 /// What to copy with each thread's samples, by thread id.
 #[map]
 pub static PEEK_LISTS: LruHashMap<u32, PeekList> = LruHashMap::with_max_entries(4096, 0);
+
+/// The processes that have thread hooks, by pid.
+#[map]
+pub static HOOKED: HashMap<u32, Hooked> = HashMap::with_max_entries(1024, 0);
+
+/// The calls of `pthread_create` that have made no thread yet, by the id of the calling thread.
+#[map]
+pub static CALLS: LruHashMap<u32, Call> = LruHashMap::with_max_entries(4096, 0);
 
 /// Threads of the scope between their exit and their end, by the address of their `task_struct`.
 /// By then they have left [`SCOPE_PIDS`] and lost their ids, but still use the CPU.

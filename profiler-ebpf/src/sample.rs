@@ -30,7 +30,7 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) {
     facts.thread_pointer = task.thread_pointer();
 
     // io_uring's workers share a process's memory but have no stack in it.
-    let sp = user_sp();
+    let sp = user_register(offset_of!(UserRegisters, sp));
     let mut on_signal_stack = 0;
     if facts.initial_sp == 0 || sp == 0 || task.is_in_execve() {
         facts.header.flags |= flag::KERNEL_ONLY;
@@ -79,9 +79,11 @@ fn user_registers() -> u64 {
     unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as u64 }
 }
 
-fn user_sp() -> u64 {
+/// The register at `offset` in [`UserRegisters`], as the current thread last had it in user mode.
+#[inline(always)]
+pub fn user_register(offset: usize) -> u64 {
     // SAFETY: the verifier knows the pointer's type, and guards the load.
-    unsafe { ((user_registers() as usize + offset_of!(UserRegisters, sp)) as *const u64).read_volatile() }
+    unsafe { ((user_registers() as usize + offset) as *const u64).read_volatile() }
 }
 
 /// Keeps one sample in N at random and gives it the weight of N, so shares stay true.

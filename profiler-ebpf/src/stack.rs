@@ -62,7 +62,8 @@ pub fn interrupted_sp(top: u64) -> u64 {
     0
 }
 
-fn read_user(address: u64) -> u64 {
+/// The word at `address` in the current process, or 0.
+pub fn read_user(address: u64) -> u64 {
     // SAFETY: the helper checks the address.
     unsafe { bpf_probe_read_user(address as *const u64) }.unwrap_or(0)
 }

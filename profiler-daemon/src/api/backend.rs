@@ -9,9 +9,9 @@ use tokio::time::Instant;
 use super::error::ApiError;
 use super::limits::{MOST_LIVE, MOST_QUERIES, Places, WORKERS, Workers};
 use super::live::Live;
-use super::request::{ProcessesRequest, ProfileRequest, Span};
+use super::request::{ListRequest, ProfileRequest, Span};
 use crate::formats::Format;
-use crate::model::{Completeness, ProcessSummary, Profile, Source, TimeRange, When};
+use crate::model::{Completeness, Filter, Profile, QueryError, Source, TimeRange, When};
 
 /// A profile in its format, and what each protocol states beside it.
 pub(super) struct Rendered {
@@ -65,7 +65,13 @@ impl Backend {
         }
     }
 
-    pub async fn processes(&self, request: ProcessesRequest) -> Result<Vec<ProcessSummary>, ApiError> {
+    /// Gets a list from the source with `ask`, and makes it a reply with `write`.
+    pub async fn list<List: 'static, Reply: Send + 'static>(
+        &self,
+        request: ListRequest,
+        ask: fn(&dyn Source, &Filter, When) -> Result<List, QueryError>,
+        write: fn(List) -> Reply,
+    ) -> Result<Reply, ApiError> {
         let (_place, when) = match request.span {
             Span::Past(when) => (self.queries.claim()?, when),
             Span::Next(length) => {
@@ -75,7 +81,7 @@ impl Backend {
             }
         };
         let source = self.source.clone();
-        self.workers.run(move || Ok(source.processes(&request.filter, when)?)).await
+        self.workers.run(move || Ok(write(ask(&*source, &request.filter, when)?))).await
     }
 
     /// Whether samples are being taken, and will go on being taken.

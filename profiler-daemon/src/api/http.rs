@@ -4,32 +4,33 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use axum::Router;
 use axum::extract::{FromRequestParts, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
-use serde::Serialize;
 
 use super::backend::{Backend, Rendered};
 use super::error::ApiError;
 use super::metrics::Metrics;
 use super::params::Params;
-use super::request::{LiveRequest, ProcessesRequest, ProfileRequest};
-use crate::formats::printable;
-use crate::model::ProcessSummary;
-use crate::units::format_instant;
+use super::request::{ListRequest, LiveRequest, ProfileRequest};
+use super::rows;
+use crate::model::Source;
 
 const INDEX: &str = "\
 profiler-daemon
 
 /profile              The last 30 seconds; try /profile?format=text
-    whose             pid=, tid=, comm=
+    whose             pid=, tid=, comm=, thread=
     when              since=5m, or from= and until=, or the next seconds=10 at frequency=997
+    type=             cpu, or threadcreate with alive=true
+    group=            thread, creator
     format=           pprof, folded, svg, text, speedscope
 /debug/pprof/profile  The next 30 seconds, as Go programs serve them
 /processes            Processes, busiest first, as JSON
+/threads?pid=         Threads, and who created them, as JSON
 /metrics              Prometheus metrics
 /healthz, /readyz     Whether the daemon is alive, and sampling
 
@@ -43,6 +44,7 @@ pub(super) fn guarded_routes(backend: &Arc<Backend>) -> Router {
         .route("/profile", get(profile))
         .route("/debug/pprof/profile", get(go_profile))
         .route("/processes", get(processes))
+        .route("/threads", get(threads))
         .with_state(backend.clone())
 }
 
@@ -78,12 +80,14 @@ async fn go_profile(State(backend): State<Arc<Backend>>, params: Params) -> Resu
     backend.profile(ProfileRequest::Live(LiveRequest::parse_as_go(params)?)).await
 }
 
-async fn processes(
-    State(backend): State<Arc<Backend>>,
-    params: Params,
-) -> Result<Json<Vec<Process>>, ApiError> {
-    let processes = backend.processes(ProcessesRequest::parse(params, SystemTime::now())?).await?;
-    Ok(Json(processes.iter().map(Process::from).collect()))
+async fn processes(State(backend): State<Arc<Backend>>, params: Params) -> Result<Response, ApiError> {
+    let request = ListRequest::parse(params, SystemTime::now())?;
+    backend.list(request, <dyn Source>::processes, rows::reply::<_, rows::Process>).await
+}
+
+async fn threads(State(backend): State<Arc<Backend>>, params: Params) -> Result<Response, ApiError> {
+    let request = ListRequest::parse_for_threads(params, SystemTime::now())?;
+    backend.list(request, <dyn Source>::threads, rows::reply::<_, rows::Thread>).await
 }
 
 async fn readiness(State(backend): State<Arc<Backend>>) -> Result<&'static str, ApiError> {
@@ -112,40 +116,10 @@ impl IntoResponse for Rendered {
         let headers = [
             ("content-type", self.format.content_type().to_owned()),
             ("content-disposition", format!("inline; filename=\"profile{}\"", self.format.extension())),
-            ("x-profile-from", format_instant(self.range.from)),
-            ("x-profile-until", format_instant(self.range.until)),
             ("x-profile-period-ns", self.period.as_nanos().to_string()),
             ("x-profile-samples", self.completeness.samples.to_string()),
             ("x-profile-samples-lost", self.completeness.samples_lost.to_string()),
         ];
-        (headers, self.bytes).into_response()
-    }
-}
-
-/// One element of `/processes`.
-#[derive(Serialize)]
-struct Process {
-    pid: u32,
-    comm: String,
-    runtime: &'static str,
-    cpu_seconds: f64,
-    alive: bool,
-    started_at: String,
-    ended_at: Option<String>,
-    hooks: String,
-}
-
-impl From<&ProcessSummary> for Process {
-    fn from(process: &ProcessSummary) -> Self {
-        Self {
-            pid: process.pid.0,
-            comm: printable(&process.comm).into_owned(),
-            runtime: process.runtime,
-            cpu_seconds: process.cpu.as_secs_f64(),
-            alive: process.ended_at.is_none(),
-            started_at: format_instant(process.started_at),
-            ended_at: process.ended_at.map(format_instant),
-            hooks: printable(&process.hooks).into_owned(),
-        }
+        (headers, rows::range_headers(self.range), self.bytes).into_response()
     }
 }

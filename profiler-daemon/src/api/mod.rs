@@ -12,6 +12,7 @@ mod live;
 mod metrics;
 mod params;
 mod request;
+mod rows;
 #[cfg(test)]
 mod tests;
 

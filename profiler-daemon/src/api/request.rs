@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use super::error::ApiError;
 use super::params::Params;
 use crate::formats::Format;
-use crate::model::{Filter, Pid, ProfileType, Query, Tid, When};
+use crate::model::{Filter, Group, Pid, ProfileType, Query, Tid, When};
 use crate::units;
 
 const LONGEST_LIVE: Duration = Duration::from_secs(3_600);
@@ -33,9 +33,9 @@ pub(super) struct LiveRequest {
     pub frequency: Option<u32>,
 }
 
-/// A request for the list of processes.
+/// A request for the list of processes or of threads.
 #[derive(Debug, PartialEq)]
-pub(super) struct ProcessesRequest {
+pub(super) struct ListRequest {
     pub filter: Filter,
     pub span: Span,
 }
@@ -51,7 +51,7 @@ impl ProfileRequest {
     pub fn parse(mut params: Params, now: SystemTime) -> Result<Self, ApiError> {
         let (query, format) = take_subject(&mut params)?;
         let span = take_span(&mut params, now)?;
-        let frequency = params.take("frequency", parse_frequency)?;
+        let frequency = take_frequency(&mut params, &query)?;
         params.finish()?;
         match span.unwrap_or(Span::Past(When::Recent)) {
             Span::Next(length) => Ok(Self::Live(LiveRequest { query, format, length, frequency })),
@@ -84,27 +84,56 @@ impl LiveRequest {
     fn parse(mut params: Params, default_length: Duration) -> Result<Self, ApiError> {
         let (query, format) = take_subject(&mut params)?;
         let length = params.take("seconds", parse_seconds)?.unwrap_or(default_length);
-        let frequency = params.take("frequency", parse_frequency)?;
+        let frequency = take_frequency(&mut params, &query)?;
         params.finish()?;
         Ok(Self { query, format, length, frequency })
     }
 }
 
-impl ProcessesRequest {
+impl ListRequest {
     pub fn parse(mut params: Params, now: SystemTime) -> Result<Self, ApiError> {
         let filter = take_filter(&mut params)?;
         let span = take_span(&mut params, now)?.unwrap_or(Span::Past(When::ALL));
         params.finish()?;
         Ok(Self { filter, span })
     }
+
+    /// All threads of a host, each with its creation stack, would be too many for one reply.
+    pub fn parse_for_threads(params: Params, now: SystemTime) -> Result<Self, ApiError> {
+        let request = Self::parse(params, now)?;
+        if request.filter == Filter::default() {
+            return Err(ApiError::invalid(
+                "`pid` is missing: give a process id from /processes, or else `tid`, `comm` or `thread`",
+            ));
+        }
+        Ok(request)
+    }
 }
 
 /// What every request for a profile has, whatever time it is about.
 fn take_subject(params: &mut Params) -> Result<(Query, Format), ApiError> {
     let filter = take_filter(params)?;
-    let kind = params.take("type", parse_type)?.unwrap_or_default();
+    let kind =
+        match (params.take("type", str::parse)?.unwrap_or_default(), params.take("alive", parse_truth)?) {
+            (kind, None) => kind,
+            (ProfileType::ThreadCreate { .. }, Some(alive)) => ProfileType::ThreadCreate { alive },
+            (ProfileType::Cpu, Some(_)) => {
+                return Err(ApiError::invalid(
+                    "`alive` needs `type=threadcreate`: add that, or leave it out",
+                ));
+            }
+        };
+    let group = params.take("group", parse_group)?;
     let format = params.take("format", str::parse)?.unwrap_or_default();
-    Ok((Query { kind, filter }, format))
+    Ok((Query { kind, filter, group }, format))
+}
+
+fn take_frequency(params: &mut Params, query: &Query) -> Result<Option<u32>, ApiError> {
+    let frequency = params.take("frequency", parse_frequency)?;
+    if frequency.is_some() && query.kind != ProfileType::Cpu {
+        return Err(ApiError::invalid("`frequency` needs `type=cpu`: `threadcreate` counts every thread"));
+    }
+    Ok(frequency)
 }
 
 fn take_filter(params: &mut Params) -> Result<Filter, ApiError> {
@@ -112,6 +141,7 @@ fn take_filter(params: &mut Params) -> Result<Filter, ApiError> {
         pid: params.take("pid", |text| parse_positive(text, "a process id"))?.map(Pid),
         tid: params.take("tid", |text| parse_positive(text, "a thread id"))?.map(Tid),
         comm: params.take("comm", parse_comm)?,
+        thread: params.take("thread", str::parse)?,
     })
 }
 
@@ -156,10 +186,19 @@ fn parse_comm(text: &str) -> Result<String, String> {
     if text.is_empty() { Err("expected a process name".to_owned()) } else { Ok(text.to_owned()) }
 }
 
-fn parse_type(text: &str) -> Result<ProfileType, String> {
+fn parse_group(text: &str) -> Result<Group, String> {
     match &*text.to_ascii_lowercase() {
-        "cpu" => Ok(ProfileType::Cpu),
-        _ => Err("expected cpu".to_owned()),
+        "thread" => Ok(Group::Thread),
+        "creator" => Ok(Group::Creator),
+        _ => Err("expected thread or creator".to_owned()),
+    }
+}
+
+fn parse_truth(text: &str) -> Result<bool, String> {
+    match &*text.to_ascii_lowercase() {
+        "true" | "1" => Ok(true),
+        "false" | "0" => Ok(false),
+        _ => Err("expected true or false".to_owned()),
     }
 }
 

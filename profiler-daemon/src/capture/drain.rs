@@ -52,8 +52,8 @@ impl Waker {
 
 /// The reading end of the BPF ring and of perf's buffers.
 pub struct Drain {
-    /// Dropping it detaches the programs.
-    _programs: Ebpf,
+    /// Dropping the last hold on it detaches the programs.
+    _programs: Arc<Mutex<Ebpf>>,
     logger: EbpfLogger<&'static dyn log::Log>,
     ring: RingBuf<MapData>,
     ring_bytes: u64,
@@ -73,7 +73,7 @@ pub struct Drain {
 
 impl Drain {
     pub(super) fn new(
-        programs: Ebpf,
+        programs: Arc<Mutex<Ebpf>>,
         logger: EbpfLogger<&'static dyn log::Log>,
         (ring, ring_bytes): (RingBuf<MapData>, u64),
         lost: PerCpuArray<MapData, u64>,

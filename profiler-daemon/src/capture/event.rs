@@ -40,6 +40,19 @@ pub enum EventKind {
     Sample(Origin, Box<RawSample>),
     /// The thread is new, and so is the process if the thread is its first. The ids are the parent's.
     Fork(Origin, Pid, Tid),
+    /// libjvm calls `pthread_create` on the thread.
+    Creating(Origin, Box<RawSample>),
+    /// The thread is new, and comes from such a call by libjvm.
+    Created(Origin, CreateCall),
+    /// libjvm calls `pthread_setspecific` on the thread.
+    Stored {
+        /// The thread.
+        origin: Origin,
+        /// The first argument.
+        key: u64,
+        /// The second.
+        value: u64,
+    },
     /// `execve` has replaced the process's memory. It comes from perf, for any process of the host.
     MemoryReplaced,
     /// `execve` has finished.
@@ -57,6 +70,17 @@ pub enum EventKind {
     },
     /// The thread is gone, and this many nanoseconds are its final CPU time.
     Freed(Origin, u64),
+}
+
+/// A call of `pthread_create` that has made a thread.
+#[derive(Clone, Copy, Debug)]
+pub struct CreateCall {
+    /// The calling thread.
+    pub creator: Tid,
+    /// The time of the call's [`EventKind::Creating`], which there is not if the ring was too full.
+    pub time: Monotonic,
+    /// What the thread's start routine is given.
+    pub argument: u64,
 }
 
 /// A sample as the kernel took it. It holds a target's stack, so it is never stored, logged or served.
@@ -99,7 +123,9 @@ impl Event {
     /// The memory that the event holds, roughly.
     pub fn bytes(&self) -> usize {
         let stack = match &self.kind {
-            EventKind::Sample(_, sample) => sample.user.as_ref().map_or(0, |user| user.stack.bytes()),
+            EventKind::Sample(_, sample) | EventKind::Creating(_, sample) => {
+                sample.user.as_ref().map_or(0, |user| user.stack.bytes())
+            }
             _ => 0,
         };
         512 + stack

@@ -5,6 +5,7 @@ mod drain;
 mod event;
 mod hints;
 mod perf;
+mod probes;
 mod programs;
 mod ring;
 mod scope;
@@ -12,7 +13,8 @@ mod sideband;
 
 pub use clocks::{Audience, Clocks};
 pub use drain::{Drain, Drained, Waker};
-pub use event::{Event, EventKind, Origin, RawSample, UserState};
+pub use event::{CreateCall, Event, EventKind, Origin, RawSample, UserState};
 pub use hints::Hints;
+pub use probes::{Probe, Probes};
 pub use programs::{Capture, ring_bytes};
 pub use scope::Scope;

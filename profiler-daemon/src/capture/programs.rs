@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Map, MapError};
-use aya::programs::{PerfEvent, RawTracePoint};
+use aya::programs::{PerfEvent, RawTracePoint, UProbe};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use profiler_common::Settings;
 
-use super::{Clocks, Drain, Hints, Scope, perf};
+use super::{Clocks, Drain, Hints, Probes, Scope, perf, probes};
 use crate::host::{btf, privileges};
 use crate::model::Pid;
 
@@ -33,6 +33,8 @@ pub struct Capture {
     pub clocks: Arc<Mutex<Clocks>>,
     /// Where the unwinder stores what it learns.
     pub hints: Hints,
+    /// The thread hooks' programs, if they were asked for.
+    pub probes: Option<Probes>,
     /// The processes that `--pid` covered at the start.
     pub members: Vec<Pid>,
 }
@@ -48,8 +50,9 @@ pub fn ring_bytes(period: u64) -> u64 {
 }
 
 impl Capture {
-    /// Starts to sample `scope` every `period` nanoseconds of CPU time.
-    pub fn start(scope: &Scope, period: u64) -> Result<Self> {
+    /// Starts to sample `scope` every `period` nanoseconds of CPU time. With `hooks`, the thread hooks'
+    /// programs are loaded too.
+    pub fn start(scope: &Scope, period: u64, hooks: bool) -> Result<Self> {
         let settings = Settings {
             base_period: period,
             ring_bytes: ring_bytes(period),
@@ -76,6 +79,8 @@ impl Capture {
         let program: &mut PerfEvent = bpf.program_mut("on_clock").context("on_clock")?.try_into()?;
         program.load().map_err(refusal("load BPF programs"))?;
         let program = program.fd()?.try_clone()?;
+        // Now, and not at the first JVM, whose first threads would not wait for the verifier.
+        let hooks_loaded = hooks.then(|| load_hooks(&mut bpf));
 
         let cpus = perf::online_cpus().context("cannot list the CPUs: mount /sys")?;
         let audience = take(&mut bpf, "AUDIENCE")?;
@@ -86,11 +91,26 @@ impl Capture {
             Hints { stack_tops: take(&mut bpf, "STACK_TOPS")?, peek_lists: take(&mut bpf, "PEEK_LISTS")? };
         let (mut pids, mut cgroups) = (take(&mut bpf, "SCOPE_PIDS")?, take(&mut bpf, "SCOPE_CGROUPS")?);
         let (ring, lost) = (take(&mut bpf, "RING")?, take(&mut bpf, "LOST")?);
+        let hooked = take(&mut bpf, "HOOKED")?;
+        let bpf = Arc::new(Mutex::new(bpf));
+        let probes = hooks_loaded.map(|loaded| Probes {
+            programs: Arc::clone(&bpf),
+            hooked,
+            failure: loaded.err().map(|error| format!("{error:#}")),
+        });
         let drain = Drain::new(bpf, logger, (ring, settings.ring_bytes), lost, Arc::clone(&clocks), cpus)
             .map_err(refusal("open perf's records of mappings"))?;
         let members = scope.install(&mut pids, &mut cgroups)?;
-        Ok(Self { drain, clocks, hints, members })
+        Ok(Self { drain, clocks, hints, probes, members })
     }
+}
+
+fn load_hooks(bpf: &mut Ebpf) -> Result<()> {
+    for name in probes::PROGRAMS {
+        let program: &mut UProbe = bpf.program_mut(name).context(name)?.try_into()?;
+        program.load().map_err(refusal("load the hooks' BPF programs"))?;
+    }
+    Ok(())
 }
 
 fn take<T: TryFrom<Map, Error = MapError>>(bpf: &mut Ebpf, name: &str) -> Result<T> {

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use profiler_common::{Exit, Fork, Header, PAGE, Sample, StackPage, UserRegisters, flag, kind};
+use profiler_common::{Exit, Fork, Header, PAGE, Sample, StackPage, Stored, UserRegisters, flag, kind};
 
-use super::event::{Event, EventKind, Origin, RawSample, UserState};
+use super::event::{CreateCall, Event, EventKind, Origin, RawSample, UserState};
 use crate::model::{Pid, Tid};
 use crate::time::Monotonic;
 use crate::unwind::{Registers, Stack};
@@ -39,9 +39,19 @@ impl Decoder {
         };
         let kind = match header.kind {
             kind::SAMPLE => EventKind::Sample(origin, Box::new(self.sample(record)?)),
-            kind::FORK => {
-                let fork: &Fork = view(record)?;
-                EventKind::Fork(origin, Pid(fork.parent_pid), Tid(fork.parent_tid))
+            kind::CREATING => EventKind::Creating(origin, Box::new(self.sample(record)?)),
+            kind::FORK => match *view(record)? {
+                Fork { call_time: 0, parent_pid, parent_tid, .. } => {
+                    EventKind::Fork(origin, Pid(parent_pid), Tid(parent_tid))
+                }
+                Fork { call_time, parent_tid, argument, .. } => EventKind::Created(
+                    origin,
+                    CreateCall { creator: Tid(parent_tid), time: Monotonic(call_time), argument },
+                ),
+            },
+            kind::STORED => {
+                let &Stored { key, value, .. } = view(record)?;
+                EventKind::Stored { origin, key, value }
             }
             kind::EXEC => EventKind::Exec(origin),
             kind::EXIT => EventKind::Exit {

@@ -30,6 +30,8 @@ pub enum Command {
     Serve(Serve),
     /// Profile one command or process, with no daemon
     Record(Record),
+    /// Show where a library imports the functions that the thread hooks watch
+    Imports(Imports),
     /// Say what works on this host, or for one process, and how to mend what does not
     Doctor(Doctor),
 }
@@ -58,6 +60,8 @@ pub struct Serve {
     #[arg(long, env = "PROFILER_MAX_FREQUENCY", default_value = "9973", value_name = "HZ", value_parser = frequency)]
     pub max_frequency: u32,
     #[command(flatten)]
+    pub hooks: HookFlags,
+    #[command(flatten)]
     pub host: Host,
 }
 
@@ -67,8 +71,8 @@ pub struct Record {
     /// Samples per second of CPU time
     #[arg(long, short = 'F', default_value = "997", value_name = "HZ", value_parser = frequency)]
     pub frequency: u32,
-    /// What to measure
-    #[arg(long = "type", default_value = "cpu", value_name = "TYPE", value_parser = profile_type)]
+    /// What to measure: cpu, or threadcreate for the stacks at which a JVM creates threads
+    #[arg(long = "type", default_value = "cpu", value_name = "TYPE")]
     pub kind: ProfileType,
     /// Write FILE instead of a table; it ends in .pb.gz, .folded, .svg, .txt or .json (speedscope)
     #[arg(long, short, value_name = "FILE")]
@@ -80,10 +84,21 @@ pub struct Record {
     #[arg(long, value_name = "N", conflicts_with = "command", value_parser = span)]
     pub seconds: Option<Duration>,
     #[command(flatten)]
+    pub hooks: HookFlags,
+    #[command(flatten)]
     pub host: Host,
     /// The command to run and profile, with its descendants
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Imports {
+    /// Print a JSON array of symbol, section and got_offset
+    #[arg(long)]
+    pub json: bool,
+    /// The library, usually a libjvm.so
+    pub file: PathBuf,
 }
 
 #[derive(Args)]
@@ -93,6 +108,14 @@ pub struct Doctor {
     pub pid: Option<Pid>,
     #[command(flatten)]
     pub host: Host,
+}
+
+/// Flags of the commands that put thread hooks into JVMs.
+#[derive(Args)]
+pub struct HookFlags {
+    /// Put no uprobes into JVMs; their threads then have no creators
+    #[arg(long, env = "PROFILER_NO_HOOKS", value_parser = BoolishValueParser::new())]
+    pub no_hooks: bool,
 }
 
 /// Flags that every sampling command has.
@@ -130,8 +153,4 @@ fn span(text: &str) -> Result<Duration, String> {
     Some(parse_duration(text)?)
         .filter(|span| !span.is_zero())
         .ok_or_else(|| "expected a duration above zero".into())
-}
-
-fn profile_type(text: &str) -> Result<ProfileType, String> {
-    if text.trim().eq_ignore_ascii_case("cpu") { Ok(ProfileType::Cpu) } else { Err("expected cpu".into()) }
 }

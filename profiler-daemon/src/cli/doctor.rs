@@ -8,6 +8,7 @@ use anyhow::Result;
 use goblin::elf::program_header::PT_GNU_EH_FRAME;
 
 use super::arguments::Doctor;
+use super::doctor_hooks;
 use super::output::print;
 use super::report::Report;
 use crate::capture::{Capture, Scope};
@@ -50,7 +51,7 @@ fn examine_host(report: &mut Report, allow_unsafe_kernel: bool) {
     }
     if !report.has_failed() {
         // This process starts no child, so the trial samples nobody.
-        let trial = Capture::start(&Scope::own_children(), period_of(97));
+        let trial = Capture::start(&Scope::own_children(), period_of(97), false);
         report.check(trial.map(|_| "the BPF programs load, and the clocks run"));
     }
     if kernel_addresses_are_visible() {
@@ -95,9 +96,9 @@ fn examine_process(report: &mut Report, pid: Pid) {
         }
     }
     let is_java = super::doctor_jvm::examine(report, thread, &regions, &locator);
-    if !is_java
-        && regions.iter().any(|region| !region.is_file() && !region.path.to_string_lossy().starts_with("[v"))
-    {
+    doctor_hooks::examine(report, thread, &regions);
+    let is_kernels = |path: &str| path.starts_with("[v") || path.starts_with("[uprobes");
+    if !is_java && regions.iter().any(|it| !it.is_file() && !is_kernels(&it.path.to_string_lossy())) {
         report.warn("it has generated code, whose frames read `[generated code]`");
     }
 }

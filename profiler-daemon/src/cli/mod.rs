@@ -1,8 +1,10 @@
-//! The command line: `serve`, `record` and `doctor`.
+//! The command line: `serve`, `record`, `imports` and `doctor`.
 
 mod arguments;
 mod doctor;
+mod doctor_hooks;
 mod doctor_jvm;
+mod imports;
 mod output;
 mod progress;
 mod record;
@@ -26,6 +28,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Record(arguments) => record::run(&arguments),
+        Command::Imports(arguments) => imports::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
     };
     outcome.unwrap_or_else(|error| {

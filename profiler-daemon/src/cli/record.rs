@@ -22,7 +22,7 @@ use crate::capture::Scope;
 use crate::engine::{Engine, Settings};
 use crate::history::Limits;
 use crate::host;
-use crate::model::{Filter, Query, Recording, Source};
+use crate::model::{ProfileType, Query, Recording, Source};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -39,6 +39,9 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     if arguments.pid.is_none() && arguments.command.is_empty() {
         bail!("there is nothing to record: give `-- COMMAND` or `--pid PID`");
     }
+    if arguments.hooks.no_hooks && arguments.kind != ProfileType::Cpu {
+        bail!("--type threadcreate needs the thread hooks: leave --no-hooks out");
+    }
     let output = Output::prepare(arguments.output.as_deref())?;
     let scope = match arguments.pid {
         Some(pid) => Scope::new(&[pid], &[])?,
@@ -51,11 +54,12 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         scope,
         frequency: arguments.frequency,
         max_frequency: arguments.frequency,
+        hooks: !arguments.hooks.no_hooks,
         // The recording holds the samples, so history needs to hold none.
         limits: Limits { age: Duration::from_secs(10), bytes: usize::MAX },
         patience: Duration::from_mins(10),
     })?;
-    let mut recording = engine.record(&Query { kind: arguments.kind, filter: Filter::default() }, None)?;
+    let mut recording = engine.record(&Query { kind: arguments.kind, ..Query::default() }, None)?;
 
     let Some(pid) = arguments.pid else {
         return record_command(&arguments.command, &mut *recording, &mut signals, &output);

@@ -33,7 +33,14 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
     let _context = runtime.enter();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (frequency, max_frequency) = (arguments.frequency, arguments.max_frequency);
-    let settings = Settings { scope, frequency, max_frequency, limits, patience: Duration::from_secs(2) };
+    let settings = Settings {
+        scope,
+        frequency,
+        max_frequency,
+        hooks: !arguments.hooks.no_hooks,
+        limits,
+        patience: Duration::from_secs(2),
+    };
     let engine = Arc::new(Engine::start(settings)?);
     announce(listener.local_addr()?, arguments);
 

@@ -11,6 +11,6 @@ mod sigbus;
 
 pub use functions::{FunctionSymbol, SymbolTable};
 pub use image::{Identity, Image};
-pub use imports::{Import, RelocationTable, imports};
+pub use imports::{Import, RelocationTable, defines_function, imports};
 pub use layout::{Layout, Section};
 pub use root::{Root, open_regular};

@@ -17,7 +17,10 @@ pub use self::stages::absorb;
 use self::stages::{Flush, Stages};
 use crate::capture::{Capture, Clocks, Scope, Waker};
 use crate::history::{History, Limits};
-use crate::model::{Filter, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Source, When};
+use crate::hooks::Hooks;
+use crate::model::{
+    Filter, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Source, ThreadSummary, When,
+};
 use crate::process::proc;
 use crate::sync::lock;
 use crate::time::Monotonic;
@@ -32,6 +35,8 @@ pub struct Settings {
     pub frequency: u32,
     /// The highest rate that a live request may ask for.
     pub max_frequency: u32,
+    /// Whether processes with a libjvm.so get the thread hooks.
+    pub hooks: bool,
     /// How much history is kept.
     pub limits: Limits,
     /// How long a query waits for the latest samples, before it answers with those that are ready.
@@ -60,13 +65,16 @@ impl Engine {
     /// Starts to sample. Whatever the scope does from now on is seen.
     pub fn start(settings: Settings) -> Result<Self> {
         let period = period_of(settings.frequency);
-        let Capture { drain, clocks, hints, members } = Capture::start(&settings.scope, period)?;
+        let Capture { drain, clocks, hints, probes, members } =
+            Capture::start(&settings.scope, period, settings.hooks)?;
+        let hooks = probes.map(Hooks::start).transpose()?;
         let free = FreeIds::default();
         let history =
             Arc::new(Mutex::new(History::new(Monotonic::now(), period, settings.limits, free.clone())));
         let (metrics, waker) = (Metrics::default(), drain.waker());
         let (flushes, requests) = mpsc::channel();
-        let stages = Stages { scope: settings.scope.clone(), members, hints, free, metrics: metrics.clone() };
+        let stages =
+            Stages { scope: settings.scope.clone(), members, hints, hooks, free, metrics: metrics.clone() };
         let threads = stages.spawn(drain, requests, Arc::clone(&history))?;
         Ok(Self(Arc::new(Inner { settings, history, clocks, metrics, flushes, waker, threads })))
     }
@@ -111,9 +119,14 @@ impl Source for Engine {
         Ok(Box::new(LiveRecording::start(Arc::clone(&self.0), query, frequency)?))
     }
 
-    fn processes(&self, filter: &Filter, when: When) -> Result<Vec<ProcessSummary>, QueryError> {
+    fn processes(&self, filter: &Filter, when: When) -> Result<Listing<ProcessSummary>, QueryError> {
         self.0.flush(filter, Monotonic::now())?;
         lock(&self.0.history).processes(filter, when, thread_home(filter))
+    }
+
+    fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError> {
+        self.0.flush(filter, Monotonic::now())?;
+        lock(&self.0.history).threads(filter, when, thread_home(filter))
     }
 
     fn is_sampling(&self) -> bool {

@@ -13,6 +13,7 @@ use std::time::Duration;
 use super::metrics::Metrics;
 use crate::capture::{Drain, Drained, Event, Hints, Scope};
 use crate::history::History;
+use crate::hooks::Hooks;
 use crate::model::{Filter, Pid};
 use crate::process::Tracker;
 use crate::symbols::Namer;
@@ -55,6 +56,7 @@ pub struct Stages {
     pub scope: Scope,
     pub members: Vec<Pid>,
     pub hints: Hints,
+    pub hooks: Option<Hooks>,
     pub free: FreeIds,
     pub metrics: Metrics,
 }
@@ -67,7 +69,7 @@ impl Stages {
         requests: Receiver<Flush>,
         history: Arc<Mutex<History>>,
     ) -> io::Result<[JoinHandle<()>; 3]> {
-        let Self { scope, members, hints, free, metrics } = self;
+        let Self { scope, members, hints, hooks, free, metrics } = self;
         let (batches, batch_queue) = mpsc::channel();
         let (parcels, parcel_queue) = mpsc::sync_channel(MAX_QUEUED_PARCELS);
         let queued = Arc::new(AtomicUsize::new(0));
@@ -76,7 +78,7 @@ impl Stages {
         Ok([
             named("capture").spawn(move || capture(drain, &requests, &batches, &queued))?,
             named("unwind").spawn(move || {
-                let tracker = Tracker::new(scope, members, Outbox::new(free), Some(hints));
+                let tracker = Tracker::new(scope, members, Outbox::new(free), Some(hints)).with_hooks(hooks);
                 unwind(tracker, &batch_queue, &dequeued, &parcels, &unwind_metrics);
             })?,
             // Debug information is parsed by recursion.
@@ -199,6 +201,8 @@ pub fn absorb(mut updates: Vec<Update>, until: Monotonic, namer: &mut Namer, his
             Update::KernelCpu(time, owner, nanos) => history.add_kernel_cpu(time, &owner, nanos),
             Update::Lost(time, samples) => history.add_lost(time, samples),
             Update::Process(record) => history.set_process(record),
+            Update::Thread(record) => history.set_thread(record),
+            Update::Creation(creation) => history.add_creation(creation),
         }
     }
     history.advance(until);

@@ -16,7 +16,7 @@ mod text;
 use std::path::Path;
 use std::str::FromStr;
 
-pub use names::printable;
+pub use names::{printable, stack_names};
 
 use crate::model::Profile;
 

@@ -1,8 +1,9 @@
 //! Makes names that a target chose safe to show.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-use crate::model::FrameKind;
+use crate::model::{Frame, FrameKind};
 
 /// Bytes of a name that are kept. Folded output repeats a name in every stack that it is part of.
 const LONGEST: usize = 16 * 1024;
@@ -48,6 +49,11 @@ pub(super) fn function(kind: FrameKind, name: &str) -> String {
         FrameKind::Kernel => format!("{name}_[k]"),
         FrameKind::Native | FrameKind::Java | FrameKind::Marker => without_annotation(&name),
     }
+}
+
+/// The printable names of the functions of `stack`, inlined ones too, in its order.
+pub fn stack_names(stack: &[Arc<Frame>]) -> Vec<String> {
+    stack.iter().flat_map(|frame| frame.functions.iter().map(|it| function(frame.kind, &it.name))).collect()
 }
 
 /// The printable name of a process, as the root of a stack.

@@ -57,19 +57,22 @@ struct Tables<'a> {
 
 impl<'a> Tables<'a> {
     fn describe(&mut self, profile: &Profile) {
-        let quantity = match profile.kind {
-            ProfileType::Cpu => "cpu",
+        let types: &[_] = match profile.kind {
+            ProfileType::Cpu => &[("samples", "count"), ("cpu", "nanoseconds")],
+            // As Go names it.
+            ProfileType::ThreadCreate { .. } => &[("threadcreate", "count")],
         };
-        let count = pb::ValueType { r#type: self.string("samples"), unit: self.string("count") };
-        let time = pb::ValueType { r#type: self.string(quantity), unit: self.string("nanoseconds") };
-        self.message.sample_type = vec![count, time];
-        self.message.default_sample_type = time.r#type;
-        self.message.period_type = Some(time);
+        for (quantity, unit) in types {
+            let value = pb::ValueType { r#type: self.string(quantity), unit: self.string(unit) };
+            self.message.sample_type.push(value);
+            self.message.default_sample_type = value.r#type;
+            self.message.period_type = Some(value);
+        }
         self.message.period = signed(profile.period.as_nanos());
         self.message.time_nanos =
             profile.range.from.duration_since(UNIX_EPOCH).map_or(0, |d| signed(d.as_nanos()));
         self.message.duration_nanos = signed(profile.range.duration().as_nanos());
-        self.message.comment = summary::remarks(&profile.completeness).map(|text| self.string(&text)).into();
+        self.message.comment = summary::remarks(profile).iter().map(|text| self.string(text)).collect();
     }
 
     /// A mapping starts at 0, so that addresses are file offsets and say nothing of a process's layout.
@@ -140,7 +143,8 @@ impl<'a> Tables<'a> {
             for (sample, stack) in same_task {
                 let mut location_id = std::mem::take(stack);
                 location_id.reverse();
-                let value = vec![signed(sample.count.into()), signed(sample.nanos.into())];
+                let mut value = vec![signed(sample.count.into())];
+                value.extend(summary::is_time(profile).then(|| signed(sample.nanos.into())));
                 self.message.sample.push(pb::Sample { location_id, value, label: label.clone() });
             }
         }

@@ -42,15 +42,16 @@ struct Thread {
 }
 
 impl Thread {
-    fn new(name: String, stacks: Vec<Stack>) -> Self {
+    fn new(name: String, unit: &'static str, stacks: Vec<Stack>) -> Self {
         let (samples, weights): (_, Vec<u64>) = stacks.into_iter().map(|s| (s.names, s.nanos)).unzip();
         let end_value = weights.iter().sum();
-        Self { r#type: "sampled", name, unit: "nanoseconds", start_value: 0, end_value, samples, weights }
+        Self { r#type: "sampled", name, unit, start_value: 0, end_value, samples, weights }
     }
 }
 
 pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     let names = Names::new(profile);
+    let unit = if summary::is_time(profile) { "nanoseconds" } else { "none" };
     let mut by_thread: BTreeMap<_, Vec<&Sample>> = BTreeMap::new();
     for sample in &profile.samples {
         by_thread.entry((sample.task.pid, sample.task.tid)).or_default().push(sample);
@@ -59,16 +60,16 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
         .into_iter()
         .map(|((pid, tid), samples)| {
             let name = format!("{} (pid {pid}, tid {tid})", printable(busiest_name(&samples)));
-            Thread::new(name, names.stacks(samples))
+            Thread::new(name, unit, names.stacks(samples))
         })
         .collect();
     // speedscope opens the first profile, and refuses a file that has none.
     threads.sort_by_key(|thread| Reverse(thread.end_value));
     if threads.is_empty() {
-        threads.push(Thread::new("No samples".to_owned(), Vec::new()));
+        threads.push(Thread::new("No samples".to_owned(), unit, Vec::new()));
     }
 
-    let remarks = summary::remarks(&profile.completeness).join(" | ");
+    let remarks = summary::remarks(profile).join(" | ");
     Ok(serde_json::to_vec(&File {
         schema: "https://www.speedscope.app/file-format-schema.json",
         exporter: concat!(env!("CARGO_PKG_NAME"), "@", env!("CARGO_PKG_VERSION")),

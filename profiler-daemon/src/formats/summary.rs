@@ -1,12 +1,14 @@
 //! The words in which every format says what a profile covers and how complete it is.
 
-use crate::model::{Completeness, Profile, ProfileType};
+use crate::model::{Profile, ProfileType};
 use crate::units::format_instant;
 
 /// What was measured.
 pub(super) fn title(profile: &Profile) -> &'static str {
     match profile.kind {
         ProfileType::Cpu => "CPU profile",
+        ProfileType::ThreadCreate { alive: false } => "Threads created",
+        ProfileType::ThreadCreate { alive: true } => "Threads created that still live",
     }
 }
 
@@ -17,32 +19,42 @@ pub(super) fn range(profile: &Profile) -> String {
     format!("{} to {} ({seconds:.3} s)", format_instant(range.from), format_instant(range.until))
 }
 
-/// The sampling period and rate.
-pub(super) fn period(profile: &Profile) -> String {
+/// Whether the profile's weights are nanoseconds, and not a count of threads.
+pub(super) fn is_time(profile: &Profile) -> bool {
+    profile.kind == ProfileType::Cpu
+}
+
+/// The sampling period and rate, if there are such.
+pub(super) fn period(profile: &Profile) -> Option<String> {
     let seconds = profile.period.as_secs_f64();
-    format!("{:.3} ms ({:.0} Hz)", seconds * 1e3, seconds.recip())
+    is_time(profile).then(|| format!("{:.3} ms ({:.0} Hz)", seconds * 1e3, seconds.recip()))
 }
 
 /// Headings and their figures.
-pub(super) fn completeness(counts: &Completeness) -> [(&'static str, String); 4] {
+pub(super) fn completeness(profile: &Profile) -> Vec<(&'static str, String)> {
+    let counts = &profile.completeness;
     let cut: u64 = counts.stacks_cut.values().sum();
     let mut stacks = format!("{cut} cut ({:.2}%)", percent(cut, counts.samples));
     for (index, (stop, samples)) in counts.stacks_cut.iter().enumerate() {
         stacks += &format!("{} {samples} {}", if index == 0 { ':' } else { ',' }, stop.reason());
     }
     let unnamed = percent(counts.frames_unnamed, counts.frames);
+    let frames = format!("{} of {} unnamed ({unnamed:.2}%)", counts.frames_unnamed, counts.frames);
+    if !is_time(profile) {
+        return vec![("Threads", counts.samples.to_string()), ("Stacks", stacks), ("Frames", frames)];
+    }
     let (sampled, kernel) = (counts.sampled_cpu.as_secs_f64(), counts.kernel_cpu.as_secs_f64());
-    [
+    vec![
         ("Samples", format!("{} taken, {} lost", counts.samples, counts.samples_lost)),
         ("Stacks", stacks),
-        ("Frames", format!("{} of {} unnamed ({unnamed:.2}%)", counts.frames_unnamed, counts.frames)),
+        ("Frames", frames),
         ("CPU", format!("{sampled:.3} s sampled, {kernel:.3} s by the kernel's count")),
     ]
 }
 
 /// The completeness as sentences that can stand alone.
-pub(super) fn remarks(counts: &Completeness) -> [String; 4] {
-    completeness(counts).map(|(heading, figures)| format!("{heading}: {figures}"))
+pub(super) fn remarks(profile: &Profile) -> Vec<String> {
+    completeness(profile).into_iter().map(|(heading, figures)| format!("{heading}: {figures}")).collect()
 }
 
 /// `part` in hundredths of `whole`; 0 of nothing.

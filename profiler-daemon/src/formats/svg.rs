@@ -26,6 +26,9 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     let mut options = Options::default();
     options.title = title;
     options.subtitle = Some(subtitle);
+    if !summary::is_time(profile) {
+        options.count_name = "threads".to_owned();
+    }
     options.deterministic = true;
     options.bgcolors = Some(BackgroundColor::Flat(WHITE));
     options.palette_map = Some(&mut palette);
@@ -42,12 +45,13 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
 
 /// The completeness. If the line would not fit, it leaves the reasons for cut stacks to their grey frames.
 fn subtitle(profile: &Profile) -> String {
-    let remarks = summary::remarks(&profile.completeness);
+    let remarks = summary::remarks(profile);
     let whole = remarks.join(" | ");
     if whole.len() <= SUBTITLE_WIDTH {
         return whole;
     }
-    remarks.each_ref().map(|remark| remark.split_inclusive("%)").next().unwrap_or(remark)).join(" | ")
+    let shortened = remarks.iter().map(|remark| remark.split_inclusive("%)").next().unwrap_or(remark));
+    shortened.collect::<Vec<_>>().join(" | ")
 }
 
 /// Sand for processes, orange for native code, blue for the kernel, green for Java and grey for markers.

@@ -24,7 +24,10 @@ pub(super) fn render(profile: &Profile) -> Result<String, fmt::Error> {
     if stacks.is_empty() {
         writeln!(out, "\nNo samples.")?;
     } else {
-        let whole = stacks.iter().map(|stack| stack.nanos).sum();
+        let whole = Whole {
+            weight: stacks.iter().map(|stack| stack.nanos).sum(),
+            is_time: summary::is_time(profile),
+        };
         write_programs(&mut out, &names, &stacks, whole)?;
         write_functions(&mut out, &names, &stacks, whole)?;
         write_stacks(&mut out, &names, &stacks, whole)?;
@@ -34,15 +37,17 @@ pub(super) fn render(profile: &Profile) -> Result<String, fmt::Error> {
 
 fn write_header(out: &mut String, profile: &Profile) -> fmt::Result {
     writeln!(out, "{}", summary::title(profile))?;
-    let coverage = [("Range", summary::range(profile)), ("Period", summary::period(profile))];
-    for (heading, figures) in coverage.into_iter().chain(summary::completeness(&profile.completeness)) {
+    let coverage = [("Range", summary::range(profile))]
+        .into_iter()
+        .chain(summary::period(profile).map(|period| ("Period", period)));
+    for (heading, figures) in coverage.chain(summary::completeness(profile)) {
         writeln!(out, "  {heading:<8} {figures}")?;
     }
     Ok(())
 }
 
 /// The header's last line: whose time this is. The stacks of one name are next to each other.
-fn write_programs(out: &mut String, names: &Names, stacks: &[Stack], whole: u64) -> fmt::Result {
+fn write_programs(out: &mut String, names: &Names, stacks: &[Stack], whole: Whole) -> fmt::Result {
     let mut programs: Vec<(NameId, u64)> = stacks
         .chunk_by(|a, b| a.names[0] == b.names[0])
         .map(|run| (run[0].names[0], run.iter().map(|stack| stack.nanos).sum()))
@@ -51,7 +56,7 @@ fn write_programs(out: &mut String, names: &Names, stacks: &[Stack], whole: u64)
     let mut parts: Vec<String> = programs
         .iter()
         .take(TOP_PROGRAMS)
-        .map(|&(id, nanos)| format!("{} {:.1}%", names.get(id), percent(nanos, whole)))
+        .map(|&(id, nanos)| format!("{} {:.1}%", names.get(id), percent(nanos, whole.weight)))
         .collect();
     if programs.len() > TOP_PROGRAMS {
         parts.push(format!("and {} more", programs.len() - TOP_PROGRAMS));
@@ -84,7 +89,7 @@ fn function_times(names: &Names, stacks: &[Stack]) -> Vec<(NameId, Times)> {
     (0..).zip(times).filter(|(_, times)| times.total > 0).collect()
 }
 
-fn write_functions(out: &mut String, names: &Names, stacks: &[Stack], whole: u64) -> fmt::Result {
+fn write_functions(out: &mut String, names: &Names, stacks: &[Stack], whole: Whole) -> fmt::Result {
     let mut by_total = function_times(names, stacks);
     by_total.sort_by_key(|(_, times)| Reverse(times.total));
     let mut by_own: Vec<_> = by_total.into_iter().enumerate().collect();
@@ -132,7 +137,7 @@ fn shapes(stacks: &[Stack]) -> Vec<(Vec<NameId>, Shape)> {
     shapes
 }
 
-fn write_stacks(out: &mut String, names: &Names, stacks: &[Stack], whole: u64) -> fmt::Result {
+fn write_stacks(out: &mut String, names: &Names, stacks: &[Stack], whole: Whole) -> fmt::Result {
     let shapes = shapes(stacks);
     writeln!(
         out,
@@ -157,6 +162,14 @@ fn write_stacks(out: &mut String, names: &Names, stacks: &[Stack], whole: u64) -
     Ok(())
 }
 
-fn share(nanos: u64, whole: u64) -> String {
-    format!("{:6.2}% {:9.3}s", percent(nanos, whole), nanos as f64 / 1e9)
+/// What shares are shares of: nanoseconds, or a count.
+#[derive(Clone, Copy)]
+struct Whole {
+    weight: u64,
+    is_time: bool,
+}
+
+fn share(weight: u64, whole: Whole) -> String {
+    let amount = if whole.is_time { format!("{:.3}s", weight as f64 / 1e9) } else { weight.to_string() };
+    format!("{:6.2}% {amount:>10}", percent(weight, whole.weight))
 }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::query::Selection;
+use super::select::Selection;
 use super::tally::Tally;
-use crate::model::ProfileType;
+use crate::model::{ProfileType, Query};
 use crate::time::Monotonic;
 use crate::trace::Owner;
 
@@ -14,7 +14,7 @@ pub struct LiveId(pub(super) u64);
 
 /// One collection. A cut divides it in two, until the part before the cut is complete and has been taken.
 pub struct Live {
-    pub kind: ProfileType,
+    pub query: Query,
     pub selection: Selection,
     /// The period of the clock whose samples it takes.
     pub period: u64,
@@ -27,7 +27,10 @@ pub struct Live {
 impl Live {
     /// The tally for something that happened at `time`, to `owner` if to anyone.
     pub fn tally(&mut self, time: Monotonic, owner: Option<&Owner>) -> Option<&mut Tally> {
-        let is_wanted = time >= self.span.start && owner.is_none_or(|owner| self.selection.includes(owner));
+        // Creations are taken from the table of threads.
+        let is_wanted = self.query.kind == ProfileType::Cpu
+            && time >= self.span.start
+            && owner.is_none_or(|owner| self.selection.includes(owner));
         is_wanted.then_some(if time < self.span.end { &mut self.before_cut } else { &mut self.after_cut })
     }
 

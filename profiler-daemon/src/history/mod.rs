@@ -1,12 +1,16 @@
 //! Keeps recent samples in memory, and builds profiles from them.
 
 mod builder;
+mod creations;
 mod frames;
+mod lists;
 mod live;
 mod query;
+mod select;
 mod stacks;
 mod store;
 mod tally;
+mod threads;
 mod timeline;
 
 pub use live::LiveId;

@@ -8,10 +8,11 @@ use super::frames::FrameTable;
 use super::live::{Live, LiveId};
 use super::stacks::StackTree;
 use super::tally::Tally;
+use super::threads::ThreadTable;
 use super::timeline::Timeline;
 use crate::model::Frame;
 use crate::time::Monotonic;
-use crate::trace::{FrameId, FreeIds, Owner, ProcessKey, ProcessRecord, Trace};
+use crate::trace::{Creation, FrameId, FreeIds, Owner, ProcessKey, ProcessRecord, ThreadRecord, Trace};
 
 const MAINTAIN_EVERY: Duration = Duration::from_secs(5);
 const SWEEP_EVERY: Duration = Duration::from_mins(5);
@@ -19,6 +20,8 @@ const SWEEP_EVERY: Duration = Duration::from_mins(5);
 const KEEP_UNSAMPLED: Duration = Duration::from_mins(10);
 /// Short of memory, history coarsens this many times as fast.
 const HASTE: u32 = 10;
+/// Threads that have ended may take one part in this many of the memory.
+const ENDED_THREADS_PART: usize = 4;
 const PROCESS_BYTES: usize = size_of::<ProcessRecord>() * 2 + 48;
 
 /// How much history is kept.
@@ -36,6 +39,7 @@ pub struct History {
     pub(super) stacks: StackTree,
     pub(super) timeline: Timeline,
     pub(super) processes: HashMap<ProcessKey, ProcessRecord>,
+    pub(super) threads: ThreadTable,
     pub(super) live: HashMap<LiveId, Live>,
     pub(super) next_live: u64,
     /// The period of the clock whose samples the timeline keeps.
@@ -55,6 +59,7 @@ impl History {
             stacks: StackTree::default(),
             timeline: Timeline::new(start),
             processes: HashMap::new(),
+            threads: ThreadTable::new(limits.bytes / ENDED_THREADS_PART),
             live: HashMap::new(),
             next_live: 0,
             period,
@@ -104,6 +109,17 @@ impl History {
         self.processes.insert(record.key, record);
     }
 
+    /// Adds a thread, or replaces what is known about it.
+    pub fn set_thread(&mut self, record: ThreadRecord) {
+        self.threads.set(record);
+    }
+
+    /// Adds where a thread was made.
+    pub fn add_creation(&mut self, creation: Creation) {
+        let stack = self.stacks.intern(&creation.frames);
+        self.threads.set_creation(creation.thread, creation.creator, stack);
+    }
+
     /// Notes that everything up to `time` has been taken in.
     pub fn advance(&mut self, time: Monotonic) {
         self.reached = self.reached.max(time);
@@ -124,6 +140,7 @@ impl History {
             + self.stacks.bytes()
             + self.timeline.bytes()
             + self.processes.len() * PROCESS_BYTES
+            + self.threads.bytes()
             + live
     }
 
@@ -147,18 +164,27 @@ impl History {
         }
     }
 
-    /// Drops the stacks, frames and processes that no sample has. Processes that ended after `recent` stay.
+    /// Drops the stacks, frames, processes and threads that nothing needs. Processes that ended after `recent` stay.
     fn sweep(&mut self, recent: Monotonic) {
         self.swept = self.reached;
+        // A collection needs the creation stacks of its whole span, however short history is.
+        let needed_from = self.live.values().map(|live| live.span.start).fold(self.timeline.start, Ord::min);
+        self.threads.retain_ended(|_, ended| ended >= needed_from);
+        let creations = || self.threads.iter().filter_map(|thread| thread.creation.as_ref());
         let entries = || {
             let live = self.live.values().flat_map(|live| [&live.before_cut, &live.after_cut]);
             self.timeline.tallies().chain(live).flat_map(|tally| &tally.entries)
         };
-        self.stacks.sweep(entries().map(|entry| entry.stack));
+        self.stacks.sweep(entries().map(|entry| entry.stack).chain(creations().map(|(_, stack)| *stack)));
         self.frames.sweep(self.stacks.all_frames());
-        let sampled: HashSet<ProcessKey> = entries().map(|entry| entry.owner.process).collect();
+        let sampled: HashSet<ProcessKey> = entries()
+            .map(|entry| &entry.owner)
+            .chain(creations().map(|(creator, _)| creator))
+            .map(|owner| owner.process)
+            .collect();
         let recent = recent.max(self.timeline.start);
         self.processes
             .retain(|key, record| record.ended.is_none_or(|ended| ended >= recent) || sampled.contains(key));
+        self.threads.retain_ended(|thread, _| self.processes.contains_key(&thread.record.process));
     }
 }

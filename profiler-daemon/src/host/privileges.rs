@@ -24,7 +24,7 @@ impl Privilege {
 }
 
 /// Every privilege that the daemon uses.
-pub const ALL: [Privilege; 6] = [
+pub const ALL: [Privilege; 7] = [
     Privilege {
         name: "CAP_BPF",
         purpose: "load BPF programs",
@@ -60,6 +60,12 @@ pub const ALL: [Privilege; 6] = [
         purpose: "name kernel frames",
         required: false,
         granted_by: CapabilitySet::SYSLOG,
+    },
+    Privilege {
+        name: "CAP_SYS_ADMIN",
+        purpose: "put the thread hooks into JVMs",
+        required: false,
+        granted_by: CapabilitySet::SYS_ADMIN,
     },
 ];
 

@@ -11,7 +11,7 @@ pub enum FrameKind {
     Java,
     /// The kernel or one of its modules. Text formats add `_[k]` to the name.
     Kernel,
-    /// Not code but a remark in brackets, such as `[incomplete: no unwind rule]`.
+    /// Not code but a remark in brackets, such as `[incomplete: no unwind rule]`, or a thread's name.
     Marker,
 }
 

@@ -44,6 +44,7 @@ pub struct Sample {
     /// How many samples were taken.
     pub count: u64,
     /// The time that they stand for. It exceeds `count` periods if samples were thinned under load.
+    /// In a profile of events it is `count`.
     pub nanos: u64,
 }
 
@@ -54,7 +55,7 @@ pub struct Profile {
     pub kind: ProfileType,
     /// The time that the profile really covers.
     pub range: TimeRange,
-    /// The time between two samples of a running thread. Never zero.
+    /// The time between two samples of a running thread. Never zero; 1 ns in a profile of events.
     pub period: Duration,
     /// The frames that the samples refer to.
     pub frames: Vec<Arc<Frame>>,

@@ -1,8 +1,9 @@
 //! A request for a profile, whichever way it arrived.
 
+use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use super::{Pid, Tid};
+use super::{Glob, Pid, Tid};
 
 /// What a profile measures.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -10,6 +11,32 @@ pub enum ProfileType {
     /// Time on a CPU.
     #[default]
     Cpu,
+    /// Calls of `pthread_create` by a JVM. Each thread that was made is one sample, of the thread that made it.
+    ThreadCreate {
+        /// Whether only the threads that still live count.
+        alive: bool,
+    },
+}
+
+impl FromStr for ProfileType {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match &*text.trim().to_ascii_lowercase() {
+            "cpu" => Ok(Self::Cpu),
+            "threadcreate" => Ok(Self::ThreadCreate { alive: false }),
+            _ => Err("expected cpu or threadcreate".to_owned()),
+        }
+    }
+}
+
+/// What to put at the root of each stack.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Group {
+    /// The name of its thread.
+    Thread,
+    /// The stack that made its thread.
+    Creator,
 }
 
 /// Whose samples are wanted. A sample must meet every condition that is set.
@@ -21,6 +48,8 @@ pub struct Filter {
     pub tid: Option<Tid>,
     /// A process name. Only its first 15 bytes count, since the kernel keeps no more.
     pub comm: Option<String>,
+    /// A pattern for the names of threads: their full names, where a runtime has such.
+    pub thread: Option<Glob>,
 }
 
 /// A part of history.
@@ -51,6 +80,8 @@ pub struct Query {
     pub kind: ProfileType,
     /// For whom.
     pub filter: Filter,
+    /// What to root the stacks at.
+    pub group: Option<Group>,
 }
 
 /// Why a query has no answer. Each text is one sentence for the user, with the remedy.

@@ -1,6 +1,15 @@
 //! What the front ends need from the sampling engine. Every call may block for a moment.
 
-use super::{Filter, ProcessSummary, Profile, Query, QueryError, When};
+use super::{Filter, ProcessSummary, Profile, Query, QueryError, ThreadSummary, TimeRange, When};
+
+/// A list of processes or threads.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Listing<T> {
+    /// The time that it really covers.
+    pub range: TimeRange,
+    /// Its members.
+    pub rows: Vec<T>,
+}
 
 /// Answers queries.
 pub trait Source: Send + Sync + 'static {
@@ -11,7 +20,10 @@ pub trait Source: Send + Sync + 'static {
     fn record(&self, query: &Query, frequency: Option<u32>) -> Result<Box<dyn Recording>, QueryError>;
 
     /// The processes that lived at some time in `when`, busiest first.
-    fn processes(&self, filter: &Filter, when: When) -> Result<Vec<ProcessSummary>, QueryError>;
+    fn processes(&self, filter: &Filter, when: When) -> Result<Listing<ProcessSummary>, QueryError>;
+
+    /// The threads that lived at some time in `when`, oldest first.
+    fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError>;
 
     /// Whether samples are being taken.
     fn is_sampling(&self) -> bool;

@@ -14,7 +14,12 @@ use crate::trace::{Outbox, Update};
 impl Process {
     /// Charges thread `tid` at `time` with what is new in its count of `total` nanoseconds.
     pub fn charge(&mut self, tid: Tid, total: u64, time: Monotonic, outbox: &mut Outbox) {
-        let counted = self.threads.entry(tid).or_default().counted.get_or_insert(total);
+        let thread = self.threads.entry(tid).or_default();
+        // A thread inside `execve` has the ended main thread's id a moment before that is reported.
+        if tid == self.record.pid.main_thread() && thread.ended.is_some() && self.record.ended.is_none() {
+            return;
+        }
+        let counted = thread.counted.get_or_insert(total);
         let new = total.saturating_sub(*counted);
         if new > 0 {
             *counted = total;
@@ -40,8 +45,7 @@ impl Process {
         if clock.saturating_sub(self.cpu_explained) <= nanos(tolerance) {
             return;
         }
-        let living = self.threads.iter().filter(|(_, thread)| thread.ended.is_none());
-        for tid in living.map(|(&tid, _)| tid).collect::<Vec<_>>() {
+        for tid in self.living_threads() {
             if let Some(total) = proc::thread_cpu_time(pid, tid) {
                 self.charge(tid, total, time, outbox);
             }

@@ -3,6 +3,7 @@
 mod accounting;
 mod code_map;
 mod generated;
+mod hooking;
 mod kernel_frames;
 mod locate;
 pub mod memory;
@@ -13,6 +14,9 @@ mod runtime_state;
 mod sampling;
 mod space;
 mod state;
+mod stored;
+mod thread;
+mod thread_calls;
 mod tracker;
 
 pub use locate::Locator;

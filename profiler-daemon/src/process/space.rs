@@ -41,6 +41,13 @@ impl Region {
         Path::new(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))
     }
 
+    /// Whether `other` has the same file at the same place, be it in other pieces.
+    pub fn is_same_load(&self, other: &Self) -> bool {
+        // perf and `/proc` disagree about the device on some file systems.
+        let place = |it: &Self| (it.inode.number, it.start.wrapping_sub(it.file_offset));
+        place(self) == place(other)
+    }
+
     /// Whether it is the kernel's own library.
     pub fn is_vdso(&self) -> bool {
         self.inode.number == 0 && self.path == Path::new("[vdso]")

@@ -1,41 +1,21 @@
-//! What is known about one process and its threads.
+//! What is known about one process.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use hashbrown::HashMap;
 use profiler_common::Comm;
 
 use super::generated::GeneratedCode;
+use super::hooking::{NO_LIBJVM, ProcessHooks};
 use super::proc;
-use super::runtime_state::{ProcessRuntime, ThreadIdentity};
-use super::space::{AddressSpace, Mapped};
+use super::runtime_state::ProcessRuntime;
+use super::space::{AddressSpace, Mapped, Region};
+use super::thread::Thread;
 use crate::capture::Origin;
-use crate::model::{Pid, Task, Tid, comm_text};
+use crate::hooks::is_libjvm;
+use crate::model::{Pid, Tid, comm_text};
 use crate::time::{Monotonic, WallClock, since_boot};
-use crate::trace::{Outbox, Owner, ProcessKey, ProcessRecord, Update};
-
-/// One thread.
-#[derive(Default)]
-pub struct Thread {
-    /// The kernel's name for it.
-    pub name: Comm,
-    pub identity: ThreadIdentity,
-    /// Whom its time is charged to, with the process's name and its own as they were for that.
-    owner: Option<(Arc<Owner>, [Comm; 2])>,
-    /// How much of the scheduler's count for it has been accounted for.
-    pub counted: Option<u64>,
-    pub ended: Option<Monotonic>,
-    /// Whether its stack's top has been looked at, to spare it long copies.
-    pub top_is_settled: bool,
-}
-
-impl Thread {
-    /// A thread that has not run yet.
-    pub fn born(name: Comm) -> Self {
-        Self { name, counted: Some(0), ..Self::default() }
-    }
-}
+use crate::trace::{Outbox, ProcessKey, ProcessRecord, Update};
 
 /// One process, across its calls of `execve`.
 pub struct Process {
@@ -53,6 +33,11 @@ pub struct Process {
     pub space_is_stale: bool,
     pub generated: GeneratedCode,
     pub runtime: ProcessRuntime,
+    /// An executable mapping of its libjvm.so: the latest, if it has several.
+    pub libjvm: Option<Region>,
+    pub hooks: ProcessHooks,
+    /// The key under which its VM stores thread objects, once that is proved.
+    pub vm_key: Option<u64>,
     /// The process's own CPU clock, as far as its threads' counts explain it.
     pub cpu_explained: u64,
     /// Whether that clock has been found gone.
@@ -74,11 +59,7 @@ impl Process {
         let mut process = Self::blank(key, pid, stat.comm, stat.kernel_thread, started_at);
         process.cpu_explained = proc::process_cpu_time(pid)?;
         for tid in proc::threads(pid) {
-            if let Some(stat) = proc::stat(pid, tid).filter(|stat| !stat.is_zombie) {
-                let thread =
-                    Thread { name: stat.comm, counted: proc::thread_cpu_time(pid, tid), ..Thread::default() };
-                process.threads.insert(tid, thread);
-            }
+            process.threads.extend(Thread::adopt(pid, tid).map(|thread| (tid, thread)));
         }
         process.read_space(process.living_thread()?);
         Some(process)
@@ -86,7 +67,7 @@ impl Process {
 
     fn blank(key: ProcessKey, pid: Pid, comm: Comm, kernel_thread: bool, started_at: SystemTime) -> Self {
         let runtime = if kernel_thread { "kernel" } else { "native" };
-        let hooks = "no libjvm.so".into();
+        let hooks = NO_LIBJVM.into();
         Self {
             record: ProcessRecord {
                 key,
@@ -107,6 +88,9 @@ impl Process {
             space_is_stale: false,
             generated: GeneratedCode::default(),
             runtime: ProcessRuntime::default(),
+            libjvm: None,
+            hooks: ProcessHooks::default(),
+            vm_key: None,
             cpu_explained: 0,
             was_missing: false,
         }
@@ -133,26 +117,6 @@ impl Process {
         outbox.push(Update::Process(self.record.clone()));
     }
 
-    /// Whom the time of thread `tid` is charged to.
-    pub fn owner(&mut self, tid: Tid) -> Arc<Owner> {
-        let thread = self.threads.entry(tid).or_default();
-        let names = [self.comm, thread.name];
-        if let Some((owner, _)) =
-            thread.owner.as_ref().filter(|(owner, then)| *then == names && owner.task.tid == tid)
-        {
-            return Arc::clone(owner);
-        }
-        let task = Task {
-            pid: self.record.pid,
-            tid,
-            comm: Arc::clone(&self.record.comm),
-            thread: comm_text(&thread.name),
-        };
-        let owner = Arc::new(Owner { process: self.record.key, task: Arc::new(task) });
-        thread.owner = Some((Arc::clone(&owner), names));
-        owner
-    }
-
     /// A thread through which `/proc` shows the process's memory and mounts. The main one may have ended.
     pub fn living_thread(&self) -> Option<Tid> {
         let main = self.record.pid.main_thread();
@@ -176,6 +140,8 @@ impl Process {
         }
         self.space = AddressSpace::default();
         self.space.initial_sp = before;
+        // New mappings go below old ones.
+        self.libjvm = regions.iter().find(|region| is_libjvm(region)).cloned();
         regions.into_iter().for_each(|region| self.space.map(Mapped::new(region, None)));
         self.space_is_stale = false;
     }
@@ -186,13 +152,12 @@ impl Process {
         self.space_is_stale = false;
         self.generated.forget();
         self.runtime = ProcessRuntime::default();
+        (self.libjvm, self.vm_key) = (None, None);
         // A thread that calls `execve` takes over the main thread's id.
         let main = self.record.pid.main_thread();
-        if let Some(survivor) = self.living_thread().and_then(|tid| self.threads.remove(&tid)) {
-            self.threads.insert(
-                main,
-                Thread { top_is_settled: false, identity: ThreadIdentity::default(), ..survivor },
-            );
+        if let Some(mut survivor) = self.living_thread().and_then(|tid| self.threads.remove(&tid)) {
+            (survivor.top_is_settled, survivor.identity, survivor.stored) = Default::default();
+            self.threads.insert(main, survivor);
         }
     }
 
@@ -202,6 +167,7 @@ impl Process {
             self.record.ended = Some(time);
             self.threads.values_mut().for_each(|thread| thread.ended = thread.ended.or(Some(time)));
             self.publish(outbox);
+            self.settle_threads(outbox);
         }
     }
 }

@@ -5,11 +5,14 @@ use std::time::Duration;
 use hashbrown::HashMap;
 
 use super::Region;
+use super::hooking::Hooking;
 use super::locate::Locator;
 use super::sampling::Sampler;
 use super::space::{AddressSpace, Mapped};
-use super::state::{Process, Thread};
+use super::state::Process;
+use super::thread_calls::PendingCalls;
 use crate::capture::{Drained, Event, EventKind, Hints, Origin, Scope};
+use crate::hooks::{Hooks, is_libjvm};
 use crate::model::{Filter, Pid, Tid, comm_bytes};
 use crate::time::{Monotonic, WallClock};
 use crate::trace::{Outbox, ProcessKey, Update};
@@ -24,6 +27,8 @@ const RECONCILE_EVERY: Duration = Duration::from_secs(10);
 const RECONCILE_TOLERANCE: Duration = Duration::from_millis(20);
 /// How long the processes that were there before the daemon may hold up each batch of samples.
 const ADOPTION_SLICE: Duration = Duration::from_millis(5);
+/// Most children of a JVM call `execve` within this time, and so never need hooks.
+const HOOK_FORK_AFTER: Duration = Duration::from_millis(50);
 
 /// How much the tracker holds.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +48,10 @@ pub struct Tracker {
     /// In the scope, but not yet read from `/proc`.
     waiting: Vec<Pid>,
     sampler: Sampler,
+    hooking: Hooking,
+    calls: PendingCalls,
+    /// Processes with a libjvm.so that have lost a thread in this batch. Their hooks may have to move.
+    bereaved: Vec<Pid>,
     next_key: u64,
     now: Monotonic,
     tidied: Monotonic,
@@ -60,11 +69,20 @@ impl Tracker {
             processes: HashMap::new(),
             waiting,
             sampler,
+            hooking: Hooking::default(),
+            calls: PendingCalls::default(),
+            bereaved: Vec::new(),
             next_key: 0,
             now,
             tidied: now,
             reconciled: now,
         }
+    }
+
+    /// Has `hooks` put into each process with a libjvm.so.
+    pub fn with_hooks(mut self, hooks: Option<Hooks>) -> Self {
+        self.hooking.hooks = hooks;
+        self
     }
 
     /// The updates for history.
@@ -101,11 +119,14 @@ impl Tracker {
         if batch.lost_samples > 0 {
             self.outbox().push(Update::Lost(batch.until, batch.lost_samples));
         }
+        self.hooking.take_reports(&mut self.processes, &mut self.sampler.outbox);
         for event in batch.events {
             self.now = event.time;
             self.apply_event(event);
         }
         self.now = batch.until;
+        // When a process ends, its threads do so one by one. Waiting spares the hooks a move for each.
+        std::mem::take(&mut self.bereaved).into_iter().for_each(|pid| self.tend_hooks(pid));
         if self.now - self.tidied >= TIDY_EVERY {
             self.tidy();
         }
@@ -127,6 +148,12 @@ impl Tracker {
                 // The report of an exit may be more than a query away.
                 process.was_missing = false;
                 process.reconcile(tolerance, time, &mut self.sampler.outbox);
+                // Reading a file for every thread of the host would take too long.
+                if *filter != Filter::default() || process.libjvm.is_some() {
+                    process.read_threads(self.now);
+                }
+                self.sampler.refresh_identities(process);
+                process.settle_threads(&mut self.sampler.outbox);
             }
         }
     }
@@ -138,6 +165,24 @@ impl Tracker {
                 let parent = self.parent_thread(pid);
                 if let Some(process) = self.processes.get_mut(&pid) {
                     self.sampler.sample(process, tid, parent, time, &sample);
+                    process.publish_thread(tid, &mut self.sampler.outbox);
+                }
+            }
+            EventKind::Creating(origin, sample) => {
+                self.admit(pid, tid, &origin);
+                self.calls.begin(tid, time, sample);
+            }
+            EventKind::Created(origin, call) => {
+                self.fork(pid, tid, &origin, pid);
+                let parent = self.parent_thread(pid);
+                if let Some(process) = self.processes.get_mut(&pid) {
+                    self.calls.complete(&mut self.sampler, process, tid, parent, call);
+                }
+            }
+            EventKind::Stored { origin, key, value } => {
+                self.admit(pid, tid, &origin);
+                if let Some(process) = self.processes.get_mut(&pid) {
+                    self.sampler.note_stored(process, tid, key, value);
                 }
             }
             EventKind::Fork(origin, parent, _) => self.fork(pid, tid, &origin, parent),
@@ -145,6 +190,7 @@ impl Tracker {
             EventKind::MemoryReplaced => {
                 if let Some(process) = self.living(pid) {
                     process.replace_memory();
+                    self.tend_hooks(pid);
                 }
             }
             EventKind::Mapped(region) => self.map(pid, tid, *region),
@@ -153,6 +199,8 @@ impl Tracker {
                 let Some(process) = self.processes.get_mut(&pid) else { return };
                 process.charge(tid, cpu_time, time, &mut self.sampler.outbox);
                 process.threads.entry(tid).or_default().ended = Some(time);
+                process.settle_thread(tid, &mut self.sampler.outbox);
+                self.bereaved.extend(process.libjvm.is_some().then_some(pid));
                 if last_thread {
                     process.end(time, &mut self.sampler.outbox);
                 }
@@ -163,6 +211,7 @@ impl Tracker {
                 };
                 if let Some(ended) = process.threads.get(&tid).and_then(|thread| thread.ended) {
                     process.charge(tid, cpu_time, ended, &mut self.sampler.outbox);
+                    process.settle_thread(tid, &mut self.sampler.outbox);
                     process.threads.remove(&tid);
                 }
             }
@@ -205,10 +254,22 @@ impl Tracker {
         ProcessKey(self.next_key)
     }
 
-    fn insert(&mut self, process: Process) {
-        process.publish(&mut self.sampler.outbox);
-        if let Some(mut earlier) = self.processes.insert(process.record.pid, process) {
-            earlier.end(self.now, &mut self.sampler.outbox);
+    fn insert(&mut self, mut process: Process) {
+        let (pid, outbox) = (process.record.pid, &mut self.sampler.outbox);
+        if let Some(mut earlier) = self.processes.remove(&pid) {
+            earlier.end(self.now, outbox);
+            self.hooking.tend(&mut earlier, self.now, outbox);
+        }
+        process.publish(outbox);
+        process.settle_threads(outbox);
+        let delay = if process.parent.is_some() { HOOK_FORK_AFTER } else { Duration::ZERO };
+        self.hooking.tend(&mut process, self.now + delay, outbox);
+        self.processes.insert(pid, process);
+    }
+
+    fn tend_hooks(&mut self, pid: Pid) {
+        if let Some(process) = self.processes.get_mut(&pid) {
+            self.hooking.tend(process, self.now, &mut self.sampler.outbox);
         }
     }
 
@@ -221,13 +282,15 @@ impl Tracker {
             let mut child = Process::new(self.new_key(), pid, origin);
             if let Some(process) = self.processes.get(&parent) {
                 (child.space, child.space_is_stale) = (process.space.clone(), process.space_is_stale);
-                child.parent = Some(parent);
+                (child.parent, child.libjvm) = (Some(parent), process.libjvm.clone());
             }
+            child.add_thread(tid, origin.thread_name, self.now);
             self.insert(child);
         }
         self.admit(pid, tid, origin);
         if let Some(process) = self.processes.get_mut(&pid) {
-            process.threads.insert(tid, Thread::born(origin.thread_name));
+            process.add_thread(tid, origin.thread_name, self.now);
+            process.publish_thread(tid, &mut self.sampler.outbox);
         }
     }
 
@@ -237,6 +300,10 @@ impl Tracker {
         let mapped = Mapped::new(region, Some(WallClock::now().to_wall(now)));
         process.space.map(mapped.clone());
         process.generated.forget();
+        if is_libjvm(&mapped.region) {
+            process.libjvm = Some(mapped.region.clone());
+            self.tend_hooks(pid);
+        }
         // Now is the best chance to open the file: it may be deleted, and the process may end.
         if mapped.region.is_file() {
             self.sampler.modules.bind(&mapped, &Locator::new(Some(tid), parent), now);
@@ -259,6 +326,7 @@ impl Tracker {
             self.reconciled = now;
             self.look_for_residents();
         }
+        self.calls.tidy(now);
         self.processes.retain(|_, process| {
             self.sampler.tend_runtime(process, now);
             let outbox = &mut self.sampler.outbox;
@@ -268,6 +336,7 @@ impl Tracker {
                     thread.ended.is_none_or(|ended| now - ended < KEEP_THREAD_AFTER_EXIT)
                 });
             }
+            self.hooking.tend(process, now, outbox);
             if process.record.ended.is_none_or(|ended| now - ended < KEEP_MEMORY_AFTER_EXIT) {
                 return true;
             }

@@ -8,28 +8,51 @@ use profiler_proto::v1::profile_response::Content;
 use crate::api::backend::Rendered;
 use crate::api::error::ApiError;
 use crate::api::params::Params;
-use crate::formats::printable;
-use crate::model::{Completeness, ProcessSummary};
+use crate::formats::{printable, stack_names};
+use crate::model::{Completeness, Listing, ProcessSummary, ThreadSummary, TimeRange};
 
 impl From<pb::ProfileRequest> for Params {
     fn from(request: pb::ProfileRequest) -> Self {
         // Naming every field makes it a compile error to add one and not pass it on.
-        let pb::ProfileRequest { pid, tid, comm, since, from, until, seconds, frequency, r#type, format } =
-            request;
-        Self::from(pb::ListProcessesRequest { pid, tid, comm, since, from, until, seconds })
+        let pb::ProfileRequest {
+            pid,
+            tid,
+            comm,
+            thread,
+            since,
+            from,
+            until,
+            seconds,
+            frequency,
+            r#type,
+            format,
+            alive,
+            group,
+        } = request;
+        Self::from(pb::ListProcessesRequest { pid, tid, comm, thread, since, from, until, seconds })
             .with("frequency", frequency)
             .with("type", r#type)
             .with("format", format)
+            .with("alive", alive)
+            .with("group", group)
+    }
+}
+
+impl From<pb::ListThreadsRequest> for Params {
+    fn from(request: pb::ListThreadsRequest) -> Self {
+        let pb::ListThreadsRequest { pid, tid, comm, thread, since, from, until, seconds } = request;
+        Self::from(pb::ListProcessesRequest { pid, tid, comm, thread, since, from, until, seconds })
     }
 }
 
 impl From<pb::ListProcessesRequest> for Params {
     fn from(request: pb::ListProcessesRequest) -> Self {
-        let pb::ListProcessesRequest { pid, tid, comm, since, from, until, seconds } = request;
+        let pb::ListProcessesRequest { pid, tid, comm, thread, since, from, until, seconds } = request;
         Self::default()
             .with("pid", pid)
             .with("tid", tid)
             .with("comm", comm)
+            .with("thread", thread)
             .with("since", since)
             .with("from", from)
             .with("until", until)
@@ -47,13 +70,44 @@ pub(super) fn profile(rendered: Rendered) -> Result<pb::ProfileResponse, ApiErro
     Ok(pb::ProfileResponse {
         content: Some(content),
         content_type: format.content_type().to_owned(),
-        range: Some(pb::TimeRange { from: Some(range.from.into()), until: Some(range.until.into()) }),
+        range: time_range(range),
         period: duration(period),
         completeness: Some(completeness(&counts)),
     })
 }
 
-pub(super) fn process(process: &ProcessSummary) -> pb::Process {
+pub(super) fn processes(listing: Listing<ProcessSummary>) -> pb::ListProcessesResponse {
+    pb::ListProcessesResponse {
+        processes: listing.rows.iter().map(process).collect(),
+        range: time_range(listing.range),
+    }
+}
+
+pub(super) fn threads(listing: Listing<ThreadSummary>) -> pb::ListThreadsResponse {
+    pb::ListThreadsResponse {
+        threads: listing.rows.iter().map(thread).collect(),
+        range: time_range(listing.range),
+    }
+}
+
+fn thread(thread: &ThreadSummary) -> pb::Thread {
+    pb::Thread {
+        pid: thread.pid.0,
+        tid: thread.tid.0,
+        name: printable(&thread.name).into_owned(),
+        name_cut: thread.name_is_cut,
+        role: thread.role.name().to_owned(),
+        cpu_seconds: thread.cpu.as_secs_f64(),
+        alive: thread.ended_at.is_none(),
+        started_at: Some(thread.started_at.into()),
+        ended_at: thread.ended_at.map(Into::into),
+        creator_tid: thread.creator.as_ref().map(|creator| creator.tid.0),
+        creation_stack: thread.creator.as_ref().map(|it| stack_names(&it.stack)).unwrap_or_default(),
+        vm_thread: thread.vm_thread.map(|address| format!("{address:#x}")),
+    }
+}
+
+fn process(process: &ProcessSummary) -> pb::Process {
     pb::Process {
         pid: process.pid.0,
         comm: printable(&process.comm).into_owned(),
@@ -79,6 +133,10 @@ fn completeness(counts: &Completeness) -> pb::Completeness {
         sampled_cpu: duration(counts.sampled_cpu),
         kernel_cpu: duration(counts.kernel_cpu),
     }
+}
+
+fn time_range(range: TimeRange) -> Option<pb::TimeRange> {
+    Some(pb::TimeRange { from: Some(range.from.into()), until: Some(range.until.into()) })
 }
 
 fn duration(duration: Duration) -> Option<prost_types::Duration> {

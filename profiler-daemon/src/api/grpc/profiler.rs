@@ -11,7 +11,8 @@ use tonic::{Request, Response, Status};
 use super::{Replies, messages};
 use crate::api::backend::Backend;
 use crate::api::live::Live;
-use crate::api::request::{LiveRequest, ProcessesRequest, ProfileRequest};
+use crate::api::request::{ListRequest, LiveRequest, ProfileRequest};
+use crate::model::Source;
 
 pub(super) struct Profiler(pub Arc<Backend>);
 
@@ -40,8 +41,15 @@ impl ProfilerService for Profiler {
         &self,
         request: Request<pb::ListProcessesRequest>,
     ) -> Result<Response<pb::ListProcessesResponse>, Status> {
-        let request = ProcessesRequest::parse(request.into_inner().into(), SystemTime::now())?;
-        let processes = self.0.processes(request).await?.iter().map(messages::process).collect();
-        Ok(Response::new(pb::ListProcessesResponse { processes }))
+        let request = ListRequest::parse(request.into_inner().into(), SystemTime::now())?;
+        Ok(Response::new(self.0.list(request, <dyn Source>::processes, messages::processes).await?))
+    }
+
+    async fn list_threads(
+        &self,
+        request: Request<pb::ListThreadsRequest>,
+    ) -> Result<Response<pb::ListThreadsResponse>, Status> {
+        let request = ListRequest::parse_for_threads(request.into_inner().into(), SystemTime::now())?;
+        Ok(Response::new(self.0.list(request, <dyn Source>::threads, messages::threads).await?))
     }
 }

@@ -4,7 +4,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, UNIX_EPOCH};
 
 use profiler_proto::v1::profile_response::Content;
-use profiler_proto::v1::{ListProcessesRequest, ListProcessesResponse, ProfileRequest, ProfileResponse};
+use profiler_proto::v1::{
+    ListProcessesRequest, ListProcessesResponse, ListThreadsRequest, ListThreadsResponse, ProfileRequest,
+    ProfileResponse,
+};
 use tonic::Code;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
@@ -37,6 +40,7 @@ async fn profile_comes_with_its_range_and_completeness() {
         pid: Some(7),
         tid: Some(8),
         comm: Some("app".into()),
+        thread: Some("w*".into()),
         from: Some("100".into()),
         until: Some("200".into()),
         format: Some("folded".into()),
@@ -52,7 +56,8 @@ async fn profile_comes_with_its_range_and_completeness() {
     assert_eq!([counts.sampled_cpu, counts.kernel_cpu].map(|cpu| cpu.unwrap().nanos), [0, 50_000_000]);
 
     let [from, until] = [100, 200].map(|seconds| Some(UNIX_EPOCH + Duration::from_secs(seconds)));
-    let filter = Filter { pid: Some(Pid(7)), tid: Some(Tid(8)), comm: Some("app".into()) };
+    let filter =
+        Filter { pid: Some(Pid(7)), tid: Some(Tid(8)), comm: Some("app".into()), thread: "w*".parse().ok() };
     assert_eq!(server.source.asked.lock().unwrap()[0], (filter, When::Between { from, until }));
 }
 
@@ -134,6 +139,23 @@ async fn processes_are_listed() {
         server.call(LIST, ListProcessesRequest::default()).await.next().await.unwrap();
     let rows: Vec<_> = reply.processes.iter().map(|p| (p.pid, &*p.comm, p.alive, p.cpu_seconds)).collect();
     assert_eq!(rows, [(7, "app", true, 1.5), (9, r"a\u{202e}b", false, 1.5)]);
+    assert_eq!(reply.range.unwrap().until.unwrap().seconds, 1_769_860_830);
+}
+
+#[tokio::test]
+async fn threads_are_listed_with_their_creators() {
+    let server = Server::start().await;
+    let request = ListThreadsRequest { pid: Some(7), ..ListThreadsRequest::default() };
+    let reply: ListThreadsResponse =
+        server.call("profiler.v1.ProfilerService/ListThreads", request).await.next().await.unwrap();
+    let rows: Vec<_> = reply
+        .threads
+        .iter()
+        .map(|t| (t.tid, &*t.role, t.name_cut, t.creator_tid, t.vm_thread.as_deref()))
+        .collect();
+    assert_eq!(rows, [(7, "native", false, None, None), (8, "java", true, Some(7), Some("0x7f00"))]);
+    assert_eq!(reply.threads[1].creation_stack, ["main", "start", r"a\nb"]);
+    assert_eq!(server.source.asked.lock().unwrap()[0].0.pid, Some(Pid(7)));
 }
 
 #[tokio::test]

@@ -37,6 +37,8 @@ async fn errors_are_plain_sentences_that_pprof_will_show() {
         ("/profile?pid=400", 400, "script"),
         ("/profile?pid=404", 404, "script"),
         ("/processes?pid=404", 404, "script"),
+        ("/threads?pid=404", 404, "script"),
+        ("/threads", 400, "`pid`"),
         ("/profile?pid=429&seconds=3600", 429, "script"),
         ("/debug/pprof/profile?pid=503", 503, "script"),
         ("/profile?pid=500", 500, "log"),
@@ -115,7 +117,7 @@ async fn client_that_stalls_cannot_prevent_shutdown() {
 async fn foreign_host_gets_only_the_open_routes() {
     let server = Server::start().await;
     let status = async |target| server.send("GET", "rebound.example", target).await.unwrap().status;
-    for target in ["/", "/profile", "/debug/pprof/profile", "/processes", "/nowhere"] {
+    for target in ["/", "/profile", "/debug/pprof/profile", "/processes", "/threads?pid=7", "/nowhere"] {
         assert_eq!(status(target).await, 403, "{target}");
     }
     for target in ["/healthz", "/readyz", "/metrics"] {
@@ -136,6 +138,33 @@ async fn processes_are_listed_as_json() {
     let second = ["comm", "alive", "ended_at"].map(|key| list[1][key].clone());
     assert_eq!(second, [json!(r"a\u{202e}b"), json!(false), json!("2026-01-31T12:00:30.000Z")]);
     assert_eq!(server.source.asked.lock().unwrap()[0], (Filter::default(), When::ALL));
+}
+
+#[tokio::test]
+async fn threads_have_a_creator_only_where_one_was_seen() {
+    let list: Value =
+        serde_json::from_slice(&Server::start().await.get("/threads?pid=7").await.body).unwrap();
+    let (start, end) = ("2026-01-31T12:00:00.000Z", "2026-01-31T12:00:30.000Z");
+    let main = json!({
+        "pid": 7, "tid": 7, "name": "app", "name_cut": false, "role": "native", "cpu_seconds": 1.5,
+        "alive": true, "started_at": start, "ended_at": null,
+    });
+    let worker = json!({
+        "pid": 7, "tid": 8, "name": "pool-1-thread-1", "name_cut": true, "role": "java", "cpu_seconds": 1.5,
+        "alive": false, "started_at": start, "ended_at": end,
+        "creator_tid": 7, "creation_stack": ["main", "start", r"a\nb"], "vm_thread": "0x7f00",
+    });
+    assert_eq!(list, json!([main, worker]));
+}
+
+#[tokio::test]
+async fn lists_state_the_time_that_they_cover() {
+    let server = Server::start().await;
+    for target in ["/processes", "/threads?pid=7"] {
+        let reply = server.get(target).await;
+        let range = ["x-profile-from", "x-profile-until"].map(|name| reply.header(name));
+        assert_eq!(range, ["2026-01-31T12:00:00.000Z", "2026-01-31T12:00:30.000Z"], "{target}");
+    }
 }
 
 #[tokio::test]

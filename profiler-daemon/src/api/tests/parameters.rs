@@ -6,9 +6,9 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::api::params::Params;
-use crate::api::request::{LiveRequest, ProcessesRequest, ProfileRequest, Span};
+use crate::api::request::{ListRequest, LiveRequest, ProfileRequest, Span};
 use crate::formats::Format;
-use crate::model::{Filter, Pid, ProfileType, Query, Tid, When};
+use crate::model::{Filter, Group, Pid, ProfileType, Query, Tid, When};
 
 const NOW: u64 = 1_769_860_800;
 
@@ -32,14 +32,19 @@ fn no_parameters_mean_the_recent_past_of_everything_as_pprof() {
 
 #[test]
 fn every_parameter_reaches_the_request_whatever_its_case_and_spaces() {
-    let filter = Filter { pid: Some(Pid(7)), tid: Some(Tid(8)), comm: Some("Web Content".to_owned()) };
+    let filter = Filter {
+        pid: Some(Pid(7)),
+        tid: Some(Tid(8)),
+        comm: Some("Web Content".to_owned()),
+        thread: "w-*".parse().ok(),
+    };
     let expected = LiveRequest {
-        query: Query { kind: ProfileType::Cpu, filter },
+        query: Query { kind: ProfileType::Cpu, filter, group: Some(Group::Creator) },
         format: Format::Svg,
         length: Duration::from_secs(3_600),
         frequency: Some(997),
     };
-    let query = "PID=+7+&tid=8&comm=%20Web+Content&type=CPU&format=Svg&seconds=1H&frequency=997Hz";
+    let query = "PID=+7+&tid=8&comm=%20Web+Content&thread=w-*&group=Creator&type=CPU&format=Svg&seconds=1H&frequency=997Hz";
     assert_eq!(parse(query), Ok(ProfileRequest::Live(expected)));
 }
 
@@ -63,6 +68,12 @@ fn each_mistake_is_named_with_what_is_accepted() {
         ("tid=-1", "`tid`", "a thread id"),
         ("comm=+", "`comm`", "a process name"),
         ("type=heap", "`type`", "cpu"),
+        ("thread=", "`thread`", "worker-*"),
+        ("thread=a[", "`thread`", "[0-3]"),
+        ("group=pid", "`group`", "thread or creator"),
+        ("alive=true", "`alive`", "`type=threadcreate`"),
+        ("type=threadcreate&alive=maybe", "`alive`", "true or false"),
+        ("type=threadcreate&seconds=1&frequency=99", "`frequency`", "`type=cpu`"),
         ("format=png", "`format`", "pprof, folded, svg, text or speedscope"),
         ("since=yesterday", "`since`", "5m"),
         ("since=0", "`since`", "above 0"),
@@ -84,7 +95,7 @@ fn each_mistake_is_named_with_what_is_accepted() {
         (
             "duration=5",
             "\"duration\"",
-            "pid, tid, comm, type, format, since, from, until, seconds, frequency",
+            "pid, tid, comm, thread, type, alive, group, format, since, from, until, seconds, frequency",
         ),
     ] {
         let sentence = parse(query).unwrap_err();
@@ -105,7 +116,7 @@ fn go_route_and_streams_are_always_live() {
 
 #[test]
 fn processes_default_to_all_of_history_and_have_no_format() {
-    let parse = |query| ProcessesRequest::parse(Params::from_query(query), ago(0));
+    let parse = |query| ListRequest::parse(Params::from_query(query), ago(0));
     assert_eq!(parse("").unwrap().span, Span::Past(When::ALL));
     assert_eq!(parse("seconds=2").unwrap().span, Span::Next(Duration::from_secs(2)));
     assert!(parse("format=text").unwrap_err().sentence.contains("\"format\""));

@@ -14,7 +14,8 @@ use tokio::task::JoinHandle;
 
 use crate::formats::tests::fixture;
 use crate::model::{
-    Filter, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Source, TimeRange, When,
+    Creator, Filter, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Role, Source,
+    ThreadSummary, Tid, TimeRange, When,
 };
 
 /// How long a test waits for what should happen at once.
@@ -64,7 +65,7 @@ impl Source for Scripted {
         }))
     }
 
-    fn processes(&self, filter: &Filter, when: When) -> Result<Vec<ProcessSummary>, QueryError> {
+    fn processes(&self, filter: &Filter, when: When) -> Result<Listing<ProcessSummary>, QueryError> {
         check(filter)?;
         self.asked.lock().unwrap().push((filter.clone(), when));
         let range = fixture::empty().range;
@@ -77,7 +78,41 @@ impl Source for Scripted {
             ended_at,
             hooks: "attached".into(),
         };
-        Ok(vec![process(7, "app", None), process(9, "a\u{202e}b", Some(range.until))])
+        Ok(Listing {
+            range,
+            rows: vec![process(7, "app", None), process(9, "a\u{202e}b", Some(range.until))],
+        })
+    }
+
+    fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError> {
+        check(filter)?;
+        self.asked.lock().unwrap().push((filter.clone(), when));
+        let range = fixture::empty().range;
+        let main = ThreadSummary {
+            pid: Pid(7),
+            tid: Tid(7),
+            name: "app".into(),
+            name_is_cut: false,
+            role: Role::Native,
+            cpu: Duration::from_millis(1_500),
+            started_at: range.from,
+            ended_at: None,
+            creator: None,
+            vm_thread: None,
+        };
+        let frames =
+            [fixture::located("/bin/app", 16, &[("main", 3), ("start", 9)]), fixture::native("a\nb")];
+        let worker = ThreadSummary {
+            tid: Tid(8),
+            name: "pool-1-thread-1".into(),
+            name_is_cut: true,
+            role: Role::Java,
+            ended_at: Some(range.until),
+            creator: Some(Creator { tid: Tid(7), stack: frames.map(Arc::new).into() }),
+            vm_thread: Some(0x7f00),
+            ..main.clone()
+        };
+        Ok(Listing { range, rows: vec![main, worker] })
     }
 
     fn is_sampling(&self) -> bool {

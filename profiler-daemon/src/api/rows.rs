@@ -1,0 +1,87 @@
+//! The lists of processes and threads as JSON.
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+
+use crate::formats::{printable, stack_names};
+use crate::model::{Listing, ProcessSummary, ThreadSummary, TimeRange};
+use crate::units::format_instant;
+
+/// The headers in which a reply states the time that it covers.
+pub(super) fn range_headers(range: TimeRange) -> [(&'static str, String); 2] {
+    [("x-profile-from", format_instant(range.from)), ("x-profile-until", format_instant(range.until))]
+}
+
+/// `listing` as an array of `Row`s. A long one takes long enough to count as blocking.
+pub(super) fn reply<T, Row: Serialize + for<'a> From<&'a T>>(listing: Listing<T>) -> Response {
+    let rows: Vec<Row> = listing.rows.iter().map(Row::from).collect();
+    (range_headers(listing.range), Json(rows)).into_response()
+}
+
+/// One element of `/processes`.
+#[derive(Serialize)]
+pub(super) struct Process {
+    pid: u32,
+    comm: String,
+    runtime: &'static str,
+    cpu_seconds: f64,
+    alive: bool,
+    started_at: String,
+    ended_at: Option<String>,
+    hooks: String,
+}
+
+impl From<&ProcessSummary> for Process {
+    fn from(process: &ProcessSummary) -> Self {
+        Self {
+            pid: process.pid.0,
+            comm: printable(&process.comm).into_owned(),
+            runtime: process.runtime,
+            cpu_seconds: process.cpu.as_secs_f64(),
+            alive: process.ended_at.is_none(),
+            started_at: format_instant(process.started_at),
+            ended_at: process.ended_at.map(format_instant),
+            hooks: printable(&process.hooks).into_owned(),
+        }
+    }
+}
+
+/// One element of `/threads`.
+#[derive(Serialize)]
+pub(super) struct Thread {
+    pid: u32,
+    tid: u32,
+    name: String,
+    name_cut: bool,
+    role: &'static str,
+    cpu_seconds: f64,
+    alive: bool,
+    started_at: String,
+    ended_at: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    creator_tid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    creation_stack: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    vm_thread: Option<String>,
+}
+
+impl From<&ThreadSummary> for Thread {
+    fn from(thread: &ThreadSummary) -> Self {
+        Self {
+            pid: thread.pid.0,
+            tid: thread.tid.0,
+            name: printable(&thread.name).into_owned(),
+            name_cut: thread.name_is_cut,
+            role: thread.role.name(),
+            cpu_seconds: thread.cpu.as_secs_f64(),
+            alive: thread.ended_at.is_none(),
+            started_at: format_instant(thread.started_at),
+            ended_at: thread.ended_at.map(format_instant),
+            creator_tid: thread.creator.as_ref().map(|creator| creator.tid.0),
+            creation_stack: thread.creator.as_ref().map(|creator| stack_names(&creator.stack)),
+            vm_thread: thread.vm_thread.map(|address| format!("{address:#x}")),
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! `doctor --pid`: where the thread hooks would go. Nothing is attached.
+
+use super::report::Report;
+use crate::hooks::{Hook, Library, is_libjvm};
+use crate::model::Tid;
+use crate::process::Region;
+
+/// Reports on the libjvm.so among `regions`, which the process of `thread` has mapped.
+pub fn examine(report: &mut Report, thread: Tid, regions: &[Region]) {
+    let Some(region) = regions.iter().find(|region| is_libjvm(region)) else {
+        return report.ok("it has no libjvm.so, so it needs no thread hooks");
+    };
+    let library = match Library::open(thread, region) {
+        Ok(library) => library,
+        Err(obstacle) => return report.warn(format_args!("it gets no thread hooks: {obstacle}")),
+    };
+    for hook in Hook::ALL {
+        let symbol = hook.symbol();
+        for import in library.imports.iter().filter(|import| import.symbol == symbol) {
+            let (section, slot) = (import.table.section(), import.slot);
+            report.ok(format_args!(
+                "libjvm.so imports {symbol} in {section}, through the GOT slot at {slot:#x}"
+            ));
+        }
+        match library.site(hook) {
+            Ok(site) => report.ok(format_args!("the hook on {symbol} goes on {site}")),
+            Err(obstacle) => report.warn(format_args!("{symbol} gets no hook: {obstacle}")),
+        }
+    }
+}

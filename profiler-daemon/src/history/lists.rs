@@ -1,0 +1,96 @@
+//! The lists of processes and of threads.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::History;
+use super::select::lived_in;
+use super::stacks::StackId;
+use crate::model::{Creator, Filter, Frame, Listing, Pid, ProcessSummary, QueryError, ThreadSummary, When};
+use crate::time::WallClock;
+use crate::trace::ProcessKey;
+
+impl History {
+    /// The processes that lived at some time in `when`, busiest first.
+    pub fn processes(
+        &self,
+        filter: &Filter,
+        when: When,
+        thread_home: Option<Pid>,
+    ) -> Result<Listing<ProcessSummary>, QueryError> {
+        let (selection, span) = self.resolve(filter, when, thread_home)?;
+        let mut cpu: HashMap<ProcessKey, u64> = HashMap::new();
+        let entries = self.timeline.overlapping(&span).flat_map(|bucket| &bucket.tally.entries);
+        for entry in entries.filter(|entry| selection.includes(&entry.owner)) {
+            *cpu.entry(entry.owner.process).or_default() += entry.nanos;
+        }
+        let with_thread: Option<HashSet<ProcessKey>> = filter.thread.as_ref().map(|_| {
+            let threads = self.threads.iter().filter(|thread| thread.lived_in(&span));
+            threads.filter(|it| selection.includes_thread(&it.record)).map(|it| it.record.process).collect()
+        });
+        let clock = WallClock::now();
+        let records = self.processes.values().filter(|record| {
+            cpu.contains_key(&record.key)
+                || (selection.includes_process(record)
+                    && lived_in(record, &span, clock)
+                    && with_thread.as_ref().is_none_or(|keys| keys.contains(&record.key)))
+        });
+        let mut rows: Vec<ProcessSummary> = records
+            .map(|record| ProcessSummary {
+                pid: record.pid,
+                comm: Arc::clone(&record.comm),
+                runtime: record.runtime,
+                cpu: Duration::from_nanos(cpu.get(&record.key).copied().unwrap_or(0)),
+                started_at: record.started_at,
+                ended_at: record.ended.map(|ended| clock.to_wall(ended)),
+                hooks: Arc::clone(&record.hooks),
+            })
+            .collect();
+        rows.sort_by_key(|summary| (std::cmp::Reverse(summary.cpu), summary.pid, summary.started_at));
+        Ok(Listing { range: self.covered(span), rows })
+    }
+
+    /// The threads that lived at some time in `when`, oldest first.
+    pub fn threads(
+        &self,
+        filter: &Filter,
+        when: When,
+        thread_home: Option<Pid>,
+    ) -> Result<Listing<ThreadSummary>, QueryError> {
+        let (selection, span) = self.resolve(filter, when, thread_home)?;
+        let (clock, known) = (WallClock::now(), span.start.max(self.timeline.start)..span.end);
+        let mut stacks: HashMap<StackId, Arc<[Arc<Frame>]>> = HashMap::new();
+        let mut rows = Vec::new();
+        for thread in self.threads.iter().filter(|it| it.lived_in(&known)) {
+            let record = &thread.record;
+            let process = self.processes.get(&record.process).filter(|it| selection.includes_process(it));
+            let Some(process) = process.filter(|_| selection.includes_thread(record)) else { continue };
+            let creator = thread.creation.as_ref().map(|(creator, stack)| Creator {
+                tid: creator.task.tid,
+                stack: Arc::clone(stacks.entry(*stack).or_insert_with(|| self.named_stack(*stack))),
+            });
+            rows.push(ThreadSummary {
+                pid: process.pid,
+                tid: record.tid,
+                name: Arc::clone(&record.name),
+                name_is_cut: record.name_is_cut,
+                role: record.role,
+                cpu: Duration::from_nanos(record.cpu),
+                started_at: clock.to_wall(record.started),
+                ended_at: record.ended.map(|ended| clock.to_wall(ended)),
+                creator,
+                vm_thread: record.vm_thread,
+            });
+        }
+        // `/proc` gives the ages of threads from before the daemon only to a tick.
+        rows.sort_by_key(|summary| (summary.started_at, summary.tid));
+        Ok(Listing { range: self.known_part(span), rows })
+    }
+
+    /// The frames of `stack`, root first.
+    fn named_stack(&self, stack: StackId) -> Arc<[Arc<Frame>]> {
+        let leaf_first: Vec<_> = self.stacks.frames(stack).filter_map(|id| self.frames.get(id)).collect();
+        leaf_first.into_iter().rev().cloned().collect()
+    }
+}

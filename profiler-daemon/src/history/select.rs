@@ -1,0 +1,126 @@
+//! Resolves a query's filter and times against what history holds.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::History;
+use super::tally::Tally;
+use crate::model::{Filter, Glob, Pid, QueryError, Tid, When, comm_bytes, comm_text};
+use crate::time::{Monotonic, WallClock};
+use crate::trace::{Owner, ProcessKey, ProcessRecord, ThreadRecord};
+
+/// A process is still sampled for a moment after it has ended, while the kernel takes its memory apart.
+const AFTERMATH: Duration = Duration::from_millis(200);
+pub const ALL_TIME: Range<Monotonic> = Monotonic(0)..Monotonic::NEVER;
+
+/// A filter, with its pid or tid resolved to one process.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    process: Option<ProcessKey>,
+    tid: Option<Tid>,
+    comm: Option<Arc<str>>,
+    thread: Option<Glob>,
+}
+
+impl Selection {
+    pub fn includes(&self, owner: &Owner) -> bool {
+        self.process.is_none_or(|key| key == owner.process)
+            && self.tid.is_none_or(|tid| tid == owner.task.tid)
+            && self.comm.as_ref().is_none_or(|comm| *comm == owner.task.comm)
+            && self.thread.as_ref().is_none_or(|glob| glob.matches(&owner.task.thread))
+    }
+
+    /// Whether it chooses the thread as it is now, given that it chooses its process.
+    pub fn includes_thread(&self, record: &ThreadRecord) -> bool {
+        self.tid.is_none_or(|tid| tid == record.tid)
+            && self.thread.as_ref().is_none_or(|glob| glob.matches(&record.name))
+    }
+
+    /// Whether it chooses the process as it is now.
+    pub fn includes_process(&self, record: &ProcessRecord) -> bool {
+        self.process.is_none_or(|key| key == record.key)
+            && self.comm.as_ref().is_none_or(|comm| *comm == record.comm)
+    }
+}
+
+pub fn lived_in(record: &ProcessRecord, span: &Range<Monotonic>, clock: WallClock) -> bool {
+    clock.to_monotonic(record.started_at) < span.end && record.ended.is_none_or(|ended| ended >= span.start)
+}
+
+impl History {
+    pub(super) fn resolve(
+        &self,
+        filter: &Filter,
+        when: When,
+        thread_home: Option<Pid>,
+    ) -> Result<(Selection, Range<Monotonic>), QueryError> {
+        let When::Between { from, until } = when else {
+            let selection = self.select(filter, &ALL_TIME, thread_home)?;
+            let chosen = self.processes.values().filter(|record| selection.includes_process(record));
+            let last_end = chosen.map(|record| record.ended.unwrap_or(Monotonic::NEVER)).max();
+            let end = last_end.map_or(self.reached, |ended| (ended + AFTERMATH).min(self.reached));
+            return Ok((selection, end - When::RECENT..end + Duration::from_millis(2)));
+        };
+        let clock = WallClock::now();
+        let span = from.map_or(ALL_TIME.start, |time| clock.to_monotonic(time))
+            ..until.map_or(ALL_TIME.end, |time| clock.to_monotonic(time));
+        Ok((self.select(filter, &span, thread_home)?, span))
+    }
+
+    pub(super) fn select(
+        &self,
+        filter: &Filter,
+        span: &Range<Monotonic>,
+        thread_home: Option<Pid>,
+    ) -> Result<Selection, QueryError> {
+        let clock = WallClock::now();
+        let newest = |pid: Pid| {
+            let namesakes = self.processes.values().filter(|record| record.pid == pid);
+            namesakes
+                .max_by_key(|record| (lived_in(record, span, clock), record.key))
+                .map(|record| record.key)
+        };
+        let not_found = |what: String| {
+            QueryError::NotFound(format!(
+                "{what} is neither alive in this daemon's scope nor in its history: /processes lists what is"
+            ))
+        };
+        let mut process = filter
+            .pid
+            .map(|pid| newest(pid).ok_or_else(|| not_found(format!("process {pid}"))))
+            .transpose()?;
+        if let Some(tid) = filter.tid {
+            let in_process = |key: &ProcessKey| process.is_none_or(|wanted| wanted == *key);
+            let seen_in = |span| {
+                let newest_first =
+                    self.timeline.overlapping(span).rev().flat_map(|bucket| owners(&bucket.tally));
+                newest_first.filter(|owner| owner.task.tid == tid).map(|owner| owner.process).find(in_process)
+            };
+            let listed = || {
+                let namesakes =
+                    self.threads.iter().filter(|it| it.record.tid == tid && in_process(&it.record.process));
+                namesakes.max_by_key(|it| (it.lived_in(span), it.record.key)).map(|it| it.record.process)
+            };
+            let alive = thread_home.and_then(newest).filter(in_process);
+            let found = alive.filter(|_| span.end >= self.reached).or_else(|| seen_in(span)).or(alive);
+            let whose = filter.pid.map_or(String::new(), |pid| format!(" of process {pid}"));
+            process = Some(
+                found
+                    .or_else(listed)
+                    .or_else(|| seen_in(&ALL_TIME))
+                    .ok_or_else(|| not_found(format!("thread {tid}{whose}")))?,
+            );
+        }
+        Ok(Selection {
+            process,
+            tid: filter.tid,
+            comm: filter.comm.as_ref().map(|comm| comm_text(&comm_bytes(comm))),
+            thread: filter.thread.clone(),
+        })
+    }
+}
+
+fn owners(tally: &Tally) -> impl Iterator<Item = &Arc<Owner>> {
+    tally.entries.iter().map(|entry| &entry.owner).chain(tally.kernel_cpu.iter().map(|(owner, _)| owner))
+}

@@ -1,0 +1,124 @@
+//! A libjvm.so as one process has it loaded.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use goblin::elf::program_header::PF_X;
+
+use super::Hook;
+use super::site::{Obstacle, Site};
+use crate::elf::{Image, Import, RelocationTable, defines_function, imports, plt_stubs};
+use crate::model::Tid;
+use crate::process::{Locator, Region, memory, proc};
+use crate::runtime::hotspot;
+
+/// Whether `region` is of a file called libjvm.so.
+pub fn is_libjvm(region: &Region) -> bool {
+    region.is_file() && hotspot::is_libjvm(region.original_path())
+}
+
+/// Where `image` imports the hooked functions, in either table.
+pub fn hooked_imports(image: &Image) -> Vec<Import<'static>> {
+    let all = imports(image.bytes(), &image.layout);
+    let of =
+        |symbol| all.iter().filter(move |it| it.symbol == symbol).map(move |it| Import { symbol, ..*it });
+    Hook::ALL.map(Hook::symbol).into_iter().flat_map(of).collect()
+}
+
+/// An open libjvm.so, and its place in a process.
+pub struct Library {
+    thread: Tid,
+    region: Region,
+    image: Arc<Image>,
+    /// What the loader added to the file's addresses.
+    bias: u64,
+    /// Where its code is in the process.
+    pub code: Range<u64>,
+    /// Its imports of the hooked functions.
+    pub imports: Vec<Import<'static>>,
+}
+
+impl Library {
+    /// The library that the process of `thread` mapped as `region`, if it is still there.
+    pub fn open(thread: Tid, region: &Region) -> Result<Self, Obstacle> {
+        let region = regions(thread)?.into_iter().find(|now| now.is_same_load(region));
+        let region = region.ok_or_else(|| Obstacle::NotYet("libjvm.so is no longer mapped".into()))?;
+        let image = open(thread, &region)?;
+        let segments = || image.layout.loads().filter(|segment| segment.p_flags & PF_X != 0);
+        let in_file = region.file_offset..region.file_offset.saturating_add(region.end - region.start);
+        let no_code = || Obstacle::Never("libjvm.so is not loaded as a library".into());
+        let mapped = segments()
+            .find(|it| it.p_offset < in_file.end && in_file.start < it.p_offset.saturating_add(it.p_filesz))
+            .ok_or_else(no_code)?;
+        let bias = region
+            .start
+            .wrapping_sub(in_file.start)
+            .wrapping_add(mapped.p_offset)
+            .wrapping_sub(mapped.p_vaddr);
+        let start = segments().map(|it| bias.wrapping_add(it.p_vaddr)).min().ok_or_else(no_code)?;
+        let ends = segments().map(|it| bias.wrapping_add(it.p_vaddr).saturating_add(it.p_memsz));
+        let code = start..ends.fold(start, u64::max);
+        Ok(Self { thread, region, imports: hooked_imports(&image), image: Arc::new(image), bias, code })
+    }
+
+    /// Where a probe sees all of the library's calls of `hook`.
+    pub fn site(&self, hook: Hook) -> Result<Site, Obstacle> {
+        let in_table = |table| self.imports.iter().find(|it| it.symbol == hook.symbol() && it.table == table);
+        // Calls through a slot of `.rela.dyn` need pass no stub, so only the function itself sees all.
+        if let Some(import) = in_table(RelocationTable::Dyn) {
+            return self.follow(import);
+        }
+        let import = in_table(RelocationTable::Plt)
+            .ok_or_else(|| Obstacle::Never("libjvm.so does not import it".into()))?;
+        let stub = plt_stubs::stub_of_slot(&self.image, import.slot);
+        match stub.and_then(|stub| Some((stub, self.image.layout.offset_of(stub)?))) {
+            Some((stub, offset)) => Ok(Site {
+                image: Arc::clone(&self.image),
+                path: self.region.path.clone(),
+                offset,
+                address: self.bias.wrapping_add(stub),
+                is_stub: true,
+            }),
+            None => self.follow(import),
+        }
+    }
+
+    /// The function that the slot of `import` leads to in the living process.
+    fn follow(&self, import: &Import<'_>) -> Result<Site, Obstacle> {
+        let mut word = [0; 8];
+        let length = memory::read(self.thread, self.bias.wrapping_add(import.slot), &mut word);
+        let address = u64::from_le_bytes(word);
+        let unfilled = || Obstacle::NotYet("the loader has not filled its GOT slot yet".into());
+        // A lazy slot leads back into the library's PLT.
+        if length < word.len() || address == 0 || self.code.contains(&address) {
+            return Err(unfilled());
+        }
+        let holds_it = |region: &Region| region.is_file() && (region.start..region.end).contains(&address);
+        let region = regions(self.thread)?.into_iter().find(holds_it).ok_or_else(unfilled)?;
+        let image = open(self.thread, &region)?;
+        let offset = region.file_offset.wrapping_add(address - region.start);
+        // The slot is the target's to write. Only the file's own word makes this an instruction's start.
+        let is_function = |address| defines_function(image.bytes(), &image.layout, import.symbol, address);
+        if !image.layout.address_of(offset).is_some_and(is_function) {
+            let path = region.path.display();
+            return Err(Obstacle::Never(format!("its GOT slot leads to some other code, in {path}")));
+        }
+        Ok(Site { image: Arc::new(image), path: region.path, offset, address, is_stub: false })
+    }
+}
+
+/// The executable mappings of the process of `thread`.
+pub(super) fn regions(thread: Tid) -> Result<Vec<Region>, Obstacle> {
+    Some(proc::executable_regions(thread)).filter(|regions| !regions.is_empty()).ok_or_else(|| {
+        Obstacle::NotYet("the mappings cannot be read: the process ends, or CAP_SYS_PTRACE is missing".into())
+    })
+}
+
+fn open(thread: Tid, region: &Region) -> Result<Image, Obstacle> {
+    let path = region.path.display();
+    let file = Locator::new(Some(thread), None).open(region, None).ok_or_else(|| {
+        Obstacle::Never(format!("{path} cannot be opened: grant the capabilities that `doctor` lists"))
+    })?;
+    let image = Image::new(file).filter(|image| image.layout.is_64_bit());
+    image.ok_or_else(|| Obstacle::Never(format!("{path} is not a 64-bit ELF file")))
+}

@@ -1,0 +1,114 @@
+//! Puts uprobes on libjvm's calls of `pthread_create` and `pthread_setspecific`. `docs/threads.md` says how.
+//!
+//! Placing and removing a uprobe both block, so the work is done on threads of its own.
+
+mod library;
+mod rate;
+mod site;
+mod target;
+mod worker;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use profiler_common::hook;
+
+pub use self::library::{Library, hooked_imports, is_libjvm};
+pub use self::site::{Obstacle, Site};
+use crate::capture::Probes;
+use crate::model::{Pid, Tid};
+use crate::process::Region;
+use crate::time::Monotonic;
+
+/// A hooked function.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[repr(usize)]
+pub enum Hook {
+    /// `pthread_create`, for the creator's stack.
+    Create = hook::CREATE,
+    /// `pthread_setspecific`, for the VM's own thread object.
+    SetSpecific = hook::SET_SPECIFIC,
+}
+
+impl Hook {
+    /// Every hook, each at its own index.
+    pub const ALL: [Self; hook::COUNT] = [Self::Create, Self::SetSpecific];
+
+    /// The function's name.
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Create => "pthread_create",
+            Self::SetSpecific => "pthread_setspecific",
+        }
+    }
+}
+
+/// Asks for the hooks in one process, in place of any that it has.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// Tells this request's reports from those of earlier ones.
+    pub id: u64,
+    /// The process.
+    pub pid: Pid,
+    /// The thread to attach through. The hooks cover all threads, for as long as this one lives.
+    pub thread: Tid,
+    /// An executable mapping of libjvm.so.
+    pub library: Region,
+    /// Nothing is done before this time.
+    pub not_before: Monotonic,
+}
+
+/// How a request stands.
+#[derive(Debug)]
+pub struct Report {
+    /// The request's id.
+    pub id: u64,
+    /// Its process.
+    pub pid: Pid,
+    /// `attached`, or why not.
+    pub status: Arc<str>,
+    /// False while a hook is still being tried.
+    pub is_settled: bool,
+}
+
+enum Command {
+    Attach(Request),
+    Detach(Pid),
+}
+
+/// The way to the hooks' thread, which removes all hooks and ends when this is dropped.
+pub struct Hooks {
+    commands: Sender<Command>,
+    reports: Receiver<Report>,
+}
+
+impl Hooks {
+    /// Starts the thread.
+    pub fn start(probes: Probes) -> io::Result<Self> {
+        let ((commands, inbox), (outbox, reports)) = (mpsc::channel(), mpsc::channel());
+        worker::spawn(probes, inbox, outbox)?;
+        Ok(Self { commands, reports })
+    }
+
+    /// Has the hooks put in place. Reports follow.
+    pub fn attach(&self, request: Request) {
+        self.send(Command::Attach(request));
+    }
+
+    /// Has the hooks of process `pid` removed.
+    pub fn detach(&self, pid: Pid) {
+        self.send(Command::Detach(pid));
+    }
+
+    /// The oldest report that has not been taken.
+    pub fn next_report(&self) -> Option<Report> {
+        self.reports.try_recv().ok()
+    }
+
+    fn send(&self, command: Command) {
+        if self.commands.send(command).is_err() {
+            tracing::error!("the thread hooks have stopped because of a fault; sampling goes on");
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Decides when a hook fires too often to be kept.
+
+use std::time::Duration;
+
+use profiler_common::MAX_HITS_PER_SECOND;
+
+use crate::time::Monotonic;
+
+/// How often a hook's count is looked at.
+pub const READ_EVERY: Duration = Duration::from_secs(1);
+/// How long on end it may exceed the limit.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Follows one hook's count of hits.
+pub struct Rate {
+    hits: u64,
+    read: Monotonic,
+    /// The end of the latest interval that was within the limit.
+    calm: Monotonic,
+}
+
+impl Rate {
+    /// For a count that is zero at `now`.
+    pub fn new(now: Monotonic) -> Self {
+        Self { hits: 0, read: now, calm: now }
+    }
+
+    /// Takes the count as it is at `now`, and says whether the hook must go.
+    pub fn is_excessive(&mut self, hits: u64, now: Monotonic) -> bool {
+        let allowed = MAX_HITS_PER_SECOND as f64 * (now - self.read).as_secs_f64();
+        if hits.saturating_sub(self.hits) as f64 <= allowed {
+            self.calm = now;
+        }
+        (self.hits, self.read) = (hits, now);
+        now - self.calm >= PATIENCE
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The second at whose end a hook with these hits in each second is dropped.
+    fn dropped_at(seconds: &[u64]) -> Option<u64> {
+        let (mut rate, mut total) = (Rate::new(Monotonic(0)), 0);
+        (1..).zip(seconds).find_map(|(second, hits)| {
+            total += hits;
+            rate.is_excessive(total, Monotonic(second * 1_000_000_000)).then_some(second)
+        })
+    }
+
+    #[test]
+    fn ten_seconds_on_end_above_the_limit_are_too_many() {
+        assert_eq!(dropped_at(&[5_001; 30]), Some(10));
+        assert_eq!(dropped_at(&[5_000; 30]), None);
+    }
+
+    #[test]
+    fn one_calm_second_starts_the_count_again() {
+        assert_eq!(dropped_at(&[&[1_000_000; 9][..], &[0], &[1_000_000; 12]].concat()), Some(20));
+    }
+}

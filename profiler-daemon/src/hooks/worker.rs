@@ -1,0 +1,53 @@
+//! The thread that places uprobes, and the one that removes them.
+
+use std::collections::HashMap;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::{io, thread};
+
+use super::target::Target;
+use super::{Command, Report};
+use crate::capture::{Probe, Probes};
+use crate::model::Pid;
+use crate::time::Monotonic;
+
+/// Starts both threads. They end when `commands` is closed.
+pub fn spawn(probes: Probes, commands: Receiver<Command>, reports: Sender<Report>) -> io::Result<()> {
+    let (removal, unwanted) = mpsc::channel::<Probe>();
+    let named = |name: &str| thread::Builder::new().name(name.into());
+    named("unhook").spawn(move || unwanted.into_iter().for_each(drop))?;
+    named("hooks").spawn(move || work(probes, &commands, &reports, &removal))?;
+    Ok(())
+}
+
+fn work(mut probes: Probes, commands: &Receiver<Command>, reports: &Sender<Report>, removal: &Sender<Probe>) {
+    let mut targets: HashMap<Pid, Target> = HashMap::new();
+    loop {
+        let due = targets.values().map(|target| target.due).min().unwrap_or(Monotonic::NEVER);
+        let first = match commands.recv_timeout(due - Monotonic::now()) {
+            Err(RecvTimeoutError::Disconnected) => return,
+            received => received.ok(),
+        };
+        // All are read first: a later one may make an earlier one needless.
+        for command in first.into_iter().chain(commands.try_iter()) {
+            let replaced = match command {
+                Command::Attach(request) => {
+                    let pid = request.pid;
+                    let target = Target::new(request, targets.get(&pid));
+                    targets.insert(pid, target)
+                }
+                Command::Detach(pid) => {
+                    probes.dismiss(pid);
+                    targets.remove(&pid)
+                }
+            };
+            replaced.into_iter().flat_map(Target::into_probes).for_each(|probe| _ = removal.send(probe));
+        }
+        if let Some(target) = targets.values_mut().min_by_key(|target| target.due)
+            && target.due <= Monotonic::now()
+            && let Some(report) = target.advance(&mut probes, removal)
+        {
+            // If nobody listens, the commands have ended too.
+            let _ = reports.send(report);
+        }
+    }
+}

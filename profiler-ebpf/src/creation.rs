@@ -1,0 +1,70 @@
+//! Pairs a call of `pthread_create` with the thread that it makes.
+//!
+//! A call that fails makes none, and its return is not probed. So a new thread is checked against its
+//! parent's latest call.
+
+use core::mem::offset_of;
+
+use aya_ebpf::helpers::bpf_probe_read_user;
+use profiler_common::{Fork, PAGE, UserRegisters};
+
+use crate::maps::CALLS;
+use crate::sample::user_register;
+use crate::stack::read_user;
+use crate::task::Task;
+
+/// musl puts the start routine and its argument at the top of the new stack.
+const STACK_WORDS: u64 = 8;
+/// glibc puts them in the control block, which is about this long.
+const CONTROL_BLOCK_WORDS: u64 = 288;
+
+/// A value of [`CALLS`].
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub time: u64,
+    /// Where the return address is.
+    pub sp: u64,
+    pub return_address: u64,
+    pub routine: u64,
+    pub argument: u64,
+    /// Not zero if the probe is in libjvm, where it misses the later calls of other libraries.
+    pub is_through_stub: u64,
+}
+
+/// Completes `fork` if `child` comes from a call by libjvm on the current thread.
+#[inline(never)]
+pub fn attribute(fork: &mut Fork, child: Task) {
+    // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
+    let Some(call) = (unsafe { CALLS.get(fork.parent_tid) }) else { return };
+    let is_in_progress =
+        user_register(offset_of!(UserRegisters, sp)) < call.sp && read_user(call.sp) == call.return_address;
+    // The return address of a failed call can survive in an unused part of some later frame.
+    if is_in_progress && (call.is_through_stub == 0 || starts_as_asked(child, call)) {
+        fork.call_time = call.time;
+        fork.argument = call.argument;
+    }
+    let _ = CALLS.remove(fork.parent_tid);
+}
+
+#[inline(always)]
+fn starts_as_asked(child: Task, call: &Call) -> bool {
+    // The second argument of `clone` is the new stack. That of `clone3` is a small size.
+    let stack = user_register(offset_of!(UserRegisters, si));
+    has_start(child.thread_pointer(), CONTROL_BLOCK_WORDS, call)
+        || (stack >= PAGE && has_start(stack, STACK_WORDS, call))
+}
+
+/// Whether the routine of `call`, followed by its argument, is among the `words` words at `address`.
+#[inline(always)]
+fn has_start(address: u64, words: u64, call: &Call) -> bool {
+    for index in 0..words {
+        let at = address.wrapping_add(index * 8);
+        // SAFETY: the helper checks the address.
+        let Ok([first, second]) = (unsafe { bpf_probe_read_user(at as *const [u64; 2]) }) else { break };
+        if (first ^ call.routine) | (second ^ call.argument) == 0 {
+            return true;
+        }
+    }
+    false
+}

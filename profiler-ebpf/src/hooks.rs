@@ -1,0 +1,108 @@
+//! The uprobes on libjvm's calls of `pthread_create` and `pthread_setspecific`.
+//!
+//! Each sits on the first instruction of a function or of its stub, so the return address is at the
+//! top of the stack.
+
+use core::mem::zeroed;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
+use aya_ebpf::helpers::bpf_ktime_get_ns;
+use aya_ebpf::macros::uprobe;
+use aya_ebpf::programs::ProbeContext;
+use profiler_common::{Hooked, MAX_HITS_PER_SECOND, Meter, SampleFacts, Stored, UserRegisters, hook, kind};
+
+use crate::caller::{holds, is_libjvm};
+use crate::creation::Call;
+use crate::maps::{CALLS, HOOKED, RING, send, setting};
+use crate::sample;
+use crate::scope::includes_current;
+use crate::stack::read_user;
+use crate::task::{Ids, Task};
+
+/// A burst may exceed the rate at which a hook is dropped, and still be reported in full.
+const MAX_REPORTS_PER_SECOND: u64 = 2 * MAX_HITS_PER_SECOND;
+
+/// Reads one of the registers that the probed instruction was about to run with.
+macro_rules! register {
+    ($context:ident.$name:ident) => {{
+        let registers = $context.as_ptr().cast::<UserRegisters>();
+        // SAFETY: a uprobe's context is a `struct pt_regs`.
+        unsafe { (&raw const (*registers).$name).read_volatile() }
+    }};
+}
+
+#[uprobe]
+fn on_pthread_create(context: ProbeContext) -> u32 {
+    let Some((ids, jvm)) = hooked_process() else { return 0 };
+    jvm.meters[hook::CREATE].hits += 1;
+    let (ip, sp, routine) = (register!(context.ip), register!(context.sp), register!(context.dx));
+    let return_address = read_user(sp);
+    if !is_libjvm(jvm, ip, return_address, holds(jvm, routine)) {
+        // Whatever call came before this one has failed.
+        let _ = CALLS.remove(ids.tid);
+        return 0;
+    }
+    // SAFETY: the record is made of integers.
+    let mut facts: SampleFacts = unsafe { zeroed() };
+    Task::current().describe(&mut facts.header, kind::CREATING, ids);
+    let call = Call {
+        time: facts.header.time,
+        sp,
+        return_address,
+        routine,
+        argument: register!(context.cx),
+        is_through_stub: holds(jvm, ip).into(),
+    };
+    let _ = CALLS.insert(ids.tid, call, 0);
+    // Beyond this the clocks' samples are thinned, and they matter more.
+    let has_room = RING.query(BPF_RB_AVAIL_DATA.into()) < setting!(ring_bytes) / 2;
+    if has_room && may_report(&mut jvm.meters[hook::CREATE]) {
+        sample::take(core::ptr::null_mut(), &mut facts);
+    }
+    0
+}
+
+#[uprobe]
+fn on_pthread_setspecific(context: ProbeContext) -> u32 {
+    let Some((ids, jvm)) = hooked_process() else { return 0 };
+    jvm.meters[hook::SET_SPECIFIC].hits += 1;
+    // A `pthread_key_t` has 32 bits.
+    let key = register!(context.di) & 0xffff_ffff;
+    let return_address = read_user(register!(context.sp));
+    if !is_libjvm(jvm, register!(context.ip), return_address, jvm.latest_key == key + 1) {
+        return 0;
+    }
+    jvm.latest_key = key + 1;
+    if may_report(&mut jvm.meters[hook::SET_SPECIFIC]) {
+        // SAFETY: the record is made of integers.
+        let mut stored: Stored = unsafe { zeroed() };
+        Task::current().describe(&mut stored.header, kind::STORED, ids);
+        stored.key = key;
+        stored.value = register!(context.si);
+        send(&stored);
+    }
+    0
+}
+
+/// The kernel runs a probe for whoever shares the memory of its process, as the child of `vfork` does,
+/// and goes on after `execve`.
+#[inline(always)]
+fn hooked_process() -> Option<(Ids, &'static mut Hooked)> {
+    let ids = Task::current().ids().filter(|ids| includes_current(ids.pid))?;
+    // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal. Other threads
+    // write only counters in it.
+    Some((ids, unsafe { &mut *HOOKED.get_ptr_mut(ids.pid)? }))
+}
+
+#[inline(never)]
+fn may_report(meter: &mut Meter) -> bool {
+    // SAFETY: the helper has no preconditions.
+    let second = unsafe { bpf_ktime_get_ns() } / 1_000_000_000;
+    if meter.second != second {
+        meter.second = second;
+        meter.reported = 0;
+    }
+    meter.reported += 1;
+    meter.reported <= MAX_REPORTS_PER_SECOND
+}
