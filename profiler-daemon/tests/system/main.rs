@@ -5,6 +5,7 @@ mod clients;
 mod completeness;
 mod doctor;
 mod history;
+mod hooks;
 mod java;
 mod live;
 mod namespaces;
