@@ -71,17 +71,17 @@ pub struct Exiting {
     pub process_start: u64,
 }
 
-/// Adds one to the counter at `index`, one of [`lost`].
-pub fn count_lost(index: u32) {
+/// Adds `count` to the counter at `index`, one of [`lost`].
+pub fn count_lost(index: u32, count: u64) {
     if let Some(counter) = LOST.get_ptr_mut(index) {
         // SAFETY: the pointer is into this CPU's own value.
-        unsafe { *counter += 1 };
+        unsafe { *counter += count };
     }
 }
 
 /// Copies `record` to the ring, or counts its loss.
 pub fn send<T>(record: &T) {
     if RING.output::<T>(record, 0).is_err() {
-        count_lost(lost::EVENTS);
+        count_lost(lost::EVENTS, 1);
     }
 }

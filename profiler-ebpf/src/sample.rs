@@ -58,7 +58,8 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) {
     send_pages(facts);
     facts.stack_bytes = 0;
     if !send_sample(kernel, facts) {
-        count_lost(lost::SAMPLES);
+        // It stood for the samples that thinning dropped, too.
+        count_lost(lost::SAMPLES, facts.weight / facts.period.max(1));
     }
 }
 
@@ -86,13 +87,19 @@ pub fn user_register(offset: usize) -> u64 {
     unsafe { ((user_registers() as usize + offset) as *const u64).read_volatile() }
 }
 
+/// How full the ring would be with the stack of `facts` in it.
+#[inline(always)]
+fn sixteenths_full_with(facts: &SampleFacts) -> u64 {
+    (RING.query(BPF_RB_AVAIL_DATA.into()) + facts.stack_bytes) * 16 / (setting!(ring_bytes) | 1)
+}
+
 /// Keeps one sample in N at random and gives it the weight of N, so shares stay true.
 #[inline(never)]
 fn survives_thinning(facts: &mut SampleFacts) -> bool {
     if facts.period == 0 {
         return true;
     }
-    let eighths_full = RING.query(BPF_RB_AVAIL_DATA.into()) * 8 / (setting!(ring_bytes) | 1);
+    let eighths_full = sixteenths_full_with(facts) / 2;
     let for_room = 1 << (eighths_full.saturating_sub(3) & 7);
     let for_length = 1 + facts.stack_bytes * NANOS_PER_BYTE / facts.period;
     let one_in = for_room * for_length;
@@ -117,7 +124,8 @@ fn send_sample(kernel: *mut c_void, facts: &SampleFacts) -> bool {
             return false;
         }
         let bytes = opaque(facts.stack_bytes);
-        if bytes > room || copy_user(record.add(1), bytes, facts.stack_address) != 0 {
+        // Even a read of nothing fails for a task that has no memory of its own.
+        if bytes > room || (bytes != 0 && copy_user(record.add(1), bytes, facts.stack_address) != 0) {
             generated::bpf_ringbuf_discard(record.cast(), 0);
             return false;
         }
@@ -138,6 +146,11 @@ fn send_sample(kernel: *mut c_void, facts: &SampleFacts) -> bool {
 /// Sends each page that the stack touches as a record of its own.
 #[inline(never)]
 fn send_pages(facts: &mut SampleFacts) {
+    // A long stack must leave room for its own sample, and for forks and exits.
+    if sixteenths_full_with(facts) >= 15 {
+        facts.header.flags |= flag::NO_ROOM;
+        return;
+    }
     let mut end = facts.stack_address.wrapping_add(facts.stack_bytes);
     let mut address = facts.stack_address & !(PAGE - 1);
     forget(&mut end);

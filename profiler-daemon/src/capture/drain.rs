@@ -13,6 +13,7 @@ use profiler_common::lost;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
 use super::ring::Decoder;
+use super::scope::CgroupIds;
 use super::sideband::Sideband;
 use super::{Clocks, Event, perf};
 use crate::sync::lock;
@@ -64,6 +65,8 @@ pub struct Drain {
     clocks: Arc<Mutex<Clocks>>,
     cpus: Vec<u32>,
     cpus_checked: Monotonic,
+    /// Set once all else is ready for the scope's first event.
+    pub(super) cgroups: Option<CgroupIds>,
     waker: Waker,
     /// Events that were read, but are later than something that may not have been.
     held: Vec<Event>,
@@ -93,6 +96,7 @@ impl Drain {
             cpus,
             cpus_checked: Monotonic::now(),
             waker: Waker(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)),
+            cgroups: None,
             held: Vec::new(),
             until: Monotonic::now(),
             delay: SHORTEST_DELAY,
@@ -147,6 +151,7 @@ impl Drain {
             self.cpus_checked = began;
             self.logger.flush();
             self.follow_cpus();
+            self.cgroups.iter_mut().for_each(CgroupIds::refresh);
         }
         // Only a ring that was nearly full loses anything.
         let may_have_lost = is_tick || bytes > self.ring_bytes / 2;

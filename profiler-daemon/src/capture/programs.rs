@@ -89,7 +89,7 @@ impl Capture {
         let clocks = Arc::new(Mutex::new(clocks));
         let hints =
             Hints { stack_tops: take(&mut bpf, "STACK_TOPS")?, peek_lists: take(&mut bpf, "PEEK_LISTS")? };
-        let (mut pids, mut cgroups) = (take(&mut bpf, "SCOPE_PIDS")?, take(&mut bpf, "SCOPE_CGROUPS")?);
+        let (mut pids, cgroups) = (take(&mut bpf, "SCOPE_PIDS")?, take(&mut bpf, "SCOPE_CGROUPS")?);
         let (ring, lost) = (take(&mut bpf, "RING")?, take(&mut bpf, "LOST")?);
         let hooked = take(&mut bpf, "HOOKED")?;
         let bpf = Arc::new(Mutex::new(bpf));
@@ -98,9 +98,10 @@ impl Capture {
             hooked,
             failure: loaded.err().map(|error| format!("{error:#}")),
         });
-        let drain = Drain::new(bpf, logger, (ring, settings.ring_bytes), lost, Arc::clone(&clocks), cpus)
+        let mut drain = Drain::new(bpf, logger, (ring, settings.ring_bytes), lost, Arc::clone(&clocks), cpus)
             .map_err(refusal("open perf's records of mappings"))?;
-        let members = scope.install(&mut pids, &mut cgroups)?;
+        drain.cgroups = Some(scope.watch_cgroups(cgroups));
+        let members = scope.install(&mut pids)?;
         Ok(Self { drain, clocks, hints, probes, members })
     }
 }

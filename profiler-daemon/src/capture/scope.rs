@@ -74,6 +74,18 @@ impl Scope {
         pids
     }
 
+    /// Whether a process that is not among the [`Scope::residents`] has left the scope.
+    pub fn is_cgroups_only(&self) -> bool {
+        self.bits() == scope::CGROUPS
+    }
+
+    /// Fills the map of cgroups.
+    pub(super) fn watch_cgroups(&self, map: HashMap<MapData, u64, u32>) -> CgroupIds {
+        let mut ids = CgroupIds { folders: self.cgroups.clone(), listed: HashSet::new(), map };
+        ids.refresh();
+        ids
+    }
+
     pub(super) fn bits(&self) -> u32 {
         let by_pid = if self.pids.is_empty() && !self.own_children { 0 } else { scope::PIDS };
         by_pid | if self.cgroups.is_empty() { 0 } else { scope::CGROUPS }
@@ -84,18 +96,9 @@ impl Scope {
         (if self.bits() & scope::PIDS == 0 { 1 } else { 16_384 }, self.cgroups.len().max(1) as u32)
     }
 
-    /// Fills the maps, and returns the processes that it listed. The fork program must be running: a
+    /// Fills the map of processes, and returns the processes that it listed. The fork program must be running: a
     /// process is listed before its children are looked for, so none slips through.
-    pub(super) fn install(
-        &self,
-        pids: &mut HashMap<MapData, u32, u32>,
-        cgroups: &mut HashMap<MapData, u64, u32>,
-    ) -> Result<Vec<Pid>> {
-        for folder in &self.cgroups {
-            // A cgroup's id is the inode number of its folder.
-            let id = fs::metadata(folder).with_context(|| format!("cannot read {}", folder.display()))?.ino();
-            cgroups.insert(id, 1, 0)?;
-        }
+    pub(super) fn install(&self, pids: &mut HashMap<MapData, u32, u32>) -> Result<Vec<Pid>> {
         if self.own_children {
             pids.insert(std::process::id(), member::LAUNCHER, 0)?;
         }
@@ -111,6 +114,28 @@ impl Scope {
             generation = proc::children_of(&generation);
         }
         Ok(listed.into_iter().collect())
+    }
+}
+
+/// Keeps the BPF programs' list of cgroups true. systemd makes a unit's cgroup anew when it restarts the
+/// unit, with the same path and another id.
+pub struct CgroupIds {
+    folders: Vec<PathBuf>,
+    listed: HashSet<u64>,
+    map: HashMap<MapData, u64, u32>,
+}
+
+impl CgroupIds {
+    pub fn refresh(&mut self) {
+        // A cgroup's id is the inode number of its folder.
+        let ids: HashSet<u64> =
+            self.folders.iter().filter_map(|it| Some(fs::metadata(it).ok()?.ino())).collect();
+        self.listed.retain(|id| ids.contains(id) || self.map.remove(id).is_err());
+        for id in ids {
+            if !self.listed.contains(&id) && self.map.insert(id, 1, 0).is_ok() {
+                self.listed.insert(id);
+            }
+        }
     }
 }
 

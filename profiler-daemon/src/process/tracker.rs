@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
-use super::Region;
 use super::hooking::Hooking;
 use super::locate::Locator;
 use super::sampling::Sampler;
 use super::space::{AddressSpace, Mapped};
 use super::state::Process;
 use super::thread_calls::PendingCalls;
+use super::{Region, proc};
 use crate::capture::{Drained, Event, EventKind, Hints, Origin, Scope};
 use crate::hooks::{Hooks, is_libjvm};
 use crate::model::{Filter, Pid, Tid, comm_bytes};
@@ -117,7 +117,9 @@ impl Tracker {
             self.processes.values_mut().for_each(|process| process.space_is_stale = true);
         }
         if batch.lost_samples > 0 {
-            self.outbox().push(Update::Lost(batch.until, batch.lost_samples));
+            // They were lost after the last sample that had room, which may be long before the drain.
+            let last = batch.events.iter().rfind(|event| matches!(event.kind, EventKind::Sample(..)));
+            self.outbox().push(Update::Lost(last.map_or(batch.until, |it| it.time), batch.lost_samples));
         }
         self.hooking.take_reports(&mut self.processes, &mut self.sampler.outbox);
         for event in batch.events {
@@ -310,11 +312,24 @@ impl Tracker {
         }
     }
 
-    /// A process that is moved into a cgroup makes no event.
+    /// A process that is moved into a cgroup, or out of it, makes no event.
     fn look_for_residents(&mut self) {
-        if !self.scope.is_whole_host() {
-            self.waiting
-                .extend(self.scope.residents().into_iter().filter(|pid| !self.processes.contains_key(pid)));
+        if self.scope.is_whole_host() {
+            return;
+        }
+        let residents: HashSet<Pid> = self.scope.residents().into_iter().collect();
+        self.waiting.extend(residents.iter().filter(|pid| !self.processes.contains_key(*pid)));
+        if !self.scope.is_cgroups_only() {
+            return;
+        }
+        // One that is ending is not listed either, but has no mappings. Its last samples are on their way.
+        let has_left = |pid: &Pid, process: &mut Process| {
+            !residents.contains(pid)
+                && process.living_thread().is_some_and(|tid| !proc::executable_regions(tid).is_empty())
+        };
+        for (_, mut process) in self.processes.extract_if(has_left) {
+            process.end(self.now, &mut self.sampler.outbox);
+            self.hooking.tend(&mut process, self.now, &mut self.sampler.outbox);
         }
     }
 

@@ -96,3 +96,12 @@ fn process_whose_main_thread_ended_before_the_daemon_began_is_known() {
     let rows = daemon.process_rows(&format!("pid={}", target.pid()));
     assert!(rows[0]["comm"] == "lifecycle" && rows[0]["alive"] == true, "{rows:?}");
 }
+
+#[test]
+fn time_after_a_process_gives_up_its_memory_is_whole_kernel_stacks() {
+    let scratch = Scratch::with_workloads(&["large_exit"]);
+    let stacks = scratch.record("./large_exit");
+    let teardown = stacks.count(&["large_exit", "do_exit_[k]", "exit_mmap_[k]"]);
+    assert!(teardown >= 5, "{stacks}");
+    assert_eq!(stacks.count(&["[incomplete*", "exit_mmap_[k]"]), 0, "{stacks}");
+}

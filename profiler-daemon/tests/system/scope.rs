@@ -88,3 +88,32 @@ fn pid_and_cgroup_add_up() {
     daemon.folded("").assert_time(&["split", "main", "spin"], 0.4);
     assert_eq!(daemon.process_rows("").len(), 2);
 }
+
+#[test]
+fn process_that_leaves_the_cgroup_is_no_longer_followed() {
+    let (cgroup, elsewhere) = (Cgroup::new("left"), Cgroup::new("elsewhere"));
+    let scratch = Scratch::with_workloads(&["split"]);
+    let mut target = Target::start(&scratch, "exec ./split");
+    cgroup.admit(&target);
+    let daemon = Daemon::start(Command::new(PROGRAM).args(["--cgroup", &cgroup.name]).args(AT_TEST_RATE));
+    target.ask("0.2");
+    elsewhere.admit(&target);
+    assert_eq!(daemon.process_rows("")[0]["alive"], false);
+    target.ask("0.2");
+    daemon.folded("since=1h").assert_time(&["split", "main", "spin"], 0.2);
+}
+
+#[test]
+fn cgroup_that_is_made_again_is_sampled_again() {
+    let first = Cgroup::new("again");
+    let daemon = Daemon::start(Command::new(PROGRAM).args(["--cgroup", &first.name]).args(AT_TEST_RATE));
+    drop(first);
+    let second = Cgroup::new("again");
+    let scratch = Scratch::with_workloads(&["split"]);
+    let mut target = Target::start(&scratch, "exec ./split");
+    second.admit(&target);
+    eventually("samples from the new cgroup", || {
+        target.ask("0.05");
+        (daemon.folded("").count(&["split", "main", "spin"]) > 0).then_some(())
+    });
+}

@@ -44,9 +44,9 @@ impl Folded {
         )
     }
 
-    /// Of the samples under `root`, the share in which each method is the innermost, or with `is_total`, anywhere.
-    pub fn method_shares(&self, root: &str, is_total: bool) -> Shares {
-        let stacks = self.0.iter().filter(|(stack, _)| stack.iter().any(|frame| frame == root));
+    /// Of the samples in Java code, the share in which each method is the innermost, or with `is_total`, anywhere.
+    pub fn method_shares(&self, is_total: bool) -> Shares {
+        let stacks = self.0.iter().filter(|(stack, _)| stack.iter().any(|frame| is_comparable_method(frame)));
         let all: u64 = stacks.clone().map(|(_, count)| count).sum();
         let mut shares = Shares::new();
         for (stack, count) in stacks {
@@ -86,9 +86,8 @@ mod tests {
 
     #[test]
     fn method_that_one_side_misses_is_the_largest_difference() {
-        let ours = Folded::parse("A.main;A.f;libc.so+0x1 3\nA.main;A.g 1\nother 50\n")
-            .method_shares("A.main", false);
-        let peers = Folded::parse("A.main;A.f 2\nA.main;A.f;A.h 2\n").method_shares("A.main", false);
+        let ours = Folded::parse("A.main;A.f;libc.so+0x1 3\nA.main;A.g 1\nother 50\n").method_shares(false);
+        let peers = Folded::parse("A.main;A.f 2\nA.main;A.f;A.h 2\n").method_shares(false);
         assert_eq!(largest_difference(&ours, &peers, 2), Some(("A.h", 50.0)));
     }
 }

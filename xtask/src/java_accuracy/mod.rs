@@ -15,7 +15,7 @@ use crate::dirs::Dirs;
 use crate::setup;
 
 const SOURCES: &str = "org.apache.commons:commons-math3:3.6.1:jar:sources";
-const PEER: &str = "tools.profiler:async-profiler:4.1";
+const PEER: &str = "tools.profiler:async-profiler:4.6";
 const HERTZ: u32 = 499;
 const LEAST_WHOLE_PERCENT: f64 = 99.5;
 const MOST_POINTS_APART: f64 = 2.0;
@@ -81,7 +81,7 @@ impl Bench {
             mkdir -p sources classes
             (cd sources && jar xf ../commons-math3-*-sources.jar)
             find sources -name '*.java' > files
-            jar xf async-profiler-*.jar linux-x64/libasyncProfiler.so
+            jar xf async-profiler-4.6.jar linux-x64/libasyncProfiler.so
             javac -nowarn --release 8 -d . "$W/Mixed.java"
             cp -r "$W/spring" . && (cd spring && mvn -q -B package -Dmaven.test.skip)"#
         ))
@@ -128,8 +128,7 @@ impl Bench {
         let (ours, peers) = (self.read("ours.folded")?, self.read("peer.folded")?);
         let mut is_met = true;
         for (measure, is_total) in [("self", false), ("total", true)] {
-            let (ours, peers) =
-                (ours.method_shares("Mixed.main", is_total), peers.method_shares("Mixed.main", is_total));
+            let (ours, peers) = (ours.method_shares(is_total), peers.method_shares(is_total));
             let (method, apart) =
                 folded::largest_difference(&ours, &peers, HOTTEST).context("a profile has no Java frames")?;
             println!(

@@ -55,6 +55,8 @@ pub fn interrupted(blob: &Blob, nmethod: &Nmethod, address: u64, vm: &Reader) ->
     // two ways gives an aligned stack.
     let mut ways = in_body(blob, nmethod, &outlook);
     ways.extend((outlook.end == End::Jump).then(|| Way::Aligned(frameless())));
+    // The string intrinsics keep a word on the stack across jumps. It shows in the alignment too.
+    ways.push(whole_frame(blob, 8));
     Some(Exits { ways, is_at_edge: outlook.frame_pointer_slot == Some(0) })
 }
 

@@ -74,7 +74,7 @@ fn assert_most(stacks: &Stacks, chain: &[&str], share: f64) {
 fn one_stack_runs_through_java_stubs_jni_and_the_vm(release: u32) {
     // The frames inlined around a real call are exact without any flag.
     let java = format!("java-{release} -XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Tour::leaf");
-    let stacks = tour(&built(), &java, "plain deep dispatch jni intrinsics exceptions handles");
+    let stacks = tour(&built(), &java, "plain deep dispatch jni intrinsics strings exceptions handles");
     assert_most(
         &stacks,
         &[&["Tour.deep"][..], &["Tour.descend"; 1201], &["Tour.plain", "Tour.batch"]].concat(),

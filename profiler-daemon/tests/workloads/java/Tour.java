@@ -69,6 +69,14 @@ public class Tour {
 
     static void copy(byte[] from, byte[] to) { System.arraycopy(from, 0, to, 0, from.length); }
 
+    /** C2's code for this comparison pushes a register in the middle of the method. */
+    static void strings() {
+        String[] words = new String[64];
+        for (int i = 0; i < words.length; i++) words[i] = Integer.toHexString(i * 4099);
+        for (long end = now() + budget; now() < end;)
+            for (int i = 0; i < 20000; i++) sink = words[i % 64].compareTo(words[i * 7 % 64]);
+    }
+
     static void thrower(int depth) {
         if (depth == 0) throw new IllegalStateException();
         thrower(depth - 1);
@@ -150,6 +158,7 @@ public class Tour {
             case "dispatch": dispatch(); break;
             case "jni": jni(); break;
             case "intrinsics": intrinsics(); break;
+            case "strings": strings(); break;
             case "exceptions": exceptions(); break;
             case "handles": handles(); break;
             case "garbage": garbage(); break;
