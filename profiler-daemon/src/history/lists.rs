@@ -7,7 +7,9 @@ use std::time::Duration;
 use super::History;
 use super::select::lived_in;
 use super::stacks::StackId;
-use crate::model::{Creator, Filter, Frame, Listing, Pid, ProcessSummary, QueryError, ThreadSummary, When};
+use crate::model::{
+    Creator, Filter, Frame, Listing, Pid, ProcessSummary, QueryError, Role, ThreadSummary, When,
+};
 use crate::time::WallClock;
 use crate::trace::ProcessKey;
 
@@ -70,12 +72,15 @@ impl History {
                 tid: creator.task.tid,
                 stack: Arc::clone(stacks.entry(*stack).or_insert_with(|| self.named_stack(*stack))),
             });
+            // A Java thread whose object is being destroyed looks like one of the VM's own.
+            let is_doubtful = matches!(record.role, Role::Native | Role::Vm);
+            let implied = creator.as_ref().filter(|_| is_doubtful).and_then(Creator::implied_role);
             rows.push(ThreadSummary {
                 pid: process.pid,
                 tid: record.tid,
                 name: Arc::clone(&record.name),
                 name_is_cut: record.name_is_cut,
-                role: record.role,
+                role: implied.unwrap_or(record.role),
                 cpu: Duration::from_nanos(record.cpu),
                 started_at: clock.to_wall(record.started),
                 ended_at: record.ended.map(|ended| clock.to_wall(ended)),

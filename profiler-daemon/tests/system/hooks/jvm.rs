@@ -38,10 +38,10 @@ fn assert_threads(all: &[Thread]) {
     let brief = (0..400).map(|number| (named(&format!("brief-{number}")), BRIEF));
     let leaked: Vec<_> = (0..100).map(|n| named(&format!("leaked-thread-with-a-long-name-{n}"))).collect();
     for (thread, chain) in brief.chain(leaked.iter().map(|&thread| (thread, LEAK))) {
-        assert!(thread.was_made_by(&chain), "{thread:?}");
+        assert!(thread.was_made_by(&chain) && thread.role == "java", "{thread:?}");
         assert!(thread.creator_tid == Some(main.tid) && thread.vm_thread.is_some(), "{thread:?}");
     }
-    assert!(leaked.iter().all(|it| it.alive && it.role == "java" && !it.name_cut), "{leaked:?}");
+    assert!(leaked.iter().all(|it| it.alive && !it.name_cut), "{leaked:?}");
     assert_eq!(leaked.iter().map(|it| &it.vm_thread).collect::<HashSet<_>>().len(), 100);
 
     assert_eq!((&*all[0].role, all[0].creator_tid), ("native", None));

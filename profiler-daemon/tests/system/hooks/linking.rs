@@ -1,5 +1,7 @@
 //! However libjvm.so was linked and wherever it lies, exactly its own threads are reported.
 
+use std::os::unix::fs::FileExt;
+
 use serde_json::Value;
 
 use super::stand_in::{BY_GOT, BY_PLT, LAUNCH, StandIn, TABLES, build};
@@ -9,7 +11,8 @@ fn assert_all_tables(compiler: &str) {
     for (flags, tables) in TABLES {
         println!("{compiler} {flags}");
         let scratch = build(compiler, &format!("{flags} -Wl,-z,now"));
-        let imports: Value = serde_json::from_str(&scratch.sh("$PROFILER imports --json libjvm.so")).unwrap();
+        let imports: Value =
+            serde_json::from_str(&scratch.sh("$PROFILER imports --json libjvm.so")).expect("JSON");
         assert_eq!([&imports[0]["section"], &imports[1]["section"]], tables);
 
         let mut jvm = StandIn::start(&scratch);
@@ -32,11 +35,11 @@ fn imports_in_either_table_are_hooked_with_musl() {
 }
 
 fn strip_section_headers(scratch: &Scratch) {
-    let mut bytes = std::fs::read(scratch.path("libjvm.so")).unwrap();
+    let mut bytes = std::fs::read(scratch.path("libjvm.so")).expect("the library");
     // e_shoff; e_shnum and e_shstrndx
     bytes[0x28..0x30].fill(0);
     bytes[0x3c..0x40].fill(0);
-    std::fs::write(scratch.path("libjvm.so"), bytes).unwrap();
+    std::fs::write(scratch.path("libjvm.so"), bytes).expect("the library");
 }
 
 #[test]
@@ -112,8 +115,6 @@ fn library_and_libc_that_only_a_container_has_are_hooked() {
 
 #[test]
 fn slot_that_leads_into_the_middle_of_a_function_gets_no_breakpoint() {
-    use std::os::unix::fs::FileExt;
-
     let scratch = build("gcc", BY_GOT);
     let mut target = Target::start(&scratch, LAUNCH);
     target.ask("load");

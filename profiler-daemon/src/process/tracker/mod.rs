@@ -1,20 +1,21 @@
-//! Applies events, in time order, to the table of processes.
+//! Keeps the table of processes: applies events in time order, and reads `/proc` for what makes none.
+
+mod events;
 
 use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
 
 use super::hooking::Hooking;
-use super::locate::Locator;
+use super::proc;
 use super::sampling::Sampler;
-use super::space::{AddressSpace, Mapped};
+use super::space::AddressSpace;
 use super::state::Process;
 use super::thread_calls::PendingCalls;
-use super::{Region, proc};
-use crate::capture::{Drained, Event, EventKind, Hints, Origin, Scope};
-use crate::hooks::{Hooks, is_libjvm};
-use crate::model::{Filter, Pid, Tid, comm_bytes};
-use crate::time::{Monotonic, WallClock};
+use crate::capture::{Drained, EventKind, Hints, Scope};
+use crate::hooks::Hooks;
+use crate::model::{Filter, Pid, comm_bytes};
+use crate::time::Monotonic;
 use crate::trace::{Outbox, ProcessKey, Update};
 
 /// A thread goes on running, and being sampled, for a moment after its exit is reported.
@@ -160,89 +161,6 @@ impl Tracker {
         }
     }
 
-    fn apply_event(&mut self, Event { time, pid, tid, kind }: Event) {
-        match kind {
-            EventKind::Sample(origin, sample) => {
-                self.admit(pid, tid, &origin);
-                let parent = self.parent_thread(pid);
-                if let Some(process) = self.processes.get_mut(&pid) {
-                    self.sampler.sample(process, tid, parent, time, &sample);
-                    process.publish_thread(tid, &mut self.sampler.outbox);
-                }
-            }
-            EventKind::Creating(origin, sample) => {
-                self.admit(pid, tid, &origin);
-                self.calls.begin(tid, time, sample);
-            }
-            EventKind::Created(origin, call) => {
-                self.fork(pid, tid, &origin, pid);
-                let parent = self.parent_thread(pid);
-                if let Some(process) = self.processes.get_mut(&pid) {
-                    self.calls.complete(&mut self.sampler, process, tid, parent, call);
-                }
-            }
-            EventKind::Stored { origin, key, value } => {
-                self.admit(pid, tid, &origin);
-                if let Some(process) = self.processes.get_mut(&pid) {
-                    self.sampler.note_stored(process, tid, key, value);
-                }
-            }
-            EventKind::Fork(origin, parent, _) => self.fork(pid, tid, &origin, parent),
-            EventKind::Exec(origin) => self.admit(pid, tid, &origin),
-            EventKind::MemoryReplaced => {
-                if let Some(process) = self.living(pid) {
-                    process.replace_memory();
-                    self.tend_hooks(pid);
-                }
-            }
-            EventKind::Mapped(region) => self.map(pid, tid, *region),
-            EventKind::Exit { origin, cpu_time, last_thread } => {
-                self.admit(pid, tid, &origin);
-                let Some(process) = self.processes.get_mut(&pid) else { return };
-                process.charge(tid, cpu_time, time, &mut self.sampler.outbox);
-                process.threads.entry(tid).or_default().ended = Some(time);
-                process.settle_thread(tid, &mut self.sampler.outbox);
-                self.bereaved.extend(process.libjvm.is_some().then_some(pid));
-                if last_thread {
-                    process.end(time, &mut self.sampler.outbox);
-                }
-            }
-            EventKind::Freed(origin, cpu_time) => {
-                let Some(process) = self.processes.get_mut(&pid).filter(|process| process.is(&origin)) else {
-                    return;
-                };
-                if let Some(ended) = process.threads.get(&tid).and_then(|thread| thread.ended) {
-                    process.charge(tid, cpu_time, ended, &mut self.sampler.outbox);
-                    process.settle_thread(tid, &mut self.sampler.outbox);
-                    process.threads.remove(&tid);
-                }
-            }
-        }
-    }
-
-    /// perf reports on the whole host. Only a process that is known to be in the scope is followed.
-    fn living(&mut self, pid: Pid) -> Option<&mut Process> {
-        if self.waiting.contains(&pid) {
-            self.adopt_if_unknown(pid);
-        }
-        self.processes.get_mut(&pid).filter(|process| process.record.ended.is_none())
-    }
-
-    fn parent_thread(&self, pid: Pid) -> Option<Tid> {
-        self.processes.get(&self.processes.get(&pid)?.parent?)?.living_thread()
-    }
-
-    /// Makes sure that the table has the process that `origin` describes.
-    fn admit(&mut self, pid: Pid, tid: Tid, origin: &Origin) {
-        if !self.processes.get(&pid).is_some_and(|process| process.is(origin)) {
-            let key = self.new_key();
-            self.insert(Process::adopt(key, pid).unwrap_or_else(|| Process::new(key, pid, origin)));
-        }
-        if let Some(process) = self.processes.get_mut(&pid) {
-            process.observe(tid, origin, &mut self.sampler.outbox);
-        }
-    }
-
     fn adopt_if_unknown(&mut self, pid: Pid) {
         if !self.processes.contains_key(&pid)
             && let Some(process) = Process::adopt(self.new_key(), pid)
@@ -272,43 +190,6 @@ impl Tracker {
     fn tend_hooks(&mut self, pid: Pid) {
         if let Some(process) = self.processes.get_mut(&pid) {
             self.hooking.tend(process, self.now, &mut self.sampler.outbox);
-        }
-    }
-
-    fn fork(&mut self, pid: Pid, tid: Tid, origin: &Origin, parent: Pid) {
-        let is_known = self.processes.get(&pid).is_some_and(|process| process.is(origin));
-        if tid == pid.main_thread() && !is_known {
-            if self.scope.covers_parent(parent) {
-                self.adopt_if_unknown(parent);
-            }
-            let mut child = Process::new(self.new_key(), pid, origin);
-            if let Some(process) = self.processes.get(&parent) {
-                (child.space, child.space_is_stale) = (process.space.clone(), process.space_is_stale);
-                (child.parent, child.libjvm) = (Some(parent), process.libjvm.clone());
-            }
-            child.add_thread(tid, origin.thread_name, self.now);
-            self.insert(child);
-        }
-        self.admit(pid, tid, origin);
-        if let Some(process) = self.processes.get_mut(&pid) {
-            process.add_thread(tid, origin.thread_name, self.now);
-            process.publish_thread(tid, &mut self.sampler.outbox);
-        }
-    }
-
-    fn map(&mut self, pid: Pid, tid: Tid, region: Region) {
-        let (now, parent) = (self.now, self.parent_thread(pid));
-        let Some(process) = self.living(pid) else { return };
-        let mapped = Mapped::new(region, Some(WallClock::now().to_wall(now)));
-        process.space.map(mapped.clone());
-        process.generated.forget();
-        if is_libjvm(&mapped.region) {
-            process.libjvm = Some(mapped.region.clone());
-            self.tend_hooks(pid);
-        }
-        // Now is the best chance to open the file: it may be deleted, and the process may end.
-        if mapped.region.is_file() {
-            self.sampler.modules.bind(&mapped, &Locator::new(Some(tid), parent), now);
         }
     }
 
