@@ -32,7 +32,7 @@ fn run_with_daemon_stopped(split: &mut WatchedSplit, seconds: &str) {
 
 #[test]
 fn stacks_beyond_the_copy_are_marked_and_counted() {
-    let mut split = WatchedSplit::start(1024, &["--frequency", "199"]);
+    let mut split = WatchedSplit::start(2048, &["--frequency", "199"]);
     split.target.ask("0.4");
     let stacks = split.daemon.folded("");
     assert!(stacks.share(&["split", "[incomplete: stack copy ended]", "main", "spin"]) > 0.9, "{stacks}");
@@ -57,11 +57,20 @@ fn thinned_samples_carry_the_weight_of_the_others() {
 }
 
 #[test]
-fn samples_that_find_the_ring_full_are_counted_and_sampling_recovers() {
+fn long_stacks_that_find_no_room_keep_their_time_under_a_marker() {
     let mut split = WatchedSplit::start(200, &AT_TEST_RATE);
     run_with_daemon_stopped(&mut split, "1.5");
+    assert_eq!(stated(&split, "lost"), 0.0);
+    assert!(split.daemon.folded("").share(&["split", "[incomplete: overload]", "spin"]) > 0.5);
+    assert_within(stated(&split, "s sampled"), 1.5, 0.5);
+}
+
+#[test]
+fn samples_that_find_the_ring_full_are_counted_and_sampling_recovers() {
+    let mut split = WatchedSplit::start(16, &["--frequency", "9973"]);
+    run_with_daemon_stopped(&mut split, "1.5");
     let lost = stated(&split, "lost");
-    assert!(lost > 20.0, "{lost}");
+    assert_within(lost / 9973.0 + stated(&split, "s sampled"), 1.5, 0.25);
     assert_eq!(number(&over_grpc(&split)["samplesLost"]), lost);
     assert_eq!(split.daemon.metric_value("profiler_samples_lost_total"), lost);
     assert!(stated(&split, "s sampled") < 1.0);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 
-use goblin::elf::program_header::{PF_W, PF_X};
+use goblin::elf::program_header::PF_X;
 use hashbrown::HashMap;
 
 use super::code_cache::CodeCache;
@@ -130,7 +130,8 @@ impl Jvm {
         vm.memory.word(vm.layout.interpreter.queue, 0).filter(|&queue| queue != 0)?;
         let call_stub_return =
             vm.memory.word(vm.layout.call_stub_return, 0).filter(|&address| address != 0)?;
-        let data = library.image.layout.loads().filter(|segment| segment.p_flags & PF_W != 0).last()?;
+        // The segment with the zero-initialised data need not be the last: patchelf adds one.
+        let data = library.image.layout.loads().max_by_key(|it| it.p_memsz.saturating_sub(it.p_filesz))?;
         let address = |offset: u64| library.bias.wrapping_add(data.p_vaddr).wrapping_add(offset);
         let flags = Flags::read(structs, library, &vm.memory);
         let (code_cache, unloading) = (

@@ -142,7 +142,7 @@ fn each_tier_gives_inlined_frames_with_file_and_line(release: u32) {
             let line = include_str!("../../workloads/java/Tour.java")
                 .lines()
                 .position(|it| it.ends_with(&mark))
-                .unwrap()
+                .expect("a marked line")
                 + 1;
             assert!(
                 lines.contains(&format!("Tour.{method} Tour.java:{line}")),
@@ -156,14 +156,18 @@ on_each_jdk!(each_tier_gives_inlined_frames_with_file_and_line);
 /// The functions and lines of the commonest stack in `out.pb.gz`.
 fn hottest_lines(scratch: &Scratch) -> HashSet<String> {
     let mut bytes = Vec::new();
-    flate2::read::GzDecoder::new(std::fs::File::open(scratch.path("out.pb.gz")).unwrap())
+    flate2::read::GzDecoder::new(std::fs::File::open(scratch.path("out.pb.gz")).expect("a valid profile"))
         .read_to_end(&mut bytes)
-        .unwrap();
-    let profile = Profile::decode(&bytes[..]).unwrap();
-    let hottest = profile.sample.iter().max_by_key(|sample| sample.value[0]).unwrap();
+        .expect("a valid profile");
+    let profile = Profile::decode(&bytes[..]).expect("a valid profile");
+    let hottest = profile.sample.iter().max_by_key(|sample| sample.value[0]).expect("a valid profile");
     let locations = profile.location.iter().filter(|location| hottest.location_id.contains(&location.id));
     let described = locations.flat_map(|location| &location.line).map(|line| {
-        let function = profile.function.iter().find(|function| function.id == line.function_id).unwrap();
+        let function = profile
+            .function
+            .iter()
+            .find(|function| function.id == line.function_id)
+            .expect("a valid profile");
         let text = |index: i64| &profile.string_table[index as usize];
         format!("{} {}:{}", text(function.name), text(function.filename), line.line)
     });

@@ -20,14 +20,14 @@ fn unloaded_class_never_lends_its_name(release: u32) {
 
     // Holding the profiler up makes it read the JVM several classes after each sample.
     let pid = Pid::from_child(&recorder.0);
-    while recorder.0.try_wait().unwrap().is_none() {
-        kill_process(pid, Signal::STOP).unwrap();
+    while recorder.0.try_wait().expect("the recorder").is_none() {
+        kill_process(pid, Signal::STOP).expect("the recorder");
         std::thread::sleep(Duration::from_millis(100));
-        kill_process(pid, Signal::CONT).unwrap();
+        kill_process(pid, Signal::CONT).expect("the recorder");
         std::thread::sleep(Duration::from_millis(150));
     }
     assert!(
-        scratch.sh("cat unloaded").trim().parse::<u64>().unwrap() > CLASSES / 2,
+        scratch.sh("cat unloaded").trim().parse::<u64>().expect("a count") > CLASSES / 2,
         "the JVM unloaded too little"
     );
 
