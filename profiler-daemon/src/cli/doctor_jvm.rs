@@ -19,6 +19,11 @@ pub fn examine(report: &mut Report, thread: Tid, regions: &[Region], locator: &L
                 report.warn("libjvm.so is loaded, but runs no Java code yet: try again once it does");
                 return false;
             }
+            Attach::Blank => {
+                report
+                    .warn("libjvm.so gives native stacks only: its tables are empty, or in an unknown form");
+                return false;
+            }
             Attach::Unsupported(reason) => {
                 report.warn(format_args!("libjvm.so gives native stacks only: {reason}"));
                 return false;

@@ -1,13 +1,13 @@
 //! The hooks of one process, from the first try to their removal.
 
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use profiler_common::{MAX_HITS_PER_SECOND, hook};
 
 use super::library::{self, Library};
 use super::rate::{self, Rate};
+use super::worker::Removal;
 use super::{Hook, Obstacle, Report, Request};
 use crate::capture::{Probe, Probes};
 use crate::formats::printable;
@@ -71,10 +71,10 @@ impl Target {
 
     /// Tries the hooks that are pending, and sends those that fire too often to `removal`. Returns a
     /// report if there is news.
-    pub fn advance(&mut self, probes: &mut Probes, removal: &Sender<Probe>) -> Option<Report> {
+    pub fn advance(&mut self, probes: &mut Probes, removal: &Removal) -> Option<Report> {
         for hook in Hook::ALL {
             if self.states[hook as usize].is_pending() {
-                self.states[hook as usize] = match self.attach(hook, probes) {
+                self.states[hook as usize] = match self.attach(hook, probes, removal) {
                     Ok(probe) => State::Attached(probe, Rate::new(Monotonic::now())),
                     // Everything fails for a thread that is ending, and another may take its place.
                     Err(obstacle) => {
@@ -116,7 +116,10 @@ impl Target {
         })
     }
 
-    fn attach(&mut self, hook: Hook, probes: &mut Probes) -> Result<Probe, Obstacle> {
+    fn attach(&mut self, hook: Hook, probes: &mut Probes, removal: &Removal) -> Result<Probe, Obstacle> {
+        if removal.is_behind() {
+            return Err(Obstacle::NotYet("earlier hooks are still being removed".into()));
+        }
         let Request { pid, thread, library: region, .. } = &self.request;
         let library = match &mut self.library {
             Some(library) => library,
@@ -129,14 +132,13 @@ impl Target {
         library.site(hook)?.probe(hook, *thread, probes)
     }
 
-    fn drop_busy_hooks(&mut self, probes: &Probes, now: Monotonic, removal: &Sender<Probe>) {
+    fn drop_busy_hooks(&mut self, probes: &Probes, now: Monotonic, removal: &Removal) {
         for (state, hits) in self.states.iter_mut().zip(probes.hits(self.request.pid).unwrap_or_default()) {
             if let State::Attached(_, rate) = state
                 && rate.is_excessive(hits, now)
                 && let State::Attached(probe, _) = std::mem::replace(state, State::TooBusy)
             {
-                // Failing that, it is removed here and now.
-                let _ = removal.send(probe);
+                removal.send(probe);
             }
         }
     }

@@ -1,6 +1,8 @@
 //! The thread that places uprobes, and the one that removes them.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::{io, thread};
 
@@ -10,16 +12,44 @@ use crate::capture::{Probe, Probes};
 use crate::model::Pid;
 use crate::time::Monotonic;
 
+/// The kernel takes about 60 ms to remove a probe, which holds a target's file until then.
+const MAX_BACKLOG: usize = 32;
+
+/// The queue of probes to remove.
+pub struct Removal {
+    queue: Sender<Probe>,
+    backlog: Arc<AtomicUsize>,
+}
+
+impl Removal {
+    /// Has `probe` removed; here and now, if the thread for that is gone.
+    pub fn send(&self, probe: Probe) {
+        self.backlog.fetch_add(1, Ordering::Relaxed);
+        let _ = self.queue.send(probe);
+    }
+
+    /// Whether new probes have to wait, because JVMs end faster than theirs can be removed.
+    pub fn is_behind(&self) -> bool {
+        self.backlog.load(Ordering::Relaxed) > MAX_BACKLOG
+    }
+}
+
 /// Starts both threads. They end when `commands` is closed.
 pub fn spawn(probes: Probes, commands: Receiver<Command>, reports: Sender<Report>) -> io::Result<()> {
-    let (removal, unwanted) = mpsc::channel::<Probe>();
+    let ((queue, unwanted), backlog) = (mpsc::channel::<Probe>(), Arc::new(AtomicUsize::new(0)));
+    let removal = Removal { queue, backlog: Arc::clone(&backlog) };
     let named = |name: &str| thread::Builder::new().name(name.into());
-    named("unhook").spawn(move || unwanted.into_iter().for_each(drop))?;
+    named("unhook").spawn(move || {
+        for probe in unwanted {
+            drop(probe);
+            backlog.fetch_sub(1, Ordering::Relaxed);
+        }
+    })?;
     named("hooks").spawn(move || work(probes, &commands, &reports, &removal))?;
     Ok(())
 }
 
-fn work(mut probes: Probes, commands: &Receiver<Command>, reports: &Sender<Report>, removal: &Sender<Probe>) {
+fn work(mut probes: Probes, commands: &Receiver<Command>, reports: &Sender<Report>, removal: &Removal) {
     let mut targets: HashMap<Pid, Target> = HashMap::new();
     loop {
         let due = targets.values().map(|target| target.due).min().unwrap_or(Monotonic::NEVER);
@@ -40,7 +70,7 @@ fn work(mut probes: Probes, commands: &Receiver<Command>, reports: &Sender<Repor
                     targets.remove(&pid)
                 }
             };
-            replaced.into_iter().flat_map(Target::into_probes).for_each(|probe| _ = removal.send(probe));
+            replaced.into_iter().flat_map(Target::into_probes).for_each(|probe| removal.send(probe));
         }
         if let Some(target) = targets.values_mut().min_by_key(|target| target.due)
             && target.due <= Monotonic::now()

@@ -7,6 +7,7 @@ use std::time::Duration;
 use profiler_common::{Comm, PEEKS};
 
 use super::locate::Locator;
+use super::module::Module;
 use super::modules::Modules;
 use super::state::Process;
 use crate::capture::Hints;
@@ -97,9 +98,14 @@ impl Runtimes {
         let image = module.as_ref().and_then(|module| module.image());
         let attach = image
             .map_or(Attach::Starting, |image| Jvm::attach(&image, &mapped.region, tid, &self.leases, outbox));
+        let retry = ProcessRuntime::Starting(Monotonic::now() + wait, (wait * 3 / 2).min(LAST_RETRY));
         process.runtime = match attach {
-            Attach::Starting => {
-                ProcessRuntime::Starting(Monotonic::now() + wait, (wait * 3 / 2).min(LAST_RETRY))
+            Attach::Starting => retry,
+            Attach::Blank => {
+                if wait == LAST_RETRY {
+                    self.report(module.as_deref(), process, "its tables are empty, or in an unknown form");
+                }
+                retry
             }
             Attach::Ready(jvm) => {
                 process.record.runtime = "hotspot";
@@ -107,18 +113,20 @@ impl Runtimes {
                 ProcessRuntime::HotSpot(jvm)
             }
             Attach::Unsupported(reason) => {
-                if let Some(module) = module.filter(|_| self.reported.len() < MAX_REPORTED)
-                    && self.reported.insert(Arc::clone(&module.binary))
-                {
-                    let path = printable(&module.binary.path);
-                    tracing::warn!(
-                        "{path} in process {} gives native stacks only: {reason}",
-                        process.record.pid
-                    );
-                }
+                self.report(module.as_deref(), process, &reason);
                 ProcessRuntime::Unsupported
             }
         };
+    }
+
+    /// Logs, once for each library, why it gives no Java frames.
+    fn report(&mut self, module: Option<&Module>, process: &Process, reason: &str) {
+        if let Some(module) = module.filter(|_| self.reported.len() < MAX_REPORTED)
+            && self.reported.insert(Arc::clone(&module.binary))
+        {
+            let path = printable(&module.binary.path);
+            tracing::warn!("{path} in process {} gives native stacks only: {reason}", process.record.pid);
+        }
     }
 }
 
@@ -154,7 +162,7 @@ impl Process {
             vm_thread: identity.vm_thread.or(vm_thread),
             thread_pointer,
         };
-        let facts = jvm.describe_thread(self.record.pid, &clues);
+        let facts = jvm.describe_thread(&clues);
         let name = facts.as_ref().and_then(|facts| facts.name.as_deref());
         identity.failures = if name.is_some() { 0 } else { identity.failures.saturating_add(1) };
         if let Some(name) = name.filter(|&name| identity.full_name.as_deref() != Some(name)) {

@@ -152,6 +152,7 @@ impl Process {
         self.space_is_stale = false;
         self.generated.forget();
         self.runtime = ProcessRuntime::default();
+        self.record.runtime = "native";
         (self.libjvm, self.vm_key) = (None, None);
         // A thread that calls `execve` takes over the main thread's id.
         let main = self.record.pid.main_thread();

@@ -10,7 +10,11 @@ use crate::capture::UserState;
 use crate::model::Stop;
 use crate::trace::FrameId;
 
-/// Every other step raises the stack pointer, so this bounds a walk through a corrupt stack.
+/// Steps beyond one for each word of the copy: the leaf, and frames that take no room.
+const SPARE_STEPS: usize = 16;
+/// One step can add many inlined frames.
+const MAX_FRAMES: usize = 1 << 18;
+/// A corrupt stack can chain signal frames in a circle.
 const MAX_SIGNAL_FRAMES: u32 = 64;
 /// A frame that is larger is not checked for skipped callers, and so not left by its frame pointer.
 const MAX_FRAME_POINTER_DISTANCE: u64 = 16 << 10;
@@ -74,7 +78,12 @@ pub fn walk(
     let cursor = Cursor { registers: sample.registers, position: Position::Interrupted };
     let mut has_resumed = false;
     let mut native = Native { sample, cursor, signal_frames: 0, was_stated: false };
-    loop {
+    // A rule can keep its return address in a register, and so climb for ever without reading the stack.
+    let steps = sample.stack.bytes() / 8 + SPARE_STEPS;
+    for _ in 0..steps {
+        if frames.len() > MAX_FRAMES {
+            break;
+        }
         let outcome = match &mut runtime {
             Some(runtime) if runtime.owns(native.cursor.registers.ip()) => {
                 native.was_stated = false;
@@ -95,6 +104,7 @@ pub fn walk(
             },
         }
     }
+    Walk { stop: Stop::BadFrame, root_sp: None }
 }
 
 /// A walk's way through native frames.

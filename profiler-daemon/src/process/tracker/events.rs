@@ -8,6 +8,7 @@ use crate::process::space::Mapped;
 use crate::process::state::Process;
 use crate::process::{Locator, Region};
 use crate::time::WallClock;
+use crate::trace::Update;
 
 impl Tracker {
     pub(super) fn apply_event(&mut self, Event { time, pid, tid, kind }: Event) {
@@ -42,6 +43,8 @@ impl Tracker {
             EventKind::MemoryReplaced => {
                 if let Some(process) = self.living(pid) {
                     process.replace_memory();
+                    let record = process.record.clone();
+                    self.outbox().push(Update::Process(record));
                     self.tend_hooks(pid);
                 }
             }

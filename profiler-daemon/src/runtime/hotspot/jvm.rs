@@ -20,7 +20,7 @@ use super::unloading::Unloading;
 use super::vm_structs::{Library, VmStructs};
 use crate::elf::Image;
 use crate::model::{Frame, FrameKind, Pid, Tid};
-use crate::process::Region;
+use crate::process::{Region, proc};
 use crate::runtime::{Lease, Leases, Memory};
 use crate::time::Monotonic;
 use crate::trace::Outbox;
@@ -53,6 +53,8 @@ pub enum Attach {
     Ready(Box<Jvm>),
     /// It has not got as far as running Java code.
     Starting,
+    /// Its tables hold nothing: either it has only just been loaded, or they are in an unknown form.
+    Blank,
     /// Its stacks cannot be walked, for this reason.
     Unsupported(String),
 }
@@ -111,33 +113,39 @@ impl Jvm {
             }
             Err(_) => return Attach::Starting,
         };
-        let Some(structs) = VmStructs::read(library, &symbols, &memory) else { return Attach::Starting };
-        match Layout::new(&structs, &memory) {
-            Ok(layout) => Self::start(Reader { memory, layout }, &structs, library, leases, outbox)
+        let Some(structs) = VmStructs::read(library, &symbols, &memory) else { return Attach::Blank };
+        let vm = match Layout::new(&structs, &memory) {
+            Ok(layout) => Reader { memory, layout },
+            Err(missing) => return Attach::Unsupported(format!("its layout is unknown: {missing}")),
+        };
+        // The interpreter comes after the heap, the counters and the first stubs.
+        let is_set = |address| vm.memory.word(address, 0).is_some_and(|value| value != 0);
+        let has_started = is_set(vm.layout.interpreter.queue) && is_set(vm.layout.call_stub_return);
+        let Some(pid) = proc::process_of(tid).filter(|_| has_started) else { return Attach::Starting };
+        match CodeCache::read(&vm.layout.heaps, &vm.memory) {
+            Some(cache) => Self::start(vm, cache, pid, (&structs, library), leases, outbox)
                 .map_or(Attach::Starting, Attach::Ready),
-            Err(missing) => Attach::Unsupported(format!("its layout is unknown: {missing}")),
+            None if vm.is_alive() => {
+                Attach::Unsupported("its layout is unknown: its code cache makes no sense".into())
+            }
+            None => Attach::Starting,
         }
     }
 
     fn start(
         vm: Reader,
-        structs: &VmStructs<'_>,
-        library: Library<'_>,
+        code_cache: CodeCache,
+        pid: Pid,
+        (structs, library): (&VmStructs<'_>, Library<'_>),
         leases: &Leases,
         outbox: &mut Outbox,
     ) -> Option<Box<Self>> {
-        // The interpreter comes after the heap, the counters and the first stubs.
-        vm.memory.word(vm.layout.interpreter.queue, 0).filter(|&queue| queue != 0)?;
-        let call_stub_return =
-            vm.memory.word(vm.layout.call_stub_return, 0).filter(|&address| address != 0)?;
+        let call_stub_return = vm.memory.word(vm.layout.call_stub_return, 0)?;
         // The segment with the zero-initialised data need not be the last: patchelf adds one.
         let data = library.image.layout.loads().max_by_key(|it| it.p_memsz.saturating_sub(it.p_filesz))?;
         let address = |offset: u64| library.bias.wrapping_add(data.p_vaddr).wrapping_add(offset);
         let flags = Flags::read(structs, library, &vm.memory);
-        let (code_cache, unloading) = (
-            CodeCache::read(&vm.layout.heaps, &vm.memory)?,
-            Unloading::new(structs, vm.layout.release, &vm.memory),
-        );
+        let unloading = Unloading::new(structs, vm.layout.release, pid, &vm.memory);
         let mut marker = |frame| leases.lease(frame, outbox);
         Some(Box::new(Self {
             code_cache,
@@ -178,13 +186,9 @@ impl Jvm {
         self.threads.is_some()
     }
 
-    /// What the VM knows about a living thread of process `pid`.
-    pub fn describe_thread(&mut self, pid: Pid, clues: &ThreadClues) -> Option<ThreadFacts> {
-        let facts = self.threads.as_mut()?.describe(clues, self.stubs.continuation_entry, &self.vm)?;
-        if facts.is_sweeper {
-            self.unloading.watch_sweeper(pid, clues.tid);
-        }
-        Some(facts)
+    /// What the VM knows about one of its living threads.
+    pub fn describe_thread(&mut self, clues: &ThreadClues) -> Option<ThreadFacts> {
+        self.threads.as_mut()?.describe(clues, self.stubs.continuation_entry, &self.vm)
     }
 
     /// Keeps the proofs fresh and the caches bounded. Call it about once a second, between samples.

@@ -16,6 +16,8 @@ use crate::unwind::instructions::Position;
 /// A blob is read again this often even if the VM seems to have freed nothing.
 const RECHECK_AFTER: Duration = Duration::from_secs(2);
 
+const DEOPTIMIZING_BLOBS: [&str; 2] = ["DeoptimizationBlob", "UncommonTrapBlob"];
+
 /// A blob that has been seen.
 pub struct KnownBlob {
     blob: Blob,
@@ -90,7 +92,8 @@ impl Walker<'_> {
 
     fn blob_at(&mut self, address: u64) -> Option<(Rc<KnownBlob>, Proof)> {
         let nearest = self.jvm.blobs.range(..=address).next_back().map(|(_, known)| known);
-        if let Some(known) = nearest.filter(|known| known.blob.extent.contains(&address))
+        if let Some(known) =
+            nearest.filter(|known| (known.blob.code..known.blob.extent.end).contains(&address))
             && let proof @ (Proof::Certain | Proof::Doubtful) = self.prove(known)
         {
             return Some((Rc::clone(known), proof));
@@ -171,7 +174,12 @@ impl Walker<'_> {
             Site { frames: self.stub(&name), ways: vec![Way::Carrier] }
         } else {
             let ways = jvm.stubs.ways(blob, address, position, &jvm.vm)?;
-            Site { frames: self.stub(&name), ways }
+            match self.stub(&name) {
+                Frames::Stub(lease) if DEOPTIMIZING_BLOBS.contains(&blob_name) => {
+                    Site { frames: Frames::Deoptimizing(lease), ways }
+                }
+                frames => Site { frames, ways },
+            }
         };
         let may_get_name =
             !is_named && self.jvm.stubs.may_learn_more() && address != self.jvm.call_stub_return;

@@ -18,6 +18,7 @@ mod scopes;
 mod site;
 mod stream;
 mod stubs;
+mod sweeper;
 mod threads;
 mod unloading;
 mod vm_structs;

@@ -23,6 +23,9 @@ pub enum Frames {
     /// A method whose name could not be confirmed.
     Unknown,
     Stub(Lease),
+    /// A stub that replaces a compiled frame by interpreted ones. It makes room for those before the VM
+    /// fills them in, so they may hold the methods of earlier frames.
+    Deoptimizing(Lease),
     /// An interpreted method, which the frame itself names.
     Interpreted,
     /// An interpreted method that has no frame yet, and is in `rbx`.

@@ -89,7 +89,7 @@ impl Stubs {
     }
 
     fn search(&self, cache: &CodeCache, vm: &Reader) -> Option<u64> {
-        let start = self.data.start.next_multiple_of(8);
+        let start = self.data.start.checked_next_multiple_of(8)?;
         let bytes = vm.memory.some_bytes(start, self.data.end.saturating_sub(start));
         let is_head = |&pointer: &u64| {
             // The descriptors come from malloc, so they are aligned and outside both the library and the code cache.

@@ -47,7 +47,6 @@ pub struct ThreadFacts {
     pub role: Role,
     /// What has to travel with its samples, if it runs Java code.
     pub peeks: Option<PeekList>,
-    pub(super) is_sweeper: bool,
 }
 
 enum List {
@@ -136,16 +135,10 @@ impl Threads {
         addresses[peek::CONTINUATION_ENTRY] =
             continuation_entry.map_or(0, |offset| vm_thread.wrapping_add(offset));
         let known_as = name.as_deref().unwrap_or(&clues.comm);
-        let (role, is_sweeper) = (role_of(known_as, is_java), known_as == "Sweeper thread");
+        let role = role_of(known_as, is_java);
         // The thread may have ended in the meantime, and another have got its object.
         self.id_of(vm_thread, memory).filter(|&still| still == id)?;
-        Some(ThreadFacts {
-            vm_thread,
-            name,
-            role,
-            peeks: is_java.then_some(PeekList { addresses }),
-            is_sweeper,
-        })
+        Some(ThreadFacts { vm_thread, name, role, peeks: is_java.then_some(PeekList { addresses }) })
     }
 
     /// The name of a thread that runs no Java code. A few have no such member, and the word in its place is anything.

@@ -5,11 +5,10 @@
 //! sample; or the VM's own counters show that it has freed nothing since the sample.
 
 use std::cell::Cell;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 
+use super::sweeper::{Statistics, Sweeper};
 use super::vm_structs::VmStructs;
-use crate::model::{Pid, Tid};
+use crate::model::Pid;
 use crate::runtime::{Memory, Record};
 use crate::time::Monotonic;
 
@@ -53,18 +52,18 @@ pub struct Unloading {
     /// The address and size of each counter. Any step of one ends a stretch.
     counters: Vec<(u64, usize)>,
     safepoints: Option<u64>,
-    /// The scheduler's statistics of the thread that frees code in JDK 9 to 19.
-    sweeper: Option<File>,
+    sweeper: Option<Sweeper>,
     /// The counters' sum, the count of safepoints, and the sweeper's statistics, as the stretch began.
-    baseline: (u64, u64, [u8; 64]),
+    baseline: (u64, u64, Statistics),
     stretch: u64,
-    /// Nothing has been freed since then, as of `read_at`.
+    /// Nothing was freed from then until the last reading that succeeded.
     quiet_since: Monotonic,
+    quiet_until: Monotonic,
     read_at: Monotonic,
 }
 
 impl Unloading {
-    pub fn new(vm: &VmStructs<'_>, release: u64, memory: &Memory) -> Self {
+    pub fn new(vm: &VmStructs<'_>, release: u64, pid: Pid, memory: &Memory) -> Self {
         let performance = performance_counters(vm, memory).unwrap_or_default();
         let find =
             |wanted: &str| performance.iter().find(|(name, _)| name == wanted).map(|&(_, address)| address);
@@ -83,31 +82,23 @@ impl Unloading {
             counters.extend(total_collections(vm, memory));
         }
         let safepoints = find("sun.rt.safepoints").filter(|_| release == 8);
+        if release == 8 && safepoints.is_none() {
+            // Its sweeper cannot be watched, so no stretch is known to be quiet.
+            counters.clear();
+        }
         let (baseline, never) = ((0, 0, [0; 64]), Monotonic(0));
         let mut unloading = Self {
             counters,
             safepoints,
-            sweeper: None,
+            sweeper: (9..=19).contains(&release).then(|| Sweeper::new(pid)),
             baseline,
             stretch: 0,
             quiet_since: never,
+            quiet_until: never,
             read_at: never,
         };
         unloading.read(memory);
         unloading
-    }
-
-    /// Takes note of the sweeper thread.
-    pub fn watch_sweeper(&mut self, pid: Pid, tid: Tid) {
-        if self.sweeper.is_none() {
-            self.sweeper = File::open(format!("/proc/{pid}/task/{tid}/schedstat")).ok();
-            self.baseline.2 = self.sweeper_statistics().unwrap_or(self.baseline.2);
-        }
-    }
-
-    fn sweeper_statistics(&self) -> Option<[u8; 64]> {
-        let mut text = [0; 64];
-        self.sweeper.as_ref()?.read_at(&mut text, 0).ok().map(|_| text)
     }
 
     /// Reads the counters, unless that has been done since `time`.
@@ -117,16 +108,11 @@ impl Unloading {
         }
     }
 
-    /// A JVM that has exited frees nothing more, so a failed read changes nothing.
     fn read(&mut self, memory: &Memory) {
-        self.read_at = Monotonic::now();
-        let values = self.counters.iter().map(|&(address, width)| memory.integer(address, 0, width));
-        let Some(sum) = values.into_iter().try_fold(0u64, |sum, value| Some(sum.wrapping_add(value?))) else {
-            return;
-        };
-        let safepoints =
-            self.safepoints.and_then(|address| memory.word(address, 0)).unwrap_or(self.baseline.1);
-        let sweeper = self.sweeper_statistics().unwrap_or(self.baseline.2);
+        let began = Monotonic::now();
+        self.read_at = began;
+        // A JVM that has exited may have freed anything since the last reading.
+        let Some((sum, safepoints, sweeper)) = self.values(began, memory) else { return };
         if sum != self.baseline.0
             || safepoints.wrapping_sub(self.baseline.1) >= SAFEPOINTS_TO_FREE
             || sweeper != self.baseline.2
@@ -135,6 +121,14 @@ impl Unloading {
             self.stretch += 1;
             self.quiet_since = Monotonic::now();
         }
+        self.quiet_until = began;
+    }
+
+    fn values(&mut self, now: Monotonic, memory: &Memory) -> Option<(u64, u64, Statistics)> {
+        let values = self.counters.iter().map(|&(address, width)| memory.integer(address, 0, width));
+        let sum = values.reduce(|sum, value| Some(sum?.wrapping_add(value?)))??;
+        let safepoints = self.safepoints.map_or(Some(0), |address| memory.word(address, 0))?;
+        Some((sum, safepoints, self.sweeper.as_mut().map_or(Some([0; 64]), |it| it.statistics(now))?))
     }
 
     /// The witness of something that has just been read for the first time.
@@ -153,7 +147,7 @@ impl Unloading {
         time: Monotonic,
         is_still_there: impl FnOnce() -> Option<bool>,
     ) -> Proof {
-        let is_quiet = time >= self.quiet_since;
+        let is_quiet = self.quiet_since <= time && time.max(witness.first_seen) <= self.quiet_until;
         if is_quiet && witness.in_use_during.get() == Some(self.stretch) {
             return Proof::Certain;
         }
@@ -162,8 +156,8 @@ impl Unloading {
             match is_still_there() {
                 Some(true) => witness.last_seen.set(now),
                 Some(false) => return Proof::Gone,
-                // The last word on it has to do, if nothing was freed since then.
-                None if witness.last_seen.get() >= self.quiet_since => return Proof::Certain,
+                // The last word on it has to do, if nothing was freed from then until the sample.
+                None if is_quiet && witness.last_seen.get() >= self.quiet_since => return Proof::Certain,
                 None => return Proof::Doubtful,
             }
         }

@@ -32,6 +32,7 @@ pub struct Walker<'a> {
     pub(super) time: Monotonic,
     /// The caller's site, found while a way to it was checked.
     next: Option<(u64, Rc<Site>)>,
+    is_deoptimizing: bool,
 }
 
 impl<'a> Walker<'a> {
@@ -43,7 +44,7 @@ impl<'a> Walker<'a> {
         time: Monotonic,
     ) -> Self {
         jvm.unloading.catch_up(time, &jvm.vm.memory);
-        Self { jvm, outbox, sample, time, next: None }
+        Self { jvm, outbox, sample, time, next: None, is_deoptimizing: false }
     }
 
     pub(super) fn method(&mut self, address: u64) -> Option<Rc<Method>> {
@@ -70,7 +71,7 @@ impl<'a> Walker<'a> {
     fn push_frames(&mut self, found: &Frames, cursor: &Cursor, frames: &mut Vec<FrameId>) {
         let id = match found {
             Frames::Java(methods) => return frames.extend(methods.iter().map(|&(id, _)| id)),
-            Frames::Stub(lease) => Some(lease.id()),
+            Frames::Stub(lease) | Frames::Deoptimizing(lease) => Some(lease.id()),
             Frames::ReturnBarrier => Some(self.jvm.markers.frozen.id()),
             Frames::Interpreted => self.interpreted(cursor),
             Frames::Entering => self.entering(cursor),
@@ -206,6 +207,11 @@ impl Runtime for Walker<'_> {
                         may_return_to_native && matches!(way, Way::Offsets(_)),
                     ) =>
                 {
+                    let next = self.next.as_ref().map(|(_, next)| &next.frames);
+                    if let (Frames::Deoptimizing(_), Some(Frames::Interpreted)) = (&site.frames, next) {
+                        self.is_deoptimizing = true;
+                        return Err(Stop::BadFrame);
+                    }
                     *cursor = Cursor { registers: caller, position: Position::AfterCall };
                     return Ok(());
                 }
@@ -218,12 +224,15 @@ impl Runtime for Walker<'_> {
 
     /// A thread that has left Java code notes its last Java frame, and the sample has that note.
     fn resume(&mut self, stuck: &Cursor, frames: &mut Vec<FrameId>) -> Option<Cursor> {
+        // While it deoptimizes, its note is on a frame that is not filled in yet.
+        if self.is_deoptimizing {
+            return None;
+        }
         let peeked = self.sample.peeked;
         let sp = Some(peeked[peek::LAST_JAVA_SP]).filter(|&sp| sp > stuck.registers.sp())?;
-        let ip = match peeked[peek::LAST_JAVA_PC] {
-            0 => self.sample.stack.read(sp - 8).ok()?,
-            ip => ip,
-        };
+        // A note that is not on this stack is that of another thread, which got a detached one's memory.
+        let return_address = self.sample.stack.read(sp.wrapping_sub(8)).ok()?;
+        let ip = Some(peeked[peek::LAST_JAVA_PC]).filter(|&ip| ip != 0).unwrap_or(return_address);
         // A native method's wrapper notes an address of its own that no call returns to.
         let position = [Position::AfterCall, Position::Interrupted]
             .into_iter()

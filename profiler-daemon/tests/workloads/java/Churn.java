@@ -19,7 +19,9 @@ public class Churn {
         Class<?> define(byte[] bytes) { return defineClass(null, bytes, 0, bytes.length); }
     }
 
-    static void repeat(Runnable task) { for (int i = 0; i < 1500; i++) task.run(); }
+    static int runs;
+
+    static void repeat(Runnable task) { for (int i = 0; i < runs; i++) task.run(); }
 
     static void slot0(Runnable task) { repeat(task); }
     static void slot1(Runnable task) { repeat(task); }
@@ -32,6 +34,8 @@ public class Churn {
     static void round(String template, int number) throws Exception {
         byte[] bytes = template.replace("Short00000", "Short" + (100000 + number + "").substring(1)).getBytes(StandardCharsets.ISO_8859_1);
         Runnable task = (Runnable) new Loader().define(bytes).getConstructor().newInstance();
+        // A few live long enough for a slow reader to see them twice.
+        runs = number % 30 == 5 ? 60000 : 1500;
         switch (number % 7) {
             case 0: slot0(task); break;
             case 1: slot1(task); break;
