@@ -45,6 +45,8 @@ pub mod flag {
     pub const TOP_LEARNED: u32 = 1 << 4;
     /// The thread that ends is the last of its process.
     pub const LAST_THREAD: u32 = 1 << 5;
+    /// The thread has given up its memory, and with it what tells [`Header::user`](super::Header::user).
+    pub const USER_UNKNOWN: u32 = 1 << 6;
 }
 
 plain_data! {
@@ -66,6 +68,8 @@ plain_data! {
         pub comm: Comm,
         /// The name of the thread.
         pub thread_name: Comm,
+        /// The user who could ptrace the thread, or 0 if only root could.
+        pub user: u64,
     }
 
     /// A new thread or process. The header describes it, not its parent.

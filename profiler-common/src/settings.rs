@@ -53,6 +53,18 @@ plain_data! {
         pub task_thread_pid: u32,
         /// In bits, since it is a bit field.
         pub task_in_execve_bit: u32,
+        pub task_real_cred: u32,
+        /// The pointer to what holds the dumpable mode: `exec_state`, or `mm` in kernels without that.
+        pub task_dumpable_holder: u32,
+        /// The word in that structure whose lowest two bits are the mode.
+        pub holder_dumpable: u32,
+        pub cred_uid: u32,
+        pub cred_euid: u32,
+        pub cred_suid: u32,
+        pub cred_gid: u32,
+        pub cred_egid: u32,
+        pub cred_sgid: u32,
+        pub cred_cap_permitted: u32,
         pub mm_start_stack: u32,
         pub signal_live: u32,
         pub pid_level: u32,

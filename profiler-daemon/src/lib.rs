@@ -16,6 +16,7 @@ pub mod process;
 pub mod runtime;
 pub mod symbols;
 pub mod sync;
+mod text_file;
 pub mod time;
 pub mod trace;
 pub mod units;

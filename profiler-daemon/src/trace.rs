@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use crate::elf::Image;
-use crate::model::{Binary, Frame, Pid, Role, Stop, Task, Tid};
+use crate::model::{Binary, Frame, Pid, Role, Stop, Task, Tid, Uid};
 use crate::sync::lock;
 use crate::time::Monotonic;
 
@@ -77,6 +77,8 @@ pub struct ProcessRecord {
     pub ended: Option<Monotonic>,
     /// `attached`, or why the thread hooks are not.
     pub hooks: Arc<str>,
+    /// The user who could ptrace it, as last seen.
+    pub user: Uid,
 }
 
 /// Tells a thread from all others, those with the same tid too.
@@ -136,6 +138,8 @@ pub struct Owner {
     pub thread: ThreadKey,
     /// Its ids and names.
     pub task: Arc<Task>,
+    /// The user who could ptrace it at the time. A process that changes hands does not bring its past along.
+    pub user: Uid,
 }
 
 /// An unwound sample.

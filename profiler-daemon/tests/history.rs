@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use profiler_daemon::engine::absorb;
 use profiler_daemon::history::{History, Limits};
 use profiler_daemon::model::{
-    Filter, Frame, FrameKind, Pid, Profile, ProfileType, Query, QueryError, Role, Task, Tid, When,
+    Filter, Frame, FrameKind, Pid, Profile, ProfileType, Query, QueryError, Role, Task, Tid, Uid, When,
 };
 use profiler_daemon::symbols::Namer;
 use profiler_daemon::time::{Monotonic, WallClock};
@@ -37,7 +37,12 @@ impl Feed {
             history: Mutex::new(History::new(now, PERIOD, Limits { age, bytes }, free.clone())),
             outbox: Outbox::new(free),
             namer: Namer::default(),
-            owner: Arc::new(Owner { process: ProcessKey(1), thread: ThreadKey::fresh(), task }),
+            owner: Arc::new(Owner {
+                process: ProcessKey(1),
+                thread: ThreadKey::fresh(),
+                task,
+                user: Uid::ROOT,
+            }),
             now,
         }
     }
@@ -95,6 +100,7 @@ impl Feed {
             started_at: SystemTime::now(),
             ended: None,
             hooks: "attached".into(),
+            user: Uid::ROOT,
         }));
     }
 
@@ -226,6 +232,7 @@ fn exited_process_keeps_its_last_thirty_seconds_until_they_age_out() {
         started_at,
         ended: Some(feed.now),
         hooks: "".into(),
+        user: Uid::ROOT,
     }));
     let query = Query { filter: Filter { pid: Some(Pid(7)), ..Filter::default() }, ..Query::default() };
     let recent = |feed: &Feed| feed.history.lock().unwrap().profile(&query, When::Recent, None);

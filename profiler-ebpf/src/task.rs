@@ -9,6 +9,8 @@ const PF_EXITING: u32 = 0x4;
 const PF_KTHREAD: u32 = 0x20_0000;
 const MAX_PID_NAMESPACE_LEVEL: u32 = 32;
 const UPID_BYTES: u32 = 16;
+const DUMPABLE_MASK: u32 = 3;
+const DUMPABLE_BY_OWNER: u32 = 1;
 
 /// The integer at `base + offset` in kernel memory, or zero.
 fn read<T: Default>(base: u64, offset: u32) -> T {
@@ -109,6 +111,23 @@ impl Task {
         size.saturating_sub(sp.wrapping_sub(bottom))
     }
 
+    /// The user whom the kernel's `ptrace_may_access` would let in without any capability, or else 0.
+    #[inline(never)]
+    fn user(self) -> u32 {
+        let cred: u64 = read(self.0, setting!(offsets.task_real_cred));
+        let holder: u64 = read(self.0, setting!(offsets.task_dumpable_holder));
+        let id = |offset| read::<u32>(cred, offset);
+        let (uid, gid) = (id(setting!(offsets.cred_uid)), id(setting!(offsets.cred_gid)));
+        // One test of all differences, since each branch is another path for the verifier.
+        let differences = (uid ^ id(setting!(offsets.cred_euid)))
+            | (uid ^ id(setting!(offsets.cred_suid)))
+            | (gid ^ id(setting!(offsets.cred_egid)))
+            | (gid ^ id(setting!(offsets.cred_sgid)))
+            | (read::<u32>(holder, setting!(offsets.holder_dumpable)) & DUMPABLE_MASK ^ DUMPABLE_BY_OWNER);
+        let capabilities: u64 = read(cred, setting!(offsets.cred_cap_permitted));
+        if u64::from(differences) | capabilities == 0 { uid } else { 0 }
+    }
+
     fn copy_name(self, name: &mut Comm) {
         let source = self.0 + u64::from(setting!(offsets.task_comm));
         // SAFETY: the helper checks the source, and the length is the destination's.
@@ -121,6 +140,10 @@ impl Task {
         let leader = self.leader();
         header.kind = kind;
         header.flags = if self.flags() & PF_KTHREAD == 0 { 0 } else { flag::KERNEL_THREAD };
+        if read::<u64>(self.0, setting!(offsets.task_mm)) == 0 {
+            header.flags |= flag::USER_UNKNOWN;
+        }
+        header.user = self.user().into();
         // SAFETY: the helper has no preconditions.
         header.time = unsafe { bpf_ktime_get_ns() };
         header.pid = ids.pid;

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::access::GuardedSource;
 use super::error::ApiError;
 use super::limits::{MOST_LIVE, MOST_QUERIES, Places, WORKERS, Workers};
 use super::live::Live;
@@ -33,7 +34,7 @@ impl Rendered {
 
 /// What all routes share.
 pub(super) struct Backend {
-    pub source: Arc<dyn Source>,
+    pub source: GuardedSource,
     pub queries: Places,
     pub live: Places,
     pub workers: Workers,
@@ -45,7 +46,7 @@ pub(super) struct Backend {
 impl Backend {
     pub fn new(source: Arc<dyn Source>, stopping: watch::Receiver<bool>) -> Self {
         Self {
-            source,
+            source: GuardedSource::new(source),
             queries: Places::new(MOST_QUERIES, "queries of history"),
             live: Places::new(MOST_LIVE, "live requests"),
             workers: Workers::new(WORKERS),
@@ -59,7 +60,7 @@ impl Backend {
             ProfileRequest::Live(request) => Live::start(self, request).await?.finish().await,
             ProfileRequest::Past { query, when, format } => {
                 let _place = self.queries.claim()?;
-                let source = self.source.clone();
+                let source = self.source.for_client()?;
                 self.workers.run(move || Rendered::new(source.profile(&query, when)?, format)).await
             }
         }
@@ -80,7 +81,7 @@ impl Backend {
                 (place, When::Between { from, until: None })
             }
         };
-        let source = self.source.clone();
+        let source = self.source.for_client()?;
         self.workers.run(move || Ok(write(ask(&*source, &request.filter, when)?))).await
     }
 

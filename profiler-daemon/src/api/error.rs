@@ -24,6 +24,10 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, Code::InvalidArgument, sentence)
     }
 
+    pub fn unauthenticated(sentence: impl Into<String>) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, Code::Unauthenticated, sentence)
+    }
+
     pub fn forbidden(sentence: impl Into<String>) -> Self {
         Self::new(StatusCode::FORBIDDEN, Code::PermissionDenied, sentence)
     }
@@ -66,6 +70,7 @@ impl From<QueryError> for ApiError {
         match error {
             QueryError::Invalid(sentence) => Self::invalid(sentence),
             QueryError::NotFound(sentence) => Self::new(StatusCode::NOT_FOUND, Code::NotFound, sentence),
+            QueryError::Forbidden(sentence) => Self::forbidden(sentence),
             QueryError::Busy(sentence) => Self::busy(sentence),
             QueryError::Unavailable(sentence) => Self::unavailable(sentence),
         }

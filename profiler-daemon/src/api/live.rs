@@ -32,8 +32,9 @@ impl Live {
     pub async fn start(backend: &Arc<Backend>, request: LiveRequest) -> Result<Self, ApiError> {
         let (place, backend) = (backend.live.claim()?, backend.clone());
         let LiveRequest { query, format, length, frequency } = request;
+        let source = backend.source.for_client()?;
         blocking(move || {
-            let recording = backend.source.record(&query, frequency)?;
+            let recording = source.record(&query, frequency)?;
             Ok(Self { backend, recording, place, format, length, due: Instant::now() + length })
         })
         .await

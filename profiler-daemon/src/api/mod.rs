@@ -4,6 +4,7 @@
 
 mod access;
 mod backend;
+mod connections;
 mod error;
 mod grpc;
 mod http;
@@ -13,8 +14,10 @@ mod metrics;
 mod params;
 mod request;
 mod rows;
+mod socket_owner;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,19 +25,30 @@ use std::time::Duration;
 use anyhow::Context;
 use axum::Router;
 use axum::extract::Request;
-use axum::middleware::{from_fn, from_fn_with_state, map_response};
+use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::Response;
-use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
+pub use self::access::Token;
 use self::backend::Backend;
+use self::connections::{Connections, Peer};
 use self::error::ApiError;
 use self::metrics::Metrics;
+pub use self::tls::Tls;
 use crate::model::Source;
 
 /// How long clients get to fetch their last replies once the daemon stops.
 const GRACE: Duration = Duration::from_secs(3);
+
+/// How clients are told apart, and how their traffic is protected.
+#[derive(Default)]
+pub struct Security {
+    /// What every client must present. Without one, each local user sees their own processes.
+    pub token: Option<Token>,
+    /// With this, the port speaks only TLS.
+    pub tls: Option<Tls>,
+}
 
 /// Serves `source` until `shutdown` completes.
 ///
@@ -42,17 +56,14 @@ const GRACE: Duration = Duration::from_secs(3);
 pub async fn serve(
     listener: TcpListener,
     source: Arc<dyn Source>,
+    security: Security,
     shutdown: impl Future<Output = ()> + Send + 'static,
 ) -> anyhow::Result<()> {
     let (stop, stopping) = watch::channel(false);
     let backend = Arc::new(Backend::new(source, stopping));
-    let listener = listener.tap_io(|stream| {
-        // Otherwise the last small frame of a gRPC reply waits for a delayed acknowledgement.
-        if let Err(error) = stream.set_nodelay(true) {
-            tracing::debug!("cannot set TCP_NODELAY: {error}");
-        }
-    });
-    let server = axum::serve(listener, router(&backend)?).with_graceful_shutdown(backend.stopping());
+    let connections = Connections::new(listener, &security);
+    let service = router(&backend, security.token)?.into_make_service_with_connect_info::<Peer>();
+    let server = axum::serve(connections, service).with_graceful_shutdown(backend.stopping());
     let deadline = async {
         shutdown.await;
         stop.send_replace(true);
@@ -64,15 +75,15 @@ pub async fn serve(
     }
 }
 
-fn router(backend: &Arc<Backend>) -> anyhow::Result<Router> {
+fn router(backend: &Arc<Backend>, token: Option<Token>) -> anyhow::Result<Router> {
     let metrics = Arc::new(Metrics::new(backend));
-    let guarded = http::guarded_routes(backend)
+    Ok(http::guarded_routes(backend)
         .merge(grpc::routes(backend)?)
         .fallback(no_such_route)
-        .layer(from_fn(access::require_local_host));
-    Ok(guarded
         .merge(http::open_routes(backend, &metrics))
         .method_not_allowed_fallback(async || ApiError::wrong_method())
+        // It covers all routes above, and knows the few that are open.
+        .layer(from_fn_with_state(token.map(Arc::new), access::guard))
         .layer(map_response(http::add_safety_headers))
         .layer(from_fn_with_state(metrics, metrics::count_request)))
 }

@@ -27,6 +27,11 @@ impl Params {
         self
     }
 
+    /// The parameters as a URL would have them.
+    pub fn to_query(&self) -> String {
+        form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.pairs).finish()
+    }
+
     /// Reads a parameter with `parse`, whose error says what is accepted.
     ///
     /// It may be repeated with the same meaning, as scrapers that append `seconds` do.

@@ -101,7 +101,7 @@ impl ListRequest {
     /// All threads of a host, each with its creation stack, would be too many for one reply.
     pub fn parse_for_threads(params: Params, now: SystemTime) -> Result<Self, ApiError> {
         let request = Self::parse(params, now)?;
-        if request.filter == Filter::default() {
+        if request.filter.is_broad() {
             return Err(ApiError::invalid(
                 "`pid` is missing: give a process id from /processes, or else `tid`, `comm` or `thread`",
             ));
@@ -142,6 +142,7 @@ fn take_filter(params: &mut Params) -> Result<Filter, ApiError> {
         tid: params.take("tid", |text| parse_positive(text, "a thread id"))?.map(Tid),
         comm: params.take("comm", parse_comm)?,
         thread: params.take("thread", str::parse)?,
+        user: None,
     })
 }
 

@@ -2,7 +2,7 @@
 
 use profiler_common::{Comm, PEEKS};
 
-use crate::model::{Pid, Tid};
+use crate::model::{Pid, Tid, Uid};
 use crate::process::Region;
 use crate::time::Monotonic;
 use crate::unwind::{Registers, Stack};
@@ -31,6 +31,8 @@ pub struct Origin {
     pub thread_name: Comm,
     /// Whether it is one of the kernel's own threads.
     pub kernel_thread: bool,
+    /// The user who could ptrace it. None if it has no memory, by which to tell.
+    pub user: Option<Uid>,
 }
 
 /// The kinds of [`Event`].

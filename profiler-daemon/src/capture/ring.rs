@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use profiler_common::{Exit, Fork, Header, PAGE, Sample, StackPage, Stored, UserRegisters, flag, kind};
 
 use super::event::{CreateCall, Event, EventKind, Origin, RawSample, UserState};
-use crate::model::{Pid, Tid};
+use crate::model::{Pid, Tid, Uid};
 use crate::time::Monotonic;
 use crate::unwind::{Registers, Stack};
 
@@ -36,6 +36,7 @@ impl Decoder {
             comm: header.comm,
             thread_name: header.thread_name,
             kernel_thread: header.flags & flag::KERNEL_THREAD != 0,
+            user: (header.flags & flag::USER_UNKNOWN == 0).then_some(Uid(header.user as u32)),
         };
         let kind = match header.kind {
             kind::SAMPLE => EventKind::Sample(origin, Box::new(self.sample(record)?)),

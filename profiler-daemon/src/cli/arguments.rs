@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
-use clap::{ArgGroup, Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use super::config;
 use crate::model::{Pid, ProfileType};
 use crate::units::{parse_duration, parse_size};
 
@@ -16,18 +17,41 @@ const HIGHEST_FREQUENCY: u32 = 50_000;
 
 /// An eBPF system profiler. Without a command, it runs `serve`.
 #[derive(Parser)]
-#[command(name = "profiler-daemon", version, args_conflicts_with_subcommands = true)]
+#[command(
+    name = "profiler-daemon",
+    version,
+    after_help = "`profiler-daemon serve --help` lists the daemon's flags."
+)]
 pub struct Arguments {
     #[command(subcommand)]
-    pub command: Option<Command>,
-    #[command(flatten)]
-    pub serve: Serve,
+    pub command: Command,
+}
+
+impl Command {
+    /// What the process's arguments, its variables and the config file say. A bad flag ends the process.
+    pub fn from_environment() -> anyhow::Result<Self> {
+        let mut words: Vec<OsString> = std::env::args_os().collect();
+        // As flags of the top level, those of `serve` would have their variables checked for every command.
+        let is_for_serve = |word: &OsString| {
+            word.as_encoded_bytes().starts_with(b"-")
+                && !["-h", "--help", "-V", "--version"].iter().any(|general| word == general)
+        };
+        if words.get(1).is_none_or(is_for_serve) {
+            words.insert(words.len().min(1), "serve".into());
+        }
+        let command = Arguments::parse_from(&words).command;
+        let Self::Serve(serve) = &command else { return Ok(command) };
+        let Some(path) = &serve.config else { return Ok(command) };
+        let serve = config::apply(path, Serve::augment_args(clap::Command::new("serve")))?;
+        let parser = Arguments::command().mut_subcommand("serve", |_| serve);
+        Ok(Arguments::from_arg_matches(&parser.get_matches_from(words))?.command)
+    }
 }
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Sample all the time, and answer HTTP and gRPC requests
-    Serve(Serve),
+    Serve(Box<Serve>),
     /// Profile one command or process, with no daemon
     Record(Record),
     /// Show where a library imports the functions that the thread hooks watch
@@ -38,7 +62,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Serve {
-    /// The loopback address to listen on; port 0 picks a free one
+    /// The address to listen on, which without a token must be loopback; port 0 picks a free one
     #[arg(long, env = "PROFILER_LISTEN", default_value = "127.0.0.1:6070", value_name = "ADDRESS", value_parser = address)]
     pub listen: SocketAddr,
     /// Samples per second of CPU time
@@ -59,6 +83,18 @@ pub struct Serve {
     /// The highest rate that a live request may ask for
     #[arg(long, env = "PROFILER_MAX_FREQUENCY", default_value = "9973", value_name = "HZ", value_parser = frequency)]
     pub max_frequency: u32,
+    /// Require the token in FILE of every client, and show each all processes
+    #[arg(long, env = "PROFILER_TOKEN_FILE", value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+    /// Speak TLS, with the PEM certificate chain in FILE
+    #[arg(long, env = "PROFILER_TLS_CERT", value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+    /// The PEM private key of --tls-cert
+    #[arg(long, env = "PROFILER_TLS_KEY", value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+    /// A TOML file with these flags as keys; a flag beats a variable, which beats the file
+    #[arg(long, env = "PROFILER_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
     #[command(flatten)]
     pub hooks: HookFlags,
     #[command(flatten)]

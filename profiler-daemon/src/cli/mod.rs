@@ -1,6 +1,7 @@
 //! The command line: `serve`, `record`, `imports` and `doctor`.
 
 mod arguments;
+mod config;
 mod doctor;
 mod doctor_hooks;
 mod doctor_jvm;
@@ -14,27 +15,28 @@ mod serve;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
 use tracing::level_filters::LevelFilter;
 
-use self::arguments::{Arguments, Command};
+use self::arguments::Command;
 use crate::formats::printable;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    let command = arguments.command.unwrap_or(Command::Serve(arguments.serve));
+    run().unwrap_or_else(|error| {
+        say(format_args!("error: {}", printable(&format!("{error:#}"))));
+        ExitCode::FAILURE
+    })
+}
+
+fn run() -> anyhow::Result<ExitCode> {
+    let command = Command::from_environment()?;
     start_log(if matches!(command, Command::Serve(_)) { LevelFilter::INFO } else { LevelFilter::WARN });
-    let outcome = match command {
+    match command {
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Record(arguments) => record::run(&arguments),
         Command::Imports(arguments) => imports::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
-    };
-    outcome.unwrap_or_else(|error| {
-        say(format_args!("error: {}", printable(&format!("{error:#}"))));
-        ExitCode::FAILURE
-    })
+    }
 }
 
 /// Writes a line for the user to standard error. Unlike `eprintln!`, it does not panic if that is closed.

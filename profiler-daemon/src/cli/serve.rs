@@ -11,6 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::arguments::Serve;
+use crate::api::{Security, Tls, Token};
 use crate::capture::{Scope, ring_bytes};
 use crate::engine::{Engine, Settings, period_of};
 use crate::history::Limits;
@@ -25,6 +26,7 @@ const LEAST_MEMORY: u64 = 16 * MIB;
 pub fn run(arguments: &Serve) -> Result<ExitCode> {
     let limits = limits(arguments)?;
     let scope = Scope::new(&arguments.pid, &arguments.cgroup)?;
+    let security = security(arguments)?;
     let listener = listen(arguments.listen)?;
     host::check(arguments.host.allow_unsafe_kernel)?;
     raise_descriptor_limit();
@@ -54,7 +56,12 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
         };
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, () = failure => {} }
     };
-    runtime.block_on(api::serve(tokio::net::TcpListener::from_std(listener)?, engine.clone(), shutdown))?;
+    runtime.block_on(api::serve(
+        tokio::net::TcpListener::from_std(listener)?,
+        engine.clone(),
+        security,
+        shutdown,
+    ))?;
     if !engine.is_sampling() {
         bail!("sampling stopped because of a fault in this program: restart it, and report the lines above");
     }
@@ -74,13 +81,31 @@ fn limits(arguments: &Serve) -> Result<Limits> {
     Ok(Limits { age: arguments.history, bytes: (rest / 2) as usize })
 }
 
-fn listen(address: SocketAddr) -> Result<TcpListener> {
-    if !address.ip().is_loopback() {
-        bail!(
-            "{address} would show every program's stacks to the network: use --listen 127.0.0.1:{}",
-            address.port()
-        );
+fn security(arguments: &Serve) -> Result<Security> {
+    let token = arguments.token_file.as_deref().map(Token::read).transpose()?;
+    let tls = match (&arguments.tls_cert, &arguments.tls_key) {
+        (Some(chain), Some(key)) => Some(Tls::read(chain, key)?),
+        (None, None) => None,
+        _ => bail!("--tls-cert and --tls-key go together: give both, or neither"),
+    };
+    let address = arguments.listen;
+    if !address.ip().to_canonical().is_loopback() {
+        if token.is_none() {
+            bail!(
+                "{address} is open to the network, where users cannot be told apart: add --token-file, or use --listen 127.0.0.1:{}",
+                address.port()
+            );
+        }
+        if tls.is_none() {
+            tracing::warn!(
+                "the token and all profiles cross the network in the clear: add --tls-cert and --tls-key"
+            );
+        }
     }
+    Ok(Security { token, tls })
+}
+
+fn listen(address: SocketAddr) -> Result<TcpListener> {
     let listener = TcpListener::bind(address).map_err(|error| match error.kind() {
         ErrorKind::AddrInUse => {
             anyhow!("{address} is taken: stop what listens there, or choose another port with --listen")
@@ -105,10 +130,13 @@ fn announce(address: SocketAddr, arguments: &Serve) {
         _ => "the chosen processes".to_owned(),
     };
     let filter = arguments.pid.first().map_or(String::new(), |pid| format!("pid={pid}&"));
+    let scheme = if arguments.tls_cert.is_some() { "https" } else { "http" };
+    // With a user name alone, curl asks for the password, which keeps the token out of its arguments.
+    let login = if arguments.token_file.is_some() { "-u token " } else { "" };
     // Nobody may be reading, which is no reason to stop.
     let _ = writeln!(
         std::io::stdout(),
-        "Listening on http://{address}\nSampling {whom} at {} Hz. Try:\n  curl 'http://{address}/profile?{filter}format=text'",
+        "Listening on {scheme}://{address}\nSampling {whom} at {} Hz. Try:\n  curl {login}'{scheme}://{address}/profile?{filter}format=text'",
         arguments.frequency,
     );
 }

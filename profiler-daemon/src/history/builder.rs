@@ -63,7 +63,8 @@ impl<'a> Builder<'a> {
             match query.group {
                 None => {}
                 Some(Group::Thread) => stack.push(list.marker(&owner.task.thread)),
-                Some(Group::Creator) => match history.threads.creation_stack(owner.thread) {
+                Some(Group::Creator) => match history.threads.creation_stack(owner.thread, query.filter.user)
+                {
                     Some(creation) => stack.extend(frames_of(creation).map(|(id, it)| list.stored(id, it))),
                     None => stack.push(list.marker(NO_CREATOR)),
                 },

@@ -33,7 +33,7 @@ impl History {
         });
         let clock = WallClock::now();
         let records = self.processes.values().filter(|record| {
-            cpu.contains_key(&record.key)
+            (cpu.contains_key(&record.key) && selection.may_see(record.user))
                 || (selection.includes_process(record)
                     && lived_in(record, &span, clock)
                     && with_thread.as_ref().is_none_or(|keys| keys.contains(&record.key)))
@@ -68,7 +68,8 @@ impl History {
             let record = &thread.record;
             let process = self.processes.get(&record.process).filter(|it| selection.includes_process(it));
             let Some(process) = process.filter(|_| selection.includes_thread(record)) else { continue };
-            let creator = thread.creation.as_ref().map(|(creator, stack)| Creator {
+            let creation = thread.creation.as_ref().filter(|(creator, _)| selection.may_see(creator.user));
+            let creator = creation.map(|(creator, stack)| Creator {
                 tid: creator.task.tid,
                 stack: Arc::clone(stacks.entry(*stack).or_insert_with(|| self.named_stack(*stack))),
             });

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::History;
 use super::tally::Tally;
-use crate::model::{Filter, Glob, Pid, QueryError, Tid, When, comm_bytes, comm_text};
+use crate::model::{Filter, Glob, Pid, QueryError, Tid, Uid, When, comm_bytes, comm_text};
 use crate::time::{Monotonic, WallClock};
 use crate::trace::{Owner, ProcessKey, ProcessRecord, ThreadRecord};
 
@@ -21,14 +21,21 @@ pub struct Selection {
     tid: Option<Tid>,
     comm: Option<Arc<str>>,
     thread: Option<Glob>,
+    user: Option<Uid>,
 }
 
 impl Selection {
     pub fn includes(&self, owner: &Owner) -> bool {
         self.process.is_none_or(|key| key == owner.process)
+            && self.may_see(owner.user)
             && self.tid.is_none_or(|tid| tid == owner.task.tid)
             && self.comm.as_ref().is_none_or(|comm| *comm == owner.task.comm)
             && self.thread.as_ref().is_none_or(|glob| glob.matches(&owner.task.thread))
+    }
+
+    /// Whether whoever asks may see what is `user`'s.
+    pub fn may_see(&self, user: Uid) -> bool {
+        self.user.is_none_or(|asker| asker == user)
     }
 
     /// Whether it chooses the thread as it is now, given that it chooses its process.
@@ -40,6 +47,7 @@ impl Selection {
     /// Whether it chooses the process as it is now.
     pub fn includes_process(&self, record: &ProcessRecord) -> bool {
         self.process.is_none_or(|key| key == record.key)
+            && self.may_see(record.user)
             && self.comm.as_ref().is_none_or(|comm| *comm == record.comm)
     }
 }
@@ -90,6 +98,7 @@ impl History {
             .pid
             .map(|pid| newest(pid).ok_or_else(|| not_found(format!("process {pid}"))))
             .transpose()?;
+        self.check_user(filter, process)?;
         if let Some(tid) = filter.tid {
             let in_process = |key: &ProcessKey| process.is_none_or(|wanted| wanted == *key);
             let seen_in = |span| {
@@ -111,13 +120,26 @@ impl History {
                     .or_else(|| seen_in(&ALL_TIME))
                     .ok_or_else(|| not_found(format!("thread {tid}{whose}")))?,
             );
+            self.check_user(filter, process)?;
         }
         Ok(Selection {
             process,
             tid: filter.tid,
             comm: filter.comm.as_ref().map(|comm| comm_text(&comm_bytes(comm))),
             thread: filter.thread.clone(),
+            user: filter.user,
         })
+    }
+
+    fn check_user(&self, filter: &Filter, process: Option<ProcessKey>) -> Result<(), QueryError> {
+        let (Some(user), Some(key)) = (filter.user, process) else { return Ok(()) };
+        if self.processes.get(&key).is_some_and(|record| record.user == user) {
+            return Ok(());
+        }
+        Err(QueryError::Forbidden(format!(
+            "that process is another user's, or has privileges that user {} lacks: ask as its user or as root",
+            user.0
+        )))
     }
 }
 

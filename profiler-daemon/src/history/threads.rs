@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::stacks::StackId;
+use crate::model::Uid;
 use crate::time::Monotonic;
 use crate::trace::{Owner, ThreadKey, ThreadRecord};
 
@@ -71,8 +72,10 @@ impl ThreadTable {
         self.threads.entry(key).and_modify(|thread| thread.creation = Some((creator, stack)));
     }
 
-    pub fn creation_stack(&self, key: ThreadKey) -> Option<StackId> {
-        Some(self.threads.get(&key)?.creation.as_ref()?.1)
+    /// The stack that made a thread. With `asker`, only if the creator was that user's.
+    pub fn creation_stack(&self, key: ThreadKey, asker: Option<Uid>) -> Option<StackId> {
+        let (creator, stack) = self.threads.get(&key)?.creation.as_ref()?;
+        asker.is_none_or(|asker| asker == creator.user).then_some(*stack)
     }
 
     /// Every thread, in no order.

@@ -25,6 +25,10 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
             .with_context(|| format!("this kernel has no {path}: use a newer profiler-daemon"))
     };
     let bytes = |path: &str| bits(path).map(|bits| bits / 8);
+    let (holder, dumpable) = match btf.bit_offset("task_struct.exec_state") {
+        Some(_) => ("task_struct.exec_state", "task_exec_state.dumpable"),
+        None => ("task_struct.mm", "mm_struct.flags"),
+    };
     Ok(KernelOffsets {
         task_flags: bytes("task_struct.flags")?,
         task_pid: bytes("task_struct.pid")?,
@@ -40,6 +44,16 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         task_signal: bytes("task_struct.signal")?,
         task_thread_pid: bytes("task_struct.thread_pid")?,
         task_in_execve_bit: bits("task_struct.in_execve")?,
+        task_real_cred: bytes("task_struct.real_cred")?,
+        task_dumpable_holder: bytes(holder)?,
+        holder_dumpable: bytes(dumpable)?,
+        cred_uid: bytes("cred.uid")?,
+        cred_euid: bytes("cred.euid")?,
+        cred_suid: bytes("cred.suid")?,
+        cred_gid: bytes("cred.gid")?,
+        cred_egid: bytes("cred.egid")?,
+        cred_sgid: bytes("cred.sgid")?,
+        cred_cap_permitted: bytes("cred.cap_permitted")?,
         mm_start_stack: bytes("mm_struct.start_stack")?,
         signal_live: bytes("signal_struct.live")?,
         pid_level: bytes("pid.level")?,

@@ -1,4 +1,4 @@
-//! Process and thread numbers. Both are always as the daemon's own pid namespace has them.
+//! Process, thread and user numbers. All are always as the daemon's own namespaces have them.
 
 use std::fmt;
 
@@ -9,6 +9,15 @@ pub struct Pid(pub u32);
 /// A thread id.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Tid(pub u32);
+
+/// A user id.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Uid(pub u32);
+
+impl Uid {
+    /// Root, to whom also every process belongs that no other user could ptrace.
+    pub const ROOT: Self = Self(0);
+}
 
 impl Pid {
     /// The thread that the process began with.

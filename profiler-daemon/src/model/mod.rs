@@ -16,7 +16,7 @@ pub use comm::{comm_bytes, comm_text};
 pub use completeness::{Completeness, Stop};
 pub use frame::{Binary, Frame, FrameKind, Function};
 pub use glob::Glob;
-pub use ids::{Pid, Tid};
+pub use ids::{Pid, Tid, Uid};
 pub use process::ProcessSummary;
 pub use profile::{Profile, Sample, Task, TimeRange};
 pub use query::{Filter, Group, ProfileType, Query, QueryError, When};

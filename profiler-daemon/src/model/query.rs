@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use super::{Glob, Pid, Tid};
+use super::{Glob, Pid, Tid, Uid};
 
 /// What a profile measures.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -50,6 +50,15 @@ pub struct Filter {
     pub comm: Option<String>,
     /// A pattern for the names of threads: their full names, where a runtime has such.
     pub thread: Option<Glob>,
+    /// Only what this user could ptrace. It comes from who asks, never from a parameter.
+    pub user: Option<Uid>,
+}
+
+impl Filter {
+    /// Whether it chooses all that its user may see.
+    pub fn is_broad(&self) -> bool {
+        *self == Self { user: self.user, ..Self::default() }
+    }
 }
 
 /// A part of history.
@@ -93,6 +102,9 @@ pub enum QueryError {
     /// The process or thread is neither alive nor in history.
     #[error("{0}")]
     NotFound(String),
+    /// The process or thread is not that of the filter's user.
+    #[error("{0}")]
+    Forbidden(String),
     /// Too much is being asked at once.
     #[error("{0}")]
     Busy(String),

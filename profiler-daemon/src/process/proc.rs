@@ -4,7 +4,9 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -12,7 +14,7 @@ use std::time::Duration;
 use profiler_common::Comm;
 
 use super::{Inode, Region};
-use crate::model::{Pid, Tid, comm_bytes};
+use crate::model::{Pid, Tid, Uid, comm_bytes};
 
 /// The unit of times in `stat`: USER_HZ is 100 on every architecture that we run on.
 const TICK: Duration = Duration::from_millis(10);
@@ -80,6 +82,31 @@ pub fn process_cpu_time(pid: Pid) -> Option<u64> {
 /// The process that a living thread belongs to.
 pub fn process_of(tid: Tid) -> Option<Pid> {
     status_field(tid, "Tgid:")?.first().copied().map(Pid)
+}
+
+/// The user who could ptrace a thread without any capability, or else root. None once it has no memory.
+///
+/// The BPF programs apply the same rule to each sample.
+pub fn user(pid: Pid, tid: Tid) -> Option<Uid> {
+    let mut file = fs::File::open(format!("/proc/{pid}/task/{tid}/status")).ok()?;
+    // The files of a process that is not dumpable belong to root.
+    let file_owner = Uid(file.metadata().ok()?.uid());
+    let mut status = Vec::new();
+    file.read_to_end(&mut status).ok()?;
+    parse_user(&String::from_utf8_lossy(&status), file_owner)
+}
+
+fn parse_user(status: &str, file_owner: Uid) -> Option<Uid> {
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
+    let sole_id = |name| match numbers::<u32>(field(name)?).collect::<Vec<_>>()[..] {
+        [real, effective, saved, _] if real == effective && real == saved => Some(real),
+        _ => None,
+    };
+    field("VmSize:")?;
+    let is_plain = sole_id("Uid:") == Some(file_owner.0)
+        && sole_id("Gid:").is_some()
+        && u64::from_str_radix(field("CapPrm:")?.trim(), 16) == Ok(0);
+    Some(if is_plain { file_owner } else { Uid::ROOT })
 }
 
 fn status_field(tid: Tid, name: &str) -> Option<Vec<u32>> {
@@ -178,6 +205,17 @@ mod tests {
             (false, Pid(3), false, 4096)
         );
         assert_eq!((stat.cpu_time, stat.started), (Duration::from_millis(250), Duration::from_secs(9)));
+    }
+
+    #[test]
+    fn any_privilege_makes_a_process_roots() {
+        let plain = "Name:\tUid: 1\nUid:\t7\t7\t7\t7\nGid:\t8\t8\t8\t8\nVmSize:\t4 kB\nCapPrm:\t0000\n";
+        assert_eq!(parse_user(plain, Uid(7)), Some(Uid(7)));
+        assert_eq!(parse_user(plain, Uid::ROOT), Some(Uid::ROOT));
+        for (from, to) in [("7\t7\t7\t7", "7\t7\t0\t7"), ("8\t8\t8\t8", "8\t5\t5\t5"), ("0000", "2000")] {
+            assert_eq!(parse_user(&plain.replace(from, to), Uid(7)), Some(Uid::ROOT), "{to}");
+        }
+        assert_eq!(parse_user(&plain.replace("VmSize:\t4 kB\n", ""), Uid::ROOT), None);
     }
 
     #[test]

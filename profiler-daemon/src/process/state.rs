@@ -13,7 +13,7 @@ use super::space::{AddressSpace, Mapped, Region};
 use super::thread::Thread;
 use crate::capture::Origin;
 use crate::hooks::is_libjvm;
-use crate::model::{Pid, Tid, comm_text};
+use crate::model::{Pid, Tid, Uid, comm_text};
 use crate::time::{Monotonic, WallClock, since_boot};
 use crate::trace::{Outbox, ProcessKey, ProcessRecord, Update};
 
@@ -48,7 +48,8 @@ impl Process {
     /// A process that the BPF programs describe as `origin`. Nothing is known of its memory yet.
     pub fn new(key: ProcessKey, pid: Pid, origin: &Origin) -> Self {
         let started_at = WallClock::now().to_wall(origin.process_start);
-        let process = Self::blank(key, pid, origin.comm, origin.kernel_thread, started_at);
+        let mut process = Self::blank(key, pid, origin.comm, origin.kernel_thread, started_at);
+        process.record.user = origin.user.unwrap_or(Uid::ROOT);
         Self { start: Some(origin.process_start), ..process }
     }
 
@@ -61,7 +62,9 @@ impl Process {
         for tid in proc::threads(pid) {
             process.threads.extend(Thread::adopt(pid, tid).map(|thread| (tid, thread)));
         }
-        process.read_space(process.living_thread()?);
+        let tid = process.living_thread()?;
+        process.record.user = proc::user(pid, tid).unwrap_or(Uid::ROOT);
+        process.read_space(tid);
         Some(process)
     }
 
@@ -77,6 +80,7 @@ impl Process {
                 started_at,
                 ended: None,
                 hooks,
+                user: Uid::ROOT,
             },
             comm,
             start: None,
@@ -108,6 +112,19 @@ impl Process {
         if self.comm != origin.comm {
             self.comm = origin.comm;
             self.record.comm = comm_text(&origin.comm);
+            self.publish(outbox);
+        }
+        self.set_user(origin.user, outbox);
+    }
+
+    /// Learns from `/proc` whose it is now. A change of credentials makes no event.
+    pub fn read_user(&mut self, outbox: &mut Outbox) {
+        self.set_user(self.living_thread().and_then(|tid| proc::user(self.record.pid, tid)), outbox);
+    }
+
+    fn set_user(&mut self, user: Option<Uid>, outbox: &mut Outbox) {
+        if let Some(user) = user.filter(|&user| user != self.record.user) {
+            self.record.user = user;
             self.publish(outbox);
         }
     }

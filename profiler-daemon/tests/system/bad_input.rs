@@ -91,3 +91,35 @@ fn bad_value_names_its_flag_and_what_it_accepts() {
     refusal("$PROFILER record --seconds 1 -- true", 2, &["--seconds"]);
     refusal("$PROFILER serve --pid $P --frequncy 9", 2, &["--frequncy"]);
 }
+
+#[test]
+fn address_other_than_loopback_needs_a_token() {
+    assert_one_sentence(
+        "unshare --net $PROFILER --pid $P --listen 0.0.0.0:6070",
+        &["network", "--token-file"],
+    );
+}
+
+#[test]
+fn unusable_token_certificate_or_config_is_named() {
+    let files = Scratch::new();
+    files.sh(r"printf '\r\n' >blank; printf '\nhistory = 0\n' >bad.toml
+               for name in a b; do
+                   openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -keyout $name.key -out $name.crt
+               done");
+    for (flags, words) in [
+        ("--token-file blank", ["--token-file blank", "empty"]),
+        ("--token-file missing", ["--token-file missing", "cannot read"]),
+        ("--tls-cert a.crt", ["--tls-key", "both"]),
+        ("--tls-cert a.key --tls-key a.key", ["--tls-cert a.key", "no certificate"]),
+        ("--tls-cert a.crt --tls-key a.crt", ["--tls-key a.crt", "no private key"]),
+        ("--tls-cert a.crt --tls-key b.key", ["b.key", "a.crt"]),
+        ("--config bad.toml", ["bad.toml, line 2", "`history`"]),
+    ] {
+        let folder = files.path("");
+        assert_one_sentence(
+            &format!("env -C {} $PROFILER --listen 0 --pid $P {flags}", folder.display()),
+            &words,
+        );
+    }
+}

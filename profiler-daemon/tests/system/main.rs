@@ -1,8 +1,10 @@
 //! Runs the real program, with its real BPF programs, on real child processes. These tests need root.
 
+mod access;
 mod bad_input;
 mod clients;
 mod completeness;
+mod config;
 mod doctor;
 mod history;
 mod hooks;

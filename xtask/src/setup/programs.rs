@@ -50,6 +50,9 @@ pub const FOR_TESTS: &[Program] = &[
     apt("sqlite3", "sqlite3"),
     apt("unshare", "util-linux"),
     apt("setpriv", "util-linux"),
+    apt("nsenter", "util-linux"),
+    apt("ip", "iproute2"),
+    apt("openssl", "openssl"),
     apt("curl", "curl"),
     // Distributions strip their libjvm.so, and conda-forge does not.
     apt("javac", "default-jdk-headless"),

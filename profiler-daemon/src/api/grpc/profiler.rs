@@ -9,8 +9,10 @@ use tokio_stream::StreamExt;
 use tonic::{Request, Response, Status};
 
 use super::{Replies, messages};
+use crate::api::access;
 use crate::api::backend::Backend;
 use crate::api::live::Live;
+use crate::api::params::Params;
 use crate::api::request::{ListRequest, LiveRequest, ProfileRequest};
 use crate::model::Source;
 
@@ -24,7 +26,7 @@ impl ProfilerService for Profiler {
         &self,
         request: Request<pb::ProfileRequest>,
     ) -> Result<Response<pb::ProfileResponse>, Status> {
-        let request = ProfileRequest::parse(request.into_inner().into(), SystemTime::now())?;
+        let request = ProfileRequest::parse(parameters(request), SystemTime::now())?;
         Ok(Response::new(messages::profile(self.0.profile(request).await?)?))
     }
 
@@ -32,7 +34,7 @@ impl ProfilerService for Profiler {
         &self,
         request: Request<pb::ProfileRequest>,
     ) -> Result<Response<Self::StreamProfilesStream>, Status> {
-        let request = LiveRequest::parse_stream(request.into_inner().into())?;
+        let request = LiveRequest::parse_stream(parameters(request))?;
         let profiles = Live::start(&self.0, request).await?.into_stream();
         Ok(Response::new(Box::pin(profiles.map(|rendered| Ok(messages::profile(rendered?)?)))))
     }
@@ -41,7 +43,7 @@ impl ProfilerService for Profiler {
         &self,
         request: Request<pb::ListProcessesRequest>,
     ) -> Result<Response<pb::ListProcessesResponse>, Status> {
-        let request = ListRequest::parse(request.into_inner().into(), SystemTime::now())?;
+        let request = ListRequest::parse(parameters(request), SystemTime::now())?;
         Ok(Response::new(self.0.list(request, <dyn Source>::processes, messages::processes).await?))
     }
 
@@ -49,7 +51,14 @@ impl ProfilerService for Profiler {
         &self,
         request: Request<pb::ListThreadsRequest>,
     ) -> Result<Response<pb::ListThreadsResponse>, Status> {
-        let request = ListRequest::parse_for_threads(request.into_inner().into(), SystemTime::now())?;
+        let request = ListRequest::parse_for_threads(parameters(request), SystemTime::now())?;
         Ok(Response::new(self.0.list(request, <dyn Source>::threads, messages::threads).await?))
     }
+}
+
+/// The access log sees only a call's headers, so it is told what the message asks for.
+fn parameters(request: Request<impl Into<Params>>) -> Params {
+    let params = request.into_inner().into();
+    access::note_query(params.to_query());
+    params
 }

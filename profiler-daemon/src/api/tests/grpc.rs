@@ -16,7 +16,7 @@ use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
 use tonic_reflection::pb::v1::{ServerReflectionRequest, ServerReflectionResponse};
 
 use super::client::Call;
-use super::server::Server;
+use super::server::{Server, own_user};
 use crate::formats::Format;
 use crate::formats::tests::fixture;
 use crate::model::{Filter, Pid, Tid, When};
@@ -56,8 +56,13 @@ async fn profile_comes_with_its_range_and_completeness() {
     assert_eq!([counts.sampled_cpu, counts.kernel_cpu].map(|cpu| cpu.unwrap().nanos), [0, 50_000_000]);
 
     let [from, until] = [100, 200].map(|seconds| Some(UNIX_EPOCH + Duration::from_secs(seconds)));
-    let filter =
-        Filter { pid: Some(Pid(7)), tid: Some(Tid(8)), comm: Some("app".into()), thread: "w*".parse().ok() };
+    let filter = Filter {
+        pid: Some(Pid(7)),
+        tid: Some(Tid(8)),
+        comm: Some("app".into()),
+        thread: "w*".parse().ok(),
+        user: own_user(),
+    };
     assert_eq!(server.source.asked.lock().unwrap()[0], (filter, When::Between { from, until }));
 }
 

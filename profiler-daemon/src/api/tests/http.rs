@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::server::{Server, eventually};
+use super::server::{Server, eventually, own_user};
 use crate::api::limits::{MOST_LIVE, MOST_QUERIES, WORKERS};
 use crate::formats::Format;
 use crate::formats::tests::fixture;
@@ -25,7 +25,7 @@ async fn every_format_comes_with_its_type_and_true_range() {
         assert_eq!(reply.header("x-profile-until"), "2026-01-31T12:00:30.000Z");
         assert_eq!(reply.header("x-profile-samples-lost"), "5");
     }
-    let filter = Filter { pid: Some(Pid(7)), ..Filter::default() };
+    let filter = Filter { pid: Some(Pid(7)), user: own_user(), ..Filter::default() };
     assert_eq!(server.source.asked.lock().unwrap()[0], (filter, When::Recent));
 }
 
@@ -137,7 +137,10 @@ async fn processes_are_listed_as_json() {
     assert_eq!(list[0], first);
     let second = ["comm", "alive", "ended_at"].map(|key| list[1][key].clone());
     assert_eq!(second, [json!(r"a\u{202e}b"), json!(false), json!("2026-01-31T12:00:30.000Z")]);
-    assert_eq!(server.source.asked.lock().unwrap()[0], (Filter::default(), When::ALL));
+    assert_eq!(
+        server.source.asked.lock().unwrap()[0],
+        (Filter { user: own_user(), ..Filter::default() }, When::ALL)
+    );
 }
 
 #[tokio::test]

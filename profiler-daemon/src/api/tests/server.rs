@@ -15,11 +15,16 @@ use tokio::task::JoinHandle;
 use crate::formats::tests::fixture;
 use crate::model::{
     Creator, Filter, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Role, Source,
-    ThreadSummary, Tid, TimeRange, When,
+    ThreadSummary, Tid, TimeRange, Uid, When,
 };
 
 /// How long a test waits for what should happen at once.
 pub const PATIENCE: Duration = Duration::from_secs(20);
+
+/// The user to whom the server confines this process's requests.
+pub fn own_user() -> Option<Uid> {
+    Some(Uid(rustix::process::geteuid().as_raw())).filter(|&user| user != Uid::ROOT)
+}
 
 /// Every profile is the 70/30 one. The pids 400, 404, 429 and 503 fail as those statuses say, and 500 panics.
 #[derive(Default)]
@@ -159,7 +164,9 @@ impl Server {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, source) = (listener.local_addr().unwrap(), Arc::new(Scripted::default()));
         let (stop, stopped) = oneshot::channel();
-        let task = tokio::spawn(crate::api::serve(listener, source.clone(), async { drop(stopped.await) }));
+        let task = tokio::spawn(crate::api::serve(listener, source.clone(), Default::default(), async {
+            drop(stopped.await)
+        }));
         Self { address, source, stop, task }
     }
 

@@ -142,17 +142,20 @@ impl Tracker {
             std::mem::take(&mut self.waiting).into_iter().for_each(|pid| self.adopt_if_unknown(pid));
         }
         let comm = filter.comm.as_ref().map(comm_bytes);
-        let tolerance = if *filter == Filter::default() { RECONCILE_TOLERANCE } else { Duration::ZERO };
+        let tolerance = if filter.is_broad() { RECONCILE_TOLERANCE } else { Duration::ZERO };
         for (pid, process) in &mut self.processes {
             if filter.pid.is_none_or(|wanted| wanted == *pid)
                 && filter.tid.is_none_or(|tid| process.threads.contains_key(&tid))
                 && comm.is_none_or(|comm| comm == process.comm)
             {
+                if filter.user.is_some() {
+                    process.read_user(&mut self.sampler.outbox);
+                }
                 // The report of an exit may be more than a query away.
                 process.was_missing = false;
                 process.reconcile(tolerance, time, &mut self.sampler.outbox);
                 // Reading a file for every thread of the host would take too long.
-                if *filter != Filter::default() || process.libjvm.is_some() {
+                if !filter.is_broad() || process.libjvm.is_some() {
                     process.read_threads(self.now);
                 }
                 self.sampler.refresh_identities(process);

@@ -21,6 +21,8 @@ impl Daemon {
     /// Runs `command`, which must narrow the scope, and waits until it samples.
     pub fn start(command: &mut Command) -> Self {
         require_root();
+        // The access log would bury the output of the tests.
+        command.env("PROFILER_LOG", std::env::var("PROFILER_LOG").as_deref().unwrap_or("warn"));
         let mut child =
             command.args(["--listen", "127.0.0.1:0"]).stdout(Stdio::piped()).spawn().expect("the daemon");
         let mut line = String::new();

@@ -1,28 +1,14 @@
-//! Who may ask.
+//! Whether a request is addressed to this host.
 
 use std::net::IpAddr;
 
 use axum::extract::Request;
 use axum::http::header;
 use axum::http::uri::Authority;
-use axum::middleware::Next;
-use axum::response::Response;
-
-use super::error::ApiError;
 
 /// Listening on loopback does not keep out a web page whose DNS name has been pointed at 127.0.0.1.
 /// Its requests still carry that name.
-pub(super) async fn require_local_host(request: Request, next: Next) -> Response {
-    if names_only_local_hosts(&request) {
-        return next.run(request).await;
-    }
-    ApiError::forbidden(
-        "the request's Host is not local: address the daemon as localhost, 127.0.0.1 or [::1]",
-    )
-    .in_protocol_of(request.headers())
-}
-
-fn names_only_local_hosts(request: &Request) -> bool {
+pub fn names_only_local_hosts(request: &Request) -> bool {
     let authority = request.uri().authority().map(|authority| authority.as_str().as_bytes());
     let headers = request.headers().get_all(header::HOST).iter().map(|value| value.as_bytes());
     let mut hosts = authority.into_iter().chain(headers).peekable();

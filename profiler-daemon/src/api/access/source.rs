@@ -1,0 +1,81 @@
+//! The source, as far as the present client may see it.
+
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use prometheus_client::registry::Registry;
+
+use super::VISIT;
+use crate::api::error::ApiError;
+use crate::model::{
+    Filter, Listing, ProcessSummary, Profile, Query, QueryError, Recording, Source, ThreadSummary, Uid, When,
+};
+
+/// Keeps the source from whoever has not passed the guard.
+#[derive(Clone)]
+pub struct GuardedSource(Arc<dyn Source>);
+
+impl GuardedSource {
+    pub fn new(source: Arc<dyn Source>) -> Self {
+        Self(source)
+    }
+
+    /// What the client of this request may see. Call it in the handler's own task: elsewhere it fails.
+    pub(in crate::api) fn for_client(&self) -> Result<Arc<dyn Source>, ApiError> {
+        match VISIT.try_with(|visit| visit.confined_to) {
+            Ok(None) => Ok(self.0.clone()),
+            Ok(Some(user)) => Ok(Arc::new(Confined { source: self.0.clone(), user })),
+            Err(_) => Err(ApiError::internal(anyhow!("profiles were asked for on behalf of no client"))),
+        }
+    }
+
+    pub fn is_sampling(&self) -> bool {
+        self.0.is_sampling()
+    }
+
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        self.0.register_metrics(registry);
+    }
+}
+
+/// A source that holds only one user's processes.
+struct Confined {
+    source: Arc<dyn Source>,
+    user: Uid,
+}
+
+impl Confined {
+    fn filter(&self, filter: &Filter) -> Filter {
+        Filter { user: Some(self.user), ..filter.clone() }
+    }
+
+    fn query(&self, query: &Query) -> Query {
+        Query { filter: self.filter(&query.filter), ..query.clone() }
+    }
+}
+
+impl Source for Confined {
+    fn profile(&self, query: &Query, when: When) -> Result<Profile, QueryError> {
+        self.source.profile(&self.query(query), when)
+    }
+
+    fn record(&self, query: &Query, frequency: Option<u32>) -> Result<Box<dyn Recording>, QueryError> {
+        self.source.record(&self.query(query), frequency)
+    }
+
+    fn processes(&self, filter: &Filter, when: When) -> Result<Listing<ProcessSummary>, QueryError> {
+        self.source.processes(&self.filter(filter), when)
+    }
+
+    fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError> {
+        self.source.threads(&self.filter(filter), when)
+    }
+
+    fn is_sampling(&self) -> bool {
+        self.source.is_sampling()
+    }
+
+    fn register_metrics(&self, registry: &mut Registry) {
+        self.source.register_metrics(registry);
+    }
+}
