@@ -10,7 +10,8 @@ public class Mixed {
 
     static List<String> words(Random random) {
         List<String> words = new ArrayList<>();
-        for (int i = 0; i < 4000; i++) words.add(Integer.toHexString(random.nextInt(1 << 20)));
+        // Rounds of one length would fall into step with a profiler's clock.
+        for (int left = 100 + random.nextInt(8000); left > 0; left--) words.add(Integer.toHexString(random.nextInt(1 << 20)));
         return words;
     }
 
