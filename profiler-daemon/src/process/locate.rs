@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::fs::{File, Metadata};
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
@@ -22,6 +23,13 @@ impl Locator {
     /// Looks through `thread`, then through `parent`, then in the daemon's own mounts.
     pub fn new(thread: Option<Tid>, parent: Option<Tid>) -> Self {
         Self { thread, parent, roots: OnceCell::new() }
+    }
+
+    /// Whether its thread is ending, though the report of that has not been read. Another may get further.
+    pub fn has_lost_its_thread(&self) -> bool {
+        self.thread.is_some_and(|tid| {
+            std::fs::read_link(format!("/proc/{tid}/exe")).is_err_and(|it| it.kind() == ErrorKind::NotFound)
+        })
     }
 
     /// The root folders to look in, likeliest first.

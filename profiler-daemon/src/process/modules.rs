@@ -98,6 +98,9 @@ impl Modules {
         } else {
             self.already_open(mapped).or_else(|| self.load(mapped, locator, now))
         };
+        if module.is_none() && locator.has_lost_its_thread() {
+            return None;
+        }
         *mapped.binding.borrow_mut() = module.clone().map_or(Binding::Failed(now), Binding::Bound);
         module.inspect(|module| module.last_used.set(now))
     }
@@ -122,7 +125,7 @@ impl Modules {
         if let Some(image) = image {
             self.attach(module, image, mapped, locator, now);
         }
-        mapped.reopen_failed.set((!reopened).then_some(now));
+        mapped.reopen_failed.set((!reopened && !locator.has_lost_its_thread()).then_some(now));
         reopened
     }
 

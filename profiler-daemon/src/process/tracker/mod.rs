@@ -7,6 +7,7 @@ use std::time::Duration;
 use hashbrown::{HashMap, HashSet};
 
 use super::hooking::Hooking;
+use super::locate::Locator;
 use super::proc;
 use super::sampling::Sampler;
 use super::space::AddressSpace;
@@ -182,6 +183,14 @@ impl Tracker {
         if let Some(mut earlier) = self.processes.remove(&pid) {
             earlier.end(self.now, outbox);
             self.hooking.tend(&mut earlier, self.now, outbox);
+        }
+        // A file that is deleted can be opened only while its process lives, and the first sample may be
+        // read too late for that. A whole host has too many files, most of them idle, to open them all.
+        if process.parent.is_none() && !self.scope.is_whole_host() {
+            let locator = Locator::new(process.living_thread(), None);
+            for piece in process.space.pieces().iter().filter(|piece| piece.mapped.region.is_file()) {
+                self.sampler.modules.bind(&piece.mapped, &locator, self.now);
+            }
         }
         process.publish(outbox);
         process.settle_threads(outbox);
