@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use crate::elf::Image;
-use crate::model::{Binary, Frame, Pid, Role, Stop, Task, Tid, Uid};
+use crate::model::{Binary, Frame, Labels, Pid, Role, Stop, Task, Tid, Uid};
 use crate::sync::lock;
 use crate::time::Monotonic;
 
@@ -77,6 +77,8 @@ pub struct ProcessRecord {
     pub ended: Option<Monotonic>,
     /// `attached`, or why the thread hooks are not.
     pub hooks: Arc<str>,
+    /// What it belongs to.
+    pub labels: Labels,
     /// The user who could ptrace it, as last seen.
     pub user: Uid,
 }

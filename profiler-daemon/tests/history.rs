@@ -32,7 +32,13 @@ struct Feed {
 impl Feed {
     fn new(age: Duration, bytes: usize) -> Self {
         let (free, now) = (FreeIds::default(), Monotonic::now());
-        let task = Arc::new(Task { pid: Pid(7), tid: Tid(7), comm: "app".into(), thread: "app".into() });
+        let task = Arc::new(Task {
+            pid: Pid(7),
+            tid: Tid(7),
+            comm: "app".into(),
+            thread: "app".into(),
+            labels: Default::default(),
+        });
         Self {
             history: Mutex::new(History::new(now, PERIOD, Limits { age, bytes }, free.clone())),
             outbox: Outbox::new(free),
@@ -93,6 +99,7 @@ impl Feed {
 
     fn begin_process(&mut self) {
         self.outbox.push(Update::Process(ProcessRecord {
+            labels: Default::default(),
             key: self.owner.process,
             pid: Pid(7),
             comm: "app".into(),
@@ -225,6 +232,7 @@ fn exited_process_keeps_its_last_thirty_seconds_until_they_age_out() {
         feed.pass(SECOND);
     }
     feed.outbox.push(Update::Process(ProcessRecord {
+        labels: Default::default(),
         key: feed.owner.process,
         pid: Pid(7),
         comm: "app".into(),

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use super::error::ApiError;
 use super::params::Params;
 use crate::formats::Format;
-use crate::model::{Filter, Group, Pid, ProfileType, Query, Tid, When};
+use crate::model::{Filter, Group, Matcher, Pid, ProfileType, Query, Tid, When, label};
 use crate::units;
 
 const LONGEST_LIVE: Duration = Duration::from_secs(3_600);
@@ -103,7 +103,7 @@ impl ListRequest {
         let request = Self::parse(params, now)?;
         if request.filter.is_broad() {
             return Err(ApiError::invalid(
-                "`pid` is missing: give a process id from /processes, or else `tid`, `comm` or `thread`",
+                "`pid` is missing: give a process id from /processes, or else `tid`, `comm`, `thread` or a label",
             ));
         }
         Ok(request)
@@ -142,8 +142,21 @@ fn take_filter(params: &mut Params) -> Result<Filter, ApiError> {
         tid: params.take("tid", |text| parse_positive(text, "a thread id"))?.map(Tid),
         comm: params.take("comm", parse_comm)?,
         thread: params.take("thread", str::parse)?,
+        labels: take_labels(params)?,
         user: None,
     })
+}
+
+fn take_labels(params: &mut Params) -> Result<Vec<Matcher>, ApiError> {
+    let parse = |text: &str| match text {
+        "" => Err("expected a value that /processes lists under `labels`".to_owned()),
+        _ => Ok(text.to_owned()),
+    };
+    let mut matchers = Vec::from_iter(params.take(label::CONTAINER, parse)?.map(Matcher::Container));
+    for name in [label::POD, label::NAMESPACE, label::SERVICE, label::VERSION, label::UNIT, label::NODE] {
+        matchers.extend(params.take(name, parse)?.map(|value| Matcher::Is(name.to_owned(), value)));
+    }
+    Ok(matchers)
 }
 
 fn take_span(params: &mut Params, now: SystemTime) -> Result<Option<Span>, ApiError> {

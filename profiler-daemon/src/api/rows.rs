@@ -1,11 +1,13 @@
 //! The lists of processes and threads as JSON.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
 use crate::formats::{printable, stack_names};
-use crate::model::{Listing, ProcessSummary, ThreadSummary, TimeRange};
+use crate::model::{Labels, Listing, ProcessSummary, ThreadSummary, TimeRange};
 use crate::units::format_instant;
 
 /// The headers in which a reply states the time that it covers.
@@ -19,6 +21,11 @@ pub(super) fn reply<T, Row: Serialize + for<'a> From<&'a T>>(listing: Listing<T>
     (range_headers(listing.range), Json(rows)).into_response()
 }
 
+/// `labels` as a map that is safe to print.
+pub(super) fn label_texts<Map: FromIterator<(String, String)>>(labels: &Labels) -> Map {
+    labels.iter().map(|(name, value)| (name.to_owned(), printable(value).into_owned())).collect()
+}
+
 /// One element of `/processes`.
 #[derive(Serialize)]
 pub(super) struct Process {
@@ -30,6 +37,7 @@ pub(super) struct Process {
     started_at: String,
     ended_at: Option<String>,
     hooks: String,
+    labels: BTreeMap<String, String>,
 }
 
 impl From<&ProcessSummary> for Process {
@@ -43,6 +51,7 @@ impl From<&ProcessSummary> for Process {
             started_at: format_instant(process.started_at),
             ended_at: process.ended_at.map(format_instant),
             hooks: printable(&process.hooks).into_owned(),
+            labels: label_texts(&process.labels),
         }
     }
 }

@@ -19,7 +19,8 @@ use crate::capture::{Capture, Clocks, Scope, Waker};
 use crate::history::{History, Limits};
 use crate::hooks::Hooks;
 use crate::model::{
-    Filter, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Source, ThreadSummary, When,
+    Division, Filter, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Series, Source,
+    ThreadSummary, When,
 };
 use crate::process::proc;
 use crate::sync::lock;
@@ -127,6 +128,16 @@ impl Source for Engine {
     fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError> {
         self.0.flush(filter, Monotonic::now())?;
         lock(&self.0.history).threads(filter, when, thread_home(filter))
+    }
+
+    fn series(
+        &self,
+        filter: &Filter,
+        when: When,
+        division: &Division,
+    ) -> Result<Listing<Series>, QueryError> {
+        self.0.flush(filter, Monotonic::now())?;
+        lock(&self.0.history).series(filter, when, division, thread_home(filter))
     }
 
     fn is_sampling(&self) -> bool {

@@ -28,7 +28,8 @@ pub struct Builder<'a> {
 impl<'a> Builder<'a> {
     /// Adds what `selection` chooses of `tally`.
     pub fn add(&mut self, tally: &'a Tally, selection: &Selection) {
-        for entry in tally.entries.iter().filter(|entry| selection.includes(&entry.owner)) {
+        for entry in tally.by_owner().filter(|(owner, _)| selection.includes(owner)).flat_map(|(_, run)| run)
+        {
             self.add_stack(&entry.owner, entry.stack, entry.count.into(), entry.nanos);
         }
         let chosen = tally.kernel_cpu.iter().filter(|(owner, _)| selection.includes(owner));

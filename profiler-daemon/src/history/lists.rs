@@ -23,9 +23,9 @@ impl History {
     ) -> Result<Listing<ProcessSummary>, QueryError> {
         let (selection, span) = self.resolve(filter, when, thread_home)?;
         let mut cpu: HashMap<ProcessKey, u64> = HashMap::new();
-        let entries = self.timeline.overlapping(&span).flat_map(|bucket| &bucket.tally.entries);
-        for entry in entries.filter(|entry| selection.includes(&entry.owner)) {
-            *cpu.entry(entry.owner.process).or_default() += entry.nanos;
+        let entries = self.timeline.overlapping(&span).flat_map(|bucket| bucket.tally.by_owner());
+        for (owner, run) in entries.filter(|(owner, _)| selection.includes(owner)) {
+            *cpu.entry(owner.process).or_default() += run.iter().map(|entry| entry.nanos).sum::<u64>();
         }
         let with_thread: Option<HashSet<ProcessKey>> = filter.thread.as_ref().map(|_| {
             let threads = self.threads.iter().filter(|thread| thread.lived_in(&span));
@@ -47,6 +47,7 @@ impl History {
                 started_at: record.started_at,
                 ended_at: record.ended.map(|ended| clock.to_wall(ended)),
                 hooks: Arc::clone(&record.hooks),
+                labels: record.labels.clone(),
             })
             .collect();
         rows.sort_by_key(|summary| (std::cmp::Reverse(summary.cpu), summary.pid, summary.started_at));

@@ -7,6 +7,7 @@ mod lists;
 mod live;
 mod query;
 mod select;
+mod series;
 mod stacks;
 mod store;
 mod tally;

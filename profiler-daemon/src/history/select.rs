@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::History;
 use super::tally::Tally;
-use crate::model::{Filter, Glob, Pid, QueryError, Tid, Uid, When, comm_bytes, comm_text};
+use crate::model::{Filter, Glob, Matcher, Pid, QueryError, Subject, Tid, Uid, When, comm_bytes, comm_text};
 use crate::time::{Monotonic, WallClock};
 use crate::trace::{Owner, ProcessKey, ProcessRecord, ThreadRecord};
 
@@ -21,6 +21,7 @@ pub struct Selection {
     tid: Option<Tid>,
     comm: Option<Arc<str>>,
     thread: Option<Glob>,
+    labels: Vec<Matcher>,
     user: Option<Uid>,
 }
 
@@ -31,6 +32,7 @@ impl Selection {
             && self.tid.is_none_or(|tid| tid == owner.task.tid)
             && self.comm.as_ref().is_none_or(|comm| *comm == owner.task.comm)
             && self.thread.as_ref().is_none_or(|glob| glob.matches(&owner.task.thread))
+            && self.labels.iter().all(|matcher| matcher.matches(owner.task.subject()))
     }
 
     /// Whether whoever asks may see what is `user`'s.
@@ -46,9 +48,11 @@ impl Selection {
 
     /// Whether it chooses the process as it is now.
     pub fn includes_process(&self, record: &ProcessRecord) -> bool {
+        let subject = Subject { pid: record.pid, comm: &record.comm, labels: &record.labels };
         self.process.is_none_or(|key| key == record.key)
             && self.may_see(record.user)
             && self.comm.as_ref().is_none_or(|comm| *comm == record.comm)
+            && self.labels.iter().all(|matcher| matcher.matches(subject))
     }
 }
 
@@ -127,6 +131,7 @@ impl History {
             tid: filter.tid,
             comm: filter.comm.as_ref().map(|comm| comm_text(&comm_bytes(comm))),
             thread: filter.thread.clone(),
+            labels: filter.labels.clone(),
             user: filter.user,
         })
     }

@@ -53,6 +53,13 @@ impl Tally {
         self.samples += other.samples;
     }
 
+    /// The entries in runs of one owner. After a merge each owner has one run.
+    pub fn by_owner(&self) -> impl Iterator<Item = (&Arc<Owner>, &[Entry])> {
+        self.entries
+            .chunk_by(|one, next| Arc::ptr_eq(&one.owner, &next.owner))
+            .map(|run| (&run[0].owner, run))
+    }
+
     fn items(&self) -> usize {
         self.entries.len() + self.kernel_cpu.len()
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::Pid;
+use super::{Labels, Pid, Subject};
 
 /// A process that lives, or that ended within history.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -22,4 +22,13 @@ pub struct ProcessSummary {
     pub ended_at: Option<SystemTime>,
     /// `attached`, or why the thread hooks are not.
     pub hooks: Arc<str>,
+    /// Its latest labels.
+    pub labels: Labels,
+}
+
+impl ProcessSummary {
+    /// The process, for conditions on labels.
+    pub fn subject(&self) -> Subject<'_> {
+        Subject { pid: self.pid, comm: &self.comm, labels: &self.labels }
+    }
 }

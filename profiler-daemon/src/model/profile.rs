@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{Completeness, Frame, Pid, ProfileType, Tid};
+use super::{Completeness, Frame, Labels, Pid, ProfileType, Subject, Tid};
 
 /// A span of wall-clock time.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -32,6 +32,15 @@ pub struct Task {
     pub comm: Arc<str>,
     /// The thread's name.
     pub thread: Arc<str>,
+    /// The process's labels.
+    pub labels: Labels,
+}
+
+impl Task {
+    /// Its process, for conditions on labels.
+    pub fn subject(&self) -> Subject<'_> {
+        Subject { pid: self.pid, comm: &self.comm, labels: &self.labels }
+    }
 }
 
 /// All samples of one stack on one thread.

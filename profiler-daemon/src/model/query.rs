@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use super::{Glob, Pid, Tid, Uid};
+use super::{Glob, Matcher, Pid, Tid, Uid};
 
 /// What a profile measures.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -50,6 +50,8 @@ pub struct Filter {
     pub comm: Option<String>,
     /// A pattern for the names of threads: their full names, where a runtime has such.
     pub thread: Option<Glob>,
+    /// Conditions on labels.
+    pub labels: Vec<Matcher>,
     /// Only what this user could ptrace. It comes from who asks, never from a parameter.
     pub user: Option<Uid>,
 }

@@ -1,6 +1,8 @@
 //! What the front ends need from the sampling engine. Every call may block for a moment.
 
-use super::{Filter, ProcessSummary, Profile, Query, QueryError, ThreadSummary, TimeRange, When};
+use super::{
+    Division, Filter, ProcessSummary, Profile, Query, QueryError, Series, ThreadSummary, TimeRange, When,
+};
 
 /// A list of processes or threads.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -24,6 +26,10 @@ pub trait Source: Send + Sync + 'static {
 
     /// The threads that lived at some time in `when`, oldest first.
     fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError>;
+
+    /// CPU time over time, busiest series first.
+    fn series(&self, filter: &Filter, when: When, division: &Division)
+    -> Result<Listing<Series>, QueryError>;
 
     /// Whether samples are being taken.
     fn is_sampling(&self) -> bool;

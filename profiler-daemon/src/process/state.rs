@@ -13,7 +13,7 @@ use super::space::{AddressSpace, Mapped, Region};
 use super::thread::Thread;
 use crate::capture::Origin;
 use crate::hooks::is_libjvm;
-use crate::model::{Pid, Tid, Uid, comm_text};
+use crate::model::{Labels, Pid, Tid, Uid, comm_text};
 use crate::time::{Monotonic, WallClock, since_boot};
 use crate::trace::{Outbox, ProcessKey, ProcessRecord, Update};
 
@@ -80,6 +80,7 @@ impl Process {
                 started_at,
                 ended: None,
                 hooks,
+                labels: Labels::default(),
                 user: Uid::ROOT,
             },
             comm,

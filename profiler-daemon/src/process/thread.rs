@@ -86,14 +86,19 @@ impl Process {
         let thread = self.threads.entry(tid).or_default();
         let name = Arc::clone(thread.best_name());
         let user = self.record.user;
-        let is_current =
-            |task: &Task| task.tid == tid && task.thread == name && task.comm == self.record.comm;
+        let is_current = |task: &Task| {
+            task.tid == tid
+                && task.thread == name
+                && task.comm == self.record.comm
+                && task.labels == self.record.labels
+        };
         if let Some(owner) =
             thread.owner.as_ref().filter(|owner| is_current(&owner.task) && owner.user == user)
         {
             return Arc::clone(owner);
         }
-        let task = Task { pid: self.record.pid, tid, comm: Arc::clone(&self.record.comm), thread: name };
+        let (comm, labels) = (Arc::clone(&self.record.comm), self.record.labels.clone());
+        let task = Task { pid: self.record.pid, tid, comm, thread: name, labels };
         let owner = Owner { process: self.record.key, thread: thread.key, task: Arc::new(task), user };
         Arc::clone(thread.owner.insert(Arc::new(owner)))
     }

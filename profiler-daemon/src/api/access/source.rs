@@ -8,7 +8,8 @@ use prometheus_client::registry::Registry;
 use super::VISIT;
 use crate::api::error::ApiError;
 use crate::model::{
-    Filter, Listing, ProcessSummary, Profile, Query, QueryError, Recording, Source, ThreadSummary, Uid, When,
+    Division, Filter, Listing, ProcessSummary, Profile, Query, QueryError, Recording, Series, Source,
+    ThreadSummary, Uid, When,
 };
 
 /// Keeps the source from whoever has not passed the guard.
@@ -69,6 +70,15 @@ impl Source for Confined {
 
     fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError> {
         self.source.threads(&self.filter(filter), when)
+    }
+
+    fn series(
+        &self,
+        filter: &Filter,
+        when: When,
+        division: &Division,
+    ) -> Result<Listing<Series>, QueryError> {
+        self.source.series(&self.filter(filter), when, division)
     }
 
     fn is_sampling(&self) -> bool {

@@ -8,57 +8,31 @@ use profiler_proto::v1::profile_response::Content;
 use crate::api::backend::Rendered;
 use crate::api::error::ApiError;
 use crate::api::params::Params;
+use crate::api::rows::label_texts;
 use crate::formats::{printable, stack_names};
 use crate::model::{Completeness, Listing, ProcessSummary, ThreadSummary, TimeRange};
 
-impl From<pb::ProfileRequest> for Params {
-    fn from(request: pb::ProfileRequest) -> Self {
-        // Naming every field makes it a compile error to add one and not pass it on.
-        let pb::ProfileRequest {
-            pid,
-            tid,
-            comm,
-            thread,
-            since,
-            from,
-            until,
-            seconds,
-            frequency,
-            r#type,
-            format,
-            alive,
-            group,
-        } = request;
-        Self::from(pb::ListProcessesRequest { pid, tid, comm, thread, since, from, until, seconds })
-            .with("frequency", frequency)
-            .with("type", r#type)
-            .with("format", format)
-            .with("alive", alive)
-            .with("group", group)
-    }
+/// Passes on each field of a request as the parameter of its name. A field that is not listed here is a
+/// compile error.
+macro_rules! pass_on {
+    ($request:ident: $($own:ident),*) => {
+        pass_on!(
+            @all $request: pid, tid, comm, thread, container, pod, namespace, service, version, unit, node,
+            since, from, until, seconds $(, $own)*
+        );
+    };
+    (@all $request:ident: $($field:ident),*) => {
+        impl From<pb::$request> for Params {
+            fn from(pb::$request { $($field),* }: pb::$request) -> Self {
+                Self::default()$(.with(stringify!($field).trim_start_matches("r#"), $field))*
+            }
+        }
+    };
 }
 
-impl From<pb::ListThreadsRequest> for Params {
-    fn from(request: pb::ListThreadsRequest) -> Self {
-        let pb::ListThreadsRequest { pid, tid, comm, thread, since, from, until, seconds } = request;
-        Self::from(pb::ListProcessesRequest { pid, tid, comm, thread, since, from, until, seconds })
-    }
-}
-
-impl From<pb::ListProcessesRequest> for Params {
-    fn from(request: pb::ListProcessesRequest) -> Self {
-        let pb::ListProcessesRequest { pid, tid, comm, thread, since, from, until, seconds } = request;
-        Self::default()
-            .with("pid", pid)
-            .with("tid", tid)
-            .with("comm", comm)
-            .with("thread", thread)
-            .with("since", since)
-            .with("from", from)
-            .with("until", until)
-            .with("seconds", seconds)
-    }
-}
+pass_on!(ProfileRequest: frequency, r#type, format, alive, group);
+pass_on!(ListProcessesRequest:);
+pass_on!(ListThreadsRequest:);
 
 pub(super) fn profile(rendered: Rendered) -> Result<pb::ProfileResponse, ApiError> {
     let Rendered { format, bytes, range, period, completeness: counts } = rendered;
@@ -117,6 +91,7 @@ fn process(process: &ProcessSummary) -> pb::Process {
         started_at: Some(process.started_at.into()),
         ended_at: process.ended_at.map(Into::into),
         hooks: printable(&process.hooks).into_owned(),
+        labels: label_texts(&process.labels),
     }
 }
 

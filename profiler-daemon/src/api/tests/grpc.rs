@@ -61,6 +61,7 @@ async fn profile_comes_with_its_range_and_completeness() {
         tid: Some(Tid(8)),
         comm: Some("app".into()),
         thread: "w*".parse().ok(),
+        labels: Vec::new(),
         user: own_user(),
     };
     assert_eq!(server.source.asked.lock().unwrap()[0], (filter, When::Between { from, until }));

@@ -37,6 +37,7 @@ fn every_parameter_reaches_the_request_whatever_its_case_and_spaces() {
         tid: Some(Tid(8)),
         comm: Some("Web Content".to_owned()),
         thread: "w-*".parse().ok(),
+        labels: Vec::new(),
         user: None,
     };
     let expected = LiveRequest {

@@ -14,8 +14,8 @@ use tokio::task::JoinHandle;
 
 use crate::formats::tests::fixture;
 use crate::model::{
-    Creator, Filter, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Role, Source,
-    ThreadSummary, Tid, TimeRange, Uid, When,
+    Creator, Division, Filter, Labels, Listing, Pid, Point, ProcessSummary, Profile, Query, QueryError,
+    Recording, Role, Series, Source, ThreadSummary, Tid, TimeRange, Uid, When,
 };
 
 /// How long a test waits for what should happen at once.
@@ -82,6 +82,7 @@ impl Source for Scripted {
             started_at: range.from,
             ended_at,
             hooks: "attached".into(),
+            labels: Labels::from_iter([("service", comm)]),
         };
         Ok(Listing {
             range,
@@ -118,6 +119,14 @@ impl Source for Scripted {
             ..main.clone()
         };
         Ok(Listing { range, rows: vec![main, worker] })
+    }
+
+    fn series(&self, filter: &Filter, when: When, _: &Division) -> Result<Listing<Series>, QueryError> {
+        check(filter)?;
+        self.asked.lock().unwrap().push((filter.clone(), when));
+        let range = fixture::empty().range;
+        let points = vec![Point { range, cpu: Duration::from_millis(1_500) }];
+        Ok(Listing { range, rows: vec![Series { labels: Labels::from_iter([("service", "app")]), points }] })
     }
 
     fn is_sampling(&self) -> bool {

@@ -27,7 +27,13 @@ pub fn empty() -> Profile {
 
 /// A thread of process 7.
 pub fn task(tid: u32, comm: &str, thread: &str) -> Arc<Task> {
-    Arc::new(Task { pid: Pid(7), tid: Tid(tid), comm: comm.into(), thread: thread.into() })
+    Arc::new(Task {
+        pid: Pid(7),
+        tid: Tid(tid),
+        comm: comm.into(),
+        thread: thread.into(),
+        labels: Default::default(),
+    })
 }
 
 /// User code with only a name.

@@ -1,0 +1,95 @@
+//! Divides history's CPU time by labels and by steps of time.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::time::{Duration, SystemTime};
+
+use super::History;
+use crate::model::{Division, Filter, Labels, Listing, Pid, Point, QueryError, Series, TimeRange, When};
+use crate::time::{Monotonic, WallClock, nanos};
+
+/// The most points of one answer, over all its series.
+const MAX_POINTS: usize = 250_000;
+const MILLISECOND: u64 = 1_000_000;
+
+impl History {
+    /// CPU time over time, busiest series first.
+    pub fn series(
+        &self,
+        filter: &Filter,
+        when: When,
+        division: &Division,
+        thread_home: Option<Pid>,
+    ) -> Result<Listing<Series>, QueryError> {
+        let (selection, span) = self.resolve(filter, when, thread_home)?;
+        let (clock, step) = (WallClock::now(), nanos(division.step).max(MILLISECOND));
+        // Buckets begin on whole seconds, but the two clocks are read one after the other.
+        let since_1970 = |time: Monotonic| {
+            let since = clock.to_wall(time).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+            (nanos(since) + 5 * MILLISECOND) / (10 * MILLISECOND) * (10 * MILLISECOND)
+        };
+        let mut sums: HashMap<Labels, BTreeMap<u64, u64>> = HashMap::new();
+        let mut points = 0;
+        for bucket in self.timeline.overlapping(&span) {
+            let mut in_bucket: HashMap<Labels, u64> = HashMap::new();
+            for (owner, entries) in bucket.tally.by_owner().filter(|(owner, _)| selection.includes(owner)) {
+                let subject = owner.task.subject();
+                let labels = division.by.iter().map(|name| (&**name, subject.value(name))).collect();
+                *in_bucket.entry(labels).or_default() += entries.iter().map(|it| it.nanos).sum::<u64>();
+            }
+            for (labels, cpu) in in_bucket {
+                let steps = sums.entry(labels).or_default();
+                for (start, part) in
+                    share(cpu, since_1970(bucket.span.start)..since_1970(bucket.span.end), step)
+                {
+                    points += usize::from(!steps.contains_key(&start));
+                    if points > MAX_POINTS {
+                        return Err(QueryError::Invalid(format!(
+                            "the answer would have over {MAX_POINTS} points: choose a longer step, or fewer series"
+                        )));
+                    }
+                    *steps.entry(start).or_default() += part;
+                }
+            }
+        }
+        let instant = |nanos| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos);
+        let point = |(start, cpu): (u64, u64)| Point {
+            range: TimeRange { from: instant(start), until: instant(start.saturating_add(step)) },
+            cpu: Duration::from_nanos(cpu),
+        };
+        let mut rows: Vec<Series> = sums
+            .into_iter()
+            .map(|(labels, steps)| Series { labels, points: steps.into_iter().map(point).collect() })
+            .collect();
+        rows.sort_by_cached_key(|series| {
+            (
+                std::cmp::Reverse(series.points.iter().map(|it| it.cpu).sum::<Duration>()),
+                series.labels.clone(),
+            )
+        });
+        Ok(Listing { range: self.covered(span), rows })
+    }
+}
+
+/// The start of each step that `span` touches, with its part of `total`. The parts add up exactly.
+fn share(total: u64, span: Range<u64>, step: u64) -> impl Iterator<Item = (u64, u64)> {
+    let length = span.end.saturating_sub(span.start).max(1);
+    let before = move |time: u64| {
+        (u128::from(total) * u128::from(time.saturating_sub(span.start).min(length)) / u128::from(length))
+            as u64
+    };
+    let starts = (span.start / step..(span.start + length).div_ceil(step)).map(move |index| index * step);
+    starts.map(move |start| (start, before(start.saturating_add(step)) - before(start))).filter(|it| it.1 > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bucket_is_shared_by_overlap_and_nothing_is_lost() {
+        assert_eq!(share(100, 10..20, 15).collect::<Vec<_>>(), [(0, 50), (15, 50)]);
+        assert_eq!(share(100, 30..33, 1).collect::<Vec<_>>(), [(30, 33), (31, 33), (32, 34)]);
+        assert_eq!(share(100, 30..31, u64::MAX).collect::<Vec<_>>(), [(0, 100)]);
+    }
+}
