@@ -5,7 +5,6 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
 
 use crate::elf::Image;
 use crate::model::{Binary, Frame, Labels, Pid, Role, Stop, Task, Tid, Uid};
@@ -72,7 +71,7 @@ pub struct ProcessRecord {
     /// What runs in it.
     pub runtime: &'static str,
     /// When it began.
-    pub started_at: SystemTime,
+    pub started: Monotonic,
     /// When its last thread ended.
     pub ended: Option<Monotonic>,
     /// `attached`, or why the thread hooks are not.

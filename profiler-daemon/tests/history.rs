@@ -104,7 +104,7 @@ impl Feed {
             pid: Pid(7),
             comm: "app".into(),
             runtime: "hotspot",
-            started_at: SystemTime::now(),
+            started: Monotonic::now(),
             ended: None,
             hooks: "attached".into(),
             user: Uid::ROOT,
@@ -226,7 +226,7 @@ fn frame_id_is_reused_only_when_no_stack_has_it() {
 #[test]
 fn exited_process_keeps_its_last_thirty_seconds_until_they_age_out() {
     let mut feed = Feed::new(Duration::from_hours(1), usize::MAX);
-    let (main, started_at) = (feed.frame("main"), SystemTime::now());
+    let (main, started) = (feed.frame("main"), Monotonic::now());
     for _ in 0..100 {
         feed.sample(&[main]);
         feed.pass(SECOND);
@@ -237,7 +237,7 @@ fn exited_process_keeps_its_last_thirty_seconds_until_they_age_out() {
         pid: Pid(7),
         comm: "app".into(),
         runtime: "native",
-        started_at,
+        started,
         ended: Some(feed.now),
         hooks: "".into(),
         user: Uid::ROOT,

@@ -35,7 +35,7 @@ impl History {
         let records = self.processes.values().filter(|record| {
             (cpu.contains_key(&record.key) && selection.may_see(record.user))
                 || (selection.includes_process(record)
-                    && lived_in(record, &span, clock)
+                    && lived_in(record, &span)
                     && with_thread.as_ref().is_none_or(|keys| keys.contains(&record.key)))
         });
         let mut rows: Vec<ProcessSummary> = records
@@ -44,7 +44,7 @@ impl History {
                 comm: Arc::clone(&record.comm),
                 runtime: record.runtime,
                 cpu: Duration::from_nanos(cpu.get(&record.key).copied().unwrap_or(0)),
-                started_at: record.started_at,
+                started_at: clock.to_wall(record.started),
                 ended_at: record.ended.map(|ended| clock.to_wall(ended)),
                 hooks: Arc::clone(&record.hooks),
                 labels: record.labels.clone(),

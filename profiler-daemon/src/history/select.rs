@@ -56,8 +56,8 @@ impl Selection {
     }
 }
 
-pub fn lived_in(record: &ProcessRecord, span: &Range<Monotonic>, clock: WallClock) -> bool {
-    clock.to_monotonic(record.started_at) < span.end && record.ended.is_none_or(|ended| ended >= span.start)
+pub fn lived_in(record: &ProcessRecord, span: &Range<Monotonic>) -> bool {
+    record.started < span.end && record.ended.is_none_or(|ended| ended >= span.start)
 }
 
 impl History {
@@ -86,12 +86,9 @@ impl History {
         span: &Range<Monotonic>,
         thread_home: Option<Pid>,
     ) -> Result<Selection, QueryError> {
-        let clock = WallClock::now();
         let newest = |pid: Pid| {
             let namesakes = self.processes.values().filter(|record| record.pid == pid);
-            namesakes
-                .max_by_key(|record| (lived_in(record, span, clock), record.key))
-                .map(|record| record.key)
+            namesakes.max_by_key(|record| (lived_in(record, span), record.key)).map(|record| record.key)
         };
         let not_found = |what: String| {
             QueryError::NotFound(format!(

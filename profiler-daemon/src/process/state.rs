@@ -1,7 +1,5 @@
 //! What is known about one process.
 
-use std::time::SystemTime;
-
 use hashbrown::HashMap;
 use profiler_common::Comm;
 
@@ -14,7 +12,7 @@ use super::thread::Thread;
 use crate::capture::Origin;
 use crate::hooks::is_libjvm;
 use crate::model::{Labels, Pid, Tid, Uid, comm_text};
-use crate::time::{Monotonic, WallClock, since_boot};
+use crate::time::{Monotonic, since_boot};
 use crate::trace::{Outbox, ProcessKey, ProcessRecord, Update};
 
 /// One process, across its calls of `execve`.
@@ -47,8 +45,7 @@ pub struct Process {
 impl Process {
     /// A process that the BPF programs describe as `origin`. Nothing is known of its memory yet.
     pub fn new(key: ProcessKey, pid: Pid, origin: &Origin) -> Self {
-        let started_at = WallClock::now().to_wall(origin.process_start);
-        let mut process = Self::blank(key, pid, origin.comm, origin.kernel_thread, started_at);
+        let mut process = Self::blank(key, pid, origin.comm, origin.kernel_thread, origin.process_start);
         process.record.user = origin.user.unwrap_or(Uid::ROOT);
         Self { start: Some(origin.process_start), ..process }
     }
@@ -56,8 +53,8 @@ impl Process {
     /// A process as `/proc` shows it now. None if it has ended.
     pub fn adopt(key: ProcessKey, pid: Pid) -> Option<Self> {
         let stat = proc::stat(pid, pid.main_thread())?;
-        let started_at = SystemTime::now() - since_boot().saturating_sub(stat.started);
-        let mut process = Self::blank(key, pid, stat.comm, stat.kernel_thread, started_at);
+        let started = Monotonic::now() - since_boot().saturating_sub(stat.started);
+        let mut process = Self::blank(key, pid, stat.comm, stat.kernel_thread, started);
         process.cpu_explained = proc::process_cpu_time(pid)?;
         for tid in proc::threads(pid) {
             process.threads.extend(Thread::adopt(pid, tid).map(|thread| (tid, thread)));
@@ -68,7 +65,7 @@ impl Process {
         Some(process)
     }
 
-    fn blank(key: ProcessKey, pid: Pid, comm: Comm, kernel_thread: bool, started_at: SystemTime) -> Self {
+    fn blank(key: ProcessKey, pid: Pid, comm: Comm, kernel_thread: bool, started: Monotonic) -> Self {
         let runtime = if kernel_thread { "kernel" } else { "native" };
         let hooks = NO_LIBJVM.into();
         Self {
@@ -77,7 +74,7 @@ impl Process {
                 pid,
                 comm: comm_text(&comm),
                 runtime,
-                started_at,
+                started,
                 ended: None,
                 hooks,
                 labels: Labels::default(),
