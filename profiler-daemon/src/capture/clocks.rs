@@ -44,6 +44,8 @@ pub struct Clocks {
     cpus: Vec<u32>,
     /// The events of each period, by CPU.
     events: HashMap<u64, HashMap<u32, OwnedFd>>,
+    /// What each CPU's clock of the base period had counted when it was last read.
+    counts: HashMap<u32, u64>,
     audience_map: maps::HashMap<MapData, Audience, u32>,
     /// How many requests share each audience.
     audiences: HashMap<Audience, usize>,
@@ -56,8 +58,8 @@ impl Clocks {
         cpus: Vec<u32>,
         audience_map: maps::HashMap<MapData, Audience, u32>,
     ) -> io::Result<Self> {
-        let (events, audiences) = Default::default();
-        let mut clocks = Self { program, base_period, cpus, events, audience_map, audiences };
+        let (events, counts, audiences) = Default::default();
+        let mut clocks = Self { program, base_period, cpus, events, counts, audience_map, audiences };
         clocks.open(base_period)?;
         Ok(clocks)
     }
@@ -87,6 +89,20 @@ impl Clocks {
         if period != self.base_period && self.audiences.keys().all(|other| other.0.period != period) {
             self.events.remove(&period);
         }
+    }
+
+    /// Closes the clocks of the CPUs that have counted nothing since the last call, and returns those CPUs.
+    ///
+    /// A CPU that goes offline, as all but one do in a suspension, loses its events for good. It may be back
+    /// before the list of CPUs is read again, and then only the count tells.
+    pub(super) fn close_stopped(&mut self) -> Vec<u32> {
+        let mut stopped = self.cpus.clone();
+        stopped.retain(|cpu| {
+            let count = self.events.get(&self.base_period).and_then(|events| perf::count(events.get(cpu)?));
+            count.is_none_or(|count| self.counts.insert(*cpu, count) == Some(count))
+        });
+        self.events.values_mut().for_each(|events| events.retain(|cpu, _| !stopped.contains(cpu)));
+        stopped
     }
 
     /// Follows a change in which CPUs are online.

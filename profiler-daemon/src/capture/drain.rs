@@ -139,7 +139,8 @@ impl Drain {
         // A record that is still being written hides those behind it.
         let is_behind = first_readable(&[self.ring.as_fd()], Duration::ZERO).is_some();
         let until = if is_behind { latest.clamp(self.until, began) } else { began };
-        let lost_mappings: u64 = self.sidebands.values_mut().map(|buffer| buffer.drain(&mut events)).sum();
+        let mut lost_mappings: u64 =
+            self.sidebands.values_mut().map(|buffer| buffer.drain(&mut events)).sum();
 
         events.sort_by_key(|event| event.time);
         self.held = events.split_off(events.partition_point(|event| event.time <= until));
@@ -150,7 +151,8 @@ impl Drain {
         if is_tick {
             self.cpus_checked = began;
             self.logger.flush();
-            self.follow_cpus();
+            // What was mapped on a CPU before it had its buffer is as good as lost.
+            lost_mappings += self.follow_cpus();
             self.cgroups.iter_mut().for_each(CgroupIds::refresh);
         }
         // Only a ring that was nearly full loses anything.
@@ -187,18 +189,25 @@ impl Drain {
         total.saturating_sub(std::mem::replace(&mut self.lost_before[index as usize], total))
     }
 
-    fn follow_cpus(&mut self) {
-        let Some(cpus) = perf::online_cpus().ok().filter(|cpus| *cpus != self.cpus) else { return };
+    /// Returns how many CPUs it has begun to watch.
+    fn follow_cpus(&mut self) -> u64 {
+        let Ok(cpus) = perf::online_cpus() else { return 0 };
+        let stopped = lock(&self.clocks).close_stopped();
+        if stopped.is_empty() && cpus == self.cpus {
+            return 0;
+        }
         self.cpus = cpus;
+        self.sidebands.retain(|cpu, _| self.cpus.contains(cpu) && !stopped.contains(cpu));
+        let watched = self.sidebands.len();
         if let Err(error) = self.open_sidebands().and_then(|()| lock(&self.clocks).set_cpus(&self.cpus)) {
             tracing::warn!("cannot sample a CPU that came online: {error}");
             // The next tick tries again.
             self.cpus.clear();
         }
+        (self.sidebands.len() - watched) as u64
     }
 
     fn open_sidebands(&mut self) -> io::Result<()> {
-        self.sidebands.retain(|cpu, _| self.cpus.contains(cpu));
         for &cpu in &self.cpus {
             if !self.sidebands.contains_key(&cpu) {
                 self.sidebands.extend(Sideband::open(cpu)?.map(|buffer| (cpu, buffer)));

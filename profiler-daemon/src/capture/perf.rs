@@ -37,6 +37,12 @@ pub fn start_with_program(event: &OwnedFd, program: BorrowedFd<'_>) -> io::Resul
     if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
+/// What `event` has counted. A clock counts nanoseconds, on an idle CPU too.
+pub fn count(event: &OwnedFd) -> Option<u64> {
+    let mut bytes = [0; 8];
+    (rustix::io::read(event, &mut bytes) == Ok(8)).then(|| u64::from_ne_bytes(bytes))
+}
+
 /// The CPUs that are online.
 pub fn online_cpus() -> io::Result<Vec<u32>> {
     aya::util::online_cpus().map_err(|(_, error)| error)
