@@ -128,6 +128,9 @@ fn refusal<E: Error + 'static>(what: &'static str) -> impl FnOnce(E) -> anyhow::
         };
         let remedy = match cause.raw_os_error() {
             Some(libc::EPERM) => privileges::REMEDY,
+            Some(libc::EACCES) if privileges::perf_may_need_sys_admin() => {
+                "set kernel.perf_event_paranoid to 2, or grant CAP_SYS_ADMIN"
+            }
             Some(libc::ENOMEM) => "free some memory, or raise this process's memory limit",
             Some(libc::EMFILE) => "raise the limit on open files (`ulimit -n`)",
             _ => {

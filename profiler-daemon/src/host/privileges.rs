@@ -83,6 +83,14 @@ pub fn check_sampling() -> Result<()> {
     Ok(())
 }
 
+/// Whether a refusal by perf may be for want of `CAP_SYS_ADMIN`. Debian's kernels start with a level of
+/// `kernel.perf_event_paranoid` at which `CAP_PERFMON` is not enough.
+pub fn perf_may_need_sys_admin() -> bool {
+    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+    level.trim().parse().is_ok_and(|level: i32| level > 2)
+        && capabilities(None).is_ok_and(|sets| !sets.effective.contains(CapabilitySet::SYS_ADMIN))
+}
+
 fn is_in_user_namespace() -> bool {
     /// The kernel's `PROC_USER_INIT_INO`.
     const HOST: u64 = 0xefff_fffd;
