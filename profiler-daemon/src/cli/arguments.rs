@@ -58,6 +58,17 @@ pub enum Command {
     Imports(Imports),
     /// Say what works on this host, or for one process, and how to mend what does not
     Doctor(Doctor),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages
+    Man {
+        /// The folder to put them in, such as /usr/local/share/man/man1
+        folder: PathBuf,
+    },
 }
 
 #[derive(Args)]

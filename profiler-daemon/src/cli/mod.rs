@@ -1,4 +1,4 @@
-//! The command line: `serve`, `record`, `imports` and `doctor`.
+//! The command line: `serve`, `record`, `imports`, `doctor`, `completions` and `man`.
 
 mod arguments;
 mod config;
@@ -6,11 +6,13 @@ mod doctor;
 mod doctor_hooks;
 mod doctor_jvm;
 mod imports;
+mod manuals;
 mod output;
 mod progress;
 mod record;
 mod report;
 mod serve;
+mod supervisor;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -36,6 +38,8 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Record(arguments) => record::run(&arguments),
         Command::Imports(arguments) => imports::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Completions { shell } => manuals::completions(shell),
+        Command::Man { folder } => manuals::man_pages(&folder),
     }
 }
 

@@ -11,6 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::arguments::Serve;
+use super::supervisor;
 use crate::api::{Security, Tls, Token};
 use crate::capture::{Scope, ring_bytes};
 use crate::engine::{Engine, Settings, period_of};
@@ -45,6 +46,7 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
     };
     let engine = Arc::new(Engine::start(settings)?);
     announce(listener.local_addr()?, arguments);
+    supervisor::ready(&engine)?;
 
     let watched = Arc::clone(&engine);
     let shutdown = async move {
@@ -55,6 +57,7 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
             }
         };
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, () = failure => {} }
+        supervisor::stopping();
     };
     runtime.block_on(api::serve(
         tokio::net::TcpListener::from_std(listener)?,

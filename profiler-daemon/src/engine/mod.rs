@@ -79,6 +79,11 @@ impl Engine {
         let threads = stages.spawn(drain, requests, Arc::clone(&history))?;
         Ok(Self(Arc::new(Inner { settings, history, clocks, metrics, flushes, waker, threads })))
     }
+
+    /// The time up to which history is complete. It advances, on an idle host too, only while every stage runs.
+    pub fn reached(&self) -> Monotonic {
+        lock(&self.0.history).reached
+    }
 }
 
 impl Inner {

@@ -45,7 +45,7 @@ pub struct History {
     /// The period of the clock whose samples the timeline keeps.
     pub(super) period: u64,
     /// Everything up to this time has been taken in.
-    pub(super) reached: Monotonic,
+    pub(crate) reached: Monotonic,
     limits: Limits,
     maintained: Monotonic,
     swept: Monotonic,

@@ -3,6 +3,7 @@
 pub mod btf;
 pub mod kernel;
 pub mod privileges;
+pub mod resolver;
 
 use std::fs;
 

@@ -17,5 +17,6 @@ mod processes;
 mod record;
 mod scope;
 mod smoke;
+mod supervisor;
 
 mod support;

@@ -1,0 +1,45 @@
+//! Tells systemd that the daemon is ready, alive or stopping. Without `NOTIFY_SOCKET`, it does nothing.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use std::{io, thread};
+
+use sd_notify::NotifyState;
+
+use crate::engine::Engine;
+
+/// Progress is looked for this many times within the watchdog's limit.
+const LOOKS: u32 = 4;
+
+/// Reports that sampling has begun, and from then on feeds the watchdog, if there is one.
+pub fn ready(engine: &Arc<Engine>) -> io::Result<()> {
+    tell(NotifyState::Ready);
+    let mut micros = 0;
+    if sd_notify::watchdog_enabled(false, &mut micros) && micros > 0 {
+        let (engine, pause) = (Arc::downgrade(engine), Duration::from_micros(micros) / LOOKS);
+        thread::Builder::new().name("watchdog".into()).spawn(move || feed(&engine, pause))?;
+    }
+    Ok(())
+}
+
+/// Reports that the daemon has begun to stop.
+pub fn stopping() {
+    tell(NotifyState::Stopping);
+}
+
+/// A stage that hangs leaves the process and its port alive, so only history's advance counts as life.
+fn feed(engine: &Weak<Engine>, pause: Duration) {
+    let mut before = None;
+    while let Some(reached) = engine.upgrade().map(|engine| engine.reached()) {
+        if before.replace(reached) != Some(reached) {
+            tell(NotifyState::Watchdog);
+        }
+        thread::sleep(pause);
+    }
+}
+
+fn tell(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(false, &[state]) {
+        tracing::warn!("cannot reach systemd ({error}): unset NOTIFY_SOCKET if it did not start this daemon");
+    }
+}
