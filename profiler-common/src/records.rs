@@ -70,6 +70,9 @@ plain_data! {
         pub thread_name: Comm,
         /// The user who could ptrace the thread, or 0 if only root could.
         pub user: u64,
+        /// Stands for the process's set of cgroups, v1 and v2, for as long as any task is in that set.
+        /// In a [`Fork`] it is the parent's.
+        pub cgroups: u64,
     }
 
     /// A new thread or process. The header describes it, not its parent.

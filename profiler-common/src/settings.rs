@@ -50,6 +50,7 @@ plain_data! {
         pub task_sas_ss_sp: u32,
         pub task_sas_ss_size: u32,
         pub task_signal: u32,
+        pub task_cgroups: u32,
         pub task_thread_pid: u32,
         /// In bits, since it is a bit field.
         pub task_in_execve_bit: u32,
@@ -71,6 +72,8 @@ plain_data! {
         pub pid_numbers: u32,
         pub upid_ns: u32,
         pub pid_namespace_inum: u32,
+        /// Keeps the size a multiple of 8.
+        pub padding: u32,
     }
 
     /// A key of the `AUDIENCE` map: tasks that an extra clock samples. At most one of `pid`, `tid` and

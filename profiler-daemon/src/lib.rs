@@ -11,6 +11,7 @@ pub mod formats;
 pub mod history;
 pub mod hooks;
 pub mod host;
+pub mod labels;
 pub mod model;
 pub mod process;
 pub mod runtime;

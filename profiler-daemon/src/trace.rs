@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crate::elf::Image;
-use crate::model::{Binary, Frame, Labels, Pid, Role, Stop, Task, Tid, Uid};
+use crate::model::{Binary, Frame, Labels, Pid, Role, Stop, Subject, Task, Tid, Uid};
 use crate::sync::lock;
 use crate::time::Monotonic;
 
@@ -80,6 +80,13 @@ pub struct ProcessRecord {
     pub labels: Labels,
     /// The user who could ptrace it, as last seen.
     pub user: Uid,
+}
+
+impl ProcessRecord {
+    /// The process, for conditions on labels.
+    pub fn subject(&self) -> Subject<'_> {
+        Subject { pid: self.pid, comm: &self.comm, labels: &self.labels }
+    }
 }
 
 /// Tells a thread from all others, those with the same tid too.

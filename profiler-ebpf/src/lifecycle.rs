@@ -37,6 +37,7 @@ fn on_fork(context: RawTracePointContext) -> u32 {
         // SAFETY: the record is made of integers.
         let mut fork: Fork = unsafe { zeroed() };
         child.describe(&mut fork.header, kind::FORK, ids);
+        fork.header.cgroups = Task::current().cgroups();
         fork.parent_pid = parent.pid;
         fork.parent_tid = parent.tid;
         if ids.pid != ids.tid {

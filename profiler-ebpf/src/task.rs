@@ -92,6 +92,11 @@ impl Task {
         read(self.0, setting!(offsets.task_sum_exec_runtime))
     }
 
+    /// The address of the `css_set` of the task's process.
+    pub fn cgroups(self) -> u64 {
+        read(self.leader().0, setting!(offsets.task_cgroups))
+    }
+
     /// Zero for a task without user memory.
     pub fn initial_sp(self) -> u64 {
         match read::<u64>(self.0, setting!(offsets.task_mm)) {
@@ -149,6 +154,7 @@ impl Task {
         header.pid = ids.pid;
         header.tid = ids.tid;
         header.process_start = read(leader.0, setting!(offsets.task_start_time));
+        header.cgroups = read(leader.0, setting!(offsets.task_cgroups));
         leader.copy_name(&mut header.comm);
         self.copy_name(&mut header.thread_name);
     }

@@ -21,9 +21,9 @@ impl Params {
         Self { pairs, known: Vec::new() }
     }
 
-    /// Adds a parameter, if it has a value.
-    pub fn with(mut self, name: &str, value: Option<impl ToString>) -> Self {
-        self.pairs.extend(value.map(|value| (name.to_owned(), value.to_string())));
+    /// Adds a parameter, once for each of its values.
+    pub fn with(mut self, name: &str, values: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.pairs.extend(values.into_iter().map(|value| (name.to_owned(), value.to_string())));
         self
     }
 
@@ -43,9 +43,7 @@ impl Params {
         self.known.push(name);
         let mut first = None;
         for (_, text) in self.pairs.extract_if(.., |(given, _)| given == name) {
-            let value = parse(text.trim()).map_err(|expected| {
-                ApiError::invalid(format!("`{name}` cannot be {}: {expected}", quote(&text)))
-            })?;
+            let value = parse(text.trim()).map_err(|expected| refusal(name, &text, &expected))?;
             match &first {
                 None => first = Some((value, text)),
                 Some((same, _)) if *same == value => {}
@@ -60,6 +58,19 @@ impl Params {
         Ok(first.map(|(value, _)| value))
     }
 
+    /// Reads every value of a parameter that may have many.
+    pub fn take_all<T>(
+        &mut self,
+        name: &'static str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Vec<T>, ApiError> {
+        self.known.push(name);
+        let texts = self.pairs.extract_if(.., |(given, _)| given == name);
+        texts
+            .map(|(_, text)| parse(text.trim()).map_err(|expected| refusal(name, &text, &expected)))
+            .collect()
+    }
+
     /// Refuses any parameter that was not taken.
     pub fn finish(self) -> Result<(), ApiError> {
         let Some((name, _)) = self.pairs.first() else { return Ok(()) };
@@ -69,6 +80,10 @@ impl Params {
             self.known.join(", ")
         )))
     }
+}
+
+fn refusal(name: &str, text: &str, expected: &str) -> ApiError {
+    ApiError::invalid(format!("`{name}` cannot be {}: {expected}", quote(text)))
 }
 
 /// A client's text in quotes, short and free of control characters.

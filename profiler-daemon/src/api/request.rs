@@ -156,6 +156,8 @@ fn take_labels(params: &mut Params) -> Result<Vec<Matcher>, ApiError> {
     for name in [label::POD, label::NAMESPACE, label::SERVICE, label::VERSION, label::UNIT, label::NODE] {
         matchers.extend(params.take(name, parse)?.map(|value| Matcher::Is(name.to_owned(), value)));
     }
+    let others = params.take_all("label", label::parse_pair)?;
+    matchers.extend(others.into_iter().map(|(name, value)| Matcher::Is(name, value)));
     Ok(matchers)
 }
 

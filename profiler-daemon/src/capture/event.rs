@@ -33,6 +33,8 @@ pub struct Origin {
     pub kernel_thread: bool,
     /// The user who could ptrace it. None if it has no memory, by which to tell.
     pub user: Option<Uid>,
+    /// Stands for its set of cgroups. For a fork it is the parent's.
+    pub cgroups: u64,
 }
 
 /// The kinds of [`Event`].

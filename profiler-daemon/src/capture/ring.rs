@@ -37,6 +37,7 @@ impl Decoder {
             thread_name: header.thread_name,
             kernel_thread: header.flags & flag::KERNEL_THREAD != 0,
             user: (header.flags & flag::USER_UNKNOWN == 0).then_some(Uid(header.user as u32)),
+            cgroups: header.cgroups,
         };
         let kind = match header.kind {
             kind::SAMPLE => EventKind::Sample(origin, Box::new(self.sample(record)?)),

@@ -9,6 +9,7 @@ use clap::builder::BoolishValueParser;
 use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::config;
+use super::label_flags::LabelFlags;
 use crate::model::{Pid, ProfileType};
 use crate::units::{parse_duration, parse_size};
 
@@ -106,6 +107,8 @@ pub struct Serve {
     /// A TOML file with these flags as keys; a flag beats a variable, which beats the file
     #[arg(long, env = "PROFILER_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
+    #[command(flatten)]
+    pub labels: LabelFlags,
     #[command(flatten)]
     pub hooks: HookFlags,
     #[command(flatten)]

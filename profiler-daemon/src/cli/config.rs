@@ -61,12 +61,24 @@ fn syntax_error(text: &str, error: &toml::de::Error, command: &Command) -> anyho
 }
 
 fn values_for(flag: &Arg, value: Value, folder: &Path) -> Result<Vec<OsString>> {
+    let takes =
+        |kind: &str| flag.get_value_names().is_some_and(|names| names.iter().any(|name| name == kind));
     let items = match value {
+        Value::Table(pairs) if takes("KEY=VALUE") => {
+            let text = |value: Value| match value {
+                Value::String(text) => Ok(text),
+                other => Err(anyhow!("expected text in quotes, but found: {}", other.type_str())),
+            };
+            pairs
+                .into_iter()
+                .map(|(key, value)| Ok(format!("{key}={}", text(value)?).into()))
+                .collect::<Result<_>>()?
+        }
         Value::Array(items) if matches!(flag.get_action(), ArgAction::Append) => items,
         Value::Array(_) => bail!("expected one value, not a list"),
         single => vec![single],
     };
-    let is_file = flag.get_value_names().is_some_and(|names| names.iter().any(|name| name == "FILE"));
+    let is_file = takes("FILE");
     let convert = |item| {
         let text = match item {
             Value::String(text) => text,
@@ -120,6 +132,16 @@ mod tests {
         assert_eq!((serve.hooks.no_hooks, serve.listen.port(), serve.frequency), (true, 7, 97));
         assert_eq!(serve.token_file.unwrap(), Path::new("/etc/p/token"));
         assert_eq!(serve.cgroup, [Path::new("a,b")]);
+    }
+
+    #[test]
+    fn labels_are_a_list_or_a_table() {
+        for text in
+            ["label = ['a=1', 'b = x y']", "label = { a = '1', b = 'x y' }", "[label]\na = '1'\nb = 'x y'"]
+        {
+            let fixed = serve(text, &[]).unwrap().labels.settings().unwrap().fixed;
+            assert_eq!(fixed.iter().collect::<Vec<_>>(), [("a", "1"), ("b", "x y")], "{text}");
+        }
     }
 
     #[test]

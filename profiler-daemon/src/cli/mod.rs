@@ -6,6 +6,7 @@ mod doctor;
 mod doctor_hooks;
 mod doctor_jvm;
 mod imports;
+mod label_flags;
 mod manuals;
 mod output;
 mod progress;

@@ -55,6 +55,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         frequency: arguments.frequency,
         max_frequency: arguments.frequency,
         hooks: !arguments.hooks.no_hooks,
+        labels: Default::default(),
         // The recording holds the samples, so history needs to hold none.
         limits: Limits { age: Duration::from_secs(10), bytes: usize::MAX },
         patience: Duration::from_mins(10),

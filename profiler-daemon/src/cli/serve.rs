@@ -27,6 +27,7 @@ const LEAST_MEMORY: u64 = 16 * MIB;
 pub fn run(arguments: &Serve) -> Result<ExitCode> {
     let limits = limits(arguments)?;
     let scope = Scope::new(&arguments.pid, &arguments.cgroup)?;
+    let labels = arguments.labels.settings()?;
     let security = security(arguments)?;
     let listener = listen(arguments.listen)?;
     host::check(arguments.host.allow_unsafe_kernel)?;
@@ -41,6 +42,7 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
         frequency,
         max_frequency,
         hooks: !arguments.hooks.no_hooks,
+        labels,
         limits,
         patience: Duration::from_secs(2),
     };

@@ -4,9 +4,10 @@ use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2};
+use rustix::fs::{Dir, FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2};
 
 const LOOK_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const STAY_INSIDE: ResolveFlags = ResolveFlags::IN_ROOT.union(ResolveFlags::NO_MAGICLINKS);
 
 /// A root folder, usually a target's. No `..` or symbolic link leads out of it.
 pub struct Root(OwnedFd);
@@ -19,8 +20,13 @@ impl Root {
 
     /// The regular file at `path` below this root.
     pub fn open(&self, path: &Path) -> Option<File> {
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        reopen_if_regular(&openat2(&self.0, path, LOOK_ONLY, Mode::empty(), resolve).ok()?)
+        reopen_if_regular(&openat2(&self.0, path, LOOK_ONLY, Mode::empty(), STAY_INSIDE).ok()?)
+    }
+
+    /// The entries of the folder at `path` below this root.
+    pub fn list(&self, path: &Path) -> Option<Dir> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        Dir::new(openat2(&self.0, path, flags, Mode::empty(), STAY_INSIDE).ok()?).ok()
     }
 }
 

@@ -18,6 +18,7 @@ use self::stages::{Flush, Stages};
 use crate::capture::{Capture, Clocks, Scope, Waker};
 use crate::history::{History, Limits};
 use crate::hooks::Hooks;
+use crate::labels;
 use crate::model::{
     Division, Filter, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Series, Source,
     ThreadSummary, When,
@@ -38,6 +39,8 @@ pub struct Settings {
     pub max_frequency: u32,
     /// Whether processes with a libjvm.so get the thread hooks.
     pub hooks: bool,
+    /// How processes are labelled, and which are left out.
+    pub labels: labels::Settings,
     /// How much history is kept.
     pub limits: Limits,
     /// How long a query waits for the latest samples, before it answers with those that are ready.
@@ -74,8 +77,15 @@ impl Engine {
             Arc::new(Mutex::new(History::new(Monotonic::now(), period, settings.limits, free.clone())));
         let (metrics, waker) = (Metrics::default(), drain.waker());
         let (flushes, requests) = mpsc::channel();
-        let stages =
-            Stages { scope: settings.scope.clone(), members, hints, hooks, free, metrics: metrics.clone() };
+        let stages = Stages {
+            scope: settings.scope.clone(),
+            members,
+            hints,
+            hooks,
+            labels: settings.labels.clone(),
+            free,
+            metrics: metrics.clone(),
+        };
         let threads = stages.spawn(drain, requests, Arc::clone(&history))?;
         Ok(Self(Arc::new(Inner { settings, history, clocks, metrics, flushes, waker, threads })))
     }

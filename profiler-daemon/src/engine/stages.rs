@@ -14,6 +14,7 @@ use super::metrics::Metrics;
 use crate::capture::{Drain, Drained, Event, Hints, Scope};
 use crate::history::History;
 use crate::hooks::Hooks;
+use crate::labels;
 use crate::model::{Filter, Pid};
 use crate::process::Tracker;
 use crate::symbols::Namer;
@@ -57,6 +58,7 @@ pub struct Stages {
     pub members: Vec<Pid>,
     pub hints: Hints,
     pub hooks: Option<Hooks>,
+    pub labels: labels::Settings,
     pub free: FreeIds,
     pub metrics: Metrics,
 }
@@ -69,7 +71,7 @@ impl Stages {
         requests: Receiver<Flush>,
         history: Arc<Mutex<History>>,
     ) -> io::Result<[JoinHandle<()>; 3]> {
-        let Self { scope, members, hints, hooks, free, metrics } = self;
+        let Self { scope, members, hints, hooks, labels, free, metrics } = self;
         let (batches, batch_queue) = mpsc::channel();
         let (parcels, parcel_queue) = mpsc::sync_channel(MAX_QUEUED_PARCELS);
         let queued = Arc::new(AtomicUsize::new(0));
@@ -78,7 +80,9 @@ impl Stages {
         Ok([
             named("capture").spawn(move || capture(drain, &requests, &batches, &queued))?,
             named("unwind").spawn(move || {
-                let tracker = Tracker::new(scope, members, Outbox::new(free), Some(hints)).with_hooks(hooks);
+                let tracker = Tracker::new(scope, members, Outbox::new(free), Some(hints))
+                    .with_hooks(hooks)
+                    .with_labels(labels);
                 unwind(tracker, &batch_queue, &dequeued, &parcels, &unwind_metrics);
             })?,
             // Debug information is parsed by recursion.

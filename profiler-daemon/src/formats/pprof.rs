@@ -160,6 +160,10 @@ impl<'a> Tables<'a> {
             let (key, str) = (self.string(key), self.string(name));
             labels.push(pb::Label { key, str, ..pb::Label::default() });
         }
+        for (key, value) in task.labels.iter() {
+            let (key, str) = (self.string(key), self.untrusted_string(value));
+            labels.push(pb::Label { key, str, ..pb::Label::default() });
+        }
         labels
     }
 
@@ -187,7 +191,7 @@ impl<'a> Tables<'a> {
 }
 
 fn task_order(task: &Task) -> impl Ord {
-    (task.pid, task.tid, &task.comm, &task.thread)
+    (task.pid, task.tid, &task.comm, &task.thread, &task.labels)
 }
 
 fn signed(value: u128) -> i64 {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::History;
 use super::tally::Tally;
-use crate::model::{Filter, Glob, Matcher, Pid, QueryError, Subject, Tid, Uid, When, comm_bytes, comm_text};
+use crate::model::{Filter, Glob, Matcher, Pid, QueryError, Tid, Uid, When, comm_bytes, comm_text};
 use crate::time::{Monotonic, WallClock};
 use crate::trace::{Owner, ProcessKey, ProcessRecord, ThreadRecord};
 
@@ -48,11 +48,10 @@ impl Selection {
 
     /// Whether it chooses the process as it is now.
     pub fn includes_process(&self, record: &ProcessRecord) -> bool {
-        let subject = Subject { pid: record.pid, comm: &record.comm, labels: &record.labels };
         self.process.is_none_or(|key| key == record.key)
             && self.may_see(record.user)
             && self.comm.as_ref().is_none_or(|comm| *comm == record.comm)
-            && self.labels.iter().all(|matcher| matcher.matches(subject))
+            && self.labels.iter().all(|matcher| matcher.matches(record.subject()))
     }
 }
 

@@ -42,6 +42,7 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         task_sas_ss_sp: bytes("task_struct.sas_ss_sp")?,
         task_sas_ss_size: bytes("task_struct.sas_ss_size")?,
         task_signal: bytes("task_struct.signal")?,
+        task_cgroups: bytes("task_struct.cgroups")?,
         task_thread_pid: bytes("task_struct.thread_pid")?,
         task_in_execve_bit: bits("task_struct.in_execve")?,
         task_real_cred: bytes("task_struct.real_cred")?,
@@ -60,6 +61,7 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         pid_numbers: bytes("pid.numbers")?,
         upid_ns: bytes("upid.ns")?,
         pid_namespace_inum: bytes("pid_namespace.ns.inum")?,
+        padding: 0,
     })
 }
 

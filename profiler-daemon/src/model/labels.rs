@@ -22,6 +22,20 @@ pub mod label {
     pub const VERSION: &str = "version";
     /// All of them.
     pub const ALL: [&str; 8] = [NODE, CONTAINER_ID, CONTAINER, POD, NAMESPACE, UNIT, SERVICE, VERSION];
+
+    /// Reads `KEY=VALUE`, or says what is expected. A key is one that every back end takes.
+    pub fn parse_pair(text: &str) -> Result<(String, String), String> {
+        let is_key = |name: &str| {
+            name.starts_with(|first: char| !first.is_ascii_digit())
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
+        match text.split_once('=').map(|(name, value)| (name.trim(), value.trim())) {
+            Some((name, value)) if is_key(name) && !value.is_empty() => {
+                Ok((name.to_owned(), value.to_owned()))
+            }
+            _ => Err("expected KEY=VALUE, with a key of letters, digits and _, such as zone=east".to_owned()),
+        }
+    }
 }
 
 /// Values by name, in the order of their names. A value is never empty, and is a target's untrusted text.

@@ -24,7 +24,9 @@ impl Process {
         if new > 0 {
             *counted = total;
             self.cpu_explained += new;
-            outbox.push(Update::KernelCpu(time, self.owner(tid), new));
+            if self.belonging.is_shown {
+                outbox.push(Update::KernelCpu(time, self.owner(tid), new));
+            }
         }
     }
 

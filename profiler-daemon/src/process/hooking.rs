@@ -33,7 +33,8 @@ impl Hooking {
     /// Asks for, moves or removes the hooks of `process`, as it now needs. New ones wait until `not_before`.
     pub fn tend(&mut self, process: &mut Process, not_before: Monotonic, outbox: &mut Outbox) {
         let (pid, has_ended) = (process.record.pid, process.record.ended.is_some());
-        let Some(library) = process.libjvm.as_ref().filter(|_| !has_ended) else {
+        let Some(library) = process.libjvm.as_ref().filter(|_| !has_ended && process.belonging.is_shown)
+        else {
             let ProcessHooks { asked, settled } = std::mem::take(&mut process.hooks);
             if let Some((hooks, _)) = self.hooks.as_ref().zip(asked) {
                 hooks.detach(pid);

@@ -1,6 +1,7 @@
 //! Follows processes, their threads and their code, and unwinds each sample against them as they then were.
 
 mod accounting;
+mod belonging;
 mod code_map;
 mod generated;
 mod hooking;

@@ -18,6 +18,7 @@ use crate::model::{Pid, Tid, Uid, comm_bytes};
 
 /// The unit of times in `stat`: USER_HZ is 100 on every architecture that we run on.
 const TICK: Duration = Duration::from_millis(10);
+const PF_EXITING: u64 = 0x4;
 const PF_KTHREAD: u64 = 0x20_0000;
 
 /// Parts of a thread's `stat` file.
@@ -27,6 +28,8 @@ pub struct Stat {
     pub comm: Comm,
     /// Whether it has ended.
     pub is_zombie: bool,
+    /// Whether it has begun to end.
+    pub is_exiting: bool,
     /// The process's parent.
     pub parent: Pid,
     /// Whether it is one of the kernel's own.
@@ -55,6 +58,7 @@ fn parse_stat(line: &[u8]) -> Option<Stat> {
     Some(Stat {
         comm: comm_bytes(line.get(open + 1..close)?),
         is_zombie: matches!(*fields.first()?, "Z" | "X"),
+        is_exiting: number(9)? & PF_EXITING != 0,
         parent: Pid(number(4)? as u32),
         kernel_thread: number(9)? & PF_KTHREAD != 0,
         cpu_time: ticks(number(14)? + number(15)?),
@@ -77,6 +81,17 @@ pub fn process_cpu_time(pid: Pid) -> Option<u64> {
     // SAFETY: `time` is valid for writes.
     let status = unsafe { libc::clock_gettime(!pid.0.cast_signed() << 3 | CPUCLOCK_SCHED, &mut time) };
     (status == 0).then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
+/// The text of a thread's `cgroup` file. None once it begins to end, when v1 puts it in the root.
+pub fn cgroups(pid: Pid, tid: Tid) -> Option<String> {
+    let text = fs::read(format!("/proc/{pid}/task/{tid}/cgroup")).ok()?;
+    (!stat(pid, tid)?.is_exiting).then(|| String::from_utf8_lossy(&text).into_owned())
+}
+
+/// The path of the program that a thread runs, as its mappings have it.
+pub fn program(tid: Tid) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{tid}/exe")).ok()
 }
 
 /// The process that a living thread belongs to.

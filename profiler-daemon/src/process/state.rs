@@ -3,6 +3,7 @@
 use hashbrown::HashMap;
 use profiler_common::Comm;
 
+use super::belonging::Belonging;
 use super::generated::GeneratedCode;
 use super::hooking::{NO_LIBJVM, ProcessHooks};
 use super::proc;
@@ -19,6 +20,7 @@ use crate::trace::{Outbox, ProcessKey, ProcessRecord, Update};
 pub struct Process {
     pub record: ProcessRecord,
     pub comm: Comm,
+    pub belonging: Belonging,
     /// When it began, as the BPF programs report it.
     start: Option<Monotonic>,
     first_seen: Monotonic,
@@ -81,6 +83,7 @@ impl Process {
                 user: Uid::ROOT,
             },
             comm,
+            belonging: Belonging::default(),
             start: None,
             first_seen: Monotonic::now(),
             parent: None,
@@ -103,16 +106,18 @@ impl Process {
         self.start.map_or(origin.process_start <= self.first_seen, |start| start == origin.process_start)
     }
 
-    /// Takes note of what `origin` says about the process and its thread `tid`.
-    pub fn observe(&mut self, tid: Tid, origin: &Origin, outbox: &mut Outbox) {
+    /// Takes note of what `origin` says about the process and its thread `tid`. True if it has a new name.
+    pub fn observe(&mut self, tid: Tid, origin: &Origin, outbox: &mut Outbox) -> bool {
         self.start = Some(origin.process_start);
         self.threads.entry(tid).or_default().name = origin.thread_name;
-        if self.comm != origin.comm {
+        let is_renamed = self.comm != origin.comm;
+        if is_renamed {
             self.comm = origin.comm;
             self.record.comm = comm_text(&origin.comm);
             self.publish(outbox);
         }
         self.set_user(origin.user, outbox);
+        is_renamed
     }
 
     /// Learns from `/proc` whose it is now. A change of credentials makes no event.
@@ -129,7 +134,9 @@ impl Process {
 
     /// Tells history about the process as it is now.
     pub fn publish(&self, outbox: &mut Outbox) {
-        outbox.push(Update::Process(self.record.clone()));
+        if self.belonging.is_shown {
+            outbox.push(Update::Process(self.record.clone()));
+        }
     }
 
     /// A thread through which `/proc` shows the process's memory and mounts. The main one may have ended.
@@ -169,6 +176,7 @@ impl Process {
         self.runtime = ProcessRuntime::default();
         self.record.runtime = "native";
         (self.libjvm, self.vm_key) = (None, None);
+        (self.belonging.awaits_program, self.belonging.program, self.belonging.build_id) = (true, None, None);
         // A thread that calls `execve` takes over the main thread's id.
         let main = self.record.pid.main_thread();
         if let Some(mut survivor) = self.living_thread().and_then(|tid| self.threads.remove(&tid)) {

@@ -60,6 +60,14 @@ impl Thread {
         Some(Self { name: stat.comm, counted: proc::thread_cpu_time(pid, tid), started, ..Self::default() })
     }
 
+    /// Tells history, if that knows of it, that it ended at `time`. History will hear no more of it.
+    pub fn withdraw(&mut self, time: Monotonic, outbox: &mut Outbox) {
+        if let Some(record) = self.published.take() {
+            outbox.push(Update::Thread(ThreadRecord { ended: record.ended.or(Some(time)), ..record }));
+            (self.key, self.owner) = (ThreadKey::fresh(), None);
+        }
+    }
+
     /// The runtime's name for it, or else the kernel's.
     fn best_name(&mut self) -> &Arc<str> {
         if let Some(name) = &self.identity.full_name {
@@ -121,7 +129,7 @@ impl Process {
     }
 
     fn publish_changes(&mut self, tid: Tid, cpu_counts: bool, outbox: &mut Outbox) {
-        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        let Some(thread) = self.threads.get_mut(&tid).filter(|_| self.belonging.is_shown) else { return };
         let is_full = thread.name[size_of::<Comm>() - 2] != 0;
         let cpu = thread.counted.unwrap_or(0);
         let record = ThreadRecord {

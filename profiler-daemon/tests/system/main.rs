@@ -9,6 +9,7 @@ mod doctor;
 mod history;
 mod hooks;
 mod java;
+mod labels;
 mod live;
 mod namespaces;
 mod native;

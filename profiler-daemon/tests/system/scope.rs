@@ -1,11 +1,9 @@
 //! `--pid` and `--cgroup` cover what they name, and nothing else.
 
-use std::fs;
-use std::path::PathBuf;
 use std::process::Command;
 
 use crate::support::dialogue::AT_TEST_RATE;
-use crate::support::{Daemon, PROGRAM, Scratch, Target, eventually, require_root};
+use crate::support::{Cgroup, Daemon, PROGRAM, Scratch, Target, eventually};
 
 #[test]
 fn pid_covers_present_and_future_descendants_but_no_sibling() {
@@ -27,36 +25,6 @@ fn pid_covers_present_and_future_descendants_but_no_sibling() {
     assert_eq!(all.count(&["sh"]) + all.count(&["split"]) + all.count(&["chain"]), all.count(&[]), "{all}");
     assert_eq!(daemon.get(&format!("/profile?pid={}", sibling.pid())).0, 404);
     assert_eq!(daemon.get(&format!("/profile?pid={}&seconds=1&frequency=499", sibling.pid())).0, 404);
-}
-
-/// A cgroup with one below it, `inner`. Both are removed once their processes have gone.
-struct Cgroup {
-    name: String,
-    folder: PathBuf,
-}
-
-impl Cgroup {
-    fn new(label: &str) -> Self {
-        require_root();
-        let mounts = fs::read_to_string("/proc/mounts").expect("the mounts");
-        let root = mounts.lines().find_map(|line| line.split_once(" cgroup2 ")?.0.split(' ').nth(1));
-        let name = format!("/profiler-test-{}-{label}", std::process::id());
-        let folder = PathBuf::from(format!("{}{name}", root.expect("a cgroup v2 mount")));
-        fs::create_dir_all(folder.join("inner")).expect("a new cgroup");
-        Self { name, folder }
-    }
-
-    fn admit(&self, target: &Target) {
-        fs::write(self.folder.join("inner/cgroup.procs"), target.pid().to_string()).expect("a move");
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        for folder in [self.folder.join("inner"), self.folder.clone()] {
-            eventually("an empty cgroup", || fs::remove_dir(&folder).ok());
-        }
-    }
 }
 
 #[test]

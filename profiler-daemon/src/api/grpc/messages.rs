@@ -17,7 +17,7 @@ use crate::model::{Completeness, Listing, ProcessSummary, ThreadSummary, TimeRan
 macro_rules! pass_on {
     ($request:ident: $($own:ident),*) => {
         pass_on!(
-            @all $request: pid, tid, comm, thread, container, pod, namespace, service, version, unit, node,
+            @all $request: pid, tid, comm, thread, container, pod, namespace, service, version, unit, node, label,
             since, from, until, seconds $(, $own)*
         );
     };

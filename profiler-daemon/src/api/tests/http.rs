@@ -133,6 +133,7 @@ async fn processes_are_listed_as_json() {
     let first = json!({
         "pid": 7, "comm": "app", "runtime": "native", "cpu_seconds": 1.5, "alive": true,
         "started_at": "2026-01-31T12:00:00.000Z", "ended_at": null, "hooks": "attached",
+        "labels": {"service": "app"},
     });
     assert_eq!(list[0], first);
     let second = ["comm", "alive", "ended_at"].map(|key| list[1][key].clone());

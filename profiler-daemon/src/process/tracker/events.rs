@@ -4,19 +4,20 @@ use super::Tracker;
 use crate::capture::{Event, EventKind, Origin};
 use crate::hooks::is_libjvm;
 use crate::model::{Pid, Tid};
+use crate::process::belonging::Belonging;
 use crate::process::space::Mapped;
 use crate::process::state::Process;
 use crate::process::{Locator, Region};
 use crate::time::WallClock;
-use crate::trace::Update;
 
 impl Tracker {
     pub(super) fn apply_event(&mut self, Event { time, pid, tid, kind }: Event) {
         match kind {
             EventKind::Sample(origin, sample) => {
                 self.admit(pid, tid, &origin);
+                self.note_program(pid);
                 let parent = self.parent_thread(pid);
-                if let Some(process) = self.processes.get_mut(&pid) {
+                if let Some(process) = self.processes.get_mut(&pid).filter(|it| it.belonging.is_shown) {
                     self.sampler.sample(process, tid, parent, time, &sample);
                     process.publish_thread(tid, &mut self.sampler.outbox);
                 }
@@ -28,23 +29,26 @@ impl Tracker {
             EventKind::Created(origin, call) => {
                 self.fork(pid, tid, &origin, pid);
                 let parent = self.parent_thread(pid);
-                if let Some(process) = self.processes.get_mut(&pid) {
+                if let Some(process) = self.processes.get_mut(&pid).filter(|it| it.belonging.is_shown) {
                     self.calls.complete(&mut self.sampler, process, tid, parent, call);
                 }
             }
             EventKind::Stored { origin, key, value } => {
                 self.admit(pid, tid, &origin);
-                if let Some(process) = self.processes.get_mut(&pid) {
+                if let Some(process) = self.processes.get_mut(&pid).filter(|it| it.belonging.is_shown) {
                     self.sampler.note_stored(process, tid, key, value);
                 }
             }
             EventKind::Fork(origin, parent, _) => self.fork(pid, tid, &origin, parent),
-            EventKind::Exec(origin) => self.admit(pid, tid, &origin),
+            EventKind::Exec(origin) => {
+                self.admit(pid, tid, &origin);
+                self.read_environment(pid);
+                self.note_program(pid);
+                self.relabel(pid);
+            }
             EventKind::MemoryReplaced => {
-                if let Some(process) = self.living(pid) {
-                    process.replace_memory();
-                    let record = process.record.clone();
-                    self.outbox().push(Update::Process(record));
+                if self.living(pid).map(Process::replace_memory).is_some() {
+                    self.processes[&pid].publish(&mut self.sampler.outbox);
                     self.tend_hooks(pid);
                 }
             }
@@ -91,8 +95,10 @@ impl Tracker {
             let key = self.new_key();
             self.insert(Process::adopt(key, pid).unwrap_or_else(|| Process::new(key, pid, origin)));
         }
-        if let Some(process) = self.processes.get_mut(&pid) {
-            process.observe(tid, origin, &mut self.sampler.outbox);
+        // First, so that history does not learn the name of a process that has entered an excluded namespace.
+        self.note_cgroups(pid, origin.cgroups);
+        if self.processes.get_mut(&pid).is_some_and(|it| it.observe(tid, origin, &mut self.sampler.outbox)) {
+            self.relabel(pid);
         }
     }
 
@@ -101,11 +107,13 @@ impl Tracker {
         if tid == pid.main_thread() && !is_known {
             if self.scope.covers_parent(parent) {
                 self.adopt_if_unknown(parent);
+                self.note_cgroups(parent, origin.cgroups);
             }
             let mut child = Process::new(self.new_key(), pid, origin);
             if let Some(process) = self.processes.get(&parent) {
                 (child.space, child.space_is_stale) = (process.space.clone(), process.space_is_stale);
                 (child.parent, child.libjvm) = (Some(parent), process.libjvm.clone());
+                child.belonging = Belonging { is_shown: false, ..process.belonging.clone() };
             }
             child.add_thread(tid, origin.thread_name, self.now);
             self.insert(child);
@@ -123,12 +131,19 @@ impl Tracker {
         let mapped = Mapped::new(region, Some(WallClock::now().to_wall(now)));
         process.space.map(mapped.clone());
         process.generated.forget();
+        if mapped.region.is_file()
+            && std::mem::take(&mut process.belonging.awaits_program)
+            && !process.space_is_stale
+        {
+            process.belonging.program = Some(mapped.clone());
+        }
+        let is_shown = process.belonging.is_shown;
         if is_libjvm(&mapped.region) {
             process.libjvm = Some(mapped.region.clone());
             self.tend_hooks(pid);
         }
         // Now is the best chance to open the file: it may be deleted, and the process may end.
-        if mapped.region.is_file() {
+        if mapped.region.is_file() && is_shown {
             self.sampler.modules.bind(&mapped, &Locator::new(Some(tid), parent), now);
         }
     }

@@ -1,6 +1,7 @@
 //! Keeps the table of processes: applies events in time order, and reads `/proc` for what makes none.
 
 mod events;
+mod labelling;
 
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use super::state::Process;
 use super::thread_calls::PendingCalls;
 use crate::capture::{Drained, EventKind, Hints, Scope};
 use crate::hooks::Hooks;
+use crate::labels::{self, Labeller};
 use crate::model::{Filter, Pid, comm_bytes};
 use crate::time::Monotonic;
 use crate::trace::{Outbox, ProcessKey, Update};
@@ -50,6 +52,7 @@ pub struct Tracker {
     /// In the scope, but not yet read from `/proc`.
     waiting: Vec<Pid>,
     sampler: Sampler,
+    labeller: Labeller,
     hooking: Hooking,
     calls: PendingCalls,
     /// Processes with a libjvm.so that have lost a thread in this batch. Their hooks may have to move.
@@ -71,6 +74,7 @@ impl Tracker {
             processes: HashMap::new(),
             waiting,
             sampler,
+            labeller: Labeller::new(labels::Settings::default()),
             hooking: Hooking::default(),
             calls: PendingCalls::default(),
             bereaved: Vec::new(),
@@ -84,6 +88,12 @@ impl Tracker {
     /// Has `hooks` put into each process with a libjvm.so.
     pub fn with_hooks(mut self, hooks: Option<Hooks>) -> Self {
         self.hooking.hooks = hooks;
+        self
+    }
+
+    /// Has processes labelled, and left out, as `settings` say.
+    pub fn with_labels(mut self, settings: labels::Settings) -> Self {
+        self.labeller = Labeller::new(settings);
         self
     }
 
@@ -143,9 +153,17 @@ impl Tracker {
             std::mem::take(&mut self.waiting).into_iter().for_each(|pid| self.adopt_if_unknown(pid));
         }
         let comm = filter.comm.as_ref().map(comm_bytes);
-        let tolerance = if filter.is_broad() { RECONCILE_TOLERANCE } else { Duration::ZERO };
-        for (pid, process) in &mut self.processes {
-            if filter.pid.is_none_or(|wanted| wanted == *pid)
+        // An idle process that is moved between cgroups makes no event.
+        if let Some(pid) = filter.pid.filter(|&pid| self.read_place(pid)) {
+            self.relabel(pid);
+            self.note_program(pid);
+        }
+        // Labels may choose the whole host.
+        let is_broad = Filter { labels: Vec::new(), ..filter.clone() }.is_broad();
+        let tolerance = if is_broad { RECONCILE_TOLERANCE } else { Duration::ZERO };
+        for (pid, process) in self.processes.iter_mut().filter(|(_, it)| it.belonging.is_shown) {
+            if filter.labels.iter().all(|matcher| matcher.matches(process.record.subject()))
+                && filter.pid.is_none_or(|wanted| wanted == *pid)
                 && filter.tid.is_none_or(|tid| process.threads.contains_key(&tid))
                 && comm.is_none_or(|comm| comm == process.comm)
             {
@@ -156,7 +174,7 @@ impl Tracker {
                 process.was_missing = false;
                 process.reconcile(tolerance, time, &mut self.sampler.outbox);
                 // Reading a file for every thread of the host would take too long.
-                if !filter.is_broad() || process.libjvm.is_some() {
+                if !is_broad || process.libjvm.is_some() {
                     process.read_threads(self.now);
                 }
                 self.sampler.refresh_identities(process);
@@ -178,25 +196,30 @@ impl Tracker {
         ProcessKey(self.next_key)
     }
 
-    fn insert(&mut self, mut process: Process) {
-        let (pid, outbox) = (process.record.pid, &mut self.sampler.outbox);
-        if let Some(mut earlier) = self.processes.remove(&pid) {
-            earlier.end(self.now, outbox);
-            self.hooking.tend(&mut earlier, self.now, outbox);
+    fn insert(&mut self, process: Process) {
+        let (pid, is_fork) = (process.record.pid, process.parent.is_some());
+        if let Some(mut earlier) = self.processes.insert(pid, process) {
+            earlier.end(self.now, &mut self.sampler.outbox);
+            self.hooking.tend(&mut earlier, self.now, &mut self.sampler.outbox);
         }
+        // This is where history hears of it.
+        if is_fork {
+            self.relabel(pid);
+        } else {
+            self.label_newcomer(pid);
+        }
+        let Some(process) = self.processes.get_mut(&pid).filter(|it| it.belonging.is_shown) else { return };
+        let delay = if is_fork { HOOK_FORK_AFTER } else { Duration::ZERO };
+        self.hooking.tend(process, self.now + delay, &mut self.sampler.outbox);
         // A file that is deleted can be opened only while its process lives, and the first sample may be
         // read too late for that. A whole host has too many files, most of them idle, to open them all.
-        if process.parent.is_none() && !self.scope.is_whole_host() {
+        if !is_fork && !self.scope.is_whole_host() {
             let locator = Locator::new(process.living_thread(), None);
             for piece in process.space.pieces().iter().filter(|piece| piece.mapped.region.is_file()) {
                 self.sampler.modules.bind(&piece.mapped, &locator, self.now);
             }
+            self.note_program(pid);
         }
-        process.publish(outbox);
-        process.settle_threads(outbox);
-        let delay = if process.parent.is_some() { HOOK_FORK_AFTER } else { Duration::ZERO };
-        self.hooking.tend(&mut process, self.now + delay, outbox);
-        self.processes.insert(pid, process);
     }
 
     fn tend_hooks(&mut self, pid: Pid) {
@@ -235,8 +258,11 @@ impl Tracker {
             self.look_for_residents();
         }
         self.calls.tidy(now);
+        self.tidy_labels();
         self.processes.retain(|_, process| {
-            self.sampler.tend_runtime(process, now);
+            if process.belonging.is_shown {
+                self.sampler.tend_runtime(process, now);
+            }
             let outbox = &mut self.sampler.outbox;
             if reconcile {
                 process.reconcile(RECONCILE_TOLERANCE, now, outbox);

@@ -1,5 +1,6 @@
 //! What the system tests share. Everything that they sample is a process that they started.
 
+mod cgroup;
 mod daemon;
 pub mod dialogue;
 pub mod replies;
@@ -7,6 +8,7 @@ mod scratch;
 mod stacks;
 mod target;
 
+pub use cgroup::Cgroup;
 pub use daemon::Daemon;
 pub use scratch::Scratch;
 pub use stacks::Stacks;

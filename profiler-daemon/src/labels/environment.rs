@@ -1,0 +1,88 @@
+//! Reads what a process says of itself in OpenTelemetry's variables. The rest of its environment is dropped.
+
+use std::fs::File;
+use std::io::Read;
+use std::sync::Arc;
+
+use crate::model::Tid;
+
+/// A variable beyond this is not seen.
+const LARGEST_ENVIRONMENT: u64 = 256 << 10;
+
+/// A process's own word on what it is.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub struct Declared {
+    /// `OTEL_SERVICE_NAME`, or else `service.name` in `OTEL_RESOURCE_ATTRIBUTES`.
+    pub service: Option<Arc<str>>,
+    /// `service.version` in `OTEL_RESOURCE_ATTRIBUTES`.
+    pub version: Option<Arc<str>>,
+}
+
+impl Declared {
+    /// From the environment that the process of `tid` began with. None if it has ended.
+    pub fn read(tid: Tid) -> Option<Self> {
+        // With room to spare, one read takes it all.
+        let mut bytes = Vec::with_capacity(16 << 10);
+        File::open(format!("/proc/{tid}/environ"))
+            .ok()?
+            .take(LARGEST_ENVIRONMENT)
+            .read_to_end(&mut bytes)
+            .ok()?;
+        // A process without memory reads like one without variables, but has no program either.
+        (!bytes.is_empty() || std::fs::read_link(format!("/proc/{tid}/exe")).is_ok())
+            .then(|| Self::parse(&bytes))
+    }
+
+    /// From `NAME=value` entries that each end in a zero byte.
+    pub fn parse(environment: &[u8]) -> Self {
+        let variable = |name: &str| {
+            let mut entries = environment.split_inclusive(|&byte| byte == 0);
+            let value = entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_suffix(b"\0"));
+            String::from_utf8_lossy(value.unwrap_or_default())
+        };
+        let attributes = variable("OTEL_RESOURCE_ATTRIBUTES=");
+        let attribute = |wanted: &str| {
+            let pairs = attributes.split(',').filter_map(|pair| pair.split_once('='));
+            let (_, value) = pairs.rev().find(|(name, _)| name.trim() == wanted)?;
+            present(&percent_encoding::percent_decode_str(value).decode_utf8_lossy())
+        };
+        Self {
+            service: present(&variable("OTEL_SERVICE_NAME=")).or_else(|| attribute("service.name")),
+            version: attribute("service.version"),
+        }
+    }
+}
+
+fn present(value: &str) -> Option<Arc<str>> {
+    Some(super::shortened(value.trim())).filter(|value| !value.is_empty()).map(Arc::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(environment: &str) -> [String; 2] {
+        let Declared { service, version } = Declared::parse(environment.as_bytes());
+        [service, version].map(|value| value.as_deref().unwrap_or("none").to_owned())
+    }
+
+    #[test]
+    fn service_name_beats_the_attributes_unless_it_is_empty() {
+        let attributes = "OTEL_RESOURCE_ATTRIBUTES=a=b, service.name = cart ,service.version=1.0+x%2Cy\0";
+        assert_eq!(parse(&format!("{attributes}OTEL_SERVICE_NAME=pay\0")), ["pay", "1.0+x,y"]);
+        assert_eq!(parse(&format!("OTEL_SERVICE_NAME= \0{attributes}")), ["cart", "1.0+x,y"]);
+    }
+
+    #[test]
+    fn lookalike_or_cut_variable_says_nothing() {
+        assert_eq!(parse("X_OTEL_SERVICE_NAME=a\0OTEL_SERVICE_NAMES=b\0OTEL_SERVICE_NAME=cu"), ["none"; 2]);
+    }
+
+    #[test]
+    fn long_value_is_cut_between_characters() {
+        assert_eq!(
+            parse(&format!("OTEL_SERVICE_NAME=a{}\0", "é".repeat(999)))[0],
+            format!("a{}", "é".repeat(127))
+        );
+    }
+}

@@ -1,0 +1,135 @@
+//! Finds what a process belongs to, from its cgroups, its environment and the node's files.
+//! `docs/labels.md` has the rules.
+
+mod cgroup;
+mod container;
+mod environment;
+mod node;
+mod place;
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+pub use self::cgroup::Membership;
+pub use self::container::Container;
+pub use self::environment::Declared;
+use self::node::NodeFiles;
+pub use self::place::Place;
+use self::place::Places;
+use crate::model::{Labels, label};
+
+/// Kubernetes' longest names fit.
+const LONGEST_VALUE: usize = 256;
+/// As many digits of a build id as tell releases apart.
+const SHORT_BUILD_ID: usize = 12;
+const MOST_SHARED: usize = 1024;
+
+/// What the operator says about labels.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// Labels for every process. They beat those that are found.
+    pub fixed: Labels,
+    /// The namespaces whose pods are left alone.
+    pub excluded_namespaces: Vec<String>,
+    /// Where the node's root folder is, if it is not process 1's.
+    pub node_root: Option<PathBuf>,
+}
+
+/// All that a process's labels depend on.
+pub struct Facts<'a> {
+    /// Its name.
+    pub comm: &'a str,
+    /// Where it runs. None if it ended before that could be learned.
+    pub place: Option<&'a Place>,
+    /// What it says of itself.
+    pub declared: &'a Declared,
+    /// The build id of its program, or empty.
+    pub build_id: &'a str,
+}
+
+/// Makes labels. It belongs to the thread that made it.
+pub struct Labeller {
+    settings: Settings,
+    host_name: String,
+    places: Places,
+    /// Recent labels, so that the processes of one service share a copy.
+    shared: HashSet<Labels>,
+    has_warned: bool,
+}
+
+impl Labeller {
+    /// A labeller that follows `settings`.
+    pub fn new(settings: Settings) -> Self {
+        node::see_whole_cgroup_paths();
+        let places = Places::new(NodeFiles::at(settings.node_root.as_ref()));
+        let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Self { settings, host_name, places, shared: HashSet::new(), has_warned: false }
+    }
+
+    /// The place of the processes with these cgroups.
+    pub fn place(&mut self, membership: Membership) -> Rc<Place> {
+        self.places.of(membership)
+    }
+
+    /// Whether a process in `place` has to be left alone. If it may be in an excluded namespace, it has.
+    pub fn excludes(&mut self, place: Option<&Place>) -> bool {
+        let excluded = &self.settings.excluded_namespaces;
+        let Some(place) = place.filter(|_| !excluded.is_empty()) else { return !excluded.is_empty() };
+        if place.lacks_namespace() && !std::mem::replace(&mut self.has_warned, true) {
+            tracing::warn!(
+                "the node's files do not tell a pod's namespace, so --exclude-namespace leaves it out until they do: check --node-root"
+            );
+        }
+        place.lacks_namespace() || excluded.contains(&place.found.borrow().container.namespace)
+    }
+
+    /// The labels of a process.
+    pub fn labels(&mut self, Facts { comm, place, declared, build_id }: Facts<'_>) -> Labels {
+        let (found, nowhere) = (place.map(|place| place.found.borrow()), Default::default());
+        let place::Found { id, container, .. } = found.as_deref().unwrap_or(&nowhere);
+        let unit = place.and_then(|place| place.membership.unit.as_deref()).unwrap_or_default();
+        let in_container = match (&*container.namespace, &*container.name) {
+            ("", name) | (_, name @ "") => name.to_owned(),
+            (namespace, name) => format!("{namespace}/{name}"),
+        };
+        // A login's scope has a new number each time, and holds whatever the user runs.
+        let is_login = unit.starts_with("session-") && unit.ends_with(".scope");
+        // For each name, the first value that is not empty counts.
+        let candidates = [
+            (label::NODE, &*self.host_name),
+            (label::CONTAINER_ID, id),
+            (label::CONTAINER, &container.name),
+            (label::POD, &container.pod),
+            (label::NAMESPACE, &container.namespace),
+            (label::UNIT, unit),
+            (label::SERVICE, declared.service.as_deref().unwrap_or_default()),
+            (label::SERVICE, &in_container),
+            (label::SERVICE, if is_login { "" } else { unit }),
+            (label::SERVICE, comm),
+            (label::SERVICE, "unknown_service"),
+            (label::VERSION, declared.version.as_deref().unwrap_or_default()),
+            (label::VERSION, &container.version),
+            (label::VERSION, build_id.get(..SHORT_BUILD_ID).unwrap_or(build_id)),
+        ];
+        let found = candidates.into_iter().map(|(name, value)| (name, shortened(value)));
+        let labels: Labels = self.settings.fixed.iter().chain(found).collect();
+        if let Some(shared) = self.shared.get(&labels) {
+            return shared.clone();
+        }
+        if self.shared.len() >= MOST_SHARED {
+            self.shared.clear();
+        }
+        self.shared.insert(labels.clone());
+        labels
+    }
+
+    /// Does the periodic work. True if labels may have changed by it.
+    pub fn tidy(&mut self) -> bool {
+        self.places.tidy()
+    }
+}
+
+fn shortened(value: &str) -> &str {
+    &value[..value.floor_char_boundary(LONGEST_VALUE)]
+}

@@ -1,0 +1,89 @@
+//! Where processes run. All those with the same cgroups share one place, which is looked up once.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::node::NodeFiles;
+use super::{Container, Membership};
+use crate::time::Monotonic;
+
+/// The kubelet makes a container's log link only after it has started, so a miss is tried again.
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LAST_RETRY: Duration = Duration::from_mins(5);
+
+/// A container, a unit, or neither.
+pub struct Place {
+    pub(super) membership: Membership,
+    pub(super) found: RefCell<Found>,
+}
+
+/// What the node's files have told so far.
+#[derive(Default)]
+pub(super) struct Found {
+    pub id: String,
+    pub container: Container,
+    /// When to look again, and how long the wait for that is. None once nothing is missing.
+    retry: Option<(Monotonic, Duration)>,
+}
+
+impl Place {
+    /// Whether it is a pod of which the namespace is not known.
+    pub(super) fn lacks_namespace(&self) -> bool {
+        self.membership.pod.is_some() && self.found.borrow().container.namespace.is_empty()
+    }
+}
+
+/// The places that processes are in.
+pub(super) struct Places {
+    files: NodeFiles,
+    all: HashMap<Membership, Rc<Place>>,
+}
+
+impl Places {
+    pub fn new(files: NodeFiles) -> Self {
+        Self { files, all: HashMap::new() }
+    }
+
+    pub fn of(&mut self, membership: Membership) -> Rc<Place> {
+        Rc::clone(self.all.entry(membership).or_insert_with_key(|membership| {
+            let found = RefCell::new(look_up(&self.files, membership, FIRST_RETRY));
+            Rc::new(Place { membership: membership.clone(), found })
+        }))
+    }
+
+    /// Forgets empty places, and looks again for missing names. True if it finds any.
+    pub fn tidy(&mut self) -> bool {
+        self.all.retain(|_, place| Rc::strong_count(place) > 1);
+        let (now, mut has_news) = (Monotonic::now(), false);
+        for place in self.all.values() {
+            let mut found = place.found.borrow_mut();
+            let Some((_, wait)) = found.retry.filter(|&(due, _)| due <= now) else { continue };
+            let again = look_up(&self.files, &place.membership, (wait * 2).min(LAST_RETRY));
+            // The files of a container that has ended are removed.
+            if again.container == Container::default() {
+                found.retry = again.retry;
+            } else {
+                has_news |= again.container != found.container;
+                *found = again;
+            }
+        }
+        has_news
+    }
+}
+
+fn look_up(files: &NodeFiles, membership: &Membership, wait: Duration) -> Found {
+    let outermost = membership.containers.first().map_or("", String::as_str);
+    let known = files.container(membership);
+    let is_complete = known.is_some() || outermost.is_empty();
+    let (id, mut container) = known.unwrap_or((outermost, Container::default()));
+    let lacks_pod = |container: &Container| container.pod.is_empty() || container.namespace.is_empty();
+    if let Some(pod) =
+        membership.pod.as_ref().filter(|_| lacks_pod(&container)).and_then(|uid| files.pod(uid))
+    {
+        container = Container { pod: pod.pod, namespace: pod.namespace, ..container };
+    }
+    let is_complete = is_complete && !(membership.pod.is_some() && lacks_pod(&container));
+    Found { id: id.to_owned(), container, retry: (!is_complete).then(|| (Monotonic::now() + wait, wait)) }
+}

@@ -1,0 +1,30 @@
+//! What one process's labels are made from. A child begins with its parent's.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::space::Mapped;
+use crate::labels::{Declared, Place};
+use crate::time::Monotonic;
+
+/// The facts behind a process's labels.
+#[derive(Clone, Default)]
+pub struct Belonging {
+    /// Whether history may know of it. An excluded process is followed, but never read, probed or reported.
+    pub is_shown: bool,
+    /// What the BPF programs last called its set of cgroups.
+    pub key: Option<u64>,
+    pub place: Option<Rc<Place>>,
+    /// When `place` was read. That is after the event that brought `key`, and it may have moved in between.
+    pub read_at: Monotonic,
+    /// Whether an event from after the reading had the same key, which proves that the two go together.
+    pub is_confirmed: bool,
+    pub declared: Declared,
+    /// Whether its environment went unread because it was excluded.
+    pub is_environment_due: bool,
+    /// Whether the next file that it maps is its program, as it is inside `execve`.
+    pub awaits_program: bool,
+    /// The mapping of its program, until `build_id` has been taken from it.
+    pub program: Option<Rc<Mapped>>,
+    pub build_id: Option<Arc<str>>,
+}
