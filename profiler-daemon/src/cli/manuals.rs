@@ -12,10 +12,15 @@ use super::arguments::Arguments;
 use super::output::print;
 
 pub fn completions(shell: Shell) -> Result<ExitCode> {
+    const NAME: &str = env!("CARGO_PKG_NAME");
+    // For a name with a hyphen, clap_complete's bash script offers nothing after a command.
+    let alias = if shell == Shell::Bash { NAME.replace('-', "_") } else { NAME.to_owned() };
     // The generator panics if it cannot write.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Arguments::command(), env!("CARGO_PKG_NAME"), &mut script);
-    print(&script)?;
+    clap_complete::generate(shell, &mut Arguments::command(), &alias, &mut script);
+    // The lines that register the script end with the name.
+    let script = String::from_utf8_lossy(&script).replace(&format!(" {alias}\n"), &format!(" {NAME}\n"));
+    print(script.as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }
 
