@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::{self, Command};
+use std::process::Command;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, ensure};
@@ -11,6 +11,8 @@ use anyhow::{Context, Result, ensure};
 use crate::command::{self, Run, is_executable};
 use crate::dirs::Dirs;
 use crate::install::rust::Toolchain;
+use crate::root;
+use crate::scratch::Scratch;
 
 const PACKAGE: &str = "profiler-daemon";
 
@@ -20,7 +22,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Programs that a user need not have. Each also stands for `NAME-anything`.
 const HIDDEN: &[&str] = &["bpf-linker", "clang", "clang++", "llc", "llvm", "opt", "protoc"];
 
-/// Installs the checkout's last commit into a temporary folder, and starts it there.
+/// Installs the checkout's last commit into a temporary folder, and profiles a program with it there.
 pub fn run(dirs: &Dirs) -> Result<()> {
     // The pinned release is also the oldest that users may have, and so the first to break.
     let toolchain = Toolchain::pinned(dirs)?;
@@ -53,7 +55,25 @@ pub fn run(dirs: &Dirs) -> Result<()> {
         .probe()
         .with_context(|| format!("the installed `{PACKAGE} --version` failed"))?;
     ensure!(printed.contains(VERSION), "`{PACKAGE} --version` printed {printed:?}, which lacks {VERSION}");
-    eprintln!("xtask: installed and ran {printed}");
+    record(dirs, &scratch.0)?;
+    eprintln!("xtask: installed {printed}, and recorded a profile with it");
+    Ok(())
+}
+
+/// Has the program that is installed in `folder` profile a workload whose stack is known.
+fn record(dirs: &Dirs, folder: &Path) -> Result<()> {
+    let source = dirs.root.join("profiler-daemon/tests/workloads/chain.c");
+    Command::new("cc").current_dir(folder).args(["-O2", "-o", "chain"]).arg(source).run()?;
+    root::command(folder.join("bin").join(PACKAGE))?
+        .current_dir(folder)
+        .args(["record", "--frequency", "199", "--output", "chain.folded", "--", "./chain", "0.5"])
+        .run()?;
+    let folded = fs::read_to_string(folder.join("chain.folded")).context("`record` wrote no profile")?;
+    let whole = folded
+        .lines()
+        .filter(|line| line.starts_with("chain;_start;") && line.contains(";main;outer;inner;spin"));
+    let samples: u32 = whole.filter_map(|line| line.rsplit(' ').next()?.parse::<u32>().ok()).sum();
+    ensure!((80..=120).contains(&samples), "expected about 100 samples in spin, but found:\n{folded}");
     Ok(())
 }
 
@@ -87,25 +107,6 @@ fn file_url(path: &Path) -> String {
         _ => format!("%{byte:02X}"),
     };
     format!("file://{}", path.as_os_str().as_bytes().iter().map(escape).collect::<String>())
-}
-
-/// A new temporary folder, removed on drop.
-struct Scratch(PathBuf);
-
-impl Scratch {
-    fn new(name: &str) -> Result<Self> {
-        let path = env::temp_dir().join(format!("profiler-xtask-{name}-{}", process::id()));
-        fs::create_dir(&path).with_context(|| format!("cannot create {}", path.display()))?;
-        Ok(Self(path))
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        if let Err(error) = fs::remove_dir_all(&self.0) {
-            eprintln!("xtask: cannot remove {}: {error}", self.0.display());
-        }
-    }
 }
 
 #[cfg(test)]

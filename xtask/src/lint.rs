@@ -17,11 +17,19 @@ pub fn run(dirs: &Dirs) -> Result<()> {
     rustfmt.args(["fmt", "--all", "--check"]);
     let mut host = toolchain.command("cargo-clippy")?;
     host.args(["clippy", "--locked", "--workspace", "--exclude", "profiler-ebpf"]).args(CLIPPY_ARGS);
+    // --all-targets passes over a test that plain `cargo test` does not run.
+    let mut packages = toolchain.command("cargo-clippy")?;
+    packages.args(["clippy", "--locked", "--test", "packages"]).args(&CLIPPY_ARGS[1..]);
     let mut bpf = BpfCargo::new(dirs, &toolchain)?.command("cargo-clippy", "clippy")?;
     bpf.args(CLIPPY_ARGS);
 
     let mut failed = Vec::new();
-    for (name, mut linter) in [("rustfmt", rustfmt), ("clippy", host), ("clippy for BPF", bpf)] {
+    for (name, mut linter) in [
+        ("rustfmt", rustfmt),
+        ("clippy", host),
+        ("clippy for the packages' tests", packages),
+        ("clippy for BPF", bpf),
+    ] {
         eprintln!("xtask: running {name}");
         if let Err(error) = linter.current_dir(&dirs.root).run() {
             eprintln!("xtask: {error:#}");

@@ -3,6 +3,7 @@
 mod bpf;
 mod command;
 mod dirs;
+mod dist;
 mod install;
 mod install_check;
 mod java_accuracy;
@@ -10,8 +11,10 @@ mod lint;
 mod pins;
 mod root;
 mod run;
+mod scratch;
 mod setup;
 mod test;
+mod vm;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -47,7 +50,17 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Install the last commit as a user would, with no BPF tools, and start it
+    /// Make the static binary, the tarball and the Debian package
+    Dist,
+    /// Make the packages, and test them and all that is in deploy/
+    DistTest {
+        /// Arguments for the test binary
+        #[arg(last = true)]
+        args: Vec<OsString>,
+    },
+    /// Boot the packages on Linux 6.1 and 6.12 in QEMU: that part of dist-test
+    VmTest,
+    /// Install the last commit as a user would, with no BPF tools, and record a profile with it
     InstallCheck,
     /// Measure Java stacks on javac and Spring Boot, and beside async-profiler (needs root and Maven)
     JavaAccuracy {
@@ -70,9 +83,14 @@ impl Task {
             Self::Run { args } => run::run(&dirs, &args),
             Self::Test { args } => test::run(&dirs, &args),
             Self::Lint => lint::run(&dirs),
-            Self::Setup => setup::for_tests(&dirs),
+            Self::Setup => setup::for_tests(&dirs)
+                .and_then(|()| setup::for_dist_tests(&dirs))
+                .and_then(|()| vm::prepare(&dirs).map(drop)),
             Self::BuildBpf { check: false } => bpf::update(&dirs),
             Self::BuildBpf { check: true } => bpf::check(&dirs),
+            Self::Dist => dist::run(&dirs).map(drop),
+            Self::DistTest { args } => test::packages(&dirs, &args),
+            Self::VmTest => test::packages(&dirs, &["vm::".into(), "--nocapture".into()]),
             Self::InstallCheck => install_check::run(&dirs),
             Self::JavaAccuracy { releases } => java_accuracy::run(&dirs, &releases),
             Self::AsRoot { command } => root::exec(&command),

@@ -1,7 +1,7 @@
 //! Running programs as root, while cargo stays the user and keeps the build folder theirs.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -24,6 +24,16 @@ pub fn is_root() -> bool {
 /// Finds sudo. `purpose` completes "root is needed to …".
 pub fn sudo(purpose: &str) -> Result<PathBuf> {
     which("sudo").with_context(|| format!("root is needed to {purpose}: run this as root, or install sudo"))
+}
+
+/// A command that starts `program` as root.
+pub fn command(program: impl AsRef<OsStr>) -> Result<Command> {
+    if is_root() {
+        return Ok(Command::new(program));
+    }
+    let mut command = Command::new(sudo(PURPOSE)?);
+    command.arg(program);
+    Ok(command)
 }
 
 /// Arguments that make cargo start what it has built as root.

@@ -1,32 +1,46 @@
 //! `test`: everything that must pass, apart from the lints.
 
-use std::env;
 use std::ffi::OsString;
+use std::process::Command;
 
 use anyhow::Result;
 
 use crate::command::{Run, cargo, path_with};
 use crate::dirs::Dirs;
-use crate::{bpf, install_check, root, setup};
+use crate::{bpf, dist, install_check, root, setup, vm};
 
-/// Runs all tests, and passes `args` to each test binary.
+/// Runs all tests, and passes `args` to each test binary. With any, it leaves out what takes minutes to build.
 pub fn run(dirs: &Dirs, args: &[OsString]) -> Result<()> {
-    let as_root = root::cargo_args()?;
+    let mut tests = cargo_test(dirs, &[], args)?;
     setup::for_tests(dirs)?;
     bpf::check(dirs)?;
-    cargo()
-        .current_dir(&dirs.root)
-        .env("PATH", path_with([setup::bin(dirs)])?)
-        .args(["test", "--locked", "--no-fail-fast"])
-        .args(as_root)
-        .arg("--")
-        .args(default_threads(args))
-        .args(args)
-        .run()?;
-    if env::var_os("CI").is_some_and(|value| value == "true") {
+    tests.run()?;
+    if args.is_empty() {
+        packages(dirs, args)?;
         install_check::run(dirs)?;
     }
     Ok(())
+}
+
+/// Makes the packages, and runs their tests.
+pub fn packages(dirs: &Dirs, args: &[OsString]) -> Result<()> {
+    let mut tests = cargo_test(dirs, &["--test", "packages"], args)?;
+    setup::for_dist_tests(dirs)?;
+    tests.env("PROFILER_TEST_GUEST", vm::prepare(dirs)?).env("PROFILER_TEST_DIST", dist::run(dirs)?).run()
+}
+
+fn cargo_test(dirs: &Dirs, targets: &[&str], args: &[OsString]) -> Result<Command> {
+    let mut command = cargo();
+    command
+        .current_dir(&dirs.root)
+        .env("PATH", path_with(setup::folders(dirs))?)
+        .args(["test", "--locked", "--no-fail-fast"])
+        .args(targets)
+        .args(root::cargo_args()?)
+        .arg("--")
+        .args(default_threads(args))
+        .args(args);
+    Ok(command)
 }
 
 /// Tests measure shares of CPU time, which a neighbour would skew. The harness refuses the flag twice.

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
-use self::programs::{FOR_DAEMON, FOR_TESTS, Program, Source};
+use self::programs::{FOR_DAEMON, FOR_DIST, FOR_DIST_TESTS, FOR_TESTS, Program, Source};
 use crate::command::{Run, is_executable, which};
 use crate::dirs::Dirs;
 use crate::install::{apt, conda};
@@ -19,9 +19,24 @@ pub fn bin(dirs: &Dirs) -> PathBuf {
     dirs.tools.join("bin")
 }
 
+/// The folders with programs that `PATH` may lack. Debian gives /usr/sbin only to root.
+pub fn folders(dirs: &Dirs) -> [PathBuf; 2] {
+    [bin(dirs), "/usr/sbin".into()]
+}
+
 /// Installs what building and running the daemon needs.
 pub fn for_daemon(dirs: &Dirs) -> Result<()> {
     ensure(dirs, FOR_DAEMON)
+}
+
+/// Installs what making the packages needs.
+pub fn for_dist(dirs: &Dirs) -> Result<()> {
+    ensure(dirs, FOR_DAEMON.iter().chain(FOR_DIST))
+}
+
+/// Installs what the tests of the packages need.
+pub fn for_dist_tests(dirs: &Dirs) -> Result<()> {
+    ensure(dirs, FOR_DIST_TESTS)
 }
 
 /// Installs what the tests need.
@@ -37,7 +52,9 @@ pub fn for_tests(dirs: &Dirs) -> Result<()> {
 }
 
 fn ensure<'a>(dirs: &Dirs, programs: impl IntoIterator<Item = &'a Program>) -> Result<()> {
-    let is_missing = |it: &&Program| which(it.name).is_none() && !is_executable(&bin(dirs).join(it.name));
+    let is_missing = |it: &&Program| {
+        which(it.name).is_none() && !folders(dirs).iter().any(|folder| is_executable(&folder.join(it.name)))
+    };
     let missing: Vec<_> = programs.into_iter().filter(is_missing).collect();
     // apt comes first, as it brings the Go that may have to build the others.
     apt::install(&apt_packages(&missing))?;

@@ -37,6 +37,32 @@ const fn jdk(name: &'static str, spec: &'static str) -> Program {
 /// What building the daemon needs besides Rust: its xz decoder is written in C.
 pub const FOR_DAEMON: &[Program] = &[apt("cc", "gcc")];
 
+/// What making the packages needs.
+pub const FOR_DIST: &[Program] = &[apt("dpkg-deb", "dpkg"), apt("tar", "tar")];
+
+/// What the tests of the packages need on the host. The guests' programs are in `vm`.
+pub const FOR_DIST_TESTS: &[Program] = &[
+    apt("buildah", "buildah"),
+    apt("curl", "curl"),
+    apt("dnsmasq", "dnsmasq-base"),
+    apt("gcc", "gcc"),
+    apt("ip", "iproute2"),
+    apt("javac", "default-jdk-headless"),
+    apt("man", "man-db"),
+    apt("mke2fs", "e2fsprogs"),
+    apt("musl-gcc", "musl-tools"),
+    apt("openssl", "openssl"),
+    apt("qemu-system-x86_64", "qemu-system-x86"),
+    apt("unshare", "util-linux"),
+    conda("etcd", "etcd=3", "bin/etcd"),
+    conda("kube-apiserver", "kubernetes-server=1.34", "bin/kube-apiserver"),
+    conda("kubectl", "kubernetes-client=1.34", "bin/kubectl"),
+];
+
+const fn conda(name: &'static str, spec: &'static str, file: &'static str) -> Program {
+    Program { name, source: Source::Conda { spec, file, go_package: None } }
+}
+
 /// What the tests build their targets with, profile, and use as clients.
 pub const FOR_TESTS: &[Program] = &[
     apt("gcc", "gcc"),

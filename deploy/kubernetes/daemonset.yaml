@@ -1,0 +1,88 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: profiler-daemon
+  labels:
+    app.kubernetes.io/name: profiler-daemon
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: profiler-daemon
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: profiler-daemon
+    spec:
+      # To see every process. Through /proc it also gives their files, and the node's own, which name the pods.
+      # So there is no hostPath volume, and no need of the cluster's API.
+      hostPID: true
+      automountServiceAccountToken: false
+      # A Service named "profiler" would otherwise set PROFILER_* variables.
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+        kubernetes.io/arch: amd64
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: profiler-daemon
+          image: profiler-daemon
+          env:
+            - name: PROFILER_LISTEN
+              value: 0.0.0.0:6070 # In a cluster with IPv6 alone: "[::]:6070"
+            - name: PROFILER_TOKEN_FILE
+              value: /etc/profiler-daemon/token
+            - name: PROFILER_NODE
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          ports:
+            - name: http
+              containerPort: 6070
+          startupProbe:
+            httpGet: { path: /readyz, port: http }
+            periodSeconds: 2
+            failureThreshold: 30
+          readinessProbe:
+            httpGet: { path: /readyz, port: http }
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: { path: /healthz, port: http }
+            periodSeconds: 20
+            timeoutSeconds: 5
+          resources:
+            requests: { cpu: 50m, memory: 128Mi }
+            # A last resort, well above the default of PROFILER_MEMORY. Raise the two together.
+            limits: { cpu: "1", memory: 512Mi }
+          securityContext:
+            # Kubernetes gives no other user the capabilities that it adds.
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: { type: RuntimeDefault }
+            # A runtime's default profile lets a container read only processes under that same profile.
+            appArmorProfile: { type: Unconfined }
+            # The same holds for SELinux's container_t.
+            seLinuxOptions: { type: spc_t }
+            capabilities:
+              drop: [ALL]
+              add:
+                - BPF # To load BPF programs.
+                - PERFMON # To open a clock on each CPU, and to attach to the scheduler's tracepoints.
+                - SYS_PTRACE # To read the mappings of other processes, and a JVM's memory.
+                - DAC_READ_SEARCH # To read other users' programs and libraries.
+                - CHECKPOINT_RESTORE # To read deleted files through /proc/PID/map_files.
+                - SYSLOG # To read addresses in /proc/kallsyms, and so name kernel frames.
+                - SYS_ADMIN # To put the thread hooks into JVMs; on Debian's kernels, for the clocks too.
+          volumeMounts:
+            - name: token
+              mountPath: /etc/profiler-daemon
+              readOnly: true
+      volumes:
+        - name: token
+          secret:
+            secretName: profiler-token
+            defaultMode: 0400

@@ -1,0 +1,63 @@
+//! The tarball and the Debian package. A guest installs the latter for real.
+
+use std::fs;
+
+use crate::scratch;
+use crate::support::{HERTZ, Scratch, Stacks};
+
+/// A folder with the tarball unpacked into `prefix`.
+fn unpacked() -> Scratch {
+    let scratch = scratch();
+    scratch.sh("mkdir prefix; tar -xf dist/*.tar.gz -C prefix --strip-components=1");
+    scratch
+}
+
+#[test]
+fn unpacked_tarball_records_a_profile() {
+    let scratch = unpacked();
+    scratch.sh(&format!(
+        "gcc -O2 $W/chain.c -o chain; prefix/bin/profiler-daemon record -F {HERTZ} -o out.folded -- ./chain 0.4"
+    ));
+    Stacks::parse(&scratch.sh("cat out.folded"))
+        .assert_time(&["_start", "main", "outer", "inner", "spin"], 0.4);
+}
+
+#[test]
+fn bash_completes_and_man_explains() {
+    let scratch = unpacked();
+    let script = ". prefix/share/bash-completion/completions/profiler-daemon
+        read -a rule < <(complete -p profiler-daemon | grep -o -- '-F [^ ]*')
+        COMP_WORDS=(profiler-daemon record --fre) COMP_CWORD=2
+        ${rule[1]} profiler-daemon --fre record; echo ${COMPREPLY[@]}";
+    fs::write(scratch.path("complete"), script).unwrap();
+    assert_eq!(scratch.sh("bash complete"), "--frequency\n");
+    for (page, words) in [("profiler-daemon", "doctor"), ("profiler-daemon-serve", "PROFILER_TOKEN_FILE")] {
+        let text = scratch.sh(&format!("MANWIDTH=200 man -M prefix/share/man {page}"));
+        assert!(text.contains(words), "{text}");
+    }
+}
+
+#[test]
+fn debian_package_depends_on_nothing_and_its_files_are_roots() {
+    let scratch = scratch();
+    let fields = scratch.sh("dpkg-deb --field dist/*.deb Package Version Depends");
+    assert_eq!(fields, format!("Package: profiler-daemon\nVersion: {}\n", env!("CARGO_PKG_VERSION")));
+    let contents = scratch.sh("dpkg-deb --contents dist/*.deb");
+    let is_roots = |line: &str| {
+        ["rwxr-xr-x root/root", "rw-r--r-- root/root"].iter().any(|it| line[1..].starts_with(it))
+    };
+    assert!(contents.lines().all(is_roots), "{contents}");
+    scratch.sh("dpkg-deb --extract dist/*.deb root; cmp root/usr/bin/profiler-daemon dist/profiler-daemon
+                test -s root/usr/share/zsh/vendor-completions/_profiler-daemon
+                test -s root/usr/share/fish/vendor_completions.d/profiler-daemon.fish");
+}
+
+#[test]
+fn each_setting_in_the_default_config_is_a_key() {
+    let scratch = unpacked();
+    // The daemon reads the whole file before it finds that this process cannot exist.
+    let refusal = scratch.sh(r"sed 's/^#\([a-z]\)/\1/' prefix/share/profiler-daemon/config.toml >all.toml
+        grep -q ^listen all.toml
+        ! prefix/bin/profiler-daemon --config all.toml --pid 99999999 2>&1");
+    assert!(refusal.contains("99999999") && !refusal.contains("all.toml"), "{refusal}");
+}
