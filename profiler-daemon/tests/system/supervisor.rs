@@ -13,10 +13,10 @@ struct Held(libc::pid_t);
 
 impl Held {
     fn new(pid: u32, name: &str) -> Self {
-        let mut tasks = fs::read_dir(format!("/proc/{pid}/task")).unwrap().map(|task| task.unwrap());
+        let mut tasks = fs::read_dir(format!("/proc/{pid}/task")).expect("threads").flatten();
         let task =
             tasks.find(|it| fs::read_to_string(it.path().join("comm")).is_ok_and(|it| it.trim() == name));
-        let held = Self(task.expect(name).file_name().to_str().unwrap().parse().unwrap());
+        let held = Self(task.expect(name).file_name().to_string_lossy().parse().expect("a tid"));
         assert!(held.request(libc::PTRACE_SEIZE) && held.request(libc::PTRACE_INTERRUPT));
         // SAFETY: a null status is allowed.
         assert_eq!(unsafe { libc::waitpid(held.0, std::ptr::null_mut(), libc::__WALL) }, held.0);
