@@ -7,6 +7,7 @@ pub mod capture;
 pub mod cli;
 pub mod elf;
 pub mod engine;
+pub mod export;
 pub mod formats;
 pub mod history;
 pub mod hooks;

@@ -1,8 +1,10 @@
-//! Refusals and failures, in the terms of either protocol.
+//! Refusals and failures, in the terms of each protocol.
 
+use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use serde_json::json;
 use tonic::{Code, Status};
 
 use crate::model::QueryError;
@@ -44,6 +46,11 @@ impl ApiError {
         Self::new(StatusCode::NOT_FOUND, Code::Unimplemented, "no such route: GET / lists them")
     }
 
+    pub fn push_only() -> Self {
+        let sentence = "the daemon runs with --push-only: ask the back end that it pushes to";
+        Self::new(StatusCode::NOT_FOUND, Code::Unimplemented, sentence)
+    }
+
     pub fn wrong_method() -> Self {
         Self::new(StatusCode::METHOD_NOT_ALLOWED, Code::Unimplemented, "this route takes only GET and HEAD")
     }
@@ -56,8 +63,38 @@ impl ApiError {
 
     /// The reply for a client that sent `headers`, where the route does not tell which protocol it speaks.
     pub fn in_protocol_of(self, headers: &HeaderMap) -> Response {
-        if is_grpc(headers) { Status::from(self).into_http::<Body>() } else { self.into_response() }
+        if is_grpc(headers) {
+            Status::from(self).into_http::<Body>()
+        } else if is_connect(headers) {
+            self.for_connect()
+        } else {
+            self.into_response()
+        }
     }
+
+    /// The reply for a client of the Connect protocol.
+    pub fn for_connect(self) -> Response {
+        let (status, code) = match self.code {
+            Code::InvalidArgument => (self.status, "invalid_argument"),
+            Code::Unauthenticated => (self.status, "unauthenticated"),
+            Code::PermissionDenied => (self.status, "permission_denied"),
+            Code::NotFound => (self.status, "not_found"),
+            Code::Unavailable => (self.status, "unavailable"),
+            Code::ResourceExhausted => (StatusCode::TOO_MANY_REQUESTS, "resource_exhausted"),
+            Code::DeadlineExceeded => (StatusCode::GATEWAY_TIMEOUT, "deadline_exceeded"),
+            Code::Unimplemented => (self.status, "unimplemented"),
+            _ => (self.status, "internal"),
+        };
+        (status, Json(json!({ "code": code, "message": self.sentence }))).into_response()
+    }
+}
+
+/// Generated clients send the version, and hand-written ones at least one of Connect's two types.
+fn is_connect(headers: &HeaderMap) -> bool {
+    let kind = headers.get(header::CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
+    headers.contains_key("connect-protocol-version")
+        || kind.starts_with(b"application/proto")
+        || kind.starts_with(b"application/json")
 }
 
 /// Whether `headers` are those of a gRPC request or reply.

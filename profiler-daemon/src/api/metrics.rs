@@ -27,8 +27,7 @@ pub(super) struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(backend: &Arc<Backend>) -> Self {
-        let mut registry = Registry::default();
+    pub fn new(backend: &Arc<Backend>, mut registry: Registry) -> Self {
         backend.source.register_metrics(&mut registry);
         let (http, grpc) = (Requests::default(), Requests::default());
         let (queries, live) = (Gauge::default(), Gauge::default());

@@ -27,6 +27,7 @@ use axum::Router;
 use axum::extract::Request;
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::Response;
+use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
@@ -48,21 +49,30 @@ pub struct Security {
     pub token: Option<Token>,
     /// With this, the port speaks only TLS.
     pub tls: Option<Tls>,
+    /// With this, only the routes that name no process exist.
+    pub push_only: bool,
 }
 
-/// Serves `source` until `shutdown` completes.
+/// Serves `source`, and the metrics in `registry` beside its own, until `shutdown` completes.
 ///
 /// Live requests then end with what they have collected, so `source` should work until this returns.
 pub async fn serve(
     listener: TcpListener,
     source: Arc<dyn Source>,
     security: Security,
+    registry: Registry,
     shutdown: impl Future<Output = ()> + Send + 'static,
 ) -> anyhow::Result<()> {
     let (stop, stopping) = watch::channel(false);
     let backend = Arc::new(Backend::new(source, stopping));
     let connections = Connections::new(listener, &security);
-    let service = router(&backend, security.token)?.into_make_service_with_connect_info::<Peer>();
+    let metrics = Arc::new(Metrics::new(&backend, registry));
+    let router = if security.push_only {
+        open_router(&backend, metrics)
+    } else {
+        router(&backend, metrics, security.token)?
+    };
+    let service = router.into_make_service_with_connect_info::<Peer>();
     let server = axum::serve(connections, service).with_graceful_shutdown(backend.stopping());
     let deadline = async {
         shutdown.await;
@@ -75,8 +85,7 @@ pub async fn serve(
     }
 }
 
-fn router(backend: &Arc<Backend>, token: Option<Token>) -> anyhow::Result<Router> {
-    let metrics = Arc::new(Metrics::new(backend));
+fn router(backend: &Arc<Backend>, metrics: Arc<Metrics>, token: Option<Token>) -> anyhow::Result<Router> {
     Ok(http::guarded_routes(backend)
         .merge(grpc::routes(backend)?)
         .fallback(no_such_route)
@@ -86,6 +95,15 @@ fn router(backend: &Arc<Backend>, token: Option<Token>) -> anyhow::Result<Router
         .layer(from_fn_with_state(token.map(Arc::new), access::guard))
         .layer(map_response(http::add_safety_headers))
         .layer(from_fn_with_state(metrics, metrics::count_request)))
+}
+
+/// It needs no guard, since it has nothing to guard.
+fn open_router(backend: &Arc<Backend>, metrics: Arc<Metrics>) -> Router {
+    http::open_routes(backend, &metrics)
+        .fallback(async |request: Request| ApiError::push_only().in_protocol_of(request.headers()))
+        .method_not_allowed_fallback(async || ApiError::wrong_method())
+        .layer(map_response(http::add_safety_headers))
+        .layer(from_fn_with_state(metrics, metrics::count_request))
 }
 
 async fn no_such_route(request: Request) -> Response {

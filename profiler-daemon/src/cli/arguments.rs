@@ -10,6 +10,7 @@ use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::config;
 use super::label_flags::LabelFlags;
+use super::push::PushFlags;
 use crate::model::{Pid, ProfileType};
 use crate::units::{parse_duration, parse_size};
 
@@ -113,6 +114,8 @@ pub struct Serve {
     pub hooks: HookFlags,
     #[command(flatten)]
     pub host: Host,
+    #[command(flatten)]
+    pub push: PushFlags,
 }
 
 #[derive(Args)]

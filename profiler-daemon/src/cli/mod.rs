@@ -10,6 +10,7 @@ mod label_flags;
 mod manuals;
 mod output;
 mod progress;
+mod push;
 mod record;
 mod report;
 mod serve;

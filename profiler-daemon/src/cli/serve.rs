@@ -7,8 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
 
 use super::arguments::Serve;
 use super::supervisor;
@@ -29,6 +31,7 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
     let scope = Scope::new(&arguments.pid, &arguments.cgroup)?;
     let labels = arguments.labels.settings()?;
     let security = security(arguments)?;
+    let exporter = arguments.push.exporter()?;
     let listener = listen(arguments.listen)?;
     host::check(arguments.host.allow_unsafe_kernel)?;
     raise_descriptor_limit();
@@ -47,6 +50,9 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
         patience: Duration::from_secs(2),
     };
     let engine = Arc::new(Engine::start(settings)?);
+    let mut registry = Registry::default();
+    exporter.register_metrics(&mut registry);
+    let pushing = exporter.start(&*engine)?;
     announce(listener.local_addr()?, arguments);
     supervisor::ready(&engine)?;
 
@@ -61,12 +67,17 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, () = failure => {} }
         supervisor::stopping();
     };
-    runtime.block_on(api::serve(
-        tokio::net::TcpListener::from_std(listener)?,
-        engine.clone(),
-        security,
-        shutdown,
-    ))?;
+    // The last requests are answered while the last profiles are pushed.
+    let (stop_serving, stopping) = oneshot::channel::<()>();
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    let serving = api::serve(listener, engine.clone(), security, registry, async { drop(stopping.await) });
+    let flushing = async {
+        shutdown.await;
+        drop(stop_serving);
+        pushing.finish().await;
+        Ok(())
+    };
+    runtime.block_on(async { tokio::try_join!(serving, flushing) })?;
     if !engine.is_sampling() {
         bail!("sampling stopped because of a fault in this program: restart it, and report the lines above");
     }
@@ -93,8 +104,8 @@ fn security(arguments: &Serve) -> Result<Security> {
         (None, None) => None,
         _ => bail!("--tls-cert and --tls-key go together: give both, or neither"),
     };
-    let address = arguments.listen;
-    if !address.ip().to_canonical().is_loopback() {
+    let (address, push_only) = (arguments.listen, arguments.push.push_only);
+    if !push_only && !address.ip().to_canonical().is_loopback() {
         if token.is_none() {
             bail!(
                 "{address} is open to the network, where users cannot be told apart: add --token-file, or use --listen 127.0.0.1:{}",
@@ -107,7 +118,7 @@ fn security(arguments: &Serve) -> Result<Security> {
             );
         }
     }
-    Ok(Security { token, tls })
+    Ok(Security { token, tls, push_only })
 }
 
 fn listen(address: SocketAddr) -> Result<TcpListener> {
@@ -138,10 +149,15 @@ fn announce(address: SocketAddr, arguments: &Serve) {
     let scheme = if arguments.tls_cert.is_some() { "https" } else { "http" };
     // With a user name alone, curl asks for the password, which keeps the token out of its arguments.
     let login = if arguments.token_file.is_some() { "-u token " } else { "" };
+    let (login, path) = if arguments.push.push_only {
+        ("", "metrics".to_owned())
+    } else {
+        (login, format!("profile?{filter}format=text"))
+    };
     // Nobody may be reading, which is no reason to stop.
     let _ = writeln!(
         std::io::stdout(),
-        "Listening on {scheme}://{address}\nSampling {whom} at {} Hz. Try:\n  curl {login}'{scheme}://{address}/profile?{filter}format=text'",
+        "Listening on {scheme}://{address}\nSampling {whom} at {} Hz. Try:\n  curl {login}'{scheme}://{address}/{path}'",
         arguments.frequency,
     );
 }

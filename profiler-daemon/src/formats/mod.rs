@@ -17,6 +17,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 pub use names::{printable, stack_names};
+pub use pprof::bare_pprof;
 
 use crate::model::Profile;
 

@@ -15,7 +15,17 @@ use super::{names, printable, summary};
 use crate::model::{Binary, Frame, Profile, ProfileType, Task};
 
 pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
-    let mut tables = Tables::default();
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+    gzip.write_all(&message(profile, Tables::default()).encode_to_vec())?;
+    Ok(gzip.finish()?)
+}
+
+/// The message without comments, and without labels, of which Pyroscope would make series.
+pub fn bare_pprof(profile: &Profile) -> pb::Profile {
+    message(profile, Tables { is_bare: true, ..Tables::default() })
+}
+
+fn message<'a>(profile: &'a Profile, mut tables: Tables<'a>) -> pb::Profile {
     tables.string("");
     tables.describe(profile);
     for binary in binaries(profile) {
@@ -23,10 +33,7 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     }
     let location_ids = tables.add_locations(profile);
     tables.add_samples(profile, &location_ids);
-
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
-    gzip.write_all(&tables.message.encode_to_vec())?;
-    Ok(gzip.finish()?)
+    tables.message
 }
 
 /// The files of all frames, the main program first, since pprof names a profile after its first mapping.
@@ -50,6 +57,7 @@ fn binaries(profile: &Profile) -> Vec<Option<&Binary>> {
 #[derive(Default)]
 struct Tables<'a> {
     message: pb::Profile,
+    is_bare: bool,
     strings: HashMap<String, i64>,
     mappings: HashMap<Option<&'a Binary>, u64>,
     functions: HashMap<(i64, i64), u64>,
@@ -72,7 +80,9 @@ impl<'a> Tables<'a> {
         self.message.time_nanos =
             profile.range.from.duration_since(UNIX_EPOCH).map_or(0, |d| signed(d.as_nanos()));
         self.message.duration_nanos = signed(profile.range.duration().as_nanos());
-        self.message.comment = summary::remarks(profile).iter().map(|text| self.string(text)).collect();
+        if !self.is_bare {
+            self.message.comment = summary::remarks(profile).iter().map(|text| self.string(text)).collect();
+        }
     }
 
     /// A mapping starts at 0, so that addresses are file offsets and say nothing of a process's layout.
@@ -139,7 +149,7 @@ impl<'a> Tables<'a> {
             ))
         });
         for same_task in samples.chunk_by_mut(|(a, _), (b, _)| a.task == b.task) {
-            let label = self.labels(&same_task[0].0.task);
+            let label = if self.is_bare { Vec::new() } else { self.labels(&same_task[0].0.task) };
             for (sample, stack) in same_task {
                 let mut location_id = std::mem::take(stack);
                 location_id.reverse();

@@ -173,9 +173,13 @@ impl Server {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, source) = (listener.local_addr().unwrap(), Arc::new(Scripted::default()));
         let (stop, stopped) = oneshot::channel();
-        let task = tokio::spawn(crate::api::serve(listener, source.clone(), Default::default(), async {
-            drop(stopped.await)
-        }));
+        let task = tokio::spawn(crate::api::serve(
+            listener,
+            source.clone(),
+            Default::default(),
+            Registry::default(),
+            async { drop(stopped.await) },
+        ));
         Self { address, source, stop, task }
     }
 

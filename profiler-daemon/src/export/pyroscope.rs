@@ -1,0 +1,85 @@
+//! Requests for Pyroscope: one series for each set of labels, and one profile in each request.
+//!
+//! Series of one request succeed or fail apart but share one error, so a retry of several could count twice.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use hashbrown::HashMap;
+use profiler_proto::pyroscope::{LabelPair, PushRequest, RawProfileSeries, RawSample};
+use prost::Message;
+
+use super::gzipped;
+use super::queue::Parcel;
+use super::split::Splitter;
+use crate::formats::{bare_pprof, printable};
+use crate::model::{Labels, Pid, Profile, Sample, Task, Tid, label};
+
+// Pyroscope's default limits.
+const DEEPEST: usize = 1000;
+const MOST_LABELS: usize = 30;
+const LONGEST_NAME: usize = 1024;
+const LONGEST_VALUE: usize = 2048;
+
+/// The count and nanoseconds of each stack, by its root frame and the rest.
+type Sums<'a> = BTreeMap<(u32, &'a [u32]), (u64, u64)>;
+
+pub(super) fn parcels(profile: &Profile) -> Result<Vec<Parcel>> {
+    let mut splitter = Splitter::new(profile, DEEPEST);
+    let (mut roots, mut names) = (HashMap::new(), HashMap::new());
+    let mut all_series: BTreeMap<Labels, Sums<'_>> = BTreeMap::new();
+    for Sample { task, stack, count, nanos } in &profile.samples {
+        // The name keeps a container's programs apart. A pid would keep a fleet's stacks from merging.
+        let root = *roots.entry(&task.comm).or_insert_with(|| splitter.add_marker(&task.comm));
+        let labels = names.entry(&task.labels).or_insert_with(|| series_labels(&task.labels));
+        let sum = all_series.entry(labels.clone()).or_default().entry((root, stack)).or_default();
+        *sum = (sum.0 + count, sum.1 + nanos);
+    }
+    let (comm, thread, labels) = Default::default();
+    let nobody = Arc::new(Task { pid: Pid(0), tid: Tid(0), comm, thread, labels });
+    let mut parcels = Vec::new();
+    for (labels, sums) in all_series {
+        let samples = sums.into_iter().map(|((root, rest), (count, nanos))| Sample {
+            task: Arc::clone(&nobody),
+            stack: [&[root], rest].concat(),
+            count,
+            nanos,
+        });
+        for (mut part, index) in splitter.split(samples).into_iter().zip(0..) {
+            // Pyroscope takes the profiles of one series and millisecond for replicas, and reads only one.
+            part.range.from += Duration::from_millis(index);
+            parcels.push(Parcel::new(request(&labels, &part)?.encode_to_vec(), part.completeness.samples));
+        }
+    }
+    Ok(parcels)
+}
+
+fn request(labels: &Labels, part: &Profile) -> Result<PushRequest> {
+    let labels = labels.iter().map(|(name, value)| LabelPair { name: name.into(), value: value.into() });
+    let sample = RawSample { raw_profile: gzipped(&bare_pprof(part))?, id: uuid() };
+    Ok(PushRequest { series: vec![RawProfileSeries { labels: labels.collect(), samples: vec![sample] }] })
+}
+
+/// If there are too many, those that the daemon found come before those of `--label`.
+fn series_labels(labels: &Labels) -> Labels {
+    let service = labels.get(label::SERVICE).unwrap_or("unknown_service");
+    // `__delta__` says that the profile is to be stored as it is.
+    let fixed = [("__name__", "process_cpu"), ("__delta__", "false"), ("service_name", service)];
+    let is_free = |name: &str| !(name.starts_with("__") || [label::SERVICE, "service_name"].contains(&name));
+    let mut others: Vec<_> =
+        labels.iter().filter(|(name, _)| is_free(name) && name.len() <= LONGEST_NAME).collect();
+    others.sort_by_key(|(name, _)| !label::ALL.contains(name));
+    let shortened = |(name, value)| {
+        let value = printable(value);
+        (name, value[..value.floor_char_boundary(LONGEST_VALUE)].to_owned())
+    };
+    fixed.into_iter().chain(others).take(MOST_LABELS).map(shortened).collect()
+}
+
+/// Of version 4.
+fn uuid() -> String {
+    let hex = format!("{:032x}", fastrand::u128(..));
+    format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
+}
