@@ -18,6 +18,8 @@ pub struct Live {
     pub selection: Selection,
     /// The period of the clock whose samples it takes.
     pub period: u64,
+    /// When the first part began. What arrives after its own part was taken joins the next, and is not lost.
+    pub began: Monotonic,
     /// From the start to the cut.
     pub span: Range<Monotonic>,
     pub before_cut: Tally,
@@ -29,7 +31,7 @@ impl Live {
     pub fn tally(&mut self, time: Monotonic, owner: Option<&Owner>) -> Option<&mut Tally> {
         // Creations are taken from the table of threads.
         let is_wanted = self.query.kind == ProfileType::Cpu
-            && time >= self.span.start
+            && time >= self.began
             && owner.is_none_or(|owner| self.selection.includes(owner));
         is_wanted.then_some(if time < self.span.end { &mut self.before_cut } else { &mut self.after_cut })
     }
@@ -39,5 +41,21 @@ impl Live {
         let rest = self.span.end..Monotonic::NEVER;
         let after_cut = std::mem::take(&mut self.after_cut);
         (std::mem::replace(&mut self.span, rest), std::mem::replace(&mut self.before_cut, after_cut))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_arrives_after_its_part_was_taken_joins_the_next() {
+        let (query, selection, before_cut, after_cut) = Default::default();
+        let (began, span) = (Monotonic(10), Monotonic(10)..Monotonic(20));
+        let mut live = Live { query, selection, period: 1, began, span, before_cut, after_cut };
+        live.take();
+        live.tally(Monotonic(15), None).unwrap().lost += 1;
+        assert!(live.tally(Monotonic(9), None).is_none());
+        assert_eq!(live.take().1.lost, 1);
     }
 }

@@ -54,7 +54,9 @@ impl History {
         let (span, (before_cut, after_cut)) = (Monotonic::now()..Monotonic::NEVER, Default::default());
         self.next_live += 1;
         let id = LiveId(self.next_live);
-        self.live.insert(id, Live { query: query.clone(), selection, period, span, before_cut, after_cut });
+        let began = span.start;
+        self.live
+            .insert(id, Live { query: query.clone(), selection, period, began, span, before_cut, after_cut });
         Ok(id)
     }
 
