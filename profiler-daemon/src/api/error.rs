@@ -51,6 +51,18 @@ impl ApiError {
         Self::new(StatusCode::NOT_FOUND, Code::Unimplemented, sentence)
     }
 
+    pub fn unimplemented(sentence: impl Into<String>) -> Self {
+        Self::new(StatusCode::NOT_IMPLEMENTED, Code::Unimplemented, sentence)
+    }
+
+    pub fn wrong_type(sentence: impl Into<String>) -> Self {
+        Self::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, Code::InvalidArgument, sentence)
+    }
+
+    pub fn not_posted() -> Self {
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, Code::Unimplemented, "this route takes only POST")
+    }
+
     pub fn wrong_method() -> Self {
         Self::new(StatusCode::METHOD_NOT_ALLOWED, Code::Unimplemented, "this route takes only GET and HEAD")
     }

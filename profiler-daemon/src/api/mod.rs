@@ -1,9 +1,10 @@
-//! HTTP and gRPC on one port. `docs/api.md` is their manual.
+//! HTTP, gRPC and Connect on one port. `docs/api.md` is their manual.
 //!
-//! Both turn a request into `params`, which `request` validates and `backend` answers.
+//! The first two turn a request into `params`, which `request` validates and `backend` answers.
 
 mod access;
 mod backend;
+mod connect;
 mod connections;
 mod error;
 mod grpc;
@@ -33,6 +34,7 @@ use tokio::sync::watch;
 
 pub use self::access::Token;
 use self::backend::Backend;
+pub use self::connect::parse_selector;
 use self::connections::{Connections, Peer};
 use self::error::ApiError;
 use self::metrics::Metrics;
@@ -88,6 +90,7 @@ pub async fn serve(
 fn router(backend: &Arc<Backend>, metrics: Arc<Metrics>, token: Option<Token>) -> anyhow::Result<Router> {
     Ok(http::guarded_routes(backend)
         .merge(grpc::routes(backend)?)
+        .merge(connect::routes(backend))
         .fallback(no_such_route)
         .merge(http::open_routes(backend, &metrics))
         .method_not_allowed_fallback(async || ApiError::wrong_method())

@@ -1,0 +1,80 @@
+//! The methods that fill Grafana's menus: what can be asked for.
+
+use std::collections::BTreeSet;
+
+use profiler_proto::pyroscope as pb;
+
+use super::scope::{self, CPU, TYPE_LABELS, our_name, their_name};
+use crate::api::error::ApiError;
+use crate::model::{Filter, Labels, ProcessSummary, Source, When};
+
+/// Each is a query of history.
+const MOST_SELECTORS: usize = 8;
+
+/// It ignores the times, since Grafana's health check asks about 1970.
+pub(super) fn profile_types(_: &dyn Source, _: pb::Nothing) -> Result<pb::ProfileTypesResponse, ApiError> {
+    let mut parts = CPU.split(':').map(String::from);
+    let [name, sample_type, sample_unit, period_type, period_unit] =
+        std::array::from_fn(|_| parts.next().unwrap_or_default());
+    let cpu = pb::ProfileType { id: CPU.into(), name, sample_type, sample_unit, period_type, period_unit };
+    Ok(pb::ProfileTypesResponse { profile_types: vec![cpu] })
+}
+
+pub(super) fn names(source: &dyn Source, ask: pb::LabelNamesRequest) -> Result<pb::NamesResponse, ApiError> {
+    let sets = label_sets(source, &ask.matchers, scope::when(ask.start, ask.end)?, &[])?;
+    Ok(distinct(sets.iter().flat_map(Labels::iter).map(|(name, _)| name)))
+}
+
+pub(super) fn values(
+    source: &dyn Source,
+    ask: pb::LabelValuesRequest,
+) -> Result<pb::NamesResponse, ApiError> {
+    let sets = label_sets(source, &ask.matchers, scope::when(ask.start, ask.end)?, &[ask.name])?;
+    Ok(distinct(sets.iter().flat_map(Labels::iter).map(|(_, value)| value)))
+}
+
+pub(super) fn sets(source: &dyn Source, ask: pb::SeriesRequest) -> Result<pb::SeriesResponse, ApiError> {
+    let sets = label_sets(source, &ask.matchers, scope::when(ask.start, ask.end)?, &ask.label_names)?;
+    let labels_set = sets.iter().map(|labels| pb::Labels { labels: scope::pairs(labels) }).collect();
+    Ok(pb::SeriesResponse { labels_set })
+}
+
+pub(super) fn stats(source: &dyn Source, _: pb::Nothing) -> Result<pb::GetProfileStatsResponse, ApiError> {
+    let listing = source.processes(&Filter::default(), When::ALL)?;
+    Ok(pb::GetProfileStatsResponse {
+        data_ingested: listing.rows.iter().any(|process| !process.cpu.is_zero()),
+        oldest_profile_time: scope::millis(listing.range.from),
+        newest_profile_time: scope::millis(listing.range.until),
+    })
+}
+
+/// The labels of the processes that meet any of `selectors` and have samples: those `wanted`, or else all.
+fn label_sets(
+    source: &dyn Source,
+    selectors: &[String],
+    when: When,
+    wanted: &[String],
+) -> Result<BTreeSet<Labels>, ApiError> {
+    if selectors.len() > MOST_SELECTORS {
+        return Err(ApiError::invalid(format!("`matchers` has over {MOST_SELECTORS} selectors: send fewer")));
+    }
+    let wanted: BTreeSet<&str> = wanted.iter().map(|name| their_name(our_name(name))).collect();
+    let mut sets = BTreeSet::new();
+    for selector in selectors.iter().map(String::as_str).chain(selectors.is_empty().then_some("")) {
+        let Some(filter) = scope::filter(selector)? else { continue };
+        let processes = source.processes(&filter, when)?.rows;
+        sets.extend(processes.iter().filter(|it| !it.cpu.is_zero()).map(|it| labels_of(it, &wanted)));
+    }
+    Ok(sets)
+}
+
+fn labels_of(process: &ProcessSummary, wanted: &BTreeSet<&str>) -> Labels {
+    let pid = process.pid.to_string();
+    let own = process.labels.iter().map(|(name, value)| (their_name(name), value));
+    let all = TYPE_LABELS.into_iter().chain([("pid", &*pid), ("comm", &*process.comm)]).chain(own);
+    all.filter(|(name, _)| wanted.is_empty() || wanted.contains(name)).collect()
+}
+
+fn distinct<'a>(texts: impl Iterator<Item = &'a str>) -> pb::NamesResponse {
+    pb::NamesResponse { names: texts.collect::<BTreeSet<_>>().into_iter().map(String::from).collect() }
+}

@@ -1,0 +1,85 @@
+//! Puts a request's profile type, selector and times into the model's terms.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use profiler_proto::pyroscope::LabelPair;
+
+use super::parse_selector;
+use crate::api::error::ApiError;
+use crate::model::{Filter, Labels, Matcher, Pid, Subject, When, label};
+
+/// The one type of profile, under the id that Pyroscope and Grafana know it by.
+pub(super) const CPU: &str = "process_cpu:cpu:nanoseconds:cpu:nanoseconds";
+/// The labels that Pyroscope derives from that type.
+pub(super) const TYPE_LABELS: [(&str, &str); 6] = [
+    ("__name__", "process_cpu"),
+    ("__period_type__", "cpu"),
+    ("__period_unit__", "nanoseconds"),
+    ("__profile_type__", CPU),
+    ("__type__", "cpu"),
+    ("__unit__", "nanoseconds"),
+];
+const SERVICE_NAME: &str = "service_name";
+
+pub(super) fn check_type(id: &str) -> Result<(), ApiError> {
+    if id.trim().trim_end_matches(":delta") == CPU {
+        return Ok(());
+    }
+    Err(ApiError::invalid(format!("unknown `profile_typeID`: expected {CPU}")))
+}
+
+/// The filter for a selector. There is none if it rules out the one type of profile.
+pub(super) fn filter(selector: &str) -> Result<Option<Filter>, ApiError> {
+    let matchers = parse_selector(selector).map_err(|fault| {
+        ApiError::invalid(format!(
+            "cannot read the selector ({fault}): write it as {{service_name=\"shop\"}}"
+        ))
+    })?;
+    let of_type = Subject { pid: Pid(0), comm: "", labels: &Labels::from_iter(TYPE_LABELS) };
+    let mut labels = Vec::new();
+    // Older versions of Grafana write the type's id before the braces.
+    let whole_type = Matcher::Is("__name__".into(), CPU.into());
+    for mut matcher in matchers.into_iter().filter(|matcher| *matcher != whole_type) {
+        if let Matcher::Is(name, _)
+        | Matcher::IsNot(name, _)
+        | Matcher::Matches(name, _)
+        | Matcher::MatchesNot(name, _) = &mut matcher
+        {
+            *name = our_name(name).to_owned();
+            if of_type.labels.get(name).is_none() {
+                labels.push(matcher);
+            } else if !matcher.matches(of_type) {
+                return Ok(None);
+            }
+        }
+    }
+    Ok(Some(Filter { labels, ..Filter::default() }))
+}
+
+/// What the model calls a label of Pyroscope's.
+pub(super) fn our_name(name: &str) -> &str {
+    if [SERVICE_NAME, "__service_name__"].contains(&name) { label::SERVICE } else { name }
+}
+
+/// What Pyroscope calls a label of the model's.
+pub(super) fn their_name(name: &str) -> &str {
+    if name == label::SERVICE { SERVICE_NAME } else { name }
+}
+
+pub(super) fn pairs(labels: &Labels) -> Vec<LabelPair> {
+    labels.iter().map(|(name, value)| LabelPair { name: name.into(), value: value.into() }).collect()
+}
+
+/// The span between two times in milliseconds, of which 0 means no bound.
+pub(super) fn when(start: i64, end: i64) -> Result<When, ApiError> {
+    if start < 0 || (end != 0 && end < start) {
+        return Err(ApiError::invalid("`start` and `end` are out of order: give milliseconds since 1970"));
+    }
+    let instant =
+        |millis: i64| (millis > 0).then(|| UNIX_EPOCH + Duration::from_millis(millis.cast_unsigned()));
+    Ok(When::Between { from: instant(start), until: instant(end) })
+}
+
+pub(super) fn millis(instant: SystemTime) -> i64 {
+    instant.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis().try_into().unwrap_or(i64::MAX))
+}
