@@ -1,6 +1,7 @@
 //! Runs the real program, with its real BPF programs, on real child processes. These tests need root.
 
 mod access;
+mod backends;
 mod bad_input;
 mod clients;
 mod completeness;
