@@ -129,8 +129,7 @@ fn all_accepted(response: &[u8]) -> Result<(), Failure> {
 /// The header gives either seconds or a date.
 fn retry_after(text: &str, now: SystemTime) -> Option<Duration> {
     text.parse().map(Duration::from_secs).ok().or_else(|| {
-        let seconds = DateTimeParser::new().parse_timestamp(text).ok()?.as_second().try_into().ok()?;
-        (SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)).duration_since(now).ok()
+        SystemTime::try_from(DateTimeParser::new().parse_timestamp(text).ok()?).ok()?.duration_since(now).ok()
     })
 }
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Scene;
 use super::peers::{Backend, Way, query};
-use crate::support::{Scratch, eventually};
+use crate::support::{Scratch, Target, eventually};
 
 /// The status and the JSON of a Connect call by `user`.
 fn post(scene: &Scene, user: u32, method: &str, arguments: &str) -> (String, Value) {
@@ -103,6 +103,17 @@ fn push_only_serves_nothing_but_probes_and_metrics() {
         scene.daemon.address
     ));
     assert!(refusal.contains("Unimplemented") && refusal.contains("--push-only"), "{refusal}");
+}
+
+#[test]
+fn push_only_may_listen_beyond_loopback_without_a_token() {
+    // In a network namespace of its own, nobody can reach it, and it reaches nobody.
+    let flags = "--listen 0.0.0.0:6070 --push-only --otlp-url http://127.0.0.1:4318";
+    let scratch = Scratch::new();
+    let idle = Target::start(&scratch, "read line");
+    let mut daemon =
+        Target::start(&scratch, &format!("exec unshare -n $PROFILER --pid {} {flags} 2>log", idle.pid()));
+    assert_eq!(daemon.hear(), "Listening on http://0.0.0.0:6070");
 }
 
 #[test]
