@@ -14,15 +14,13 @@ use tokio_rustls::rustls::RootCertStore;
 
 use super::credentials::{Credentials, Headers};
 use super::destination::{Destination, Wire, is_local};
-use super::reply::{Failure, Fault, Reply};
+use super::reply::{Failure, Fault, LONGEST_REPLY, Reply};
 use super::tls;
 use crate::formats::printable;
 use crate::sync::lock;
 
 /// From the first attempt to connect to the last byte of the reply.
 const LONGEST_REQUEST: Duration = Duration::from_secs(10);
-/// Bytes of a reply that are read.
-const LONGEST_REPLY: usize = 16 << 10;
 /// Bytes of a reason that are logged.
 const LONGEST_REASON: usize = 400;
 

@@ -1,9 +1,11 @@
 //! What a back end's reply means for the profile that was sent.
 
+use std::io::Read;
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
+use flate2::read::GzDecoder;
 use jiff::fmt::rfc2822::DateTimeParser;
 use profiler_proto::otlp;
 use prost::Message;
@@ -12,6 +14,9 @@ use reqwest::header::HeaderMap;
 use tonic::Code;
 
 use super::destination::Wire;
+
+/// Bytes of a reply that are read.
+pub(super) const LONGEST_REPLY: usize = 16 << 10;
 
 /// What a back end said.
 pub(super) struct Reply {
@@ -62,8 +67,7 @@ impl Reply {
             Wire::OtlpHttp => all_accepted(&self.body),
             Wire::OtlpGrpc => {
                 match self.header("grpc-status").map(|code| Code::from_bytes(code.as_bytes())) {
-                    // A message follows one byte of flags and four of length.
-                    Some(Code::Ok) => all_accepted(self.body.get(5..).unwrap_or_default()),
+                    Some(Code::Ok) => all_accepted(&grpc_message(&self.body)),
                     Some(code) => Err(self.grpc_failure(code)),
                     None => Err(Failure::new(
                         Fault::Failed,
@@ -113,6 +117,19 @@ impl Reply {
         };
         let words = percent_encoding::percent_decode_str(self.header("grpc-message").unwrap_or_default());
         Failure { fault, reason: format!("gRPC {code:?}: {}", words.decode_utf8_lossy()), wait }
+    }
+}
+
+/// What follows one byte of flags and four of length. Go's servers compress a reply if the request was.
+fn grpc_message(body: &[u8]) -> Vec<u8> {
+    match body {
+        [0, _, _, _, _, message @ ..] => message.to_vec(),
+        [1, _, _, _, _, packed @ ..] => {
+            let mut message = Vec::new();
+            let unpacked = GzDecoder::new(packed).take(LONGEST_REPLY as u64).read_to_end(&mut message);
+            unpacked.map(|_| message).unwrap_or_default()
+        }
+        _ => Vec::new(),
     }
 }
 
