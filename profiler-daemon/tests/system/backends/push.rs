@@ -64,10 +64,10 @@ fn what_is_sampled_before_sigterm_is_pushed_after_it() {
 
 #[test]
 fn profile_beyond_the_limits_is_split_and_a_deep_stack_keeps_its_leaf() {
-    // 400 names of 8,000 letters are more than Pyroscope takes in one burst.
-    let names: Vec<_> = (0..400).map(|index| format!("f{index}_{}", "x".repeat(8_000))).collect();
+    // 1,200 names of 2,000 letters are more than Pyroscope takes in one burst.
+    let names: Vec<_> = (0..1200).map(|index| format!("f{index}_{}", "x".repeat(2_000))).collect();
     let functions: String =
-        names.iter().map(|it| format!("FRAME void {it}(void) {{ spin(0.003); }}\n")).collect();
+        names.iter().map(|it| format!("FRAME void {it}(void) {{ spin(0.0015); }}\n")).collect();
     let calls: String = names.iter().map(|name| format!("{name}();\n")).collect();
     let source = format!(
         "#include <stdio.h>\n#include \"spin.h\"\n{functions}
