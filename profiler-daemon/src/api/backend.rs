@@ -7,6 +7,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::access::GuardedSource;
+use super::connections::Census;
 use super::error::ApiError;
 use super::limits::{MOST_LIVE, MOST_QUERIES, Places, WORKERS, Workers};
 use super::live::Live;
@@ -40,6 +41,7 @@ pub(super) struct Backend {
     pub workers: Workers,
     /// Health checks and metrics have a worker of their own, so that a busy daemon does not look dead.
     pub probes: Workers,
+    pub connections: Census,
     stopping: watch::Receiver<bool>,
 }
 
@@ -51,6 +53,7 @@ impl Backend {
             live: Places::new(MOST_LIVE, "live requests"),
             workers: Workers::new(WORKERS),
             probes: Workers::new(1),
+            connections: Census::default(),
             stopping,
         }
     }

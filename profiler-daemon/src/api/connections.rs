@@ -1,20 +1,30 @@
-//! Accepts connections, and prepares each in a task of its own, so that a slow client holds up no other.
+//! Accepts connections, and bounds their number at the cost of the client that has the most.
 
-use std::io;
+use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::pin::pin;
+use std::sync::Arc;
 
-use axum::extract::connect_info::Connected;
-use axum::serve::{IncomingStream, Listener};
-use tokio::io::{AsyncRead, AsyncWrite};
+use axum::Router;
+use axum::serve::Listener;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::timeout;
+use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
 
-use super::{Security, Tls, socket_owner};
+use super::activity::{Activity, Wait};
+use super::backend::Backend;
+use super::clients::Client;
+use super::limits::ConnectionLimits;
+use super::session::Session;
+use super::{Tls, socket_owner};
 use crate::model::Uid;
 
-const LONGEST_HANDSHAKE: Duration = Duration::from_secs(10);
+/// With the usual 128, the kernel would make part of a crowd try again a second later.
+const BACKLOG: i32 = 1024;
 
 /// The other end of a connection.
 #[derive(Clone, Copy, Debug)]
@@ -24,71 +34,101 @@ pub(super) struct Peer {
     pub user: Option<Uid>,
 }
 
-/// A stream, with or without TLS.
-pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+/// The metrics of connections.
+#[derive(Default)]
+pub(super) struct Census {
+    open: Gauge,
+    closed: Family<[(&'static str, &'static str); 1], Counter>,
+}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+impl Census {
+    pub fn register(&self, registry: &mut Registry) {
+        registry.register("profiler_connections", "Open connections", self.open.clone());
+        let help = "Connections that a limit has closed";
+        registry.register("profiler_connections_closed", help, self.closed.clone());
+    }
 
-type Connection = (Box<dyn Stream>, Peer);
+    fn count(&self, reason: &'static str) {
+        self.closed.get_or_create(&[("reason", reason)]).inc();
+    }
+}
 
-/// A listener whose connections are ready for HTTP.
-pub(super) struct Connections {
-    listener: TcpListener,
-    tls: Option<Tls>,
-    needs_user: bool,
-    preparing: JoinSet<io::Result<Connection>>,
+/// What every connection is served with.
+pub(super) struct Server {
+    pub backend: Arc<Backend>,
+    pub router: Router,
+    pub tls: Option<Tls>,
+    pub has_token: bool,
+    pub limits: ConnectionLimits,
+}
+
+impl Server {
+    /// Serves each connection in a task of its own, until the daemon stops and they have ended.
+    pub async fn run(self, mut listener: TcpListener) {
+        // If this fails, the socket listens as it did.
+        let _ = rustix::net::listen(&listener, BACKLOG);
+        let (census, mut stopping) = (&self.backend.connections, pin!(self.backend.stopping()));
+        let mut open = Connections::default();
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut stopping => break,
+                Some(ended) = open.tasks.join_next_with_id() => open.remove(ended, census),
+                // A connection that was closed for room has to give its descriptor back first.
+                (stream, address) = Listener::accept(&mut listener), if open.all.len() <= self.limits.count => {
+                    let session = self.session(&stream, address);
+                    let activity = session.activity.clone();
+                    let task = open.tasks.spawn(session.run(stream));
+                    open.all.insert(task.id(), (activity, task));
+                    if open.all.len() > self.limits.count {
+                        open.make_room();
+                    }
+                }
+            }
+            census.open.set(open.all.len() as i64);
+        }
+        drop(listener);
+        while open.tasks.join_next().await.is_some() {}
+    }
+
+    fn session(&self, stream: &TcpStream, address: SocketAddr) -> Session {
+        // Even with a token, local users must not share one client's limits.
+        let user = stream.local_addr().ok().and_then(|server| socket_owner::find(address, server));
+        Session {
+            peer: Peer { address, user: user.filter(|_| !self.has_token) },
+            activity: Arc::new(Activity::new(Client::new(address, user), self.limits)),
+            backend: self.backend.clone(),
+            router: self.router.clone(),
+            tls: self.tls.clone(),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Connections {
+    tasks: JoinSet<Option<Wait>>,
+    all: HashMap<Id, (Arc<Activity>, AbortHandle)>,
 }
 
 impl Connections {
-    pub fn new(listener: TcpListener, security: &Security) -> Self {
-        let (tls, needs_user) = (security.tls.clone(), security.token.is_none());
-        Self { listener, tls, needs_user, preparing: JoinSet::new() }
+    /// Closes a connection of the client that has the most: the one that has been of no use the longest.
+    fn make_room(&self) {
+        let mut counts = HashMap::<Client, usize>::new();
+        self.all.values().for_each(|(activity, _)| *counts.entry(activity.client).or_default() += 1);
+        let least_missed = self.all.values().max_by_key(|(activity, _)| {
+            (counts[&activity.client], activity.waiting().map(|(since, _)| Reverse(since)))
+        });
+        least_missed.into_iter().for_each(|(_, task)| task.abort());
     }
-}
 
-impl Listener for Connections {
-    type Io = Box<dyn Stream>;
-    type Addr = Peer;
-
-    async fn accept(&mut self) -> Connection {
-        loop {
-            tokio::select! {
-                (stream, address) = Listener::accept(&mut self.listener) => {
-                    self.preparing.spawn(prepare(stream, address, self.tls.clone(), self.needs_user));
-                }
-                Some(Ok(prepared)) = self.preparing.join_next() => match prepared {
-                    Ok(connection) => return connection,
-                    Err(error) => tracing::debug!("a connection failed before its first request: {error}"),
-                },
-            }
+    fn remove(&mut self, ended: Result<(Id, Option<Wait>), JoinError>, census: &Census) {
+        self.all.remove(&ended.as_ref().map_or_else(JoinError::id, |&(id, _)| id));
+        match ended {
+            Ok((_, Some(Wait::FirstRequest))) => census.count("silent"),
+            Ok((_, Some(Wait::Request))) => census.count("idle"),
+            Ok((_, Some(Wait::Reading))) => census.count("unread"),
+            Err(error) if error.is_cancelled() => census.count("crowded"),
+            _ => {}
         }
-    }
-
-    fn local_addr(&self) -> io::Result<Peer> {
-        Ok(Peer { address: self.listener.local_addr()?, user: None })
-    }
-}
-
-async fn prepare(
-    stream: TcpStream,
-    address: SocketAddr,
-    tls: Option<Tls>,
-    needs_user: bool,
-) -> io::Result<Connection> {
-    // Otherwise the last small frame of a gRPC reply waits for a delayed acknowledgement.
-    stream.set_nodelay(true)?;
-    let server = stream.local_addr()?;
-    let user =
-        if needs_user { spawn_blocking(move || socket_owner::find(address, server)).await? } else { None };
-    let stream: Box<dyn Stream> = match tls {
-        Some(Tls(acceptor)) => Box::new(timeout(LONGEST_HANDSHAKE, acceptor.accept(stream)).await??),
-        None => Box::new(stream),
-    };
-    Ok((stream, Peer { address, user }))
-}
-
-impl Connected<IncomingStream<'_, Connections>> for Peer {
-    fn connect_info(stream: IncomingStream<'_, Connections>) -> Self {
-        *stream.remote_addr()
     }
 }

@@ -38,6 +38,12 @@ impl ApiError {
         Self::new(StatusCode::TOO_MANY_REQUESTS, Code::ResourceExhausted, sentence)
     }
 
+    /// For a request that is too large or too slow, as `status` says.
+    pub fn beyond_limit(status: StatusCode, sentence: String) -> Self {
+        let is_late = status == StatusCode::REQUEST_TIMEOUT;
+        Self::new(status, if is_late { Code::DeadlineExceeded } else { Code::ResourceExhausted }, sentence)
+    }
+
     pub fn unavailable(sentence: impl Into<String>) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable, sentence)
     }

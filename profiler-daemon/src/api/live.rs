@@ -4,18 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::backend::{Backend, Rendered};
+use super::clients::Account;
 use super::error::ApiError;
 use super::limits::{Place, blocking};
 use super::request::LiveRequest;
 use crate::formats::Format;
 use crate::model::{Profile, Recording};
-
-/// How long a stream waits for a client that does not read. Its recording grows all the while.
-const LONGEST_STALL: Duration = Duration::from_secs(60);
 
 /// A recording and its schedule. A client that leaves drops the future that owns it, which ends it.
 pub(super) struct Live {
@@ -50,7 +48,7 @@ impl Live {
     /// One profile after another, until the stream is dropped, the daemon stops, or after an error.
     pub fn into_stream(self) -> ReceiverStream<Result<Rendered, ApiError>> {
         let (client, stream) = mpsc::channel(1);
-        tokio::spawn(async move {
+        tokio::spawn(Account::current().scope(async move {
             let result = tokio::select! {
                 result = self.feed(&client) => result,
                 () = client.closed() => Ok(()),
@@ -59,7 +57,7 @@ impl Live {
                 // This fails only if the client has left.
                 let _ = client.send(Err(error)).await;
             }
-        });
+        }));
         ReceiverStream::new(stream)
     }
 
@@ -69,12 +67,8 @@ impl Live {
             self = live;
             let (format, is_last) = (self.format, self.backend.is_stopping());
             let rendered = self.backend.workers.run(move || Rendered::new(profile, format)).await?;
-            let Ok(sent) = timeout(LONGEST_STALL, client.send(Ok(rendered))).await else {
-                return Err(ApiError::busy(
-                    "the stream was not read in time: read faster, or raise `seconds`",
-                ));
-            };
-            if is_last || sent.is_err() {
+            // A client that stops reading loses its connection, which ends this wait.
+            if client.send(Ok(rendered)).await.is_err() || is_last {
                 return Ok(());
             }
         }

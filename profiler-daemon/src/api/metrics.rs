@@ -29,6 +29,7 @@ pub(super) struct Metrics {
 impl Metrics {
     pub fn new(backend: &Arc<Backend>, mut registry: Registry) -> Self {
         backend.source.register_metrics(&mut registry);
+        backend.connections.register(&mut registry);
         let (http, grpc) = (Requests::default(), Requests::default());
         let (queries, live) = (Gauge::default(), Gauge::default());
         registry.register("profiler_http_requests", "HTTP requests that were answered", http.clone());

@@ -3,7 +3,9 @@
 //! The first two turn a request into `params`, which `request` validates and `backend` answers.
 
 mod access;
+mod activity;
 mod backend;
+mod clients;
 mod connect;
 mod connections;
 mod error;
@@ -13,20 +15,22 @@ mod limits;
 mod live;
 mod metrics;
 mod params;
+mod reply;
 mod request;
 mod rows;
+mod session;
 mod socket_owner;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use axum::Router;
 use axum::extract::Request;
-use axum::middleware::{from_fn_with_state, map_response};
+use axum::middleware::{from_fn, from_fn_with_state, map_response};
 use axum::response::Response;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
@@ -35,8 +39,9 @@ use tokio::sync::watch;
 pub use self::access::Token;
 use self::backend::Backend;
 pub use self::connect::parse_selector;
-use self::connections::{Connections, Peer};
+use self::connections::Server;
 use self::error::ApiError;
+use self::limits::ConnectionLimits;
 use self::metrics::Metrics;
 pub use self::tls::Tls;
 use crate::model::Source;
@@ -65,24 +70,34 @@ pub async fn serve(
     registry: Registry,
     shutdown: impl Future<Output = ()> + Send + 'static,
 ) -> anyhow::Result<()> {
+    serve_within(ConnectionLimits::default(), listener, source, security, registry, shutdown).await
+}
+
+async fn serve_within(
+    limits: ConnectionLimits,
+    listener: TcpListener,
+    source: Arc<dyn Source>,
+    security: Security,
+    registry: Registry,
+    shutdown: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
     let (stop, stopping) = watch::channel(false);
     let backend = Arc::new(Backend::new(source, stopping));
-    let connections = Connections::new(listener, &security);
+    let has_token = security.token.is_some();
     let metrics = Arc::new(Metrics::new(&backend, registry));
     let router = if security.push_only {
         open_router(&backend, metrics)
     } else {
         router(&backend, metrics, security.token)?
     };
-    let service = router.into_make_service_with_connect_info::<Peer>();
-    let server = axum::serve(connections, service).with_graceful_shutdown(backend.stopping());
+    let server = Server { backend, router, tls: security.tls, has_token, limits };
     let deadline = async {
         shutdown.await;
         stop.send_replace(true);
         tokio::time::sleep(GRACE).await;
     };
     tokio::select! {
-        result = server.into_future() => result.context("cannot serve requests"),
+        () = server.run(listener) => Ok(()),
         () = deadline => Ok(()),
     }
 }
@@ -94,8 +109,10 @@ fn router(backend: &Arc<Backend>, metrics: Arc<Metrics>, token: Option<Token>) -
         .fallback(no_such_route)
         .merge(http::open_routes(backend, &metrics))
         .method_not_allowed_fallback(async || ApiError::wrong_method())
+        .layer(from_fn(throttle::read_body))
         // It covers all routes above, and knows the few that are open.
         .layer(from_fn_with_state(token.map(Arc::new), access::guard))
+        .layer(from_fn_with_state(Arc::default(), throttle::admit))
         .layer(map_response(http::add_safety_headers))
         .layer(from_fn_with_state(metrics, metrics::count_request)))
 }
@@ -105,6 +122,7 @@ fn open_router(backend: &Arc<Backend>, metrics: Arc<Metrics>) -> Router {
     http::open_routes(backend, &metrics)
         .fallback(async |request: Request| ApiError::push_only().in_protocol_of(request.headers()))
         .method_not_allowed_fallback(async || ApiError::wrong_method())
+        .layer(from_fn_with_state(Arc::default(), throttle::admit))
         .layer(map_response(http::add_safety_headers))
         .layer(from_fn_with_state(metrics, metrics::count_request))
 }

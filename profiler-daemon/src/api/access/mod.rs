@@ -23,7 +23,7 @@ use super::error::ApiError;
 use crate::model::Uid;
 
 /// These name no process, and supervisors ask for them every few seconds.
-const OPEN_PATHS: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
+pub(super) const OPEN_PATHS: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 /// Browsers ask for a password only if they are offered Basic.
 const CHALLENGES: [&str; 2] = [r#"Basic realm="profiler-daemon""#, r#"Bearer realm="profiler-daemon""#];
 

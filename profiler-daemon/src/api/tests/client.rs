@@ -44,6 +44,11 @@ impl Server {
         })
     }
 
+    /// Whether `/metrics` has `line`.
+    pub async fn reports(&self, line: &str) -> bool {
+        self.get("/metrics").await.text().lines().any(|found| found == line)
+    }
+
     /// Sends a request and leaves its reply unread. Dropping the socket hangs up.
     pub fn leave_waiting(&self, target: &str) -> TcpStream {
         let mut socket = TcpStream::connect(self.address).unwrap();

@@ -3,5 +3,6 @@
 mod client;
 mod grpc;
 mod http;
+mod limits;
 mod parameters;
 mod server;

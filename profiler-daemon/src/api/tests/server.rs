@@ -12,6 +12,7 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
+use crate::api::limits::ConnectionLimits;
 use crate::formats::tests::fixture;
 use crate::model::{
     Creator, Division, Filter, Labels, Listing, Pid, Point, ProcessSummary, Profile, Query, QueryError,
@@ -35,6 +36,8 @@ pub struct Scripted {
     pub halted: AtomicBool,
     /// While this is set, queries of history do not return.
     pub stuck: AtomicBool,
+    /// Each list has so many more processes.
+    pub padding: AtomicUsize,
 }
 
 fn check(filter: &Filter) -> Result<(), QueryError> {
@@ -84,10 +87,9 @@ impl Source for Scripted {
             hooks: "attached".into(),
             labels: Labels::from_iter([("service", comm)]),
         };
-        Ok(Listing {
-            range,
-            rows: vec![process(7, "app", None), process(9, "a\u{202e}b", Some(range.until))],
-        })
+        let mut rows = vec![process(7, "app", None), process(9, "a\u{202e}b", Some(range.until))];
+        rows.extend(vec![process(11, &"x".repeat(100), None); self.padding.load(SeqCst)]);
+        Ok(Listing { range, rows })
     }
 
     fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError> {
@@ -170,10 +172,15 @@ pub struct Server {
 
 impl Server {
     pub async fn start() -> Self {
+        Self::within(ConnectionLimits::default()).await
+    }
+
+    pub async fn within(limits: ConnectionLimits) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, source) = (listener.local_addr().unwrap(), Arc::new(Scripted::default()));
         let (stop, stopped) = oneshot::channel();
-        let task = tokio::spawn(crate::api::serve(
+        let task = tokio::spawn(crate::api::serve_within(
+            limits,
             listener,
             source.clone(),
             Default::default(),

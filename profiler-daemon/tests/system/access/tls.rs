@@ -1,6 +1,6 @@
 //! HTTP and gRPC over TLS.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use super::{ALICE, Guarded, TOKEN, curl, run_as};
@@ -30,6 +30,11 @@ fn both_protocols_work_over_tls_while_other_handshakes_stall() {
     assert!(guarded.lists_target(&reply), "{reply}");
     let plain = format!("curl -qs --noproxy '*' http://{}/healthz", guarded.daemon.address);
     assert!(!guarded.scratch.shell(&plain).output().unwrap().status.success());
+
+    for mut socket in stalled {
+        socket.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+        socket.read_to_end(&mut Vec::new()).expect("the daemon to give up on the handshake");
+    }
 }
 
 #[test]
