@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -37,6 +38,8 @@ pub struct Drained {
     pub lost_samples: u64,
     /// Lost records of mappings, forks and exits.
     pub lost_events: u64,
+    /// A time in which records of mappings may have been lost.
+    pub blind: Option<Range<Monotonic>>,
 }
 
 /// Cuts a [`Drain::wait`] short.
@@ -139,8 +142,9 @@ impl Drain {
         // A record that is still being written hides those behind it.
         let is_behind = first_readable(&[self.ring.as_fd()], Duration::ZERO).is_some();
         let until = if is_behind { latest.clamp(self.until, began) } else { began };
+        let mut full_since = None;
         let mut lost_mappings: u64 =
-            self.sidebands.values_mut().map(|buffer| buffer.drain(&mut events)).sum();
+            self.sidebands.values_mut().map(|buffer| buffer.drain(&mut events, &mut full_since)).sum();
 
         events.sort_by_key(|event| event.time);
         self.held = events.split_off(events.partition_point(|event| event.time <= until));
@@ -152,14 +156,17 @@ impl Drain {
             self.cpus_checked = began;
             self.logger.flush();
             // What was mapped on a CPU before it had its buffer is as good as lost.
-            lost_mappings += self.follow_cpus();
+            let new_cpus = self.follow_cpus();
+            lost_mappings += new_cpus;
+            full_since = if new_cpus > 0 { Some(Monotonic(0)) } else { full_since };
             self.cgroups.iter_mut().for_each(CgroupIds::refresh);
         }
         // Only a ring that was nearly full loses anything.
         let may_have_lost = is_tick || bytes > self.ring_bytes / 2;
         let [lost_samples, lost_events] =
             [lost::SAMPLES, lost::EVENTS].map(|index| if may_have_lost { self.newly_lost(index) } else { 0 });
-        Drained { events, until, lost_samples, lost_events: lost_events + lost_mappings }
+        let blind = full_since.map(|since| since..Monotonic::now());
+        Drained { events, until, lost_samples, lost_events: lost_events + lost_mappings, blind }
     }
 
     /// Returns the bytes read and the time of the last event.

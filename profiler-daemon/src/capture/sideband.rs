@@ -21,6 +21,8 @@ use crate::time::Monotonic;
 
 /// Room for about a thousand records.
 const DATA_BYTES: usize = 128 << 10;
+/// A buffer that is fuller than this may have had no room for a record with the longest path.
+const SAFE_BYTES: u64 = (DATA_BYTES - libc::PATH_MAX as usize - 256) as u64;
 const HEADER_BYTES: usize = 8;
 
 /// One CPU's buffer.
@@ -50,26 +52,35 @@ impl Sideband {
         Ok(Some(Self { event, memory, record: Vec::new() }))
     }
 
-    /// Appends all pending events, and returns how many records the kernel had to drop.
-    pub fn drain(&mut self, events: &mut Vec<Event>) -> u64 {
+    /// Appends all pending events, and returns how many records the kernel says that it had to drop.
+    ///
+    /// It says so only ahead of its next record, which may be long in coming. So if the buffer was full,
+    /// `full_since` is lowered to the time from which records may be missing.
+    pub fn drain(&mut self, events: &mut Vec<Event>, full_since: &mut Option<Monotonic>) -> u64 {
         let page = self.memory.as_mut_ptr().cast::<perf_event_mmap_page>();
         // SAFETY: the mapping begins with this struct, and the kernel accesses both fields atomically.
         let (head, tail) = unsafe {
             (AtomicU64::from_ptr(&raw mut (*page).data_head), AtomicU64::from_ptr(&raw mut (*page).data_tail))
         };
         let (end, mut position) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
-        let mut lost = 0;
+        let (start, mut lost, mut whole_until) = (position, 0, Monotonic(0));
         while position < end {
             self.copy(position, HEADER_BYTES);
             let size = usize::from(u16::from_ne_bytes([self.record[6], self.record[7]])).max(HEADER_BYTES);
             self.copy(position, size);
+            if position - start <= SAFE_BYTES {
+                whole_until = time_of(&self.record).unwrap_or(whole_until);
+            }
             position += size as u64;
             match field(&self.record, 0).map(u32::from_ne_bytes) {
                 Some(PERF_RECORD_LOST) => lost += field(&self.record, 16).map_or(1, u64::from_ne_bytes),
                 _ => events.extend(decode(&self.record)),
             }
         }
-        tail.store(end, Ordering::Release);
+        tail.store(end, Ordering::SeqCst);
+        if head.load(Ordering::SeqCst) - start > SAFE_BYTES {
+            *full_since = Some(full_since.map_or(whole_until, |other| other.min(whole_until)));
+        }
         lost
     }
 
@@ -99,6 +110,10 @@ fn field<const N: usize>(record: &[u8], offset: usize) -> Option<[u8; N]> {
     record.get(offset..)?.first_chunk().copied()
 }
 
+fn time_of(record: &[u8]) -> Option<Monotonic> {
+    record.last_chunk().map(|&time| Monotonic(u64::from_ne_bytes(time)))
+}
+
 fn decode(record: &[u8]) -> Option<Event> {
     let word = |offset| field(record, offset).map(u32::from_ne_bytes);
     let long = |offset| field(record, offset).map(u64::from_ne_bytes);
@@ -114,7 +129,7 @@ fn decode(record: &[u8]) -> Option<Event> {
         })),
         _ => return None,
     };
-    let time = Monotonic(long(record.len().checked_sub(8)?)?);
+    let time = time_of(record)?;
     // A process outside the daemon's pid namespace has the number 0.
     let pid = Some(word(8)?).filter(|&pid| pid != 0)?;
     Some(Event { time, pid: Pid(pid), tid: Tid(word(12)?), kind })

@@ -20,7 +20,7 @@ pub enum Stop {
     NoFile,
     /// The thread was not running 64-bit code.
     Unsupported,
-    /// The daemon was behind, so the sample came without its stack.
+    /// The daemon was behind, so the sample came without its stack, or without the records of its code.
     Overload,
 }
 

@@ -1,6 +1,7 @@
 //! Turns one raw sample into a trace.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::time::Duration;
 
 use profiler_common::{StackTop, flag};
@@ -30,6 +31,8 @@ const ROOT_FRAME_BYTES: u64 = 64;
 pub struct Sampler {
     pub modules: Modules,
     pub outbox: Outbox,
+    /// A time in which records of mappings may have been lost, until it has passed.
+    pub blind: Option<Range<Monotonic>>,
     runtimes: Runtimes,
     kernel: KernelFrames,
     generated_frame: FrameId,
@@ -46,6 +49,7 @@ impl Sampler {
         Self {
             modules: Modules::new(),
             outbox,
+            blind: None,
             runtimes: Runtimes::default(),
             kernel,
             generated_frame,
@@ -118,6 +122,10 @@ impl Sampler {
         time: Monotonic,
         user: &UserState,
     ) -> Walk {
+        const UNKNOWN_CODE: Walk = Walk { stop: Stop::Overload, root_sp: None };
+        if self.blind.as_ref().is_some_and(|blind| blind.contains(&time)) {
+            return UNKNOWN_CODE;
+        }
         let is_this_program = |space: &AddressSpace| space.initial_sp.is_none_or(|sp| sp == user.initial_sp);
         // `mremap` goes unreported, and records may have been lost.
         let is_doubtful = process.space_is_stale
@@ -128,6 +136,9 @@ impl Sampler {
             && process.space_read.is_none_or(|read| time - read > REREAD_AFTER)
         {
             process.read_space(tid);
+        }
+        if !process.knows_space_at(time) {
+            return UNKNOWN_CODE;
         }
         if !is_this_program(&process.space) {
             return Walk { stop: Stop::NoFile, root_sp: None };

@@ -31,6 +31,8 @@ pub struct Process {
     pub space_read: Option<Monotonic>,
     /// Whether records that `space` depends on may have been lost.
     pub space_is_stale: bool,
+    /// When `/proc` last made up for such records. It tells nothing about the time before.
+    space_mended: Monotonic,
     pub generated: GeneratedCode,
     pub runtime: ProcessRuntime,
     /// An executable mapping of its libjvm.so: the latest, if it has several.
@@ -91,6 +93,7 @@ impl Process {
             space: AddressSpace::default(),
             space_read: None,
             space_is_stale: false,
+            space_mended: Monotonic(0),
             generated: GeneratedCode::default(),
             runtime: ProcessRuntime::default(),
             libjvm: None,
@@ -165,13 +168,20 @@ impl Process {
         // New mappings go below old ones.
         self.libjvm = regions.iter().find(|region| is_libjvm(region)).cloned();
         regions.into_iter().for_each(|region| self.space.map(Mapped::new(region, None)));
-        self.space_is_stale = false;
+        if std::mem::take(&mut self.space_is_stale) {
+            self.space_mended = Monotonic::now();
+        }
+    }
+
+    /// False if lost records may have left `space` different from what it was at `time`.
+    pub fn knows_space_at(&self, time: Monotonic) -> bool {
+        !self.space_is_stale && time >= self.space_mended
     }
 
     /// Starts over with the empty memory of a new program.
     pub fn replace_memory(&mut self) {
         self.space = AddressSpace::default();
-        self.space_is_stale = false;
+        (self.space_is_stale, self.space_mended) = (false, Monotonic(0));
         self.generated.forget();
         self.runtime = ProcessRuntime::default();
         self.record.runtime = "native";

@@ -7,6 +7,7 @@ mod clients;
 mod completeness;
 mod config;
 mod doctor;
+mod faults;
 mod history;
 mod hooks;
 mod java;

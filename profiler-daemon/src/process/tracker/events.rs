@@ -111,7 +111,8 @@ impl Tracker {
             }
             let mut child = Process::new(self.new_key(), pid, origin);
             if let Some(process) = self.processes.get(&parent) {
-                (child.space, child.space_is_stale) = (process.space.clone(), process.space_is_stale);
+                (child.space, child.space_is_stale) =
+                    (process.space.clone(), !process.knows_space_at(self.now));
                 (child.parent, child.libjvm) = (Some(parent), process.libjvm.clone());
                 child.belonging = Belonging { is_shown: false, ..process.belonging.clone() };
             }

@@ -2,11 +2,13 @@
 
 mod events;
 mod labelling;
+mod losses;
 
 use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
 
+use self::losses::Losses;
 use super::hooking::Hooking;
 use super::locate::Locator;
 use super::proc;
@@ -57,6 +59,7 @@ pub struct Tracker {
     calls: PendingCalls,
     /// Processes with a libjvm.so that have lost a thread in this batch. Their hooks may have to move.
     bereaved: Vec<Pid>,
+    losses: Losses,
     next_key: u64,
     now: Monotonic,
     tidied: Monotonic,
@@ -78,6 +81,7 @@ impl Tracker {
             hooking: Hooking::default(),
             calls: PendingCalls::default(),
             bereaved: Vec::new(),
+            losses: Losses::default(),
             next_key: 0,
             now,
             tidied: now,
@@ -125,9 +129,7 @@ impl Tracker {
 
     /// Applies a batch of events.
     pub fn apply(&mut self, batch: Drained) {
-        if batch.lost_events > 0 {
-            self.processes.values_mut().for_each(|process| process.space_is_stale = true);
-        }
+        self.note_losses(&batch);
         if batch.lost_samples > 0 {
             // They were lost after the last sample that had room, which may be long before the drain.
             let last = batch.events.iter().rfind(|event| matches!(event.kind, EventKind::Sample(..)));
@@ -136,6 +138,7 @@ impl Tracker {
         self.hooking.take_reports(&mut self.processes, &mut self.sampler.outbox);
         for event in batch.events {
             self.now = event.time;
+            self.pass_blind_time();
             self.apply_event(event);
         }
         self.now = batch.until;
@@ -255,6 +258,7 @@ impl Tracker {
         let reconcile = now - self.reconciled >= RECONCILE_EVERY;
         if reconcile {
             self.reconciled = now;
+            self.call_roll();
             self.look_for_residents();
         }
         self.calls.tidy(now);
