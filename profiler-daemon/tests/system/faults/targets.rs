@@ -91,7 +91,7 @@ fn lost_mappings_give_marks_and_not_wrong_names_and_are_counted() {
 }
 
 #[test]
-fn threads_whose_exits_found_the_ring_full_are_not_kept() {
+fn tasks_whose_exits_found_the_ring_full_are_not_kept() {
     let (_scratch, mut target, daemon) = start(&["--frequency", "9973"]);
     target.ask("threads 200");
     let living = || {
@@ -108,5 +108,6 @@ fn threads_whose_exits_found_the_ring_full_are_not_kept() {
     assert_possible(&daemon.folded("since=1h"));
     assert!(daemon.metric_value("profiler_events_lost_total") > 400.0);
     eventually("the threads' ends", || (living() == 1).then_some(()));
-    assert_eq!(daemon.metric_value("profiler_processes"), 1.0);
+    let processes = || daemon.process_rows("").iter().filter(|row| row["alive"] == true).count();
+    eventually("the children's ends", || (processes() == 1).then_some(()));
 }
