@@ -9,6 +9,8 @@ pub mod elf;
 pub mod engine;
 pub mod export;
 pub mod formats;
+#[cfg(test)]
+mod fuzz;
 pub mod history;
 pub mod hooks;
 pub mod host;

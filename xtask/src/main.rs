@@ -4,6 +4,7 @@ mod bpf;
 mod command;
 mod dirs;
 mod dist;
+mod fuzz;
 mod install;
 mod install_check;
 mod java_accuracy;
@@ -17,6 +18,7 @@ mod test;
 mod vm;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -68,6 +70,17 @@ enum Task {
         #[arg(default_values = ["8", "11", "17", "21", "25"])]
         releases: Vec<u32>,
     },
+    /// Fuzz the readers of untrusted bytes, guided by coverage
+    Fuzz {
+        /// The targets to run [default: all]
+        targets: Vec<String>,
+        /// How long to run each
+        #[arg(long, default_value_t = 40, value_parser = clap::value_parser!(u32).range(1..))]
+        seconds: u32,
+        /// Run only this saved input
+        #[arg(long, requires = "targets")]
+        input: Option<PathBuf>,
+    },
     /// Become a program, as root. Cargo calls this as its runner
     #[command(name = root::SUBCOMMAND, hide = true)]
     AsRoot {
@@ -93,6 +106,7 @@ impl Task {
             Self::VmTest => test::packages(&dirs, &["vm::".into(), "--nocapture".into()]),
             Self::InstallCheck => install_check::run(&dirs),
             Self::JavaAccuracy { releases } => java_accuracy::run(&dirs, &releases),
+            Self::Fuzz { targets, seconds, input } => fuzz::run(&dirs, &targets, seconds, input.as_deref()),
             Self::AsRoot { command } => root::exec(&command),
         }
     }

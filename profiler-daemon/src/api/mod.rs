@@ -9,6 +9,8 @@ mod clients;
 mod connect;
 mod connections;
 mod error;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod grpc;
 mod http;
 mod limits;

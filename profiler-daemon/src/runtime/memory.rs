@@ -41,7 +41,10 @@ impl Memory {
             self.budget.set(BUDGET);
         }
         self.budget.set(self.budget.get() - cost);
-        if address == 0 { 0 } else { self.file.read_at(buffer, address).unwrap_or(0) }
+        let count = if address == 0 { 0 } else { self.file.read_at(buffer, address).unwrap_or(0) };
+        #[cfg(test)]
+        crate::fuzz::hotspot::tamper(address, &mut buffer[..count]);
+        count
     }
 
     /// Up to `length` bytes at `address`, or fewer if the mapping ends before.

@@ -195,7 +195,12 @@ impl Jvm {
     pub fn tend(&mut self, now: Monotonic) {
         self.unloading.catch_up(now, &self.vm.memory);
         if self.sites.len().max(self.blobs.len()) > MAX_SITES || self.methods.count() > MAX_METHODS {
-            (self.sites, self.blobs, self.methods) = Default::default();
+            self.forget_code();
         }
+    }
+
+    /// Empties the caches of code and methods.
+    pub fn forget_code(&mut self) {
+        (self.sites, self.blobs, self.methods) = Default::default();
     }
 }

@@ -1,0 +1,48 @@
+//! What clients send, as targets for [`crate::fuzz`].
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::params::Params;
+use super::request::{ListRequest, LiveRequest, ProfileRequest};
+use crate::fuzz::{Target, assert_one_short_line};
+use crate::model::When;
+
+/// The input is a URL's query.
+pub fn parameters() -> Target {
+    let seeds = [
+        "pid=7&tid=8&comm=a%20b&format=svg&since=1h30m",
+        "thread=w*[!0-3]?\\*&group=creator&type=threadcreate&alive=true",
+        "seconds=0.5&frequency=997Hz&seconds=500ms",
+        "from=2026-01-31T11:00:00%2B02:00&until=now-5m",
+        "from=1769860000.5&until=1769860800000",
+        "container=0123456789ab&pod=é&namespace=b&service=c",
+    ];
+    Target::new(seeds, |input| {
+        let (query, now) = (String::from_utf8_lossy(input), UNIX_EPOCH + Duration::from_secs(1_769_860_800));
+        let params = || Params::from_query(&query);
+        let request = ProfileRequest::parse(params(), now);
+        // The access log has this form, and must tell what was really asked.
+        assert_eq!(request, ProfileRequest::parse(Params::from_query(&params().to_query()), now));
+        let others =
+            [LiveRequest::parse_stream(params()).err(), ListRequest::parse_for_threads(params(), now).err()];
+        others
+            .iter()
+            .flatten()
+            .chain(request.as_ref().err())
+            .for_each(|it| assert_one_short_line(&it.sentence));
+        match &request {
+            Ok(ProfileRequest::Live(live)) => {
+                assert!(!live.length.is_zero() && live.length <= Duration::from_secs(3_600));
+                assert_ne!(live.frequency, Some(0));
+            }
+            Ok(ProfileRequest::Past { query: asked, when, .. }) => {
+                if let When::Between { from: Some(from), until } = *when {
+                    assert!(from <= until.unwrap_or(now));
+                }
+                asked.filter.thread.iter().for_each(|pattern| _ = pattern.matches(&query));
+            }
+            Err(_) => {}
+        }
+        request.is_ok()
+    })
+}

@@ -1,0 +1,115 @@
+//! Real JVMs that stand still, and samples of their threads.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use profiler_common::PEEKS;
+use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, set_parent_process_death_signal, waitid};
+
+use crate::elf::Image;
+use crate::model::{Pid, Tid};
+use crate::process::{Region, memory, proc};
+use crate::runtime::Leases;
+use crate::runtime::hotspot::{Attach, Jvm, ThreadClues, is_libjvm};
+use crate::trace::Outbox;
+
+const FLAGS: &str = "-Xbatch -Xmx16m -XX:+UseSerialGC -XX:+PerfDisableSharedMem -XX:CompileCommand=quiet \
+                     -XX:CompileCommand=exclude,Busy::interpreted Busy";
+const ROUNDS: usize = 3;
+const STACK_BYTES: usize = 4096;
+
+/// One of `Busy`'s threads at one moment.
+pub struct Sample {
+    pub clues: ThreadClues,
+    /// In DWARF's order.
+    pub registers: [u64; 17],
+    pub stack: Vec<u8>,
+    pub peeked: [u64; PEEKS],
+}
+
+/// A JVM that has run `Busy`, and is stopped.
+pub struct Frozen {
+    child: Child,
+    image: Image,
+    region: Region,
+    pub leases: Leases,
+    pub samples: Vec<Sample>,
+}
+
+impl Frozen {
+    pub fn start(release: u32, classes: &Path, outbox: &mut Outbox) -> Self {
+        let mut command = Command::new(format!("java-{release}"));
+        command.args(FLAGS.split_whitespace()).current_dir(classes).stdout(Stdio::piped());
+        // SAFETY: it is one system call. libFuzzer ends the process without dropping anything.
+        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+        let mut child = command.spawn().expect("a JDK, from `cargo xtask setup`");
+        BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+        let region =
+            proc::executable_regions(Tid(child.id())).into_iter().find(|it| is_libjvm(&it.path)).unwrap();
+        let image = Image::new(std::fs::File::open(&region.path).unwrap()).unwrap();
+        let mut frozen = Self { child, image, region, leases: Leases::default(), samples: Vec::new() };
+        let (mut jvm, pid) =
+            (frozen.attach(outbox).unwrap(), rustix::process::Pid::from_child(&frozen.child));
+        for _ in 0..ROUNDS {
+            kill_process(pid, Signal::CONT).unwrap();
+            std::thread::sleep(Duration::from_millis(30));
+            kill_process(pid, Signal::STOP).unwrap();
+            waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED).unwrap();
+            let threads =
+                proc::threads(Pid(frozen.child.id())).into_iter().filter(|tid| tid.0 != frozen.child.id());
+            frozen.samples.extend(threads.filter_map(|tid| sample(tid, &mut jvm)));
+        }
+        frozen
+    }
+
+    pub fn attach(&self, outbox: &mut Outbox) -> Option<Box<Jvm>> {
+        match Jvm::attach(&self.image, &self.region, Tid(self.child.id()), &self.leases, outbox) {
+            Attach::Ready(jvm) => Some(jvm),
+            _ => None,
+        }
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn sample(tid: Tid, jvm: &mut Jvm) -> Option<Sample> {
+    let r = registers_of(tid);
+    let clues = ThreadClues { tid, comm: "".into(), vm_thread: None, thread_pointer: Some(r.fs_base) };
+    let facts =
+        jvm.describe_thread(&clues).filter(|it| it.name.as_ref().is_some_and(|it| it.contains("busy")))?;
+    let peeked = facts.peeks?.addresses.map(|address| {
+        let mut word = [0; 8];
+        memory::read(tid, address, &mut word);
+        u64::from_le_bytes(word)
+    });
+    let mut stack = vec![0; STACK_BYTES];
+    let length = memory::read(tid, r.rsp, &mut stack);
+    stack.truncate(length);
+    let registers = [
+        r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13,
+        r.r14, r.r15, r.rip,
+    ];
+    Some(Sample { clues, registers, stack, peeked })
+}
+
+/// The registers of a stopped child's thread, which stays stopped.
+fn registers_of(tid: Tid) -> libc::user_regs_struct {
+    let tid = tid.0.cast_signed();
+    // SAFETY: the struct is made of integers, and the only memory that these calls write.
+    unsafe {
+        let mut registers: libc::user_regs_struct = std::mem::zeroed();
+        assert_eq!(libc::ptrace(libc::PTRACE_SEIZE, tid, 0usize, 0usize), 0);
+        assert_eq!(libc::waitpid(tid, std::ptr::null_mut(), libc::__WALL), tid);
+        assert_eq!(libc::ptrace(libc::PTRACE_GETREGS, tid, 0usize, &raw mut registers), 0);
+        assert_eq!(libc::ptrace(libc::PTRACE_DETACH, tid, 0usize, 0usize), 0);
+        registers
+    }
+}

@@ -1,0 +1,53 @@
+//! What labels are made from: a process's cgroups and environment, and the files of container runtimes.
+
+use super::Target;
+use crate::labels::{Container, Declared, Membership};
+
+const ID: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
+const UID: &str = "5b5e07db-f1b9-4530-81ef-b0123456789a";
+
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// The input is `/proc/PID/cgroup`.
+pub fn cgroups() -> Target {
+    let seeds = [
+        format!("0::/kubepods/burstable/pod{UID}/{ID}\n"),
+        format!("3:cpu:/a.service/kubepods-pod{}.slice:cri-containerd:{ID}\n0::/\n", UID.replace('-', "_")),
+        format!("1:name=systemd:/system.slice/_db.service/libpod-payload-{ID}\n0::/docker-{ID}.scope\n"),
+    ];
+    Target::new(seeds, |input| {
+        let text = String::from_utf8_lossy(input);
+        let found = Membership::parse(&text);
+        // Ids become parts of paths that root opens.
+        assert!(found.containers.iter().all(|id| id.len() == 64 && is_hex(id) && text.contains(id)));
+        assert!(found.pod.iter().all(|uid| is_hex(&uid.replace('-', ""))));
+        assert!(found.unit.iter().all(|unit| text.contains(unit) && !unit.contains('/')));
+        found != Membership::default()
+    })
+}
+
+/// The input is read as each kind of file, as the name of a log, and as an environment.
+pub fn containers() -> Target {
+    let seeds = [
+        r#"{"annotations": {"io.kubernetes.cri.container-name": "é", "io.kubernetes.cri.image-name": "a:5/b:1"}}"#.into(),
+        format!(r#"{{"annotations": {{"io.kubernetes.cri-o.ImageName": "b@sha256:{ID}"}}}}"#),
+        format!(r#"{{"Name": "/db", "Image": "sha256:{ID}", "Config": {{"Image": "db", "Labels": null}}}}"#),
+        format!("web-1_shop_app-{ID}.log"),
+        format!("shop_web-1_{UID}"),
+        "OTEL_SERVICE_NAME=é\0OTEL_RESOURCE_ATTRIBUTES=service.name=a,service.version=1%2C0\0".into(),
+    ];
+    Target::new(seeds, |input| {
+        let text = String::from_utf8_lossy(input);
+        let named = [Container::from_log_link(&text, ID), Container::from_pod_folder(&text, UID)];
+        for Container { name, pod, namespace, .. } in named.iter().flatten() {
+            assert!([name, pod, namespace].iter().all(|part| text.contains(*part)));
+            assert!(text.contains(&ID[..12]) || text.ends_with(UID), "the names of another container");
+        }
+        let Declared { service, version } = Declared::parse(input);
+        assert!(service.iter().chain(&version).all(|value| (1..=256).contains(&value.len())));
+        let described = [Container::from_bundle(input), Container::from_docker(input)];
+        service.is_some() || named.iter().chain(&described).any(Option::is_some)
+    })
+}
