@@ -3,9 +3,10 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::params::Params;
+use super::parse_selector;
 use super::request::{ListRequest, LiveRequest, ProfileRequest};
 use crate::fuzz::{Target, assert_one_short_line};
-use crate::model::When;
+use crate::model::{Labels, Matcher, Pid, Subject, When};
 
 /// The input is a URL's query.
 pub fn parameters() -> Target {
@@ -44,5 +45,34 @@ pub fn parameters() -> Target {
             Err(_) => {}
         }
         request.is_ok()
+    })
+}
+
+/// The input is a label selector.
+pub fn selectors() -> Target {
+    let seeds = [
+        r#"{service_name="shop", pod=~"web-.*"}"#,
+        r#"cpu:x { "b c"!='\xc3\251\n', k8s.c!~`(\d+|[a-z]{2,3})`, d="\u00e9\U00000044", }"#,
+    ];
+    Target::new(seeds, |input| {
+        let text = String::from_utf8_lossy(input);
+        let parsed = parse_selector(&text).inspect_err(|sentence| assert_one_short_line(sentence));
+        let Ok(matchers) = parsed else { return false };
+        assert!(matchers.len() <= 32 && matchers.len() <= 1 + text.matches(['=', '~']).count());
+        assert_eq!(parse_selector(&format!(" {text}\n")).as_ref(), Ok(&matchers));
+        let labels = Labels::from_iter([("pod", &text[..text.floor_char_boundary(256)])]);
+        let holds =
+            |matcher: &Matcher| matcher.matches(Subject { pid: Pid(7), comm: "app", labels: &labels });
+        for matcher in matchers {
+            let opposite = match matcher.clone() {
+                Matcher::Is(name, value) => Matcher::IsNot(name, value),
+                Matcher::IsNot(name, value) => Matcher::Is(name, value),
+                Matcher::Matches(name, pattern) => Matcher::MatchesNot(name, pattern),
+                Matcher::MatchesNot(name, pattern) => Matcher::Matches(name, pattern),
+                Matcher::Container(_) => panic!("no operator means {matcher:?}"),
+            };
+            assert_ne!(holds(&matcher), holds(&opposite));
+        }
+        true
     })
 }

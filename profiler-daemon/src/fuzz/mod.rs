@@ -70,6 +70,7 @@ mod targets {
         hotspot_tables: super::hotspot::tables, 60;
         instructions: super::unwind::instructions, 250;
         parameters: crate::api::fuzz::parameters, 3000;
+        selectors: crate::api::fuzz::selectors, 2000;
         symbols: super::elf::symbols, 400;
         walk: super::unwind::stacks, 1500;
     }

@@ -18,6 +18,7 @@ use crate::api::limits::{BURST, ConnectionLimits, MOST_BODY_BYTES, MOST_REQUESTS
 
 const GET_PROFILE: &str = "profiler.v1.ProfilerService/GetProfile";
 const POST: &str = "POST /profiler.v1.ProfilerService/GetProfile HTTP/1.1\r\nHost: localhost\r\n";
+const CONNECT: &str = "POST /querier.v1.QuerierService/Series HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n";
 const SHORT: Duration = Duration::from_millis(700);
 
 async fn impatient() -> Server {
@@ -82,6 +83,7 @@ async fn large_requests_are_refused_with_the_limit() {
         (get(filler(0), filler(33)), "", 431, "over 32 KiB"),
         (format!("{POST}Content-Length: 9999999999\r\n"), "", 413, "over 64 KiB"),
         (format!("{POST}Transfer-Encoding: chunked\r\n"), &*chunks, 413, "over 64 KiB"),
+        (format!("{CONNECT}Content-Length: 65537\r\n"), "", 429, r#""resource_exhausted""#),
     ] {
         let reply = crawl(&server, format!("{head}Connection: close\r\n\r\n{body}"), "").await.unwrap();
         assert!(reply.starts_with(&format!("HTTP/1.1 {status}")) && reply.contains(words), "{reply}");
@@ -149,6 +151,7 @@ async fn clients_that_crawl_are_hung_up_on_and_one_that_waits_is_not() {
         (whole.into(), "", "HTTP/1.1 200"),
         (format!("{whole}GET /"), "a", "HTTP/1.1 200"),
         (format!("{POST}Content-Length: 9999\r\n\r\n"), "a", "HTTP/1.1 408"),
+        (format!("{CONNECT}Content-Length: 9999\r\n\r\n"), " ", "HTTP/1.1 504"),
     ];
     for (reply, expected) in crawlers.map(|(start, drip, expected)| (crawl(&server, start, drip), expected)) {
         let reply = reply.await.unwrap();
