@@ -36,7 +36,9 @@ pub fn run(dirs: &Dirs, chosen: &[String], seconds: u32, input: Option<&Path>) -
     }
     let work = match input {
         Some(file) => fs::canonicalize(file).context("cannot find --input")?.display().to_string(),
-        None => format!("-max_total_time={seconds}\n-print_final_stats=1\n-verbosity=0\ncorpus\nseeds"),
+        None => format!(
+            "-max_total_time={seconds}\n-print_final_stats=1\n-verbosity=0\n-print_funcs=0\ncorpus\nseeds"
+        ),
     };
     let mut failed = Vec::new();
     for name in all.into_iter().filter(|name| chosen.is_empty() || chosen.iter().any(|it| it == name)) {

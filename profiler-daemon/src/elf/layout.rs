@@ -91,7 +91,9 @@ impl Layout {
     /// The address of the code at `offset` in the file. The two differ by an amount that each linker
     /// chooses for each segment.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
-        let holds = |segment: &&ProgramHeader| offset.wrapping_sub(segment.p_offset) < segment.p_filesz;
+        let holds = |segment: &&ProgramHeader| {
+            offset.checked_sub(segment.p_offset).is_some_and(|into| into < segment.p_filesz)
+        };
         let segment = self.loads().filter(holds).max_by_key(|segment| segment.p_flags & PF_X)?;
         segment.p_vaddr.checked_add(offset - segment.p_offset)
     }

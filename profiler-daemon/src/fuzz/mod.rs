@@ -6,6 +6,7 @@
 mod btf;
 mod budget;
 mod elf;
+mod findings;
 mod guided;
 pub mod hotspot;
 mod jvm;
