@@ -23,16 +23,19 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
     manifests::copy(&guest.scratch);
     let pod = manifests::object(&guest.scratch, "DaemonSet")["spec"]["template"]["spec"].take();
     let container = &pod["containers"][0];
+    let id = "5e".repeat(32);
     let pid = step("start the container", || {
-        let flags = [pod_flags(guest, &pod), variables(container), security(container)].concat().join(" ");
+        let flags = [pod_flags(guest, &pod), variables(container), security(container), identity(&id)]
+            .concat()
+            .join(" ");
         guest
             .sh(r#"printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]\n' >containerd.toml
                     containerd --log-level warn --config containerd.toml >/var/log/containerd.log 2>&1 &"#);
         guest.eventually("containerd", |guest| guest.try_sh("test -S /run/containerd/containerd.sock"));
-        guest.sh("ctr images import --snapshotter native --base-name test/image image.tar");
+        guest.sh("ctr -n k8s.io images import --snapshotter native --base-name test/image image.tar");
         guest.sh(&format!(
-            "ctr run --detach --snapshotter native --pid-file /run/pod.pid --log-uri file:///var/log/pod.log \
-             {flags} test/image:1 pod"
+            "ctr -n k8s.io run --detach --snapshotter native --pid-file /run/pod.pid --log-uri file:///var/log/pod.log \
+             {flags} test/image:1 {id}"
         ));
         guest.sh("cat /run/pod.pid")
     });
@@ -53,6 +56,20 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
         client.assert_kernel_names(guest);
         client.assert_java_and_hooks(guest, targets);
     });
+    step("labels", || {
+        let own = client.process(guest, &format!("pid={pid}")).expect("the daemon itself")["labels"].take();
+        let found = ["node", "namespace", "pod", "container", "container_id"].map(|name| &own[name]);
+        assert_eq!(found, [NODE, "profiler", "profiler-x7", "daemon", &id], "{own}");
+        let other = client.process(guest, &format!("pid={}", targets.split)).expect("a target");
+        assert_eq!(other["labels"]["unit"], "agent.service", "{other}");
+    });
+}
+
+/// The cgroup and the names that a kubelet would give to container `id`.
+fn identity(id: &str) -> Vec<String> {
+    let names = ["sandbox-namespace=profiler", "sandbox-name=profiler-x7", "container-name=daemon"];
+    let cgroup = format!("--cgroup /kubepods/burstable/pod5b5e07db-f1b9-4530-81ef-b0123456789a/{id}");
+    names.iter().map(|name| format!("--annotation io.kubernetes.cri.{name}")).chain([cgroup]).collect()
 }
 
 fn pod_flags(guest: &mut Guest, pod: &Value) -> Vec<String> {

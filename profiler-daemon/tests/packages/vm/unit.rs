@@ -25,6 +25,8 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
         client.assert_native_stacks(guest);
         client.assert_kernel_names(guest);
         client.assert_java_and_hooks(guest, targets);
+        let row = client.process(guest, &format!("pid={}", targets.java)).expect("the JVM");
+        assert_eq!(row["labels"]["unit"], "agent.service", "{row}");
     });
     step("watchdog", || await_change(guest, "WatchdogTimestampMonotonic", &first_fed));
     step("restart after a kill", || {
