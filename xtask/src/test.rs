@@ -12,6 +12,7 @@ use crate::{bpf, dist, install_check, root, setup, vm};
 /// Runs all tests, and passes `args` to each test binary. With any, it leaves out what takes minutes to build.
 pub fn run(dirs: &Dirs, args: &[OsString]) -> Result<()> {
     let mut tests = cargo_test(dirs, &[], args)?;
+    tests.args(default_threads(args));
     setup::for_tests(dirs)?;
     bpf::check(dirs)?;
     tests.run()?;
@@ -22,7 +23,7 @@ pub fn run(dirs: &Dirs, args: &[OsString]) -> Result<()> {
     Ok(())
 }
 
-/// Makes the packages, and runs their tests.
+/// Makes the packages, and runs their tests side by side, since each guest keeps to one CPU.
 pub fn packages(dirs: &Dirs, args: &[OsString]) -> Result<()> {
     let mut tests = cargo_test(dirs, &["--test", "packages"], args)?;
     setup::for_dist_tests(dirs)?;
@@ -38,7 +39,6 @@ fn cargo_test(dirs: &Dirs, targets: &[&str], args: &[OsString]) -> Result<Comman
         .args(targets)
         .args(root::cargo_args()?)
         .arg("--")
-        .args(default_threads(args))
         .args(args);
     Ok(command)
 }

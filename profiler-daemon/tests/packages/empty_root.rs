@@ -7,7 +7,7 @@ use crate::support::{HERTZ, Scratch, Stacks};
 
 /// A folder whose `root` has the binary and a static musl program. `./enter COMMAND` runs a command in there,
 /// with the kernel's /proc and /sys.
-fn with_empty_root() -> Scratch {
+pub fn with_empty_root() -> Scratch {
     let scratch = scratch();
     let enter = r#"#!/bin/sh
         exec unshare --mount sh -ec 'mount -t proc proc root/proc; mount -t sysfs -o ro sysfs root/sys

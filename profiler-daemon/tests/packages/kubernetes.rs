@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use crate::support::{Scratch, Target, eventually};
 use crate::{in_own_network, manifests, scratch};
 
-const KUBECTL: &str = "env -u HTTPS_PROXY -u https_proxy KUBECONFIG=/dev/null kubectl --cache-dir cache \
-    --server https://127.0.0.1:6443 --certificate-authority certs/apiserver.crt --token admin";
+const KUBECTL: &str = "env -u HTTPS_PROXY -u https_proxy KUBECONFIG=/dev/null kubectl-1.34 \
+    --cache-dir cache --server https://127.0.0.1:6443 --certificate-authority certs/apiserver.crt --token admin";
 
 /// etcd and the API server, which end with the test.
 fn start_cluster(scratch: &Scratch) -> [Target; 2] {

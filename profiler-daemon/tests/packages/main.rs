@@ -4,6 +4,7 @@ mod archives;
 mod empty_root;
 mod kubernetes;
 mod manifests;
+mod resolver;
 mod vm;
 
 // These tests need only a part of it.

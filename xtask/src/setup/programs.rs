@@ -56,7 +56,8 @@ pub const FOR_DIST_TESTS: &[Program] = &[
     apt("unshare", "util-linux"),
     conda("etcd", "etcd=3", "bin/etcd"),
     conda("kube-apiserver", "kubernetes-server=1.34", "bin/kube-apiserver"),
-    conda("kubectl", "kubernetes-client=1.34", "bin/kubectl"),
+    // The kubectl on PATH may be of any version, or a cloud's wrapper that contacts a cluster.
+    conda("kubectl-1.34", "kubernetes-client=1.34", "bin/kubectl"),
 ];
 
 const fn conda(name: &'static str, spec: &'static str, file: &'static str) -> Program {

@@ -45,12 +45,12 @@ fn boot(series: &str, scratch: Scratch) -> (Guest, Targets) {
     })
 }
 
-/// Says which check runs, and how long it took.
+/// Says that a check has passed, and how long it took.
 fn step<T>(name: &str, check: impl FnOnce() -> T) -> T {
     let began = Instant::now();
-    eprint!("  {name} ... ");
     let value = check();
-    eprintln!("{} s", began.elapsed().as_secs());
+    let test = std::thread::current();
+    eprintln!("{}: {name}: {} s", test.name().unwrap_or_default(), began.elapsed().as_secs());
     value
 }
 
