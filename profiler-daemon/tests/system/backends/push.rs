@@ -79,11 +79,12 @@ fn profile_beyond_the_limits_is_split_and_a_deep_stack_keeps_its_leaf() {
     scratch.sh("gcc -I$W wide.c -o wide");
     let [mut pyroscope, mut otlp] = [(); 2].map(|()| Backend::start(&scratch, "well"));
     let flags =
-        format!("{} {} --push-interval 10m", pyroscope.flags(Way::Pyroscope), otlp.flags(Way::OtlpHttp));
+        format!("{} {} --push-interval 4s", pyroscope.flags(Way::Pyroscope), otlp.flags(Way::OtlpHttp));
     let mut scene = Scene::of_scripts(scratch, &["exec ./wide".into()], &flags);
     scene.targets[0].ask("1");
     let history = scene.history("");
-    assert!(scene.terminate().success());
+    scene.await_all("pyroscope", &["sent"]);
+    scene.await_all("otlp", &["sent"]);
 
     assert!(pyroscope.attempts().len() >= 3 && otlp.attempts().len() >= 3);
     assert!(otlp.stacks(|_| true) == history);
