@@ -1,4 +1,5 @@
-//! `lint`: rustfmt and clippy, of the pinned release so that a new one cannot fail old code.
+//! `lint`: rustfmt and clippy, of the pinned release so that a new one cannot fail old code; and
+//! the types of the web page.
 
 use anyhow::{Result, ensure};
 
@@ -6,6 +7,7 @@ use crate::bpf::BpfCargo;
 use crate::command::Run;
 use crate::dirs::Dirs;
 use crate::install::rust::Toolchain;
+use crate::{page, setup};
 
 const CLIPPY_ARGS: [&str; 5] = ["--all-targets", "--keep-going", "--", "--deny", "warnings"];
 
@@ -23,12 +25,16 @@ pub fn run(dirs: &Dirs) -> Result<()> {
     let mut bpf = BpfCargo::new(dirs, &toolchain)?.command("cargo-clippy", "clippy")?;
     bpf.args(CLIPPY_ARGS);
 
+    setup::for_page(dirs)?;
+    let tsc = page::type_check(dirs);
+
     let mut failed = Vec::new();
     for (name, mut linter) in [
         ("rustfmt", rustfmt),
         ("clippy", host),
         ("clippy for the packages' tests", packages),
         ("clippy for BPF", bpf),
+        ("tsc", tsc),
     ] {
         eprintln!("xtask: running {name}");
         if let Err(error) = linter.current_dir(&dirs.root).run() {

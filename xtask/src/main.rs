@@ -9,6 +9,7 @@ mod install;
 mod install_check;
 mod java_accuracy;
 mod lint;
+mod page;
 mod pins;
 mod root;
 mod run;

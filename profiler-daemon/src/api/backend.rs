@@ -73,7 +73,7 @@ impl Backend {
     pub async fn list<List: 'static, Reply: Send + 'static>(
         &self,
         request: ListRequest,
-        ask: fn(&dyn Source, &Filter, When) -> Result<List, QueryError>,
+        ask: impl FnOnce(&(dyn Source + 'static), &Filter, When) -> Result<List, QueryError> + Send + 'static,
         write: fn(List) -> Reply,
     ) -> Result<Reply, ApiError> {
         let (_place, when) = match request.span {

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use axum::Router;
 use axum::extract::{FromRequestParts, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
@@ -16,14 +16,15 @@ use super::error::ApiError;
 use super::metrics::Metrics;
 use super::params::Params;
 use super::request::{ListRequest, LiveRequest, ProfileRequest};
-use super::rows;
+use super::{page, rows, series};
 use crate::model::Source;
 
 const INDEX: &str = "\
 profiler-daemon
 
 /profile              The last 30 seconds; try /profile?format=text
-    whose             pid=, tid=, comm=, thread=
+    whose             pid=, tid=, comm=, thread=,
+                      service=, version=, container=, pod=, namespace=, unit=, node=, label=KEY=VALUE
     when              since=5m, or from= and until=, or the next seconds=10 at frequency=997
     type=             cpu, or threadcreate with alive=true
     group=            thread, creator
@@ -31,20 +32,24 @@ profiler-daemon
 /debug/pprof/profile  The next 30 seconds, as Go programs serve them
 /processes            Processes, busiest first, as JSON
 /threads?pid=         Threads, and who created them, as JSON
+/series               CPU time over time, as JSON; step=10s, by=service
 /metrics              Prometheus metrics
 /healthz, /readyz     Whether the daemon is alive, and sampling
 
+A browser gets flame graphs at this address.
 gRPC on this port, with reflection: profiler.v1.ProfilerService
 ";
 
 /// The routes that reveal something about processes, and the index.
 pub(super) fn guarded_routes(backend: &Arc<Backend>) -> Router {
     Router::new()
-        .route("/", get(INDEX))
+        .route("/", get(index))
         .route("/profile", get(profile))
         .route("/debug/pprof/profile", get(go_profile))
         .route("/processes", get(processes))
         .route("/threads", get(threads))
+        .route("/series", get(cpu_series))
+        .merge(page::routes())
         .with_state(backend.clone())
 }
 
@@ -57,7 +62,7 @@ pub(super) fn open_routes(backend: &Arc<Backend>, metrics: &Arc<Metrics>) -> Rou
 }
 
 /// Replies hold names that targets chose, so a browser must not guess their type, keep them, or let
-/// them load anything. The flame graph needs its inline script and style.
+/// them load anything. The flame graph needs its inline script and style. The page brings its own policy.
 pub(super) async fn add_safety_headers(mut response: Response) -> Response {
     for (name, value) in [
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -67,9 +72,13 @@ pub(super) async fn add_safety_headers(mut response: Response) -> Response {
             "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'",
         ),
     ] {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
     response
+}
+
+async fn index(headers: HeaderMap) -> impl IntoResponse {
+    ([(header::VARY, "accept")], page::for_browser(&headers).unwrap_or_else(|| INDEX.into_response()))
 }
 
 async fn profile(State(backend): State<Arc<Backend>>, params: Params) -> Result<Rendered, ApiError> {
@@ -88,6 +97,10 @@ async fn processes(State(backend): State<Arc<Backend>>, params: Params) -> Resul
 async fn threads(State(backend): State<Arc<Backend>>, params: Params) -> Result<Response, ApiError> {
     let request = ListRequest::parse_for_threads(params, SystemTime::now())?;
     backend.list(request, <dyn Source>::threads, rows::reply::<_, rows::Thread>).await
+}
+
+async fn cpu_series(State(backend): State<Arc<Backend>>, params: Params) -> Result<Response, ApiError> {
+    series::answer(&backend, params, rows::reply::<_, series::Row>).await
 }
 
 async fn readiness(State(backend): State<Arc<Backend>>) -> Result<&'static str, ApiError> {

@@ -16,10 +16,12 @@ mod http;
 mod limits;
 mod live;
 mod metrics;
+mod page;
 mod params;
 mod reply;
 mod request;
 mod rows;
+mod series;
 mod session;
 mod socket_owner;
 #[cfg(test)]

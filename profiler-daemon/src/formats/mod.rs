@@ -12,6 +12,7 @@ mod svg;
 #[cfg(test)]
 pub(crate) mod tests;
 mod text;
+mod tree;
 
 use std::path::Path;
 use std::str::FromStr;
@@ -35,10 +36,12 @@ pub enum Format {
     Text,
     /// speedscope's JSON.
     Speedscope,
+    /// The web page's call tree. It changes with the page, so it is not offered by name.
+    Tree,
 }
 
 impl Format {
-    /// Every format.
+    /// Every format that can be asked for.
     pub const ALL: [Self; 5] = [Self::Pprof, Self::Folded, Self::Svg, Self::Text, Self::Speedscope];
 
     /// The format that a file's extension stands for.
@@ -58,6 +61,7 @@ impl Format {
             Self::Svg => "svg",
             Self::Text => "text",
             Self::Speedscope => "speedscope",
+            Self::Tree => "tree",
         }
     }
 
@@ -68,7 +72,7 @@ impl Format {
             Self::Folded => ".folded",
             Self::Svg => ".svg",
             Self::Text => ".txt",
-            Self::Speedscope => ".json",
+            Self::Speedscope | Self::Tree => ".json",
         }
     }
 
@@ -78,7 +82,7 @@ impl Format {
             Self::Pprof => "application/octet-stream",
             Self::Folded | Self::Text => "text/plain; charset=utf-8",
             Self::Svg => "image/svg+xml",
-            Self::Speedscope => "application/json",
+            Self::Speedscope | Self::Tree => "application/json",
         }
     }
 
@@ -95,6 +99,7 @@ impl Format {
             Self::Svg => svg::render(profile),
             Self::Text => Ok(text::render(profile)?.into_bytes()),
             Self::Speedscope => speedscope::render(profile),
+            Self::Tree => tree::render(profile),
         }
     }
 }

@@ -16,6 +16,7 @@ mod live;
 mod namespaces;
 mod native;
 mod odd_text;
+mod page;
 mod processes;
 mod record;
 mod scope;

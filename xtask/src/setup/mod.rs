@@ -9,10 +9,11 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
-use self::programs::{FOR_DAEMON, FOR_DIST, FOR_DIST_TESTS, FOR_TESTS, Program, Source};
+use self::programs::{FOR_DAEMON, FOR_DIST, FOR_DIST_TESTS, FOR_PAGE, FOR_TESTS, Program, Source};
 use crate::command::{Run, is_executable, which};
 use crate::dirs::Dirs;
 use crate::install::{apt, conda};
+use crate::page;
 
 /// The folder of the programs that are not installed system-wide. It goes on the tests' `PATH`.
 pub fn bin(dirs: &Dirs) -> PathBuf {
@@ -39,9 +40,16 @@ pub fn for_dist_tests(dirs: &Dirs) -> Result<()> {
     ensure(dirs, FOR_DIST_TESTS)
 }
 
+/// Installs what checks the web page, but for the browser.
+pub fn for_page(dirs: &Dirs) -> Result<()> {
+    ensure(dirs, FOR_PAGE)?;
+    page::install_packages(dirs)
+}
+
 /// Installs what the tests need.
 pub fn for_tests(dirs: &Dirs) -> Result<()> {
     ensure(dirs, FOR_DAEMON.iter().chain(FOR_TESTS))?;
+    for_page(dirs)?;
     // Recent Go compiles pprof on first use, from sources that it ships. That is too slow to do in a test.
     Command::new("go")
         .args(["tool", "-n", "pprof"])

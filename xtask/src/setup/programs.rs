@@ -64,6 +64,9 @@ const fn conda(name: &'static str, spec: &'static str, file: &'static str) -> Pr
     Program { name, source: Source::Conda { spec, file, go_package: None } }
 }
 
+/// What checks the web page.
+pub const FOR_PAGE: &[Program] = &[apt("node", "nodejs"), apt("npm", "npm")];
+
 /// What the tests build their targets with, profile, and use as clients.
 pub const FOR_TESTS: &[Program] = &[
     apt("gcc", "gcc"),
@@ -81,6 +84,7 @@ pub const FOR_TESTS: &[Program] = &[
     apt("ip", "iproute2"),
     apt("openssl", "openssl"),
     apt("curl", "curl"),
+    apt("chromium", "chromium"),
     // Distributions strip their libjvm.so, and conda-forge does not.
     apt("javac", "default-jdk-headless"),
     jdk("java-8", "openjdk=8"),

@@ -10,7 +10,7 @@ use crate::api::error::ApiError;
 use crate::api::params::Params;
 use crate::api::rows::label_texts;
 use crate::formats::{printable, stack_names};
-use crate::model::{Completeness, Listing, ProcessSummary, ThreadSummary, TimeRange};
+use crate::model::{Completeness, Listing, ProcessSummary, Series, ThreadSummary, TimeRange};
 
 /// Passes on each field of a request as the parameter of its name. A field that is not listed here is a
 /// compile error.
@@ -33,6 +33,7 @@ macro_rules! pass_on {
 pass_on!(ProfileRequest: frequency, r#type, format, alive, group);
 pass_on!(ListProcessesRequest:);
 pass_on!(ListThreadsRequest:);
+pass_on!(ListSeriesRequest: step, by);
 
 pub(super) fn profile(rendered: Rendered) -> Result<pb::ProfileResponse, ApiError> {
     let Rendered { format, bytes, range, period, completeness: counts } = rendered;
@@ -62,6 +63,19 @@ pub(super) fn threads(listing: Listing<ThreadSummary>) -> pb::ListThreadsRespons
         threads: listing.rows.iter().map(thread).collect(),
         range: time_range(listing.range),
     }
+}
+
+pub(super) fn series(listing: Listing<Series>) -> pb::ListSeriesResponse {
+    let series = listing.rows.iter().map(|series| {
+        let points = series.points.iter();
+        pb::Series {
+            labels: label_texts(&series.labels),
+            points: points
+                .map(|it| pb::Point { range: time_range(it.range), cpu_seconds: it.cpu.as_secs_f64() })
+                .collect(),
+        }
+    });
+    pb::ListSeriesResponse { series: series.collect(), range: time_range(listing.range) }
 }
 
 fn thread(thread: &ThreadSummary) -> pb::Thread {

@@ -9,11 +9,11 @@ use tokio_stream::StreamExt;
 use tonic::{Request, Response, Status};
 
 use super::{Replies, messages};
-use crate::api::access;
 use crate::api::backend::Backend;
 use crate::api::live::Live;
 use crate::api::params::Params;
 use crate::api::request::{ListRequest, LiveRequest, ProfileRequest};
+use crate::api::{access, series};
 use crate::model::Source;
 
 pub(super) struct Profiler(pub Arc<Backend>);
@@ -53,6 +53,13 @@ impl ProfilerService for Profiler {
     ) -> Result<Response<pb::ListThreadsResponse>, Status> {
         let request = ListRequest::parse_for_threads(parameters(request), SystemTime::now())?;
         Ok(Response::new(self.0.list(request, <dyn Source>::threads, messages::threads).await?))
+    }
+
+    async fn list_series(
+        &self,
+        request: Request<pb::ListSeriesRequest>,
+    ) -> Result<Response<pb::ListSeriesResponse>, Status> {
+        Ok(Response::new(series::answer(&self.0, parameters(request), messages::series).await?))
     }
 }
 

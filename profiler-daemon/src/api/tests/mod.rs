@@ -5,4 +5,5 @@ mod grpc;
 mod http;
 mod limits;
 mod parameters;
+mod series;
 mod server;

@@ -28,6 +28,7 @@ pub fn stacks(format: Format, profile: &Profile) -> Stacks {
         Format::Svg => svg_stacks(&written(format, profile)),
         Format::Text => text_stacks(&written(format, profile)),
         Format::Speedscope => speedscope_stacks(&written(format, profile)),
+        Format::Tree => panic!("only the page reads its tree"),
     };
     let mut stacks = Stacks::new();
     for (names, nanos) in found.into_iter().filter(|&(_, nanos)| nanos > 0) {

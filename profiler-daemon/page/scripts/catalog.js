@@ -1,0 +1,92 @@
+// What the daemon offers, as tables. A new kind of frame, type of profile or format is one row here.
+
+/** @typedef {{title: string, hue: number, saturation: number, dotted?: boolean}} Kind */
+
+/**
+ * By the names in `formats/tree.rs`. A `dotted` name may lose its package where it does not fit.
+ * @type {Map<string, Kind>}
+ */
+const KINDS = new Map([
+  ["root", { title: "All", hue: 220, saturation: 10 }],
+  ["process", { title: "Process", hue: 42, saturation: 32 }],
+  ["native", { title: "Native", hue: 24, saturation: 88 }],
+  ["java", { title: "Java", hue: 135, saturation: 46, dotted: true }],
+  ["kernel", { title: "Kernel", hue: 213, saturation: 80 }],
+  ["marker", { title: "Marker", hue: 0, saturation: 0 }],
+]);
+
+/** @param {string} name @returns {Kind} */
+export const kindOf = (name) => KINDS.get(name) ?? { title: name, hue: 270, saturation: 45 };
+
+/**
+ * @typedef {object} ProfileType
+ * @property {string} title
+ * @property {Record<string, string>} parameters
+ * @property {string} [counts] What its weights count, if they are not nanoseconds.
+ * @property {boolean} [timeless] Without a chosen range, it reaches further back than the timeline.
+ * @property {boolean} [recordOnly] History does not have it.
+ * @property {string} empty What to say if it has no samples.
+ */
+
+/** @type {Record<string, ProfileType>} */
+export const TYPES = {
+  cpu: {
+    title: "CPU",
+    parameters: { type: "cpu" },
+    empty: "No samples: nothing that is chosen used a CPU in this time.",
+  },
+  threadcreate: {
+    title: "Threads created",
+    parameters: { type: "threadcreate" },
+    counts: "thread",
+    empty: "No JVM that is chosen was seen to create a thread in this time.",
+  },
+  alive: {
+    title: "Threads that still live",
+    parameters: { type: "threadcreate", alive: "true" },
+    counts: "thread",
+    timeless: true,
+    empty: "No thread that a chosen JVM was seen to create still lives.",
+  },
+};
+
+export const GROUPS = { "": "Process", thread: "Thread", creator: "Thread's creator" };
+
+/** What processes can be listed and chosen by. Each lies within those before it. */
+export const DIMENSIONS = {
+  node: "Node",
+  namespace: "Namespace",
+  service: "Service",
+  version: "Version",
+  unit: "Unit",
+  pod: "Pod",
+  container: "Container",
+  comm: "Program",
+  pid: "Process",
+};
+
+/** The parameters that say whose samples are wanted, from wide to narrow. */
+export const FILTERS = [...Object.keys(DIMENSIONS), "thread", "tid"];
+
+/** @type {Record<string, {title: string, seconds: number}>} */
+export const WINDOWS = {
+  "1m": { title: "minute", seconds: 60 },
+  "5m": { title: "5 minutes", seconds: 300 },
+  "15m": { title: "15 minutes", seconds: 900 },
+  "1h": { title: "hour", seconds: 3600 },
+  "6h": { title: "6 hours", seconds: 21600 },
+  "24h": { title: "24 hours", seconds: 86400 },
+  "7d": { title: "7 days", seconds: 604800 },
+};
+
+export const TABS = { flame: "Flame graph", functions: "Functions", threads: "Threads" };
+
+export const SCALES = { share: "Compare shares", rate: "Compare per second" };
+
+export const FORMATS = [
+  { name: "pprof", extension: ".pb.gz", title: "pprof", use: "For go tool pprof, with files and lines" },
+  { name: "svg", extension: ".svg", title: "Flame graph", use: "One interactive SVG file" },
+  { name: "speedscope", extension: ".json", title: "speedscope", use: "A profile for each thread" },
+  { name: "folded", extension: ".folded", title: "Folded stacks", use: "A line for each stack" },
+  { name: "text", extension: ".txt", title: "Text", use: "Top functions and stacks" },
+];

@@ -1,0 +1,40 @@
+// Numbers and times as people read them.
+
+/** @param {number} number @param {string} noun */
+export const count = (number, noun) =>
+  `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
+
+/** @param {number} part @param {number} whole */
+export function percent(part, whole) {
+  const share = whole ? (100 * part) / whole : 0;
+  return `${share.toFixed(share && Math.abs(share) < 1 ? 2 : 1)}%`;
+}
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  if (seconds === 0) return "0";
+  if (seconds < 0.9995) return `${(seconds * 1e3).toFixed(seconds < 0.01 ? 1 : 0)} ms`;
+  if (seconds < 600) return `${seconds.toFixed(seconds < 10 ? 2 : 1)} s`;
+  return seconds < 36000 ? `${(seconds / 60).toFixed(1)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
+/** @param {number} rate CPU seconds a second. */
+export const cores = (rate) => `${Number(rate.toPrecision(3))} ${rate === 1 ? "core" : "cores"}`;
+
+/**
+ * A weight in a profile of `type`.
+ * @param {number} weight
+ * @param {import("./catalog.js").ProfileType} type
+ */
+export const amount = (weight, type) => (type.counts ? count(weight, type.counts) : duration(weight / 1e9));
+
+/** The local time, with the date unless that is today's. @param {number} time In Unix milliseconds. */
+export function clock(time, { seconds = true } = {}) {
+  const date = new Date(time);
+  const day = date.toLocaleDateString("en", { month: "short", day: "numeric" });
+  const text = date.toTimeString().slice(0, seconds ? 8 : 5);
+  return date.toDateString() === new Date().toDateString() ? text : `${day} ${text}`;
+}
+
+/** @param {import("./view.js").Span} span */
+export const period = ({ from, until }) => `${clock(from)} – ${clock(until)}`;

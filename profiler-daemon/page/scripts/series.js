@@ -1,0 +1,96 @@
+// Fetches CPU over time, as the layers that the timeline stacks.
+
+import { get } from "./api.js";
+import { WINDOWS } from "./catalog.js";
+import { Latest } from "./latest.js";
+import { baselineOf, filtersOf, spanOf } from "./view.js";
+
+/** @typedef {import("./view.js").View} View */
+/** @typedef {import("./view.js").Span} Span */
+/** @typedef {{value?: string, title: string, colour: string, cores: number[]}} Layer */
+/**
+ * @typedef {{span: Span, step: number, bars: Span[], layers: Layer[]}} Activity The step is in milliseconds.
+ */
+
+const MOST_BARS = 300;
+/** As many as `theme.css` has. */
+const COLOURS = 7;
+const REST = "var(--series-rest)";
+const ROUND_SECONDS = [
+  1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400,
+];
+
+/** @type {Latest<Activity>} */
+const latest = new Latest();
+/** The last start of a range that the timeline had to be fetched again for. */
+let reachedFor = 0;
+
+/**
+ * A round length that divides `length` into at most so many parts.
+ * @param {number} length
+ * @param {number} parts
+ */
+export const roundStep = (length, parts) =>
+  1e3 * (ROUND_SECONDS.find((seconds) => seconds * 1e3 * parts >= length) ?? Math.ceil(length / parts / 1e3));
+
+/** @param {Activity | undefined} activity @param {string} value */
+export const colourOf = (activity, value) =>
+  activity?.layers.find((it) => it.value === value)?.colour ?? REST;
+
+/** Where the range or the baseline begins; infinity if there is neither. @param {View} view */
+const startOf = (view) =>
+  Math.min(...[view, baselineOf(view)].map((it) => (it && spanOf(it)?.from) ?? Infinity));
+
+/** The view's window, or a wider one if a link's ranges have since slid out of it. @param {View} view */
+function windowOf(view) {
+  const needed = Math.max(WINDOWS[view.window].seconds, (Date.now() - startOf(view)) / 1e3);
+  return Object.values(WINDOWS).find((it) => it.seconds >= needed)?.seconds ?? Math.ceil(needed);
+}
+
+/** @param {View} view @param {AbortSignal} signal @returns {Promise<Activity>} */
+async function fetchActivity(view, signal) {
+  const seconds = windowOf(view);
+  const parameters = {
+    ...filtersOf(view),
+    since: String(seconds),
+    by: view.by === "pid" ? "pid,comm" : view.by,
+  };
+  const fetchBy = (/** @type {number} */ step) => get("series", { ...parameters, step: `${step}ms` }, signal);
+  let step = roundStep(seconds * 1e3, MOST_BARS);
+  let { body, span } = await fetchBy(step);
+  // History may be much shorter than the window.
+  const finer = roundStep(span.until - span.from, MOST_BARS);
+  if (finer < step) ({ body, span } = await fetchBy((step = finer)));
+
+  const first = Math.floor(span.from / step);
+  const bars = Array.from({ length: Math.ceil(span.until / step) - first }, (_, at) => ({
+    from: Math.max(span.from, (first + at) * step),
+    until: Math.min(span.until, (first + at + 1) * step),
+  }));
+  /** @type {Layer[]} */
+  const layers = [];
+  const rest = { title: "Others", colour: REST, cores: bars.map(() => 0) };
+  for (const { labels, points } of body) {
+    const [value, colour] = [labels[view.by], `var(--series-${layers.length})`];
+    const title = view.by === "pid" ? `${labels.comm} (${value})` : value;
+    const layer =
+      value && layers.length < COLOURS ? { value, title, colour, cores: bars.map(() => 0) } : rest;
+    if (layer !== rest) layers.push(layer);
+    for (const point of points) {
+      const at = Math.floor(Date.parse(point.from) / step) - first;
+      // The few samples of a sliver at either end would make a spike.
+      if (bars[at])
+        layer.cores[at] += (point.cpu_seconds * 1e3) / Math.max(bars[at].until - bars[at].from, 500);
+    }
+  }
+  return { span, step, bars, layers: [...layers, rest] };
+}
+
+/** @param {View} view */
+export function activityState(view) {
+  // Choosing a range on the timeline must not move it.
+  const drawn = latest.value;
+  if (drawn && startOf(view) < drawn.span.from - drawn.step) reachedFor = startOf(view);
+  latest.ask([filtersOf(view), view.by, view.window, reachedFor], (signal) => fetchActivity(view, signal));
+  return latest;
+}

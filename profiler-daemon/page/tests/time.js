@@ -1,0 +1,156 @@
+// The timeline, differences, recording and downloads.
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { test } from "node:test";
+import { gunzipSync } from "node:zlib";
+
+import { assertNear, pageTest, shares } from "./support/browser.js";
+import { eventually } from "./support/daemon.js";
+import { daemon, deep, first, odd, second, shop } from "./support/scene.js";
+
+/** Opens the page for `shop`, and returns a function that drags over a range of its timeline. */
+async function openTimeline(tab) {
+  const reply = tab.page.waitForResponse(/series.*step=1000ms/);
+  await tab.open(daemon.url, { pid: shop.pid });
+  const headers = (await reply).headers();
+  const [start, end] = ["from", "until"].map((it) => Date.parse(headers[`x-profile-${it}`]));
+  return async ({ from, until }) => {
+    const { x, y, width } = await tab.page.locator("#plot").boundingBox();
+    const moveTo = (time) => tab.page.mouse.move(x + (width * (time - start)) / (end - start), y + 40);
+    await moveTo(Math.max(from, start) + 20);
+    await tab.page.mouse.down();
+    await moveTo(until - 50);
+    await tab.page.mouse.up();
+    await tab.settled();
+  };
+}
+
+pageTest("dragging on the timeline chooses that range, and with Shift the baseline", async (tab) => {
+  const drag = await openTimeline(tab);
+  assertNear((await tab.frame("heavy")).share, 0.45);
+  await drag(second);
+  assert.deepEqual(await tab.view(), {
+    pid: `${shop.pid}`,
+    from: `${second.from}`,
+    until: `${second.until}`,
+  });
+  assertNear((await tab.frame("heavy")).share, 0.2);
+  assert.ok((await tab.text("#summary")).includes(await tab.text("#chips .chosen b")));
+
+  await tab.page.keyboard.down("Shift");
+  await drag(first);
+  await tab.page.keyboard.up("Shift");
+  const [heavy, light] = [await tab.frame("heavy"), await tab.frame("light")];
+  assert.ok(heavy.blue > heavy.red + 50 && light.red > light.blue + 50);
+  assert.ok(await tab.page.isVisible("#base-range"));
+
+  await tab.press("ArrowLeft");
+  const moved = await tab.view();
+  assert.ok(moved.from < second.from && moved.until - moved.from === second.until - second.from);
+});
+
+test("the series add up to the CPU time that was spent", async () => {
+  const series = await (await fetch(`${daemon.url}series?pid=${shop.pid}&by=comm&step=1s`)).json();
+  assert.deepEqual(
+    series.map((it) => it.labels),
+    [{ comm: "shop" }],
+  );
+  const points = series[0].points.filter((it) => Date.parse(it.from) >= second.from);
+  assertNear(
+    points.reduce((sum, it) => sum + it.cpu_seconds, 0),
+    1,
+    0.2,
+  );
+});
+
+pageTest("a difference states both sides, and is restored by the address", async (tab) => {
+  await tab.open(daemon.url, { pid: shop.pid, ...first, tab: "functions", search: '"heavy"' });
+  await tab.click("#compare");
+  await tab.open(daemon.url, { ...(await tab.view()), ...second });
+  const [[, , change, total]] = await tab.rows();
+  assert.match(change, /^−/);
+  [0.5, 0.7, 0.2].forEach((expected, at) => assertNear(shares(change + total)[at], expected, 0.1));
+
+  await tab.select("scale", "rate");
+  const rates = (await tab.rows())[0][3].split("→").map(parseFloat);
+  assertNear((rates[0] * (first.until - first.from)) / 1e3, 0.7, 0.15);
+  assertNear((rates[1] * (second.until - second.from)) / 1e3, 0.2, 0.1);
+});
+
+pageTest("a baseline keeps its own filters, and what has gone is still drawn", async (tab) => {
+  await tab.open(daemon.url, { pid: shop.pid, by: "pid" });
+  await tab.click("#compare");
+  await tab.click(`#choices [name="${deep.pid}"]`);
+  const [gone, come] = [await tab.frame("shop"), await tab.frame("deep")];
+  assert.ok(gone.blue > gone.red && come.red > come.blue);
+  assertNear(gone.share, 0.5, 0.001);
+});
+
+pageTest("a copied link has its times fixed", async (tab) => {
+  await tab.open(daemon.url, { pid: shop.pid });
+  await tab.click("#link");
+  await tab.page.getByText("Copied").waitFor();
+  const copied = await tab.page.evaluate(() => navigator.clipboard.readText());
+  const { from, until } = await tab.view();
+  assert.ok(copied === tab.page.url() && from < first.until && until >= second.until);
+});
+
+pageTest("a recording shows the time to come, and a refusal says why", async (tab) => {
+  await tab.open(daemon.url, { pid: odd.pid });
+  const record = async (frequency) => {
+    await tab.page.click("#record-open");
+    await tab.page.fill("#seconds", "1");
+    await tab.page.fill("#frequency", frequency);
+    await tab.page.keyboard.press("Enter");
+  };
+  await record("999999");
+  await eventually(async () => assert.match(await tab.text("#recording"), /frequency/));
+
+  // Until now, this process has spent all its time in the other function.
+  let isRecording = true;
+  const work = (async () => {
+    while (isRecording) await odd.ask("0 0.05 0");
+  })();
+  await record("199");
+  await tab.page
+    .locator("#chips .chosen")
+    .waitFor()
+    .finally(() => (isRecording = false));
+  await Promise.all([work, tab.settled()]);
+  assertNear((await tab.frame("light")).share, 1);
+});
+
+pageTest("a type that history does not keep waits for a recording, and shows that", async (tab) => {
+  await tab.page.route(/catalog\.js/, async (route) => {
+    const response = await route.fetch();
+    await route.fulfill({ response, body: `${await response.text()} TYPES.cpu.recordOnly = true;` });
+  });
+  await tab.open(daemon.url, { pid: shop.pid });
+  assert.match(await tab.text("#flame"), /record one/);
+  await tab.page.click("#record-open");
+  await tab.page.fill("#seconds", "1");
+  await tab.page.keyboard.press("Enter");
+  await eventually(async () => assert.match(await tab.text("#summary"), /Samples \d+ taken/));
+  assert.match(await tab.page.getAttribute("#downloads a", "href"), /seconds=/);
+});
+
+pageTest("every format downloads, for the range in view", async (tab) => {
+  await tab.open(daemon.url, { pid: shop.pid, ...first });
+  const files = {};
+  for (let at = 0; at < 5; at++) {
+    await tab.page.click("#download-open");
+    const [download] = await Promise.all([
+      tab.page.waitForEvent("download"),
+      tab.page.click(`#downloads a >> nth=${at}`),
+    ]);
+    files[download.suggestedFilename().replace(/^[^.]*/, "")] = readFileSync(await download.path());
+  }
+  assert.ok(gunzipSync(files[".pb.gz"]).includes("heavy"));
+  assert.match(`${files[".svg"]}`, /<svg[^]*heavy/);
+  assert.match(`${files[".txt"]}`, /^CPU profile[^]*heavy/);
+  assert.ok(JSON.parse(files[".json"]).shared.frames.some((it) => it.name === "heavy"));
+  const lines = `${files[".folded"]}`.trim().split("\n");
+  const sum = (some) => some.reduce((total, line) => total + Number(line.split(" ").at(-1)), 0);
+  assertNear(sum(lines.filter((line) => line.includes(";heavy"))) / sum(lines), 0.7);
+});

@@ -1,0 +1,65 @@
+//! The web page: its files, and the two routes that only it uses. `docs/page.md` is its manual.
+//!
+//! The browser fetches a profile once, as a tree, and searches, sums and compares it there. So the daemon
+//! keeps nothing for a page, and a recording can be explored although it is not in history.
+
+mod drawing;
+mod files;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+
+use self::drawing::Outline;
+use super::backend::{Backend, Rendered};
+use super::error::ApiError;
+use super::params::Params;
+use super::request::{LiveRequest, ProfileRequest};
+use crate::formats::Format;
+
+/// Only the daemon's own files run or load, and no other page may frame this one.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+/// Everything under `/page/`.
+pub(super) fn routes() -> Router<Arc<Backend>> {
+    let routes = Router::new().route("/page/tree", get(tree)).route("/page/drawing", post(drawing));
+    files::ALL.iter().fold(routes, |routes, file| {
+        routes.route(file.route, get(([(header::CONTENT_TYPE, file.content_type())], file.text)))
+    })
+}
+
+/// The page, if the client names HTML among what it accepts, as browsers do and curl does not.
+pub(super) fn for_browser(headers: &HeaderMap) -> Option<Response> {
+    let accepted = headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    let mut types = accepted.flat_map(|list| list.split(',')).filter_map(|item| item.split(';').next());
+    types.any(|name| name.trim().eq_ignore_ascii_case("text/html")).then(|| {
+        let headers = [
+            (header::CONTENT_TYPE, "text/html; charset=utf-8"),
+            (header::CONTENT_SECURITY_POLICY, POLICY),
+            (header::REFERRER_POLICY, "no-referrer"),
+        ];
+        (headers, files::INDEX).into_response()
+    })
+}
+
+/// As `/profile`, in the page's own format.
+async fn tree(State(backend): State<Arc<Backend>>, params: Params) -> Result<Rendered, ApiError> {
+    let mut request = ProfileRequest::parse(params, SystemTime::now())?;
+    let (ProfileRequest::Past { format, .. } | ProfileRequest::Live(LiveRequest { format, .. })) =
+        &mut request;
+    *format = Format::Tree;
+    backend.profile(request).await
+}
+
+async fn drawing(State(backend): State<Arc<Backend>>, body: Bytes) -> Result<Response, ApiError> {
+    let _place = backend.queries.claim()?;
+    let svg = backend.workers.run(move || Outline::parse(&body)?.draw().map_err(ApiError::internal)).await?;
+    Ok(([(header::CONTENT_TYPE, "image/svg+xml")], svg).into_response())
+}
