@@ -1,7 +1,5 @@
 //! Refuses the requests that are too large, too frequent or too many, in any protocol.
 
-use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -11,6 +9,7 @@ use axum::extract::{Extension, Request, State};
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use http_body_util::{BodyExt, Limited};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
@@ -96,8 +95,11 @@ pub(super) async fn read_body(
     next: Next,
 ) -> Response {
     let path = request.uri().path();
-    if request.method() != Method::POST || OPEN_PATHS.contains(&path) || path.starts_with(REFLECTION) {
+    if request.method() != Method::POST || OPEN_PATHS.contains(&path) {
         return next.run(request).await;
+    }
+    if path.starts_with(REFLECTION) {
+        return next.run(request.map(|body| Body::new(Limited::new(body, MOST_BODY_BYTES)))).await;
     }
     let (head, body) = request.into_parts();
     let patience = connection.limits.to_ask;
@@ -109,7 +111,7 @@ pub(super) async fn read_body(
 
 async fn collect(mut body: Body) -> Result<Vec<u8>, ApiError> {
     let mut bytes = Vec::new();
-    while let Some(frame) = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await {
+    while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|_| ApiError::invalid("the request's body broke off: send it again"))?;
         let data = frame.into_data().unwrap_or_default();
         if bytes.len() + data.len() > MOST_BODY_BYTES {

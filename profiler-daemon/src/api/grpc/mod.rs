@@ -17,6 +17,7 @@ use tonic_health::pb::health_server::HealthServer;
 use tonic_reflection::server::Builder;
 
 use super::backend::Backend;
+use super::limits::MOST_BODY_BYTES;
 
 type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
@@ -26,6 +27,9 @@ pub(super) fn routes(backend: &Arc<Backend>) -> anyhow::Result<Router> {
     let reflection = descriptors().build_v1().context("cannot describe the gRPC services")?;
     // Older clients know only this version.
     let old_reflection = descriptors().build_v1alpha().context("cannot describe the gRPC services")?;
+    // tonic sets aside as much as a message claims to have, and these calls may stay open.
+    let reflection = reflection.max_decoding_message_size(MOST_BODY_BYTES);
+    let old_reflection = old_reflection.max_decoding_message_size(MOST_BODY_BYTES);
     Ok(Router::new()
         .route_service(&pattern(&profiler), profiler)
         .route_service(&pattern(&health), health)

@@ -97,6 +97,23 @@ async fn large_requests_are_refused_with_the_limit() {
 }
 
 #[tokio::test]
+async fn reflection_call_ends_once_it_has_sent_or_announced_too_much() {
+    let server = Server::start().await;
+    let client = http2(&server, 1 << 16).await;
+    // 65 requests of 1 KiB for the list of services, which is field 7; and the start of one of 1 MiB.
+    let message = [&[0, 0, 0, 4, 0, 0x3a, 0xfd, 0x07][..], &[b'a'; 1021]].concat();
+    for sent in [message.repeat(65), vec![0, 0, 0x10, 0, 0]] {
+        let call = grpc("grpc.reflection.v1.ServerReflection/ServerReflectionInfo");
+        let (reply, mut open) = client.clone().ready().await.unwrap().send_request(call, false).unwrap();
+        open.send_data(sent.into(), false).unwrap();
+        let mut body = reply.await.unwrap().into_body();
+        while let Some(Ok(data)) = timeout(PATIENCE, body.data()).await.unwrap() {
+            body.flow_control().release_capacity(data.len()).unwrap();
+        }
+    }
+}
+
+#[tokio::test]
 async fn flood_is_refused_but_not_its_health_checks_and_not_for_good() {
     let server = Server::start().await;
     let client = http2(&server, 1 << 16).await;
