@@ -10,9 +10,9 @@ use crate::support::dialogue::{AT_TEST_RATE, WatchedSplit};
 use crate::support::{Daemon, PROGRAM, Scratch, Target, eventually};
 
 fn send(daemon: &Daemon, text: &str) -> TcpStream {
-    let mut socket = TcpStream::connect(&daemon.address).unwrap();
-    socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-    socket.write_all(text.as_bytes()).unwrap();
+    let mut socket = TcpStream::connect(&daemon.address).expect("a connection");
+    socket.set_read_timeout(Some(Duration::from_secs(60))).expect("a connection");
+    socket.write_all(text.as_bytes()).expect("a connection");
     socket
 }
 

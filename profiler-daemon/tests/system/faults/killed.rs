@@ -15,7 +15,7 @@ const KINDS: [(&str, u32); 3] = [("prog_id", 13), ("map_id", 14), ("link_id", 30
 
 /// The programs, maps and links that the daemon has descriptors for.
 fn held_by(daemon: &Daemon) -> BTreeSet<(u32, u32)> {
-    let entries = fs::read_dir(format!("/proc/{}/fdinfo", daemon.child.id())).unwrap();
+    let entries = fs::read_dir(format!("/proc/{}/fdinfo", daemon.child.id())).expect("a living daemon");
     let text: String = entries.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok()).collect();
     let object = |line: &str| {
         let (key, id) = line.split_once(':')?;
@@ -36,13 +36,16 @@ fn exists(&(command, id): &(u32, u32)) -> bool {
 
 /// How many bytes of the code of libc and libjvm differ from their files.
 fn patched_bytes(pid: u32) -> usize {
-    let memory = File::open(format!("/proc/{pid}/mem")).unwrap();
+    let memory = File::open(format!("/proc/{pid}/mem")).expect("a living JVM");
     let mut regions = proc::executable_regions(Tid(pid));
     regions.retain(|region| region.path.ends_with("libc.so.6") || region.path.ends_with("libjvm.so"));
     let differences = regions.iter().map(|region| {
         let [mut loaded, mut stored] = [(); 2].map(|()| vec![0; (region.end - region.start) as usize]);
-        memory.read_exact_at(&mut loaded, region.start).unwrap();
-        let length = File::open(&region.path).unwrap().read_at(&mut stored, region.file_offset).unwrap();
+        memory.read_exact_at(&mut loaded, region.start).expect("a living JVM");
+        let length = File::open(&region.path)
+            .expect("its file")
+            .read_at(&mut stored, region.file_offset)
+            .expect("its file");
         let pages =
             loaded[..length].chunks(4096).zip(stored.chunks(4096)).filter(|(one, other)| one != other);
         pages.flat_map(|(one, other)| one.iter().zip(other)).filter(|(one, other)| one != other).count()
