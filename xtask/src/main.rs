@@ -1,5 +1,6 @@
 //! The project's chores, run as `cargo xtask`. docs/contributing.md is the manual.
 
+mod bench;
 mod bpf;
 mod command;
 mod dirs;
@@ -82,6 +83,8 @@ enum Task {
         #[arg(long, requires = "targets")]
         input: Option<PathBuf>,
     },
+    /// Measure what the profiler costs, beside perf and async-profiler (needs root and an idle machine)
+    Bench(bench::Options),
     /// Become a program, as root. Cargo calls this as its runner
     #[command(name = root::SUBCOMMAND, hide = true)]
     AsRoot {
@@ -108,6 +111,7 @@ impl Task {
             Self::InstallCheck => install_check::run(&dirs),
             Self::JavaAccuracy { releases } => java_accuracy::run(&dirs, &releases),
             Self::Fuzz { targets, seconds, input } => fuzz::run(&dirs, &targets, seconds, input.as_deref()),
+            Self::Bench(options) => bench::run(&dirs, &options),
             Self::AsRoot { command } => root::exec(&command),
         }
     }

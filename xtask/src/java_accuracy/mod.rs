@@ -15,7 +15,8 @@ use crate::dirs::Dirs;
 use crate::setup;
 
 const SOURCES: &str = "org.apache.commons:commons-math3:3.6.1:jar:sources";
-const PEER: &str = "tools.profiler:async-profiler:4.6";
+/// async-profiler, as Maven names it.
+pub const PEER: &str = "tools.profiler:async-profiler:4.6";
 const HERTZ: u32 = 499;
 const LEAST_WHOLE_PERCENT: f64 = 99.5;
 const MOST_POINTS_APART: f64 = 2.0;

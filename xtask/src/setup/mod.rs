@@ -9,7 +9,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
-use self::programs::{FOR_DAEMON, FOR_DIST, FOR_DIST_TESTS, FOR_PAGE, FOR_TESTS, Program, Source};
+use self::programs::{FOR_BENCH, FOR_DAEMON, FOR_DIST, FOR_DIST_TESTS, FOR_PAGE, FOR_TESTS, Program, Source};
 use crate::command::{Run, is_executable, which};
 use crate::dirs::Dirs;
 use crate::install::{apt, conda};
@@ -44,6 +44,11 @@ pub fn for_dist_tests(dirs: &Dirs) -> Result<()> {
 pub fn for_page(dirs: &Dirs) -> Result<()> {
     ensure(dirs, FOR_PAGE)?;
     page::install_packages(dirs)
+}
+
+/// Installs what the benchmark needs.
+pub fn for_bench(dirs: &Dirs) -> Result<()> {
+    ensure(dirs, FOR_DAEMON.iter().chain(FOR_BENCH))
 }
 
 /// Installs what the tests need.

@@ -67,6 +67,16 @@ const fn conda(name: &'static str, spec: &'static str, file: &'static str) -> Pr
 /// What checks the web page.
 pub const FOR_PAGE: &[Program] = &[apt("node", "nodejs"), apt("npm", "npm")];
 
+/// The benchmark's peer, its workloads' tools and its client.
+pub const FOR_BENCH: &[Program] = &[
+    apt("gcc", "gcc"),
+    apt("perf", "linux-perf"),
+    apt("curl", "curl"),
+    apt("mvn", "maven"),
+    apt("javac", "default-jdk-headless"),
+    jdk("java-21", "openjdk=21"),
+];
+
 /// What the tests build their targets with, profile, and use as clients.
 pub const FOR_TESTS: &[Program] = &[
     apt("gcc", "gcc"),

@@ -1,0 +1,111 @@
+//! `bench-hour CGROUP MILLISECONDS RUNS`: times the profile of an hour, without waiting an hour.
+//!
+//! It samples a real load at a rate that gives an hour's samples in that time, and deals them out over an
+//! hour of history. Then it prints a line for each run: the milliseconds in all and before rendering, the
+//! samples, and the distinct stacks.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use profiler_daemon::capture::Scope;
+use profiler_daemon::engine::{Engine, Settings, absorb, period_of};
+use profiler_daemon::formats::Format;
+use profiler_daemon::history::{History, Limits};
+use profiler_daemon::model::{Pid, Profile, Query, Sample, Source, Task, Tid, Uid, When};
+use profiler_daemon::symbols::Namer;
+use profiler_daemon::sync::lock;
+use profiler_daemon::time::Monotonic;
+use profiler_daemon::trace::{FreeIds, Location, Outbox, Owner, ProcessKey, ThreadKey, Trace, Update};
+
+const HERTZ: u32 = 97;
+const SECONDS: u32 = 3600;
+const FASTEST_HERTZ: u32 = 9973;
+/// A process with less than this part of all samples counts as a short one.
+const SHORT_PART: u64 = 50;
+const LIMITS: Limits = Limits { age: Duration::from_hours(24), bytes: usize::MAX };
+
+fn main() -> Result<()> {
+    let [_, cgroup, millis, runs] = &std::env::args().collect::<Vec<_>>()[..] else {
+        bail!("run this through `cargo xtask bench hour`");
+    };
+    let real = record(Scope::new(&[], &[cgroup.into()])?, Duration::from_millis(millis.parse()?))?;
+    println!("sampled");
+    let per_second = u64::from(HERTZ) * std::thread::available_parallelism()?.get() as u64;
+    let history = an_hour_of(&real, per_second);
+    for _ in 0..runs.parse::<u32>()? {
+        let began = Instant::now();
+        let profile = lock(&history).profile(&Query::default(), When::ALL, None)?;
+        let query = began.elapsed().as_secs_f64() * 1e3;
+        Format::Pprof.render(&profile)?;
+        let (all, samples) = (began.elapsed().as_secs_f64() * 1e3, profile.completeness.samples);
+        ensure!(samples == per_second * u64::from(SECONDS), "the profile has only {samples} samples");
+        println!("{all} {query} {samples} {}", profile.samples.len());
+    }
+    Ok(())
+}
+
+fn record(scope: Scope, length: Duration) -> Result<Profile> {
+    let (frequency, patience) = (FASTEST_HERTZ, Duration::from_mins(1));
+    let settings = Settings {
+        scope,
+        frequency,
+        max_frequency: frequency,
+        hooks: false,
+        labels: Default::default(),
+        limits: LIMITS,
+        patience,
+    };
+    let engine = Engine::start(settings)?;
+    std::thread::sleep(length);
+    let profile = engine.profile(&Query::default(), When::ALL)?;
+    ensure!(!profile.samples.is_empty(), "the load gave no samples");
+    Ok(profile)
+}
+
+/// The samples of `real` in a random order, over again if they are too few.
+fn shuffled(real: &Profile) -> impl Iterator<Item = &Sample> {
+    let each = real.samples.iter().flat_map(|sample| (0..sample.count).map(move |_| sample));
+    let mut samples: Vec<_> = each.enumerate().collect();
+    samples.sort_by_cached_key(|(index, _)| BuildHasherDefault::<DefaultHasher>::default().hash_one(index));
+    samples.into_iter().map(|(_, sample)| sample).cycle()
+}
+
+fn an_hour_of(real: &Profile, per_second: u64) -> Mutex<History> {
+    let (free, start, period) = (FreeIds::default(), Monotonic::now(), period_of(HERTZ));
+    let history = Mutex::new(History::new(start, period, LIMITS, free.clone()));
+    let (mut outbox, mut namer) = (Outbox::new(free), Namer::default());
+    let ids: Vec<_> =
+        real.frames.iter().map(|frame| outbox.define(Location::Known((**frame).clone()))).collect();
+    let mut counts: HashMap<Pid, u64> = HashMap::new();
+    real.samples.iter().for_each(|sample| *counts.entry(sample.task.pid).or_default() += sample.count);
+
+    let (mut owners, mut samples) = (HashMap::new(), shuffled(real));
+    for second in 0..SECONDS {
+        let time = start + Duration::from_secs(second.into());
+        for sample in samples.by_ref().take(per_second as usize) {
+            // Each short process stands for a new one every few seconds, so that as many come as in a real hour.
+            let is_short = counts[&sample.task.pid] < real.completeness.samples / SHORT_PART;
+            let round = if is_short { second / real.range.duration().as_secs().max(1) as u32 } else { 0 };
+            let key = ProcessKey(owners.len() as u64);
+            let owner = owners.entry((sample.task.tid, round)).or_insert_with(|| {
+                let (pid, tid) =
+                    (Pid(sample.task.pid.0 + (round << 16)), Tid(sample.task.tid.0 + (round << 16)));
+                let task = Arc::new(Task { pid, tid, ..(*sample.task).clone() });
+                Arc::new(Owner { process: key, thread: ThreadKey::fresh(), task, user: Uid::ROOT })
+            });
+            let frames = sample.stack.iter().map(|&frame| ids[frame as usize]).collect();
+            outbox.push(Update::Sample(Trace {
+                time,
+                owner: Arc::clone(owner),
+                period,
+                weight: period,
+                frames,
+            }));
+        }
+        absorb(outbox.take(), time, &mut namer, &history);
+    }
+    history
+}
