@@ -4,12 +4,17 @@
 //! naming costs nothing per sample.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::SystemTime;
 
 use crate::elf::Image;
 use crate::model::{Binary, Frame, Labels, Pid, Role, Stop, Subject, Task, Tid, Uid};
 use crate::sync::lock;
 use crate::time::Monotonic;
+
+const MAX_HELD_FILES: usize = 12;
+/// A file that has not changed for this long is unlikely to in the next moment.
+const SETTLED_AFTER_SECONDS: i64 = 600;
 
 /// Stands for one frame until it is released and no stored stack has it any more.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -188,7 +193,9 @@ pub enum Update {
 /// Collects updates, and hands out frame ids.
 pub struct Outbox {
     updates: Vec<Update>,
-    holds_file: bool,
+    /// The files that the updates hold.
+    files: Vec<Weak<Image>>,
+    holds_new_file: bool,
     next_id: u32,
     free: FreeIds,
 }
@@ -196,7 +203,13 @@ pub struct Outbox {
 impl Outbox {
     /// An empty outbox that reuses the ids that come back through `free`.
     pub fn new(free: FreeIds) -> Self {
-        Self { updates: Vec::new(), holds_file: false, next_id: Stop::ALL.len() as u32, free }
+        Self {
+            updates: Vec::new(),
+            files: Vec::new(),
+            holds_new_file: false,
+            next_id: Stop::ALL.len() as u32,
+            free,
+        }
     }
 
     /// An id for the frame at `location`, valid until it is released.
@@ -205,7 +218,14 @@ impl Outbox {
             self.next_id += 1;
             FrameId(self.next_id - 1)
         });
-        self.holds_file |= matches!(location, Location::File { .. });
+        if let Location::File { image, .. } = &location
+            && self.files.len() <= MAX_HELD_FILES
+            && !self.files.iter().any(|held| held.as_ptr() == Arc::as_ptr(image))
+        {
+            self.files.push(Arc::downgrade(image));
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed();
+            self.holds_new_file |= image.status_changed().0 > now - SETTLED_AFTER_SECONDS;
+        }
         self.updates.push(Update::Define(id, location));
         id
     }
@@ -220,15 +240,16 @@ impl Outbox {
         self.updates.push(update);
     }
 
-    /// Whether `limit` updates wait, or one that holds a file. That file may be about to be overwritten, and
-    /// counts against the limit on descriptors.
+    /// Whether `limit` updates wait, or they hold many files, which count against the limit on descriptors,
+    /// or a new one, which may be about to be overwritten.
     pub fn is_urgent(&self, limit: usize) -> bool {
-        self.holds_file || self.updates.len() >= limit
+        self.holds_new_file || self.files.len() > MAX_HELD_FILES || self.updates.len() >= limit
     }
 
     /// Removes and returns all updates.
     pub fn take(&mut self) -> Vec<Update> {
-        self.holds_file = false;
+        self.files.clear();
+        self.holds_new_file = false;
         std::mem::take(&mut self.updates)
     }
 }

@@ -2,11 +2,15 @@
 
 use core::mem::MaybeUninit;
 
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{HashMap, LruHashMap, PerCpuArray, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use profiler_common::{Audience, Hooked, PeekList, Settings, StackTop, lost};
 
 use crate::creation::Call;
+
+/// So much in the ring is worth waking the daemon for. A batch of this size stays in its CPU's cache.
+const WAKE_AT_BYTES: u64 = 512 << 10;
 
 /// The daemon fills this in before loading.
 #[unsafe(no_mangle)]
@@ -25,6 +29,10 @@ pub(crate) use setting;
 /// Every record goes through this ring. The daemon chooses its size.
 #[map]
 pub static RING: RingBuf = RingBuf::with_byte_size(1 << 23, 0);
+
+/// 1 while the daemon has no timer running, and so has to be woken for the next record.
+#[map]
+static ASLEEP: Array<u32> = Array::with_max_entries(1, 0);
 
 #[map]
 static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(lost::COUNT, 0);
@@ -79,9 +87,20 @@ pub fn count_lost(index: u32, count: u64) {
     }
 }
 
+/// The flags to submit a record with. A wake-up costs the sampled thread another interrupt, so as a rule
+/// the daemon's own timer has to do. A daemon that lets the ring get half full is not waiting.
+#[inline(never)]
+pub fn wake_flags() -> u64 {
+    let pending = RING.query(BPF_RB_AVAIL_DATA.into());
+    let is_due = pending.wrapping_sub(WAKE_AT_BYTES) < setting!(ring_bytes) / 2;
+    let is_asleep = ASLEEP.get(0).copied().unwrap_or(0) & 1;
+    // `BPF_RB_FORCE_WAKEUP` is the next value.
+    u64::from(BPF_RB_NO_WAKEUP + (u32::from(is_due) | is_asleep))
+}
+
 /// Copies `record` to the ring, or counts its loss.
 pub fn send<T>(record: &T) {
-    if RING.output::<T>(record, 0).is_err() {
+    if RING.output::<T>(record, wake_flags()).is_err() {
         count_lost(lost::EVENTS, 1);
     }
 }

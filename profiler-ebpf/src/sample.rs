@@ -3,14 +3,14 @@
 use core::ffi::c_void;
 use core::mem::offset_of;
 
-use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_get_prandom_u32, bpf_task_pt_regs, generated};
 use profiler_common::{
     MAX_KERNEL_FRAMES, MAX_STACK_BYTES, PAGE, PEEKS, Sample, SampleFacts, StackPage, UserRegisters, flag,
     kind, lost,
 };
 
-use crate::maps::{PEEK_LISTS, RING, count_lost, setting};
+use crate::maps::{PEEK_LISTS, RING, count_lost, setting, wake_flags};
 use crate::stack;
 use crate::task::Task;
 
@@ -126,7 +126,7 @@ fn send_sample(kernel: *mut c_void, facts: &SampleFacts) -> bool {
         let bytes = opaque(facts.stack_bytes);
         // Even a read of nothing fails for a task that has no memory of its own.
         if bytes > room || (bytes != 0 && copy_user(record.add(1), bytes, facts.stack_address) != 0) {
-            generated::bpf_ringbuf_discard(record.cast(), 0);
+            generated::bpf_ringbuf_discard(record.cast(), BPF_RB_NO_WAKEUP.into());
             return false;
         }
         copy_kernel(&raw mut (*record).facts, core::ptr::from_ref(facts) as u64);
@@ -138,7 +138,7 @@ fn send_sample(kernel: *mut c_void, facts: &SampleFacts) -> bool {
         }
         // An error gives a depth beyond the array, which the daemon takes for none.
         (*record).kernel_depth = kernel_bytes as u64 / 8;
-        generated::bpf_ringbuf_submit(record.cast(), 0);
+        generated::bpf_ringbuf_submit(record.cast(), wake_flags());
     }
     true
 }
@@ -172,7 +172,7 @@ fn send_pages(facts: &mut SampleFacts) {
             (*page).address = address;
             (*page).error = copy_user(&raw mut (*page).bytes, PAGE, address);
         }
-        entry.submit(0);
+        entry.submit(BPF_RB_NO_WAKEUP.into());
         address += PAGE;
     }
 }

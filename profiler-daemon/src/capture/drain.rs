@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,12 +10,13 @@ use aya::Ebpf;
 use aya::maps::{MapData, PerCpuArray, RingBuf};
 use aya_log::EbpfLogger;
 use profiler_common::lost;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 
+use super::alarm::{Alarm, Waker};
 use super::ring::Decoder;
 use super::scope::CgroupIds;
 use super::sideband::Sideband;
-use super::{Clocks, Event, perf};
+use super::{Clocks, Event, EventKind, perf};
 use crate::sync::lock;
 use crate::time::Monotonic;
 
@@ -26,6 +26,10 @@ const LONGEST_DELAY: Duration = Duration::from_millis(16);
 const SHORTEST_DELAY: Duration = Duration::from_millis(1);
 /// The longest sleep, and how often the list of CPUs is checked.
 const TICK: Duration = Duration::from_secs(1);
+/// One drain takes this much from the ring, and leaves the rest there.
+const BATCH_BYTES: usize = 2 << 20;
+/// The most records of mappings that are kept while nothing can be done with them.
+const MAX_HELD: usize = 16_384;
 
 /// What one drain found.
 #[derive(Debug, Default)]
@@ -42,25 +46,12 @@ pub struct Drained {
     pub blind: Option<Range<Monotonic>>,
 }
 
-/// Cuts a [`Drain::wait`] short.
-#[derive(Clone)]
-pub struct Waker(Arc<OwnedFd>);
-
-impl Waker {
-    /// Ends the present wait, or else the next.
-    pub fn wake(&self) {
-        // It fails only if the counter is full, and then the wait ends anyway.
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
-    }
-}
-
 /// The reading end of the BPF ring and of perf's buffers.
 pub struct Drain {
     /// Dropping the last hold on it detaches the programs.
     _programs: Arc<Mutex<Ebpf>>,
     logger: EbpfLogger<&'static dyn log::Log>,
     ring: RingBuf<MapData>,
-    ring_bytes: u64,
     decoder: Decoder,
     sidebands: HashMap<u32, Sideband>,
     lost: PerCpuArray<MapData, u64>,
@@ -70,27 +61,33 @@ pub struct Drain {
     cpus_checked: Monotonic,
     /// Set once all else is ready for the scope's first event.
     pub(super) cgroups: Option<CgroupIds>,
-    waker: Waker,
+    alarm: Alarm,
     /// Events that were read, but are later than something that may not have been.
     held: Vec<Event>,
+    lost_mappings: u64,
+    /// From when records of mappings may be missing, since the last drain.
+    full_since: Option<Monotonic>,
     until: Monotonic,
-    delay: Duration,
+    drained_at: Monotonic,
+    /// When the ring was last found to have something.
+    ring_used_at: Monotonic,
+    has_backlog: bool,
 }
 
 impl Drain {
     pub(super) fn new(
         programs: Arc<Mutex<Ebpf>>,
         logger: EbpfLogger<&'static dyn log::Log>,
-        (ring, ring_bytes): (RingBuf<MapData>, u64),
+        (ring, alarm): (RingBuf<MapData>, Alarm),
         lost: PerCpuArray<MapData, u64>,
         clocks: Arc<Mutex<Clocks>>,
         cpus: Vec<u32>,
     ) -> io::Result<Self> {
+        alarm.watch(&ring)?;
         let mut drain = Self {
             _programs: programs,
             logger,
             ring,
-            ring_bytes,
             decoder: Decoder::default(),
             sidebands: HashMap::new(),
             lost,
@@ -98,11 +95,15 @@ impl Drain {
             clocks,
             cpus,
             cpus_checked: Monotonic::now(),
-            waker: Waker(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)),
+            alarm,
             cgroups: None,
             held: Vec::new(),
             until: Monotonic::now(),
-            delay: SHORTEST_DELAY,
+            lost_mappings: 0,
+            full_since: None,
+            drained_at: Monotonic::now(),
+            ring_used_at: Monotonic::now(),
+            has_backlog: false,
         };
         drain.open_sidebands()?;
         Ok(drain)
@@ -110,84 +111,102 @@ impl Drain {
 
     /// A handle for other threads.
     pub fn waker(&self) -> Waker {
-        self.waker.clone()
+        self.alarm.waker.clone()
     }
 
-    /// Sleeps until it is time to drain: at once for a new mapping, a little after the first sample.
-    pub fn wait(&self) {
-        let mut urgent: Vec<BorrowedFd<'_>> = self.sidebands.values().map(AsFd::as_fd).collect();
-        urgent.push(self.waker.0.as_fd());
-        let mut is_urgent = false;
-        if self.held.is_empty() {
-            let all = [&urgent[..], &[self.ring.as_fd()]].concat();
-            match first_readable(&all, TICK) {
-                Some(index) => is_urgent = index < urgent.len(),
-                None => return,
-            }
+    /// Sleeps until it is time to drain: at once for a new mapping, a little after a sample, or at `deadline`.
+    pub fn wait(&mut self, deadline: Monotonic) {
+        if self.has_backlog {
+            return;
         }
-        if !is_urgent {
-            first_readable(&urgent, self.delay);
+        if deadline > self.drained_at && !self.held.iter().any(|it| matches!(it.kind, EventKind::Mapped(_))) {
+            let is_idle = self.held.is_empty() && self.drained_at - self.ring_used_at >= LONGEST_DELAY;
+            // A record that came just before the programs were told has woken nobody.
+            let is_asleep = self.alarm.set_asleep(is_idle) && !self.ring_has_more();
+            let end = if is_asleep {
+                deadline.min(self.drained_at + TICK)
+            } else {
+                self.drained_at + LONGEST_DELAY
+            };
+            self.alarm.wait(end - Monotonic::now());
         }
-        std::thread::sleep((self.until + SHORTEST_DELAY) - Monotonic::now());
-        let _ = rustix::io::read(&self.waker.0, &mut [0; 8]);
+        std::thread::sleep((self.drained_at + SHORTEST_DELAY) - Monotonic::now());
     }
 
-    /// Reads all that is pending.
+    /// Empties only perf's buffers, which are small, for the next drain to report.
+    pub fn hold_mappings(&mut self) {
+        if self.held.len() < MAX_HELD {
+            self.read_sidebands();
+        }
+    }
+
+    /// Reads what is pending, up to one batch.
     pub fn drain(&mut self) -> Drained {
         // The records that explain a sample were written before it was taken. So whatever is older than
         // this moment can be released once both kinds of buffer have been read.
         let began = Monotonic::now();
-        let mut events = std::mem::take(&mut self.held);
-        let (bytes, latest) = self.read_ring(&mut events);
+        self.drained_at = began;
+        let (bytes, latest) = self.read_ring();
+        self.has_backlog = bytes >= BATCH_BYTES;
         // A record that is still being written hides those behind it.
-        let is_behind = first_readable(&[self.ring.as_fd()], Duration::ZERO).is_some();
+        let is_behind = self.ring_has_more();
+        if bytes > 0 || is_behind {
+            self.ring_used_at = began;
+        }
         let until = if is_behind { latest.clamp(self.until, began) } else { began };
-        let mut full_since = None;
-        let mut lost_mappings: u64 =
-            self.sidebands.values_mut().map(|buffer| buffer.drain(&mut events, &mut full_since)).sum();
+        self.until = until;
+        self.read_sidebands();
 
+        let mut events = std::mem::take(&mut self.held);
         events.sort_by_key(|event| event.time);
         self.held = events.split_off(events.partition_point(|event| event.time <= until));
-        self.adapt_delay(bytes, began - self.until);
-        self.until = until;
 
         let is_tick = began - self.cpus_checked >= TICK;
         if is_tick {
             self.cpus_checked = began;
             self.logger.flush();
+            self.decoder.buffers.clear();
             // What was mapped on a CPU before it had its buffer is as good as lost.
             let new_cpus = self.follow_cpus();
-            lost_mappings += new_cpus;
-            full_since = if new_cpus > 0 { Some(Monotonic(0)) } else { full_since };
+            self.lost_mappings += new_cpus;
+            self.full_since = if new_cpus > 0 { Some(Monotonic(0)) } else { self.full_since };
             self.cgroups.iter_mut().for_each(CgroupIds::refresh);
         }
-        // Only a ring that was nearly full loses anything.
-        let may_have_lost = is_tick || bytes > self.ring_bytes / 2;
+        // Only a ring that was full loses anything, and that is more than one batch.
+        let may_have_lost = is_tick || self.has_backlog;
         let [lost_samples, lost_events] =
             [lost::SAMPLES, lost::EVENTS].map(|index| if may_have_lost { self.newly_lost(index) } else { 0 });
-        let blind = full_since.map(|since| since..Monotonic::now());
-        Drained { events, until, lost_samples, lost_events: lost_events + lost_mappings, blind }
+        let lost_events = lost_events + std::mem::take(&mut self.lost_mappings);
+        let blind = self.full_since.take().map(|since| since..Monotonic::now());
+        Drained { events, until, lost_samples, lost_events, blind }
     }
 
     /// Returns the bytes read and the time of the last event.
-    fn read_ring(&mut self, events: &mut Vec<Event>) -> (u64, Monotonic) {
+    fn read_ring(&mut self) -> (usize, Monotonic) {
         let (mut bytes, mut latest) = (0, Monotonic(0));
-        while bytes < self.ring_bytes
+        while bytes < BATCH_BYTES
             && let Some(record) = self.ring.next()
         {
-            bytes += record.len() as u64;
+            bytes += record.len();
             if let Some(event) = self.decoder.decode(&record) {
                 latest = event.time;
-                events.push(event);
+                self.held.push(event);
             }
         }
         (bytes, latest)
     }
 
-    /// Aims to find the ring an eighth full, well short of where samples are thinned.
-    fn adapt_delay(&mut self, bytes: u64, elapsed: Duration) {
-        let ideal = elapsed.mul_f64((self.ring_bytes as f64 / 8.0 / (bytes + 1) as f64).min(1e3));
-        self.delay = ideal.min(self.delay * 2).clamp(SHORTEST_DELAY, LONGEST_DELAY);
+    fn read_sidebands(&mut self) {
+        self.lost_mappings += self
+            .sidebands
+            .values_mut()
+            .map(|buffer| buffer.drain(&mut self.held, &mut self.full_since))
+            .sum::<u64>();
+    }
+
+    fn ring_has_more(&self) -> bool {
+        // If it cannot be told, waiting for the next drain is the safe side.
+        poll(&mut [PollFd::new(&self.ring, PollFlags::IN)], Some(&Default::default())) != Ok(0)
     }
 
     fn newly_lost(&mut self, index: u32) -> u64 {
@@ -216,17 +235,13 @@ impl Drain {
 
     fn open_sidebands(&mut self) -> io::Result<()> {
         for &cpu in &self.cpus {
-            if !self.sidebands.contains_key(&cpu) {
-                self.sidebands.extend(Sideband::open(cpu)?.map(|buffer| (cpu, buffer)));
+            if !self.sidebands.contains_key(&cpu)
+                && let Some(buffer) = Sideband::open(cpu, self.cpus.len())?
+            {
+                self.alarm.watch(&buffer)?;
+                self.sidebands.insert(cpu, buffer);
             }
         }
         Ok(())
     }
-}
-
-/// The index of the first descriptor that can be read within `timeout`.
-fn first_readable(descriptors: &[BorrowedFd<'_>], timeout: Duration) -> Option<usize> {
-    let mut polled: Vec<PollFd<'_>> = descriptors.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
-    poll(&mut polled, timeout.try_into().ok().as_ref()).ok()?;
-    polled.iter().position(|fd| !fd.revents().is_empty())
 }

@@ -1,5 +1,6 @@
 //! Runs the BPF programs, and turns what they and perf report into one stream of events in time order.
 
+mod alarm;
 mod clocks;
 mod drain;
 mod event;
@@ -11,8 +12,9 @@ mod ring;
 mod scope;
 mod sideband;
 
+pub use alarm::Waker;
 pub use clocks::{Audience, Clocks};
-pub use drain::{Drain, Drained, Waker};
+pub use drain::{Drain, Drained};
 pub use event::{CreateCall, Event, EventKind, Origin, RawSample, UserState};
 pub use hints::Hints;
 pub use probes::{Probe, Probes};

@@ -11,6 +11,7 @@ use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use profiler_common::Settings;
 
+use super::alarm::Alarm;
 use super::{Clocks, Drain, Hints, Probes, Scope, perf, probes};
 use crate::host::{btf, privileges};
 use crate::model::Pid;
@@ -41,12 +42,16 @@ pub struct Capture {
 
 /// The size of the ring for a clock of `period` nanoseconds on each of this host's CPUs.
 pub fn ring_bytes(period: u64) -> u64 {
-    const SAMPLE_BYTES: u64 = 32 << 10;
-    const HOLDS_NANOS: u64 = 100_000_000;
-    let cpus = perf::online_cpus().map_or(1, |cpus| cpus.len() as u64);
-    let wanted = (cpus * SAMPLE_BYTES * HOLDS_NANOS / period.max(1)).next_power_of_two();
+    ring_bytes_for(perf::online_cpus().map_or(1, |cpus| cpus.len() as u64), period)
+}
+
+fn ring_bytes_for(cpus: u64, period: u64) -> u64 {
+    const LEAST: u64 = 8 << 20;
+    // At 97 Hz that is 240 KiB for each CPU: 150 ms of 16 KiB samples.
+    const BYTES_PER_HERTZ: u64 = 2530;
+    let wanted = LEAST + cpus * BYTES_PER_HERTZ * 1_000_000_000 / period.max(1);
     // At high rates the drain comes sooner instead.
-    wanted.clamp(8 << 20, (cpus * (512 << 10)).next_power_of_two().max(16 << 20))
+    (1 << wanted.ilog2()).min((cpus * (512 << 10)).next_power_of_two().max(16 << 20))
 }
 
 impl Capture {
@@ -91,6 +96,7 @@ impl Capture {
             Hints { stack_tops: take(&mut bpf, "STACK_TOPS")?, peek_lists: take(&mut bpf, "PEEK_LISTS")? };
         let (mut pids, cgroups) = (take(&mut bpf, "SCOPE_PIDS")?, take(&mut bpf, "SCOPE_CGROUPS")?);
         let (ring, lost) = (take(&mut bpf, "RING")?, take(&mut bpf, "LOST")?);
+        let alarm = Alarm::new(take(&mut bpf, "ASLEEP")?).map_err(refusal("create an epoll instance"))?;
         let hooked = take(&mut bpf, "HOOKED")?;
         let bpf = Arc::new(Mutex::new(bpf));
         let probes = hooks_loaded.map(|loaded| Probes {
@@ -98,7 +104,7 @@ impl Capture {
             hooked,
             failure: loaded.err().map(|error| format!("{error:#}")),
         });
-        let mut drain = Drain::new(bpf, logger, (ring, settings.ring_bytes), lost, Arc::clone(&clocks), cpus)
+        let mut drain = Drain::new(bpf, logger, (ring, alarm), lost, Arc::clone(&clocks), cpus)
             .map_err(refusal("open perf's records of mappings"))?;
         drain.cgroups = Some(scope.watch_cgroups(cgroups));
         let members = scope.install(&mut pids)?;
@@ -138,5 +144,20 @@ fn refusal<E: Error + 'static>(what: &'static str) -> impl FnOnce(E) -> anyhow::
             }
         };
         anyhow!("cannot {what} ({cause}): {remedy}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::capture::sideband::data_bytes;
+
+    #[test]
+    fn each_further_cpu_adds_at_most_320_kib_of_buffers() {
+        let buffers = |cpus: u64| {
+            ring_bytes_for(cpus, 1_000_000_000 / 97) + cpus * (data_bytes(cpus as usize) as u64 + 4096)
+        };
+        assert!((3..=1024).all(|cpus| buffers(cpus) <= buffers(2) + (cpus - 2) * (320 << 10)));
+        assert_eq!([2, 64, 128].map(|cpus| ring_bytes_for(cpus, 1_000_000_000 / 97) >> 20), [8, 16, 32]);
     }
 }

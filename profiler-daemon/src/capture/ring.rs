@@ -7,7 +7,7 @@ use profiler_common::{Exit, Fork, Header, PAGE, Sample, StackPage, Stored, UserR
 use super::event::{CreateCall, Event, EventKind, Origin, RawSample, UserState};
 use crate::model::{Pid, Tid, Uid};
 use crate::time::Monotonic;
-use crate::unwind::{Registers, Stack};
+use crate::unwind::{Buffers, Registers, Stack};
 
 /// The code segment of 32-bit user code.
 const USER32_CS: u64 = 0x23;
@@ -17,6 +17,7 @@ const USER32_CS: u64 = 0x23;
 pub struct Decoder {
     /// Stacks that wait for the sample that they belong to, by its thread and time.
     early: HashMap<(u32, u64), Stack>,
+    pub buffers: Buffers,
 }
 
 fn view<T: bytemuck::Pod>(record: &[u8]) -> Option<&T> {
@@ -71,7 +72,9 @@ impl Decoder {
         let Sample { facts, registers, kernel_depth, kernel_frames, .. } = view(record)?;
         let mut user = None;
         if facts.header.flags & flag::KERNEL_ONLY == 0 {
-            let mut stack = self.early.remove(&(facts.header.tid, facts.header.time)).unwrap_or_default();
+            let early =
+                (!self.early.is_empty()).then(|| self.early.remove(&(facts.header.tid, facts.header.time)));
+            let mut stack = early.flatten().unwrap_or_else(|| Stack::new(&self.buffers));
             stack.add(
                 facts.stack_address,
                 record.get(size_of::<Sample>()..)?.get(..facts.stack_bytes as usize)?,
@@ -102,7 +105,7 @@ impl Decoder {
         if self.early.len() >= 16 {
             self.early.retain(|&(_, time), _| time + 10_000_000 > page.time);
         }
-        let stack = self.early.entry((page.tid, page.time)).or_default();
+        let stack = self.early.entry((page.tid, page.time)).or_insert_with(|| Stack::new(&self.buffers));
         if page.error == 0 {
             stack.add(page.address, &page.bytes);
         } else {

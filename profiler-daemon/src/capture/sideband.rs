@@ -19,11 +19,14 @@ use crate::model::{Pid, Tid};
 use crate::process::{Inode, Region};
 use crate::time::Monotonic;
 
-/// Room for about a thousand records.
-const DATA_BYTES: usize = 128 << 10;
-/// A buffer that is fuller than this may have had no room for a record with the longest path.
-const SAFE_BYTES: u64 = (DATA_BYTES - libc::PATH_MAX as usize - 256) as u64;
+/// A buffer with less room than this may have had none for a record with the longest path.
+const SPARE_BYTES: usize = libc::PATH_MAX as usize + 256;
 const HEADER_BYTES: usize = 8;
+
+/// The size of each buffer on a host with `cpus` CPUs: about a thousand records, or half that for each of many.
+pub fn data_bytes(cpus: usize) -> usize {
+    if cpus <= 32 { 128 << 10 } else { 64 << 10 }
+}
 
 /// One CPU's buffer.
 pub struct Sideband {
@@ -33,8 +36,8 @@ pub struct Sideband {
 }
 
 impl Sideband {
-    /// None if the CPU is offline.
-    pub fn open(cpu: u32) -> io::Result<Option<Self>> {
+    /// The buffer of one of `cpus` CPUs. None if it is offline.
+    pub fn open(cpu: u32, cpus: usize) -> io::Result<Option<Self>> {
         let mut attributes = perf::software_event(PERF_COUNT_SW_DUMMY);
         attributes.sample_type = PERF_SAMPLE_TIME.into();
         attributes.set_sample_id_all(1);
@@ -48,7 +51,7 @@ impl Sideband {
         attributes.set_watermark(1);
         attributes.wakeup_watermark = 1;
         let Some(event) = perf::open_on_cpu(attributes, cpu)? else { return Ok(None) };
-        let memory = MmapOptions::new().len(PAGE as usize + DATA_BYTES).map_raw(&event)?;
+        let memory = MmapOptions::new().len(PAGE as usize + data_bytes(cpus)).map_raw(&event)?;
         Ok(Some(Self { event, memory, record: Vec::new() }))
     }
 
@@ -63,12 +66,13 @@ impl Sideband {
             (AtomicU64::from_ptr(&raw mut (*page).data_head), AtomicU64::from_ptr(&raw mut (*page).data_tail))
         };
         let (end, mut position) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
+        let safe_bytes = (self.memory.len() - PAGE as usize - SPARE_BYTES) as u64;
         let (start, mut lost, mut whole_until) = (position, 0, Monotonic(0));
         while position < end {
             self.copy(position, HEADER_BYTES);
             let size = usize::from(u16::from_ne_bytes([self.record[6], self.record[7]])).max(HEADER_BYTES);
             self.copy(position, size);
-            if position - start <= SAFE_BYTES {
+            if position - start <= safe_bytes {
                 whole_until = time_of(&self.record).unwrap_or(whole_until);
             }
             position += size as u64;
@@ -78,7 +82,7 @@ impl Sideband {
             }
         }
         tail.store(end, Ordering::SeqCst);
-        if head.load(Ordering::SeqCst) - start > SAFE_BYTES {
+        if head.load(Ordering::SeqCst) - start > safe_bytes {
             *full_since = Some(full_since.map_or(whole_until, |other| other.min(whole_until)));
         }
         lost
@@ -86,8 +90,9 @@ impl Sideband {
 
     /// Copies a record out, since it may wrap around the buffer's end.
     fn copy(&mut self, position: u64, bytes: usize) {
-        let start = position as usize % DATA_BYTES;
-        let first = bytes.min(DATA_BYTES - start);
+        let data_bytes = self.memory.len() - PAGE as usize;
+        let start = position as usize % data_bytes;
+        let first = bytes.min(data_bytes - start);
         self.record.clear();
         for (offset, length) in [(start, first), (0, bytes - first)] {
             // SAFETY: the range is in the data area, in the part that the kernel leaves alone until the

@@ -1,6 +1,7 @@
-//! Runs capture, unwinding and naming on a thread each, and answers queries.
+//! Runs capture and unwinding on one thread and naming on another, and answers queries.
 
 mod metrics;
+mod overload;
 mod recording;
 mod stages;
 
@@ -62,7 +63,7 @@ struct Inner {
     metrics: Metrics,
     flushes: mpsc::Sender<Flush>,
     waker: Waker,
-    threads: [JoinHandle<()>; 3],
+    threads: [JoinHandle<()>; 2],
 }
 
 impl Engine {

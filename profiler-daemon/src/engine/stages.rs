@@ -1,17 +1,17 @@
-//! The three threads, and the bounded queues between them.
+//! The two threads, and the bounded queue between them.
 //!
-//! When a later stage falls behind, its queue fills and the earlier one waits. In the end the ring
+//! When naming falls behind, its queue fills and the unwinder waits. In the end the ring
 //! fills, and the BPF program thins the samples; memory does not grow.
 
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender, TryRecvError};
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender, TryRecvError, TrySendError};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::metrics::Metrics;
-use crate::capture::{Drain, Drained, Event, Hints, Scope};
+use super::overload::OverloadLog;
+use crate::capture::{Drain, Event, Hints, Scope};
 use crate::history::History;
 use crate::hooks::Hooks;
 use crate::labels;
@@ -22,13 +22,12 @@ use crate::sync::lock;
 use crate::time::Monotonic;
 use crate::trace::{FreeIds, Outbox, Update};
 
-/// The most that may wait for the unwinder.
-const MAX_QUEUED_BYTES: usize = 8 << 20;
 /// Updates go on to naming this often, or when there are this many.
 const PUBLISH_EVERY: Duration = Duration::from_millis(250);
 const PUBLISH_AT: usize = 2048;
 /// The most parcels that may wait for naming, which stalls while it parses a large file.
 const MAX_QUEUED_PARCELS: usize = 64;
+const RETRY_AFTER: Duration = Duration::from_millis(2);
 const METRICS_EVERY: Duration = Duration::from_secs(1);
 
 /// A request to be told when history is up to date.
@@ -38,12 +37,6 @@ pub struct Flush {
     /// History has to be complete up to this time.
     pub time: Monotonic,
     pub done: Sender<()>,
-}
-
-struct Batch {
-    drained: Drained,
-    bytes: usize,
-    flushes: Vec<Flush>,
 }
 
 struct Parcel {
@@ -70,20 +63,17 @@ impl Stages {
         drain: Drain,
         requests: Receiver<Flush>,
         history: Arc<Mutex<History>>,
-    ) -> io::Result<[JoinHandle<()>; 3]> {
+    ) -> io::Result<[JoinHandle<()>; 2]> {
         let Self { scope, members, hints, hooks, labels, free, metrics } = self;
-        let (batches, batch_queue) = mpsc::channel();
         let (parcels, parcel_queue) = mpsc::sync_channel(MAX_QUEUED_PARCELS);
-        let queued = Arc::new(AtomicUsize::new(0));
-        let (dequeued, unwind_metrics) = (Arc::clone(&queued), metrics.clone());
+        let unwind_metrics = metrics.clone();
         let named = |name: &str| thread::Builder::new().name(name.into());
         Ok([
-            named("capture").spawn(move || capture(drain, &requests, &batches, &queued))?,
             named("unwind").spawn(move || {
                 let tracker = Tracker::new(scope, members, Outbox::new(free), Some(hints))
                     .with_hooks(hooks)
                     .with_labels(labels);
-                unwind(tracker, &batch_queue, &dequeued, &parcels, &unwind_metrics);
+                unwind(drain, tracker, &requests, &parcels, &unwind_metrics);
             })?,
             // Debug information is parsed by recursion.
             named("symbols").stack_size(32 << 20).spawn(move || name(&parcel_queue, &history, &metrics))?,
@@ -91,13 +81,20 @@ impl Stages {
     }
 }
 
-fn capture(mut drain: Drain, requests: &Receiver<Flush>, batches: &Sender<Batch>, queued: &AtomicUsize) {
+fn unwind(
+    mut drain: Drain,
+    mut tracker: Tracker,
+    requests: &Receiver<Flush>,
+    parcels: &SyncSender<Parcel>,
+    metrics: &Metrics,
+) {
     let mut waiting: Vec<Flush> = Vec::new();
+    let mut published = Monotonic::now();
     loop {
-        if waiting.is_empty() && queued.load(Ordering::Relaxed) <= MAX_QUEUED_BYTES {
-            drain.wait();
+        if tracker.is_behind() {
+            tracker.catch_up();
         } else {
-            thread::sleep(Duration::from_millis(1));
+            drain.wait(if waiting.is_empty() { tracker.due() } else { Monotonic(0) });
         }
         loop {
             match requests.try_recv() {
@@ -106,42 +103,13 @@ fn capture(mut drain: Drain, requests: &Receiver<Flush>, batches: &Sender<Batch>
                 Err(TryRecvError::Disconnected) => return,
             }
         }
-        if queued.load(Ordering::Relaxed) > MAX_QUEUED_BYTES {
-            continue;
-        }
-        let drained = drain.drain();
-        let bytes = drained.events.iter().map(Event::bytes).sum();
-        queued.fetch_add(bytes, Ordering::Relaxed);
-        let flushes = waiting.extract_if(.., |flush| flush.time < drained.until).collect();
-        if batches.send(Batch { drained, bytes, flushes }).is_err() {
-            return;
-        }
-    }
-}
-
-fn unwind(
-    mut tracker: Tracker,
-    batches: &Receiver<Batch>,
-    queued: &AtomicUsize,
-    parcels: &SyncSender<Parcel>,
-    metrics: &Metrics,
-) {
-    let mut published = Monotonic::now();
-    loop {
-        let Batch { drained, bytes, flushes } =
-            match batches.recv_timeout(if tracker.is_behind() { Duration::ZERO } else { Duration::MAX }) {
-                Ok(batch) => batch,
-                Err(RecvTimeoutError::Timeout) => {
-                    tracker.catch_up();
-                    continue;
-                }
-                Err(RecvTimeoutError::Disconnected) => return,
-            };
+        let mut drained = drain.drain();
         let until = drained.until;
+        let flushes: Vec<Flush> = waiting.extract_if(.., |flush| flush.time < until).collect();
         metrics.events_lost.inc_by(drained.lost_events);
-        metrics.stack_bytes.inc_by(bytes as u64);
+        metrics.stack_bytes.inc_by(drained.events.iter().map(Event::bytes).sum::<usize>() as u64);
+        tracker.postpone(&mut drained, !flushes.is_empty() || metrics.live_requests.get() > 0);
         tracker.apply(drained);
-        queued.fetch_sub(bytes, Ordering::Relaxed);
         flushes.iter().for_each(|flush| tracker.refresh(&flush.filter, flush.time));
 
         if !flushes.is_empty() || until - published >= PUBLISH_EVERY || tracker.outbox().is_urgent(PUBLISH_AT)
@@ -151,27 +119,43 @@ fn unwind(
             metrics.processes.set(usage.processes as i64);
             metrics.binaries.set(usage.modules as i64);
             metrics.open_binaries.set(usage.open_files as i64);
-            if parcels.send(Parcel { updates: tracker.outbox().take(), until, flushes }).is_err() {
+            if !send(Parcel { updates: tracker.outbox().take(), until, flushes }, parcels, &mut drain) {
                 return;
             }
         }
     }
 }
 
+/// Waits for room for `parcel`. False if naming has ended.
+fn send(mut parcel: Parcel, parcels: &SyncSender<Parcel>, drain: &mut Drain) -> bool {
+    loop {
+        match parcels.try_send(parcel) {
+            Err(TrySendError::Full(refused)) => parcel = refused,
+            sent => return sent.is_ok(),
+        }
+        drain.hold_mappings();
+        thread::sleep(RETRY_AFTER);
+    }
+}
+
 fn name(parcels: &Receiver<Parcel>, history: &Mutex<History>, metrics: &Metrics) {
     let mut namer = Namer::default();
+    let mut overload = OverloadLog::default();
     let mut measured = Monotonic(0);
     for Parcel { updates, until, flushes } in parcels {
         for update in &updates {
             match update {
                 Update::Sample(trace) => {
                     metrics.count_sample(trace.frames[0].stop());
-                    metrics.samples_thinned.inc_by((trace.weight / trace.period.max(1)).saturating_sub(1));
+                    if trace.weight > trace.period {
+                        metrics.samples_thinned.inc_by(trace.weight / trace.period.max(1) - 1);
+                    }
                 }
                 Update::Lost(_, samples) => _ = metrics.samples_lost.inc_by(*samples),
                 _ => {}
             }
         }
+        overload.check(until, metrics);
         absorb(updates, until, &mut namer, history);
         if until - measured >= METRICS_EVERY {
             measured = until;

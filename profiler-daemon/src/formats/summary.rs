@@ -44,8 +44,13 @@ pub(super) fn completeness(profile: &Profile) -> Vec<(&'static str, String)> {
         return vec![("Threads", counts.samples.to_string()), ("Stacks", stacks), ("Frames", frames)];
     }
     let (sampled, kernel) = (counts.sampled_cpu.as_secs_f64(), counts.kernel_cpu.as_secs_f64());
+    let mut samples = format!("{} taken, {} lost", counts.samples, counts.samples_lost);
+    if counts.samples_thinned > 0 {
+        let kept = percent(counts.samples, counts.samples + counts.samples_thinned);
+        samples += &format!(", {} skipped under load (rate lowered to {kept:.1}%)", counts.samples_thinned);
+    }
     vec![
-        ("Samples", format!("{} taken, {} lost", counts.samples, counts.samples_lost)),
+        ("Samples", samples),
         ("Stacks", stacks),
         ("Frames", frames),
         ("CPU", format!("{sampled:.3} s sampled, {kernel:.3} s by the kernel's count")),

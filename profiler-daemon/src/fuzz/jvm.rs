@@ -82,7 +82,8 @@ impl Drop for Frozen {
 
 fn sample(tid: Tid, jvm: &mut Jvm) -> Option<Sample> {
     let r = registers_of(tid);
-    let clues = ThreadClues { tid, comm: "".into(), vm_thread: None, thread_pointer: Some(r.fs_base) };
+    let clues =
+        ThreadClues { tid, comm: "".into(), vm_thread: None, thread_pointer: Some(r.fs_base), name: None };
     let facts =
         jvm.describe_thread(&clues).filter(|it| it.name.as_ref().is_some_and(|it| it.contains("busy")))?;
     let peeked = facts.peeks?.addresses.map(|address| {

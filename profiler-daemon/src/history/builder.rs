@@ -50,33 +50,43 @@ impl<'a> Builder<'a> {
         let mut samples = Vec::with_capacity(sums.len());
         let mut sums: Vec<_> = sums.into_iter().collect();
         sums.sort_unstable_by_key(|((_, stack), (owner, ..))| (owner.process, owner.task.tid, *stack));
-        let frames_of =
-            |stack| history.stacks.frames(stack).filter_map(|id| Some((id, history.frames.get(id)?)));
+        // Leaf first.
+        let mut stack = Vec::new();
 
         for ((_, stack_id), (owner, count, nanos)) in sums {
-            let (mut stack, mut stop) = (Vec::new(), Stop::Root);
-            for (id, frame) in frames_of(stack_id) {
-                stack.push(list.stored(id, frame));
-                completeness.frames += if frame.kind == FrameKind::Marker { 0 } else { count };
-                completeness.frames_unnamed += if frame.named { 0 } else { count };
+            stack.clear();
+            let (mut stop, mut code, mut unnamed) = (Stop::Root, 0, 0);
+            for id in history.stacks.frames(stack_id) {
+                let Some(listed) = list.stored(id, history) else { continue };
+                stack.push(listed.index);
+                code += u64::from(listed.is_code);
+                unnamed += u64::from(listed.is_unnamed);
                 stop = id.stop();
             }
+            completeness.frames += code * count;
+            completeness.frames_unnamed += unnamed * count;
             match query.group {
                 None => {}
                 Some(Group::Thread) => stack.push(list.marker(&owner.task.thread)),
                 Some(Group::Creator) => match history.threads.creation_stack(owner.thread, query.filter.user)
                 {
-                    Some(creation) => stack.extend(frames_of(creation).map(|(id, it)| list.stored(id, it))),
+                    Some(creation) => stack.extend(
+                        history
+                            .stacks
+                            .frames(creation)
+                            .filter_map(|id| Some(list.stored(id, history)?.index)),
+                    ),
                     None => stack.push(list.marker(NO_CREATOR)),
                 },
             }
-            stack.reverse();
+            let stack = stack.iter().rev().copied().collect();
             if stop != Stop::Root {
                 *completeness.stacks_cut.entry(stop).or_default() += count;
             }
             completeness.samples += count;
             if query.kind == ProfileType::Cpu {
                 completeness.sampled_cpu += Duration::from_nanos(nanos);
+                completeness.samples_thinned += (nanos / period.max(1)).saturating_sub(count);
             }
             samples.push(Sample { task: Arc::clone(&owner.task), stack, count, nanos });
         }
@@ -89,16 +99,33 @@ impl<'a> Builder<'a> {
 #[derive(Default)]
 struct FrameList<'a> {
     frames: Vec<Arc<Frame>>,
-    stored: HashMap<FrameId, u32>,
+    /// By frame id.
+    stored: Vec<Option<Listed>>,
     markers: HashMap<&'a str, u32>,
 }
 
+/// Where a frame is in the list, and what a profile's totals need of it.
+#[derive(Clone, Copy)]
+struct Listed {
+    index: u32,
+    is_code: bool,
+    is_unnamed: bool,
+}
+
 impl<'a> FrameList<'a> {
-    fn stored(&mut self, id: FrameId, frame: &Arc<Frame>) -> u32 {
-        *self.stored.entry(id).or_insert_with(|| {
-            self.frames.push(Arc::clone(frame));
-            self.frames.len() as u32 - 1
-        })
+    #[inline]
+    fn stored(&mut self, id: FrameId, history: &History) -> Option<Listed> {
+        self.stored.get(id.0 as usize).copied().flatten().or_else(|| self.add(id, history.frames.get(id)?))
+    }
+
+    #[cold]
+    fn add(&mut self, id: FrameId, frame: &Arc<Frame>) -> Option<Listed> {
+        let (slot, index) = (id.0 as usize, self.frames.len() as u32);
+        self.frames.push(Arc::clone(frame));
+        self.stored.resize(self.stored.len().max(slot + 1), None);
+        self.stored[slot] =
+            Some(Listed { index, is_code: frame.kind != FrameKind::Marker, is_unnamed: !frame.named });
+        self.stored[slot]
     }
 
     fn marker(&mut self, name: &'a str) -> u32 {

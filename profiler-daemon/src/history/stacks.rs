@@ -20,6 +20,9 @@ struct Node {
     frame: FrameId,
 }
 
+/// Fills a free slot. No frame has its id.
+const FREE: Node = Node { caller: EMPTY, frame: FrameId(u32::MAX) };
+
 /// The tree.
 #[derive(Default)]
 pub struct StackTree {
@@ -46,6 +49,11 @@ impl StackTree {
     }
 
     fn child(&mut self, node: Node) -> StackId {
+        // A new stack's nodes are made in a row, so the next slot often spares the index's cache misses.
+        let next = node.caller.0.wrapping_add(1);
+        if self.nodes.get(next as usize) == Some(&node) {
+            return StackId(next);
+        }
         let hash = self.hasher.hash_one(node);
         if let Some(&id) = self.index.find(hash, |id| self.nodes[id.0 as usize] == node) {
             return id;
@@ -75,6 +83,9 @@ impl StackTree {
             }
         }
         self.free.extend(self.index.extract_if(|id| !is_used[id.0 as usize]));
+        self.free.iter().for_each(|id| self.nodes[id.0 as usize] = FREE);
+        // The lowest is reused first, so that rows stay rows.
+        self.free.sort_unstable_by(|a, b| b.cmp(a));
         self.previous.clear();
     }
 

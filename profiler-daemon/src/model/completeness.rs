@@ -59,6 +59,8 @@ pub struct Completeness {
     pub samples: u64,
     /// Samples that left no trace but this count. Nobody knows whose they were, so it is the daemon's.
     pub samples_lost: u64,
+    /// Samples that were skipped to lower the rate under load. Those in the profile carry their time.
+    pub samples_thinned: u64,
     /// Samples whose stack does not reach its root, by reason. [`Stop::Root`] is never a key.
     pub stacks_cut: BTreeMap<Stop, u64>,
     /// Frames of code, summed over all samples.

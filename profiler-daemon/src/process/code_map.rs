@@ -29,7 +29,16 @@ pub struct ProcessCode<'a> {
     pub latest: Option<(&'a Piece, Option<Rc<Module>>)>,
 }
 
-impl ProcessCode<'_> {
+impl<'a> ProcessCode<'a> {
+    #[inline(never)]
+    fn enter_piece(&mut self, address: u64) -> Option<&(&'a Piece, Option<Rc<Module>>)> {
+        let piece = self.space.find(address)?;
+        let region = &piece.mapped.region;
+        let has_module = region.inode.number != 0 || region.is_vdso();
+        let module = has_module.then(|| self.modules.bind(&piece.mapped, &self.locator, self.now)).flatten();
+        Some(self.latest.insert((piece, module.inspect(|module| module.last_used.set(self.now)))))
+    }
+
     #[cold]
     fn uncached_site(
         &mut self,
@@ -65,18 +74,11 @@ impl ProcessCode<'_> {
 }
 
 impl CodeMap for ProcessCode<'_> {
-    #[inline]
+    #[inline(always)]
     fn site(&mut self, address: u64, position: Position) -> Result<Site, Stop> {
         let (piece, module) = match &self.latest {
             Some(latest) if (latest.0.start..latest.0.end).contains(&address) => latest,
-            _ => {
-                let piece = self.space.find(address).ok_or(Stop::NoFile)?;
-                let region = &piece.mapped.region;
-                let has_module = region.inode.number != 0 || region.is_vdso();
-                let module =
-                    has_module.then(|| self.modules.bind(&piece.mapped, &self.locator, self.now)).flatten();
-                self.latest.insert((piece, module.inspect(|module| module.last_used.set(self.now))))
-            }
+            _ => self.enter_piece(address).ok_or(Stop::NoFile)?,
         };
         if let Some(site) =
             module.as_ref().and_then(|module| module.cached_site(piece.mapped.file_offset(address), position))

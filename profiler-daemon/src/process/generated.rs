@@ -62,6 +62,11 @@ impl GeneratedCode {
         verdict
     }
 
+    /// When a verdict was last asked for, to within its lifetime.
+    pub fn last_used(&self) -> Monotonic {
+        self.since
+    }
+
     /// Drops all verdicts.
     pub fn forget(&mut self) {
         self.verdicts = HashMap::new();

@@ -73,20 +73,14 @@ impl Runtimes {
         now: Monotonic,
     ) {
         let pieces = process.space.pieces();
-        let version = || {
-            (
-                pieces.len(),
-                pieces.iter().fold(0, |sum, piece| sum ^ piece.end ^ piece.mapped.region.inode.number),
-            )
-        };
         let wait = match process.runtime {
             ProcessRuntime::Unexamined => FIRST_RETRY,
-            ProcessRuntime::None(count, sum) if (count, sum) != version() => FIRST_RETRY,
+            ProcessRuntime::None(count, sum) if (count, sum) != process.space.version() => FIRST_RETRY,
             ProcessRuntime::Starting(due, wait) if Monotonic::now() >= due => wait,
             _ => return,
         };
         let Some(piece) = pieces.iter().find(|piece| is_libjvm(piece.mapped.region.original_path())) else {
-            let (count, sum) = version();
+            let (count, sum) = process.space.version();
             process.runtime = ProcessRuntime::None(count, sum);
             return;
         };
@@ -161,6 +155,7 @@ impl Process {
             comm: comm_text(&thread.name),
             vm_thread: identity.vm_thread.or(vm_thread),
             thread_pointer,
+            name: identity.full_name.clone(),
         };
         let facts = jvm.describe_thread(&clues);
         let name = facts.as_ref().and_then(|facts| facts.name.as_deref());

@@ -106,6 +106,8 @@ pub struct Piece {
 pub struct AddressSpace {
     /// Sorted and disjoint. A fork shares them until either side maps something.
     pieces: Rc<Vec<Piece>>,
+    /// It changes with each mapping.
+    checksum: u64,
     /// The stack pointer that the program began with, once known. It tells one `execve` from the next.
     pub initial_sp: Option<u64>,
 }
@@ -114,6 +116,7 @@ impl AddressSpace {
     /// Adds a mapping, in place of whatever it overlaps.
     pub fn map(&mut self, mapped: Rc<Mapped>) {
         let (start, end) = (mapped.region.start, mapped.region.end);
+        self.checksum = self.checksum.wrapping_mul(31).wrapping_add(end ^ mapped.region.inode.number);
         let pieces = Rc::make_mut(&mut self.pieces);
         let first = pieces.partition_point(|piece| piece.end <= start);
         let overlapped = first..pieces.partition_point(|piece| piece.start < end).max(first);
@@ -125,6 +128,11 @@ impl AddressSpace {
         let after =
             old.last().filter(|piece| piece.end > end).map(|piece| Piece { start: end, ..piece.clone() });
         pieces.splice(overlapped, before.into_iter().chain([Piece { start, end, mapped }]).chain(after));
+    }
+
+    /// Tells these mappings from earlier and later ones.
+    pub fn version(&self) -> (usize, u64) {
+        (self.pieces.len(), self.checksum)
     }
 
     /// All pieces, by address.

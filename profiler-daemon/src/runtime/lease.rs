@@ -18,7 +18,9 @@ impl Leases {
 
     /// Releases the ids of ended leases. Call it between samples: the one being unwound may have some.
     pub fn release_ended(&self, outbox: &mut Outbox) {
-        outbox.release(self.0.take());
+        if !self.0.borrow().is_empty() {
+            outbox.release(self.0.take());
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! [`walk`] is a pure function of a sample and a [`CodeMap`], so a recorded sample replays anywhere.
 
 pub mod arch;
+mod buffers;
 mod cfi;
 mod expression;
 pub mod instructions;
@@ -12,6 +13,7 @@ mod stack;
 mod tables;
 mod walk;
 
+pub use buffers::Buffers;
 pub use registers::Registers;
 pub use stack::Stack;
 pub use tables::{Tables, Verdict};

@@ -16,11 +16,13 @@ impl Registers {
     }
 
     /// The value of `register`, if it is known.
+    #[inline]
     pub fn get(&self, register: Register) -> Option<u64> {
         self.values.get(usize::from(register.0)).copied().filter(|_| self.known >> register.0 & 1 != 0)
     }
 
     /// Sets `register`, or with none, marks it unknown.
+    #[inline]
     pub fn set(&mut self, register: Register, value: Option<u64>) {
         let index = usize::from(register.0);
         self.values[index] = value.unwrap_or(0);
@@ -28,16 +30,19 @@ impl Registers {
     }
 
     /// The instruction pointer.
+    #[inline]
     pub fn ip(&self) -> u64 {
         self.values[usize::from(Register::IP.0)]
     }
 
     /// The stack pointer.
+    #[inline]
     pub fn sp(&self) -> u64 {
         self.values[usize::from(Register::SP.0)]
     }
 
     /// Moves to a caller that resumes at `ip` with `sp`. Only callee-saved registers stay known.
+    #[inline]
     pub fn return_to(&mut self, ip: u64, sp: u64) {
         self.known &= CALLEE_SAVED.iter().fold(0, |mask, register| mask | 1 << register.0);
         self.set(Register::IP, Some(ip));

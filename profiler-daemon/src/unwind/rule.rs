@@ -35,10 +35,22 @@ impl Offsets {
     /// Changes `registers` to the caller's.
     #[inline]
     pub fn apply(&self, registers: &mut Registers, stack: &Stack) -> Result<(), Stop> {
+        self.leave(self.caller(registers, stack)?, registers, stack);
+        Ok(())
+    }
+
+    /// The return address and the CFA of the frame that has `registers`.
+    #[inline(always)]
+    pub(super) fn caller(&self, registers: &Registers, stack: &Stack) -> Result<(u64, u64), Stop> {
         let cfa = registers.get(self.base).ok_or(Stop::NoRule)?.wrapping_add_signed(self.offset.into());
-        let return_address = stack.read(cfa.wrapping_sub(8))?;
-        for (register, saved) in CALLEE_SAVED.into_iter().zip(self.saved) {
-            match saved {
+        Ok((stack.read(cfa.wrapping_sub(8))?, cfa))
+    }
+
+    /// Changes `registers` to those of the [`Offsets::caller`].
+    #[inline(always)]
+    pub(super) fn leave(&self, (return_address, cfa): (u64, u64), registers: &mut Registers, stack: &Stack) {
+        for (&register, saved) in CALLEE_SAVED.iter().zip(&self.saved) {
+            match *saved {
                 Saved::Unchanged => {}
                 Saved::At(offset) => {
                     registers.set(register, stack.read(cfa.wrapping_add_signed(offset.into())).ok())
@@ -47,7 +59,6 @@ impl Offsets {
             }
         }
         registers.return_to(return_address, cfa);
-        Ok(())
     }
 }
 

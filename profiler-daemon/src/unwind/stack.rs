@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use super::Buffers;
 use crate::model::Stop;
 
 /// Pieces of a thread's memory: one as a rule, more if pages were absent or a signal stack is in use.
@@ -10,17 +11,37 @@ use crate::model::Stop;
 pub struct Stack {
     pieces: Vec<(u64, Vec<u8>)>,
     missing: Vec<Range<u64>>,
+    buffers: Buffers,
 }
 
 impl Stack {
+    /// An empty copy, which borrows its memory from `buffers`.
+    pub fn new(buffers: &Buffers) -> Self {
+        Self { pieces: Vec::new(), missing: Vec::new(), buffers: buffers.clone() }
+    }
+
     /// Adds the memory that was at `address`.
     pub fn add(&mut self, address: u64, bytes: &[u8]) {
-        match self.pieces.last_mut() {
-            Some((start, piece)) if start.wrapping_add(piece.len() as u64) == address => {
+        let joined = |old: &[u8]| {
+            let mut buffer = self.buffers.take(old.len() + bytes.len());
+            buffer.extend_from_slice(old);
+            buffer.extend_from_slice(bytes);
+            buffer
+        };
+        match self
+            .pieces
+            .last_mut()
+            .filter(|(start, piece)| start.wrapping_add(piece.len() as u64) == address)
+        {
+            Some((_, piece)) if piece.len() + bytes.len() <= piece.capacity() => {
                 piece.extend_from_slice(bytes)
             }
-            _ if bytes.is_empty() => {}
-            _ => self.pieces.push((address, bytes.into())),
+            Some((_, piece)) => {
+                let longer = joined(piece);
+                self.buffers.give_back(std::mem::replace(piece, longer));
+            }
+            None if bytes.is_empty() => {}
+            None => self.pieces.push((address, joined(&[]))),
         }
     }
 
@@ -61,9 +82,32 @@ impl Stack {
     }
 }
 
+impl Drop for Stack {
+    fn drop(&mut self) {
+        self.pieces.drain(..).for_each(|(_, buffer)| self.buffers.give_back(buffer));
+    }
+}
+
 /// A stack may hold secrets, so its contents never reach a log.
 impl fmt::Debug for Stack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Stack({} bytes)", self.bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reused_memory_shows_nothing_of_the_stack_before() {
+        let buffers = Buffers::default();
+        let mut long = Stack::new(&buffers);
+        (0..9).for_each(|page| long.add(4096 * (1 + u64::from(page)), &[page; 4096]));
+        assert_eq!([4096, 9 * 4096 - 4].map(|at| long.read(at)), [Ok(0), Ok(0x0808_0808_0707_0707)]);
+        drop(long);
+        let mut short = Stack::new(&buffers);
+        short.add(4096, &[0xff; 3000]);
+        assert_eq!([7088, 7096].map(|at| short.read(at)), [Ok(u64::MAX), Err(Stop::CopyEnded)]);
     }
 }

@@ -124,11 +124,11 @@ impl Native<'_> {
         code: &mut impl CodeMap,
         frames: &mut Vec<FrameId>,
     ) -> Result<ControlFlow<Option<u64>>, Stop> {
-        let (sample, stack, Cursor { mut registers, position }) =
-            (self.sample, &self.sample.stack, self.cursor);
-        let (sp, is_interrupted) = (registers.sp(), position == Position::Interrupted);
+        let (sample, stack, Cursor { registers, position }) =
+            (self.sample, &self.sample.stack, &mut self.cursor);
+        let (sp, is_interrupted) = (registers.sp(), *position == Position::Interrupted);
         let site = code
-            .site(registers.ip(), position)
+            .site(registers.ip(), *position)
             .map_err(|stop| if is_interrupted { stop } else { Stop::BadFrame })?;
         // After a guess, a function's first address is more likely a stray pointer.
         if matches!(site.rule, Rule::FiberRoot) && !self.was_stated {
@@ -136,6 +136,11 @@ impl Native<'_> {
         }
         frames.push(site.frame);
         self.was_stated = matches!(site.rule, Rule::Stated(_) | Rule::General(_));
+        // `vfork` keeps its return address in a register, so its frame is empty.
+        let check = |caller_sp: u64| {
+            if caller_sp > sp || (caller_sp == sp && is_interrupted) { Ok(()) } else { Err(Stop::BadFrame) }
+        };
+        // The cursor stays where it is if a step fails.
         match &site.rule {
             _ if sample.compat => return Err(Stop::Unsupported),
             Rule::Root => return Ok(ControlFlow::Break(Some(sp))),
@@ -145,9 +150,17 @@ impl Native<'_> {
             rule if is_interrupted && self.signal_frames == 0 && is_new_thread(sample, rule) => {
                 return Ok(ControlFlow::Break(None));
             }
-            Rule::Stated(offsets) | Rule::Inferred(offsets) => offsets.apply(&mut registers, stack)?,
-            Rule::General(rule) => registers = rule.apply(&registers, stack)?,
-            Rule::Unknown(stop) => leave_by_frame_pointer(&mut registers, stack, code).ok_or(*stop)?,
+            Rule::Stated(offsets) | Rule::Inferred(offsets) => {
+                let caller @ (_, cfa) = offsets.caller(registers, stack)?;
+                check(cfa)?;
+                offsets.leave(caller, registers, stack);
+            }
+            Rule::General(rule) => {
+                let caller = rule.apply(registers, stack)?;
+                check(caller.sp())?;
+                *registers = caller;
+            }
+            Rule::Unknown(stop) => leave_by_frame_pointer(registers, stack, code).ok_or(*stop)?,
             Rule::Signal => {
                 self.signal_frames += 1;
                 if self.signal_frames > MAX_SIGNAL_FRAMES {
@@ -158,11 +171,7 @@ impl Native<'_> {
                 return Ok(ControlFlow::Continue(()));
             }
         }
-        // `vfork` keeps its return address in a register, so its frame is empty.
-        if registers.sp() < sp || (registers.sp() == sp && !is_interrupted) {
-            return Err(Stop::BadFrame);
-        }
-        self.cursor = Cursor { registers, position: Position::AfterCall };
+        *position = Position::AfterCall;
         Ok(ControlFlow::Continue(()))
     }
 }
@@ -178,6 +187,7 @@ fn is_new_thread(sample: &UserState, rule: &Rule) -> bool {
 /// In a prologue, or in code that keeps no frame pointer, the register still points to some earlier
 /// caller's frame, and following it would skip the callers in between. They would have left return
 /// addresses below it, so it is followed only if there is none.
+#[inline(never)]
 fn leave_by_frame_pointer(registers: &mut Registers, stack: &Stack, code: &mut impl CodeMap) -> Option<()> {
     let (sp, bp) = (registers.sp(), registers.get(Register::BP)?);
     if bp.checked_sub(sp)? > MAX_FRAME_POINTER_DISTANCE || bp % 8 != 0 {
@@ -192,8 +202,9 @@ fn leave_by_frame_pointer(registers: &mut Registers, stack: &Stack, code: &mut i
     if !code.may_follow_call(return_address) {
         return None;
     }
+    let caller_sp = bp.checked_add(16)?;
     *registers = Registers::default();
-    registers.return_to(return_address, bp.checked_add(16)?);
+    registers.return_to(return_address, caller_sp);
     registers.set(Register::BP, Some(saved_bp));
     Some(())
 }

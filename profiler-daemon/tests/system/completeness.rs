@@ -1,10 +1,12 @@
 //! A profile owns up to what it lacks.
 
+use std::process::Command;
+
 use rustix::process::Signal;
 
-use crate::support::Scratch;
 use crate::support::dialogue::{AT_TEST_RATE, WatchedSplit};
 use crate::support::replies::{assert_within, figure_before, pprof_comments};
+use crate::support::{Daemon, PROGRAM, Scratch, Target};
 
 /// The figure before `words` in the text format's header, which pprof's comments must repeat.
 fn stated(split: &WatchedSplit, words: &str) -> f64 {
@@ -54,6 +56,29 @@ fn thinned_samples_carry_the_weight_of_the_others() {
     assert_eq!(stated(&split, "lost"), 0.0);
     assert_within(stated(&split, "s sampled"), 1.0, 0.25);
     assert!(split.daemon.metric_value("profiler_samples_thinned_total") > 200.0);
+}
+
+#[test]
+fn lowered_rate_is_stated_in_the_profile_and_the_log_and_keeps_the_shares() {
+    let scratch = Scratch::with_workloads(&["split"]);
+    // At this rate, so long a stack is always more than a clock may copy.
+    let mut target = Target::start(&scratch, "exec ./split 200");
+    target.ask("0");
+    let (log, pid) = (tempfile::NamedTempFile::new().unwrap(), target.pid());
+    let mut command = Command::new(PROGRAM);
+    command.args(["--pid", &pid.to_string(), "--frequency", "2999"]).stderr(log.reopen().unwrap());
+    let mut split = WatchedSplit { daemon: Daemon::start(&mut command), target, pid, scratch };
+    split.target.ask("0.8");
+
+    let skipped = stated(&split, "skipped under load (rate lowered to");
+    assert!(skipped > 0.8 * stated(&split, "taken"));
+    assert_eq!(number(&over_grpc(&split)["samplesThinned"]), skipped);
+    assert_eq!(split.daemon.metric_value("profiler_samples_thinned_total"), skipped);
+    let log = std::fs::read_to_string(log.path()).unwrap();
+    assert_eq!(log.matches("the sampling rate is lowered under load").count(), 1, "{log}");
+    let stacks = split.daemon.folded("since=1h");
+    let [heavy, light] = ["heavy", "light"].map(|name| stacks.share(&[name, "spin"]));
+    assert_within(heavy / (heavy + light), 0.7, 0.15);
 }
 
 #[test]

@@ -114,6 +114,7 @@ fn completeness(counts: &Completeness) -> pb::Completeness {
     pb::Completeness {
         samples: counts.samples,
         samples_lost: counts.samples_lost,
+        samples_thinned: counts.samples_thinned,
         stacks_cut: cut
             .map(|(stop, &samples)| pb::StacksCut { reason: stop.reason().to_owned(), samples })
             .collect(),

@@ -81,6 +81,7 @@ pub fn seventy_thirty() -> Profile {
     profile.completeness = Completeness {
         samples: 80,
         samples_lost: 5,
+        samples_thinned: 0,
         stacks_cut: BTreeMap::from([(Stop::NoRule, 3), (Stop::CopyEnded, 1)]),
         frames: 200,
         frames_unnamed: 2,

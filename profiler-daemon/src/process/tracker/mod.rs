@@ -3,12 +3,14 @@
 mod events;
 mod labelling;
 mod losses;
+mod postponed;
 
 use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
 
 use self::losses::Losses;
+use self::postponed::Postponed;
 use super::hooking::Hooking;
 use super::locate::Locator;
 use super::proc;
@@ -57,6 +59,7 @@ pub struct Tracker {
     labeller: Labeller,
     hooking: Hooking,
     calls: PendingCalls,
+    postponed: Postponed,
     /// Processes with a libjvm.so that have lost a thread in this batch. Their hooks may have to move.
     bereaved: Vec<Pid>,
     losses: Losses,
@@ -80,6 +83,7 @@ impl Tracker {
             labeller: Labeller::new(labels::Settings::default()),
             hooking: Hooking::default(),
             calls: PendingCalls::default(),
+            postponed: Postponed::default(),
             bereaved: Vec::new(),
             losses: Losses::default(),
             next_key: 0,

@@ -66,7 +66,16 @@ impl Blob {
         let header = Record(block.0.split_off(block.0.len().min(heaps.block_bytes as usize)));
         let extent = address..address.checked_add(layout.size.of(&header)?)?;
         let code = locate(layout.code, &header, address).filter(|code| extent.contains(code))?;
-        let kind = match vm.memory.label(layout.name.of(&header)?)?.as_str() {
+        let name_at = layout.name.of(&header)?;
+        let name = if vm.nmethod_name.get() == Some(name_at) {
+            "nmethod".into()
+        } else {
+            vm.memory.label(name_at)?
+        };
+        if name == "nmethod" {
+            vm.nmethod_name.set(Some(name_at));
+        }
+        let kind = match name.as_str() {
             name @ ("nmethod" | "native nmethod") => {
                 Kind::Compiled(Box::new(Nmethod::new(&header, address, code, name != "nmethod", vm)?))
             }

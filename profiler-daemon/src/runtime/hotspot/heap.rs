@@ -1,5 +1,6 @@
 //! Reads a thread's name from the Java heap. A collector may move it at any moment, so all is checked.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 use super::jvm::Reader;
@@ -74,11 +75,16 @@ struct Offsets {
 struct Compression {
     base: u64,
     shift: u64,
+    /// What is at the two. It is fixed before the first object is made.
+    values: Cell<Option<(u64, u32)>>,
 }
 
 impl Compression {
     fn expand(&self, narrow: u64, memory: &Memory) -> Option<u64> {
-        memory.word(self.base, 0)?.checked_add(narrow.checked_shl(memory.integer(self.shift, 0, 4)? as u32)?)
+        let read = || Some((memory.word(self.base, 0)?, memory.integer(self.shift, 0, 4)? as u32));
+        let (base, shift) = self.values.get().or_else(read)?;
+        self.values.set(Some((base, shift)));
+        base.checked_add(narrow.checked_shl(shift)?)
     }
 }
 
@@ -102,6 +108,7 @@ pub struct Heap {
 impl Heap {
     pub fn new(vm: &VmStructs<'_>, flags: &Flags, release: u64) -> Result<Self, Missing> {
         let references = Compression {
+            values: Cell::default(),
             base: vm.address(&[
                 "CompressedOops::_base",
                 "CompressedOops::_narrow_oop._base",
@@ -114,6 +121,7 @@ impl Heap {
             ])?,
         };
         let classes = Compression {
+            values: Cell::default(),
             base: vm.address(&[
                 "CompressedKlassPointers::_base",
                 "CompressedKlassPointers::_narrow_klass._base",
@@ -149,13 +157,19 @@ impl Heap {
     }
 
     /// The name of the `java.lang.Thread` that the pointer at `root` leads to, which belongs to `vm_thread`.
-    pub fn thread_name(&mut self, root: u64, vm_thread: u64, vm: &Reader) -> Option<String> {
+    pub fn thread_name(
+        &mut self,
+        root: u64,
+        vm_thread: u64,
+        known: Option<&str>,
+        vm: &Reader,
+    ) -> Option<String> {
         if self.offsets.is_none() {
             self.offsets = self.read_offsets(vm);
         }
         // Two equal readings show that nothing was moved in the middle of one.
         let name = self.read_name(root, vm_thread, &vm.memory)?;
-        (self.read_name(root, vm_thread, &vm.memory)? == name).then_some(name)
+        (known == Some(&name) || self.read_name(root, vm_thread, &vm.memory)? == name).then_some(name)
     }
 
     fn read_name(&self, root: u64, vm_thread: u64, memory: &Memory) -> Option<String> {

@@ -1,5 +1,6 @@
 //! One running JVM, and how the daemon comes to know it.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
@@ -38,6 +39,8 @@ pub fn is_libjvm(path: &Path) -> bool {
 pub(super) struct Reader {
     pub memory: Memory,
     pub layout: Layout,
+    /// The address of the constant string that names a compiled method's blob, once one has been seen.
+    pub nmethod_name: Cell<Option<u64>>,
 }
 
 impl Reader {
@@ -115,7 +118,7 @@ impl Jvm {
         };
         let Some(structs) = VmStructs::read(library, &symbols, &memory) else { return Attach::Blank };
         let vm = match Layout::new(&structs, &memory) {
-            Ok(layout) => Reader { memory, layout },
+            Ok(layout) => Reader { memory, layout, nmethod_name: Cell::default() },
             Err(missing) => return Attach::Unsupported(format!("its layout is unknown: {missing}")),
         };
         // The interpreter comes after the heap, the counters and the first stubs.
@@ -179,6 +182,11 @@ impl Jvm {
     /// Whether it records inlining between safepoints, as with `-XX:+DebugNonSafepoints`.
     pub fn has_exact_inlining(&self) -> bool {
         self.flags.is_on("DebugNonSafepoints")
+    }
+
+    /// Since when it has freed neither classes nor code.
+    pub fn calm_since(&self) -> Monotonic {
+        self.unloading.quiet_since()
     }
 
     /// Whether its threads' names can be read.

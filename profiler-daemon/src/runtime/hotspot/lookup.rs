@@ -51,7 +51,7 @@ impl Walker<'_> {
         if known.is_gone.get() {
             return Proof::Gone;
         }
-        if self.time - known.witness.last_seen() > RECHECK_AFTER {
+        if known.witness.last_seen() + RECHECK_AFTER < self.time {
             known.witness.distrust();
         }
         let proof = self.jvm.unloading.prove(&known.witness, self.time, || self.is_still_there(&known.blob));

@@ -1,13 +1,17 @@
 //! The debug information of compiled methods: which methods are inlined at an address.
 
+use std::ops::Range;
+
 use super::blob::Nmethod;
 use super::jvm::Reader;
 use super::stream::Stream;
+use crate::runtime::Memory;
 
 /// The compilers inline some tens of levels; method handles take more.
 const MAX_DEPTH: usize = 256;
 /// A scope begins with three numbers of at most five bytes.
 const SCOPE_HEAD_BYTES: u64 = 15;
+const WINDOW_BYTES: u64 = 512;
 
 /// The entry that describes an address.
 #[derive(Clone, Copy)]
@@ -47,15 +51,36 @@ pub fn methods(nmethod: &Nmethod, desc: PcDesc, vm: &Reader) -> Option<Vec<(u64,
         return Some(vec![(nmethod.method, 0)]);
     }
     let (mut found, mut scope) = (Vec::new(), desc.scope);
+    let (mut scopes, mut metadata) = (Window::default(), Window::default());
     while scope != 0 && found.len() < MAX_DEPTH {
-        let head = vm.memory.some_bytes(nmethod.scopes.checked_add(scope)?, SCOPE_HEAD_BYTES);
-        let mut stream = Stream::new(&head, vm.layout.dialect);
+        let head = scopes.at(nmethod.scopes, scope, SCOPE_HEAD_BYTES, &vm.memory)?;
+        let mut stream = Stream::new(head, vm.layout.dialect);
         let (caller, method, index) = (stream.unsigned()?, stream.unsigned()?, stream.unsigned()?);
         // Both indices are stored plus one; a bytecode index of -1 is the method's entry.
-        let method = vm.memory.word(nmethod.metadata, 8 * u64::from(method.checked_sub(1)?))?;
-        found.push((method, index.saturating_sub(1) as u16));
+        let method = metadata.at(nmethod.metadata, 8 * u64::from(method.checked_sub(1)?), 8, &vm.memory)?;
+        found.push((u64::from_le_bytes(*method.first_chunk()?), index.saturating_sub(1) as u16));
         scope = caller.into();
     }
     // Anything else at the outer end means that the tables were misread.
     (scope == 0 && found.last()?.0 == nmethod.method).then_some(found)
+}
+
+/// A part of one table. Callers come before their callees in both, so one read serves several levels.
+#[derive(Default)]
+struct Window {
+    offsets: Range<u64>,
+    bytes: Vec<u8>,
+}
+
+impl Window {
+    /// Up to `length` bytes at `offset` in the table at `table`.
+    fn at(&mut self, table: u64, offset: u64, length: u64, memory: &Memory) -> Option<&[u8]> {
+        if offset < self.offsets.start || offset + length > self.offsets.end {
+            self.offsets = offset.saturating_sub(WINDOW_BYTES)..offset + length;
+            let Range { start, end } = self.offsets;
+            self.bytes = memory.some_bytes(table.checked_add(start).filter(|_| table != 0)?, end - start);
+        }
+        let rest = self.bytes.get((offset - self.offsets.start) as usize..)?;
+        Some(&rest[..rest.len().min(length as usize)])
+    }
 }

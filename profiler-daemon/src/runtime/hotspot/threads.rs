@@ -35,6 +35,8 @@ pub struct ThreadClues {
     pub vm_thread: Option<u64>,
     /// The address of its control block, if it has been sampled.
     pub thread_pointer: Option<u64>,
+    /// Its whole name, as last read.
+    pub name: Option<std::sync::Arc<str>>,
 }
 
 /// What the VM knows about it.
@@ -113,8 +115,8 @@ impl Threads {
         vm: &Reader,
     ) -> Option<ThreadFacts> {
         let memory = &vm.memory;
-        let vm_thread = self.find(clues, memory)?;
-        let (id, kind) = (self.id_of(vm_thread, memory)?, memory.word(vm_thread, 0)?);
+        let (vm_thread, id) = self.find(clues, memory)?;
+        let kind = memory.word(vm_thread, 0)?;
         if !self.java_kinds.contains(&kind) {
             self.read_list(memory);
         }
@@ -124,7 +126,8 @@ impl Threads {
             vm_thread.checked_add(self.thread_object)
         };
         // The list may be too old to have this kind of thread. Only a Java thread's object points back to it.
-        let java_name = root.and_then(|root| self.heap.thread_name(root, vm_thread, vm));
+        let java_name =
+            root.and_then(|root| self.heap.thread_name(root, vm_thread, clues.name.as_deref(), vm));
         let is_java = java_name.is_some() || self.java_kinds.contains(&kind);
         let name = if is_java { java_name } else { self.vm_name(vm_thread, &clues.comm, vm) };
 
@@ -158,10 +161,11 @@ impl Threads {
         self.thread_id.at(memory, self.os_thread.at(memory, vm_thread)?)
     }
 
-    fn find(&mut self, clues: &ThreadClues, memory: &Memory) -> Option<u64> {
+    /// The thread's object, and the id that it has.
+    fn find(&mut self, clues: &ThreadClues, memory: &Memory) -> Option<(u64, u64)> {
         let said = clues.vm_thread.and_then(|vm_thread| Some((vm_thread, self.id_of(vm_thread, memory)?)));
-        if let Some((vm_thread, _)) = said.filter(|&(_, id)| id == u64::from(clues.tid.0)) {
-            return Some(vm_thread);
+        if said.is_some_and(|(_, id)| id == u64::from(clues.tid.0)) {
+            return said;
         }
         let id = id_in_own_namespace(clues.tid)?;
         let stored = || {
@@ -172,10 +176,15 @@ impl Threads {
                 .filter(|word| (1 << 20..1 << 47).contains(word) && word.is_multiple_of(8))
                 .find(|&word| self.id_of(word, memory) == Some(id))
         };
-        said.filter(|&(_, said)| said == id).map(|(vm_thread, _)| vm_thread).or_else(stored).or_else(|| {
-            self.read_list(memory);
-            self.listed.get(&id).copied().filter(|&vm_thread| self.id_of(vm_thread, memory) == Some(id))
-        })
+        let found = said
+            .filter(|&(_, said)| said == id)
+            .map(|(vm_thread, _)| vm_thread)
+            .or_else(stored)
+            .or_else(|| {
+                self.read_list(memory);
+                self.listed.get(&id).copied().filter(|&vm_thread| self.id_of(vm_thread, memory) == Some(id))
+            });
+        Some((found?, id))
     }
 
     fn read_list(&mut self, memory: &Memory) {

@@ -101,6 +101,11 @@ impl Unloading {
         unloading
     }
 
+    /// Since when nothing has been freed. A VM whose counters cannot be read may be at it all the time.
+    pub fn quiet_since(&self) -> Monotonic {
+        if self.quiet_until == self.read_at { self.quiet_since } else { Monotonic::NEVER }
+    }
+
     /// Reads the counters, unless that has been done since `time`.
     pub fn catch_up(&mut self, time: Monotonic, memory: &Memory) {
         if self.read_at < time {
