@@ -1,8 +1,9 @@
 //! pprof's protocol buffer, complete enough that `go tool pprof` needs none of the binaries.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use flate2::Compression;
@@ -12,36 +13,117 @@ use profiler_proto::pprof as pb;
 use prost::Message;
 
 use super::{names, printable, summary};
-use crate::model::{Binary, Frame, Profile, ProfileType, Task};
+use crate::model::{Binary, Frame, Profile, ProfileType, Sample, Task};
 
+/// The numbers of the fields `Profile.sample`, `Sample.location_id` and `Sample.value`.
+const SAMPLE: u8 = 2;
+const LOCATION_IDS: u8 = 1;
+const VALUES: u8 = 2;
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// Samples are nearly all of a large profile, so they are compressed as they are made. Fields may come in
+/// any order, and the tables follow.
 pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
+    let mut tables = Tables::default();
+    let location_ids = tables.fill(profile);
     let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
-    gzip.write_all(&message(profile, Tables::default()).encode_to_vec())?;
+    let (mut chunk, mut fields, mut numbers) = (Vec::new(), Vec::new(), Vec::new());
+    for same_task in sorted(profile, &location_ids).chunk_by(|a, b| a.task == b.task) {
+        let labels =
+            pb::Sample { label: tables.labels(&same_task[0].task), ..Default::default() }.encode_to_vec();
+        for sample in same_task {
+            locations(sample, &location_ids).for_each(|id| push_varint(id, &mut numbers));
+            move_as_field(LOCATION_IDS, &mut numbers, &mut fields);
+            values(profile, sample).for_each(|value| push_varint(value.cast_unsigned(), &mut numbers));
+            move_as_field(VALUES, &mut numbers, &mut fields);
+            fields.extend_from_slice(&labels);
+            move_as_field(SAMPLE, &mut fields, &mut chunk);
+            if chunk.len() >= CHUNK_BYTES {
+                gzip.write_all(&chunk)?;
+                chunk.clear();
+            }
+        }
+    }
+    tables.message.encode(&mut chunk)?;
+    gzip.write_all(&chunk)?;
     Ok(gzip.finish()?)
 }
 
 /// The message without comments, and without labels, of which Pyroscope would make series.
 pub fn bare_pprof(profile: &Profile) -> pb::Profile {
-    message(profile, Tables { is_bare: true, ..Tables::default() })
+    let mut tables = Tables { is_bare: true, ..Tables::default() };
+    let location_ids = tables.fill(profile);
+    let samples = sorted(profile, &location_ids).into_iter().map(|sample| pb::Sample {
+        location_id: locations(sample, &location_ids).collect(),
+        value: values(profile, sample).collect(),
+        label: Vec::new(),
+    });
+    pb::Profile { sample: samples.collect(), ..tables.message }
 }
 
-fn message<'a>(profile: &'a Profile, mut tables: Tables<'a>) -> pb::Profile {
-    tables.string("");
-    tables.describe(profile);
-    for binary in binaries(profile) {
-        tables.add_mapping(binary);
+/// The samples in an order that follows their contents: by thread, then by stack from the root.
+fn sorted<'a>(profile: &'a Profile, location_ids: &[u64]) -> Vec<&'a Sample> {
+    let mut samples: Vec<&Sample> = profile.samples.iter().collect();
+    samples.sort_by(|a, b| {
+        if Arc::ptr_eq(&a.task, &b.task) {
+            Ordering::Equal
+        } else {
+            task_order(&a.task).cmp(&task_order(&b.task))
+        }
+    });
+    for same_task in samples.chunk_by_mut(|a, b| a.task == b.task) {
+        same_task.sort_unstable_by(|a, b| {
+            // Most of two stacks is the same, and is skipped many frames at a time.
+            let pairs = a.stack.as_chunks::<8>().0.iter().zip(b.stack.as_chunks::<8>().0);
+            let same = 8 * pairs.take_while(|(a, b)| a == b).count();
+            let rest =
+                |sample: &'a Sample| sample.stack[same..].iter().map(|&frame| location_ids[frame as usize]);
+            rest(a).cmp(rest(b)).then((a.count, a.nanos).cmp(&(b.count, b.nanos)))
+        });
     }
-    let location_ids = tables.add_locations(profile);
-    tables.add_samples(profile, &location_ids);
-    tables.message
+    samples
+}
+
+/// Leaf first.
+fn locations(sample: &Sample, location_ids: &[u64]) -> impl Iterator<Item = u64> {
+    sample.stack.iter().rev().map(move |&frame| location_ids[frame as usize])
+}
+
+fn values(profile: &Profile, sample: &Sample) -> impl Iterator<Item = i64> {
+    let nanos = summary::is_time(profile).then_some(sample.nanos);
+    [sample.count].into_iter().chain(nanos).map(|value| signed(value.into()))
+}
+
+/// Empties `contents` into the field `number` of `message`.
+fn move_as_field(number: u8, contents: &mut Vec<u8>, message: &mut Vec<u8>) {
+    const LENGTH_DELIMITED: u8 = 2;
+    message.push(number << 3 | LENGTH_DELIMITED);
+    push_varint(contents.len() as u64, message);
+    message.append(contents);
+}
+
+/// Seven bits a byte, the lowest first.
+fn push_varint(mut value: u64, bytes: &mut Vec<u8>) {
+    while value >= 0x80 {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    bytes.push(value as u8);
 }
 
 /// The files of all frames, the main program first, since pprof names a profile after its first mapping.
 fn binaries(profile: &Profile) -> Vec<Option<&Binary>> {
     let mut time_rooted: HashMap<_, u64> = profile.frames.iter().map(|f| (f.binary.as_deref(), 0)).collect();
+    // Hashing a path for every sample would take long.
+    let mut time_by_frame = vec![0u64; profile.frames.len()];
     for sample in &profile.samples {
-        let root = sample.stack.iter().find_map(|&frame| profile.frames[frame as usize].binary.as_deref());
-        *time_rooted.entry(root).or_default() += sample.nanos;
+        let root = sample.stack.iter().find(|&&frame| profile.frames[frame as usize].binary.is_some());
+        root.or(sample.stack.first())
+            .into_iter()
+            .for_each(|&frame| time_by_frame[frame as usize] += sample.nanos);
+    }
+    for (frame, nanos) in profile.frames.iter().zip(time_by_frame) {
+        *time_rooted.entry(frame.binary.as_deref()).or_default() += nanos;
     }
     let is_program = |binary: &Binary| {
         !(binary.path.starts_with('[') || binary.path.ends_with(".so") || binary.path.contains(".so."))
@@ -64,6 +146,16 @@ struct Tables<'a> {
 }
 
 impl<'a> Tables<'a> {
+    /// Adds all but the samples, and returns the location id of each frame.
+    fn fill(&mut self, profile: &'a Profile) -> Vec<u64> {
+        self.string("");
+        self.describe(profile);
+        for binary in binaries(profile) {
+            self.add_mapping(binary);
+        }
+        self.add_locations(profile)
+    }
+
     fn describe(&mut self, profile: &Profile) {
         let types: &[_] = match profile.kind {
             ProfileType::Cpu => &[("samples", "count"), ("cpu", "nanoseconds")],
@@ -132,32 +224,6 @@ impl<'a> Tables<'a> {
         let address = frame.file_offset;
         self.message.location.push(pb::Location { id, mapping_id, address, line, is_folded: false });
         id
-    }
-
-    fn add_samples(&mut self, profile: &Profile, location_ids: &[u64]) {
-        let mut samples: Vec<(_, Vec<u64>)> = profile
-            .samples
-            .iter()
-            .map(|sample| (sample, sample.stack.iter().map(|&frame| location_ids[frame as usize]).collect()))
-            .collect();
-        samples.sort_unstable_by(|(a, a_stack), (b, b_stack)| {
-            (task_order(&a.task), a_stack, a.count, a.nanos).cmp(&(
-                task_order(&b.task),
-                b_stack,
-                b.count,
-                b.nanos,
-            ))
-        });
-        for same_task in samples.chunk_by_mut(|(a, _), (b, _)| a.task == b.task) {
-            let label = if self.is_bare { Vec::new() } else { self.labels(&same_task[0].0.task) };
-            for (sample, stack) in same_task {
-                let mut location_id = std::mem::take(stack);
-                location_id.reverse();
-                let mut value = vec![signed(sample.count.into())];
-                value.extend(summary::is_time(profile).then(|| signed(sample.nanos.into())));
-                self.message.sample.push(pb::Sample { location_id, value, label: label.clone() });
-            }
-        }
     }
 
     /// Ids are numbers because Pyroscope makes a series of every distinct string label.
