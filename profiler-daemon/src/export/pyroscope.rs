@@ -1,7 +1,8 @@
-//! Requests for Pyroscope: one series for each set of labels, and one profile in each request.
+//! Requests for Pyroscope: one series for each container or unit, and one profile in each request.
 //!
 //! Series of one request succeed or fail apart but share one error, so a retry of several could count twice.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,12 +29,12 @@ type Sums<'a> = BTreeMap<(u32, &'a [u32]), (u64, u64)>;
 
 pub(super) fn parcels(profile: &Profile) -> Result<Vec<Parcel>> {
     let mut splitter = Splitter::new(profile, DEEPEST);
-    let (mut roots, mut names) = (HashMap::new(), HashMap::new());
+    let (mut roots, series) = (HashMap::new(), series_by_labels(profile));
     let mut all_series: BTreeMap<Labels, Sums<'_>> = BTreeMap::new();
     for Sample { task, stack, count, nanos } in &profile.samples {
         // The name keeps a container's programs apart. A pid would keep a fleet's stacks from merging.
         let root = *roots.entry(&task.comm).or_insert_with(|| splitter.add_marker(&task.comm));
-        let labels = names.entry(&task.labels).or_insert_with(|| series_labels(&task.labels));
+        let labels = &series[&task.labels];
         let sum = all_series.entry(labels.clone()).or_default().entry((root, stack)).or_default();
         *sum = (sum.0 + count, sum.1 + nanos);
     }
@@ -54,6 +55,23 @@ pub(super) fn parcels(profile: &Profile) -> Result<Vec<Parcel>> {
         }
     }
     Ok(parcels)
+}
+
+/// The series for each set of labels. Where a version is a build id, each program that a unit runs has its own,
+/// so they all join the series of the busiest.
+fn series_by_labels(profile: &Profile) -> HashMap<&Labels, Labels> {
+    let mut nanos: HashMap<&Labels, u64> = HashMap::new();
+    profile.samples.iter().for_each(|sample| *nanos.entry(&sample.task.labels).or_default() += sample.nanos);
+    let mut busiest_first: Vec<_> = nanos.into_iter().collect();
+    busiest_first.sort_by_key(|&(labels, nanos)| (Reverse(nanos), labels));
+    let mut series: HashMap<Labels, Labels> = HashMap::new();
+    let join = |(labels, _): (&'_ Labels, u64)| {
+        let is_shared = labels.get(label::UNIT).or(labels.get(label::CONTAINER_ID)).is_some();
+        let is_build = |(name, value): &(&str, &str)| *name == label::VERSION && label::is_digest(value);
+        let place = labels.iter().filter(|pair| !(is_shared && is_build(pair))).collect();
+        series.entry(place).or_insert_with(|| series_labels(labels)).clone()
+    };
+    busiest_first.iter().map(|(labels, _)| *labels).zip(busiest_first.iter().copied().map(join)).collect()
 }
 
 fn request(labels: &Labels, part: &Profile) -> Result<PushRequest> {

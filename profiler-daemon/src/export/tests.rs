@@ -62,6 +62,30 @@ fn threads_merge_and_thinned_samples_keep_their_weight() {
 }
 
 #[test]
+fn programs_of_one_unit_are_one_series_and_named_releases_stay_apart() {
+    let mut profile = fixture::empty();
+    for (unit, version, periods) in [
+        ("a.service", "111111111111", 1),
+        ("a.service", "222222222222", 4),
+        ("a.service", "", 2),
+        ("b.service", "1.0", 8),
+        ("b.service", "2.0", 16),
+    ] {
+        let labels = Labels::from_iter([("service", unit), ("unit", unit), ("version", version)]);
+        let task = Arc::new(Task { labels, ..Task::clone(&fixture::task(7, "app", "app")) });
+        fixture::add(&mut profile, &task, [fixture::native("main")], periods * PERIOD);
+    }
+    let describe = |(labels, part): &(Labels, pprof::Profile)| {
+        let nanos: i64 = part.sample.iter().map(|sample| sample.value[1]).sum();
+        format!("{} {}", labels.get("version").unwrap(), nanos as u64 / PERIOD)
+    };
+    assert_eq!(
+        pushed(&profile).iter().map(describe).collect::<Vec<_>>(),
+        ["222222222222 7", "1.0 8", "2.0 16"]
+    );
+}
+
+#[test]
 fn many_stacks_are_split_into_parts_of_distinct_milliseconds() {
     let mut profile = one_stack((0..200).map(|index| format!("f{index}")));
     let first = profile.samples[0].clone();

@@ -5,8 +5,7 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
-/// As much of a digest as `docker images` shows.
-const SHORT_DIGEST: usize = 12;
+use crate::model::label::DIGEST_DIGITS;
 
 /// A container's names. One that is not known is empty.
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
@@ -82,7 +81,7 @@ impl Container {
         // The kubelet cuts a long name short, and with it the id.
         let (names, start) = file.strip_suffix(".log")?.rsplit_once('-')?;
         let [pod, namespace, name] = three_parts(names)?.map(str::to_owned);
-        (start.len() >= SHORT_DIGEST && id.starts_with(start)).then_some(Self {
+        (start.len() >= DIGEST_DIGITS && id.starts_with(start)).then_some(Self {
             name,
             pod,
             namespace,
@@ -111,7 +110,7 @@ fn version_of(image: &str, image_id: &str) -> String {
     fn digest(text: &str) -> Option<&str> {
         let digits = text.rsplit(['@', ':']).next()?;
         (digits.len() == 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
-            .then(|| &digits[..SHORT_DIGEST])
+            .then(|| &digits[..DIGEST_DIGITS])
     }
     let name = image.split('@').next().and_then(|name| name.rsplit('/').next()).unwrap_or_default();
     // Every release is `latest` in its day.

@@ -21,8 +21,6 @@ use crate::model::{Labels, label};
 
 /// Kubernetes' longest names fit.
 const LONGEST_VALUE: usize = 256;
-/// As many digits of a build id as tell releases apart.
-const SHORT_BUILD_ID: usize = 12;
 const MOST_SHARED: usize = 1024;
 
 /// What the operator says about labels.
@@ -110,7 +108,7 @@ impl Labeller {
             (label::SERVICE, "unknown_service"),
             (label::VERSION, declared.version.as_deref().unwrap_or_default()),
             (label::VERSION, &container.version),
-            (label::VERSION, build_id.get(..SHORT_BUILD_ID).unwrap_or(build_id)),
+            (label::VERSION, build_id.get(..label::DIGEST_DIGITS).unwrap_or(build_id)),
         ];
         let found = candidates.into_iter().map(|(name, value)| (name, shortened(value)));
         let labels: Labels = self.settings.fixed.iter().chain(found).collect();

@@ -23,6 +23,14 @@ pub mod label {
     /// All of them.
     pub const ALL: [&str; 8] = [NODE, CONTAINER_ID, CONTAINER, POD, NAMESPACE, UNIT, SERVICE, VERSION];
 
+    /// How much of a build id or an image's digest stands for a version. `docker images` shows as much.
+    pub const DIGEST_DIGITS: usize = 12;
+
+    /// Whether `version` is such a stand-in, rather than the name of a release.
+    pub fn is_digest(version: &str) -> bool {
+        version.len() == DIGEST_DIGITS && version.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+
     /// Reads `KEY=VALUE`, or says what is expected. A key is one that every back end takes.
     pub fn parse_pair(text: &str) -> Result<(String, String), String> {
         let is_key = |name: &str| {
