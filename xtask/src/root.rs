@@ -81,7 +81,9 @@ fn sudo_args(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Vec<O
 
 /// Without the `CARGO` and `RUSTUP` variables, a test that calls rustc would look for root's toolchain.
 fn is_kept(name: &str) -> bool {
-    name == "CI" || ["PROFILER_", "CARGO", "RUST", "PROPTEST_"].iter().any(|start| name.starts_with(start))
+    // One test builds a Go program, whose modules come through the user's proxy.
+    ["CI", "GOPROXY", "GOSUMDB", "HTTPS_PROXY", "https_proxy"].contains(&name)
+        || ["PROFILER_", "CARGO", "RUST", "PROPTEST_"].iter().any(|start| name.starts_with(start))
 }
 
 #[cfg(test)]

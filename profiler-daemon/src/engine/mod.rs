@@ -129,7 +129,7 @@ fn thread_home(filter: &Filter) -> Option<Pid> {
 impl Source for Engine {
     fn profile(&self, query: &Query, when: When) -> Result<Profile, QueryError> {
         self.0.flush(&query.filter, Monotonic::now())?;
-        lock(&self.0.history).profile(query, when, thread_home(&query.filter))
+        query.filter.vouch_for(lock(&self.0.history).profile(query, when, thread_home(&query.filter))?)
     }
 
     fn record(&self, query: &Query, frequency: Option<u32>) -> Result<Box<dyn Recording>, QueryError> {
@@ -138,12 +138,12 @@ impl Source for Engine {
 
     fn processes(&self, filter: &Filter, when: When) -> Result<Listing<ProcessSummary>, QueryError> {
         self.0.flush(filter, Monotonic::now())?;
-        lock(&self.0.history).processes(filter, when, thread_home(filter))
+        filter.vouch_for(lock(&self.0.history).processes(filter, when, thread_home(filter))?)
     }
 
     fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError> {
         self.0.flush(filter, Monotonic::now())?;
-        lock(&self.0.history).threads(filter, when, thread_home(filter))
+        filter.vouch_for(lock(&self.0.history).threads(filter, when, thread_home(filter))?)
     }
 
     fn series(
@@ -153,7 +153,7 @@ impl Source for Engine {
         division: &Division,
     ) -> Result<Listing<Series>, QueryError> {
         self.0.flush(filter, Monotonic::now())?;
-        lock(&self.0.history).series(filter, when, division, thread_home(filter))
+        filter.vouch_for(lock(&self.0.history).series(filter, when, division, thread_home(filter))?)
     }
 
     fn is_sampling(&self) -> bool {

@@ -101,6 +101,9 @@ impl Reply {
                 .map_or_else(|| String::from_utf8_lossy(&self.body), Into::into)
                 .into_owned()
         };
+        // Pyroscope has one status for its limit on series and for that on the rate. This one does not pass,
+        // and to wait for it would hold up the series that are within it.
+        let fault = if words.contains("active series limit") { Fault::Refused } else { fault };
         let wait = self.header("retry-after").and_then(|text| retry_after(text, SystemTime::now()));
         Failure { fault, reason: format!("HTTP {}: {words}", self.status), wait }
     }
@@ -180,6 +183,17 @@ mod tests {
         assert_eq!(fault(Wire::OtlpGrpc, 200, &[("grpc-status", "14")]), Some(Fault::Unavailable));
         let odd_details = [("grpc-status", "8"), ("grpc-status-details-bin", "!")];
         assert_eq!(fault(Wire::OtlpGrpc, 200, &odd_details), Some(Fault::Refused));
+    }
+
+    #[test]
+    fn limit_on_series_is_a_refusal_and_that_on_the_rate_is_not() {
+        let fault = |message: &str| {
+            let body = format!(r#"{{"code": "resource_exhausted", "message": "{message}"}}"#).into_bytes();
+            let reply = Reply { status: StatusCode::TOO_MANY_REQUESTS, headers: HeaderMap::new(), body };
+            reply.judge(Wire::Connect).unwrap_err().fault
+        };
+        assert_eq!(fault("Maximum active series limit exceeded (5001/5000)"), Fault::Refused);
+        assert_eq!(fault("push rate limit (4.0 MiB) exceeded"), Fault::Unavailable);
     }
 
     #[test]

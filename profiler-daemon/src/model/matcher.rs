@@ -2,12 +2,8 @@
 
 use std::borrow::Cow;
 
-use regex_lite::{Regex, RegexBuilder};
+use super::{Labels, Pattern, Pid, label};
 
-use super::{Labels, Pid, label};
-
-/// Matching takes time in proportion to a pattern's compiled size.
-const MAX_COMPILED_BYTES: usize = 64 << 10;
 /// `docker ps` and `crictl ps` show at least this much of an id.
 const SHORT_ID: usize = 12;
 
@@ -33,28 +29,6 @@ impl<'a> Subject<'a> {
     }
 }
 
-/// A regular expression that must match a whole value.
-#[derive(Clone, Debug)]
-pub struct Pattern(Regex);
-
-impl Pattern {
-    /// Compiles `text`, or says what is wrong with it.
-    pub fn new(text: &str) -> Result<Self, String> {
-        let build = |text: &str| RegexBuilder::new(text).size_limit(MAX_COMPILED_BYTES).build();
-        // Only inside the anchors would `a)|(b` be valid.
-        let anchored = build(text).and_then(|_| build(&format!("^(?s:{text})$")));
-        anchored.map(Self).map_err(|error| format!("expected a regular expression ({error})"))
-    }
-}
-
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.as_str() == other.0.as_str()
-    }
-}
-
-impl Eq for Pattern {}
-
 /// One condition on a process. Names are those of [`Subject::value`].
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Matcher {
@@ -71,13 +45,18 @@ pub enum Matcher {
 }
 
 impl Matcher {
+    /// Its regular expression, if it has one.
+    pub fn pattern(&self) -> Option<&Pattern> {
+        if let Self::Matches(_, pattern) | Self::MatchesNot(_, pattern) = self { Some(pattern) } else { None }
+    }
+
     /// Whether `subject` meets the condition.
     pub fn matches(&self, subject: Subject<'_>) -> bool {
         match self {
             Self::Is(name, value) => subject.value(name) == **value,
             Self::IsNot(name, value) => subject.value(name) != **value,
-            Self::Matches(name, pattern) => pattern.0.is_match(&subject.value(name)),
-            Self::MatchesNot(name, pattern) => !pattern.0.is_match(&subject.value(name)),
+            Self::Matches(name, pattern) => pattern.matches(&subject.value(name)),
+            Self::MatchesNot(name, pattern) => !pattern.matches(&subject.value(name)),
             Self::Container(text) => {
                 subject.value(label::CONTAINER) == **text
                     || (text.len() >= SHORT_ID && subject.value(label::CONTAINER_ID).starts_with(text))

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use super::{Glob, Matcher, Pid, Tid, Uid};
+use super::{Glob, Matcher, Pattern, Pid, Tid, Uid};
 
 /// What a profile measures.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -57,6 +57,16 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// Passes on `answer`, unless it is void because the filter's regular expressions gave up on the way.
+    pub fn vouch_for<T>(&self, answer: T) -> Result<T, QueryError> {
+        if self.labels.iter().filter_map(Matcher::pattern).any(Pattern::is_spent) {
+            return Err(QueryError::Invalid(
+                "the regular expressions take too much work: simplify them, or choose a shorter time".into(),
+            ));
+        }
+        Ok(answer)
+    }
+
     /// Whether it chooses all that its user may see.
     pub fn is_broad(&self) -> bool {
         *self == Self { user: self.user, ..Self::default() }

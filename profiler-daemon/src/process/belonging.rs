@@ -20,7 +20,7 @@ pub struct Belonging {
     /// Whether an event from after the reading had the same key, which proves that the two go together.
     pub is_confirmed: bool,
     pub declared: Declared,
-    /// Whether its environment went unread because it was excluded.
+    /// Whether its environment went unread, because it was excluded or had ended.
     pub is_environment_due: bool,
     /// Whether the next file that it maps is its program, as it is inside `execve`.
     pub awaits_program: bool,

@@ -10,7 +10,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail};
 
 use self::programs::{FOR_BENCH, FOR_DAEMON, FOR_DIST, FOR_DIST_TESTS, FOR_PAGE, FOR_TESTS, Program, Source};
-use crate::command::{Run, is_executable, which};
+use crate::command::{Run, is_executable, path_with, which};
 use crate::dirs::Dirs;
 use crate::install::{apt, conda};
 use crate::page;
@@ -55,13 +55,38 @@ pub fn for_bench(dirs: &Dirs) -> Result<()> {
 pub fn for_tests(dirs: &Dirs) -> Result<()> {
     ensure(dirs, FOR_DAEMON.iter().chain(FOR_TESTS))?;
     for_page(dirs)?;
+    ensure_recent_go(dirs)?;
     // Recent Go compiles pprof on first use, from sources that it ships. That is too slow to do in a test.
-    Command::new("go")
+    go(dirs)?
         .args(["tool", "-n", "pprof"])
         .probe()
         .context("`go tool pprof` does not work: install a complete Go, and put it first on PATH")?;
     eprintln!("xtask: the programs that the tests need are installed");
     Ok(())
+}
+
+/// Go, as the tests will find it.
+fn go(dirs: &Dirs) -> Result<Command> {
+    let mut go = Command::new("go");
+    go.env("PATH", path_with([bin(dirs)])?);
+    Ok(go)
+}
+
+/// The back ends' libraries need a newer Go than distributions have.
+fn ensure_recent_go(dirs: &Dirs) -> Result<()> {
+    const LEAST_MINOR: u32 = 26;
+    let version = go(dirs)?.args(["env", "GOVERSION"]).probe().unwrap_or_default();
+    let minor = version.trim().split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
+    if minor.is_some_and(|minor| minor >= LEAST_MINOR) {
+        return Ok(());
+    }
+    let prefix = dirs.tools.join(format!("go-1.{LEAST_MINOR}"));
+    if !conda::is_installed(&prefix) {
+        let remedy = format!("Go is too old: put 1.{LEAST_MINOR} or later first on PATH");
+        conda::install(&prefix, &[&format!("go-nocgo=1.{LEAST_MINOR}")], &remedy)?;
+    }
+    link(&prefix.join("bin/go"), &bin(dirs), "go")
+        .with_context(|| format!("cannot put go in {}", bin(dirs).display()))
 }
 
 fn ensure<'a>(dirs: &Dirs, programs: impl IntoIterator<Item = &'a Program>) -> Result<()> {

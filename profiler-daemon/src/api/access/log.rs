@@ -11,10 +11,15 @@ use crate::api::connections::Peer;
 use crate::api::error::is_grpc;
 use crate::formats::printable;
 
+/// A body may be far longer than a line should be.
+const LONGEST_LINE: usize = 8 << 10;
+
 /// A line that is written when it is dropped, so that a client that leaves early has one too.
 pub struct Entry {
     who: String,
     what: String,
+    url_query: String,
+    /// What the body asked for. Where there is one, the URL's query is only the client's decoration.
     query: OnceLock<String>,
     outcome: OnceLock<String>,
     token: Option<Arc<Token>>,
@@ -26,7 +31,7 @@ impl Entry {
         let uri = request.uri();
         let mut entry =
             Self::new(peer, if token.is_some() { "token" } else { "unknown" }, request, uri.path());
-        entry.query = uri.query().map_or_else(OnceLock::new, |query| query.to_owned().into());
+        entry.url_query = uri.query().unwrap_or_default().to_owned();
         entry.token = token;
         entry
     }
@@ -43,6 +48,7 @@ impl Entry {
         Self {
             who: format!("{} {client}", peer.address),
             what: format!("{} {target}", request.method()),
+            url_query: String::new(),
             query: OnceLock::new(),
             outcome: OnceLock::new(),
             token: None,
@@ -67,11 +73,14 @@ impl Entry {
 impl Drop for Entry {
     fn drop(&mut self) {
         let mut what = std::mem::take(&mut self.what);
-        if let Some(query) = self.query.get().filter(|query| !query.is_empty()) {
+        if let Some(query) = self.query.get().or(Some(&self.url_query)).filter(|query| !query.is_empty()) {
             what = format!("{what}?{query}");
         }
         if self.token.as_ref().is_some_and(|token| token.occurs_in(&what)) {
             what = "(withheld: it holds the token)".to_owned();
+        }
+        if what.len() > LONGEST_LINE {
+            what = format!("{} (cut)", &what[..what.floor_char_boundary(LONGEST_LINE)]);
         }
         let outcome = self.outcome.get().map_or("abandoned", String::as_str);
         tracing::info!("access {} {outcome} {}", self.who, printable(&what));

@@ -1,12 +1,13 @@
 //! The methods that fill Grafana's menus: what can be asked for.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use profiler_proto::pyroscope as pb;
 
 use super::scope::{self, CPU, TYPE_LABELS, our_name, their_name};
 use crate::api::error::ApiError;
-use crate::model::{Filter, Labels, ProcessSummary, Source, When};
+use crate::model::{Division, Filter, Labels, Source, When, label};
 
 /// Each is a query of history.
 const MOST_SELECTORS: usize = 8;
@@ -48,7 +49,7 @@ pub(super) fn stats(source: &dyn Source, _: pb::Nothing) -> Result<pb::GetProfil
     })
 }
 
-/// The labels of the processes that meet any of `selectors` and have samples: those `wanted`, or else all.
+/// The labels of the samples that meet any of `selectors`: those `wanted`, or else all.
 fn label_sets(
     source: &dyn Source,
     selectors: &[String],
@@ -59,19 +60,27 @@ fn label_sets(
         return Err(ApiError::invalid(format!("`matchers` has over {MOST_SELECTORS} selectors: send fewer")));
     }
     let wanted: BTreeSet<&str> = wanted.iter().map(|name| their_name(our_name(name))).collect();
+    let mut by: BTreeSet<String> = wanted.iter().map(|name| our_name(name).to_owned()).collect();
+    if by.is_empty() {
+        // Only the processes tell the names that `--label` has added.
+        let processes = source.processes(&Filter::default(), when)?.rows;
+        let names = processes.iter().flat_map(|process| process.labels.iter().map(|(name, _)| name));
+        by.extend(names.chain(label::ALL).chain(["pid", "comm"]).map(String::from));
+    }
+    // A sample keeps the labels of its time, which its process may since have changed.
+    let division = Division { step: Duration::from_nanos(u64::MAX), by: by.into_iter().collect() };
     let mut sets = BTreeSet::new();
     for selector in selectors.iter().map(String::as_str).chain(selectors.is_empty().then_some("")) {
         let Some(filter) = scope::filter(selector)? else { continue };
-        let processes = source.processes(&filter, when)?.rows;
-        sets.extend(processes.iter().filter(|it| !it.cpu.is_zero()).map(|it| labels_of(it, &wanted)));
+        sets.extend(
+            source.series(&filter, when, &division)?.rows.iter().map(|it| labels_of(&it.labels, &wanted)),
+        );
     }
     Ok(sets)
 }
 
-fn labels_of(process: &ProcessSummary, wanted: &BTreeSet<&str>) -> Labels {
-    let pid = process.pid.to_string();
-    let own = process.labels.iter().map(|(name, value)| (their_name(name), value));
-    let all = TYPE_LABELS.into_iter().chain([("pid", &*pid), ("comm", &*process.comm)]).chain(own);
+fn labels_of(labels: &Labels, wanted: &BTreeSet<&str>) -> Labels {
+    let all = TYPE_LABELS.into_iter().chain(labels.iter().map(|(name, value)| (their_name(name), value)));
     all.filter(|(name, _)| wanted.is_empty() || wanted.contains(name)).collect()
 }
 

@@ -29,7 +29,7 @@ impl<'a> Parser<'a> {
                 if matchers.len() == MOST_CONDITIONS {
                     return Err(format!("expected no more than {MOST_CONDITIONS} conditions"));
                 }
-                matchers.push(self.condition()?);
+                matchers.push(self.condition(matchers.iter().find_map(Matcher::pattern))?);
                 if !self.eat(",") && !self.rest.starts_with('}') {
                     return Err("expected `,` or `}`".into());
                 }
@@ -41,7 +41,8 @@ impl<'a> Parser<'a> {
         if self.rest.is_empty() { Ok(matchers) } else { Err("expected the end".into()) }
     }
 
-    fn condition(&mut self) -> Result<Matcher, String> {
+    /// `earlier` is a pattern of the same selector.
+    fn condition(&mut self, earlier: Option<&Pattern>) -> Result<Matcher, String> {
         let name = match self.word(|c| c == '.') {
             Some(name) => name.to_owned(),
             None => self.string("expected the name of a label")?,
@@ -50,7 +51,8 @@ impl<'a> Parser<'a> {
         let operator = operator.ok_or("expected `=`, `!=`, `=~` or `!~`")?;
         let start = self.rest.trim_start();
         let value = self.string("expected a value in quotes")?;
-        let mut pattern = || Pattern::new(&value).inspect_err(|_| self.rest = start);
+        let shared = |pattern: Pattern| earlier.into_iter().fold(pattern, Pattern::sharing_work_with);
+        let mut pattern = || Pattern::new(&value).map(shared).inspect_err(|_| self.rest = start);
         Ok(match operator {
             "=~" => Matcher::Matches(name, pattern()?),
             "!~" => Matcher::MatchesNot(name, pattern()?),

@@ -22,6 +22,14 @@ impl Tracker {
         self.relabel(pid);
     }
 
+    /// Labels a child. A daemon's parent may have ended before anything could be read of it.
+    pub(super) fn label_child(&mut self, pid: Pid) {
+        if self.processes.get(&pid).is_some_and(|child| child.belonging.place.is_none()) {
+            self.read_place(pid);
+        }
+        self.relabel(pid);
+    }
+
     /// Takes note that the BPF programs saw the process in the set of cgroups that they call `key`.
     pub(super) fn note_cgroups(&mut self, pid: Pid, key: u64) {
         let Some(belonging) = self.processes.get_mut(&pid).map(|process| &mut process.belonging) else {
@@ -37,8 +45,9 @@ impl Tracker {
             // It has ended, but others are in the same cgroups: a container's short command, for instance.
             let mut others =
                 self.processes.values().filter(|it| it.record.ended.is_none()).map(|it| &it.belonging);
-            let place =
-                others.find(|it| it.key == Some(key) && it.is_confirmed).and_then(|it| it.place.clone());
+            let place = others
+                .find(|it| it.key == Some(key) && it.is_confirmed && it.place.is_some())
+                .and_then(|it| it.place.clone());
             if let Some(process) =
                 self.processes.get_mut(&pid).filter(|_| place.is_some() || earlier.is_some())
             {
@@ -64,8 +73,9 @@ impl Tracker {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         let may_read =
             process.record.runtime != "kernel" && !self.labeller.excludes(process.belonging.place.as_deref());
-        process.belonging.is_environment_due = !may_read;
-        if let Some(declared) = process.living_thread().filter(|_| may_read).and_then(Declared::read) {
+        let declared = process.living_thread().filter(|_| may_read).and_then(Declared::read);
+        process.belonging.is_environment_due = declared.is_none();
+        if let Some(declared) = declared {
             process.belonging.declared = declared;
         }
     }
@@ -105,7 +115,8 @@ impl Tracker {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         let belonging = &process.belonging;
         let labels = self.labeller.labels(Facts {
-            comm: &process.record.comm,
+            // There are several for each CPU, which as services would drown the real ones.
+            comm: if process.record.runtime == "kernel" { "kernel" } else { &process.record.comm },
             place: belonging.place.as_deref(),
             declared: &belonging.declared,
             build_id: belonging.build_id.as_deref().unwrap_or_default(),

@@ -165,11 +165,11 @@ impl Tracker {
             self.relabel(pid);
             self.note_program(pid);
         }
-        // Labels may choose the whole host.
+        // Labels may choose the whole host. A client's regular expressions must not hold up this thread.
         let is_broad = Filter { labels: Vec::new(), ..filter.clone() }.is_broad();
         let tolerance = if is_broad { RECONCILE_TOLERANCE } else { Duration::ZERO };
         for (pid, process) in self.processes.iter_mut().filter(|(_, it)| it.belonging.is_shown) {
-            if filter.labels.iter().all(|matcher| matcher.matches(process.record.subject()))
+            if filter.labels.iter().all(|it| it.pattern().is_some() || it.matches(process.record.subject()))
                 && filter.pid.is_none_or(|wanted| wanted == *pid)
                 && filter.tid.is_none_or(|tid| process.threads.contains_key(&tid))
                 && comm.is_none_or(|comm| comm == process.comm)
@@ -211,7 +211,7 @@ impl Tracker {
         }
         // This is where history hears of it.
         if is_fork {
-            self.relabel(pid);
+            self.label_child(pid);
         } else {
             self.label_newcomer(pid);
         }

@@ -59,6 +59,28 @@ fn short_processes_have_the_labels_of_their_unit() {
 }
 
 #[test]
+fn service_that_daemonizes_before_it_is_seen_has_its_labels() {
+    let node = Node::new();
+    let (manager, unit) = (node.cgroup.door("init.scope"), node.cgroup.door("a.service"));
+    node.scratch.sh(&format!(
+        r#"echo 'echo $$ >"{}"; exec env OTEL_SERVICE_NAME=cart sh -c "(while :; do :; done) & echo \$!"' >start"#,
+        unit.display()
+    ));
+    let daemon = node.daemon(&["--exclude-namespace", "vault"]);
+    let mut target = Target::start(
+        &node.scratch,
+        &format!("echo $$ >'{}'; echo; read _; sh start; echo; read _", manager.display()),
+    );
+    target.hear();
+    daemon.send_signal(rustix::process::Signal::STOP);
+    let pid: u64 = target.ask("go").parse().unwrap();
+    target.hear();
+    daemon.send_signal(rustix::process::Signal::CONT);
+    let rows = daemon.process_rows("service=cart&unit=a.service");
+    assert!(rows.iter().any(|row| row["pid"] == pid), "{:?}", daemon.process_rows(""));
+}
+
+#[test]
 fn own_labels_filter_and_reach_go_pprof_with_a_hostile_service_as_text() {
     let node = Node::new();
     let mut target = node.start("plain", "env OTEL_SERVICE_NAME=\"$(printf 'a\\n\\033[1m\\377b')\"");
