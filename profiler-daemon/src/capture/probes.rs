@@ -17,7 +17,7 @@ use crate::model::{Pid, Tid};
 use crate::sync::lock;
 
 /// In the order of [`hook`].
-pub(super) const PROGRAMS: [&str; hook::COUNT] = ["on_pthread_create", "on_pthread_setspecific"];
+const PROGRAMS: [&str; hook::COUNT] = ["on_pthread_create", "on_pthread_setspecific"];
 
 /// A [`Hooked`], in a type that aya accepts.
 pub(super) type Words = [u64; size_of::<Hooked>() / 8];

@@ -1,18 +1,18 @@
 //! Loads and attaches the BPF programs. Nothing is pinned, so all of it goes when the process does.
 
 use std::error::Error;
-use std::io;
 use std::sync::{Arc, Mutex};
+use std::{io, thread};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Map, MapError};
-use aya::programs::{PerfEvent, RawTracePoint, UProbe};
+use aya::programs::{Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use profiler_common::Settings;
 
 use super::alarm::Alarm;
-use super::{Clocks, Drain, Hints, Probes, Scope, perf, probes};
+use super::{Clocks, Drain, Hints, Probes, Scope, perf};
 use crate::host::{btf, privileges};
 use crate::model::Pid;
 
@@ -58,15 +58,17 @@ impl Capture {
     /// Starts to sample `scope` every `period` nanoseconds of CPU time. With `hooks`, the thread hooks'
     /// programs are loaded too.
     pub fn start(scope: &Scope, period: u64, hooks: bool) -> Result<Self> {
+        // aya reads the kernel's BTF too, even if it is told not to use it.
+        let (loader, offsets) = side_by_side(EbpfLoader::new, btf::kernel_offsets)?;
         let settings = Settings {
             base_period: period,
             ring_bytes: ring_bytes(period),
             scope: scope.bits(),
             pid_namespace: perf::pid_namespace().context("cannot read /proc/self/ns/pid")?,
-            offsets: btf::kernel_offsets()?,
+            offsets: offsets?,
         };
         let (pid_entries, cgroup_entries) = scope.map_sizes();
-        let mut bpf = EbpfLoader::new()
+        let mut bpf = { loader }
             .btf(None)
             .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
             .map_max_entries("RING", settings.ring_bytes as u32)
@@ -76,16 +78,20 @@ impl Capture {
             .map_err(refusal("create BPF maps"))?;
         let logger = EbpfLogger::init(&mut bpf).context("cannot read the BPF programs' log")?;
 
+        // The verifier takes most of the start-up. The hooks are loaded now, and not at the first JVM, whose
+        // first threads would not wait for it.
+        let (for_hooks, for_sampling): (Vec<_>, Vec<_>) =
+            bpf.programs_mut().map(|(_, program)| program).partition(|it| matches!(it, Program::UProbe(_)));
+        let (loaded, hooks_loaded) = side_by_side(
+            || load(for_sampling, "load BPF programs"),
+            || hooks.then(|| load(for_hooks, "load the hooks' BPF programs")),
+        )?;
+        loaded?;
         for (name, tracepoint) in TRACEPOINTS {
             let program: &mut RawTracePoint = bpf.program_mut(name).context(name)?.try_into()?;
-            program.load().map_err(refusal("load BPF programs"))?;
             program.attach(tracepoint).map_err(refusal("attach to the scheduler's tracepoints"))?;
         }
-        let program: &mut PerfEvent = bpf.program_mut("on_clock").context("on_clock")?.try_into()?;
-        program.load().map_err(refusal("load BPF programs"))?;
-        let program = program.fd()?.try_clone()?;
-        // Now, and not at the first JVM, whose first threads would not wait for the verifier.
-        let hooks_loaded = hooks.then(|| load_hooks(&mut bpf));
+        let program = bpf.program("on_clock").context("on_clock")?.fd()?.try_clone()?;
 
         let cpus = perf::online_cpus().context("cannot list the CPUs: mount /sys")?;
         let audience = take(&mut bpf, "AUDIENCE")?;
@@ -112,12 +118,23 @@ impl Capture {
     }
 }
 
-fn load_hooks(bpf: &mut Ebpf) -> Result<()> {
-    for name in probes::PROGRAMS {
-        let program: &mut UProbe = bpf.program_mut(name).context(name)?.try_into()?;
-        program.load().map_err(refusal("load the hooks' BPF programs"))?;
-    }
-    Ok(())
+fn load(programs: Vec<&mut Program>, what: &'static str) -> Result<()> {
+    let loaded = programs.into_iter().try_for_each(|program| match program {
+        Program::PerfEvent(program) => program.load(),
+        Program::RawTracePoint(program) => program.load(),
+        Program::UProbe(program) => program.load(),
+        _ => Err(ProgramError::UnexpectedProgramType),
+    });
+    loaded.map_err(refusal(what))
+}
+
+/// Runs `here` on this thread and `there` on another.
+fn side_by_side<A, B: Send>(here: impl FnOnce() -> A, there: impl FnOnce() -> B + Send) -> Result<(A, B)> {
+    thread::scope(|scope| {
+        let other = thread::Builder::new().spawn_scoped(scope, there);
+        let other = other.context("cannot start a thread: raise the limit on processes")?;
+        Ok((here(), other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
+    })
 }
 
 fn take<T: TryFrom<Map, Error = MapError>>(bpf: &mut Ebpf, name: &str) -> Result<T> {

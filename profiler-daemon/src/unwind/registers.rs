@@ -41,6 +41,14 @@ impl Registers {
         self.values[usize::from(Register::SP.0)]
     }
 
+    /// Moves to a caller that resumes at `ip` with `sp` and `bp`. No other register stays known.
+    #[inline]
+    pub fn return_with_frame_pointer(&mut self, ip: u64, sp: u64, bp: u64) {
+        self.known = 0;
+        self.return_to(ip, sp);
+        self.set(Register::BP, Some(bp));
+    }
+
     /// Moves to a caller that resumes at `ip` with `sp`. Only callee-saved registers stay known.
     #[inline]
     pub fn return_to(&mut self, ip: u64, sp: u64) {

@@ -41,14 +41,14 @@ impl Offsets {
 
     /// The return address and the CFA of the frame that has `registers`.
     #[inline(always)]
-    pub(super) fn caller(&self, registers: &Registers, stack: &Stack) -> Result<(u64, u64), Stop> {
+    pub fn caller(&self, registers: &Registers, stack: &Stack) -> Result<(u64, u64), Stop> {
         let cfa = registers.get(self.base).ok_or(Stop::NoRule)?.wrapping_add_signed(self.offset.into());
         Ok((stack.read(cfa.wrapping_sub(8))?, cfa))
     }
 
     /// Changes `registers` to those of the [`Offsets::caller`].
     #[inline(always)]
-    pub(super) fn leave(&self, (return_address, cfa): (u64, u64), registers: &mut Registers, stack: &Stack) {
+    pub fn leave(&self, (return_address, cfa): (u64, u64), registers: &mut Registers, stack: &Stack) {
         for (&register, saved) in CALLEE_SAVED.iter().zip(&self.saved) {
             match *saved {
                 Saved::Unchanged => {}

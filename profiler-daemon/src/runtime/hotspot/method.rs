@@ -17,6 +17,7 @@ use crate::runtime::{Lease, Leases, Memory};
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Outbox};
 
+const MAX_CALLS: usize = 3584;
 const HAS_LINE_NUMBERS: u64 = 1;
 const MAX_LINE_TABLE_BYTES: u64 = 64 << 10;
 /// A longer name is cut, like those of native functions.
@@ -79,11 +80,31 @@ impl Method {
     }
 }
 
-/// The methods that have been seen, by address.
+/// The methods that have been seen.
 #[derive(Default)]
-pub struct Methods(HashMap<u64, Rc<Method>>);
+pub struct Methods {
+    by_address: HashMap<u64, Rc<Method>>,
+    /// The frames of interpreted calls, by the method's address and the bytecode pointer. Each method keeps
+    /// its frame's id valid.
+    calls: HashMap<(u64, u64), (FrameId, Rc<Method>)>,
+}
 
 impl Methods {
+    /// The frame that was given to [`Methods::note_call`], if it holds for a sample at `time`.
+    #[inline]
+    pub fn call(&self, place: (u64, u64), time: Monotonic, unloading: &Unloading) -> Option<FrameId> {
+        let (frame, method) = self.calls.get(&place)?;
+        unloading.is_proved(&method.witness, time).then_some(*frame)
+    }
+
+    /// Notes that `method` has `frame` when its address and its bytecode pointer are `place`.
+    pub fn note_call(&mut self, place: (u64, u64), method: Rc<Method>, frame: FrameId) {
+        if self.calls.len() >= MAX_CALLS {
+            self.calls.clear();
+        }
+        self.calls.insert(place, (frame, method));
+    }
+
     /// The method that a sample at `time` has at `address`, if that can be proved.
     pub fn get(
         &mut self,
@@ -92,24 +113,27 @@ impl Methods {
         vm: &Reader,
         unloading: &mut Unloading,
     ) -> Option<Rc<Method>> {
-        if let Some(method) = self.0.get(&address) {
+        if let Some(method) = self.by_address.get(&address) {
             let is_still_there =
                 || vm.is_alive().then(|| read(address, vm).is_some_and(|facts| facts == method.facts));
             match unloading.prove(&method.witness, time, is_still_there) {
                 Proof::Certain => return Some(Rc::clone(method)),
                 Proof::Doubtful => return None,
-                Proof::Gone => _ = self.0.remove(&address),
+                Proof::Gone => {
+                    self.by_address.remove(&address);
+                    self.calls.clear();
+                }
             }
         }
         let facts = read(address, vm)?;
         let method =
             Rc::new(Method { facts, witness: unloading.witness(&vm.memory), frames: RefCell::default() });
-        self.0.insert(address, Rc::clone(&method));
+        self.by_address.insert(address, Rc::clone(&method));
         (unloading.prove(&method.witness, time, || None) == Proof::Certain).then_some(method)
     }
 
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.by_address.len()
     }
 }
 

@@ -143,6 +143,17 @@ impl Unloading {
         Witness { first_seen: now, last_seen: Cell::new(now), in_use_during: Cell::new(None) }
     }
 
+    #[inline]
+    fn is_quiet(&self, witness: &Witness, time: Monotonic) -> bool {
+        self.quiet_since <= time && time.max(witness.first_seen) <= self.quiet_until
+    }
+
+    /// Whether an earlier proof of `witness` holds for a sample at `time` too.
+    #[inline]
+    pub fn is_proved(&self, witness: &Witness, time: Monotonic) -> bool {
+        self.is_quiet(witness, time) && witness.in_use_during.get() == Some(self.stretch)
+    }
+
     /// Whether the thing that a sample at `time` has at some address is the one of `witness`.
     /// `is_still_there` looks again, and gives none if the process is gone.
     #[inline]
@@ -152,10 +163,10 @@ impl Unloading {
         time: Monotonic,
         is_still_there: impl FnOnce() -> Option<bool>,
     ) -> Proof {
-        let is_quiet = self.quiet_since <= time && time.max(witness.first_seen) <= self.quiet_until;
-        if is_quiet && witness.in_use_during.get() == Some(self.stretch) {
+        if self.is_proved(witness, time) {
             return Proof::Certain;
         }
+        let is_quiet = self.is_quiet(witness, time);
         if witness.last_seen.get() < time {
             let now = Monotonic::now();
             match is_still_there() {

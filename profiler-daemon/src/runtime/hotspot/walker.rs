@@ -55,16 +55,16 @@ impl<'a> Walker<'a> {
         if self.jvm.vm.is_alive() { Stop::BadFrame } else { Stop::NoFile }
     }
 
-    fn is_caller(&mut self, caller: &Registers, callee: &Cursor, may_be_native: bool) -> bool {
+    fn is_caller(&mut self, (ip, sp): (u64, u64), callee: &Cursor, may_be_native: bool) -> bool {
         // Only a frame that is not built yet, or no more, can be empty.
         let least_sp = callee.registers.sp().saturating_add((callee.position == Position::AfterCall).into());
-        if caller.sp() < least_sp {
+        if sp < least_sp {
             return false;
         }
-        if !self.jvm.code_cache.contains(caller.ip()) {
+        if !self.jvm.code_cache.contains(ip) {
             return may_be_native;
         }
-        self.next = self.site(caller.ip(), Position::AfterCall).map(|site| (caller.ip(), site));
+        self.next = self.site(ip, Position::AfterCall).map(|site| (ip, site));
         self.next.is_some()
     }
 
@@ -89,6 +89,7 @@ impl<'a> Walker<'a> {
     }
 
     /// The word at `depth` below an interpreted frame's pointer, if it has been pushed.
+    #[inline]
     fn slot(&self, registers: &Registers, depth: u64) -> Option<u64> {
         let address =
             registers.get(Register::BP)?.checked_sub(depth).filter(|&address| address >= registers.sp())?;
@@ -100,19 +101,65 @@ impl<'a> Walker<'a> {
         let Some(address) = self.slot(registers, METHOD_SLOT) else {
             return self.entering(cursor).filter(|_| is_leaf);
         };
+        let saved = self.slot(registers, self.jvm.vm.layout.interpreter.bytecode_pointer_slot);
+        let call = saved.filter(|_| !is_leaf).map(|pointer| (address, pointer));
+        if let Some(frame) = call.and_then(|call| self.jvm.methods.call(call, self.time, &self.jvm.unloading))
+        {
+            return Some(frame);
+        }
         let method = self.method(address)?;
         // A running method has its bytecode pointer in r13, and saves it before a call.
         let live = registers
             .get(Register::R13)
             .filter(|_| is_leaf)
             .and_then(|pointer| method.bytecode_index(pointer));
-        let index = match (live, self.slot(registers, self.jvm.vm.layout.interpreter.bytecode_pointer_slot)) {
+        let index = match (live, saved) {
             (Some(index), _) => index,
             (None, None | Some(0)) => 0,
             // A pointer into some other method shows that this is not the frame's.
             (None, Some(pointer)) => method.bytecode_index(pointer)?,
         };
-        Some(method.frame(index, &self.jvm.leases, &mut self.outbox.borrow_mut()))
+        let frame = method.frame(index, &self.jvm.leases, &mut self.outbox.borrow_mut());
+        if let Some(call) = call {
+            self.jvm.methods.note_call(call, method, frame);
+        }
+        Some(frame)
+    }
+
+    /// The return address of an interpreted frame, and its caller's stack pointer and frame pointer.
+    #[inline]
+    fn interpreters_caller(&self, callee: &Registers) -> Result<[u64; 3], Stop> {
+        let stack = &self.sample.stack;
+        let bp = callee.get(Register::BP).filter(|&bp| bp >= callee.sp()).ok_or(Stop::BadFrame)?;
+        let (saved_bp, return_address) = (stack.read(bp)?, stack.read(bp.wrapping_add(8))?);
+        let sp = self.slot(callee, SENDER_SP_SLOT).or(callee.get(Register::R13)).filter(|&sp| sp > bp);
+        Ok([return_address, sp.ok_or(Stop::BadFrame)?, saved_bp])
+    }
+
+    /// Leaves the usual frame, a Java method's with only one way out, without a copy of the registers.
+    #[inline]
+    fn leave_plainly(&mut self, site: &Rc<Site>, cursor: &mut Cursor) -> Option<()> {
+        let stack = &self.sample.stack;
+        match (&site.frames, &site.ways[..]) {
+            (Frames::Interpreted, [Way::Interpreter]) => {
+                let [ip, sp, bp] = self.interpreters_caller(&cursor.registers).ok()?;
+                // The interpreter has few return addresses, so the caller's is often the same.
+                if ip == cursor.registers.ip() && cursor.position == Position::AfterCall {
+                    self.next = Some((ip, Rc::clone(site)));
+                } else {
+                    self.is_caller((ip, sp), cursor, false).then_some(())?;
+                }
+                cursor.registers.return_with_frame_pointer(ip, sp, bp);
+            }
+            (Frames::Java(_), [Way::Aligned(offsets)]) => {
+                let caller @ (_, sp) = offsets.caller(&cursor.registers, stack).ok()?;
+                (sp.is_multiple_of(16) && self.is_caller(caller, cursor, false)).then_some(())?;
+                offsets.leave(caller, &mut cursor.registers, stack);
+            }
+            _ => return None,
+        }
+        cursor.position = Position::AfterCall;
+        Some(())
     }
 
     fn follow(&mut self, way: &Way, cursor: &Cursor) -> Result<Registers, Stop> {
@@ -127,13 +174,8 @@ impl<'a> Walker<'a> {
                 }
             }
             Way::Interpreter => {
-                let bp = callee.get(Register::BP).filter(|&bp| bp >= callee.sp()).ok_or(Stop::BadFrame)?;
-                let (saved_bp, return_address) = (stack.read(bp)?, stack.read(bp.wrapping_add(8))?);
-                let sp =
-                    self.slot(callee, SENDER_SP_SLOT).or(callee.get(Register::R13)).filter(|&sp| sp > bp);
-                caller = Registers::default();
-                caller.return_to(return_address, sp.ok_or(Stop::BadFrame)?);
-                caller.set(Register::BP, Some(saved_bp));
+                let [ip, sp, bp] = self.interpreters_caller(callee)?;
+                caller.return_with_frame_pointer(ip, sp, bp);
             }
             Way::Traced(values, saved_sp) => {
                 caller.set(SAVED_SP, saved_sp.and_then(|value| value.evaluate(callee, stack)));
@@ -194,6 +236,9 @@ impl Runtime for Walker<'_> {
             site = self.site(original, Position::AfterCall).ok_or(Stop::BadFrame)?;
         }
         self.push_frames(&site.frames, cursor, frames);
+        if self.leave_plainly(&site, cursor).is_some() {
+            return Ok(());
+        }
 
         // The VM calls a few stubs directly. All other generated code is called by generated code.
         let may_return_to_native = matches!(site.frames, Frames::Stub(_));
@@ -202,7 +247,7 @@ impl Runtime for Walker<'_> {
             match self.follow(way, cursor) {
                 Ok(caller)
                     if self.is_caller(
-                        &caller,
+                        (caller.ip(), caller.sp()),
                         cursor,
                         may_return_to_native && matches!(way, Way::Offsets(_)),
                     ) =>
