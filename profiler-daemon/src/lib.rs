@@ -15,6 +15,7 @@ pub mod history;
 pub mod hooks;
 pub mod host;
 pub mod labels;
+pub mod memory;
 pub mod model;
 pub mod process;
 pub mod runtime;

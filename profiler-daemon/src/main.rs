@@ -1,6 +1,10 @@
 //! The `profiler-daemon` program.
 
+#[global_allocator]
+static ALLOCATOR: profiler_daemon::memory::Allocator = profiler_daemon::memory::Allocator;
+
 fn main() -> std::process::ExitCode {
+    profiler_daemon::memory::configure_allocator();
     // `cargo xtask dist` sets this feature for no other crate, so only this one can tell.
     if cfg!(target_feature = "crt-static") {
         profiler_daemon::host::resolver::use_only_built_in_sources();

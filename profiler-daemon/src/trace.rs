@@ -190,6 +190,19 @@ pub enum Update {
     Creation(Creation),
 }
 
+impl Update {
+    /// The memory that it takes while it waits, roughly.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() * 2
+            + match self {
+                Self::Sample(Trace { frames, .. }) | Self::Creation(Creation { frames, .. }) => {
+                    size_of_val(&frames[..])
+                }
+                _ => 0,
+            }
+    }
+}
+
 /// Collects updates, and hands out frame ids.
 pub struct Outbox {
     updates: Vec<Update>,

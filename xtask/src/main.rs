@@ -6,6 +6,7 @@ mod command;
 mod dirs;
 mod dist;
 mod fuzz;
+mod growth;
 mod install;
 mod install_check;
 mod java_accuracy;
@@ -85,6 +86,21 @@ enum Task {
     },
     /// Measure what the profiler costs, beside perf and async-profiler (needs root and an idle machine)
     Bench(bench::Options),
+    /// Measure time and memory at the usual size and at ten times that
+    Growth {
+        /// Only the cases with this word in their names
+        word: Option<String>,
+        #[command(flatten)]
+        subject: growth::Subject,
+    },
+    /// Have processes, threads and binaries come and go, and fail unless memory and descriptors stay flat
+    Soak {
+        /// For how long
+        #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(5..))]
+        minutes: u32,
+        #[command(flatten)]
+        subject: growth::Subject,
+    },
     /// Become a program, as root. Cargo calls this as its runner
     #[command(name = root::SUBCOMMAND, hide = true)]
     AsRoot {
@@ -112,6 +128,8 @@ impl Task {
             Self::JavaAccuracy { releases } => java_accuracy::run(&dirs, &releases),
             Self::Fuzz { targets, seconds, input } => fuzz::run(&dirs, &targets, seconds, input.as_deref()),
             Self::Bench(options) => bench::run(&dirs, &options),
+            Self::Growth { word, subject } => growth::growth(&dirs, subject, &word.unwrap_or_default()),
+            Self::Soak { minutes, subject } => growth::soak(&dirs, subject, minutes),
             Self::AsRoot { command } => root::exec(&command),
         }
     }

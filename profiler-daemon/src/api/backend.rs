@@ -12,7 +12,7 @@ use super::error::ApiError;
 use super::limits::{MOST_LIVE, MOST_QUERIES, Places, WORKERS, Workers};
 use super::live::Live;
 use super::request::{ListRequest, ProfileRequest, Span};
-use crate::formats::Format;
+use crate::formats::{Format, Product};
 use crate::model::{Completeness, Filter, Profile, QueryError, Source, TimeRange, When};
 
 /// A profile in its format, and what each protocol states beside it.
@@ -26,7 +26,8 @@ pub(super) struct Rendered {
 
 impl Rendered {
     /// Blocks.
-    pub fn new(profile: Profile, format: Format) -> Result<Self, ApiError> {
+    pub fn new(mut profile: Profile, format: Format) -> Result<Self, ApiError> {
+        Product::Rendering(format).make_room(&mut profile)?;
         let bytes = format.render(&profile).map_err(ApiError::internal)?;
         let Profile { range, period, completeness, .. } = profile;
         Ok(Self { format, bytes, range, period, completeness })

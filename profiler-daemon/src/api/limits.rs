@@ -127,7 +127,7 @@ impl Workers {
 pub(super) async fn blocking<T: Send + 'static>(
     job: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
 ) -> Result<T, ApiError> {
-    tokio::task::spawn_blocking(job).await.map_err(ApiError::internal)?
+    tokio::task::spawn_blocking(|| crate::memory::reply::scope(job)).await.map_err(ApiError::internal)?
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::activity::Exchange;
 use super::clients::Account;
+use crate::memory::{Hold, Part};
 
 /// hyper takes a frame of any size, and asks for the next once it has sent most of it. So only small frames
 /// show whether a client reads.
@@ -21,7 +22,7 @@ pub(super) struct Reply {
     body: Body,
     /// What is left of the latest frame, and that frame's size. All of it is in memory until nothing is left.
     rest: Bytes,
-    held: usize,
+    held: Hold,
     exchange: Exchange,
     account: Arc<Account>,
     _permit: Option<OwnedSemaphorePermit>,
@@ -35,13 +36,21 @@ impl Reply {
         permit: Option<OwnedSemaphorePermit>,
     ) -> Self {
         exchange.wait_for_client(true);
-        Self { body, rest: Bytes::new(), held: 0, exchange, account, _permit: permit }
+        Self {
+            body,
+            rest: Bytes::new(),
+            held: Hold::new(Part::Replies, 0),
+            exchange,
+            account,
+            _permit: permit,
+        }
     }
 
     fn hold(&mut self, data: Bytes) {
-        self.account.unread.fetch_sub(self.held, Relaxed);
+        self.account.unread.fetch_sub(self.held.bytes(), Relaxed);
         self.account.unread.fetch_add(data.len(), Relaxed);
-        (self.held, self.rest) = (data.len(), data);
+        self.held.set(data.len());
+        self.rest = data;
     }
 }
 

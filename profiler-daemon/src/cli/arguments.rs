@@ -90,7 +90,7 @@ pub struct Serve {
     /// How far back history reaches
     #[arg(long, env = "PROFILER_HISTORY", default_value = "24h", value_name = "DURATION", value_parser = span)]
     pub history: Duration,
-    /// The memory budget; history gets half of what the ring leaves [default: 128MiB, more with many CPUs]
+    /// The most memory that the daemon takes, with its BPF maps [default: 128MiB, more with many CPUs]
     #[arg(long, env = "PROFILER_MEMORY", value_name = "SIZE", value_parser = parse_size)]
     pub memory: Option<u64>,
     /// The highest rate that a live request may ask for

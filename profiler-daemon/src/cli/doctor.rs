@@ -90,7 +90,7 @@ fn examine_process(report: &mut Report, pid: Pid) {
             )),
             Some(None) => report.warn(format_args!("{path} is not a valid ELF file, so it gets no names")),
             Some(Some(mut image)) => {
-                image.find_debug_files(region.original_path(), locator.roots());
+                image.find_debug_files(region.original_path(), move || locator.roots());
                 examine_file(report, &path, &image);
             }
         }

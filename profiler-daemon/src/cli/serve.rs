@@ -19,12 +19,12 @@ use crate::capture::{Scope, ring_bytes};
 use crate::engine::{Engine, Settings, period_of};
 use crate::history::Limits;
 use crate::model::Source;
-use crate::{api, host};
+use crate::{api, host, memory};
 
 const MIB: u64 = 1 << 20;
 /// The default budget beyond the ring.
 const DEFAULT_MEMORY: u64 = 120 * MIB;
-const LEAST_MEMORY: u64 = 16 * MIB;
+const LEAST_MEMORY: u64 = 32 * MIB;
 
 pub fn run(arguments: &Serve) -> Result<ExitCode> {
     let limits = limits(arguments)?;
@@ -94,7 +94,8 @@ fn limits(arguments: &Serve) -> Result<Limits> {
             (ring + LEAST_MEMORY) / MIB
         );
     }
-    Ok(Limits { age: arguments.history, bytes: (rest / 2) as usize })
+    memory::set_limit((ring + rest) as usize, ring as usize);
+    Ok(Limits { age: arguments.history, bytes: memory::plan().history })
 }
 
 fn security(arguments: &Serve) -> Result<Security> {

@@ -4,51 +4,108 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{Image, Root};
+use super::{Identity, Image, Layout, Root, Volume, limit_pages};
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 /// A file that claims to be larger is not worth a checksum.
 const MAX_CHECKSUM_BYTES: usize = 2 << 30;
 
-/// The debug file of `image`, which is at `path`, and where it was found.
-pub fn find(image: &Image, path: &Path, roots: &[Root]) -> Option<(Image, PathBuf)> {
-    let id = &image.layout.build_id;
-    let link = image.section(".gnu_debuglink").and_then(|section| {
-        let (name, _) = split_name(section)?;
-        let checksum = section.get((name.as_os_str().len() + 1).next_multiple_of(4)..)?.first_chunk()?;
-        Some((name, u32::from_le_bytes(*checksum)))
-    });
-    let mut candidates: Vec<PathBuf> = by_build_id(id).into_iter().collect();
-    if let (Some((name, _)), Some(folder)) = (link, path.parent()) {
-        let mirrored = Path::new(DEBUG_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
-        candidates.extend([folder.join(name), folder.join(".debug").join(name), mirrored.join(name)]);
-    }
-    first_match(&candidates, roots, |debug| {
-        if debug.identity() == image.identity() {
-            false
-        } else if !id.is_empty() && !debug.layout.build_id.is_empty() {
-            debug.layout.build_id == *id
-        } else {
-            let bytes = debug.bytes();
-            bytes.len() <= MAX_CHECKSUM_BYTES && link.is_some_and(|(_, sum)| crc32fast::hash(bytes) == sum)
-        }
-    })
+/// What a file says about its debug files.
+#[derive(Clone, Debug)]
+pub struct Links {
+    identity: Identity,
+    build_id: Vec<u8>,
+    has_debug_info: bool,
+    /// A name and a checksum.
+    debug: Option<(PathBuf, u32)>,
+    /// A name and a build id.
+    supplement: Option<(PathBuf, Vec<u8>)>,
 }
 
-/// The supplementary file of `image`, which is at `path`.
-pub fn find_supplement(image: &Image, path: &Path, roots: &[Root]) -> Option<Image> {
-    let (name, id) = split_name(image.section(".gnu_debugaltlink")?)?;
-    let candidates = [by_build_id(id)?, path.parent()?.join(name)];
-    first_match(&candidates, roots, |file| file.layout.build_id == id).map(|(file, _)| file)
+impl Links {
+    pub fn new(layout: &Layout, bytes: &[u8], identity: Identity) -> Self {
+        let section = |name| bytes.get(layout.section(name)?.range.clone());
+        let debug = section(".gnu_debuglink").and_then(|section| {
+            let (name, _) = split_name(section)?;
+            let checksum = section.get((name.as_os_str().len() + 1).next_multiple_of(4)..)?.first_chunk()?;
+            Some((name.to_owned(), u32::from_le_bytes(*checksum)))
+        });
+        let supplement = section(".gnu_debugaltlink").and_then(split_name).filter(|(_, id)| id.len() <= 64);
+        Self {
+            identity,
+            build_id: layout.build_id.clone(),
+            has_debug_info: layout.section(".debug_info").is_some(),
+            debug,
+            supplement: supplement.map(|(name, id)| (name.to_owned(), id.to_vec())),
+        }
+    }
+
+    pub fn may_lead_anywhere(&self) -> bool {
+        if self.has_debug_info {
+            self.supplement.is_some()
+        } else {
+            self.debug.is_some() || !self.build_id.is_empty()
+        }
+    }
+
+    /// The debug file and the supplement of the file, which is at `path`.
+    pub fn follow(&self, path: &Path, roots: &[Root]) -> (Option<Box<Image>>, Option<Box<Image>>) {
+        if self.has_debug_info {
+            return (None, self.find_supplement(path, roots));
+        }
+        let debug = self.find_debug(path, roots).map(|(mut debug, path)| {
+            debug.supplement = debug.links.find_supplement(&path, roots);
+            debug
+        });
+        (debug, None)
+    }
+
+    fn find_debug(&self, path: &Path, roots: &[Root]) -> Option<(Box<Image>, PathBuf)> {
+        let mut candidates: Vec<PathBuf> = by_build_id(&self.build_id).into_iter().collect();
+        if let (Some((name, _)), Some(folder)) = (&self.debug, path.parent()) {
+            let mirrored = Path::new(DEBUG_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
+            candidates.extend([folder.join(name), folder.join(".debug").join(name), mirrored.join(name)]);
+        }
+        first_match(&candidates, roots, |debug| {
+            if debug.identity() == self.identity {
+                false
+            } else if !self.build_id.is_empty() && !debug.layout.build_id.is_empty() {
+                debug.layout.build_id == self.build_id
+            } else {
+                let bytes = debug.bytes();
+                bytes.len() <= MAX_CHECKSUM_BYTES
+                    && self.debug.as_ref().is_some_and(|it| checksum(bytes) == it.1)
+            }
+        })
+    }
+
+    fn find_supplement(&self, path: &Path, roots: &[Root]) -> Option<Box<Image>> {
+        let (name, id) = self.supplement.as_ref()?;
+        let candidates = [by_build_id(id)?, path.parent()?.join(name)];
+        first_match(&candidates, roots, |file| file.layout.build_id == *id).map(|(file, _)| file)
+    }
+}
+
+fn checksum(bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    for chunk in bytes.chunks(512 << 10) {
+        hasher.update(chunk);
+        limit_pages();
+    }
+    hasher.finalize()
 }
 
 fn first_match(
     paths: &[PathBuf],
     roots: &[Root],
     matches: impl Fn(&Image) -> bool,
-) -> Option<(Image, PathBuf)> {
+) -> Option<(Box<Image>, PathBuf)> {
     roots.iter().find_map(|root| {
-        paths.iter().find_map(|path| Some((Image::new(root.open(path)?).filter(&matches)?, path.clone())))
+        paths.iter().find_map(|path| {
+            let file = root.open(path)?;
+            let image = Image::on(Volume::of_file(&file)?, file).filter(&matches)?;
+            Some((Box::new(image), path.clone()))
+        })
     })
 }
 

@@ -10,7 +10,10 @@ use goblin::elf::section_header::SHN_UNDEF;
 use goblin::elf::sym::STT_FUNC;
 use goblin::elf::{Sym, Symtab};
 
-use super::Image;
+use super::{Image, limit_pages};
+
+/// No compiler writes a longer name, and a corrupt table may have no end.
+const MAX_NAME_BYTES: usize = 64 << 10;
 
 /// One name of a function.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -20,7 +23,7 @@ pub struct FunctionSymbol {
     /// Its length in bytes, or 0 if that is not stated.
     pub size: u64,
     /// Where its name is among the table's strings.
-    name: usize,
+    pub name: u32,
 }
 
 /// A symbol table and its strings.
@@ -64,13 +67,34 @@ impl<'a> SymbolTable<'a> {
     /// those are left out.
     pub fn functions(&self) -> impl Iterator<Item = FunctionSymbol> {
         let is_defined = |it: &Sym| it.st_type() == STT_FUNC && it.st_shndx != SHN_UNDEF as usize;
-        let defined = self.symbols.iter().filter(is_defined);
-        defined.map(|it| FunctionSymbol { address: it.st_value, size: it.st_size, name: it.st_name })
+        let defined = paced(self.symbols.iter()).filter(is_defined);
+        defined.map(|it| FunctionSymbol { address: it.st_value, size: it.st_size, name: it.st_name as u32 })
     }
 
-    /// The name of one of its functions.
-    pub fn name(&self, function: &FunctionSymbol) -> Option<&'a str> {
-        let name = CStr::from_bytes_until_nul(self.strings.get(function.name..)?).ok()?;
+    /// The name and the address of all that it defines, data too.
+    pub fn definitions(&self) -> impl Iterator<Item = (u32, u64)> {
+        paced(self.symbols.iter()).filter(|it| it.st_value != 0).map(|it| (it.st_name as u32, it.st_value))
+    }
+
+    /// How many symbols it has, of any kind.
+    pub fn count(&self) -> usize {
+        self.symbols.len()
+    }
+
+    /// The text of a [`FunctionSymbol::name`].
+    pub fn name(&self, name: u32) -> Option<&'a str> {
+        let rest = self.strings.get(name as usize..)?;
+        let name = CStr::from_bytes_until_nul(&rest[..rest.len().min(MAX_NAME_BYTES)]).ok()?;
         name.to_str().ok().filter(|name| !name.is_empty())
     }
+}
+
+/// Lets go of a table's pages while it is read.
+pub(super) fn paced<T>(entries: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+    entries.zip(1_usize..).map(|(entry, number)| {
+        if number.is_multiple_of(1 << 14) {
+            limit_pages();
+        }
+        entry
+    })
 }

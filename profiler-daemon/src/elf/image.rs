@@ -1,15 +1,21 @@
 //! An open ELF file.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::Write;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use memmap2::Mmap;
-use rustix::fs::{MemfdFlags, memfd_create};
+use profiler_common::PAGE;
+use rustix::fs::{AtFlags, MemfdFlags, Mode, OFlags, StatxFlags, StatxTimestamp, memfd_create, statx};
 
-use super::{Layout, Root, debug_file, sigbus};
+use super::debug_file::{self, Links};
+use super::{Layout, Root, Volume, limit_pages, mapping, sigbus};
+
+/// Seconds and nanoseconds since 1970.
+pub type Stamp = (i64, i64);
 
 /// Tells one state of one file from every other.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -17,23 +23,32 @@ pub struct Identity {
     device: u64,
     inode: u64,
     size: u64,
-    modified: (i64, i64),
+    /// When it was last written to.
+    pub modified: Stamp,
 }
 
-impl From<&Metadata> for Identity {
-    fn from(metadata: &Metadata) -> Self {
-        let modified = (metadata.mtime(), metadata.mtime_nsec());
-        Self { device: metadata.dev(), inode: metadata.ino(), size: metadata.size(), modified }
-    }
+/// The identity and the `ctime` of `file`. No server is asked: what the kernel has cached is what is mapped.
+fn status(file: impl AsFd) -> Option<(Identity, Stamp)> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+    let status = statx(file, c"", flags, StatxFlags::BASIC_STATS).ok()?;
+    let stamp = |time: StatxTimestamp| (time.tv_sec, time.tv_nsec.into());
+    let device = libc::makedev(status.stx_dev_major, status.stx_dev_minor);
+    let (inode, size, modified) = (status.stx_ino, status.stx_size, stamp(status.stx_mtime));
+    Some((Identity { device, inode, size, modified }, stamp(status.stx_ctime)))
 }
 
 /// An ELF file, mapped, with the debug files that belong to it.
 #[derive(Debug)]
 pub struct Image {
-    file: File,
-    memory: Mmap,
+    file: OwnedFd,
+    memory: Arc<Mmap>,
     identity: Identity,
-    status_changed: (i64, i64),
+    status_changed: Stamp,
+    /// How many of the process's missing pages are known not to be this file's.
+    faults_seen: AtomicUsize,
+    pub(super) links: Links,
+    /// Where it is, or else a debug file that is remote.
+    pub volume: Volume,
     /// Its headers.
     pub layout: Layout,
     /// The file that its debug information was split off to.
@@ -43,37 +58,90 @@ pub struct Image {
 }
 
 impl Image {
-    /// None if `file` is not ELF.
+    /// None if `file`, which is local, is not ELF.
     pub fn new(file: File) -> Option<Self> {
-        sigbus::install();
-        let metadata = file.metadata().ok()?;
-        let (identity, status_changed) =
-            (Identity::from(&metadata), (metadata.ctime(), metadata.ctime_nsec()));
-        // SAFETY: the file may change under the mapping. It is only ever parsed as untrusted bytes,
-        // truncation is handled by `sigbus`, and results count only if `is_unchanged` holds afterwards.
-        let memory = unsafe { Mmap::map(&file) }.ok()?;
+        Self::on(Volume::Local, file)
+    }
+
+    /// The same for a file on `volume`. It may hang, so it is a job for [`Volume::run`].
+    pub fn on(volume: Volume, file: File) -> Option<Self> {
+        let (identity, status_changed) = status(&file)?;
+        let faults_seen = sigbus::count().into();
+        let memory = mapping::map(&file)?;
         let layout = Layout::parse(&memory)?;
-        Some(Self { file, memory, identity, status_changed, layout, debug: None, supplement: None })
+        let links = Links::new(&layout, &memory, identity);
+        limit_pages();
+        // Closing a file waits for its server, also when the process ends. Closing a mere path does not.
+        let file = match volume {
+            Volume::Local => file.into(),
+            _ => rustix::fs::open(path_of(&file), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?,
+        };
+        let (debug, supplement) = (None, None);
+        Some(Self {
+            file,
+            memory,
+            identity,
+            status_changed,
+            faults_seen,
+            links,
+            volume,
+            layout,
+            debug,
+            supplement,
+        })
     }
 
     /// An image that has no file of its own.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let mut file = File::from(memfd_create("elf", MemfdFlags::CLOEXEC).ok()?);
+        let mut file = memory_file().ok()?;
         file.write_all(bytes).ok()?;
         Self::new(file)
     }
 
     /// Looks below `roots` for the debug files of this image, which is at `path` there.
-    pub fn find_debug_files(&mut self, path: &Path, roots: &[Root]) {
-        if self.layout.section(".debug_info").is_some() {
-            self.supplement = debug_file::find_supplement(self, path, roots).map(Box::new);
-        } else if let Some((mut debug, path)) = debug_file::find(self, path, roots) {
-            debug.supplement = debug_file::find_supplement(&debug, &path, roots).map(Box::new);
-            self.debug = Some(Box::new(debug));
+    pub fn find_debug_files(&mut self, path: &Path, roots: impl FnOnce() -> Vec<Root> + Send + 'static) {
+        let (links, path) = (self.links.clone(), path.to_owned());
+        let is_local = self.volume == Volume::Local;
+        let volume = if is_local { Volume::DebugPaths(self.identity.device) } else { self.volume };
+        if links.may_lead_anywhere() {
+            (self.debug, self.supplement) =
+                volume.run(move || links.follow(&path, &roots())).unwrap_or_default();
         }
+        let remote = self.with_companions().map(|file| file.volume).find(|it| *it != Volume::Local);
+        self.volume = remote.unwrap_or(Volume::Local);
     }
 
-    /// The whole file.
+    fn with_companions(&self) -> impl Iterator<Item = &Self> {
+        let files = std::iter::once(self).chain(self.debug.as_deref());
+        files.flat_map(|file| std::iter::once(file).chain(file.supplement.as_deref()))
+    }
+
+    /// The result of `job`, which reads this image. None if its file system hangs, or its files have changed.
+    pub fn read<T: Send + 'static>(
+        self: &Arc<Self>,
+        job: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> Option<T> {
+        let image = Arc::clone(self);
+        let result = self.volume.run(move || Some(job(&image)).filter(|_| image.is_unchanged()));
+        limit_pages();
+        result?
+    }
+
+    /// Has what the loader maps of a remote file brought into the kernel's cache, for a reader that cannot
+    /// be a job. False if its file system hangs.
+    pub fn prefetch(self: &Arc<Self>) -> bool {
+        let touch = |image: &Self| {
+            let parts =
+                image.layout.loads().filter_map(|it| image.layout.bytes_from(image.bytes(), it.p_vaddr));
+            for chunk in parts.flat_map(|part| part.chunks(512 << 10)) {
+                chunk.iter().step_by(PAGE as usize).for_each(|byte| _ = std::hint::black_box(*byte));
+                limit_pages();
+            }
+        };
+        self.volume == Volume::Local || self.read(touch).is_some()
+    }
+
+    /// The whole file. Unless it is local, reading it may hang: see [`Image::read`].
     pub fn bytes(&self) -> &[u8] {
         &self.memory
     }
@@ -90,29 +158,46 @@ impl Image {
 
     /// The file's `ctime` when it was opened. No tool can set that back, as `cp -p` does the modification
     /// time, but renaming or deleting the file moves it too.
-    pub fn status_changed(&self) -> (i64, i64) {
+    pub fn status_changed(&self) -> Stamp {
         self.status_changed
     }
 
-    /// The file's state now, if nobody has written to it since it was opened.
-    pub fn metadata_if_unchanged(&self) -> Option<Metadata> {
-        self.file.metadata().ok().filter(|metadata| Identity::from(metadata) == self.identity)
+    /// Whether not even its `ctime` has moved.
+    pub fn is_untouched(&self) -> bool {
+        status(&self.file) == Some((self.identity, self.status_changed))
     }
 
-    /// Whether nobody has written to the file or its debug files since they were opened.
+    /// Whether nobody has written to the file or its debug files since they were opened, and all that was
+    /// read of them was there.
     pub fn is_unchanged(&self) -> bool {
-        let companions = [&self.debug, &self.supplement];
-        self.metadata_if_unchanged().is_some()
-            && companions.into_iter().flatten().all(|file| file.is_unchanged())
+        self.with_companions().all(|it| {
+            status(&it.file).is_some_and(|(identity, _)| identity == it.identity)
+                && !sigbus::has_struck(&it.memory, &it.faults_seen)
+        })
     }
 
     /// A path that leads to this very file for as long as the image lives.
     pub fn handle_path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+        path_of(&self.file)
     }
 
     /// The build id in hexadecimal, or nothing.
     pub fn build_id(&self) -> String {
         debug_file::hex(&self.layout.build_id)
     }
+}
+
+impl AsFd for Image {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+fn path_of(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// An empty file that exists only in memory.
+pub fn memory_file() -> std::io::Result<File> {
+    Ok(memfd_create("elf", MemfdFlags::CLOEXEC)?.into())
 }

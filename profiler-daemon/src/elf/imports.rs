@@ -14,6 +14,9 @@ use super::Layout;
 
 /// The size of an `Elf64_Rela`.
 const RELOCATION_BYTES: u64 = 24;
+/// A browser has a few thousand.
+const MAX_IMPORTS: usize = 1 << 15;
+const MAX_DYNAMIC_ENTRIES: usize = 1 << 14;
 
 /// The table that holds a relocation.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -58,7 +61,7 @@ impl<'a> Dynamic<'a> {
         let segment = layout.segment(PT_DYNAMIC).filter(|_| layout.is_64_bit())?;
         let (words, _) = layout.bytes_from(bytes, segment.p_vaddr)?.as_chunks::<8>();
         let entries = words.chunks_exact(2).map(|it| (u64::from_le_bytes(it[0]), u64::from_le_bytes(it[1])));
-        let entries = entries.take_while(|entry| entry.0 != DT_NULL).collect();
+        let entries = entries.take_while(|entry| entry.0 != DT_NULL).take(MAX_DYNAMIC_ENTRIES).collect();
         let mut dynamic = Self { entries, symbols: Symtab::default(), strings: &[] };
         dynamic.strings = layout.bytes_from(bytes, dynamic.value(DT_STRTAB)?)?;
         let symbols = layout.bytes_from(bytes, dynamic.value(DT_SYMTAB)?)?;
@@ -93,8 +96,9 @@ pub fn imports<'a>(bytes: &'a [u8], layout: &Layout) -> Vec<Import<'a>> {
             let data = data.get(skipped as usize..data.len().min(size as usize))?;
             RelocSection::parse(data, 0, data.len(), true, layout.context).ok()
         });
-        for relocation in relocations.iter().flatten() {
+        for relocation in super::functions::paced(relocations.iter().flatten()) {
             if [R_X86_64_JUMP_SLOT, R_X86_64_GLOB_DAT].contains(&relocation.r_type)
+                && seen.len() < MAX_IMPORTS
                 && seen.insert(relocation.r_offset)
                 && let Some(symbol) = dynamic.symbols.get(relocation.r_sym).and_then(|it| dynamic.name(&it))
             {

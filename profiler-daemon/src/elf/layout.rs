@@ -1,7 +1,6 @@
 //! Where things are in an ELF file.
 
 use std::borrow::Cow;
-use std::io::Read;
 use std::ops::Range;
 
 use goblin::container::{Container, Ctx, Endian};
@@ -10,8 +9,11 @@ use goblin::elf::section_header::{SHF_COMPRESSED, SHT_NOBITS};
 use goblin::elf::sym::{STT_FUNC, STT_GNU_IFUNC};
 use goblin::elf::{Elf, ProgramHeader, SectionHeader, Symtab};
 
-/// The most that a compressed section may grow to.
-const MAX_INFLATED_BYTES: u64 = 64 << 20;
+use super::Contents;
+use crate::memory::{self, Promise};
+
+/// Linkers write a few dozen segments and sections. Of more, those in the middle are left out.
+const MAX_HEADERS: usize = 256;
 const NT_GNU_BUILD_ID: u32 = 3;
 const MAX_BUILD_ID_BYTES: usize = 64;
 const MAX_SECTION_NAME_BYTES: usize = 64;
@@ -21,8 +23,6 @@ const MAX_SECTION_NAME_BYTES: usize = 64;
 pub struct Section {
     /// Its name.
     pub name: Box<str>,
-    /// Where in the file the name is.
-    pub name_offset: usize,
     /// Its address, if it is loaded.
     pub address: u64,
     /// Its bytes in the file.
@@ -52,8 +52,12 @@ impl Layout {
         let context = Ctx::new(header.container().ok()?, Endian::Little);
         let segments =
             ProgramHeader::parse(bytes, header.e_phoff as usize, header.e_phnum.into(), context).ok()?;
-        let headers = SectionHeader::parse(bytes, header.e_shoff as usize, header.e_shnum.into(), context);
-        let sections = name_sections(bytes, &headers.unwrap_or_default(), header.e_shstrndx.into());
+        // A count of 0 stands for one that is stated elsewhere, and may be in the millions.
+        let headers = (header.e_shnum != 0).then(|| {
+            SectionHeader::parse(bytes, header.e_shoff as usize, header.e_shnum.into(), context).ok()
+        });
+        let sections = name_sections(bytes, &headers.flatten().unwrap_or_default(), header.e_shstrndx.into());
+        let (segments, sections) = (without_middle(segments), without_middle(sections));
         let mut layout = Self { entry: header.e_entry, build_id: Vec::new(), context, segments, sections };
 
         let by_section = layout.section(".note.gnu.build-id").map(|section| (section.range.clone(), 4));
@@ -122,32 +126,55 @@ impl Layout {
         segment.get((address - start) as usize..)
     }
 
-    /// The contents of the section called `name`, inflated if need be.
-    pub fn section_data<'a>(&self, bytes: &'a [u8], name: &str) -> Option<Cow<'a, [u8]>> {
-        const COMPRESSION_HEADER_BYTES: usize = 24;
+    /// The contents of the section called `name`.
+    pub fn contents<'a>(&self, bytes: &'a [u8], name: &str) -> Option<Contents<'a>> {
         let section = self.section(name)?;
-        let data = bytes.get(section.range.clone())?;
-        if !section.compressed {
-            return Some(data.into());
+        let stored = bytes.get(section.range.clone())?;
+        if section.compressed {
+            Contents::compressed(stored, self.is_64_bit())
+        } else {
+            Some(Contents::plain(stored))
         }
-        let mut inflated = Vec::new();
-        let stream = flate2::read::ZlibDecoder::new(data.get(COMPRESSION_HEADER_BYTES..)?);
-        stream.take(MAX_INFLATED_BYTES).read_to_end(&mut inflated).ok()?;
-        Some(inflated.into())
     }
 
-    /// The addresses of the functions in both symbol tables, in no order.
+    /// A copy of the section called `name`, inflated if need be. None if there is no room for it.
+    pub fn section_data<'a>(&self, bytes: &'a [u8], name: &str) -> Option<Cow<'a, [u8]>> {
+        let contents = self.contents(bytes, name).filter(|it| it.length <= memory::plan().usual_symbols)?;
+        // The caller makes an index of it too.
+        let _promise = Promise::new(contents.length * 2 + contents.working_bytes())?;
+        let mut copy = Vec::with_capacity(contents.length);
+        contents.write_to(&mut copy).ok()?;
+        Some(copy.into())
+    }
+
+    /// The addresses of the functions in both symbol tables, in no order. A table is left out if there is
+    /// no room for them.
     pub fn function_addresses(&self, bytes: &[u8]) -> Vec<u64> {
         let symbol_bytes = goblin::elf::Sym::size(self.context.container);
-        let tables = [".symtab", ".dynsym"].into_iter().filter_map(|name| {
-            let range = &self.section(name)?.range;
-            Symtab::parse(bytes, range.start, range.len() / symbol_bytes, self.context).ok()
-        });
-        let functions = tables
-            .flat_map(|table| table.iter())
-            .filter(|symbol| [STT_FUNC, STT_GNU_IFUNC].contains(&symbol.st_type()) && symbol.st_value != 0);
-        functions.map(|symbol| symbol.st_value).collect()
+        let mut addresses = Vec::new();
+        for range in [".symtab", ".dynsym"].into_iter().filter_map(|name| Some(&self.section(name)?.range)) {
+            let count = range.len() / symbol_bytes;
+            // The caller makes a copy.
+            let _promise = match Promise::new(count * 16) {
+                Some(promise) if count * 8 <= memory::plan().usual_symbols => promise,
+                _ => continue,
+            };
+            let Ok(table) = Symtab::parse(bytes, range.start, count, self.context) else { continue };
+            let functions = super::functions::paced(table.iter()).filter(|symbol| {
+                [STT_FUNC, STT_GNU_IFUNC].contains(&symbol.st_type()) && symbol.st_value != 0
+            });
+            addresses.extend(functions.map(|symbol| symbol.st_value));
+        }
+        addresses
     }
+}
+
+fn without_middle<T>(mut headers: Vec<T>) -> Vec<T> {
+    if headers.len() > MAX_HEADERS {
+        headers.drain(MAX_HEADERS / 2..headers.len() - MAX_HEADERS / 2);
+    }
+    headers.shrink_to_fit();
+    headers
 }
 
 fn within(bytes: &[u8], offset: u64, length: u64) -> Option<Range<usize>> {
@@ -163,7 +190,6 @@ fn name_sections(bytes: &[u8], headers: &[SectionHeader], names: usize) -> Vec<S
         let name = rest[..rest.len().min(MAX_SECTION_NAME_BYTES)].split(|&byte| byte == 0).next()?;
         Some(Section {
             name: std::str::from_utf8(name).ok()?.into(),
-            name_offset: names.start + header.sh_name,
             address: header.sh_addr,
             range: range(header)?,
             entry_bytes: header.sh_entsize,

@@ -1,9 +1,34 @@
 //! Keeps the daemon alive when a mapped file is truncated under it.
 
 use std::sync::Once;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use libc::{c_int, c_void, siginfo_t};
 use profiler_common::PAGE;
+
+/// The latest pages that were replaced, and how many there have been.
+static PAGES: [AtomicUsize; 4096] = [const { AtomicUsize::new(0) }; 4096];
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+
+/// How many pages have been replaced.
+pub fn count() -> usize {
+    COUNT.load(SeqCst)
+}
+
+/// Whether a page of `memory` may have been replaced. `seen` is a [`count`] up to which none was.
+///
+/// A failed read raises SIGBUS too, and leaves no trace in the file's status.
+pub fn has_struck(memory: &[u8], seen: &AtomicUsize) -> bool {
+    let unseen = seen.load(SeqCst)..count();
+    let is_inside = |index: usize| {
+        memory.as_ptr_range().contains(&(PAGES[index % PAGES.len()].load(SeqCst) as *const u8))
+    };
+    let has_struck = unseen.len() > PAGES.len() || unseen.clone().any(is_inside);
+    if !has_struck {
+        seen.store(unseen.end, SeqCst);
+    }
+    has_struck
+}
 
 /// From now on, a mapped page that is no longer in its file reads as zeros. Whoever read it finds out
 /// through [`Image::is_unchanged`](super::Image::is_unchanged).
@@ -26,6 +51,7 @@ extern "C" fn replace_page(_: c_int, info: *mut siginfo_t, _: *mut c_void) {
     // mapping that has nothing behind it, so no data is replaced.
     unsafe {
         let page = ((*info).si_addr() as u64 & !(PAGE - 1)) as *mut c_void;
+        PAGES[COUNT.fetch_add(1, SeqCst) % PAGES.len()].store(page as usize, SeqCst);
         if (*info).si_code != libc::BUS_ADRERR
             || libc::mmap(page, PAGE as usize, libc::PROT_READ, FLAGS, -1, 0) == libc::MAP_FAILED
         {

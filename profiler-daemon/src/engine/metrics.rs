@@ -1,10 +1,15 @@
 //! The engine's Prometheus metrics. None names a process.
 
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+use crate::elf::Hangs;
+use crate::memory;
 use crate::model::Stop;
 
 /// Handles to the metrics. Clones share them.
@@ -80,5 +85,23 @@ impl Metrics {
         ] {
             registry.register(name, help, gauge.clone());
         }
+        registry.register_collector(Box::new(memory::Metrics));
+        registry.register_collector(Box::new(HangMetrics));
+    }
+}
+
+#[derive(Debug)]
+struct HangMetrics;
+
+impl Collector for HangMetrics {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> std::fmt::Result {
+        let hangs = Hangs::now();
+        let (name, help) = ("profiler_file_reads_stuck", "Reads that wait for a file system that hangs");
+        encoder
+            .encode_descriptor(name, help, None, MetricType::Gauge)?
+            .encode_gauge(&(hangs.stuck_threads as i64))?;
+        let (name, help) = ("profiler_file_reads_skipped", "Reads left undone because a file system hangs");
+        let mut skipped = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+        skipped.encode_counter::<NoLabelSet, _, u64>(&hangs.skipped, None)
     }
 }

@@ -1,5 +1,6 @@
 //! Runs capture and unwinding on one thread and naming on another, and answers queries.
 
+mod governor;
 mod metrics;
 mod overload;
 mod recording;
@@ -20,6 +21,7 @@ use crate::capture::{Capture, Clocks, Scope, Waker};
 use crate::history::{History, Limits};
 use crate::hooks::Hooks;
 use crate::labels;
+use crate::memory::{self, Shed, reply};
 use crate::model::{
     Division, Filter, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Series, Source,
     ThreadSummary, When,
@@ -72,6 +74,8 @@ impl Engine {
         let period = period_of(settings.frequency);
         let Capture { drain, clocks, hints, probes, members } =
             Capture::start(&settings.scope, period, settings.hooks)?;
+        memory::measure_kernel();
+        memory::release_program_pages();
         let hooks = probes.map(Hooks::start).transpose()?;
         let free = FreeIds::default();
         let history =
@@ -126,10 +130,22 @@ fn thread_home(filter: &Filter) -> Option<Pid> {
     filter.tid.and_then(proc::process_of)
 }
 
+/// `listing`, if there is memory to write it out, which takes `bytes` for each row.
+fn with_room<T>(listing: Listing<T>, bytes: impl Fn(&T) -> usize) -> Result<Listing<T>, QueryError> {
+    let needed = listing.rows.iter().map(bytes).sum();
+    if reply::wait_for(needed) >= needed && reply::grant(needed) {
+        return Ok(listing);
+    }
+    Shed::Reply.count();
+    Err(QueryError::no_memory())
+}
+
 impl Source for Engine {
     fn profile(&self, query: &Query, when: When) -> Result<Profile, QueryError> {
         self.0.flush(&query.filter, Monotonic::now())?;
-        query.filter.vouch_for(lock(&self.0.history).profile(query, when, thread_home(&query.filter))?)
+        let profile =
+            reply::in_turn(|| lock(&self.0.history)).profile(query, when, thread_home(&query.filter))?;
+        query.filter.vouch_for(profile)
     }
 
     fn record(&self, query: &Query, frequency: Option<u32>) -> Result<Box<dyn Recording>, QueryError> {
@@ -138,12 +154,18 @@ impl Source for Engine {
 
     fn processes(&self, filter: &Filter, when: When) -> Result<Listing<ProcessSummary>, QueryError> {
         self.0.flush(filter, Monotonic::now())?;
-        filter.vouch_for(lock(&self.0.history).processes(filter, when, thread_home(filter))?)
+        let listing =
+            reply::in_turn(|| lock(&self.0.history)).processes(filter, when, thread_home(filter))?;
+        with_room(filter.vouch_for(listing)?, |process| 600 + 150 * process.labels.iter().count())
     }
 
     fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError> {
         self.0.flush(filter, Monotonic::now())?;
-        filter.vouch_for(lock(&self.0.history).threads(filter, when, thread_home(filter))?)
+        let listing = reply::in_turn(|| lock(&self.0.history)).threads(filter, when, thread_home(filter))?;
+        with_room(filter.vouch_for(listing)?, |thread| {
+            let frames = thread.creator.iter().flat_map(|creator| creator.stack.iter());
+            800 + frames.flat_map(|frame| &frame.functions).map(|it| 48 + 3 * it.name.len()).sum::<usize>()
+        })
     }
 
     fn series(
@@ -153,7 +175,10 @@ impl Source for Engine {
         division: &Division,
     ) -> Result<Listing<Series>, QueryError> {
         self.0.flush(filter, Monotonic::now())?;
-        filter.vouch_for(lock(&self.0.history).series(filter, when, division, thread_home(filter))?)
+        let history = reply::in_turn(|| lock(&self.0.history));
+        let listing = history.series(filter, when, division, thread_home(filter))?;
+        drop(history);
+        with_room(filter.vouch_for(listing)?, |series| 1000 + 150 * series.points.len())
     }
 
     fn is_sampling(&self) -> bool {

@@ -9,12 +9,14 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use super::governor::Governor;
 use super::metrics::Metrics;
 use super::overload::OverloadLog;
 use crate::capture::{Drain, Event, Hints, Scope};
 use crate::history::History;
 use crate::hooks::Hooks;
 use crate::labels;
+use crate::memory::{self, Hold, Part};
 use crate::model::{Filter, Pid};
 use crate::process::Tracker;
 use crate::symbols::Namer;
@@ -41,6 +43,7 @@ pub struct Flush {
 
 struct Parcel {
     updates: Vec<Update>,
+    held: Hold,
     until: Monotonic,
     flushes: Vec<Flush>,
 }
@@ -119,7 +122,9 @@ fn unwind(
             metrics.processes.set(usage.processes as i64);
             metrics.binaries.set(usage.modules as i64);
             metrics.open_binaries.set(usage.open_files as i64);
-            if !send(Parcel { updates: tracker.outbox().take(), until, flushes }, parcels, &mut drain) {
+            let updates = tracker.outbox().take();
+            let held = Hold::new(Part::Queue, updates.iter().map(Update::bytes).sum());
+            if !send(Parcel { updates, held, until, flushes }, parcels, &mut drain) {
                 return;
             }
         }
@@ -129,9 +134,11 @@ fn unwind(
 /// Waits for room for `parcel`. False if naming has ended.
 fn send(mut parcel: Parcel, parcels: &SyncSender<Parcel>, drain: &mut Drain) -> bool {
     loop {
-        match parcels.try_send(parcel) {
-            Err(TrySendError::Full(refused)) => parcel = refused,
-            sent => return sent.is_ok(),
+        if Part::Queue.bytes() - parcel.held.bytes() <= memory::plan().buffer {
+            match parcels.try_send(parcel) {
+                Err(TrySendError::Full(refused)) => parcel = refused,
+                sent => return sent.is_ok(),
+            }
         }
         drain.hold_mappings();
         thread::sleep(RETRY_AFTER);
@@ -142,7 +149,8 @@ fn name(parcels: &Receiver<Parcel>, history: &Mutex<History>, metrics: &Metrics)
     let mut namer = Namer::default();
     let mut overload = OverloadLog::default();
     let mut measured = Monotonic(0);
-    for Parcel { updates, until, flushes } in parcels {
+    let mut governor = Governor::new();
+    for Parcel { updates, held: _held, until, flushes } in parcels {
         for update in &updates {
             match update {
                 Update::Sample(trace) => {
@@ -165,6 +173,7 @@ fn name(parcels: &Receiver<Parcel>, history: &Mutex<History>, metrics: &Metrics)
         }
         // A client that has stopped waiting needs no answer.
         flushes.into_iter().for_each(|flush| _ = flush.done.send(()));
+        governor.govern(&mut namer, history);
     }
 }
 

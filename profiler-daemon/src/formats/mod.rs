@@ -5,6 +5,7 @@
 mod folded;
 mod names;
 mod pprof;
+mod size;
 mod speedscope;
 mod stacks;
 mod summary;
@@ -19,6 +20,7 @@ use std::str::FromStr;
 
 pub use names::{printable, stack_names};
 pub use pprof::bare_pprof;
+pub use size::Product;
 
 use crate::model::Profile;
 

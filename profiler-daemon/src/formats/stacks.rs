@@ -85,7 +85,8 @@ impl<'a> Names<'a> {
     pub fn stacks<'s>(&self, samples: impl IntoIterator<Item = &'s Sample>) -> Vec<Stack> {
         let mut merged: HashMap<Vec<NameId>, u64> = HashMap::new();
         for sample in samples {
-            let mut names = Vec::with_capacity(sample.stack.len() + 1);
+            let depth: usize = sample.stack.iter().map(|&frame| self.of_frame[frame as usize].len()).sum();
+            let mut names = Vec::with_capacity(depth + 1);
             names.push(self.of_process[&*sample.task.comm]);
             names.extend(sample.stack.iter().flat_map(|&frame| &self.of_frame[frame as usize]));
             *merged.entry(names).or_default() += sample.nanos;

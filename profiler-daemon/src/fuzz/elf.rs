@@ -25,7 +25,7 @@ pub fn tables() -> Target {
     Target::new(FLAGS.map(library), |bytes| {
         let Some(mut image) = Image::from_bytes(bytes) else { return false };
         // With no root to look in, the links are read and nothing is opened.
-        image.find_debug_files(Path::new("/lib"), &[]);
+        image.find_debug_files(Path::new("/lib"), Vec::new);
         let layout = &image.layout;
         assert!(layout.build_id.len() <= 64);
         layout.section_data(bytes, ".debug_frame");
@@ -43,7 +43,9 @@ pub fn tables() -> Target {
         }
         let mut named = 0;
         for table in [SymbolTable::full(&image), SymbolTable::dynamic(&image)].into_iter().flatten() {
-            for (name, function) in table.functions().take(16).filter_map(|it| Some((table.name(&it)?, it))) {
+            for (name, function) in
+                table.functions().take(16).filter_map(|it| Some((table.name(it.name)?, it)))
+            {
                 defines_function(bytes, layout, name, function.address);
                 named += 1;
             }

@@ -91,7 +91,7 @@ pub fn expressions() -> Target {
     let start = bytes.windows(62).position(|window| window == [NOP; 62]).unwrap() - 2;
     let image = Image::from_bytes(&bytes).unwrap();
     let table = SymbolTable::full(&image).unwrap();
-    let address = table.functions().find(|it| table.name(it) == Some("by_expression")).unwrap().address;
+    let address = table.functions().find(|it| table.name(it.name) == Some("by_expression")).unwrap().address;
     let seeds: [&[u8]; 4] = [
         &[0x77, 8],
         // A PLT's: rsp + 8 + ((rip & 15) >= 11) * 8

@@ -39,6 +39,9 @@ impl<'a> Builder<'a> {
 
     /// Adds `count` samples of one stack, which together weigh `nanos`.
     pub fn add_stack(&mut self, owner: &'a Owner, stack: StackId, count: u64, nanos: u64) {
+        if self.sums.len() == self.sums.capacity() {
+            super::room::before_growing(&mut self.sums);
+        }
         let sum = self.sums.entry((std::ptr::from_ref(owner), stack)).or_insert((owner, 0, 0));
         sum.1 += count;
         sum.2 += nanos;
@@ -47,8 +50,9 @@ impl<'a> Builder<'a> {
     pub fn finish(self, history: &History, query: &Query, range: TimeRange, period: u64) -> Profile {
         let Self { sums, mut completeness } = self;
         let mut list = FrameList::default();
-        let mut samples = Vec::with_capacity(sums.len());
         let mut sums: Vec<_> = sums.into_iter().collect();
+        history.fit(&mut sums);
+        let mut samples = Vec::with_capacity(sums.len());
         sums.sort_unstable_by_key(|((_, stack), (owner, ..))| (owner.process, owner.task.tid, *stack));
         // Leaf first.
         let mut stack = Vec::new();

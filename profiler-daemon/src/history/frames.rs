@@ -16,6 +16,8 @@ pub struct FrameTable {
     slots: Vec<Option<Slot>>,
     free: FreeIds,
     bytes: usize,
+    /// The part of that which the unwinder has not released.
+    cached_bytes: usize,
 }
 
 fn size(frame: &Frame) -> usize {
@@ -27,7 +29,7 @@ fn size(frame: &Frame) -> usize {
 impl FrameTable {
     /// A table with the markers in it. It hands ids back through `free`.
     pub fn new(free: FreeIds) -> Self {
-        let mut table = Self { slots: Vec::new(), free, bytes: 0 };
+        let mut table = Self { slots: Vec::new(), free, bytes: 0, cached_bytes: 0 };
         for stop in Stop::ALL {
             table.define(
                 FrameId::marker(stop),
@@ -43,12 +45,16 @@ impl FrameTable {
             self.slots.resize_with(index + 1, || None);
         }
         self.bytes += size(&frame);
+        self.cached_bytes += size(&frame);
         self.slots[index] = Some(Slot { frame: Arc::new(frame), released: false });
     }
 
     pub fn release(&mut self, id: FrameId) {
-        if let Some(Some(slot)) = self.slots.get_mut(id.0 as usize) {
+        if let Some(Some(slot)) = self.slots.get_mut(id.0 as usize)
+            && !slot.released
+        {
             slot.released = true;
+            self.cached_bytes -= size(&slot.frame);
         }
     }
 
@@ -73,5 +79,10 @@ impl FrameTable {
     /// The memory that the frames take, roughly.
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// The same for those that the unwinder still has.
+    pub fn cached_bytes(&self) -> usize {
+        self.cached_bytes
     }
 }

@@ -6,6 +6,7 @@ mod frames;
 mod lists;
 mod live;
 mod query;
+mod room;
 mod select;
 mod series;
 mod stacks;

@@ -5,11 +5,14 @@ use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use super::History;
+use crate::memory::reply;
 use crate::model::{Division, Filter, Labels, Listing, Pid, Point, QueryError, Series, TimeRange, When};
 use crate::time::{Monotonic, WallClock, nanos};
 
 /// The most points of one answer, over all its series.
 const MAX_POINTS: usize = 250_000;
+/// A point while the answer is built and written.
+const POINT_BYTES: usize = 250;
 const MILLISECOND: u64 = 1_000_000;
 
 impl History {
@@ -29,7 +32,7 @@ impl History {
             (nanos(since) + 5 * MILLISECOND) / (10 * MILLISECOND) * (10 * MILLISECOND)
         };
         let mut sums: HashMap<Labels, BTreeMap<u64, u64>> = HashMap::new();
-        let mut points = 0;
+        let (mut points, room) = (0, reply::available() / POINT_BYTES);
         for bucket in self.timeline.overlapping(&span) {
             let mut in_bucket: HashMap<Labels, u64> = HashMap::new();
             for (owner, entries) in bucket.tally.by_owner().filter(|(owner, _)| selection.includes(owner)) {
@@ -47,6 +50,9 @@ impl History {
                         return Err(QueryError::Invalid(format!(
                             "the answer would have over {MAX_POINTS} points: choose a longer step, or fewer series"
                         )));
+                    }
+                    if points > room {
+                        return Err(QueryError::no_memory());
                     }
                     *steps.entry(start).or_default() += part;
                 }

@@ -86,6 +86,7 @@ impl StackTree {
         self.free.iter().for_each(|id| self.nodes[id.0 as usize] = FREE);
         // The lowest is reused first, so that rows stay rows.
         self.free.sort_unstable_by(|a, b| b.cmp(a));
+        self.index.shrink_to(self.index.len() * 3 / 2, |id| self.hasher.hash_one(self.nodes[id.0 as usize]));
         self.previous.clear();
     }
 

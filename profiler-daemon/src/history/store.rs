@@ -10,6 +10,7 @@ use super::stacks::StackTree;
 use super::tally::Tally;
 use super::threads::ThreadTable;
 use super::timeline::Timeline;
+use crate::memory::{self, Shed};
 use crate::model::Frame;
 use crate::time::Monotonic;
 use crate::trace::{Creation, FrameId, FreeIds, Owner, ProcessKey, ProcessRecord, ThreadRecord, Trace};
@@ -82,6 +83,9 @@ impl History {
 
     /// Adds a sample to history if it is of history's clock, and to each collection that wants it.
     pub fn add_sample(&mut self, trace: &Trace) {
+        if memory::is_exhausted() {
+            return self.lose_sample(trace);
+        }
         let stack = self.stacks.intern(&trace.frames);
         let kept = (trace.period == self.period).then(|| self.timeline.at(trace.time)).flatten();
         let listening = self.live.values_mut().filter(|live| live.period == trace.period);
@@ -90,9 +94,20 @@ impl History {
         }
     }
 
+    #[cold]
+    fn lose_sample(&mut self, trace: &Trace) {
+        Shed::Sample.count();
+        let kept = (trace.period == self.period).then(|| self.timeline.at(trace.time)).flatten();
+        let listening = self.live.values_mut().filter(|live| live.period == trace.period);
+        let tallies = listening.filter_map(|live| live.tally(trace.time, Some(&trace.owner))).chain(kept);
+        tallies.for_each(|tally| tally.lost += 1);
+    }
+
     /// Adds to the scheduler's count for `owner`.
     pub fn add_kernel_cpu(&mut self, time: Monotonic, owner: &Arc<Owner>, nanos: u64) {
-        self.tallies_at(time, Some(owner)).for_each(|tally| tally.add_kernel_cpu(owner, nanos));
+        if !memory::is_exhausted() {
+            self.tallies_at(time, Some(owner)).for_each(|tally| tally.add_kernel_cpu(owner, nanos));
+        }
     }
 
     /// Counts samples that were lost.
@@ -135,7 +150,8 @@ impl History {
 
     /// The memory that it takes, roughly.
     pub fn bytes(&self) -> usize {
-        let live: usize = self.live.values().map(|live| live.before_cut.bytes()).sum();
+        let live: usize =
+            self.live.values().map(|live| live.before_cut.bytes() + live.after_cut.bytes()).sum();
         self.frames.bytes()
             + self.stacks.bytes()
             + self.timeline.bytes()
@@ -144,21 +160,38 @@ impl History {
             + live
     }
 
+    /// The part of that which is frames that the unwinder's caches have. No shrinking frees those.
+    pub fn cached_frame_bytes(&self) -> usize {
+        self.frames.cached_bytes()
+    }
+
+    /// Coarsens, and then drops the oldest buckets, until it takes somewhat less than `bytes` or only the
+    /// newest is left.
+    pub fn shrink_to(&mut self, bytes: usize) {
+        let (now, before) = (self.reached, self.bytes());
+        self.timeline.coarsen(now, HASTE);
+        self.sweep(now - KEEP_UNSAMPLED / HASTE);
+        // Going well below keeps sweeps rare. Where caches alone are over, it is for them to give way.
+        let cached = self.cached_frame_bytes().min(bytes / 4 * 3);
+        let target = self.cached_frame_bytes() + (bytes - cached) / 8 * 7;
+        while self.bytes() > target
+            && let Some(time) = self.timeline.oldest_part(self.bytes() - target, self.bytes())
+        {
+            self.timeline.drop_until(time);
+            self.sweep(now - KEEP_UNSAMPLED / HASTE);
+        }
+        if self.bytes() < before {
+            Shed::History.count();
+        }
+    }
+
     fn maintain(&mut self) {
         let now = self.reached;
         self.maintained = now;
         self.timeline.drop_until(now - self.limits.age);
         self.timeline.coarsen(now, 1);
         if self.bytes() > self.limits.bytes {
-            self.timeline.coarsen(now, HASTE);
-            self.sweep(now - KEEP_UNSAMPLED / HASTE);
-            // Going well below the limit keeps sweeps rare.
-            while self.bytes() > self.limits.bytes / 8 * 7
-                && let Some(time) = self.timeline.oldest_part()
-            {
-                self.timeline.drop_until(time);
-                self.sweep(now - KEEP_UNSAMPLED / HASTE);
-            }
+            self.shrink_to(self.limits.bytes);
         } else if now - self.swept >= SWEEP_EVERY.min(self.limits.age) {
             self.sweep(now - KEEP_UNSAMPLED);
         }
@@ -185,6 +218,7 @@ impl History {
         let recent = recent.max(self.timeline.start);
         self.processes
             .retain(|key, record| record.ended.is_none_or(|ended| ended >= recent) || sampled.contains(key));
+        self.processes.shrink_to(self.processes.len() * 2);
         self.threads.retain_ended(|thread, _| self.processes.contains_key(&thread.record.process));
     }
 }

@@ -23,6 +23,12 @@ pub struct Bucket {
     pub tally: Tally,
 }
 
+impl Bucket {
+    fn bytes(&self) -> usize {
+        self.tally.bytes() + size_of::<Self>()
+    }
+}
+
 /// The buckets, oldest first. A span without samples has none.
 pub struct Timeline {
     buckets: VecDeque<Bucket>,
@@ -103,13 +109,21 @@ impl Timeline {
         self.start = self.start.max(self.buckets.front().map_or(time, |first| first.span.start.min(time)));
     }
 
-    /// The end of the oldest eighth of the buckets. None if only the newest is left.
-    pub fn oldest_part(&self) -> Option<Monotonic> {
-        (self.buckets.len() > 1).then(|| self.buckets[self.buckets.len() / 8].span.end)
+    /// The end of the oldest buckets that have `part` in `whole` of all entries, or else a sixteenth of them.
+    /// None if only the newest is left.
+    pub fn oldest_part(&self, part: usize, whole: usize) -> Option<Monotonic> {
+        let share = (part as f64 / whole as f64).max(1.0 / 16.0);
+        let mut wanted = self.bytes() as f64 * share;
+        let older = self.buckets.range(..self.buckets.len().saturating_sub(1));
+        let last = older.clone().find(|bucket| {
+            wanted -= bucket.bytes() as f64;
+            wanted <= 0.0
+        });
+        Some(last.or(older.last())?.span.end)
     }
 
     /// The memory that the buckets take, roughly.
     pub fn bytes(&self) -> usize {
-        self.tallies().map(|tally| tally.bytes() + size_of::<Bucket>()).sum()
+        self.buckets.iter().map(Bucket::bytes).sum()
     }
 }

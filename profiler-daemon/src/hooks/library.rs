@@ -116,9 +116,9 @@ pub(super) fn regions(thread: Tid) -> Result<Vec<Region>, Obstacle> {
 
 fn open(thread: Tid, region: &Region) -> Result<Image, Obstacle> {
     let path = region.path.display();
-    let file = Locator::new(Some(thread), None).open(region, None).ok_or_else(|| {
+    let image = Locator::new(Some(thread), None).image(region, None).ok_or_else(|| {
         Obstacle::Never(format!("{path} cannot be opened: grant the capabilities that `doctor` lists"))
     })?;
-    let image = Image::new(file).filter(|image| image.layout.is_64_bit());
+    let image = Some(image).filter(|image| image.layout.is_64_bit());
     image.ok_or_else(|| Obstacle::Never(format!("{path} is not a 64-bit ELF file")))
 }

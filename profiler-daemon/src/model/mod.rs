@@ -14,6 +14,7 @@ mod query;
 mod role;
 mod series;
 mod source;
+mod thinning;
 mod thread;
 
 pub use comm::{comm_bytes, comm_text};
@@ -30,4 +31,5 @@ pub use query::{Filter, Group, ProfileType, Query, QueryError, When};
 pub use role::Role;
 pub use series::{Division, Point, Series};
 pub use source::{Listing, Recording, Source};
+pub use thinning::thin;
 pub use thread::{Creator, ThreadSummary};

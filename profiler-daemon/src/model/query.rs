@@ -124,3 +124,10 @@ pub enum QueryError {
     #[error("{0}")]
     Unavailable(String),
 }
+
+impl QueryError {
+    /// The answer does not fit in what is left of the memory budget.
+    pub fn no_memory() -> Self {
+        Self::Busy("the daemon has too little memory left for that answer: ask for less, try later, or raise its --memory".into())
+    }
+}

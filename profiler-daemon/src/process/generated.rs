@@ -49,11 +49,12 @@ impl GeneratedCode {
             return unknown(Stop::NoRule);
         }
         let start = address.saturating_sub(BYTES_BEFORE).max(piece.start);
-        let mut bytes = vec![0; (address.saturating_add(BYTES_AFTER).min(piece.end) - start) as usize];
-        let length = thread.map_or(0, |tid| memory::read(tid, start, &mut bytes));
-        let verdict = if start + length as u64 > address {
-            let code =
-                Code { bytes: &bytes[..length], address: start, function_starts: &[], data: &|_| None };
+        let length = (address.saturating_add(BYTES_AFTER).min(piece.end) - start) as usize;
+        let bytes = thread
+            .map(|tid| memory::read_region(tid, &piece.mapped.region, start, length))
+            .unwrap_or_default();
+        let verdict = if start + bytes.len() as u64 > address {
+            let code = Code { bytes: &bytes, address: start, function_starts: &[], data: &|_| None };
             Verdict::from_instructions(&code, address, position)
         } else {
             unknown(Stop::NoFile)

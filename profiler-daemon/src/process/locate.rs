@@ -1,28 +1,27 @@
 //! Opens the very file that a process has mapped, wherever it is now.
 
-use std::cell::OnceCell;
 use std::fs::{File, Metadata};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
 use super::{Region, proc};
-use crate::elf::{Root, open_regular};
+use crate::elf::{Image, Root, Stamp, Volume, open_regular};
 use crate::model::Tid;
 
 /// The ways to a process's files.
+#[derive(Clone, Copy)]
 pub struct Locator {
     /// A thread of the process, unless it has ended.
     pub thread: Option<Tid>,
     /// A thread of its parent, whose mounts are likely the same and outlive it.
     parent: Option<Tid>,
-    roots: OnceCell<Vec<Root>>,
 }
 
 impl Locator {
     /// Looks through `thread`, then through `parent`, then in the daemon's own mounts.
     pub fn new(thread: Option<Tid>, parent: Option<Tid>) -> Self {
-        Self { thread, parent, roots: OnceCell::new() }
+        Self { thread, parent }
     }
 
     /// Whether its thread is ending, though the report of that has not been read. Another may get further.
@@ -33,50 +32,68 @@ impl Locator {
     }
 
     /// The root folders to look in, likeliest first.
-    pub fn roots(&self) -> &[Root] {
-        self.roots.get_or_init(|| {
-            let mut theirs = [self.thread, self.parent].into_iter().flatten();
-            let nearest = theirs.find_map(|tid| Root::at(format!("/proc/{tid}/root")));
-            nearest.into_iter().chain(Root::at("/")).collect()
-        })
+    pub fn roots(&self) -> Vec<Root> {
+        let mut theirs = [self.thread, self.parent].into_iter().flatten();
+        let nearest = theirs.find_map(|tid| Root::at(format!("/proc/{tid}/root")));
+        nearest.into_iter().chain(Root::at("/")).collect()
     }
 
-    /// The file behind `region`, with the contents that it had at `mapped_at`.
+    /// Where the file behind `region` is.
+    pub fn volume(&self, region: &Region) -> Volume {
+        Volume::of(region.inode.device, &[self.thread, self.parent])
+    }
+
+    /// The ELF file behind `region`, with the contents that it had at `mapped_at`. It does not hang.
+    pub fn image(&self, region: &Region, mapped_at: Option<SystemTime>) -> Option<Image> {
+        let (this, volume, region) = (*self, self.volume(region), region.clone());
+        if volume != Volume::Local {
+            return volume.run(move || Image::on(volume, this.open(&region, mapped_at)?))?;
+        }
+        let by_range = self.through_proc(&range_name(&region), &region, mapped_at);
+        let by_path = || Volume::PathTo(region.inode.device).run(move || this.open(&region, mapped_at))?;
+        Image::new(by_range.or_else(by_path)?)
+    }
+
+    fn through_proc(&self, name: &str, region: &Region, mapped_at: Option<SystemTime>) -> Option<File> {
+        let file = open_regular(format!("/proc/{}/{name}", self.thread?))?;
+        let metadata = file.metadata().ok()?;
+        let is_written = is_since((metadata.mtime(), metadata.mtime_nsec()), mapped_at);
+        (is_inode(&metadata, region) && !is_written).then_some(file)
+    }
+
+    /// The file behind `region`, with the contents that it had at `mapped_at`. It may hang.
     pub fn open(&self, region: &Region, mapped_at: Option<SystemTime>) -> Option<File> {
-        // overlayfs may put its layer's number in the upper half.
-        let is_inode = |metadata: &Metadata| metadata.ino() as u32 == region.inode.number as u32;
-        let through_proc = |name: String| {
-            let file = open_regular(format!("/proc/{}/{name}", self.thread?))?;
-            let metadata = file.metadata().ok()?;
-            (is_inode(&metadata) && !written_since(&metadata, mapped_at)).then_some(file)
-        };
-        let by_range =
-            |region: &Region| through_proc(format!("map_files/{:x}-{:x}", region.start, region.end));
+        let by_range = |range: &Region| self.through_proc(&range_name(range), region, mapped_at);
         let by_path = |root: &Root| {
             let file = root.open(&region.path)?;
             let metadata = file.metadata().ok()?;
             // A new file may have taken both the name and the number, and kept an old modification time.
             let is_newer = is_since((metadata.ctime(), metadata.ctime_nsec()), mapped_at);
             let is_device = metadata.dev() == region.inode.device || has_several_devices(&file);
-            (is_inode(&metadata) && is_device && !is_newer).then_some(file)
+            (is_inode(&metadata, region) && is_device && !is_newer).then_some(file)
         };
         by_range(region).or_else(|| self.roots().iter().find_map(by_path)).or_else(|| {
             // The mapping may have been split or merged since. Without the privilege for `map_files`,
             // the program itself is still to be had.
             let now = proc::executable_regions(self.thread?);
             by_range(now.iter().find(|other| other.inode == region.inode)?)
-                .or_else(|| through_proc("exe".into()))
+                .or_else(|| self.through_proc("exe", region, mapped_at))
         })
     }
 }
 
-/// Whether the file was written to after `time`.
-pub fn written_since(metadata: &Metadata, time: Option<SystemTime>) -> bool {
-    is_since((metadata.mtime(), metadata.mtime_nsec()), time)
+fn range_name(region: &Region) -> String {
+    format!("map_files/{:x}-{:x}", region.start, region.end)
 }
 
-/// A stamp in the future comes from another machine's clock, and proves nothing.
-fn is_since((seconds, nanos): (i64, i64), time: Option<SystemTime>) -> bool {
+/// overlayfs may put its layer's number in the upper half.
+fn is_inode(metadata: &Metadata, region: &Region) -> bool {
+    metadata.ino() as u32 == region.inode.number as u32
+}
+
+/// Whether a file's stamp is after `time`. One in the future comes from another machine's clock, and proves
+/// nothing.
+pub fn is_since((seconds, nanos): Stamp, time: Option<SystemTime>) -> bool {
     let stamp = u64::try_from(seconds).ok().map(|seconds| Duration::new(seconds, nanos as u32));
     let stamp = stamp.and_then(|stamp| SystemTime::UNIX_EPOCH.checked_add(stamp));
     stamp.zip(time).is_some_and(|(stamp, time)| time < stamp && stamp <= SystemTime::now())

@@ -1,5 +1,7 @@
 //! Reads a living process's memory. What comes back is untrusted, and may be newer than any sample.
 
+use super::Region;
+use crate::elf::Volume;
 use crate::model::Tid;
 
 /// Fills `buffer` from `address` in the process of `tid`, and returns how many bytes could be read.
@@ -9,4 +11,16 @@ pub fn read(tid: Tid, address: u64, buffer: &mut [u8]) -> usize {
     // SAFETY: `local` describes `buffer`, and the kernel checks `remote`.
     let count = unsafe { libc::process_vm_readv(tid.0.cast_signed(), &local, 1, &remote, 1, 0) };
     count.try_into().unwrap_or(0)
+}
+
+/// Up to `length` bytes at `address` in `region`. A page that the process has not touched comes from the
+/// region's file, whose server may hang.
+pub fn read_region(tid: Tid, region: &Region, address: u64, length: usize) -> Vec<u8> {
+    let read = move || {
+        let mut bytes = vec![0; length];
+        let count = read(tid, address, &mut bytes);
+        bytes.truncate(count);
+        bytes
+    };
+    Volume::of(region.inode.device, &[Some(tid)]).run(read).unwrap_or_default()
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use crate::elf::Image;
+use crate::elf::{Image, Volume};
+use crate::memory::{Hold, Part, heap_growth};
 use crate::model::{Binary, Stop};
 use crate::symbols;
 use crate::time::Monotonic;
@@ -22,7 +23,21 @@ pub struct Module {
     pub last_used: Cell<Monotonic>,
     /// By offset and position. None is for an address that cannot be a return address.
     sites: RefCell<HashMap<u64, Option<Site>>>,
-    open: RefCell<Option<(Arc<Image>, Tables)>>,
+    sites_held: RefCell<Hold>,
+    open: RefCell<Option<Open>>,
+    is_remote: Cell<bool>,
+}
+
+struct Open {
+    image: Arc<Image>,
+    tables: Tables,
+    tables_held: Hold,
+}
+
+impl Open {
+    fn new(image: Arc<Image>) -> Self {
+        Self { image, tables: Tables::default(), tables_held: Hold::new(Part::Unwinding, 0) }
+    }
 }
 
 fn site_key(offset: u64, position: Position) -> u64 {
@@ -35,17 +50,25 @@ impl Module {
             binary: Arc::new(binary),
             last_used: Cell::new(now),
             sites: RefCell::default(),
+            sites_held: Hold::new(Part::Unwinding, 0).into(),
             open: RefCell::default(),
+            is_remote: Cell::new(false),
         }
     }
 
     /// Its file, if that is open.
     pub fn image(&self) -> Option<Arc<Image>> {
-        self.open.borrow().as_ref().map(|(image, _)| Arc::clone(image))
+        self.open.borrow().as_ref().map(|open| Arc::clone(&open.image))
     }
 
     pub fn set_image(&self, image: Option<Image>) {
-        *self.open.borrow_mut() = image.map(|image| (Arc::new(image), Tables::default()));
+        self.is_remote.update(|was| image.as_ref().map_or(was, |image| image.volume != Volume::Local));
+        *self.open.borrow_mut() = image.map(|image| Open::new(image.into()));
+    }
+
+    /// Whether the file that it last had depends on a server.
+    pub fn is_remote(&self) -> bool {
+        self.is_remote.get()
     }
 
     /// The site at `offset`, if it has been asked for before.
@@ -54,30 +77,29 @@ impl Module {
         self.sites.borrow().get(&site_key(offset, position)).map(|site| site.clone().ok_or(Stop::BadFrame))
     }
 
-    /// Works out the site at `offset`. None if the file is closed, or has changed and is closed now.
+    /// Works out the site at `offset`. None if the file is closed, or has changed or hangs and is closed now.
     pub fn read_site(
         &self,
         offset: u64,
         position: Position,
         outbox: &mut Outbox,
     ) -> Option<Result<Site, Stop>> {
-        let (image, verdict) = {
-            let open = self.open.borrow();
-            let (image, tables) = open.as_ref()?;
+        let Open { image, tables, mut tables_held } = self.open.take()?;
+        let (tables, (verdict, growth)) = image.read(move |image| {
             // A parser that panics on a corrupt file costs only this rule.
-            let verdict = catch_unwind(AssertUnwindSafe(|| tables.verdict(image, offset, position)));
-            let no_rule = Verdict { rule: Rule::Unknown(Stop::NoRule), look_back: 0 };
-            (Arc::clone(image), verdict.unwrap_or(Some(no_rule)))
-        };
-        if !image.is_unchanged() {
-            self.set_image(None);
-            return None;
-        }
+            let verdict =
+                heap_growth(|| catch_unwind(AssertUnwindSafe(|| tables.verdict(image, offset, position))));
+            (tables, verdict)
+        })?;
+        tables_held.grow(growth);
+        self.open.replace(Some(Open { image: Arc::clone(&image), tables, tables_held }));
+        let verdict = verdict.unwrap_or(Some(Verdict { rule: Rule::Unknown(Stop::NoRule), look_back: 0 }));
         let site = verdict.map(|Verdict { rule, look_back }| {
             let (binary, offset) = (Arc::clone(&self.binary), offset.wrapping_sub(look_back));
             Site { frame: outbox.define(Location::File { image, binary, offset }), rule }
         });
         self.sites.borrow_mut().insert(site_key(offset, position), site.clone());
+        self.sites_held.borrow_mut().set(self.sites.borrow().allocation_size());
         Some(site.ok_or(Stop::BadFrame))
     }
 
@@ -101,5 +123,7 @@ impl Module {
     /// Empties the cache.
     pub fn forget_sites(&self, outbox: &mut Outbox) {
         outbox.release(self.sites.take().into_values().flatten().map(|site| site.frame));
+        self.sites_held.borrow_mut().set(0);
+        self.open.replace_with(|open| open.take().map(|open| Open::new(open.image)));
     }
 }

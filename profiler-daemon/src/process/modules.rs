@@ -2,17 +2,17 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::locate::{Locator, written_since};
+use super::locate::{Locator, is_since};
 use super::module::Module;
 use super::space::{Binding, Mapped};
 use super::{Inode, memory, proc};
-use crate::elf::{Identity, Image};
+use crate::elf::{Hangs, Identity, Image};
+use crate::memory::Relief;
 use crate::model::{Binary, Tid};
 use crate::time::Monotonic;
 use crate::trace::Outbox;
@@ -24,6 +24,8 @@ const CLOSE_IDLE_AFTER: Duration = Duration::from_secs(60);
 const FORGET_UNMAPPED_AFTER: Duration = Duration::from_secs(300);
 const MAX_UNMAPPED: usize = 256;
 const MAX_SITES: usize = 1 << 18;
+/// Short of memory, the rules of a binary are forgotten when nothing has run in it for this long.
+const IDLE_AFTER: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// What makes two mappings the same module. The name counts, since frames without a symbol show it.
@@ -71,17 +73,20 @@ pub struct Modules {
     open: HashMap<Inode, (Weak<Module>, Identity)>,
     max_open: usize,
     vdso: Option<Rc<Module>>,
+    /// How often a file system had come back from a hang at the last tidying.
+    recoveries: u64,
 }
 
 impl Modules {
     pub fn new() -> Self {
-        // A module takes up to six descriptors with its debug files and blazesym's own.
+        // A module takes up to eight descriptors, with its debug files and the copies for blazesym.
         let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
         Self {
             all: HashMap::new(),
             open: HashMap::new(),
-            max_open: (limit / 8).clamp(8, 256) as usize,
+            max_open: (limit / 12).clamp(8, 256) as usize,
             vdso: own_vdso(),
+            recoveries: 0,
         }
     }
 
@@ -117,7 +122,7 @@ impl Modules {
             return false;
         }
         // The module's key checks the contents, so a file that was merely touched will do.
-        let image = locator.open(&mapped.region, None).and_then(Image::new).filter(|image| {
+        let image = locator.image(&mapped.region, None).filter(|image| {
             let found = Key::of(image, mapped.region.original_path());
             self.all.iter().any(|(key, other)| Rc::ptr_eq(other, module) && key.is_same_file(&found))
         });
@@ -144,17 +149,15 @@ impl Modules {
         let (module, identity) = self.open.get(&mapped.region.inode)?;
         let module = module.upgrade()?;
         let image = module.image().filter(|image| image.identity() == *identity)?;
-        let metadata = image
-            .metadata_if_unchanged()
-            .filter(|now| (now.ctime(), now.ctime_nsec()) == image.status_changed())?;
+        image.read(Image::is_untouched).filter(|&is_untouched| is_untouched)?;
         let same_name =
             Path::new(&*module.binary.path).file_name() == mapped.region.original_path().file_name();
-        (same_name && !written_since(&metadata, mapped.mapped_at)).then_some(module)
+        (same_name && !is_since(identity.modified, mapped.mapped_at)).then_some(module)
     }
 
     fn load(&mut self, mapped: &Mapped, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
         let path = mapped.region.original_path();
-        let image = Image::new(locator.open(&mapped.region, mapped.mapped_at)?)?;
+        let image = locator.image(&mapped.region, mapped.mapped_at)?;
         let binary = || Binary { path: path.to_string_lossy().into(), build_id: image.build_id().into() };
         let module = Rc::clone(
             self.all.entry(Key::of(&image, path)).or_insert_with(|| Rc::new(Module::new(binary(), now))),
@@ -173,10 +176,11 @@ impl Modules {
         now: Monotonic,
     ) {
         module.last_used.set(now);
-        if module.image().is_none_or(|open| !open.is_unchanged()) {
+        if module.image().is_none_or(|open| open.read(|_| ()).is_none()) {
             module.set_image(None);
             self.close_beyond(self.max_open - 1);
-            image.find_debug_files(mapped.region.original_path(), locator.roots());
+            let locator = *locator;
+            image.find_debug_files(mapped.region.original_path(), move || locator.roots());
             let replaced = self.open.insert(mapped.region.inode, (Rc::downgrade(module), image.identity()));
             if let Some(other) = replaced.and_then(|(other, _)| other.upgrade()) {
                 other.set_image(None);
@@ -197,8 +201,8 @@ impl Modules {
         }
     }
 
-    /// Closes and forgets what is no longer needed.
-    pub fn tidy(&mut self, now: Monotonic, outbox: &mut Outbox) {
+    /// Closes and forgets what is no longer needed, and what `relief` asks for.
+    pub fn tidy(&mut self, now: Monotonic, relief: Option<Relief>, outbox: &mut Outbox) {
         let is_mapped = |module: &Rc<Module>| Rc::strong_count(module) > 1;
         let mut unmapped: Vec<Monotonic> =
             self.all.values().filter(|it| !is_mapped(it)).map(|it| it.last_used.get()).collect();
@@ -206,6 +210,9 @@ impl Modules {
         let forget_until =
             unmapped.get(MAX_UNMAPPED).copied().unwrap_or_default().max(now - FORGET_UNMAPPED_AFTER);
         let too_many_sites = self.all.values().map(|module| module.site_count()).sum::<usize>() > MAX_SITES;
+        // Frames that were defined during a hang have no names.
+        let recoveries = Hangs::now().recoveries;
+        let has_recovered = std::mem::replace(&mut self.recoveries, recoveries) != recoveries;
 
         self.all.retain(|_, module| {
             let last_used = module.last_used.get();
@@ -213,7 +220,9 @@ impl Modules {
                 module.set_image(None);
             }
             let keep = is_mapped(module) || last_used > forget_until;
-            if !keep || too_many_sites {
+            let is_idle = now - last_used > IDLE_AFTER;
+            let gives_way = relief.is_some_and(|relief| is_idle || relief >= Relief::Rules);
+            if !keep || too_many_sites || gives_way || (has_recovered && module.is_remote()) {
                 module.forget_sites(outbox);
             }
             keep
@@ -234,7 +243,7 @@ fn own_vdso() -> Option<Rc<Module>> {
     let mut bytes = vec![0; (region.end - region.start) as usize];
     memory::read(this, region.start, &mut bytes);
     let mut image = Image::from_bytes(&bytes)?;
-    image.find_debug_files(&region.path, Locator::new(None, None).roots());
+    image.find_debug_files(&region.path, || Locator::new(None, None).roots());
     let module =
         Module::new(Binary { path: Arc::from("[vdso]"), build_id: image.build_id().into() }, Monotonic(0));
     module.set_image(Some(image));

@@ -89,7 +89,7 @@ impl Runtimes {
         let module = modules
             .bind(mapped, &locator, now)
             .filter(|it| it.image().is_some() || modules.reopen(it, mapped, &locator, now));
-        let image = module.as_ref().and_then(|module| module.image());
+        let image = module.as_ref().and_then(|module| module.image()).filter(|image| image.prefetch());
         let attach = image
             .map_or(Attach::Starting, |image| Jvm::attach(&image, &mapped.region, tid, &self.leases, outbox));
         let retry = ProcessRuntime::Starting(Monotonic::now() + wait, (wait * 3 / 2).min(LAST_RETRY));

@@ -3,8 +3,10 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::elf::Volume;
 use crate::model::Tid;
 use crate::time::Monotonic;
 
@@ -17,16 +19,18 @@ const BUDGET_PERIOD: Duration = Duration::from_secs(1);
 /// One program's memory. After it has exited or called `execve`, every read fails; none can ever reach
 /// another process that has taken its pid.
 pub struct Memory {
-    file: File,
+    file: Arc<File>,
+    /// Where the runtime's own files are. A page of theirs that is read may have to come from there.
+    volume: Volume,
     budget: Cell<usize>,
     refilled: Cell<Monotonic>,
 }
 
 impl Memory {
     /// The memory of the process of `tid`.
-    pub fn open(tid: Tid) -> std::io::Result<Self> {
-        let file = File::open(format!("/proc/{tid}/mem"))?;
-        Ok(Self { file, budget: Cell::new(BUDGET), refilled: Cell::new(Monotonic::now()) })
+    pub fn open(tid: Tid, volume: Volume) -> std::io::Result<Self> {
+        let file = File::open(format!("/proc/{tid}/mem"))?.into();
+        Ok(Self { file, volume, budget: Cell::new(BUDGET), refilled: Cell::new(Monotonic::now()) })
     }
 
     /// Fills `buffer` from `address` as far as possible, and returns how far that is.
@@ -41,10 +45,22 @@ impl Memory {
             self.budget.set(BUDGET);
         }
         self.budget.set(self.budget.get() - cost);
-        let count = if address == 0 { 0 } else { self.file.read_at(buffer, address).unwrap_or(0) };
+        let count = match self.volume {
+            _ if address == 0 => 0,
+            Volume::Local => self.file.read_at(buffer, address).unwrap_or(0),
+            _ => self.read_remote(address, buffer).unwrap_or(0),
+        };
         #[cfg(test)]
         crate::fuzz::hotspot::tamper(address, &mut buffer[..count]);
         count
+    }
+
+    #[cold]
+    fn read_remote(&self, address: u64, buffer: &mut [u8]) -> Option<usize> {
+        let (file, mut bytes) = (Arc::clone(&self.file), buffer.to_vec());
+        let (count, bytes) = self.volume.run(move || (file.read_at(&mut bytes, address), bytes))?;
+        buffer.copy_from_slice(&bytes);
+        count.ok()
     }
 
     /// Up to `length` bytes at `address`, or fewer if the mapping ends before.

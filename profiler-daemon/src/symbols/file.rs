@@ -1,123 +1,177 @@
-//! Names addresses in one ELF file, from its symbol tables, MiniDebugInfo and DWARF.
+//! Names addresses in one ELF file, with as much of its symbols and DWARF as there is room for.
 
-use std::cell::OnceCell;
-use std::path::PathBuf;
 use std::sync::Arc;
-
-use blazesym::symbolize::source::{Elf, Source};
-use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer, evict};
+use std::time::Duration;
 
 use super::Texts;
-use super::demangle::{demangle, is_mangled};
-use super::index::Index;
-use super::links::{Unlinked, unlink};
-use super::plt::Plt;
-use super::supplement::InlinedNames;
-use crate::elf::{Image, SymbolTable};
-use crate::model::Function;
+use super::demangle::demangle;
+use super::dwarf::{Described, Dwarf, Failure};
+use super::extract::{self, Extract};
+use super::shelf::Shelf;
+use super::tables::Tables;
+use crate::elf::Image;
+use crate::memory::Shed;
+use crate::model::{Binary, Function};
+use crate::time::Monotonic;
+
+/// How soon what did not fit is tried again.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// The same once it has been loaded in vain.
+const RETRY_PARSING_AFTER: Duration = Duration::from_mins(10);
+
+/// Something that is loaded when it is needed.
+enum Source<T> {
+    /// It is not to be tried before this time.
+    Unloaded(Monotonic),
+    Loaded(T),
+    Absent,
+}
+
+impl<T> Source<T> {
+    fn is_due(&self) -> bool {
+        matches!(self, Self::Unloaded(time) if *time <= Monotonic::now())
+    }
+
+    fn get(&mut self) -> Option<&mut T> {
+        if let Self::Loaded(source) = self { Some(source) } else { None }
+    }
+
+    fn after(wait: Duration) -> Self {
+        Self::Unloaded(Monotonic::now() + wait)
+    }
+}
 
 /// The sources of names for one image.
 pub struct FileNames {
     image: Arc<Image>,
-    /// The symbol tables, best first.
-    tables: Vec<PathBuf>,
-    dwarf: Option<PathBuf>,
-    /// Keeps the file at `dwarf` open, if it is a copy.
-    copy: Option<Box<Image>>,
-    /// Every path that blazesym may have cached.
-    paths: Vec<PathBuf>,
-    exports: Index,
-    symbols: Index,
-    inlined: Option<InlinedNames>,
-    plt: OnceCell<Plt>,
+    tables: Source<Arc<Tables>>,
+    dwarf: Source<Box<Dwarf>>,
+    pub last_used: Monotonic,
+    /// The CPU time that loading took, and would take again.
+    pub load_time: Duration,
+}
+
+fn cpu_time() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 impl FileNames {
     pub fn new(image: Arc<Image>) -> Self {
-        let tables: Vec<PathBuf> =
-            image.debug.as_deref().into_iter().chain([&*image]).map(Image::handle_path).collect();
-        let fullest = image.debug.as_deref().unwrap_or(&image);
-        let (dwarf, copy) = match unlink(fullest) {
-            Some(Unlinked::Itself) => (Some(fullest.handle_path()), None),
-            Some(Unlinked::Copy(copy)) => (Some(copy.handle_path()), Some(copy)),
-            None => (None, None),
-        };
-        let supplement = fullest.supplement.as_deref().map(Image::handle_path);
-        let paths = tables.iter().cloned().chain(dwarf.clone()).chain(supplement).collect();
-        let (exports, symbols) = Default::default();
-        Self { image, tables, dwarf, copy, paths, exports, symbols, inlined: None, plt: OnceCell::new() }
+        let dwarf = extract::source(&image).map_or(Source::Absent, |_| Source::after(Duration::ZERO));
+        let tables = Source::after(Duration::ZERO);
+        Self { image, tables, dwarf, last_used: Monotonic::now(), load_time: Duration::ZERO }
     }
 
-    /// The functions at `offset`, outermost first.
+    /// The functions at `offset`, outermost first. `others` are all other files, which may have to make room.
     pub fn functions(
         &mut self,
-        symbolizer: &Symbolizer,
         offset: u64,
+        binary: &Arc<Binary>,
+        others: &mut Shelf,
         texts: &mut Texts,
     ) -> Option<Box<[Function]>> {
         let address = self.image.layout.address_of(offset)?;
-        let symbol = self.tables.iter().find_map(|path| {
-            look_up(symbolizer, path, false, address).ok()?.filter(|it| !it.name.is_empty())
-        });
-        let detailed = match self.dwarf.as_ref().map(|path| look_up(symbolizer, path, true, address)) {
-            Some(Ok(found)) => found,
-            Some(Err(error)) => {
-                // blazesym would parse the file again for every address.
-                tracing::debug!("unusable debug information: {error:#}");
-                self.dwarf = None;
-                None
-            }
-            None => None,
-        };
-        let inlined = detailed.as_ref().map_or(&[][..], |detailed| &detailed.inlined);
-        let recovered = inlined.iter().any(|it| it.name.is_empty()).then(|| self.inlined_names(address));
-        let recovered = recovered.flatten().filter(|names| names.len() == inlined.len());
-
-        let [plain, full] =
-            [&symbol, &detailed].map(|it| Some(&*it.as_ref()?.name).filter(|it| !it.is_empty()));
-        // DWARF leaves the namespace out of the names of some C++ functions that the linker never sees.
-        let is_fuller = |plain: &&str| is_mangled(plain) && !full.is_some_and(is_mangled);
-        let known = plain.filter(is_fuller).or(full).or(plain);
-        let Some(outermost) = self.best_name(address, known) else {
-            let stub = self.plt.get_or_init(|| Plt::new(&self.image)).name(&self.image, address)?;
-            return Some(Box::new([Function { name: texts.share(&stub), file: None, line: 0 }]));
-        };
-        let mut function = |name: &str, source: Option<&CodeInfo<'_>>| Function {
-            name: texts.share(&demangle(name)),
-            file: source.map(|source| texts.share(&source.to_path().to_string_lossy())),
-            line: source.and_then(|source| source.line).unwrap_or(0),
-        };
-        let mut functions =
-            vec![function(outermost, detailed.as_ref().and_then(|it| it.code_info.as_deref()))];
-        for (depth, inlined) in inlined.iter().enumerate() {
-            let name = recovered.as_ref().map_or(&*inlined.name, |names| &names[depth]);
-            functions.extend((!name.is_empty()).then(|| function(name, inlined.code_info.as_ref())));
+        if self.tables.is_due() || self.dwarf.is_due() {
+            let began = cpu_time();
+            self.load_tables(binary, others)?;
+            self.load_dwarf(binary, others)?;
+            self.load_time = self.load_time.max(cpu_time() - began);
         }
-        Some(functions.into())
+        let Some(tables) = self.tables.get().cloned() else {
+            Shed::Symbols.count();
+            return None;
+        };
+        let mut described = self.describe(address, binary, others).into_iter();
+        self.last_used = Monotonic::now();
+
+        let outermost = described.next().unwrap_or_default();
+        let known = Some(outermost.name.clone()).filter(|name| !name.is_empty());
+        let (name, is_stub) =
+            self.image.read(move |image| match tables.name(image, address, known.as_deref()) {
+                Some(symbol) => Some((symbol, false)),
+                None => Some((tables.stub_name(image, address)?, true)),
+            })??;
+        if is_stub {
+            return Some(Box::new([Function { name: texts.share(&name), file: None, line: 0 }]));
+        }
+        let all =
+            [Described { name, ..outermost }].into_iter().chain(described.filter(|it| !it.name.is_empty()));
+        let functions = all.map(|Described { name, file, line }| Function {
+            name: texts.share(&demangle(&name)),
+            file: file.map(|file| texts.share(&file)),
+            line,
+        });
+        Some(functions.collect())
     }
 
-    fn inlined_names(&mut self, address: u64) -> Option<Vec<String>> {
-        let image = self.image.debug.as_deref().unwrap_or(&self.image);
-        let supplement = image.supplement.as_deref()?;
-        self.inlined
-            .get_or_insert_with(|| InlinedNames::new(image, supplement))
-            .at(image, supplement, address)
+    /// None if the file cannot be read now.
+    fn load_tables(&mut self, binary: &Arc<Binary>, others: &mut Shelf) -> Option<()> {
+        if self.tables.is_due() {
+            let mut tables = self.image.read(Tables::new)?;
+            // Any file's symbols matter more than another's lines.
+            if tables.is_none() && others.shrink_to(0) {
+                tables = self.image.read(Tables::new)?;
+            }
+            self.tables = tables.map(Arc::new).map_or(Source::after(RETRY_AFTER), Source::Loaded);
+            if self.tables.get().is_none() {
+                others.report(binary, "its symbols do not fit in memory, so its frames show offsets");
+            }
+        }
+        Some(())
     }
 
-    /// The exported name of the function at `address`, or else `known`, which blazesym found for it.
-    fn best_name<'a>(&'a self, address: u64, known: Option<&'a str>) -> Option<&'a str> {
-        let exported = SymbolTable::dynamic(&self.image)
-            .and_then(|table| self.exports.name(&table, address, known.unwrap_or_default()));
-        exported.or(known).or_else(|| {
-            let table = SymbolTable::full(self.image.debug.as_deref().unwrap_or(&self.image))?;
-            self.symbols.name(&table, address, "")
-        })
+    fn load_dwarf(&mut self, binary: &Arc<Binary>, others: &mut Shelf) -> Option<()> {
+        if !self.dwarf.is_due() || self.tables.get().is_none() {
+            return Some(());
+        }
+        let copied = self.image.read(|image| extract::source(image).map_or(0, Extract::bytes_for))?;
+        // The rest is for headers, and for what is parsed first.
+        let needed = copied + copied / 8 + (64 << 10);
+        let Some(promise) = others.make_room(needed) else {
+            self.give_up_dwarf(RETRY_AFTER, binary, others);
+            return Some(());
+        };
+        let extract = self.image.read(move |image| {
+            let _promise = promise;
+            Extract::new(extract::source(image)?, needed).ok()
+        })?;
+        self.dwarf = extract.map_or(Source::Absent, |it| Source::Loaded(Box::new(Dwarf::new(it))));
+        Some(())
     }
 
-    /// Stops using the richest source that is left, after it made a parser panic.
-    pub fn distrust(&mut self) {
-        if self.dwarf.take().is_none() {
-            self.tables.clear();
+    fn describe(&mut self, address: u64, binary: &Arc<Binary>, others: &mut Shelf) -> Vec<Described> {
+        match self.dwarf.get().map(|dwarf| dwarf.describe(address, others.allowance())) {
+            Some(Ok(described)) => return described,
+            Some(Err(Failure::Corrupt)) => self.dwarf = Source::Absent,
+            Some(Err(Failure::TooLarge)) => self.give_up_dwarf(RETRY_PARSING_AFTER, binary, others),
+            None => {}
+        }
+        if matches!(self.dwarf, Source::Unloaded(_)) {
+            Shed::DebugInformation.count();
+        }
+        Vec::new()
+    }
+
+    fn give_up_dwarf(&mut self, wait: Duration, binary: &Arc<Binary>, others: &mut Shelf) {
+        self.dwarf = Source::after(wait);
+        others.report(
+            binary,
+            "its debug information does not fit in memory, so it has no lines or inlined frames",
+        );
+    }
+
+    /// What its DWARF takes, and its tables.
+    pub fn bytes(&self) -> (usize, usize) {
+        let dwarf = if let Source::Loaded(dwarf) = &self.dwarf { dwarf.bytes() } else { 0 };
+        (dwarf, if let Source::Loaded(tables) = &self.tables { tables.bytes() } else { 0 })
+    }
+
+    /// Drops its DWARF, or else its tables, and loads no DWARF for the time `rest`.
+    pub fn unload(&mut self, rest: Duration) {
+        if self.dwarf.get().is_some() {
+            self.dwarf = Source::after(rest);
+        } else if self.tables.get().is_some() {
+            self.tables = Source::after(Duration::ZERO);
         }
     }
 
@@ -125,27 +179,4 @@ impl FileNames {
     pub fn is_abandoned(&self) -> bool {
         Arc::strong_count(&self.image) == 1
     }
-
-    /// Clears blazesym's cache before the descriptors close, since other files will get their numbers.
-    pub fn evict(self, symbolizer: &mut Symbolizer) {
-        for path in self.paths {
-            // Evicting an ELF file cannot fail.
-            let _ = symbolizer.evict(&evict::Elf::new(path).into());
-        }
-        drop(self.copy);
-    }
-}
-
-fn look_up<'a>(
-    symbolizer: &'a Symbolizer,
-    path: &PathBuf,
-    dwarf: bool,
-    address: u64,
-) -> blazesym::Result<Option<Sym<'a>>> {
-    let source = Source::Elf(Elf { debug_syms: dwarf, ..Elf::new(path) });
-    let found = symbolizer.symbolize_single(&source, Input::VirtOffset(address))?.into_sym();
-    // blazesym lets a symbol without a size claim all the code up to the next one. A function that DWARF
-    // has in several ranges has no size either, but then no address of its own.
-    let is_claimed = |symbol: &Sym<'_>| symbol.size.is_none() && symbol.offset != 0 && symbol.addr != 0;
-    Ok(found.filter(|symbol| !is_claimed(symbol)))
 }

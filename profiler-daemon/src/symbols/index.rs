@@ -1,38 +1,77 @@
 //! Finds every name that a symbol table has for the function at an address.
 //!
-//! blazesym gives one of several aliases, needs section headers, and loses a function behind a label in it.
+//! blazesym gives one of several aliases, needs section headers, loses a function behind a label in it, and
+//! keeps resident every page that it has read.
 
-use std::cell::OnceCell;
-
-use crate::elf::{FunctionSymbol, SymbolTable};
+use crate::elf::SymbolTable;
 
 /// More names than this at one address are the work of a linker that folds identical functions.
 const MAX_ALIASES: usize = 64;
 
-/// The functions of one table by address, sorted when they are first needed.
+#[derive(Clone, Copy)]
+struct Entry {
+    /// From the index's base.
+    start: u32,
+    size: u32,
+    name: u32,
+}
+
+/// The functions of one table, by address.
 #[derive(Default)]
-pub struct Index(OnceCell<Vec<FunctionSymbol>>);
+pub struct Index {
+    base: u64,
+    functions: Vec<Entry>,
+    /// Symbols without a size, which name their own address and no more.
+    labels: Vec<Entry>,
+}
 
 impl Index {
-    /// The best name of the function at `address` in `table`, which must be the same in every call.
+    /// The most that an index of `table` takes.
+    pub fn bytes_for(table: &SymbolTable<'_>) -> usize {
+        table.count() * size_of::<Entry>()
+    }
+
+    /// The functions of `table` in the 4 GiB from `base` on.
+    pub fn new(table: &SymbolTable<'_>, base: u64) -> Self {
+        let mut functions = Vec::with_capacity(table.count());
+        functions.extend(table.functions().filter_map(|it| {
+            let start = it.address.checked_sub(base)?.try_into().ok()?;
+            Some(Entry { start, size: it.size.try_into().ok()?, name: it.name })
+        }));
+        functions.sort_unstable_by_key(|function| function.start);
+        // An alias that the linker defined has no size. Any other such symbol is a mere label.
+        for aliases in functions.chunk_by_mut(|a, b| a.start == b.start) {
+            let size = aliases.iter().map(|alias| alias.size).max().unwrap_or(0);
+            aliases.iter_mut().filter(|alias| alias.size == 0).for_each(|alias| alias.size = size);
+        }
+        let labels = functions.extract_if(.., |function| function.size == 0).take(1 << 14).collect();
+        functions.retain(|function| function.size != 0);
+        functions.shrink_to_fit();
+        Self { base, functions, labels }
+    }
+
+    /// What it takes.
+    pub fn bytes(&self) -> usize {
+        (self.functions.capacity() + self.labels.capacity()) * size_of::<Entry>()
+    }
+
+    /// The best name of the function at `address` in `table`, from which the index was made.
     /// `known` is what other sources call that function.
     pub fn name<'a>(&self, table: &SymbolTable<'a>, address: u64, known: &str) -> Option<&'a str> {
-        let functions = self.0.get_or_init(|| {
-            let mut functions: Vec<_> = table.functions().collect();
-            functions.sort_unstable_by_key(|function| function.address);
-            // An alias that the linker defined has no size. Any other such symbol is a mere label.
-            for aliases in functions.chunk_by_mut(|a, b| a.address == b.address) {
-                let size = aliases.iter().map(|alias| alias.size).max().unwrap_or(0);
-                aliases.iter_mut().filter(|alias| alias.size == 0).for_each(|alias| alias.size = size);
-            }
-            functions.retain(|function| function.size != 0);
-            functions
-        });
-        let before = &functions[..functions.partition_point(|function| function.address <= address)];
-        let start = before.last()?.address;
-        let aliases = before.iter().rev().take_while(|function| function.address == start).take(MAX_ALIASES);
-        let names = aliases.filter(|it| address - start < it.size).filter_map(|it| table.name(it));
-        best(names, known)
+        best(self.covering(&self.functions, address)?.filter_map(|name| table.name(name)), known)
+    }
+
+    /// The label at `address`. A signal's trampoline has nothing else.
+    pub fn label<'a>(&self, table: &SymbolTable<'a>, address: u64) -> Option<&'a str> {
+        best(self.covering(&self.labels, address)?.filter_map(|name| table.name(name)), "")
+    }
+
+    fn covering(&self, entries: &[Entry], address: u64) -> Option<impl Iterator<Item = u32>> {
+        let address = u32::try_from(address.checked_sub(self.base)?).ok()?;
+        let before = &entries[..entries.partition_point(|entry| entry.start <= address)];
+        let start = before.last()?.start;
+        let aliases = before.iter().rev().take_while(move |entry| entry.start == start).take(MAX_ALIASES);
+        Some(aliases.filter(move |it| address - start < it.size.max(1)).map(|it| it.name))
     }
 }
 

@@ -1,44 +1,35 @@
 //! Gives frames their names, files and lines.
 
 mod demangle;
+mod dwarf;
+mod extract;
 mod file;
 mod index;
 mod kernel;
-mod links;
 mod plt;
+mod shelf;
 mod supplement;
+mod tables;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use blazesym::symbolize::Symbolizer;
-
-use self::file::FileNames;
 use self::kernel::KernelNames;
+use self::shelf::Shelf;
 use crate::elf::Image;
+use crate::memory;
 use crate::model::{Binary, Frame, FrameKind, Function};
 use crate::trace::Location;
 
 pub use kernel::addresses_are_visible as kernel_addresses_are_visible;
 
 /// Names frames. It cannot move between threads.
+#[derive(Default)]
 pub struct Namer {
-    symbolizer: Symbolizer,
-    /// By the address of the image, which the entry keeps alive.
-    files: HashMap<*const Image, FileNames>,
+    files: Shelf,
     kernel: KernelNames,
     texts: Texts,
-}
-
-impl Default for Namer {
-    fn default() -> Self {
-        // Debug files are found by `elf`, in the target's mounts, so blazesym is given no folder to search.
-        let no_folders = Some(std::iter::empty::<&str>());
-        let builder = Symbolizer::builder().set_debug_dirs(no_folders).enable_auto_reload(false);
-        let symbolizer = builder.enable_demangling(false).build();
-        Self { symbolizer, files: HashMap::new(), kernel: KernelNames::default(), texts: Texts::default() }
-    }
 }
 
 impl Namer {
@@ -47,7 +38,7 @@ impl Namer {
         match location {
             Location::Known(frame) => frame,
             Location::Kernel(address) => self.kernel.frame(address, &mut self.texts),
-            Location::File { image, binary, offset } => match self.functions(&image, offset) {
+            Location::File { image, binary, offset } => match self.functions(&image, &binary, offset) {
                 Some(functions) => Frame {
                     kind: FrameKind::Native,
                     binary: Some(binary),
@@ -60,20 +51,29 @@ impl Namer {
         }
     }
 
-    fn functions(&mut self, image: &Arc<Image>, offset: u64) -> Option<Box<[Function]>> {
-        let file = self.files.entry(Arc::as_ptr(image)).or_insert_with(|| FileNames::new(Arc::clone(image)));
+    fn functions(
+        &mut self,
+        image: &Arc<Image>,
+        binary: &Arc<Binary>,
+        offset: u64,
+    ) -> Option<Box<[Function]>> {
         // A parser that panics on a corrupt file costs only that file's names.
-        let found =
-            catch_unwind(AssertUnwindSafe(|| file.functions(&self.symbolizer, offset, &mut self.texts)));
-        found.inspect_err(|_| file.distrust()).ok()?.filter(|_| image.is_unchanged())
+        self.files.with(image, |file, others| {
+            catch_unwind(AssertUnwindSafe(|| file.functions(offset, binary, others, &mut self.texts))).ok()?
+        })
     }
 
-    /// Lets go of the files that the unwinder has closed, and of names that no frame has any more.
+    /// Lets go of the files that the unwinder has closed, of idle ones beyond their share, and of names that
+    /// no frame has any more.
     pub fn tidy(&mut self) {
-        for (_, file) in self.files.extract_if(|_, file| file.is_abandoned()) {
-            file.evict(&mut self.symbolizer);
-        }
+        self.files.tidy(memory::plan().usual_symbols);
         self.texts.tidy();
+    }
+
+    /// Drops symbols and debug information, in use or not, until `bytes` are left.
+    pub fn shrink_to(&mut self, bytes: usize) {
+        self.files.shrink_to(bytes);
+        self.texts.sweep();
     }
 }
 
@@ -106,8 +106,13 @@ impl Texts {
 
     fn tidy(&mut self) {
         if self.all.len() > self.after_tidying * 3 / 2 + 1024 {
-            self.all.retain(|text| Arc::strong_count(text) > 1);
-            self.after_tidying = self.all.len();
+            self.sweep();
         }
+    }
+
+    fn sweep(&mut self) {
+        self.all.retain(|text| Arc::strong_count(text) > 1);
+        self.all.shrink_to(self.all.len() * 2);
+        self.after_tidying = self.all.len();
     }
 }

@@ -1,22 +1,26 @@
 //! Names the stubs of the procedure linkage table, which most linkers give no symbols.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use super::demangle::demangle;
-use crate::elf::{Image, imports, plt_stubs};
+use crate::elf::{Image, imports};
 
-/// The imports of one image, by their GOT slots.
-pub struct Plt(HashMap<u64, Box<str>>);
+/// Where the names of one image's imports are in its file, by their GOT slots.
+pub struct Plt(HashMap<u64, Range<usize>>);
 
 impl Plt {
     pub fn new(image: &Image) -> Self {
-        let all = imports(image.bytes(), &image.layout);
-        Self(all.into_iter().map(|import| (import.slot, import.symbol.into())).collect())
+        let place = |name: &str| {
+            let start = name.as_ptr().addr() - image.bytes().as_ptr().addr();
+            start..start + name.len()
+        };
+        Self(imports(image.bytes(), &image.layout).iter().map(|it| (it.slot, place(it.symbol))).collect())
     }
 
-    /// `function@plt`, if `address` is in that function's stub.
-    pub fn name(&self, image: &Image, address: u64) -> Option<String> {
-        let slot = plt_stubs::slot_of_stub_at(image, address)?;
-        Some(format!("{}@plt", demangle(self.0.get(&slot)?)))
+    /// `function@plt`, for the stub that jumps through `slot`.
+    pub fn name(&self, image: &Image, slot: u64) -> Option<String> {
+        let symbol = std::str::from_utf8(image.bytes().get(self.0.get(&slot)?.clone())?).ok()?;
+        Some(format!("{}@plt", demangle(symbol.get(..symbol.floor_char_boundary(64 << 10))?)))
     }
 }

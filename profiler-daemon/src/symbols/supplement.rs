@@ -2,7 +2,6 @@
 //!
 //! blazesym reads strings from such a file, but follows no reference to an entry in it.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -13,36 +12,21 @@ use crate::elf::Image;
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 type Dwarf<'a> = gimli::Dwarf<Bytes<'a>>;
 type Unit<'a> = gimli::Unit<Bytes<'a>>;
-/// The sections of one file that were compressed.
-type Inflated = HashMap<SectionId, Vec<u8>>;
 
-const SECTIONS: [SectionId; 9] = [
-    SectionId::DebugAbbrev,
-    SectionId::DebugAddr,
-    SectionId::DebugInfo,
-    SectionId::DebugLine,
-    SectionId::DebugLineStr,
-    SectionId::DebugRanges,
-    SectionId::DebugRngLists,
-    SectionId::DebugStr,
-    SectionId::DebugStrOffsets,
-];
 /// A name is at most three references away, unless the file is corrupt.
 const MAX_REFERENCES: u32 = 8;
 
-/// What has been read of one file and its supplement, which must be the same in every call.
+/// What has been read of one file and its supplement, which must be the same in every call, and not compressed.
 pub struct InlinedNames {
-    inflated: [Inflated; 2],
     units: Vec<(Range<u64>, DebugInfoOffset)>,
     /// The inlined calls of each unit that has been asked about, callers first.
     calls: HashMap<DebugInfoOffset, Vec<(Range<u64>, UnitOffset)>>,
 }
 
 impl InlinedNames {
-    pub fn new(image: &Image, supplement: &Image) -> Self {
-        let inflated = [image, supplement].map(inflate);
+    pub fn new(image: &Image) -> Self {
         let mut units = Vec::new();
-        if let Some(dwarf) = load(image, &inflated[0]) {
+        if let Some(dwarf) = load(image) {
             let mut headers = dwarf.units();
             while let Ok(Some(header)) = headers.next() {
                 if let (Some(offset), Ok(unit)) = (header.debug_info_offset(), dwarf.unit(header)) {
@@ -50,13 +34,13 @@ impl InlinedNames {
                 }
             }
         }
-        Self { inflated, units, calls: HashMap::new() }
+        Self { units, calls: HashMap::new() }
     }
 
     /// The functions that are inlined at `address`, outermost first.
     pub fn at(&mut self, image: &Image, supplement: &Image, address: u64) -> Option<Vec<String>> {
-        let mut dwarf = load(image, &self.inflated[0])?;
-        dwarf.set_sup(load(supplement, &self.inflated[1])?);
+        let mut dwarf = load(image)?;
+        dwarf.set_sup(load(supplement)?);
         let &(_, offset) = self.units.iter().find(|(range, _)| range.contains(&address))?;
         let unit = dwarf.unit(dwarf.debug_info.header_from_offset(offset).ok()?).ok()?;
         let calls = self.calls.entry(offset).or_insert_with(|| inlined_calls(&dwarf, &unit));
@@ -65,16 +49,8 @@ impl InlinedNames {
     }
 }
 
-fn inflate(image: &Image) -> Inflated {
-    let inflated = |id: SectionId| match image.layout.section_data(image.bytes(), id.name())? {
-        Cow::Owned(bytes) => Some((id, bytes)),
-        Cow::Borrowed(_) => None,
-    };
-    SECTIONS.into_iter().filter_map(inflated).collect()
-}
-
-fn load<'a>(image: &'a Image, inflated: &'a Inflated) -> Option<Dwarf<'a>> {
-    let bytes = |id: SectionId| inflated.get(&id).map(Vec::as_slice).or_else(|| image.section(id.name()));
+fn load(image: &Image) -> Option<Dwarf<'_>> {
+    let bytes = |id: SectionId| image.section(id.name());
     Dwarf::load(|id| gimli::Result::Ok(Bytes::new(bytes(id).unwrap_or_default(), LittleEndian))).ok()
 }
 

@@ -1,7 +1,7 @@
 //! Reads unwind rules from `.eh_frame` and `.debug_frame`, one address at a time.
 
 use std::cell::OnceCell;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
@@ -134,7 +134,7 @@ fn evaluate<'a, S: UnwindSection<Bytes<'a>>>(
         RegisterRule::Undefined => Rule::Root,
         _ => match offsets(row) {
             Some(offsets) => Rule::Stated(offsets),
-            None => Rule::General(Rc::new(general(row, section)?)),
+            None => Rule::General(Arc::new(general(row, section)?)),
         },
     };
     Some(Entry { rule, function_start: fde.initial_address() })

@@ -2,7 +2,7 @@
 //!
 //! The CFA (canonical frame address) is the caller's stack pointer before its call instruction.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::arch::{CALLEE_SAVED, Register};
 use super::expression::GeneralRule;
@@ -70,7 +70,7 @@ pub enum Rule {
     /// By offsets that were worked out from the instructions.
     Inferred(Offsets),
     /// By CFI that needs DWARF expressions or moves between registers, as PLTs and realigned stacks do.
-    General(Rc<GeneralRule>),
+    General(Arc<GeneralRule>),
     /// The kernel has left all the interrupted code's registers at the stack pointer.
     Signal,
     /// It cannot be left: it is the first frame of its thread.

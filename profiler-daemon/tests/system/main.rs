@@ -8,6 +8,7 @@ mod completeness;
 mod config;
 mod doctor;
 mod faults;
+mod growth;
 mod history;
 mod hooks;
 mod java;

@@ -7,7 +7,7 @@ use profiler_proto::{pprof, pyroscope as pb};
 use super::flame_graph::Tree;
 use super::scope::{self, TYPE_LABELS, our_name};
 use crate::api::error::ApiError;
-use crate::formats::bare_pprof;
+use crate::formats::{Product, bare_pprof};
 use crate::model::{Division, Labels, Profile, Query, Series, Source};
 
 /// Labels to group by. Each is looked up for every process of every bucket.
@@ -20,13 +20,15 @@ pub(super) fn stack_traces(
     let mut reply = pb::SelectMergeStacktracesResponse::default();
     match pb::ProfileFormat::try_from(ask.format) {
         Ok(pb::ProfileFormat::Unspecified | pb::ProfileFormat::Flamegraph) => {
-            let tree = Tree::new([profile(source, &ask)?]);
+            let tree = Tree::new([profile(source, &ask, Product::Tree)?]);
             let ([total], (names, levels, max_self)) = (tree.totals(), tree.levels(ask.max_nodes));
             // Grafana takes an absent graph for "no data", and fails on an empty one.
             reply.flamegraph = (total > 0).then_some(pb::FlameGraph { names, levels, total, max_self });
         }
         Ok(pb::ProfileFormat::Pprof) => {
-            reply.pprof = Some(pb::PprofProfile { profile: profile(source, &ask)?.as_ref().map(bare_pprof) });
+            reply.pprof = Some(pb::PprofProfile {
+                profile: profile(source, &ask, Product::PprofMessage)?.as_ref().map(bare_pprof),
+            });
         }
         _ => {
             return Err(ApiError::unimplemented(
@@ -53,14 +55,14 @@ pub(super) fn pprof(
     };
     // Even an empty profile has the empty string.
     let empty = || pprof::Profile { string_table: vec![String::new()], ..Default::default() };
-    Ok(profile(source, &ask)?.as_ref().map_or_else(empty, bare_pprof))
+    Ok(profile(source, &ask, Product::PprofMessage)?.as_ref().map_or_else(empty, bare_pprof))
 }
 
 pub(super) fn difference(source: &dyn Source, ask: pb::DiffRequest) -> Result<pb::DiffResponse, ApiError> {
     let (Some(left), Some(right)) = (ask.left, ask.right) else {
         return Err(ApiError::invalid("a difference needs two profiles: give `left` and `right`"));
     };
-    let tree = Tree::new([profile(source, &left)?, profile(source, &right)?]);
+    let tree = Tree::new([profile(source, &left, Product::Tree)?, profile(source, &right, Product::Tree)?]);
     let (names, levels, max_self) = tree.levels(left.max_nodes.max(right.max_nodes));
     let [left_ticks, right_ticks] = tree.totals();
     let total = left_ticks + right_ticks;
@@ -111,6 +113,7 @@ fn one_series(series: &Series, ask: &pb::SelectSeriesRequest) -> pb::Series {
 fn profile(
     source: &dyn Source,
     ask: &pb::SelectMergeStacktracesRequest,
+    product: Product,
 ) -> Result<Option<Profile>, ApiError> {
     scope::check_type(&ask.profile_type_id)?;
     check_whole_stacks(ask.stack_trace_selector.as_ref())?;
@@ -122,7 +125,9 @@ fn profile(
     }
     let when = scope::when(ask.start, ask.end)?;
     let query = scope::filter(&ask.label_selector)?.map(|filter| Query { filter, ..Query::default() });
-    Ok(query.map(|query| source.profile(&query, when)).transpose()?)
+    let mut profile = query.map(|query| source.profile(&query, when)).transpose()?;
+    profile.iter_mut().try_for_each(|profile| product.make_room(profile))?;
+    Ok(profile)
 }
 
 /// To ignore the selector would pass off all samples as those of one call site.

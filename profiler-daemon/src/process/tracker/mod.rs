@@ -4,6 +4,7 @@ mod events;
 mod labelling;
 mod losses;
 mod postponed;
+mod relief;
 
 use std::time::Duration;
 
@@ -143,7 +144,9 @@ impl Tracker {
         for event in batch.events {
             self.now = event.time;
             self.pass_blind_time();
-            self.apply_event(event);
+            if !self.turns_away(&event) {
+                self.apply_event(event);
+            }
         }
         self.now = batch.until;
         // When a process ends, its threads do so one by one. Waiting spares the hooks a move for each.
@@ -192,6 +195,7 @@ impl Tracker {
 
     fn adopt_if_unknown(&mut self, pid: Pid) {
         if !self.processes.contains_key(&pid)
+            && !crate::memory::is_exhausted()
             && let Some(process) = Process::adopt(self.new_key(), pid)
         {
             self.insert(process);
@@ -286,6 +290,7 @@ impl Tracker {
             process.runtime = Default::default();
             !process.threads.is_empty()
         });
-        self.sampler.modules.tidy(now, &mut self.sampler.outbox);
+        let relief = self.give_way();
+        self.sampler.modules.tidy(now, relief, &mut self.sampler.outbox);
     }
 }

@@ -107,7 +107,7 @@ impl Jvm {
                 "it is not HotSpot, since it does not export gHotSpotVMStructs".into(),
             );
         }
-        let memory = match Memory::open(tid) {
+        let memory = match Memory::open(tid, image.volume) {
             Ok(memory) => memory,
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
                 return Attach::Unsupported(

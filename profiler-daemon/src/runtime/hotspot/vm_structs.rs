@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::CStr;
 
-use crate::elf::Image;
+use crate::elf::{Image, SymbolTable};
 use crate::runtime::{Memory, Record};
 
 /// The real tables have under a thousand entries of under 64 bytes.
@@ -29,11 +29,9 @@ impl<'a> Library<'a> {
 
     /// The addresses of the exported symbols that begin with `gHotSpotVM`, by the rest of their names.
     pub fn table_symbols(&self) -> HashMap<&'a str, u64> {
-        let Ok(elf) = goblin::elf::Elf::parse(self.image.bytes()) else { return HashMap::new() };
-        let defined = elf.dynsyms.iter().filter(|symbol| symbol.st_value != 0);
-        let named = defined.filter_map(|symbol| {
-            let name = elf.dynstrtab.get_at(symbol.st_name)?.strip_prefix("gHotSpotVM")?;
-            Some((name, symbol.st_value.wrapping_add(self.bias)))
+        let Some(table) = SymbolTable::dynamic(self.image) else { return HashMap::new() };
+        let named = table.definitions().filter_map(|(name, address)| {
+            Some((table.name(name)?.strip_prefix("gHotSpotVM")?, address.wrapping_add(self.bias)))
         });
         named.collect()
     }

@@ -1,0 +1,81 @@
+//! Reads sections that may be compressed, a little at a time. A few bytes may claim, or yield, terabytes.
+
+use std::io::{self, Read, Write};
+
+use goblin::elf::compression_header::ELFCOMPRESS_ZLIB;
+
+use super::limit_pages;
+
+const ELFCOMPRESS_ZSTD: u32 = 2;
+const CHUNK_BYTES: u64 = 512 << 10;
+
+/// The contents of a section.
+#[derive(Clone, Copy)]
+pub struct Contents<'a> {
+    /// How long they claim to be.
+    pub length: usize,
+    method: Option<u32>,
+    stored: &'a [u8],
+}
+
+impl<'a> Contents<'a> {
+    /// Contents that are not compressed.
+    pub fn plain(stored: &'a [u8]) -> Self {
+        Self { length: stored.len(), method: None, stored }
+    }
+
+    /// The contents of `section`, which begins with a compression header.
+    pub(super) fn compressed(section: &'a [u8], is_64_bit: bool) -> Option<Self> {
+        let method = u32::from_le_bytes(*section.first_chunk()?);
+        let (length, stored) = if is_64_bit {
+            (u64::from_le_bytes(*section.get(8..)?.first_chunk()?), section.get(24..)?)
+        } else {
+            (u32::from_le_bytes(*section.get(4..)?.first_chunk()?).into(), section.get(12..)?)
+        };
+        Some(Self { length: length.min(1 << 48) as usize, method: Some(method), stored })
+    }
+
+    /// The most memory that decompressing takes besides the result. A zstd window may hold all of it.
+    pub fn working_bytes(&self) -> usize {
+        if self.method == Some(ELFCOMPRESS_ZSTD) { self.length } else { 0 }
+    }
+
+    /// Writes them, and fails unless they are as long as they claim. It never writes much more.
+    pub fn write_to(&self, output: &mut impl Write) -> io::Result<()> {
+        let (mut rest, mut written) = (self.stored, 0);
+        match self.method {
+            None => written = pour(rest, output, self.length)?,
+            Some(ELFCOMPRESS_ZLIB) => {
+                written = pour(flate2::bufread::ZlibDecoder::new(rest), output, self.length)?;
+            }
+            // lld and mold compress in parallel, and so write many frames.
+            Some(ELFCOMPRESS_ZSTD) => {
+                while !rest.is_empty() && written < self.length {
+                    let window = self.length.next_power_of_two().max(8 << 20) as u64;
+                    let frame =
+                        ruzstd::decoding::StreamingDecoder::new_with_max_window_size(&mut rest, window);
+                    written += pour(frame.map_err(io::Error::other)?, output, self.length - written)?;
+                }
+            }
+            Some(_) => return Err(io::ErrorKind::Unsupported.into()),
+        }
+        if written == self.length { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+}
+
+/// Copies all of `input`, and returns how much that is. It fails if that is more than `limit`.
+pub fn pour(mut input: impl Read, output: &mut impl Write, limit: usize) -> io::Result<usize> {
+    let mut total = 0;
+    loop {
+        let wanted = CHUNK_BYTES.min((limit - total) as u64 + 1);
+        let copied = io::copy(&mut input.by_ref().take(wanted), output)?;
+        total += copied as usize;
+        if total > limit {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        if copied < wanted {
+            return Ok(total);
+        }
+        limit_pages();
+    }
+}

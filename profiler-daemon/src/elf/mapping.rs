@@ -1,0 +1,45 @@
+//! Maps files, and keeps few of their pages resident.
+
+use std::fs::File;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
+
+use memmap2::{Mmap, UncheckedAdvice};
+
+use super::sigbus;
+use crate::memory;
+use crate::sync::lock;
+
+static ALL: Mutex<Vec<Weak<Mmap>>> = Mutex::new(Vec::new());
+/// The resident pages of files that are not mapped here, such as the program's own.
+static FLOOR: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// All of `file`, read-only.
+pub fn map(file: &File) -> Option<Arc<Mmap>> {
+    sigbus::install();
+    // SAFETY: the file may change under the mapping. It is only ever parsed as untrusted bytes,
+    // truncation is handled by `sigbus`, and results count only if the file is unchanged afterwards.
+    let memory = Arc::new(unsafe { Mmap::map(file) }.ok()?);
+    let mut all = lock(&ALL);
+    all.retain(|other| other.strong_count() > 0);
+    all.push(Arc::downgrade(&memory));
+    Some(memory)
+}
+
+/// Lets go of the pages that have been read, if there are many. Whoever reads much calls it on the way.
+pub fn limit_pages() {
+    let resident = memory::mapped_bytes();
+    if resident.saturating_sub(FLOOR.fetch_min(resident, Relaxed)) > memory::plan().buffer {
+        release_pages();
+    }
+}
+
+/// Lets go of all pages that have been read. They stay in the kernel's cache for as long as it likes.
+pub fn release_pages() {
+    let all: Vec<_> = lock(&ALL).iter().filter_map(Weak::upgrade).collect();
+    for memory in all {
+        // SAFETY: nothing has been written to the mapping, so it reads the same afterwards.
+        let _ = unsafe { memory.unchecked_advise(UncheckedAdvice::DontNeed) };
+    }
+    FLOOR.store(memory::mapped_bytes(), Relaxed);
+}

@@ -1,0 +1,62 @@
+//! Keeps a profile that is being built within the memory that is left.
+
+use hashbrown::HashMap;
+
+use super::History;
+use super::stacks::StackId;
+use crate::memory::{Shed, reply};
+use crate::model::thin;
+use crate::trace::Owner;
+
+type Key = (*const Owner, StackId);
+/// A count and nanoseconds.
+type Value<'a> = (&'a Owner, u64, u64);
+type Sum<'a> = (Key, Value<'a>);
+
+/// An entry of the builder's table once that has doubled, and of the list that is made from it.
+const SUM_BYTES: usize = 4 * size_of::<Sum<'_>>();
+/// A sample without its frames.
+const SAMPLE_BYTES: usize = 72;
+/// Smaller profiles fit in the plan's margin.
+const FEW_SUMS: usize = 1024;
+
+/// Makes room in a builder's table, which is full, unless there is memory for it to grow.
+#[cold]
+pub fn before_growing<'a>(table: &mut HashMap<Key, Value<'a>>) {
+    if table.len() >= FEW_SUMS && table.len() * SUM_BYTES > reply::available() / 2 {
+        let mut sums: Vec<Sum<'a>> = table.drain().collect();
+        let half = sums.len() / 2;
+        thin_sums(&mut sums, half);
+        table.extend(sums);
+    }
+    table.reserve(1);
+}
+
+/// Keeps about `keep` of `sums`, and sorts them.
+fn thin_sums(sums: &mut Vec<Sum<'_>>, keep: usize) {
+    Shed::Reply.count();
+    sums.sort_unstable_by_key(|((_, stack), (owner, ..))| (owner.process, owner.task.tid, *stack));
+    // In a profile of events, the weight is the count.
+    let is_events = sums.iter().all(|(_, (_, count, nanos))| count == nanos);
+    thin(sums, keep, |(_, (_, _, nanos))| nanos);
+    if is_events {
+        sums.iter_mut().for_each(|(_, (_, count, nanos))| *count = *nanos);
+    }
+}
+
+impl History {
+    /// Thins `sums` until their samples leave room for rendering them.
+    pub(super) fn fit(&self, sums: &mut Vec<Sum<'_>>) {
+        let some = sums.iter().step_by(sums.len() / 128 + 1);
+        let depth = some.clone().map(|((_, stack), _)| self.stacks.frames(*stack).count()).sum::<usize>();
+        let each = SAMPLE_BYTES + 4 * depth / some.count().max(1);
+        if sums.len() * each < FEW_SUMS * SUM_BYTES {
+            return;
+        }
+        let most = (reply::available() / 3 / each).max(FEW_SUMS * SUM_BYTES / each).max(1);
+        if sums.len() > most {
+            thin_sums(sums, most);
+        }
+        reply::grant(sums.len() * each * 3);
+    }
+}

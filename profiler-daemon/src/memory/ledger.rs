@@ -1,0 +1,210 @@
+//! Who holds memory, who has been promised some, and what had to go.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use super::{Usage, plan};
+use crate::sync::lock;
+
+/// A use of memory that is accounted for by itself.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Part {
+    /// Samples, stacks and frames, those of live requests too.
+    History,
+    /// Indexes of symbols, and parsed debug information.
+    Symbols,
+    /// Sections of debug information, copied to memory files.
+    Copies,
+    /// Cached unwind rules, and indexes to find them by.
+    Unwinding,
+    /// Samples that wait for naming.
+    Queue,
+    /// Answers that are being built or sent.
+    Replies,
+}
+
+static HELD: [AtomicUsize; 6] = [const { AtomicUsize::new(0) }; 6];
+
+impl Part {
+    /// What it holds.
+    pub fn bytes(self) -> usize {
+        HELD[self as usize].load(Relaxed)
+    }
+}
+
+/// What symbols and debug information hold, parsed or not.
+pub fn symbol_bytes() -> usize {
+    Part::Symbols.bytes() + Part::Copies.bytes()
+}
+
+/// Counts some bytes towards a part, until it is dropped.
+#[derive(Debug)]
+pub struct Hold(Part, usize);
+
+impl Hold {
+    /// A hold on `bytes`.
+    pub fn new(part: Part, bytes: usize) -> Self {
+        HELD[part as usize].fetch_add(bytes, Relaxed);
+        Self(part, bytes)
+    }
+
+    /// How much it holds.
+    pub fn bytes(&self) -> usize {
+        self.1
+    }
+
+    /// Holds `bytes` instead.
+    pub fn set(&mut self, bytes: usize) {
+        HELD[self.0 as usize].fetch_add(bytes.wrapping_sub(self.1), Relaxed);
+        self.1 = bytes;
+    }
+
+    /// Holds `growth` more, or less.
+    pub fn grow(&mut self, growth: isize) {
+        self.set(self.1.saturating_add_signed(growth));
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+struct Promises {
+    bytes: usize,
+    /// The total that there will be once they are all used, as of the latest.
+    total: usize,
+}
+
+impl Promises {
+    /// What has been allocated of them shows in the measurement, and does not count twice.
+    fn expected_total(&self) -> usize {
+        let now = Usage::now().total();
+        self.total.clamp(now, now.saturating_add(self.bytes))
+    }
+}
+
+static PROMISES: Mutex<Promises> = Mutex::new(Promises { bytes: 0, total: 0 });
+static IS_ROOM_WANTED: AtomicBool = AtomicBool::new(false);
+
+/// Leave to allocate. Drop it once that is done: from then on the memory shows in every measurement.
+#[derive(Debug)]
+pub struct Promise(usize);
+
+impl Promise {
+    /// None if `bytes` more do not fit.
+    pub fn new(bytes: usize) -> Option<Self> {
+        let mut promises = lock(&PROMISES);
+        let total = promises.expected_total().checked_add(bytes).filter(|&total| total <= plan().ceiling)?;
+        *promises = Promises { bytes: promises.bytes + bytes, total };
+        Some(Self(bytes))
+    }
+
+    /// Asks the governor to drop the debug information that only borrows its room.
+    pub fn ask_for_room() {
+        IS_ROOM_WANTED.store(true, Relaxed);
+    }
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        lock(&PROMISES).bytes -= self.0;
+    }
+}
+
+pub(super) fn promised() -> usize {
+    lock(&PROMISES).bytes
+}
+
+/// The largest promise that could be had now.
+pub fn headroom() -> usize {
+    plan().ceiling.saturating_sub(lock(&PROMISES).expected_total())
+}
+
+/// Whether anybody has called [`Promise::ask_for_room`] since the last call.
+pub fn is_room_wanted() -> bool {
+    IS_ROOM_WANTED.swap(false, Relaxed)
+}
+
+static IS_EXHAUSTED: AtomicBool = AtomicBool::new(false);
+
+/// Whether nothing is left to shed, so that no table may grow.
+pub fn is_exhausted() -> bool {
+    IS_EXHAUSTED.load(Relaxed)
+}
+
+/// Sets what [`is_exhausted`] says.
+pub fn set_exhausted(is_exhausted: bool) {
+    IS_EXHAUSTED.store(is_exhausted, Relaxed);
+}
+
+/// What the unwinder is asked to forget. Each includes those before it.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Relief {
+    /// The rules of binaries in which nothing has run lately.
+    IdleRules = 1,
+    /// All rules, and all that is cached about JVMs.
+    Rules,
+    /// The mappings of processes that can be read again.
+    Mappings,
+}
+
+static RELIEF: AtomicU8 = AtomicU8::new(0);
+
+impl Relief {
+    /// Asks for it.
+    pub fn request(self) {
+        RELIEF.fetch_max(self as u8, Relaxed);
+    }
+
+    /// The most that was asked for since the last call.
+    pub fn take() -> Option<Self> {
+        let level = RELIEF.swap(0, Relaxed);
+        [Self::IdleRules, Self::Rules, Self::Mappings].into_iter().find(|it| *it as u8 == level)
+    }
+}
+
+/// Something that was given up for lack of memory.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Shed {
+    /// History was coarsened early, or shortened.
+    History,
+    /// The unwinder's caches were emptied.
+    Caches,
+    /// A frame was named without its file's debug information.
+    DebugInformation,
+    /// A frame was not named, since its file's symbols do not fit.
+    Symbols,
+    /// A sample was counted as lost.
+    Sample,
+    /// An event of a process or thread was ignored.
+    Event,
+    /// An answer was shortened or refused.
+    Reply,
+}
+
+static SHED: [AtomicU64; Shed::ALL.len()] = [const { AtomicU64::new(0) }; Shed::ALL.len()];
+
+impl Shed {
+    /// Each kind, with its label.
+    pub(super) const ALL: [(Self, &str); 7] = [
+        (Self::History, "history"),
+        (Self::Caches, "caches"),
+        (Self::DebugInformation, "debug_information"),
+        (Self::Symbols, "symbols"),
+        (Self::Sample, "sample"),
+        (Self::Event, "event"),
+        (Self::Reply, "reply"),
+    ];
+
+    /// Counts one.
+    pub fn count(self) {
+        SHED[self as usize].fetch_add(1, Relaxed);
+    }
+
+    /// How many have been counted.
+    pub fn total(self) -> u64 {
+        SHED[self as usize].load(Relaxed)
+    }
+}

@@ -1,0 +1,113 @@
+//! Measures what the process holds, as the kernel counts it.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use profiler_common::PAGE;
+
+use super::Part;
+
+const BPF_MAP: &str = "anon_inode:bpf-map";
+const PERF_BUFFER: &str = "anon_inode:[perf_event]";
+const BPF_MAP_TYPE_RINGBUF: usize = 27;
+
+pub(super) static KERNEL: AtomicUsize = AtomicUsize::new(0);
+/// How much of that shows as resident pages of files. The ring is mapped twice, and so shows twice.
+static KERNEL_MAPPED: AtomicUsize = AtomicUsize::new(0);
+/// These stay open, so that a lack of descriptors cannot blind the daemon.
+static STATUS: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/self/status").ok());
+static STATM: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/self/statm").ok());
+
+/// One measurement, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    /// BPF maps and programs, the ring and perf's buffers.
+    pub kernel: usize,
+    /// Resident pages of the program and of the binaries that it reads.
+    pub files: usize,
+    /// The heap with its slack, stacks, page tables, and files that exist only in memory.
+    pub private: usize,
+}
+
+impl Usage {
+    /// Measures now. It takes one system call.
+    pub fn now() -> Self {
+        let mut buffer = [0; 4096];
+        let status = read(&STATUS, &mut buffer);
+        let bytes = |name| field(status, name).unwrap_or(0) << 10;
+        Self {
+            kernel: kernel_bytes(),
+            files: bytes("RssFile:").saturating_sub(KERNEL_MAPPED.load(Relaxed)),
+            // A memory file takes its whole size, however little of it is mapped.
+            private: bytes("RssAnon:")
+                + bytes("VmSwap:")
+                + bytes("VmPTE:")
+                + bytes("RssShmem:").max(Part::Copies.bytes()),
+        }
+    }
+
+    /// All of it.
+    pub fn total(&self) -> usize {
+        self.kernel + self.files + self.private
+    }
+}
+
+/// The resident pages of all mapped files. It is several times as quick as [`Usage::now`].
+pub fn mapped_bytes() -> usize {
+    let mut buffer = [0; 128];
+    let pages = read(&STATM, &mut buffer).split(' ').nth(2).and_then(|word| word.parse::<usize>().ok());
+    pages.unwrap_or(0) * PAGE as usize
+}
+
+pub(super) fn kernel_bytes() -> usize {
+    KERNEL.load(Relaxed)
+}
+
+/// Finds out what the kernel holds for this process. It takes milliseconds, and seldom changes.
+pub fn measure_kernel() {
+    let mut objects = HashMap::new();
+    for entry in fs::read_dir("/proc/self/fd").into_iter().flatten().flatten() {
+        let is_bpf = |link: std::path::PathBuf| link.to_string_lossy().starts_with("anon_inode:bpf-");
+        if fs::read_link(entry.path()).is_ok_and(is_bpf)
+            && let Ok(info) = fs::read_to_string(format!("/proc/self/fdinfo/{}", entry.file_name().display()))
+            && let Some(locked) = field(&info, "memlock:")
+        {
+            // Before Linux 6.4, `memlock` leaves a ring's pages out.
+            let is_ring = field(&info, "map_type:") == Some(BPF_MAP_TYPE_RINGBUF);
+            let ring = field(&info, "max_entries:").filter(|_| is_ring).unwrap_or(0);
+            objects.insert((field(&info, "map_id:"), field(&info, "prog_id:")), locked.max(ring));
+        }
+    }
+    let Ok(smaps) = fs::read("/proc/self/smaps") else { return };
+    let (buffers, mapped) = kernel_mappings(&String::from_utf8_lossy(&smaps));
+    KERNEL.store(objects.values().sum::<usize>() + buffers, Relaxed);
+    KERNEL_MAPPED.store(mapped, Relaxed);
+}
+
+/// The size of perf's buffers, and the resident size of those and of BPF maps.
+fn kernel_mappings(smaps: &str) -> (usize, usize) {
+    let (mut buffers, mut mapped, mut name) = (0, 0, "");
+    for line in smaps.lines() {
+        let bytes = |label| field(line, label).unwrap_or(0) << 10;
+        if !line.starts_with(|first: char| first.is_ascii_uppercase()) {
+            name = line.split_ascii_whitespace().nth(5).unwrap_or_default();
+        } else if [BPF_MAP, PERF_BUFFER].contains(&name) {
+            mapped += bytes("Rss:");
+            buffers += if name == PERF_BUFFER { bytes("Size:") } else { 0 };
+        }
+    }
+    (buffers, mapped)
+}
+
+fn read<'a>(file: &Option<File>, buffer: &'a mut [u8]) -> &'a str {
+    let length = file.as_ref().and_then(|file| file.read_at(buffer, 0).ok()).unwrap_or(0);
+    // The process's name comes first, and may be any bytes.
+    buffer[..length].utf8_chunks().last().map_or("", |chunk| chunk.valid())
+}
+
+fn field(text: &str, name: &str) -> Option<usize> {
+    text.lines().find_map(|line| line.strip_prefix(name))?.split_ascii_whitespace().next()?.parse().ok()
+}

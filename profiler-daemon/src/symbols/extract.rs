@@ -1,0 +1,123 @@
+//! Copies the sections that naming needs to a small ELF file in memory.
+//!
+//! Given the file itself, blazesym would inflate whatever it found, keep every page that it read, wait for
+//! the file's server, and open whatever its links name in the daemon's mounts: a FIFO, say, or a device.
+
+use std::io::{self, Seek, Write};
+use std::os::fd::{AsFd, AsRawFd};
+
+use goblin::elf::header::{EM_X86_64, ET_DYN};
+use goblin::elf::section_header::{SHT_NOTE, SHT_PROGBITS, SHT_STRTAB};
+
+use crate::elf::{Contents, Image, memory_file};
+use crate::memory::{Hold, Part};
+
+const SECTIONS: [&str; 10] = [
+    ".debug_abbrev",
+    ".debug_addr",
+    ".debug_aranges",
+    ".debug_info",
+    ".debug_line",
+    ".debug_line_str",
+    ".debug_ranges",
+    ".debug_rnglists",
+    ".debug_str",
+    ".debug_str_offsets",
+];
+/// The build id of every supplement's copy. That of the original has been checked.
+const ID: &[u8; 20] = b"copy of a supplement";
+const HEADER_BYTES: u16 = 64;
+
+/// The DWARF of one file.
+pub struct Extract {
+    pub main: Image,
+    pub supplement: Option<Image>,
+    pub held: Hold,
+}
+
+/// The file that has the DWARF of `image`, if that can be used.
+pub fn source(image: &Image) -> Option<&Image> {
+    let file = image.debug.as_deref().unwrap_or(image);
+    let has = |name| file.layout.section(name).is_some();
+    let lacks_supplement = has(".debug_sup") || (has(".gnu_debugaltlink") && file.supplement.is_none());
+    (has(".debug_info") && !lacks_supplement).then_some(file)
+}
+
+fn sections(file: &Image) -> impl Iterator<Item = (&'static str, Contents<'_>)> {
+    SECTIONS.into_iter().filter_map(|name| Some((name, file.layout.contents(file.bytes(), name)?)))
+}
+
+impl Extract {
+    /// The most memory that making it takes.
+    pub fn bytes_for(file: &Image) -> usize {
+        let all = || sections(file).chain(file.supplement.iter().flat_map(|it| sections(it)));
+        let working = all().map(|(_, it)| it.working_bytes()).max().unwrap_or(0);
+        all().map(|(_, it)| it.length).sum::<usize>() + working
+    }
+
+    /// The DWARF of `file`, unless that is corrupt, or has grown beyond `limit` bytes.
+    pub fn new(file: &Image, limit: usize) -> io::Result<Self> {
+        let note = [&[4, 0, 0, 0, 20, 0, 0, 0, 3, 0, 0, 0][..], b"GNU\0", ID].concat();
+        let note = (".note.gnu.build-id", Contents::plain(&note));
+        let supplement =
+            file.supplement.as_deref().map(|it| write(sections(it).chain([note]), limit)).transpose()?;
+        // The link is relative to the copy's own path, which is in `/proc/self/fd` too.
+        let link =
+            supplement.as_ref().map(|it| [format!("./{}\0", it.as_fd().as_raw_fd()).as_bytes(), ID].concat());
+        let link = link.as_deref().map(|link| (".gnu_debugaltlink", Contents::plain(link)));
+        let taken = supplement.as_ref().map_or(0, |it| it.bytes().len());
+        let main = write(sections(file).chain(link), limit.saturating_sub(taken))?;
+        Ok(Self { held: Hold::new(Part::Copies, taken + main.bytes().len()), main, supplement })
+    }
+}
+
+fn write<'a>(
+    sections: impl Iterator<Item = (&'static str, Contents<'a>)>,
+    limit: usize,
+) -> io::Result<Image> {
+    let mut file = memory_file()?;
+    file.write_all(&[0; HEADER_BYTES as usize])?;
+    let (mut headers, mut names) = (vec![0; HEADER_BYTES.into()], b"\0.shstrtab\0".to_vec());
+    for (name, contents) in sections {
+        let start = align(&mut file)?;
+        if start as usize + contents.length > limit {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        contents.write_to(&mut file)?;
+        let kind = if name.starts_with(".note") { SHT_NOTE } else { SHT_PROGBITS };
+        headers.extend(section_header(names.len(), kind, start, contents.length));
+        names.extend(name.bytes().chain([0]));
+    }
+    headers.extend(section_header(1, SHT_STRTAB, file.stream_position()?, names.len()));
+    file.write_all(&names)?;
+    let table = align(&mut file)?;
+    file.write_all(&headers)?;
+    file.rewind()?;
+    file.write_all(&file_header(table, headers.len() as u16 / HEADER_BYTES))?;
+    Image::new(file).ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+fn align(file: &mut impl Seek) -> io::Result<u64> {
+    let aligned = file.stream_position()?.next_multiple_of(8);
+    file.seek(io::SeekFrom::Start(aligned))
+}
+
+/// An `Elf64_Ehdr` without segments, whose last section holds the names.
+fn file_header(table: u64, count: u16) -> Vec<u8> {
+    let kind = [ET_DYN, EM_X86_64, 1, 0].map(u16::to_le_bytes);
+    let sizes = [0, 0, HEADER_BYTES, 56, 0, HEADER_BYTES, count, count - 1].map(u16::to_le_bytes);
+    let offsets = [0, 0, table].map(u64::to_le_bytes);
+    [
+        b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0",
+        kind.as_flattened(),
+        offsets.as_flattened(),
+        sizes.as_flattened(),
+    ]
+    .concat()
+}
+
+/// An `Elf64_Shdr`.
+fn section_header(name: usize, kind: u32, start: u64, length: usize) -> impl Iterator<Item = u8> {
+    let words = [name as u64 | u64::from(kind) << 32, 0, 0, start, length as u64, 0, 4, 0];
+    words.into_iter().flat_map(u64::to_le_bytes)
+}

@@ -1,0 +1,89 @@
+//! Names functions from a file's symbol tables and its MiniDebugInfo.
+
+use std::sync::OnceLock;
+
+use goblin::elf::program_header::PF_X;
+use xz2::stream::Stream;
+
+use super::demangle::is_mangled;
+use super::index::Index;
+use super::plt::Plt;
+use crate::elf::{Image, SymbolTable, memory_file, plt_stubs, pour};
+use crate::memory::{self, Hold, Part, Promise};
+
+/// `xz -9` asks for 64 MiB, but touches no more of it than it writes.
+const MAX_XZ_DICTIONARY_BYTES: u64 = 80 << 20;
+
+/// The indexes of one image, which must be the same in every call.
+pub struct Tables {
+    symbols: Index,
+    exports: Index,
+    /// The file in `.gnu_debugdata`, which has the symbols that are not exported.
+    mini: Option<(Image, Hold)>,
+    plt: OnceLock<Plt>,
+    held: Hold,
+}
+
+impl Tables {
+    /// None if there is no room for them.
+    pub fn new(image: &Image) -> Option<Self> {
+        let mini = full_table(image).is_none().then(|| mini_debug_info(image)).flatten();
+        let tables = [full_table(mini.as_ref().map_or(image, |(mini, _)| mini)), SymbolTable::dynamic(image)];
+        let needed = tables.iter().flatten().map(Index::bytes_for).sum();
+        let (plan, promise) = (memory::plan(), Promise::new(needed));
+        // A few small indexes fit in the plan's margin.
+        let is_small = memory::symbol_bytes() + needed <= plan.buffer;
+        if !is_small && (promise.is_none() || needed > plan.most_symbols) {
+            return None;
+        }
+        let code = image.layout.loads().filter(|segment| segment.p_flags & PF_X != 0);
+        let base = code.map(|segment| segment.p_vaddr).min().unwrap_or(0);
+        let [symbols, exports] =
+            tables.map(|table| table.map(|it| Index::new(&it, base)).unwrap_or_default());
+        let held = Hold::new(Part::Symbols, symbols.bytes() + exports.bytes());
+        Some(Self { symbols, exports, mini, plt: OnceLock::new(), held })
+    }
+
+    /// The symbol of the function at `address`, which debug information calls `described`.
+    pub fn name(&self, image: &Image, address: u64, described: Option<&str>) -> Option<String> {
+        let (full, dynamic) =
+            (full_table(self.mini.as_ref().map_or(image, |(mini, _)| mini)), SymbolTable::dynamic(image));
+        let plain =
+            full.as_ref().and_then(|table| self.symbols.name(table, address, described.unwrap_or("")));
+        // DWARF leaves the namespace out of the names of some C++ functions that the linker never sees.
+        let is_fuller = |plain: &&str| is_mangled(plain) && !described.is_some_and(is_mangled);
+        let known = plain.filter(is_fuller).or(described).or(plain);
+        let exported =
+            dynamic.as_ref().and_then(|table| self.exports.name(table, address, known.unwrap_or("")));
+        let label = || full.as_ref().and_then(|table| self.symbols.label(table, address));
+        let name =
+            exported.or(known).or_else(label).or_else(|| self.exports.label(dynamic.as_ref()?, address));
+        name.map(String::from)
+    }
+
+    /// `function@plt`, if `address` is in that function's stub.
+    pub fn stub_name(&self, image: &Image, address: u64) -> Option<String> {
+        let slot = plt_stubs::slot_of_stub_at(image, address)?;
+        self.plt.get_or_init(|| Plt::new(image)).name(image, slot)
+    }
+
+    /// What they take.
+    pub fn bytes(&self) -> usize {
+        self.held.bytes() + self.mini.as_ref().map_or(0, |(_, held)| held.bytes())
+    }
+}
+
+fn full_table(image: &Image) -> Option<SymbolTable<'_>> {
+    image.debug.as_deref().and_then(SymbolTable::full).or_else(|| SymbolTable::full(image))
+}
+
+fn mini_debug_info(image: &Image) -> Option<(Image, Hold)> {
+    let packed = image.section(".gnu_debugdata")?;
+    // Its size is known only afterwards. Symbols shrink to a fifth or so.
+    let limit = (packed.len() * 32).min(memory::plan().most_symbols / 2).min(memory::headroom() / 2);
+    let _promise = Promise::new(limit * 2)?;
+    let stream = Stream::new_stream_decoder(MAX_XZ_DICTIONARY_BYTES, 0).ok()?;
+    let mut file = memory_file().ok()?;
+    let length = pour(xz2::bufread::XzDecoder::new_stream(packed, stream), &mut file, limit).ok()?;
+    Some((Image::new(file)?, Hold::new(Part::Copies, length)))
+}

@@ -1,0 +1,69 @@
+//! A small budget holds against more stacks and threads than fit, and against greedy clients.
+
+use super::meter::Metered;
+use super::{EVER, MIB, command};
+use crate::support::replies::{FORMATS, assert_within};
+use crate::support::{Scratch, Target, eventually};
+
+#[test]
+fn history_and_replies_give_way_and_shares_stay_true() {
+    let scratch = Scratch::new();
+    // Stacks of 61 frames, of which no two share more than a few.
+    scratch.sh(r"sed 's/path >> 2/random()/; s/random(), 12/random(), 60/; s|../spin.h|spin.h|' $W/native/distinct.c > deep.c
+        gcc -O2 -fno-ipa-icf -I$W deep.c -o deep");
+    let target = Target::start(&scratch, "while true; do ./deep; done");
+    let daemon = Metered::start(&scratch, &target, "--memory 56MiB --frequency 4999");
+    eventually("history to be cut", || (daemon.shed("history") >= 2.0).then_some(()));
+
+    std::thread::scope(|scope| {
+        for (format, _) in FORMATS.iter().cycle().take(10) {
+            let daemon = &daemon;
+            scope.spawn(move || {
+                let (status, body) = daemon.get(&format!("/profile?format={format}&{EVER}"));
+                assert!([200, 429].contains(&status), "{}", String::from_utf8_lossy(&body));
+            });
+        }
+    });
+    let stacks = daemon.folded(EVER);
+    assert!((stacks.share(&["main", "hot"]) - 0.2).abs() < 0.04, "{stacks}");
+    assert!((stacks.share(&["main", "scattered"]) - 0.8).abs() < 0.04, "{stacks}");
+    assert!(daemon.shed("reply") > 0.0);
+    daemon.assert_peak_below(56);
+}
+
+#[test]
+fn threads_beyond_the_budget_are_turned_away_until_there_is_room() {
+    let scratch = Scratch::new();
+    scratch.sh("gcc -O2 -pthread $W/growth/crowd.c -o crowd; gcc -O2 $W/chain.c -o chain");
+    let mut target =
+        Target::start(&scratch, "sed -u /end/q | ./crowd threads; ./chain 60 & echo ready; wait");
+    let daemon = Metered::start(&scratch, &target, "--memory 42MiB");
+    for _ in 0..100 {
+        command(&mut target, 250);
+        daemon.get("/processes");
+        if daemon.shed("event") > 1000.0 {
+            break;
+        }
+    }
+    assert!(daemon.shed("event") > 0.0, "{}", daemon.memory_metrics());
+    command(&mut target, "end");
+    eventually("samples", || {
+        let (status, body) = daemon.get("/profile?format=folded&since=2s");
+        (status == 200 && String::from_utf8_lossy(&body).contains("main;outer;inner;spin")).then_some(())
+    });
+    daemon.assert_peak_below(42);
+}
+
+#[test]
+fn metrics_agree_with_the_kernel() {
+    let scratch = Scratch::new();
+    scratch.sh("gcc -O2 -g $W/chain.c -o chain");
+    let target = Target::start(&scratch, "exec ./chain 60");
+    let daemon = Metered::start(&scratch, &target, "--memory 100MiB");
+    daemon.folded("seconds=1");
+    assert_eq!(daemon.metric_value("profiler_memory_limit_bytes"), (100 * MIB) as f64);
+    assert_within(daemon.metric_value("profiler_memory_used_bytes"), daemon.memory() as f64, 0.08);
+    for part in ["kernel", "files", "symbols", "unwinding", "other"] {
+        assert!(daemon.metric_value(&format!("profiler_memory_bytes{{part=\"{part}\"}}")) > 0.0, "{part}");
+    }
+}

@@ -1,0 +1,105 @@
+//! A daemon, and what it takes by the kernel's count. None of this relies on its own metrics.
+
+use std::collections::HashMap;
+use std::fs;
+use std::ops::Deref;
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use profiler_daemon::model::Pid;
+use profiler_daemon::process::proc::process_cpu_time;
+
+use super::MIB;
+use crate::support::{Daemon, PROGRAM, Scratch, Target};
+
+/// A daemon that has 256 descriptors, and logs to the file `log`.
+pub struct Metered(pub Daemon);
+
+impl Deref for Metered {
+    type Target = Daemon;
+
+    fn deref(&self) -> &Daemon {
+        &self.0
+    }
+}
+
+fn field(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
+}
+
+impl Metered {
+    /// `cargo xtask growth` and `soak` name an optimised daemon in `PROFILER_UNDER_TEST`.
+    pub fn start(scratch: &Scratch, target: &Target, flags: &str) -> Self {
+        let program = std::env::var("PROFILER_UNDER_TEST").unwrap_or(PROGRAM.into());
+        let script = format!(r#"ulimit -n 256; exec "$0" serve --pid {} {flags} "$@" 2>log"#, target.pid());
+        Self(Daemon::start(scratch.shell(&script).arg(program)))
+    }
+
+    fn file(&self, name: &str) -> String {
+        fs::read_to_string(format!("/proc/{}/{name}", self.child.id())).unwrap_or_default()
+    }
+
+    fn descriptor_numbers(&self) -> Vec<String> {
+        let entries = fs::read_dir(format!("/proc/{}/fd", self.child.id())).expect("a living daemon");
+        entries.flatten().map(|entry| entry.file_name().display().to_string()).collect()
+    }
+
+    pub fn descriptors(&self) -> u64 {
+        self.descriptor_numbers().len() as u64
+    }
+
+    pub fn threads(&self) -> u64 {
+        field(&self.file("status"), "Threads:").expect("a living daemon")
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        Duration::from_nanos(process_cpu_time(Pid(self.child.id())).expect("a living daemon"))
+    }
+
+    /// Its bytes now: resident pages, BPF maps with the ring once, and all of its memory files.
+    pub fn memory(&self) -> u64 {
+        self.with_kernel("VmRSS:")
+    }
+
+    /// The same with the most resident pages that it has ever had.
+    pub fn peak(&self) -> u64 {
+        self.with_kernel("VmHWM:")
+    }
+
+    fn with_kernel(&self, resident: &str) -> u64 {
+        let (mut maps, mut memory_files) = (HashMap::new(), HashMap::new());
+        for number in self.descriptor_numbers() {
+            let info = self.file(&format!("fdinfo/{number}"));
+            let ring = field(&info, "max_entries:").filter(|_| field(&info, "map_type:") == Some(27));
+            maps.extend(field(&info, "map_id:").zip(field(&info, "memlock:").max(ring)));
+            let path = format!("/proc/{}/fd/{number}", self.child.id());
+            if fs::read_link(&path).is_ok_and(|link| link.to_string_lossy().starts_with("/memfd:")) {
+                memory_files.extend(fs::metadata(&path).ok().map(|file| (file.ino(), file.blocks() * 512)));
+            }
+        }
+        let smaps = self.file("smaps");
+        let mapped_maps: u64 =
+            smaps.split("anon_inode:bpf-map").skip(1).filter_map(|it| field(it, "Rss:")).sum();
+        let status = self.file("status");
+        let bytes = |name| field(&status, name).expect("a living daemon") << 10;
+        let unmapped = memory_files.values().sum::<u64>().saturating_sub(bytes("RssShmem:"));
+        bytes(resident) - (mapped_maps << 10) + maps.values().sum::<u64>() + unmapped
+    }
+
+    #[track_caller]
+    pub fn assert_peak_below(&self, mebibytes: u64) {
+        let peak = self.peak();
+        println!("peak: {:.1} of {mebibytes} MiB", peak as f64 / MIB as f64);
+        assert!(peak < mebibytes * MIB, "the peak is {} MiB:\n{}", peak / MIB, self.memory_metrics());
+    }
+
+    pub fn memory_metrics(&self) -> String {
+        let metrics = self.text("/metrics");
+        metrics.lines().filter(|line| line.starts_with("profiler_memory")).collect::<Vec<_>>().join("\n")
+    }
+
+    /// How often it has given up `what`.
+    pub fn shed(&self, what: &str) -> f64 {
+        self.metric_value(&format!("profiler_memory_shed_total{{what=\"{what}\"}}"))
+    }
+}
