@@ -54,8 +54,8 @@ fn lasting(usage: &Usage, plan: &Plan) -> usize {
 
 /// How far `usage` is into the range where everything has to give way.
 fn alarming(usage: &Usage, plan: &Plan) -> usize {
-    let over_ceiling = usage.total().saturating_sub(plan.ceiling + Part::Queue.bytes());
-    lasting(usage, plan).saturating_sub(plan.alarm).max(over_ceiling)
+    let over_ceiling = (usage.total() + usage.looming()).saturating_sub(plan.ceiling + Part::Queue.bytes());
+    (lasting(usage, plan) + usage.looming()).saturating_sub(plan.alarm).max(over_ceiling)
 }
 
 impl Governor {
@@ -95,6 +95,7 @@ impl Governor {
         if self.count_history.is_due() {
             self.history.set(lock(history).bytes());
         }
+        memory::set_living_threads(lock(history).living_threads());
         let usage = Usage::now();
         if alarming(&usage, &plan) > 0 {
             self.rescue(&plan, namer, history);
@@ -154,8 +155,8 @@ impl Governor {
 
     fn rescue(&mut self, plan: &Plan, namer: &mut Namer, history: &Mutex<History>) {
         namer.shrink_to(plan.usual_symbols / 2);
-        memory::release_program_pages();
         let excess = alarming(&self.give_back(), plan);
+        memory::set_exhausted(memory::is_exhausted() && excess > 0);
         if excess == 0 {
             return;
         }
@@ -171,7 +172,8 @@ impl Governor {
         }
         namer.shrink_to(0);
         // What is left is living processes and threads, and what live requests have collected.
-        let is_exhausted = self.give_back().total() > plan.ceiling - plan.buffer;
+        let usage = self.give_back();
+        let is_exhausted = usage.total() + usage.looming() > plan.ceiling - plan.buffer;
         memory::set_exhausted(is_exhausted);
         if is_exhausted && self.warn.as_mut().is_none_or(Every::is_due) {
             self.warn = Some(Every::new(Duration::from_mins(10)));

@@ -160,7 +160,12 @@ impl History {
             + live
     }
 
-    /// The part of that which is frames that the unwinder's caches have. No shrinking frees those.
+    /// About how many threads are alive.
+    pub fn living_threads(&self) -> usize {
+        self.threads.living()
+    }
+
+    /// The part of its memory which is frames that the unwinder's caches have. No shrinking frees those.
     pub fn cached_frame_bytes(&self) -> usize {
         self.frames.cached_bytes()
     }

@@ -103,6 +103,11 @@ impl ThreadTable {
         self.retain_ended(|thread, ended| rank(thread, ended) > last);
     }
 
+    /// About how many are alive.
+    pub fn living(&self) -> usize {
+        self.living_bytes / THREAD_BYTES
+    }
+
     /// The memory that the threads take, roughly.
     pub fn bytes(&self) -> usize {
         self.living_bytes + self.ended_bytes

@@ -80,7 +80,8 @@ struct Promises {
 impl Promises {
     /// What has been allocated of them shows in the measurement, and does not count twice.
     fn expected_total(&self) -> usize {
-        let now = Usage::now().total();
+        let usage = Usage::now();
+        let now = usage.total() + usage.looming();
         self.total.clamp(now, now.saturating_add(self.bytes))
     }
 }

@@ -18,7 +18,7 @@ pub use ledger::{
 pub use metrics::Metrics;
 pub use plan::{Plan, plan, set_limit};
 pub use program::release_program_pages;
-pub use usage::{Usage, mapped_bytes, measure_kernel};
+pub use usage::{Usage, mapped_bytes, measure_kernel, set_living_threads};
 
 /// A mebibyte.
 pub const MIB: usize = 1 << 20;

@@ -1,10 +1,12 @@
 //! Lets go of the program's own pages. Many were needed only at the start, or for one request.
 
+use std::ops::Range;
+
 use libc::{AT_PHDR, AT_PHNUM, Elf64_Phdr, PF_W, PT_LOAD, PT_PHDR};
 use profiler_common::PAGE;
 
-/// Unmaps the program's code and constants. What is needed comes back from the kernel's cache.
-pub fn release_program_pages() {
+/// The addresses of the program's code and constants.
+fn read_only_segments() -> impl Iterator<Item = Range<u64>> {
     // SAFETY: the kernel passes the address and the number of the program's headers, which stay mapped.
     let (table, segments) = unsafe {
         let table = libc::getauxval(AT_PHDR);
@@ -13,11 +15,24 @@ pub fn release_program_pages() {
     // GNU ld leaves that entry out of a static program, whose headers follow the file's at its start.
     let linked_at = segments.iter().find(|segment| segment.p_type == PT_PHDR).map(|segment| segment.p_vaddr);
     let first = segments.iter().find(|segment| segment.p_type == PT_LOAD && segment.p_offset == 0);
-    let Some(linked_at) = linked_at.or(first.map(|segment| segment.p_vaddr + table % PAGE)) else { return };
-    for segment in segments.iter().filter(|segment| segment.p_type == PT_LOAD && segment.p_flags & PF_W == 0)
-    {
-        let start = table - linked_at + segment.p_vaddr;
-        let (start, end) = (start.next_multiple_of(PAGE), (start + segment.p_memsz) / PAGE * PAGE);
+    let linked_at = linked_at.or(first.map(|segment| segment.p_vaddr + table % PAGE));
+    let read_only =
+        segments.iter().filter(|segment| segment.p_type == PT_LOAD && segment.p_flags & PF_W == 0);
+    read_only.filter_map(move |segment| {
+        let start = table - linked_at? + segment.p_vaddr;
+        Some(start..start + segment.p_memsz)
+    })
+}
+
+/// Their size. Any of them may be needed at any time.
+pub(super) fn program_bytes() -> usize {
+    read_only_segments().map(|segment| (segment.end - segment.start) as usize).sum()
+}
+
+/// Unmaps them. What is needed comes back from the kernel's cache.
+pub fn release_program_pages() {
+    for segment in read_only_segments() {
+        let (start, end) = (segment.start.next_multiple_of(PAGE), segment.end / PAGE * PAGE);
         // SAFETY: these are whole pages of a segment that is never written, so they read the same afterwards.
         unsafe { libc::madvise(start as *mut _, end.saturating_sub(start) as usize, libc::MADV_DONTNEED) };
     }

@@ -9,11 +9,15 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use profiler_common::PAGE;
 
 use super::Part;
+use super::program::program_bytes;
 
 const BPF_MAP: &str = "anon_inode:bpf-map";
 const PERF_BUFFER: &str = "anon_inode:[perf_event]";
 const BPF_MAP_TYPE_RINGBUF: usize = 27;
+/// What the tables take for each thread or process when they double.
+const DOUBLING_BYTES: usize = 1200;
 
+static LIVING_THREADS: AtomicUsize = AtomicUsize::new(0);
 pub(super) static KERNEL: AtomicUsize = AtomicUsize::new(0);
 /// How much of that shows as resident pages of files. The ring is mapped twice, and so shows twice.
 static KERNEL_MAPPED: AtomicUsize = AtomicUsize::new(0);
@@ -53,6 +57,16 @@ impl Usage {
     pub fn total(&self) -> usize {
         self.kernel + self.files + self.private
     }
+
+    /// What may come on top at any moment, without asking: the rest of the program, and tables that double.
+    pub fn looming(&self) -> usize {
+        program_bytes().saturating_sub(self.files) + LIVING_THREADS.load(Relaxed) * DOUBLING_BYTES
+    }
+}
+
+/// Tells [`Usage::looming`] how large the tables of processes and threads are.
+pub fn set_living_threads(count: usize) {
+    LIVING_THREADS.store(count, Relaxed);
 }
 
 /// The resident pages of all mapped files. It is several times as quick as [`Usage::now`].

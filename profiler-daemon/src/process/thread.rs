@@ -55,6 +55,9 @@ impl Default for Thread {
 impl Thread {
     /// A thread as `/proc` shows it now. None if it has ended.
     pub fn adopt(pid: Pid, tid: Tid) -> Option<Self> {
+        if crate::memory::is_exhausted() {
+            return None;
+        }
         let stat = proc::stat(pid, tid).filter(|stat| !stat.is_zombie)?;
         let started = Monotonic::now() - since_boot().saturating_sub(stat.started);
         Some(Self { name: stat.comm, counted: proc::thread_cpu_time(pid, tid), started, ..Self::default() })

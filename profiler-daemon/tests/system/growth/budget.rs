@@ -37,7 +37,7 @@ fn threads_beyond_the_budget_are_turned_away_until_there_is_room() {
     scratch.sh("gcc -O2 -pthread $W/growth/crowd.c -o crowd; gcc -O2 $W/chain.c -o chain");
     let mut target =
         Target::start(&scratch, "sed -u /end/q | ./crowd threads; ./chain 60 & echo ready; wait");
-    let daemon = Metered::start(&scratch, &target, "--memory 42MiB");
+    let daemon = Metered::start(&scratch, &target, "--memory 46MiB");
     for _ in 0..100 {
         command(&mut target, 250);
         daemon.get("/processes");
@@ -51,7 +51,7 @@ fn threads_beyond_the_budget_are_turned_away_until_there_is_room() {
         let (status, body) = daemon.get("/profile?format=folded&since=2s");
         (status == 200 && String::from_utf8_lossy(&body).contains("main;outer;inner;spin")).then_some(())
     });
-    daemon.assert_peak_below(42);
+    daemon.assert_peak_below(46);
 }
 
 #[test]
