@@ -122,10 +122,10 @@ impl Governor {
 
     /// Returns to the kernel what nothing uses, and measures what is left.
     fn give_back(&mut self) -> Usage {
+        elf::release_pages();
         if self.release_program.is_due() {
             memory::release_program_pages();
         }
-        elf::release_pages();
         memory::trim_heap();
         let usage = Usage::now();
         self.trimmed = usage.private;

@@ -8,7 +8,7 @@ use crate::model::{Frame, Profile, ProfileType, QueryError, Sample, thin};
 
 /// Less than this is no use to anybody.
 const FEWEST_SAMPLES: usize = 64;
-const GZIP_BYTES: usize = 400 << 10;
+const GZIP_BYTES: usize = 320 << 10;
 /// inferno draws no box that is narrower than this part of the graph.
 const MOST_BOXES_IN_A_ROW: usize = 10_000;
 
@@ -108,7 +108,6 @@ impl Product {
                 return Err(QueryError::no_memory());
             }
             thin_profile(profile, keep);
-            crate::memory::trim_heap();
         }
     }
 }

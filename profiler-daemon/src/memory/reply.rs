@@ -9,6 +9,9 @@ use crate::time::Monotonic;
 /// How long an answer waits for others to be finished, before it makes do with what they leave.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// An answer of this size fits in the plan's margin.
+const SMALL_BYTES: usize = 512 << 10;
+
 thread_local! {
     /// None outside [`scope`].
     static GRANTED: RefCell<Option<Option<(Promise, Hold)>>> = const { RefCell::new(None) };
@@ -32,12 +35,14 @@ pub fn available() -> usize {
     GRANTED.with_borrow_mut(|granted| granted.as_mut().map(Option::take));
     // The rest is for the symbols of the frames that arrive meanwhile.
     let headroom = headroom();
-    headroom - plan().buffer.min(headroom / 4)
+    (headroom - plan().buffer.min(headroom / 4)).max(SMALL_BYTES)
 }
 
 /// Grants this thread `bytes` more than it has allocated so far. False if they do not fit.
 pub fn grant(bytes: usize) -> bool {
-    let Some(promise) = (bytes <= available()).then(|| Promise::new(bytes)).flatten() else { return false };
+    let Some(promise) = (bytes <= available()).then(|| Promise::new(bytes)).flatten() else {
+        return bytes <= SMALL_BYTES;
+    };
     let grant = (promise, Hold::new(Part::Replies, bytes));
     GRANTED.with_borrow_mut(|granted| granted.as_mut().map(|slot| slot.replace(grant)));
     true
@@ -62,6 +67,10 @@ pub fn in_turn<T>(acquire: impl Fn() -> T) -> T {
 /// Has debug information make way, and waits a little for `bytes` to become available. Returns what is.
 pub fn wait_for(bytes: usize) -> usize {
     let deadline = Monotonic::now() + PATIENCE / 5;
+    if available() < bytes {
+        // Earlier answers have left free pages behind.
+        super::trim_heap();
+    }
     loop {
         let available = available();
         let borrowed = ledger::symbol_bytes().saturating_sub(plan().usual_symbols);

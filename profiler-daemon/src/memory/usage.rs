@@ -58,7 +58,7 @@ impl Usage {
         self.kernel + self.files + self.private
     }
 
-    /// What may come on top at any moment, without asking: the rest of the program, and tables that double.
+    /// What may come on top at any moment, without asking: the program's released pages, and tables that double.
     pub fn looming(&self) -> usize {
         program_bytes().saturating_sub(self.files) + LIVING_THREADS.load(Relaxed) * DOUBLING_BYTES
     }

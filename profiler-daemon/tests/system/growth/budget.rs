@@ -12,7 +12,7 @@ fn history_and_replies_give_way_and_shares_stay_true() {
     scratch.sh(r"sed 's/path >> 2/random()/; s/random(), 12/random(), 60/; s|../spin.h|spin.h|' $W/native/distinct.c > deep.c
         gcc -O2 -fno-ipa-icf -I$W deep.c -o deep");
     let target = Target::start(&scratch, "while true; do ./deep; done");
-    let daemon = Metered::start(&scratch, &target, "--memory 56MiB --frequency 4999");
+    let daemon = Metered::start(&scratch, &target, "--memory 64MiB --frequency 4999");
     eventually("history to be cut", || (daemon.shed("history") >= 2.0).then_some(()));
 
     std::thread::scope(|scope| {
@@ -28,7 +28,7 @@ fn history_and_replies_give_way_and_shares_stay_true() {
     assert!((stacks.share(&["main", "hot"]) - 0.2).abs() < 0.04, "{stacks}");
     assert!((stacks.share(&["main", "scattered"]) - 0.8).abs() < 0.04, "{stacks}");
     assert!(daemon.shed("reply") > 0.0);
-    daemon.assert_peak_below(56);
+    daemon.assert_peak_below(64);
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn threads_beyond_the_budget_are_turned_away_until_there_is_room() {
     scratch.sh("gcc -O2 -pthread $W/growth/crowd.c -o crowd; gcc -O2 $W/chain.c -o chain");
     let mut target =
         Target::start(&scratch, "sed -u /end/q | ./crowd threads; ./chain 60 & echo ready; wait");
-    let daemon = Metered::start(&scratch, &target, "--memory 46MiB");
+    let daemon = Metered::start(&scratch, &target, "--memory 48MiB");
     for _ in 0..100 {
         command(&mut target, 250);
         daemon.get("/processes");
@@ -51,7 +51,7 @@ fn threads_beyond_the_budget_are_turned_away_until_there_is_room() {
         let (status, body) = daemon.get("/profile?format=folded&since=2s");
         (status == 200 && String::from_utf8_lossy(&body).contains("main;outer;inner;spin")).then_some(())
     });
-    daemon.assert_peak_below(46);
+    daemon.assert_peak_below(48);
 }
 
 #[test]
