@@ -24,6 +24,15 @@ impl Waker {
     }
 }
 
+/// What a source's wake-up means.
+#[derive(Clone, Copy)]
+pub enum Call {
+    /// It is time to drain.
+    Drain,
+    /// There is something to look at, which may be able to wait.
+    Look,
+}
+
 /// All that can end a wait.
 pub struct Alarm {
     epoll: OwnedFd,
@@ -37,14 +46,14 @@ impl Alarm {
         let waker = Waker(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?));
         let alarm =
             Self { epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, waker, asleep, is_asleep: false };
-        alarm.watch(&alarm.waker.0)?;
+        alarm.watch(&alarm.waker.0, Call::Drain)?;
         Ok(alarm)
     }
 
     /// Ends a wait whenever the writer of `source` asks for that. Unread data alone does not.
-    pub fn watch(&self, source: impl AsFd) -> io::Result<()> {
+    pub fn watch(&self, source: impl AsFd, call: Call) -> io::Result<()> {
         let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
-        Ok(epoll::add(&self.epoll, source, epoll::EventData::new_u64(0), flags)?)
+        Ok(epoll::add(&self.epoll, source, epoll::EventData::new_u64(call as u64), flags)?)
     }
 
     /// Says whether every record in the ring has to wake the daemon, and returns whether it will.
@@ -56,8 +65,16 @@ impl Alarm {
     }
 
     /// Sleeps for at most `timeout`.
-    pub fn wait(&self, timeout: Duration) {
-        // A signal may end it early, which costs only a drain.
-        let _ = epoll::wait(&self.epoll, &mut [MaybeUninit::uninit(); 256], timeout.try_into().ok().as_ref());
+    pub fn wait(&self, timeout: Duration) -> Call {
+        let mut events = [MaybeUninit::<epoll::Event>::uninit(); 256];
+        let is_look = |event: &epoll::Event| {
+            let data = event.data;
+            data.u64() == Call::Look as u64
+        };
+        match epoll::wait(&self.epoll, &mut events, timeout.try_into().ok().as_ref()) {
+            Ok((woken, _)) if !woken.is_empty() && woken.iter().all(is_look) => Call::Look,
+            // A signal may end it early, which costs only a drain.
+            _ => Call::Drain,
+        }
     }
 }

@@ -12,7 +12,7 @@ use aya_log::EbpfLogger;
 use profiler_common::lost;
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::alarm::{Alarm, Waker};
+use super::alarm::{Alarm, Call, Waker};
 use super::ring::Decoder;
 use super::scope::CgroupIds;
 use super::sideband::Sideband;
@@ -28,6 +28,8 @@ const SHORTEST_DELAY: Duration = Duration::from_millis(1);
 const TICK: Duration = Duration::from_secs(1);
 /// One drain takes this much from the ring, and leaves the rest there.
 const BATCH_BYTES: usize = 2 << 20;
+/// After so many wake-ups the daemon drains and rests, so that a storm of forks cannot keep it awake.
+const MAX_LOOKS: usize = 3;
 /// The most records of mappings that are kept while nothing can be done with them.
 const MAX_HELD: usize = 16_384;
 
@@ -83,7 +85,7 @@ impl Drain {
         clocks: Arc<Mutex<Clocks>>,
         cpus: Vec<u32>,
     ) -> io::Result<Self> {
-        alarm.watch(&ring)?;
+        alarm.watch(&ring, Call::Drain)?;
         let mut drain = Self {
             _programs: programs,
             logger,
@@ -128,9 +130,22 @@ impl Drain {
             } else {
                 self.drained_at + LONGEST_DELAY
             };
-            self.alarm.wait(end - Monotonic::now());
+            for _ in 0..MAX_LOOKS {
+                if matches!(self.alarm.wait(end - Monotonic::now()), Call::Drain) || self.has_urgent_records()
+                {
+                    break;
+                }
+            }
         }
         std::thread::sleep((self.drained_at + SHORTEST_DELAY) - Monotonic::now());
+    }
+
+    /// perf also reports each fork and exit, and cannot be told not to. Only those of threads are urgent: a
+    /// runtime can tell about a thread only while it lives, and may be shutting down.
+    fn has_urgent_records(&mut self) -> bool {
+        let before = self.held.len();
+        self.read_sidebands();
+        self.held.len() > before || self.sidebands.values().any(|buffer| buffer.saw_threads)
     }
 
     /// Empties only perf's buffers, which are small, for the next drain to report.
@@ -238,7 +253,7 @@ impl Drain {
             if !self.sidebands.contains_key(&cpu)
                 && let Some(buffer) = Sideband::open(cpu, self.cpus.len())?
             {
-                self.alarm.watch(&buffer)?;
+                self.alarm.watch(&buffer, Call::Look)?;
                 self.sidebands.insert(cpu, buffer);
             }
         }

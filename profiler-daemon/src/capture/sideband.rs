@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{
-    PERF_COUNT_SW_DUMMY, PERF_RECORD_COMM, PERF_RECORD_LOST, PERF_RECORD_MISC_COMM_EXEC, PERF_RECORD_MMAP2,
-    PERF_SAMPLE_TIME, perf_event_mmap_page,
+    PERF_COUNT_SW_DUMMY, PERF_RECORD_COMM, PERF_RECORD_EXIT, PERF_RECORD_FORK, PERF_RECORD_LOST,
+    PERF_RECORD_MISC_COMM_EXEC, PERF_RECORD_MMAP2, PERF_SAMPLE_TIME, perf_event_mmap_page,
 };
 use profiler_common::PAGE;
 
@@ -33,6 +33,8 @@ pub struct Sideband {
     event: OwnedFd,
     memory: MmapRaw,
     record: Vec<u8>,
+    /// Whether the last drain found that a thread other than a main one began or ended.
+    pub saw_threads: bool,
 }
 
 impl Sideband {
@@ -52,7 +54,7 @@ impl Sideband {
         attributes.wakeup_watermark = 1;
         let Some(event) = perf::open_on_cpu(attributes, cpu)? else { return Ok(None) };
         let memory = MmapOptions::new().len(PAGE as usize + data_bytes(cpus)).map_raw(&event)?;
-        Ok(Some(Self { event, memory, record: Vec::new() }))
+        Ok(Some(Self { event, memory, record: Vec::new(), saw_threads: false }))
     }
 
     /// Appends all pending events, and returns how many records the kernel says that it had to drop.
@@ -68,6 +70,7 @@ impl Sideband {
         let (end, mut position) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
         let safe_bytes = (self.memory.len() - PAGE as usize - SPARE_BYTES) as u64;
         let (start, mut lost, mut whole_until) = (position, 0, Monotonic(0));
+        self.saw_threads = false;
         while position < end {
             self.copy(position, HEADER_BYTES);
             let size = usize::from(u16::from_ne_bytes([self.record[6], self.record[7]])).max(HEADER_BYTES);
@@ -78,6 +81,10 @@ impl Sideband {
             position += size as u64;
             match field(&self.record, 0).map(u32::from_ne_bytes) {
                 Some(PERF_RECORD_LOST) => lost += field(&self.record, 16).map_or(1, u64::from_ne_bytes),
+                Some(PERF_RECORD_FORK | PERF_RECORD_EXIT) => {
+                    let [pid, tid] = [8, 16].map(|offset| field::<4>(&self.record, offset));
+                    self.saw_threads |= pid != tid;
+                }
                 _ => events.extend(decode(&self.record)),
             }
         }
