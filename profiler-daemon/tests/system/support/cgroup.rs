@@ -23,7 +23,8 @@ impl Cgroup {
 
     /// A cgroup in the hierarchy that is mounted at `root`.
     pub fn below(root: &Path, label: &str) -> Self {
-        let name = format!("/profiler-test-{}-{label}", std::process::id());
+        // The thread tells tests apart that run side by side.
+        let name = format!("/profiler-test-{}-{label}", rustix::thread::gettid().as_raw_nonzero());
         let folder = root.join(&name[1..]);
         fs::create_dir(&folder).expect("a new cgroup");
         Self { name, folder }
