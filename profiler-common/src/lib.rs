@@ -5,10 +5,12 @@
 #![no_std]
 
 mod hooks;
+mod python;
 mod records;
 mod settings;
 
 pub use hooks::*;
+pub use python::*;
 pub use records::*;
 pub use settings::*;
 

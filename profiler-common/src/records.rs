@@ -29,6 +29,8 @@ pub mod kind {
     pub const CREATING: u32 = 7;
     /// A [`Stored`](super::Stored).
     pub const STORED: u32 = 8;
+    /// A [`PythonPart`](crate::PythonPart).
+    pub const PYTHON_PART: u32 = 16;
 }
 
 /// The bits of [`Header::flags`].
@@ -47,6 +49,8 @@ pub mod flag {
     pub const LAST_THREAD: u32 = 1 << 5;
     /// The thread has given up its memory, and with it what tells [`Header::user`](super::Header::user).
     pub const USER_UNKNOWN: u32 = 1 << 6;
+    /// The thread's Python frames follow the sample, unless it is [`KERNEL_ONLY`].
+    pub const PYTHON: u32 = 1 << 16;
 }
 
 plain_data! {

@@ -8,9 +8,9 @@ use aya_ebpf::programs::PerfEventContext;
 use profiler_common::{Audience, Header, SampleFacts, kind};
 
 use crate::maps::{AUDIENCE, EXITING, setting};
-use crate::sample;
 use crate::scope::includes_current;
 use crate::task::{Ids, Task};
+use crate::{python, sample};
 
 #[perf_event]
 fn on_clock(context: PerfEventContext) -> u32 {
@@ -26,7 +26,10 @@ fn on_clock(context: PerfEventContext) -> u32 {
         facts.period = period;
         facts.weight = period;
         let in_kernel = code_segment & 3 == 0;
-        sample::take(if in_kernel { context.as_ptr() } else { core::ptr::null_mut() }, &mut facts);
+        let kernel = if in_kernel { context.as_ptr() } else { core::ptr::null_mut() };
+        if python::prepare(&mut facts) && sample::take(kernel, &mut facts) {
+            python::follow(&context, &facts);
+        }
     }
     // Zero also tells perf to write no record of its own.
     0

@@ -7,10 +7,10 @@ use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
 use profiler_common::{Exit, Fork, Header, flag, kind, member, scope};
 
-use crate::creation;
 use crate::maps::{CALLS, EXITING, Exiting, HOOKED, PEEK_LISTS, SCOPE_PIDS, STACK_TOPS, send, setting};
 use crate::scope::{includes_current, membership};
 use crate::task::{Ids, Task};
+use crate::{creation, python};
 
 /// Runs in the parent, before the child first does.
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
@@ -42,6 +42,8 @@ fn on_fork(context: RawTracePointContext) -> u32 {
         fork.parent_tid = parent.tid;
         if ids.pid != ids.tid {
             creation::attribute(&mut fork, child);
+        } else {
+            python::inherit(parent.pid, ids.pid);
         }
         send(&fork);
     }
@@ -59,6 +61,7 @@ fn on_exec(_: RawTracePointContext) -> u32 {
     if includes_current(ids.pid) {
         forget_thread(ids.tid);
         let _ = HOOKED.remove(ids.pid);
+        python::forget(ids.pid);
         // SAFETY: the record is made of integers.
         let mut header: Header = unsafe { zeroed() };
         task.describe(&mut header, kind::EXEC, ids);
@@ -87,6 +90,7 @@ fn on_exit(_: RawTracePointContext) -> u32 {
         exit.header.flags |= flag::LAST_THREAD;
         let _ = SCOPE_PIDS.remove(ids.pid);
         let _ = HOOKED.remove(ids.pid);
+        python::forget(ids.pid);
     }
     send(&exit);
     0

@@ -22,8 +22,9 @@ const MAX_SINGLE_READ: u64 = 32 << 10;
 const NANOS_PER_BYTE: u64 = 2;
 
 /// Completes `facts` and sends the sample. `kernel` is the program's context if it interrupted the kernel.
+/// False if it was not sent.
 #[inline(always)]
-pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) {
+pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
     let task = Task::current();
     facts.cpu_time = task.cpu_time();
     facts.initial_sp = task.initial_sp();
@@ -43,7 +44,7 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) {
     }
     forget(&mut facts.stack_bytes);
     if !survives_thinning(facts) {
-        return;
+        return false;
     }
     peek(facts);
     if on_signal_stack != 0 {
@@ -53,14 +54,16 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) {
         forget(&mut facts.stack_bytes);
     }
     if facts.stack_bytes <= MAX_SINGLE_READ && send_sample(kernel, facts) {
-        return;
+        return true;
     }
     send_pages(facts);
     facts.stack_bytes = 0;
-    if !send_sample(kernel, facts) {
+    let is_sent = send_sample(kernel, facts);
+    if !is_sent {
         // It stood for the samples that thinning dropped, too.
         count_lost(lost::SAMPLES, facts.weight / facts.period.max(1));
     }
+    is_sent
 }
 
 #[inline(never)]

@@ -13,6 +13,7 @@ mod java_accuracy;
 mod lint;
 mod page;
 mod pins;
+mod python_accuracy;
 mod root;
 mod run;
 mod scratch;
@@ -73,6 +74,8 @@ enum Task {
         #[arg(default_values = ["8", "11", "17", "21", "25"])]
         releases: Vec<u32>,
     },
+    /// Measure Python stacks and their cost beside py-spy (needs root and PyPI)
+    PythonAccuracy(python_accuracy::Options),
     /// Fuzz the readers of untrusted bytes, guided by coverage
     Fuzz {
         /// The targets to run [default: all]
@@ -126,6 +129,7 @@ impl Task {
             Self::VmTest => test::packages(&dirs, &["vm::".into(), "--nocapture".into()]),
             Self::InstallCheck => install_check::run(&dirs),
             Self::JavaAccuracy { releases } => java_accuracy::run(&dirs, &releases),
+            Self::PythonAccuracy(options) => python_accuracy::run(&dirs, &options),
             Self::Fuzz { targets, seconds, input } => fuzz::run(&dirs, &targets, seconds, input.as_deref()),
             Self::Bench(options) => bench::run(&dirs, &options),
             Self::Growth { word, subject } => growth::growth(&dirs, subject, &word.unwrap_or_default()),

@@ -11,6 +11,7 @@ const KINDS = new Map([
   ["process", { title: "Process", hue: 42, saturation: 32 }],
   ["native", { title: "Native", hue: 24, saturation: 88 }],
   ["java", { title: "Java", hue: 135, saturation: 46, dotted: true }],
+  ["python", { title: "Python", hue: 54, saturation: 85, dotted: true }],
   ["kernel", { title: "Kernel", hue: 213, saturation: 80 }],
   ["marker", { title: "Marker", hue: 0, saturation: 0 }],
 ]);

@@ -170,6 +170,7 @@ impl Drain {
         }
         let until = if is_behind { latest.clamp(self.until, began) } else { began };
         self.until = until;
+        self.held.extend(self.decoder.unfinished.overdue(until));
         self.read_sidebands();
 
         let mut events = std::mem::take(&mut self.held);

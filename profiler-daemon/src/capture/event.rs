@@ -4,6 +4,7 @@ use profiler_common::{Comm, PEEKS};
 
 use crate::model::{Pid, Tid, Uid};
 use crate::process::Region;
+use crate::runtime::python::Chain;
 use crate::time::Monotonic;
 use crate::unwind::{Registers, Stack};
 
@@ -117,6 +118,8 @@ pub struct UserState {
     pub thread_pointer: u64,
     /// The words that the thread's runtime asked for, or zeros.
     pub peeked: [u64; PEEKS],
+    /// Its Python frames, if they were looked for.
+    pub python: Option<Chain>,
     /// The record's bits of [`profiler_common::flag`].
     pub flags: u32,
     /// Whether it runs 32-bit code.

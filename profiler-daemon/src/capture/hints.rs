@@ -1,8 +1,9 @@
-//! What the unwinder tells the BPF program about single threads.
+//! What the unwinder tells the BPF program about single threads and processes.
 
 use aya::maps::{HashMap, MapData};
 use profiler_common::{PEEKS, PeekList, StackTop};
 
+use super::python::PythonProcesses;
 use crate::model::Tid;
 
 /// The maps of hints. Samples are taken without them too, so a failure to store one is no error.
@@ -10,6 +11,8 @@ use crate::model::Tid;
 pub struct Hints {
     pub(super) stack_tops: HashMap<MapData, u32, [u64; 2]>,
     pub(super) peek_lists: HashMap<MapData, u32, [u64; PEEKS]>,
+    /// The processes that run CPython.
+    pub pythons: PythonProcesses,
 }
 
 impl Hints {

@@ -8,6 +8,7 @@ mod hints;
 mod perf;
 mod probes;
 mod programs;
+mod python;
 mod ring;
 mod scope;
 mod sideband;

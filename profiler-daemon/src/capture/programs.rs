@@ -5,13 +5,14 @@ use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
 use anyhow::{Context, Result, anyhow};
-use aya::maps::{Map, MapError};
+use aya::maps::{Map, MapData, MapError, ProgramArray};
 use aya::programs::{Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use profiler_common::Settings;
 
 use super::alarm::Alarm;
+use super::python::PythonProcesses;
 use super::{Clocks, Drain, Hints, Probes, Scope, perf};
 use crate::host::{btf, privileges};
 use crate::model::Pid;
@@ -80,8 +81,14 @@ impl Capture {
 
         // The verifier takes most of the start-up. The hooks are loaded now, and not at the first JVM, whose
         // first threads would not wait for it.
-        let (for_hooks, for_sampling): (Vec<_>, Vec<_>) =
-            bpf.programs_mut().map(|(_, program)| program).partition(|it| matches!(it, Program::UProbe(_)));
+        let (mut for_hooks, mut for_sampling) = (Vec::new(), Vec::new());
+        for (name, program) in bpf.programs_mut() {
+            if matches!(program, Program::UProbe(_)) {
+                for_hooks.push(program);
+            } else if name == "on_clock" || TRACEPOINTS.iter().any(|(wanted, _)| name == *wanted) {
+                for_sampling.push(program);
+            }
+        }
         let (loaded, hooks_loaded) = side_by_side(
             || load(for_sampling, "load BPF programs"),
             || hooks.then(|| load(for_hooks, "load the hooks' BPF programs")),
@@ -98,8 +105,11 @@ impl Capture {
         let clocks =
             Clocks::start(program, period, cpus.clone(), audience).map_err(refusal("open per-CPU clocks"))?;
         let clocks = Arc::new(Mutex::new(clocks));
-        let hints =
-            Hints { stack_tops: take(&mut bpf, "STACK_TOPS")?, peek_lists: take(&mut bpf, "PEEK_LISTS")? };
+        let hints = Hints {
+            stack_tops: take(&mut bpf, "STACK_TOPS")?,
+            peek_lists: take(&mut bpf, "PEEK_LISTS")?,
+            pythons: load_python(&mut bpf)?,
+        };
         let (mut pids, cgroups) = (take(&mut bpf, "SCOPE_PIDS")?, take(&mut bpf, "SCOPE_CGROUPS")?);
         let (ring, lost) = (take(&mut bpf, "RING")?, take(&mut bpf, "LOST")?);
         let alarm = Alarm::new(take(&mut bpf, "ASLEEP")?).map_err(refusal("create an epoll instance"))?;
@@ -126,6 +136,14 @@ fn load(programs: Vec<&mut Program>, what: &'static str) -> Result<()> {
         _ => Err(ProgramError::UnexpectedProgramType),
     });
     loaded.map_err(refusal(what))
+}
+
+fn load_python(bpf: &mut Ebpf) -> Result<PythonProcesses> {
+    let mut table: ProgramArray<MapData> = take(bpf, "PYTHON_PROGRAM")?;
+    let program = bpf.program_mut("python_frames").context("python_frames")?;
+    load(vec![program], "load BPF programs")?;
+    table.set(0, program.fd()?, 0).map_err(refusal("link BPF programs"))?;
+    Ok(PythonProcesses { processes: take(bpf, "PYTHONS")?, _program: table })
 }
 
 /// Runs `here` on this thread and `there` on another.

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use profiler_common::{Exit, Fork, Header, PAGE, Sample, StackPage, Stored, UserRegisters, flag, kind};
 
 use super::event::{CreateCall, Event, EventKind, Origin, RawSample, UserState};
+use super::python::Unfinished;
 use crate::model::{Pid, Tid, Uid};
 use crate::time::Monotonic;
 use crate::unwind::{Buffers, Registers, Stack};
@@ -17,6 +18,7 @@ const USER32_CS: u64 = 0x23;
 pub struct Decoder {
     /// Stacks that wait for the sample that they belong to, by its thread and time.
     early: HashMap<(u32, u64), Stack>,
+    pub unfinished: Unfinished,
     pub buffers: Buffers,
 }
 
@@ -31,6 +33,9 @@ impl Decoder {
         if header.kind == kind::STACK_PAGE {
             self.add_page(view(record)?);
             return None;
+        }
+        if header.kind == kind::PYTHON_PART {
+            return self.unfinished.add(view(record)?);
         }
         let origin = Origin {
             process_start: Monotonic(header.process_start),
@@ -65,7 +70,8 @@ impl Decoder {
             kind::FREED => EventKind::Freed(origin, view::<Exit>(record)?.cpu_time),
             _ => return None,
         };
-        Some(Event { time: Monotonic(header.time), pid: Pid(header.pid), tid: Tid(header.tid), kind })
+        let (pid, tid) = (Pid(header.pid), Tid(header.tid));
+        self.unfinished.hold(Event { time: Monotonic(header.time), pid, tid, kind })
     }
 
     fn sample(&mut self, record: &[u8]) -> Option<RawSample> {
@@ -87,6 +93,7 @@ impl Decoder {
                 initial_sp: facts.initial_sp,
                 thread_pointer: facts.thread_pointer,
                 peeked: facts.peeked,
+                python: (facts.header.flags & flag::PYTHON != 0).then(Default::default),
                 flags: facts.header.flags,
                 compat: registers.cs & 0xffff == USER32_CS,
             });

@@ -96,6 +96,7 @@ fn examine_process(report: &mut Report, pid: Pid) {
         }
     }
     let is_java = super::doctor_jvm::examine(report, thread, &regions, &locator);
+    super::doctor_python::examine(report, &regions, &locator);
     doctor_hooks::examine(report, thread, &regions);
     let is_kernels = |path: &str| path.starts_with("[v") || path.starts_with("[uprobes");
     if !is_java && regions.iter().any(|it| !it.is_file() && !is_kernels(&it.path.to_string_lossy())) {

@@ -5,6 +5,7 @@ mod config;
 mod doctor;
 mod doctor_hooks;
 mod doctor_jvm;
+mod doctor_python;
 mod imports;
 mod label_flags;
 mod manuals;

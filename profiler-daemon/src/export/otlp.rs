@@ -153,6 +153,7 @@ impl Tables {
         let kind = match frame.kind {
             FrameKind::Native => Some("native"),
             FrameKind::Java => Some("jvm"),
+            FrameKind::Python => Some("cpython"),
             FrameKind::Kernel => Some("kernel"),
             FrameKind::Marker => None,
         };

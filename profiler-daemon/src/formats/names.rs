@@ -47,7 +47,9 @@ pub(super) fn function(kind: FrameKind, name: &str) -> String {
     let name = printable(name);
     match kind {
         FrameKind::Kernel => format!("{name}_[k]"),
-        FrameKind::Native | FrameKind::Java | FrameKind::Marker => without_annotation(&name),
+        FrameKind::Native | FrameKind::Java | FrameKind::Python | FrameKind::Marker => {
+            without_annotation(&name)
+        }
     }
 }
 

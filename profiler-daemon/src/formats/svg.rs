@@ -69,6 +69,7 @@ fn palette(names: &Names) -> PaletteMap {
             FrameKind::Native => Color { r: 250, g: 135 + shade * 3 / 2, b: 80 + shade / 2 },
             FrameKind::Marker => MARKER_GREY,
             FrameKind::Java => Color { r: 70 + shade, g: 190 + shade / 2, b: 80 + shade },
+            FrameKind::Python => Color { r: 235 + shade / 2, g: 205 + shade, b: 60 + shade },
             FrameKind::Kernel => Color { r: 100 + shade, g: 160 + shade, b: 245 },
         };
         palette.insert(name, color);

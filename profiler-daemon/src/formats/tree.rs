@@ -52,6 +52,7 @@ fn kind_name(kind: FrameKind) -> &'static str {
     match kind {
         FrameKind::Native => "native",
         FrameKind::Java => "java",
+        FrameKind::Python => "python",
         FrameKind::Kernel => "kernel",
         FrameKind::Marker => "marker",
     }

@@ -20,13 +20,13 @@ use crate::unwind::{CodeMap, Registers, Site, Stack, walk};
 
 const RELEASES: [u32; 5] = [8, 11, 17, 21, 25];
 /// A change is the number of a read, an offset in it, a kind and a value.
-type Change = [u8; 6];
+pub(super) type Change = [u8; 6];
 /// The address and length of each.
-type Reads = Vec<(u64, usize)>;
+pub(super) type Reads = Vec<(u64, usize)>;
 
 thread_local! {
     static NOTED: RefCell<Option<Reads>> = const { RefCell::new(None) };
-    static OVERLAY: RefCell<BTreeMap<u64, u8>> = const { RefCell::new(BTreeMap::new()) };
+    pub(super) static OVERLAY: RefCell<BTreeMap<u64, u8>> = const { RefCell::new(BTreeMap::new()) };
 }
 
 /// Is told of the `bytes` that were read at `address`.
@@ -39,7 +39,7 @@ pub fn tamper(address: u64, bytes: &mut [u8]) {
     });
 }
 
-fn reads_of(work: impl FnOnce()) -> Reads {
+pub(super) fn reads_of(work: impl FnOnce()) -> Reads {
     NOTED.set(Some(Vec::new()));
     work();
     let (mut reads, mut seen) = (NOTED.take().unwrap(), HashSet::new());
@@ -47,7 +47,7 @@ fn reads_of(work: impl FnOnce()) -> Reads {
     reads
 }
 
-fn overlay(changes: &[Change], reads: &Reads) -> BTreeMap<u64, u8> {
+pub(super) fn overlay(changes: &[Change], reads: &Reads) -> BTreeMap<u64, u8> {
     let mut overlay = BTreeMap::new();
     for &[a, b, c, d, kind, value] in changes {
         let index = usize::from(u16::from_le_bytes([a, b]));

@@ -12,6 +12,7 @@ pub mod hotspot;
 mod jvm;
 mod labels;
 mod mutations;
+mod python;
 mod samples;
 mod unwind;
 
@@ -71,6 +72,8 @@ mod targets {
         hotspot_tables: super::hotspot::tables, 60;
         instructions: super::unwind::instructions, 250;
         parameters: crate::api::fuzz::parameters, 3000;
+        python_frames: super::python::frames, 1500;
+        python_lines: super::python::lines, 2000;
         selectors: crate::api::fuzz::selectors, 2000;
         symbols: super::elf::symbols, 400;
         walk: super::unwind::stacks, 1500;

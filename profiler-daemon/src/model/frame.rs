@@ -9,6 +9,8 @@ pub enum FrameKind {
     Native,
     /// A Java method, interpreted, compiled or inlined.
     Java,
+    /// A Python function.
+    Python,
     /// The kernel or one of its modules. Text formats add `_[k]` to the name.
     Kernel,
     /// Not code but a remark in brackets, such as `[incomplete: no unwind rule]`, or a thread's name.

@@ -9,10 +9,11 @@ use super::module::Module;
 use super::modules::Modules;
 use super::space::{AddressSpace, Piece};
 use crate::model::Stop;
+use crate::runtime::python::NativeFrame;
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Outbox};
 use crate::unwind::instructions::Position;
-use crate::unwind::{CodeMap, Site};
+use crate::unwind::{CodeMap, Registers, Site};
 
 /// The code of one process, for one sample.
 pub struct ProcessCode<'a> {
@@ -25,6 +26,8 @@ pub struct ProcessCode<'a> {
     /// The one frame that stands for all code outside files.
     pub generated_frame: FrameId,
     pub now: Monotonic,
+    /// Where the native frames are noted, if Python's have to be placed among them.
+    pub trail: Option<&'a mut Vec<NativeFrame>>,
     /// The piece of the previous frame, which is likely that of the next.
     pub latest: Option<(&'a Piece, Option<Rc<Module>>)>,
 }
@@ -87,6 +90,13 @@ impl CodeMap for ProcessCode<'_> {
         }
         let (piece, module) = (*piece, module.clone());
         self.uncached_site(piece, module.as_ref(), address, position)
+    }
+
+    #[inline]
+    fn note_frame(&mut self, index: usize, registers: &Registers) {
+        if let Some(trail) = &mut self.trail {
+            trail.push(NativeFrame { index, ip: registers.ip(), sp: registers.sp() });
+        }
     }
 
     fn may_follow_call(&mut self, address: u64) -> bool {

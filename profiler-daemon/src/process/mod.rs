@@ -11,6 +11,7 @@ pub mod memory;
 mod module;
 mod modules;
 pub mod proc;
+mod python;
 mod runtime_state;
 mod sampling;
 mod space;

@@ -10,6 +10,7 @@ use super::code_map::ProcessCode;
 use super::kernel_frames::KernelFrames;
 use super::locate::Locator;
 use super::modules::Modules;
+use super::python::Pythons;
 use super::runtime_state::{ProcessRuntime, Runtimes};
 use super::space::AddressSpace;
 use super::state::Process;
@@ -34,6 +35,7 @@ pub struct Sampler {
     /// A time in which records of mappings may have been lost, until it has passed.
     pub blind: Option<Range<Monotonic>>,
     runtimes: Runtimes,
+    pythons: Pythons,
     kernel: KernelFrames,
     generated_frame: FrameId,
     hints: Option<Hints>,
@@ -51,6 +53,7 @@ impl Sampler {
             outbox,
             blind: None,
             runtimes: Runtimes::default(),
+            pythons: Pythons::default(),
             kernel,
             generated_frame,
             hints,
@@ -88,6 +91,8 @@ impl Sampler {
         self.kernel.append(&sample.kernel_frames, &mut self.outbox, &mut self.frames);
         if let Some(user) = &sample.user {
             let walk = self.walk(process, tid, parent, time, user);
+            let shared = (&self.runtimes.leases, &mut self.outbox, self.hints.as_mut());
+            self.pythons.weave(process, (user, walk.stop == Stop::Root, time), shared, &mut self.frames);
             let stop = if user.flags & flag::NO_ROOM == 0 || walk.stop == Stop::Root {
                 walk.stop
             } else {
@@ -107,10 +112,17 @@ impl Sampler {
         process.identify(tid, vm_thread, None, self.hints.as_mut());
     }
 
+    /// Has the samples of `process` come with Python frames, if it has mapped an interpreter.
+    pub fn look_for_python(&mut self, process: &mut Process, is_sampled: bool, now: Monotonic) {
+        let shared = (&mut self.modules, &mut self.outbox, self.hints.as_mut());
+        self.pythons.examine(process, is_sampled, shared, now);
+    }
+
     /// Lets the runtime of `process` do its periodic work.
     pub fn tend_runtime(&mut self, process: &mut Process, now: Monotonic) {
         self.runtimes.examine(process, &mut self.modules, &mut self.outbox, now);
         process.tend_runtime(self.hints.as_mut(), now);
+        process.python.state.iter_mut().for_each(|python| python.tend(now));
         self.runtimes.leases.release_ended(&mut self.outbox);
     }
 
@@ -145,6 +157,7 @@ impl Sampler {
         }
         process.space.initial_sp = Some(user.initial_sp);
         self.runtimes.examine(process, &mut self.modules, &mut self.outbox, time);
+        self.look_for_python(process, true, time);
         process.identify(tid, None, Some(user.thread_pointer), self.hints.as_mut());
 
         let outbox = RefCell::new(&mut self.outbox);
@@ -156,6 +169,7 @@ impl Sampler {
             outbox: &outbox,
             generated_frame: self.generated_frame,
             now: time,
+            trail: process.python.state.is_some().then_some(&mut self.pythons.trail),
             latest: None,
         };
         let mut java = match &mut process.runtime {

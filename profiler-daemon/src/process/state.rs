@@ -7,6 +7,7 @@ use super::belonging::Belonging;
 use super::generated::GeneratedCode;
 use super::hooking::{NO_LIBJVM, ProcessHooks};
 use super::proc;
+use super::python::ProcessPython;
 use super::runtime_state::ProcessRuntime;
 use super::space::{AddressSpace, Mapped, Region};
 use super::thread::Thread;
@@ -35,6 +36,7 @@ pub struct Process {
     space_mended: Monotonic,
     pub generated: GeneratedCode,
     pub runtime: ProcessRuntime,
+    pub python: ProcessPython,
     /// An executable mapping of its libjvm.so: the latest, if it has several.
     pub libjvm: Option<Region>,
     pub hooks: ProcessHooks,
@@ -96,6 +98,7 @@ impl Process {
             space_mended: Monotonic(0),
             generated: GeneratedCode::default(),
             runtime: ProcessRuntime::default(),
+            python: ProcessPython::default(),
             libjvm: None,
             hooks: ProcessHooks::default(),
             vm_key: None,
@@ -184,6 +187,7 @@ impl Process {
         (self.space_is_stale, self.space_mended) = (false, Monotonic(0));
         self.generated.forget();
         self.runtime = ProcessRuntime::default();
+        self.python = ProcessPython::default();
         self.record.runtime = "native";
         (self.libjvm, self.vm_key) = (None, None);
         (self.belonging.awaits_program, self.belonging.program, self.belonging.build_id) = (true, None, None);

@@ -1,6 +1,7 @@
 //! Reads unwind rules from `.eh_frame` and `.debug_frame`, one address at a time.
 
 use std::cell::OnceCell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use gimli::{
@@ -64,6 +65,15 @@ impl Cfi {
     }
 }
 
+/// The addresses that share an entry of `.eh_frame` with `address`: a function, or one part of it.
+pub fn function_around(image: &Image, address: u64) -> Option<Range<u64>> {
+    let table = HeaderTable::of(image)?;
+    let offset = table.offset_near(address)?.into();
+    let entry = table.section.fde_from_offset(&table.bases, offset, EhFrame::cie_from_offset).ok()?;
+    let start = entry.initial_address();
+    Some(start..start.checked_add(entry.len())?).filter(|range| range.contains(&address))
+}
+
 /// `.eh_frame` with the linker's index, found through the program headers.
 struct HeaderTable<'a> {
     header: gimli::ParsedEhFrameHdr<Bytes<'a>>,
@@ -84,9 +94,12 @@ impl<'a> HeaderTable<'a> {
     }
 
     fn find(&self, address: u64) -> Option<Entry> {
+        evaluate(&self.section, &self.bases, self.offset_near(address)?, address)
+    }
+
+    fn offset_near(&self, address: u64) -> Option<usize> {
         let pointer = self.header.table()?.lookup(address, &self.bases).ok()?.direct().ok()?;
-        let offset = pointer.checked_sub(self.header.eh_frame_ptr().direct().ok()?)? as usize;
-        evaluate(&self.section, &self.bases, offset, address)
+        Some(pointer.checked_sub(self.header.eh_frame_ptr().direct().ok()?)? as usize)
     }
 }
 

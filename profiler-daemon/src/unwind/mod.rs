@@ -14,6 +14,7 @@ mod tables;
 mod walk;
 
 pub use buffers::Buffers;
+pub use cfi::function_around;
 pub use registers::Registers;
 pub use stack::Stack;
 pub use tables::{Tables, Verdict};

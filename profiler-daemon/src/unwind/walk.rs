@@ -35,6 +35,9 @@ pub trait CodeMap {
 
     /// Whether `address` might be a return address.
     fn may_follow_call(&mut self, address: u64) -> bool;
+
+    /// Is told of each native frame: its place among the sample's frames, and its registers.
+    fn note_frame(&mut self, _index: usize, _registers: &Registers) {}
 }
 
 /// A frame that is about to be left.
@@ -134,6 +137,7 @@ impl Native<'_> {
         if matches!(site.rule, Rule::FiberRoot) && !self.was_stated {
             return Err(Stop::BadFrame);
         }
+        code.note_frame(frames.len(), registers);
         frames.push(site.frame);
         self.was_stated = matches!(site.rule, Rule::Stated(_) | Rule::General(_));
         // `vfork` keeps its return address in a register, so its frame is empty.

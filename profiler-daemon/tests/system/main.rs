@@ -19,6 +19,7 @@ mod native;
 mod odd_text;
 mod page;
 mod processes;
+mod python;
 mod record;
 mod scope;
 mod smoke;

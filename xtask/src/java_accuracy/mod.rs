@@ -1,6 +1,6 @@
 //! `java-accuracy`: how whole and how true Java stacks are on real work. docs/measurements.md has the method.
 
-mod folded;
+pub mod folded;
 mod spring;
 
 use std::fs;

@@ -102,6 +102,15 @@ pub const FOR_TESTS: &[Program] = &[
     jdk("java-17", "openjdk=17"),
     jdk("java-21", "openjdk=21"),
     jdk("java-25", "openjdk=25"),
+    // Debian's is stripped, and has the interpreter in a program that is not position-independent.
+    apt("/usr/bin/python3", "python3"),
+    conda("python-3.9", "python=3.9", "bin/python3"),
+    conda("python-3.10", "python=3.10", "bin/python3"),
+    conda("python-3.11", "python=3.11", "bin/python3"),
+    conda("python-3.12", "python=3.12", "bin/python3"),
+    conda("python-3.13", "python=3.13", "bin/python3"),
+    conda("python-3.14", "python=3.14", "bin/python3"),
+    conda("python-3.14t", "python-freethreading=3.14", "bin/python3"),
     apt("go", "golang-go"),
     Program {
         name: "grpcurl",

@@ -8,6 +8,7 @@ use crate::process::belonging::Belonging;
 use crate::process::space::Mapped;
 use crate::process::state::Process;
 use crate::process::{Locator, Region};
+use crate::runtime::python::has_python_name;
 use crate::time::WallClock;
 
 impl Tracker {
@@ -114,6 +115,7 @@ impl Tracker {
                 (child.space, child.space_is_stale) =
                     (process.space.clone(), !process.knows_space_at(self.now));
                 (child.parent, child.libjvm) = (Some(parent), process.libjvm.clone());
+                child.inherit_python(process);
                 child.belonging = Belonging { is_shown: false, ..process.belonging.clone() };
             }
             child.add_thread(tid, origin.thread_name, self.now);
@@ -146,6 +148,13 @@ impl Tracker {
         // Now is the best chance to open the file: it may be deleted, and the process may end.
         if mapped.region.is_file() && is_shown {
             self.sampler.modules.bind(&mapped, &Locator::new(Some(tid), parent), now);
+        }
+        // Python code begins to run some milliseconds from now.
+        if is_shown
+            && has_python_name(mapped.region.original_path())
+            && let Some(process) = self.processes.get_mut(&pid)
+        {
+            self.sampler.look_for_python(process, false, now);
         }
     }
 }

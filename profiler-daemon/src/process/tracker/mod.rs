@@ -222,6 +222,9 @@ impl Tracker {
         let Some(process) = self.processes.get_mut(&pid).filter(|it| it.belonging.is_shown) else { return };
         let delay = if is_fork { HOOK_FORK_AFTER } else { Duration::ZERO };
         self.hooking.tend(process, self.now + delay, &mut self.sampler.outbox);
+        if !is_fork {
+            self.sampler.look_for_python(process, false, self.now);
+        }
         // A file that is deleted can be opened only while its process lives, and the first sample may be
         // read too late for that. A whole host has too many files, most of them idle, to open them all.
         if !is_fork && !self.scope.is_whole_host() {
@@ -287,7 +290,7 @@ impl Tracker {
                 return true;
             }
             process.space = AddressSpace::default();
-            process.runtime = Default::default();
+            (process.runtime, process.python) = Default::default();
             !process.threads.is_empty()
         });
         let relief = self.give_way();

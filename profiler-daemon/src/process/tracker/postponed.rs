@@ -55,6 +55,7 @@ impl Pace {
             ProcessRuntime::HotSpot(jvm) => jvm.calm_since(),
             _ => return Duration::ZERO,
         };
+        let freed = process.python.state.as_ref().map_or(freed, |python| freed.max(python.calm_since()));
         let calm = self.sampled - self.busy_since.max(freed).max(process.generated.last_used());
         (calm / PART_OF_CALM).min((self.sampled - self.stirred) / PART_OF_QUIET).min(LONGEST)
     }

@@ -23,6 +23,7 @@ impl Tracker {
         let settled = self.now - SETTLED_AFTER;
         for process in self.processes.values_mut() {
             process.generated.forget();
+            process.python.state.iter_mut().for_each(|python| python.forget());
             if let ProcessRuntime::HotSpot(jvm) = &mut process.runtime {
                 jvm.forget_code();
             }

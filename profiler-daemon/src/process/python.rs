@@ -1,0 +1,160 @@
+//! Connects a process to the CPython in it. That is apart from its other runtime: a process may have both.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::locate::Locator;
+use super::module::Module;
+use super::modules::Modules;
+use super::space::Mapped;
+use super::state::Process;
+use crate::capture::{Hints, UserState};
+use crate::formats::printable;
+use crate::model::Binary;
+use crate::runtime::Leases;
+use crate::runtime::python::{
+    Chain, Markers, NativeFrame, NativeStack, Python, Verdict, has_python_name, has_python_section,
+};
+use crate::time::Monotonic;
+use crate::trace::{FrameId, Outbox};
+
+const MAX_VERDICTS: usize = 64;
+/// The least time between two corrections of what the BPF programs know about one process.
+const CORRECT_AFTER: Duration = Duration::from_millis(100);
+
+/// What is known about a process's CPython. A new program starts without.
+#[derive(Default)]
+pub struct ProcessPython {
+    pub state: Option<Box<Python>>,
+    /// The version of its mappings in which there was none.
+    absent_from: Option<(usize, u64)>,
+    corrected: Monotonic,
+}
+
+impl Process {
+    /// Gives it the interpreter of `parent`, which has forked it. The BPF programs do the same.
+    pub fn inherit_python(&mut self, parent: &Self) {
+        self.python.state = parent.python.state.as_ref().map(|python| python.fork().into());
+        if self.python.state.is_some() {
+            self.record.runtime = "cpython";
+        }
+    }
+}
+
+/// What the interpreters of all processes share.
+#[derive(Default)]
+pub struct Pythons {
+    /// The latest comes last.
+    verdicts: Vec<(Arc<Binary>, Verdict)>,
+    markers: Option<Markers>,
+    /// The native frames of the sample that is being unwound.
+    pub trail: Vec<NativeFrame>,
+}
+
+impl Pythons {
+    /// Looks for an interpreter in `process`, if its mappings have changed. Unless it `is_sampled`, only files
+    /// with Python's name are opened.
+    pub fn examine(
+        &mut self,
+        process: &mut Process,
+        is_sampled: bool,
+        (modules, outbox, hints): (&mut Modules, &mut Outbox, Option<&mut Hints>),
+        now: Monotonic,
+    ) {
+        let version = Some(process.space.version());
+        if process.python.state.is_some() || process.python.absent_from == version {
+            return;
+        }
+        let (locator, mut is_certain) = (Locator::new(process.living_thread(), None), is_sampled);
+        // The program comes first, and so do its symbols for the loader.
+        let files =
+            process.space.pieces().iter().map(|piece| &piece.mapped).filter(|it| it.region.inode.number != 0);
+        for (index, mapped) in files.enumerate() {
+            let has_name = has_python_name(mapped.region.original_path());
+            if !(has_name || (is_sampled && index == 0)) {
+                continue;
+            }
+            let Some(module) = open(modules, mapped, &locator, now) else {
+                is_certain &= !has_name;
+                continue;
+            };
+            let Some(image) = module.image().filter(|image| has_name || has_python_section(image)) else {
+                continue;
+            };
+            match self.verdict(&module, process) {
+                Some(Verdict::Supported(interpreter)) => {
+                    process.python.state = Some(Python::new(interpreter, &image, &mapped.region).into());
+                    break;
+                }
+                verdict => is_certain &= verdict.is_some(),
+            }
+        }
+        let Some(python) = &process.python.state else {
+            process.python.absent_from = version.filter(|_| is_certain);
+            return;
+        };
+        if let Some(hints) = hints {
+            hints.pythons.set(process.record.pid, Some(python.layout()));
+        }
+        if process.record.runtime == "native" {
+            process.record.runtime = "cpython";
+            process.publish(outbox);
+        }
+    }
+
+    /// None if the file cannot be read just now. An interpreter that is not supported is logged once.
+    fn verdict(&mut self, module: &Module, process: &Process) -> Option<Verdict> {
+        if let Some((_, known)) = self.verdicts.iter().find(|(binary, _)| Arc::ptr_eq(binary, &module.binary))
+        {
+            return Some(known.clone());
+        }
+        let verdict = module.image()?.read(Verdict::of)?;
+        if let Verdict::Unsupported(reason) = &verdict {
+            let path = printable(&module.binary.path);
+            tracing::warn!("{path} in process {} gives native stacks only: {reason}", process.record.pid);
+        }
+        if self.verdicts.len() >= MAX_VERDICTS {
+            self.verdicts.remove(0);
+        }
+        self.verdicts.push((Arc::clone(&module.binary), verdict.clone()));
+        Some(verdict)
+    }
+
+    /// Adds the Python frames of `user` to `frames`, whose native ones are in the trail and may be whole.
+    pub fn weave(
+        &mut self,
+        process: &mut Process,
+        (user, is_whole, time): (&UserState, bool, Monotonic),
+        (leases, outbox, hints): (&Leases, &mut Outbox, Option<&mut Hints>),
+        frames: &mut Vec<FrameId>,
+    ) {
+        // The daemon lags behind forks and new programs, and the map may overflow.
+        let known = &mut process.python;
+        if known.state.is_some() != user.python.is_some()
+            && time - known.corrected > CORRECT_AFTER
+            && let Some(hints) = hints
+        {
+            known.corrected = time;
+            hints.pythons.set(process.record.pid, known.state.as_ref().map(|python| python.layout()));
+        }
+        if process.python.state.is_none() {
+            return;
+        }
+        let (living, missing) = (process.living_thread(), Chain::default());
+        let markers = self.markers.get_or_insert_with(|| Markers::new(leases, outbox));
+        let native = NativeStack { frames: &self.trail, is_whole, copy: &user.stack };
+        let chain = user.python.as_ref().unwrap_or(&missing);
+        if let Some(python) = &mut process.python.state {
+            python.weave((chain, &native), (living, time), markers, outbox, frames);
+        }
+        self.trail.clear();
+    }
+}
+
+/// The module behind `mapped`, with its file open.
+fn open(modules: &mut Modules, mapped: &Mapped, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
+    modules
+        .bind(mapped, locator, now)
+        .filter(|it| it.image().is_some() || modules.reopen(it, mapped, locator, now))
+}

@@ -1,0 +1,111 @@
+//! Tells from a file's exported symbols which CPython it holds, so stripping makes no difference.
+
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use profiler_common::PythonLayout;
+
+use super::layout;
+use crate::elf::{Image, SymbolTable};
+use crate::unwind::function_around;
+
+/// The function that runs bytecode.
+const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
+/// It has under 100 KiB.
+const MAX_EVALUATOR_BYTES: u64 = 1 << 20;
+const MAX_EVALUATOR_PARTS: usize = 4;
+/// The level in `Py_Version` from which a release's structures no longer change.
+const FINAL_RELEASE: u8 = 0xf;
+
+/// Whether the file at `path` is called as an interpreter or its library is.
+pub fn has_python_name(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    name.strip_prefix(b"lib").unwrap_or(name).starts_with(b"python")
+}
+
+/// Whether `image` has the section that gives away an interpreter under any name, since 3.10.
+pub fn has_python_section(image: &Image) -> bool {
+    image.layout.section(".PyRuntime").is_some()
+}
+
+/// What a file holds.
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    /// No CPython.
+    Other,
+    /// One whose frames cannot be read, for this reason.
+    Unsupported(String),
+    /// One whose frames can.
+    Supported(Interpreter),
+}
+
+/// One build of CPython.
+#[derive(Clone, Debug)]
+pub struct Interpreter {
+    /// The second number of its version.
+    pub minor: u8,
+    /// Its structures.
+    pub layout: PythonLayout,
+    /// The addresses of the evaluator's parts, as linked.
+    pub(super) evaluator: Vec<Range<u64>>,
+}
+
+impl Verdict {
+    /// Examines `image`.
+    pub fn of(image: &Image) -> Self {
+        let Some(table) = SymbolTable::dynamic(image) else { return Self::Other };
+        let address = |wanted: &str| {
+            table.definitions().find(|&(name, _)| table.name(name) == Some(wanted)).map(|it| it.1)
+        };
+        if address("PyCode_Type").is_none() {
+            return Self::Other;
+        }
+        let unknown = |version: &str| {
+            Self::Unsupported(format!("it is CPython {version}, and this profiler-daemon knows 3.9 to 3.14"))
+        };
+        let stated = address("Py_Version").and_then(|it| image.layout.bytes_from(image.bytes(), it));
+        let minor = match stated.and_then(<[u8]>::first_chunk::<4>) {
+            Some(&[level, _, minor, 3]) if level >> 4 == FINAL_RELEASE => minor,
+            Some(&[level, _, minor, major]) => {
+                let stage = if level >> 4 == FINAL_RELEASE { "" } else { " before its final release" };
+                return unknown(&format!("{major}.{minor}{stage}"));
+            }
+            // Until 3.11, only the functions that each release added tell.
+            None if address("Py_NewRef").is_some() => 10,
+            None if address("PyFrame_GetCode").is_some() => 9,
+            None => return unknown("3.8 or older"),
+        };
+        let Some(layout) = layout::of(minor) else { return unknown(&format!("3.{minor}")) };
+        // These two give every object a longer header.
+        let builds = [("_Py_DecRefShared", "free-threaded"), ("PyModule_Create2TraceRefs", "Py_TRACE_REFS")];
+        if let Some((_, build)) = builds.into_iter().find(|&(symbol, _)| address(symbol).is_some()) {
+            return Self::Unsupported(format!(
+                "it is a {build} build of CPython 3.{minor}, and only the usual build can be read"
+            ));
+        }
+        let symbol = table.functions().find(|it| table.name(it.name) == Some(EVALUATOR));
+        match symbol.and_then(|it| evaluator_parts(image, it.address, it.size.min(MAX_EVALUATOR_BYTES))) {
+            Some(evaluator) => Self::Supported(Interpreter { minor, layout, evaluator }),
+            None => Self::Unsupported(format!("it is CPython 3.{minor}, but does not export {EVALUATOR}")),
+        }
+    }
+}
+
+/// Compilers move a function's rare paths far away, where a stripped file has no name for them. Only those are
+/// reached by a conditional jump out of it.
+fn evaluator_parts(image: &Image, start: u64, size: u64) -> Option<Vec<Range<u64>>> {
+    let code = image.layout.bytes_from(image.bytes(), start)?.get(..size as usize)?;
+    let mut parts = Vec::from_iter(Some(start..start.checked_add(size)?));
+    for instruction in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
+        let target = instruction.near_branch_target();
+        if instruction.flow_control() == FlowControl::ConditionalBranch
+            && parts.len() < MAX_EVALUATOR_PARTS
+            && !parts.iter().any(|part| part.contains(&target))
+        {
+            parts.push(function_around(image, target).unwrap_or(target..target.saturating_add(1)));
+        }
+    }
+    Some(parts)
+}

@@ -1,0 +1,90 @@
+//! A thread's Python frames at one moment.
+
+use profiler_common::{MAX_PYTHON_LINKS, Peek, PythonLayout, PythonLink, PythonWalker, chain_end};
+
+use crate::runtime::Memory;
+
+/// The frames of one thread, not yet named.
+#[derive(Clone, Debug, Default)]
+pub struct Chain {
+    /// Leaf first.
+    pub links: Vec<PythonLink>,
+    /// The thread's innermost `_PyCFrame`, if the release has them.
+    pub cframe: u64,
+    /// Whether `links` reach the thread's first frame.
+    pub is_whole: bool,
+}
+
+impl Chain {
+    /// Reads it as the BPF programs do. That is true only if the thread does not run meanwhile.
+    pub(super) fn read(memory: &impl Peek, layout: PythonLayout, thread_pointer: u64) -> Self {
+        let (mut walker, mut links, mut link) =
+            (PythonWalker::new(layout), Vec::new(), PythonLink::default());
+        walker.start(memory, thread_pointer);
+        while links.len() < MAX_PYTHON_LINKS && walker.step(memory, &mut link) {
+            links.push(link);
+        }
+        Self { links, cframe: walker.cframe, is_whole: walker.end() == chain_end::WHOLE }
+    }
+}
+
+impl Peek for Memory {
+    fn peek(&self, address: u64, bytes: u8, words: &mut [u64; 32]) -> bool {
+        fill(words, bytes, &self.some_bytes(address, bytes.into()))
+    }
+}
+
+/// Does what [`Peek::peek`] has to, given the memory from its address on.
+pub(super) fn fill(words: &mut [u64; 32], bytes: u8, source: &[u8]) -> bool {
+    let destination = &mut bytemuck::cast_slice_mut::<u64, u8>(words)[..usize::from(bytes)];
+    destination.fill(0);
+    source.get(..destination.len()).map(|source| destination.copy_from_slice(source)).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::layout;
+    use super::*;
+
+    const THREAD: u64 = 0x1000;
+    const STATE: u64 = 0x2000;
+    const FRAME: u64 = 0x3000;
+
+    /// Zeros but for some words.
+    struct Image(Vec<u64>);
+
+    impl Peek for Image {
+        fn peek(&self, address: u64, bytes: u8, words: &mut [u64; 32]) -> bool {
+            let all: &[u8] = bytemuck::cast_slice(&self.0);
+            fill(words, bytes, all.get(address as usize..).unwrap_or_default())
+        }
+    }
+
+    /// The length of the chain of a thread of 3.13 whose one frame has `caller`, and whether it is whole.
+    fn walk(keys: &[(u64, u64)], caller: u64) -> (usize, bool) {
+        let mut image = Image(vec![0; 0x1000]);
+        for &(address, value) in
+            [(STATE + 152, THREAD), (STATE + 72, FRAME), (FRAME + 8, caller)].iter().chain(keys)
+        {
+            image.0[address as usize / 8] = value;
+        }
+        let chain = Chain::read(&image, layout::of(13).unwrap(), THREAD);
+        (chain.links.len(), chain.is_whole)
+    }
+
+    #[test]
+    fn state_is_found_among_the_keys_of_either_c_library() {
+        assert_eq!(
+            walk(&[(THREAD + 0x318, 1 << 40), (THREAD + 0x328, FRAME), (THREAD + 0x338, STATE)], 0),
+            (1, true)
+        );
+        assert_eq!(walk(&[(THREAD + 0x80, 0x4000), (0x4008, STATE)], 0), (1, true));
+        assert_eq!(walk(&[(THREAD + 0x318, FRAME)], 0), (0, false));
+    }
+
+    #[test]
+    fn chain_that_is_endless_or_leads_nowhere_is_cut() {
+        assert_eq!(walk(&[(THREAD + 0x318, STATE)], FRAME), (MAX_PYTHON_LINKS, false));
+        assert_eq!(walk(&[(THREAD + 0x318, STATE)], 1 << 40), (1, false));
+    }
+}

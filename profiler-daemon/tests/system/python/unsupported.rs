@@ -1,0 +1,40 @@
+//! Interpreters whose frames cannot be read.
+
+use super::built;
+use crate::support::{Scratch, Stacks, Target, eventually, require_root};
+
+fn await_doctor(scratch: &Scratch, script: &str, finding: &str) {
+    let target = Target::start(scratch, script);
+    let doctor = format!("$PROFILER doctor --pid {}", target.pid());
+    eventually(finding, || scratch.sh(&doctor).contains(finding).then_some(()));
+}
+
+#[test]
+fn unknown_version_is_named_and_keeps_its_native_stacks() {
+    require_root();
+    let scratch = Scratch::new();
+    scratch.sh("gcc -O2 -rdynamic $W/python/future.c -o python3.99");
+    let finding = "gives native stacks only: it is CPython 3.99, and this profiler-daemon knows 3.9 to 3.14";
+    let log = scratch.sh("$PROFILER record --frequency 997 --output out.folded -- sh -c './python3.99 0.2; ./python3.99 0.2' 2>&1");
+    assert_eq!(log.matches(finding).count(), 1, "{log}");
+    let stacks = Stacks::parse(&scratch.sh("cat out.folded"));
+    stacks.assert_time(&["_start", "main", "_PyEval_EvalFrameDefault", "spin"], 0.4);
+    await_doctor(&scratch, "exec ./python3.99 600", finding);
+}
+
+#[test]
+fn free_threaded_build_is_named_and_keeps_its_native_stacks() {
+    let scratch = built();
+    let stacks = scratch.record("sh -c 'echo mixed mixed mixed | python-3.14t $W/python/tour.py'");
+    stacks.assert_time(&["_start", "_PyEval_EvalFrameDefault", "call_back", "burn", "spin"], 0.3);
+    assert_eq!(
+        stacks.count(&["mixed"]) + stacks.count(&["[Python*"]) + stacks.count(&["[unknown Python*"]),
+        0
+    );
+    await_doctor(&scratch, "exec python-3.14t -c 'input()'", "it is a free-threaded build of CPython 3.14");
+    await_doctor(
+        &scratch,
+        "exec python-3.14 -c 'input()'",
+        "it runs CPython 3.14, whose Python frames can be read",
+    );
+}
