@@ -4,11 +4,13 @@
 //! commit, so the layout carries no version.
 #![no_std]
 
+mod go;
 mod hooks;
 mod python;
 mod records;
 mod settings;
 
+pub use go::*;
 pub use hooks::*;
 pub use python::*;
 pub use records::*;

@@ -45,6 +45,8 @@ pub mod flag {
     pub const TOP_GUESSED: u32 = 1 << 3;
     /// The copy ends at a [`StackTop`](crate::StackTop) that the daemon stored.
     pub const TOP_LEARNED: u32 = 1 << 4;
+    /// The thread has a [`GoLayout`](crate::GoLayout), so the peeked words are as [`go_word`](crate::go_word) says.
+    pub const GO: u32 = 1 << 12;
     /// The thread that ends is the last of its process.
     pub const LAST_THREAD: u32 = 1 << 5;
     /// The thread has given up its memory, and with it what tells [`Header::user`](super::Header::user).

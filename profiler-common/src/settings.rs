@@ -1,6 +1,6 @@
 //! What the daemon tells the BPF programs.
 
-use crate::{Comm, PEEKS, plain_data};
+use crate::{Comm, GoLayout, PEEKS, plain_data};
 
 /// The bits of [`Settings::scope`]. With none, every process is sampled.
 pub mod scope {
@@ -90,8 +90,17 @@ plain_data! {
         pub comm: Comm,
     }
 
-    /// A value of the `PEEK_LISTS` map, whose keys are thread ids. It names a runtime's state that changes
-    /// too fast to be read after the sample.
+    /// A value of the `PEEK_LISTS` map, whose keys are thread ids.
+    pub struct RuntimeHints {
+        /// What to copy.
+        pub peeks: PeekList,
+        /// The initial stack pointer of the program that `go` is for, or 0.
+        pub go_program: u64,
+        /// How to find the thread's goroutine.
+        pub go: GoLayout,
+    }
+
+    /// Names a runtime's state that changes too fast to be read after the sample.
     pub struct PeekList {
         /// The addresses of the words to copy. A zero is skipped.
         pub addresses: [u64; PEEKS],

@@ -10,6 +10,8 @@ mod clock;
 #[cfg(target_arch = "bpf")]
 mod creation;
 #[cfg(target_arch = "bpf")]
+mod go;
+#[cfg(target_arch = "bpf")]
 mod hooks;
 #[cfg(target_arch = "bpf")]
 mod lifecycle;

@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
-use profiler_common::{Audience, Hooked, PeekList, Settings, StackTop, lost};
+use profiler_common::{Audience, Hooked, RuntimeHints, Settings, StackTop, lost};
 
 use crate::creation::Call;
 
@@ -55,7 +55,7 @@ pub static STACK_TOPS: LruHashMap<u32, StackTop> = LruHashMap::with_max_entries(
 
 /// What to copy with each thread's samples, by thread id.
 #[map]
-pub static PEEK_LISTS: LruHashMap<u32, PeekList> = LruHashMap::with_max_entries(4096, 0);
+pub static PEEK_LISTS: LruHashMap<u32, RuntimeHints> = LruHashMap::with_max_entries(4096, 0);
 
 /// The processes that have thread hooks, by pid.
 #[map]

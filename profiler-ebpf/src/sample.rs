@@ -6,12 +6,13 @@ use core::mem::offset_of;
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_get_prandom_u32, bpf_task_pt_regs, generated};
 use profiler_common::{
-    MAX_KERNEL_FRAMES, MAX_STACK_BYTES, PAGE, PEEKS, Sample, SampleFacts, StackPage, UserRegisters, flag,
-    kind, lost,
+    MAX_KERNEL_FRAMES, MAX_STACK_BYTES, PAGE, PEEKS, PeekList, Sample, SampleFacts, StackPage, UserRegisters,
+    flag, kind, lost,
 };
 
+use crate::go;
 use crate::maps::{PEEK_LISTS, RING, count_lost, setting, wake_flags};
-use crate::stack;
+use crate::stack::{self, Extent};
 use crate::task::Task;
 
 const FIXED_BYTES: u64 = size_of::<Sample>() as u64;
@@ -33,20 +34,31 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
     // io_uring's workers share a process's memory but have no stack in it.
     let sp = user_register(offset_of!(UserRegisters, sp));
     let mut on_signal_stack = 0;
+    // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
+    let hints = unsafe { PEEK_LISTS.get(facts.header.tid) };
+    let mut other_stack = Extent { address: 0, bytes: 0 };
     if facts.initial_sp == 0 || sp == 0 || task.is_in_execve() {
         facts.header.flags |= flag::KERNEL_ONLY;
     } else {
         on_signal_stack = task.depth_of_signal_stack(sp);
-        stack::choose(
-            facts,
-            if on_signal_stack == 0 { sp } else { stack::interrupted_sp(sp + on_signal_stack) },
-        );
+        let own_sp = if on_signal_stack == 0 { sp } else { stack::interrupted_sp(sp + on_signal_stack) };
+        stack::choose(facts, own_sp);
+        if let Some(hints) = hints.filter(|hints| hints.go_program == facts.initial_sp) {
+            go::choose(facts, &hints.go, own_sp, &mut other_stack);
+        }
     }
     forget(&mut facts.stack_bytes);
-    if !survives_thinning(facts) {
+    if !survives_thinning(facts, other_stack.bytes) {
         return false;
     }
-    peek(facts);
+    if let Some(hints) = hints {
+        peek(facts, &hints.peeks);
+    }
+    if other_stack.bytes != 0 {
+        other_stack.swap(facts);
+        send_pages(facts);
+        other_stack.swap(facts);
+    }
     if on_signal_stack != 0 {
         send_pages(facts);
         facts.header.flags &= !(flag::TOP_GUESSED | flag::TOP_LEARNED);
@@ -67,9 +79,7 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
 }
 
 #[inline(never)]
-fn peek(facts: &mut SampleFacts) {
-    // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
-    let Some(list) = (unsafe { PEEK_LISTS.get(facts.header.tid) }) else { return };
+fn peek(facts: &mut SampleFacts, list: &PeekList) {
     for index in 0..PEEKS {
         // Reading address zero would cost a page fault.
         if list.addresses[index] != 0 {
@@ -98,13 +108,13 @@ fn sixteenths_full_with(facts: &SampleFacts) -> u64 {
 
 /// Keeps one sample in N at random and gives it the weight of N, so shares stay true.
 #[inline(never)]
-fn survives_thinning(facts: &mut SampleFacts) -> bool {
+fn survives_thinning(facts: &mut SampleFacts, other_bytes: u64) -> bool {
     if facts.period == 0 {
         return true;
     }
     let eighths_full = sixteenths_full_with(facts) / 2;
     let for_room = 1 << (eighths_full.saturating_sub(3) & 7);
-    let for_length = 1 + facts.stack_bytes * NANOS_PER_BYTE / facts.period;
+    let for_length = 1 + (facts.stack_bytes + other_bytes) * NANOS_PER_BYTE / facts.period;
     let one_in = for_room * for_length;
     facts.weight *= one_in;
     // SAFETY: the helper has no preconditions.
@@ -205,7 +215,7 @@ fn opaque(value: u64) -> u64 {
 /// Makes the verifier forget what it knows about a value, by passing it through a helper. Paths that
 /// differ only in that value then count as one, and the loops after them are checked once.
 #[inline(always)]
-fn forget(value: &mut u64) {
+pub fn forget(value: &mut u64) {
     let copy = *value;
     // SAFETY: the destination is a reference.
     unsafe { copy_kernel(value, &raw const copy as u64) };

@@ -12,6 +12,25 @@ const MAX_STACK_SIZE: u64 = 64 << 20;
 /// What is copied of a stack whose top is unknown, such as a fiber's.
 const UNKNOWN_STACK_BYTES: u64 = 64 << 10;
 
+/// A part of user memory.
+pub struct Extent {
+    pub address: u64,
+    pub bytes: u64,
+}
+
+impl Extent {
+    /// The red zone and `depth` bytes above `sp`, within the cap.
+    pub fn above(sp: u64, depth: u64) -> Self {
+        Self { address: sp.wrapping_sub(RED_ZONE), bytes: depth.wrapping_add(RED_ZONE).min(MAX_STACK_BYTES) }
+    }
+
+    /// Changes places with the copy that `facts` describes.
+    pub fn swap(&mut self, facts: &mut SampleFacts) {
+        core::mem::swap(&mut self.address, &mut facts.stack_address);
+        core::mem::swap(&mut self.bytes, &mut facts.stack_bytes);
+    }
+}
+
 /// Sets the copy to run from the red zone below `sp` to the nearest known top above it.
 #[inline(never)]
 pub fn choose(facts: &mut SampleFacts, sp: u64) {
@@ -38,8 +57,7 @@ pub fn choose(facts: &mut SampleFacts, sp: u64) {
 
 /// Sets the copy to cover the red zone and `depth` bytes above `sp`, within the cap.
 pub fn set_extent(facts: &mut SampleFacts, sp: u64, depth: u64) {
-    facts.stack_address = sp.wrapping_sub(RED_ZONE);
-    facts.stack_bytes = (depth + RED_ZONE).min(MAX_STACK_BYTES);
+    Extent::above(sp, depth).swap(facts);
 }
 
 /// The stack pointer of the code that was interrupted by the signal whose frame is at `top`, or 0.

@@ -13,6 +13,8 @@ const KINDS = new Map([
   ["java", { title: "Java", hue: 135, saturation: 46, dotted: true }],
   ["python", { title: "Python", hue: 54, saturation: 85, dotted: true }],
   ["kernel", { title: "Kernel", hue: 213, saturation: 80 }],
+  ["go", { title: "Go", hue: 180, saturation: 58 }],
+  ["jit", { title: "JIT", hue: 295, saturation: 52 }],
   ["marker", { title: "Marker", hue: 0, saturation: 0 }],
 ]);
 

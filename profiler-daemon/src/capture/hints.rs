@@ -1,16 +1,19 @@
 //! What the unwinder tells the BPF program about single threads and processes.
 
 use aya::maps::{HashMap, MapData};
-use profiler_common::{PEEKS, PeekList, StackTop};
+use bytemuck::Zeroable;
+use profiler_common::{GoLayout, PeekList, RuntimeHints, StackTop};
 
 use super::python::PythonProcesses;
 use crate::model::Tid;
+
+type Words = [u64; size_of::<RuntimeHints>() / 8];
 
 /// The maps of hints. Samples are taken without them too, so a failure to store one is no error.
 /// The BPF programs drop a thread's hints when it ends.
 pub struct Hints {
     pub(super) stack_tops: HashMap<MapData, u32, [u64; 2]>,
-    pub(super) peek_lists: HashMap<MapData, u32, [u64; PEEKS]>,
+    pub(super) peek_lists: HashMap<MapData, u32, Words>,
     /// The processes that run CPython.
     pub pythons: PythonProcesses,
 }
@@ -26,6 +29,15 @@ impl Hints {
 
     /// Has the words in `list` copied with each sample of a thread.
     pub fn set_peek_list(&mut self, tid: Tid, list: PeekList) {
-        let _ = self.peek_lists.insert(tid.0, list.addresses, 0);
+        self.set_runtime_hints(tid, RuntimeHints { peeks: list, ..Zeroable::zeroed() });
+    }
+
+    /// Has both stacks of a Go thread copied, for as long as its program has the stack pointer `initial_sp`.
+    pub fn set_go_layout(&mut self, tid: Tid, initial_sp: u64, go: GoLayout) {
+        self.set_runtime_hints(tid, RuntimeHints { go_program: initial_sp, go, ..Zeroable::zeroed() });
+    }
+
+    fn set_runtime_hints(&mut self, tid: Tid, hints: RuntimeHints) {
+        let _ = self.peek_lists.insert(tid.0, bytemuck::cast::<_, Words>(hints), 0);
     }
 }

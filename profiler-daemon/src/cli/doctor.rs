@@ -8,15 +8,15 @@ use anyhow::Result;
 use goblin::elf::program_header::PT_GNU_EH_FRAME;
 
 use super::arguments::Doctor;
-use super::doctor_hooks;
 use super::output::print;
 use super::report::Report;
+use super::{doctor_hooks, doctor_runtimes};
 use crate::capture::{Capture, Scope};
 use crate::elf::Image;
 use crate::engine::period_of;
 use crate::host::{self, btf, kernel, privileges};
 use crate::model::{Pid, comm_text};
-use crate::process::{Locator, proc};
+use crate::process::{Locator, Region, proc};
 use crate::symbols::kernel_addresses_are_visible;
 
 pub fn run(arguments: &Doctor) -> Result<ExitCode> {
@@ -98,15 +98,17 @@ fn examine_process(report: &mut Report, pid: Pid) {
     let is_java = super::doctor_jvm::examine(report, thread, &regions, &locator);
     super::doctor_python::examine(report, &regions, &locator);
     doctor_hooks::examine(report, thread, &regions);
-    let is_kernels = |path: &str| path.starts_with("[v") || path.starts_with("[uprobes");
-    if !is_java && regions.iter().any(|it| !it.is_file() && !is_kernels(&it.path.to_string_lossy())) {
-        report.warn("it has generated code, whose frames read `[generated code]`");
+    if !is_java && regions.iter().any(Region::is_generated) {
+        doctor_runtimes::examine_perf_map(report, pid, thread);
     }
 }
 
 fn examine_file(report: &mut Report, path: &impl std::fmt::Display, image: &Image) {
     if !image.layout.is_64_bit() {
         return report.warn(format_args!("{path} is 32-bit code, whose stacks are not unwound"));
+    }
+    if doctor_runtimes::examine_go(report, path, image) {
+        return;
     }
     let has = |name: &str| {
         std::iter::once(image).chain(image.debug.as_deref()).any(|file| file.section(name).is_some())

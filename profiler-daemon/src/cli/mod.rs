@@ -6,6 +6,7 @@ mod doctor;
 mod doctor_hooks;
 mod doctor_jvm;
 mod doctor_python;
+mod doctor_runtimes;
 mod imports;
 mod label_flags;
 mod manuals;

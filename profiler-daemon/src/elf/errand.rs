@@ -156,6 +156,7 @@ impl Volume {
             Self::Local => return,
             Self::Remote(device) => ("the file system", device),
             Self::PathTo(device) => ("a path to a binary", device),
+            Self::PerfMaps(device) => ("a path to the perf map of a binary", device),
             Self::DebugPaths(device) => ("a path to the debug files of a binary", device),
         };
         let mut trouble = lock(&TROUBLE);

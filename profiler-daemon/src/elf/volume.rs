@@ -47,6 +47,8 @@ pub enum Volume {
     PathTo(u64),
     /// The paths to a local binary's debug files.
     DebugPaths(u64),
+    /// The paths to the perf maps of a binary's processes.
+    PerfMaps(u64),
 }
 
 impl Volume {
@@ -74,7 +76,7 @@ impl Volume {
     }
 
     /// The volume of an open file. Asking may hang.
-    pub(super) fn of_file(file: &File) -> Option<Self> {
+    pub fn of_file(file: &File) -> Option<Self> {
         let is_local = LOCAL_MAGICS.contains(&(rustix::fs::fstatfs(file).ok()?.f_type as u32));
         Some(if is_local { Self::Local } else { Self::Remote(file.metadata().ok()?.dev()) })
     }

@@ -155,6 +155,9 @@ impl Tables {
             FrameKind::Java => Some("jvm"),
             FrameKind::Python => Some("cpython"),
             FrameKind::Kernel => Some("kernel"),
+            FrameKind::Go => Some("go"),
+            // The conventions name runtimes, and a perf map does not say whose it is.
+            FrameKind::Jit => Some("jit"),
             FrameKind::Marker => None,
         };
         let attributes = kind.map(|kind| self.attribute("profile.frame.type", text(kind)));

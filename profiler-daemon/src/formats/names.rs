@@ -47,9 +47,7 @@ pub(super) fn function(kind: FrameKind, name: &str) -> String {
     let name = printable(name);
     match kind {
         FrameKind::Kernel => format!("{name}_[k]"),
-        FrameKind::Native | FrameKind::Java | FrameKind::Python | FrameKind::Marker => {
-            without_annotation(&name)
-        }
+        _ => without_annotation(&name),
     }
 }
 

@@ -54,6 +54,8 @@ fn kind_name(kind: FrameKind) -> &'static str {
         FrameKind::Java => "java",
         FrameKind::Python => "python",
         FrameKind::Kernel => "kernel",
+        FrameKind::Go => "go",
+        FrameKind::Jit => "jit",
         FrameKind::Marker => "marker",
     }
 }

@@ -13,6 +13,7 @@ mod jvm;
 mod labels;
 mod mutations;
 mod python;
+mod runtimes;
 mod samples;
 mod unwind;
 
@@ -68,10 +69,12 @@ mod targets {
         containers: super::labels::containers, 2000;
         elf: super::elf::tables, 1500;
         expressions: super::unwind::expressions, 1500;
+        go: super::runtimes::go, 600;
         hotspot_frames: super::hotspot::frames, 1500;
         hotspot_tables: super::hotspot::tables, 60;
         instructions: super::unwind::instructions, 250;
         parameters: crate::api::fuzz::parameters, 3000;
+        perf_map: super::runtimes::perf_map, 600;
         python_frames: super::python::frames, 1500;
         python_lines: super::python::lines, 2000;
         selectors: crate::api::fuzz::selectors, 2000;

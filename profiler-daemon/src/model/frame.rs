@@ -11,6 +11,10 @@ pub enum FrameKind {
     Java,
     /// A Python function.
     Python,
+    /// A Go function.
+    Go,
+    /// Generated code that a perf map names.
+    Jit,
     /// The kernel or one of its modules. Text formats add `_[k]` to the name.
     Kernel,
     /// Not code but a remark in brackets, such as `[incomplete: no unwind rule]`, or a thread's name.

@@ -12,7 +12,7 @@ pub struct ProcessSummary {
     pub pid: Pid,
     /// Its latest name.
     pub comm: Arc<str>,
-    /// What runs in it: `native`, `hotspot`, `cpython` or `kernel`.
+    /// What runs in it: `native`, `hotspot`, `cpython`, `go`, `jit` or `kernel`.
     pub runtime: &'static str,
     /// The CPU time that its samples in the requested range stand for.
     pub cpu: Duration,

@@ -9,6 +9,7 @@ use super::module::Module;
 use super::modules::Modules;
 use super::space::{AddressSpace, Piece};
 use crate::model::Stop;
+use crate::runtime::jit::Follower;
 use crate::runtime::python::NativeFrame;
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Outbox};
@@ -19,6 +20,7 @@ use crate::unwind::{CodeMap, Registers, Site};
 pub struct ProcessCode<'a> {
     pub space: &'a AddressSpace,
     pub generated: &'a mut GeneratedCode,
+    pub perf_map: Option<&'a RefCell<Follower>>,
     pub modules: &'a mut Modules,
     /// The process's runtime defines frames too.
     pub outbox: &'a RefCell<&'a mut Outbox>,
@@ -66,8 +68,13 @@ impl<'a> ProcessCode<'a> {
             .generated
             .verdict(self.locator.thread, piece, address, position, now)
             .ok_or(Stop::BadFrame)?;
+        let listed = self.perf_map.and_then(|map| {
+            map.borrow().frame(address.wrapping_sub(verdict.look_back), now, &mut self.outbox.borrow_mut())
+        });
         let mut frame = self.generated_frame;
-        if mapped.region.is_file() || mapped.region.is_vdso() {
+        if let Some(listed) = listed {
+            frame = listed;
+        } else if mapped.region.is_file() || mapped.region.is_vdso() {
             let stand_in = self.modules.stand_in(mapped.region.original_path(), now);
             frame = stand_in
                 .nameless_frame(offset.wrapping_sub(verdict.look_back), &mut self.outbox.borrow_mut());

@@ -10,6 +10,7 @@ mod locate;
 pub mod memory;
 mod module;
 mod modules;
+mod perf_map;
 pub mod proc;
 mod python;
 mod runtime_state;
@@ -22,5 +23,5 @@ mod thread_calls;
 mod tracker;
 
 pub use locate::Locator;
-pub use space::{Inode, Region};
+pub use space::{AddressSpace, Inode, Region};
 pub use tracker::{Tracker, Usage};

@@ -8,7 +8,8 @@ use hashbrown::HashMap;
 
 use crate::elf::{Image, Volume};
 use crate::memory::{Hold, Part, heap_growth};
-use crate::model::{Binary, Stop};
+use crate::model::{Binary, Frame, FrameKind, Function, Stop};
+use crate::runtime::go;
 use crate::symbols;
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Location, Outbox};
@@ -21,6 +22,8 @@ pub struct Module {
     pub binary: Arc<Binary>,
     /// When a mapping or a sample last needed it.
     pub last_used: Cell<Monotonic>,
+    /// Set once a frame has been found in its Go code.
+    pub go: Cell<Option<go::Program>>,
     /// By offset and position. None is for an address that cannot be a return address.
     sites: RefCell<HashMap<u64, Option<Site>>>,
     sites_held: RefCell<Hold>,
@@ -30,13 +33,37 @@ pub struct Module {
 
 struct Open {
     image: Arc<Image>,
-    tables: Tables,
+    tables: Indexes,
     tables_held: Hold,
 }
 
 impl Open {
     fn new(image: Arc<Image>) -> Self {
-        Self { image, tables: Tables::default(), tables_held: Hold::new(Part::Unwinding, 0) }
+        Self { image, tables: Indexes::default(), tables_held: Hold::new(Part::Unwinding, 0) }
+    }
+}
+
+/// What has been looked up in an open file.
+#[derive(Default)]
+struct Indexes {
+    native: Tables,
+    /// None until they have been looked for.
+    go: Option<Option<go::Binary>>,
+}
+
+impl Indexes {
+    /// Go's tables have the functions at the place, too.
+    fn verdict(
+        &mut self,
+        image: &Image,
+        offset: u64,
+        position: Position,
+    ) -> Option<(Verdict, Option<Box<[Function]>>)> {
+        let go = self.go.get_or_insert_with(|| go::Binary::find(image));
+        match go.as_mut().and_then(|go| go.site(image, offset, position)) {
+            Some(site) => Some((site.verdict, Some(site.functions))),
+            None => Some((self.native.verdict(image, offset, position)?, None)),
+        }
     }
 }
 
@@ -49,6 +76,7 @@ impl Module {
         Self {
             binary: Arc::new(binary),
             last_used: Cell::new(now),
+            go: Cell::new(None),
             sites: RefCell::default(),
             sites_held: Hold::new(Part::Unwinding, 0).into(),
             open: RefCell::default(),
@@ -84,7 +112,7 @@ impl Module {
         position: Position,
         outbox: &mut Outbox,
     ) -> Option<Result<Site, Stop>> {
-        let Open { image, tables, mut tables_held } = self.open.take()?;
+        let Open { image, mut tables, mut tables_held } = self.open.take()?;
         let (tables, (verdict, growth)) = image.read(move |image| {
             // A parser that panics on a corrupt file costs only this rule.
             let verdict =
@@ -92,11 +120,21 @@ impl Module {
             (tables, verdict)
         })?;
         tables_held.grow(growth);
+        let program = tables.go.iter().flatten().map(|go| go.program).next();
         self.open.replace(Some(Open { image: Arc::clone(&image), tables, tables_held }));
-        let verdict = verdict.unwrap_or(Some(Verdict { rule: Rule::Unknown(Stop::NoRule), look_back: 0 }));
-        let site = verdict.map(|Verdict { rule, look_back }| {
+        let verdict =
+            verdict.unwrap_or(Some((Verdict { rule: Rule::Unknown(Stop::NoRule), look_back: 0 }, None)));
+        let site = verdict.map(|(Verdict { rule, look_back }, functions)| {
             let (binary, offset) = (Arc::clone(&self.binary), offset.wrapping_sub(look_back));
-            Site { frame: outbox.define(Location::File { image, binary, offset }), rule }
+            let location = match functions {
+                Some(functions) => {
+                    self.go.set(program);
+                    let (kind, binary) = (FrameKind::Go, Some(binary));
+                    Location::Known(Frame { kind, binary, file_offset: offset, functions, named: true })
+                }
+                None => Location::File { image, binary, offset },
+            };
+            Site { frame: outbox.define(location), rule }
         });
         self.sites.borrow_mut().insert(site_key(offset, position), site.clone());
         self.sites_held.borrow_mut().set(self.sites.borrow().allocation_size());

@@ -124,7 +124,8 @@ fn parse_user(status: &str, file_owner: Uid) -> Option<Uid> {
     Some(if is_plain { file_owner } else { Uid::ROOT })
 }
 
-fn status_field(tid: Tid, name: &str) -> Option<Vec<u32>> {
+/// The numbers in the line of a thread's `status` file that begins with `name`.
+pub fn status_field(tid: Tid, name: &str) -> Option<Vec<u32>> {
     let status = fs::read(format!("/proc/{tid}/status")).ok()?;
     let line = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name.as_bytes()))?;
     Some(numbers(std::str::from_utf8(line).ok()?).collect())

@@ -17,6 +17,7 @@ use super::state::Process;
 use crate::capture::{Hints, RawSample, UserState};
 use crate::model::{Frame, FrameKind, Stop, Tid};
 use crate::runtime::hotspot::Walker;
+use crate::runtime::{go, jit};
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Location, Outbox, Trace, Update};
 use crate::unwind::{self, Runtime, Walk};
@@ -121,6 +122,7 @@ impl Sampler {
     /// Lets the runtime of `process` do its periodic work.
     pub fn tend_runtime(&mut self, process: &mut Process, now: Monotonic) {
         self.runtimes.examine(process, &mut self.modules, &mut self.outbox, now);
+        process.perf_map.iter_mut().for_each(|map| map.get_mut().tend(now));
         process.tend_runtime(self.hints.as_mut(), now);
         process.python.state.iter_mut().for_each(|python| python.tend(now));
         self.runtimes.leases.release_ended(&mut self.outbox);
@@ -159,12 +161,16 @@ impl Sampler {
         self.runtimes.examine(process, &mut self.modules, &mut self.outbox, time);
         self.look_for_python(process, true, time);
         process.identify(tid, None, Some(user.thread_pointer), self.hints.as_mut());
+        if process.space.has_generated_code {
+            process.follow_perf_map(time, &self.runtimes.leases, &mut self.outbox);
+        }
 
         let outbox = RefCell::new(&mut self.outbox);
         let mut code = ProcessCode {
             locator: Locator::new(process.living_thread(), parent),
             space: &process.space,
             generated: &mut process.generated,
+            perf_map: process.perf_map.as_deref(),
             modules: &mut self.modules,
             outbox: &outbox,
             generated_frame: self.generated_frame,
@@ -176,12 +182,34 @@ impl Sampler {
             ProcessRuntime::HotSpot(jvm) => Some(Walker::new(jvm, &outbox, user, time)),
             _ => None,
         };
-        unwind::walk(
-            user,
-            &mut code,
-            java.as_mut().map(|walker| walker as &mut dyn Runtime),
-            &mut self.frames,
-        )
+        let mut v8 = code.perf_map.filter(|map| map.borrow().is_v8()).map(|map| jit::Walker {
+            map,
+            space: code.space,
+            thread: code.locator.thread,
+            outbox: &outbox,
+            stack: &user.stack,
+            time,
+            unnamed: code.generated_frame,
+        });
+        let runtime = java.as_mut().map(|walker| walker as &mut dyn Runtime);
+        let runtime = runtime.or(v8.as_mut().map(|walker| walker as &mut dyn Runtime));
+        let walk = unwind::walk(user, &mut code, runtime, &mut self.frames);
+        // A stack that has Go's frames ends in one, unless it was followed back to a thread of C's.
+        if let Some(program) = code.latest.and_then(|(_, module)| module?.go.get()) {
+            self.adopt_go_thread(process, tid, user, program);
+        }
+        walk
+    }
+
+    /// Tells the BPF program how to find the goroutine of thread `tid`, if `user` shows that it does not know.
+    fn adopt_go_thread(&mut self, process: &mut Process, tid: Tid, user: &UserState, program: go::Program) {
+        process.name_runtime("go", &mut self.outbox);
+        if let (Some(hints), Some(layout)) = (&mut self.hints, program.layout)
+            && user.flags & flag::GO == 0
+            && process.libjvm.is_none()
+        {
+            hints.set_go_layout(tid, user.initial_sp, layout);
+        }
     }
 
     fn settle_top(&mut self, process: &mut Process, tid: Tid, user: &UserState, walk: Walk) {

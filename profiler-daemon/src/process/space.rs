@@ -57,6 +57,16 @@ impl Region {
     pub fn is_file(&self) -> bool {
         self.inode.number != 0 && self.original_path() != Path::new("/dev/zero")
     }
+
+    /// Whether the process may have written it. .NET maps its code twice, through a file in memory.
+    pub fn is_generated(&self) -> bool {
+        let path = self.path.as_os_str().as_bytes();
+        if self.is_file() {
+            path.starts_with(b"/memfd:")
+        } else {
+            !path.starts_with(b"[v") && !path.starts_with(b"[uprobes")
+        }
+    }
 }
 
 /// What is known of the file behind a region.
@@ -108,6 +118,8 @@ pub struct AddressSpace {
     pieces: Rc<Vec<Piece>>,
     /// It changes with each mapping.
     checksum: u64,
+    /// Whether any mapping has been of generated code.
+    pub has_generated_code: bool,
     /// The stack pointer that the program began with, once known. It tells one `execve` from the next.
     pub initial_sp: Option<u64>,
 }
@@ -117,6 +129,7 @@ impl AddressSpace {
     pub fn map(&mut self, mapped: Rc<Mapped>) {
         let (start, end) = (mapped.region.start, mapped.region.end);
         self.checksum = self.checksum.wrapping_mul(31).wrapping_add(end ^ mapped.region.inode.number);
+        self.has_generated_code |= mapped.region.is_generated();
         let pieces = Rc::make_mut(&mut self.pieces);
         let first = pieces.partition_point(|piece| piece.end <= start);
         let overlapped = first..pieces.partition_point(|piece| piece.start < end).max(first);

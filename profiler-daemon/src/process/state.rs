@@ -1,5 +1,7 @@
 //! What is known about one process.
 
+use std::cell::RefCell;
+
 use hashbrown::HashMap;
 use profiler_common::Comm;
 
@@ -14,6 +16,7 @@ use super::thread::Thread;
 use crate::capture::Origin;
 use crate::hooks::is_libjvm;
 use crate::model::{Labels, Pid, Tid, Uid, comm_text};
+use crate::runtime::jit::Follower;
 use crate::time::{Monotonic, since_boot};
 use crate::trace::{Outbox, ProcessKey, ProcessRecord, Update};
 
@@ -34,6 +37,7 @@ pub struct Process {
     pub space_is_stale: bool,
     /// When `/proc` last made up for such records. It tells nothing about the time before.
     space_mended: Monotonic,
+    pub perf_map: Option<Box<RefCell<Follower>>>,
     pub generated: GeneratedCode,
     pub runtime: ProcessRuntime,
     pub python: ProcessPython,
@@ -96,6 +100,7 @@ impl Process {
             space_read: None,
             space_is_stale: false,
             space_mended: Monotonic(0),
+            perf_map: None,
             generated: GeneratedCode::default(),
             runtime: ProcessRuntime::default(),
             python: ProcessPython::default(),
@@ -185,6 +190,7 @@ impl Process {
     pub fn replace_memory(&mut self) {
         self.space = AddressSpace::default();
         (self.space_is_stale, self.space_mended) = (false, Monotonic(0));
+        self.perf_map = None;
         self.generated.forget();
         self.runtime = ProcessRuntime::default();
         self.python = ProcessPython::default();

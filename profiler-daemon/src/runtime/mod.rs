@@ -1,9 +1,11 @@
 //! Language runtimes, whose frames the native unwinder cannot read.
 //!
-//! Each has a folder: a layout for its binary, a state for each process, and if it generates code, an
+//! Each has a folder with what it needs of these: a layout for its binary, a state for each process, and an
 //! implementation of [`unwind::Runtime`](crate::unwind::Runtime). All of them only read the target.
 
+pub mod go;
 pub mod hotspot;
+pub mod jit;
 mod lease;
 mod memory;
 pub mod python;

@@ -10,6 +10,7 @@ pub mod instructions;
 mod registers;
 pub mod rule;
 mod stack;
+mod switch;
 mod tables;
 mod walk;
 
@@ -17,5 +18,6 @@ pub use buffers::Buffers;
 pub use cfi::function_around;
 pub use registers::Registers;
 pub use stack::Stack;
+pub use switch::Switch;
 pub use tables::{Tables, Verdict};
 pub use walk::{CodeMap, Cursor, Runtime, Site, Walk, walk};

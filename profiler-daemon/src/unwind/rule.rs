@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::arch::{CALLEE_SAVED, Register};
 use super::expression::GeneralRule;
-use super::{Registers, Stack};
+use super::{Registers, Stack, Switch};
 use crate::model::Stop;
 
 /// Where the caller's value of a callee-saved register is.
@@ -73,6 +73,8 @@ pub enum Rule {
     General(Arc<GeneralRule>),
     /// The kernel has left all the interrupted code's registers at the stack pointer.
     Signal,
+    /// It is one of the special frames of Go's runtime, and has this size with its return address.
+    Go(Switch, u32),
     /// It cannot be left: it is the first frame of its thread.
     Root,
     /// It cannot be left: it is the first frame of a fiber, which nothing ever called.

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use super::arch::{CLONE_CALLS, Register, UCONTEXT_OFFSETS};
 use super::instructions::Position;
 use super::rule::Rule;
+use super::switch::Switches;
 use super::{Registers, Stack};
 use crate::capture::UserState;
 use crate::model::Stop;
@@ -80,7 +81,8 @@ pub fn walk(
 ) -> Walk {
     let cursor = Cursor { registers: sample.registers, position: Position::Interrupted };
     let mut has_resumed = false;
-    let mut native = Native { sample, cursor, signal_frames: 0, was_stated: false };
+    let mut native =
+        Native { sample, cursor, switches: Switches::new(sample), signal_frames: 0, was_stated: false };
     // A rule can keep its return address in a register, and so climb for ever without reading the stack.
     let steps = sample.stack.bytes() / 8 + SPARE_STEPS;
     for _ in 0..steps {
@@ -114,6 +116,7 @@ pub fn walk(
 struct Native<'a> {
     sample: &'a UserState,
     cursor: Cursor,
+    switches: Switches,
     signal_frames: u32,
     /// Whether CFI led to the present frame.
     was_stated: bool,
@@ -165,6 +168,12 @@ impl Native<'_> {
                 *registers = caller;
             }
             Rule::Unknown(stop) => leave_by_frame_pointer(registers, stack, code).ok_or(*stop)?,
+            &Rule::Go(switch, frame_bytes) => {
+                return Ok(self
+                    .switches
+                    .leave(switch, frame_bytes, &mut self.cursor, sample)?
+                    .map_break(|()| None));
+            }
             Rule::Signal => {
                 self.signal_frames += 1;
                 if self.signal_frames > MAX_SIGNAL_FRAMES {

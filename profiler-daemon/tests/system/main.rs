@@ -21,6 +21,7 @@ mod page;
 mod processes;
 mod python;
 mod record;
+mod runtimes;
 mod scope;
 mod smoke;
 mod supervisor;

@@ -112,6 +112,7 @@ pub const FOR_TESTS: &[Program] = &[
     conda("python-3.14", "python=3.14", "bin/python3"),
     conda("python-3.14t", "python-freethreading=3.14", "bin/python3"),
     apt("go", "golang-go"),
+    conda("go-1.18", "go-nocgo=1.18", "bin/go"),
     Program {
         name: "grpcurl",
         source: Source::Conda {

@@ -289,6 +289,7 @@ impl Tracker {
             if process.record.ended.is_none_or(|ended| now - ended < KEEP_MEMORY_AFTER_EXIT) {
                 return true;
             }
+            process.perf_map = None;
             process.space = AddressSpace::default();
             (process.runtime, process.python) = Default::default();
             !process.threads.is_empty()

@@ -51,6 +51,9 @@ impl Pace {
     fn patience(&self, process: &Process) -> Duration {
         let freed = match &process.runtime {
             _ if process.space_is_stale || process.record.ended.is_some() => return Duration::ZERO,
+            _ if process.perf_map.as_ref().is_some_and(|map| map.borrow().has_map()) => {
+                return Duration::ZERO;
+            }
             ProcessRuntime::None(..) => Monotonic(0),
             ProcessRuntime::HotSpot(jvm) => jvm.calm_since(),
             _ => return Duration::ZERO,

@@ -22,6 +22,7 @@ impl Tracker {
         Shed::Caches.count();
         let settled = self.now - SETTLED_AFTER;
         for process in self.processes.values_mut() {
+            process.perf_map.iter_mut().for_each(|map| map.get_mut().forget());
             process.generated.forget();
             process.python.state.iter_mut().for_each(|python| python.forget());
             if let ProcessRuntime::HotSpot(jvm) = &mut process.runtime {

@@ -3,7 +3,7 @@
 mod counting;
 mod debug_files;
 mod depth;
-mod expect;
+pub mod expect;
 mod identity;
 mod layout;
 mod names;

@@ -1,0 +1,42 @@
+//! Connects a process to its perf map.
+
+use std::cell::RefCell;
+
+use super::runtime_state::ProcessRuntime;
+use super::state::Process;
+use crate::runtime::Leases;
+use crate::runtime::jit::{Absence, Follower, MapFile};
+use crate::time::{Monotonic, WallClock};
+use crate::trace::Outbox;
+
+impl Process {
+    /// Brings the map of a process that has generated code up to date, for a sample at `time`.
+    pub fn follow_perf_map(&mut self, time: Monotonic, leases: &Leases, outbox: &mut Outbox) {
+        if !matches!(self.runtime, ProcessRuntime::None(..) | ProcessRuntime::Unsupported) {
+            self.perf_map = None;
+            return;
+        }
+        let (thread, pieces, started) = (self.living_thread(), self.space.pieces(), self.record.started);
+        let map =
+            self.perf_map.get_or_insert_with(|| Box::new(RefCell::new(Follower::new(leases)))).get_mut();
+        map.prepare(time, || {
+            // The program may have replaced another, whose map had the same name.
+            let loaded = pieces.iter().map(|piece| piece.mapped.mapped_at).min().flatten();
+            let started = WallClock::now().to_wall(started);
+            let device = pieces.iter().map(|piece| piece.mapped.region.inode.device).find(|&it| it != 0);
+            let since = loaded.map_or(started, |loaded| loaded.max(started));
+            MapFile::open(thread.ok_or(Absence::Missing)?, device.unwrap_or(0), since)
+        });
+        if map.has_map() {
+            self.name_runtime("jit", outbox);
+        }
+    }
+
+    /// Says what runs in the process, unless that is known.
+    pub fn name_runtime(&mut self, name: &'static str, outbox: &mut Outbox) {
+        if self.record.runtime == "native" {
+            self.record.runtime = name;
+            self.publish(outbox);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Reads the few functions of Go's runtime whose instructions tell what its tables do not.
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register as Reg};
+use profiler_common::GoLayout;
+
+use crate::unwind::arch::Register;
+
+/// The runtime's functions that change stacks are all shorter.
+const MAX_BYTES: usize = 4096;
+/// The registers in which they keep the old stack pointer.
+const COPIES: [(Reg, Register); 3] =
+    [(Reg::R12, Register::R12), (Reg::RBX, Register::BX), (Reg::RDX, Register::DX)];
+
+/// Which stack pointer a function has.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Pointer {
+    /// The one that its frame sizes describe.
+    #[default]
+    Own,
+    /// A lower one, for a call of C.
+    Aligned,
+    /// One on another stack.
+    Foreign,
+}
+
+/// What a function has done with the stack pointer so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct State {
+    pub pointer: Pointer,
+    /// The register that holds its own.
+    copy: Option<Reg>,
+    /// Where it has stored that, above the present one.
+    pub slot: Option<u16>,
+}
+
+impl State {
+    /// The register that holds the function's own stack pointer.
+    pub fn register(&self) -> Option<Register> {
+        COPIES.into_iter().find(|(register, _)| Some(*register) == self.copy).map(|(_, register)| register)
+    }
+
+    fn apply(&mut self, instruction: &Instruction, is_stated: impl FnOnce() -> bool) {
+        let (target, source) = (instruction.op0_register().full_register(), instruction.op1_register());
+        let is_move = instruction.mnemonic() == Mnemonic::Mov;
+        match instruction.mnemonic() {
+            Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push => {}
+            Mnemonic::Call => self.copy = self.copy.filter(|&copy| copy != Reg::RDX),
+            _ if target == Reg::RSP => {
+                self.slot = None;
+                self.pointer = match self.pointer {
+                    Pointer::Own if is_move => Pointer::Foreign,
+                    Pointer::Own if !is_stated() => Pointer::Aligned,
+                    _ if is_move => Pointer::Own,
+                    same => same,
+                };
+            }
+            Mnemonic::Mov if source == Reg::RSP && target != Reg::None && self.pointer == Pointer::Own => {
+                self.copy = Some(target);
+            }
+            Mnemonic::Mov if Some(source) == self.copy && instruction.memory_base() == Reg::RSP => {
+                self.slot = instruction.memory_displacement64().try_into().ok();
+            }
+            _ => self.copy = self.copy.filter(|&copy| copy != target),
+        }
+    }
+}
+
+fn decode(code: &[u8], entry: u64) -> impl Iterator<Item = Instruction> {
+    Decoder::with_ip(64, &code[..code.len().min(MAX_BYTES)], entry, DecoderOptions::NONE).into_iter()
+}
+
+/// The state before the instruction at `address`, in the function whose `code` is at `entry`.
+pub fn state_at(
+    code: &[u8],
+    entry: u64,
+    address: u64,
+    frame_size: impl Fn(u64) -> Option<i32>,
+) -> Option<State> {
+    let (mut state, mut jumps) = (Some(State::default()), Vec::<(u64, State)>::new());
+    for instruction in decode(code, entry) {
+        let ip = instruction.ip();
+        state = state.or_else(|| Some(jumps.iter().find(|(target, _)| *target == ip)?.1));
+        if ip >= address {
+            return state.filter(|_| ip == address);
+        }
+        let Some(now) = &mut state else { continue };
+        now.apply(&instruction, || frame_size(ip) != frame_size(instruction.next_ip()));
+        let flow = instruction.flow_control();
+        if matches!(flow, FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch) {
+            jumps.push((instruction.near_branch_target(), *now));
+        }
+        if matches!(
+            flow,
+            FlowControl::UnconditionalBranch | FlowControl::IndirectBranch | FlowControl::Return
+        ) {
+            state = None;
+        }
+    }
+    None
+}
+
+/// The offsets that the code of `systemstack` and of `nanotime1` uses.
+pub fn layout(system_stack: &[u8], nanotime: &[u8]) -> Option<GoLayout> {
+    // `nanotime1` has the `m` in RBX. It saves `vdsoSP` in RDX, and compares `curg` with the current `g`.
+    let field = |mnemonic, register| {
+        let is_it = |it: &Instruction| {
+            (it.mnemonic(), it.op0_register(), it.memory_base()) == (mnemonic, register, Reg::RBX)
+        };
+        Some(decode(nanotime, 0).find(is_it)?.memory_displacement64()).filter(|&offset| offset < 4096)
+    };
+    Some(GoLayout {
+        g_slot: g_slot(system_stack)?,
+        m_goroutine: field(Mnemonic::Cmp, Reg::R14)?,
+        m_vdso_sp: field(Mnemonic::Mov, Reg::RDX)?,
+    })
+}
+
+/// None in a shared library, where the loader chooses it.
+fn g_slot(code: &[u8]) -> Option<u64> {
+    let mut previous = Instruction::default();
+    for instruction in decode(code, 0) {
+        if instruction.segment_prefix() == Reg::FS {
+            let base = match instruction.memory_base() {
+                Reg::None => 0,
+                base if previous.op0_register() == base && previous.op1_kind() == OpKind::Immediate32to64 => {
+                    previous.immediate32to64().cast_unsigned()
+                }
+                _ => return None,
+            };
+            return Some(base.wrapping_add(instruction.memory_displacement64()));
+        }
+        previous = instruction;
+    }
+    None
+}

@@ -1,0 +1,141 @@
+//! What one Go binary says about a place in its code.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use profiler_common::GoLayout;
+
+use super::assembly::{self, Pointer};
+use super::module_data;
+use super::pclntab::{Format, Function, Places, Tables};
+use crate::elf::Image;
+use crate::model::{self, Stop};
+use crate::unwind::arch::{CALLEE_SAVED, Register, SIGNAL_RETURN};
+use crate::unwind::instructions::{Position, call_before};
+use crate::unwind::rule::{Offsets, Rule, Saved};
+use crate::unwind::{Switch, Verdict};
+
+/// The runtime is linked first, or after the few packages that it needs.
+const RUNTIME_FUNCTIONS: usize = 1 << 14;
+
+/// What holds for a whole Go binary.
+#[derive(Clone, Copy, Debug)]
+pub struct Program {
+    /// The releases whose form its tables have.
+    pub releases: &'static str,
+    /// Without it, a stack cannot be followed from the system stack to the goroutine's.
+    pub layout: Option<GoLayout>,
+}
+
+/// A place in Go's code.
+pub struct Site {
+    /// How to leave it.
+    pub verdict: Verdict,
+    /// Outermost first, and never empty.
+    pub functions: Box<[model::Function]>,
+}
+
+/// The tables of a Go binary. Each method must get the image that they were found in.
+pub struct Binary {
+    /// What holds for all of it.
+    pub program: Program,
+    places: Places,
+    texts: HashSet<Arc<str>>,
+}
+
+impl Binary {
+    /// None unless `image` has tables in a known form.
+    pub fn find(image: &Image) -> Option<Self> {
+        let places = module_data::may_be_go(image).then(|| module_data::locate(image))??;
+        let tables = Tables::new(image, places)?;
+        // A wrapper for the other calling convention has the same name.
+        let code = |name: &[u8]| {
+            let mut functions = (0..tables.count.min(RUNTIME_FUNCTIONS)).filter_map(|it| tables.function(it));
+            image
+                .layout
+                .bytes_from(image.bytes(), functions.find(|it| it.writes_sp && it.name == name)?.entry)
+        };
+        let layout = || assembly::layout(code(b"runtime.systemstack")?, code(b"runtime.nanotime1")?);
+        let releases = if tables.format == Format::Go118 { "1.18 or 1.19" } else { "1.20 or later" };
+        Some(Self { program: Program { releases, layout: layout() }, places, texts: HashSet::new() })
+    }
+
+    /// The site at `offset` in the file. None if the tables do not cover it, or it cannot be a return address.
+    pub fn site(&mut self, image: &Image, offset: u64, position: Position) -> Option<Site> {
+        let tables = Tables::new(image, self.places)?;
+        let back = u64::from(position == Position::AfterCall);
+        let address = image.layout.address_of(offset.checked_sub(back)?)?.checked_add(back)?;
+        let code_from = |address| image.layout.bytes_from(image.bytes(), address).unwrap_or_default();
+        let look_back = if code_from(address).starts_with(&SIGNAL_RETURN) { 0 } else { back };
+
+        let inside = address - look_back;
+        let function = tables.function_at(inside)?;
+        let (frame_size, code) = (tables.frame_size(&function, inside)?, code_from(function.entry));
+        let rule = if code.starts_with(&SIGNAL_RETURN) {
+            Rule::Signal
+        } else if function.is_top && function.name != b"runtime.sigtramp" {
+            // A new goroutine is given a return address in `goexit` that follows no call.
+            Rule::Go(Switch::Top, 0)
+        } else if back == 1 && call_before(code, function.entry, address).is_none() {
+            return None;
+        } else if let Ok(frame_bytes) = u32::try_from(i64::from(frame_size) + 8) {
+            match switch(&tables, &function, code, address) {
+                Some(switch) => Rule::Go(switch, frame_bytes),
+                None => Rule::Stated(offsets(&function, frame_bytes.try_into().ok()?, position)),
+            }
+        } else {
+            Rule::Unknown(Stop::NoRule)
+        };
+        let functions = tables.lines(&function, inside).into_iter().map(|line| model::Function {
+            name: self.share(line.name),
+            file: line.file.map(|file| self.share(file)),
+            line: line.number,
+        });
+        Some(Site { verdict: Verdict { rule, look_back }, functions: functions.collect() })
+    }
+
+    fn share(&mut self, bytes: &[u8]) -> Arc<str> {
+        let text = String::from_utf8_lossy(bytes);
+        self.texts.get(&*text).cloned().unwrap_or_else(|| {
+            let shared: Arc<str> = text.into();
+            self.texts.insert(Arc::clone(&shared));
+            shared
+        })
+    }
+}
+
+/// What is special about `function` at `address`. Names stand for functions, since their ids change with
+/// the release.
+fn switch(tables: &Tables<'_>, function: &Function<'_>, code: &[u8], address: u64) -> Option<Switch> {
+    let name = function.name.strip_prefix(b"runtime.").unwrap_or_default();
+    if !function.writes_sp {
+        return match name {
+            b"asyncPreempt" | b"sigpanic" | b"sigpanic0" | b"debugCallV2" => Some(Switch::Injected),
+            b"schedule" | b"goschedImpl" | b"preemptPark" => Some(Switch::Scheduler),
+            _ => None,
+        };
+    }
+    let frame_size = |address| tables.frame_size(function, address);
+    let Some(state) = assembly::state_at(code, function.entry, address, frame_size) else {
+        return Some(Switch::Lost);
+    };
+    Some(match (state.pointer, name) {
+        (Pointer::Own, _) => return None,
+        (Pointer::Foreign, b"systemstack" | b"asmcgocall") => Switch::ToGoroutine,
+        (Pointer::Foreign, b"morestack") => Switch::Growth,
+        (Pointer::Foreign, b"cgocallback") => Switch::ToSystem,
+        (Pointer::Foreign, b"mcall" | b"clone") => Switch::Top,
+        _ => state.slot.map(Switch::Slot).or(state.register().map(Switch::Register)).unwrap_or(Switch::Lost),
+    })
+}
+
+/// Go's functions preserve no register, but for the one through which C calls them.
+fn offsets(function: &Function<'_>, frame_bytes: i32, position: Position) -> Offsets {
+    let mut saved = [Saved::Lost; CALLEE_SAVED.len()];
+    if function.name == b"crosscall2" && position == Position::AfterCall {
+        // Three arguments are at the stack pointer, and the registers above them.
+        let at = |offset: i32| (offset - frame_bytes).try_into().map_or(Saved::Lost, Saved::At);
+        saved = [at(24), Saved::At(-16), at(32), at(40), at(48), at(56)];
+    }
+    Offsets { base: Register::SP, offset: frame_bytes, saved }
+}

@@ -1,0 +1,222 @@
+//! Reads Go's `pclntab`: its functions, and for each the tables from an instruction to a value.
+
+use std::cell::Cell;
+
+use crate::elf::Image;
+
+/// The most entries of value tables that one [`Tables`] decodes.
+const FUEL: u32 = 1 << 20;
+/// Longer names are cut.
+const MAX_TEXT_BYTES: usize = 2048;
+const MAX_INLINE_DEPTH: usize = 128;
+
+// Offsets in the runtime's `_func`.
+const NAME: usize = 4;
+const FRAME_SIZES: usize = 16;
+const FILES: usize = 20;
+const LINES: usize = 24;
+const TABLE_COUNT: usize = 28;
+const UNIT: usize = 32;
+// Which of the tables and data that follow it describe inlining.
+const INLINE_INDEXES: usize = 2;
+const INLINE_TREE: usize = 3;
+
+/// The release that introduced a form of the tables.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Format {
+    Go118,
+    Go120,
+}
+
+impl Format {
+    /// The format of tables for x86-64 that begin with `word`.
+    pub fn of(word: u64) -> Option<Self> {
+        match word {
+            0x0801_0000_ffff_fff0 => Some(Self::Go118),
+            0x0801_0000_ffff_fff1 => Some(Self::Go120),
+            _ => None,
+        }
+    }
+
+    fn function_bytes(self) -> usize {
+        if self == Self::Go118 { 40 } else { 44 }
+    }
+
+    /// The size of an `inlinedCall`, and the offset of its name. The place of the call follows that.
+    fn inlined_call(self) -> (usize, usize) {
+        if self == Self::Go118 { (20, 12) } else { (16, 4) }
+    }
+}
+
+/// The addresses that the tables' offsets count from.
+#[derive(Clone, Copy, Debug)]
+pub struct Places {
+    pub header: u64,
+    pub text: u64,
+    pub function_data: u64,
+}
+
+/// A view of one file's tables, for one question.
+pub struct Tables<'a> {
+    pub format: Format,
+    /// How many functions there are.
+    pub count: usize,
+    text: u64,
+    names: &'a [u8],
+    units: &'a [u8],
+    files: &'a [u8],
+    values: &'a [u8],
+    functions: &'a [u8],
+    function_data: &'a [u8],
+    fuel: Cell<u32>,
+}
+
+/// One physical function.
+#[derive(Clone, Copy)]
+pub struct Function<'a> {
+    pub entry: u64,
+    pub name: &'a [u8],
+    /// Whether nothing calls it.
+    pub is_top: bool,
+    /// Whether it changes the stack pointer in ways that its frame sizes do not tell.
+    pub writes_sp: bool,
+    record: &'a [u8],
+}
+
+/// A function of the source, and a place in it.
+pub struct Line<'a> {
+    pub name: &'a [u8],
+    pub file: Option<&'a [u8]>,
+    pub number: u32,
+}
+
+fn number(bytes: &[u8], offset: usize) -> Option<usize> {
+    Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?) as usize)
+}
+
+/// The string that begins at `offset`. The middle of another is none.
+fn text(table: &[u8], offset: usize) -> Option<&[u8]> {
+    let (before, rest) = table.split_at_checked(offset)?;
+    let text = rest[..rest.len().min(MAX_TEXT_BYTES)].split(|&byte| byte == 0).next()?;
+    (!text.is_empty() && before.last().is_none_or(|&byte| byte == 0)).then_some(text)
+}
+
+fn varint(bytes: &mut &[u8]) -> Option<u32> {
+    let mut value = 0;
+    for shift in (0..32).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        value |= u32::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}
+
+impl<'a> Tables<'a> {
+    pub fn new(image: &'a Image, places: Places) -> Option<Self> {
+        let from = |address| image.layout.bytes_from(image.bytes(), address);
+        let all = from(places.header)?;
+        let word = |index: usize| Some(u64::from_le_bytes(*all.get(index * 8..)?.first_chunk()?));
+        let part = |index: usize| all.get(word(index)? as usize..word(index + 1)? as usize);
+        let functions = all.get(word(8)? as usize..)?;
+        Some(Self {
+            format: Format::of(word(0)?)?,
+            count: Some(word(1)? as usize).filter(|&count| count < functions.len() / 8)?,
+            text: places.text,
+            names: part(4)?,
+            units: part(5)?,
+            files: part(6)?,
+            values: part(7)?,
+            functions,
+            function_data: from(places.function_data).unwrap_or_default(),
+            fuel: Cell::new(FUEL),
+        })
+    }
+
+    /// The first address of the function at `index`. One past the last gives the end of all.
+    pub fn entry(&self, index: usize) -> Option<u64> {
+        self.text.checked_add(number(self.functions, index * 8)? as u64)
+    }
+
+    /// The function at `index`.
+    pub fn function(&self, index: usize) -> Option<Function<'a>> {
+        let record = self.functions.get(number(self.functions, index * 8 + 4)?..)?;
+        let flags = *record.get(self.format.function_bytes() - 3)?;
+        // A function's record repeats where it begins.
+        (number(record, 0)? == number(self.functions, index * 8)?).then_some(Function {
+            entry: self.entry(index)?,
+            name: text(self.names, number(record, NAME)?)?,
+            is_top: flags & 1 != 0,
+            writes_sp: flags & 2 != 0,
+            record,
+        })
+    }
+
+    /// The function that `address` is in, or in the padding after.
+    pub fn function_at(&self, address: u64) -> Option<Function<'a>> {
+        let offset = address.checked_sub(self.text)?;
+        let entries = self.functions.as_chunks::<8>().0.get(..=self.count)?;
+        let after = entries.partition_point(|entry| u64::from_le_bytes(*entry) & 0xffff_ffff <= offset);
+        self.function(after.checked_sub(1).filter(|&index| index < self.count)?)
+    }
+
+    /// The value at `address` of the table that the record of `function` names at `field`.
+    ///
+    /// A table is a list of pairs: a change of the value in zigzag form, and for how many bytes that holds.
+    fn value(&self, function: &Function<'_>, field: usize, address: u64) -> Option<i32> {
+        let mut rest = self.values.get(number(function.record, field).filter(|&offset| offset != 0)?..)?;
+        let (mut value, mut end) = (-1_i32, function.entry);
+        while end <= address {
+            self.fuel.set(self.fuel.get().checked_sub(1)?);
+            let change = varint(&mut rest).filter(|&change| change != 0 || end == function.entry)?;
+            value = value.wrapping_add((change >> 1).cast_signed() ^ -(change & 1).cast_signed());
+            end = end.checked_add(varint(&mut rest)?.into())?;
+        }
+        Some(value)
+    }
+
+    /// How far the stack pointer is below the return address before the instruction at `address`.
+    pub fn frame_size(&self, function: &Function<'_>, address: u64) -> Option<i32> {
+        self.value(function, FRAME_SIZES, address)
+    }
+
+    fn line(&self, function: &Function<'_>, name: &'a [u8], address: u64) -> Line<'a> {
+        let file = || {
+            let index = usize::try_from(self.value(function, FILES, address)?).ok()?;
+            text(self.files, number(self.units, (number(function.record, UNIT)? + index) * 4)?)
+        };
+        let line = self.value(function, LINES, address).and_then(|line| line.try_into().ok());
+        Line { name, file: file(), number: line.unwrap_or(0) }
+    }
+
+    /// The functions at `address`, outermost first. Never empty.
+    pub fn lines(&self, function: &Function<'a>, address: u64) -> Vec<Line<'a>> {
+        // The tables' line is the innermost function's, so without that there is none.
+        self.inlined_lines(function, address)
+            .unwrap_or_else(|| vec![Line { name: function.name, file: None, number: 0 }])
+    }
+
+    fn inlined_lines(&self, function: &Function<'a>, mut address: u64) -> Option<Vec<Line<'a>>> {
+        let (record, fixed) = (function.record, self.format.function_bytes());
+        let (tables, data) = (number(record, TABLE_COUNT)?, usize::from(*record.get(fixed - 1)?));
+        let tree = number(record, fixed + (tables + INLINE_TREE) * 4)
+            .filter(|&offset| tables > INLINE_INDEXES && data > INLINE_TREE && offset != u32::MAX as usize);
+        let (call_bytes, name) = self.format.inlined_call();
+        let (mut lines, mut callee) = (Vec::new(), usize::MAX);
+        while let Some(tree) = tree
+            && let Ok(index) = usize::try_from(self.value(function, fixed + INLINE_INDEXES * 4, address)?)
+        {
+            // A caller comes before what was inlined into it.
+            if index >= callee || lines.len() >= MAX_INLINE_DEPTH {
+                return None;
+            }
+            let call = self.function_data.get(tree + index * call_bytes..)?;
+            lines.push(self.line(function, text(self.names, number(call, name)?)?, address));
+            (address, callee) = (function.entry.checked_add(number(call, name + 4)? as u64)?, index);
+        }
+        lines.push(self.line(function, function.name, address));
+        lines.reverse();
+        Some(lines)
+    }
+}

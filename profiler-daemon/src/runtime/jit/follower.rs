@@ -1,0 +1,140 @@
+//! Keeps up with one process's perf map.
+
+use std::time::Duration;
+
+use hashbrown::HashMap;
+
+use super::file::{Absence, MapFile};
+use super::shape::Shape;
+use super::table::{Entry, Table};
+use crate::memory::{self, MIB, Promise};
+use crate::runtime::Leases;
+use crate::time::Monotonic;
+use crate::trace::{FrameId, Outbox};
+
+/// The waits between looks for a map that is not there.
+const FIRST_LOOK: Duration = Duration::from_millis(10);
+const LAST_LOOK: Duration = Duration::from_secs(2);
+/// The most of one map that is read in a second.
+const BYTES_PER_SECOND: usize = 8 * MIB;
+/// What the entries of one slice take, unless its lines are absurdly short.
+const SLICE_ENTRY_BYTES: usize = 4 * MIB;
+/// The entries of a process that has had no sample for this long are dropped.
+const IDLE_AFTER: Duration = Duration::from_secs(300);
+
+/// What is known of one process's map.
+pub struct Follower {
+    file: Option<MapFile>,
+    /// When to look for the file again, and the wait after that.
+    next_look: (Monotonic, Duration),
+    pub(super) table: Table,
+    /// The table has every line that was written before this. None while there is a backlog.
+    complete_until: Option<Monotonic>,
+    /// When the present second began, and how much has been read in it.
+    spent: (Monotonic, usize),
+    last_sample: Monotonic,
+    /// By address. Any new line may outdate them.
+    pub(super) shapes: HashMap<u64, Shape>,
+    pub(super) leases: Leases,
+}
+
+fn empty_table() -> Table {
+    Table::new((memory::plan().usual_symbols / 4 * 3).min(256 * MIB))
+}
+
+impl Follower {
+    /// One that has not looked for its map yet.
+    pub fn new(leases: &Leases) -> Self {
+        Self {
+            file: None,
+            next_look: (Monotonic(0), FIRST_LOOK),
+            table: empty_table(),
+            complete_until: None,
+            spent: (Monotonic(0), 0),
+            last_sample: Monotonic(0),
+            shapes: HashMap::new(),
+            leases: leases.clone(),
+        }
+    }
+
+    /// Whether it has found the map.
+    pub fn has_map(&self) -> bool {
+        self.file.is_some()
+    }
+
+    /// Whether the process's generated code is V8's.
+    pub fn is_v8(&self) -> bool {
+        self.table.is_v8
+    }
+
+    /// Gets ready for a sample at `time`. It reads at most one slice, and as a rule once for a whole batch.
+    pub fn prepare(&mut self, time: Monotonic, open: impl FnOnce() -> Result<MapFile, Absence>) {
+        self.last_sample = time;
+        let (due, wait) = self.next_look;
+        if time >= due && self.file.as_ref().is_none_or(|file| file.is_deleted) {
+            self.next_look = (Monotonic::now() + wait, (wait * 2).min(LAST_LOOK));
+            if let Ok(file) = open() {
+                self.file = Some(file);
+                self.forget();
+            }
+        }
+        if self.complete_until.is_none_or(|until| until < time) {
+            self.read();
+        }
+    }
+
+    fn read(&mut self) {
+        let Some(file) = &mut self.file else { return };
+        let now = Monotonic::now();
+        if now - self.spent.0 >= Duration::from_secs(1) {
+            self.spent = (now, 0);
+        }
+        let has_backlog = self.complete_until.take().is_none();
+        if self.spent.1 >= BYTES_PER_SECOND || memory::is_exhausted() {
+            return;
+        }
+        // Asking costs too much for the few lines that a map usually gains.
+        let promise = has_backlog.then(|| Promise::new(SLICE_ENTRY_BYTES));
+        if matches!(promise, Some(None)) {
+            return;
+        }
+        let Some(slice) = file.read() else { return };
+        if slice.starts_over {
+            self.table = empty_table();
+        }
+        if slice.starts_over || !slice.bytes.is_empty() {
+            self.shapes = HashMap::new();
+            self.table.feed(&slice.bytes, Monotonic::now());
+        }
+        self.spent.1 += slice.bytes.len();
+        self.complete_until = slice.is_last.then_some(now);
+    }
+
+    /// Works off a backlog between samples, and lets go of what an idle process does not need.
+    pub fn tend(&mut self, now: Monotonic) {
+        if now - self.last_sample > IDLE_AFTER {
+            self.forget();
+        } else if self.complete_until.is_none() {
+            self.read();
+        }
+    }
+
+    /// Drops all entries. They are read again when they are needed.
+    pub fn forget(&mut self) {
+        (self.table, self.shapes, self.complete_until) = (empty_table(), HashMap::new(), None);
+        self.file.iter_mut().for_each(MapFile::rewind);
+    }
+
+    /// The entry that held `address` at `time`. While there is a backlog, a line in that may have replaced
+    /// any but V8's built-in functions, which stay where they are.
+    pub(super) fn find(&self, address: u64, time: Monotonic) -> Option<(u64, &Entry)> {
+        self.table
+            .find(address, time)
+            .filter(|(_, entry)| self.complete_until.is_some() || entry.is_v8_builtin())
+    }
+
+    /// The frame for the code that was at `address` at `time`.
+    pub fn frame(&self, address: u64, time: Monotonic, outbox: &mut Outbox) -> Option<FrameId> {
+        Some(self.find(address, time)?.1.frame(&self.leases, outbox))
+    }
+}

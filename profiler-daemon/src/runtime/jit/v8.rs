@@ -1,0 +1,153 @@
+//! Steps through the frames of V8, the engine of Node.js.
+//!
+//! Its functions pop their own arguments and jump into each other. But the frame pointer always points to
+//! a frame, and with few exceptions a function builds its frame before it calls.
+
+use std::cell::RefCell;
+
+use super::Follower;
+use super::shape::{Shape, shape_at};
+use crate::model::{Stop, Tid};
+use crate::process::{AddressSpace, memory};
+use crate::time::Monotonic;
+use crate::trace::{FrameId, Outbox};
+use crate::unwind::arch::Register;
+use crate::unwind::instructions::Position;
+use crate::unwind::{Cursor, Registers, Runtime, Stack};
+
+/// How much code on each side of a leaf is read.
+const WINDOW_BYTES: u64 = 2048;
+const MAX_SHAPES: usize = 2048;
+/// How much is searched for a return address below the frame pointer.
+const MAX_SEARCH_WORDS: usize = 512;
+/// Code of the baseline compiler has its frame built by a call, which ends within so many bytes.
+const BASELINE_PROLOGUE_BYTES: u64 = 24;
+
+/// The walk of one sample through V8's code.
+pub struct Walker<'a> {
+    /// The process's map.
+    pub map: &'a RefCell<Follower>,
+    /// Its mappings.
+    pub space: &'a AddressSpace,
+    /// A thread through which its code can be read.
+    pub thread: Option<Tid>,
+    /// Where frames are defined.
+    pub outbox: &'a RefCell<&'a mut Outbox>,
+    /// The sample's stack.
+    pub stack: &'a Stack,
+    /// The sample's time.
+    pub time: Monotonic,
+    /// The frame for code that the map does not list.
+    pub unnamed: FrameId,
+}
+
+/// A function that the map lists, at the addresses where it runs.
+struct Function {
+    start: u64,
+    end: u64,
+    is_baseline: bool,
+}
+
+impl Walker<'_> {
+    /// The address under which the map lists the code at `address`. V8 maps its built-in functions a second
+    /// time, near the code that calls them, and lists the first.
+    fn listed(&self, address: u64) -> Option<u64> {
+        let mapped = &self.space.find(address)?.mapped;
+        if mapped.region.is_generated() {
+            return Some(address);
+        }
+        let first = &self.space.find(self.map.borrow().table.builtin?)?.mapped.region;
+        (first.inode.number == mapped.region.inode.number)
+            .then(|| mapped.file_offset(address).wrapping_sub(first.file_offset).wrapping_add(first.start))
+    }
+
+    fn function(&self, address: u64) -> Option<Function> {
+        let (listed, map) = (self.listed(address)?, self.map.borrow());
+        let (start, entry) = map.find(listed, self.time)?;
+        Some(Function {
+            start: address.checked_sub(listed - start)?,
+            end: address.checked_add(entry.end() - listed)?,
+            is_baseline: entry.name.split_once(':').is_some_and(|(_, rest)| rest.starts_with('^')),
+        })
+    }
+
+    /// Pointers to code point to its start, or to the header before that.
+    fn is_return_address(&self, word: u64) -> bool {
+        self.function(word).is_some_and(|function| function.start != word)
+    }
+
+    fn shape(&self, address: u64, function: Option<&Function>) -> Shape {
+        if let Some(shape) = self.map.borrow().shapes.get(&address) {
+            return *shape;
+        }
+        let (Some(thread), Some(piece)) = (self.thread, self.space.find(address)) else {
+            return Shape::Unknown;
+        };
+        let (start, end) = function.map_or((piece.start, piece.end), |it| (it.start, it.end));
+        let start = start.max(address.saturating_sub(WINDOW_BYTES));
+        let length = end.min(address.saturating_add(WINDOW_BYTES)) - start;
+        let shape = shape_at(
+            &memory::read_region(thread, &piece.mapped.region, start, length as usize),
+            address - start,
+        );
+        let shapes = &mut self.map.borrow_mut().shapes;
+        if shapes.len() >= MAX_SHAPES {
+            shapes.clear();
+        }
+        shapes.extend(function.map(|_| (address, shape)));
+        shape
+    }
+
+    /// Where the return address is, if the function at `cursor` has no frame.
+    fn slot_without_frame(&self, cursor: &Cursor, bp: u64) -> Result<Option<u64>, Stop> {
+        let (ip, sp) = (cursor.registers.ip(), cursor.registers.sp());
+        let is_leaf = cursor.position == Position::Interrupted;
+        let function = self.function(ip.wrapping_sub((!is_leaf).into()));
+        let holds_one = |slot: &u64| self.stack.read(*slot).is_ok_and(|word| self.is_return_address(word));
+        if function.as_ref().is_some_and(|it| it.is_baseline && ip - it.start <= BASELINE_PROLOGUE_BYTES) {
+            return Ok(Some(sp).filter(holds_one));
+        }
+        let shape = if is_leaf { self.shape(ip, function.as_ref()) } else { Shape::Framed };
+        if shape == Shape::Framed {
+            return Ok(None);
+        }
+        // Without a frame there are no unused slots, in which an old return address could linger.
+        let is_code = |word| self.space.find(word).is_some() && self.function(word).is_none();
+        match (shape, (sp..bp).step_by(8).take(MAX_SEARCH_WORDS).find(holds_one)) {
+            // The caller is native, or is not in the map.
+            (Shape::Frameless, _) if is_code(self.stack.read(sp)?) => Ok(Some(sp)),
+            (_, Some(slot)) if slot == sp || shape == Shape::Frameless => Ok(Some(slot)),
+            (Shape::Unknown, None) if !is_code(self.stack.read(sp)?) => Ok(None),
+            _ => Err(Stop::NoRule),
+        }
+    }
+}
+
+impl Runtime for Walker<'_> {
+    fn owns(&self, address: u64) -> bool {
+        self.space.find(address).is_some_and(|piece| piece.mapped.region.is_generated())
+            || self.function(address).is_some()
+    }
+
+    fn step(&mut self, cursor: &mut Cursor, frames: &mut Vec<FrameId>) -> Result<(), Stop> {
+        let inside = cursor.registers.ip().wrapping_sub((cursor.position == Position::AfterCall).into());
+        let name = |listed| self.map.borrow().frame(listed, self.time, &mut self.outbox.borrow_mut());
+        frames.push(self.listed(inside).and_then(name).unwrap_or(self.unnamed));
+
+        let bp = cursor.registers.get(Register::BP).ok_or(Stop::NoRule)?;
+        let (slot, caller_bp) = match self.slot_without_frame(cursor, bp)? {
+            Some(slot) => (slot, bp),
+            None if bp < cursor.registers.sp() || bp % 8 != 0 => return Err(Stop::BadFrame),
+            None => (bp.checked_add(8).ok_or(Stop::BadFrame)?, self.stack.read(bp)?),
+        };
+        let (ip, sp) = (self.stack.read(slot)?, slot.checked_add(8).ok_or(Stop::BadFrame)?);
+        *cursor = Cursor { registers: Registers::default(), position: Position::AfterCall };
+        cursor.registers.return_to(ip, sp);
+        cursor.registers.set(Register::BP, Some(caller_bp));
+        Ok(())
+    }
+
+    fn resume(&mut self, _: &Cursor, _: &mut Vec<FrameId>) -> Option<Cursor> {
+        None
+    }
+}

@@ -1,0 +1,93 @@
+//! Follows a Go thread between its goroutine's stack and its system stack.
+
+use std::ops::ControlFlow;
+
+use profiler_common::{flag, go_word};
+
+use super::arch::Register;
+use super::instructions::Position;
+use super::{Cursor, Registers};
+use crate::capture::UserState;
+use crate::model::Stop;
+
+/// What is special about a frame of Go's runtime.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Switch {
+    /// It is the first of a goroutine or a thread, or the goroutine that called it has given up the thread.
+    Top,
+    /// A signal handler made it look as if the interrupted instruction had called it.
+    Injected,
+    /// It may have given the thread to another goroutine.
+    Scheduler,
+    /// It has moved the stack pointer, and keeps the old one in this register.
+    Register(Register),
+    /// The same, at this distance above the new one.
+    Slot(u16),
+    /// It runs on the system stack, and its frame is where the goroutine left its own.
+    ToGoroutine,
+    /// The same, but it has no frame: the goroutine will go on in its caller.
+    Growth,
+    /// It runs on the goroutine's stack, and was called by C on the system stack.
+    ToSystem,
+    /// It has moved the stack pointer, and nothing tells from where.
+    Lost,
+}
+
+/// Where the two stacks go on, as of the frame that a walk has reached. Each place serves once.
+pub(super) struct Switches {
+    /// The stack pointer and the instruction pointer.
+    goroutine: Option<(u64, u64)>,
+    system: Option<u64>,
+    is_scheduling: bool,
+}
+
+impl Switches {
+    pub fn new(sample: &UserState) -> Self {
+        let word =
+            |index: usize| Some(sample.peeked[index]).filter(|&it| sample.flags & flag::GO != 0 && it != 0);
+        Self {
+            goroutine: word(go_word::GOROUTINE_SP).zip(word(go_word::GOROUTINE_PC)),
+            system: word(go_word::SYSTEM_SP),
+            is_scheduling: false,
+        }
+    }
+
+    /// Moves `cursor` out of a frame of `frame_bytes`, its return address included, unless it has no caller.
+    #[inline(never)]
+    pub fn leave(
+        &mut self,
+        switch: Switch,
+        frame_bytes: u32,
+        cursor: &mut Cursor,
+        sample: &UserState,
+    ) -> Result<ControlFlow<()>, Stop> {
+        let (sp, stack) = (cursor.registers.sp(), &sample.stack);
+        let above = |sp: u64| {
+            let caller_sp = sp.wrapping_add(frame_bytes.into());
+            Ok::<_, Stop>((caller_sp, stack.read(caller_sp.wrapping_sub(8))?))
+        };
+        self.is_scheduling |= switch == Switch::Scheduler;
+        let (caller_sp, ip) = match switch {
+            Switch::Top => return Ok(ControlFlow::Break(())),
+            Switch::Growth if self.is_scheduling => return Ok(ControlFlow::Break(())),
+            Switch::Lost => return Err(Stop::NoRule),
+            Switch::Injected | Switch::Scheduler => above(sp)?,
+            Switch::Register(register) => above(cursor.registers.get(register).ok_or(Stop::NoRule)?)?,
+            Switch::Slot(offset) => above(stack.read(sp.wrapping_add(offset.into()))?)?,
+            Switch::ToGoroutine => above(self.goroutine.take().ok_or(Stop::NoRule)?.0)?,
+            Switch::Growth => self.goroutine.take().ok_or(Stop::NoRule)?,
+            Switch::ToSystem => {
+                // `cgocallback` has a frame on each stack, and keeps in them what it has overwritten.
+                let system_sp = self.system.ok_or(Stop::NoRule)?;
+                (self.goroutine, self.system) = (above(sp).ok(), stack.read(system_sp).ok());
+                above(system_sp)?
+            }
+        };
+        // Go's functions preserve no register.
+        cursor.registers = Registers::default();
+        cursor.registers.return_to(ip, caller_sp);
+        cursor.position =
+            if switch == Switch::Injected { Position::Interrupted } else { Position::AfterCall };
+        Ok(ControlFlow::Continue(()))
+    }
+}

@@ -1,0 +1,98 @@
+//! Go's stacks are whole and rightly named, however the program was linked. The workload is `workloads/go`.
+
+use super::tour;
+use crate::native::expect::{assert_never, with};
+use crate::support::dialogue::AT_TEST_RATE;
+use crate::support::{Daemon, Scratch, Target};
+
+/// For a part of a stack, what all stacks that have it look like.
+const PURE: [(&str, &str); 7] = [
+    (
+        "main.inner;main.spin",
+        "runtime.goexit;runtime.main;main.main;main.outer;main.middle;main.inner;main.spin",
+    ),
+    ("time.Now", "runtime.goexit;runtime.main;main.main;main.clock;time.Now"),
+    ("runtime.callers.func1", "runtime.systemstack;runtime.callers.func1"),
+    (
+        "runtime.Callers;runtime.callers;runtime.systemstack*",
+        "runtime.main;main.main;main.callers;runtime.Callers",
+    ),
+    ("main.descend;runtime.morestack;runtime.newstack", "runtime.goexit;...;main.descend;runtime.morestack"),
+    ("runtime.gosched_m", "tour;runtime.mcall;runtime.gosched_m"),
+    ("runtime.sigtramp", "runtime.sigtramp"),
+];
+
+const WITH_C: [(&str, &str); 4] = [
+    ("c_outer;c_spin", "runtime.goexit;runtime.main;main.main;main.callC;...;runtime.asmcgocall;...;c_outer"),
+    (
+        "main.calledBack;main.spin",
+        "main.main;main.callC;...;c_outer;calledBack;crosscall2;runtime.cgocallback",
+    ),
+    (
+        "c_inner;c_spin",
+        "main.main;main.callC;...;c_outer;...;main.calledBack;...;runtime.asmcgocall;...;c_inner",
+    ),
+    ("main.calledOnThread;main.spin", "c_thread;calledOnThread;crosscall2;runtime.cgocallback"),
+];
+
+/// Builds the workload with `script`, and checks its stacks.
+fn check(script: &str, more: &[(&str, &str)]) -> (Scratch, Target, Daemon) {
+    let scratch = Scratch::new();
+    scratch.sh(&format!("cp $W/go/* .; unset GOROOT GOFLAGS; export CC=gcc CGO_ENABLED=0; {script}"));
+    let mut target = Target::start(&scratch, "exec ./tour");
+    let daemon = Daemon::for_pid(target.pid(), &AT_TEST_RATE);
+    let deep = format!("main.main;main.deep;{}main.spin", "main.descend;".repeat(3001));
+    let expected = [&PURE[..], more, &[("main.descend;main.spin", &deep)]].concat();
+    let stacks = tour(&mut target, &daemon, &expected);
+
+    assert!(with(&stacks, "main.signal;...;runtime.sigtramp").count(&[]) > 0, "{stacks}");
+    assert_never(&stacks, "main.yield;...;runtime.schedule");
+    assert_eq!(daemon.process_rows("")[0]["runtime"], "go");
+    (scratch, target, daemon)
+}
+
+fn check_stripped(go: &str) {
+    let (scratch, target, daemon) = check(&format!("{go} build -ldflags='-s -w' -o tour tour.go"), &[]);
+    std::fs::write(scratch.path("profile"), daemon.get("/profile").1).expect("a file");
+    let table = scratch.sh("go tool pprof -symbolize=none -top -lines -nodefraction=0 profile");
+    let source = std::fs::read_to_string(scratch.path("tour.go")).expect("the source");
+    for name in ["outer", "middle", "inner"] {
+        let line = 1 + source.lines().position(|it| it.ends_with(&format!("// in {name}"))).expect("a mark");
+        let remark = if name == "outer" { "" } else { " (inline)" };
+        let (function, place) = (format!(" main.{name} "), format!("/tour.go:{line}{remark}"));
+        assert!(
+            table.lines().any(|row| row.contains(&function) && row.ends_with(&place)),
+            "{place}\n{table}"
+        );
+    }
+    let report = scratch.sh(&format!("$PROFILER doctor --pid {}", target.pid()));
+    assert!(report.contains("/tour is built by Go 1.") && !report.contains("stripped"), "{report}");
+}
+
+#[test]
+fn stripped_program_has_names_lines_and_inlined_frames() {
+    check_stripped("go");
+}
+
+#[test]
+fn so_has_one_from_the_oldest_release() {
+    check_stripped("go-1.18");
+}
+
+#[test]
+fn calls_between_go_and_c_are_joined() {
+    for go in ["go", "go-1.18"] {
+        check(&format!("CGO_ENABLED=1 {go} build -o tour"), &WITH_C);
+    }
+}
+
+#[test]
+fn position_independent_program_needs_no_section_headers() {
+    let zero = "dd if=/dev/zero of=tour bs=1 seek=60 count=4 conv=notrunc";
+    check(&format!("go-1.18 build -buildmode=pie -ldflags='-s -w' -o tour tour.go; {zero}"), &[]);
+}
+
+#[test]
+fn pointers_that_lld_leaves_to_the_loader_are_found() {
+    check("CGO_ENABLED=1 go-1.18 build -buildmode=pie -ldflags=-extldflags=-fuse-ld=lld -o tour", &WITH_C);
+}

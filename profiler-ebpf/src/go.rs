@@ -1,0 +1,79 @@
+//! Chooses the live parts of a Go thread's two stacks: its goroutine's and its own.
+
+use profiler_common::{GoLayout, SampleFacts, flag, go_word};
+
+use crate::sample::forget;
+use crate::stack::{self, Extent, read_user};
+
+// These begin the runtime's `g` and `m` in every release, since its assembly and its linker know them.
+const G_STACK_LOW: u64 = 0;
+const G_STACK_TOP: u64 = 8;
+const G_M: u64 = 48;
+const G_SAVED_SP: u64 = 56;
+const G_SAVED_PC: u64 = 64;
+const M_G0: u64 = 0;
+
+/// Without the C library, the thread pointer points into the `m`, which is smaller than this.
+const M_BYTES: u64 = 4096;
+/// Such a thread's system stack is no larger.
+const OWN_SYSTEM_STACK_BYTES: u64 = 64 << 10;
+/// While a goroutine runs, the system stack holds less than this, unless C has called back into Go.
+const IDLE_SYSTEM_STACK_BYTES: u64 = 128;
+
+/// Narrows the copy to the stack that `sp` is in, and sets `other` to the stack that has its callers.
+#[inline(never)]
+pub fn choose(facts: &mut SampleFacts, layout: &GoLayout, sp: u64, other: &mut Extent) {
+    facts.header.flags |= flag::GO;
+    // A thread of C's has no `g`, and reading address zero would cost a page fault.
+    let g = read_user(facts.thread_pointer.wrapping_add(layout.g_slot));
+    if g != 0 {
+        choose_by_m(facts, layout, read_user(g.wrapping_add(G_M)), sp, other);
+    }
+    forget(&mut facts.stack_address);
+    forget(&mut other.address);
+    forget(&mut other.bytes);
+}
+
+#[inline(always)]
+fn choose_by_m(facts: &mut SampleFacts, layout: &GoLayout, m: u64, sp: u64, other: &mut Extent) {
+    let field = |object: u64, offset: u64| read_user(object.wrapping_add(offset));
+    let g0 = field(m, M_G0);
+    if field(g0, G_M) != m {
+        return;
+    }
+    facts.peeked[go_word::SYSTEM_SP] = field(g0, G_SAVED_SP);
+    let system_top = field(g0, G_STACK_TOP);
+    let (goroutine, mut top, mut size) = (field(m, layout.m_goroutine), 0, 0);
+    if goroutine != 0 {
+        top = field(goroutine, G_STACK_TOP);
+        size = top.wrapping_sub(field(goroutine, G_STACK_LOW));
+        facts.peeked[go_word::GOROUTINE_SP] = field(goroutine, G_SAVED_SP);
+        facts.peeked[go_word::GOROUTINE_PC] = field(goroutine, G_SAVED_PC);
+    }
+    let has_libc = facts.thread_pointer.wrapping_sub(m) >= M_BYTES;
+
+    let mut depth = top.wrapping_sub(sp);
+    if depth < size {
+        let system_sp = facts.peeked[go_word::SYSTEM_SP];
+        if has_libc && system_top.wrapping_sub(system_sp) > IDLE_SYSTEM_STACK_BYTES {
+            stack::choose(facts, system_sp);
+            *other = Extent { address: facts.stack_address, bytes: facts.stack_bytes };
+        }
+    } else {
+        // A call of the vDSO changes stacks without saving anything in the goroutine.
+        let mut left_at = field(m, layout.m_vdso_sp);
+        if top.wrapping_sub(left_at) >= size {
+            left_at = facts.peeked[go_word::GOROUTINE_SP];
+        }
+        if top.wrapping_sub(left_at) < size {
+            *other = Extent::above(left_at, top.wrapping_sub(left_at));
+        }
+        depth = system_top.wrapping_sub(sp);
+        // The runtime only estimates the top of a stack that the C library made.
+        if has_libc || depth > OWN_SYSTEM_STACK_BYTES {
+            return;
+        }
+    }
+    facts.header.flags &= !(flag::TOP_GUESSED | flag::TOP_LEARNED);
+    stack::set_extent(facts, sp, depth);
+}
