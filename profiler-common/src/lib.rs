@@ -9,12 +9,14 @@ mod hooks;
 mod python;
 mod records;
 mod settings;
+mod waits;
 
 pub use go::*;
 pub use hooks::*;
 pub use python::*;
 pub use records::*;
 pub use settings::*;
+pub use waits::*;
 
 /// A task's name as the kernel keeps it: at most 15 bytes, padded with zeros.
 pub type Comm = [u8; 16];

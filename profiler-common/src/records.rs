@@ -29,8 +29,14 @@ pub mod kind {
     pub const CREATING: u32 = 7;
     /// A [`Stored`](super::Stored).
     pub const STORED: u32 = 8;
+    /// A [`Sample`](super::Sample) of a thread that leaves its CPU.
+    pub const LEAVING: u32 = 9;
+    /// An [`Asleep`](crate::Asleep).
+    pub const ASLEEP: u32 = 10;
+    /// A [`Spent`](crate::Spent).
+    pub const SPENT: u32 = 11;
     /// A [`PythonPart`](crate::PythonPart).
-    pub const PYTHON_PART: u32 = 16;
+    pub const PYTHON_PART: u32 = 12;
 }
 
 /// The bits of [`Header::flags`].
@@ -45,14 +51,15 @@ pub mod flag {
     pub const TOP_GUESSED: u32 = 1 << 3;
     /// The copy ends at a [`StackTop`](crate::StackTop) that the daemon stored.
     pub const TOP_LEARNED: u32 = 1 << 4;
-    /// The thread has a [`GoLayout`](crate::GoLayout), so the peeked words are as [`go_word`](crate::go_word) says.
-    pub const GO: u32 = 1 << 12;
     /// The thread that ends is the last of its process.
     pub const LAST_THREAD: u32 = 1 << 5;
     /// The thread has given up its memory, and with it what tells [`Header::user`](super::Header::user).
     pub const USER_UNKNOWN: u32 = 1 << 6;
     /// The thread's Python frames follow the sample, unless it is [`KERNEL_ONLY`].
-    pub const PYTHON: u32 = 1 << 16;
+    pub const PYTHON: u32 = 1 << 7;
+    /// The thread has a [`GoLayout`](crate::GoLayout), so the peeked words are as
+    /// [`go_word`](crate::go_word) says.
+    pub const GO: u32 = 1 << 8;
 }
 
 plain_data! {

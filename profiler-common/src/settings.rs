@@ -39,6 +39,9 @@ plain_data! {
     #[expect(missing_docs, reason = "the names are the kernel's")]
     pub struct KernelOffsets {
         pub task_flags: u32,
+        pub task_state: u32,
+        /// 0 in a kernel for one CPU, which lacks it.
+        pub task_on_cpu: u32,
         pub task_pid: u32,
         pub task_tgid: u32,
         pub task_mm: u32,

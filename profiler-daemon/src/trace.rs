@@ -3,12 +3,13 @@
 //! A stack travels as a list of [`FrameId`]s. Each id is defined once, when its address is first seen, so
 //! naming costs nothing per sample.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::SystemTime;
 
 use crate::elf::Image;
-use crate::model::{Binary, Frame, Labels, Pid, Role, Stop, Subject, Task, Tid, Uid};
+use crate::model::{Binary, Frame, Labels, Pid, Role, Stop, Subject, Task, Throttled, Tid, Uid};
 use crate::sync::lock;
 use crate::time::Monotonic;
 
@@ -170,6 +171,50 @@ pub struct Trace {
     pub frames: Vec<FrameId>,
 }
 
+/// News of a thread whose waits are timed.
+pub enum WaitUpdate {
+    /// Its present wait has this stack: root first, and never empty.
+    Stack(ThreadKey, Vec<FrameId>),
+    /// Its clock was read.
+    Shift(Box<Shift>),
+    /// No thread's waits are timed any more.
+    Stopped,
+}
+
+/// What a thread did between two readings of its clock.
+pub struct Shift {
+    /// The thread.
+    pub owner: Arc<Owner>,
+    /// From the one to the other.
+    pub span: Range<Monotonic>,
+    /// Its time in each of [`State::ALL`](crate::model::State::ALL). They add up to the span.
+    pub nanos: [u64; 3],
+    /// What is new of its present wait, if that has a stack.
+    pub credit: Option<Credit>,
+    /// Whether that wait is over.
+    pub ends_wait: bool,
+}
+
+/// A part of one wait.
+pub struct Credit {
+    /// When the thread was blocked.
+    pub blocked: Range<Monotonic>,
+    /// When it was runnable.
+    pub runnable: Range<Monotonic>,
+    /// How many such waits it stands for.
+    pub factor: f64,
+}
+
+/// What its CPU limit did to one cgroup between two readings.
+pub struct Throttling {
+    /// From the one to the other.
+    pub span: Range<Monotonic>,
+    /// The processes in it and below it.
+    pub members: Arc<[ProcessKey]>,
+    /// How much it was held back.
+    pub throttled: Throttled,
+}
+
 /// One change to history. They are applied in the order in which they were made.
 pub enum Update {
     /// An id has a new meaning.
@@ -188,6 +233,10 @@ pub enum Update {
     Thread(ThreadRecord),
     /// A hook saw where a thread was made. It follows the thread's first record.
     Creation(Creation),
+    /// Waits are being timed, and there is news of them.
+    Wait(WaitUpdate),
+    /// A cgroup was throttled.
+    Throttled(Throttling),
 }
 
 impl Update {

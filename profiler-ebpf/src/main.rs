@@ -6,6 +6,8 @@
 #[cfg(target_arch = "bpf")]
 mod caller;
 #[cfg(target_arch = "bpf")]
+mod census;
+#[cfg(target_arch = "bpf")]
 mod clock;
 #[cfg(target_arch = "bpf")]
 mod creation;
@@ -25,6 +27,8 @@ mod sample;
 mod scope;
 #[cfg(target_arch = "bpf")]
 mod stack;
+#[cfg(target_arch = "bpf")]
+mod switches;
 #[cfg(target_arch = "bpf")]
 mod task;
 

@@ -200,7 +200,7 @@ fn copy_user<T>(destination: *mut T, bytes: u64, address: u64) -> i64 {
 /// # Safety
 /// `destination` must be valid for writes.
 #[inline(always)]
-unsafe fn copy_kernel<T>(destination: *mut T, source: u64) {
+pub unsafe fn copy_kernel<T>(destination: *mut T, source: u64) {
     // SAFETY: the helper checks the source, and the length is the destination's.
     unsafe { generated::bpf_probe_read_kernel(destination.cast(), size_of::<T>() as u32, source as _) };
 }

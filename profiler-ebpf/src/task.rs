@@ -79,6 +79,15 @@ impl Task {
         self.flags() & PF_EXITING != 0
     }
 
+    /// Whether it runs or wants to.
+    pub fn is_runnable(self) -> bool {
+        read::<u32>(self.0, setting!(offsets.task_state)) == 0
+    }
+
+    pub fn is_on_cpu(self) -> bool {
+        read::<u8>(self.0, setting!(offsets.task_on_cpu)) != 0
+    }
+
     pub fn is_in_execve(self) -> bool {
         let bit = setting!(offsets.task_in_execve_bit);
         read::<u8>(self.0, bit / 8) >> (bit % 8) & 1 != 0

@@ -38,6 +38,30 @@ export const TYPES = {
     parameters: { type: "cpu" },
     empty: "No samples: nothing that is chosen used a CPU in this time.",
   },
+  wall: {
+    title: "Wall clock",
+    parameters: { type: "wall" },
+    recordOnly: true,
+    empty: "No thread that is chosen lived in this time.",
+  },
+  offcpu: {
+    title: "Off CPU",
+    parameters: { type: "offcpu" },
+    recordOnly: true,
+    empty: "No thread that is chosen waited in this time.",
+  },
+  blocked: {
+    title: "Off CPU: blocked",
+    parameters: { type: "offcpu", state: "blocked" },
+    recordOnly: true,
+    empty: "No thread that is chosen was blocked in this time.",
+  },
+  runnable: {
+    title: "Off CPU: waiting for one",
+    parameters: { type: "offcpu", state: "runnable" },
+    recordOnly: true,
+    empty: "No thread that is chosen waited for a CPU in this time.",
+  },
   threadcreate: {
     title: "Threads created",
     parameters: { type: "threadcreate" },

@@ -26,7 +26,8 @@ profiler-daemon
     whose             pid=, tid=, comm=, thread=,
                       service=, version=, container=, pod=, namespace=, unit=, node=, label=KEY=VALUE
     when              since=5m, or from= and until=, or the next seconds=10 at frequency=997
-    type=             cpu, or threadcreate with alive=true
+    type=             cpu; wall or offcpu, with seconds= and state=running, runnable or blocked;
+                      threadcreate, with alive=true
     group=            thread, creator
     format=           pprof, folded, svg, text, speedscope
 /debug/pprof/profile  The next 30 seconds, as Go programs serve them
@@ -132,6 +133,7 @@ impl IntoResponse for Rendered {
             ("x-profile-period-ns", self.period.as_nanos().to_string()),
             ("x-profile-samples", self.completeness.samples.to_string()),
             ("x-profile-samples-lost", self.completeness.samples_lost.to_string()),
+            ("x-profile-throttled-ns", self.completeness.throttled.time.as_nanos().to_string()),
         ];
         (headers, rows::range_headers(self.range), self.bytes).into_response()
     }

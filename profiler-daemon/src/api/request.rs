@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use super::error::ApiError;
 use super::params::Params;
 use crate::formats::Format;
-use crate::model::{Filter, Group, Matcher, Pid, ProfileType, Query, Tid, When, label};
+use crate::model::{Filter, Group, Matcher, Pid, ProfileType, Query, Tid, WAITS_NEED_SECONDS, When, label};
 use crate::units;
 
 const LONGEST_LIVE: Duration = Duration::from_secs(3_600);
@@ -55,6 +55,7 @@ impl ProfileRequest {
         params.finish()?;
         match span.unwrap_or(Span::Past(When::Recent)) {
             Span::Next(length) => Ok(Self::Live(LiveRequest { query, format, length, frequency })),
+            Span::Past(_) if query.kind.has_waits() => Err(ApiError::invalid(WAITS_NEED_SECONDS)),
             Span::Past(when) if frequency.is_none() => Ok(Self::Past { query, when, format }),
             Span::Past(_) => Err(ApiError::invalid(
                 "`frequency` needs `seconds`: history keeps the rate at which it was sampled",
@@ -117,12 +118,17 @@ fn take_subject(params: &mut Params) -> Result<(Query, Format), ApiError> {
         match (params.take("type", str::parse)?.unwrap_or_default(), params.take("alive", parse_truth)?) {
             (kind, None) => kind,
             (ProfileType::ThreadCreate { .. }, Some(alive)) => ProfileType::ThreadCreate { alive },
-            (ProfileType::Cpu, Some(_)) => {
+            (_, Some(_)) => {
                 return Err(ApiError::invalid(
                     "`alive` needs `type=threadcreate`: add that, or leave it out",
                 ));
             }
         };
+    let kind = kind.in_state(params.take("state", str::parse)?).ok_or_else(|| {
+        ApiError::invalid(
+            "`state` needs `type=wall`, or `type=offcpu` if it is not running: add that, or leave it out",
+        )
+    })?;
     let group = params.take("group", parse_group)?;
     let format = params.take("format", str::parse)?.unwrap_or_default();
     Ok((Query { kind, filter, group }, format))
@@ -130,8 +136,10 @@ fn take_subject(params: &mut Params) -> Result<(Query, Format), ApiError> {
 
 fn take_frequency(params: &mut Params, query: &Query) -> Result<Option<u32>, ApiError> {
     let frequency = params.take("frequency", parse_frequency)?;
-    if frequency.is_some() && query.kind != ProfileType::Cpu {
-        return Err(ApiError::invalid("`frequency` needs `type=cpu`: `threadcreate` counts every thread"));
+    if frequency.is_some() && matches!(query.kind, ProfileType::ThreadCreate { .. }) {
+        return Err(ApiError::invalid(
+            "`frequency` needs `type=cpu`, `wall` or `offcpu`: `threadcreate` counts every thread",
+        ));
     }
     Ok(frequency)
 }

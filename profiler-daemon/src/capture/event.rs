@@ -2,6 +2,7 @@
 
 use profiler_common::{Comm, PEEKS};
 
+use super::WaitEvent;
 use crate::model::{Pid, Tid, Uid};
 use crate::process::Region;
 use crate::runtime::python::Chain;
@@ -75,6 +76,8 @@ pub enum EventKind {
     },
     /// The thread is gone, and this many nanoseconds are its final CPU time.
     Freed(Origin, u64),
+    /// The thread's waits are being timed, and there is news of them.
+    Wait(Origin, Box<WaitEvent>),
 }
 
 /// A call of `pthread_create` that has made a thread.

@@ -12,6 +12,8 @@ mod python;
 mod ring;
 mod scope;
 mod sideband;
+mod switches;
+mod waits;
 
 pub use alarm::Waker;
 pub use clocks::{Audience, Clocks};
@@ -21,3 +23,5 @@ pub use hints::Hints;
 pub use probes::{Probe, Probes};
 pub use programs::{Capture, ring_bytes};
 pub use scope::Scope;
+pub use switches::{Census, MAX_TIMED_THREADS, Switches};
+pub use waits::WaitEvent;

@@ -13,7 +13,8 @@ use profiler_common::Settings;
 
 use super::alarm::Alarm;
 use super::python::PythonProcesses;
-use super::{Clocks, Drain, Hints, Probes, Scope, perf};
+use super::switches::Tables;
+use super::{Clocks, Drain, Hints, Probes, Scope, Switches, perf};
 use crate::host::{btf, privileges};
 use crate::model::Pid;
 
@@ -37,6 +38,8 @@ pub struct Capture {
     pub hints: Hints,
     /// The thread hooks' programs, if they were asked for.
     pub probes: Option<Probes>,
+    /// The timing of waits, for live requests to switch on.
+    pub switches: Arc<Switches>,
     /// The processes that `--pid` covered at the start.
     pub members: Vec<Pid>,
 }
@@ -114,17 +117,21 @@ impl Capture {
         let (ring, lost) = (take(&mut bpf, "RING")?, take(&mut bpf, "LOST")?);
         let alarm = Alarm::new(take(&mut bpf, "ASLEEP")?).map_err(refusal("create an epoll instance"))?;
         let hooked = take(&mut bpf, "HOOKED")?;
+        let (thread_clocks, watched) = (take(&mut bpf, "CLOCKS")?, take(&mut bpf, "WATCHED")?);
         let bpf = Arc::new(Mutex::new(bpf));
         let probes = hooks_loaded.map(|loaded| Probes {
             programs: Arc::clone(&bpf),
             hooked,
             failure: loaded.err().map(|error| format!("{error:#}")),
         });
+        let programs = Arc::clone(&bpf);
         let mut drain = Drain::new(bpf, logger, (ring, alarm), lost, Arc::clone(&clocks), cpus)
             .map_err(refusal("open perf's records of mappings"))?;
         drain.cgroups = Some(scope.watch_cgroups(cgroups));
         let members = scope.install(&mut pids)?;
-        Ok(Self { drain, clocks, hints, probes, members })
+        let tables = Tables::new(thread_clocks, watched, pids);
+        let switches = Arc::new(Switches::new(programs, tables, settings.offsets.task_on_cpu != 0));
+        Ok(Self { drain, clocks, hints, probes, switches, members })
     }
 }
 
@@ -160,7 +167,7 @@ fn take<T: TryFrom<Map, Error = MapError>>(bpf: &mut Ebpf, name: &str) -> Result
 }
 
 /// Puts the kernel's refusal to do `what` into one sentence. A verifier's log goes to the debug log.
-fn refusal<E: Error + 'static>(what: &'static str) -> impl FnOnce(E) -> anyhow::Error {
+pub(super) fn refusal<E: Error + 'static>(what: &'static str) -> impl FnOnce(E) -> anyhow::Error {
     move |error| {
         tracing::debug!("cannot {what}: {error}");
         let mut causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());

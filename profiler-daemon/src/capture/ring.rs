@@ -2,8 +2,11 @@
 
 use std::collections::HashMap;
 
-use profiler_common::{Exit, Fork, Header, PAGE, Sample, StackPage, Stored, UserRegisters, flag, kind};
+use profiler_common::{
+    Asleep, Exit, Fork, Header, PAGE, Sample, StackPage, Stored, UserRegisters, flag, kind,
+};
 
+use super::WaitEvent;
 use super::event::{CreateCall, Event, EventKind, Origin, RawSample, UserState};
 use super::python::Unfinished;
 use crate::model::{Pid, Tid, Uid};
@@ -68,6 +71,17 @@ impl Decoder {
                 last_thread: header.flags & flag::LAST_THREAD != 0,
             },
             kind::FREED => EventKind::Freed(origin, view::<Exit>(record)?.cpu_time),
+            kind::LEAVING => EventKind::Wait(origin, Box::new(WaitEvent::Leaving(self.sample(record)?))),
+            kind::ASLEEP => {
+                let &Asleep { ref sample, task, since, stack_bytes } = view(record)?;
+                let start = sample.facts.stack_address;
+                let (sample, stack) = (self.sample(record)?, start..start.saturating_add(stack_bytes));
+                EventKind::Wait(
+                    origin,
+                    Box::new(WaitEvent::Asleep { sample, stack, task, since: Monotonic(since) }),
+                )
+            }
+            kind::SPENT => EventKind::Wait(origin, Box::new(WaitEvent::Spent(*view(record)?))),
             _ => return None,
         };
         let (pid, tid) = (Pid(header.pid), Tid(header.tid));

@@ -11,7 +11,7 @@ use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use super::config;
 use super::label_flags::LabelFlags;
 use super::push::PushFlags;
-use crate::model::{Pid, ProfileType};
+use crate::model::{Pid, ProfileType, State};
 use crate::units::{parse_duration, parse_size};
 
 /// The kernel's clock does not fire more often than every 10 microseconds, and needs time to return.
@@ -124,9 +124,12 @@ pub struct Record {
     /// Samples per second of CPU time
     #[arg(long, short = 'F', default_value = "997", value_name = "HZ", value_parser = frequency)]
     pub frequency: u32,
-    /// What to measure: cpu, or threadcreate for the stacks at which a JVM creates threads
+    /// What to measure: cpu, wall (all time), offcpu (waits), or threadcreate for the stacks at which a JVM creates threads
     #[arg(long = "type", default_value = "cpu", value_name = "TYPE")]
     pub kind: ProfileType,
+    /// With --type wall or offcpu: keep only the time that is running, runnable or blocked
+    #[arg(long, value_name = "STATE")]
+    pub state: Option<State>,
     /// Write FILE instead of a table; it ends in .pb.gz, .folded, .svg, .txt or .json (speedscope)
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,

@@ -39,9 +39,12 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     if arguments.pid.is_none() && arguments.command.is_empty() {
         bail!("there is nothing to record: give `-- COMMAND` or `--pid PID`");
     }
-    if arguments.hooks.no_hooks && arguments.kind != ProfileType::Cpu {
+    if arguments.hooks.no_hooks && matches!(arguments.kind, ProfileType::ThreadCreate { .. }) {
         bail!("--type threadcreate needs the thread hooks: leave --no-hooks out");
     }
+    let Some(kind) = arguments.kind.in_state(arguments.state) else {
+        bail!("--state needs --type wall, or --type offcpu if it is not running: add that, or leave it out");
+    };
     let output = Output::prepare(arguments.output.as_deref())?;
     let scope = match arguments.pid {
         Some(pid) => Scope::new(&[pid], &[])?,
@@ -60,7 +63,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         limits: Limits { age: Duration::from_secs(10), bytes: usize::MAX },
         patience: Duration::from_mins(10),
     })?;
-    let mut recording = engine.record(&Query { kind: arguments.kind, ..Query::default() }, None)?;
+    let mut recording = engine.record(&Query { kind, ..Query::default() }, None)?;
 
     let Some(pid) = arguments.pid else {
         return record_command(&arguments.command, &mut *recording, &mut signals, &output);

@@ -17,7 +17,7 @@ use self::metrics::Metrics;
 use self::recording::LiveRecording;
 pub use self::stages::absorb;
 use self::stages::{Flush, Stages};
-use crate::capture::{Capture, Clocks, Scope, Waker};
+use crate::capture::{Capture, Clocks, Scope, Switches, Waker};
 use crate::history::{History, Limits};
 use crate::hooks::Hooks;
 use crate::labels;
@@ -62,6 +62,7 @@ struct Inner {
     settings: Settings,
     history: Arc<Mutex<History>>,
     clocks: Arc<Mutex<Clocks>>,
+    switches: Arc<Switches>,
     metrics: Metrics,
     flushes: mpsc::Sender<Flush>,
     waker: Waker,
@@ -72,7 +73,7 @@ impl Engine {
     /// Starts to sample. Whatever the scope does from now on is seen.
     pub fn start(settings: Settings) -> Result<Self> {
         let period = period_of(settings.frequency);
-        let Capture { drain, clocks, hints, probes, members } =
+        let Capture { drain, clocks, hints, probes, switches, members } =
             Capture::start(&settings.scope, period, settings.hooks)?;
         memory::measure_kernel();
         memory::release_program_pages();
@@ -87,12 +88,13 @@ impl Engine {
             members,
             hints,
             hooks,
+            switches: Arc::clone(&switches),
             labels: settings.labels.clone(),
             free,
             metrics: metrics.clone(),
         };
         let threads = stages.spawn(drain, requests, Arc::clone(&history))?;
-        Ok(Self(Arc::new(Inner { settings, history, clocks, metrics, flushes, waker, threads })))
+        Ok(Self(Arc::new(Inner { settings, history, clocks, switches, metrics, flushes, waker, threads })))
     }
 
     /// The time up to which history is complete. It advances, on an idle host too, only while every stage runs.

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{Inner, period_of, thread_home};
-use crate::capture::Audience;
+use crate::capture::{Audience, Census};
 use crate::history::LiveId;
-use crate::model::{Filter, Profile, Query, QueryError, Recording};
+use crate::model::{Filter, Profile, Query, QueryError, Recording, State};
 use crate::sync::lock;
 use crate::time::Monotonic;
 
@@ -18,10 +18,14 @@ pub struct LiveRecording {
     filter: Filter,
     id: LiveId,
     _clock: Option<Clock>,
+    timing: Option<Timing>,
 }
 
 /// A hold on an extra clock.
 struct Clock(Arc<Inner>, Audience);
+
+/// A hold on the timing of waits.
+struct Timing(Arc<Inner>, Filter);
 
 impl LiveRecording {
     pub fn start(engine: Arc<Inner>, query: &Query, frequency: Option<u32>) -> Result<Self, QueryError> {
@@ -34,13 +38,17 @@ impl LiveRecording {
             )));
         }
         let period = period_of(frequency);
-        let is_extra = period != period_of(settings.frequency);
+        let is_extra = period != period_of(settings.frequency) && query.kind.counts(State::Running);
         let clock = is_extra.then(|| Clock::start(&engine, period, &query.filter)).transpose()?;
-        // This settles the scheduler's count, so that no earlier time is charged to the recording.
+        let timing = query.kind.has_waits().then(|| Timing::start(&engine, &query.filter)).transpose()?;
+        // This settles the scheduler's count, so that no earlier time is charged to the recording, and starts
+        // the threads' clocks.
         engine.flush(&query.filter, Monotonic::now())?;
         let id = lock(&engine.history).begin_live(query, period, thread_home(&query.filter))?;
         engine.metrics.live_requests.inc();
-        Ok(Self { engine, filter: query.filter.clone(), id, _clock: clock })
+        let recording = Self { engine, filter: query.filter.clone(), id, _clock: clock, timing };
+        recording.timing.as_ref().map(Timing::read_clocks).transpose()?;
+        Ok(recording)
     }
 }
 
@@ -64,10 +72,27 @@ impl Clock {
     }
 }
 
+impl Timing {
+    fn start(engine: &Arc<Inner>, filter: &Filter) -> Result<Self, QueryError> {
+        engine.switches.add(filter).map_err(|error| QueryError::Unavailable(format!("{error:#}")))?;
+        Ok(Self(Arc::clone(engine), filter.clone()))
+    }
+
+    /// Has every thread's time up to now reported, and returns when that was done.
+    fn read_clocks(&self) -> Result<Monotonic, QueryError> {
+        self.0
+            .switches
+            .census(Census::Full)
+            .map_err(|error| QueryError::Unavailable(format!("{error:#}")))?;
+        Ok(Monotonic::now())
+    }
+}
+
 impl Recording for LiveRecording {
     fn take(&mut self) -> Result<Profile, QueryError> {
         let cut = lock(&self.engine.history).cut_live(self.id);
-        self.engine.flush(&self.filter, Monotonic(cut.0 - 1))?;
+        let read = self.timing.as_ref().map(Timing::read_clocks).transpose()?;
+        self.engine.flush(&self.filter, read.unwrap_or(Monotonic(cut.0 - 1)))?;
         let profile = lock(&self.engine.history).take_live(self.id);
         profile.ok_or_else(|| QueryError::Unavailable("the recording has ended: start another".into()))
     }
@@ -87,5 +112,11 @@ impl Drop for LiveRecording {
 impl Drop for Clock {
     fn drop(&mut self) {
         lock(&self.0.clocks).remove(self.1);
+    }
+}
+
+impl Drop for Timing {
+    fn drop(&mut self) {
+        self.0.switches.remove(&self.1);
     }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::governor::Governor;
 use super::metrics::Metrics;
 use super::overload::OverloadLog;
-use crate::capture::{Drain, Event, Hints, Scope};
+use crate::capture::{Drain, Event, Hints, Scope, Switches};
 use crate::history::History;
 use crate::hooks::Hooks;
 use crate::labels;
@@ -54,6 +54,7 @@ pub struct Stages {
     pub members: Vec<Pid>,
     pub hints: Hints,
     pub hooks: Option<Hooks>,
+    pub switches: Arc<Switches>,
     pub labels: labels::Settings,
     pub free: FreeIds,
     pub metrics: Metrics,
@@ -67,7 +68,7 @@ impl Stages {
         requests: Receiver<Flush>,
         history: Arc<Mutex<History>>,
     ) -> io::Result<[JoinHandle<()>; 2]> {
-        let Self { scope, members, hints, hooks, labels, free, metrics } = self;
+        let Self { scope, members, hints, hooks, switches, labels, free, metrics } = self;
         let (parcels, parcel_queue) = mpsc::sync_channel(MAX_QUEUED_PARCELS);
         let unwind_metrics = metrics.clone();
         let named = |name: &str| thread::Builder::new().name(name.into());
@@ -75,6 +76,7 @@ impl Stages {
             named("unwind").spawn(move || {
                 let tracker = Tracker::new(scope, members, Outbox::new(free), Some(hints))
                     .with_hooks(hooks)
+                    .with_waits(switches)
                     .with_labels(labels);
                 unwind(drain, tracker, &requests, &parcels, &unwind_metrics);
             })?,
@@ -97,7 +99,11 @@ fn unwind(
         if tracker.is_behind() {
             tracker.catch_up();
         } else {
-            drain.wait(if waiting.is_empty() { tracker.due() } else { Monotonic(0) });
+            drain.wait(if waiting.is_empty() {
+                tracker.due().min(tracker.waits_due())
+            } else {
+                Monotonic(0)
+            });
         }
         loop {
             match requests.try_recv() {
@@ -114,6 +120,7 @@ fn unwind(
         tracker.postpone(&mut drained, !flushes.is_empty() || metrics.live_requests.get() > 0);
         tracker.apply(drained);
         flushes.iter().for_each(|flush| tracker.refresh(&flush.filter, flush.time));
+        tracker.tend_waits(!flushes.is_empty());
 
         if !flushes.is_empty() || until - published >= PUBLISH_EVERY || tracker.outbox().is_urgent(PUBLISH_AT)
         {
@@ -200,6 +207,8 @@ pub fn absorb(mut updates: Vec<Update>, until: Monotonic, namer: &mut Namer, his
             Update::Process(record) => history.set_process(record),
             Update::Thread(record) => history.set_thread(record),
             Update::Creation(creation) => history.add_creation(creation),
+            Update::Wait(update) => history.add_wait(update),
+            Update::Throttled(throttling) => history.add_throttling(throttling),
         }
     }
     history.advance(until);

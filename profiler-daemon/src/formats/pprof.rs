@@ -159,6 +159,8 @@ impl<'a> Tables<'a> {
     fn describe(&mut self, profile: &Profile) {
         let types: &[_] = match profile.kind {
             ProfileType::Cpu => &[("samples", "count"), ("cpu", "nanoseconds")],
+            ProfileType::Wall(_) => &[("samples", "count"), ("wall", "nanoseconds")],
+            ProfileType::OffCpu(_) => &[("samples", "count"), ("offcpu", "nanoseconds")],
             // As Go names it.
             ProfileType::ThreadCreate { .. } => &[("threadcreate", "count")],
         };

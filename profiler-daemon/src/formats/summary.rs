@@ -1,12 +1,14 @@
 //! The words in which every format says what a profile covers and how complete it is.
 
-use crate::model::{Profile, ProfileType};
+use crate::model::{Profile, ProfileType, State, Throttled};
 use crate::units::format_instant;
 
 /// What was measured.
 pub(super) fn title(profile: &Profile) -> &'static str {
     match profile.kind {
         ProfileType::Cpu => "CPU profile",
+        ProfileType::Wall(_) => "Wall-clock profile",
+        ProfileType::OffCpu(_) => "Off-CPU profile",
         ProfileType::ThreadCreate { alive: false } => "Threads created",
         ProfileType::ThreadCreate { alive: true } => "Threads created that still live",
     }
@@ -21,7 +23,7 @@ pub(super) fn range(profile: &Profile) -> String {
 
 /// Whether the profile's weights are nanoseconds, and not a count of threads.
 pub(super) fn is_time(profile: &Profile) -> bool {
-    profile.kind == ProfileType::Cpu
+    !matches!(profile.kind, ProfileType::ThreadCreate { .. })
 }
 
 /// The sampling period and rate, if there are such.
@@ -32,6 +34,27 @@ pub(super) fn period(profile: &Profile) -> Option<String> {
 
 /// Headings and their figures.
 pub(super) fn completeness(profile: &Profile) -> Vec<(&'static str, String)> {
+    let (mut lines, throttled) = (counts(profile), profile.completeness.throttled);
+    if throttled != Throttled::default() {
+        let seconds = throttled.time.as_secs_f64();
+        lines.push(("Limit", format!("{seconds:.3} s throttled, in {} periods", throttled.periods)));
+    }
+    lines
+}
+
+/// The time that the profile has: by state, or else beside the kernel's count.
+fn time(profile: &Profile) -> (&'static str, String) {
+    let counts = &profile.completeness;
+    if profile.kind.has_waits() {
+        let part =
+            |state: State| format!("{:.3} s {}", counts.states[state as usize].as_secs_f64(), state.name());
+        return ("Time", State::ALL.map(part).join(", "));
+    }
+    let (sampled, kernel) = (counts.sampled_cpu.as_secs_f64(), counts.kernel_cpu.as_secs_f64());
+    ("CPU", format!("{sampled:.3} s sampled, {kernel:.3} s by the kernel's count"))
+}
+
+fn counts(profile: &Profile) -> Vec<(&'static str, String)> {
     let counts = &profile.completeness;
     let cut: u64 = counts.stacks_cut.values().sum();
     let mut stacks = format!("{cut} cut ({:.2}%)", percent(cut, counts.samples));
@@ -43,18 +66,12 @@ pub(super) fn completeness(profile: &Profile) -> Vec<(&'static str, String)> {
     if !is_time(profile) {
         return vec![("Threads", counts.samples.to_string()), ("Stacks", stacks), ("Frames", frames)];
     }
-    let (sampled, kernel) = (counts.sampled_cpu.as_secs_f64(), counts.kernel_cpu.as_secs_f64());
     let mut samples = format!("{} taken, {} lost", counts.samples, counts.samples_lost);
     if counts.samples_thinned > 0 {
         let kept = percent(counts.samples, counts.samples + counts.samples_thinned);
         samples += &format!(", {} skipped under load (rate lowered to {kept:.1}%)", counts.samples_thinned);
     }
-    vec![
-        ("Samples", samples),
-        ("Stacks", stacks),
-        ("Frames", frames),
-        ("CPU", format!("{sampled:.3} s sampled, {kernel:.3} s by the kernel's count")),
-    ]
+    vec![("Samples", samples), ("Stacks", stacks), ("Frames", frames), time(profile)]
 }
 
 /// The completeness as sentences that can stand alone.

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::select::Selection;
 use super::tally::Tally;
-use crate::model::{ProfileType, Query};
+use super::waits::Part;
+use crate::model::{Query, State};
 use crate::time::Monotonic;
 use crate::trace::Owner;
 
@@ -24,23 +25,33 @@ pub struct Live {
     pub span: Range<Monotonic>,
     pub before_cut: Tally,
     pub after_cut: Tally,
+    /// The rest of what lies before the cut, and after it.
+    pub parts: [Part; 2],
 }
 
 impl Live {
     /// The tally for something that happened at `time`, to `owner` if to anyone.
     pub fn tally(&mut self, time: Monotonic, owner: Option<&Owner>) -> Option<&mut Tally> {
         // Creations are taken from the table of threads.
-        let is_wanted = self.query.kind == ProfileType::Cpu
+        let kind = self.query.kind;
+        let is_wanted = (kind.counts(State::Running) || (kind.has_waits() && owner.is_none()))
             && time >= self.began
             && owner.is_none_or(|owner| self.selection.includes(owner));
         is_wanted.then_some(if time < self.span.end { &mut self.before_cut } else { &mut self.after_cut })
     }
 
     /// Removes the part before the cut.
-    pub fn take(&mut self) -> (Range<Monotonic>, Tally) {
+    pub fn take(&mut self) -> (Range<Monotonic>, Tally, Part) {
+        let part = std::mem::take(&mut self.parts[0]);
+        self.parts.swap(0, 1);
         let rest = self.span.end..Monotonic::NEVER;
         let after_cut = std::mem::take(&mut self.after_cut);
-        (std::mem::replace(&mut self.span, rest), std::mem::replace(&mut self.before_cut, after_cut))
+        (std::mem::replace(&mut self.span, rest), std::mem::replace(&mut self.before_cut, after_cut), part)
+    }
+
+    /// All its tallies.
+    pub fn tallies(&self) -> impl Iterator<Item = &Tally> {
+        [&self.before_cut, &self.after_cut].into_iter().chain(self.parts.iter().flat_map(|part| &part.states))
     }
 }
 
@@ -50,9 +61,9 @@ mod tests {
 
     #[test]
     fn what_arrives_after_its_part_was_taken_joins_the_next() {
-        let (query, selection, before_cut, after_cut) = Default::default();
+        let (query, selection, before_cut, after_cut, parts) = Default::default();
         let (began, span) = (Monotonic(10), Monotonic(10)..Monotonic(20));
-        let mut live = Live { query, selection, period: 1, began, span, before_cut, after_cut };
+        let mut live = Live { query, selection, period: 1, began, span, before_cut, after_cut, parts };
         live.take();
         live.tally(Monotonic(15), None).unwrap().lost += 1;
         assert!(live.tally(Monotonic(9), None).is_none());

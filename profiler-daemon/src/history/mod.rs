@@ -13,7 +13,9 @@ mod stacks;
 mod store;
 mod tally;
 mod threads;
+mod throttling;
 mod timeline;
+mod waits;
 
 pub use live::LiveId;
 pub use store::{History, Limits};

@@ -6,7 +6,7 @@ use super::History;
 use super::builder::Builder;
 use super::live::{Live, LiveId};
 use super::select::{ALL_TIME, Selection};
-use crate::model::{Pid, Profile, ProfileType, Query, QueryError, TimeRange, When};
+use crate::model::{Pid, Profile, ProfileType, Query, QueryError, TimeRange, WAITS_NEED_SECONDS, When};
 use crate::time::{Monotonic, WallClock};
 
 impl History {
@@ -18,7 +18,11 @@ impl History {
         thread_home: Option<Pid>,
     ) -> Result<Profile, QueryError> {
         let (selection, span) = self.resolve(&query.filter, when, thread_home)?;
-        Ok(match query.kind {
+        let throttled = self.throttled(&selection, &span);
+        let mut profile = match query.kind {
+            ProfileType::Wall(_) | ProfileType::OffCpu(_) => {
+                return Err(QueryError::Invalid(WAITS_NEED_SECONDS.to_owned()));
+            }
             ProfileType::Cpu => {
                 let mut builder = Builder::default();
                 self.timeline.overlapping(&span).for_each(|bucket| builder.add(&bucket.tally, &selection));
@@ -40,7 +44,9 @@ impl History {
                 }
                 self.creation_profile(creations(), query, range)
             }
-        })
+        };
+        profile.completeness.throttled = throttled;
+        Ok(profile)
     }
 
     /// Begins to collect the samples of the clock of `period`, from now on.
@@ -51,12 +57,14 @@ impl History {
         thread_home: Option<Pid>,
     ) -> Result<LiveId, QueryError> {
         let selection = self.select(&query.filter, &ALL_TIME, thread_home)?;
-        let (span, (before_cut, after_cut)) = (Monotonic::now()..Monotonic::NEVER, Default::default());
+        let (span, (before_cut, after_cut, parts)) = (Monotonic::now()..Monotonic::NEVER, Default::default());
         self.next_live += 1;
         let id = LiveId(self.next_live);
         let began = span.start;
-        self.live
-            .insert(id, Live { query: query.clone(), selection, period, began, span, before_cut, after_cut });
+        self.live.insert(
+            id,
+            Live { query: query.clone(), selection, period, began, span, before_cut, after_cut, parts },
+        );
         Ok(id)
     }
 
@@ -70,10 +78,13 @@ impl History {
     /// Takes the part of a collection that was ended by [`History::cut_live`].
     pub fn take_live(&mut self, id: LiveId) -> Option<Profile> {
         let live = self.live.get_mut(&id)?;
-        let (span, tally) = live.take();
+        let (span, tally, part) = live.take();
         let live = self.live.get(&id)?;
         let range = |start| wall_range(start..span.end.min(self.reached).max(start));
-        Some(match live.query.kind {
+        let mut profile = match live.query.kind {
+            ProfileType::Wall(_) | ProfileType::OffCpu(_) => {
+                self.wait_profile(live, tally, part.states, range(span.start))
+            }
             ProfileType::Cpu => {
                 let mut builder = Builder::default();
                 builder.add(&tally, &Selection::default());
@@ -84,13 +95,16 @@ impl History {
                 let creations = self.creations(&live.selection, start..span.end, alive);
                 self.creation_profile(creations, &live.query, range(start))
             }
-        })
+        };
+        profile.completeness.throttled = part.throttled;
+        Some(profile)
     }
 
     /// How many samples a collection holds.
     pub fn live_samples(&self, id: LiveId) -> u64 {
         self.live.get(&id).map_or(0, |live| match live.query.kind {
             ProfileType::Cpu => live.before_cut.samples,
+            ProfileType::Wall(_) | ProfileType::OffCpu(_) => live.tallies().map(|tally| tally.samples).sum(),
             ProfileType::ThreadCreate { alive } => {
                 self.creations(&live.selection, live.span.clone(), alive).count() as u64
             }

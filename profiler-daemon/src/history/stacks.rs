@@ -14,6 +14,11 @@ pub struct StackId(u32);
 
 const EMPTY: StackId = StackId(u32::MAX);
 
+impl StackId {
+    /// The stack without frames.
+    pub const EMPTY: Self = EMPTY;
+}
+
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
 struct Node {
     caller: StackId,

@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use super::frames::FrameTable;
 use super::live::{Live, LiveId};
-use super::stacks::StackTree;
+use super::stacks::{StackId, StackTree};
 use super::tally::Tally;
 use super::threads::ThreadTable;
 use super::timeline::Timeline;
 use crate::memory::{self, Shed};
 use crate::model::Frame;
 use crate::time::Monotonic;
-use crate::trace::{Creation, FrameId, FreeIds, Owner, ProcessKey, ProcessRecord, ThreadRecord, Trace};
+use crate::trace::{
+    Creation, FrameId, FreeIds, Owner, ProcessKey, ProcessRecord, ThreadKey, ThreadRecord, Trace,
+};
 
 const MAINTAIN_EVERY: Duration = Duration::from_secs(5);
 const SWEEP_EVERY: Duration = Duration::from_mins(5);
@@ -43,6 +45,8 @@ pub struct History {
     pub(super) threads: ThreadTable,
     pub(super) live: HashMap<LiveId, Live>,
     pub(super) next_live: u64,
+    /// The stacks of the waits that are going on, as far as they are known.
+    pub(super) waiting: HashMap<ThreadKey, StackId>,
     /// The period of the clock whose samples the timeline keeps.
     pub(super) period: u64,
     /// Everything up to this time has been taken in.
@@ -63,6 +67,7 @@ impl History {
             threads: ThreadTable::new(limits.bytes / ENDED_THREADS_PART),
             live: HashMap::new(),
             next_live: 0,
+            waiting: HashMap::new(),
             period,
             reached: start,
             limits,
@@ -150,8 +155,7 @@ impl History {
 
     /// The memory that it takes, roughly.
     pub fn bytes(&self) -> usize {
-        let live: usize =
-            self.live.values().map(|live| live.before_cut.bytes() + live.after_cut.bytes()).sum();
+        let live: usize = self.live.values().flat_map(Live::tallies).map(Tally::bytes).sum();
         self.frames.bytes()
             + self.stacks.bytes()
             + self.timeline.bytes()
@@ -210,10 +214,11 @@ impl History {
         self.threads.retain_ended(|_, ended| ended >= needed_from);
         let creations = || self.threads.iter().filter_map(|thread| thread.creation.as_ref());
         let entries = || {
-            let live = self.live.values().flat_map(|live| [&live.before_cut, &live.after_cut]);
+            let live = self.live.values().flat_map(Live::tallies);
             self.timeline.tallies().chain(live).flat_map(|tally| &tally.entries)
         };
-        self.stacks.sweep(entries().map(|entry| entry.stack).chain(creations().map(|(_, stack)| *stack)));
+        let held = creations().map(|(_, stack)| stack).chain(self.waiting.values()).copied();
+        self.stacks.sweep(entries().map(|entry| entry.stack).chain(held));
         self.frames.sweep(self.stacks.all_frames());
         let sampled: HashSet<ProcessKey> = entries()
             .map(|entry| &entry.owner)

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::stacks::StackId;
-use crate::trace::Owner;
+use crate::model::Throttled;
+use crate::trace::{Owner, ProcessKey};
 
 /// An [`Owner`] with its task and names.
 const OWNER_BYTES: usize = 160;
@@ -23,6 +24,8 @@ pub struct Tally {
     pub entries: Vec<Entry>,
     /// The scheduler's count, in nanoseconds.
     pub kernel_cpu: Vec<(Arc<Owner>, u64)>,
+    /// For each cgroup that was throttled, its processes and how much.
+    pub throttled: Vec<(Arc<[ProcessKey]>, Throttled)>,
     pub lost: u64,
     pub samples: u64,
     /// How many items were left by the last merge.
@@ -49,6 +52,7 @@ impl Tally {
     pub fn absorb(&mut self, mut other: Self) {
         self.entries.append(&mut other.entries);
         self.kernel_cpu.append(&mut other.kernel_cpu);
+        self.throttled.append(&mut other.throttled);
         self.lost += other.lost;
         self.samples += other.samples;
     }
@@ -61,7 +65,7 @@ impl Tally {
     }
 
     fn items(&self) -> usize {
-        self.entries.len() + self.kernel_cpu.len()
+        self.entries.len() + self.kernel_cpu.len() + self.throttled.len()
     }
 
     fn merge_if_grown(&mut self) {
@@ -90,6 +94,13 @@ impl Tally {
             kept.1 += if is_same { next.1 } else { 0 };
             is_same
         });
+        self.throttled.sort_unstable_by_key(|(members, _)| members.as_ptr());
+        self.throttled.dedup_by(|next, kept| {
+            let is_same = Arc::ptr_eq(&next.0, &kept.0);
+            kept.1 += if is_same { next.1 } else { Throttled::default() };
+            is_same
+        });
+        self.throttled.shrink_to_fit();
         self.entries.shrink_to_fit();
         self.kernel_cpu.shrink_to_fit();
         self.merged = self.items();
@@ -101,6 +112,11 @@ impl Tally {
     pub fn bytes(&self) -> usize {
         self.entries.capacity() * size_of::<Entry>()
             + self.kernel_cpu.capacity() * 16
+            + self
+                .throttled
+                .iter()
+                .map(|(members, _)| 40 + 8 * members.len() / Arc::strong_count(members))
+                .sum::<usize>()
             + self.owners * OWNER_BYTES
     }
 }

@@ -31,6 +31,8 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
     };
     Ok(KernelOffsets {
         task_flags: bytes("task_struct.flags")?,
+        task_state: bytes("task_struct.__state")?,
+        task_on_cpu: bytes("task_struct.on_cpu").unwrap_or(0),
         task_pid: bytes("task_struct.pid")?,
         task_tgid: bytes("task_struct.tgid")?,
         task_mm: bytes("task_struct.mm")?,

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::Throttled;
+
 /// Why a stack ends where it does.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Stop {
@@ -71,4 +73,8 @@ pub struct Completeness {
     pub sampled_cpu: Duration,
     /// The CPU time that the kernel's scheduler charged to the same threads.
     pub kernel_cpu: Duration,
+    /// In a profile of waits, the time in each of [`State::ALL`](super::State::ALL).
+    pub states: [Duration; 3],
+    /// How much CPU limits held back the cgroups of the chosen processes.
+    pub throttled: Throttled,
 }

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use super::{Glob, Matcher, Pattern, Pid, Tid, Uid};
+use super::{Glob, Matcher, Pattern, Pid, State, Tid, Uid};
 
 /// What a profile measures.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -11,11 +11,42 @@ pub enum ProfileType {
     /// Time on a CPU.
     #[default]
     Cpu,
+    /// All the time of every thread, or only that in one state.
+    Wall(Option<State>),
+    /// Time off the CPU, or only that in one state.
+    OffCpu(Option<State>),
     /// Calls of `pthread_create` by a JVM. Each thread that was made is one sample, of the thread that made it.
     ThreadCreate {
         /// Whether only the threads that still live count.
         alive: bool,
     },
+}
+
+impl ProfileType {
+    /// Whether it needs waits timed, which history lacks.
+    pub fn has_waits(self) -> bool {
+        matches!(self, Self::Wall(_) | Self::OffCpu(_))
+    }
+
+    /// Whether it has the time that threads spend in `state`.
+    pub fn counts(self, state: State) -> bool {
+        match self {
+            Self::Cpu => state == State::Running,
+            Self::Wall(only) => only.is_none_or(|only| only == state),
+            Self::OffCpu(only) => state != State::Running && only.is_none_or(|only| only == state),
+            Self::ThreadCreate { .. } => false,
+        }
+    }
+
+    /// The same for only `state`, if there is one. None if it does not tell that state from others.
+    pub fn in_state(self, state: Option<State>) -> Option<Self> {
+        match (self, state) {
+            (_, None) => Some(self),
+            (Self::Wall(_), _) => Some(Self::Wall(state)),
+            (Self::OffCpu(_), Some(State::Runnable | State::Blocked)) => Some(Self::OffCpu(state)),
+            _ => None,
+        }
+    }
 }
 
 impl FromStr for ProfileType {
@@ -24,8 +55,10 @@ impl FromStr for ProfileType {
     fn from_str(text: &str) -> Result<Self, String> {
         match &*text.trim().to_ascii_lowercase() {
             "cpu" => Ok(Self::Cpu),
+            "wall" => Ok(Self::Wall(None)),
+            "offcpu" => Ok(Self::OffCpu(None)),
             "threadcreate" => Ok(Self::ThreadCreate { alive: false }),
-            _ => Err("expected cpu or threadcreate".to_owned()),
+            _ => Err("expected cpu, wall, offcpu or threadcreate".to_owned()),
         }
     }
 }
@@ -131,3 +164,7 @@ impl QueryError {
         Self::Busy("the daemon has too little memory left for that answer: ask for less, try later, or raise its --memory".into())
     }
 }
+
+/// Why a profile of waits cannot be of the past.
+pub const WAITS_NEED_SECONDS: &str = "`type=wall` and `type=offcpu` need `seconds`: waits are timed only while \
+    somebody asks, so history has none; ask for the time to come, as in seconds=10";

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::cpu_limits::CpuGroup;
 use super::space::Mapped;
 use crate::labels::{Declared, Place};
 use crate::time::Monotonic;
@@ -15,6 +16,7 @@ pub struct Belonging {
     /// What the BPF programs last called its set of cgroups.
     pub key: Option<u64>,
     pub place: Option<Rc<Place>>,
+    pub cpu_group: Option<Rc<CpuGroup>>,
     /// When `place` was read. That is after the event that brought `key`, and it may have moved in between.
     pub read_at: Monotonic,
     /// Whether an event from after the reading had the same key, which proves that the two go together.

@@ -1,8 +1,10 @@
 //! Follows processes, their threads and their code, and unwinds each sample against them as they then were.
 
 mod accounting;
+mod asleep;
 mod belonging;
 mod code_map;
+mod cpu_limits;
 mod generated;
 mod hooking;
 mod kernel_frames;
@@ -20,6 +22,7 @@ mod state;
 mod stored;
 mod thread;
 mod thread_calls;
+mod timesheet;
 mod tracker;
 
 pub use locate::Locator;

@@ -52,7 +52,8 @@ pub struct ThreadIdentity {
     asked: Option<(Monotonic, Comm)>,
     /// How often in a row it has not known the name.
     failures: u32,
-    peeks: [u64; PEEKS],
+    /// The addresses of the words that travel with its samples.
+    pub peeks: [u64; PEEKS],
 }
 
 /// What the runtimes of all processes share.

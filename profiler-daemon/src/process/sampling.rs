@@ -119,6 +119,12 @@ impl Sampler {
         self.pythons.examine(process, is_sampled, shared, now);
     }
 
+    /// Identifies a thread whose control block is at `thread_pointer`.
+    pub fn identify_at(&mut self, process: &mut Process, tid: Tid, thread_pointer: u64) {
+        self.runtimes.examine(process, &mut self.modules, &mut self.outbox, Monotonic::now());
+        process.identify(tid, None, Some(thread_pointer), self.hints.as_mut());
+    }
+
     /// Lets the runtime of `process` do its periodic work.
     pub fn tend_runtime(&mut self, process: &mut Process, now: Monotonic) {
         self.runtimes.examine(process, &mut self.modules, &mut self.outbox, now);

@@ -24,6 +24,16 @@ pub fn addresses_are_visible() -> bool {
         .is_some_and(|address| address != 0)
 }
 
+/// Where the functions lie that the kernel marks as the scheduler's. Empty if addresses are hidden.
+pub fn scheduler_text() -> Range<u64> {
+    let lines =
+        File::open(SYMBOLS).into_iter().flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+    let mut marks =
+        lines.filter(|line| line.ends_with(" __sched_text_start") || line.ends_with(" __sched_text_end"));
+    let mut next = || marks.next().and_then(|line| Some(parse_line(&line)?.0)).unwrap_or(0);
+    next()..next()
+}
+
 /// The kernel's symbols, read when first needed.
 #[derive(Default)]
 pub struct KernelNames {

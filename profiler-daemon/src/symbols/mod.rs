@@ -22,7 +22,7 @@ use crate::memory;
 use crate::model::{Binary, Frame, FrameKind, Function};
 use crate::trace::Location;
 
-pub use kernel::addresses_are_visible as kernel_addresses_are_visible;
+pub use kernel::{addresses_are_visible as kernel_addresses_are_visible, scheduler_text};
 
 /// Names frames. It cannot move between threads.
 #[derive(Default)]

@@ -25,5 +25,6 @@ mod runtimes;
 mod scope;
 mod smoke;
 mod supervisor;
+mod waiting;
 
 mod support;

@@ -10,6 +10,7 @@ mod start;
 mod system;
 mod table;
 mod throughput;
+mod waiting;
 
 use std::fs;
 use std::path::{self, PathBuf};
@@ -44,6 +45,8 @@ pub enum Row {
     Hour,
     /// The share of an idle host
     Idle,
+    /// The slowdown of a target whose waits are timed
+    Waiting,
 }
 
 /// What to measure, and for how long.
@@ -84,7 +87,7 @@ pub fn run(dirs: &Dirs, options: &Options) -> Result<()> {
     bench.prepare()?;
 
     let mut table = Table::begin(options.runs);
-    for measure in [sample::measure, start::measure, throughput::measure, host::measure] {
+    for measure in [sample::measure, start::measure, throughput::measure, host::measure, waiting::measure] {
         measure(&bench, &mut table)?;
     }
     table.verdict()

@@ -10,7 +10,7 @@ use crate::api::error::ApiError;
 use crate::api::params::Params;
 use crate::api::rows::label_texts;
 use crate::formats::{printable, stack_names};
-use crate::model::{Completeness, Listing, ProcessSummary, Series, ThreadSummary, TimeRange};
+use crate::model::{Completeness, Listing, ProcessSummary, Series, State, ThreadSummary, TimeRange};
 
 /// Passes on each field of a request as the parameter of its name. A field that is not listed here is a
 /// compile error.
@@ -30,7 +30,7 @@ macro_rules! pass_on {
     };
 }
 
-pass_on!(ProfileRequest: frequency, r#type, format, alive, group);
+pass_on!(ProfileRequest: frequency, r#type, format, alive, group, state);
 pass_on!(ListProcessesRequest:);
 pass_on!(ListThreadsRequest:);
 pass_on!(ListSeriesRequest: step, by);
@@ -122,6 +122,11 @@ fn completeness(counts: &Completeness) -> pb::Completeness {
         frames_unnamed: counts.frames_unnamed,
         sampled_cpu: duration(counts.sampled_cpu),
         kernel_cpu: duration(counts.kernel_cpu),
+        running: duration(counts.states[State::Running as usize]),
+        runnable: duration(counts.states[State::Runnable as usize]),
+        blocked: duration(counts.states[State::Blocked as usize]),
+        throttled: duration(counts.throttled.time),
+        throttled_periods: counts.throttled.periods,
     }
 }
 

@@ -87,6 +87,7 @@ pub fn seventy_thirty() -> Profile {
         frames_unnamed: 2,
         sampled_cpu: Duration::from_secs(1),
         kernel_cpu: Duration::from_millis(1_050),
+        ..Completeness::default()
     };
     profile
 }

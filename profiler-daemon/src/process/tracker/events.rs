@@ -40,6 +40,7 @@ impl Tracker {
                     self.sampler.note_stored(process, tid, key, value);
                 }
             }
+            EventKind::Wait(origin, event) => self.apply_wait(pid, tid, &origin, *event),
             EventKind::Fork(origin, parent, _) => self.fork(pid, tid, &origin, parent),
             EventKind::Exec(origin) => {
                 self.admit(pid, tid, &origin);

@@ -64,6 +64,7 @@ impl Tracker {
         let Some(text) = text else { return false };
         let belonging = &mut process.belonging;
         belonging.place = Some(self.labeller.place(Membership::parse(&text)));
+        belonging.cpu_group = self.cpu_groups.of(&text);
         (belonging.read_at, belonging.is_confirmed) = (Monotonic::now(), false);
         true
     }

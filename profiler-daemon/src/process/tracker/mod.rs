@@ -5,6 +5,8 @@ mod labelling;
 mod losses;
 mod postponed;
 mod relief;
+mod throttling;
+mod waiting;
 
 use std::time::Duration;
 
@@ -12,6 +14,8 @@ use hashbrown::{HashMap, HashSet};
 
 use self::losses::Losses;
 use self::postponed::Postponed;
+use self::waiting::Waits;
+use super::cpu_limits::CpuGroups;
 use super::hooking::Hooking;
 use super::locate::Locator;
 use super::proc;
@@ -64,6 +68,8 @@ pub struct Tracker {
     /// Processes with a libjvm.so that have lost a thread in this batch. Their hooks may have to move.
     bereaved: Vec<Pid>,
     losses: Losses,
+    waits: Waits,
+    cpu_groups: CpuGroups,
     next_key: u64,
     now: Monotonic,
     tidied: Monotonic,
@@ -87,6 +93,8 @@ impl Tracker {
             postponed: Postponed::default(),
             bereaved: Vec::new(),
             losses: Losses::default(),
+            waits: Waits::default(),
+            cpu_groups: CpuGroups::default(),
             next_key: 0,
             now,
             tidied: now,
@@ -168,6 +176,7 @@ impl Tracker {
             self.relabel(pid);
             self.note_program(pid);
         }
+        self.read_throttling(Some(filter));
         // Labels may choose the whole host. A client's regular expressions must not hold up this thread.
         let is_broad = Filter { labels: Vec::new(), ..filter.clone() }.is_broad();
         let tolerance = if is_broad { RECONCILE_TOLERANCE } else { Duration::ZERO };
@@ -274,6 +283,7 @@ impl Tracker {
         }
         self.calls.tidy(now);
         self.tidy_labels();
+        self.read_throttling(None);
         self.processes.retain(|_, process| {
             if process.belonging.is_shown {
                 self.sampler.tend_runtime(process, now);

@@ -24,6 +24,15 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
     });
     step("hotplug", || hotplug(guest, &client, &daemon));
     step("hooks", || client.assert_java_and_hooks(guest, targets));
+    step("waits", || {
+        guest.eventually("a blocked JVM and a child's sleep", |guest| {
+            guest.sh("(for i in 1 2 3 4 5 6 7 8 9 10; do sleep 0.3; done) >/dev/null 2>&1 &");
+            let stacks = client.folded(guest, "type=wall&seconds=2")?;
+            let chains: [&[&str]; 2] =
+                [&["Hirer.main", "vfs_read_[k]", "[blocked]"], &["sleep", "do_syscall_64_[k]", "[blocked]"]];
+            if chains.iter().all(|it| stacks.count(it) > 0) { Ok(()) } else { Err(stacks.to_string()) }
+        });
+    });
     step("clock steps", || clock_steps(guest, &client, targets));
     step("kill -9", || {
         let objects: Vec<String> = bpf_objects(guest).difference(&objects_before).cloned().collect();

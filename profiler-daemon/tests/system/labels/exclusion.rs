@@ -24,6 +24,9 @@ fn pod_of_an_excluded_namespace_leaves_no_trace() {
     targets.iter_mut().for_each(|target| _ = target.ask("0.2"));
 
     daemon.folded("since=1h").assert_time(&["spin"], 0.2);
+    let waits = daemon.text("/profile?type=wall&seconds=0.2&format=speedscope");
+    let has_waits = |target: &Target| waits.contains(&format!("(pid {},", target.pid()));
+    assert_eq!(targets.iter().map(has_waits).collect::<Vec<_>>(), [true, false, false]);
     assert_eq!(daemon.process_rows("").len(), 1);
     assert_eq!(daemon.process_rows("namespace=vault").len(), 0);
     targets[1..].iter().for_each(|target| assert_unseen(&daemon, target.pid()));

@@ -1,0 +1,211 @@
+//! The programs that time waits. They and their tables are in the kernel only while a request wants them.
+
+use std::collections::HashSet;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use anyhow::{Context, Result, ensure};
+use aya::maps::{HashMap, IterableMap, MapData};
+use aya::programs::{Iter, Program, RawTracePoint};
+use aya::{Btf, Ebpf, Pod};
+use profiler_common::ThreadClock;
+
+use super::programs::refusal;
+use crate::model::{Filter, Pid};
+use crate::symbols::scheduler_text;
+use crate::sync::lock;
+use crate::time::Monotonic;
+
+/// The most threads that have clocks at once.
+pub const MAX_TIMED_THREADS: u32 = 16_384;
+
+/// In this order, no clock is started before all that keeps it true is there.
+const TRACEPOINTS: [(&str, &str); 4] = [
+    ("on_death", "sched_process_exit"),
+    ("on_wakeup", "sched_wakeup"),
+    ("on_switch", "sched_switch"),
+    ("on_birth", "sched_wakeup_new"),
+];
+
+/// A [`ThreadClock`], in a type that aya accepts.
+type Words = [u64; size_of::<ThreadClock>() / 8];
+
+/// A visit to every task, whose findings come through the ring.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Census {
+    /// It starts and stops clocks, and reports the waits that have no stack yet.
+    Quick,
+    /// It also reads every clock.
+    Full,
+}
+
+impl Census {
+    fn program(self) -> &'static str {
+        match self {
+            Self::Quick => "census",
+            Self::Full => "full_census",
+        }
+    }
+}
+
+/// What the programs need, and who wants them.
+pub(super) struct Tables {
+    clocks: HashMap<MapData, u64, Words>,
+    watched: HashMap<MapData, u32, u32>,
+    /// A program can be loaded only while all its maps are open.
+    _scope_pids: HashMap<MapData, u32, u32>,
+    listed: HashSet<Pid>,
+    filters: Vec<Filter>,
+}
+
+impl Tables {
+    pub fn new(
+        clocks: HashMap<MapData, u64, Words>,
+        watched: HashMap<MapData, u32, u32>,
+        scope_pids: HashMap<MapData, u32, u32>,
+    ) -> Self {
+        Self { clocks, watched, _scope_pids: scope_pids, listed: HashSet::new(), filters: Vec::new() }
+    }
+}
+
+/// Switches the timing of waits on and off.
+pub struct Switches {
+    programs: Arc<Mutex<Ebpf>>,
+    tables: Mutex<Tables>,
+    /// Whether the kernel says which tasks are on a CPU.
+    is_supported: bool,
+    is_on: AtomicBool,
+    scheduler: OnceLock<Range<u64>>,
+}
+
+impl Switches {
+    pub(super) fn new(programs: Arc<Mutex<Ebpf>>, tables: Tables, is_supported: bool) -> Self {
+        let (is_on, scheduler) = Default::default();
+        Self { programs, tables: Mutex::new(tables), is_supported, is_on, scheduler }
+    }
+
+    /// Whether any request wants waits timed. It never blocks.
+    pub fn is_on(&self) -> bool {
+        self.is_on.load(Ordering::Acquire)
+    }
+
+    /// Asks for the processes of `filter` until [`Switches::remove`].
+    pub fn add(&self, filter: &Filter) -> Result<()> {
+        ensure!(self.is_supported, "waits cannot be timed on this kernel: use one built with CONFIG_SMP");
+        self.scheduler.get_or_init(scheduler_text);
+        let mut tables = lock(&self.tables);
+        if tables.filters.is_empty() {
+            self.start(&tables).inspect_err(|_| self.stop(&mut tables))?;
+        }
+        tables.filters.push(filter.clone());
+        self.is_on.store(true, Ordering::Release);
+        Ok(())
+    }
+
+    /// Undoes one [`Switches::add`].
+    pub fn remove(&self, filter: &Filter) {
+        let mut tables = lock(&self.tables);
+        if let Some(index) = tables.filters.iter().position(|it| it == filter) {
+            tables.filters.swap_remove(index);
+        }
+        if tables.filters.is_empty() {
+            self.stop(&mut tables);
+        }
+    }
+
+    /// Lists the processes that `choose` picks, given the requests' filters, for the next census.
+    pub fn watch(&self, choose: impl FnOnce(&[Filter]) -> HashSet<Pid>) {
+        let Tables { watched, listed, filters, .. } = &mut *lock(&self.tables);
+        let chosen = choose(filters);
+        listed.retain(|pid| chosen.contains(pid) || watched.remove(&pid.0).is_err());
+        for pid in chosen {
+            if !listed.contains(&pid) && watched.insert(pid.0, 1, 0).is_ok() {
+                listed.insert(pid);
+            }
+        }
+    }
+
+    /// Runs a census, if waits are being timed.
+    pub fn census(&self, census: Census) -> Result<()> {
+        // Holding this keeps the programs loaded, and two visits from starting one clock.
+        let tables = lock(&self.tables);
+        if tables.filters.is_empty() {
+            return Ok(());
+        }
+        let link = {
+            let mut programs = lock(&self.programs);
+            let program: &mut Iter =
+                programs.program_mut(census.program()).context("no census")?.try_into()?;
+            let id = program.attach().map_err(refusal("visit the kernel's tasks"))?;
+            program.take_link(id)?
+        };
+        // The program runs as the file is read, and writes nothing to it.
+        link.into_file()?.read_to_end(&mut Vec::new()).map_err(refusal("visit the kernel's tasks"))?;
+        Ok(())
+    }
+
+    /// Whether the thread with the clock `task` is still in the wait that began at `since`.
+    pub fn still_waits(&self, task: u64, since: Monotonic) -> bool {
+        let clock = lock(&self.tables).clocks.get(&task, 0);
+        clock.is_ok_and(|words| bytemuck::cast::<_, ThreadClock>(words).since == since.0)
+    }
+
+    /// Drops the frames of the scheduler, and those of our own that it called, from `frames`, which are leaf
+    /// first. The kernel leaves them out of a sleeping task's stack, and both kinds of stack should agree.
+    pub fn trim(&self, frames: &mut Vec<u64>) {
+        let Some(scheduler) = self.scheduler.get() else { return };
+        frames.drain(..frames.iter().position(|address| scheduler.contains(address)).unwrap_or(0));
+        frames.retain(|address| !scheduler.contains(address));
+    }
+
+    fn start(&self, tables: &Tables) -> Result<()> {
+        let btf = Btf::from_sys_fs().map_err(refusal("read the kernel's BTF"))?;
+        resize(&tables.clocks, MAX_TIMED_THREADS)?;
+        resize(&tables.watched, MAX_TIMED_THREADS)?;
+        let mut programs = lock(&self.programs);
+        for name in [Census::Quick, Census::Full].map(Census::program) {
+            let program: &mut Iter = programs.program_mut(name).context(name)?.try_into()?;
+            program.load("task", &btf).map_err(refusal("load the BPF programs that time waits"))?;
+        }
+        for (name, tracepoint) in TRACEPOINTS {
+            let program: &mut RawTracePoint = programs.program_mut(name).context(name)?.try_into()?;
+            program.load().map_err(refusal("load the BPF programs that time waits"))?;
+            program.attach(tracepoint).map_err(refusal("attach to the scheduler's tracepoints"))?;
+        }
+        Ok(())
+    }
+
+    fn stop(&self, tables: &mut Tables) {
+        self.is_on.store(false, Ordering::Release);
+        let mut programs = lock(&self.programs);
+        // Unloading detaches too. It fails only for what was not loaded.
+        for (name, _) in TRACEPOINTS {
+            if let Some(Program::RawTracePoint(program)) = programs.program_mut(name) {
+                let _ = program.unload();
+            }
+        }
+        for name in [Census::Quick, Census::Full].map(Census::program) {
+            if let Some(Program::Iter(program)) = programs.program_mut(name) {
+                let _ = program.unload();
+            }
+        }
+        // A failure leaves memory in use until the next start.
+        let _ = resize(&tables.clocks, 1).and(resize(&tables.watched, 1));
+        tables.listed.clear();
+    }
+}
+
+/// Puts an empty map with room for `entries` in the place of `map`, for the programs that are loaded next.
+/// Their instructions name it by its descriptor. Before Linux 6.1 they may use only preallocated maps.
+fn resize<K: Pod, V: Pod>(map: &HashMap<MapData, K, V>, entries: u32) -> Result<()> {
+    let new = HashMap::<MapData, K, V>::create(entries, 0).map_err(refusal("create BPF maps"))?;
+    let [new_fd, old_fd] = [&new, map].map(|it| it.map().fd().as_fd().as_raw_fd());
+    // SAFETY: both descriptors are open and stay so, each with its owner.
+    if unsafe { libc::dup3(new_fd, old_fd, libc::O_CLOEXEC) } < 0 {
+        return Err(refusal("create BPF maps")(io::Error::last_os_error()));
+    }
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! What requests for waits get, whom they see, and what they leave behind.
+
+use std::fs;
+
+use super::{built, elapsed, started};
+use crate::support::replies::{FORMATS, figure_before, shares_by_name};
+use crate::support::{Daemon, Stacks, Target, eventually};
+
+/// How many BPF programs and links the daemon holds.
+fn programs(daemon: &Daemon) -> usize {
+    let entries = fs::read_dir(format!("/proc/{}/fdinfo", daemon.child.id())).unwrap().flatten();
+    entries.filter(|it| fs::read_to_string(it.path()).is_ok_and(|text| text.contains("prog_id"))).count()
+}
+
+#[test]
+fn idle_process_has_all_its_time_in_every_format_and_programs_go_with_the_request() {
+    let scratch = built();
+    let target = started(&scratch, "./shares");
+    let daemon = Daemon::for_pid(target.pid(), &[]);
+    let before = programs(&daemon);
+    let url = format!("http://{}/profile?type=offcpu&seconds=100", daemon.address);
+    let client = Target::start(&scratch, &format!("exec curl -s --noproxy '*' '{url}'"));
+    eventually("the recording", || (daemon.metric_value("profiler_recordings") == 1.0).then_some(()));
+    assert!(programs(&daemon) > before);
+
+    // These join waits that are being followed already.
+    for (format, _) in FORMATS {
+        let path = format!("/profile?type=wall&seconds=0.2&frequency=997&format={format}");
+        let shares = shares_by_name(format, &daemon.get(&path).1);
+        for (name, share) in [("idle_forever", 1.0 / 3.0), ("main", 1.0 / 3.0), ("[blocked]", 1.0)] {
+            assert!((shares[name] - share).abs() < 0.01, "{format}: {shares:?}");
+        }
+    }
+    drop(client);
+    eventually("the programs to go", || (programs(&daemon) == before).then_some(()));
+
+    let request = r#"{"type": "wall", "state": "blocked", "seconds": 0.2, "format": "text"}"#;
+    let reply = daemon.grpc_reply("profiler.v1.ProfilerService/GetProfile", request);
+    let text = reply["text"].as_str().unwrap();
+    assert!((figure_before(text, "s blocked") - 3.0 * elapsed(text)).abs() < 0.005, "{text}");
+    assert_eq!(reply["completeness"]["running"], "0s");
+    assert_ne!(reply["completeness"]["blocked"], "0s");
+}
+
+#[test]
+fn waits_are_those_of_the_scope_and_of_whoever_asks() {
+    const NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+    let scratch = built();
+    scratch.sh("chmod 755 . && cp shares theirs && cp shares outside");
+    let [roots, theirs, _outside] =
+        ["./shares", &format!("{NOBODY} ./theirs"), "./outside"].map(|command| started(&scratch, command));
+    let daemon = Daemon::for_pid(roots.pid(), &["--pid", &theirs.pid().to_string()]);
+    let url = format!("http://{}/profile?type=wall&seconds=0.2&format=folded", daemon.address);
+    let seen_by = |user: &str| {
+        let stacks = Stacks::parse(&scratch.sh(&format!("{user} curl -sf --noproxy '*' '{url}'")));
+        ["shares", "theirs", "outside"].map(|name| stacks.count(&[name, "idle_forever"]) > 0)
+    };
+    assert_eq!([seen_by(""), seen_by(NOBODY)], [[true, true, false], [false, true, false]]);
+}

@@ -1,0 +1,54 @@
+//! A real CPU limit, in whichever version of cgroups has this machine's CPU controller.
+
+use std::fs;
+use std::path::Path;
+
+use super::{built, covering, started};
+use crate::support::replies::{assert_within, figure_before};
+use crate::support::{Cgroup, Daemon};
+
+/// A cgroup that may run for 5 ms in every 100.
+fn limited() -> Cgroup {
+    let v1 = Path::new("/sys/fs/cgroup/cpu");
+    let (cgroup, file) = if v1.join("cpu.cfs_quota_us").exists() {
+        (Cgroup::below(v1, "limit"), "cpu.cfs_quota_us")
+    } else {
+        (Cgroup::new("limit"), "cpu.max")
+    };
+    fs::write(cgroup.folder.join(file), "5000").expect("a CPU controller");
+    cgroup
+}
+
+fn kernels_seconds(cgroup: &Cgroup) -> f64 {
+    let stat = fs::read_to_string(cgroup.folder.join("cpu.stat")).unwrap();
+    let field = |name| stat.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<f64>().ok());
+    field("throttled_time").map(|nanos| nanos / 1e9).or(field("throttled_usec").map(|it| it / 1e6)).unwrap()
+}
+
+/// The limit is on the cgroup above the process's, as a pod's is.
+#[test]
+fn every_profile_says_how_long_its_processes_were_throttled() {
+    let (scratch, cgroup) = (built(), limited());
+    let [mut held, free] = ["./shares"; 2].map(|command| started(&scratch, command));
+    cgroup.admit(&held);
+    held.ask("0.3");
+    let earlier = kernels_seconds(&cgroup);
+    assert!(earlier > 0.0);
+    let daemon = Daemon::for_pid(held.pid(), &["--pid", &free.pid().to_string()]);
+    let [of_held, of_free] = [&held, &free].map(|target| format!("format=text&pid={}", target.pid()));
+
+    let requests = [&of_held, &format!("type=offcpu&{of_held}"), &of_free].map(String::clone);
+    let ([cpu, off, other], (truth, history, other_history)) =
+        covering(&daemon, requests.each_ref().map(String::as_str), || {
+            held.ask("1.5");
+            // The count moves only as a period ends.
+            std::thread::sleep(std::time::Duration::from_millis(250));
+            let history = |filter: &str| daemon.text(&format!("/profile?{filter}"));
+            (kernels_seconds(&cgroup) - earlier, history(&of_held), history(&of_free))
+        });
+    for text in [&cpu, &off, &history] {
+        assert_within(figure_before(text, "s throttled"), truth, 0.15);
+    }
+    assert!(figure_before(&off, "s runnable") > 0.3 * truth, "{truth} s, but:\n{off}");
+    assert!(!other.contains("throttled") && !other_history.contains("throttled"), "{other}{other_history}");
+}

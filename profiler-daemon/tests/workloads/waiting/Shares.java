@@ -1,0 +1,102 @@
+import java.lang.management.ManagementFactory;
+import java.lang.management.ThreadMXBean;
+import java.nio.ByteBuffer;
+import java.nio.channels.Pipe;
+import java.util.Scanner;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.SynchronousQueue;
+
+/** The same rounds and the same answers as shares.c. */
+public class Shares {
+    static final ThreadMXBean THREADS = ManagementFactory.getThreadMXBean();
+    static final Object LOCK = new Object();
+    static final SynchronousQueue<Boolean> ORDERS = new SynchronousQueue<>();
+    static Pipe pipe;
+    static volatile long sink;
+
+    interface Work {
+        void run() throws Exception;
+    }
+
+    static void compute() {
+        for (long end = THREADS.getCurrentThreadCpuTime() + 20_000_000; THREADS.getCurrentThreadCpuTime() < end; ) {
+            for (int turn = 0; turn < 10_000; turn++) sink++;
+        }
+    }
+
+    static void doze() throws Exception {
+        Thread.sleep(30);
+    }
+
+    static void contend() {
+        synchronized (LOCK) {
+            sink++;
+        }
+    }
+
+    static void receive() throws Exception {
+        ORDERS.put(false);
+        pipe.source().read(ByteBuffer.allocate(1));
+    }
+
+    static void partner() throws Exception {
+        while (true) {
+            if (ORDERS.take()) {
+                synchronized (LOCK) {
+                    pipe.sink().write(ByteBuffer.allocate(1));
+                    Thread.sleep(10);
+                }
+            } else {
+                Thread.sleep(40);
+                pipe.sink().write(ByteBuffer.allocate(1));
+            }
+        }
+    }
+
+    static void idleForever() throws Exception {
+        new CountDownLatch(1).await();
+    }
+
+    static Thread start(String name, Work work) {
+        Thread thread = new Thread(() -> {
+            try {
+                work.run();
+            } catch (Exception error) {
+                Runtime.getRuntime().halt(1);
+            }
+        }, name);
+        thread.setDaemon(true);
+        thread.start();
+        return thread;
+    }
+
+    static void timed(double[] seconds, int index, Work work) throws Exception {
+        long began = System.nanoTime(), used = THREADS.getCurrentThreadCpuTime();
+        work.run();
+        used = THREADS.getCurrentThreadCpuTime() - used;
+        long took = System.nanoTime() - began;
+        seconds[index] += took / 1e9;
+        seconds[4 + index] += (took - used) / 1e9;
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        pipe = Pipe.open();
+        start("partner", Shares::partner);
+        Thread idler = start("idler-with-a-long-name", Shares::idleForever);
+        while (idler.getState() != Thread.State.WAITING) Thread.sleep(1);
+        for (Scanner input = new Scanner(System.in); input.hasNextLine(); ) {
+            double[] seconds = new double[8];
+            long end = System.nanoTime() + (long) (Double.parseDouble(input.nextLine()) * 1e9);
+            while (System.nanoTime() < end) {
+                timed(seconds, 0, Shares::compute);
+                timed(seconds, 1, Shares::doze);
+                ORDERS.put(true);
+                pipe.source().read(ByteBuffer.allocate(1));
+                timed(seconds, 2, Shares::contend);
+                timed(seconds, 3, Shares::receive);
+            }
+            for (double figure : seconds) System.out.print(figure + " ");
+            System.out.println();
+        }
+    }
+}

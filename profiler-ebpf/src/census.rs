@@ -1,0 +1,145 @@
+//! Visits every task when the daemon asks, since a thread that is blocked fires no event.
+
+use core::ffi::c_void;
+use core::mem::{offset_of, zeroed};
+
+use aya_ebpf::bindings::task_struct;
+use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_task_pt_regs, generated};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::HashMap;
+use profiler_common::{
+    Asleep, CERTAIN, MAX_KERNEL_FRAMES, SampleFacts, UserRegisters, YOUNGEST_READ, ends, flag, kind,
+};
+
+use crate::maps::{RING, wake_flags};
+use crate::sample::{copy_kernel, forget};
+use crate::stack;
+use crate::switches::{CLOCKS, clock_of, has_room, now, report, start_clock};
+use crate::task::Task;
+
+/// The daemon has this many nanoseconds to list a process that was born with a clock.
+const GRACE: u64 = 1_000_000_000;
+
+/// The processes whose threads get clocks, by pid. The daemon chooses its size.
+#[map]
+static WATCHED: HashMap<u32, u32> = HashMap::with_max_entries(1, 0);
+
+/// The kernel's `struct bpf_iter__task`.
+#[repr(C)]
+struct Visit {
+    meta: *mut c_void,
+    /// Null after the last.
+    task: *mut task_struct,
+}
+
+/// Starts and stops clocks, and sends the threads whose waits have no stack yet.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+fn census(context: &Visit) -> u32 {
+    visit(context.task, false);
+    0
+}
+
+/// The same, and then reads each clock.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+fn full_census(context: &Visit) -> u32 {
+    visit(context.task, true);
+    0
+}
+
+#[inline(always)]
+fn visit(pointer: *mut task_struct, reads_clock: bool) {
+    if pointer.is_null() {
+        return;
+    }
+    // The verifier allows little arithmetic on a typed pointer.
+    let mut address = pointer as u64;
+    forget(&mut address);
+    let task = Task(address);
+    if tend_clock(task) {
+        send_asleep(pointer, task);
+    }
+    if reads_clock {
+        report(task, ends::NOTHING);
+    }
+}
+
+/// True if the thread is in a wait whose stack should be read.
+#[inline(never)]
+fn tend_clock(task: Task) -> bool {
+    let is_watched = task.ids().is_some_and(|ids| WATCHED.get_ptr(ids.pid).is_some());
+    let is_new = is_watched && clock_of(task).is_none() && !task.is_exiting();
+    if is_new {
+        start_clock(task, false);
+    }
+    let Some(clock) = clock_of(task) else { return false };
+    if is_new && task.is_exiting() {
+        // Its exit may have come just too early to remove the clock.
+        let _ = CLOCKS.remove(task.0);
+        return false;
+    }
+    let now = now();
+    if !is_watched {
+        if now > clock.began + GRACE {
+            report(task, ends::CLOCK);
+            let _ = CLOCKS.remove(task.0);
+        }
+        return false;
+    }
+    if task.is_on_cpu() {
+        // It got there while its clock was being started.
+        if clock.since == clock.began {
+            clock.since = 0;
+        }
+        return false;
+    }
+    let is_runnable = task.is_runnable();
+    // Its switch came before its clock did. At other times a runnable thread is just about to run.
+    if clock.since == 0 && (is_new || (!is_runnable && clock.left == clock.began)) {
+        (clock.woke, clock.odds) = (if is_runnable { clock.began } else { 0 }, CERTAIN);
+        clock.since = clock.began;
+    }
+    let since = clock.since;
+    let may_last = (is_new && !is_runnable) || now >= since + YOUNGEST_READ;
+    since != 0 && clock.followed != since && may_last && has_room()
+}
+
+#[inline(never)]
+fn send_asleep(pointer: *mut task_struct, task: Task) {
+    let Some(ids) = task.ids() else { return };
+    let Some(clock) = clock_of(task) else { return };
+    // SAFETY: a read of an integer. It comes before all that the daemon will check against it.
+    let since = unsafe { (&raw const clock.since).read_volatile() };
+    // SAFETY: the record is made of integers.
+    let mut facts: SampleFacts = unsafe { zeroed() };
+    task.describe(&mut facts.header, kind::ASLEEP, ids);
+    (facts.initial_sp, facts.thread_pointer) = (task.initial_sp(), task.thread_pointer());
+    // SAFETY: the iterator holds a reference to the task.
+    let mut registers = unsafe { bpf_task_pt_regs(pointer) } as u64;
+    forget(&mut registers);
+    let saved_sp = registers + offset_of!(UserRegisters, sp) as u64;
+    // SAFETY: the helper checks the address.
+    let sp = unsafe { bpf_probe_read_kernel(saved_sp as *const u64) }.unwrap_or(0);
+    if facts.initial_sp == 0 || sp == 0 || task.is_in_execve() {
+        facts.header.flags |= flag::KERNEL_ONLY;
+    } else {
+        stack::choose(&mut facts, sp);
+    }
+    let stack_bytes = core::mem::take(&mut facts.stack_bytes);
+
+    let Some(mut entry) = RING.reserve::<Asleep>(0) else { return };
+    let record = entry.as_mut_ptr();
+    // SAFETY: the helpers check their sources, and each destination is a field of the reserved record.
+    unsafe {
+        let sample = &raw mut (*record).sample;
+        copy_kernel(&raw mut (*sample).facts, &raw const facts as u64);
+        copy_kernel(&raw mut (*sample).registers, registers);
+        let frames = (&raw mut (*sample).kernel_frames).cast();
+        let kernel_bytes = generated::bpf_get_task_stack(pointer, frames, MAX_KERNEL_FRAMES as u32 * 8, 0);
+        (*sample).kernel_depth = kernel_bytes as u64 / 8;
+        ((*record).task, (*record).since, (*record).stack_bytes) = (task.0, since, stack_bytes);
+    }
+    clock.followed = since;
+    entry.submit(wake_flags());
+}

@@ -1,0 +1,198 @@
+//! Times every wait of the threads that have a clock, and copies the stacks of a few.
+//!
+//! The scheduler holds a run queue's lock around these tracepoints, so one clock has one writer at a time.
+
+use core::ffi::c_void;
+use core::mem::zeroed;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
+use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_ktime_get_ns};
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::{Array, HashMap};
+use aya_ebpf::programs::RawTracePointContext;
+use profiler_common::{CERTAIN, SampleFacts, Spent, ThreadClock, ends, kind, member};
+
+use crate::maps::{RING, send, setting};
+use crate::sample;
+use crate::scope::{includes_current, membership};
+use crate::task::Task;
+
+/// In each window of this many nanoseconds, the copies aim at one number and stop at the other.
+const WINDOW: u64 = 100_000_000;
+const AIMED_COPIES: u64 = 100;
+const MOST_COPIES: u64 = 200;
+/// A copy counts once more for each this many nanoseconds that it takes.
+const NANOS_PER_COPY: u64 = 16_384;
+/// The bounds of [`Budget::spacing`].
+const LEAST_SPACING: u64 = 1_000_000;
+const MOST_SPACING: u64 = 10_000_000_000;
+
+/// By the address of a task, which takes no read of kernel memory. The daemon chooses its size.
+#[map]
+pub static CLOCKS: HashMap<u64, ThreadClock> = HashMap::with_max_entries(1, 0);
+
+#[map]
+static BUDGET: Array<Budget> = Array::with_max_entries(1, 0);
+
+/// Shares the copies out. CPUs that collide may lose a count.
+#[repr(C)]
+struct Budget {
+    /// The time between two copies of one thread, on average. A thread that switches less often than that
+    /// is copied at every switch, however busy its neighbours are.
+    spacing: u64,
+    window_end: u64,
+    /// The copies that were due in this window.
+    wanted: u64,
+}
+
+#[raw_tracepoint(tracepoint = "sched_switch")]
+fn on_switch(context: RawTracePointContext) -> u32 {
+    arrive(Task(context.arg(2)));
+    if leave(Task(context.arg(1)), context.arg(0)) {
+        send_stack(context.as_ptr());
+    }
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_wakeup")]
+fn on_wakeup(context: RawTracePointContext) -> u32 {
+    if let Some(clock) = clock_of(Task(context.arg(0)))
+        && clock.woke == 0
+    {
+        clock.woke = now();
+    }
+    0
+}
+
+/// Runs in the parent. A child is timed from its birth, long before the daemon could ask for that.
+#[raw_tracepoint(tracepoint = "sched_wakeup_new")]
+fn on_birth(context: RawTracePointContext) -> u32 {
+    let child = Task(context.arg(0));
+    if clock_of(Task::current()).is_some()
+        || child.ids().is_some_and(|ids| membership(ids.pid) == member::AFTER_EXEC)
+    {
+        start_clock(child, true);
+    }
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_exit")]
+fn on_death(_: RawTracePointContext) -> u32 {
+    let task = Task::current();
+    report(task, ends::CLOCK);
+    let _ = CLOCKS.remove(task.0);
+    0
+}
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn clock_of(task: Task) -> Option<&'static mut ThreadClock> {
+    // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
+    CLOCKS.get_ptr_mut(task.0).map(|clock| unsafe { &mut *clock })
+}
+
+#[inline(always)]
+fn budget() -> Option<&'static mut Budget> {
+    // SAFETY: an array's values last as long as the program.
+    BUDGET.get_ptr_mut(0).map(|budget| unsafe { &mut *budget })
+}
+
+/// Stacks of waits leave three quarters of the ring to everything else.
+#[inline(always)]
+pub fn has_room() -> bool {
+    RING.query(BPF_RB_AVAIL_DATA.into()) < setting!(ring_bytes) / 4
+}
+
+/// Gives `task` a clock that has it running, or else runnable.
+#[inline(never)]
+pub fn start_clock(task: Task, is_runnable: bool) {
+    let began = now();
+    let since = if is_runnable { began } else { 0 };
+    // SAFETY: the clock is made of integers.
+    let blank: ThreadClock = unsafe { zeroed() };
+    let clock = ThreadClock { began, since, woke: since, left: began, pace: 64 * LEAST_SPACING, ..blank };
+    let _ = CLOCKS.insert(task.0, clock, 0);
+}
+
+/// Sends a reading of the clock of `task`, if it has one.
+#[inline(never)]
+pub fn report(task: Task, ends: u64) {
+    let Some(clock) = clock_of(task) else { return };
+    let Some(ids) = task.ids() else { return };
+    // SAFETY: the record is made of integers.
+    let mut spent: Spent = unsafe { zeroed() };
+    task.describe(&mut spent.header, kind::SPENT, ids);
+    (spent.task, spent.ends, spent.clock) = (task.0, ends, *clock);
+    send(&spent);
+}
+
+#[inline(never)]
+fn arrive(task: Task) {
+    let Some(clock) = clock_of(task) else { return };
+    let since = clock.since;
+    if since == 0 {
+        return;
+    }
+    if clock.followed == since {
+        report(task, ends::WAIT);
+    }
+    let now = now().max(since);
+    let woke = if clock.woke == 0 { now } else { clock.woke.max(since).min(now) };
+    clock.since = 0;
+    clock.blocked += woke - since;
+    clock.runnable += now - woke;
+}
+
+/// True if the stack is to be copied.
+#[inline(never)]
+fn leave(task: Task, is_preempted: u64) -> bool {
+    let Some(clock) = clock_of(task) else { return false };
+    let Some(budget) = budget() else { return false };
+    let now = now();
+    clock.woke = if is_preempted & 1 != 0 || task.is_runnable() { now } else { 0 };
+    clock.since = now;
+    clock.pace = clock.pace - clock.pace / 8 + now.saturating_sub(clock.left) / 8;
+    clock.left = now;
+
+    if now >= budget.window_end {
+        let fitting = budget.spacing * budget.wanted / AIMED_COPIES;
+        budget.spacing = fitting.max(budget.spacing / 2).clamp(LEAST_SPACING, MOST_SPACING);
+        (budget.window_end, budget.wanted) = (now + WINDOW, 0);
+    }
+    // The odds are fixed before the wait's length is known, so dividing by them gives true shares.
+    let spacing = budget.spacing.max(LEAST_SPACING);
+    clock.odds = (clock.pace.min(spacing) * CERTAIN / spacing).max(1);
+    // SAFETY: the helper has no preconditions.
+    if u64::from(unsafe { bpf_get_prandom_u32() }) % CERTAIN >= clock.odds {
+        return false;
+    }
+    budget.wanted += 1;
+    if budget.wanted > MOST_COPIES || !has_room() {
+        clock.odds = 0;
+        return false;
+    }
+    true
+}
+
+/// Samples the current thread, as of the start of its wait.
+#[inline(never)]
+fn send_stack(context: *mut c_void) {
+    let task = Task::current();
+    let Some(ids) = task.ids().filter(|ids| includes_current(ids.pid)) else { return };
+    let Some(clock) = clock_of(task) else { return };
+    // SAFETY: the record is made of integers.
+    let mut facts: SampleFacts = unsafe { zeroed() };
+    task.describe(&mut facts.header, kind::LEAVING, ids);
+    (facts.header.time, facts.weight) = (clock.since, 1);
+    clock.followed = clock.since;
+    sample::take(context, &mut facts);
+    if let Some(budget) = budget() {
+        budget.wanted += now().wrapping_sub(facts.header.time) / NANOS_PER_COPY;
+    }
+}
