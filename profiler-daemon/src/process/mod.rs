@@ -6,6 +6,7 @@ mod belonging;
 mod code_map;
 mod cpu_limits;
 mod generated;
+mod goroutine;
 mod hooking;
 mod kernel_frames;
 mod locate;

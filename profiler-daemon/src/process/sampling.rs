@@ -9,6 +9,7 @@ use profiler_common::{StackTop, flag};
 use super::code_map::ProcessCode;
 use super::kernel_frames::KernelFrames;
 use super::locate::Locator;
+use super::memory;
 use super::modules::Modules;
 use super::python::Pythons;
 use super::runtime_state::{ProcessRuntime, Runtimes};
@@ -210,9 +211,12 @@ impl Sampler {
     /// Tells the BPF program how to find the goroutine of thread `tid`, if `user` shows that it does not know.
     fn adopt_go_thread(&mut self, process: &mut Process, tid: Tid, user: &UserState, program: go::Program) {
         process.name_runtime("go", &mut self.outbox);
-        if let (Some(hints), Some(layout)) = (&mut self.hints, program.layout)
+        let Some(layout) = program.layout.filter(|_| process.libjvm.is_none()) else { return };
+        process.go_layout = Some((user.initial_sp, layout));
+        // Nothing would remove the hints of a thread that has ended, and they would push out those of others.
+        if let Some(hints) = &mut self.hints
             && user.flags & flag::GO == 0
-            && process.libjvm.is_none()
+            && memory::read(tid, user.initial_sp, &mut [0]) > 0
         {
             hints.set_go_layout(tid, user.initial_sp, layout);
         }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use hashbrown::HashMap;
-use profiler_common::Comm;
+use profiler_common::{Comm, GoLayout};
 
 use super::belonging::Belonging;
 use super::generated::GeneratedCode;
@@ -38,6 +38,8 @@ pub struct Process {
     /// When `/proc` last made up for such records. It tells nothing about the time before.
     space_mended: Monotonic,
     pub perf_map: Option<Box<RefCell<Follower>>>,
+    /// The initial stack pointer of its Go program, and how to find a goroutine in that.
+    pub go_layout: Option<(u64, GoLayout)>,
     pub generated: GeneratedCode,
     pub runtime: ProcessRuntime,
     pub python: ProcessPython,
@@ -101,6 +103,7 @@ impl Process {
             space_is_stale: false,
             space_mended: Monotonic(0),
             perf_map: None,
+            go_layout: None,
             generated: GeneratedCode::default(),
             runtime: ProcessRuntime::default(),
             python: ProcessPython::default(),
@@ -190,7 +193,7 @@ impl Process {
     pub fn replace_memory(&mut self) {
         self.space = AddressSpace::default();
         (self.space_is_stale, self.space_mended) = (false, Monotonic(0));
-        self.perf_map = None;
+        (self.perf_map, self.go_layout) = (None, None);
         self.generated.forget();
         self.runtime = ProcessRuntime::default();
         self.python = ProcessPython::default();

@@ -19,6 +19,8 @@ pub enum Switch {
     Injected,
     /// It may have given the thread to another goroutine.
     Scheduler,
+    /// It makes a thread, which starts in it with the stack pointer that was passed in RSI.
+    Spawn,
     /// It has moved the stack pointer, and keeps the old one in this register.
     Register(Register),
     /// The same, at this distance above the new one.
@@ -70,8 +72,11 @@ impl Switches {
         let (caller_sp, ip) = match switch {
             Switch::Top => return Ok(ControlFlow::Break(())),
             Switch::Growth if self.is_scheduling => return Ok(ControlFlow::Break(())),
+            Switch::Spawn if cursor.registers.get(Register::SI) == Some(sp) => {
+                return Ok(ControlFlow::Break(()));
+            }
             Switch::Lost => return Err(Stop::NoRule),
-            Switch::Injected | Switch::Scheduler => above(sp)?,
+            Switch::Injected | Switch::Scheduler | Switch::Spawn => above(sp)?,
             Switch::Register(register) => above(cursor.registers.get(register).ok_or(Stop::NoRule)?)?,
             Switch::Slot(offset) => above(stack.read(sp.wrapping_add(offset.into()))?)?,
             Switch::ToGoroutine => above(self.goroutine.take().ok_or(Stop::NoRule)?.0)?,
@@ -89,5 +94,24 @@ impl Switches {
         cursor.position =
             if switch == Switch::Injected { Position::Interrupted } else { Position::AfterCall };
         Ok(ControlFlow::Continue(()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn new_thread_has_no_caller_whatever_lies_above_its_stack() {
+        let mut sample = UserState::default();
+        sample.stack.add(0x1000, &0x40_1234_u64.to_le_bytes());
+        let caller = |new_stack: u64| {
+            let mut cursor = Cursor { registers: Registers::default(), position: Position::Interrupted };
+            cursor.registers.return_to(0x40_0000, 0x1000);
+            cursor.registers.set(Register::SI, Some(new_stack));
+            let flow = Switches::new(&sample).leave(Switch::Spawn, 8, &mut cursor, &sample);
+            flow.map(|flow| flow.is_continue().then(|| cursor.registers.ip()))
+        };
+        assert_eq!([caller(0x1000), caller(0x9000)], [Ok(None), Ok(Some(0x40_1234))]);
     }
 }

@@ -130,15 +130,18 @@ impl Tracker {
         let (time, parent) = (self.now, self.parent_thread(pid));
         let Some(process) = self.processes.get_mut(&pid).filter(|it| it.belonging.is_shown) else { return };
         let (sampler, Waits { sheet, work, .. }) = (&mut self.sampler, &mut self.waits);
+        let mut sleeper = None;
         let (mut sample, since): (RawSample, _) = match event {
             WaitEvent::Spent(spent) => {
                 let update = sheet.enter(&spent, process.owner(tid));
                 return sampler.outbox.push(Update::Wait(update));
             }
             WaitEvent::Leaving(sample) => (sample, time),
-            WaitEvent::Asleep { mut sample, stack, task, since } => {
+            WaitEvent::Asleep { mut sample, mut stack, task, since } => {
+                sleeper = Some(task);
                 let began = Monotonic::now();
                 if let Some(user) = &mut sample.user {
+                    process.read_goroutine(tid, &mut stack, user);
                     asleep::read_stack(tid, stack, user);
                     sampler.identify_at(process, tid, user.thread_pointer);
                     process.read_runtime_state(tid, user);
@@ -152,7 +155,13 @@ impl Tracker {
             }
         };
         switches.trim(&mut sample.kernel_frames);
-        let frames = sampler.unwind(process, tid, parent, time, &sample);
+        let mut frames = sampler.unwind(process, tid, parent, time, &sample);
+        if let Some(task) = sleeper
+            && sample.user.as_mut().is_some_and(|user| process.read_goroutine_late(tid, user))
+            && switches.still_waits(task, since)
+        {
+            frames = sampler.unwind(process, tid, parent, time, &sample);
+        }
         process.publish_thread(tid, &mut sampler.outbox);
         sheet.follow(tid, since);
         sampler.outbox.push(Update::Wait(WaitUpdate::Stack(process.owner(tid).thread, frames)));

@@ -120,6 +120,7 @@ fn switch(tables: &Tables<'_>, function: &Function<'_>, code: &[u8], address: u6
         return Some(Switch::Lost);
     };
     Some(match (state.pointer, name) {
+        (Pointer::Own, b"clone") => Switch::Spawn,
         (Pointer::Own, _) => return None,
         (Pointer::Foreign, b"systemstack" | b"asmcgocall") => Switch::ToGoroutine,
         (Pointer::Foreign, b"morestack") => Switch::Growth,

@@ -7,5 +7,7 @@ mod assembly;
 mod binary;
 mod module_data;
 mod pclntab;
+mod thread;
 
 pub use binary::{Binary, Program, Site};
+pub use thread::Stacks;

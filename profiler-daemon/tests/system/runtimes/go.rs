@@ -1,7 +1,7 @@
 //! Go's stacks are whole and rightly named, however the program was linked. The workload is `workloads/go`.
 
 use super::tour;
-use crate::native::expect::{assert_never, with};
+use crate::native::expect::{assert_never, has, is_whole, with};
 use crate::support::dialogue::AT_TEST_RATE;
 use crate::support::{Daemon, Scratch, Target};
 
@@ -81,8 +81,19 @@ fn so_has_one_from_the_oldest_release() {
 
 #[test]
 fn calls_between_go_and_c_are_joined() {
-    for go in ["go", "go-1.18"] {
-        check(&format!("CGO_ENABLED=1 {go} build -o tour"), &WITH_C);
+    check("CGO_ENABLED=1 go-1.18 build -o tour", &WITH_C);
+    let (_scratch, target, daemon) = check("CGO_ENABLED=1 go build -o tour", &WITH_C);
+
+    // So they are for threads that were blocked before a daemon first saw the program.
+    drop(daemon);
+    let stacks = Daemon::for_pid(target.pid(), &[]).folded("type=wall&seconds=0.5");
+    for (part, pattern) in [
+        ("c_idle", "runtime.goexit;...;main.idleInC;...;runtime.cgocall;runtime.asmcgocall;...;c_idle"),
+        ("syscall.Read", "runtime.goexit;runtime.main;main.main;syscall.Read"),
+    ] {
+        let found = with(&stacks, part);
+        let are_true = found.0.iter().all(|(stack, _)| is_whole(stack) && has(stack, pattern));
+        assert!(found.count(&[]) > 0 && are_true, "{pattern}:\n{stacks}");
     }
 }
 

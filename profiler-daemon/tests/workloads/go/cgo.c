@@ -20,6 +20,12 @@ void c_outer(void) {
     room[0] = room[1];
 }
 
+void c_idle(void) {
+    sem_t never;
+    sem_init(&never, 0, 0);
+    while (sem_wait(&never)) {}
+}
+
 static sem_t asked, done;
 
 static void *c_thread(void *unused) {

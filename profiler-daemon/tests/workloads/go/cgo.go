@@ -1,10 +1,15 @@
 package main
 
-// void c_outer(void), c_inner(void), c_on_thread(void);
+// void c_outer(void), c_inner(void), c_on_thread(void), c_idle(void);
 import "C"
 
 func init() {
 	stages = append(stages, callC, callC, callC, onThread)
+	go idleInC()
+}
+
+func idleInC() {
+	C.c_idle()
 }
 
 func callC() {
