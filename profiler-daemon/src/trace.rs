@@ -247,6 +247,8 @@ impl Update {
                 Self::Sample(Trace { frames, .. }) | Self::Creation(Creation { frames, .. }) => {
                     size_of_val(&frames[..])
                 }
+                Self::Wait(WaitUpdate::Stack(_, frames)) => size_of_val(&frames[..]),
+                Self::Wait(WaitUpdate::Shift(_)) => size_of::<Shift>(),
                 _ => 0,
             }
     }

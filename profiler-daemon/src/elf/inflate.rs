@@ -7,6 +7,9 @@ use goblin::elf::compression_header::ELFCOMPRESS_ZLIB;
 use super::limit_pages;
 
 const ELFCOMPRESS_ZSTD: u32 = 2;
+/// Neither method yields more for each byte that is stored.
+const ZLIB_RATIO: u64 = 1032;
+const ZSTD_RATIO: u64 = 1 << 15;
 const CHUNK_BYTES: u64 = 512 << 10;
 
 /// The contents of a section.
@@ -32,6 +35,9 @@ impl<'a> Contents<'a> {
         } else {
             (u32::from_le_bytes(*section.get(4..)?.first_chunk()?).into(), section.get(12..)?)
         };
+        // Room is made for what is claimed, at the cost of other files. What is cut here fails to be written.
+        let ratio = if method == ELFCOMPRESS_ZSTD { ZSTD_RATIO } else { ZLIB_RATIO };
+        let length = length.min((stored.len() as u64 + 1).saturating_mul(ratio));
         Some(Self { length: length.min(1 << 48) as usize, method: Some(method), stored })
     }
 

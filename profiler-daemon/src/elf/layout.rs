@@ -142,8 +142,10 @@ impl Layout {
         let contents = self.contents(bytes, name).filter(|it| it.length <= memory::plan().usual_symbols)?;
         // The caller makes an index of it too.
         let _promise = Promise::new(contents.length * 2 + contents.working_bytes())?;
-        let mut copy = Vec::with_capacity(contents.length);
+        // The length is only a claim.
+        let mut copy = Vec::with_capacity(contents.length.min(memory::MIB));
         contents.write_to(&mut copy).ok()?;
+        copy.shrink_to_fit();
         Some(copy.into())
     }
 

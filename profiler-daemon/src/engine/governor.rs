@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::elf;
 use crate::history::History;
-use crate::memory::{self, Hold, MIB, Part, Plan, Relief, Shed, Usage, symbol_bytes};
+use crate::memory::{self, Hold, MIB, Part, Plan, Relief, Usage, symbol_bytes};
 use crate::symbols::Namer;
 use crate::sync::lock;
 use crate::time::Monotonic;
@@ -103,8 +103,8 @@ impl Governor {
         }
         memory::set_exhausted(false);
         // A frame is named once, so one that found no room for its symbols has to be met anew.
-        if Shed::Symbols.total() > self.unnamed && self.rename.is_due() {
-            self.unnamed = Shed::Symbols.total();
+        if namer.unnamed_for_lack_of_room() > self.unnamed && self.rename.is_due() {
+            self.unnamed = namer.unnamed_for_lack_of_room();
             Relief::Rules.request();
         }
         if self.excess(&usage, &plan) > 0 && self.ease.is_due() {

@@ -1,16 +1,21 @@
 //! A live request's share of the engine.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::{Inner, period_of, thread_home};
 use crate::capture::{Audience, Census};
 use crate::history::LiveId;
+use crate::memory::{self, MIB, Promise, Shed, reply};
 use crate::model::{Filter, Profile, Query, QueryError, Recording, State};
 use crate::sync::lock;
 use crate::time::Monotonic;
 
 /// Each rate is a timer on every CPU, whatever runs there.
 const MAX_EXTRA_RATES: usize = 4;
+/// The programs that time waits, with their maps.
+const TIMING_BYTES: usize = 4 * MIB;
+/// While they are loaded, the kernel's BTF takes up to this many times its size.
+const BTF_FACTOR: usize = 4;
 
 /// A collection in history, and the clock that feeds it if it has its own.
 pub struct LiveRecording {
@@ -72,9 +77,30 @@ impl Clock {
     }
 }
 
+/// Leave to load the programs that time waits.
+fn room_for_timing() -> Result<Promise, QueryError> {
+    let btf = std::fs::metadata("/sys/kernel/btf/vmlinux").map_or(0, |file| file.len() as usize);
+    let needed = TIMING_BYTES + BTF_FACTOR * btf;
+    reply::wait_for(needed);
+    Promise::new(needed).ok_or_else(|| {
+        Shed::Reply.count();
+        QueryError::Busy(format!(
+            "the daemon needs {} MiB to spare to begin timing waits: try later, or raise its --memory",
+            needed.div_ceil(MIB)
+        ))
+    })
+}
+
 impl Timing {
     fn start(engine: &Arc<Inner>, filter: &Filter) -> Result<Self, QueryError> {
+        // Of requests that come together, only the first needs room.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = lock(&TURN);
+        let _promise = (!engine.switches.is_on()).then(room_for_timing).transpose()?;
         engine.switches.add(filter).map_err(|error| QueryError::Unavailable(format!("{error:#}")))?;
+        // Or the governor would cut history for the pages that the BTF has left free.
+        memory::trim_heap();
+        memory::measure_kernel();
         Ok(Self(Arc::clone(engine), filter.clone()))
     }
 
@@ -118,5 +144,8 @@ impl Drop for Clock {
 impl Drop for Timing {
     fn drop(&mut self) {
         self.0.switches.remove(&self.1);
+        if !self.0.switches.is_on() {
+            memory::measure_kernel();
+        }
     }
 }

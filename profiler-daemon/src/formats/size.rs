@@ -114,7 +114,7 @@ impl Product {
 
 fn thin_profile(profile: &mut Profile, keep: usize) {
     thin(&mut profile.samples, keep, |sample| &mut sample.nanos);
-    if profile.kind == ProfileType::Cpu {
+    if !matches!(profile.kind, ProfileType::ThreadCreate { .. }) {
         let counts = &mut profile.completeness;
         let kept: u64 = profile.samples.iter().map(|sample| sample.count).sum();
         counts.samples_thinned += counts.samples.saturating_sub(kept);
@@ -134,4 +134,22 @@ fn thin_profile(profile: &mut Profile, keep: usize) {
         });
     }
     profile.frames = frames;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::formats::tests::fixture::{add, empty, native, task};
+
+    #[test]
+    fn thinned_profile_of_time_counts_the_samples_that_are_left() {
+        for kind in [ProfileType::Cpu, ProfileType::Wall(None), ProfileType::OffCpu(None)] {
+            let (mut profile, task) = (Profile { kind, ..empty() }, task(7, "app", "app"));
+            (0..1000).for_each(|index| add(&mut profile, &task, [native(&format!("f{index}"))], 500));
+            profile.completeness.samples = 1000;
+            thin_profile(&mut profile, 100);
+            assert!(profile.samples.iter().all(|sample| (sample.count, sample.nanos) == (1, 5000)));
+            assert_eq!((profile.completeness.samples, profile.completeness.samples_thinned), (100, 900));
+        }
+    }
 }

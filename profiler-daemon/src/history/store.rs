@@ -161,6 +161,7 @@ impl History {
             + self.timeline.bytes()
             + self.processes.len() * PROCESS_BYTES
             + self.threads.bytes()
+            + self.waiting.capacity() * size_of::<(ThreadKey, StackId)>()
             + live
     }
 

@@ -13,6 +13,7 @@ use super::builder::Builder;
 use super::live::Live;
 use super::stacks::StackId;
 use super::tally::Tally;
+use crate::memory::{self, Shed};
 use crate::model::{Frame, FrameKind, Profile, State, Task, Throttled, TimeRange};
 use crate::time::{Monotonic, nanos};
 use crate::trace::{Owner, Shift, ThreadKey, WaitUpdate};
@@ -71,6 +72,11 @@ impl History {
     /// Takes in news of a thread whose waits are timed.
     pub fn add_wait(&mut self, update: WaitUpdate) {
         match update {
+            // The wait's time is still measured. It must not go to the stack of an earlier one.
+            WaitUpdate::Stack(thread, _) if memory::is_exhausted() => {
+                Shed::Sample.count();
+                self.waiting.remove(&thread);
+            }
             WaitUpdate::Stack(thread, frames) => _ = self.waiting.insert(thread, self.stacks.intern(&frames)),
             WaitUpdate::Shift(shift) => {
                 let thread = shift.owner.thread;

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{LazyLock, Mutex};
 
 use profiler_common::PAGE;
 
 use super::Part;
 use super::program::program_bytes;
+use crate::sync::lock;
 
 const BPF_MAP: &str = "anon_inode:bpf-map";
 const PERF_BUFFER: &str = "anon_inode:[perf_event]";
@@ -82,6 +83,9 @@ pub(super) fn kernel_bytes() -> usize {
 
 /// Finds out what the kernel holds for this process. It takes milliseconds, and seldom changes.
 pub fn measure_kernel() {
+    // An earlier measurement must not overwrite a later one.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = lock(&TURN);
     let mut objects = HashMap::new();
     for entry in fs::read_dir("/proc/self/fd").into_iter().flatten().flatten() {
         let is_bpf = |link: std::path::PathBuf| link.to_string_lossy().starts_with("anon_inode:bpf-");

@@ -79,6 +79,7 @@ impl FileNames {
         }
         let Some(tables) = self.tables.get().cloned() else {
             Shed::Symbols.count();
+            others.unnamed += 1;
             return None;
         };
         let mut described = self.describe(address, binary, others).into_iter();

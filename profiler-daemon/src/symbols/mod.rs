@@ -70,6 +70,11 @@ impl Namer {
         self.texts.tidy();
     }
 
+    /// How many frames have gone without a name, since there was no room for their file's symbols.
+    pub fn unnamed_for_lack_of_room(&self) -> u64 {
+        self.files.unnamed
+    }
+
     /// Drops symbols and debug information, in use or not, until `bytes` are left.
     pub fn shrink_to(&mut self, bytes: usize) {
         self.files.shrink_to(bytes);

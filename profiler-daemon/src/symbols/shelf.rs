@@ -28,6 +28,8 @@ pub struct Shelf {
     /// When the budget's headroom was measured, and that plus what symbols then held.
     measured: (Monotonic, usize),
     reported: HashSet<Arc<Binary>>,
+    /// How many frames have found no room for their file's symbols.
+    pub unnamed: u64,
 }
 
 impl Shelf {

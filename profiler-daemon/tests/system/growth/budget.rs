@@ -67,3 +67,18 @@ fn metrics_agree_with_the_kernel() {
         assert!(daemon.metric_value(&format!("profiler_memory_bytes{{part=\"{part}\"}}")) > 0.0, "{part}");
     }
 }
+
+#[test]
+fn maps_that_time_waits_count_while_they_are_loaded() {
+    let scratch = Scratch::new();
+    let target = Target::start(&scratch, "read end");
+    let daemon = Metered::start(&scratch, &target, "");
+    let kernel = || daemon.metric_value("profiler_memory_bytes{part=\"kernel\"}");
+    let above = kernel() + MIB as f64;
+    std::thread::scope(|scope| {
+        let request = scope.spawn(|| daemon.get("/profile?type=wall&seconds=2").0);
+        eventually("the maps to count", || (kernel() > above).then_some(()));
+        assert_eq!(request.join().unwrap(), 200);
+    });
+    eventually("the maps to go", || (kernel() < above).then_some(()));
+}
