@@ -1,21 +1,29 @@
 //! Sends a thread's CPython frames after its sample.
 //!
 //! The verifier follows every turn of a loop. So one program sends one part, and then calls itself for the next.
+//! A program can call only one of its own type, so the clocks have one and the switches another.
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::helpers::{bpf_get_prandom_u32, generated};
-use aya_ebpf::macros::{map, perf_event};
+use aya_ebpf::macros::{map, perf_event, raw_tracepoint};
 use aya_ebpf::maps::{LruHashMap, PerCpuArray, ProgramArray};
-use aya_ebpf::programs::PerfEventContext;
+use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
 use profiler_common::{
     MAX_PYTHON_LINKS, PYTHON_PART_LINKS, Peek, PythonPart, PythonProcess, PythonWalker, SampleFacts,
     chain_end, flag, kind,
 };
 
 use crate::maps::RING;
+use crate::task::Task;
 
 /// A clock may walk one frame for each this many nanoseconds, which is a few percent of its thread's time.
 const NANOS_PER_FRAME: u64 = 4000;
+/// What a switch is charged for each frame, in nanoseconds.
+const FRAME_COST: u64 = 256;
+/// The places in [`PYTHON_WALK`].
+const AT_CLOCK: u32 = 0;
+const AT_SWITCH: u32 = 1;
 
 /// The processes that run a known CPython, by pid.
 #[map]
@@ -25,9 +33,13 @@ static PYTHONS: LruHashMap<u32, PythonProcess> = LruHashMap::with_max_entries(40
 #[map]
 static PYTHON_PROGRAM: ProgramArray = ProgramArray::with_max_entries(1, 0);
 
-/// The kernel runs one clock's program at a time on a CPU.
+/// Holds [`python_wait_frames`] while waits are timed.
 #[map]
-static PYTHON_WALK: PerCpuArray<Walk> = PerCpuArray::with_max_entries(1, 0);
+static PYTHON_WAIT_PROGRAM: ProgramArray = ProgramArray::with_max_entries(1, 0);
+
+/// The kernel runs one clock's program at a time on a CPU, and one switch's.
+#[map]
+static PYTHON_WALK: PerCpuArray<Walk> = PerCpuArray::with_max_entries(2, 0);
 
 /// What one part leaves to the next.
 #[repr(C)]
@@ -38,6 +50,8 @@ struct Walk {
     time: u64,
     thread_pointer: u64,
     depth: u64,
+    /// Whether a switch has promised frames, and not begun to send them.
+    is_due: u64,
 }
 
 /// The memory of the current process.
@@ -57,7 +71,7 @@ impl Peek for Current {
 pub fn prepare(facts: &mut SampleFacts) -> bool {
     // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
     let Some(process) = (unsafe { PYTHONS.get(facts.header.pid) }) else { return true };
-    let Some(walk) = PYTHON_WALK.get_ptr_mut(0) else { return true };
+    let Some(walk) = PYTHON_WALK.get_ptr_mut(AT_CLOCK) else { return true };
     // SAFETY: the pointer is into this CPU's own value.
     unsafe { (*walk).walker.layout = process.layout };
     facts.header.flags |= flag::PYTHON;
@@ -71,7 +85,7 @@ pub fn prepare(facts: &mut SampleFacts) -> bool {
 #[inline(always)]
 pub fn follow(context: &PerfEventContext, facts: &SampleFacts) {
     if facts.header.flags & (flag::PYTHON | flag::KERNEL_ONLY) == flag::PYTHON
-        && let Some(walk) = PYTHON_WALK.get_ptr_mut(0)
+        && let Some(walk) = PYTHON_WALK.get_ptr_mut(AT_CLOCK)
     {
         // SAFETY: the pointer is into this CPU's own value, and the program is of the caller's type.
         unsafe {
@@ -83,9 +97,51 @@ pub fn follow(context: &PerfEventContext, facts: &SampleFacts) {
     }
 }
 
+/// Flags the sample of a Python thread that leaves its CPU. Gives the nanoseconds that its chain is likely to take.
+#[inline(never)]
+pub fn prepare_wait(facts: &mut SampleFacts) -> u64 {
+    // SAFETY: as in `prepare`.
+    let Some(process) = (unsafe { PYTHONS.get(facts.header.pid) }) else { return 0 };
+    let Some(walk) = PYTHON_WALK.get_ptr_mut(AT_SWITCH) else { return 0 };
+    // SAFETY: the pointer is into this CPU's own value.
+    let walk = unsafe { &mut *walk };
+    walk.walker.layout = process.layout;
+    (walk.pid, walk.tid, walk.time) = (facts.header.pid, facts.header.tid, facts.header.time);
+    (walk.depth, walk.is_due) = (0, 1);
+    walk.thread_pointer = Task::current().thread_pointer();
+    facts.header.flags |= flag::PYTHON;
+    process.depth * FRAME_COST
+}
+
+/// Sends the frames that [`prepare_wait`] has promised, if any. Then it does not return. The daemon drops
+/// those whose sample found no room.
+#[inline(always)]
+pub fn follow_wait(context: &RawTracePointContext) {
+    let Some(walk) = PYTHON_WALK.get_ptr_mut(AT_SWITCH) else { return };
+    // SAFETY: the pointer is into this CPU's own value, and the program is of the caller's type.
+    unsafe {
+        if (*walk).is_due != 0 {
+            (*walk).is_due = 0;
+            PYTHON_WAIT_PROGRAM.tail_call(context, 0);
+        }
+    }
+}
+
 #[perf_event]
 fn python_frames(context: PerfEventContext) -> u32 {
-    let Some(walk) = PYTHON_WALK.get_ptr_mut(0) else { return 0 };
+    go_on(&context, AT_CLOCK, &PYTHON_PROGRAM)
+}
+
+/// It is never attached. The memory is still that of the thread that leaves.
+#[raw_tracepoint(tracepoint = "sched_switch")]
+fn python_wait_frames(context: RawTracePointContext) -> u32 {
+    go_on(&context, AT_SWITCH, &PYTHON_WAIT_PROGRAM)
+}
+
+/// Sends the next part of the walk at `place`. `itself` holds the program that is running.
+#[inline(always)]
+fn go_on(context: &impl EbpfContext, place: u32, itself: &ProgramArray) -> u32 {
+    let Some(walk) = PYTHON_WALK.get_ptr_mut(place) else { return 0 };
     // SAFETY: the pointer is into this CPU's own value.
     let walk = unsafe { &mut *walk };
     if walk.depth == 0 {
@@ -93,7 +149,7 @@ fn python_frames(context: PerfEventContext) -> u32 {
     }
     if send_part(walk) {
         // SAFETY: the program is this one.
-        unsafe { PYTHON_PROGRAM.tail_call(&context, 0) };
+        unsafe { itself.tail_call(context, 0) };
     } else if let Some(process) = PYTHONS.get_ptr_mut(walk.pid) {
         // SAFETY: as in `prepare`. If two threads race, either value will do.
         unsafe { (*process).depth = walk.depth };

@@ -14,9 +14,9 @@ use aya_ebpf::programs::RawTracePointContext;
 use profiler_common::{CERTAIN, SampleFacts, Spent, ThreadClock, ends, kind, member};
 
 use crate::maps::{RING, send, setting};
-use crate::sample;
 use crate::scope::{includes_current, membership};
 use crate::task::Task;
+use crate::{python, sample};
 
 /// In each window of this many nanoseconds, the copies aim at one number and stop at the other.
 const WINDOW: u64 = 100_000_000;
@@ -51,6 +51,7 @@ fn on_switch(context: RawTracePointContext) -> u32 {
     arrive(Task(context.arg(2)));
     if leave(Task(context.arg(1)), context.arg(0)) {
         send_stack(context.as_ptr());
+        python::follow_wait(&context);
     }
     0
 }
@@ -191,8 +192,9 @@ fn send_stack(context: *mut c_void) {
     task.describe(&mut facts.header, kind::LEAVING, ids);
     (facts.header.time, facts.weight) = (clock.since, 1);
     clock.followed = clock.since;
+    let chain_nanos = python::prepare_wait(&mut facts);
     sample::take(context, &mut facts);
     if let Some(budget) = budget() {
-        budget.wanted += now().wrapping_sub(facts.header.time) / NANOS_PER_COPY;
+        budget.wanted += (now().wrapping_sub(facts.header.time) + chain_nanos) / NANOS_PER_COPY;
     }
 }

@@ -2,16 +2,22 @@
 
 use std::time::Duration;
 
+use anyhow::{Context, Result};
+use aya::Ebpf;
 use aya::maps::{HashMap, MapData, ProgramArray};
+use aya::programs::{Program, RawTracePoint};
 use profiler_common::{MAX_PYTHON_LINKS, PythonLayout, PythonPart, PythonProcess, chain_end};
 
-use super::{Event, EventKind};
+use super::programs::refusal;
+use super::{Event, EventKind, WaitEvent};
 use crate::model::Pid;
 use crate::runtime::python::Chain;
 use crate::time::Monotonic;
 
-/// The parts follow their sample in the same interrupt. After this long, the ring has had no room for them.
+/// The parts follow their sample in the same interrupt or switch. After this long, the ring has had no room for them.
 const PATIENCE: Duration = Duration::from_millis(10);
+const WAIT_PROGRAM: &str = "python_wait_frames";
+const WAIT_TABLE: &str = "PYTHON_WAIT_PROGRAM";
 
 /// The map of processes whose samples come with Python frames.
 pub struct PythonProcesses {
@@ -31,6 +37,28 @@ impl PythonProcesses {
     }
 }
 
+/// Loads the program that sends the frames of a thread that leaves its CPU.
+pub(super) fn load_for_waits(bpf: &mut Ebpf) -> Result<()> {
+    let program: &mut RawTracePoint = bpf.program_mut(WAIT_PROGRAM).context(WAIT_PROGRAM)?.try_into()?;
+    program.load().map_err(refusal("load the BPF programs that time waits"))?;
+    let program = program.fd()?.try_clone()?;
+    wait_table(bpf)?.set(0, &program, 0).map_err(refusal("link BPF programs"))
+}
+
+/// Undoes as much of [`load_for_waits`] as was done.
+pub(super) fn unload_for_waits(bpf: &mut Ebpf) {
+    if let Ok(mut table) = wait_table(bpf) {
+        let _ = table.clear_index(&0);
+    }
+    if let Some(Program::RawTracePoint(program)) = bpf.program_mut(WAIT_PROGRAM) {
+        let _ = program.unload();
+    }
+}
+
+fn wait_table(bpf: &mut Ebpf) -> Result<ProgramArray<&mut MapData>> {
+    Ok(bpf.map_mut(WAIT_TABLE).context(WAIT_TABLE)?.try_into()?)
+}
+
 /// Samples whose Python frames are on their way. As a rule there is at most one for each CPU.
 #[derive(Default)]
 pub struct Unfinished(Vec<Event>);
@@ -38,6 +66,10 @@ pub struct Unfinished(Vec<Event>);
 fn chain_of(event: &mut Event) -> Option<&mut Chain> {
     match &mut event.kind {
         EventKind::Sample(_, sample) => sample.user.as_mut()?.python.as_mut(),
+        EventKind::Wait(_, wait) => match wait.as_mut() {
+            WaitEvent::Leaving(sample) => sample.user.as_mut()?.python.as_mut(),
+            _ => None,
+        },
         _ => None,
     }
 }
@@ -99,5 +131,15 @@ mod tests {
         assert_eq!(unfinished.overdue(Monotonic(0) + PATIENCE).count(), 0);
         let given_up: Vec<_> = unfinished.overdue(Monotonic(0) + 2 * PATIENCE).map(summary).collect();
         assert_eq!(given_up, [Some((32, false))]);
+    }
+
+    #[test]
+    fn stack_of_a_switch_gets_its_frames_too() {
+        let (mut unfinished, mut event) = (Unfinished::default(), sample(1, Some(Chain::default())));
+        let EventKind::Sample(origin, raw) = event.kind else { unreachable!() };
+        event.kind = EventKind::Wait(origin, Box::new(WaitEvent::Leaving(*raw)));
+        assert!(unfinished.hold(event).is_none());
+        let part = PythonPart { tid: 1, count: 3, end: chain_end::WHOLE, ..PythonPart::zeroed() };
+        assert_eq!(chain_of(&mut unfinished.add(&part).unwrap()).unwrap().links.len(), 3);
     }
 }

@@ -170,6 +170,7 @@ impl Switches {
             let program: &mut Iter = programs.program_mut(name).context(name)?.try_into()?;
             program.load("task", &btf).map_err(refusal("load the BPF programs that time waits"))?;
         }
+        super::python::load_for_waits(&mut programs)?;
         for (name, tracepoint) in TRACEPOINTS {
             let program: &mut RawTracePoint = programs.program_mut(name).context(name)?.try_into()?;
             program.load().map_err(refusal("load the BPF programs that time waits"))?;
@@ -192,6 +193,7 @@ impl Switches {
                 let _ = program.unload();
             }
         }
+        super::python::unload_for_waits(&mut programs);
         // A failure leaves memory in use until the next start.
         let _ = resize(&tables.clocks, 1).and(resize(&tables.watched, 1));
         tables.listed.clear();

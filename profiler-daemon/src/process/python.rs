@@ -30,15 +30,30 @@ pub struct ProcessPython {
     /// The version of its mappings in which there was none.
     absent_from: Option<(usize, u64)>,
     corrected: Monotonic,
+    /// What tells its program from the next, once it has had a sample.
+    initial_sp: Option<u64>,
 }
 
 impl Process {
     /// Gives it the interpreter of `parent`, which has forked it. The BPF programs do the same.
     pub fn inherit_python(&mut self, parent: &Self) {
         self.python.state = parent.python.state.as_ref().map(|python| python.fork().into());
+        self.python.initial_sp = parent.python.initial_sp;
         if self.python.state.is_some() {
             self.record.runtime = "cpython";
         }
+    }
+
+    /// Drops the interpreter if a sample's `initial_sp` shows another program: the record of an `execve` can be lost.
+    pub fn check_python(&mut self, initial_sp: u64, outbox: &mut Outbox) {
+        if self.python.initial_sp.is_some_and(|known| known != initial_sp) {
+            self.python = ProcessPython::default();
+            if self.record.runtime == "cpython" {
+                self.record.runtime = "native";
+                self.publish(outbox);
+            }
+        }
+        self.python.initial_sp = Some(initial_sp);
     }
 }
 

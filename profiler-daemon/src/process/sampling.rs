@@ -166,6 +166,7 @@ impl Sampler {
         }
         process.space.initial_sp = Some(user.initial_sp);
         self.runtimes.examine(process, &mut self.modules, &mut self.outbox, time);
+        process.check_python(user.initial_sp, &mut self.outbox);
         self.look_for_python(process, true, time);
         process.identify(tid, None, Some(user.thread_pointer), self.hints.as_mut());
         if process.space.has_generated_code {

@@ -144,6 +144,7 @@ impl Tracker {
                     process.read_goroutine(tid, &mut stack, user);
                     asleep::read_stack(tid, stack, user);
                     sampler.identify_at(process, tid, user.thread_pointer);
+                    sampler.look_for_python(process, true, time);
                     process.read_runtime_state(tid, user);
                 }
                 let is_true = since != Monotonic(0) && switches.still_waits(task, since);

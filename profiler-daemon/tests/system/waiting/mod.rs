@@ -1,6 +1,7 @@
 //! Wall-clock and off-CPU profiles, and throttling. Each target times itself, so a busy machine changes the
 //! right answer and not the verdict.
 
+mod python;
 mod requests;
 mod shares;
 mod throttling;
