@@ -4,6 +4,7 @@
 //! commit, so the layout carries no version.
 #![no_std]
 
+mod board;
 mod go;
 mod hooks;
 mod python;
@@ -11,6 +12,7 @@ mod records;
 mod settings;
 mod waits;
 
+pub use board::*;
 pub use go::*;
 pub use hooks::*;
 pub use python::*;

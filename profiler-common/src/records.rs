@@ -37,6 +37,8 @@ pub mod kind {
     pub const SPENT: u32 = 11;
     /// A [`PythonPart`](crate::PythonPart).
     pub const PYTHON_PART: u32 = 12;
+    /// A [`LabelText`](crate::LabelText).
+    pub const LABELS: u32 = 13;
 }
 
 /// The bits of [`Header::flags`].

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::SystemTime;
 
 use crate::elf::Image;
-use crate::model::{Binary, Frame, Labels, Pid, Role, Stop, Subject, Task, Throttled, Tid, Uid};
+use crate::model::{Binary, Frame, Labels, Pid, Published, Role, Stop, Subject, Task, Throttled, Tid, Uid};
 use crate::sync::lock;
 use crate::time::Monotonic;
 
@@ -17,7 +17,8 @@ const MAX_HELD_FILES: usize = 12;
 /// A file that has not changed for this long is unlikely to in the next moment.
 const SETTLED_AFTER_SECONDS: i64 = 600;
 
-/// Stands for one frame until it is released and no stored stack has it any more.
+/// Stands for one frame until it is released and no stored stack has it any more. Beyond a stack's leaf, one
+/// may stand for the labels that were published for its sample.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub struct FrameId(pub u32);
 
@@ -219,6 +220,8 @@ pub struct Throttling {
 pub enum Update {
     /// An id has a new meaning.
     Define(FrameId, Location),
+    /// An id now stands for these labels.
+    Labels(FrameId, Published),
     /// The unwinder will not use this id again.
     Release(FrameId),
     /// A sample was taken.
@@ -248,6 +251,7 @@ impl Update {
                     size_of_val(&frames[..])
                 }
                 Self::Wait(WaitUpdate::Stack(_, frames)) => size_of_val(&frames[..]),
+                Self::Labels(_, labels) => labels.bytes(),
                 Self::Wait(WaitUpdate::Shift(_)) => size_of::<Shift>(),
                 _ => 0,
             }
@@ -276,12 +280,23 @@ impl Outbox {
         }
     }
 
-    /// An id for the frame at `location`, valid until it is released.
-    pub fn define(&mut self, location: Location) -> FrameId {
-        let id = lock(&self.free.0).pop().unwrap_or_else(|| {
+    fn free_id(&mut self) -> FrameId {
+        lock(&self.free.0).pop().unwrap_or_else(|| {
             self.next_id += 1;
             FrameId(self.next_id - 1)
-        });
+        })
+    }
+
+    /// An id for `labels`, valid until it is released.
+    pub fn define_labels(&mut self, labels: Published) -> FrameId {
+        let id = self.free_id();
+        self.updates.push(Update::Labels(id, labels));
+        id
+    }
+
+    /// An id for the frame at `location`, valid until it is released.
+    pub fn define(&mut self, location: Location) -> FrameId {
+        let id = self.free_id();
         if let Location::File { image, .. } = &location
             && self.files.len() <= MAX_HELD_FILES
             && !self.files.iter().any(|held| held.as_ptr() == Arc::as_ptr(image))

@@ -10,7 +10,7 @@ use profiler_common::{Audience, Header, SampleFacts, kind};
 use crate::maps::{AUDIENCE, EXITING, setting};
 use crate::scope::includes_current;
 use crate::task::{Ids, Task};
-use crate::{python, sample};
+use crate::{board, python, sample};
 
 #[perf_event]
 fn on_clock(context: PerfEventContext) -> u32 {
@@ -27,6 +27,7 @@ fn on_clock(context: PerfEventContext) -> u32 {
         facts.weight = period;
         let in_kernel = code_segment & 3 == 0;
         let kernel = if in_kernel { context.as_ptr() } else { core::ptr::null_mut() };
+        board::send(&facts.header, true);
         if python::prepare(&mut facts) && sample::take(kernel, &mut facts) {
             python::follow(&context, &facts);
         }

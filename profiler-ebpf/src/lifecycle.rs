@@ -10,7 +10,7 @@ use profiler_common::{Exit, Fork, Header, flag, kind, member, scope};
 use crate::maps::{CALLS, EXITING, Exiting, HOOKED, PEEK_LISTS, SCOPE_PIDS, STACK_TOPS, send, setting};
 use crate::scope::{includes_current, membership};
 use crate::task::{Ids, Task};
-use crate::{creation, python};
+use crate::{board, creation, python};
 
 /// Runs in the parent, before the child first does.
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
@@ -62,6 +62,7 @@ fn on_exec(_: RawTracePointContext) -> u32 {
         forget_thread(ids.tid);
         let _ = HOOKED.remove(ids.pid);
         python::forget(ids.pid);
+        board::remove(ids.pid);
         // SAFETY: the record is made of integers.
         let mut header: Header = unsafe { zeroed() };
         task.describe(&mut header, kind::EXEC, ids);
@@ -91,6 +92,7 @@ fn on_exit(_: RawTracePointContext) -> u32 {
         let _ = SCOPE_PIDS.remove(ids.pid);
         let _ = HOOKED.remove(ids.pid);
         python::forget(ids.pid);
+        board::remove(ids.pid);
     }
     send(&exit);
     0

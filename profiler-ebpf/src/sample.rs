@@ -192,7 +192,7 @@ fn send_pages(facts: &mut SampleFacts) {
 
 /// Copies `bytes` of the current process's memory. Zero is success.
 #[inline(always)]
-fn copy_user<T>(destination: *mut T, bytes: u64, address: u64) -> i64 {
+pub fn copy_user<T>(destination: *mut T, bytes: u64, address: u64) -> i64 {
     // SAFETY: the verifier holds the destination within its object, and the helper checks the source.
     unsafe { generated::bpf_probe_read_user(destination.cast(), bytes as u32, address as *const _) }
 }

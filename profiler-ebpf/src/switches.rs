@@ -16,7 +16,7 @@ use profiler_common::{CERTAIN, SampleFacts, Spent, ThreadClock, ends, kind, memb
 use crate::maps::{RING, send, setting};
 use crate::scope::{includes_current, membership};
 use crate::task::Task;
-use crate::{python, sample};
+use crate::{board, python, sample};
 
 /// In each window of this many nanoseconds, the copies aim at one number and stop at the other.
 const WINDOW: u64 = 100_000_000;
@@ -193,6 +193,8 @@ fn send_stack(context: *mut c_void) {
     (facts.header.time, facts.weight) = (clock.since, 1);
     clock.followed = clock.since;
     let chain_nanos = python::prepare_wait(&mut facts);
+    // What is lent may change while the thread waits.
+    board::send(&facts.header, false);
     sample::take(context, &mut facts);
     if let Some(budget) = budget() {
         budget.wanted += (now().wrapping_sub(facts.header.time) + chain_nanos) / NANOS_PER_COPY;

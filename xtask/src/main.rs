@@ -56,7 +56,7 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Make the static binary, the tarball and the Debian package
+    /// Make the static binary, the Kokkos Tools library, the tarball and the Debian package
     Dist,
     /// Make the packages, and test them and all that is in deploy/
     DistTest {

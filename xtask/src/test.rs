@@ -15,7 +15,7 @@ pub fn run(dirs: &Dirs, args: &[OsString]) -> Result<()> {
     tests.args(default_threads(args));
     setup::for_tests(dirs)?;
     bpf::check(dirs)?;
-    tests.run()?;
+    tests.env("PROFILER_TEST_KOKKOS", dist::kokkos_library(dirs)?).run()?;
     if args.is_empty() {
         packages(dirs, args)?;
         install_check::run(dirs)?;

@@ -77,7 +77,7 @@ export const TYPES = {
   },
 };
 
-export const GROUPS = { "": "Process", thread: "Thread", creator: "Thread's creator" };
+export const GROUPS = { "": "Process", thread: "Thread", creator: "Thread's creator", kernel: "Kokkos kernel" };
 
 /** What processes can be listed and chosen by. Each lies within those before it. */
 export const DIMENSIONS = {

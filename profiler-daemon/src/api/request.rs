@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use super::error::ApiError;
 use super::params::Params;
 use crate::formats::Format;
-use crate::model::{Filter, Group, Matcher, Pid, ProfileType, Query, Tid, WAITS_NEED_SECONDS, When, label};
+use crate::model::{Filter, Matcher, Pid, ProfileType, Query, Tid, WAITS_NEED_SECONDS, When, label};
 use crate::units;
 
 const LONGEST_LIVE: Duration = Duration::from_secs(3_600);
@@ -129,9 +129,10 @@ fn take_subject(params: &mut Params) -> Result<(Query, Format), ApiError> {
             "`state` needs `type=wall`, or `type=offcpu` if it is not running: add that, or leave it out",
         )
     })?;
-    let group = params.take("group", parse_group)?;
+    let group = params.take("group", str::parse)?;
+    let range = params.take("range", str::parse)?;
     let format = params.take("format", str::parse)?.unwrap_or_default();
-    Ok((Query { kind, filter, group }, format))
+    Ok((Query { kind, filter, group, range }, format))
 }
 
 fn take_frequency(params: &mut Params, query: &Query) -> Result<Option<u32>, ApiError> {
@@ -208,14 +209,6 @@ fn parse_frequency(text: &str) -> Result<u32, String> {
 
 fn parse_comm(text: &str) -> Result<String, String> {
     if text.is_empty() { Err("expected a process name".to_owned()) } else { Ok(text.to_owned()) }
-}
-
-fn parse_group(text: &str) -> Result<Group, String> {
-    match &*text.to_ascii_lowercase() {
-        "thread" => Ok(Group::Thread),
-        "creator" => Ok(Group::Creator),
-        _ => Err("expected thread or creator".to_owned()),
-    }
 }
 
 fn parse_truth(text: &str) -> Result<bool, String> {

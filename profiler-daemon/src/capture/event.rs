@@ -123,6 +123,8 @@ pub struct UserState {
     pub peeked: [u64; PEEKS],
     /// Its Python frames, if they were looked for.
     pub python: Option<Chain>,
+    /// The text of the labels that its process has published for it.
+    pub labels: Option<Box<[u8]>>,
     /// The record's bits of [`profiler_common::flag`].
     pub flags: u32,
     /// Whether it runs 32-bit code.

@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use profiler_common::{GoLayout, PeekList, RuntimeHints, StackTop};
 
 use super::python::PythonProcesses;
-use crate::model::Tid;
+use crate::model::{Pid, Tid};
 
 type Words = [u64; size_of::<RuntimeHints>() / 8];
 
@@ -14,6 +14,7 @@ type Words = [u64; size_of::<RuntimeHints>() / 8];
 pub struct Hints {
     pub(super) stack_tops: HashMap<MapData, u32, [u64; 2]>,
     pub(super) peek_lists: HashMap<MapData, u32, Words>,
+    pub(super) boards: HashMap<MapData, u32, u64>,
     /// The processes that run CPython.
     pub pythons: PythonProcesses,
 }
@@ -35,6 +36,11 @@ impl Hints {
     /// Has both stacks of a Go thread copied, for as long as its program has the stack pointer `initial_sp`.
     pub fn set_go_layout(&mut self, tid: Tid, initial_sp: u64, go: GoLayout) {
         self.set_runtime_hints(tid, RuntimeHints { go_program: initial_sp, go, ..Zeroable::zeroed() });
+    }
+
+    /// Has the samples of a process come with the labels on its board at `address`.
+    pub fn set_board(&mut self, pid: Pid, address: u64) {
+        let _ = self.boards.insert(pid.0, address, 0);
     }
 
     fn set_runtime_hints(&mut self, tid: Tid, hints: RuntimeHints) {

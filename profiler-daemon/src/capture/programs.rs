@@ -111,6 +111,7 @@ impl Capture {
         let hints = Hints {
             stack_tops: take(&mut bpf, "STACK_TOPS")?,
             peek_lists: take(&mut bpf, "PEEK_LISTS")?,
+            boards: take(&mut bpf, "BOARDS")?,
             pythons: load_python(&mut bpf)?,
         };
         let (mut pids, cgroups) = (take(&mut bpf, "SCOPE_PIDS")?, take(&mut bpf, "SCOPE_CGROUPS")?);

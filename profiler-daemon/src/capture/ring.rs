@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use profiler_common::{
-    Asleep, Exit, Fork, Header, PAGE, Sample, StackPage, Stored, UserRegisters, flag, kind,
+    Asleep, Exit, Fork, Header, LabelText, PAGE, Sample, StackPage, Stored, UserRegisters, flag, kind,
 };
 
 use super::WaitEvent;
@@ -21,6 +21,8 @@ const USER32_CS: u64 = 0x23;
 pub struct Decoder {
     /// Stacks that wait for the sample that they belong to, by its thread and time.
     early: HashMap<(u32, u64), Stack>,
+    /// Labels that do the same, with their time, by thread.
+    labels: HashMap<u32, (u64, Box<[u8]>)>,
     pub unfinished: Unfinished,
     pub buffers: Buffers,
 }
@@ -35,6 +37,10 @@ impl Decoder {
         let header: &Header = view(record)?;
         if header.kind == kind::STACK_PAGE {
             self.add_page(view(record)?);
+            return None;
+        }
+        if header.kind == kind::LABELS {
+            self.add_labels(view(record)?);
             return None;
         }
         if header.kind == kind::PYTHON_PART {
@@ -99,7 +105,9 @@ impl Decoder {
                 facts.stack_address,
                 record.get(size_of::<Sample>()..)?.get(..facts.stack_bytes as usize)?,
             );
+            let labels = (!self.labels.is_empty()).then(|| self.labels.remove(&facts.header.tid)).flatten();
             user = Some(UserState {
+                labels: labels.filter(|(time, _)| *time == facts.header.time).map(|(_, text)| text),
                 registers: in_dwarf_order(registers),
                 // An interrupt or exception leaves -1 here.
                 system_call: Some(registers.orig_ax).filter(|&number| number.cast_signed() >= 0),
@@ -119,6 +127,15 @@ impl Decoder {
             kernel_frames: kernel_frames.get(..*kernel_depth as usize).unwrap_or_default().to_vec(),
             user,
         })
+    }
+
+    fn add_labels(&mut self, labels: &LabelText) {
+        // A sample that is skipped leaves its labels behind.
+        if self.labels.len() >= 256 {
+            self.labels.retain(|_, (time, _)| *time + 1_000_000 > labels.time);
+        }
+        let text = labels.text.get(..labels.length as usize).unwrap_or_default();
+        self.labels.insert(labels.tid, (labels.time, text.into()));
     }
 
     fn add_page(&mut self, page: &StackPage) {

@@ -14,6 +14,7 @@ use super::{doctor_hooks, doctor_runtimes};
 use crate::capture::{Capture, Scope};
 use crate::elf::Image;
 use crate::engine::period_of;
+use crate::host::hardware::{EVENT_SOURCES, Hardware};
 use crate::host::{self, btf, kernel, privileges};
 use crate::model::{Pid, comm_text};
 use crate::process::{Locator, Region, proc};
@@ -64,6 +65,20 @@ fn examine_host(report: &mut Report, allow_unsafe_kernel: bool) {
         report.warn(format_args!(
             "the kernel throttles rates above {limit} Hz: raise kernel.perf_event_max_sample_rate"
         ));
+    }
+    examine_hardware(report, &Hardware::read(EVENT_SOURCES.as_ref()));
+}
+
+fn examine_hardware(report: &mut Report, hardware: &Hardware) {
+    let counters = if hardware.has_counters { "has" } else { "has no" };
+    report.note(format_args!("the host {counters} hardware counters; the profiler's clocks need none"));
+    match hardware.trace_ranges {
+        Some(ranges) => report.note(format_args!(
+            "the host has Intel PT, with {ranges} address ranges; the profiler does not use it"
+        )),
+        None => {
+            report.note("the host has no Intel PT, and so no address ranges for it; `range` needs neither")
+        }
     }
 }
 

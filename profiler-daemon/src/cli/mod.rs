@@ -14,6 +14,7 @@ mod output;
 mod progress;
 mod push;
 mod record;
+mod record_range;
 mod report;
 mod serve;
 mod supervisor;

@@ -17,12 +17,12 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use super::arguments::Record;
 use super::output::Output;
 use super::progress::Progress;
-use super::say;
+use super::{record_range, say};
 use crate::capture::Scope;
 use crate::engine::{Engine, Settings};
 use crate::history::Limits;
 use crate::host;
-use crate::model::{ProfileType, Query, Recording, Source};
+use crate::model::{Profile, ProfileType, Query, Recording, Source};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -45,6 +45,10 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     let Some(kind) = arguments.kind.in_state(arguments.state) else {
         bail!("--state needs --type wall, or --type offcpu if it is not running: add that, or leave it out");
     };
+    let range = match (arguments.range.clone(), arguments.pid) {
+        (Some(range), None) => Some(record_range::prepare(range)?),
+        (range, _) => range,
+    };
     let output = Output::prepare(arguments.output.as_deref())?;
     let scope = match arguments.pid {
         Some(pid) => Scope::new(&[pid], &[])?,
@@ -63,7 +67,8 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         limits: Limits { age: Duration::from_secs(10), bytes: usize::MAX },
         patience: Duration::from_mins(10),
     })?;
-    let mut recording = engine.record(&Query { kind, ..Query::default() }, None)?;
+    let mut recording =
+        engine.record(&Query { kind, range, group: arguments.group, ..Query::default() }, None)?;
 
     let Some(pid) = arguments.pid else {
         return record_command(&arguments.command, &mut *recording, &mut signals, &output);
@@ -101,7 +106,7 @@ fn record_command(
     };
     let target = handle(child.id()).context("cannot watch the command")?;
     let end = wait(&target, None, recording, signals);
-    let mut profile = recording.take()?;
+    let mut profile = recording.take();
     match end {
         End::Signal(info) => {
             // A terminal's Ctrl-C has reached the command too. Its hang-up goes to the session's leader alone.
@@ -115,10 +120,12 @@ fn record_command(
             // The final counts of the last threads may still be on their way. This one is exact, but
             // lacks the descendants that nobody waited for.
             let waited_for = children_cpu_time().saturating_sub(inherited_cpu);
-            profile.completeness.kernel_cpu = profile.completeness.kernel_cpu.max(waited_for);
+            if let Ok(Profile { completeness, .. }) = &mut profile {
+                completeness.kernel_cpu = completeness.kernel_cpu.max(waited_for);
+            }
         }
     }
-    output.write(&profile)?;
+    output.write(&profile?)?;
     exit_status(&mut child, &target, signals)
 }
 

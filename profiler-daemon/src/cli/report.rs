@@ -24,6 +24,11 @@ impl Report {
         self.line("ok", finding);
     }
 
+    /// A fact that is neither good nor bad.
+    pub fn note(&mut self, finding: impl Display) {
+        self.line("note", finding);
+    }
+
     /// Profiles will be poorer than they could be.
     pub fn warn(&mut self, finding: impl Display) {
         self.line("warn", finding);

@@ -2,6 +2,7 @@
 
 mod governor;
 mod metrics;
+mod narrowing;
 mod overload;
 mod recording;
 mod stages;
@@ -14,6 +15,8 @@ use anyhow::Result;
 use prometheus_client::registry::Registry;
 
 use self::metrics::Metrics;
+use self::narrowing::Narrowing;
+pub use self::narrowing::misfit;
 use self::recording::LiveRecording;
 pub use self::stages::absorb;
 use self::stages::{Flush, Stages};
@@ -106,8 +109,19 @@ impl Engine {
 impl Inner {
     /// Waits until history has all that happened up to `time` to the processes of `filter`.
     fn flush(&self, filter: &Filter, time: Monotonic) -> Result<(), QueryError> {
+        self.flush_for(filter, None, time)
+    }
+
+    /// The same for a request that may have a range of code, whose files are then found and read.
+    fn flush_for(
+        &self,
+        filter: &Filter,
+        narrowing: Option<&mut Narrowing>,
+        time: Monotonic,
+    ) -> Result<(), QueryError> {
         let (done, wait) = mpsc::channel();
-        let sent = self.flushes.send(Flush { filter: filter.clone(), time, done });
+        let search = narrowing.as_ref().map(|it| Arc::clone(&it.search));
+        let sent = self.flushes.send(Flush { filter: filter.clone(), search, time, done });
         self.waker.wake();
         if sent.is_err()
             || wait.recv_timeout(self.settings.patience) == Err(mpsc::RecvTimeoutError::Disconnected)
@@ -116,6 +130,7 @@ impl Inner {
                 "sampling has stopped: see the daemon's log, and restart it".into(),
             ));
         }
+        narrowing.into_iter().for_each(Narrowing::read_files);
         Ok(())
     }
 }
@@ -132,6 +147,13 @@ fn thread_home(filter: &Filter) -> Option<Pid> {
     filter.tid.and_then(proc::process_of)
 }
 
+fn vouch_for_range(narrowing: Option<&Narrowing>, profile: Profile) -> Result<Profile, QueryError> {
+    match narrowing {
+        Some(narrowing) => narrowing.vouch_for(profile),
+        None => Ok(profile),
+    }
+}
+
 /// `listing`, if there is memory to write it out, which takes `bytes` for each row.
 fn with_room<T>(listing: Listing<T>, bytes: impl Fn(&T) -> usize) -> Result<Listing<T>, QueryError> {
     let needed = listing.rows.iter().map(bytes).sum();
@@ -144,10 +166,12 @@ fn with_room<T>(listing: Listing<T>, bytes: impl Fn(&T) -> usize) -> Result<List
 
 impl Source for Engine {
     fn profile(&self, query: &Query, when: When) -> Result<Profile, QueryError> {
-        self.0.flush(&query.filter, Monotonic::now())?;
+        let mut narrowing = Narrowing::of(query);
+        self.0.flush_for(&query.filter, narrowing.as_mut(), Monotonic::now())?;
+        let narrowed = Query { range: narrowing.as_ref().map(|it| it.range.clone()), ..query.clone() };
         let profile =
-            reply::in_turn(|| lock(&self.0.history)).profile(query, when, thread_home(&query.filter))?;
-        query.filter.vouch_for(profile)
+            reply::in_turn(|| lock(&self.0.history)).profile(&narrowed, when, thread_home(&query.filter))?;
+        vouch_for_range(narrowing.as_ref(), query.filter.vouch_for(profile)?)
     }
 
     fn record(&self, query: &Query, frequency: Option<u32>) -> Result<Box<dyn Recording>, QueryError> {

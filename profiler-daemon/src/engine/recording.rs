@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::{Inner, period_of, thread_home};
+use super::narrowing::Narrowing;
+use super::{Inner, period_of, thread_home, vouch_for_range};
 use crate::capture::{Audience, Census};
 use crate::history::LiveId;
 use crate::memory::{self, MIB, Promise, Shed, reply};
@@ -21,6 +22,7 @@ const BTF_FACTOR: usize = 4;
 pub struct LiveRecording {
     engine: Arc<Inner>,
     filter: Filter,
+    narrowing: Option<Narrowing>,
     id: LiveId,
     _clock: Option<Clock>,
     timing: Option<Timing>,
@@ -48,10 +50,12 @@ impl LiveRecording {
         let timing = query.kind.has_waits().then(|| Timing::start(&engine, &query.filter)).transpose()?;
         // This settles the scheduler's count, so that no earlier time is charged to the recording, and starts
         // the threads' clocks.
-        engine.flush(&query.filter, Monotonic::now())?;
+        let mut narrowing = Narrowing::of(query);
+        engine.flush_for(&query.filter, narrowing.as_mut(), Monotonic::now())?;
         let id = lock(&engine.history).begin_live(query, period, thread_home(&query.filter))?;
         engine.metrics.live_requests.inc();
-        let recording = Self { engine, filter: query.filter.clone(), id, _clock: clock, timing };
+        let recording = Self { engine, filter: query.filter.clone(), narrowing, id, _clock: clock, timing };
+        recording.narrowing.as_ref().map(Narrowing::check_start).transpose()?;
         recording.timing.as_ref().map(Timing::read_clocks).transpose()?;
         Ok(recording)
     }
@@ -118,9 +122,14 @@ impl Recording for LiveRecording {
     fn take(&mut self) -> Result<Profile, QueryError> {
         let cut = lock(&self.engine.history).cut_live(self.id);
         let read = self.timing.as_ref().map(Timing::read_clocks).transpose()?;
-        self.engine.flush(&self.filter, read.unwrap_or(Monotonic(cut.0 - 1)))?;
-        let profile = lock(&self.engine.history).take_live(self.id);
-        profile.ok_or_else(|| QueryError::Unavailable("the recording has ended: start another".into()))
+        self.engine.flush_for(&self.filter, self.narrowing.as_mut(), read.unwrap_or(Monotonic(cut.0 - 1)))?;
+        let mut history = lock(&self.engine.history);
+        self.narrowing.iter().for_each(|it| history.narrow_live(self.id, &it.range));
+        let profile = history.take_live(self.id);
+        drop(history);
+        let profile = profile
+            .ok_or_else(|| QueryError::Unavailable("the recording has ended: start another".into()))?;
+        vouch_for_range(self.narrowing.as_ref(), profile)
     }
 
     fn samples(&self) -> u64 {

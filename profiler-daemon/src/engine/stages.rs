@@ -18,7 +18,7 @@ use crate::hooks::Hooks;
 use crate::labels;
 use crate::memory::{self, Hold, Part};
 use crate::model::{Filter, Pid};
-use crate::process::Tracker;
+use crate::process::{FileSearch, Tracker};
 use crate::symbols::Namer;
 use crate::sync::lock;
 use crate::time::Monotonic;
@@ -36,6 +36,8 @@ const METRICS_EVERY: Duration = Duration::from_secs(1);
 pub struct Flush {
     /// The processes that the query is about.
     pub filter: Filter,
+    /// What to look for among their files.
+    pub search: Option<Arc<FileSearch>>,
     /// History has to be complete up to this time.
     pub time: Monotonic,
     pub done: Sender<()>,
@@ -120,6 +122,7 @@ fn unwind(
         tracker.postpone(&mut drained, !flushes.is_empty() || metrics.live_requests.get() > 0);
         tracker.apply(drained);
         flushes.iter().for_each(|flush| tracker.refresh(&flush.filter, flush.time));
+        flushes.iter().flat_map(|flush| &flush.search).for_each(|search| tracker.search(search));
         tracker.tend_waits(!flushes.is_empty());
 
         if !flushes.is_empty() || until - published >= PUBLISH_EVERY || tracker.outbox().is_urgent(PUBLISH_AT)
@@ -200,6 +203,7 @@ pub fn absorb(mut updates: Vec<Update>, until: Monotonic, namer: &mut Namer, his
     for update in updates {
         match update {
             Update::Define(..) => {}
+            Update::Labels(id, labels) => history.define_labels(id, labels),
             Update::Release(id) => history.release_frame(id),
             Update::Sample(trace) => history.add_sample(&trace),
             Update::KernelCpu(time, owner, nanos) => history.add_kernel_cpu(time, &owner, nanos),

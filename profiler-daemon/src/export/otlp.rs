@@ -126,14 +126,16 @@ struct Tables {
 
 impl Tables {
     fn samples(&mut self, samples: &[Sample], locations: &[i32], period: u64) -> Vec<pb::Sample> {
-        let sample = |Sample { task, stack, nanos, .. }: &Sample| {
+        let sample = |Sample { task, stack, nanos, published, .. }: &Sample| {
+            let mut attributes = vec![
+                self.attribute("thread.id", Value::Number(task.tid.0.into())),
+                self.attribute("thread.name", text(&task.thread)),
+            ];
+            attributes.extend(published.joined().iter().map(|(key, value)| self.attribute(key, text(value))));
             let locations = stack.iter().rev().map(|&frame| locations[frame as usize]).collect();
             pb::Sample {
                 stack: self.stacks.index(pb::Stack { locations }),
-                attributes: vec![
-                    self.attribute("thread.id", Value::Number(task.tid.0.into())),
-                    self.attribute("thread.name", text(&task.thread)),
-                ],
+                attributes,
                 // Receivers multiply it by the period, so a sample that stands for several counts as many.
                 values: vec![((nanos + period / 2) / period).cast_signed()],
             }

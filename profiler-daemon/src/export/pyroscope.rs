@@ -31,7 +31,7 @@ pub(super) fn parcels(profile: &Profile) -> Result<Vec<Parcel>> {
     let mut splitter = Splitter::new(profile, DEEPEST);
     let (mut roots, series) = (HashMap::new(), series_by_labels(profile));
     let mut all_series: BTreeMap<Labels, Sums<'_>> = BTreeMap::new();
-    for Sample { task, stack, count, nanos } in &profile.samples {
+    for Sample { task, stack, count, nanos, .. } in &profile.samples {
         // The name keeps a container's programs apart. A pid would keep a fleet's stacks from merging.
         let root = *roots.entry(&task.comm).or_insert_with(|| splitter.add_marker(&task.comm));
         let labels = &series[&task.labels];
@@ -47,6 +47,7 @@ pub(super) fn parcels(profile: &Profile) -> Result<Vec<Parcel>> {
             stack: [&[root], rest].concat(),
             count,
             nanos,
+            published: Default::default(),
         });
         for (mut part, index) in splitter.split(samples).into_iter().zip(0..) {
             // Pyroscope takes the profiles of one series and millisecond for replicas, and reads only one.

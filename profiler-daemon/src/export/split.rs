@@ -114,6 +114,7 @@ impl Part {
         let is_new_task = self.profile.samples.last().is_none_or(|last| last.task != sample.task);
         ENTRY_BYTES
             + INDEX_BYTES * sample.stack.len()
+            + text_bytes(sample.published.iter().flat_map(|(key, value)| [key, value]))
             + if is_new_task { task_bytes(&sample.task) } else { 0 }
     }
 

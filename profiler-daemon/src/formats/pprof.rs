@@ -13,7 +13,7 @@ use profiler_proto::pprof as pb;
 use prost::Message;
 
 use super::{names, printable, summary};
-use crate::model::{Binary, Frame, Profile, ProfileType, Sample, Task};
+use crate::model::{Binary, Frame, Profile, ProfileType, Published, Sample, Task};
 
 /// The numbers of the fields `Profile.sample`, `Sample.location_id` and `Sample.value`.
 const SAMPLE: u8 = 2;
@@ -37,6 +37,9 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
             values(profile, sample).for_each(|value| push_varint(value.cast_unsigned(), &mut numbers));
             move_as_field(VALUES, &mut numbers, &mut fields);
             fields.extend_from_slice(&labels);
+            if sample.published != Published::default() {
+                pb::Sample { label: tables.published(sample), ..Default::default() }.encode(&mut fields)?;
+            }
             move_as_field(SAMPLE, &mut fields, &mut chunk);
             if chunk.len() >= CHUNK_BYTES {
                 gzip.write_all(&chunk)?;
@@ -78,7 +81,9 @@ fn sorted<'a>(profile: &'a Profile, location_ids: &[u64]) -> Vec<&'a Sample> {
             let same = 8 * pairs.take_while(|(a, b)| a == b).count();
             let rest =
                 |sample: &'a Sample| sample.stack[same..].iter().map(|&frame| location_ids[frame as usize]);
-            rest(a).cmp(rest(b)).then((a.count, a.nanos).cmp(&(b.count, b.nanos)))
+            rest(a)
+                .cmp(rest(b))
+                .then_with(|| (a.count, a.nanos, &a.published).cmp(&(b.count, b.nanos, &b.published)))
         });
     }
     samples
@@ -243,6 +248,18 @@ impl<'a> Tables<'a> {
             labels.push(pb::Label { key, str, ..pb::Label::default() });
         }
         labels
+    }
+
+    /// A process's own labels cannot replace those that its operator gave it.
+    fn published(&mut self, sample: &Sample) -> Vec<pb::Label> {
+        let own =
+            sample.published.joined().into_iter().filter(|(key, _)| sample.task.labels.get(key).is_none());
+        own.map(|(key, value)| pb::Label {
+            key: self.string(key),
+            str: self.untrusted_string(&value),
+            ..pb::Label::default()
+        })
+        .collect()
     }
 
     fn function(&mut self, name: &str, file: &str) -> u64 {

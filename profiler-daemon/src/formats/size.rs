@@ -1,10 +1,11 @@
 //! The memory that rendering takes, and thinning for a profile that would take more than is left.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Format;
 use crate::memory::{Shed, reply};
-use crate::model::{Frame, Profile, ProfileType, QueryError, Sample, thin};
+use crate::model::{Frame, Profile, ProfileType, Published, QueryError, Sample, thin};
 
 /// Less than this is no use to anybody.
 const FEWEST_SAMPLES: usize = 64;
@@ -36,6 +37,9 @@ impl Size {
             size.functions += functions;
             size.function_bytes += bytes;
         }
+        // pprof keeps each distinct value of a published label, as it does a function's name.
+        let published: HashSet<&Published> = profile.samples.iter().map(|sample| &sample.published).collect();
+        size.function_bytes += published.into_iter().map(Published::bytes).sum::<usize>();
         let mut samples: Vec<&Sample> = profile.samples.iter().collect();
         if counts_nodes {
             samples.sort_unstable_by_key(|sample| (&sample.task.comm, &sample.stack));

@@ -1,6 +1,7 @@
 //! The words in which every format says what a profile covers and how complete it is.
 
-use crate::model::{Profile, ProfileType, State, Throttled};
+use super::printable;
+use crate::model::{Offsets, Profile, ProfileType, RangeReading, State, Throttled};
 use crate::units::format_instant;
 
 /// What was measured.
@@ -39,7 +40,31 @@ pub(super) fn completeness(profile: &Profile) -> Vec<(&'static str, String)> {
         let seconds = throttled.time.as_secs_f64();
         lines.push(("Limit", format!("{seconds:.3} s throttled, in {} periods", throttled.periods)));
     }
+    lines.extend(profile.completeness.ranges.iter().map(|reading| ("Code", code(reading))));
+    if !profile.completeness.ranges.is_empty() {
+        let (inside, outside) = (profile.completeness.samples, profile.completeness.samples_outside);
+        let share = percent(outside, inside + outside);
+        lines.push((
+            "Outside",
+            format!("{outside} samples ({share:.2}%) have no frame there, and are left out"),
+        ));
+    }
     lines
+}
+
+/// How a range of code was read. Its names are a target's.
+fn code(reading: &RangeReading) -> String {
+    let mut functions: Vec<String> =
+        reading.functions.iter().map(|name| format!("{:.200}", printable(name))).collect();
+    let more = reading.function_count - functions.len() as u64;
+    functions.extend((more > 0).then(|| format!("and {more} more")));
+    let functions =
+        if functions.is_empty() { "no function with a name".to_owned() } else { functions.join(", ") };
+    let source =
+        if reading.is_from_samples { ", as far as samples tell: its symbols are not to be had" } else { "" };
+    let (path, offsets, size) = (printable(&reading.path), Offsets(&reading.offsets), reading.size());
+    let bytes = if size == 1 { "byte" } else { "bytes" };
+    format!("{path}, file offsets {offsets} ({size} {bytes}), in {functions}{source}")
 }
 
 /// The time that the profile has: by state, or else beside the kernel's count.

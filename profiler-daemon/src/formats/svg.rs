@@ -45,7 +45,9 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
 
 /// The completeness. If the line would not fit, it leaves the reasons for cut stacks to their grey frames.
 fn subtitle(profile: &Profile) -> String {
-    let remarks = summary::remarks(profile);
+    let mut remarks = summary::remarks(profile);
+    // What a graph is narrowed to matters more than how complete it is.
+    remarks.sort_by_key(|remark| !remark.starts_with("Code: "));
     let whole = remarks.join(" | ");
     if whole.len() <= SUBTITLE_WIDTH {
         return whole;
@@ -84,8 +86,9 @@ fn shade(name: &str) -> u8 {
     (crc32fast::hash(name.as_bytes()) % 60) as u8
 }
 
-/// inferno takes a profile without samples for an error. No text here comes from a target.
+/// inferno takes a profile without samples for an error.
 fn empty(title: &str, subtitle: &str) -> String {
+    let subtitle = subtitle.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     format!(
         r#"<?xml version="1.0" standalone="no"?>
 <svg xmlns="http://www.w3.org/2000/svg" width="1200" height="100" font-family="monospace" text-anchor="middle">

@@ -7,15 +7,19 @@ use hashbrown::HashMap;
 
 use super::History;
 use super::select::Selection;
+use super::sieve::Sieve;
 use super::stacks::StackId;
 use super::tally::Tally;
 use crate::model::{
-    Completeness, Frame, FrameKind, Group, Profile, ProfileType, Query, Sample, Stop, TimeRange,
+    Completeness, Frame, FrameKind, Group, Profile, ProfileType, Published, Query, Sample, Stop, TimeRange,
 };
 use crate::trace::{FrameId, Owner};
 
 /// Stands for the creation stack of a thread that no hook saw being made.
 const NO_CREATOR: &str = "[no creator seen]";
+
+/// Stands for the kernel of a sample that is in none.
+const NO_KERNEL: &str = "[no kernel]";
 
 /// A profile in the making.
 #[derive(Default)]
@@ -51,6 +55,12 @@ impl<'a> Builder<'a> {
         let Self { sums, mut completeness } = self;
         let mut list = FrameList::default();
         let mut sums: Vec<_> = sums.into_iter().collect();
+        if let Some(code) = &query.range {
+            let mut sieve = Sieve::new(code, history);
+            let outside = sums.extract_if(.., |((_, stack), _)| !sieve.keeps(*stack));
+            completeness.samples_outside = outside.map(|(_, (_, count, _))| count).sum();
+            completeness.ranges = sieve.readings();
+        }
         history.fit(&mut sums);
         let mut samples = Vec::with_capacity(sums.len());
         sums.sort_unstable_by_key(|((_, stack), (owner, ..))| (owner.process, owner.task.tid, *stack));
@@ -69,8 +79,10 @@ impl<'a> Builder<'a> {
             }
             completeness.frames += code * count;
             completeness.frames_unnamed += unnamed * count;
+            let labels = history.stacks.frames(stack_id).next().and_then(|id| history.frames.labels(id));
             match query.group {
                 None => {}
+                Some(Group::Kernel) => list.push_kernel(labels, &mut stack),
                 Some(Group::Thread) => stack.push(list.marker(&owner.task.thread)),
                 Some(Group::Creator) => match history.threads.creation_stack(owner.thread, query.filter.user)
                 {
@@ -92,7 +104,8 @@ impl<'a> Builder<'a> {
                 completeness.sampled_cpu += Duration::from_nanos(nanos);
                 completeness.samples_thinned += (nanos / period.max(1)).saturating_sub(count);
             }
-            samples.push(Sample { task: Arc::clone(&owner.task), stack, count, nanos });
+            let published = labels.cloned().unwrap_or_default();
+            samples.push(Sample { task: Arc::clone(&owner.task), stack, count, nanos, published });
         }
         let period = Duration::from_nanos(period);
         Profile { kind: query.kind, range, period, frames: list.frames, samples, completeness }
@@ -130,6 +143,16 @@ impl<'a> FrameList<'a> {
         self.stored[slot] =
             Some(Listed { index, is_code: frame.kind != FrameKind::Marker, is_unnamed: !frame.named });
         self.stored[slot]
+    }
+
+    /// Adds the Kokkos kernel and regions among `labels` to `stack`, which is leaf first.
+    fn push_kernel(&mut self, labels: Option<&'a Published>, stack: &mut Vec<u32>) {
+        let inside_out = || labels.into_iter().flat_map(|labels| labels.iter().rev());
+        if !inside_out().any(|(key, _)| key == Published::KERNEL) {
+            stack.push(self.marker(NO_KERNEL));
+        }
+        let of_kokkos = inside_out().filter(|(key, _)| [Published::KERNEL, Published::REGION].contains(key));
+        stack.extend(of_kokkos.map(|(_, name)| self.marker(name)));
     }
 
     fn marker(&mut self, name: &'a str) -> u32 {

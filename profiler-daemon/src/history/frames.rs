@@ -2,11 +2,17 @@
 
 use std::sync::Arc;
 
-use crate::model::{Frame, FrameKind, Stop};
+use crate::model::{Frame, FrameKind, Published, Stop};
 use crate::trace::{FrameId, FreeIds};
 
+/// What an id stands for.
+enum Meaning {
+    Frame(Arc<Frame>),
+    Labels(Box<Published>),
+}
+
 struct Slot {
-    frame: Arc<Frame>,
+    meaning: Meaning,
     /// Whether the unwinder has finished with it.
     released: bool,
 }
@@ -20,7 +26,11 @@ pub struct FrameTable {
     cached_bytes: usize,
 }
 
-fn size(frame: &Frame) -> usize {
+fn size(meaning: &Meaning) -> usize {
+    let frame = match meaning {
+        Meaning::Frame(frame) => frame,
+        Meaning::Labels(labels) => return labels.bytes() + 48,
+    };
     // Names are shared between frames, so each frame bears a part of them.
     let names: usize = frame.functions.iter().map(|function| function.name.len() / 2).sum();
     size_of::<Frame>() + size_of_val(&*frame.functions) + names + 48
@@ -40,13 +50,21 @@ impl FrameTable {
     }
 
     pub fn define(&mut self, id: FrameId, frame: Frame) {
+        self.set(id, Meaning::Frame(frame.into()));
+    }
+
+    pub fn define_labels(&mut self, id: FrameId, labels: Published) {
+        self.set(id, Meaning::Labels(labels.into()));
+    }
+
+    fn set(&mut self, id: FrameId, meaning: Meaning) {
         let index = id.0 as usize;
         if index >= self.slots.len() {
             self.slots.resize_with(index + 1, || None);
         }
-        self.bytes += size(&frame);
-        self.cached_bytes += size(&frame);
-        self.slots[index] = Some(Slot { frame: Arc::new(frame), released: false });
+        self.bytes += size(&meaning);
+        self.cached_bytes += size(&meaning);
+        self.slots[index] = Some(Slot { meaning, released: false });
     }
 
     pub fn release(&mut self, id: FrameId) {
@@ -54,12 +72,21 @@ impl FrameTable {
             && !slot.released
         {
             slot.released = true;
-            self.cached_bytes -= size(&slot.frame);
+            self.cached_bytes -= size(&slot.meaning);
         }
     }
 
     pub fn get(&self, id: FrameId) -> Option<&Arc<Frame>> {
-        Some(&self.slots.get(id.0 as usize)?.as_ref()?.frame)
+        if let Meaning::Frame(frame) = self.meaning(id)? { Some(frame) } else { None }
+    }
+
+    /// The labels that `id` stands for, if it is no frame's.
+    pub fn labels(&self, id: FrameId) -> Option<&Published> {
+        if let Meaning::Labels(labels) = self.meaning(id)? { Some(labels) } else { None }
+    }
+
+    fn meaning(&self, id: FrameId) -> Option<&Meaning> {
+        Some(&self.slots.get(id.0 as usize)?.as_ref()?.meaning)
     }
 
     /// Drops the released frames that are not among `used`.
@@ -69,7 +96,7 @@ impl FrameTable {
         let mut freed = Vec::new();
         for (index, slot) in self.slots.iter_mut().enumerate() {
             if let Some(slot) = slot.take_if(|slot| slot.released && !is_used[index]) {
-                self.bytes -= size(&slot.frame);
+                self.bytes -= size(&slot.meaning);
                 freed.push(FrameId(index as u32));
             }
         }

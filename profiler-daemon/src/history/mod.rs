@@ -9,6 +9,7 @@ mod query;
 mod room;
 mod select;
 mod series;
+mod sieve;
 mod stacks;
 mod store;
 mod tally;

@@ -6,7 +6,9 @@ use super::History;
 use super::builder::Builder;
 use super::live::{Live, LiveId};
 use super::select::{ALL_TIME, Selection};
-use crate::model::{Pid, Profile, ProfileType, Query, QueryError, TimeRange, WAITS_NEED_SECONDS, When};
+use crate::model::{
+    CodeRange, Pid, Profile, ProfileType, Query, QueryError, TimeRange, WAITS_NEED_SECONDS, When,
+};
 use crate::time::{Monotonic, WallClock};
 
 impl History {
@@ -66,6 +68,11 @@ impl History {
             Live { query: query.clone(), selection, period, began, span, before_cut, after_cut, parts },
         );
         Ok(id)
+    }
+
+    /// Replaces a collection's range of code by one with more files.
+    pub fn narrow_live(&mut self, id: LiveId, range: &CodeRange) {
+        self.live.entry(id).and_modify(|live| live.query.range = Some(range.clone()));
     }
 
     /// Ends the present part of a collection now, and returns when that is.

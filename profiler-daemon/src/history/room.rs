@@ -16,7 +16,7 @@ type Sum<'a> = (Key, Value<'a>);
 /// An entry of the builder's table once that has doubled, and of the list that is made from it.
 const SUM_BYTES: usize = 4 * size_of::<Sum<'_>>();
 /// A sample without its frames.
-const SAMPLE_BYTES: usize = 72;
+const SAMPLE_BYTES: usize = 88;
 /// Smaller profiles fit in the plan's margin.
 const FEW_SUMS: usize = 1024;
 

@@ -11,7 +11,7 @@ use super::tally::Tally;
 use super::threads::ThreadTable;
 use super::timeline::Timeline;
 use crate::memory::{self, Shed};
-use crate::model::Frame;
+use crate::model::{Frame, Published};
 use crate::time::Monotonic;
 use crate::trace::{
     Creation, FrameId, FreeIds, Owner, ProcessKey, ProcessRecord, ThreadKey, ThreadRecord, Trace,
@@ -79,6 +79,11 @@ impl History {
     /// Gives `id` its meaning.
     pub fn define_frame(&mut self, id: FrameId, frame: Frame) {
         self.frames.define(id, frame);
+    }
+
+    /// Has `id` stand for `labels`.
+    pub fn define_labels(&mut self, id: FrameId, labels: Published) {
+        self.frames.define_labels(id, labels);
     }
 
     /// Lets `id` go once no stack has it.

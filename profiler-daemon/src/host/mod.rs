@@ -1,6 +1,7 @@
 //! What this host allows: its kernel, and the daemon's privileges.
 
 pub mod btf;
+pub mod hardware;
 pub mod kernel;
 pub mod privileges;
 pub mod resolver;

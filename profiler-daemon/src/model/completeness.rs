@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Throttled;
+use super::{RangeReading, Throttled};
 
 /// Why a stack ends where it does.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -77,4 +77,8 @@ pub struct Completeness {
     pub states: [Duration; 3],
     /// How much CPU limits held back the cgroups of the chosen processes.
     pub throttled: Throttled,
+    /// How the query's range of code was read, in each file that has its path.
+    pub ranges: Vec<RangeReading>,
+    /// Samples that were left out, since they have no frame there.
+    pub samples_outside: u64,
 }

@@ -1,5 +1,6 @@
 //! What every front end asks for and gets back: one [`Query`] in, one [`Profile`] out.
 
+mod code_range;
 mod comm;
 mod completeness;
 mod frame;
@@ -10,6 +11,7 @@ mod matcher;
 mod pattern;
 mod process;
 mod profile;
+mod published;
 mod query;
 mod role;
 mod series;
@@ -18,6 +20,7 @@ mod state;
 mod thinning;
 mod thread;
 
+pub use code_range::{CodePart, CodeRange, Offsets, RangeReading};
 pub use comm::{comm_bytes, comm_text};
 pub use completeness::{Completeness, Stop};
 pub use frame::{Binary, Frame, FrameKind, Function};
@@ -28,6 +31,7 @@ pub use matcher::{Matcher, Subject};
 pub use pattern::Pattern;
 pub use process::ProcessSummary;
 pub use profile::{Profile, Sample, Task, TimeRange};
+pub use published::Published;
 pub use query::{Filter, Group, ProfileType, Query, QueryError, WAITS_NEED_SECONDS, When};
 pub use role::Role;
 pub use series::{Division, Point, Series};

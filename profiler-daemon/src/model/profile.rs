@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{Completeness, Frame, Labels, Pid, ProfileType, Subject, Tid};
+use super::{Completeness, Frame, Labels, Pid, ProfileType, Published, Subject, Tid};
 
 /// A span of wall-clock time.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -43,7 +43,7 @@ impl Task {
     }
 }
 
-/// All samples of one stack on one thread.
+/// All samples of one stack on one thread, under one set of published labels.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Sample {
     /// Whose stack it is.
@@ -55,6 +55,8 @@ pub struct Sample {
     /// The time that they stand for. It exceeds `count` periods if samples were thinned under load.
     /// In a profile of events it is `count`.
     pub nanos: u64,
+    /// What its process had published for the thread.
+    pub published: Published,
 }
 
 /// Where the time went.

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use super::{Glob, Matcher, Pattern, Pid, State, Tid, Uid};
+use super::{CodeRange, Glob, Matcher, Pattern, Pid, State, Tid, Uid};
 
 /// What a profile measures.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -70,6 +70,21 @@ pub enum Group {
     Thread,
     /// The stack that made its thread.
     Creator,
+    /// The Kokkos regions and kernel that it was in.
+    Kernel,
+}
+
+impl FromStr for Group {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match &*text.trim().to_ascii_lowercase() {
+            "thread" => Ok(Self::Thread),
+            "creator" => Ok(Self::Creator),
+            "kernel" => Ok(Self::Kernel),
+            _ => Err("expected thread, creator or kernel".to_owned()),
+        }
+    }
 }
 
 /// Whose samples are wanted. A sample must meet every condition that is set.
@@ -136,6 +151,8 @@ pub struct Query {
     pub filter: Filter,
     /// What to root the stacks at.
     pub group: Option<Group>,
+    /// The code in which each stack must have a frame.
+    pub range: Option<CodeRange>,
 }
 
 /// Why a query has no answer. Each text is one sentence for the user, with the remedy.

@@ -32,6 +32,7 @@ impl Process {
     /// identified. Whatever the BPF programs add to a sample for a runtime needs its counterpart here.
     pub fn read_runtime_state(&self, tid: Tid, user: &mut UserState) {
         user.python = self.python.state.as_ref().map(|it| it.read_chain(Some(tid), user.thread_pointer));
+        user.labels = self.read_labels(tid, user.thread_pointer);
         let Some(thread) = self.threads.get(&tid) else { return };
         for (word, &address) in user.peeked.iter_mut().zip(&thread.identity.peeks) {
             let mut bytes = [0; 8];

@@ -3,6 +3,7 @@
 mod accounting;
 mod asleep;
 mod belonging;
+mod board;
 mod code_map;
 mod cpu_limits;
 mod generated;
@@ -18,6 +19,7 @@ pub mod proc;
 mod python;
 mod runtime_state;
 mod sampling;
+mod search;
 mod space;
 mod state;
 mod stored;
@@ -27,5 +29,6 @@ mod timesheet;
 mod tracker;
 
 pub use locate::Locator;
+pub use search::{FileSearch, Findings, FoundFile};
 pub use space::{AddressSpace, Inode, Region};
 pub use tracker::{Tracker, Usage};

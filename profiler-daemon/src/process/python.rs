@@ -169,7 +169,5 @@ impl Pythons {
 
 /// The module behind `mapped`, with its file open.
 fn open(modules: &mut Modules, mapped: &Mapped, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
-    modules
-        .bind(mapped, locator, now)
-        .filter(|it| it.image().is_some() || modules.reopen(it, mapped, locator, now))
+    modules.bind(mapped, locator, now).filter(|it| modules.ensure_open(it, mapped, locator, now))
 }

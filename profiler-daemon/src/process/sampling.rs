@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use profiler_common::{StackTop, flag};
 
+use super::board::LabelIds;
 use super::code_map::ProcessCode;
 use super::kernel_frames::KernelFrames;
 use super::locate::Locator;
@@ -38,6 +39,7 @@ pub struct Sampler {
     pub blind: Option<Range<Monotonic>>,
     runtimes: Runtimes,
     pythons: Pythons,
+    label_ids: LabelIds,
     kernel: KernelFrames,
     generated_frame: FrameId,
     hints: Option<Hints>,
@@ -56,6 +58,7 @@ impl Sampler {
             blind: None,
             runtimes: Runtimes::default(),
             pythons: Pythons::default(),
+            label_ids: LabelIds::default(),
             kernel,
             generated_frame,
             hints,
@@ -72,11 +75,18 @@ impl Sampler {
         time: Monotonic,
         sample: &RawSample,
     ) {
-        let frames = self.unwind(process, tid, parent, time, sample);
+        let mut frames = self.unwind(process, tid, parent, time, sample);
+        self.add_labels(sample, &mut frames);
         let trace =
             Trace { time, owner: process.owner(tid), period: sample.period, weight: sample.weight, frames };
         self.outbox.push(Update::Sample(trace));
         process.charge(tid, sample.cpu_time, time, &mut self.outbox);
+    }
+
+    /// Ends the `frames` of `sample` with the id of its published labels, if it has any.
+    pub fn add_labels(&mut self, sample: &RawSample, frames: &mut Vec<FrameId>) {
+        let text = sample.user.as_ref().and_then(|user| user.labels.as_deref());
+        frames.extend(text.map(|text| self.label_ids.id(text, &mut self.outbox)));
     }
 
     /// The frames of `sample`, root first.
@@ -114,8 +124,9 @@ impl Sampler {
         process.identify(tid, vm_thread, None, self.hints.as_mut());
     }
 
-    /// Has the samples of `process` come with Python frames, if it has mapped an interpreter.
-    pub fn look_for_python(&mut self, process: &mut Process, is_sampled: bool, now: Monotonic) {
+    /// Has the samples of `process` come with Python frames and with labels, if it has mapped what gives those.
+    pub fn look_for_companions(&mut self, process: &mut Process, is_sampled: bool, now: Monotonic) {
+        process.look_for_board(is_sampled, (&mut self.modules, self.hints.as_mut()), now);
         let shared = (&mut self.modules, &mut self.outbox, self.hints.as_mut());
         self.pythons.examine(process, is_sampled, shared, now);
     }
@@ -167,7 +178,7 @@ impl Sampler {
         process.space.initial_sp = Some(user.initial_sp);
         self.runtimes.examine(process, &mut self.modules, &mut self.outbox, time);
         process.check_python(user.initial_sp, &mut self.outbox);
-        self.look_for_python(process, true, time);
+        self.look_for_companions(process, true, time);
         process.identify(tid, None, Some(user.thread_pointer), self.hints.as_mut());
         if process.space.has_generated_code {
             process.follow_perf_map(time, &self.runtimes.leases, &mut self.outbox);

@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
 
+use goblin::elf::program_header::{PF_X, ProgramHeader};
+
 use super::module::Module;
+use crate::elf::Layout;
 use crate::time::Monotonic;
 
 /// A file, as the kernel numbers it in a mapping. The numbers are reused once the file is deleted.
@@ -46,6 +49,15 @@ impl Region {
         // perf and `/proc` disagree about the device on some file systems.
         let place = |it: &Self| (it.inode.number, it.start.wrapping_sub(it.file_offset));
         place(self) == place(other)
+    }
+
+    /// What the loader has added to the addresses of its file, whose headers are `layout`.
+    pub fn bias(&self, layout: &Layout) -> u64 {
+        let is_mapped = |it: &&ProgramHeader| {
+            it.p_flags & PF_X != 0 && self.file_offset < it.p_offset.saturating_add(it.p_filesz)
+        };
+        let shift = layout.loads().find(is_mapped).map_or(0, |it| it.p_offset.wrapping_sub(it.p_vaddr));
+        self.start.wrapping_sub(self.file_offset).wrapping_add(shift)
     }
 
     /// Whether it is the kernel's own library.

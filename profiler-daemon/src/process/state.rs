@@ -6,6 +6,7 @@ use hashbrown::HashMap;
 use profiler_common::{Comm, GoLayout};
 
 use super::belonging::Belonging;
+use super::board::ProcessBoard;
 use super::generated::GeneratedCode;
 use super::hooking::{NO_LIBJVM, ProcessHooks};
 use super::proc;
@@ -43,6 +44,7 @@ pub struct Process {
     pub generated: GeneratedCode,
     pub runtime: ProcessRuntime,
     pub python: ProcessPython,
+    pub board: ProcessBoard,
     /// An executable mapping of its libjvm.so: the latest, if it has several.
     pub libjvm: Option<Region>,
     pub hooks: ProcessHooks,
@@ -107,6 +109,7 @@ impl Process {
             generated: GeneratedCode::default(),
             runtime: ProcessRuntime::default(),
             python: ProcessPython::default(),
+            board: ProcessBoard::default(),
             libjvm: None,
             hooks: ProcessHooks::default(),
             vm_key: None,
@@ -196,7 +199,7 @@ impl Process {
         (self.perf_map, self.go_layout) = (None, None);
         self.generated.forget();
         self.runtime = ProcessRuntime::default();
-        self.python = ProcessPython::default();
+        (self.python, self.board) = Default::default();
         self.record.runtime = "native";
         (self.libjvm, self.vm_key) = (None, None);
         (self.belonging.awaits_program, self.belonging.program, self.belonging.build_id) = (true, None, None);

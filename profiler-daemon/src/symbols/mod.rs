@@ -7,6 +7,7 @@ mod file;
 mod index;
 mod kernel;
 mod plt;
+mod range;
 mod shelf;
 mod supplement;
 mod tables;
@@ -23,6 +24,7 @@ use crate::model::{Binary, Frame, FrameKind, Function};
 use crate::trace::Location;
 
 pub use kernel::{addresses_are_visible as kernel_addresses_are_visible, scheduler_text};
+pub use range::read_range;
 
 /// Names frames. It cannot move between threads.
 #[derive(Default)]

@@ -73,11 +73,11 @@ impl Tables {
     }
 }
 
-fn full_table(image: &Image) -> Option<SymbolTable<'_>> {
+pub(super) fn full_table(image: &Image) -> Option<SymbolTable<'_>> {
     image.debug.as_deref().and_then(SymbolTable::full).or_else(|| SymbolTable::full(image))
 }
 
-fn mini_debug_info(image: &Image) -> Option<(Image, Hold)> {
+pub(super) fn mini_debug_info(image: &Image) -> Option<(Image, Hold)> {
     let packed = image.section(".gnu_debugdata")?;
     // Its size is known only afterwards. Symbols shrink to a fifth or so.
     let limit = (packed.len() * 32).min(memory::plan().most_symbols / 2).min(memory::headroom() / 2);

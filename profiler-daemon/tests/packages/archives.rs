@@ -23,6 +23,15 @@ fn unpacked_tarball_records_a_profile() {
 }
 
 #[test]
+fn kokkos_library_needs_no_particular_c_library() {
+    let scratch = unpacked();
+    scratch.sh("cmp prefix/lib/profiler-daemon/libprofiler_kokkos.so dist/libprofiler_kokkos.so");
+    let headers = scratch.sh("objdump -pT dist/libprofiler_kokkos.so");
+    assert!(headers.contains("kokkosp_begin_parallel_for"), "{headers}");
+    assert!(!["NEEDED", "GLIBC", "kokkosp_provide"].iter().any(|it| headers.contains(it)), "{headers}");
+}
+
+#[test]
 fn bash_completes_and_man_explains() {
     let scratch = unpacked();
     let script = ". prefix/share/bash-completion/completions/profiler-daemon

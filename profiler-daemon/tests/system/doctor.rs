@@ -22,6 +22,21 @@ fn stripped_program_is_told_from_one_with_lines() {
 }
 
 #[test]
+fn counters_are_reported_as_the_kernel_grants_them() {
+    require_root();
+    let mut cycles = perf_event_open_sys::bindings::perf_event_attr::default();
+    cycles.size = size_of_val(&cycles) as u32;
+    // SAFETY: the attributes are valid, and count this thread's cycles. A descriptor is closed once.
+    let has_counters = unsafe {
+        let descriptor = perf_event_open_sys::perf_event_open(&raw mut cycles, 0, -1, -1, 0);
+        descriptor >= 0 && libc::close(descriptor) == 0
+    };
+    let report = Scratch::new().sh("$PROFILER doctor");
+    assert_eq!(report.contains("has hardware counters"), has_counters, "{report}");
+    assert!(report.contains("hardware counters") && report.contains("Intel PT"), "{report}");
+}
+
+#[test]
 fn capabilities_that_it_lists_are_enough_for_another_user() {
     require_root();
     let scratch = Scratch::with_workloads(&["split"]);

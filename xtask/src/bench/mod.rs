@@ -3,6 +3,7 @@
 mod cgroup;
 mod daemon;
 mod host;
+mod kokkos;
 mod load;
 mod peers;
 mod sample;
@@ -47,6 +48,8 @@ pub enum Row {
     Idle,
     /// The slowdown of a target whose waits are timed
     Waiting,
+    /// What the Kokkos Tools library adds to a launch
+    Kokkos,
 }
 
 /// What to measure, and for how long.
@@ -87,7 +90,14 @@ pub fn run(dirs: &Dirs, options: &Options) -> Result<()> {
     bench.prepare()?;
 
     let mut table = Table::begin(options.runs);
-    for measure in [sample::measure, start::measure, throughput::measure, host::measure, waiting::measure] {
+    for measure in [
+        sample::measure,
+        start::measure,
+        throughput::measure,
+        host::measure,
+        waiting::measure,
+        kokkos::measure,
+    ] {
         measure(&bench, &mut table)?;
     }
     table.verdict()

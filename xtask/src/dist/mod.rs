@@ -1,4 +1,4 @@
-//! `dist`: the static binary, a tarball and a Debian package.
+//! `dist`: the static binary, the Kokkos Tools library, and a tarball and a Debian package of both.
 
 mod deb;
 mod tree;
@@ -15,9 +15,10 @@ use crate::scratch::Scratch;
 use crate::setup;
 
 const NAME: &str = "profiler-daemon";
+const KOKKOS_LIBRARY: &str = "libprofiler_kokkos.so";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Makes all three, and returns their folder.
+/// Makes them all, and returns their folder.
 pub fn run(dirs: &Dirs) -> Result<PathBuf> {
     setup::for_dist(dirs)?;
     let built = build(dirs)?;
@@ -27,6 +28,7 @@ pub fn run(dirs: &Dirs) -> Result<PathBuf> {
     }
     let binary = dist.join(NAME);
     tree::copy(&built, &binary)?;
+    tree::copy(&kokkos_library(dirs)?, &dist.join(KOKKOS_LIBRARY))?;
 
     let scratch = Scratch::new("dist")?;
     // Times in the archives are the commit's, so that they depend on nothing but their contents.
@@ -46,6 +48,16 @@ fn build(dirs: &Dirs) -> Result<PathBuf> {
         .args(["--", "-C", "target-feature=+crt-static"])
         .run()?;
     Ok(dirs.target.join("release").join(NAME))
+}
+
+/// Builds the Kokkos Tools library, and returns its path.
+pub fn kokkos_library(dirs: &Dirs) -> Result<PathBuf> {
+    cargo()
+        .current_dir(&dirs.root)
+        .args(["rustc", "--locked", "--package", "profiler-kokkos", "--profile", "kokkos"])
+        .args(["--crate-type", "cdylib"])
+        .run()?;
+    Ok(dirs.target.join("kokkos").join(KOKKOS_LIBRARY))
 }
 
 fn tarball(dirs: &Dirs, binary: &Path, scratch: &Path, time: &str) -> Result<()> {

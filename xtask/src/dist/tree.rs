@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::KOKKOS_LIBRARY;
 use crate::command::Run;
 use crate::dirs::Dirs;
 
@@ -22,6 +23,7 @@ const FILES: [(&str, &str); 6] = [
 /// Fills `prefix`. Where zsh looks for completions depends on the prefix, so that is `zsh_folder`.
 pub fn fill(dirs: &Dirs, binary: &Path, prefix: &Path, zsh_folder: &str) -> Result<()> {
     copy(binary, &prefix.join("bin/profiler-daemon"))?;
+    copy(&binary.with_file_name(KOKKOS_LIBRARY), &prefix.join("lib/profiler-daemon").join(KOKKOS_LIBRARY))?;
     for (source, place) in FILES {
         copy(&dirs.root.join(source), &prefix.join(place))?;
     }

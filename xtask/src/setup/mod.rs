@@ -91,6 +91,9 @@ fn ensure_recent_go(dirs: &Dirs) -> Result<()> {
 
 fn ensure<'a>(dirs: &Dirs, programs: impl IntoIterator<Item = &'a Program>) -> Result<()> {
     let is_missing = |it: &&Program| {
+        if it.name.starts_with('/') {
+            return !Path::new(it.name).exists();
+        }
         which(it.name).is_none() && !folders(dirs).iter().any(|folder| is_executable(&folder.join(it.name)))
     };
     let missing: Vec<_> = programs.into_iter().filter(is_missing).collect();

@@ -3,7 +3,7 @@
 /// A program that must be on `PATH`.
 #[derive(Debug)]
 pub struct Program {
-    /// The name that it is called by.
+    /// The name that it is called by, or the path of a file that is not looked up.
     pub name: &'static str,
     /// Where to get it when it is missing.
     pub source: Source,
@@ -64,12 +64,17 @@ const fn conda(name: &'static str, spec: &'static str, file: &'static str) -> Pr
     Program { name, source: Source::Conda { spec, file, go_package: None } }
 }
 
+/// Debian 12 has Kokkos as a part of Trilinos.
+const KOKKOS: Program = apt("/usr/include/trilinos/Kokkos_Core.hpp", "libtrilinos-kokkos-dev");
+
 /// What checks the web page.
 pub const FOR_PAGE: &[Program] = &[apt("node", "nodejs"), apt("npm", "npm")];
 
 /// The benchmark's peer, its workloads' tools and its client.
 pub const FOR_BENCH: &[Program] = &[
     apt("gcc", "gcc"),
+    apt("g++", "g++"),
+    KOKKOS,
     apt("perf", "linux-perf"),
     apt("curl", "curl"),
     apt("mvn", "maven"),
@@ -81,6 +86,7 @@ pub const FOR_BENCH: &[Program] = &[
 pub const FOR_TESTS: &[Program] = &[
     apt("gcc", "gcc"),
     apt("g++", "g++"),
+    KOKKOS,
     apt("objcopy", "binutils"),
     apt("dwz", "dwz"),
     apt("musl-gcc", "musl-tools"),

@@ -10,7 +10,9 @@ use crate::api::error::ApiError;
 use crate::api::params::Params;
 use crate::api::rows::label_texts;
 use crate::formats::{printable, stack_names};
-use crate::model::{Completeness, Listing, ProcessSummary, Series, State, ThreadSummary, TimeRange};
+use crate::model::{
+    Completeness, Listing, ProcessSummary, RangeReading, Series, State, ThreadSummary, TimeRange,
+};
 
 /// Passes on each field of a request as the parameter of its name. A field that is not listed here is a
 /// compile error.
@@ -30,7 +32,7 @@ macro_rules! pass_on {
     };
 }
 
-pass_on!(ProfileRequest: frequency, r#type, format, alive, group, state);
+pass_on!(ProfileRequest: frequency, r#type, format, alive, group, state, range);
 pass_on!(ListProcessesRequest:);
 pass_on!(ListThreadsRequest:);
 pass_on!(ListSeriesRequest: step, by);
@@ -127,6 +129,20 @@ fn completeness(counts: &Completeness) -> pb::Completeness {
         blocked: duration(counts.states[State::Blocked as usize]),
         throttled: duration(counts.throttled.time),
         throttled_periods: counts.throttled.periods,
+        code_ranges: counts.ranges.iter().map(code_range).collect(),
+        samples_outside: counts.samples_outside,
+    }
+}
+
+fn code_range(reading: &RangeReading) -> pb::CodeRange {
+    let parts = reading.offsets.iter();
+    pb::CodeRange {
+        path: printable(&reading.path).into_owned(),
+        build_id: reading.binary.build_id.to_string(),
+        parts: parts.map(|it| pb::code_range::Part { start: it.start, size: it.end - it.start }).collect(),
+        functions: reading.functions.iter().map(|name| printable(name).into_owned()).collect(),
+        function_count: reading.function_count,
+        from_samples: reading.is_from_samples,
     }
 }
 

@@ -41,7 +41,7 @@ fn every_parameter_reaches_the_request_whatever_its_case_and_spaces() {
         user: None,
     };
     let expected = LiveRequest {
-        query: Query { kind: ProfileType::Cpu, filter, group: Some(Group::Creator) },
+        query: Query { kind: ProfileType::Cpu, filter, group: Some(Group::Creator), range: None },
         format: Format::Svg,
         length: Duration::from_secs(3_600),
         frequency: Some(997),
@@ -72,7 +72,8 @@ fn each_mistake_is_named_with_what_is_accepted() {
         ("type=heap", "`type`", "cpu"),
         ("thread=", "`thread`", "worker-*"),
         ("thread=a[", "`thread`", "[0-3]"),
-        ("group=pid", "`group`", "thread or creator"),
+        ("group=pid", "`group`", "thread, creator or kernel"),
+        ("range=0x580/0@/bin/bash", "`range`", "empty"),
         ("alive=true", "`alive`", "`type=threadcreate`"),
         ("type=threadcreate&alive=maybe", "`alive`", "true or false"),
         ("type=wall", "`seconds`", "history has none"),

@@ -155,7 +155,13 @@ fn shares_hold_among_100_000_distinct_stacks() {
     profile.frames = (0..50).map(|index| Arc::new(native(&format!("f{index}")))).collect();
     let stack = |n: u32| (0..5).map(|place| 10 * place + n / 10_u32.pow(4 - place) % 10).collect();
     profile.samples = (0..100_000)
-        .map(|n| Sample { task: task.clone(), stack: stack(n), count: 1, nanos: PERIOD })
+        .map(|n| Sample {
+            task: task.clone(),
+            stack: stack(n),
+            count: 1,
+            nanos: PERIOD,
+            published: Default::default(),
+        })
         .collect();
     for format in [Format::Pprof, Format::Folded, Format::Svg, Format::Speedscope] {
         let stacks = read::stacks(format, &profile);

@@ -61,7 +61,13 @@ pub fn add(profile: &mut Profile, task: &Arc<Task>, frames: impl IntoIterator<It
     let first = profile.frames.len() as u32;
     profile.frames.extend(frames.into_iter().map(Arc::new));
     let stack = (first..profile.frames.len() as u32).collect();
-    profile.samples.push(Sample { task: task.clone(), stack, count: nanos.div_ceil(PERIOD), nanos });
+    profile.samples.push(Sample {
+        task: task.clone(),
+        stack,
+        count: nanos.div_ceil(PERIOD),
+        nanos,
+        published: Default::default(),
+    });
 }
 
 /// `app` spends 70% in `hot`, over two threads, and 30% in the kernel under `cold`, in thinned samples.

@@ -5,6 +5,7 @@ use crate::capture::{Event, EventKind, Origin};
 use crate::hooks::is_libjvm;
 use crate::model::{Pid, Tid};
 use crate::process::belonging::Belonging;
+use crate::process::board::may_publish;
 use crate::process::space::Mapped;
 use crate::process::state::Process;
 use crate::process::{Locator, Region};
@@ -63,6 +64,7 @@ impl Tracker {
                 process.settle_thread(tid, &mut self.sampler.outbox);
                 self.bereaved.extend(process.libjvm.is_some().then_some(pid));
                 if last_thread {
+                    self.searches.look_at(process, &mut self.sampler.modules, time);
                     process.end(time, &mut self.sampler.outbox);
                 }
             }
@@ -87,12 +89,12 @@ impl Tracker {
         self.processes.get_mut(&pid).filter(|process| process.record.ended.is_none())
     }
 
-    fn parent_thread(&self, pid: Pid) -> Option<Tid> {
+    pub(super) fn parent_thread(&self, pid: Pid) -> Option<Tid> {
         self.processes.get(&self.processes.get(&pid)?.parent?)?.living_thread()
     }
 
     /// Makes sure that the table has the process that `origin` describes.
-    fn admit(&mut self, pid: Pid, tid: Tid, origin: &Origin) {
+    pub(super) fn admit(&mut self, pid: Pid, tid: Tid, origin: &Origin) {
         if !self.processes.get(&pid).is_some_and(|process| process.is(origin)) {
             let key = self.new_key();
             self.insert(Process::adopt(key, pid).unwrap_or_else(|| Process::new(key, pid, origin)));
@@ -150,12 +152,13 @@ impl Tracker {
         if mapped.region.is_file() && is_shown {
             self.sampler.modules.bind(&mapped, &Locator::new(Some(tid), parent), now);
         }
-        // Python code begins to run some milliseconds from now.
-        if is_shown
-            && has_python_name(mapped.region.original_path())
-            && let Some(process) = self.processes.get_mut(&pid)
-        {
-            self.sampler.look_for_python(process, false, now);
+        let Some(process) = self.processes.get_mut(&pid).filter(|_| is_shown) else { return };
+        // Python code begins to run, and labels to be published, some milliseconds from now.
+        if has_python_name(mapped.region.original_path()) || may_publish(&mapped.region) {
+            self.sampler.look_for_companions(process, false, now);
+        }
+        if self.searches.want(&mapped.region) {
+            self.searches.look_at(process, &mut self.sampler.modules, now);
         }
     }
 }

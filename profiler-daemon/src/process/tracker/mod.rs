@@ -8,6 +8,7 @@ mod relief;
 mod throttling;
 mod waiting;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
@@ -20,6 +21,7 @@ use super::hooking::Hooking;
 use super::locate::Locator;
 use super::proc;
 use super::sampling::Sampler;
+use super::search::{FileSearch, Searches};
 use super::space::AddressSpace;
 use super::state::Process;
 use super::thread_calls::PendingCalls;
@@ -70,6 +72,7 @@ pub struct Tracker {
     losses: Losses,
     waits: Waits,
     cpu_groups: CpuGroups,
+    searches: Searches,
     next_key: u64,
     now: Monotonic,
     tidied: Monotonic,
@@ -95,6 +98,7 @@ impl Tracker {
             losses: Losses::default(),
             waits: Waits::default(),
             cpu_groups: CpuGroups::default(),
+            searches: Searches::default(),
             next_key: 0,
             now,
             tidied: now,
@@ -202,6 +206,14 @@ impl Tracker {
         }
     }
 
+    /// Has `search` look at all processes, and from now on at each that maps its file or ends.
+    pub fn search(&mut self, search: &Arc<FileSearch>) {
+        self.searches.add(search);
+        self.processes
+            .values()
+            .for_each(|process| search.look_at(process, &mut self.sampler.modules, self.now));
+    }
+
     fn adopt_if_unknown(&mut self, pid: Pid) {
         if !self.processes.contains_key(&pid)
             && !crate::memory::is_exhausted()
@@ -232,7 +244,7 @@ impl Tracker {
         let delay = if is_fork { HOOK_FORK_AFTER } else { Duration::ZERO };
         self.hooking.tend(process, self.now + delay, &mut self.sampler.outbox);
         if !is_fork {
-            self.sampler.look_for_python(process, false, self.now);
+            self.sampler.look_for_companions(process, false, self.now);
         }
         // A file that is deleted can be opened only while its process lives, and the first sample may be
         // read too late for that. A whole host has too many files, most of them idle, to open them all.

@@ -51,7 +51,7 @@ impl Waits {
 
 impl Process {
     /// Whether `filter` may choose any of its threads.
-    pub(super) fn is_chosen_by(&self, filter: &Filter) -> bool {
+    pub fn is_chosen_by(&self, filter: &Filter) -> bool {
         self.belonging.is_shown
             && filter.pid.is_none_or(|pid| pid == self.record.pid)
             && filter.user.is_none_or(|user| user == self.record.user)
@@ -144,7 +144,7 @@ impl Tracker {
                     process.read_goroutine(tid, &mut stack, user);
                     asleep::read_stack(tid, stack, user);
                     sampler.identify_at(process, tid, user.thread_pointer);
-                    sampler.look_for_python(process, true, time);
+                    sampler.look_for_companions(process, true, time);
                     process.read_runtime_state(tid, user);
                 }
                 let is_true = since != Monotonic(0) && switches.still_waits(task, since);
@@ -163,6 +163,7 @@ impl Tracker {
         {
             frames = sampler.unwind(process, tid, parent, time, &sample);
         }
+        sampler.add_labels(&sample, &mut frames);
         process.publish_thread(tid, &mut sampler.outbox);
         sheet.follow(tid, since);
         sampler.outbox.push(Update::Wait(WaitUpdate::Stack(process.owner(tid).thread, frames)));

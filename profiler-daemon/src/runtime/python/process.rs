@@ -4,7 +4,6 @@ use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use goblin::elf::program_header::{PF_X, ProgramHeader};
 use profiler_common::{PythonLayout, PythonLink};
 
 use super::codes::{Codes, Named};
@@ -57,13 +56,9 @@ pub struct Python {
 impl Python {
     /// The `interpreter` in `image`, some of whose code is mapped as `region`.
     pub fn new(interpreter: Interpreter, image: &Image, region: &Region) -> Self {
-        let is_mapped = |it: &&ProgramHeader| {
-            it.p_flags & PF_X != 0 && region.file_offset < it.p_offset.saturating_add(it.p_filesz)
-        };
-        let shift = image.layout.loads().find(is_mapped).map_or(0, |it| it.p_offset.wrapping_sub(it.p_vaddr));
         Self {
             interpreter: interpreter.into(),
-            bias: region.start.wrapping_sub(region.file_offset).wrapping_add(shift),
+            bias: region.bias(&image.layout),
             volume: image.volume,
             memory: OnceCell::new(),
             codes: Rc::default(),

@@ -65,6 +65,8 @@ fn check_stripped(go: &str) {
             "{place}\n{table}"
         );
     }
+    let narrowed = daemon.folded("range=main.outer@tour");
+    assert_eq!(narrowed.count(&[]), daemon.folded("").count(&["main.outer"]), "{narrowed}");
     let report = scratch.sh(&format!("$PROFILER doctor --pid {}", target.pid()));
     assert!(report.contains("/tour is built by Go 1.") && !report.contains("stripped"), "{report}");
 }

@@ -39,7 +39,8 @@ fn sum(stacks: Vec<(Vec<String>, f64)>) -> BTreeMap<String, f64> {
     shares
 }
 
-fn decode_pprof(gzipped: &[u8]) -> pprof::Profile {
+/// The message in a pprof profile.
+pub fn decode_pprof(gzipped: &[u8]) -> pprof::Profile {
     let mut bytes = Vec::new();
     GzDecoder::new(gzipped).read_to_end(&mut bytes).expect("gzip");
     pprof::Profile::decode(&*bytes).expect("pprof")

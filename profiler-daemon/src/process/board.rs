@@ -1,0 +1,109 @@
+//! Finds the board on which a process publishes labels, and gives each distinct text an id.
+
+use bytemuck::Pod;
+use hashbrown::HashMap;
+use profiler_common::{BOARD_MAGIC, BOARD_SECTION, Board, SHEET_TEXT_BYTES, Stamp};
+
+use super::locate::Locator;
+use super::memory;
+use super::modules::Modules;
+use super::space::Region;
+use super::state::Process;
+use crate::capture::Hints;
+use crate::model::{Published, Tid};
+use crate::time::Monotonic;
+use crate::trace::{FrameId, Outbox};
+
+/// Only such libraries are opened to look for a board. Opening all of a host's would take too long.
+const LIBRARY_PREFIX: &[u8] = b"libprofiler_";
+/// What the texts that are remembered may take. Any others get a new id when they come again.
+const MAX_TEXT_BYTES: usize = 128 << 10;
+
+/// What is known about a process's board. A new program starts without.
+#[derive(Default)]
+pub struct ProcessBoard {
+    address: Option<u64>,
+    /// The version of its mappings that has been looked through.
+    examined: Option<(usize, u64)>,
+}
+
+/// Whether `region` is of a library that may have a board.
+pub fn may_publish(region: &Region) -> bool {
+    region.original_path().file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(LIBRARY_PREFIX))
+}
+
+impl Process {
+    /// Has its samples come with its labels, if it has mapped a board. The program itself is looked at only if
+    /// it `is_sampled`.
+    pub fn look_for_board(
+        &mut self,
+        is_sampled: bool,
+        (modules, hints): (&mut Modules, Option<&mut Hints>),
+        now: Monotonic,
+    ) {
+        let version = Some(self.space.version());
+        if self.board.examined == version {
+            return;
+        }
+        let (locator, mut is_certain) = (Locator::new(self.living_thread(), None), is_sampled);
+        let files = self.space.pieces().iter().map(|piece| &piece.mapped).filter(|it| it.region.is_file());
+        let candidates =
+            files.enumerate().filter(|(index, it)| may_publish(&it.region) || (is_sampled && *index == 0));
+        let address = candidates.into_iter().find_map(|(_, mapped)| {
+            let module = modules.bind(mapped, &locator, now);
+            let image =
+                module.filter(|it| modules.ensure_open(it, mapped, &locator, now)).and_then(|it| it.image());
+            is_certain &= image.is_some() || !may_publish(&mapped.region);
+            let image = image?;
+            Some(image.layout.section(BOARD_SECTION)?.address.wrapping_add(mapped.region.bias(&image.layout)))
+        });
+        self.board.examined = version.filter(|_| is_certain || address.is_some());
+        if let Some(address) = address
+            && self.board.address.replace(address) != Some(address)
+            && let Some(hints) = hints
+        {
+            hints.set_board(self.record.pid, address);
+        }
+    }
+
+    /// The text on the sheet of thread `tid`, which must not run meanwhile. What is lent to a thread that
+    /// waits may change at any time, so that does not count.
+    pub fn read_labels(&self, tid: Tid, thread_pointer: u64) -> Option<Box<[u8]>> {
+        fn read<T: Pod>(tid: Tid, address: u64) -> Option<T> {
+            let mut value = T::zeroed();
+            (memory::read(tid, address, bytemuck::bytes_of_mut(&mut value)) == size_of::<T>())
+                .then_some(value)
+        }
+        let board = read::<Board>(tid, self.board.address?).filter(|board| board.magic == BOARD_MAGIC)?;
+        let sheet = board.sheet(thread_pointer, &read(tid, board.bucket(thread_pointer))?, false)?;
+        let length = Some(read::<Stamp>(tid, sheet)?.length as usize)
+            .filter(|it| (1..=SHEET_TEXT_BYTES).contains(it))?;
+        let mut text = vec![0; length];
+        (memory::read(tid, sheet.wrapping_add(size_of::<Stamp>() as u64), &mut text) == length)
+            .then(|| text.into())
+    }
+}
+
+/// The ids of the latest texts, of whichever process.
+#[derive(Default)]
+pub struct LabelIds {
+    ids: HashMap<Box<[u8]>, FrameId>,
+    bytes: usize,
+}
+
+impl LabelIds {
+    /// The id that stands for the labels in `text`.
+    pub fn id(&mut self, text: &[u8], outbox: &mut Outbox) -> FrameId {
+        if let Some(&id) = self.ids.get(text) {
+            return id;
+        }
+        if self.bytes > MAX_TEXT_BYTES {
+            outbox.release(std::mem::take(self).ids.into_values());
+        }
+        let labels = Published::parse(text);
+        self.bytes += text.len() + labels.bytes() + 64;
+        let id = outbox.define_labels(labels);
+        self.ids.insert(text.into(), id);
+        id
+    }
+}

@@ -1,0 +1,127 @@
+//! Works out what a range of code comes to in one file.
+
+use std::ops::Range;
+
+use goblin::elf::program_header::PF_X;
+
+use super::demangle::demangle;
+use super::tables::{full_table, mini_debug_info};
+use crate::elf::{Image, SymbolTable};
+use crate::model::{CodePart, Offsets, RangeReading};
+use crate::runtime::go;
+
+/// Of a range that touches more functions, or a name that more have, the rest are not looked at.
+const MAX_FUNCTIONS: usize = 1 << 16;
+
+/// Fills `reading` in for `part` of `image`. It stays empty if only samples can tell, as for stripped Go.
+///
+/// An error says why the part is no code of that file, and what to do.
+pub fn read_range(image: &Image, part: &CodePart, reading: &mut RangeReading) -> Result<(), String> {
+    let mini = full_table(image).is_none().then(|| mini_debug_info(image)).flatten();
+    let tables = [SymbolTable::dynamic(image), full_table(mini.as_ref().map_or(image, |(mini, _)| mini))];
+    let functions = tables.iter().flatten().flat_map(|table| {
+        table.functions().filter(|it| it.size > 0).filter_map(move |it| {
+            let start = image.layout.offset_of(it.address)?;
+            Some((start..start.checked_add(it.size)?, table.name(it.name)?))
+        })
+    });
+    match part {
+        CodePart::Offsets(wanted) => {
+            check_is_code(image, wanted)?;
+            reading.offsets.push(wanted.clone());
+            let touched = distinct(functions.filter(|(offsets, _)| overlap(offsets, wanted)));
+            touched.into_iter().for_each(|(_, name)| reading.add_function(|| demangle(name).into()));
+        }
+        CodePart::Symbol(wanted) => {
+            let clue = clue(wanted);
+            let is_wanted =
+                |name: &str| name == wanted || (name.contains(clue) && demangle(name) == **wanted);
+            let parts = distinct(functions.filter(|(_, name)| is_wanted(name)));
+            match parts.first() {
+                Some((_, name)) => reading.add_function(|| demangle(name).into()),
+                None if go::Binary::find(image).is_some() => {}
+                None if tables[1].is_none() => {
+                    return Err("it is stripped, and exports no function of that name: install its debug \
+                                package, or give START/SIZE"
+                        .to_owned());
+                }
+                None => {
+                    return Err(
+                        "it has no function of that name: spell it as profiles do, and for one that is \
+                                inlined give its caller"
+                            .to_owned(),
+                    );
+                }
+            }
+            reading.offsets = parts.into_iter().map(|(offsets, _)| offsets).collect();
+        }
+    }
+    Ok(())
+}
+
+/// The functions in order, each under the plainest of its names.
+fn distinct<'a>(functions: impl Iterator<Item = (Range<u64>, &'a str)>) -> Vec<(Range<u64>, &'a str)> {
+    let mut functions: Vec<_> = functions.take(MAX_FUNCTIONS).collect();
+    functions.sort_by_key(|(offsets, name)| (offsets.start, name.starts_with('_'), name.len()));
+    functions.dedup_by_key(|(offsets, _)| offsets.start);
+    functions
+}
+
+fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
+    one.start < other.end && other.start < one.end
+}
+
+fn check_is_code(image: &Image, wanted: &Range<u64>) -> Result<(), String> {
+    let segments = image.layout.loads().filter(|it| it.p_flags & PF_X != 0);
+    let code: Vec<Range<u64>> = segments
+        .map(|it| it.p_offset..it.p_offset.saturating_add(it.p_filesz))
+        .filter(|it| !it.is_empty())
+        .collect();
+    if code.iter().any(|segment| overlap(segment, wanted)) {
+        return Ok(());
+    }
+    let as_address =
+        image.layout.offset_of(wanted.start).filter(|it| code.iter().any(|code| code.contains(it)));
+    let remedy = match as_address {
+        Some(offset) => {
+            format!("START is a file offset, and the address {:#x} is at {offset:#x}", wanted.start)
+        }
+        None => "give file offsets within that, or a SYMBOL".to_owned(),
+    };
+    Err(format!(
+        "file offsets {} are outside its executable code, which is at {}: {remedy}",
+        Offsets(std::slice::from_ref(wanted)),
+        Offsets(&code)
+    ))
+}
+
+/// A word that every symbol for the function `name` contains. It spares demangling nearly all others.
+fn clue(name: &str) -> &str {
+    let is_word = |it: &&str| it.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let path = name.split(['<', '(']).next().unwrap_or_default();
+    // Operators and the commonest names of `std` are abbreviated.
+    let mut words = path.rsplit("::").filter(|_| !name.starts_with("std::")).filter(is_word);
+    words.find(|word| !word.starts_with("operator")).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn symbol_has_the_clue_to_its_own_name() {
+        for (symbol, expected) in [
+            ("_ZN4shop8checkoutEv.cold", "checkout"),
+            ("_Z3maxIiET_S0_S0_", "max"),
+            ("_ZN4shop4CartclEv", "Cart"),
+            ("_ZN4shop4CartD2Ev", "shop"),
+            ("_ZNSaIcEC1Ev", ""),
+            ("_Znwm", ""),
+            ("_RNvCs1234_7mycrate4work", "work"),
+            ("memcpy@@GLIBC_2.14", "memcpy"),
+        ] {
+            let name = demangle(symbol);
+            assert!(symbol.contains(clue(&name)) && clue(&name).len() >= expected.len(), "{name}");
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Sends the labels that a process publishes, ahead of its sample.
+
+use core::mem::zeroed;
+
+use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::LruHashMap;
+use profiler_common::{BOARD_MAGIC, BUCKET_SHEETS, Board, Header, LabelText, SHEET_TEXT_BYTES, Stamp, kind};
+
+use crate::maps::RING;
+use crate::sample::{copy_user, forget};
+use crate::task::Task;
+
+/// A lender that changes its sheet during a copy soon has to wait for the thread that is held up here.
+const TRIES: usize = 3;
+
+/// The address of each process's [`Board`], by pid.
+#[map]
+static BOARDS: LruHashMap<u32, u64> = LruHashMap::with_max_entries(1024, 0);
+
+/// Sends the labels of the current thread, which `header` describes, if it has any.
+#[inline(never)]
+pub fn send(header: &Header, may_borrow: bool) {
+    // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
+    let Some(&address) = (unsafe { BOARDS.get(header.pid) }) else { return };
+    let thread_pointer = Task::current().thread_pointer();
+    // SAFETY: both are made of integers.
+    let (mut board, mut bucket): (Board, [u64; BUCKET_SHEETS]) = unsafe { (zeroed(), zeroed()) };
+    if !read(&mut board, address)
+        || board.magic != BOARD_MAGIC
+        || !read(&mut bucket, board.bucket(thread_pointer))
+    {
+        return;
+    }
+    let mut sheet = board.sheet(thread_pointer, &bucket, may_borrow).unwrap_or(0);
+    forget(&mut sheet);
+    if sheet == 0 {
+        return;
+    }
+    let Some(mut entry) = RING.reserve::<LabelText>(0) else { return };
+    let record = entry.as_mut_ptr();
+    let (mut before, mut after) = (Stamp { length: 0, version: 0 }, Stamp { length: 0, version: 0 });
+    for _ in 0..TRIES {
+        // A read that fails leaves zeros.
+        read(&mut before, sheet);
+        let length = u64::from(before.length);
+        if length == 0 || length > SHEET_TEXT_BYTES as u64 {
+            break;
+        }
+        // SAFETY: each is a field of the reserved record.
+        unsafe {
+            let text = sheet.wrapping_add(size_of::<Stamp>() as u64);
+            if copy_user(&raw mut (*record).text, length, text) == 0
+                && read(&mut after, sheet)
+                && after == before
+            {
+                ((*record).kind, (*record).tid, (*record).time) = (kind::LABELS, header.tid, header.time);
+                (*record).length = length;
+                return entry.submit(BPF_RB_NO_WAKEUP.into());
+            }
+        }
+    }
+    entry.discard(BPF_RB_NO_WAKEUP.into());
+}
+
+#[inline(always)]
+fn read<T>(value: &mut T, address: u64) -> bool {
+    copy_user(value, size_of::<T>() as u64, address) == 0
+}
+
+/// Drops the board of a process that has ended, or runs a new program.
+pub fn remove(pid: u32) {
+    let _ = BOARDS.remove(pid);
+}
