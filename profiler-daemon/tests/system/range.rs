@@ -53,7 +53,7 @@ fn range_over_one_of_two_hot_functions_has_its_samples_and_no_others() {
         let text = if format == "pprof" { pprof_comments(&body) } else { String::from_utf8(body).unwrap() };
         assert!(text.contains(&reading), "{format}: {text:.2000}");
     }
-    let reply = daemon.grpc_reply("profiler.v1.Profiler/GetProfile", &format!(r#"{{"range": "{}"}}"#, forms[0]));
+    let reply = daemon.grpc_reply("profiler.v1.ProfilerService/GetProfile", &format!(r#"{{"range": "{}"}}"#, forms[0]));
     let (counts, found) = (&reply["completeness"], &reply["completeness"]["codeRanges"][0]);
     assert_eq!([&counts["samples"], &counts["samplesOutside"]], [&inside.to_string(), &outside.to_string()]);
     assert_eq!(
