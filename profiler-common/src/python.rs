@@ -153,11 +153,29 @@ impl PythonWalker {
         }
         if self.layout.cframe_bytes != 0 {
             self.cframe = self.words[0];
+            self.skip_unfinished_cframe(memory);
             if !self.load_word(memory, self.cframe, self.layout.cframe_bytes.wrapping_sub(8)) {
                 return;
             }
         }
         (self.next, self.has_failed) = (self.words[0], 0);
+    }
+
+    /// The evaluator links its `_PyCFrame` in before it stores the frame there. Until then, the one before counts.
+    #[inline(always)]
+    fn skip_unfinished_cframe(&mut self, memory: &impl Peek) {
+        memory.peek(
+            self.cframe.wrapping_add(self.layout.cframe_bytes.wrapping_sub(8).into()),
+            16,
+            &mut self.words,
+        );
+        let (frame, previous) = (self.words[0], self.words[1]);
+        if previous != 0
+            && !(self.load_word(memory, frame, self.layout.frame_code)
+                && self.load_word(memory, self.words[0], 0))
+        {
+            self.cframe = previous;
+        }
     }
 
     /// Each thread keeps its state under a pthread key, whether or not it holds the GIL. Which key that is

@@ -8,7 +8,7 @@ use axum::Router;
 use axum::extract::{FromRequestParts, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::routing::get;
 
 use super::backend::{Backend, Rendered};
@@ -17,6 +17,7 @@ use super::metrics::Metrics;
 use super::params::Params;
 use super::request::{ListRequest, LiveRequest, ProfileRequest};
 use super::{page, rows, series};
+use crate::formats::describe_range;
 use crate::model::Source;
 
 const INDEX: &str = "\
@@ -125,6 +126,12 @@ impl<S: Sync> FromRequestParts<S> for Params {
     }
 }
 
+/// `text` as the value of a header. Proxies refuse a few KiB of those.
+fn in_ascii(text: &str) -> String {
+    let escaped = |it: char| if it.is_ascii() { it.to_string() } else { it.escape_unicode().to_string() };
+    format!("{:.400}", text.chars().map(escaped).collect::<String>())
+}
+
 impl IntoResponse for Rendered {
     fn into_response(self) -> Response {
         let headers = [
@@ -135,6 +142,8 @@ impl IntoResponse for Rendered {
             ("x-profile-samples-lost", self.completeness.samples_lost.to_string()),
             ("x-profile-throttled-ns", self.completeness.throttled.time.as_nanos().to_string()),
         ];
-        (headers, rows::range_headers(self.range), self.bytes).into_response()
+        let code =
+            self.completeness.ranges.iter().map(|it| ("x-profile-code", in_ascii(&describe_range(it))));
+        (headers, rows::range_headers(self.range), AppendHeaders(code), self.bytes).into_response()
     }
 }

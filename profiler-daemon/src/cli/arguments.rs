@@ -11,7 +11,7 @@ use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use super::config;
 use super::label_flags::LabelFlags;
 use super::push::PushFlags;
-use crate::model::{CodeRange, Group, Pid, ProfileType, State};
+use crate::model::{CodeRange, Glob, Group, Pid, ProfileType, State};
 use crate::units::{parse_duration, parse_size};
 
 /// The kernel's clock does not fire more often than every 10 microseconds, and needs time to return.
@@ -130,6 +130,9 @@ pub struct Record {
     /// With --type wall or offcpu: keep only the time that is running, runnable or blocked
     #[arg(long, value_name = "STATE")]
     pub state: Option<State>,
+    /// Keep only the threads whose names match, such as 'worker-*'
+    #[arg(long, value_name = "PATTERN")]
+    pub thread: Option<Glob>,
     /// Keep only samples with a frame in START/SIZE@PATH (file offsets, as in perf's filters) or SYMBOL@PATH
     #[arg(long, value_name = "FILTER")]
     pub range: Option<CodeRange>,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::say;
-use crate::formats::Format;
+use crate::formats::{Format, describe_range};
 use crate::model::Profile;
 
 /// Standard output, or a file that is known to be writable.
@@ -54,6 +54,7 @@ impl Output {
             bail!("cannot write {} ({error}), so the table went to standard output instead", path.display());
         }
         let counts = &profile.completeness;
+        counts.ranges.iter().for_each(|reading| say(format_args!("Code: {}", describe_range(reading))));
         let cut: u64 = counts.stacks_cut.values().sum();
         say(format_args!(
             "Wrote {}: {} samples, {cut} stacks cut, {} samples lost",

@@ -22,7 +22,7 @@ use crate::capture::Scope;
 use crate::engine::{Engine, Settings};
 use crate::history::Limits;
 use crate::host;
-use crate::model::{Profile, ProfileType, Query, Recording, Source};
+use crate::model::{Filter, Profile, ProfileType, Query, Recording, Source};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -67,8 +67,8 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         limits: Limits { age: Duration::from_secs(10), bytes: usize::MAX },
         patience: Duration::from_mins(10),
     })?;
-    let mut recording =
-        engine.record(&Query { kind, range, group: arguments.group, ..Query::default() }, None)?;
+    let filter = Filter { thread: arguments.thread.clone(), ..Filter::default() };
+    let mut recording = engine.record(&Query { kind, filter, group: arguments.group, range }, None)?;
 
     let Some(pid) = arguments.pid else {
         return record_command(&arguments.command, &mut *recording, &mut signals, &output);

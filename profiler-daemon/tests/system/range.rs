@@ -53,7 +53,11 @@ fn range_over_one_of_two_hot_functions_has_its_samples_and_no_others() {
         let text = if format == "pprof" { pprof_comments(&body) } else { String::from_utf8(body).unwrap() };
         assert!(text.contains(&reading), "{format}: {text:.2000}");
     }
-    let reply = daemon.grpc_reply("profiler.v1.ProfilerService/GetProfile", &format!(r#"{{"range": "{}"}}"#, forms[0]));
+    let head =
+        scratch.sh(&format!("curl -sI --noproxy '*' 'http://{}/profile?range=light@split'", daemon.address));
+    assert!(head.contains(&format!("x-profile-code: {reading}\r\n")), "{head}");
+    let reply = daemon
+        .grpc_reply("profiler.v1.ProfilerService/GetProfile", &format!(r#"{{"range": "{}"}}"#, forms[0]));
     let (counts, found) = (&reply["completeness"], &reply["completeness"]["codeRanges"][0]);
     assert_eq!([&counts["samples"], &counts["samplesOutside"]], [&inside.to_string(), &outside.to_string()]);
     assert_eq!(
@@ -177,7 +181,8 @@ fn record_checks_the_range_before_its_command_runs() {
         stacks.assert_time(&[], 0.15);
     }
     let text = scratch.sh("echo 0.1 | $PROFILER record --range light@split -- ./split");
-    assert!(text.contains(" bytes), in light\n"), "{text}");
+    let remarks = scratch.sh("echo 0.1 | $PROFILER record --range light@split -o out.folded -- ./split 2>&1");
+    assert!([&text, &remarks].iter().all(|it| it.contains(" bytes), in light\n")), "{text}{remarks}");
     for (range, words, runs) in [
         ("4/0@./split", "empty", false),
         ("lihgt@./split", "no function of that name", false),

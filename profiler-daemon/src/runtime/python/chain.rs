@@ -83,6 +83,26 @@ mod tests {
     }
 
     #[test]
+    fn cframe_that_has_no_frame_yet_is_passed_over() {
+        const INNER: u64 = 0x4000;
+        const OUTER: u64 = 0x4100;
+        const OBJECT: u64 = 0x5000;
+        let layout = layout::of(12).unwrap();
+        let state = |offset: u8| STATE + u64::from(offset);
+        for (leftover, cframe) in [(1 << 40, OUTER), (OBJECT, OUTER), (FRAME, INNER)] {
+            let mut image = Image(vec![0; 0x1000]);
+            let thread = [(THREAD + 0x318, STATE), (state(layout.state_thread), THREAD)];
+            let cframes =
+                [(state(layout.state_frame), INNER), (INNER, leftover), (INNER + 8, OUTER), (OUTER, FRAME)];
+            for (address, value) in thread.into_iter().chain(cframes).chain([(OBJECT, 1 << 40)]) {
+                image.0[address as usize / 8] = value;
+            }
+            let chain = Chain::read(&image, layout, THREAD);
+            assert_eq!((chain.cframe, chain.links[0].address, chain.is_whole), (cframe, FRAME, true));
+        }
+    }
+
+    #[test]
     fn chain_that_is_endless_or_leads_nowhere_is_cut() {
         assert_eq!(walk(&[(THREAD + 0x318, STATE)], FRAME), (MAX_PYTHON_LINKS, false));
         assert_eq!(walk(&[(THREAD + 0x318, STATE)], 1 << 40), (1, false));

@@ -26,7 +26,7 @@ fn unknown_version_is_named_and_keeps_its_native_stacks() {
 fn free_threaded_build_is_named_and_keeps_its_native_stacks() {
     let scratch = built();
     let stacks = scratch.record("sh -c 'echo mixed mixed mixed | python-3.14t $W/python/tour.py'");
-    stacks.assert_time(&["_start", "_PyEval_EvalFrameDefault", "call_back", "burn", "spin"], 0.3);
+    stacks.assert_time(&["__libc_start_main*", "_PyEval_EvalFrameDefault", "call_back", "burn", "spin"], 0.3);
     assert_eq!(
         stacks.count(&["mixed"]) + stacks.count(&["[Python*"]) + stacks.count(&["[unknown Python*"]),
         0

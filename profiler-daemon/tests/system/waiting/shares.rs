@@ -18,7 +18,7 @@ const IN_JAVA: [&[&str]; 4] = [
     &["Shares.main", "Shares.timed", "Shares.receive"],
 ];
 /// Where in the kernel the last three wait.
-const KERNEL: [&str; 3] = ["do_syscall_64_[k]", "__x64_sys_futex_[k]", "vfs_read_[k]"];
+const KERNEL: [&str; 3] = ["do_syscall_64_[k]", "futex_wait*", "vfs_read_[k]"];
 
 /// Asserts that each of `chains` has its seconds of `truth`, within `points` of their sum.
 #[track_caller]
@@ -117,6 +117,9 @@ fn record_times_a_command_from_its_birth_to_its_end() {
         assert_shares(&stacks, &IN_C, &truth[phases], 3.0);
         assert!(stacks.count(&["idle_forever", "[blocked]"]) as f64 > 0.9 * HERTZ, "{stacks}");
     }
+    scratch.sh("echo 0.3 | $PROFILER record --type wall --thread 'idl*' -o out.folded -- ./shares");
+    let idle = Stacks::parse(&scratch.sh("cat out.folded"));
+    assert!(idle.share(&["idle_forever"]) > 0.9, "{idle}");
     let text = scratch.sh("$PROFILER record --no-hooks --type wall --state blocked -- sleep 0.3");
     assert!(figure_before(&text, "s blocked") >= 0.29 && figure_before(&text, "s running") == 0.0, "{text}");
 }
