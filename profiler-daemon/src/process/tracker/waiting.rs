@@ -50,14 +50,15 @@ impl Waits {
 }
 
 impl Process {
-    /// Whether `filter` may choose any of its threads.
+    /// Whether `filter` may choose any of its threads. A client's regular expressions are left to history:
+    /// they must not hold up this thread.
     pub fn is_chosen_by(&self, filter: &Filter) -> bool {
         self.belonging.is_shown
             && filter.pid.is_none_or(|pid| pid == self.record.pid)
             && filter.user.is_none_or(|user| user == self.record.user)
             && filter.tid.is_none_or(|tid| self.threads.contains_key(&tid))
             && filter.comm.as_ref().is_none_or(|comm| comm_bytes(comm) == self.comm)
-            && filter.labels.iter().all(|matcher| matcher.matches(self.record.subject()))
+            && filter.labels.iter().all(|it| it.pattern().is_some() || it.matches(self.record.subject()))
     }
 }
 
@@ -80,7 +81,8 @@ impl Tracker {
     /// Takes a census if one is due. A request that has just come `is_awaited`, and has none of its own yet.
     pub fn tend_waits(&mut self, is_awaited: bool) {
         let Some(switches) = self.waits.on() else {
-            if !self.waits.sheet.is_empty() {
+            // Or the pause until the next request would count as an interval between censuses.
+            if self.waits.counted != Monotonic(0) || !self.waits.sheet.is_empty() {
                 self.waits = Waits { switches: self.waits.switches.take(), ..Waits::default() };
                 self.outbox().push(Update::Wait(WaitUpdate::Stopped));
             }
@@ -167,5 +169,32 @@ impl Tracker {
         process.publish_thread(tid, &mut sampler.outbox);
         sheet.follow(tid, since);
         sampler.outbox.push(Update::Wait(WaitUpdate::Stack(process.owner(tid).thread, frames)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::capture::Scope;
+    use crate::model::{Matcher, Pattern};
+    use crate::trace::{FreeIds, Outbox, ProcessKey};
+
+    #[test]
+    fn choosing_processes_runs_no_regular_expression() {
+        let mut process = Process::new(ProcessKey(1), Pid(1), &Origin::default());
+        process.belonging.is_shown = true;
+        let is_chosen =
+            |matcher| process.is_chosen_by(&Filter { labels: vec![matcher], ..Filter::default() });
+        assert!(is_chosen(Matcher::Matches("pid".into(), Pattern::new("2").unwrap())));
+        assert!(!is_chosen(Matcher::Is("pid".into(), "2".into())));
+    }
+
+    #[test]
+    fn request_that_leaves_no_clock_behind_is_forgotten_too() {
+        let mut tracker =
+            Tracker::new(Scope::own_children(), Vec::new(), Outbox::new(FreeIds::default()), None);
+        tracker.waits.counted = Monotonic::now();
+        tracker.tend_waits(false);
+        assert_eq!(tracker.waits.counted, Monotonic(0));
     }
 }
