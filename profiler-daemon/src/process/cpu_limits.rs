@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -45,7 +46,7 @@ impl CpuGroup {
 
     /// How it has been throttled since the last call, if at all. `members` lists the processes in and below it.
     pub fn news(&self, members: impl FnOnce() -> Vec<ProcessKey>) -> Option<Throttling> {
-        let new = read(&self.folder);
+        let new = read(&self.folder)?;
         let old = self.latest.replace(new);
         // The counts start over if the folder is made anew.
         let throttled = Throttled {
@@ -64,8 +65,13 @@ impl CpuGroup {
     }
 }
 
-fn read(folder: &Path) -> Reading {
-    parse_stat(&fs::read_to_string(folder.join("cpu.stat")).unwrap_or_default(), Monotonic::now())
+/// Zeros if the cgroup is gone. None after any other failure, such as a lack of descriptors: zeros would make
+/// all of the cgroup's past look new at the next reading.
+fn read(folder: &Path) -> Option<Reading> {
+    match fs::read_to_string(folder.join("cpu.stat")) {
+        Err(error) if error.kind() != ErrorKind::NotFound => None,
+        text => Some(parse_stat(&text.unwrap_or_default(), Monotonic::now())),
+    }
 }
 
 fn parse_stat(text: &str, time: Monotonic) -> Reading {
@@ -103,7 +109,7 @@ impl CpuGroups {
         let mut group = None;
         for path in below.ancestors().collect::<Vec<_>>().into_iter().rev() {
             let entry = self.all.entry(mount.folder.join(path)).or_insert_with_key(|folder| {
-                let (latest, members) = (RefCell::new(read(folder)), RefCell::default());
+                let (latest, members) = (RefCell::new(read(folder).unwrap_or_default()), RefCell::default());
                 Rc::new(CpuGroup { folder: folder.clone(), parent: group.take(), latest, members })
             });
             group = Some(Rc::clone(entry));
@@ -183,6 +189,20 @@ mod tests {
         assert_eq!(folder(hybrid), Some("/node/sys/fs/cgroup/cpu,cpuacct/b".into()));
         assert_eq!(folder("0::/c/d\n"), Some("/node/sys/fs/cgroup/unified/c/d".into()));
         assert_eq!(["2:cpu:/elsewhere\n0::/c", "0::/../c", ""].map(folder), [None, None, None]);
+    }
+
+    #[test]
+    fn failed_reading_does_not_make_the_past_look_new() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let mount = Mount { is_v1: false, root: "/".into(), folder: folder.path().into() };
+        let file = folder.path().join("cpu.stat");
+        fs::write(&file, "nr_throttled 20\n").unwrap();
+        let group = CpuGroups { mounts: Some(vec![mount]), all: HashMap::new() }.of("0::/\n").unwrap();
+        // What is not UTF-8 cannot be read as text.
+        fs::write(&file, b"\xff").unwrap();
+        assert!(group.news(Vec::new).is_none());
+        fs::write(&file, "nr_throttled 23\n").unwrap();
+        assert_eq!(group.news(Vec::new).unwrap().throttled.periods, 3);
     }
 
     #[test]
