@@ -7,7 +7,7 @@ import { gunzipSync } from "node:zlib";
 
 import { assertNear, pageTest, shares } from "./support/browser.js";
 import { eventually } from "./support/daemon.js";
-import { daemon, deep, first, odd, second, shop } from "./support/scene.js";
+import { daemon, deep, first, idle, odd, second, shop } from "./support/scene.js";
 
 /** Opens the page for `shop`, and returns a function that drags over a range of its timeline. */
 async function openTimeline(tab) {
@@ -121,18 +121,20 @@ pageTest("a recording shows the time to come, and a refusal says why", async (ta
   assertNear((await tab.frame("light")).share, 1);
 });
 
-pageTest("a type that history does not keep waits for a recording, and shows that", async (tab) => {
-  await tab.page.route(/catalog\.js/, async (route) => {
-    const response = await route.fetch();
-    await route.fulfill({ response, body: `${await response.text()} TYPES.cpu.recordOnly = true;` });
-  });
-  await tab.open(daemon.url, { pid: shop.pid });
-  assert.match(await tab.text("#flame"), /record one/);
-  await tab.page.click("#record-open");
-  await tab.page.fill("#seconds", "1");
-  await tab.page.keyboard.press("Enter");
-  await eventually(async () => assert.match(await tab.text("#summary"), /Samples \d+ taken/));
-  assert.match(await tab.page.getAttribute("#downloads a", "href"), /seconds=/);
+pageTest("wall-clock and off-CPU profiles need a recording, and show where a process waits", async (tab) => {
+  for (const type of ["wall", "offcpu"]) {
+    await tab.open(daemon.url, { pid: idle.pid });
+    await tab.select("type", type);
+    assert.match(await tab.text("#flame"), /record one/);
+    await tab.page.click("#record-open");
+    await tab.page.fill("#seconds", "1");
+    await tab.page.keyboard.press("Enter");
+    await eventually(async () => {
+      assert.match(await tab.text("#summary"), /[\d.]+ s blocked/);
+      for (const name of ["main", "[blocked]"]) assertNear((await tab.frame(name)).share, 1);
+    });
+    assert.match(await tab.page.getAttribute("#downloads a", "href"), new RegExp(`type=${type}&seconds=`));
+  }
 });
 
 pageTest("every format downloads, for the range in view", async (tab) => {

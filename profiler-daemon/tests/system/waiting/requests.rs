@@ -1,9 +1,13 @@
 //! What requests for waits get, whom they see, and what they leave behind.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+
+use serde_json::Value;
 
 use super::{built, elapsed, started};
-use crate::support::replies::{FORMATS, figure_before, shares_by_name};
+use crate::support::replies::{FORMATS, decode_pprof, figure_before, shares_by_name};
 use crate::support::{Daemon, Stacks, Target, eventually};
 
 /// How many BPF programs and links the daemon holds.
@@ -40,6 +44,39 @@ fn idle_process_has_all_its_time_in_every_format_and_programs_go_with_the_reques
     assert!((figure_before(text, "s blocked") - 3.0 * elapsed(text)).abs() < 0.005, "{text}");
     assert_eq!(reply["completeness"]["running"], "0s");
     assert_ne!(reply["completeness"]["blocked"], "0s");
+}
+
+#[test]
+fn each_profile_of_a_stream_has_its_own_part_of_a_long_wait() {
+    let scratch = built();
+    let target = started(&scratch, "./shares");
+    let daemon = Daemon::for_pid(target.pid(), &[]);
+    let request = r#"{"type": "offcpu", "thread": "idl*", "seconds": 0.2, "format": "text"}"#;
+    let mut grpcurl = daemon.grpcurl("profiler.v1.ProfilerService/StreamProfiles", request);
+    let mut client = Target(grpcurl.process_group(0).stdout(Stdio::piped()).spawn().unwrap());
+    let mut replies =
+        serde_json::Deserializer::from_reader(client.0.stdout.take().unwrap()).into_iter::<Value>();
+    for _ in 0..3 {
+        let reply = replies.next().unwrap().unwrap();
+        let text = reply["text"].as_str().unwrap();
+        assert!((figure_before(text, "s blocked") - elapsed(text)).abs() < 0.005, "{text}");
+        assert!(text.contains("idle_forever") && !text.contains("[no stack sampled]"), "{text}");
+    }
+}
+
+#[test]
+fn pprof_samples_are_labelled_with_their_state() {
+    let scratch = built();
+    let target = started(&scratch, "./shares");
+    let daemon = Daemon::for_pid(target.pid(), &[]);
+    let profile = decode_pprof(&daemon.get("/profile?type=wall&thread=idler&seconds=0.2").1);
+    let string = |index: i64| profile.string_table[index as usize].clone();
+    assert_eq!(string(profile.default_sample_type), "wall");
+    assert!(!profile.sample.is_empty());
+    for sample in &profile.sample {
+        let state = sample.label.iter().find(|label| string(label.key) == "state").unwrap();
+        assert_eq!(string(state.str), "blocked");
+    }
 }
 
 #[test]
