@@ -13,7 +13,7 @@ pub fn parameters() -> Target {
     let seeds = [
         "pid=7&tid=8&comm=a%20b&format=svg&since=1h30m",
         "thread=w*[!0-3]?\\*&group=creator&type=threadcreate&alive=true",
-        "range=filter+0x580/0580@/bin/bash&group=kernel",
+        "range=filter+0x580/01104@/bin/bash&group=kernel",
         "seconds=0.5&frequency=997Hz&seconds=500ms",
         "from=2026-01-31T11:00:00%2B02:00&until=now-5m",
         "from=1769860000.5&until=1769860800000",

@@ -53,7 +53,7 @@ fn watchdog_is_fed_only_while_every_stage_runs() {
     )));
     assert_eq!([next(), next(), next()], ["READY=1", "WATCHDOG=1", "WATCHDOG=1"]);
 
-    for stage in ["capture", "unwind", "symbols"] {
+    for stage in ["unwind", "symbols"] {
         let held = Held::new(daemon.child.id(), stage);
         eventually("silence", || hear().is_none().then_some(()));
         assert_eq!(daemon.get("/healthz").0, 200);

@@ -59,13 +59,15 @@ impl Scene {
 
     /// Waits until each sample that was taken has met one of `outcomes`.
     fn await_all(&self, backend: &str, outcomes: &[&str]) {
-        self.history("");
-        let metrics = self.daemon.text("/metrics");
-        let counts = metrics.lines().filter(|line| line.starts_with("profiler_samples_total{"));
-        let taken: u64 = counts.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum();
+        // A target may be sampled once more between its answer and its sleep.
+        let taken = || {
+            self.history("");
+            let metrics = self.daemon.text("/metrics");
+            let counts = metrics.lines().filter(|line| line.starts_with("profiler_samples_total{"));
+            counts.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum::<u64>()
+        };
         let settled = || outcomes.iter().map(|outcome| self.pushed("samples", backend, outcome)).sum::<u64>();
-        eventually(&format!("{taken} samples to be {outcomes:?}"), || (settled() >= taken).then_some(()));
-        assert_eq!(settled(), taken);
+        eventually(&format!("all samples to be {outcomes:?}"), || (settled() == taken()).then_some(()));
     }
 
     fn terminate(&mut self) -> ExitStatus {
