@@ -8,8 +8,8 @@ use profiler_common::{BOARD_MAGIC, BUCKET_SHEETS, LENDER, OWNER_IS_BUSY, SHEET_T
 
 const BUCKETS: u64 = 32;
 const SHEETS: usize = BUCKETS as usize * BUCKET_SHEETS;
-/// Deeper labels are counted, but not published.
-const MAX_DEPTH: usize = 64;
+/// Any more, and those that do not fit, are counted but not published.
+const MAX_LABELS: usize = 64;
 
 /// [`profiler_common::Board`], with the types that its writer needs.
 #[repr(C)]
@@ -32,8 +32,21 @@ struct Sheet {
 #[repr(align(64))]
 struct Nesting {
     depth: usize,
-    /// The length of the text before each label was added.
-    starts: [u16; MAX_DEPTH],
+    /// How many of the labels are on the sheet.
+    published: usize,
+    /// One for each of those, outermost first.
+    marks: [Mark; MAX_LABELS],
+}
+
+/// The depth, and the length of the text, before a label was added.
+#[derive(Clone, Copy)]
+struct Mark {
+    depth: usize,
+    length: usize,
+}
+
+impl Nesting {
+    const EMPTY: Self = Self { depth: 0, published: 0, marks: [Mark { depth: 0, length: 0 }; MAX_LABELS] };
 }
 
 /// A value that only the busy owner of its sheet touches.
@@ -52,8 +65,7 @@ static OWNERS: [AtomicU64; SHEETS] = [const { AtomicU64::new(0) }; SHEETS];
 static ALL: [Sheet; SHEETS] =
     [const { Sheet { stamp: AtomicU64::new(0), text: Owned(UnsafeCell::new([0; SHEET_TEXT_BYTES])) } };
         SHEETS];
-static NESTINGS: [Owned<Nesting>; SHEETS] =
-    [const { Owned(UnsafeCell::new(Nesting { depth: 0, starts: [0; MAX_DEPTH] })) }; SHEETS];
+static NESTINGS: [Owned<Nesting>; SHEETS] = [const { Owned(UnsafeCell::new(Nesting::EMPTY)) }; SHEETS];
 
 /// The address of the calling thread's control block, which the x86-64 ABI has point to itself.
 pub fn thread_pointer() -> u64 {
@@ -115,17 +127,17 @@ pub fn push(key: &[u8], value: &[u8], spare: usize) -> Option<usize> {
     let (text, nesting) = unsafe { (&mut *sheet.text.0.get(), &mut *NESTINGS.get(index)?.0.get()) };
     let start = sheet.length();
     let end = start + key.len() + value.len() + 1;
-    if let Some(noted) = nesting.starts.get_mut(nesting.depth) {
-        *noted = start as u16;
-        if end + spare <= SHEET_TEXT_BYTES
-            && let Some((zero, label)) = text.get_mut(start..end).and_then(<[u8]>::split_last_mut)
-            && let Some((key_room, value_room)) = label.split_at_mut_checked(key.len())
-        {
-            key_room.copy_from_slice(key);
-            value_room.copy_from_slice(value);
-            *zero = 0;
-            sheet.set_length(end);
-        }
+    if end + spare <= SHEET_TEXT_BYTES
+        && let Some(mark) = nesting.marks.get_mut(nesting.published)
+        && let Some((zero, label)) = text.get_mut(start..end).and_then(<[u8]>::split_last_mut)
+        && let Some((key_room, value_room)) = label.split_at_mut_checked(key.len())
+    {
+        *mark = Mark { depth: nesting.depth, length: start };
+        nesting.published += 1;
+        key_room.copy_from_slice(key);
+        value_room.copy_from_slice(value);
+        *zero = 0;
+        sheet.set_length(end);
     }
     nesting.depth += 1;
     Some(nesting.depth)
@@ -140,8 +152,11 @@ pub fn pop(depth: Option<usize>) -> Option<()> {
     let nesting = unsafe { &mut *NESTINGS.get(index)?.0.get() };
     let left = depth.unwrap_or(nesting.depth).checked_sub(1).filter(|&left| left < nesting.depth)?;
     nesting.depth = left;
-    if let Some(&start) = nesting.starts.get(left) {
-        ALL.get(index)?.set_length(start.into());
+    while let Some(&mark) = nesting.marks.get(nesting.published.wrapping_sub(1))
+        && mark.depth >= left
+    {
+        nesting.published -= 1;
+        ALL.get(index)?.set_length(mark.length);
     }
     if left == 0 {
         BOARD.lent.fetch_sub(LENDER + index as u64, Relaxed);

@@ -17,16 +17,21 @@ fn read<T>(address: u64) -> T {
     unsafe { (address as *const T).read_volatile() }
 }
 
-/// The labels that a sample of the calling thread would get.
-fn seen() -> String {
-    let (board, thread): (Board, _) = (read(&raw const BOARD as u64), thread_pointer());
+/// The labels that a sample of the thread with that thread pointer would get.
+fn seen_by(thread: u64) -> String {
+    let board: Board = read(&raw const BOARD as u64);
     let Some(sheet) = board.sheet(thread, &read(board.bucket(thread)), true) else { return String::new() };
     let text: Vec<u8> = (0..read::<Stamp>(sheet).length.into()).map(|at: u64| read(sheet + 8 + at)).collect();
     String::from_utf8_lossy(&text).replace("kokkos_", "").replace('\0', ";")
 }
 
+fn seen() -> String {
+    seen_by(thread_pointer())
+}
+
+/// A real thread may get the stack of another test's launcher, and with that its idle sheet.
 fn seen_by_worker() -> String {
-    thread::spawn(seen).join().expect("a worker")
+    seen_by(0x1000)
 }
 
 fn region(name: &CStr) {
