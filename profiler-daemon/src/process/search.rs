@@ -59,10 +59,18 @@ impl Searches {
         self.0.push(Arc::downgrade(search));
     }
 
-    /// Whether any is about the file behind `region`.
-    pub fn want(&self, region: &Region) -> bool {
-        let mut searches = self.0.iter().filter_map(Weak::upgrade);
-        searches.any(|search| search.range.is_about(&region.original_path().to_string_lossy()))
+    /// Has those that are about the file behind `region` look at `process`, which has just mapped it.
+    ///
+    /// One user's search does not. `execve` maps a program before it reports whose the process is now, and
+    /// that may be a program which the user can run but not read.
+    pub fn note_mapping(&self, process: &Process, region: &Region, modules: &mut Modules, now: Monotonic) {
+        for search in self.0.iter().filter_map(Weak::upgrade) {
+            if search.filter.user.is_none()
+                && search.range.is_about(&region.original_path().to_string_lossy())
+            {
+                search.look_at(process, modules, now);
+            }
+        }
     }
 
     /// Has each of them look at `process`.

@@ -157,8 +157,6 @@ impl Tracker {
         if has_python_name(mapped.region.original_path()) || may_publish(&mapped.region) {
             self.sampler.look_for_companions(process, false, now);
         }
-        if self.searches.want(&mapped.region) {
-            self.searches.look_at(process, &mut self.sampler.modules, now);
-        }
+        self.searches.note_mapping(process, &mapped.region, &mut self.sampler.modules, now);
     }
 }
