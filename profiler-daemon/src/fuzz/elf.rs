@@ -10,8 +10,8 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use super::Target;
 use super::samples::{FLAGS, library};
 use crate::elf::{Image, SymbolTable, defines_function, imports, plt_stubs};
-use crate::model::Binary;
-use crate::symbols::Namer;
+use crate::model::{Binary, CodePart, RangeReading};
+use crate::symbols::{Namer, read_range};
 use crate::trace::Location;
 
 /// Some offsets in the file's code, or near its start if it does not say where that is.
@@ -80,5 +80,25 @@ pub fn symbols() -> Target {
             is_any_named |= frame.named;
         }
         is_any_named
+    })
+}
+
+pub fn ranges() -> Target {
+    Target::new(FLAGS.map(library), |bytes| {
+        let Some(image) = Image::from_bytes(bytes) else { return false };
+        let binary = Arc::new(Binary { path: "/lib".into(), build_id: image.build_id().into() });
+        let symbols = ["grows", "outer::inner<int>", "operator new"].map(|it| CodePart::Symbol(it.into()));
+        let mut is_any_found = false;
+        for part in symbols.into_iter().chain([0..1, 1..u64::MAX].map(CodePart::Offsets)) {
+            let mut reading = RangeReading::empty(Arc::clone(&binary), "/lib".into());
+            let is_read = read_range(&image, &part, &mut reading).is_ok();
+            assert!(is_read || reading.offsets.is_empty());
+            assert!(
+                reading.offsets.iter().all(|it| reading.contains(it.start) && reading.contains(it.end - 1))
+            );
+            assert!(reading.functions.len() <= RangeReading::MAX_FUNCTIONS);
+            is_any_found |= reading.function_count > 0;
+        }
+        is_any_found
     })
 }

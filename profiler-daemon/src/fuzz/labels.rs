@@ -1,7 +1,8 @@
-//! What labels are made from: a process's cgroups and environment, and the files of container runtimes.
+//! What labels are made from: a process's cgroups, environment and board, and the files of container runtimes.
 
 use super::Target;
 use crate::labels::{Container, Declared, Membership};
+use crate::model::{Published, label};
 
 const ID: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
 const UID: &str = "5b5e07db-f1b9-4530-81ef-b0123456789a";
@@ -49,5 +50,19 @@ pub fn containers() -> Target {
         assert!(service.iter().chain(&version).all(|value| (1..=256).contains(&value.len())));
         let described = [Container::from_bundle(input), Container::from_docker(input)];
         service.is_some() || named.iter().chain(&described).any(Option::is_some)
+    })
+}
+
+/// The input is the text on a sheet of a process's board.
+pub fn sheets() -> Target {
+    let seeds = ["kokkos_region=step\0kokkos_region=é\0kokkos_kernel=\0", "pod=a\0pid=1\0trace_id=4b=f9\0"];
+    Target::new(seeds, |input| {
+        let published = Published::parse(input);
+        for (key, value) in published.joined() {
+            assert!(!label::ALL.contains(&key) && key != "pid", "a target poses as another");
+            assert!(!key.is_empty() && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'));
+            assert!(!value.is_empty() && !value.contains('\0'));
+        }
+        published != Published::default()
     })
 }

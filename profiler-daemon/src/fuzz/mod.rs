@@ -77,7 +77,9 @@ mod targets {
         perf_map: super::runtimes::perf_map, 600;
         python_frames: super::python::frames, 1500;
         python_lines: super::python::lines, 2000;
+        ranges: super::elf::ranges, 400;
         selectors: crate::api::fuzz::selectors, 2000;
+        sheets: super::labels::sheets, 2000;
         symbols: super::elf::symbols, 400;
         walk: super::unwind::stacks, 1500;
     }

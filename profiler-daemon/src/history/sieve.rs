@@ -56,7 +56,7 @@ impl<'a> Sieve<'a> {
             Arc::ptr_eq(other, binary) || (other == binary && !other.build_id.is_empty())
         };
         match self.range.files.iter().find(|file| is_same(&file.binary)) {
-            Some(file) if !file.is_from_samples => return file.offsets.iter().any(|it| it.contains(&offset)),
+            Some(file) if !file.is_from_samples => return file.contains(offset),
             // The kernel's frames have no offsets.
             None if frame.kind == FrameKind::Kernel || !self.range.is_about(&binary.path) => {
                 return false;

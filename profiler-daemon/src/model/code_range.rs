@@ -39,7 +39,7 @@ pub struct RangeReading {
     pub binary: Arc<Binary>,
     /// The path under which it was found.
     pub path: Arc<str>,
-    /// File offsets, in order.
+    /// File offsets, in order and disjoint.
     pub offsets: Vec<Range<u64>>,
     /// The first few of the functions that these touch.
     pub functions: Vec<Arc<str>>,
@@ -65,6 +65,12 @@ impl RangeReading {
         if self.functions.len() < Self::MAX_FUNCTIONS {
             self.functions.push(name());
         }
+    }
+
+    /// Whether the byte at `offset` is part of it.
+    pub fn contains(&self, offset: u64) -> bool {
+        let first = self.offsets.partition_point(|it| it.end <= offset);
+        self.offsets.get(first).is_some_and(|it| it.contains(&offset))
     }
 
     /// The size in bytes.
@@ -212,6 +218,17 @@ mod tests {
             let error = text.parse::<CodeRange>().unwrap_err();
             assert!(error.contains(words), "{text}: {error}");
         }
+    }
+
+    #[test]
+    fn each_part_has_its_first_and_last_byte() {
+        let binary = Binary { path: "/a".into(), build_id: "".into() };
+        let reading = RangeReading {
+            offsets: vec![2..4, 4..5, 7..9],
+            ..RangeReading::empty(binary.into(), "/a".into())
+        };
+        let inside: Vec<u64> = (0..12).filter(|&offset| reading.contains(offset)).collect();
+        assert_eq!(inside, [2, 3, 4, 7, 8]);
     }
 
     #[test]

@@ -7,6 +7,8 @@ use super::label;
 /// Keys that samples have by themselves. A target must not pose as another.
 const RESERVED: [&str; 6] = ["pid", "tid", "comm", "thread", "state", "service_name"];
 const MAX_KEY_BYTES: usize = 64;
+/// A label takes far more memory than the three bytes that can spell it.
+const MAX_LABELS: usize = 64;
 const NO_NAME: &str = "[no name]";
 
 /// A stack of keys and values, outermost first. A key may come several times. Values are untrusted text.
@@ -32,7 +34,7 @@ impl Published {
             let (key, value) = entry.split_once('=').filter(|(key, _)| is_key(key))?;
             Some((key.into(), if value.is_empty() { NO_NAME } else { value }.into()))
         });
-        Self(Some(pairs.collect::<Arc<[_]>>()).filter(|pairs| !pairs.is_empty()))
+        Self(Some(pairs.take(MAX_LABELS).collect::<Arc<[_]>>()).filter(|pairs| !pairs.is_empty()))
     }
 
     /// Each key with its value, outermost first.
@@ -66,6 +68,11 @@ mod tests {
     fn nested_values_of_one_key_make_a_path() {
         let labels = Published::parse(b"r=a\0r=b=c\0k=\0r=\xff\0");
         assert_eq!(labels.joined(), [("r", "a/b=c/\u{fffd}".to_owned()), ("k", NO_NAME.to_owned())]);
+    }
+
+    #[test]
+    fn sheet_of_tiny_labels_stays_small() {
+        assert_eq!(Published::parse(&b"k=\0".repeat(338)).iter().count(), MAX_LABELS);
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! Works out what a range of code comes to in one file.
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
 
 use goblin::elf::program_header::PF_X;
 
@@ -12,15 +14,24 @@ use crate::runtime::go;
 
 /// Of a range that touches more functions, or a name that more have, the rest are not looked at.
 const MAX_FUNCTIONS: usize = 1 << 16;
+/// Symbols may share their names' bytes, so a small file can have hours of names to demangle.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Fills `reading` in for `part` of `image`. It stays empty if only samples can tell, as for stripped Go.
 ///
 /// An error says why the part is no code of that file, and what to do.
 pub fn read_range(image: &Image, part: &CodePart, reading: &mut RangeReading) -> Result<(), String> {
+    // A parser that panics on a corrupt file must not cost a recording.
+    catch_unwind(AssertUnwindSafe(|| read_tables(image, part, reading))).unwrap_or(Ok(()))
+}
+
+fn read_tables(image: &Image, part: &CodePart, reading: &mut RangeReading) -> Result<(), String> {
+    let deadline = Instant::now() + PATIENCE;
+    let is_in_time = move || Instant::now() < deadline;
     let mini = full_table(image).is_none().then(|| mini_debug_info(image)).flatten();
     let tables = [SymbolTable::dynamic(image), full_table(mini.as_ref().map_or(image, |(mini, _)| mini))];
     let functions = tables.iter().flatten().flat_map(|table| {
-        table.functions().filter(|it| it.size > 0).filter_map(move |it| {
+        table.functions().take_while(move |_| is_in_time()).filter(|it| it.size > 0).filter_map(move |it| {
             let start = image.layout.offset_of(it.address)?;
             Some((start..start.checked_add(it.size)?, table.name(it.name)?))
         })
@@ -28,9 +39,11 @@ pub fn read_range(image: &Image, part: &CodePart, reading: &mut RangeReading) ->
     match part {
         CodePart::Offsets(wanted) => {
             check_is_code(image, wanted)?;
-            reading.offsets.push(wanted.clone());
             let touched = distinct(functions.filter(|(offsets, _)| overlap(offsets, wanted)));
-            touched.into_iter().for_each(|(_, name)| reading.add_function(|| demangle(name).into()));
+            if is_in_time() {
+                touched.into_iter().for_each(|(_, name)| reading.add_function(|| demangle(name).into()));
+                reading.offsets.push(wanted.clone());
+            }
         }
         CodePart::Symbol(wanted) => {
             let clue = clue(wanted);
@@ -38,8 +51,10 @@ pub fn read_range(image: &Image, part: &CodePart, reading: &mut RangeReading) ->
                 |name: &str| name == wanted || (name.contains(clue) && demangle(name) == **wanted);
             let parts = distinct(functions.filter(|(_, name)| is_wanted(name)));
             match parts.first() {
+                _ if !is_in_time() => return Ok(()),
                 Some((_, name)) => reading.add_function(|| demangle(name).into()),
-                None if go::Binary::find(image).is_some() => {}
+                // Profiles name stubs and Go's functions without a symbol.
+                None if wanted.ends_with("@plt") || go::Binary::find(image).is_some() => {}
                 None if tables[1].is_none() => {
                     return Err("it is stripped, and exports no function of that name: install its debug \
                                 package, or give START/SIZE"
@@ -53,7 +68,7 @@ pub fn read_range(image: &Image, part: &CodePart, reading: &mut RangeReading) ->
                     );
                 }
             }
-            reading.offsets = parts.into_iter().map(|(offsets, _)| offsets).collect();
+            reading.offsets = disjoint(parts.into_iter().map(|(offsets, _)| offsets).collect());
         }
     }
     Ok(())
@@ -65,6 +80,18 @@ fn distinct<'a>(functions: impl Iterator<Item = (Range<u64>, &'a str)>) -> Vec<(
     functions.sort_by_key(|(offsets, name)| (offsets.start, name.starts_with('_'), name.len()));
     functions.dedup_by_key(|(offsets, _)| offsets.start);
     functions
+}
+
+/// Joins those of `parts`, which are in order, that overlap.
+fn disjoint(mut parts: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    parts.dedup_by(|next, kept| {
+        let is_joined = next.start < kept.end;
+        if is_joined {
+            kept.end = kept.end.max(next.end);
+        }
+        is_joined
+    });
+    parts
 }
 
 fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
@@ -107,6 +134,11 @@ fn clue(name: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn parts_that_overlap_count_once() {
+        assert_eq!(disjoint(vec![0..8, 2..4, 6..10, 10..12]), [0..10, 10..12]);
+    }
 
     #[test]
     fn symbol_has_the_clue_to_its_own_name() {
