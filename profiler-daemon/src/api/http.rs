@@ -8,7 +8,7 @@ use axum::Router;
 use axum::extract::{FromRequestParts, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::routing::get;
 
 use super::backend::{Backend, Rendered};
@@ -17,7 +17,12 @@ use super::metrics::Metrics;
 use super::params::Params;
 use super::request::{ListRequest, LiveRequest, ProfileRequest};
 use super::{page, rows, series};
-use crate::model::Source;
+use crate::formats::describe_reading;
+use crate::model::{RangeReading, Source};
+
+/// Proxies allow all of a reply's headers 4 KiB.
+const MAX_CODE_HEADERS: usize = 4;
+const MAX_CODE_HEADER_BYTES: usize = 600;
 
 const INDEX: &str = "\
 profiler-daemon
@@ -28,7 +33,8 @@ profiler-daemon
     when              since=5m, or from= and until=, or the next seconds=10 at frequency=997
     type=             cpu; wall or offcpu, with seconds= and state=running, runnable or blocked;
                       threadcreate, with alive=true
-    group=            thread, creator
+    group=            thread, creator, kernel
+    range=            START/SIZE@PATH in file offsets, or SYMBOL@PATH
     format=           pprof, folded, svg, text, speedscope
 /debug/pprof/profile  The next 30 seconds, as Go programs serve them
 /processes            Processes, busiest first, as JSON
@@ -135,6 +141,13 @@ impl IntoResponse for Rendered {
             ("x-profile-samples-lost", self.completeness.samples_lost.to_string()),
             ("x-profile-throttled-ns", self.completeness.throttled.time.as_nanos().to_string()),
         ];
-        (headers, rows::range_headers(self.range), self.bytes).into_response()
+        let code: Vec<_> = self.completeness.ranges.iter().take(MAX_CODE_HEADERS).map(code_header).collect();
+        (headers, rows::range_headers(self.range), AppendHeaders(code), self.bytes).into_response()
     }
+}
+
+/// How a range was read, which folded stacks have no place for. A header takes only printable ASCII.
+fn code_header(reading: &RangeReading) -> (&'static str, String) {
+    let words = describe_reading(reading);
+    ("x-profile-code", words.escape_default().take(MAX_CODE_HEADER_BYTES).collect())
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::say;
-use crate::formats::Format;
+use crate::formats::{Format, describe_reading};
 use crate::model::Profile;
 
 /// Standard output, or a file that is known to be writable.
@@ -61,6 +61,7 @@ impl Output {
             counts.samples,
             counts.samples_lost
         ));
+        counts.ranges.iter().for_each(|reading| say(format_args!("Code: {}", describe_reading(reading))));
         Ok(())
     }
 }

@@ -40,7 +40,7 @@ pub(super) fn completeness(profile: &Profile) -> Vec<(&'static str, String)> {
         let seconds = throttled.time.as_secs_f64();
         lines.push(("Limit", format!("{seconds:.3} s throttled, in {} periods", throttled.periods)));
     }
-    lines.extend(profile.completeness.ranges.iter().map(|reading| ("Code", code(reading))));
+    lines.extend(profile.completeness.ranges.iter().map(|reading| ("Code", describe_reading(reading))));
     if !profile.completeness.ranges.is_empty() {
         let (inside, outside) = (profile.completeness.samples, profile.completeness.samples_outside);
         let share = percent(outside, inside + outside);
@@ -53,7 +53,7 @@ pub(super) fn completeness(profile: &Profile) -> Vec<(&'static str, String)> {
 }
 
 /// How a range of code was read. Its names are a target's.
-fn code(reading: &RangeReading) -> String {
+pub fn describe_reading(reading: &RangeReading) -> String {
     let mut functions: Vec<String> =
         reading.functions.iter().map(|name| format!("{:.200}", printable(name))).collect();
     let more = reading.function_count - functions.len() as u64;

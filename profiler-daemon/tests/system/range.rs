@@ -53,7 +53,11 @@ fn range_over_one_of_two_hot_functions_has_its_samples_and_no_others() {
         let text = if format == "pprof" { pprof_comments(&body) } else { String::from_utf8(body).unwrap() };
         assert!(text.contains(&reading), "{format}: {text:.2000}");
     }
-    let reply = daemon.grpc_reply("profiler.v1.ProfilerService/GetProfile", &format!(r#"{{"range": "{}"}}"#, forms[0]));
+    let url = format!("http://{}/profile?format=folded&range=light@split", daemon.address);
+    let request = ureq::get(url).config().proxy(None).build();
+    assert_eq!(request.call().unwrap().headers()["x-profile-code"].to_str().unwrap(), reading);
+    let reply = daemon
+        .grpc_reply("profiler.v1.ProfilerService/GetProfile", &format!(r#"{{"range": "{}"}}"#, forms[0]));
     let (counts, found) = (&reply["completeness"], &reply["completeness"]["codeRanges"][0]);
     assert_eq!([&counts["samples"], &counts["samplesOutside"]], [&inside.to_string(), &outside.to_string()]);
     assert_eq!(
@@ -170,8 +174,10 @@ fn record_checks_the_range_before_its_command_runs() {
     let scratch = Scratch::with_workloads(&["split"]);
     scratch.sh("ln -s split link");
     for range in ["light@./link", "light@split"] {
-        scratch
-            .sh(&format!("echo 0.5 | $PROFILER record -F {HERTZ} --range {range} -o out.folded -- ./split"));
+        let said = scratch.sh(&format!(
+            "echo 0.5 | $PROFILER record -F {HERTZ} --range {range} -o out.folded -- ./split 2>&1"
+        ));
+        assert!(said.contains(" bytes), in light\n"), "{said}");
         let stacks = Stacks::parse(&scratch.sh("cat out.folded"));
         assert_eq!(stacks.share(&["light"]), 1.0);
         stacks.assert_time(&[], 0.15);
