@@ -1,6 +1,6 @@
 //! `record --range` with a command, which is yet to map its files.
 
-use std::fs;
+use std::{fs, path};
 
 use anyhow::{Result, anyhow};
 
@@ -14,7 +14,9 @@ use crate::symbols::read_range;
 ///
 /// The command sees the files that its user does, so here, and only here, the path is looked up.
 pub fn prepare(mut range: CodeRange) -> Result<CodeRange> {
-    let Some(path) = fs::canonicalize(&range.path).ok().filter(|_| range.path.contains('/')) else {
+    // The command may be yet to make the file, and a relative path would never match.
+    let whole = fs::canonicalize(&range.path).or_else(|_| path::absolute(&range.path));
+    let Some(path) = whole.ok().filter(|_| range.path.contains('/')) else {
         return Ok(range);
     };
     range.path = path.to_string_lossy().into_owned();

@@ -184,6 +184,9 @@ fn record_checks_the_range_before_its_command_runs() {
     }
     let text = scratch.sh("echo 0.1 | $PROFILER record --range light@split -- ./split");
     assert!(text.contains(" bytes), in light\n"), "{text}");
+    let text =
+        scratch.sh("echo 0.1 | $PROFILER record --range light@./later -- sh -c 'cp split later; ./later'");
+    assert!(text.contains("/later, file offsets"), "{text}");
     for (range, words, runs) in [
         ("4/0@./split", "empty", false),
         ("lihgt@./split", "no function of that name", false),
