@@ -1,6 +1,5 @@
 //! `record`: one profile of a command or a process, with no daemon.
 
-use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
@@ -17,12 +16,13 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use super::arguments::Record;
 use super::output::Output;
 use super::progress::Progress;
-use super::{record_range, say};
+use super::record_range::{self, Narrowed};
+use super::say;
 use crate::capture::Scope;
 use crate::engine::{Engine, Settings};
 use crate::history::Limits;
 use crate::host;
-use crate::model::{Filter, Profile, ProfileType, Query, Recording, Source};
+use crate::model::{Filter, Profile, ProfileType, Query, Recording};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -68,21 +68,31 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         patience: Duration::from_mins(10),
     })?;
     let filter = Filter { thread: arguments.thread.clone(), ..Filter::default() };
-    let mut recording = engine.record(&Query { kind, filter, group: arguments.group, range }, None)?;
+    let mut recording = Narrowed::start(&engine, &Query { kind, filter, group: arguments.group, range })?;
 
     let Some(pid) = arguments.pid else {
-        return record_command(&arguments.command, &mut *recording, &mut signals, &output);
+        return record_command(arguments, &mut *recording, &mut signals, &output);
     };
     // Without a handle, the process has ended already.
     if let Ok(target) = handle(pid.0) {
         wait(&target, arguments.seconds, &*recording, &mut signals);
     }
-    output.write(&recording.take()?)?;
-    Ok(ExitCode::SUCCESS)
+    let profile = recording.take()?;
+    output.write(&profile)?;
+    Ok(verdict(arguments, &profile, ExitCode::SUCCESS))
+}
+
+/// `status`, unless the range came to nothing, so that the profile is not the one that was asked for.
+fn verdict(arguments: &Record, profile: &Profile, status: ExitCode) -> ExitCode {
+    if arguments.range.is_some() && profile.completeness.ranges.is_empty() {
+        ExitCode::FAILURE
+    } else {
+        status
+    }
 }
 
 fn record_command(
-    command: &[OsString],
+    arguments: &Record,
     recording: &mut dyn Recording,
     signals: &mut Signals,
     output: &Output,
@@ -93,6 +103,7 @@ fn record_command(
     }
     // The count survives `execve`, so it may hold the children of a shell that became this process.
     let inherited_cpu = children_cpu_time();
+    let command = &arguments.command;
     let mut child = match Command::new(&command[0]).args(&command[1..]).spawn() {
         Ok(child) => child,
         Err(error) => {
@@ -106,7 +117,7 @@ fn record_command(
     };
     let target = handle(child.id()).context("cannot watch the command")?;
     let end = wait(&target, None, recording, signals);
-    let mut profile = recording.take();
+    let mut profile = recording.take()?;
     match end {
         End::Signal(info) => {
             // A terminal's Ctrl-C has reached the command too. Its hang-up goes to the session's leader alone.
@@ -120,13 +131,11 @@ fn record_command(
             // The final counts of the last threads may still be on their way. This one is exact, but
             // lacks the descendants that nobody waited for.
             let waited_for = children_cpu_time().saturating_sub(inherited_cpu);
-            if let Ok(Profile { completeness, .. }) = &mut profile {
-                completeness.kernel_cpu = completeness.kernel_cpu.max(waited_for);
-            }
+            profile.completeness.kernel_cpu = profile.completeness.kernel_cpu.max(waited_for);
         }
     }
-    output.write(&profile?)?;
-    exit_status(&mut child, &target, signals)
+    output.write(&profile)?;
+    Ok(verdict(arguments, &profile, exit_status(&mut child, &target, signals)?))
 }
 
 /// Waits for the command, unless another signal says not to.

@@ -1,12 +1,13 @@
-//! `record --range` with a command, which is yet to map its files.
+//! `record --range`: finds a mistake in the range early, and keeps a late one from costing the run.
 
 use std::{fs, path};
 
 use anyhow::{Result, anyhow};
 
+use super::say;
 use crate::elf::{Image, open_regular};
 use crate::engine::misfit;
-use crate::model::{Binary, CodeRange, RangeReading};
+use crate::model::{Binary, CodeRange, Profile, Query, QueryError, RangeReading, Recording, Source};
 use crate::process::Locator;
 use crate::symbols::read_range;
 
@@ -28,4 +29,40 @@ pub fn prepare(mut range: CodeRange) -> Result<CodeRange> {
             .map_err(|reason| anyhow!(misfit(&range.path, &reason)))?;
     }
     Ok(range)
+}
+
+/// A recording with a range, and one without to fall back on.
+pub struct Narrowed {
+    narrow: Box<dyn Recording>,
+    whole: Box<dyn Recording>,
+}
+
+impl Narrowed {
+    /// A recording of `query`, which is a plain one if that has no range.
+    pub fn start(source: &impl Source, query: &Query) -> Result<Box<dyn Recording>, QueryError> {
+        let narrow = source.record(query, None)?;
+        if query.range.is_none() {
+            return Ok(narrow);
+        }
+        let whole = source.record(&Query { range: None, ..query.clone() }, None)?;
+        Ok(Box::new(Self { narrow, whole }))
+    }
+}
+
+impl Recording for Narrowed {
+    fn take(&mut self) -> Result<Profile, QueryError> {
+        match self.narrow.take() {
+            Err(QueryError::Invalid(reason)) => {
+                say(format_args!(
+                    "error: {reason}\nThe run may be hard to repeat, so its profile has all samples."
+                ));
+                self.whole.take()
+            }
+            taken => taken,
+        }
+    }
+
+    fn samples(&self) -> u64 {
+        self.narrow.samples()
+    }
 }

@@ -13,7 +13,9 @@ const NO_NAME: &str = "[no name]";
 
 /// A stack of keys and values, outermost first. A key may come several times. Values are untrusted text.
 #[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct Published(Option<Arc<[(Box<str>, Box<str>)]>>);
+pub struct Published(Option<Arc<[Pair]>>);
+
+type Pair = (Box<str>, Box<str>);
 
 impl Published {
     /// The key of a Kokkos region.

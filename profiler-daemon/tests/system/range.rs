@@ -194,6 +194,6 @@ fn record_checks_the_range_before_its_command_runs() {
     ] {
         let complaint = scratch.sh(&format!("! $PROFILER record --range {range} -- touch ran 2>&1"));
         assert!(complaint.contains(words), "{complaint}");
-        assert_eq!(scratch.path("ran").exists(), runs);
+        assert_eq!([scratch.path("ran").exists(), complaint.contains("CPU profile")], [runs; 2]);
     }
 }
