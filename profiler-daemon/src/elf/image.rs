@@ -122,9 +122,11 @@ impl Image {
         job: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> Option<T> {
         let image = Arc::clone(self);
-        let result = self.volume.run(move || Some(job(&image)).filter(|_| image.is_unchanged()));
-        limit_pages();
-        result?
+        self.volume.run(move || {
+            let result = job(&image);
+            limit_pages();
+            image.is_unchanged().then_some(result)
+        })?
     }
 
     /// Has what the loader maps of a remote file brought into the kernel's cache, for a reader that cannot

@@ -1,5 +1,6 @@
 //! Maps files, and keeps few of their pages resident.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
@@ -13,6 +14,21 @@ use crate::sync::lock;
 static ALL: Mutex<Vec<Weak<Mmap>>> = Mutex::new(Vec::new());
 /// The resident pages of files that are not mapped here, such as the program's own.
 static FLOOR: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+thread_local! {
+    static FAULTS_SEEN: Cell<i64> = const { Cell::new(0) };
+}
+
+/// Those of the calling thread.
+fn page_faults() -> i64 {
+    // SAFETY: a zeroed `rusage` is valid, and is valid for writes.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage
+    };
+    usage.ru_minflt + usage.ru_majflt
+}
 
 /// All of `file`, read-only.
 pub fn map(file: &File) -> Option<Arc<Mmap>> {
@@ -28,6 +44,11 @@ pub fn map(file: &File) -> Option<Arc<Mmap>> {
 
 /// Lets go of the pages that have been read, if there are many. Whoever reads much calls it on the way.
 pub fn limit_pages() {
+    // Only a fault makes a page resident, and to count those is several times as quick.
+    let faults = page_faults();
+    if FAULTS_SEEN.replace(faults) == faults {
+        return;
+    }
     let resident = memory::mapped_bytes();
     if resident.saturating_sub(FLOOR.fetch_min(resident, Relaxed)) > memory::plan().buffer {
         release_pages();

@@ -14,7 +14,8 @@ use crate::runtime::python::NativeFrame;
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Outbox};
 use crate::unwind::instructions::Position;
-use crate::unwind::{CodeMap, Registers, Site};
+use crate::unwind::rule::Offsets;
+use crate::unwind::{CodeMap, Site};
 
 /// The code of one process, for one sample.
 pub struct ProcessCode<'a> {
@@ -99,10 +100,19 @@ impl CodeMap for ProcessCode<'_> {
         self.uncached_site(piece, module.as_ref(), address, position)
     }
 
+    #[inline(always)]
+    fn stated_site(&mut self, return_address: u64) -> Option<(FrameId, Offsets)> {
+        let (piece, module) = match &self.latest {
+            Some(latest) if (latest.0.start..latest.0.end).contains(&return_address) => latest,
+            _ => self.enter_piece(return_address)?,
+        };
+        module.as_ref()?.stated_site(piece.mapped.file_offset(return_address))
+    }
+
     #[inline]
-    fn note_frame(&mut self, index: usize, registers: &Registers) {
+    fn note_frame(&mut self, index: usize, ip: u64, sp: u64) {
         if let Some(trail) = &mut self.trail {
-            trail.push(NativeFrame { index, ip: registers.ip(), sp: registers.sp() });
+            trail.push(NativeFrame { index, ip, sp });
         }
     }
 

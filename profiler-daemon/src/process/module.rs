@@ -14,7 +14,7 @@ use crate::symbols;
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Location, Outbox};
 use crate::unwind::instructions::Position;
-use crate::unwind::rule::Rule;
+use crate::unwind::rule::{Offsets, Rule};
 use crate::unwind::{Site, Tables, Verdict};
 
 /// A binary with what has been learned about it. That stays when its file is closed.
@@ -103,6 +103,15 @@ impl Module {
     #[inline]
     pub fn cached_site(&self, offset: u64, position: Position) -> Option<Result<Site, Stop>> {
         self.sites.borrow().get(&site_key(offset, position)).map(|site| site.clone().ok_or(Stop::BadFrame))
+    }
+
+    /// The same for a return address whose rule is of the commonest kind.
+    #[inline(always)]
+    pub fn stated_site(&self, offset: u64) -> Option<(FrameId, Offsets)> {
+        match *self.sites.borrow().get(&site_key(offset, Position::AfterCall))? {
+            Some(Site { frame, rule: Rule::Stated(offsets) }) => Some((frame, offsets)),
+            _ => None,
+        }
     }
 
     /// Works out the site at `offset`. None if the file is closed, or has changed or hangs and is closed now.

@@ -160,7 +160,8 @@ impl Modules {
         let (module, identity) = self.open.get(&mapped.region.inode)?;
         let module = module.upgrade()?;
         let image = module.image().filter(|image| image.identity() == *identity)?;
-        image.read(Image::is_untouched).filter(|&is_untouched| is_untouched)?;
+        // Its contents are not read here. Whoever does that checks them, and the debug files too.
+        image.volume.run(move || image.is_untouched()).filter(|&is_untouched| is_untouched)?;
         let same_name =
             Path::new(&*module.binary.path).file_name() == mapped.region.original_path().file_name();
         (same_name && !is_since(identity.modified, mapped.mapped_at)).then_some(module)

@@ -5,6 +5,7 @@
 pub mod arch;
 mod buffers;
 mod cfi;
+mod climb;
 mod expression;
 pub mod instructions;
 mod registers;
@@ -17,7 +18,7 @@ mod walk;
 pub use buffers::Buffers;
 pub use cfi::function_around;
 pub use registers::Registers;
-pub use stack::Stack;
+pub use stack::{Stack, Window};
 pub use switch::Switch;
 pub use tables::{Tables, Verdict};
-pub use walk::{CodeMap, Cursor, Runtime, Site, Walk, walk};
+pub use walk::{CodeMap, Cursor, MAX_FRAMES, Runtime, Site, Walk, walk};

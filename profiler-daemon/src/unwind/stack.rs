@@ -14,6 +14,22 @@ pub struct Stack {
     buffers: Buffers,
 }
 
+/// One piece of a [`Stack`], for loops that read many words of it.
+#[derive(Clone, Copy, Default)]
+pub struct Window<'a> {
+    start: u64,
+    bytes: &'a [u8],
+}
+
+impl Window<'_> {
+    /// The word at `address`, if this piece has it.
+    #[inline(always)]
+    pub fn read(&self, address: u64) -> Option<u64> {
+        let word = self.bytes.get(address.wrapping_sub(self.start) as usize..)?.first_chunk()?;
+        Some(u64::from_le_bytes(*word))
+    }
+}
+
 impl Stack {
     /// An empty copy, which borrows its memory from `buffers`.
     pub fn new(buffers: &Buffers) -> Self {
@@ -58,14 +74,18 @@ impl Stack {
     /// The word at `address`, or why the copy lacks it.
     #[inline]
     pub fn read(&self, address: u64) -> Result<u64, Stop> {
-        for (start, bytes) in &self.pieces {
-            if let Some(word) =
-                bytes.get(address.wrapping_sub(*start) as usize..).and_then(<[u8]>::first_chunk)
-            {
-                return Ok(u64::from_le_bytes(*word));
-            }
-        }
-        Err(self.why_absent(address))
+        self.windows().find_map(|window| window.read(address)).ok_or_else(|| self.why_absent(address))
+    }
+
+    /// The piece that has the word at `address`, or an empty one.
+    #[inline]
+    pub fn window(&self, address: u64) -> Window<'_> {
+        self.windows().find(|window| window.read(address).is_some()).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    fn windows(&self) -> impl Iterator<Item = Window<'_>> {
+        self.pieces.iter().map(|(start, bytes)| Window { start: *start, bytes })
     }
 
     #[cold]

@@ -3,8 +3,9 @@
 use std::ops::ControlFlow;
 
 use super::arch::{CLONE_CALLS, Register, UCONTEXT_OFFSETS};
+use super::climb::climb;
 use super::instructions::Position;
-use super::rule::Rule;
+use super::rule::{Offsets, Rule};
 use super::switch::Switches;
 use super::{Registers, Stack};
 use crate::capture::UserState;
@@ -14,7 +15,7 @@ use crate::trace::FrameId;
 /// Steps beyond one for each word of the copy: the leaf, and frames that take no room.
 const SPARE_STEPS: usize = 16;
 /// One step can add many inlined frames.
-const MAX_FRAMES: usize = 1 << 18;
+pub const MAX_FRAMES: usize = 1 << 18;
 /// A corrupt stack can chain signal frames in a circle.
 const MAX_SIGNAL_FRAMES: u32 = 64;
 /// A frame that is larger is not checked for skipped callers, and so not left by its frame pointer.
@@ -37,8 +38,13 @@ pub trait CodeMap {
     /// Whether `address` might be a return address.
     fn may_follow_call(&mut self, address: u64) -> bool;
 
-    /// Is told of each native frame: its place among the sample's frames, and its registers.
-    fn note_frame(&mut self, _index: usize, _registers: &Registers) {}
+    /// The site at `return_address`, if it is known already and has a [`Rule::Stated`]. This only saves time.
+    fn stated_site(&mut self, _return_address: u64) -> Option<(FrameId, Offsets)> {
+        None
+    }
+
+    /// Is told of each native frame: its place among the sample's frames, and its instruction and stack pointers.
+    fn note_frame(&mut self, _index: usize, _ip: u64, _sp: u64) {}
 }
 
 /// A frame that is about to be left.
@@ -96,6 +102,10 @@ pub fn walk(
             }
             _ => native.step(code, frames),
         };
+        if outcome == Ok(ControlFlow::Continue(())) && native.was_stated {
+            let is_native = |address| runtime.as_ref().is_none_or(|runtime| !runtime.owns(address));
+            climb(sample, &mut native.cursor.registers, code, is_native, frames);
+        }
         match outcome {
             Ok(ControlFlow::Continue(())) => {}
             Ok(ControlFlow::Break(root_sp)) => return Walk { stop: Stop::Root, root_sp },
@@ -140,7 +150,7 @@ impl Native<'_> {
         if matches!(site.rule, Rule::FiberRoot) && !self.was_stated {
             return Err(Stop::BadFrame);
         }
-        code.note_frame(frames.len(), registers);
+        code.note_frame(frames.len(), registers.ip(), sp);
         frames.push(site.frame);
         self.was_stated = matches!(site.rule, Rule::Stated(_) | Rule::General(_));
         // `vfork` keeps its return address in a register, so its frame is empty.

@@ -29,7 +29,6 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
             door.display()
         );
         let rates: Vec<f64> = bench.output(&script)?.lines().map(str::parse).collect::<Result<_, _>>()?;
-        // Whatever else the machine does can only slow it.
         rates.into_iter().reduce(f64::max).context("the target printed nothing")
     };
     let [bare, loaded] = [rate(0.0, length / 4)?, rate(10_000.0, length / 4)?].map(f64::recip);

@@ -1,5 +1,5 @@
 /* switching TURNS SECONDS: two threads on one CPU take turns, each TURNS rounds of a loop long, for that long.
- * It prints their switches per second. */
+ * It prints their switches per second in the best tenth of a second: whatever else the machine does can only slow it. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
@@ -40,10 +40,14 @@ int main(int argc, char **argv) {
     pthread_t thread;
     if (pipe(there) || pipe(back) || write(back[1], "", 1) != 1) return 1;
     if (pthread_create(&thread, NULL, partner, NULL)) return 1;
-    double began = seconds(), length = atof(argv[2]);
-    long taken = 0;
-    for (; seconds() - began < length; taken += 200) {
-        for (int round = 0; round < 100; round++) take_turn(back[0], there[1]);
+    double best = 0;
+    for (double began, end = seconds() + atof(argv[2]); (began = seconds()) < end;) {
+        long taken = 0;
+        for (; seconds() - began < 0.1; taken += 200) {
+            for (int round = 0; round < 100; round++) take_turn(back[0], there[1]);
+        }
+        double rate = taken / (seconds() - began);
+        if (rate > best) best = rate;
     }
-    printf("%f\n", taken / (seconds() - began));
+    printf("%f\n", best);
 }

@@ -46,6 +46,13 @@ impl Walker<'_> {
         self.new_site(address, position)
     }
 
+    /// The site at `return_address`, if it is known already and is still there.
+    #[inline(always)]
+    pub(super) fn proved_site(&self, return_address: u64) -> Option<&Site> {
+        let (known, site) = self.jvm.sites.get(&(return_address, true))?;
+        (self.prove(known) == Proof::Certain).then_some(site)
+    }
+
     #[inline]
     fn prove(&self, known: &KnownBlob) -> Proof {
         if known.is_gone.get() {

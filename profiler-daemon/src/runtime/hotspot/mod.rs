@@ -4,6 +4,7 @@
 //! a frame is read from them, and how a name is confirmed.
 
 mod blob;
+mod climb;
 mod code_cache;
 mod compiled;
 mod heap;

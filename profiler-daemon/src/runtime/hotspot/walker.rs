@@ -17,8 +17,8 @@ use crate::unwind::instructions::Position;
 use crate::unwind::{Cursor, Registers, Runtime};
 
 /// How far below an interpreted frame's pointer its caller's stack pointer and its method are.
-const SENDER_SP_SLOT: u64 = 8;
-const METHOD_SLOT: u64 = 24;
+pub(super) const SENDER_SP_SLOT: u64 = 8;
+pub(super) const METHOD_SLOT: u64 = 24;
 /// How far above its thawed frames a continuation's own frame can end.
 const MAX_CONTINUATION_WORDS: u64 = 64;
 const RUNS_CONTINUATIONS: &str = "jdk.internal.vm.Continuation.run";
@@ -27,7 +27,7 @@ const RUNS_CONTINUATIONS: &str = "jdk.internal.vm.Continuation.run";
 pub struct Walker<'a> {
     pub(super) jvm: &'a mut Jvm,
     pub(super) outbox: &'a RefCell<&'a mut Outbox>,
-    sample: &'a UserState,
+    pub(super) sample: &'a UserState,
     /// When the sample was taken.
     pub(super) time: Monotonic,
     /// The caller's site, found while a way to it was checked.
@@ -237,6 +237,7 @@ impl Runtime for Walker<'_> {
         }
         self.push_frames(&site.frames, cursor, frames);
         if self.leave_plainly(&site, cursor).is_some() {
+            self.climb(&mut cursor.registers, frames);
             return Ok(());
         }
 

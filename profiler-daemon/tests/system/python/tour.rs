@@ -73,10 +73,10 @@ fn tour(scratch: &Scratch, python: &str, minor: u8) {
     let gaps = Stacks(only(&stacks, GAP).0.into_iter().filter(|(stack, _)| stack.len() < 1000).collect());
     assert!(gaps.count(&[]) * 100 <= stacks.count(&[]), "{gaps}");
 
-    std::fs::write(scratch.path("out.pb.gz"), daemon.get("/profile?since=10m").1).unwrap();
+    std::fs::write(scratch.path("out.pb.gz"), daemon.get("/profile?since=10m").1).expect("a file");
     let listing = scratch.sh("go tool pprof -symbolize=none -raw out.pb.gz");
     for (function, remark) in [("compute", "# hot line"), (init, "# calling line")] {
-        let line = SOURCE.lines().position(|line| line.ends_with(remark)).unwrap() + 1;
+        let line = SOURCE.lines().position(|line| line.ends_with(remark)).expect(remark) + 1;
         let (name, place) = (format!(" {function} "), format!("/python/tour.py:{line}"));
         assert!(listing.lines().any(|it| it.contains(&name) && it.contains(&place)), "no {name} at {place}");
     }

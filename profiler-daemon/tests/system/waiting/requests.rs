@@ -12,7 +12,7 @@ use crate::support::{Daemon, Stacks, Target, eventually};
 
 /// How many BPF programs and links the daemon holds.
 fn programs(daemon: &Daemon) -> usize {
-    let entries = fs::read_dir(format!("/proc/{}/fdinfo", daemon.child.id())).unwrap().flatten();
+    let entries = fs::read_dir(format!("/proc/{}/fdinfo", daemon.child.id())).expect("descriptors").flatten();
     entries.filter(|it| fs::read_to_string(it.path()).is_ok_and(|text| text.contains("prog_id"))).count()
 }
 

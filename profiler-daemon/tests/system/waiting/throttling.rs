@@ -20,9 +20,12 @@ fn limited() -> Cgroup {
 }
 
 fn kernels_seconds(cgroup: &Cgroup) -> f64 {
-    let stat = fs::read_to_string(cgroup.folder.join("cpu.stat")).unwrap();
+    let stat = fs::read_to_string(cgroup.folder.join("cpu.stat")).expect("cpu.stat");
     let field = |name| stat.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<f64>().ok());
-    field("throttled_time").map(|nanos| nanos / 1e9).or(field("throttled_usec").map(|it| it / 1e6)).unwrap()
+    field("throttled_time")
+        .map(|nanos| nanos / 1e9)
+        .or(field("throttled_usec").map(|it| it / 1e6))
+        .expect("a count")
 }
 
 /// The limit is on the cgroup above the process's, as a pod's is.

@@ -1,0 +1,124 @@
+//! The walk's fast way through a row of ordinary native frames.
+//!
+//! It keeps three registers in the processor's own, and only notes where the others were saved. It decides nothing:
+//! at any other frame, and at any doubt, it leaves the rest to the general step.
+
+use super::arch::{CALLEE_SAVED, Register};
+use super::rule::Saved;
+use super::{CodeMap, Registers};
+use crate::capture::UserState;
+use crate::trace::FrameId;
+
+/// Where the frame pointer is among [`CALLEE_SAVED`].
+const BP: usize = 1;
+const _: () = assert!(CALLEE_SAVED[BP].0 == Register::BP.0);
+/// In place of a slot's address: the register is as it was at the start, or is lost. No stack is at either.
+const UNCHANGED: u64 = 0;
+const LOST: u64 = 1;
+
+/// Appends frames from `registers` on, which are those of a frame in a call, and moves them to the next one.
+#[inline(never)]
+pub(super) fn climb(
+    sample: &UserState,
+    registers: &mut Registers,
+    code: &mut impl CodeMap,
+    is_native: impl Fn(u64) -> bool,
+    frames: &mut Vec<FrameId>,
+) {
+    let (mut ip, mut sp, mut bp) = (registers.ip(), registers.sp(), registers.get(Register::BP));
+    let (stack, mut slots) = (sample.stack.window(sp), [UNCHANGED; CALLEE_SAVED.len()]);
+    while sp != sample.initial_sp
+        && is_native(ip)
+        && let Some((frame, offsets)) = code.stated_site(ip)
+    {
+        let base = match (offsets.base, bp) {
+            (Register::SP, _) => sp,
+            (Register::BP, Some(bp)) => bp,
+            _ => break,
+        };
+        let cfa = base.wrapping_add_signed(offsets.offset.into());
+        let slot = cfa.wrapping_sub(8);
+        let Some(return_address) = stack.read(slot).filter(|_| slot >= sp && cfa > slot) else { break };
+        code.note_frame(frames.len(), ip, sp);
+        frames.push(frame);
+        for (slot, saved) in slots.iter_mut().zip(offsets.saved) {
+            *slot = match saved {
+                Saved::Unchanged => *slot,
+                Saved::At(offset) => cfa.wrapping_add_signed(offset.into()).max(LOST),
+                Saved::Lost => LOST,
+            };
+        }
+        if offsets.saved[BP] != Saved::Unchanged {
+            bp = stack.read(slots[BP]).or_else(|| read_slot(sample, slots[BP]));
+        }
+        (ip, sp) = (return_address, cfa);
+    }
+    for (register, slot) in CALLEE_SAVED.into_iter().zip(slots).filter(|&(_, slot)| slot != UNCHANGED) {
+        registers.set(register, read_slot(sample, slot));
+    }
+    registers.return_to(ip, sp);
+}
+
+fn read_slot(sample: &UserState, slot: u64) -> Option<u64> {
+    sample.stack.read(slot).ok().filter(|_| slot != LOST)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::instructions::Position;
+    use super::super::rule::{Offsets, Rule};
+    use super::super::{Site, walk};
+    use super::*;
+    use crate::model::Stop;
+
+    /// A rule for each small address, with or without the fast way.
+    struct Rules<'a>(&'a [Offsets], bool, usize);
+
+    impl CodeMap for Rules<'_> {
+        fn site(&mut self, address: u64, _: Position) -> Result<Site, Stop> {
+            let offsets = *self.0.get(address as usize).ok_or(Stop::NoFile)?;
+            Ok(Site { frame: FrameId(address as u32), rule: Rule::Stated(offsets) })
+        }
+
+        fn may_follow_call(&mut self, _: u64) -> bool {
+            false
+        }
+
+        fn stated_site(&mut self, address: u64) -> Option<(FrameId, Offsets)> {
+            let offsets = *self.0.get(address as usize).filter(|_| self.1)?;
+            self.2 += 1;
+            Some((FrameId(address as u32), offsets))
+        }
+    }
+
+    #[test]
+    fn fast_way_finds_what_the_general_step_does() {
+        const BOTTOM: u64 = 0x1000;
+        let (mut random, mut climbed) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let rules = [(); 8].map(|()| Offsets {
+                base: [Register::BP, Register::BX].get(random.usize(..10)).copied().unwrap_or(Register::SP),
+                offset: 16 * random.i32(1..4),
+                saved: CALLEE_SAVED.map(|_| match random.u8(..12) {
+                    0 => Saved::Lost,
+                    1..6 => Saved::At(-16 * random.i16(1..3)),
+                    _ => Saved::Unchanged,
+                }),
+            });
+            // Each pair of words is a pointer a little up the stack, and a return address.
+            let pairs = (0..64).flat_map(|pair| [BOTTOM + 16 * (pair + random.u64(..6)), random.u64(..8)]);
+            let words: Vec<u64> = pairs.collect();
+            let mut sample = UserState { registers: Registers::new([BOTTOM; 17]), ..UserState::default() };
+            sample.registers.return_to(0, BOTTOM);
+            sample.stack.add(BOTTOM, bytemuck::cast_slice(&words));
+            let [general, fast] = [false, true].map(|is_fast| {
+                let (mut code, mut frames) = (Rules(&rules, is_fast, 0), Vec::new());
+                let end = walk(&sample, &mut code, None, &mut frames);
+                climbed += code.2;
+                (end, frames)
+            });
+            assert_eq!(general, fast, "{rules:?}");
+        }
+        assert!(climbed > 100_000, "{climbed}");
+    }
+}
