@@ -133,6 +133,8 @@ pub struct PythonWalker {
     /// The thread's innermost `_PyCFrame`, if the release has them.
     pub cframe: u64,
     next: u64,
+    /// The caller of the first entry frame, as the `_PyCFrame` before has it; or 0.
+    beyond_entry: u64,
     has_failed: u64,
     words: [u64; 32],
 }
@@ -140,13 +142,13 @@ pub struct PythonWalker {
 impl PythonWalker {
     /// A walker that has not started.
     pub fn new(layout: PythonLayout) -> Self {
-        Self { layout, cframe: 0, next: 0, has_failed: 1, words: [0; 32] }
+        Self { layout, cframe: 0, next: 0, beyond_entry: 0, has_failed: 1, words: [0; 32] }
     }
 
     /// Goes to the innermost frame of the thread whose control block is at `thread_pointer`.
     #[inline(never)]
     pub fn start(&mut self, memory: &impl Peek, thread_pointer: u64) {
-        (self.cframe, self.next, self.has_failed) = (0, 0, 1);
+        (self.cframe, self.next, self.beyond_entry, self.has_failed) = (0, 0, 0, 1);
         let state = self.find_state(memory, thread_pointer);
         if state == 0 || !self.load_word(memory, state, self.layout.state_frame) {
             return;
@@ -161,7 +163,8 @@ impl PythonWalker {
         (self.next, self.has_failed) = (self.words[0], 0);
     }
 
-    /// The evaluator links its `_PyCFrame` in before it stores the frame there. Until then, the one before counts.
+    /// The evaluator links its `_PyCFrame` in before it stores the frame there, and until then the one before
+    /// counts. Its entry frame gets its caller later still.
     #[inline(always)]
     fn skip_unfinished_cframe(&mut self, memory: &impl Peek) {
         memory.peek(
@@ -175,6 +178,9 @@ impl PythonWalker {
                 && self.load_word(memory, self.words[0], 0))
         {
             self.cframe = previous;
+        } else if previous != 0 && self.load_word(memory, previous, self.layout.cframe_bytes.wrapping_sub(8))
+        {
+            self.beyond_entry = self.words[0];
         }
     }
 
@@ -221,7 +227,12 @@ impl PythonWalker {
         link.code = self.field(self.layout.frame_code) & !7;
         link.position = self.field(self.layout.frame_position) as u32;
         link.mark = self.field(self.layout.frame_mark) as u32 & 0xff;
-        link.stamp = if self.layout.is_entry_frame(link.mark) { 0 } else { self.stamp(memory, link.code) };
+        link.stamp = 0;
+        if !self.layout.is_entry_frame(link.mark) {
+            link.stamp = self.stamp(memory, link.code);
+        } else if self.beyond_entry != 0 {
+            self.next = core::mem::take(&mut self.beyond_entry);
+        }
         true
     }
 

@@ -124,21 +124,32 @@ fn survives_thinning(facts: &mut SampleFacts, other_bytes: u64) -> bool {
 /// Sends the sample with its stack. False if there is no room, or a page of the stack is absent.
 #[inline(never)]
 fn send_sample(kernel: *mut c_void, facts: &SampleFacts) -> bool {
-    // The verifier wants a constant size. It follows each turn of this loop separately, so it sees one.
-    let mut room: u64 = 1024;
-    while room < opaque(facts.stack_bytes) && room < MAX_SINGLE_READ {
-        room += (room / 2) & !7;
+    // The verifier wants a constant size. With a copy of the code for each it need not tell paths apart, and
+    // takes a third of the time.
+    match opaque(facts.stack_bytes) {
+        0..=0x400 => send_in::<0x400>(kernel, facts),
+        0x401..=0xa00 => send_in::<0xa00>(kernel, facts),
+        0xa01..=0x1400 => send_in::<0x1400>(kernel, facts),
+        0x1401..=0x2000 => send_in::<0x2000>(kernel, facts),
+        0x2001..=0x3400 => send_in::<0x3400>(kernel, facts),
+        0x3401..=0x5000 => send_in::<0x5000>(kernel, facts),
+        _ => send_in::<MAX_SINGLE_READ>(kernel, facts),
     }
+}
+
+/// The same in a record that has `ROOM` for the stack.
+#[inline(never)]
+fn send_in<const ROOM: u64>(kernel: *mut c_void, facts: &SampleFacts) -> bool {
     let ring = (&raw const RING).cast_mut().cast();
     // SAFETY: the helpers check their sources, and each destination is within the reserved record.
     unsafe {
-        let record: *mut Sample = generated::bpf_ringbuf_reserve(ring, FIXED_BYTES + room, 0).cast();
+        let record: *mut Sample = generated::bpf_ringbuf_reserve(ring, FIXED_BYTES + ROOM, 0).cast();
         if record.is_null() {
             return false;
         }
         let bytes = opaque(facts.stack_bytes);
         // Even a read of nothing fails for a task that has no memory of its own.
-        if bytes > room || (bytes != 0 && copy_user(record.add(1), bytes, facts.stack_address) != 0) {
+        if bytes > ROOM || (bytes != 0 && copy_user(record.add(1), bytes, facts.stack_address) != 0) {
             generated::bpf_ringbuf_discard(record.cast(), BPF_RB_NO_WAKEUP.into());
             return false;
         }

@@ -20,7 +20,7 @@ use crate::{board, python, sample};
 
 /// In each window of this many nanoseconds, the copies aim at one number and stop at the other.
 const WINDOW: u64 = 100_000_000;
-const AIMED_COPIES: u64 = 100;
+const AIMED_COPIES: u64 = 50;
 const MOST_COPIES: u64 = 200;
 /// A copy counts once more for each this many nanoseconds that it takes.
 const NANOS_PER_COPY: u64 = 16_384;
@@ -48,8 +48,9 @@ struct Budget {
 
 #[raw_tracepoint(tracepoint = "sched_switch")]
 fn on_switch(context: RawTracePointContext) -> u32 {
-    arrive(Task(context.arg(2)));
-    if leave(Task(context.arg(1)), context.arg(0)) {
+    // Reading the time is a good part of the cost, so both threads share one reading.
+    let arrived = arrive(Task(context.arg(2)));
+    if leave(Task(context.arg(1)), context.arg(0), arrived) {
         send_stack(context.as_ptr());
         python::follow_wait(&context);
     }
@@ -133,12 +134,13 @@ pub fn report(task: Task, ends: u64) {
     send(&spent);
 }
 
+/// Gives the time if it has had to read it, and otherwise 0.
 #[inline(never)]
-fn arrive(task: Task) {
-    let Some(clock) = clock_of(task) else { return };
+fn arrive(task: Task) -> u64 {
+    let Some(clock) = clock_of(task) else { return 0 };
     let since = clock.since;
     if since == 0 {
-        return;
+        return 0;
     }
     if clock.followed == since {
         report(task, ends::WAIT);
@@ -148,14 +150,15 @@ fn arrive(task: Task) {
     clock.since = 0;
     clock.blocked += woke - since;
     clock.runnable += now - woke;
+    now
 }
 
 /// True if the stack is to be copied.
 #[inline(never)]
-fn leave(task: Task, is_preempted: u64) -> bool {
+fn leave(task: Task, is_preempted: u64, known_time: u64) -> bool {
     let Some(clock) = clock_of(task) else { return false };
     let Some(budget) = budget() else { return false };
-    let now = now();
+    let now = if known_time == 0 { now() } else { known_time };
     clock.woke = if is_preempted & 1 != 0 || task.is_runnable() { now } else { 0 };
     clock.since = now;
     clock.pace = clock.pace - clock.pace / 8 + now.saturating_sub(clock.left) / 8;

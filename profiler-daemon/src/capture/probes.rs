@@ -9,11 +9,10 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, anyhow};
 use aya::Ebpf;
 use aya::maps::{HashMap, MapData};
+use aya::programs::UProbe;
 use aya::programs::uprobe::{UProbeLink, UProbeScope};
-use aya::programs::{Program, UProbe};
 use profiler_common::{Hooked, hook};
 
-use super::programs::load_hooks;
 use crate::model::{Pid, Tid};
 use crate::sync::lock;
 
@@ -32,20 +31,11 @@ pub struct Probe {
 pub struct Probes {
     pub(super) programs: Arc<Mutex<Ebpf>>,
     pub(super) hooked: HashMap<MapData, u32, Words>,
-    /// How the loading of the programs went, once it is over.
-    pub(super) loaded: Option<Result<()>>,
+    /// Why the programs did not load, if they did not.
+    pub(super) failure: Option<String>,
 }
 
 impl Probes {
-    /// Loads the programs, unless that has been done. The first threads of a JVM would not wait for it.
-    pub fn load(&mut self) {
-        self.loaded.get_or_insert_with(|| {
-            let mut programs = lock(&self.programs);
-            let all = programs.programs_mut().map(|(_, program)| program);
-            load_hooks(all.filter(|program| matches!(program, Program::UProbe(_))).collect())
-        });
-    }
-
     /// Lets the hooks report on process `pid`, whose libjvm has its code at `code`.
     pub fn admit(&mut self, pid: Pid, code: &std::ops::Range<u64>) -> Result<()> {
         let hooked = Hooked {
@@ -72,8 +62,8 @@ impl Probes {
     /// Puts `hook` on the instruction at `offset` in `file`, for the process of `thread` alone. It stops
     /// firing when that thread ends.
     pub fn place(&self, hook: usize, file: &Path, offset: u64, thread: Tid) -> Result<Probe> {
-        if let Some(Err(failure)) = &self.loaded {
-            return Err(anyhow!("{failure:#}"));
+        if let Some(failure) = &self.failure {
+            return Err(anyhow!("{failure}"));
         }
         let scope = UProbeScope::OneProcess(NonZeroU32::new(thread.0).context("no thread has the id 0")?);
         let mut programs = lock(&self.programs);

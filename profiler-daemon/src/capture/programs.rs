@@ -59,8 +59,8 @@ fn ring_bytes_for(cpus: u64, period: u64) -> u64 {
 }
 
 impl Capture {
-    /// Starts to sample `scope` every `period` nanoseconds of CPU time. With `hooks`, it comes with the
-    /// thread hooks' programs.
+    /// Starts to sample `scope` every `period` nanoseconds of CPU time. With `hooks`, the thread hooks'
+    /// programs are loaded too.
     pub fn start(scope: &Scope, period: u64, hooks: bool) -> Result<Self> {
         // aya reads the kernel's BTF too, even if it is told not to use it.
         let (loader, offsets) = side_by_side(EbpfLoader::new, btf::kernel_offsets)?;
@@ -82,8 +82,8 @@ impl Capture {
             .map_err(refusal("create BPF maps"))?;
         let logger = EbpfLogger::init(&mut bpf).context("cannot read the BPF programs' log")?;
 
-        // The verifier takes most of the start-up, so the hooks' own thread loads their programs later. Only
-        // a command that is about to be started needs them now.
+        // The verifier takes most of the start-up. The hooks are loaded now, and not at the first JVM, whose
+        // first threads would not wait for it.
         let (mut for_hooks, mut for_sampling) = (Vec::new(), Vec::new());
         for (name, program) in bpf.programs_mut() {
             if matches!(program, Program::UProbe(_)) {
@@ -94,7 +94,7 @@ impl Capture {
         }
         let (loaded, hooks_loaded) = side_by_side(
             || load(for_sampling, "load BPF programs"),
-            || (hooks && scope.is_own_children()).then(|| load_hooks(for_hooks)),
+            || hooks.then(|| load(for_hooks, "load the hooks' BPF programs")),
         )?;
         loaded?;
         for (name, tracepoint) in TRACEPOINTS {
@@ -120,7 +120,11 @@ impl Capture {
         let hooked = take(&mut bpf, "HOOKED")?;
         let (thread_clocks, watched) = (take(&mut bpf, "CLOCKS")?, take(&mut bpf, "WATCHED")?);
         let bpf = Arc::new(Mutex::new(bpf));
-        let probes = hooks.then(|| Probes { programs: Arc::clone(&bpf), hooked, loaded: hooks_loaded });
+        let probes = hooks_loaded.map(|loaded| Probes {
+            programs: Arc::clone(&bpf),
+            hooked,
+            failure: loaded.err().map(|error| format!("{error:#}")),
+        });
         let programs = Arc::clone(&bpf);
         let mut drain = Drain::new(bpf, logger, (ring, alarm), lost, Arc::clone(&clocks), cpus)
             .map_err(refusal("open perf's records of mappings"))?;
@@ -140,10 +144,6 @@ fn load(programs: Vec<&mut Program>, what: &'static str) -> Result<()> {
         _ => Err(ProgramError::UnexpectedProgramType),
     });
     loaded.map_err(refusal(what))
-}
-
-pub(super) fn load_hooks(programs: Vec<&mut Program>) -> Result<()> {
-    load(programs, "load the hooks' BPF programs")
 }
 
 fn load_python(bpf: &mut Ebpf) -> Result<PythonProcesses> {

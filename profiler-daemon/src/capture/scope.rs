@@ -44,11 +44,6 @@ impl Scope {
         Self { own_children: true, ..Self::default() }
     }
 
-    /// Whether it is [`Scope::own_children`].
-    pub fn is_own_children(&self) -> bool {
-        self.own_children
-    }
-
     /// Whether nothing narrows the scope.
     pub fn is_whole_host(&self) -> bool {
         self.bits() == 0

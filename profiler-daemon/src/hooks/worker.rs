@@ -50,7 +50,6 @@ pub fn spawn(probes: Probes, commands: Receiver<Command>, reports: Sender<Report
 }
 
 fn work(mut probes: Probes, commands: &Receiver<Command>, reports: &Sender<Report>, removal: &Removal) {
-    probes.load();
     let mut targets: HashMap<Pid, Target> = HashMap::new();
     loop {
         let due = targets.values().map(|target| target.due).min().unwrap_or(Monotonic::NEVER);

@@ -42,6 +42,8 @@ fn two_kernels_in_nested_regions_read_as_70_and_30_on_every_thread() {
     // It runs as well without a daemon.
     target.ask("0.05");
     let daemon = Daemon::for_pid(target.pid(), &AT_TEST_RATE);
+    // By its first answer, the daemon has looked at the processes that were there before it.
+    daemon.text("/processes");
     target.ask("2");
 
     let profile = daemon.get("/profile?range=burn@solver").1;

@@ -103,6 +103,23 @@ mod tests {
     }
 
     #[test]
+    fn entry_frame_that_has_no_caller_yet_gets_it_from_the_cframes() {
+        const ENTRY: u64 = 0x5000;
+        let (layout, mut image) = (layout::of(12).unwrap(), Image(vec![0; 0x1000]));
+        let state = |offset: u8| STATE + u64::from(offset);
+        let thread = [(THREAD + 0x318, STATE), (state(layout.state_thread), THREAD)];
+        let cframes =
+            [(state(layout.state_frame), 0x4000), (0x4000, ENTRY), (0x4008, 0x4100), (0x4100, FRAME)];
+        for (address, value) in thread.into_iter().chain(cframes).chain([(ENTRY + 8, 1 << 40)]) {
+            image.0[address as usize / 8] = value;
+        }
+        bytemuck::cast_slice_mut(&mut image.0)[ENTRY as usize + usize::from(layout.frame_mark)] =
+            layout.entry_mark;
+        let chain = Chain::read(&image, layout, THREAD);
+        assert!(chain.is_whole && chain.links.iter().map(|link| link.address).eq([ENTRY, FRAME]));
+    }
+
+    #[test]
     fn chain_that_is_endless_or_leads_nowhere_is_cut() {
         assert_eq!(walk(&[(THREAD + 0x318, STATE)], FRAME), (MAX_PYTHON_LINKS, false));
         assert_eq!(walk(&[(THREAD + 0x318, STATE)], 1 << 40), (1, false));
