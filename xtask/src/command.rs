@@ -66,7 +66,12 @@ pub fn is_executable(file: &Path) -> bool {
 
 /// The cargo that started xtask.
 pub fn cargo() -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    builder(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+}
+
+/// A program that builds crates.
+pub fn builder(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     // These describe xtask. ring's build script watches them, and would be run again after each plain cargo.
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::conda;
-use crate::command::{Run, path_with};
+use crate::command::{Run, builder, path_with};
 use crate::dirs::Dirs;
 use crate::pins::RUST;
 
@@ -69,7 +69,7 @@ impl Toolchain {
 
     /// One of its programs, set to call the others rather than those of the default toolchain.
     pub fn command(&self, name: &str) -> Result<Command> {
-        let mut command = Command::new(self.program(name));
+        let mut command = builder(self.program(name));
         command
             .env("PATH", path_with([self.sysroot.join("bin")])?)
             .env("CARGO", self.program("cargo"))
