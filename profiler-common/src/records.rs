@@ -62,6 +62,8 @@ pub mod flag {
     /// The thread has a [`GoLayout`](crate::GoLayout), so the peeked words are as
     /// [`go_word`](crate::go_word) says.
     pub const GO: u32 = 1 << 8;
+    /// The clock interrupted user code, so there are no kernel frames.
+    pub const IN_USER_MODE: u32 = 1 << 9;
 }
 
 plain_data! {

@@ -5,7 +5,7 @@ use core::mem::zeroed;
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
-use profiler_common::{Audience, Header, SampleFacts, kind};
+use profiler_common::{Audience, Header, SampleFacts, flag, kind};
 
 use crate::maps::{AUDIENCE, EXITING, setting};
 use crate::scope::includes_current;
@@ -25,10 +25,10 @@ fn on_clock(context: PerfEventContext) -> u32 {
     if period == setting!(base_period) || is_audience(period, &facts.header) {
         facts.period = period;
         facts.weight = period;
-        let in_kernel = code_segment & 3 == 0;
-        let kernel = if in_kernel { context.as_ptr() } else { core::ptr::null_mut() };
+        // The privilege level is 0 or 3.
+        facts.header.flags |= (code_segment as u32 & 1) * flag::IN_USER_MODE;
         board::send(&facts.header, true);
-        if python::prepare(&mut facts) && sample::take(kernel, &mut facts) {
+        if python::prepare(&mut facts) && sample::take(context.as_ptr(), &mut facts) {
             python::follow(&context, &facts);
         }
     }

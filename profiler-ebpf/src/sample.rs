@@ -22,10 +22,11 @@ const MAX_SINGLE_READ: u64 = 32 << 10;
 /// from costing its thread more than a few percent of its time.
 const NANOS_PER_BYTE: u64 = 2;
 
-/// Completes `facts` and sends the sample. `kernel` is the program's context if it interrupted the kernel.
+/// Completes `facts` and sends the sample. `kernel` is the program's context if that can have kernel frames.
 /// False if it was not sent.
 #[inline(always)]
 pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
+    forget(facts);
     let task = Task::current();
     facts.cpu_time = task.cpu_time();
     facts.initial_sp = task.initial_sp();
@@ -47,25 +48,28 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
             go::choose(facts, &hints.go, own_sp, &mut other_stack);
         }
     }
-    forget(&mut facts.stack_bytes);
-    if !survives_thinning(facts, other_stack.bytes) {
-        return false;
-    }
     if let Some(hints) = hints {
         peek(facts, &hints.peeks);
+    }
+    let mut others = [other_stack, Extent { address: sp, bytes: on_signal_stack }];
+    forget(&mut others);
+    forget(facts);
+    let [other_stack, signal_stack] = &mut others;
+    if !survives_thinning(facts, other_stack.bytes) {
+        return false;
     }
     if other_stack.bytes != 0 {
         other_stack.swap(facts);
         send_pages(facts);
         other_stack.swap(facts);
     }
-    if on_signal_stack != 0 {
+    if signal_stack.bytes != 0 {
         send_pages(facts);
         facts.header.flags &= !(flag::TOP_GUESSED | flag::TOP_LEARNED);
-        stack::set_extent(facts, sp, on_signal_stack);
-        forget(&mut facts.stack_bytes);
+        stack::set_extent(facts, signal_stack.address, signal_stack.bytes);
+        forget(facts);
     }
-    if facts.stack_bytes <= MAX_SINGLE_READ && send_sample(kernel, facts) {
+    if opaque(facts.stack_bytes) <= MAX_SINGLE_READ && send_sample(kernel, facts) {
         return true;
     }
     send_pages(facts);
@@ -156,7 +160,7 @@ fn send_in<const ROOM: u64>(kernel: *mut c_void, facts: &SampleFacts) -> bool {
         copy_kernel(&raw mut (*record).facts, core::ptr::from_ref(facts) as u64);
         copy_kernel(&raw mut (*record).registers, user_registers());
         let mut kernel_bytes = 0;
-        if !kernel.is_null() {
+        if !kernel.is_null() && facts.header.flags & flag::IN_USER_MODE == 0 {
             let frames = (&raw mut (*record).kernel_frames).cast();
             kernel_bytes = generated::bpf_get_stack(kernel, frames, MAX_KERNEL_FRAMES as u32 * 8, 0);
         }
@@ -170,6 +174,7 @@ fn send_in<const ROOM: u64>(kernel: *mut c_void, facts: &SampleFacts) -> bool {
 /// Sends each page that the stack touches as a record of its own.
 #[inline(never)]
 fn send_pages(facts: &mut SampleFacts) {
+    forget(facts);
     // A long stack must leave room for its own sample, and for forks and exits.
     if sixteenths_full_with(facts) >= 15 {
         facts.header.flags |= flag::NO_ROOM;
@@ -226,8 +231,8 @@ fn opaque(value: u64) -> u64 {
 /// Makes the verifier forget what it knows about a value, by passing it through a helper. Paths that
 /// differ only in that value then count as one, and the loops after them are checked once.
 #[inline(always)]
-pub fn forget(value: &mut u64) {
-    let copy = *value;
-    // SAFETY: the destination is a reference.
-    unsafe { copy_kernel(value, &raw const copy as u64) };
+pub fn forget<T>(value: &mut T) {
+    let value = core::ptr::from_mut(value);
+    // SAFETY: the destination comes from a reference, and gets the bytes that it has.
+    unsafe { copy_kernel(value, value as u64) };
 }

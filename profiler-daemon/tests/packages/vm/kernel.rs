@@ -7,6 +7,8 @@ use serde_json::Value;
 use super::{Client, Guest, Targets, step};
 
 const ONLINE: &str = "/sys/devices/system/cpu/cpu1/online";
+/// The kernel refuses a program when it has followed this many instructions.
+const VERIFIER_LIMIT: u32 = 1_000_000;
 const CHAIN: [&str; 6] = ["chain", "_start", "main", "outer", "inner", "spin"];
 
 pub fn check(guest: &mut Guest, targets: &Targets) {
@@ -25,13 +27,21 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
     step("hotplug", || hotplug(guest, &client, &daemon));
     step("hooks", || client.assert_java_and_hooks(guest, targets));
     step("waits", || {
+        // Under emulation, the verifier takes many seconds before a request's time begins.
+        let sleeper = guest.sh("(while true; do sleep 0.3; done) >/dev/null 2>&1 & echo $!");
         guest.eventually("a blocked JVM and a child's sleep", |guest| {
-            guest.sh("(for i in 1 2 3 4 5 6 7 8 9 10; do sleep 0.3; done) >/dev/null 2>&1 &");
             let stacks = client.folded(guest, "type=wall&seconds=2")?;
             let chains: [&[&str]; 2] =
                 [&["Hirer.main", "vfs_read_[k]", "[blocked]"], &["sleep", "do_syscall_64_[k]", "[blocked]"]];
             if chains.iter().all(|it| stacks.count(it) > 0) { Ok(()) } else { Err(stacks.to_string()) }
         });
+        guest.sh(&format!("kill {sleeper}"));
+    });
+    step("the verifier's margin", || {
+        let lines = guest.sh(&format!("cat /proc/{daemon}/fdinfo/* 2>/dev/null | grep verified_insns"));
+        let counts: Vec<u32> = lines.split_whitespace().filter_map(|word| word.parse().ok()).collect();
+        eprintln!("instructions verified: {counts:?}");
+        assert!(counts.len() >= 8 && counts.iter().all(|&count| count < VERIFIER_LIMIT / 2), "{counts:?}");
     });
     step("clock steps", || clock_steps(guest, &client, targets));
     step("kill -9", || {
