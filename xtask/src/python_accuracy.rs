@@ -137,7 +137,7 @@ impl Bench {
             "-symbolize=none",
             "-nodefraction=0",
             "-unit=ms",
-            r"-show=\.py$|^<frozen |^<string>$|Python",
+            r"-show=\.py$|^<frozen |^<string>$|^\[.*Python",
         ];
         let table = Command::new("go")
             .args(["tool", "pprof"])

@@ -61,9 +61,10 @@ fn memory_and_descriptors_stay_flat() {
         if rounds % 240 == 0 {
             let (mebibytes, open) = (daemon.memory() as f64 / MIB as f64, daemon.descriptors());
             println!(
-                "{:5} s: {mebibytes:.1} MiB, {open} descriptors, {} threads",
+                "{:5} s: {mebibytes:.1} MiB, {open} descriptors, {} threads, {} processes followed",
                 began.elapsed().as_secs(),
-                daemon.threads()
+                daemon.threads(),
+                daemon.metric_value("profiler_processes")
             );
         }
     }

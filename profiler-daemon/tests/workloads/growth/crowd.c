@@ -21,9 +21,14 @@ static void start(int is_thread, void *(*run)(void *)) {
         if (run == latecomer) pthread_join(thread, NULL);
         return;
     }
-    pid_t child = fork();
+    pid_t parent = getpid(), child = fork();
     if (child < 0) exit(1);
-    if (child == 0) prctl(PR_SET_PDEATHSIG, SIGKILL), run(NULL), _exit(0);
+    if (child == 0) {
+        /* No signal comes for a parent that has ended already. */
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if (getppid() == parent) run(NULL);
+        _exit(0);
+    }
     if (run == latecomer) waitpid(child, NULL, 0);
 }
 
