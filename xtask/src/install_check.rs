@@ -24,6 +24,11 @@ const HIDDEN: &[&str] = &["bpf-linker", "clang", "clang++", "llc", "llvm", "opt"
 
 /// Installs the checkout's last commit into a temporary folder, and profiles a program with it there.
 pub fn run(dirs: &Dirs) -> Result<()> {
+    check(dirs, &install(dirs)?)
+}
+
+/// The first half of [`run`], which takes minutes. It gives the folder.
+pub fn install(dirs: &Dirs) -> Result<Scratch> {
     // The pinned release is also the oldest that users may have, and so the first to break.
     let toolchain = Toolchain::pinned(dirs)?;
     let scratch = Scratch::new("install")?;
@@ -48,7 +53,11 @@ pub fn run(dirs: &Dirs) -> Result<()> {
         .env_remove("LLVM_PREFIX")
         .env_remove("PROTOC")
         .run()?;
+    Ok(scratch)
+}
 
+/// The second half.
+pub fn check(dirs: &Dirs, scratch: &Scratch) -> Result<()> {
     let printed = Command::new(scratch.0.join("bin").join(PACKAGE))
         .current_dir(&scratch.0)
         .arg("--version")

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::process::Command;
+use std::thread;
 
 use anyhow::Result;
 
@@ -15,12 +16,30 @@ pub fn run(dirs: &Dirs, args: &[OsString]) -> Result<()> {
     tests.args(default_threads(args));
     setup::for_tests(dirs)?;
     bpf::check(dirs)?;
-    tests.env("PROFILER_TEST_KOKKOS", dist::kokkos_library(dirs)?).run()?;
-    if args.is_empty() {
-        packages(dirs, args)?;
-        install_check::run(dirs)?;
+    tests.env("PROFILER_TEST_KOKKOS", dist::kokkos_library(dirs)?);
+    if !args.is_empty() {
+        return tests.run();
     }
-    Ok(())
+    setup::for_dist(dirs)?;
+    // The tests run one at a time, and leave enough of the machine idle for the two other builds.
+    let (tested, installed) = thread::scope(|scope| {
+        let builds = scope.spawn(|| {
+            use_only_idle_time();
+            dist::run(dirs)?;
+            install_check::install(dirs)
+        });
+        let tested = tests.run().inspect_err(|error| eprintln!("xtask: {error:#}; waiting for the builds"));
+        (tested, builds.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    tested?;
+    install_check::check(dirs, &installed?)?;
+    packages(dirs, args)
+}
+
+/// Has the calling thread, and the programs that it starts, give way to all others.
+fn use_only_idle_time() {
+    // SAFETY: the parameters are valid for reads.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &libc::sched_param { sched_priority: 0 }) };
 }
 
 /// Makes the packages, and runs their tests side by side, since each guest keeps to one CPU.

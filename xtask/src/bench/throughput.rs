@@ -10,7 +10,7 @@ use super::table::{Goal, Table};
 use super::{Bench, Row};
 
 /// On a host with two CPUs the daemon takes time from the workload, so this is more than half the goal.
-const HERTZ: &str = "7499";
+const HERTZ: &str = "7039";
 /// With the return address and the padding, 100 such frames are a little over 16 KiB.
 const FRAME_BYTES: u32 = 112;
 

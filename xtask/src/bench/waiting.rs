@@ -1,5 +1,7 @@
 //! How much the timing of waits slows a target that switches 100,000 times a second.
 
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::process::{Child, ChildStdout, Stdio};
 use std::thread;
 use std::time::Duration;
 
@@ -7,55 +9,84 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::cgroup::Cgroup;
 use super::daemon::Daemon;
-use super::table::{Goal, Table};
+use super::table::{Goal, Table, median};
 use super::{Bench, Row};
 
 const SWITCHES: f64 = 100_000.0;
-/// The target runs this many times in each request, and as often before it.
-const BURSTS: usize = 3;
+/// A shared machine's speed changes from second to second. So each run is the median of this many short bursts
+/// under a request, each held against the bursts just before and after it.
+const BURSTS: usize = 7;
+const BURST: Duration = Duration::from_millis(200);
+/// A request has found the threads by then.
+const SETTLING: Duration = Duration::from_millis(100);
 
-pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
-    if !bench.wants(Row::Waiting) {
-        return Ok(());
+/// The workload, which ends with its input.
+struct Target {
+    child: Child,
+    rates: Lines<BufReader<ChildStdout>>,
+}
+
+impl Target {
+    fn start(bench: &Bench<'_>, scope: &Cgroup) -> Result<Self> {
+        bench.output(r#"gcc -O2 -pthread "$W/bench/switching.c" -o switching"#)?;
+        let script = format!("echo $$ >'{}'; exec ./switching", scope.folder.join("cgroup.procs").display());
+        let mut child = bench.shell(&script)?.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let rates = BufReader::new(child.stdout.take().context("no pipe")?).lines();
+        Ok(Self { child, rates })
     }
-    bench.output(r#"gcc -O2 -pthread "$W/bench/switching.c" -o switching"#)?;
-    let scope = Cgroup::new()?;
-    let length = bench.length(1);
-    // In one shell, which has a clock by then for the target to inherit.
-    let rate = |turns: f64, length: Duration| -> Result<f64> {
-        let (door, seconds) = (scope.folder.join("cgroup.procs"), length.as_secs_f64());
-        let script = format!(
-            "echo $$ >'{}'; sleep 1.2; for _ in $(seq {BURSTS}); do ./switching {turns:.0} {seconds}; done",
-            door.display()
-        );
-        let rates: Vec<f64> = bench.output(&script)?.lines().map(str::parse).collect::<Result<_, _>>()?;
-        rates.into_iter().reduce(f64::max).context("the target printed nothing")
-    };
-    let [bare, loaded] = [rate(0.0, length / 4)?, rate(10_000.0, length / 4)?].map(f64::recip);
-    let turns = (10_000.0 * (SWITCHES.recip() - bare) / (loaded - bare)).max(0.0);
 
-    let daemon = Daemon::start(bench, &scope, &[])?;
-    let seconds = (length * BURSTS as u32).as_secs_f64() + 1.6;
-    let timed = |kind: &str| -> Result<f64> {
+    /// The switches in a second of one burst, with `turns` of work between two.
+    fn rate(&mut self, turns: f64) -> Result<f64> {
+        writeln!(self.child.stdin.as_ref().context("no pipe")?, "{turns:.0} {}", BURST.as_secs_f64())?;
+        Ok(self.rates.next().context("the target has ended")??.parse()?)
+    }
+
+    /// The same while `daemon` answers a request of the type `kind`.
+    fn timed_rate(&mut self, turns: f64, daemon: &Daemon, kind: &str) -> Result<f64> {
+        let seconds = (BURST + 2 * SETTLING).as_secs_f64();
         thread::scope(|threads| {
             let request = threads
                 .spawn(|| daemon.get(&format!("/profile?type={kind}&seconds={seconds}&format=folded")));
             while daemon.metrics(["recordings"])? == [0.0] && !request.is_finished() {
                 thread::sleep(Duration::from_millis(10));
             }
-            let rate = rate(turns, length)?;
+            thread::sleep(SETTLING);
+            let rate = self.rate(turns)?;
             let profile = request.join().map_err(|_| anyhow!("the request failed"))??;
             ensure!(
                 String::from_utf8_lossy(&profile).contains(";partner;"),
                 "the target's waits were not timed"
             );
+            thread::sleep(SETTLING);
             Ok(rate)
         })
-    };
+    }
+}
+
+pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
+    if !bench.wants(Row::Waiting) {
+        return Ok(());
+    }
+    let scope = Cgroup::new()?;
+    let mut target = Target::start(bench, &scope)?;
+    let [bare, loaded] = [target.rate(0.0)?, target.rate(10_000.0)?].map(f64::recip);
+    let turns = (10_000.0 * (SWITCHES.recip() - bare) / (loaded - bare)).max(0.0);
+
+    let daemon = Daemon::start(bench, &scope, &[])?;
     let [alone, off_cpu, wall] = bench.medians(|| {
-        let alone = rate(turns, length)?;
-        Ok([alone, (alone / timed("offcpu")? - 1.0) * 100.0, (alone / timed("wall")? - 1.0) * 100.0])
+        let (mut alone, mut slowdowns) = (vec![target.rate(turns)?], [Vec::new(), Vec::new()]);
+        for _ in 0..BURSTS {
+            for (kind, slowdowns) in ["offcpu", "wall"].into_iter().zip(&mut slowdowns) {
+                let (before, timed) = (alone[alone.len() - 1], target.timed_rate(turns, &daemon, kind)?);
+                let after = target.rate(turns)?;
+                slowdowns.push((before.midpoint(after) / timed - 1.0) * 100.0);
+                alone.push(after);
+            }
+        }
+        let [off_cpu, wall] = slowdowns.map(median);
+        Ok([median(alone), off_cpu, wall])
     })?;
+    target.child.wait()?;
     table.row("Slowdown of a switching target by type=offcpu", off_cpu, "%", Goal::Under(5.0));
     table.row("The same by type=wall", wall, "%", Goal::Under(5.0));
     table.detail("its switches in a second", alone, "");
