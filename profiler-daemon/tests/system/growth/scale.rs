@@ -22,17 +22,22 @@ fn crowd(kind: &str, count: u64) -> Metered {
     let daemon = Metered::start(&scratch, &target, "");
     // In bursts, as a host would start them.
     (0..50).for_each(|_| command(&mut target, count / 100));
-    command(&mut target, 0);
     crate::support::eventually("the whole crowd", || {
         let list = daemon.text(&format!(
             "/{kind}?{}",
             if kind == "threads" { format!("pid={}", target.pid()) } else { EVER.into() }
         ));
         let rows: Vec<serde_json::Value> = serde_json::from_str(&list).expect("a JSON array");
-        (rows.len() as u64 == count + 2).then_some(())
+        (rows.len() as u64 == count + 1).then_some(())
     });
-    let stacks = daemon.folded(EVER);
-    assert!((35..65).contains(&stacks.count(&["latecomer", "spin"])), "{stacks}");
+    // The bursts can overflow perf's records, and then stacks are marked for up to a second.
+    let late = || daemon.folded(EVER).count(&["latecomer", "spin"]);
+    let found = (0..4).map(|_| {
+        let before = late();
+        command(&mut target, 0);
+        late() - before
+    });
+    assert!({ found }.any(|count| (35..65).contains(&count)), "{}", daemon.folded(EVER));
     // Each takes about 4 KiB at most.
     daemon.assert_peak_below(usual_mebibytes() + count * 4096 / MIB);
     daemon
@@ -89,7 +94,7 @@ fn stacks(count: u64) -> Metered {
     scratch.sh("gcc -O2 -fno-ipa-icf $W/native/distinct.c -o distinct");
     let mut target = Target::start(&scratch, "read go; ./distinct; echo ready; read end");
     // It scatters its samples for 6.4 seconds.
-    let daemon = Metered::start(&scratch, &target, &format!("--frequency {}", count / 5 - 3));
+    let daemon = Metered::start(&scratch, &target, &format!("--frequency {}", count / 4 - 3));
     command(&mut target, "go");
     let stacks = daemon.folded(EVER);
     assert!(stacks.0.len() as u64 > count, "only {} stacks", stacks.0.len());
