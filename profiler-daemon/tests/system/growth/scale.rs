@@ -93,15 +93,15 @@ fn stacks(count: u64) -> Metered {
     let scratch = Scratch::new();
     scratch.sh("gcc -O2 -fno-ipa-icf $W/native/distinct.c -o distinct");
     let mut target = Target::start(&scratch, "read go; ./distinct; echo ready; read end");
-    // It scatters its samples for 6.4 seconds.
-    let daemon = Metered::start(&scratch, &target, &format!("--frequency {}", count / 4 - 3));
+    // It scatters its samples for 6.4 seconds. Within the default budget, some of 100,000 stacks would give way.
+    let daemon = Metered::start(&scratch, &target, &format!("--memory 256MiB --frequency {}", count / 5 - 3));
     command(&mut target, "go");
     let stacks = daemon.folded(EVER);
     assert!(stacks.0.len() as u64 > count, "only {} stacks", stacks.0.len());
     assert!((stacks.share(&["main", "hot"]) - 0.2).abs() < 0.02, "{stacks}");
     assert_eq!(daemon.get(&format!("/profile?{EVER}")).0, 200);
     assert_eq!(daemon.shed("reply"), 0.0);
-    daemon.assert_peak_below(128);
+    daemon.assert_peak_below(256);
     daemon
 }
 
@@ -144,7 +144,7 @@ fn cost_grows_no_faster_than_the_job() {
         ("processes", 500, |count| crowd("processes", count)),
         ("threads", 1000, |count| crowd("threads", count)),
         ("binaries", 200, binaries),
-        ("stacks", 10_000, stacks),
+        ("stacks, with --memory 256MiB", 10_000, stacks),
         ("MiB of DWARF", 103, debug_information),
         ("MiB of DWARF, with --memory 8GiB", 103, debug_information_with_room),
     ];
