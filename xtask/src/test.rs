@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::process::Command;
+use std::sync::mpsc;
 use std::thread;
 
 use anyhow::Result;
@@ -22,18 +23,17 @@ pub fn run(dirs: &Dirs, args: &[OsString]) -> Result<()> {
     }
     setup::for_dist(dirs)?;
     // The tests run one at a time, and leave enough of the machine idle for the two other builds.
-    let (tested, installed) = thread::scope(|scope| {
-        let builds = scope.spawn(|| {
+    let (built, packaged) = mpsc::channel();
+    thread::scope(|scope| {
+        let install = scope.spawn(move || {
             use_only_idle_time();
-            dist::run(dirs)?;
+            let _ = built.send(dist::run(dirs));
             install_check::install(dirs)
         });
-        let tested = tests.run().inspect_err(|error| eprintln!("xtask: {error:#}; waiting for the builds"));
-        (tested, builds.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    });
-    tested?;
-    install_check::check(dirs, &installed?)?;
-    packages(dirs, args)
+        let tested = tests.run().and_then(|()| packaged.recv()?).and_then(|_| packages(dirs, args));
+        tested.inspect_err(|error| eprintln!("xtask: {error:#}; waiting for the builds"))?;
+        install_check::check(dirs, &install.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
+    })
 }
 
 /// Has the calling thread, and the programs that it starts, give way to all others.

@@ -21,6 +21,7 @@ use crate::trace::Outbox;
 /// The waits between looks at a JVM that is still starting. It runs Java code some 20 ms after it is loaded.
 const FIRST_RETRY: Duration = Duration::from_millis(1);
 const LAST_RETRY: Duration = Duration::from_millis(500);
+const MAX_HURRIES: u8 = 16;
 /// A thread's name is read again this often, since the kernel's 15 bytes need not show a change.
 const RENAME_CHECK: Duration = Duration::from_secs(1);
 /// The most threads of one process that are looked up at a time without anybody asking.
@@ -34,10 +35,19 @@ pub enum ProcessRuntime {
     Unexamined,
     /// It had none when its mappings had this count and checksum.
     None(usize, u64),
-    /// A JVM that is looked at again at this time, and after that with this wait.
-    Starting(Monotonic, Duration),
+    /// A JVM that is looked at again at this time, and after that with this wait. It has been hurried so often.
+    Starting(Monotonic, Duration, u8),
     Unsupported,
     HotSpot(Box<Jvm>),
+}
+
+impl ProcessRuntime {
+    /// Has a JVM that is starting looked at again at once. False for any other, or if that has often been in vain.
+    pub fn hurry(&mut self) -> bool {
+        let Self::Starting(due, _, hurries @ ..MAX_HURRIES) = self else { return false };
+        (*due, *hurries) = (Monotonic(0), *hurries + 1);
+        true
+    }
 }
 
 /// What a thread's runtime says about it.
@@ -74,10 +84,10 @@ impl Runtimes {
         now: Monotonic,
     ) {
         let pieces = process.space.pieces();
-        let wait = match process.runtime {
-            ProcessRuntime::Unexamined => FIRST_RETRY,
-            ProcessRuntime::None(count, sum) if (count, sum) != process.space.version() => FIRST_RETRY,
-            ProcessRuntime::Starting(due, wait) if Monotonic::now() >= due => wait,
+        let (wait, hurries) = match process.runtime {
+            ProcessRuntime::Unexamined => (FIRST_RETRY, 0),
+            ProcessRuntime::None(count, sum) if (count, sum) != process.space.version() => (FIRST_RETRY, 0),
+            ProcessRuntime::Starting(due, wait, hurries) if Monotonic::now() >= due => (wait, hurries),
             _ => return,
         };
         let Some(piece) = pieces.iter().find(|piece| is_libjvm(piece.mapped.region.original_path())) else {
@@ -93,7 +103,8 @@ impl Runtimes {
         let image = module.as_ref().and_then(|module| module.image()).filter(|image| image.prefetch());
         let attach = image
             .map_or(Attach::Starting, |image| Jvm::attach(&image, &mapped.region, tid, &self.leases, outbox));
-        let retry = ProcessRuntime::Starting(Monotonic::now() + wait, (wait * 3 / 2).min(LAST_RETRY));
+        let retry =
+            ProcessRuntime::Starting(Monotonic::now() + wait, (wait * 3 / 2).min(LAST_RETRY), hurries);
         process.runtime = match attach {
             Attach::Starting => retry,
             Attach::Blank => {

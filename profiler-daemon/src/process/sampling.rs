@@ -102,7 +102,17 @@ impl Sampler {
         self.frames.clear();
         self.kernel.append(&sample.kernel_frames, &mut self.outbox, &mut self.frames);
         if let Some(user) = &sample.user {
-            let walk = self.walk(process, tid, parent, time, user);
+            let kernel_frames = self.frames.len();
+            let mut walk = self.walk(process, tid, parent, time, user);
+            // A JVM that was slow to make its heap is seldom looked at, by the time that it runs its own code.
+            if walk.stop != Stop::Root
+                && self.frames.contains(&self.generated_frame)
+                && process.runtime.hurry()
+            {
+                self.frames.truncate(kernel_frames);
+                self.pythons.trail.clear();
+                walk = self.walk(process, tid, parent, time, user);
+            }
             let shared = (&self.runtimes.leases, &mut self.outbox, self.hints.as_mut());
             self.pythons.weave(process, (user, walk.stop == Stop::Root, time), shared, &mut self.frames);
             let stop = if user.flags & flag::NO_ROOM == 0 || walk.stop == Stop::Root {

@@ -117,6 +117,13 @@ fn each_collector_leaves_stacks_whole(release: u32) {
 }
 on_each_jdk!(each_collector_leaves_stacks_whole);
 
+#[test]
+fn jvm_that_is_slow_to_start_has_whole_stacks_from_its_first_method_on() {
+    // Touching the heap takes some tenths of a second, before there is an interpreter.
+    let stacks = tour(&built(), "java-21 -Xms1g -Xmx1g -XX:+UseSerialGC -XX:+AlwaysPreTouch", "dispatch");
+    assert!(stacks.count(&["[incomplete*", "[generated code]"]) <= 2, "{stacks}");
+}
+
 fn deoptimized_frame_keeps_its_method(release: u32) {
     let java = format!(
         "java-{release} -Xbatch -XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Tour::invalidate"
