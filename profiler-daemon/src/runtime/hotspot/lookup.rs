@@ -8,7 +8,7 @@ use super::Walker;
 use super::blob::{Blob, Kind, Nmethod};
 use super::interpreter::{Interpreter, Stage};
 use super::site::{Frames, Site, Way, by_frame_pointer, frameless};
-use super::unloading::{Proof, Witness};
+use super::unloading::{Freed, Proof, Witness};
 use super::{compiled, scopes, stubs};
 use crate::model::{Frame, FrameKind};
 use crate::unwind::instructions::Position;
@@ -117,7 +117,7 @@ impl Walker<'_> {
         }
         let known = Rc::new(KnownBlob {
             blob,
-            witness: jvm.unloading.witness(&jvm.vm.memory),
+            witness: jvm.unloading.witness(Freed::Code, &jvm.vm.memory),
             is_gone: Cell::new(false),
         });
         jvm.blobs.insert(start, Rc::clone(&known));

@@ -11,7 +11,7 @@ use super::jvm::Reader;
 use super::layout::MethodLayout;
 use super::names::{method_name, source_path, symbol_text};
 use super::stream::LineTable;
-use super::unloading::{Proof, Unloading, Witness};
+use super::unloading::{Freed, Proof, Unloading, Witness};
 use crate::model::{Frame, FrameKind, Function};
 use crate::runtime::{Lease, Leases, Memory};
 use crate::time::Monotonic;
@@ -126,8 +126,8 @@ impl Methods {
             }
         }
         let facts = read(address, vm)?;
-        let method =
-            Rc::new(Method { facts, witness: unloading.witness(&vm.memory), frames: RefCell::default() });
+        let witness = unloading.witness(Freed::Method, &vm.memory);
+        let method = Rc::new(Method { facts, witness, frames: RefCell::default() });
         self.by_address.insert(address, Rc::clone(&method));
         (unloading.prove(&method.witness, time, || None) == Proof::Certain).then_some(method)
     }

@@ -5,6 +5,7 @@
 //! sample; or the VM's own counters show that it has freed nothing since the sample.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use super::sweeper::{Statistics, Sweeper};
 use super::vm_structs::VmStructs;
@@ -17,8 +18,23 @@ const SAFEPOINTS_TO_FREE: u64 = 4;
 /// Collections of the young generation free neither classes nor code. These words are in their names.
 const YOUNG_COLLECTORS: [&str; 5] = ["young", "incremental", "minor", "Copy", "Scavenge"];
 
+/// What the VM may free. Whatever frees methods frees code too, but a sweeper frees code alone.
+#[derive(Clone, Copy, Debug)]
+pub enum Freed {
+    Method,
+    Code,
+}
+
+/// A time in which the VM has freed nothing of one kind.
+#[derive(Clone, Copy, Default)]
+struct Stretch {
+    number: u64,
+    since: Monotonic,
+}
+
 /// When something at an address was seen, and what that proves.
 pub struct Witness {
+    kind: Freed,
     first_seen: Monotonic,
     last_seen: Cell<Monotonic>,
     /// A stretch without unloading in which it is known to have been in use.
@@ -36,6 +52,10 @@ pub enum Proof {
 }
 
 impl Witness {
+    fn new(kind: Freed, seen: Monotonic) -> Self {
+        Self { kind, first_seen: seen, last_seen: Cell::new(seen), in_use_during: Cell::new(None) }
+    }
+
     /// When it was last read.
     pub fn last_seen(&self) -> Monotonic {
         self.last_seen.get()
@@ -47,17 +67,20 @@ impl Witness {
     }
 }
 
+type Reading = (u64, u64, Statistics);
+
 /// Watches the counters that move before the VM frees classes or code.
 pub struct Unloading {
     /// The address and size of each counter. Any step of one ends a stretch.
     counters: Vec<(u64, usize)>,
     safepoints: Option<u64>,
+    /// JDK 8's sweeper cannot be watched without that count.
+    is_sweeper_hidden: bool,
     sweeper: Option<Sweeper>,
-    /// The counters' sum, the count of safepoints, and the sweeper's statistics, as the stretch began.
-    baseline: (u64, u64, Statistics),
-    stretch: u64,
-    /// Nothing was freed from then until the last reading that succeeded.
-    quiet_since: Monotonic,
+    /// The counters' sum, the count of safepoints, and the sweeper's statistics, as the latest stretch began.
+    baseline: Reading,
+    /// By [`Freed`]. They last until `quiet_until`, the last reading that succeeded.
+    stretches: [Stretch; 2],
     quiet_until: Monotonic,
     read_at: Monotonic,
 }
@@ -82,28 +105,27 @@ impl Unloading {
             counters.extend(total_collections(vm, memory));
         }
         let safepoints = find("sun.rt.safepoints").filter(|_| release == 8);
-        if release == 8 && safepoints.is_none() {
-            // Its sweeper cannot be watched, so no stretch is known to be quiet.
-            counters.clear();
-        }
-        let (baseline, never) = ((0, 0, [0; 64]), Monotonic(0));
         let mut unloading = Self {
             counters,
             safepoints,
+            is_sweeper_hidden: release == 8 && safepoints.is_none(),
             sweeper: (9..=19).contains(&release).then(|| Sweeper::new(pid)),
-            baseline,
-            stretch: 0,
-            quiet_since: never,
-            quiet_until: never,
-            read_at: never,
+            ..Self::blank()
         };
         unloading.read(memory);
         unloading
     }
 
+    fn blank() -> Self {
+        let (counters, safepoints, is_sweeper_hidden, sweeper, stretches, never) = Default::default();
+        let (baseline, quiet_until, read_at) = ((0, 0, [0; 64]), never, never);
+        Self { counters, safepoints, is_sweeper_hidden, sweeper, baseline, stretches, quiet_until, read_at }
+    }
+
     /// Since when nothing has been freed. A VM whose counters cannot be read may be at it all the time.
     pub fn quiet_since(&self) -> Monotonic {
-        if self.quiet_until == self.read_at { self.quiet_since } else { Monotonic::NEVER }
+        let is_read = self.quiet_until == self.read_at;
+        if is_read { self.stretches[Freed::Code as usize].since } else { Monotonic::NEVER }
     }
 
     /// Reads the counters, unless that has been done since `time`.
@@ -117,19 +139,25 @@ impl Unloading {
         let began = Monotonic::now();
         self.read_at = began;
         // A JVM that has exited may have freed anything since the last reading.
-        let Some((sum, safepoints, sweeper)) = self.values(began, memory) else { return };
-        if sum != self.baseline.0
-            || safepoints.wrapping_sub(self.baseline.1) >= SAFEPOINTS_TO_FREE
-            || sweeper != self.baseline.2
-        {
-            self.baseline = (sum, safepoints, sweeper);
-            self.stretch += 1;
-            self.quiet_since = Monotonic::now();
+        if let Some(reading) = self.values(began, memory) {
+            self.note(reading, began..Monotonic::now());
         }
-        self.quiet_until = began;
     }
 
-    fn values(&mut self, now: Monotonic, memory: &Memory) -> Option<(u64, u64, Statistics)> {
+    fn note(&mut self, reading @ (sum, safepoints, sweeper): Reading, taken: Range<Monotonic>) {
+        let may_have_unloaded = sum != self.baseline.0;
+        let may_have_swept = self.is_sweeper_hidden
+            || safepoints.wrapping_sub(self.baseline.1) >= SAFEPOINTS_TO_FREE
+            || sweeper != self.baseline.2;
+        let has_ended = [may_have_unloaded, may_have_unloaded || may_have_swept];
+        for (stretch, _) in self.stretches.iter_mut().zip(has_ended).filter(|&(_, has_ended)| has_ended) {
+            *stretch = Stretch { number: stretch.number + 1, since: taken.end };
+            self.baseline = reading;
+        }
+        self.quiet_until = taken.start;
+    }
+
+    fn values(&mut self, now: Monotonic, memory: &Memory) -> Option<Reading> {
         let values = self.counters.iter().map(|&(address, width)| memory.integer(address, 0, width));
         let sum = values.reduce(|sum, value| Some(sum?.wrapping_add(value?)))??;
         let safepoints = self.safepoints.map_or(Some(0), |address| memory.word(address, 0))?;
@@ -137,21 +165,26 @@ impl Unloading {
     }
 
     /// The witness of something that has just been read for the first time.
-    pub fn witness(&mut self, memory: &Memory) -> Witness {
-        let now = Monotonic::now();
+    pub fn witness(&mut self, kind: Freed, memory: &Memory) -> Witness {
+        let witness = Witness::new(kind, Monotonic::now());
         self.read(memory);
-        Witness { first_seen: now, last_seen: Cell::new(now), in_use_during: Cell::new(None) }
+        witness
+    }
+
+    #[inline]
+    fn stretch(&self, witness: &Witness) -> Stretch {
+        self.stretches[witness.kind as usize]
     }
 
     #[inline]
     fn is_quiet(&self, witness: &Witness, time: Monotonic) -> bool {
-        self.quiet_since <= time && time.max(witness.first_seen) <= self.quiet_until
+        self.stretch(witness).since <= time && time.max(witness.first_seen) <= self.quiet_until
     }
 
     /// Whether an earlier proof of `witness` holds for a sample at `time` too.
     #[inline]
     pub fn is_proved(&self, witness: &Witness, time: Monotonic) -> bool {
-        self.is_quiet(witness, time) && witness.in_use_during.get() == Some(self.stretch)
+        self.is_quiet(witness, time) && witness.in_use_during.get() == Some(self.stretch(witness).number)
     }
 
     /// Whether the thing that a sample at `time` has at some address is the one of `witness`.
@@ -166,19 +199,19 @@ impl Unloading {
         if self.is_proved(witness, time) {
             return Proof::Certain;
         }
-        let is_quiet = self.is_quiet(witness, time);
+        let (is_quiet, stretch) = (self.is_quiet(witness, time), self.stretch(witness));
         if witness.last_seen.get() < time {
             let now = Monotonic::now();
             match is_still_there() {
                 Some(true) => witness.last_seen.set(now),
                 Some(false) => return Proof::Gone,
                 // The last word on it has to do, if nothing was freed from then until the sample.
-                None if is_quiet && witness.last_seen.get() >= self.quiet_since => return Proof::Certain,
+                None if is_quiet && witness.last_seen.get() >= stretch.since => return Proof::Certain,
                 None => return Proof::Doubtful,
             }
         }
         if is_quiet {
-            witness.in_use_during.set(Some(self.stretch));
+            witness.in_use_during.set(Some(stretch.number));
         }
         if is_quiet || witness.first_seen <= time { Proof::Certain } else { Proof::Doubtful }
     }
@@ -217,4 +250,23 @@ fn performance_counters(vm: &VmStructs<'_>, memory: &Memory) -> Option<Vec<(Stri
         at = next;
     }
     Some(counters)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sweep_puts_code_in_doubt_and_unloading_methods_too() {
+        let proofs_after = |reading: Reading| {
+            let (mut unloading, sampled, seen) = (Unloading::blank(), Monotonic(10), Monotonic(20));
+            unloading.note(reading, Monotonic(30)..Monotonic(31));
+            [Freed::Method, Freed::Code]
+                .map(|kind| unloading.prove(&Witness::new(kind, seen), sampled, || Some(true)))
+        };
+        assert_eq!(proofs_after((0, SAFEPOINTS_TO_FREE - 1, [0; 64])), [Proof::Certain; 2]);
+        assert_eq!(proofs_after((0, SAFEPOINTS_TO_FREE, [0; 64])), [Proof::Certain, Proof::Doubtful]);
+        assert_eq!(proofs_after((0, 0, [1; 64])), [Proof::Certain, Proof::Doubtful]);
+        assert_eq!(proofs_after((1, 0, [0; 64])), [Proof::Doubtful; 2]);
+    }
 }
