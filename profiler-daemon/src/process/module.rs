@@ -52,6 +52,13 @@ struct Indexes {
 }
 
 impl Indexes {
+    /// The verdict, if it takes no look at the file.
+    fn known_verdict(&self, image: &Image, offset: u64, position: Position) -> Option<Verdict> {
+        let is_native_leaf = position == Position::Interrupted && matches!(self.go, Some(None));
+        let rule = is_native_leaf.then(|| self.native.known_rule(&image.layout, offset))??;
+        Some(Verdict { rule, look_back: 0 })
+    }
+
     /// Go's tables have the functions at the place, too.
     fn verdict(
         &mut self,
@@ -122,12 +129,16 @@ impl Module {
         outbox: &mut Outbox,
     ) -> Option<Result<Site, Stop>> {
         let Open { image, mut tables, mut tables_held } = self.open.take()?;
-        let (tables, (verdict, growth)) = image.read(move |image| {
-            // A parser that panics on a corrupt file costs only this rule.
-            let verdict =
-                heap_growth(|| catch_unwind(AssertUnwindSafe(|| tables.verdict(image, offset, position))));
-            (tables, verdict)
-        })?;
+        let (tables, (verdict, growth)) = match tables.known_verdict(&image, offset, position) {
+            Some(verdict) => (tables, (Ok(Some((verdict, None))), 0)),
+            None => image.read(move |image| {
+                // A parser that panics on a corrupt file costs only this rule.
+                let verdict = heap_growth(|| {
+                    catch_unwind(AssertUnwindSafe(|| tables.verdict(image, offset, position)))
+                });
+                (tables, verdict)
+            })?,
+        };
         tables_held.grow(growth);
         let program = tables.go.iter().flatten().map(|go| go.program).next();
         self.open.replace(Some(Open { image: Arc::clone(&image), tables, tables_held }));

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use hashbrown::HashMap;
+
 use super::Texts;
 use super::demangle::demangle;
 use super::dwarf::{Described, Dwarf, Failure};
 use super::extract::{self, Extract};
+use super::index::Key;
 use super::shelf::Shelf;
 use super::tables::Tables;
 use crate::elf::Image;
@@ -18,6 +21,8 @@ use crate::time::Monotonic;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// The same once it has been loaded in vain.
 const RETRY_PARSING_AFTER: Duration = Duration::from_mins(10);
+/// Beyond this, the names that are remembered of one file are forgotten.
+const MAX_REMEMBERED: usize = 3584;
 
 /// Something that is loaded when it is needed.
 enum Source<T> {
@@ -46,6 +51,8 @@ pub struct FileNames {
     image: Arc<Image>,
     tables: Source<Arc<Tables>>,
     dwarf: Source<Box<Dwarf>>,
+    /// The names of functions without debug information. Another address in one takes no page of the file.
+    remembered: HashMap<[Option<Key>; 2], Arc<str>>,
     pub last_used: Monotonic,
     /// The CPU time that loading took, and would take again.
     pub load_time: Duration,
@@ -58,8 +65,8 @@ fn cpu_time() -> Duration {
 impl FileNames {
     pub fn new(image: Arc<Image>) -> Self {
         let dwarf = extract::source(&image).map_or(Source::Absent, |_| Source::after(Duration::ZERO));
-        let tables = Source::after(Duration::ZERO);
-        Self { image, tables, dwarf, last_used: Monotonic::now(), load_time: Duration::ZERO }
+        let (tables, remembered) = (Source::after(Duration::ZERO), HashMap::new());
+        Self { image, tables, dwarf, remembered, last_used: Monotonic::now(), load_time: Duration::ZERO }
     }
 
     /// The functions at `offset`, outermost first. `others` are all other files, which may have to make room.
@@ -85,6 +92,10 @@ impl FileNames {
         let mut described = self.describe(address, binary, others).into_iter();
         self.last_used = Monotonic::now();
 
+        let key = tables.key(address).filter(|_| described.len() == 0);
+        if let Some(name) = key.and_then(|key| self.remembered.get(&key)) {
+            return Some(Box::new([Function { name: Arc::clone(name), file: None, line: 0 }]));
+        }
         let outermost = described.next().unwrap_or_default();
         let known = Some(outermost.name.clone()).filter(|name| !name.is_empty());
         let (name, is_stub) =
@@ -102,7 +113,12 @@ impl FileNames {
             file: file.map(|file| texts.share(&file)),
             line,
         });
-        Some(functions.collect())
+        let functions: Box<[Function]> = functions.collect();
+        if self.remembered.len() >= MAX_REMEMBERED {
+            self.remembered.clear();
+        }
+        self.remembered.extend(key.zip(functions.first().map(|function| Arc::clone(&function.name))));
+        Some(functions)
     }
 
     /// None if the file cannot be read now.
@@ -172,7 +188,7 @@ impl FileNames {
         if self.dwarf.get().is_some() {
             self.dwarf = Source::after(rest);
         } else if self.tables.get().is_some() {
-            self.tables = Source::after(Duration::ZERO);
+            (self.tables, self.remembered) = (Source::after(Duration::ZERO), HashMap::new());
         }
     }
 

@@ -8,6 +8,9 @@ use crate::elf::SymbolTable;
 /// More names than this at one address are the work of a linker that folds identical functions.
 const MAX_ALIASES: usize = 64;
 
+/// See [`Index::key`].
+pub type Key = (u32, u32);
+
 #[derive(Clone, Copy)]
 struct Entry {
     /// From the index's base.
@@ -58,20 +61,26 @@ impl Index {
     /// The best name of the function at `address` in `table`, from which the index was made.
     /// `known` is what other sources call that function.
     pub fn name<'a>(&self, table: &SymbolTable<'a>, address: u64, known: &str) -> Option<&'a str> {
-        best(self.covering(&self.functions, address)?.filter_map(|name| table.name(name)), known)
+        best(self.covering(&self.functions, address)?.filter_map(|it| table.name(it.name)), known)
+    }
+
+    /// Addresses with the same key have the same functions. None if `address` is in no function.
+    pub fn key(&self, address: u64) -> Option<Key> {
+        let mut aliases = self.covering(&self.functions, address)?.peekable();
+        Some((aliases.peek()?.start, aliases.count() as u32))
     }
 
     /// The label at `address`. A signal's trampoline has nothing else.
     pub fn label<'a>(&self, table: &SymbolTable<'a>, address: u64) -> Option<&'a str> {
-        best(self.covering(&self.labels, address)?.filter_map(|name| table.name(name)), "")
+        best(self.covering(&self.labels, address)?.filter_map(|it| table.name(it.name)), "")
     }
 
-    fn covering(&self, entries: &[Entry], address: u64) -> Option<impl Iterator<Item = u32>> {
+    fn covering(&self, entries: &[Entry], address: u64) -> Option<impl Iterator<Item = Entry>> {
         let address = u32::try_from(address.checked_sub(self.base)?).ok()?;
         let before = &entries[..entries.partition_point(|entry| entry.start <= address)];
         let start = before.last()?.start;
         let aliases = before.iter().rev().take_while(move |entry| entry.start == start).take(MAX_ALIASES);
-        Some(aliases.filter(move |it| address - start < it.size.max(1)).map(|it| it.name))
+        Some(aliases.filter(move |it| address - start < it.size.max(1)).copied())
     }
 }
 
@@ -83,7 +92,15 @@ fn best<'a>(aliases: impl Iterator<Item = &'a str>, known: &str) -> Option<&'a s
 
 #[cfg(test)]
 mod tests {
-    use super::best;
+    use super::*;
+
+    #[test]
+    fn key_changes_wherever_the_aliases_do() {
+        let functions = [(4, 2), (4, 4), (8, 1)].map(|(start, size)| Entry { start, size, name: 1 }).into();
+        let index = Index { functions, ..Index::default() };
+        let keys = [3, 4, 5, 6, 7, 8, 9].map(|address| index.key(address));
+        assert_eq!(keys, [None, Some((4, 2)), Some((4, 2)), Some((4, 1)), Some((4, 1)), Some((8, 1)), None]);
+    }
 
     #[test]
     fn plainest_alias_wins_and_the_known_name_breaks_ties() {

@@ -6,7 +6,7 @@ use goblin::elf::program_header::PF_X;
 use xz2::stream::Stream;
 
 use super::demangle::is_mangled;
-use super::index::Index;
+use super::index::{Index, Key};
 use super::plt::Plt;
 use crate::elf::{Image, SymbolTable, memory_file, plt_stubs, pour};
 use crate::memory::{self, Hold, Part, Promise};
@@ -59,6 +59,11 @@ impl Tables {
         let name =
             exported.or(known).or_else(label).or_else(|| self.exports.label(dynamic.as_ref()?, address));
         name.map(String::from)
+    }
+
+    /// Addresses with the same key have the same [`Tables::name`], unless debug information describes them.
+    pub fn key(&self, address: u64) -> Option<[Option<Key>; 2]> {
+        Some([&self.symbols, &self.exports].map(|index| index.key(address))).filter(|key| *key != [None; 2])
     }
 
     /// `function@plt`, if `address` is in that function's stub.

@@ -23,6 +23,8 @@ pub struct Entry {
     pub rule: Rule,
     /// Where the function begins.
     pub function_start: u64,
+    /// The addresses that have this rule.
+    pub row: Range<u64>,
 }
 
 /// The start address of each function and the offset of its entry, sorted.
@@ -150,7 +152,8 @@ fn evaluate<'a, S: UnwindSection<Bytes<'a>>>(
             None => Rule::General(Arc::new(general(row, section)?)),
         },
     };
-    Some(Entry { rule, function_start: fde.initial_address() })
+    let row = row.start_address()..row.end_address().min(fde.end_address());
+    Some(Entry { rule, function_start: fde.initial_address(), row })
 }
 
 fn ours(register: gimli::Register) -> Option<Register> {

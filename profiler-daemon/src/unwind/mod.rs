@@ -9,6 +9,7 @@ mod climb;
 mod expression;
 pub mod instructions;
 mod registers;
+mod rows;
 pub mod rule;
 mod stack;
 mod switch;

@@ -1,12 +1,13 @@
 //! Works out the rule for an address: from CFI where there is some, or else from the instructions.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 
 use super::arch::{SIGNAL_RETURN, SIGNAL_RETURN_STEPS};
 use super::cfi::Cfi;
 use super::instructions::{Code, Finding, Position, analyze, call_before};
+use super::rows::Rows;
 use super::rule::Rule;
-use crate::elf::Image;
+use crate::elf::{Image, Layout};
 use crate::model::Stop;
 
 /// What is known about a place in code.
@@ -63,10 +64,16 @@ impl Verdict {
 #[derive(Default)]
 pub struct Tables {
     cfi: Cfi,
+    rows: RefCell<Rows>,
     function_starts: OnceCell<Vec<u64>>,
 }
 
 impl Tables {
+    /// The rule for a frame that is interrupted at `offset`, if that takes no look at the file.
+    pub fn known_rule(&self, layout: &Layout, offset: u64) -> Option<Rule> {
+        self.rows.borrow().get(layout.address_of(offset)?).map(Rule::Stated)
+    }
+
     /// The verdict on the code at `offset` in `image`, which must be the same in every call.
     /// None if it is meant as a return address and cannot be one.
     pub fn verdict(&self, image: &Image, offset: u64, position: Position) -> Option<Verdict> {
@@ -82,6 +89,14 @@ impl Tables {
         let address = inside.checked_add(back)?;
         let data = |address| layout.bytes_from(file, address);
         let code = Code { bytes, address: start, function_starts: &[], data: &data };
+        if position == Position::Interrupted
+            && let Some(entry) = self.cfi.find(image, address)
+        {
+            self.rows.borrow_mut().learn(&entry, &code);
+            if let Some(rule) = self.known_rule(layout, offset) {
+                return Some(Verdict { rule, look_back: 0 });
+            }
+        }
         let infer =
             || analyze(&Code { function_starts: self.function_starts(image), ..code }, address, position);
         Verdict::reach(&code, address, position, |address| self.cfi.find(image, address), infer)
