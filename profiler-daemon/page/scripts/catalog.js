@@ -44,6 +44,12 @@ export const TYPES = {
     recordOnly: true,
     empty: "No thread that is chosen lived in this time.",
   },
+  running: {
+    title: "Wall clock: running",
+    parameters: { type: "wall", state: "running" },
+    recordOnly: true,
+    empty: "No thread that is chosen ran in this time.",
+  },
   offcpu: {
     title: "Off CPU",
     parameters: { type: "offcpu" },

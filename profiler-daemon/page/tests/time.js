@@ -137,6 +137,15 @@ pageTest("wall-clock and off-CPU profiles need a recording, and show where a pro
   }
 });
 
+pageTest("the running part of a wall-clock profile leaves waits out", async (tab) => {
+  await tab.open(daemon.url, { pid: idle.pid });
+  await tab.select("type", "running");
+  await tab.page.click("#record-open");
+  await tab.page.fill("#seconds", "1");
+  await tab.page.keyboard.press("Enter");
+  await eventually(async () => assert.match(await tab.text("#flame"), /chosen ran in this time/));
+});
+
 pageTest("every format downloads, for the range in view", async (tab) => {
   await tab.open(daemon.url, { pid: shop.pid, ...first });
   const files = {};
