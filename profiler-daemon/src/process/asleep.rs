@@ -35,9 +35,8 @@ impl Process {
         user.labels = self.read_labels(tid, user.thread_pointer);
         let Some(thread) = self.threads.get(&tid) else { return };
         for (word, &address) in user.peeked.iter_mut().zip(&thread.identity.peeks) {
-            let mut bytes = [0; 8];
-            if address != 0 && memory::read(tid, address, &mut bytes) == bytes.len() {
-                *word = u64::from_le_bytes(bytes);
+            if address != 0 {
+                *word = memory::read_value(tid, address).unwrap_or(0);
             }
         }
     }

@@ -1,11 +1,10 @@
 //! Finds the board on which a process publishes labels, and gives each distinct text an id.
 
-use bytemuck::Pod;
 use hashbrown::HashMap;
 use profiler_common::{BOARD_MAGIC, BOARD_SECTION, Board, SHEET_TEXT_BYTES, Stamp};
 
 use super::locate::Locator;
-use super::memory;
+use super::memory::{self, read_value};
 use super::modules::Modules;
 use super::space::Region;
 use super::state::Process;
@@ -50,9 +49,7 @@ impl Process {
         let candidates =
             files.enumerate().filter(|(index, it)| may_publish(&it.region) || (is_sampled && *index == 0));
         let address = candidates.into_iter().find_map(|(_, mapped)| {
-            let module = modules.bind(mapped, &locator, now);
-            let image =
-                module.filter(|it| modules.ensure_open(it, mapped, &locator, now)).and_then(|it| it.image());
+            let image = modules.open(mapped, &locator, now).and_then(|module| module.image());
             is_certain &= image.is_some() || !may_publish(&mapped.region);
             let image = image?;
             Some(image.layout.section(BOARD_SECTION)?.address.wrapping_add(mapped.region.bias(&image.layout)))
@@ -69,14 +66,10 @@ impl Process {
     /// The text on the sheet of thread `tid`, which must not run meanwhile. What is lent to a thread that
     /// waits may change at any time, so that does not count.
     pub fn read_labels(&self, tid: Tid, thread_pointer: u64) -> Option<Box<[u8]>> {
-        fn read<T: Pod>(tid: Tid, address: u64) -> Option<T> {
-            let mut value = T::zeroed();
-            (memory::read(tid, address, bytemuck::bytes_of_mut(&mut value)) == size_of::<T>())
-                .then_some(value)
-        }
-        let board = read::<Board>(tid, self.board.address?).filter(|board| board.magic == BOARD_MAGIC)?;
-        let sheet = board.sheet(thread_pointer, &read(tid, board.bucket(thread_pointer))?, false)?;
-        let length = Some(read::<Stamp>(tid, sheet)?.length as usize)
+        let board =
+            read_value::<Board>(tid, self.board.address?).filter(|board| board.magic == BOARD_MAGIC)?;
+        let sheet = board.sheet(thread_pointer, &read_value(tid, board.bucket(thread_pointer))?, false)?;
+        let length = Some(read_value::<Stamp>(tid, sheet)?.length as usize)
             .filter(|it| (1..=SHEET_TEXT_BYTES).contains(it))?;
         let mut text = vec![0; length];
         (memory::read(tid, sheet.wrapping_add(size_of::<Stamp>() as u64), &mut text) == length)

@@ -1,5 +1,7 @@
 //! Reads a living process's memory. What comes back is untrusted, and may be newer than any sample.
 
+use bytemuck::Pod;
+
 use super::Region;
 use crate::elf::Volume;
 use crate::model::Tid;
@@ -11,6 +13,12 @@ pub fn read(tid: Tid, address: u64, buffer: &mut [u8]) -> usize {
     // SAFETY: `local` describes `buffer`, and the kernel checks `remote`.
     let count = unsafe { libc::process_vm_readv(tid.0.cast_signed(), &local, 1, &remote, 1, 0) };
     count.try_into().unwrap_or(0)
+}
+
+/// The value at `address`, if all of it can be read.
+pub fn read_value<T: Pod>(tid: Tid, address: u64) -> Option<T> {
+    let mut value = T::zeroed();
+    (read(tid, address, bytemuck::bytes_of_mut(&mut value)) == size_of::<T>()).then_some(value)
 }
 
 /// Up to `length` bytes at `address` in `region`. A page that the process has not touched comes from the

@@ -110,15 +110,10 @@ impl Modules {
         module.inspect(|module| module.last_used.set(now))
     }
 
-    /// Whether the file of `module` is open, or can be opened again.
-    pub fn ensure_open(
-        &mut self,
-        module: &Rc<Module>,
-        mapped: &Mapped,
-        locator: &Locator,
-        now: Monotonic,
-    ) -> bool {
-        module.image().is_some() || self.reopen(module, mapped, locator, now)
+    /// The module behind `mapped`, if its file is open or can be opened again.
+    pub fn open(&mut self, mapped: &Mapped, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
+        self.bind(mapped, locator, now)
+            .filter(|it| it.image().is_some() || self.reopen(it, mapped, locator, now))
     }
 
     /// Opens the file of `module` again. False if it is no longer the same.

@@ -1,13 +1,11 @@
 //! Connects a process to the CPython in it. That is apart from its other runtime: a process may have both.
 
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::locate::Locator;
 use super::module::Module;
 use super::modules::Modules;
-use super::space::Mapped;
 use super::state::Process;
 use crate::capture::{Hints, UserState};
 use crate::formats::printable;
@@ -90,7 +88,7 @@ impl Pythons {
             if !(has_name || (is_sampled && index == 0)) {
                 continue;
             }
-            let Some(module) = open(modules, mapped, &locator, now) else {
+            let Some(module) = modules.open(mapped, &locator, now) else {
                 is_certain &= !has_name;
                 continue;
             };
@@ -165,9 +163,4 @@ impl Pythons {
         }
         self.trail.clear();
     }
-}
-
-/// The module behind `mapped`, with its file open.
-fn open(modules: &mut Modules, mapped: &Mapped, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
-    modules.bind(mapped, locator, now).filter(|it| modules.ensure_open(it, mapped, locator, now))
 }

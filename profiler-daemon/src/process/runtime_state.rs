@@ -97,9 +97,7 @@ impl Runtimes {
         };
         let Some(tid) = process.living_thread() else { return };
         let (mapped, locator) = (&piece.mapped, Locator::new(Some(tid), None));
-        let module = modules
-            .bind(mapped, &locator, now)
-            .filter(|it| it.image().is_some() || modules.reopen(it, mapped, &locator, now));
+        let module = modules.open(mapped, &locator, now);
         let image = module.as_ref().and_then(|module| module.image()).filter(|image| image.prefetch());
         let attach = image
             .map_or(Attach::Starting, |image| Jvm::attach(&image, &mapped.region, tid, &self.leases, outbox));

@@ -1,7 +1,6 @@
 //! Finds the files that a range of code is about, among those that the chosen processes map.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 use std::sync::{Arc, Mutex, Weak};
 
 use super::locate::Locator;
@@ -104,8 +103,7 @@ impl FileSearch {
                 None => Arc::clone(&modules.stand_in(mapped.region.original_path(), now).binary),
             };
             if !findings.files.iter().any(|known| Arc::ptr_eq(&known.binary, &binary)) {
-                let is_open = |it: &Rc<_>| modules.ensure_open(it, mapped, &locator, now);
-                let image = module.filter(is_open).and_then(|module| module.image());
+                let image = module.and_then(|_| modules.open(mapped, &locator, now)?.image());
                 findings.files.push(FoundFile { binary, path: path.into(), image });
             }
         }

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 
-use goblin::elf::program_header::PF_X;
 use hashbrown::HashMap;
 
 use super::code_cache::CodeCache;
@@ -91,16 +90,10 @@ pub struct Jvm {
 impl Jvm {
     /// Reads the JVM that has `image` mapped as `region`, through its thread `tid`.
     pub fn attach(image: &Image, region: &Region, tid: Tid, leases: &Leases, outbox: &mut Outbox) -> Attach {
-        let code = image.layout.loads().find(|segment| segment.p_flags & PF_X != 0);
-        let Some(code) = code.filter(|_| image.layout.is_64_bit()) else {
+        if !image.layout.is_64_bit() {
             return Attach::Unsupported("it is not 64-bit code".into());
-        };
-        let bias = region
-            .start
-            .wrapping_sub(region.file_offset)
-            .wrapping_add(code.p_offset)
-            .wrapping_sub(code.p_vaddr);
-        let library = Library { image, bias };
+        }
+        let library = Library { image, bias: region.bias(&image.layout) };
         let symbols = library.table_symbols();
         if !symbols.contains_key("Structs") {
             return Attach::Unsupported(
