@@ -4,6 +4,10 @@ use crate::{Comm, plain_data};
 
 /// The size of a page of memory.
 pub const PAGE: u64 = 4096;
+/// A function may keep data this far below the stack pointer.
+pub const RED_ZONE: u64 = 128;
+/// A top farther away than this belongs to some other stack.
+pub const MAX_STACK_SIZE: u64 = 64 << 20;
 /// The most stack that one sample copies. rustc has two frames of over 500 KiB each near its root.
 pub const MAX_STACK_BYTES: u64 = 1536 * 1024;
 /// How many words of a runtime's state travel with a sample.

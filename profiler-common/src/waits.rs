@@ -7,6 +7,11 @@ pub const CERTAIN: u64 = 1 << 16;
 /// A census passes over a wait of fewer nanoseconds, which would be over before its stack was read.
 pub const YOUNGEST_READ: u64 = 2_000_000;
 
+/// The shape of the table of clocks. With 16,384 threads, one row in a million is full.
+pub const CLOCK_ROWS: u32 = 4096;
+/// See [`CLOCK_ROWS`].
+pub const CLOCKS_PER_ROW: usize = 16;
+
 /// The values of [`Spent::ends`].
 pub mod ends {
     /// The thread goes on as it is.
@@ -18,8 +23,7 @@ pub mod ends {
 }
 
 plain_data! {
-    /// A value of the `CLOCKS` map, whose keys are the addresses of tasks. Times are nanoseconds of
-    /// `CLOCK_MONOTONIC`.
+    /// A value of the `CLOCKS` array. Times are nanoseconds of `CLOCK_MONOTONIC`.
     pub struct ThreadClock {
         /// When it was started.
         pub began: u64,
@@ -45,7 +49,7 @@ plain_data! {
     pub struct Spent {
         /// The thread.
         pub header: Header,
-        /// The clock's key.
+        /// The clock's index.
         pub task: u64,
         /// One of [`ends`].
         pub ends: u64,
@@ -57,7 +61,7 @@ plain_data! {
     pub struct Asleep {
         /// All that the kernel holds of it. No stack follows.
         pub sample: Sample,
-        /// The key of its clock.
+        /// The index of its clock.
         pub task: u64,
         /// When its wait began.
         pub since: u64,

@@ -23,7 +23,7 @@ static BOARDS: LruHashMap<u32, u64> = LruHashMap::with_max_entries(1024, 0);
 pub fn send(header: &Header, may_borrow: bool) {
     // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
     let Some(&address) = (unsafe { BOARDS.get(header.pid) }) else { return };
-    let thread_pointer = Task::current().thread_pointer();
+    let thread_pointer = Task::typed().thread_pointer();
     // SAFETY: both are made of integers.
     let (mut board, mut bucket): (Board, [u64; BUCKET_SHEETS]) = unsafe { (zeroed(), zeroed()) };
     if !read(&mut board, address)

@@ -11,10 +11,11 @@ use profiler_common::{
     Asleep, CERTAIN, MAX_KERNEL_FRAMES, SampleFacts, UserRegisters, YOUNGEST_READ, ends, flag, kind,
 };
 
+use crate::clock_table::{self, clock_at, clock_of, index_of};
 use crate::maps::{RING, wake_flags};
 use crate::sample::{copy_kernel, forget};
 use crate::stack;
-use crate::switches::{CLOCKS, clock_of, has_room, now, report, start_clock};
+use crate::switches::{has_room, now, report, start_clock};
 use crate::task::Task;
 
 /// The daemon has this many nanoseconds to list a process that was born with a clock.
@@ -56,7 +57,7 @@ fn visit(pointer: *mut task_struct, reads_clock: bool) {
     // The verifier allows little arithmetic on a typed pointer.
     let mut address = pointer as u64;
     forget(&mut address);
-    let task = Task(address);
+    let task = Task::at(address);
     if tend_clock(task) {
         send_asleep(pointer, task);
     }
@@ -76,14 +77,14 @@ fn tend_clock(task: Task) -> bool {
     let Some(clock) = clock_of(task) else { return false };
     if is_new && task.is_exiting() {
         // Its exit may have come just too early to remove the clock.
-        let _ = CLOCKS.remove(task.0);
+        clock_table::remove(task);
         return false;
     }
     let now = now();
     if !is_watched {
         if now > clock.began + GRACE {
             report(task, ends::CLOCK);
-            let _ = CLOCKS.remove(task.0);
+            clock_table::remove(task);
         }
         return false;
     }
@@ -108,7 +109,8 @@ fn tend_clock(task: Task) -> bool {
 #[inline(never)]
 fn send_asleep(pointer: *mut task_struct, task: Task) {
     let Some(ids) = task.ids() else { return };
-    let Some(clock) = clock_of(task) else { return };
+    let index = index_of(task);
+    let Some(clock) = clock_at(index) else { return };
     // SAFETY: a read of an integer. It comes before all that the daemon will check against it.
     let since = unsafe { (&raw const clock.since).read_volatile() };
     // SAFETY: the record is made of integers.
@@ -138,7 +140,7 @@ fn send_asleep(pointer: *mut task_struct, task: Task) {
         let frames = (&raw mut (*sample).kernel_frames).cast();
         let kernel_bytes = generated::bpf_get_task_stack(pointer, frames, MAX_KERNEL_FRAMES as u32 * 8, 0);
         (*sample).kernel_depth = kernel_bytes as u64 / 8;
-        ((*record).task, (*record).since, (*record).stack_bytes) = (task.0, since, stack_bytes);
+        ((*record).task, (*record).since, (*record).stack_bytes) = (index.into(), since, stack_bytes);
     }
     clock.followed = since;
     entry.submit(wake_flags());

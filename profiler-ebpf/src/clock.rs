@@ -14,7 +14,7 @@ use crate::{board, python, sample};
 
 #[perf_event]
 fn on_clock(context: PerfEventContext) -> u32 {
-    let task = Task::current();
+    let task = Task::typed();
     let Some(ids) = ids_in_scope(task) else { return 0 };
     // SAFETY: the verifier turns these into reads of the event's own data.
     let (period, code_segment) = unsafe { ((*context.ctx).sample_period, (*context.ctx).regs.cs) };
@@ -36,7 +36,7 @@ fn on_clock(context: PerfEventContext) -> u32 {
     0
 }
 
-fn ids_in_scope(task: Task) -> Option<Ids> {
+fn ids_in_scope(task: Task<true>) -> Option<Ids> {
     if task.is_exiting()
         // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
         && let Some(exiting) = unsafe { EXITING.get(task.0) }

@@ -1,24 +1,10 @@
 //! Chooses the live parts of a Go thread's two stacks: its goroutine's and its own.
 
+use profiler_common::go_runtime::*;
 use profiler_common::{GoLayout, SampleFacts, flag, go_word};
 
 use crate::sample::forget;
 use crate::stack::{self, Extent, read_user};
-
-// These begin the runtime's `g` and `m` in every release, since its assembly and its linker know them.
-const G_STACK_LOW: u64 = 0;
-const G_STACK_TOP: u64 = 8;
-const G_M: u64 = 48;
-const G_SAVED_SP: u64 = 56;
-const G_SAVED_PC: u64 = 64;
-const M_G0: u64 = 0;
-
-/// Without the C library, the thread pointer points into the `m`, which is smaller than this.
-const M_BYTES: u64 = 4096;
-/// Such a thread's system stack is no larger.
-const OWN_SYSTEM_STACK_BYTES: u64 = 64 << 10;
-/// While a goroutine runs, the system stack holds less than this, unless C has called back into Go.
-const IDLE_SYSTEM_STACK_BYTES: u64 = 128;
 
 /// Narrows the copy to the stack that `sp` is in, and sets `other` to the stack that has its callers.
 #[inline(never)]

@@ -45,7 +45,7 @@ fn on_pthread_create(context: ProbeContext) -> u32 {
     }
     // SAFETY: the record is made of integers.
     let mut facts: SampleFacts = unsafe { zeroed() };
-    Task::current().describe(&mut facts.header, kind::CREATING, ids);
+    Task::typed().describe(&mut facts.header, kind::CREATING, ids);
     let call = Call {
         time: facts.header.time,
         sp,
@@ -77,7 +77,7 @@ fn on_pthread_setspecific(context: ProbeContext) -> u32 {
     if may_report(&mut jvm.meters[hook::SET_SPECIFIC]) {
         // SAFETY: the record is made of integers.
         let mut stored: Stored = unsafe { zeroed() };
-        Task::current().describe(&mut stored.header, kind::STORED, ids);
+        Task::typed().describe(&mut stored.header, kind::STORED, ids);
         stored.key = key;
         stored.value = register!(context.si);
         send(&stored);
@@ -89,7 +89,7 @@ fn on_pthread_setspecific(context: ProbeContext) -> u32 {
 /// and goes on after `execve`.
 #[inline(always)]
 fn hooked_process() -> Option<(Ids, &'static mut Hooked)> {
-    let ids = Task::current().ids().filter(|ids| includes_current(ids.pid))?;
+    let ids = Task::typed().ids().filter(|ids| includes_current(ids.pid))?;
     // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal. Other threads
     // write only counters in it.
     Some((ids, unsafe { &mut *HOOKED.get_ptr_mut(ids.pid)? }))

@@ -15,7 +15,7 @@ use crate::{board, creation, python};
 /// Runs in the parent, before the child first does.
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
 fn on_fork(context: RawTracePointContext) -> u32 {
-    let child = Task(context.arg(1));
+    let child = Task::at(context.arg(1));
     let Some(ids) = child.ids() else { return 0 };
     let parent = Task::current().ids().unwrap_or(Ids { pid: 0, tid: 0 });
 
@@ -102,7 +102,7 @@ fn on_exit(_: RawTracePointContext) -> u32 {
 /// Here it is final.
 #[raw_tracepoint(tracepoint = "sched_process_free")]
 fn on_free(context: RawTracePointContext) -> u32 {
-    let task = Task(context.arg(0));
+    let task = Task::at(context.arg(0));
     // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
     let Some(&exiting) = (unsafe { EXITING.get(task.0) }) else { return 0 };
     let _ = EXITING.remove(task.0);

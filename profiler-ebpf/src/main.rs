@@ -1,7 +1,7 @@
 //! The profiler's BPF programs. They filter, copy and count; all else is the daemon's job.
 //!
 //! `cargo xtask build-bpf` builds them. For any other target this crate is an empty program.
-#![cfg_attr(target_arch = "bpf", no_std, no_main)]
+#![cfg_attr(target_arch = "bpf", no_std, no_main, feature(core_intrinsics), expect(internal_features))]
 
 #[cfg(target_arch = "bpf")]
 mod board;
@@ -11,6 +11,8 @@ mod caller;
 mod census;
 #[cfg(target_arch = "bpf")]
 mod clock;
+#[cfg(target_arch = "bpf")]
+mod clock_table;
 #[cfg(target_arch = "bpf")]
 mod creation;
 #[cfg(target_arch = "bpf")]

@@ -108,7 +108,7 @@ pub fn prepare_wait(facts: &mut SampleFacts) -> u64 {
     walk.walker.layout = process.layout;
     (walk.pid, walk.tid, walk.time) = (facts.header.pid, facts.header.tid, facts.header.time);
     (walk.depth, walk.is_due) = (0, 1);
-    walk.thread_pointer = Task::current().thread_pointer();
+    walk.thread_pointer = Task::typed().thread_pointer();
     facts.header.flags |= flag::PYTHON;
     process.depth * FRAME_COST
 }

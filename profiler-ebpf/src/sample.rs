@@ -27,7 +27,7 @@ const NANOS_PER_BYTE: u64 = 2;
 #[inline(always)]
 pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
     forget(facts);
-    let task = Task::current();
+    let task = Task::typed();
     facts.cpu_time = task.cpu_time();
     facts.initial_sp = task.initial_sp();
     facts.thread_pointer = task.thread_pointer();

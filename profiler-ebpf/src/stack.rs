@@ -1,14 +1,10 @@
 //! Chooses which part of user memory is the live stack.
 
 use aya_ebpf::helpers::bpf_probe_read_user;
-use profiler_common::{MAX_STACK_BYTES, SampleFacts, flag};
+use profiler_common::{MAX_STACK_BYTES, MAX_STACK_SIZE, RED_ZONE, SampleFacts, flag};
 
 use crate::maps::STACK_TOPS;
 
-/// A function may keep data this far below the stack pointer.
-const RED_ZONE: u64 = 128;
-/// A top farther away than this belongs to some other stack.
-const MAX_STACK_SIZE: u64 = 64 << 20;
 /// What is copied of a stack whose top is unknown, such as a fiber's.
 const UNKNOWN_STACK_BYTES: u64 = 64 << 10;
 

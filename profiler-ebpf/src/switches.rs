@@ -7,12 +7,13 @@ use core::mem::zeroed;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
-use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_ktime_get_ns};
+use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::macros::{map, raw_tracepoint};
-use aya_ebpf::maps::{Array, HashMap};
+use aya_ebpf::maps::Array;
 use aya_ebpf::programs::RawTracePointContext;
 use profiler_common::{CERTAIN, SampleFacts, Spent, ThreadClock, ends, kind, member};
 
+use crate::clock_table::{self, clock_at, clock_of, index_of, scatter};
 use crate::maps::{RING, send, setting};
 use crate::scope::{includes_current, membership};
 use crate::task::Task;
@@ -27,10 +28,6 @@ const NANOS_PER_COPY: u64 = 16_384;
 /// The bounds of [`Budget::spacing`].
 const LEAST_SPACING: u64 = 1_000_000;
 const MOST_SPACING: u64 = 10_000_000_000;
-
-/// By the address of a task, which takes no read of kernel memory. The daemon chooses its size.
-#[map]
-pub static CLOCKS: HashMap<u64, ThreadClock> = HashMap::with_max_entries(1, 0);
 
 #[map]
 static BUDGET: Array<Budget> = Array::with_max_entries(1, 0);
@@ -48,9 +45,9 @@ struct Budget {
 
 #[raw_tracepoint(tracepoint = "sched_switch")]
 fn on_switch(context: RawTracePointContext) -> u32 {
-    // Reading the time is a good part of the cost, so both threads share one reading.
-    let arrived = arrive(Task(context.arg(2)));
-    if leave(Task(context.arg(1)), context.arg(0), arrived) {
+    // Calls are most of the cost, so the usual way makes one: both threads share a reading of the time.
+    let arrived = arrive(Task::at(context.arg(2)));
+    if leave(Task::at(context.arg(1)), context.arg(0), arrived) {
         send_stack(context.as_ptr());
         python::follow_wait(&context);
     }
@@ -59,7 +56,7 @@ fn on_switch(context: RawTracePointContext) -> u32 {
 
 #[raw_tracepoint(tracepoint = "sched_wakeup")]
 fn on_wakeup(context: RawTracePointContext) -> u32 {
-    if let Some(clock) = clock_of(Task(context.arg(0)))
+    if let Some(clock) = clock_of(Task::at(context.arg(0)))
         && clock.woke == 0
     {
         clock.woke = now();
@@ -70,7 +67,7 @@ fn on_wakeup(context: RawTracePointContext) -> u32 {
 /// Runs in the parent. A child is timed from its birth, long before the daemon could ask for that.
 #[raw_tracepoint(tracepoint = "sched_wakeup_new")]
 fn on_birth(context: RawTracePointContext) -> u32 {
-    let child = Task(context.arg(0));
+    let child = Task::at(context.arg(0));
     if clock_of(Task::current()).is_some()
         || child.ids().is_some_and(|ids| membership(ids.pid) == member::AFTER_EXEC)
     {
@@ -83,7 +80,7 @@ fn on_birth(context: RawTracePointContext) -> u32 {
 fn on_death(_: RawTracePointContext) -> u32 {
     let task = Task::current();
     report(task, ends::CLOCK);
-    let _ = CLOCKS.remove(task.0);
+    clock_table::remove(task);
     0
 }
 
@@ -91,12 +88,6 @@ fn on_death(_: RawTracePointContext) -> u32 {
 pub fn now() -> u64 {
     // SAFETY: the helper has no preconditions.
     unsafe { bpf_ktime_get_ns() }
-}
-
-#[inline(always)]
-pub fn clock_of(task: Task) -> Option<&'static mut ThreadClock> {
-    // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
-    CLOCKS.get_ptr_mut(task.0).map(|clock| unsafe { &mut *clock })
 }
 
 #[inline(always)]
@@ -119,23 +110,24 @@ pub fn start_clock(task: Task, is_runnable: bool) {
     // SAFETY: the clock is made of integers.
     let blank: ThreadClock = unsafe { zeroed() };
     let clock = ThreadClock { began, since, woke: since, left: began, pace: 64 * LEAST_SPACING, ..blank };
-    let _ = CLOCKS.insert(task.0, clock, 0);
+    clock_table::insert(task, &clock);
 }
 
 /// Sends a reading of the clock of `task`, if it has one.
 #[inline(never)]
 pub fn report(task: Task, ends: u64) {
-    let Some(clock) = clock_of(task) else { return };
+    let index = index_of(task);
+    let Some(clock) = clock_at(index) else { return };
     let Some(ids) = task.ids() else { return };
     // SAFETY: the record is made of integers.
     let mut spent: Spent = unsafe { zeroed() };
     task.describe(&mut spent.header, kind::SPENT, ids);
-    (spent.task, spent.ends, spent.clock) = (task.0, ends, *clock);
+    (spent.task, spent.ends, spent.clock) = (index.into(), ends, *clock);
     send(&spent);
 }
 
 /// Gives the time if it has had to read it, and otherwise 0.
-#[inline(never)]
+#[inline(always)]
 fn arrive(task: Task) -> u64 {
     let Some(clock) = clock_of(task) else { return 0 };
     let since = clock.since;
@@ -154,12 +146,12 @@ fn arrive(task: Task) -> u64 {
 }
 
 /// True if the stack is to be copied.
-#[inline(never)]
+#[inline(always)]
 fn leave(task: Task, is_preempted: u64, known_time: u64) -> bool {
     let Some(clock) = clock_of(task) else { return false };
     let Some(budget) = budget() else { return false };
     let now = if known_time == 0 { now() } else { known_time };
-    clock.woke = if is_preempted & 1 != 0 || task.is_runnable() { now } else { 0 };
+    clock.woke = if is_preempted & 1 != 0 || Task::typed().is_runnable() { now } else { 0 };
     clock.since = now;
     clock.pace = clock.pace - clock.pace / 8 + now.saturating_sub(clock.left) / 8;
     clock.left = now;
@@ -172,8 +164,8 @@ fn leave(task: Task, is_preempted: u64, known_time: u64) -> bool {
     // The odds are fixed before the wait's length is known, so dividing by them gives true shares.
     let spacing = budget.spacing.max(LEAST_SPACING);
     clock.odds = (clock.pace.min(spacing) * CERTAIN / spacing).max(1);
-    // SAFETY: the helper has no preconditions.
-    if u64::from(unsafe { bpf_get_prandom_u32() }) % CERTAIN >= clock.odds {
+    // The low bits of these times are noise.
+    if scatter(now ^ clock.pace.rotate_left(20)) % CERTAIN >= clock.odds {
         return false;
     }
     budget.wanted += 1;
@@ -187,9 +179,9 @@ fn leave(task: Task, is_preempted: u64, known_time: u64) -> bool {
 /// Samples the current thread, as of the start of its wait.
 #[inline(never)]
 fn send_stack(context: *mut c_void) {
-    let task = Task::current();
+    let task = Task::typed();
     let Some(ids) = task.ids().filter(|ids| includes_current(ids.pid)) else { return };
-    let Some(clock) = clock_of(task) else { return };
+    let Some(clock) = clock_of(Task::current()) else { return };
     // SAFETY: the record is made of integers.
     let mut facts: SampleFacts = unsafe { zeroed() };
     task.describe(&mut facts.header, kind::LEAVING, ids);

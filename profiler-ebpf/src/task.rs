@@ -1,6 +1,8 @@
 //! Reads the kernel's `task_struct`, at offsets that the daemon took from BTF.
 
-use aya_ebpf::helpers::{bpf_get_current_task, bpf_ktime_get_ns, bpf_probe_read_kernel, generated};
+use aya_ebpf::helpers::{
+    bpf_get_current_task, bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_probe_read_kernel,
+};
 use profiler_common::{Comm, Header, flag};
 
 use crate::maps::setting;
@@ -12,12 +14,6 @@ const UPID_BYTES: u32 = 16;
 const DUMPABLE_MASK: u32 = 3;
 const DUMPABLE_BY_OWNER: u32 = 1;
 
-/// The integer at `base + offset` in kernel memory, or zero.
-fn read<T: Default>(base: u64, offset: u32) -> T {
-    // SAFETY: the helper checks the address, and `T` is an integer.
-    unsafe { bpf_probe_read_kernel(base.wrapping_add(offset.into()) as *const T) }.unwrap_or_default()
-}
-
 /// A process id and a thread id, as the daemon's pid namespace has them.
 #[derive(Clone, Copy)]
 pub struct Ids {
@@ -26,53 +22,88 @@ pub struct Ids {
 }
 
 /// The address of a `task_struct`.
+///
+/// If the verifier knows it as a pointer of that type, members are plain loads. Otherwise each takes a call of a
+/// helper, which costs some 50 ns where returns are guarded against speculation. In exchange the verifier allows
+/// no arithmetic on a typed pointer but the addition of a constant, and that only after a test for null.
 #[derive(Clone, Copy)]
-pub struct Task(pub u64);
+pub struct Task<const IS_TYPED: bool = false>(pub u64);
+
+impl Task<true> {
+    /// The current task, for reading many members.
+    pub fn typed() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self(unsafe { bpf_get_current_task_btf() } as u64)
+    }
+}
 
 impl Task {
+    pub fn at(address: u64) -> Self {
+        Self(address)
+    }
+
     pub fn current() -> Self {
         // SAFETY: the helper has no preconditions.
         Self(unsafe { bpf_get_current_task() })
     }
 
-    fn leader(self) -> Self {
-        Self(read(self.0, setting!(offsets.task_group_leader)))
-    }
-
-    /// None for the idle task, and for a task that the daemon's pid namespace cannot see.
-    pub fn ids(self) -> Option<Ids> {
-        let ids = if setting!(pid_namespace) == 0 {
-            Ids {
-                pid: read(self.0, setting!(offsets.task_tgid)),
-                tid: read(self.0, setting!(offsets.task_pid)),
-            }
-        } else {
-            Ids { pid: self.leader().number_in_namespace(), tid: self.number_in_namespace() }
-        };
-        (ids.pid != 0 && ids.tid != 0).then_some(ids)
-    }
-
     /// A task has one number for each namespace from the host's down to its own.
     #[inline(never)]
     fn number_in_namespace(self) -> u32 {
-        let pid: u64 = read(self.0, setting!(offsets.task_thread_pid));
-        let deepest: u32 = read(pid, setting!(offsets.pid_level));
+        let pid: u64 = Self::read(self.0, setting!(offsets.task_thread_pid));
+        let deepest: u32 = Self::read(pid, setting!(offsets.pid_level));
         let numbers = pid + u64::from(setting!(offsets.pid_numbers));
         for level in 1..=MAX_PID_NAMESPACE_LEVEL {
             if level > deepest {
                 break;
             }
             let upid = numbers + u64::from(level * UPID_BYTES);
-            let namespace: u64 = read(upid, setting!(offsets.upid_ns));
-            if read::<u32>(namespace, setting!(offsets.pid_namespace_inum)) == setting!(pid_namespace) {
-                return read(upid, 0);
+            let namespace: u64 = Self::read(upid, setting!(offsets.upid_ns));
+            if Self::read::<u32>(namespace, setting!(offsets.pid_namespace_inum)) == setting!(pid_namespace) {
+                return Self::read(upid, 0);
             }
         }
         0
     }
+}
+
+impl<const IS_TYPED: bool> Task<IS_TYPED> {
+    /// The integer at `base + offset` in kernel memory, or zero.
+    #[inline(always)]
+    fn read<T: Default>(base: u64, offset: u32) -> T {
+        let address = base.wrapping_add(offset.into()) as *const T;
+        // SAFETY: the verifier guards the load, the helper checks the address, and `T` is an integer.
+        unsafe {
+            if IS_TYPED {
+                address.read_volatile()
+            } else {
+                bpf_probe_read_kernel(address).unwrap_or_default()
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn leader(self) -> Self {
+        Self(Self::read(self.0, setting!(offsets.task_group_leader)))
+    }
+
+    /// None for the idle task, and for a task that the daemon's pid namespace cannot see.
+    #[inline(always)]
+    pub fn ids(self) -> Option<Ids> {
+        let ids = if setting!(pid_namespace) == 0 {
+            Ids {
+                pid: Self::read(self.0, setting!(offsets.task_tgid)),
+                tid: Self::read(self.0, setting!(offsets.task_pid)),
+            }
+        } else {
+            let task = if IS_TYPED { Task::current() } else { Task::at(self.0) };
+            Ids { pid: task.leader().number_in_namespace(), tid: task.number_in_namespace() }
+        };
+        (ids.pid != 0 && ids.tid != 0).then_some(ids)
+    }
 
     fn flags(self) -> u32 {
-        read(self.0, setting!(offsets.task_flags))
+        Self::read(self.0, setting!(offsets.task_flags))
     }
 
     pub fn is_exiting(self) -> bool {
@@ -81,71 +112,81 @@ impl Task {
 
     /// Whether it runs or wants to.
     pub fn is_runnable(self) -> bool {
-        read::<u32>(self.0, setting!(offsets.task_state)) == 0
+        Self::read::<u32>(self.0, setting!(offsets.task_state)) == 0
     }
 
     pub fn is_on_cpu(self) -> bool {
-        read::<u8>(self.0, setting!(offsets.task_on_cpu)) != 0
+        Self::read::<u8>(self.0, setting!(offsets.task_on_cpu)) != 0
     }
 
     pub fn is_in_execve(self) -> bool {
         let bit = setting!(offsets.task_in_execve_bit);
-        read::<u8>(self.0, bit / 8) >> (bit % 8) & 1 != 0
+        Self::read::<u8>(self.0, bit / 8) >> (bit % 8) & 1 != 0
     }
 
     pub fn is_last_thread_exiting(self) -> bool {
-        read::<u32>(read(self.0, setting!(offsets.task_signal)), setting!(offsets.signal_live)) == 0
+        Self::read::<u32>(Self::read(self.0, setting!(offsets.task_signal)), setting!(offsets.signal_live))
+            == 0
     }
 
     pub fn cpu_time(self) -> u64 {
-        read(self.0, setting!(offsets.task_sum_exec_runtime))
+        Self::read(self.0, setting!(offsets.task_sum_exec_runtime))
     }
 
     /// The address of the `css_set` of the task's process.
     pub fn cgroups(self) -> u64 {
-        read(self.leader().0, setting!(offsets.task_cgroups))
+        Self::read(self.leader().0, setting!(offsets.task_cgroups))
     }
 
     /// Zero for a task without user memory.
     pub fn initial_sp(self) -> u64 {
-        match read::<u64>(self.0, setting!(offsets.task_mm)) {
+        match Self::read::<u64>(self.0, setting!(offsets.task_mm)) {
             0 => 0,
-            mm => read(mm, setting!(offsets.mm_start_stack)),
+            mm => Self::read(mm, setting!(offsets.mm_start_stack)),
         }
     }
 
     pub fn thread_pointer(self) -> u64 {
-        read(self.0, setting!(offsets.task_fsbase))
+        Self::read(self.0, setting!(offsets.task_fsbase))
     }
 
     /// How much of the alternate signal stack lies above `sp`, or 0 if `sp` is not on it.
     pub fn depth_of_signal_stack(self, sp: u64) -> u64 {
-        let bottom: u64 = read(self.0, setting!(offsets.task_sas_ss_sp));
-        let size: u64 = read(self.0, setting!(offsets.task_sas_ss_size));
+        let bottom: u64 = Self::read(self.0, setting!(offsets.task_sas_ss_sp));
+        let size: u64 = Self::read(self.0, setting!(offsets.task_sas_ss_size));
         size.saturating_sub(sp.wrapping_sub(bottom))
     }
 
     /// The user whom the kernel's `ptrace_may_access` would let in without any capability, or else 0.
     #[inline(never)]
     fn user(self) -> u32 {
-        let cred: u64 = read(self.0, setting!(offsets.task_real_cred));
-        let holder: u64 = read(self.0, setting!(offsets.task_dumpable_holder));
-        let id = |offset| read::<u32>(cred, offset);
+        let cred: u64 = Self::read(self.0, setting!(offsets.task_real_cred));
+        let holder: u64 = Self::read(self.0, setting!(offsets.task_dumpable_holder));
+        if IS_TYPED && (cred == 0 || holder == 0) {
+            return 0;
+        }
+        let id = |offset| Self::read::<u32>(cred, offset);
         let (uid, gid) = (id(setting!(offsets.cred_uid)), id(setting!(offsets.cred_gid)));
         // One test of all differences, since each branch is another path for the verifier.
         let differences = (uid ^ id(setting!(offsets.cred_euid)))
             | (uid ^ id(setting!(offsets.cred_suid)))
             | (gid ^ id(setting!(offsets.cred_egid)))
             | (gid ^ id(setting!(offsets.cred_sgid)))
-            | (read::<u32>(holder, setting!(offsets.holder_dumpable)) & DUMPABLE_MASK ^ DUMPABLE_BY_OWNER);
-        let capabilities: u64 = read(cred, setting!(offsets.cred_cap_permitted));
+            | (Self::read::<u32>(holder, setting!(offsets.holder_dumpable)) & DUMPABLE_MASK
+                ^ DUMPABLE_BY_OWNER);
+        let capabilities: u64 = Self::read(cred, setting!(offsets.cred_cap_permitted));
         if u64::from(differences) | capabilities == 0 { uid } else { 0 }
     }
 
+    #[inline(always)]
     fn copy_name(self, name: &mut Comm) {
-        let source = self.0 + u64::from(setting!(offsets.task_comm));
-        // SAFETY: the helper checks the source, and the length is the destination's.
-        unsafe { generated::bpf_probe_read_kernel(name.as_mut_ptr().cast(), 16, source as *const _) };
+        let halves: [u64; 2] = if IS_TYPED {
+            [0, 8].map(|half| Self::read(self.0, setting!(offsets.task_comm) + half))
+        } else {
+            Self::read(self.0, setting!(offsets.task_comm))
+        };
+        name[..8].copy_from_slice(&halves[0].to_ne_bytes());
+        name[8..].copy_from_slice(&halves[1].to_ne_bytes());
     }
 
     /// Describes the task as it is now.
@@ -154,7 +195,7 @@ impl Task {
         let leader = self.leader();
         header.kind = kind;
         header.flags = if self.flags() & PF_KTHREAD == 0 { 0 } else { flag::KERNEL_THREAD };
-        if read::<u64>(self.0, setting!(offsets.task_mm)) == 0 {
+        if Self::read::<u64>(self.0, setting!(offsets.task_mm)) == 0 {
             header.flags |= flag::USER_UNKNOWN;
         }
         header.user = self.user().into();
@@ -162,8 +203,8 @@ impl Task {
         header.time = unsafe { bpf_ktime_get_ns() };
         header.pid = ids.pid;
         header.tid = ids.tid;
-        header.process_start = read(leader.0, setting!(offsets.task_start_time));
-        header.cgroups = read(leader.0, setting!(offsets.task_cgroups));
+        header.process_start = Self::read(leader.0, setting!(offsets.task_start_time));
+        header.cgroups = Self::read(leader.0, setting!(offsets.task_cgroups));
         leader.copy_name(&mut header.comm);
         self.copy_name(&mut header.thread_name);
     }

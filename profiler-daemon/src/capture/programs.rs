@@ -118,7 +118,8 @@ impl Capture {
         let (ring, lost) = (take(&mut bpf, "RING")?, take(&mut bpf, "LOST")?);
         let alarm = Alarm::new(take(&mut bpf, "ASLEEP")?).map_err(refusal("create an epoll instance"))?;
         let hooked = take(&mut bpf, "HOOKED")?;
-        let (thread_clocks, watched) = (take(&mut bpf, "CLOCKS")?, take(&mut bpf, "WATCHED")?);
+        let (thread_clocks, owners) = (take(&mut bpf, "CLOCKS")?, take(&mut bpf, "CLOCK_OWNERS")?);
+        let watched = take(&mut bpf, "WATCHED")?;
         let bpf = Arc::new(Mutex::new(bpf));
         let probes = hooks_loaded.map(|loaded| Probes {
             programs: Arc::clone(&bpf),
@@ -130,7 +131,7 @@ impl Capture {
             .map_err(refusal("open perf's records of mappings"))?;
         drain.cgroups = Some(scope.watch_cgroups(cgroups));
         let members = scope.install(&mut pids)?;
-        let tables = Tables::new(thread_clocks, watched, pids);
+        let tables = Tables::new(thread_clocks, owners, watched, pids);
         let switches = Arc::new(Switches::new(programs, tables, settings.offsets.task_on_cpu != 0));
         Ok(Self { drain, clocks, hints, probes, switches, members })
     }

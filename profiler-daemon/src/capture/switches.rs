@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, ensure};
-use aya::maps::{HashMap, IterableMap, MapData};
+use aya::maps::{Array, HashMap, IterableMap, MapData, MapError};
 use aya::programs::{Iter, Program, RawTracePoint};
 use aya::{Btf, Ebpf, Pod};
-use profiler_common::ThreadClock;
+use profiler_common::{CLOCK_ROWS, CLOCKS_PER_ROW, ThreadClock};
 
 use super::programs::refusal;
 use crate::model::{Filter, Pid};
@@ -19,7 +19,7 @@ use crate::symbols::scheduler_text;
 use crate::sync::lock;
 use crate::time::Monotonic;
 
-/// The most threads that have clocks at once.
+/// So many threads find room in the table of clocks.
 pub const MAX_TIMED_THREADS: u32 = 16_384;
 
 /// In this order, no clock is started before all that keeps it true is there.
@@ -53,7 +53,10 @@ impl Census {
 
 /// What the programs need, and who wants them.
 pub(super) struct Tables {
-    clocks: HashMap<MapData, u64, Words>,
+    clocks: Array<MapData, Words>,
+    /// The same map. aya checks an index against the size that it has created a map with.
+    running_clocks: Option<Array<MapData, Words>>,
+    owners: Array<MapData, [u64; CLOCKS_PER_ROW]>,
     watched: HashMap<MapData, u32, u32>,
     /// A program can be loaded only while all its maps are open.
     _scope_pids: HashMap<MapData, u32, u32>,
@@ -63,11 +66,20 @@ pub(super) struct Tables {
 
 impl Tables {
     pub fn new(
-        clocks: HashMap<MapData, u64, Words>,
+        clocks: Array<MapData, Words>,
+        owners: Array<MapData, [u64; CLOCKS_PER_ROW]>,
         watched: HashMap<MapData, u32, u32>,
         scope_pids: HashMap<MapData, u32, u32>,
     ) -> Self {
-        Self { clocks, watched, _scope_pids: scope_pids, listed: HashSet::new(), filters: Vec::new() }
+        let (running_clocks, listed, filters) = Default::default();
+        Self { clocks, running_clocks, owners, watched, _scope_pids: scope_pids, listed, filters }
+    }
+
+    /// Empties the maps, and gives them room for these many rows of clocks and processes.
+    fn resize(&mut self, rows: u32, processes: u32) -> Result<()> {
+        self.running_clocks = Some(replace(&self.clocks, Array::create(rows * CLOCKS_PER_ROW as u32, 0))?);
+        replace(&self.owners, Array::create(rows, 0))?;
+        replace(&self.watched, HashMap::create(processes, 0)).map(drop)
     }
 }
 
@@ -98,7 +110,7 @@ impl Switches {
         self.scheduler.get_or_init(scheduler_text);
         let mut tables = lock(&self.tables);
         if tables.filters.is_empty() {
-            self.start(&tables).inspect_err(|_| self.stop(&mut tables))?;
+            self.start(&mut tables).inspect_err(|_| self.stop(&mut tables))?;
         }
         tables.filters.push(filter.clone());
         self.is_on.store(true, Ordering::Release);
@@ -149,8 +161,8 @@ impl Switches {
 
     /// Whether the thread with the clock `task` is still in the wait that began at `since`.
     pub fn still_waits(&self, task: u64, since: Monotonic) -> bool {
-        let clock = lock(&self.tables).clocks.get(&task, 0);
-        clock.is_ok_and(|words| bytemuck::cast::<_, ThreadClock>(words).since == since.0)
+        let clock = lock(&self.tables).running_clocks.as_ref().and_then(|it| it.get(&(task as u32), 0).ok());
+        clock.is_some_and(|words| bytemuck::cast::<_, ThreadClock>(words).since == since.0)
     }
 
     /// Drops the frames of the scheduler, and those of our own that it called, from `frames`, which are leaf
@@ -161,10 +173,9 @@ impl Switches {
         frames.retain(|address| !scheduler.contains(address));
     }
 
-    fn start(&self, tables: &Tables) -> Result<()> {
+    fn start(&self, tables: &mut Tables) -> Result<()> {
         let btf = Btf::from_sys_fs().map_err(refusal("read the kernel's BTF"))?;
-        resize(&tables.clocks, MAX_TIMED_THREADS)?;
-        resize(&tables.watched, MAX_TIMED_THREADS)?;
+        tables.resize(CLOCK_ROWS, MAX_TIMED_THREADS)?;
         let mut programs = lock(&self.programs);
         for name in [Census::Quick, Census::Full].map(Census::program) {
             let program: &mut Iter = programs.program_mut(name).context(name)?.try_into()?;
@@ -195,19 +206,19 @@ impl Switches {
         }
         super::python::unload_for_waits(&mut programs);
         // A failure leaves memory in use until the next start.
-        let _ = resize(&tables.clocks, 1).and(resize(&tables.watched, 1));
+        let _ = tables.resize(1, 1);
         tables.listed.clear();
     }
 }
 
-/// Puts an empty map with room for `entries` in the place of `map`, for the programs that are loaded next.
+/// Puts the `new` map in the place of `map`, for the programs that are loaded next.
 /// Their instructions name it by its descriptor. Before Linux 6.1 they may use only preallocated maps.
-fn resize<K: Pod, V: Pod>(map: &HashMap<MapData, K, V>, entries: u32) -> Result<()> {
-    let new = HashMap::<MapData, K, V>::create(entries, 0).map_err(refusal("create BPF maps"))?;
+fn replace<K: Pod, V, M: IterableMap<K, V>>(map: &M, new: Result<M, MapError>) -> Result<M> {
+    let new = new.map_err(refusal("create BPF maps"))?;
     let [new_fd, old_fd] = [&new, map].map(|it| it.map().fd().as_fd().as_raw_fd());
     // SAFETY: both descriptors are open and stay so, each with its owner.
     if unsafe { libc::dup3(new_fd, old_fd, libc::O_CLOEXEC) } < 0 {
         return Err(refusal("create BPF maps")(io::Error::last_os_error()));
     }
-    Ok(())
+    Ok(new)
 }

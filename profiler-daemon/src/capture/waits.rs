@@ -18,7 +18,7 @@ pub enum WaitEvent {
         sample: RawSample,
         /// The part of its memory that is its stack.
         stack: Range<u64>,
-        /// The key of its clock.
+        /// The index of its clock.
         task: u64,
         /// When its wait began.
         since: Monotonic,

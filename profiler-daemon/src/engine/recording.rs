@@ -14,7 +14,7 @@ use crate::time::Monotonic;
 /// Each rate is a timer on every CPU, whatever runs there.
 const MAX_EXTRA_RATES: usize = 4;
 /// The programs that time waits, with their maps.
-const TIMING_BYTES: usize = 4 * MIB;
+const TIMING_BYTES: usize = 7 * MIB;
 /// While they are loaded, the kernel's BTF takes up to this many times its size.
 const BTF_FACTOR: usize = 4;
 

@@ -2,16 +2,13 @@
 
 use std::ops::Range;
 
-use profiler_common::flag;
+use profiler_common::{RED_ZONE, flag};
 
 use super::state::Process;
 use super::{asleep, memory};
 use crate::capture::UserState;
 use crate::model::Tid;
 use crate::runtime::go::Stacks;
-
-/// A function may keep data this far below the stack pointer.
-const RED_ZONE: u64 = 128;
 
 impl Process {
     /// Reads the goroutine's state and the stack that thread `tid` is not on into `user`, and narrows
@@ -21,10 +18,7 @@ impl Process {
         if *program != user.initial_sp || user.flags & flag::GO != 0 {
             return false;
         }
-        let read = |address: u64| {
-            let mut bytes = [0; 8];
-            if memory::read(tid, address, &mut bytes) == bytes.len() { u64::from_le_bytes(bytes) } else { 0 }
-        };
+        let read = |address: u64| memory::read_value(tid, address).unwrap_or(0);
         let Some(found) = Stacks::find(layout, user.registers.sp(), user.thread_pointer, *program, read)
         else {
             return false;

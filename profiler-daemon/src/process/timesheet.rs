@@ -22,7 +22,7 @@ struct Told {
 /// What history has been told of each thread.
 #[derive(Default)]
 pub struct Timesheet {
-    /// By the key of the clock, which unlike a thread's id survives `execve`.
+    /// By the index of the clock, which unlike a thread's id survives `execve`.
     told: HashMap<u64, Told>,
     /// The start of the wait whose stack history holds, and up to when that has been credited.
     followed: HashMap<Tid, (u64, u64)>,

@@ -108,7 +108,7 @@ impl Tracker {
         });
         if threads > MAX_TIMED_THREADS as usize {
             self.waits.warn(format_args!(
-                "only {MAX_TIMED_THREADS} of {threads} threads have their waits timed: choose fewer processes"
+                "some of {threads} threads may not have their waits timed: choose at most {MAX_TIMED_THREADS}"
             ));
         }
         if let Err(error) = switches.census(census) {

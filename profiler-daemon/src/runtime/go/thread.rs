@@ -2,24 +2,8 @@
 
 use std::ops::Range;
 
-use profiler_common::{GoLayout, PEEKS, go_word};
-
-// These begin the runtime's `g` and `m` in every release.
-const G_STACK_LOW: u64 = 0;
-const G_STACK_TOP: u64 = 8;
-const G_M: u64 = 48;
-const G_SAVED_SP: u64 = 56;
-const G_SAVED_PC: u64 = 64;
-const M_G0: u64 = 0;
-
-/// Without the C library, the thread pointer points into the `m`, which is smaller than this.
-const M_BYTES: u64 = 4096;
-/// Such a thread's system stack is no larger.
-const OWN_SYSTEM_STACK_BYTES: u64 = 64 << 10;
-/// While a goroutine runs, the system stack holds less than this, unless C has called back into Go.
-const IDLE_SYSTEM_STACK_BYTES: u64 = 128;
-/// A top farther away than this belongs to some other stack.
-const MAX_STACK_SIZE: u64 = 64 << 20;
+use profiler_common::go_runtime::*;
+use profiler_common::{GoLayout, MAX_STACK_SIZE, PEEKS, go_word};
 
 /// Where a thread's frames are.
 #[derive(Debug, Default, Eq, PartialEq)]
