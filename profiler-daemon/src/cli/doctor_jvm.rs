@@ -24,7 +24,7 @@ pub fn examine(report: &mut Report, thread: Tid, regions: &[Region], locator: &L
                     .warn("libjvm.so gives native stacks only: its tables are empty, or in an unknown form");
                 return false;
             }
-            Attach::Unsupported(reason) => {
+            Attach::Lacking(reason) | Attach::Unsupported(reason) => {
                 report.warn(format_args!("libjvm.so gives native stacks only: {reason}"));
                 return false;
             }

@@ -105,6 +105,7 @@ impl Runtimes {
             ProcessRuntime::Starting(Monotonic::now() + wait, (wait * 3 / 2).min(LAST_RETRY), hurries);
         process.runtime = match attach {
             Attach::Starting => retry,
+            Attach::Lacking(_) if wait < LAST_RETRY => retry,
             Attach::Blank => {
                 if wait == LAST_RETRY {
                     self.report(module.as_deref(), process, "its tables are empty, or in an unknown form");
@@ -116,7 +117,7 @@ impl Runtimes {
                 process.publish(outbox);
                 ProcessRuntime::HotSpot(jvm)
             }
-            Attach::Unsupported(reason) => {
+            Attach::Lacking(reason) | Attach::Unsupported(reason) => {
                 self.report(module.as_deref(), process, &reason);
                 ProcessRuntime::Unsupported
             }

@@ -9,11 +9,12 @@ use super::stream::Stream;
 use super::vm_structs::{Field, Library, Missing, VmStructs};
 use crate::runtime::{Memory, Record};
 
-const WANTED_FLAGS: [&str; 6] = [
+const WANTED_FLAGS: [&str; 7] = [
     "DebugNonSafepoints",
     "UseCompactObjectHeaders",
     "UseCompressedClassPointers",
     "UseCompressedOops",
+    "UseConcMarkSweepGC",
     "UseZGC",
     "ZGenerational",
 ];

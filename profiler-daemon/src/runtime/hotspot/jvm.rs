@@ -57,6 +57,8 @@ pub enum Attach {
     Starting,
     /// Its tables hold nothing: either it has only just been loaded, or they are in an unknown form.
     Blank,
+    /// Its tables lack something, as this says. Either they are being filled in, or its layout is unknown.
+    Lacking(String),
     /// Its stacks cannot be walked, for this reason.
     Unsupported(String),
 }
@@ -109,15 +111,22 @@ impl Jvm {
             }
             Err(_) => return Attach::Starting,
         };
-        let Some(structs) = VmStructs::read(library, &symbols, &memory) else { return Attach::Blank };
-        let vm = match Layout::new(&structs, &memory) {
-            Ok(layout) => Reader { memory, layout, nmethod_name: Cell::default() },
-            Err(missing) => return Attach::Unsupported(format!("its layout is unknown: {missing}")),
+        let read_once_started = || {
+            let structs = VmStructs::read(library, &symbols, &memory).ok_or(Attach::Blank)?;
+            let layout = Layout::new(&structs, &memory)
+                .map_err(|missing| Attach::Lacking(format!("its layout is unknown: {missing}")))?;
+            // The interpreter comes after the heap, the counters and the first stubs.
+            let is_set = |address| memory.word(address, 0).is_some_and(|value| value != 0);
+            let has_started = is_set(layout.interpreter.queue) && is_set(layout.call_stub_return);
+            if has_started { Ok((structs, layout)) } else { Err(Attach::Starting) }
         };
-        // The interpreter comes after the heap, the counters and the first stubs.
-        let is_set = |address| vm.memory.word(address, 0).is_some_and(|value| value != 0);
-        let has_started = is_set(vm.layout.interpreter.queue) && is_set(vm.layout.call_stub_return);
-        let Some(pid) = proc::process_of(tid).filter(|_| has_started) else { return Attach::Starting };
+        // The first reading may be of tables that were half filled in, however far the VM has come since.
+        let (structs, layout) = match read_once_started().and_then(|_| read_once_started()) {
+            Ok(found) => found,
+            Err(outcome) => return outcome,
+        };
+        let vm = Reader { memory, layout, nmethod_name: Cell::default() };
+        let Some(pid) = proc::process_of(tid) else { return Attach::Starting };
         match CodeCache::read(&vm.layout.heaps, &vm.memory) {
             Some(cache) => Self::start(vm, cache, pid, (&structs, library), leases, outbox)
                 .map_or(Attach::Starting, Attach::Ready),
@@ -141,7 +150,7 @@ impl Jvm {
         let data = library.image.layout.loads().max_by_key(|it| it.p_memsz.saturating_sub(it.p_filesz))?;
         let address = |offset: u64| library.bias.wrapping_add(data.p_vaddr).wrapping_add(offset);
         let flags = Flags::read(structs, library, &vm.memory);
-        let unloading = Unloading::new(structs, vm.layout.release, pid, &vm.memory);
+        let unloading = Unloading::new(structs, &flags, vm.layout.release, pid, &vm.memory);
         let mut marker = |frame| leases.lease(frame, outbox);
         Some(Box::new(Self {
             code_cache,

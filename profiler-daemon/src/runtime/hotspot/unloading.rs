@@ -6,7 +6,9 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::time::Duration;
 
+use super::heap::Flags;
 use super::sweeper::{Statistics, Sweeper};
 use super::vm_structs::VmStructs;
 use crate::model::Pid;
@@ -15,6 +17,8 @@ use crate::time::Monotonic;
 
 /// JDK 8's sweeper takes at least this many safepoints to free code that was on a stack.
 const SAFEPOINTS_TO_FREE: u64 = 4;
+/// No counter shows that an agent's redefinition has freed a method. So what is proved is read again this often.
+const LONGEST_EPOCH: Duration = Duration::from_secs(10);
 /// Collections of the young generation free neither classes nor code. These words are in their names.
 const YOUNG_COLLECTORS: [&str; 5] = ["young", "incremental", "minor", "Copy", "Scavenge"];
 
@@ -25,20 +29,13 @@ pub enum Freed {
     Code,
 }
 
-/// A time in which the VM has freed nothing of one kind.
-#[derive(Clone, Copy, Default)]
-struct Stretch {
-    number: u64,
-    since: Monotonic,
-}
-
 /// When something at an address was seen, and what that proves.
 pub struct Witness {
     kind: Freed,
     first_seen: Monotonic,
     last_seen: Cell<Monotonic>,
-    /// A stretch without unloading in which it is known to have been in use.
-    in_use_during: Cell<Option<u64>>,
+    /// An epoch in which it is known to have been in use.
+    in_use_during: Cell<Option<Monotonic>>,
 }
 
 /// Whether a cached thing was at its address when a sample was taken.
@@ -74,19 +71,19 @@ pub struct Unloading {
     /// The address and size of each counter. Any step of one ends a stretch.
     counters: Vec<(u64, usize)>,
     safepoints: Option<u64>,
-    /// JDK 8's sweeper cannot be watched without that count.
-    is_sweeper_hidden: bool,
     sweeper: Option<Sweeper>,
     /// The counters' sum, the count of safepoints, and the sweeper's statistics, as the latest stretch began.
     baseline: Reading,
-    /// By [`Freed`]. They last until `quiet_until`, the last reading that succeeded.
-    stretches: [Stretch; 2],
+    /// When the latest epoch began. Each stretch begins one.
+    epoch: Monotonic,
+    /// By [`Freed`]: nothing was freed from then until the last reading that succeeded.
+    quiet_since: [Monotonic; 2],
     quiet_until: Monotonic,
     read_at: Monotonic,
 }
 
 impl Unloading {
-    pub fn new(vm: &VmStructs<'_>, release: u64, pid: Pid, memory: &Memory) -> Self {
+    pub fn new(vm: &VmStructs<'_>, flags: &Flags, release: u64, pid: Pid, memory: &Memory) -> Self {
         let performance = performance_counters(vm, memory).unwrap_or_default();
         let find =
             |wanted: &str| performance.iter().find(|(name, _)| name == wanted).map(|&(_, address)| address);
@@ -100,32 +97,39 @@ impl Unloading {
             .map(|index| format!("sun.gc.collector.{index}.invocations"));
         let names = collections.chain(["java.cls.unloadedClasses".to_owned()]);
         let mut counters: Vec<(u64, usize)> = names.filter_map(|name| Some((find(&name)?, 8))).collect();
-        if counters.len() < 2 {
-            // With -XX:-UsePerfData, every collection has to count.
+        // With -XX:-UsePerfData, every collection has to count. That total leaves out the background cycles of CMS.
+        if counters.len() < 2 && !flags.is_on("UseConcMarkSweepGC") {
             counters.extend(total_collections(vm, memory));
         }
         let safepoints = find("sun.rt.safepoints").filter(|_| release == 8);
-        let mut unloading = Self {
-            counters,
-            safepoints,
-            is_sweeper_hidden: release == 8 && safepoints.is_none(),
-            sweeper: (9..=19).contains(&release).then(|| Sweeper::new(pid)),
-            ..Self::blank()
-        };
+        if release == 8 && safepoints.is_none() {
+            // Its sweeper cannot be watched, so no stretch is known to be quiet.
+            counters.clear();
+        }
+        let sweeper = (9..=19).contains(&release).then(|| Sweeper::new(pid));
+        let mut unloading = Self { counters, safepoints, sweeper, ..Self::blank() };
         unloading.read(memory);
         unloading
     }
 
     fn blank() -> Self {
-        let (counters, safepoints, is_sweeper_hidden, sweeper, stretches, never) = Default::default();
-        let (baseline, quiet_until, read_at) = ((0, 0, [0; 64]), never, never);
-        Self { counters, safepoints, is_sweeper_hidden, sweeper, baseline, stretches, quiet_until, read_at }
+        let (counters, safepoints, sweeper, quiet_since, [epoch, quiet_until, read_at]) = Default::default();
+        Self {
+            counters,
+            safepoints,
+            sweeper,
+            baseline: (0, 0, [0; 64]),
+            epoch,
+            quiet_since,
+            quiet_until,
+            read_at,
+        }
     }
 
     /// Since when nothing has been freed. A VM whose counters cannot be read may be at it all the time.
     pub fn quiet_since(&self) -> Monotonic {
         let is_read = self.quiet_until == self.read_at;
-        if is_read { self.stretches[Freed::Code as usize].since } else { Monotonic::NEVER }
+        if is_read { self.quiet_since[Freed::Code as usize] } else { Monotonic::NEVER }
     }
 
     /// Reads the counters, unless that has been done since `time`.
@@ -146,13 +150,16 @@ impl Unloading {
 
     fn note(&mut self, reading @ (sum, safepoints, sweeper): Reading, taken: Range<Monotonic>) {
         let may_have_unloaded = sum != self.baseline.0;
-        let may_have_swept = self.is_sweeper_hidden
-            || safepoints.wrapping_sub(self.baseline.1) >= SAFEPOINTS_TO_FREE
-            || sweeper != self.baseline.2;
-        let has_ended = [may_have_unloaded, may_have_unloaded || may_have_swept];
-        for (stretch, _) in self.stretches.iter_mut().zip(has_ended).filter(|&(_, has_ended)| has_ended) {
-            *stretch = Stretch { number: stretch.number + 1, since: taken.end };
+        let may_have_swept =
+            safepoints.wrapping_sub(self.baseline.1) >= SAFEPOINTS_TO_FREE || sweeper != self.baseline.2;
+        if may_have_unloaded {
+            self.quiet_since[Freed::Method as usize] = taken.end;
+        }
+        if may_have_unloaded || may_have_swept {
+            (self.quiet_since[Freed::Code as usize], self.epoch) = (taken.end, taken.end);
             self.baseline = reading;
+        } else if taken.end - self.epoch > LONGEST_EPOCH {
+            self.epoch = taken.end;
         }
         self.quiet_until = taken.start;
     }
@@ -172,19 +179,14 @@ impl Unloading {
     }
 
     #[inline]
-    fn stretch(&self, witness: &Witness) -> Stretch {
-        self.stretches[witness.kind as usize]
-    }
-
-    #[inline]
     fn is_quiet(&self, witness: &Witness, time: Monotonic) -> bool {
-        self.stretch(witness).since <= time && time.max(witness.first_seen) <= self.quiet_until
+        self.quiet_since[witness.kind as usize] <= time && time.max(witness.first_seen) <= self.quiet_until
     }
 
     /// Whether an earlier proof of `witness` holds for a sample at `time` too.
     #[inline]
     pub fn is_proved(&self, witness: &Witness, time: Monotonic) -> bool {
-        self.is_quiet(witness, time) && witness.in_use_during.get() == Some(self.stretch(witness).number)
+        self.is_quiet(witness, time) && witness.in_use_during.get() == Some(self.epoch)
     }
 
     /// Whether the thing that a sample at `time` has at some address is the one of `witness`.
@@ -199,19 +201,19 @@ impl Unloading {
         if self.is_proved(witness, time) {
             return Proof::Certain;
         }
-        let (is_quiet, stretch) = (self.is_quiet(witness, time), self.stretch(witness));
+        let (is_quiet, since) = (self.is_quiet(witness, time), self.quiet_since[witness.kind as usize]);
         if witness.last_seen.get() < time {
             let now = Monotonic::now();
             match is_still_there() {
                 Some(true) => witness.last_seen.set(now),
                 Some(false) => return Proof::Gone,
                 // The last word on it has to do, if nothing was freed from then until the sample.
-                None if is_quiet && witness.last_seen.get() >= stretch.since => return Proof::Certain,
+                None if is_quiet && witness.last_seen.get() >= since => return Proof::Certain,
                 None => return Proof::Doubtful,
             }
         }
         if is_quiet {
-            witness.in_use_during.set(Some(stretch.number));
+            witness.in_use_during.set(Some(self.epoch));
         }
         if is_quiet || witness.first_seen <= time { Proof::Certain } else { Proof::Doubtful }
     }
@@ -268,5 +270,20 @@ mod tests {
         assert_eq!(proofs_after((0, SAFEPOINTS_TO_FREE, [0; 64])), [Proof::Certain, Proof::Doubtful]);
         assert_eq!(proofs_after((0, 0, [1; 64])), [Proof::Certain, Proof::Doubtful]);
         assert_eq!(proofs_after((1, 0, [0; 64])), [Proof::Doubtful; 2]);
+    }
+
+    #[test]
+    fn proved_method_is_read_again_after_a_sweep_or_a_long_time() {
+        let is_replaced_after = |wait: Duration, reading: Reading| {
+            let (mut unloading, witness) = (Unloading::blank(), Witness::new(Freed::Method, Monotonic(20)));
+            unloading.note((0, 0, [0; 64]), Monotonic(30)..Monotonic(31));
+            assert_eq!(unloading.prove(&witness, Monotonic(10), || None), Proof::Certain);
+            let later = Monotonic(40) + wait;
+            unloading.note(reading, later..later);
+            unloading.prove(&witness, later, || Some(false)) == Proof::Gone
+        };
+        assert!(!is_replaced_after(LONGEST_EPOCH / 2, (0, 0, [0; 64])));
+        assert!(is_replaced_after(LONGEST_EPOCH / 2, (0, 0, [1; 64])));
+        assert!(is_replaced_after(LONGEST_EPOCH, (0, 0, [0; 64])));
     }
 }

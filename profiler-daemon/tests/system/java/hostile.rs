@@ -9,14 +9,18 @@ fn unknown_layout_is_reported_once_and_native_stacks_go_on() {
     let scratch = Scratch::new();
     scratch.sh("gcc -O2 -shared -fPIC $W/java/unknown_vm.c -o libjvm.so
          gcc -O2 -DMAIN $W/java/unknown_vm.c -o launcher -L. -ljvm -Wl,-rpath,$PWD");
-    let log =
-        scratch.sh("$PROFILER record --output out.folded -- sh -c './launcher 0.2; ./launcher 0.2' 2>&1");
+    let record =
+        |script| scratch.sh(&format!("$PROFILER record --output out.folded -- sh -c '{script}' 2>&1"));
+    // A real JVM's tables look the same while they are being filled in.
+    let log = record("./launcher 0.2");
+    assert!(!log.contains("native stacks only"), "{log}");
+    let log = record("./launcher 3 & ./launcher 3; wait");
     assert_eq!(
         log.matches("gives native stacks only: its layout is unknown: its tables lack").count(),
         1,
         "{log}"
     );
-    Stacks::parse(&scratch.sh("cat out.folded")).assert_time(&["_start", "main", "run_vm", "spin"], 0.4);
+    Stacks::parse(&scratch.sh("cat out.folded")).assert_time(&["_start", "main", "run_vm", "spin"], 6.0);
 
     let target = Target::start(&scratch, "exec ./launcher 600");
     eventually("doctor to see the library", || {
