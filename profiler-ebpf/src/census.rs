@@ -109,8 +109,9 @@ fn tend_clock(task: Task) -> bool {
 #[inline(never)]
 fn send_asleep(pointer: *mut task_struct, task: Task) {
     let Some(ids) = task.ids() else { return };
-    let index = index_of(task);
+    let mut index = index_of(task);
     let Some(clock) = clock_at(index) else { return };
+    forget(&mut index);
     // SAFETY: a read of an integer. It comes before all that the daemon will check against it.
     let since = unsafe { (&raw const clock.since).read_volatile() };
     // SAFETY: the record is made of integers.

@@ -116,8 +116,9 @@ pub fn start_clock(task: Task, is_runnable: bool) {
 /// Sends a reading of the clock of `task`, if it has one.
 #[inline(never)]
 pub fn report(task: Task, ends: u64) {
-    let index = index_of(task);
+    let mut index = index_of(task);
     let Some(clock) = clock_at(index) else { return };
+    sample::forget(&mut index);
     let Some(ids) = task.ids() else { return };
     // SAFETY: the record is made of integers.
     let mut spent: Spent = unsafe { zeroed() };

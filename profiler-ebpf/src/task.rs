@@ -1,11 +1,12 @@
 //! Reads the kernel's `task_struct`, at offsets that the daemon took from BTF.
 
-use aya_ebpf::helpers::{
-    bpf_get_current_task, bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_probe_read_kernel,
-};
+use core::mem::MaybeUninit;
+
+use aya_ebpf::helpers::{bpf_get_current_task, bpf_get_current_task_btf, bpf_ktime_get_ns};
 use profiler_common::{Comm, Header, flag};
 
 use crate::maps::setting;
+use crate::sample::copy_kernel;
 
 const PF_EXITING: u32 = 0x4;
 const PF_KTHREAD: u32 = 0x20_0000;
@@ -70,15 +71,16 @@ impl Task {
 impl<const IS_TYPED: bool> Task<IS_TYPED> {
     /// The integer at `base + offset` in kernel memory, or zero.
     #[inline(always)]
-    fn read<T: Default>(base: u64, offset: u32) -> T {
-        let address = base.wrapping_add(offset.into()) as *const T;
-        // SAFETY: the verifier guards the load, the helper checks the address, and `T` is an integer.
+    fn read<T>(base: u64, offset: u32) -> T {
+        let (address, mut value) = (base.wrapping_add(offset.into()), MaybeUninit::<T>::uninit());
+        // SAFETY: the verifier guards the load, a helper that fails writes zeros, and `T` is made of integers.
         unsafe {
             if IS_TYPED {
-                address.read_volatile()
-            } else {
-                bpf_probe_read_kernel(address).unwrap_or_default()
+                return (address as *const T).read_volatile();
             }
+            // A test of the result would be another path for the verifier at each read.
+            copy_kernel(value.as_mut_ptr(), address);
+            value.assume_init()
         }
     }
 

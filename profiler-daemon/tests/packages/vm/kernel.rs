@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Client, Guest, Targets, step};
+use crate::support::Stacks;
 
 const ONLINE: &str = "/sys/devices/system/cpu/cpu1/online";
 /// The kernel refuses a program when it has followed this many instructions.
@@ -37,16 +38,22 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
         });
         guest.sh(&format!("kill {sleeper}"));
     });
+    step("clock steps", || clock_steps(guest, &client, targets));
     step("the verifier's margin", || {
+        // This keeps the programs that time waits loaded until the end.
+        guest.sh(&format!("({}'/profile?type=offcpu&seconds=600&pid=1' >/dev/null 2>&1 &)", client.fetch));
+        guest.eventually("the request to begin", |guest| {
+            let metrics = client.get(guest, "/metrics")?;
+            if metrics.contains("\nprofiler_recordings 1") { Ok(()) } else { Err(metrics) }
+        });
         let lines = guest.sh(&format!("cat /proc/{daemon}/fdinfo/* 2>/dev/null | grep verified_insns"));
         let counts: Vec<u32> = lines.split_whitespace().filter_map(|word| word.parse().ok()).collect();
         eprintln!("instructions verified: {counts:?}");
-        assert!(counts.len() >= 8 && counts.iter().all(|&count| count < VERIFIER_LIMIT / 2), "{counts:?}");
+        assert!(counts.len() >= 15 && counts.iter().all(|&count| count < VERIFIER_LIMIT / 2), "{counts:?}");
     });
-    step("clock steps", || clock_steps(guest, &client, targets));
     step("kill -9", || {
         let objects: Vec<String> = bpf_objects(guest).difference(&objects_before).cloned().collect();
-        for name in ["on_clock", "on_pthread_crea", "RING", "link"] {
+        for name in ["on_clock", "on_switch", "on_pthread_crea", "RING", "link"] {
             assert!(objects.iter().any(|it| it.contains(name)), "no {name} in {objects:?}");
         }
         assert_ne!(guest.sh(&code), code_before, "the hooks are breakpoints");
@@ -56,6 +63,14 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
             if left.is_empty() && guest.sh(&code) == code_before { Ok(()) } else { Err(format!("{left:?}")) }
         });
         assert_eq!([guest.sh("ask java go"), guest.sh("ask split 0.1")], ["done", &targets.split]);
+    });
+    step("waits in a pid namespace", || {
+        // The verifier has more to follow where a task's ids take a loop.
+        guest.sh(
+            "unshare --pid --fork --mount-proc ./profiler-daemon record --type wall -o a.folded -- sleep 0.5",
+        );
+        let stacks = Stacks::parse(&guest.sh("cat a.folded"));
+        assert!(stacks.count(&["sleep", "do_syscall_64_[k]", "[blocked]"]) > 0, "{stacks}");
     });
     let complaints = guest.sh("dmesg | grep -E 'BUG:|Oops|WARNING: CPU' || true");
     assert_eq!(complaints, "", "the kernel complained");
