@@ -22,7 +22,8 @@ struct Told {
 /// What history has been told of each thread.
 #[derive(Default)]
 pub struct Timesheet {
-    /// By the index of the clock, which unlike a thread's id survives `execve`.
+    /// By the index of the clock, which unlike a thread's id survives `execve`. An entry outlives its clock, since a
+    /// census may have read that just before its end.
     told: HashMap<u64, Told>,
     /// The start of the wait whose stack history holds, and up to when that has been credited.
     followed: HashMap<Tid, (u64, u64)>,
@@ -77,9 +78,6 @@ impl Timesheet {
         if spent.ends != ends::NOTHING {
             self.followed.remove(&tid);
         }
-        if spent.ends == ends::CLOCK {
-            self.told.remove(&spent.task);
-        }
         WaitUpdate::Shift(Box::new(Shift {
             owner,
             span: Monotonic(from)..Monotonic(now),
@@ -109,7 +107,11 @@ mod tests {
     use crate::trace::{ProcessKey, ThreadKey};
 
     fn enter(sheet: &mut Timesheet, time: u64, clock: ThreadClock) -> Shift {
-        let mut spent = Spent { clock, ..Spent::zeroed() };
+        enter_with(sheet, time, clock, ends::NOTHING)
+    }
+
+    fn enter_with(sheet: &mut Timesheet, time: u64, clock: ThreadClock, ends: u64) -> Shift {
+        let mut spent = Spent { clock, ends, ..Spent::zeroed() };
         spent.header.time = time;
         let (process, thread) = (ProcessKey(1), ThreadKey::fresh());
         match sheet.enter(&spent, Arc::new(Owner { process, thread, task: task(0, "", ""), user: Uid::ROOT }))
@@ -134,6 +136,14 @@ mod tests {
         );
         let running = ThreadClock { blocked: 70, runnable: 25, since: 0, ..asleep };
         assert_eq!(enter(&mut sheet, 300, running).nanos, [95, 5, 0]);
+    }
+
+    #[test]
+    fn reading_that_comes_after_the_last_repeats_nothing() {
+        let (mut sheet, clock) = (Timesheet::default(), ThreadClock { began: 100, ..ThreadClock::zeroed() });
+        assert_eq!(enter_with(&mut sheet, 200, clock, ends::CLOCK).nanos, [100, 0, 0]);
+        assert_eq!(enter(&mut sheet, 201, clock).nanos, [1, 0, 0]);
+        assert_eq!(enter(&mut sheet, 500, ThreadClock { began: 450, ..clock }).nanos, [50, 0, 0]);
     }
 
     #[test]
