@@ -195,6 +195,27 @@ fn memory_limit_shortens_history_and_keeps_the_rest_true() {
 }
 
 #[test]
+fn history_near_its_limit_coarsens_before_anything_goes() {
+    let filled = |limit| {
+        let mut feed = Feed::new(DAY, limit);
+        let frames: Vec<_> = (0..200).map(|index| feed.frame(&format!("f{index}"))).collect();
+        for _ in 0..400 {
+            frames.iter().for_each(|&frame| feed.sample(&[frame]));
+            feed.pass(SECOND);
+        }
+        feed
+    };
+    let free = filled(usize::MAX);
+    let widths = [&free, &filled(free.bytes() / 2)].map(|feed| {
+        assert_eq!(feed.profile(When::ALL).completeness.samples, 80_000);
+        let instant = feed.ago(350 * SECOND);
+        let part = feed.profile(When::Between { from: instant, until: instant.map(|it| it + SECOND / 100) });
+        part.range.duration().as_secs_f64().round() as u64
+    });
+    assert!(widths[0] <= 2 && widths[1] >= 10, "{widths:?}");
+}
+
+#[test]
 fn frame_id_is_reused_only_when_no_stack_has_it() {
     let mut feed = Feed::new(20 * SECOND, usize::MAX);
     let held = feed.frame("held");

@@ -5,6 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use super::params::Params;
 use super::parse_selector;
 use super::request::{ListRequest, LiveRequest, ProfileRequest};
+use super::series::take_division;
 use crate::fuzz::{Target, assert_one_short_line};
 use crate::model::{Labels, Matcher, Pid, Subject, When};
 
@@ -17,6 +18,9 @@ pub fn parameters() -> Target {
         "seconds=0.5&frequency=997Hz&seconds=500ms",
         "from=2026-01-31T11:00:00%2B02:00&until=now-5m",
         "from=1769860000.5&until=1769860800000",
+        "type=wall&state=blocked&seconds=2&label=a%3Db",
+        "type=offcpu&state=runnable&seconds=1m&thread=pool-*",
+        "step=10s&by=pid,comm,service&since=5m",
         "container=0123456789ab&pod=é&namespace=b&service=c",
     ];
     Target::new(seeds, |input| {
@@ -25,8 +29,14 @@ pub fn parameters() -> Target {
         let request = ProfileRequest::parse(params(), now);
         // The access log has this form, and must tell what was really asked.
         assert_eq!(request, ProfileRequest::parse(Params::from_query(&params().to_query()), now));
-        let others =
-            [LiveRequest::parse_stream(params()).err(), ListRequest::parse_for_threads(params(), now).err()];
+        let mut rest = params();
+        let series = take_division(&mut rest).and_then(|_| ListRequest::parse(rest, now));
+        let is_series = series.is_ok();
+        let others = [
+            series.err(),
+            LiveRequest::parse_stream(params()).err(),
+            ListRequest::parse_for_threads(params(), now).err(),
+        ];
         others
             .iter()
             .flatten()
@@ -45,7 +55,7 @@ pub fn parameters() -> Target {
             }
             Err(_) => {}
         }
-        request.is_ok()
+        request.is_ok() || is_series
     })
 }
 

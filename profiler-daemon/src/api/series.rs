@@ -31,7 +31,7 @@ pub(super) async fn answer<Reply: Send + 'static>(
     backend.list(request, move |source, filter, when| source.series(filter, when, &division), write).await
 }
 
-fn take_division(params: &mut Params) -> Result<Division, ApiError> {
+pub(super) fn take_division(params: &mut Params) -> Result<Division, ApiError> {
     Ok(Division {
         step: params.take("step", parse_step)?.unwrap_or(DEFAULT_STEP),
         by: params.take("by", parse_names)?.unwrap_or_default(),

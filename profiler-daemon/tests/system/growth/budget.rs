@@ -3,7 +3,7 @@
 use super::meter::Metered;
 use super::{EVER, MIB, command};
 use crate::support::replies::{FORMATS, assert_within};
-use crate::support::{Scratch, Target, eventually};
+use crate::support::{Scratch, Stacks, Target, eventually};
 
 #[test]
 fn history_and_replies_give_way_and_shares_stay_true() {
@@ -52,6 +52,35 @@ fn threads_beyond_the_budget_are_turned_away_until_there_is_room() {
         (status == 200 && String::from_utf8_lossy(&body).contains("main;outer;inner;spin")).then_some(())
     });
     daemon.assert_peak_below(48);
+}
+
+#[test]
+fn caches_give_way_and_are_filled_again() {
+    let scratch = Scratch::new();
+    scratch.sh("gcc -O2 -pthread $W/growth/crowd.c -o crowd; gcc -O2 $W/chain.c -o chain
+        javac --release 8 -nowarn -d . $W/growth/Busy.java");
+    let script = "./chain 100 & java-21 Busy 100 & sed -u /end/q | ./crowd threads; echo ready; wait";
+    let mut target = Target::start(&scratch, script);
+    let daemon = Metered::start(&scratch, &target, "--memory 64MiB");
+    let await_names = || {
+        eventually("whole stacks", || {
+            let (status, body) = daemon.get("/profile?format=folded&since=1s");
+            let stacks = (status == 200).then(|| Stacks::parse(&String::from_utf8_lossy(&body)))?;
+            let is_whole = stacks.count(&["chain", "_start", "main", "outer", "inner", "spin"]) > 20
+                && stacks.count(&["chain", "[incomplete*"]) == 0;
+            (is_whole && stacks.count(&["java.lang.Thread.run", "Busy.work"]) > 0).then_some(())
+        })
+    };
+    await_names();
+    let before = daemon.shed("caches");
+    eventually("caches to give way", || {
+        command(&mut target, 250);
+        (daemon.shed("caches") > before).then_some(())
+    });
+    command(&mut target, "end");
+    // A query reaches back for up to two seconds.
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    await_names();
 }
 
 #[test]

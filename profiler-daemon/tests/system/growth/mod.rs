@@ -3,7 +3,7 @@
 mod budget;
 mod debug_information;
 mod hanging;
-mod meter;
+pub mod meter;
 mod scale;
 mod soak;
 mod truncation;

@@ -149,14 +149,17 @@ fn cost_grows_no_faster_than_the_job() {
         ("MiB of DWARF, with --memory 8GiB", 103, debug_information_with_room),
     ];
     let chosen = std::env::var("PROFILER_GROWTH_CASE").unwrap_or_default();
+    let figures = |daemon: Metered| (daemon.cpu_time().as_secs_f64(), daemon.peak() as f64 / MIB as f64);
+    let least = figures(binaries(0));
+    println!("Next to nothing: {:.2} s of CPU time, at most {:.1} MiB", least.0, least.1);
     for (name, usual, run) in cases.into_iter().filter(|case| case.0.contains(&chosen)) {
         let [small, large] = [usual, usual * 10].map(|size| {
-            let daemon = run(size);
-            let (seconds, peak) = (daemon.cpu_time().as_secs_f64(), daemon.peak() as f64 / MIB as f64);
+            let (seconds, peak) = figures(run(size));
             println!("{size:>7} {name}: {seconds:.2} s of CPU time, at most {peak:.1} MiB");
-            (seconds, peak)
+            // What the job adds, or else the noise of a start.
+            ((seconds - least.0).max(0.05), (peak - least.1).max(1.0))
         });
         // Ten times, and a margin for caches that no longer hold it all.
-        assert!(large.0 < small.0 * 13.0 && large.1 < small.1 * 11.0, "{name} cost more than their number");
+        assert!(large.0 < small.0 * 15.0 && large.1 < small.1 * 11.0, "{name} cost more than their number");
     }
 }

@@ -60,9 +60,14 @@ fn memory_and_descriptors_stay_flat() {
         }
         if rounds % 240 == 0 {
             let (mebibytes, open) = (daemon.memory() as f64 / MIB as f64, daemon.descriptors());
+            let parts = ["files", "history", "symbols", "unwinding", "other"].map(|part| {
+                let bytes = daemon.metric_value(&format!("profiler_memory_bytes{{part=\"{part}\"}}"));
+                format!("{part} {:.1}", bytes / MIB as f64)
+            });
             println!(
-                "{:5} s: {mebibytes:.1} MiB, {open} descriptors, {} threads, {} processes followed",
+                "{:5} s: {mebibytes:.1} MiB ({}), {open} descriptors, {} threads, {} processes followed",
                 began.elapsed().as_secs(),
+                parts.join(", "),
                 daemon.threads(),
                 daemon.metric_value("profiler_processes")
             );

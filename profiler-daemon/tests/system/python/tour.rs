@@ -33,7 +33,7 @@ fn tour(scratch: &Scratch, python: &str, minor: u8) {
     target.ask("");
     let (daemon, pid) = (Daemon::for_pid(target.pid(), &AT_TEST_RATE), target.pid());
     assert_eq!(daemon.process_rows(&format!("pid={pid}"))[0]["runtime"], "cpython");
-    target.ask("plain mixed busy_calls generators coroutines threads deep too_deep fork churn");
+    target.ask("plain mixed busy_calls generators coroutines threads fork deep too_deep churn");
     let stacks = eventually("the last phase", || {
         Some(daemon.folded("since=10m")).filter(|it| it.count(&["churn"]) > 150)
     });
@@ -96,14 +96,19 @@ fn stripped_program_of_the_distribution() {
     tour(&scratch, "/usr/bin/python3", minor.trim().parse().unwrap());
 }
 
-/// In 3.9, the evaluator's frames have to be told without their names.
+/// The evaluator's frames have to be told without their names.
 #[test]
 fn stripped_library_in_a_program_of_another_name() {
-    let scratch = built();
-    scratch.sh("ln -s $(dirname $(readlink -f $(command -v python-3.9)))/.. home
-         objcopy --strip-all home/lib/libpython3.9.so.1.0 libpython3.9.so.1.0
-         gcc $W/python/embedder.c libpython3.9.so.1.0 -Wl,-rpath,$PWD -o embedder");
-    tour(&scratch, "env PYTHONHOME=$PWD/home ./embedder", 9);
+    for minor in 9..=14 {
+        println!("3.{minor}");
+        let (scratch, library) = (built(), format!("libpython3.{minor}.so.1.0"));
+        scratch.sh(&format!(
+            "ln -s $(dirname $(readlink -f $(command -v python-3.{minor})))/.. home
+             objcopy --strip-all home/lib/{library} {library}
+             gcc $W/python/embedder.c {library} -Wl,-rpath,$PWD -o embedder"
+        ));
+        tour(&scratch, "env PYTHONHOME=$PWD/home ./embedder", minor);
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A map is followed through all that can happen to it. The tests write it, for a program in a container.
 
 use super::contained;
+use crate::growth::meter::Metered;
 use crate::support::dialogue::AT_TEST_RATE;
 use crate::support::{Daemon, Scratch, Target, eventually};
 
@@ -45,7 +46,7 @@ impl Jit {
 #[test]
 fn names_follow_the_map_and_outlive_the_process() {
     let mut jit = Jit::start();
-    let daemon = Daemon::for_pid(jit.pid, &[&AT_TEST_RATE[..], &["--memory", "64MiB"]].concat());
+    let daemon = Metered(Daemon::for_pid(jit.pid, &[&AT_TEST_RATE[..], &["--memory", "64MiB"]].concat()));
     let steps = [
         ("true", "[generated code]"),
         ("echo $A 8 first >$M", "first"),
@@ -63,8 +64,8 @@ fn names_follow_the_map_and_outlive_the_process() {
         jit.edit(script);
         jit.run_as(&daemon, name);
     }
-    assert!(daemon.metric_value("profiler_memory_shed_total{what=\"symbols\"}") > 0.0);
-    assert!(daemon.metric_value("profiler_memory_used_bytes") < f64::from(64 << 20));
+    assert!(daemon.shed("symbols") > 0.0);
+    daemon.assert_peak_below(64);
     assert!(jit.doctor().contains("named from /tmp/perf-1.map"));
 
     jit.target.run_to_end();

@@ -86,7 +86,8 @@ fn java_program_shows_its_shares() {
 #[test]
 fn waits_too_many_to_copy_keep_their_shares_and_totals() {
     let scratch = built();
-    let mut target = started(&scratch, "./shares briefly");
+    // One sampled wait behind another program would stand for several points.
+    let mut target = started(&scratch, "nice -n -20 ./shares briefly");
     let daemon = Daemon::for_pid(target.pid(), &AT_TEST_RATE);
     let requests = [
         "type=wall&thread=shares&format=folded",
@@ -105,6 +106,18 @@ fn waits_too_many_to_copy_keep_their_shares_and_totals() {
         "{off}"
     );
     assert!(figure_before(&all, "taken") < 2000.0 * elapsed(&all), "{all}");
+}
+
+/// All of the first window's 4,000 switches are due to be copied, before the spacing can adapt.
+#[test]
+fn sudden_storm_of_switches_meets_the_cap_on_copies() {
+    let scratch = Scratch::new();
+    let text = scratch.sh("gcc -O2 -pthread $W/waiting/storm.c -o storm
+        $PROFILER record --type offcpu --state blocked -- nice -n -20 ./storm");
+    // Besides the copies, each census may find each thread.
+    let most = (2000.0 + 50.0 * 20.0) * 0.6;
+    println!("{} stacks", figure_before(&text, "taken"));
+    assert!((150.0..most).contains(&figure_before(&text, "taken")) && text.contains("napper"), "{text}");
 }
 
 #[test]

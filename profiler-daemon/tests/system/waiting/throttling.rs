@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
 
 use super::{built, covering, started};
 use crate::support::replies::{assert_within, figure_before};
@@ -20,6 +22,8 @@ fn limited() -> Cgroup {
 }
 
 fn kernels_seconds(cgroup: &Cgroup) -> f64 {
+    // The count moves only as a period ends.
+    sleep(Duration::from_millis(250));
     let stat = fs::read_to_string(cgroup.folder.join("cpu.stat")).expect("cpu.stat");
     let field = |name| stat.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<f64>().ok());
     field("throttled_time")
@@ -41,14 +45,20 @@ fn every_profile_says_how_long_its_processes_were_throttled() {
     let [of_held, of_free] = [&held, &free].map(|target| format!("format=text&pid={}", target.pid()));
 
     let requests = [&of_held, &format!("type=offcpu&{of_held}"), &of_free].map(String::clone);
-    let ([cpu, off, other], (truth, history, other_history)) =
+    let ([cpu, off, other], (truth, [history, other_history, lately], reply)) =
         covering(&daemon, requests.each_ref().map(String::as_str), || {
             held.ask("1.5");
-            // The count moves only as a period ends.
-            std::thread::sleep(std::time::Duration::from_millis(250));
+            let truth = kernels_seconds(&cgroup) - earlier;
             let history = |filter: &str| daemon.text(&format!("/profile?{filter}"));
-            (kernels_seconds(&cgroup) - earlier, history(&of_held), history(&of_free))
+            let (all, other) = (history(&of_held), history(&of_free));
+            let request = format!(r#"{{"pid": {}}}"#, held.pid());
+            let reply = daemon.grpc_reply("profiler.v1.ProfilerService/GetProfile", &request);
+            sleep(Duration::from_millis(2200));
+            (truth, [all, other, history(&format!("since=1s&{of_held}"))], reply)
         });
+    let in_reply = reply["completeness"]["throttled"].as_str().expect("a duration").trim_end_matches('s');
+    assert_within(in_reply.parse().unwrap(), truth, 0.15);
+    assert!(!lately.contains("throttled"), "{lately}");
     for text in [&cpu, &off, &history] {
         assert_within(figure_before(text, "s throttled"), truth, 0.15);
     }

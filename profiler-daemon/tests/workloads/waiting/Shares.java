@@ -4,13 +4,13 @@ import java.nio.ByteBuffer;
 import java.nio.channels.Pipe;
 import java.util.Scanner;
 import java.util.concurrent.CountDownLatch;
-import java.util.concurrent.SynchronousQueue;
+import java.util.concurrent.LinkedBlockingQueue;
 
 /** The same rounds and the same answers as shares.c. */
 public class Shares {
     static final ThreadMXBean THREADS = ManagementFactory.getThreadMXBean();
     static final Object LOCK = new Object();
-    static final SynchronousQueue<Boolean> ORDERS = new SynchronousQueue<>();
+    static final LinkedBlockingQueue<Boolean> ORDERS = new LinkedBlockingQueue<>();
     static Pipe pipe;
     static volatile long sink;
 
