@@ -1,4 +1,4 @@
-//! Ten times the usual. `cargo xtask growth` runs the ignored test, which compares both sizes.
+//! Ten times the usual. `cargo xtask growth` runs the ignored test, which compares three sizes.
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -149,17 +149,20 @@ fn cost_grows_no_faster_than_the_job() {
         ("MiB of DWARF, with --memory 8GiB", 103, debug_information_with_room),
     ];
     let chosen = std::env::var("PROFILER_GROWTH_CASE").unwrap_or_default();
-    let figures = |daemon: Metered| (daemon.cpu_time().as_secs_f64(), daemon.peak() as f64 / MIB as f64);
-    let least = figures(binaries(0));
-    println!("Next to nothing: {:.2} s of CPU time, at most {:.1} MiB", least.0, least.1);
+    let mut steep = Vec::new();
     for (name, usual, run) in cases.into_iter().filter(|case| case.0.contains(&chosen)) {
-        let [small, large] = [usual, usual * 10].map(|size| {
-            let (seconds, peak) = figures(run(size));
+        let [small, half, large] = [usual, usual * 5, usual * 10].map(|size| {
+            let daemon = run(size);
+            let (seconds, peak) = (daemon.cpu_time().as_secs_f64(), daemon.peak() as f64 / MIB as f64);
             println!("{size:>7} {name}: {seconds:.2} s of CPU time, at most {peak:.1} MiB");
-            // What the job adds, or else the noise of a start.
-            ((seconds - least.0).max(0.05), (peak - least.1).max(1.0))
+            [seconds, peak]
         });
-        // Ten times, and a margin for caches that no longer hold it all.
-        assert!(large.0 < small.0 * 15.0 && large.1 < small.1 * 11.0, "{name} cost more than their number");
+        // The start is most of the small run, so only what a run adds to that counts. The large one adds 2.25 times
+        // as much as the half if cost is linear, and 4.1 times if it is quadratic.
+        for (index, what, noise) in [(0, "time", 0.2), (1, "memory", 4.0)] {
+            let added = |run: [f64; 2]| (run[index] - small[index]).max(0.0);
+            steep.extend((added(large) > 3.0 * added(half) + noise).then_some((name, what)));
+        }
     }
+    assert!(steep.is_empty(), "these grow faster than the job: {steep:?}");
 }
