@@ -25,7 +25,7 @@ pub struct Ids {
 /// The address of a `task_struct`.
 ///
 /// If the verifier knows it as a pointer of that type, members are plain loads. Otherwise each takes a call of a
-/// helper, which costs some 50 ns where returns are guarded against speculation. In exchange the verifier allows
+/// helper, which costs much more where returns are guarded against speculation. In exchange the verifier allows
 /// no arithmetic on a typed pointer but the addition of a constant, and that only after a test for null.
 #[derive(Clone, Copy)]
 pub struct Task<const IS_TYPED: bool = false>(pub u64);

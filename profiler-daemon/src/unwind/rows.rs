@@ -1,6 +1,6 @@
 //! Remembers the rows of CFI in which samples have been taken.
 //!
-//! A large program keeps being interrupted at addresses that were never seen, but most of them share a row with
+//! A large program keeps being interrupted at addresses that were never seen, but some of them share a row with
 //! one that was. Their rules then take no page of the file.
 
 use std::collections::BTreeMap;

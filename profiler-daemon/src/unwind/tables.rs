@@ -30,7 +30,7 @@ impl Verdict {
         code: &Code<'_>,
         address: u64,
         position: Position,
-        cfi: impl Fn(u64) -> Option<super::cfi::Entry>,
+        cfi: impl FnOnce(u64) -> Option<super::cfi::Entry>,
         infer: impl FnOnce() -> Option<Finding>,
     ) -> Option<Self> {
         let is_return = matches!(position, Position::AfterCall);
@@ -89,17 +89,20 @@ impl Tables {
         let address = inside.checked_add(back)?;
         let data = |address| layout.bytes_from(file, address);
         let code = Code { bytes, address: start, function_starts: &[], data: &data };
-        if position == Position::Interrupted
-            && let Some(entry) = self.cfi.find(image, address)
-        {
-            self.rows.borrow_mut().learn(&entry, &code);
+        let infer =
+            || analyze(&Code { function_starts: self.function_starts(image), ..code }, address, position);
+        if position == Position::AfterCall {
+            return Verdict::reach(&code, address, position, |address| self.cfi.find(image, address), infer);
+        }
+        // An interrupted frame needs no entry but that of its own address.
+        let entry = self.cfi.find(image, address);
+        if let Some(entry) = &entry {
+            self.rows.borrow_mut().learn(entry, &code);
             if let Some(rule) = self.known_rule(layout, offset) {
                 return Some(Verdict { rule, look_back: 0 });
             }
         }
-        let infer =
-            || analyze(&Code { function_starts: self.function_starts(image), ..code }, address, position);
-        Verdict::reach(&code, address, position, |address| self.cfi.find(image, address), infer)
+        Verdict::reach(&code, address, position, |_| entry, infer)
     }
 
     fn function_starts(&self, image: &Image) -> &[u64] {
