@@ -34,14 +34,35 @@ impl FrameId {
     }
 }
 
-/// Ids that history has finished with, on their way back to the unwinder.
+/// The ids that history has no use for, on their way back to the unwinder.
 #[derive(Clone, Default)]
-pub struct FreeIds(Arc<Mutex<Vec<FrameId>>>);
+pub struct SpareIds {
+    free: Arc<Mutex<Vec<FrameId>>>,
+    unused: Arc<Mutex<Option<UnusedFrames>>>,
+}
 
-impl FreeIds {
-    /// Makes `ids` available again.
+impl SpareIds {
+    /// Makes `ids`, which have been released, available again.
     pub fn give_back(&self, ids: Vec<FrameId>) {
-        lock(&self.0).extend(ids);
+        lock(&self.free).extend(ids);
+    }
+
+    /// Asks the unwinder to release `unused`.
+    pub fn report(&self, unused: UnusedFrames) {
+        *lock(&self.unused) = Some(unused);
+    }
+}
+
+/// Whether each frame has lately been in no stored stack. The caches that have such a frame let go of it, so they
+/// hold no more than history does, and a sample need not mark what it uses.
+///
+/// It may be out of date. That costs only the work of defining a frame again.
+pub struct UnusedFrames(pub Vec<bool>);
+
+impl UnusedFrames {
+    /// Whether `id` is one of them.
+    pub fn contains(&self, id: FrameId) -> bool {
+        self.0.get(id.0 as usize) == Some(&true)
     }
 }
 
@@ -265,23 +286,23 @@ pub struct Outbox {
     files: Vec<Weak<Image>>,
     holds_new_file: bool,
     next_id: u32,
-    free: FreeIds,
+    spare: SpareIds,
 }
 
 impl Outbox {
-    /// An empty outbox that reuses the ids that come back through `free`.
-    pub fn new(free: FreeIds) -> Self {
+    /// An empty outbox that reuses the ids that come back through `spare`.
+    pub fn new(spare: SpareIds) -> Self {
         Self {
             updates: Vec::new(),
             files: Vec::new(),
             holds_new_file: false,
             next_id: Stop::ALL.len() as u32,
-            free,
+            spare,
         }
     }
 
     fn free_id(&mut self) -> FrameId {
-        lock(&self.free.0).pop().unwrap_or_else(|| {
+        lock(&self.spare.free).pop().unwrap_or_else(|| {
             self.next_id += 1;
             FrameId(self.next_id - 1)
         })
@@ -314,6 +335,11 @@ impl Outbox {
         self.updates.extend(ids.into_iter().map(Update::Release));
     }
 
+    /// The frames that history has reported as unused, if it has done so since the last call.
+    pub fn take_unused(&mut self) -> Option<UnusedFrames> {
+        lock(&self.spare.unused).take()
+    }
+
     /// Adds an update.
     pub fn push(&mut self, update: Update) {
         self.updates.push(update);
@@ -342,7 +368,7 @@ mod tests {
         for stop in Stop::ALL {
             assert_eq!(FrameId::marker(stop).stop(), stop);
         }
-        let first = Outbox::new(FreeIds::default()).define(Location::Kernel(1));
+        let first = Outbox::new(SpareIds::default()).define(Location::Kernel(1));
         assert!(Stop::ALL.iter().all(|&stop| FrameId::marker(stop) != first));
     }
 }

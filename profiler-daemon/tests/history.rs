@@ -12,7 +12,7 @@ use profiler_daemon::model::{
 use profiler_daemon::symbols::Namer;
 use profiler_daemon::time::{Monotonic, WallClock};
 use profiler_daemon::trace::{
-    Creation, FrameId, FreeIds, Location, Outbox, Owner, ProcessKey, ProcessRecord, ThreadKey, ThreadRecord,
+    Creation, FrameId, Location, Outbox, Owner, ProcessKey, ProcessRecord, SpareIds, ThreadKey, ThreadRecord,
     Trace, Update,
 };
 
@@ -31,7 +31,7 @@ struct Feed {
 
 impl Feed {
     fn new(age: Duration, bytes: usize) -> Self {
-        let (free, now) = (FreeIds::default(), Monotonic::now());
+        let (spare, now) = (SpareIds::default(), Monotonic::now());
         let task = Arc::new(Task {
             pid: Pid(7),
             tid: Tid(7),
@@ -40,8 +40,8 @@ impl Feed {
             labels: Default::default(),
         });
         Self {
-            history: Mutex::new(History::new(now, PERIOD, Limits { age, bytes }, free.clone())),
-            outbox: Outbox::new(free),
+            history: Mutex::new(History::new(now, PERIOD, Limits { age, bytes }, spare.clone())),
+            outbox: Outbox::new(spare),
             namer: Namer::default(),
             owner: Arc::new(Owner {
                 process: ProcessKey(1),
@@ -303,4 +303,21 @@ fn recording_of_creations_may_be_longer_than_history() {
     assert_eq!(feed.creations(false).completeness.samples, 0);
     let recorded = feed.history.lock().unwrap().take_live(live).unwrap();
     assert_eq!(leaves(&recorded), [("brief".into(), 1)].into());
+}
+
+#[test]
+fn frame_is_reported_as_unused_only_once_no_stack_has_it() {
+    let mut feed = Feed::new(Duration::from_mins(20), usize::MAX);
+    feed.begin_process();
+    let [steady, once, never] = ["steady", "once", "never"].map(|name| feed.frame(name));
+    feed.sample(&[once]);
+    let mut reports = Vec::new();
+    for _ in 0..30 * 12 {
+        feed.sample(&[steady]);
+        feed.pass(5 * SECOND);
+        reports.extend(feed.outbox.take_unused().map(|it| [steady, once, never].map(|id| it.contains(id))));
+    }
+    assert_eq!(reports.len(), 6);
+    assert_eq!(reports[..3], [[false, false, true]; 3]);
+    assert_eq!(reports[5], [false, true, true]);
 }

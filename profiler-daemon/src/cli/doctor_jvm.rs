@@ -6,29 +6,33 @@ use crate::model::Tid;
 use crate::process::{Locator, Region};
 use crate::runtime::Leases;
 use crate::runtime::hotspot::{Attach, Jvm, is_libjvm};
-use crate::trace::{FreeIds, Outbox};
+use crate::trace::{Outbox, SpareIds};
 
 /// Reports on the JVM among `regions`, if there is one. True if its generated code gets names.
 pub fn examine(report: &mut Report, thread: Tid, regions: &[Region], locator: &Locator) -> bool {
     let Some(region) = regions.iter().find(|region| is_libjvm(region.original_path())) else { return false };
     let Some(image) = locator.open(region, None).and_then(Image::new) else { return false };
-    let jvm =
-        match Jvm::attach(&image, region, thread, &Leases::default(), &mut Outbox::new(FreeIds::default())) {
-            Attach::Ready(jvm) => jvm,
-            Attach::Starting => {
-                report.warn("libjvm.so is loaded, but runs no Java code yet: try again once it does");
-                return false;
-            }
-            Attach::Blank => {
-                report
-                    .warn("libjvm.so gives native stacks only: its tables are empty, or in an unknown form");
-                return false;
-            }
-            Attach::Lacking(reason) | Attach::Unsupported(reason) => {
-                report.warn(format_args!("libjvm.so gives native stacks only: {reason}"));
-                return false;
-            }
-        };
+    let jvm = match Jvm::attach(
+        &image,
+        region,
+        thread,
+        &Leases::default(),
+        &mut Outbox::new(SpareIds::default()),
+    ) {
+        Attach::Ready(jvm) => jvm,
+        Attach::Starting => {
+            report.warn("libjvm.so is loaded, but runs no Java code yet: try again once it does");
+            return false;
+        }
+        Attach::Blank => {
+            report.warn("libjvm.so gives native stacks only: its tables are empty, or in an unknown form");
+            return false;
+        }
+        Attach::Lacking(reason) | Attach::Unsupported(reason) => {
+            report.warn(format_args!("libjvm.so gives native stacks only: {reason}"));
+            return false;
+        }
+    };
     report.ok(format_args!("it runs the HotSpot of JDK {}, whose Java frames can be read", jvm.release()));
     if !jvm.can_name_threads() {
         report.warn(

@@ -32,7 +32,7 @@ use crate::model::{
 use crate::process::proc;
 use crate::sync::lock;
 use crate::time::Monotonic;
-use crate::trace::FreeIds;
+use crate::trace::SpareIds;
 
 /// What to sample, and how.
 #[derive(Clone, Debug)]
@@ -81,9 +81,9 @@ impl Engine {
         memory::measure_kernel();
         memory::release_program_pages();
         let hooks = probes.map(Hooks::start).transpose()?;
-        let free = FreeIds::default();
+        let spare = SpareIds::default();
         let history =
-            Arc::new(Mutex::new(History::new(Monotonic::now(), period, settings.limits, free.clone())));
+            Arc::new(Mutex::new(History::new(Monotonic::now(), period, settings.limits, spare.clone())));
         let (metrics, waker) = (Metrics::default(), drain.waker());
         let (flushes, requests) = mpsc::channel();
         let stages = Stages {
@@ -93,7 +93,7 @@ impl Engine {
             hooks,
             switches: Arc::clone(&switches),
             labels: settings.labels.clone(),
-            free,
+            spare,
             metrics: metrics.clone(),
         };
         let threads = stages.spawn(drain, requests, Arc::clone(&history))?;

@@ -22,7 +22,7 @@ use crate::process::{FileSearch, Tracker};
 use crate::symbols::Namer;
 use crate::sync::lock;
 use crate::time::Monotonic;
-use crate::trace::{FreeIds, Outbox, Update};
+use crate::trace::{Outbox, SpareIds, Update};
 
 /// Updates go on to naming this often, or when there are this many.
 const PUBLISH_EVERY: Duration = Duration::from_millis(250);
@@ -58,7 +58,7 @@ pub struct Stages {
     pub hooks: Option<Hooks>,
     pub switches: Arc<Switches>,
     pub labels: labels::Settings,
-    pub free: FreeIds,
+    pub spare: SpareIds,
     pub metrics: Metrics,
 }
 
@@ -70,13 +70,13 @@ impl Stages {
         requests: Receiver<Flush>,
         history: Arc<Mutex<History>>,
     ) -> io::Result<[JoinHandle<()>; 2]> {
-        let Self { scope, members, hints, hooks, switches, labels, free, metrics } = self;
+        let Self { scope, members, hints, hooks, switches, labels, spare, metrics } = self;
         let (parcels, parcel_queue) = mpsc::sync_channel(MAX_QUEUED_PARCELS);
         let unwind_metrics = metrics.clone();
         let named = |name: &str| thread::Builder::new().name(name.into());
         Ok([
             named("unwind").spawn(move || {
-                let tracker = Tracker::new(scope, members, Outbox::new(free), Some(hints))
+                let tracker = Tracker::new(scope, members, Outbox::new(spare), Some(hints))
                     .with_hooks(hooks)
                     .with_waits(switches)
                     .with_labels(labels);
@@ -179,6 +179,7 @@ fn name(parcels: &Receiver<Parcel>, history: &Mutex<History>, metrics: &Metrics)
             measured = until;
             let history = lock(history);
             metrics.history_bytes.set(history.bytes() as i64);
+            metrics.frames.set(history.frame_count() as i64);
             metrics.history_seconds.set(history.depth().as_secs() as i64);
         }
         // A client that has stopped waiting needs no answer.

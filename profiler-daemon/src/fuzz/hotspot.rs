@@ -13,7 +13,7 @@ use crate::capture::UserState;
 use crate::model::{FrameKind, Stop};
 use crate::runtime::hotspot::{Jvm, Walker};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, FreeIds, Location, Outbox, Update};
+use crate::trace::{FrameId, Location, Outbox, SpareIds, Update};
 use crate::unwind::instructions::Position;
 use crate::unwind::rule::Rule;
 use crate::unwind::{CodeMap, Registers, Site, Stack, walk};
@@ -114,7 +114,7 @@ fn walk_sample(jvm: &mut Jvm, sample: &Sample, shift: i8, outbox: &mut Outbox) -
 /// Starts the JVMs, and tries `decode` on each of their samples.
 fn target(mut decode: impl FnMut(usize, &Frozen, &Sample, i8, &mut Outbox) -> bool + 'static) -> Target {
     let classes = built("javac -nowarn -Xlint:-options --release 8 -d . $W/Busy.java");
-    let mut outbox = Outbox::new(FreeIds::default());
+    let mut outbox = Outbox::new(SpareIds::default());
     let jvms = RELEASES.map(|release| Frozen::start(release, classes.path(), &mut outbox));
     let mut cases = Vec::new();
     for (number, jvm) in jvms.iter().enumerate() {

@@ -13,7 +13,7 @@ use crate::process::{Region, proc};
 use crate::runtime::Leases;
 use crate::runtime::python::{Interpreter, Lines, Markers, NativeStack, Python, Verdict, has_python_name};
 use crate::time::Monotonic;
-use crate::trace::{FreeIds, Location, Outbox, Update};
+use crate::trace::{Location, Outbox, SpareIds, Update};
 use crate::unwind::Stack;
 
 /// It ends with its input, and so with the test.
@@ -50,7 +50,7 @@ impl Blocked {
     /// Whether its frames are found to be what they are.
     fn walk(&self) -> bool {
         let mut python = Python::new(self.interpreter.clone(), &self.image, &self.region);
-        let (mut outbox, mut frames) = (Outbox::new(FreeIds::default()), Vec::new());
+        let (mut outbox, mut frames) = (Outbox::new(SpareIds::default()), Vec::new());
         let (markers, thread) = (Markers::new(&Leases::default(), &mut outbox), Some(Tid(self.child.id())));
         let chain = python.read_chain(thread, self.thread_pointer);
         let native = NativeStack { frames: &[], is_whole: false, copy: &Stack::default() };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::model::{Frame, FrameKind, Published, Stop};
-use crate::trace::{FrameId, FreeIds};
+use crate::trace::{FrameId, SpareIds, UnusedFrames};
 
 /// What an id stands for.
 enum Meaning {
@@ -15,12 +15,15 @@ struct Slot {
     meaning: Meaning,
     /// Whether the unwinder has finished with it.
     released: bool,
+    /// Whether a sweep has found it in a stack since the last report.
+    was_used: bool,
 }
 
 /// Every frame that the unwinder or a stored stack has.
 pub struct FrameTable {
     slots: Vec<Option<Slot>>,
-    free: FreeIds,
+    spare: SpareIds,
+    pub count: usize,
     bytes: usize,
     /// The part of that which the unwinder has not released.
     cached_bytes: usize,
@@ -37,9 +40,9 @@ fn size(meaning: &Meaning) -> usize {
 }
 
 impl FrameTable {
-    /// A table with the markers in it. It hands ids back through `free`.
-    pub fn new(free: FreeIds) -> Self {
-        let mut table = Self { slots: Vec::new(), free, bytes: 0, cached_bytes: 0 };
+    /// A table with the markers in it. It hands ids back through `spare`.
+    pub fn new(spare: SpareIds) -> Self {
+        let mut table = Self { slots: Vec::new(), spare, count: 0, bytes: 0, cached_bytes: 0 };
         for stop in Stop::ALL {
             table.define(
                 FrameId::marker(stop),
@@ -62,9 +65,10 @@ impl FrameTable {
         if index >= self.slots.len() {
             self.slots.resize_with(index + 1, || None);
         }
+        self.count += 1;
         self.bytes += size(&meaning);
         self.cached_bytes += size(&meaning);
-        self.slots[index] = Some(Slot { meaning, released: false });
+        self.slots[index] = Some(Slot { meaning, released: false, was_used: false });
     }
 
     pub fn release(&mut self, id: FrameId) {
@@ -98,9 +102,19 @@ impl FrameTable {
             if let Some(slot) = slot.take_if(|slot| slot.released && !is_used[index]) {
                 self.bytes -= size(&slot.meaning);
                 freed.push(FrameId(index as u32));
+            } else if let Some(slot) = slot {
+                slot.was_used |= is_used[index];
             }
         }
-        self.free.give_back(freed);
+        self.count -= freed.len();
+        self.spare.give_back(freed);
+    }
+
+    /// Tells the unwinder which frames no sweep has found in use since the last call.
+    pub fn report_unused(&mut self) {
+        let is_unused = |slot: &mut Slot| !std::mem::take(&mut slot.was_used);
+        let unused = self.slots.iter_mut().map(|slot| slot.as_mut().is_some_and(is_unused));
+        self.spare.report(UnusedFrames(unused.collect()));
     }
 
     /// The memory that the frames take, roughly.

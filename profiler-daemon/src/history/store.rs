@@ -14,11 +14,13 @@ use crate::memory::{self, Shed};
 use crate::model::{Frame, Published};
 use crate::time::Monotonic;
 use crate::trace::{
-    Creation, FrameId, FreeIds, Owner, ProcessKey, ProcessRecord, ThreadKey, ThreadRecord, Trace,
+    Creation, FrameId, Owner, ProcessKey, ProcessRecord, SpareIds, ThreadKey, ThreadRecord, Trace,
 };
 
 const MAINTAIN_EVERY: Duration = Duration::from_secs(5);
 const SWEEP_EVERY: Duration = Duration::from_mins(5);
+/// However short history is, the unwinder may keep a frame for this long.
+const KEEP_UNUSED_FRAMES: Duration = Duration::from_secs(10);
 /// A process that ended without a sample is listed for this long.
 const KEEP_UNSAMPLED: Duration = Duration::from_mins(10);
 /// Short of memory, history coarsens this many times as fast.
@@ -54,13 +56,14 @@ pub struct History {
     limits: Limits,
     maintained: Monotonic,
     swept: Monotonic,
+    reported_unused: Monotonic,
 }
 
 impl History {
     /// An empty history from `start` on, of samples taken every `period` nanoseconds.
-    pub fn new(start: Monotonic, period: u64, limits: Limits, free: FreeIds) -> Self {
+    pub fn new(start: Monotonic, period: u64, limits: Limits, spare: SpareIds) -> Self {
         Self {
-            frames: FrameTable::new(free),
+            frames: FrameTable::new(spare),
             stacks: StackTree::default(),
             timeline: Timeline::new(start),
             processes: HashMap::new(),
@@ -73,6 +76,7 @@ impl History {
             limits,
             maintained: start,
             swept: start,
+            reported_unused: start,
         }
     }
 
@@ -170,6 +174,11 @@ impl History {
             + live
     }
 
+    /// How many frames it has names for.
+    pub fn frame_count(&self) -> usize {
+        self.frames.count
+    }
+
     /// About how many threads are alive.
     pub fn living_threads(&self) -> usize {
         self.threads.living()
@@ -207,9 +216,13 @@ impl History {
         self.timeline.coarsen(now, 1);
         if self.bytes() > self.limits.bytes {
             self.shrink_to(self.limits.bytes);
-        } else if now - self.swept >= SWEEP_EVERY.min(self.limits.age) {
+        } else if now - self.swept >= self.sweep_period() {
             self.sweep(now - KEEP_UNSAMPLED);
         }
+    }
+
+    fn sweep_period(&self) -> Duration {
+        SWEEP_EVERY.min(self.limits.age)
     }
 
     /// Drops the stacks, frames, processes and threads that nothing needs. Processes that ended after `recent` stay.
@@ -226,6 +239,10 @@ impl History {
         let held = creations().map(|(_, stack)| stack).chain(self.waiting.values()).copied();
         self.stacks.sweep(entries().map(|entry| entry.stack).chain(held));
         self.frames.sweep(self.stacks.all_frames());
+        if self.reached - self.reported_unused >= self.sweep_period().max(KEEP_UNUSED_FRAMES) {
+            self.reported_unused = self.reached;
+            self.frames.report_unused();
+        }
         let sampled: HashSet<ProcessKey> = entries()
             .map(|entry| &entry.owner)
             .chain(creations().map(|(creator, _)| creator))

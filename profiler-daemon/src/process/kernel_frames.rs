@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 use profiler_common::MAX_KERNEL_FRAMES;
 
 use crate::model::{Frame, FrameKind};
-use crate::trace::{FrameId, Location, Outbox};
+use crate::trace::{FrameId, Location, Outbox, UnusedFrames};
 
 const MAX_CACHED: usize = 1 << 16;
 
@@ -33,6 +33,12 @@ impl KernelFrames {
         if addresses.len() == MAX_KERNEL_FRAMES {
             frames.push(self.cut);
         }
+    }
+
+    /// Lets go of the frames that are `unused`.
+    pub fn forget_unused(&mut self, unused: &UnusedFrames, outbox: &mut Outbox) {
+        outbox.release(self.ids.extract_if(|_, id| unused.contains(*id)).map(|(_, id)| id));
+        self.ids.shrink_to_fit();
     }
 
     /// The marker for kernel frames that the kernel did not give.

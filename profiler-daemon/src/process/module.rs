@@ -12,7 +12,7 @@ use crate::model::{Binary, Frame, FrameKind, Function, Stop};
 use crate::runtime::go;
 use crate::symbols;
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Location, Outbox};
+use crate::trace::{FrameId, Location, Outbox, UnusedFrames};
 use crate::unwind::instructions::Position;
 use crate::unwind::rule::{Offsets, Rule};
 use crate::unwind::{Site, Tables, Verdict};
@@ -176,6 +176,22 @@ impl Module {
     /// How many sites are cached.
     pub fn site_count(&self) -> usize {
         self.sites.borrow().len()
+    }
+
+    /// Forgets the sites whose frames are `unused` and those without a frame, and with them the rows of CFI.
+    pub fn forget_unused(&self, unused: &UnusedFrames, outbox: &mut Outbox) {
+        let mut sites = self.sites.borrow_mut();
+        let before = sites.len();
+        let forgotten = sites.extract_if(|_, site| site.as_ref().is_none_or(|it| unused.contains(it.frame)));
+        outbox.release(forgotten.filter_map(|(_, site)| Some(site?.frame)));
+        if sites.len() == before {
+            return;
+        }
+        sites.shrink_to_fit();
+        self.sites_held.borrow_mut().set(sites.allocation_size());
+        if let Some(open) = self.open.borrow_mut().as_mut() {
+            open.tables_held.grow(heap_growth(|| open.tables.native.forget_rows()).1);
+        }
     }
 
     /// Empties the cache.

@@ -15,7 +15,7 @@ use crate::elf::{Hangs, Identity, Image};
 use crate::memory::Relief;
 use crate::model::{Binary, Tid};
 use crate::time::Monotonic;
-use crate::trace::Outbox;
+use crate::trace::{Outbox, UnusedFrames};
 
 /// An open file keeps its file system from being unmounted, so it is closed this soon after its last process.
 const CLOSE_UNMAPPED_AFTER: Duration = Duration::from_secs(2);
@@ -235,6 +235,11 @@ impl Modules {
             keep
         });
         self.open.retain(|_, (module, _)| module.upgrade().is_some_and(|module| module.image().is_some()));
+    }
+
+    /// Has each module let go of the frames that are `unused`.
+    pub fn forget_unused(&self, unused: &UnusedFrames, outbox: &mut Outbox) {
+        self.all.values().chain(&self.vdso).for_each(|module| module.forget_unused(unused, outbox));
     }
 
     /// How many modules there are, and how many of their files are open.

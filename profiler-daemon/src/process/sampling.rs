@@ -21,7 +21,7 @@ use crate::model::{Frame, FrameKind, Stop, Tid};
 use crate::runtime::hotspot::Walker;
 use crate::runtime::{go, jit};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Location, Outbox, Trace, Update};
+use crate::trace::{FrameId, Location, Outbox, Trace, UnusedFrames, Update};
 use crate::unwind::{self, Runtime, Walk};
 
 /// The least time between two readings of one process's `maps`.
@@ -153,6 +153,13 @@ impl Sampler {
         process.perf_map.iter_mut().for_each(|map| map.get_mut().tend(now));
         process.tend_runtime(self.hints.as_mut(), now);
         process.python.state.iter_mut().for_each(|python| python.tend(now));
+        self.runtimes.leases.release_ended(&mut self.outbox);
+    }
+
+    /// Has the caches that all processes share let go of the frames that are `unused`.
+    pub fn forget_unused(&mut self, unused: &UnusedFrames) {
+        self.modules.forget_unused(unused, &mut self.outbox);
+        self.kernel.forget_unused(unused, &mut self.outbox);
         self.runtimes.leases.release_ended(&mut self.outbox);
     }
 

@@ -74,6 +74,11 @@ impl Tables {
         self.rows.borrow().get(layout.address_of(offset)?).map(Rule::Stated)
     }
 
+    /// Forgets what [`Tables::known_rule`] knows.
+    pub fn forget_rows(&mut self) {
+        self.rows = RefCell::default();
+    }
+
     /// The verdict on the code at `offset` in `image`, which must be the same in every call.
     /// None if it is meant as a return address and cannot be one.
     pub fn verdict(&self, image: &Image, offset: u64, position: Position) -> Option<Verdict> {

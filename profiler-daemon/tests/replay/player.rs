@@ -8,7 +8,7 @@ use profiler_daemon::model::{Frame, Pid, Stop};
 use profiler_daemon::process::{Region, Tracker};
 use profiler_daemon::symbols::Namer;
 use profiler_daemon::time::Monotonic;
-use profiler_daemon::trace::{FrameId, FreeIds, Outbox, Update};
+use profiler_daemon::trace::{FrameId, Outbox, SpareIds, Update};
 
 /// Above the kernel's highest pid, so that nothing can come from a living process.
 const PID: Pid = Pid(1 << 23);
@@ -23,7 +23,7 @@ pub struct Player {
 impl Player {
     /// A player for a process that has mapped `regions`.
     pub fn new(regions: &[Region]) -> Self {
-        let tracker = Tracker::new(Scope::own_children(), Vec::new(), Outbox::new(FreeIds::default()), None);
+        let tracker = Tracker::new(Scope::own_children(), Vec::new(), Outbox::new(SpareIds::default()), None);
         let mut player = Self { tracker, namer: Namer::default(), frames: HashMap::new() };
         player.apply(EventKind::Exec(Origin::default()));
         regions.iter().for_each(|region| player.apply(EventKind::Mapped(Box::new(region.clone()))));

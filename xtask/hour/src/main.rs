@@ -18,7 +18,7 @@ use profiler_daemon::model::{Pid, Profile, Query, Sample, Source, Task, Tid, Uid
 use profiler_daemon::symbols::Namer;
 use profiler_daemon::sync::lock;
 use profiler_daemon::time::Monotonic;
-use profiler_daemon::trace::{FreeIds, Location, Outbox, Owner, ProcessKey, ThreadKey, Trace, Update};
+use profiler_daemon::trace::{Location, Outbox, Owner, ProcessKey, SpareIds, ThreadKey, Trace, Update};
 
 const HERTZ: u32 = 97;
 const SECONDS: u32 = 3600;
@@ -74,9 +74,9 @@ fn shuffled(real: &Profile) -> impl Iterator<Item = &Sample> {
 }
 
 fn an_hour_of(real: &Profile, per_second: u64) -> Mutex<History> {
-    let (free, start, period) = (FreeIds::default(), Monotonic::now(), period_of(HERTZ));
-    let history = Mutex::new(History::new(start, period, LIMITS, free.clone()));
-    let (mut outbox, mut namer) = (Outbox::new(free), Namer::default());
+    let (spare, start, period) = (SpareIds::default(), Monotonic::now(), period_of(HERTZ));
+    let history = Mutex::new(History::new(start, period, LIMITS, spare.clone()));
+    let (mut outbox, mut namer) = (Outbox::new(spare), Namer::default());
     let ids: Vec<_> =
         real.frames.iter().map(|frame| outbox.define(Location::Known((**frame).clone()))).collect();
     let mut counts: HashMap<Pid, u64> = HashMap::new();

@@ -47,12 +47,12 @@ mod tests {
     use crate::capture::{Event, EventKind, Origin, Scope};
     use crate::model::{Pid, Tid};
     use crate::time::Monotonic;
-    use crate::trace::{FreeIds, Outbox};
+    use crate::trace::{Outbox, SpareIds};
 
     #[test]
     fn thread_whose_exit_was_lost_is_dropped_without_any_query() {
         let mut tracker =
-            Tracker::new(Scope::own_children(), Vec::new(), Outbox::new(FreeIds::default()), None);
+            Tracker::new(Scope::own_children(), Vec::new(), Outbox::new(SpareIds::default()), None);
         // No thread has so high an id.
         let (pid, tid, time) = (Pid(std::process::id()), Tid(1 << 23), Monotonic::now());
         let kind = EventKind::Fork(Origin::default(), pid, pid.main_thread());

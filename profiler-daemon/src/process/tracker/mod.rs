@@ -316,6 +316,7 @@ impl Tracker {
             (process.runtime, process.python) = Default::default();
             !process.threads.is_empty()
         });
+        self.forget_unused_frames();
         let relief = self.give_way();
         self.sampler.modules.tidy(now, relief, &mut self.sampler.outbox);
     }

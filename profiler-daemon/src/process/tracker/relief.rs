@@ -1,4 +1,4 @@
-//! What the tracker does without when memory is short.
+//! What the tracker lets go of: frames that history has no use for, and more when memory is short.
 
 use std::time::Duration;
 
@@ -13,6 +13,19 @@ use crate::trace::Update;
 const SETTLED_AFTER: Duration = Duration::from_secs(5);
 
 impl Tracker {
+    /// Has every cache forget the frames that history has reported as unused.
+    pub(super) fn forget_unused_frames(&mut self) {
+        let Some(unused) = self.outbox().take_unused() else { return };
+        for process in self.processes.values_mut() {
+            process.perf_map.iter_mut().for_each(|map| map.get_mut().forget_unused(&unused));
+            process.python.state.iter_mut().for_each(|python| python.forget_unused(&unused));
+            if let ProcessRuntime::HotSpot(jvm) = &mut process.runtime {
+                jvm.forget_unused(&unused, self.now);
+            }
+        }
+        self.sampler.forget_unused(&unused);
+    }
+
     /// Forgets of its processes what the governor has asked for, and returns that request.
     pub(super) fn give_way(&mut self) -> Option<Relief> {
         let relief = Relief::take()?;

@@ -177,7 +177,7 @@ mod tests {
     use super::*;
     use crate::capture::Scope;
     use crate::model::{Matcher, Pattern};
-    use crate::trace::{FreeIds, Outbox, ProcessKey};
+    use crate::trace::{Outbox, ProcessKey, SpareIds};
 
     #[test]
     fn choosing_processes_runs_no_regular_expression() {
@@ -192,7 +192,7 @@ mod tests {
     #[test]
     fn request_that_leaves_no_clock_behind_is_forgotten_too() {
         let mut tracker =
-            Tracker::new(Scope::own_children(), Vec::new(), Outbox::new(FreeIds::default()), None);
+            Tracker::new(Scope::own_children(), Vec::new(), Outbox::new(SpareIds::default()), None);
         tracker.waits.counted = Monotonic::now();
         tracker.tend_waits(false);
         assert_eq!(tracker.waits.counted, Monotonic(0));

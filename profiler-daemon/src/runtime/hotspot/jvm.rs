@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 use hashbrown::HashMap;
 
@@ -13,7 +14,7 @@ use super::interpreter::Interpreter;
 use super::layout::Layout;
 use super::lookup::KnownBlob;
 use super::method::Methods;
-use super::site::Site;
+use super::site::{Frames, Site};
 use super::stubs::Stubs;
 use super::threads::{ThreadClues, ThreadFacts, Threads};
 use super::unloading::Unloading;
@@ -23,11 +24,13 @@ use crate::model::{Frame, FrameKind, Pid, Tid};
 use crate::process::{Region, proc};
 use crate::runtime::{Lease, Leases, Memory};
 use crate::time::Monotonic;
-use crate::trace::Outbox;
+use crate::trace::{Outbox, UnusedFrames};
 
 /// Beyond these, the caches are emptied. Each site and method takes a few hundred bytes.
 const MAX_SITES: usize = 1 << 16;
 const MAX_METHODS: usize = 1 << 16;
+/// Blobs and methods stay for at least this long, since having seen them before is what proves them.
+const KEEP_SEEN: Duration = Duration::from_mins(1);
 
 /// Whether the file at `path` is a JVM's library.
 pub fn is_libjvm(path: &Path) -> bool {
@@ -87,6 +90,8 @@ pub struct Jvm {
     pub(super) markers: Markers,
     threads: Option<Threads>,
     flags: Flags,
+    /// When [`Jvm::forget_unused`] last ran.
+    aged: Monotonic,
 }
 
 impl Jvm {
@@ -172,6 +177,7 @@ impl Jvm {
             },
             threads: Threads::new(structs, &flags, vm.layout.release).ok(),
             flags,
+            aged: Monotonic(0),
             vm,
         }))
     }
@@ -207,6 +213,21 @@ impl Jvm {
         if self.sites.len().max(self.blobs.len()) > MAX_SITES || self.methods.count() > MAX_METHODS {
             self.forget_code();
         }
+    }
+
+    /// Lets go of the frames that are `unused`, and of the code that no sample has been in since the last call.
+    pub fn forget_unused(&mut self, unused: &UnusedFrames, now: Monotonic) {
+        let recent = std::mem::replace(&mut self.aged, now).min(now - KEEP_SEEN);
+        // Many sites share a Java frame, so it does not tell which of them are in use. Return addresses are few,
+        // but a method is in time interrupted at every instruction.
+        self.sites.retain(|&(_, is_return), (blob, site)| match &site.frames {
+            Frames::Stub(frame) | Frames::Deoptimizing(frame) => !unused.contains(frame.id()),
+            Frames::Java(frames) if frames.iter().any(|&(frame, _)| unused.contains(frame)) => false,
+            _ => is_return && blob.is_used_since(recent),
+        });
+        self.sites.shrink_to_fit();
+        self.blobs.retain(|_, blob| blob.is_used_since(recent) || Rc::strong_count(blob) > 1);
+        self.methods.forget_unused(unused, recent);
     }
 
     /// Empties the caches of code and methods.

@@ -11,6 +11,7 @@ use super::site::{Frames, Site, Way, by_frame_pointer, frameless};
 use super::unloading::{Freed, Proof, Witness};
 use super::{compiled, scopes, stubs};
 use crate::model::{Frame, FrameKind};
+use crate::time::Monotonic;
 use crate::unwind::instructions::Position;
 
 /// A blob is read again this often even if the VM seems to have freed nothing.
@@ -23,6 +24,13 @@ pub struct KnownBlob {
     blob: Blob,
     witness: Witness,
     is_gone: Cell<bool>,
+}
+
+impl KnownBlob {
+    /// Whether it is still there, as far as is known, and a sample has been in it since `time`.
+    pub fn is_used_since(&self, time: Monotonic) -> bool {
+        !self.is_gone.get() && self.witness.last_seen() + RECHECK_AFTER >= time
+    }
 }
 
 /// A site that has just been worked out.

@@ -15,7 +15,7 @@ use super::unloading::{Freed, Proof, Unloading, Witness};
 use crate::model::{Frame, FrameKind, Function};
 use crate::runtime::{Lease, Leases, Memory};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Outbox};
+use crate::trace::{FrameId, Outbox, UnusedFrames};
 
 const MAX_CALLS: usize = 3584;
 const HAS_LINE_NUMBERS: u64 = 1;
@@ -130,6 +130,18 @@ impl Methods {
         let method = Rc::new(Method { facts, witness, frames: RefCell::default() });
         self.by_address.insert(address, Rc::clone(&method));
         (unloading.prove(&method.witness, time, || None) == Proof::Certain).then_some(method)
+    }
+
+    /// Lets go of the frames that are `unused`, which no site may have any more, and of the methods that then
+    /// have none and were last seen before `recent`.
+    pub fn forget_unused(&mut self, unused: &UnusedFrames, recent: Monotonic) {
+        self.calls.retain(|_, (frame, _)| !unused.contains(*frame));
+        self.by_address.retain(|_, method| {
+            let mut frames = method.frames.borrow_mut();
+            frames.retain(|(_, frame)| !unused.contains(frame.id()));
+            !frames.is_empty() || method.witness.last_seen() >= recent
+        });
+        self.by_address.shrink_to_fit();
     }
 
     pub fn count(&self) -> usize {

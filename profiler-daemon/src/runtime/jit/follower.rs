@@ -10,7 +10,7 @@ use super::table::{Entry, Table};
 use crate::memory::{self, MIB, Promise};
 use crate::runtime::Leases;
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Outbox};
+use crate::trace::{FrameId, Outbox, UnusedFrames};
 
 /// The waits between looks for a map that is not there.
 const FIRST_LOOK: Duration = Duration::from_millis(10);
@@ -117,6 +117,11 @@ impl Follower {
         } else if self.complete_until.is_none() {
             self.read();
         }
+    }
+
+    /// Lets go of the frames that are `unused`. Their entries stay.
+    pub fn forget_unused(&mut self, unused: &UnusedFrames) {
+        self.table.forget_unused(unused);
     }
 
     /// Drops all entries. They are read again when they are needed.

@@ -7,7 +7,7 @@ use crate::memory::{Hold, Part, Shed};
 use crate::model::{Frame, FrameKind};
 use crate::runtime::{Lease, Leases};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Outbox};
+use crate::trace::{FrameId, Outbox, UnusedFrames};
 
 /// The rest of a longer line is left out.
 const MAX_LINE_BYTES: usize = 1024;
@@ -113,6 +113,14 @@ impl Table {
                 && let Some(old) = self.entries.remove(&start)
             {
                 self.held.set(self.held.bytes() - old.bytes());
+            }
+        }
+    }
+
+    pub(super) fn forget_unused(&mut self, unused: &UnusedFrames) {
+        for entry in self.entries.values_mut() {
+            if entry.frame.get().is_some_and(|frame| unused.contains(frame.id())) {
+                entry.frame.take();
             }
         }
     }

@@ -11,7 +11,7 @@ use crate::memory::{Hold, Part};
 use crate::model::{Frame, FrameKind, Function};
 use crate::runtime::{Lease, Leases, Memory};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Outbox};
+use crate::trace::{FrameId, Outbox, UnusedFrames};
 
 /// Beyond this, the cache starts over. A function takes a few hundred bytes.
 const MAX_BYTES: usize = 8 << 20;
@@ -109,6 +109,17 @@ impl Codes {
             )
         });
         Named::Frame(lease.id())
+    }
+
+    /// Lets go of the frames that are `unused`, and of the code that then has none.
+    pub fn forget_unused(&mut self, unused: &UnusedFrames) {
+        self.known.retain(|_, Known { code, frames }| {
+            frames.retain(|_, frame| !unused.contains(frame.id()));
+            !frames.is_empty() || code.is_hidden()
+        });
+        self.known.shrink_to_fit();
+        let bytes = |it: &Known| BYTES_PER_CODE + it.code.bytes() + it.frames.len() * BYTES_PER_LINE;
+        self.held.set(self.known.values().map(bytes).sum());
     }
 
     /// Empties the cache.

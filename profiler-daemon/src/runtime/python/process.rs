@@ -14,7 +14,7 @@ use crate::model::{Frame, FrameKind, Tid};
 use crate::process::Region;
 use crate::runtime::{Lease, Leases, Memory};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Outbox};
+use crate::trace::{FrameId, Outbox, UnusedFrames};
 
 /// A host may have thousands of Python processes, and each one's memory takes a descriptor.
 const CLOSE_AFTER: Duration = Duration::from_secs(5);
@@ -167,6 +167,11 @@ impl Python {
         if now - self.codes.borrow().last_used > FORGET_AFTER {
             self.forget();
         }
+    }
+
+    /// Lets go of the frames that are `unused`, and of the code that then has none.
+    pub fn forget_unused(&mut self, unused: &UnusedFrames) {
+        self.codes.borrow_mut().forget_unused(unused);
     }
 
     /// Empties its cache.

@@ -1,5 +1,6 @@
 //! Memory stays within its budget, whatever the targets and their files do.
 
+mod aging;
 mod budget;
 mod debug_information;
 mod hanging;
