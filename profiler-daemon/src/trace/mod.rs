@@ -3,68 +3,19 @@
 //! A stack travels as a list of [`FrameId`]s. Each id is defined once, when its address is first seen, so
 //! naming costs nothing per sample.
 
+mod ids;
+mod outbox;
+
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::SystemTime;
 
 use crate::elf::Image;
-use crate::model::{Binary, Frame, Labels, Pid, Published, Role, Stop, Subject, Task, Throttled, Tid, Uid};
-use crate::sync::lock;
+use crate::model::{Binary, Frame, Labels, Pid, Published, Role, Subject, Task, Throttled, Tid, Uid};
 use crate::time::Monotonic;
 
-const MAX_HELD_FILES: usize = 12;
-/// A file that has not changed for this long is unlikely to in the next moment.
-const SETTLED_AFTER_SECONDS: i64 = 600;
-
-/// Stands for one frame until it is released and no stored stack has it any more. Beyond a stack's leaf, one
-/// may stand for the labels that were published for its sample.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub struct FrameId(pub u32);
-
-impl FrameId {
-    /// The root frame of a stack that was cut. The lowest ids are these markers.
-    pub fn marker(stop: Stop) -> Self {
-        Self(stop as u32)
-    }
-
-    /// Why a stack with this root frame ends.
-    pub fn stop(self) -> Stop {
-        Stop::ALL.get(self.0 as usize).copied().unwrap_or(Stop::Root)
-    }
-}
-
-/// The ids that history has no use for, on their way back to the unwinder.
-#[derive(Clone, Default)]
-pub struct SpareIds {
-    free: Arc<Mutex<Vec<FrameId>>>,
-    unused: Arc<Mutex<Option<UnusedFrames>>>,
-}
-
-impl SpareIds {
-    /// Makes `ids`, which have been released, available again.
-    pub fn give_back(&self, ids: Vec<FrameId>) {
-        lock(&self.free).extend(ids);
-    }
-
-    /// Asks the unwinder to release `unused`.
-    pub fn report(&self, unused: UnusedFrames) {
-        *lock(&self.unused) = Some(unused);
-    }
-}
-
-/// Whether each frame has lately been in no stored stack. The caches that have such a frame let go of it, so they
-/// hold no more than history does, and a sample need not mark what it uses.
-///
-/// It may be out of date. That costs only the work of defining a frame again.
-pub struct UnusedFrames(pub Vec<bool>);
-
-impl UnusedFrames {
-    /// Whether `id` is one of them.
-    pub fn contains(&self, id: FrameId) -> bool {
-        self.0.get(id.0 as usize) == Some(&true)
-    }
-}
+pub use ids::{FrameId, SpareIds, UnusedFrames};
+pub use outbox::Outbox;
 
 /// Where a frame's name is to be found.
 pub enum Location {
@@ -276,99 +227,5 @@ impl Update {
                 Self::Wait(WaitUpdate::Shift(_)) => size_of::<Shift>(),
                 _ => 0,
             }
-    }
-}
-
-/// Collects updates, and hands out frame ids.
-pub struct Outbox {
-    updates: Vec<Update>,
-    /// The files that the updates hold.
-    files: Vec<Weak<Image>>,
-    holds_new_file: bool,
-    next_id: u32,
-    spare: SpareIds,
-}
-
-impl Outbox {
-    /// An empty outbox that reuses the ids that come back through `spare`.
-    pub fn new(spare: SpareIds) -> Self {
-        Self {
-            updates: Vec::new(),
-            files: Vec::new(),
-            holds_new_file: false,
-            next_id: Stop::ALL.len() as u32,
-            spare,
-        }
-    }
-
-    fn free_id(&mut self) -> FrameId {
-        lock(&self.spare.free).pop().unwrap_or_else(|| {
-            self.next_id += 1;
-            FrameId(self.next_id - 1)
-        })
-    }
-
-    /// An id for `labels`, valid until it is released.
-    pub fn define_labels(&mut self, labels: Published) -> FrameId {
-        let id = self.free_id();
-        self.updates.push(Update::Labels(id, labels));
-        id
-    }
-
-    /// An id for the frame at `location`, valid until it is released.
-    pub fn define(&mut self, location: Location) -> FrameId {
-        let id = self.free_id();
-        if let Location::File { image, .. } = &location
-            && self.files.len() <= MAX_HELD_FILES
-            && !self.files.iter().any(|held| held.as_ptr() == Arc::as_ptr(image))
-        {
-            self.files.push(Arc::downgrade(image));
-            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed();
-            self.holds_new_file |= image.status_changed().0 > now - SETTLED_AFTER_SECONDS;
-        }
-        self.updates.push(Update::Define(id, location));
-        id
-    }
-
-    /// Says that `ids` will not be used again.
-    pub fn release(&mut self, ids: impl IntoIterator<Item = FrameId>) {
-        self.updates.extend(ids.into_iter().map(Update::Release));
-    }
-
-    /// The frames that history has reported as unused, if it has done so since the last call.
-    pub fn take_unused(&mut self) -> Option<UnusedFrames> {
-        lock(&self.spare.unused).take()
-    }
-
-    /// Adds an update.
-    pub fn push(&mut self, update: Update) {
-        self.updates.push(update);
-    }
-
-    /// Whether `limit` updates wait, or they hold many files, which count against the limit on descriptors,
-    /// or a new one, which may be about to be overwritten.
-    pub fn is_urgent(&self, limit: usize) -> bool {
-        self.holds_new_file || self.files.len() > MAX_HELD_FILES || self.updates.len() >= limit
-    }
-
-    /// Removes and returns all updates.
-    pub fn take(&mut self) -> Vec<Update> {
-        self.files.clear();
-        self.holds_new_file = false;
-        std::mem::take(&mut self.updates)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn marker_ids_name_their_reason() {
-        for stop in Stop::ALL {
-            assert_eq!(FrameId::marker(stop).stop(), stop);
-        }
-        let first = Outbox::new(SpareIds::default()).define(Location::Kernel(1));
-        assert!(Stop::ALL.iter().all(|&stop| FrameId::marker(stop) != first));
     }
 }

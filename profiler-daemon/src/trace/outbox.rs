@@ -1,0 +1,106 @@
+//! The updates that wait in the unwinder.
+
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
+
+use super::{FrameId, Location, SpareIds, UnusedFrames, Update};
+use crate::elf::Image;
+use crate::model::{Published, Stop};
+
+const MAX_HELD_FILES: usize = 12;
+/// A file that has not changed for this long is unlikely to in the next moment.
+const SETTLED_AFTER_SECONDS: i64 = 600;
+
+/// Collects updates, and hands out frame ids.
+pub struct Outbox {
+    updates: Vec<Update>,
+    /// The files that the updates hold.
+    files: Vec<Weak<Image>>,
+    holds_new_file: bool,
+    next_id: u32,
+    spare: SpareIds,
+}
+
+impl Outbox {
+    /// An empty outbox that reuses the ids that come back through `spare`.
+    pub fn new(spare: SpareIds) -> Self {
+        Self {
+            updates: Vec::new(),
+            files: Vec::new(),
+            holds_new_file: false,
+            next_id: Stop::ALL.len() as u32,
+            spare,
+        }
+    }
+
+    fn free_id(&mut self) -> FrameId {
+        self.spare.take_free().unwrap_or_else(|| {
+            self.next_id += 1;
+            FrameId(self.next_id - 1)
+        })
+    }
+
+    /// An id for `labels`, valid until it is released.
+    pub fn define_labels(&mut self, labels: Published) -> FrameId {
+        let id = self.free_id();
+        self.updates.push(Update::Labels(id, labels));
+        id
+    }
+
+    /// An id for the frame at `location`, valid until it is released.
+    pub fn define(&mut self, location: Location) -> FrameId {
+        let id = self.free_id();
+        if let Location::File { image, .. } = &location
+            && self.files.len() <= MAX_HELD_FILES
+            && !self.files.iter().any(|held| held.as_ptr() == Arc::as_ptr(image))
+        {
+            self.files.push(Arc::downgrade(image));
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed();
+            self.holds_new_file |= image.status_changed().0 > now - SETTLED_AFTER_SECONDS;
+        }
+        self.updates.push(Update::Define(id, location));
+        id
+    }
+
+    /// Says that `ids` will not be used again.
+    pub fn release(&mut self, ids: impl IntoIterator<Item = FrameId>) {
+        self.updates.extend(ids.into_iter().map(Update::Release));
+    }
+
+    /// The frames that history has reported as unused, if it has done so since the last call.
+    pub fn take_unused(&mut self) -> Option<UnusedFrames> {
+        self.spare.take_unused()
+    }
+
+    /// Adds an update.
+    pub fn push(&mut self, update: Update) {
+        self.updates.push(update);
+    }
+
+    /// Whether `limit` updates wait, or they hold many files, which count against the limit on descriptors,
+    /// or a new one, which may be about to be overwritten.
+    pub fn is_urgent(&self, limit: usize) -> bool {
+        self.holds_new_file || self.files.len() > MAX_HELD_FILES || self.updates.len() >= limit
+    }
+
+    /// Removes and returns all updates.
+    pub fn take(&mut self) -> Vec<Update> {
+        self.files.clear();
+        self.holds_new_file = false;
+        std::mem::take(&mut self.updates)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn marker_ids_name_their_reason() {
+        for stop in Stop::ALL {
+            assert_eq!(FrameId::marker(stop).stop(), stop);
+        }
+        let first = Outbox::new(SpareIds::default()).define(Location::Kernel(1));
+        assert!(Stop::ALL.iter().all(|&stop| FrameId::marker(stop) != first));
+    }
+}
