@@ -16,6 +16,7 @@ mod module;
 mod modules;
 mod perf_map;
 pub mod proc;
+mod pruning;
 mod python;
 mod runtime_state;
 mod sampling;

@@ -122,8 +122,8 @@ pub struct Piece {
     pub mapped: Rc<Mapped>,
 }
 
-/// The kernel does not report `munmap`, so a mapping stays until another takes its place. That is
-/// harmless: no code runs there in between.
+/// The kernel does not report `munmap`, so a mapping stays until another takes its place or it is
+/// pruned. That is harmless: no code runs there in between.
 #[derive(Clone, Default)]
 pub struct AddressSpace {
     /// Sorted and disjoint. A fork shares them until either side maps something.
@@ -153,6 +153,13 @@ impl AddressSpace {
         let after =
             old.last().filter(|piece| piece.end > end).map(|piece| Piece { start: end, ..piece.clone() });
         pieces.splice(overlapped, before.into_iter().chain([Piece { start, end, mapped }]).chain(after));
+    }
+
+    /// Drops the pieces that `is_kept` refuses.
+    pub fn retain(&mut self, is_kept: impl Fn(&Piece) -> bool) {
+        if !self.pieces.iter().all(&is_kept) {
+            self.pieces = Rc::new(self.pieces.iter().filter(|piece| is_kept(piece)).cloned().collect());
+        }
     }
 
     /// Tells these mappings from earlier and later ones.

@@ -10,6 +10,7 @@ use super::board::ProcessBoard;
 use super::generated::GeneratedCode;
 use super::hooking::{NO_LIBJVM, ProcessHooks};
 use super::proc;
+use super::pruning::Pruning;
 use super::python::ProcessPython;
 use super::runtime_state::ProcessRuntime;
 use super::space::{AddressSpace, Mapped, Region};
@@ -38,6 +39,7 @@ pub struct Process {
     pub space_is_stale: bool,
     /// When `/proc` last made up for such records. It tells nothing about the time before.
     space_mended: Monotonic,
+    pub pruning: Pruning,
     pub perf_map: Option<Box<RefCell<Follower>>>,
     /// The initial stack pointer of its Go program, and how to find a goroutine in that.
     pub go_layout: Option<(u64, GoLayout)>,
@@ -104,6 +106,7 @@ impl Process {
             space_read: None,
             space_is_stale: false,
             space_mended: Monotonic(0),
+            pruning: Pruning::default(),
             perf_map: None,
             go_layout: None,
             generated: GeneratedCode::default(),
@@ -170,21 +173,25 @@ impl Process {
     /// Replaces the address space by what `/proc` shows through `tid`, unless that is nothing.
     pub fn read_space(&mut self, tid: Tid) {
         self.space_read = Some(Monotonic::now());
-        let initial_sp =
-            || proc::stat(self.record.pid, tid).map(|stat| stat.initial_sp).filter(|&sp| sp != 0);
-        let (before, regions) = (initial_sp(), proc::executable_regions(tid));
-        // An `execve` in between would pair one program's mappings with the other's stack.
-        if regions.is_empty() || before != initial_sp() {
-            return;
-        }
+        let Some((initial_sp, regions)) = self.read_regions(tid) else { return };
         self.space = AddressSpace::default();
-        self.space.initial_sp = before;
+        self.space.initial_sp = initial_sp;
         // New mappings go below old ones.
         self.libjvm = regions.iter().find(|region| is_libjvm(region)).cloned();
         regions.into_iter().for_each(|region| self.space.map(Mapped::new(region, None)));
         if std::mem::take(&mut self.space_is_stale) {
             self.space_mended = Monotonic::now();
         }
+    }
+
+    /// Its program's initial stack pointer and its executable regions, as `/proc` shows them through `tid`.
+    pub fn read_regions(&self, tid: Tid) -> Option<(Option<u64>, Vec<Region>)> {
+        let initial_sp =
+            || proc::stat(self.record.pid, tid).map(|stat| stat.initial_sp).filter(|&sp| sp != 0);
+        let (before, regions) = (initial_sp(), proc::executable_regions(tid));
+        // An `execve` in between would pair one program's mappings with the other's stack, and the thread's end
+        // would cut the list short.
+        (!regions.is_empty() && before == initial_sp()).then_some((before, regions))
     }
 
     /// False if lost records may have left `space` different from what it was at `time`.
@@ -194,7 +201,7 @@ impl Process {
 
     /// Starts over with the empty memory of a new program.
     pub fn replace_memory(&mut self) {
-        self.space = AddressSpace::default();
+        (self.space, self.pruning) = Default::default();
         (self.space_is_stale, self.space_mended) = (false, Monotonic(0));
         (self.perf_map, self.go_layout) = (None, None);
         self.generated.forget();

@@ -300,6 +300,7 @@ impl Tracker {
             if process.belonging.is_shown {
                 self.sampler.tend_runtime(process, now);
             }
+            process.prune_space(now);
             let outbox = &mut self.sampler.outbox;
             if reconcile {
                 process.reconcile(RECONCILE_TOLERANCE, now, outbox);
