@@ -231,6 +231,8 @@ impl History {
         // A collection needs the creation stacks of its whole span, however short history is.
         let needed_from = self.live.values().map(|live| live.span.start).fold(self.timeline.start, Ord::min);
         self.threads.retain_ended(|_, ended| ended >= needed_from);
+        // The record that ends a thread's last wait may have been lost.
+        self.waiting.retain(|&thread, _| self.threads.contains(thread));
         let creations = || self.threads.iter().filter_map(|thread| thread.creation.as_ref());
         let entries = || {
             let live = self.live.values().flat_map(Live::tallies);

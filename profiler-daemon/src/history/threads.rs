@@ -78,6 +78,10 @@ impl ThreadTable {
         asker.is_none_or(|asker| asker == creator.user).then_some(*stack)
     }
 
+    pub fn contains(&self, key: ThreadKey) -> bool {
+        self.threads.contains_key(&key)
+    }
+
     /// Every thread, in no order.
     pub fn iter(&self) -> impl Iterator<Item = &Thread> {
         self.threads.values()

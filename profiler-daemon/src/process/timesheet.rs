@@ -47,6 +47,11 @@ impl Timesheet {
         self.followed.insert(tid, (since.0, since.0));
     }
 
+    /// Stops following the waits of the threads that `is_known` refuses.
+    pub fn follow_only(&mut self, is_known: impl Fn(Tid) -> bool) {
+        self.followed.retain(|&tid, _| is_known(tid));
+    }
+
     /// What is new in `spent`, which is about `owner`.
     pub fn enter(&mut self, spent: &Spent, owner: Arc<Owner>) -> WaitUpdate {
         let (clock, tid) = (&spent.clock, Tid(spent.header.tid));

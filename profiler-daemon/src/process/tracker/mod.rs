@@ -291,6 +291,7 @@ impl Tracker {
         if reconcile {
             self.reconciled = now;
             self.call_roll();
+            self.tidy_waits();
             self.look_for_residents();
         }
         self.calls.tidy(now);

@@ -119,6 +119,14 @@ impl Tracker {
         (self.waits.counted, self.waits.work) = (now, Monotonic::now() - now);
     }
 
+    /// Forgets the waits of threads that are gone, and whose last reading was lost.
+    pub(super) fn tidy_waits(&mut self) {
+        if !self.waits.sheet.is_empty() {
+            let known: HashSet<&Tid> = self.processes.values().flat_map(|it| it.threads.keys()).collect();
+            self.waits.sheet.follow_only(|tid| known.contains(&tid));
+        }
+    }
+
     pub(super) fn apply_wait(&mut self, pid: Pid, tid: Tid, origin: &Origin, event: WaitEvent) {
         let Some(switches) = self.waits.on() else { return };
         // Only at a switch can the programs tell that a process is in the scope.
