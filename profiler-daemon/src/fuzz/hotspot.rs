@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
 
 use super::Target;
 use super::jvm::{Frozen, Sample};
@@ -13,7 +14,7 @@ use crate::capture::UserState;
 use crate::model::{FrameKind, Stop};
 use crate::runtime::hotspot::{Jvm, Walker};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Location, Outbox, SpareIds, Update};
+use crate::trace::{FrameId, Location, Outbox, SpareIds, UnusedFrames, Update};
 use crate::unwind::instructions::Position;
 use crate::unwind::rule::Rule;
 use crate::unwind::{CodeMap, Registers, Site, Stack, walk};
@@ -167,4 +168,22 @@ pub fn tables() -> Target {
         assert!(name.as_ref().is_none_or(|name| name.len() <= 4096));
         walk_sample(&mut jvm, sample, shift, outbox) && name.is_some()
     })
+}
+
+#[test]
+fn jvm_lets_go_of_code_and_methods_only_once_they_are_long_unused() {
+    let classes = built("javac -nowarn -Xlint:-options --release 8 -d . $W/Busy.java");
+    let outbox = &mut Outbox::new(SpareIds::default());
+    let frozen = Frozen::start(21, classes.path(), outbox);
+    let mut jvm = frozen.attach(outbox).unwrap();
+    let mut reads_after = |forget: &dyn Fn(&mut Jvm)| {
+        forget(&mut jvm);
+        reads_of(|| frozen.samples.iter().for_each(|it| _ = walk_sample(&mut jvm, it, 0, outbox))).len()
+    };
+    let (all, later) = (UnusedFrames(vec![true; 1 << 16]), Monotonic::now() + Duration::from_hours(1));
+    // The first walk reads what is never forgotten.
+    let [_, afresh] = [(); 2].map(|()| reads_after(&Jvm::forget_code));
+    let soon = reads_after(&|jvm| jvm.forget_unused(&all, Monotonic::now()));
+    let late = reads_after(&|jvm| (0..2).for_each(|_| jvm.forget_unused(&all, later)));
+    assert!(soon < afresh && late == afresh, "{afresh} reads afresh, {soon} soon and {late} late");
 }

@@ -59,6 +59,12 @@ impl Indexes {
         Some(Verdict { rule, look_back: 0 })
     }
 
+    /// Forgets what grows with the number of sites.
+    fn trim(&mut self) {
+        self.native.forget_rows();
+        self.go.iter_mut().flatten().for_each(go::Binary::forget_unused_names);
+    }
+
     /// Go's tables have the functions at the place, too.
     fn verdict(
         &mut self,
@@ -170,7 +176,9 @@ impl Module {
                     outbox.define(Location::Known(symbols::unnamed(Arc::clone(&self.binary), offset)));
                 Site { frame, rule: Rule::Unknown(Stop::NoFile) }
             });
-        site.frame
+        let frame = site.frame;
+        self.sites_held.borrow_mut().set(sites.allocation_size());
+        frame
     }
 
     /// How many sites are cached.
@@ -178,7 +186,7 @@ impl Module {
         self.sites.borrow().len()
     }
 
-    /// Forgets the sites whose frames are `unused` and those without a frame, and with them the rows of CFI.
+    /// Forgets the sites whose frames are `unused` and those without a frame.
     pub fn forget_unused(&self, unused: &UnusedFrames, outbox: &mut Outbox) {
         let mut sites = self.sites.borrow_mut();
         let before = sites.len();
@@ -190,7 +198,7 @@ impl Module {
         sites.shrink_to_fit();
         self.sites_held.borrow_mut().set(sites.allocation_size());
         if let Some(open) = self.open.borrow_mut().as_mut() {
-            open.tables_held.grow(heap_growth(|| open.tables.native.forget_rows()).1);
+            open.tables_held.grow(heap_growth(|| open.tables.trim()).1);
         }
     }
 

@@ -210,7 +210,6 @@ impl Modules {
 
     /// Closes and forgets what is no longer needed, and what `relief` asks for.
     pub fn tidy(&mut self, now: Monotonic, relief: Option<Relief>, outbox: &mut Outbox) {
-        let is_mapped = |module: &Rc<Module>| Rc::strong_count(module) > 1;
         let mut unmapped: Vec<Monotonic> =
             self.all.values().filter(|it| !is_mapped(it)).map(|it| it.last_used.get()).collect();
         unmapped.sort_unstable_by(|a, b| b.cmp(a));
@@ -237,15 +236,21 @@ impl Modules {
         self.open.retain(|_, (module, _)| module.upgrade().is_some_and(|module| module.image().is_some()));
     }
 
-    /// Has each module let go of the frames that are `unused`.
+    /// Has modules let go of the frames that are `unused`. One that is mapped but closed keeps them: it does not
+    /// grow, and its file may not be there to read them from again.
     pub fn forget_unused(&self, unused: &UnusedFrames, outbox: &mut Outbox) {
-        self.all.values().chain(&self.vdso).for_each(|module| module.forget_unused(unused, outbox));
+        let modules = self.all.values().chain(&self.vdso).filter(|it| !is_mapped(it) || it.image().is_some());
+        modules.for_each(|module| module.forget_unused(unused, outbox));
     }
 
     /// How many modules there are, and how many of their files are open.
     pub fn counts(&self) -> (usize, usize) {
         (self.all.len(), self.open.len())
     }
+}
+
+fn is_mapped(module: &Rc<Module>) -> bool {
+    Rc::strong_count(module) > 1
 }
 
 /// Every 64-bit process has the same vDSO as this one.

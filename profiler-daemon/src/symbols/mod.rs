@@ -15,12 +15,14 @@ mod tables;
 use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::kernel::KernelNames;
 use self::shelf::Shelf;
 use crate::elf::Image;
 use crate::memory;
 use crate::model::{Binary, Frame, FrameKind, Function};
+use crate::time::Monotonic;
 use crate::trace::Location;
 
 pub use kernel::{addresses_are_visible as kernel_addresses_are_visible, scheduler_text};
@@ -96,11 +98,13 @@ pub fn unnamed(binary: Arc<Binary>, offset: u64) -> Frame {
 struct Texts {
     all: HashSet<Arc<str>>,
     after_tidying: usize,
+    swept: Monotonic,
 }
 
 impl Texts {
     /// Longer names come from deep templates, or from a file that means to fill the daemon's memory.
     const MAX_BYTES: usize = 2048;
+    const SWEEP_EVERY: Duration = Duration::from_mins(5);
 
     fn share(&mut self, text: &str) -> Arc<str> {
         let text = &text[..text.floor_char_boundary(Self::MAX_BYTES)];
@@ -112,7 +116,9 @@ impl Texts {
     }
 
     fn tidy(&mut self) {
-        if self.all.len() > self.after_tidying * 3 / 2 + 1024 {
+        if self.all.len() > self.after_tidying * 3 / 2 + 1024
+            || Monotonic::now() - self.swept > Self::SWEEP_EVERY
+        {
             self.sweep();
         }
     }
@@ -120,6 +126,6 @@ impl Texts {
     fn sweep(&mut self) {
         self.all.retain(|text| Arc::strong_count(text) > 1);
         self.all.shrink_to(self.all.len() * 2);
-        self.after_tidying = self.all.len();
+        (self.after_tidying, self.swept) = (self.all.len(), Monotonic::now());
     }
 }

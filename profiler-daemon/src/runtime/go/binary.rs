@@ -94,6 +94,11 @@ impl Binary {
         Some(Site { verdict: Verdict { rule, look_back }, functions: functions.collect() })
     }
 
+    /// Lets go of the names that no frame has.
+    pub fn forget_unused_names(&mut self) {
+        self.texts.retain(|text| Arc::strong_count(text) > 1);
+    }
+
     fn share(&mut self, bytes: &[u8]) -> Arc<str> {
         let text = String::from_utf8_lossy(bytes);
         self.texts.get(&*text).cloned().unwrap_or_else(|| {

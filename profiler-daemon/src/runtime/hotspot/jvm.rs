@@ -218,6 +218,8 @@ impl Jvm {
     /// Lets go of the frames that are `unused`, and of the code that no sample has been in since the last call.
     pub fn forget_unused(&mut self, unused: &UnusedFrames, now: Monotonic) {
         let recent = std::mem::replace(&mut self.aged, now).min(now - KEEP_SEEN);
+        // Without the VM's counters, code is never named the first time that it is seen.
+        let recent = if self.calm_since() == Monotonic::NEVER { Monotonic(0) } else { recent };
         // Many sites share a Java frame, so it does not tell which of them are in use. Return addresses are few,
         // but a method is in time interrupted at every instruction.
         self.sites.retain(|&(_, is_return), (blob, site)| match &site.frames {

@@ -25,6 +25,8 @@ pub struct Entry {
     /// A sample before this may be of other code that was in its place.
     certain_from: Monotonic,
     frame: OnceCell<Lease>,
+    /// Whether it has had a frame before.
+    was_needed: bool,
 }
 
 impl Entry {
@@ -90,7 +92,14 @@ impl Table {
             self.held.set(self.held.bytes() - old.bytes());
         }
         self.lines += 1;
-        let entry = Entry { end, name: name.into(), line: self.lines, certain_from, frame: OnceCell::new() };
+        let entry = Entry {
+            end,
+            name: name.into(),
+            line: self.lines,
+            certain_from,
+            frame: OnceCell::new(),
+            was_needed: false,
+        };
         if self.builtin.is_none() && entry.is_v8_builtin() {
             (self.builtin, self.is_v8) = (Some(start), true);
         }
@@ -105,7 +114,7 @@ impl Table {
     /// Drops a quarter of the limit: the oldest entries, and last of all those that stacks need.
     fn shed(&mut self) {
         Shed::Symbols.count();
-        let rank = |entry: &Entry| (entry.frame.get().is_some() || entry.is_v8_builtin(), entry.line);
+        let rank = |it: &Entry| (it.frame.get().is_some() || it.was_needed || it.is_v8_builtin(), it.line);
         let mut order: Vec<_> = self.entries.iter().map(|(&start, entry)| (rank(entry), start)).collect();
         order.sort_unstable();
         for (_, start) in order {
@@ -120,7 +129,7 @@ impl Table {
     pub(super) fn forget_unused(&mut self, unused: &UnusedFrames) {
         for entry in self.entries.values_mut() {
             if entry.frame.get().is_some_and(|frame| unused.contains(frame.id())) {
-                entry.frame.take();
+                (entry.frame, entry.was_needed) = (OnceCell::new(), true);
             }
         }
     }
@@ -182,12 +191,17 @@ mod tests {
     }
 
     #[test]
-    fn full_table_keeps_the_newest_lines() {
+    fn full_table_keeps_the_newest_lines_and_those_that_were_needed() {
         let mut table = Table::new(64 << 10);
+        table.feed(b"0 10 needed\n", Monotonic(0));
+        table.entries[&0].frame(&Leases::default(), &mut Outbox::new(Default::default()));
+        table.forget_unused(&UnusedFrames(vec![true; 100]));
+        assert!(table.entries[&0].frame.get().is_none());
         for index in 1..=5000 {
             table.feed(format!("{index:x}0 10 f{index}\n").as_bytes(), Monotonic(0));
             assert!(table.bytes() <= 64 << 10);
         }
-        assert_eq!([1, 5000].map(|index| table.name(index * 16, Monotonic(0))), [None, Some("f5000")]);
+        let names = [0, 1, 5000].map(|index| table.name(index * 16, Monotonic(0)));
+        assert_eq!(names, [Some("needed"), None, Some("f5000")]);
     }
 }
