@@ -92,7 +92,7 @@ fn one_stack_runs_through_java_stubs_jni_and_the_vm(release: u32) {
     ];
     assert_most(&stacks, &jni, 0.9);
     assert_most(&stacks, &["Tour.dispatch", "vtable stub"], 0.02);
-    assert_most(&stacks, &["Tour.intrinsics", "Tour.copy", "jbyte_disjoint_arraycopy"], 0.05);
+    assert_most(&stacks, &["Tour.intrinsics", "Tour.copy", "jbyte_disjoint_arraycopy*"], 0.05);
     assert_most(
         &stacks,
         &["Tour.exceptions", "Tour.thrower", "java.lang.Throwable.fillInStackTrace", "JVM_FillInStackTrace"],
@@ -202,5 +202,5 @@ fn stripped_jdk_of_the_distribution_gives_java_frames_and_names_its_stubs() {
     let stacks = scratch.record(&tour_command(java, SECONDS, "plain intrinsics"));
     assert_whole(&stacks, 0.01);
     stacks.assert_time(&["call_stub", "Tour.main", "Tour.plain"], SECONDS);
-    assert_most(&stacks, &["Tour.intrinsics", "Tour.copy", "jbyte_disjoint_arraycopy"], 0.05);
+    assert_most(&stacks, &["Tour.intrinsics", "Tour.copy", "jbyte_disjoint_arraycopy*"], 0.05);
 }
