@@ -20,9 +20,14 @@ impl Process {
             return;
         }
         let counted = thread.counted.get_or_insert(total);
+        // Its first samples may have waited in the ring since before `/proc` was read.
+        if !thread.is_charged && total < *counted {
+            self.cpu_explained = self.cpu_explained.saturating_sub(*counted - total);
+            *counted = total;
+        }
         let new = total.saturating_sub(*counted);
         if new > 0 {
-            *counted = total;
+            (*counted, thread.is_charged) = (total, true);
             self.cpu_explained += new;
             if self.belonging.is_shown {
                 outbox.push(Update::KernelCpu(time, self.owner(tid), new));
@@ -53,5 +58,26 @@ impl Process {
             }
         }
         self.cpu_explained = clock;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Pid;
+    use crate::trace::ProcessKey;
+
+    #[test]
+    fn time_counts_from_the_first_sample_though_proc_was_read_later_and_never_twice() {
+        let pid = Pid(std::process::id());
+        let (mut process, tid) = (Process::adopt(ProcessKey(1), pid).unwrap(), pid.main_thread());
+        let mut outbox = Outbox::new(Default::default());
+        process.belonging.is_shown = true;
+        process.threads.get_mut(&tid).unwrap().counted = Some(1000);
+        for total in [100, 300, 200, 1100] {
+            process.charge(tid, total, Monotonic::now(), &mut outbox);
+        }
+        let charge = |update| if let Update::KernelCpu(_, _, nanos) = update { Some(nanos) } else { None };
+        assert_eq!(outbox.take().into_iter().filter_map(charge).collect::<Vec<_>>(), [200, 800]);
     }
 }

@@ -20,6 +20,8 @@ pub struct Thread {
     pub stored: StoredValue,
     /// How much of the scheduler's count for it has been accounted for.
     pub counted: Option<u64>,
+    /// Whether any of that has been charged to it. The rest is from before it was followed.
+    pub is_charged: bool,
     pub started: Monotonic,
     pub ended: Option<Monotonic>,
     /// Whether its stack's top has been looked at, to spare it long copies.
@@ -41,6 +43,7 @@ impl Default for Thread {
             identity: ThreadIdentity::default(),
             stored: StoredValue::default(),
             counted: None,
+            is_charged: false,
             started: Monotonic::now(),
             ended: None,
             top_is_settled: false,
