@@ -115,6 +115,9 @@ fn debug_information(mebibytes: u64) -> Metered {
 
 fn debug_information_with_room(mebibytes: u64) -> Metered {
     let scratch = with_dwarf_of(mebibytes * MIB);
+    // A virtual machine's host backs a page only when it is used. That takes five times as long as the guest's own
+    // fault, and the guest charges it to whoever comes first.
+    drop(std::hint::black_box(vec![1_u8; (3 * mebibytes * MIB) as usize]));
     let (daemon, stacks) = profile_of(&scratch, "--memory 8GiB");
     assert!(stacks.count(INLINED) > 100, "{stacks}");
     daemon.assert_peak_below(8 << 10);
