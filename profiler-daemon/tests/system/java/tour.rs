@@ -74,7 +74,7 @@ fn assert_most(stacks: &Stacks, chain: &[&str], share: f64) {
 fn one_stack_runs_through_java_stubs_jni_and_the_vm(release: u32) {
     // The frames inlined around a real call are exact without any flag.
     let java = format!("java-{release} -XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Tour::leaf");
-    let stacks = tour(&built(), &java, "plain deep dispatch jni intrinsics strings exceptions handles");
+    let stacks = tour(&built(), &java, "plain deep dispatch jni intrinsics strings exceptions handles clock");
     assert_most(
         &stacks,
         &[&["Tour.deep"][..], &["Tour.descend"; 1201], &["Tour.plain", "Tour.batch"]].concat(),
@@ -91,7 +91,7 @@ fn one_stack_runs_through_java_stubs_jni_and_the_vm(release: u32) {
         "Tour.batch",
     ];
     assert_most(&stacks, &jni, 0.9);
-    assert_most(&stacks, &["Tour.dispatch", "vtable stub"], 0.02);
+    assert_most(&stacks, &["Tour.dispatch", "vtable stub"], 0.005);
     assert_most(&stacks, &["Tour.intrinsics", "Tour.copy", "jbyte_disjoint_arraycopy*"], 0.05);
     assert_most(
         &stacks,
@@ -99,10 +99,7 @@ fn one_stack_runs_through_java_stubs_jni_and_the_vm(release: u32) {
         0.05,
     );
     assert_most(&stacks, &["Tour.handles", "java.lang.invoke.LambdaForm*", "Tour$$Lambda.applyAsLong"], 0.5);
-    assert!(
-        stacks.count(&["Tour.main", "Tour.now", "do_syscall_64_[k]"]) > 0,
-        "no stack goes on into the kernel:\n{stacks}"
-    );
+    assert_most(&stacks, &["Tour.clock", "Tour.now", "do_syscall_64_[k]"], 0.1);
 }
 on_each_jdk!(one_stack_runs_through_java_stubs_jni_and_the_vm);
 

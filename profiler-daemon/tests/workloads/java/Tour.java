@@ -77,6 +77,11 @@ public class Tour {
             for (int i = 0; i < 20000; i++) sink = words[i % 64].compareTo(words[i * 7 % 64]);
     }
 
+    /** Nothing but system calls. */
+    static void clock() {
+        for (long end = now() + budget; now() < end;) sink++;
+    }
+
     static void thrower(int depth) {
         if (depth == 0) throw new IllegalStateException();
         thrower(depth - 1);
@@ -161,6 +166,7 @@ public class Tour {
             case "strings": strings(); break;
             case "exceptions": exceptions(); break;
             case "handles": handles(); break;
+            case "clock": clock(); break;
             case "garbage": garbage(); break;
             case "deoptimized": deoptimized(); break;
             case "virtual": virtual(); break;
