@@ -209,6 +209,8 @@ pub fn absorb(mut updates: Vec<Update>, until: Monotonic, namer: &mut Namer, his
             Update::Sample(trace) => history.add_sample(&trace),
             Update::KernelCpu(time, owner, nanos) => history.add_kernel_cpu(time, &owner, nanos),
             Update::Lost(time, samples) => history.add_lost(time, samples),
+            Update::Missing(span, cause) => history.add_gap(span, cause),
+            Update::CpusLeftOut(cpus) => history.cpus_left_out = cpus,
             Update::Process(record) => history.set_process(record),
             Update::Thread(record) => history.set_thread(record),
             Update::Creation(creation) => history.add_creation(creation),

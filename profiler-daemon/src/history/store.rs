@@ -1,6 +1,7 @@
 //! Takes in updates, and keeps within its limits.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use super::tally::Tally;
 use super::threads::ThreadTable;
 use super::timeline::Timeline;
 use crate::memory::{self, Shed};
-use crate::model::{Frame, Published};
+use crate::model::{Cause, Frame, Published};
 use crate::time::Monotonic;
 use crate::trace::{
     Creation, FrameId, Owner, ProcessKey, ProcessRecord, SpareIds, ThreadKey, ThreadRecord, Trace,
@@ -53,6 +54,10 @@ pub struct History {
     pub(super) period: u64,
     /// Everything up to this time has been taken in.
     pub(crate) reached: Monotonic,
+    /// The times in which nothing could be sampled, oldest first.
+    pub(super) gaps: Vec<(Range<Monotonic>, Cause)>,
+    /// The CPUs that are online but not sampled.
+    pub(crate) cpus_left_out: Arc<[u32]>,
     limits: Limits,
     maintained: Monotonic,
     swept: Monotonic,
@@ -73,6 +78,8 @@ impl History {
             waiting: HashMap::new(),
             period,
             reached: start,
+            gaps: Vec::new(),
+            cpus_left_out: Arc::default(),
             limits,
             maintained: start,
             swept: start,
@@ -127,6 +134,11 @@ impl History {
     /// Counts samples that were lost.
     pub fn add_lost(&mut self, time: Monotonic, samples: u64) {
         self.tallies_at(time, None).for_each(|tally| tally.lost += samples);
+    }
+
+    /// Notes that nothing could be sampled in `span`.
+    pub fn add_gap(&mut self, span: Range<Monotonic>, cause: Cause) {
+        self.gaps.push((span, cause));
     }
 
     fn tallies_at(&mut self, time: Monotonic, owner: Option<&Owner>) -> impl Iterator<Item = &mut Tally> {

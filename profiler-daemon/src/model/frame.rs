@@ -54,12 +54,14 @@ pub struct Frame {
     pub functions: Box<[Function]>,
     /// False if the name is such a stand-in.
     pub named: bool,
+    /// True if the code may belong to a function that was inlined here, but nothing tells which.
+    pub inlining_unknown: bool,
 }
 
 impl Frame {
     /// A frame that has nothing but a name.
     pub fn plain(kind: FrameKind, name: impl Into<Arc<str>>) -> Self {
         let functions = Box::new([Function { name: name.into(), file: None, line: 0 }]);
-        Self { kind, binary: None, file_offset: 0, functions, named: true }
+        Self { kind, binary: None, file_offset: 0, functions, named: true, inlining_unknown: false }
     }
 }

@@ -156,7 +156,14 @@ impl Module {
                 Some(functions) => {
                     self.go.set(program);
                     let (kind, binary) = (FrameKind::Go, Some(binary));
-                    Location::Known(Frame { kind, binary, file_offset: offset, functions, named: true })
+                    Location::Known(Frame {
+                        kind,
+                        binary,
+                        file_offset: offset,
+                        functions,
+                        named: true,
+                        inlining_unknown: false,
+                    })
                 }
                 None => Location::File { image, binary, offset },
             };

@@ -49,6 +49,7 @@ impl Namer {
                     file_offset: offset,
                     functions,
                     named: true,
+                    inlining_unknown: false,
                 },
                 None => unnamed(binary, offset),
             },

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::elf::Image;
-use crate::model::{Binary, Frame, Labels, Pid, Published, Role, Subject, Task, Throttled, Tid, Uid};
+use crate::model::{Binary, Cause, Frame, Labels, Pid, Published, Role, Subject, Task, Throttled, Tid, Uid};
 use crate::time::Monotonic;
 
 pub use ids::{FrameId, SpareIds, UnusedFrames};
@@ -202,6 +202,10 @@ pub enum Update {
     KernelCpu(Monotonic, Arc<Owner>, u64),
     /// This many samples were lost without trace.
     Lost(Monotonic, u64),
+    /// Nothing could be sampled in this time.
+    Missing(Range<Monotonic>, Cause),
+    /// From now on, these CPUs are online but not sampled.
+    CpusLeftOut(Arc<[u32]>),
     /// A process began, changed or ended.
     Process(ProcessRecord),
     /// A thread began, changed or ended.

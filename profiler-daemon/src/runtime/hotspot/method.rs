@@ -72,6 +72,7 @@ impl Method {
                 file_offset: 0,
                 functions: Box::new([function]),
                 named: true,
+                inlining_unknown: false,
             };
             frames.insert(position, (line, leases.lease(frame, outbox)));
             position

@@ -104,7 +104,14 @@ impl Codes {
             self.held.set(self.held.bytes() + BYTES_PER_LINE);
             let functions = Box::new([Function { name: code.name.clone(), file: code.file.clone(), line }]);
             leases.lease(
-                Frame { kind: FrameKind::Python, binary: None, file_offset: 0, functions, named: true },
+                Frame {
+                    kind: FrameKind::Python,
+                    binary: None,
+                    file_offset: 0,
+                    functions,
+                    named: true,
+                    inlining_unknown: false,
+                },
                 outbox,
             )
         });
