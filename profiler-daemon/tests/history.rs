@@ -12,8 +12,8 @@ use profiler_daemon::model::{
 use profiler_daemon::symbols::Namer;
 use profiler_daemon::time::{Monotonic, WallClock};
 use profiler_daemon::trace::{
-    Creation, FrameId, Location, Outbox, Owner, ProcessKey, ProcessRecord, SpareIds, ThreadKey, ThreadRecord,
-    Trace, Update,
+    Creation, FrameId, Location, Loss, Outbox, Owner, ProcessKey, ProcessRecord, SpareIds, ThreadKey,
+    ThreadRecord, Trace, Update,
 };
 
 const PERIOD: u64 = 10_000_000;
@@ -146,7 +146,7 @@ fn coarsening_keeps_every_total_and_says_what_a_range_covers() {
     // Eight hours, with a sample every three seconds.
     for step in 0..9600 {
         feed.sample(&[main, if step % 10 < 7 { heavy } else { light }]);
-        feed.outbox.push(Update::Lost(feed.now, 2));
+        feed.outbox.push(Update::Lost(Loss { time: feed.now, period: PERIOD, samples: 2 }));
         feed.pass(3 * SECOND);
     }
     let all = feed.profile(When::ALL);

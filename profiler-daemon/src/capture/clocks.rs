@@ -40,7 +40,7 @@ impl Audience {
 /// The running clocks.
 pub struct Clocks {
     program: ProgramFd,
-    base_period: u64,
+    pub(super) base_period: u64,
     cpus: Vec<u32>,
     /// The events of each period, by CPU.
     events: HashMap<u64, HashMap<u32, OwnedFd>>,

@@ -19,6 +19,7 @@ use super::sideband::Sideband;
 use super::{Clocks, Event, EventKind, perf};
 use crate::sync::lock;
 use crate::time::Monotonic;
+use crate::trace::Loss;
 
 /// Samples gather for at most this long, so that the daemon wakes once for many.
 const LONGEST_DELAY: Duration = Duration::from_millis(16);
@@ -41,7 +42,7 @@ pub struct Drained {
     /// Every event up to this time has now been reported.
     pub until: Monotonic,
     /// Samples for which the ring had no room at all.
-    pub lost_samples: u64,
+    pub losses: Vec<Loss>,
     /// Lost records of mappings, forks and exits.
     pub lost_events: u64,
     /// A time in which records of mappings may have been lost.
@@ -194,7 +195,12 @@ impl Drain {
             [lost::SAMPLES, lost::EVENTS].map(|index| if may_have_lost { self.newly_lost(index) } else { 0 });
         let lost_events = lost_events + std::mem::take(&mut self.lost_mappings);
         let blind = self.full_since.take().map(|since| since..Monotonic::now());
-        Drained { events, until, lost_samples, lost_events, blind }
+        // They were lost after the last sample that had room, which may be long before the drain.
+        let last = events.iter().rfind(|event| matches!(event.kind, EventKind::Sample(..)));
+        let time = last.map_or(until, |it| it.time);
+        let loss = || Loss { time, period: lock(&self.clocks).base_period, samples: lost_samples };
+        let losses = (lost_samples > 0).then(loss).into_iter().collect();
+        Drained { events, until, losses, lost_events, blind }
     }
 
     /// Returns the bytes read and the time of the last event.

@@ -169,7 +169,7 @@ fn name(parcels: &Receiver<Parcel>, history: &Mutex<History>, metrics: &Metrics)
                         metrics.samples_thinned.inc_by(trace.weight / trace.period.max(1) - 1);
                     }
                 }
-                Update::Lost(_, samples) => _ = metrics.samples_lost.inc_by(*samples),
+                Update::Lost(loss) => _ = metrics.samples_lost.inc_by(loss.samples),
                 _ => {}
             }
         }
@@ -208,7 +208,7 @@ pub fn absorb(mut updates: Vec<Update>, until: Monotonic, namer: &mut Namer, his
             Update::Release(id) => history.release_frame(id),
             Update::Sample(trace) => history.add_sample(&trace),
             Update::KernelCpu(time, owner, nanos) => history.add_kernel_cpu(time, &owner, nanos),
-            Update::Lost(time, samples) => history.add_lost(time, samples),
+            Update::Lost(loss) => history.add_lost(loss),
             Update::Missing(span, cause) => history.add_gap(span, cause),
             Update::CpusLeftOut(cpus) => history.cpus_left_out = cpus,
             Update::Process(record) => history.set_process(record),

@@ -15,7 +15,7 @@ use crate::memory::{self, Shed};
 use crate::model::{Cause, Frame, Published};
 use crate::time::Monotonic;
 use crate::trace::{
-    Creation, FrameId, Owner, ProcessKey, ProcessRecord, SpareIds, ThreadKey, ThreadRecord, Trace,
+    Creation, FrameId, Loss, Owner, ProcessKey, ProcessRecord, SpareIds, ThreadKey, ThreadRecord, Trace,
 };
 
 const MAINTAIN_EVERY: Duration = Duration::from_secs(5);
@@ -131,9 +131,14 @@ impl History {
         }
     }
 
-    /// Counts samples that were lost.
-    pub fn add_lost(&mut self, time: Monotonic, samples: u64) {
-        self.tallies_at(time, None).for_each(|tally| tally.lost += samples);
+    /// Counts lost samples in history if they are of its clock, and in each collection that uses theirs.
+    pub fn add_lost(&mut self, Loss { time, period, samples }: Loss) {
+        let kept = (period == self.period).then(|| self.timeline.at(time)).flatten();
+        let listening = self.live.values_mut().filter(|live| live.period == period);
+        listening
+            .filter_map(|live| live.tally(time, None))
+            .chain(kept)
+            .for_each(|tally| tally.lost += samples);
     }
 
     /// Notes that nothing could be sampled in `span`.

@@ -144,6 +144,17 @@ pub struct Trace {
     pub frames: Vec<FrameId>,
 }
 
+/// Samples of one clock that were lost at about one time.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Loss {
+    /// When they should have been taken.
+    pub time: Monotonic,
+    /// The period of their clock, in nanoseconds.
+    pub period: u64,
+    /// How many they are.
+    pub samples: u64,
+}
+
 /// News of a thread whose waits are timed.
 pub enum WaitUpdate {
     /// Its present wait has this stack: root first, and never empty.
@@ -200,8 +211,8 @@ pub enum Update {
     Sample(Trace),
     /// The scheduler has charged this many more nanoseconds to a thread.
     KernelCpu(Monotonic, Arc<Owner>, u64),
-    /// This many samples were lost without trace.
-    Lost(Monotonic, u64),
+    /// Samples were lost without trace.
+    Lost(Loss),
     /// Nothing could be sampled in this time.
     Missing(Range<Monotonic>, Cause),
     /// From now on, these CPUs are online but not sampled.

@@ -2,6 +2,7 @@
 
 use super::Tracker;
 use crate::capture::Drained;
+use crate::trace::Update;
 
 /// What is still to be made up for.
 #[derive(Default)]
@@ -12,6 +13,7 @@ pub(super) struct Losses {
 
 impl Tracker {
     pub(super) fn note_losses(&mut self, batch: &Drained) {
+        batch.losses.iter().for_each(|&loss| self.outbox().push(Update::Lost(loss)));
         if let Some(blind) = &batch.blind {
             let start = self.sampler.blind.as_ref().map_or(blind.start, |it| it.start.min(blind.start));
             self.sampler.blind = Some(start..blind.end);

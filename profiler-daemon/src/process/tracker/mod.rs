@@ -25,12 +25,12 @@ use super::search::{FileSearch, Searches};
 use super::space::AddressSpace;
 use super::state::Process;
 use super::thread_calls::PendingCalls;
-use crate::capture::{Drained, EventKind, Hints, Scope};
+use crate::capture::{Drained, Hints, Scope};
 use crate::hooks::Hooks;
 use crate::labels::{self, Labeller};
 use crate::model::{Filter, Pid, comm_bytes};
 use crate::time::Monotonic;
-use crate::trace::{Outbox, ProcessKey, Update};
+use crate::trace::{Outbox, ProcessKey};
 
 /// A thread goes on running, and being sampled, for a moment after its exit is reported.
 const KEEP_MEMORY_AFTER_EXIT: Duration = Duration::from_millis(500);
@@ -147,11 +147,6 @@ impl Tracker {
     /// Applies a batch of events.
     pub fn apply(&mut self, batch: Drained) {
         self.note_losses(&batch);
-        if batch.lost_samples > 0 {
-            // They were lost after the last sample that had room, which may be long before the drain.
-            let last = batch.events.iter().rfind(|event| matches!(event.kind, EventKind::Sample(..)));
-            self.outbox().push(Update::Lost(last.map_or(batch.until, |it| it.time), batch.lost_samples));
-        }
         self.hooking.take_reports(&mut self.processes, &mut self.sampler.outbox);
         for event in batch.events {
             self.now = event.time;

@@ -7,7 +7,7 @@ use crate::capture::{Event, EventKind};
 use crate::memory::{self, Relief, Shed};
 use crate::process::runtime_state::ProcessRuntime;
 use crate::process::space::AddressSpace;
-use crate::trace::Update;
+use crate::trace::{Loss, Update};
 
 /// A process that has lived this long will likely still be there when its mappings are needed again.
 const SETTLED_AFTER: Duration = Duration::from_secs(5);
@@ -70,7 +70,10 @@ impl Tracker {
             (EventKind::Mapped(_) | EventKind::MemoryReplaced, _) => return false,
             (EventKind::Exit { last_thread: true, .. }, Some(_)) => return false,
             _ if is_known => return false,
-            (EventKind::Sample(..), _) => self.outbox().push(Update::Lost(event.time, 1)),
+            (EventKind::Sample(_, sample), _) => {
+                let (period, samples) = (sample.period, sample.weight / sample.period.max(1));
+                self.outbox().push(Update::Lost(Loss { time: event.time, period, samples }));
+            }
             _ => {}
         }
         Shed::Event.count();
