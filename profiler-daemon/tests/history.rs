@@ -37,6 +37,7 @@ impl Feed {
             tid: Tid(7),
             comm: "app".into(),
             thread: "app".into(),
+            program: None,
             labels: Default::default(),
         });
         Self {

@@ -8,8 +8,6 @@ use clap::Args;
 use crate::labels::Settings;
 use crate::model::label;
 
-/// Profiles already use these names for what is not a label of a process.
-const RESERVED: [&str; 5] = ["pid", "tid", "comm", "thread", "service_name"];
 /// With the daemon's own, Pyroscope's limit of 30 labels on a series holds.
 const MOST_LABELS: usize = 16;
 const LONGEST_LABEL: usize = 512;
@@ -58,7 +56,7 @@ impl LabelFlags {
 
 fn pair(text: &str) -> Result<(String, String), String> {
     let (name, value) = label::parse_pair(text)?;
-    if RESERVED.contains(&&*name) || name.starts_with("__") {
+    if label::RESERVED.contains(&&*name) || name.starts_with("__") {
         return Err(format!("`{name}` is reserved: choose another key"));
     }
     if name.len() + value.len() > LONGEST_LABEL {

@@ -7,13 +7,15 @@ use goblin::elf::dynamic::{
 };
 use goblin::elf::program_header::PT_DYNAMIC;
 use goblin::elf::section_header::SHN_UNDEF;
-use goblin::elf::sym::STT_FUNC;
+use goblin::elf::sym::{STB_LOCAL, STT_FILE, STT_FUNC, STV_DEFAULT};
 use goblin::elf::{Sym, Symtab};
 
 use super::{Image, limit_pages};
 
 /// No compiler writes a longer name, and a corrupt table may have no end.
 const MAX_NAME_BYTES: usize = 64 << 10;
+/// More symbols than this under one file's name are those of a whole program that was optimised as one.
+const MAX_LOCALS: usize = 1 << 13;
 
 /// One name of a function.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -24,6 +26,8 @@ pub struct FunctionSymbol {
     pub size: u64,
     /// Where its name is among the table's strings.
     pub name: u32,
+    /// Its position in the table.
+    pub index: u32,
 }
 
 /// A symbol table and its strings.
@@ -67,8 +71,13 @@ impl<'a> SymbolTable<'a> {
     /// those are left out.
     pub fn functions(&self) -> impl Iterator<Item = FunctionSymbol> {
         let is_defined = |it: &Sym| it.st_type() == STT_FUNC && it.st_shndx != SHN_UNDEF as usize;
-        let defined = paced(self.symbols.iter()).filter(is_defined);
-        defined.map(|it| FunctionSymbol { address: it.st_value, size: it.st_size, name: it.st_name as u32 })
+        let defined = paced(self.symbols.iter()).zip(0..).filter(move |(it, _)| is_defined(it));
+        defined.map(|(it, index)| FunctionSymbol {
+            address: it.st_value,
+            size: it.st_size,
+            name: it.st_name as u32,
+            index,
+        })
     }
 
     /// The name and the address of all that it defines, data too.
@@ -79,6 +88,19 @@ impl<'a> SymbolTable<'a> {
     /// How many symbols it has, of any kind.
     pub fn count(&self) -> usize {
         self.symbols.len()
+    }
+
+    /// The name of the symbol at `index`.
+    pub fn name_at(&self, index: u32) -> Option<&'a str> {
+        self.name(self.symbols.get(index as usize)?.st_name as u32)
+    }
+
+    /// The source file of the symbol at `index`, if it is local to that. Each file's entry precedes its symbols.
+    pub fn file_of(&self, index: u32) -> Option<&'a str> {
+        let is_static = |it: &Sym| it.st_bind() == STB_LOCAL && it.st_visibility() == STV_DEFAULT;
+        self.symbols.get(index as usize).filter(is_static)?;
+        let mut before = (0..index as usize).rev().take(MAX_LOCALS).filter_map(|it| self.symbols.get(it));
+        self.name(before.find(|it| it.st_type() == STT_FILE)?.st_name as u32)
     }
 
     /// The text of a [`FunctionSymbol::name`].

@@ -27,6 +27,10 @@ pub struct Identity {
     pub modified: Stamp,
 }
 
+/// Tells one state of a file and its debug files from every other, across closing and opening.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Fingerprint(Vec<(Identity, Stamp)>);
+
 /// The identity and the `ctime` of `file`. No server is asked: what the kernel has cached is what is mapped.
 fn status(file: impl AsFd) -> Option<(Identity, Stamp)> {
     let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
@@ -156,6 +160,11 @@ impl Image {
     /// The file's state when it was opened.
     pub fn identity(&self) -> Identity {
         self.identity
+    }
+
+    /// The state of all its files when they were opened.
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint(self.with_companions().map(|it| (it.identity, it.status_changed)).collect())
     }
 
     /// The file's `ctime` when it was opened. No tool can set that back, as `cp -p` does the modification

@@ -15,7 +15,7 @@ mod volume;
 
 pub use errand::Hangs;
 pub use functions::{FunctionSymbol, SymbolTable};
-pub use image::{Identity, Image, Stamp, memory_file};
+pub use image::{Fingerprint, Identity, Image, Stamp, memory_file};
 pub use imports::{Import, RelocationTable, defines_function, imports};
 pub use inflate::{Contents, pour};
 pub use layout::{Layout, Section};

@@ -39,7 +39,7 @@ pub(super) fn parcels(profile: &Profile) -> Result<Vec<Parcel>> {
         *sum = (sum.0 + count, sum.1 + nanos);
     }
     let (comm, thread, labels) = Default::default();
-    let nobody = Arc::new(Task { pid: Pid(0), tid: Tid(0), comm, thread, labels });
+    let nobody = Arc::new(Task { pid: Pid(0), tid: Tid(0), comm, thread, labels, program: None });
     let mut parcels = Vec::new();
     for (labels, sums) in all_series {
         let samples = sums.into_iter().map(|((root, rest), (count, nanos))| Sample {

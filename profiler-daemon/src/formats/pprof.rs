@@ -116,7 +116,8 @@ fn push_varint(mut value: u64, bytes: &mut Vec<u8>) {
     bytes.push(value as u8);
 }
 
-/// The files of all frames, the main program first, since pprof names a profile after its first mapping.
+/// The programs and the files of all frames. The busiest program is first, since pprof names a profile after
+/// its first mapping.
 fn binaries(profile: &Profile) -> Vec<Option<&Binary>> {
     let mut time_rooted: HashMap<_, u64> = profile.frames.iter().map(|f| (f.binary.as_deref(), 0)).collect();
     // Hashing a path for every sample would take long.
@@ -130,12 +131,20 @@ fn binaries(profile: &Profile) -> Vec<Option<&Binary>> {
     for (frame, nanos) in profile.frames.iter().zip(time_by_frame) {
         *time_rooted.entry(frame.binary.as_deref()).or_default() += nanos;
     }
+    let mut time_run: HashMap<Option<&Binary>, u64> = HashMap::new();
+    for samples in profile.samples.chunk_by(|a, b| Arc::ptr_eq(&a.task, &b.task)) {
+        if let Some(program) = samples[0].task.program.as_deref() {
+            *time_run.entry(Some(program)).or_default() += samples.iter().map(|it| it.nanos).sum::<u64>();
+            time_rooted.entry(Some(program)).or_default();
+        }
+    }
     let is_program = |binary: &Binary| {
         !(binary.path.starts_with('[') || binary.path.ends_with(".so") || binary.path.contains(".so."))
     };
     let mut binaries: Vec<_> = time_rooted.into_iter().collect();
     binaries.sort_unstable_by_key(|&(binary, nanos)| {
-        (!binary.is_some_and(is_program), Reverse(nanos), binary.map(|b| (&b.path, &b.build_id)))
+        let run = Reverse(time_run.get(&binary).copied());
+        (run, !binary.is_some_and(is_program), Reverse(nanos), binary.map(|b| (&b.path, &b.build_id)))
     });
     binaries.into_iter().map(|(binary, _)| binary).collect()
 }
@@ -286,7 +295,14 @@ impl<'a> Tables<'a> {
 }
 
 fn task_order(task: &Task) -> impl Ord {
-    (task.pid, task.tid, &task.comm, &task.thread, &task.labels)
+    (
+        task.pid,
+        task.tid,
+        &task.comm,
+        &task.thread,
+        &task.labels,
+        task.program.as_ref().map(|it| (&it.path, &it.build_id)),
+    )
 }
 
 fn signed(value: u128) -> i64 {

@@ -76,7 +76,8 @@ pub fn symbols() -> Target {
         for offset in places(&image, 24) {
             let frame = namer.name(Location::File { image: image.clone(), binary: binary.clone(), offset });
             assert!(!frame.functions.is_empty() && frame.functions.iter().all(|it| it.name.len() <= 2048));
-            assert!(frame.named || *frame.functions[0].name == format!("lib+{offset:#x}"));
+            assert!(frame.named || frame.functions[0].name.starts_with("lib+0x"));
+            assert_eq!(frame.file_offset, offset);
             is_any_named |= frame.named;
         }
         is_any_named

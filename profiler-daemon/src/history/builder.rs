@@ -11,7 +11,8 @@ use super::sieve::Sieve;
 use super::stacks::StackId;
 use super::tally::Tally;
 use crate::model::{
-    Completeness, Frame, FrameKind, Group, Profile, ProfileType, Published, Query, Sample, Stop, TimeRange,
+    Completeness, Filter, Frame, FrameKind, Group, Profile, ProfileType, Published, Query, Sample, Stop,
+    TimeRange, disambiguate,
 };
 use crate::trace::{FrameId, Owner};
 
@@ -108,7 +109,8 @@ impl<'a> Builder<'a> {
             samples.push(Sample { task: Arc::clone(&owner.task), stack, count, nanos, published });
         }
         let period = Duration::from_nanos(period);
-        Profile { kind: query.kind, range, period, frames: list.frames, samples, completeness }
+        let frames = disambiguate(&list.frames, history.frames.iter(), query.filter == Filter::default());
+        Profile { kind: query.kind, range, period, frames, samples, completeness }
     }
 }
 

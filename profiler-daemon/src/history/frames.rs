@@ -84,6 +84,11 @@ impl FrameTable {
         if let Meaning::Frame(frame) = self.meaning(id)? { Some(frame) } else { None }
     }
 
+    /// Every frame.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Frame>> + Clone {
+        (0..self.slots.len() as u32).filter_map(|index| self.get(FrameId(index)))
+    }
+
     /// The labels that `id` stands for, if it is no frame's.
     pub fn labels(&self, id: FrameId) -> Option<&Published> {
         if let Meaning::Labels(labels) = self.meaning(id)? { Some(labels) } else { None }

@@ -39,6 +39,35 @@ pub struct Function {
     pub file: Option<Arc<str>>,
     /// The source line, or 0.
     pub line: u32,
+    /// What tells it from other functions of its name, if anything is known to.
+    pub definition: Option<Arc<Definition>>,
+}
+
+/// The details that a function's name leaves out.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Definition {
+    /// Such as `(int, char const*)`, in a language with overloads. Otherwise empty.
+    pub parameters: Box<str>,
+    /// Where the name and the parameters stand for this function alone.
+    pub linkage: Linkage,
+}
+
+/// How far a function's name is its own.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub enum Linkage {
+    /// In its whole binary or class.
+    Global,
+    /// In this source file.
+    Static(Box<str>),
+    /// Unknown: it is an inlined copy, a clone or a cold part of some function in this source file.
+    Derived(Box<str>),
+    /// Nowhere: it is a script's function.
+    Script {
+        /// The line at which it begins.
+        line: u32,
+        /// The column, or 0.
+        column: u32,
+    },
 }
 
 /// One physical frame, with the functions that were inlined into it.
@@ -61,7 +90,7 @@ pub struct Frame {
 impl Frame {
     /// A frame that has nothing but a name.
     pub fn plain(kind: FrameKind, name: impl Into<Arc<str>>) -> Self {
-        let functions = Box::new([Function { name: name.into(), file: None, line: 0 }]);
+        let functions = Box::new([Function { name: name.into(), file: None, line: 0, definition: None }]);
         Self { kind, binary: None, file_offset: 0, functions, named: true, inlining_unknown: false }
     }
 }

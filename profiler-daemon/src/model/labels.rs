@@ -22,6 +22,8 @@ pub mod label {
     pub const VERSION: &str = "version";
     /// All of them.
     pub const ALL: [&str; 8] = [NODE, CONTAINER_ID, CONTAINER, POD, NAMESPACE, UNIT, SERVICE, VERSION];
+    /// The keys under which samples have what is not a label of their process. Nobody else may set them.
+    pub const RESERVED: [&str; 6] = ["pid", "tid", "comm", "thread", "state", "service_name"];
 
     /// How much of a build id or an image's digest stands for a version. `docker images` shows as much.
     pub const DIGEST_DIGITS: usize = 12;

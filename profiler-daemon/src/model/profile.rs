@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{Completeness, Frame, Labels, Pid, ProfileType, Published, Subject, Tid};
+use super::{Binary, Completeness, Frame, Labels, Pid, ProfileType, Published, Subject, Tid};
 
 /// A span of wall-clock time.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -34,6 +34,8 @@ pub struct Task {
     pub thread: Arc<str>,
     /// The process's labels.
     pub labels: Labels,
+    /// The process's executable, which need not have a frame in any stack.
+    pub program: Option<Arc<Binary>>,
 }
 
 impl Task {

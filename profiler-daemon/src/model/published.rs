@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use super::label;
 
-/// Keys that samples have by themselves. A target must not pose as another.
-const RESERVED: [&str; 6] = ["pid", "tid", "comm", "thread", "state", "service_name"];
 const MAX_KEY_BYTES: usize = 64;
 /// A label takes far more memory than the three bytes that can spell it.
 const MAX_LABELS: usize = 64;
@@ -29,7 +27,7 @@ impl Published {
             key.len() <= MAX_KEY_BYTES
                 && key.starts_with(|first: char| first.is_ascii_lowercase())
                 && key.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
-                && !RESERVED.iter().chain(&label::ALL).any(|known| *known == key)
+                && !label::RESERVED.iter().chain(&label::ALL).any(|known| *known == key)
         };
         let pairs = text.split_inclusive(|&byte| byte == 0).filter_map(|entry| {
             let entry = String::from_utf8_lossy(entry.strip_suffix(&[0])?);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::cpu_limits::CpuGroup;
 use super::space::Mapped;
 use crate::labels::{Declared, Place};
+use crate::model::Binary;
 use crate::time::Monotonic;
 
 /// The facts behind a process's labels.
@@ -26,7 +27,7 @@ pub struct Belonging {
     pub is_environment_due: bool,
     /// Whether the next file that it maps is its program, as it is inside `execve`.
     pub awaits_program: bool,
-    /// The mapping of its program, until `build_id` has been taken from it.
+    /// The mapping of its program, until `binary` has been taken from it.
     pub program: Option<Rc<Mapped>>,
-    pub build_id: Option<Arc<str>>,
+    pub binary: Option<Arc<Binary>>,
 }

@@ -209,7 +209,7 @@ impl Process {
         (self.python, self.board) = Default::default();
         self.record.runtime = "native";
         (self.libjvm, self.vm_key) = (None, None);
-        (self.belonging.awaits_program, self.belonging.program, self.belonging.build_id) = (true, None, None);
+        (self.belonging.awaits_program, self.belonging.program, self.belonging.binary) = (true, None, None);
         // A thread that calls `execve` takes over the main thread's id.
         let main = self.record.pid.main_thread();
         if let Some(mut survivor) = self.living_thread().and_then(|tid| self.threads.remove(&tid)) {

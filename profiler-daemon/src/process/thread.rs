@@ -105,6 +105,7 @@ impl Process {
                 && task.thread == name
                 && task.comm == self.record.comm
                 && task.labels == self.record.labels
+                && task.program == self.belonging.binary
         };
         if let Some(owner) =
             thread.owner.as_ref().filter(|owner| is_current(&owner.task) && owner.user == user)
@@ -112,7 +113,14 @@ impl Process {
             return Arc::clone(owner);
         }
         let (comm, labels) = (Arc::clone(&self.record.comm), self.record.labels.clone());
-        let task = Task { pid: self.record.pid, tid, comm, thread: name, labels };
+        let task = Task {
+            pid: self.record.pid,
+            tid,
+            comm,
+            thread: name,
+            labels,
+            program: self.belonging.binary.clone(),
+        };
         let owner = Owner { process: self.record.key, thread: thread.key, task: Arc::new(task), user };
         Arc::clone(thread.owner.insert(Arc::new(owner)))
     }

@@ -11,6 +11,34 @@ pub fn is_mangled(symbol: &str) -> bool {
     symbol.starts_with("_Z") || symbol.starts_with("_R")
 }
 
+/// Whether `symbol` is that of a Rust function.
+pub fn is_rust(symbol: &str) -> bool {
+    // Its older scheme is that of C++, without parameters and with a hash as the last part.
+    let has_hash = || symbol.rsplit_once("17h").is_some_and(|(_, hash)| hash.find('E') == Some(16));
+    symbol.starts_with("_R") || (symbol.starts_with("_ZN") && has_hash())
+}
+
+/// Whether the compiler made `symbol` out of another function.
+pub fn is_clone(symbol: &str) -> bool {
+    without_clone_suffix(symbol).len() < symbol.len()
+}
+
+/// What [`demangle`] leaves out after a C++ function's name, such as `(int) const`.
+pub fn parameters(symbol: &str) -> String {
+    let symbol = without_clone_suffix(symbol.split_once('@').map_or(symbol, |(name, _)| name));
+    let (mut text, options) = (Bounded(String::new()), cpp_demangle::DemangleOptions::new().no_return_type());
+    let is_written = is_mangled(symbol)
+        && cpp_demangle::Symbol::new(symbol)
+            .is_ok_and(|it| it.structured_demangle(&mut text, &options).is_ok());
+    let mut depth = 0;
+    let opens_list = |&(_, c): &(usize, char)| {
+        depth += i32::from(c == ')') - i32::from(c == '(');
+        c == '(' && depth == 0
+    };
+    let start = text.0.char_indices().rev().find(opens_list).filter(|_| is_written);
+    start.map_or_else(String::new, |(start, _)| text.0[start..].to_owned())
+}
+
 /// The name of the function that `symbol` is or is a part of, without parameters, return type, hash,
 /// symbol version or the suffix of a compiler's clone.
 pub fn demangle(symbol: &str) -> Cow<'_, str> {
@@ -60,7 +88,13 @@ impl Write for Bounded {
 
 #[cfg(test)]
 mod tests {
-    use super::demangle;
+    use super::{demangle, parameters};
+
+    #[test]
+    fn overloads_differ_in_their_parameters() {
+        let symbols = ["_ZNK1A1fEv", "_Z1fPFviE.cold", "_ZN1AclEi", "f", "_Zbroken"];
+        assert_eq!(symbols.map(parameters), ["() const", "(void (*)(int))", "(int)", "", ""]);
+    }
 
     #[test]
     fn symbols_read_as_their_functions() {

@@ -21,6 +21,8 @@ pub struct Described {
     pub name: String,
     pub file: Option<String>,
     pub line: u32,
+    /// Where its code begins, unless it is inlined or in several parts.
+    pub start: Option<u64>,
 }
 
 /// Why debug information gave no answer. It is of no use afterwards.
@@ -78,7 +80,8 @@ impl Dwarf {
         let is_claimed = |symbol: &Sym<'_>| symbol.size.is_none() && symbol.offset != 0 && symbol.addr != 0;
         let Some(symbol) = found.filter(|it| !is_claimed(it)) else { return Ok(Vec::new()) };
 
-        let mut functions = vec![described(&symbol.name, symbol.code_info.as_deref())];
+        let start = symbol.size.map(|_| symbol.addr);
+        let mut functions = vec![Described { start, ..described(&symbol.name, symbol.code_info.as_deref()) }];
         functions.extend(
             symbol.inlined.iter().take(MAX_INLINED).map(|it| described(&it.name, it.code_info.as_ref())),
         );
@@ -108,5 +111,6 @@ fn described(name: &str, source: Option<&CodeInfo<'_>>) -> Described {
         name: cut(name, 16 << 10),
         file: source.map(|source| cut(&source.to_path().to_string_lossy(), 4 << 10)),
         line: source.and_then(|source| source.line).unwrap_or(0),
+        start: None,
     }
 }

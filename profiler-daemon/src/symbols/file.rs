@@ -1,26 +1,29 @@
 //! Names addresses in one ELF file, with as much of its symbols and DWARF as there is room for.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use hashbrown::HashMap;
 
 use super::Texts;
-use super::demangle::demangle;
 use super::dwarf::{Described, Dwarf, Failure};
 use super::extract::{self, Extract};
 use super::index::Key;
+use super::linkage;
 use super::shelf::Shelf;
 use super::tables::Tables;
 use crate::elf::Image;
 use crate::memory::Shed;
 use crate::model::{Binary, Function};
 use crate::time::Monotonic;
+use crate::unwind::Cfi;
 
 /// How soon what did not fit is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// The same once it has been loaded in vain.
 const RETRY_PARSING_AFTER: Duration = Duration::from_mins(10);
+/// A file that keeps a volume busy is closed between its uses, and what was loaded of it waits for the next.
+const KEEP_CLOSED: Duration = Duration::from_secs(2);
 /// Beyond this, the names that are remembered of one file are forgotten.
 const MAX_REMEMBERED: usize = 3584;
 
@@ -46,13 +49,15 @@ impl<T> Source<T> {
     }
 }
 
-/// The sources of names for one image.
+/// The sources of names for one file. They do not keep it open.
 pub struct FileNames {
-    image: Arc<Image>,
+    /// The image that was last used.
+    image: Weak<Image>,
     tables: Source<Arc<Tables>>,
     dwarf: Source<Box<Dwarf>>,
-    /// The names of functions without debug information. Another address in one takes no page of the file.
-    remembered: HashMap<[Option<Key>; 2], Arc<str>>,
+    /// Functions without debug information. Another address in one takes no page of the file.
+    remembered: HashMap<[Option<Key>; 2], Function>,
+    cfi: Option<Cfi>,
     pub last_used: Monotonic,
     /// The CPU time that loading took, and would take again.
     pub load_time: Duration,
@@ -63,25 +68,33 @@ fn cpu_time() -> Duration {
 }
 
 impl FileNames {
-    pub fn new(image: Arc<Image>) -> Self {
-        let dwarf = extract::source(&image).map_or(Source::Absent, |_| Source::after(Duration::ZERO));
-        let (tables, remembered) = (Source::after(Duration::ZERO), HashMap::new());
-        Self { image, tables, dwarf, remembered, last_used: Monotonic::now(), load_time: Duration::ZERO }
+    pub fn new(image: &Arc<Image>) -> Self {
+        Self {
+            image: Arc::downgrade(image),
+            tables: Source::after(Duration::ZERO),
+            dwarf: extract::source(image).map_or(Source::Absent, |_| Source::after(Duration::ZERO)),
+            remembered: HashMap::new(),
+            cfi: None,
+            last_used: Monotonic::now(),
+            load_time: Duration::ZERO,
+        }
     }
 
     /// The functions at `offset`, outermost first. `others` are all other files, which may have to make room.
     pub fn functions(
         &mut self,
+        image: &Arc<Image>,
         offset: u64,
         binary: &Arc<Binary>,
         others: &mut Shelf,
         texts: &mut Texts,
     ) -> Option<Box<[Function]>> {
-        let address = self.image.layout.address_of(offset)?;
+        self.image = Arc::downgrade(image);
+        let address = image.layout.address_of(offset)?;
         if self.tables.is_due() || self.dwarf.is_due() {
             let began = cpu_time();
-            self.load_tables(binary, others)?;
-            self.load_dwarf(binary, others)?;
+            self.load_tables(image, binary, others)?;
+            self.load_dwarf(image, binary, others)?;
             self.load_time = self.load_time.max(cpu_time() - began);
         }
         let Some(tables) = self.tables.get().cloned() else {
@@ -89,45 +102,66 @@ impl FileNames {
             others.unnamed += 1;
             return None;
         };
-        let mut described = self.describe(address, binary, others).into_iter();
+        let described = self.describe(address, binary, others);
         self.last_used = Monotonic::now();
-
-        let key = tables.key(address).filter(|_| described.len() == 0);
-        if let Some(name) = key.and_then(|key| self.remembered.get(&key)) {
-            return Some(Box::new([Function { name: Arc::clone(name), file: None, line: 0 }]));
+        let (key, start) = (tables.key(address), tables.start(address));
+        if let Some(function) = key.filter(|_| described.is_empty()).and_then(|it| self.remembered.get(&it)) {
+            return Some(Box::new([function.clone()]));
         }
-        let outermost = described.next().unwrap_or_default();
-        let known = Some(outermost.name.clone()).filter(|name| !name.is_empty());
-        let (name, is_stub) =
-            self.image.read(move |image| match tables.name(image, address, known.as_deref()) {
-                Some(symbol) => Some((symbol, false)),
-                None => Some((tables.stub_name(image, address)?, true)),
-            })??;
+        let (mut described, name, local, is_stub) = image.read(move |image| {
+            let is_true = described.first().is_some_and(|it| agrees(it, &tables, image, address));
+            let described = if is_true { described } else { Vec::new() };
+            let known = described.first().map(|it| it.name.as_str()).filter(|name| !name.is_empty());
+            let (name, is_stub) = match tables.name(image, address, known) {
+                Some(symbol) => (symbol, false),
+                None => (tables.stub_name(image, address)?, true),
+            };
+            Some((described.into_iter(), name, tables.local(image, address), is_stub))
+        })??;
         if is_stub {
-            return Some(Box::new([Function { name: texts.share(&name), file: None, line: 0 }]));
+            return Some(Box::new([Function {
+                name: texts.share(&name),
+                file: None,
+                line: 0,
+                definition: None,
+            }]));
         }
-        let all =
-            [Described { name, ..outermost }].into_iter().chain(described.filter(|it| !it.name.is_empty()));
-        let functions = all.map(|Described { name, file, line }| Function {
-            name: texts.share(&demangle(&name)),
-            file: file.map(|file| texts.share(&file)),
-            line,
-        });
-        let functions: Box<[Function]> = functions.collect();
+        let outermost = described.next();
+        let key = key.filter(|_| outermost.is_none());
+        let first_file = || {
+            let start = outermost.as_ref().and(start)?;
+            self.describe(start, binary, others).into_iter().next()?.file
+        };
+        let definition = linkage::outlined(&name, local, first_file);
+        let mut functions =
+            vec![texts.function(Described { name, ..outermost.unwrap_or_default() }, definition)];
+        for inlined in described.filter(|it| !it.name.is_empty()) {
+            let definition = linkage::inlined(&inlined.name, inlined.file.as_deref());
+            functions.push(texts.function(inlined, definition));
+        }
         if self.remembered.len() >= MAX_REMEMBERED {
             self.remembered.clear();
         }
-        self.remembered.extend(key.zip(functions.first().map(|function| Arc::clone(&function.name))));
-        Some(functions)
+        self.remembered.extend(key.zip(functions.first().cloned()));
+        Some(functions.into())
+    }
+
+    /// The offset at which the function around `offset` begins, by its unwind information.
+    pub fn function_start(&mut self, image: &Arc<Image>, offset: u64) -> Option<u64> {
+        let (address, cfi) = (image.layout.address_of(offset)?, self.cfi.take().unwrap_or_default());
+        let (start, cfi) =
+            image.read(move |image| (cfi.find(image, address).map(|it| it.function_start), cfi))?;
+        self.cfi = Some(cfi);
+        image.layout.offset_of(start?)
     }
 
     /// None if the file cannot be read now.
-    fn load_tables(&mut self, binary: &Arc<Binary>, others: &mut Shelf) -> Option<()> {
+    fn load_tables(&mut self, image: &Arc<Image>, binary: &Arc<Binary>, others: &mut Shelf) -> Option<()> {
         if self.tables.is_due() {
-            let mut tables = self.image.read(Tables::new)?;
+            let mut tables = image.read(Tables::new)?;
             // Any file's symbols matter more than another's lines.
             if tables.is_none() && others.shrink_to(0) {
-                tables = self.image.read(Tables::new)?;
+                tables = image.read(Tables::new)?;
             }
             self.tables = tables.map(Arc::new).map_or(Source::after(RETRY_AFTER), Source::Loaded);
             if self.tables.get().is_none() {
@@ -137,18 +171,18 @@ impl FileNames {
         Some(())
     }
 
-    fn load_dwarf(&mut self, binary: &Arc<Binary>, others: &mut Shelf) -> Option<()> {
+    fn load_dwarf(&mut self, image: &Arc<Image>, binary: &Arc<Binary>, others: &mut Shelf) -> Option<()> {
         if !self.dwarf.is_due() || self.tables.get().is_none() {
             return Some(());
         }
-        let copied = self.image.read(|image| extract::source(image).map_or(0, Extract::bytes_for))?;
+        let copied = image.read(|image| extract::source(image).map_or(0, Extract::bytes_for))?;
         // The rest is for headers, and for what is parsed first.
         let needed = copied + copied / 8 + (64 << 10);
         let Some(promise) = others.make_room(needed) else {
             self.give_up_dwarf(RETRY_AFTER, binary, others);
             return Some(());
         };
-        let extract = self.image.read(move |image| {
+        let extract = image.read(move |image| {
             let _promise = promise;
             Extract::new(extract::source(image)?, needed).ok()
         })?;
@@ -192,8 +226,20 @@ impl FileNames {
         }
     }
 
-    /// Whether nobody else has the image any more.
+    /// Whether its file is closed, and not about to be opened again.
     pub fn is_abandoned(&self) -> bool {
-        Arc::strong_count(&self.image) == 1
+        self.image.strong_count() == 0 && Monotonic::now() - self.last_used > KEEP_CLOSED
+    }
+}
+
+/// Whether the symbols bear out that `function` is at `address`. The linker leaves the descriptions of the
+/// functions that it drops behind, at address 0, from where a long one reaches over real code.
+fn agrees(function: &Described, tables: &Tables, image: &Image, address: u64) -> bool {
+    match (function.start, tables.start(address)) {
+        (Some(0), _) => false,
+        (described, Some(start)) => {
+            described == Some(start) || tables.confirms(image, address, &function.name)
+        }
+        (_, None) => true,
     }
 }

@@ -16,7 +16,8 @@ struct Entry {
     /// From the index's base.
     start: u32,
     size: u32,
-    name: u32,
+    /// In the table.
+    index: u32,
 }
 
 /// The functions of one table, by address.
@@ -39,7 +40,7 @@ impl Index {
         let mut functions = Vec::with_capacity(table.count());
         functions.extend(table.functions().filter_map(|it| {
             let start = it.address.checked_sub(base)?.try_into().ok()?;
-            Some(Entry { start, size: it.size.try_into().ok()?, name: it.name })
+            Some(Entry { start, size: it.size.try_into().ok()?, index: it.index })
         }));
         functions.sort_unstable_by_key(|function| function.start);
         // An alias that the linker defined has no size. Any other such symbol is a mere label.
@@ -61,7 +62,13 @@ impl Index {
     /// The best name of the function at `address` in `table`, from which the index was made.
     /// `known` is what other sources call that function.
     pub fn name<'a>(&self, table: &SymbolTable<'a>, address: u64, known: &str) -> Option<&'a str> {
-        best(self.covering(&self.functions, address)?.filter_map(|it| table.name(it.name)), known)
+        best(self.covering(&self.functions, address)?.filter_map(|it| table.name_at(it.index)), known)
+    }
+
+    /// Where the function at `address` begins, and the positions of its symbols in the table.
+    pub fn symbols(&self, address: u64) -> Option<(u64, Vec<u32>)> {
+        let mut aliases = self.covering(&self.functions, address)?.peekable();
+        Some((self.base + u64::from(aliases.peek()?.start), aliases.map(|it| it.index).collect()))
     }
 
     /// Addresses with the same key have the same functions. None if `address` is in no function.
@@ -72,7 +79,7 @@ impl Index {
 
     /// The label at `address`. A signal's trampoline has nothing else.
     pub fn label<'a>(&self, table: &SymbolTable<'a>, address: u64) -> Option<&'a str> {
-        best(self.covering(&self.labels, address)?.filter_map(|it| table.name(it.name)), "")
+        best(self.covering(&self.labels, address)?.filter_map(|it| table.name_at(it.index)), "")
     }
 
     fn covering(&self, entries: &[Entry], address: u64) -> Option<impl Iterator<Item = Entry>> {
@@ -96,7 +103,7 @@ mod tests {
 
     #[test]
     fn key_changes_wherever_the_aliases_do() {
-        let functions = [(4, 2), (4, 4), (8, 1)].map(|(start, size)| Entry { start, size, name: 1 }).into();
+        let functions = [(4, 2), (4, 4), (8, 1)].map(|(start, size)| Entry { start, size, index: 1 }).into();
         let index = Index { functions, ..Index::default() };
         let keys = [3, 4, 5, 6, 7, 8, 9].map(|address| index.key(address));
         assert_eq!(keys, [None, Some((4, 2)), Some((4, 2)), Some((4, 1)), Some((4, 1)), Some((8, 1)), None]);

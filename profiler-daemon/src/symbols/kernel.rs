@@ -9,8 +9,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Texts;
-use super::demangle::demangle;
-use crate::model::{Binary, Frame, FrameKind};
+use super::demangle::is_clone;
+use super::dwarf::Described;
+use crate::model::{Binary, Definition, Frame, FrameKind, Linkage};
 
 const SYMBOLS: &str = "/proc/kallsyms";
 
@@ -50,8 +51,15 @@ impl KernelNames {
             }
         }
         let binary = Some(Arc::clone(&table.binary));
-        match table.name(address) {
-            Some(name) => Frame { binary, ..Frame::plain(FrameKind::Kernel, texts.share(&demangle(name))) },
+        match table.symbol(address) {
+            Some((index, name)) => {
+                // The list names no files, so a static function is known by its place in it.
+                let linkage = Linkage::Static(format!("symbol {index}").into());
+                let definition = (!is_clone(name)).then(|| Definition { parameters: "".into(), linkage });
+                let function =
+                    texts.function(Described { name: name.into(), ..Described::default() }, definition);
+                Frame { binary, functions: Box::new([function]), ..Frame::plain(FrameKind::Kernel, "") }
+            }
             // An offset would give the kernel's layout away.
             None => {
                 Frame { binary, named: false, ..Frame::plain(FrameKind::Kernel, texts.share("[unnamed]")) }
@@ -105,12 +113,13 @@ impl Table {
         Self { symbols, names, text, modules, binary }
     }
 
-    fn name(&self, address: u64) -> Option<&str> {
+    /// The index and the name of the function at `address`.
+    fn symbol(&self, address: u64) -> Option<(usize, &str)> {
         let mut areas = std::iter::once(&self.text).chain(self.modules.iter().map(|(_, range)| range));
         let area = areas.find(|area| area.contains(&address))?;
-        let (start, name) =
-            &self.symbols[self.symbols.partition_point(|symbol| symbol.0 <= address).checked_sub(1)?];
-        area.contains(start).then(|| &self.names[name.start as usize..name.end as usize])
+        let index = self.symbols.partition_point(|symbol| symbol.0 <= address).checked_sub(1)?;
+        let (start, name) = &self.symbols[index];
+        area.contains(start).then(|| (index, &self.names[name.start as usize..name.end as usize]))
     }
 }
 
@@ -150,14 +159,14 @@ mod tests {
             "7000 t bpf_prog_1234\t[bpf]",
         ];
         let table = Table::parse(lines.into_iter().map(String::from), vec![("xfs".into(), 0x5000..0x6000)]);
-        let names =
-            [0x1000, 0x1160, 0x1200, 0x5000, 0x5020, 0x6800, 0x7900].map(|address| table.name(address));
+        let names = [0x1000, 0x1160, 0x1200, 0x5000, 0x5020, 0x6800, 0x7900]
+            .map(|address| table.symbol(address).map(|(_, name)| name));
         assert_eq!(names, [Some("first"), Some("second"), None, None, Some("xfs_read"), None, None]);
     }
 
     #[test]
     fn hidden_addresses_name_nothing() {
         let lines = ["0 T _stext", "0 T first", "0 T _etext"].map(String::from);
-        assert_eq!(Table::parse(lines.into_iter(), Vec::new()).name(0xffff_ffff_8100_0000), None);
+        assert_eq!(Table::parse(lines.into_iter(), Vec::new()).symbol(0xffff_ffff_8100_0000), None);
     }
 }

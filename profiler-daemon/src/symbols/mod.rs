@@ -6,6 +6,7 @@ mod extract;
 mod file;
 mod index;
 mod kernel;
+mod linkage;
 mod plt;
 mod range;
 mod shelf;
@@ -17,11 +18,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::demangle::demangle;
+use self::dwarf::Described;
 use self::kernel::KernelNames;
 use self::shelf::Shelf;
 use crate::elf::Image;
 use crate::memory;
-use crate::model::{Binary, Frame, FrameKind, Function};
+use crate::model::{Binary, Definition, Frame, FrameKind, Function};
 use crate::time::Monotonic;
 use crate::trace::Location;
 
@@ -37,7 +40,8 @@ pub struct Namer {
 }
 
 impl Namer {
-    /// The frame at `location`. What cannot be named for certain gets its file's name and the offset.
+    /// The frame at `location`. What cannot be named for certain gets its file's name, and the offset at
+    /// which its function begins.
     pub fn name(&mut self, location: Location) -> Frame {
         match location {
             Location::Known(frame) => frame,
@@ -51,7 +55,12 @@ impl Namer {
                     named: true,
                     inlining_unknown: false,
                 },
-                None => unnamed(binary, offset),
+                None => {
+                    let start = self.files.with(&image, |file, _| {
+                        catch_unwind(AssertUnwindSafe(|| file.function_start(&image, offset))).ok()?
+                    });
+                    Frame { file_offset: offset, ..unnamed(binary, start.unwrap_or(offset)) }
+                }
             },
         }
     }
@@ -64,7 +73,8 @@ impl Namer {
     ) -> Option<Box<[Function]>> {
         // A parser that panics on a corrupt file costs only that file's names.
         self.files.with(image, |file, others| {
-            catch_unwind(AssertUnwindSafe(|| file.functions(offset, binary, others, &mut self.texts))).ok()?
+            catch_unwind(AssertUnwindSafe(|| file.functions(image, offset, binary, others, &mut self.texts)))
+                .ok()?
         })
     }
 
@@ -98,6 +108,7 @@ pub fn unnamed(binary: Arc<Binary>, offset: u64) -> Frame {
 #[derive(Default)]
 struct Texts {
     all: HashSet<Arc<str>>,
+    definitions: HashSet<Arc<Definition>>,
     after_tidying: usize,
     swept: Monotonic,
 }
@@ -116,6 +127,28 @@ impl Texts {
         })
     }
 
+    fn function(
+        &mut self,
+        Described { name, file, line, .. }: Described,
+        definition: Option<Definition>,
+    ) -> Function {
+        let definition = definition.map(|mut definition| {
+            let parameters = &definition.parameters;
+            definition.parameters = parameters[..parameters.floor_char_boundary(Self::MAX_BYTES)].into();
+            self.definitions.get(&definition).cloned().unwrap_or_else(|| {
+                let shared = Arc::new(definition);
+                self.definitions.insert(Arc::clone(&shared));
+                shared
+            })
+        });
+        Function {
+            name: self.share(&demangle(&name)),
+            file: file.map(|file| self.share(&file)),
+            line,
+            definition,
+        }
+    }
+
     fn tidy(&mut self) {
         if self.all.len() > self.after_tidying * 3 / 2 + 1024
             || Monotonic::now() - self.swept > Self::SWEEP_EVERY
@@ -126,6 +159,8 @@ impl Texts {
 
     fn sweep(&mut self) {
         self.all.retain(|text| Arc::strong_count(text) > 1);
+        self.definitions.retain(|definition| Arc::strong_count(definition) > 1);
+        self.definitions.shrink_to(self.definitions.len() * 2);
         self.all.shrink_to(self.all.len() * 2);
         (self.after_tidying, self.swept) = (self.all.len(), Monotonic::now());
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::file::FileNames;
-use crate::elf::Image;
+use crate::elf::{Fingerprint, Image};
 use crate::formats::printable;
 use crate::memory::{self, Promise, symbol_bytes};
 use crate::model::Binary;
@@ -23,8 +23,7 @@ const MAX_REPORTED: usize = 256;
 /// The files that frames have been named from.
 #[derive(Default)]
 pub struct Shelf {
-    /// By the address of the image, which the entry keeps alive.
-    files: HashMap<*const Image, FileNames>,
+    files: HashMap<Fingerprint, FileNames>,
     /// When the budget's headroom was measured, and that plus what symbols then held.
     measured: (Monotonic, usize),
     reported: HashSet<Arc<Binary>>,
@@ -35,10 +34,10 @@ pub struct Shelf {
 impl Shelf {
     /// Runs `job` on the names of `image`, with the shelf that has all others.
     pub fn with<T>(&mut self, image: &Arc<Image>, job: impl FnOnce(&mut FileNames, &mut Self) -> T) -> T {
-        let mut file =
-            self.files.remove(&Arc::as_ptr(image)).unwrap_or_else(|| FileNames::new(Arc::clone(image)));
+        let fingerprint = image.fingerprint();
+        let mut file = self.files.remove(&fingerprint).unwrap_or_else(|| FileNames::new(image));
         let result = job(&mut file, self);
-        self.files.insert(Arc::as_ptr(image), file);
+        self.files.insert(fingerprint, file);
         self.shrink_to(memory::plan().most_symbols);
         result
     }

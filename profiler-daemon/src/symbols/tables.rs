@@ -5,8 +5,9 @@ use std::sync::OnceLock;
 use goblin::elf::program_header::PF_X;
 use xz2::stream::Stream;
 
-use super::demangle::is_mangled;
+use super::demangle::{demangle, is_mangled};
 use super::index::{Index, Key};
+use super::linkage::Local;
 use super::plt::Plt;
 use crate::elf::{Image, SymbolTable, memory_file, plt_stubs, pour};
 use crate::memory::{self, Hold, Part, Promise};
@@ -59,6 +60,32 @@ impl Tables {
         let name =
             exported.or(known).or_else(label).or_else(|| self.exports.label(dynamic.as_ref()?, address));
         name.map(String::from)
+    }
+
+    /// Where the function at `address` begins, if it has a symbol.
+    pub fn start(&self, address: u64) -> Option<u64> {
+        Some(self.symbols.symbols(address).or_else(|| self.exports.symbols(address))?.0)
+    }
+
+    /// The symbol of the function at `address`, if all that it has are local to one object file.
+    pub fn local(&self, image: &Image, address: u64) -> Option<Local> {
+        let table = full_table(self.mini.as_ref().map_or(image, |(mini, _)| mini))?;
+        let (_, aliases) = self.symbols.symbols(address)?;
+        let units: Vec<&str> = aliases.iter().map(|&index| table.file_of(index)).collect::<Option<_>>()?;
+        Some(Local::new(table.name_at(*aliases.first()?)?, units.first()?))
+    }
+
+    /// Whether a symbol at `address` is that of the function that debug information calls `described`.
+    pub fn confirms(&self, image: &Image, address: u64, described: &str) -> bool {
+        let full = full_table(self.mini.as_ref().map_or(image, |(mini, _)| mini));
+        // Debug information may leave out a function's scope, and spells its template arguments differently.
+        let described = demangle(described);
+        let stem = described.split('<').next().unwrap_or_default();
+        [(&self.symbols, full), (&self.exports, SymbolTable::dynamic(image))].iter().any(|(index, table)| {
+            let aliases = index.symbols(address).into_iter().flat_map(|(_, aliases)| aliases);
+            let mut names = aliases.filter_map(|it| table.as_ref()?.name_at(it));
+            names.any(|name| demangle(name).contains(stem))
+        })
     }
 
     /// Addresses with the same key have the same [`Tables::name`], unless debug information describes them.

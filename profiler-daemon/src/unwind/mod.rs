@@ -17,7 +17,7 @@ mod tables;
 mod walk;
 
 pub use buffers::Buffers;
-pub use cfi::function_around;
+pub use cfi::{Cfi, function_around};
 pub use registers::Registers;
 pub use stack::{Stack, Window};
 pub use switch::Switch;

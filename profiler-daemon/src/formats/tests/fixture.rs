@@ -33,6 +33,7 @@ pub fn task(tid: u32, comm: &str, thread: &str) -> Arc<Task> {
         comm: comm.into(),
         thread: thread.into(),
         labels: Default::default(),
+        program: None,
     })
 }
 
@@ -47,6 +48,7 @@ pub fn located(path: &str, file_offset: u64, functions: &[(&str, u32)]) -> Frame
         name: name.into(),
         file: Some(format!("{name}.c").into()),
         line,
+        definition: None,
     };
     Frame {
         binary: Some(Arc::new(Binary { path: path.into(), build_id: "c0ffee".into() })),

@@ -81,15 +81,14 @@ impl Tracker {
         }
     }
 
-    /// Takes the build id of the process's program, if that is still to do. It opens the file.
+    /// Identifies the process's program, if that is still to do. It opens the file.
     pub(super) fn note_program(&mut self, pid: Pid) {
         let Some(process) = self.processes.get_mut(&pid).filter(|it| it.belonging.is_shown) else { return };
         let Some(program) = process.belonging.program.as_ref().map(Rc::clone) else { return };
         if let Some(module) =
             self.sampler.modules.bind(&program, &Locator::new(process.living_thread(), None), self.now)
         {
-            (process.belonging.program, process.belonging.build_id) =
-                (None, Some(Arc::clone(&module.binary.build_id)));
+            (process.belonging.program, process.belonging.binary) = (None, Some(Arc::clone(&module.binary)));
             self.relabel(pid);
         }
     }
@@ -120,7 +119,7 @@ impl Tracker {
             comm: if process.record.runtime == "kernel" { "kernel" } else { &process.record.comm },
             place: belonging.place.as_deref(),
             declared: &belonging.declared,
-            build_id: belonging.build_id.as_deref().unwrap_or_default(),
+            build_id: belonging.binary.as_ref().map_or("", |binary| &binary.build_id),
         });
         if !was_shown || labels != process.record.labels {
             (process.record.labels, process.belonging.is_shown) = (labels, true);

@@ -90,6 +90,7 @@ impl Binary {
             name: self.share(line.name),
             file: line.file.map(|file| self.share(file)),
             line: line.number,
+            definition: None,
         });
         Some(Site { verdict: Verdict { rule, look_back }, functions: functions.collect() })
     }

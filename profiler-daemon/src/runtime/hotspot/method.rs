@@ -9,10 +9,10 @@ use hashbrown::HashMap;
 
 use super::jvm::Reader;
 use super::layout::MethodLayout;
-use super::names::{method_name, source_path, symbol_text};
+use super::names::{method_name, parameters, source_path, symbol_text};
 use super::stream::LineTable;
 use super::unloading::{Freed, Proof, Unloading, Witness};
-use crate::model::{Frame, FrameKind, Function};
+use crate::model::{Definition, Frame, FrameKind, Function, Linkage};
 use crate::runtime::{Lease, Leases, Memory};
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Outbox, UnusedFrames};
@@ -28,6 +28,7 @@ const MAX_SYMBOL_BYTES: u64 = 1024;
 struct Facts {
     name: Arc<str>,
     file: Option<Arc<str>>,
+    definition: Option<Arc<Definition>>,
     bytecodes: Range<u64>,
     lines: LineTable,
 }
@@ -65,6 +66,7 @@ impl Method {
                 name: Arc::clone(&self.facts.name),
                 file: self.facts.file.clone(),
                 line: line.into(),
+                definition: self.facts.definition.clone(),
             };
             let frame = Frame {
                 kind: FrameKind::Java,
@@ -165,6 +167,8 @@ fn read(address: u64, vm: &Reader) -> Option<Facts> {
         .at(memory, if layout.source_file_in_pool { pool.address } else { pool.holder })?;
     let file =
         if file_index == 0 { None } else { Some(source_path(&class, &pool.symbol(file_index)?).into()) };
+    let definition = parameters(&class, &pool.symbol(layout.signature_index.of(&constant)?)?)
+        .map(|parameters| Arc::new(Definition { parameters: parameters.into(), linkage: Linkage::Global }));
 
     // The bytecodes follow the structure, and the line numbers follow them.
     let start = constant_address.checked_add(layout.const_method_bytes)?;
@@ -176,7 +180,7 @@ fn read(address: u64, vm: &Reader) -> Option<Facts> {
             memory.record(bytecodes.end, end.checked_sub(bytecodes.end)?.min(MAX_LINE_TABLE_BYTES))?;
         lines = LineTable::decode(&table.0, vm.layout.dialect);
     }
-    Some(Facts { name: method_name(&class, &method).into(), file, bytecodes, lines })
+    Some(Facts { name: method_name(&class, &method).into(), file, definition, bytecodes, lines })
 }
 
 /// A class's constant pool.

@@ -25,6 +25,34 @@ pub fn method_name(class: &str, method: &str) -> String {
     format!("{}.{method}", without_run_specifics(class).replace('/', "."))
 }
 
+/// `(int, String[], java.util.List)`, from a method's descriptor. None if that is cut, or if the VM made the
+/// class: many such classes go by one name.
+pub fn parameters(class: &str, descriptor: &str) -> Option<String> {
+    let (mut rest, _) = descriptor.strip_prefix('(')?.rsplit_once(')')?;
+    let mut types = Vec::new();
+    while !rest.is_empty() {
+        let element = rest.trim_start_matches('[');
+        let dimensions = rest.len() - element.len();
+        let (letter, after) = element.split_at_checked(1)?;
+        let name;
+        (name, rest) = match letter {
+            "L" => after.split_once(';')?,
+            "B" => ("byte", after),
+            "C" => ("char", after),
+            "D" => ("double", after),
+            "F" => ("float", after),
+            "I" => ("int", after),
+            "J" => ("long", after),
+            "S" => ("short", after),
+            "Z" => ("boolean", after),
+            _ => return None,
+        };
+        let name = name.strip_prefix("java/lang/").filter(|it| !it.contains('/')).unwrap_or(name);
+        types.push(name.replace('/', ".") + &"[]".repeat(dimensions));
+    }
+    (without_run_specifics(class) == class).then(|| format!("({})", types.join(", ")))
+}
+
 /// The source file's path below the root of its packages.
 pub fn source_path(class: &str, file: &str) -> String {
     without_run_specifics(class)
@@ -66,6 +94,28 @@ mod tests {
         assert_eq!(method_name("a/B$$LambdaHelper$1", "run"), "a.B$$LambdaHelper$1.run");
         assert_eq!(source_path("a/b/C$D", "C.java"), "a/b/C.java");
         assert_eq!(source_path("C", "C.java"), "C.java");
+    }
+
+    #[test]
+    fn descriptor_reads_as_java_does() {
+        let descriptor = "(I[[Ljava/lang/String;Ljava/util/Map$Entry;Z)V";
+        assert_eq!(
+            parameters("A", descriptor).as_deref(),
+            Some("(int, String[][], java.util.Map$Entry, boolean)")
+        );
+        assert_eq!(parameters("A", "()I").as_deref(), Some("()"));
+        assert_eq!(parameters("A$$Lambda$1", "()I"), None);
+    }
+
+    proptest::proptest! {
+        #![proptest_config(proptest::test_runner::Config {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..Default::default()
+        })]
+        #[test]
+        fn any_descriptor_gives_a_list_or_nothing(descriptor in r"\(?[\[LIJé;/()]{0,12}\)?V") {
+            assert!(parameters("A", &descriptor).is_none_or(|list| list.starts_with('(') && list.ends_with(')')));
+        }
     }
 
     #[test]

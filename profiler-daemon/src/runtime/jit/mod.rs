@@ -5,6 +5,7 @@
 
 mod file;
 mod follower;
+mod names;
 mod shape;
 mod table;
 mod v8;

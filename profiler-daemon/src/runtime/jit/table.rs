@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
+use super::names;
 use crate::memory::{Hold, Part, Shed};
-use crate::model::{Frame, FrameKind};
 use crate::runtime::{Lease, Leases};
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Outbox, UnusedFrames};
@@ -39,7 +39,7 @@ impl Entry {
     }
 
     pub(super) fn frame(&self, leases: &Leases, outbox: &mut Outbox) -> FrameId {
-        self.frame.get_or_init(|| leases.lease(Frame::plain(FrameKind::Jit, &*self.name), outbox)).id()
+        self.frame.get_or_init(|| leases.lease(names::frame(&self.name), outbox)).id()
     }
 
     fn bytes(&self) -> usize {

@@ -7,6 +7,7 @@ use profiler_common::{PYTHON_BYTES_DATA, PYTHON_LENGTH, Peek, PythonLayout, Pyth
 use super::Interpreter;
 use super::chain::fill;
 use super::lines::Lines;
+use crate::model::{Definition, Function, Linkage};
 use crate::runtime::{Memory, Record};
 
 const OBJECT_TYPE: u64 = 8;
@@ -62,6 +63,20 @@ impl Code {
         };
         // A frame that has not begun is just before its first instruction.
         if offset.cast_signed() < 0 { self.first_line } else { self.lines.at(offset) }
+    }
+
+    /// The function, at `line`.
+    pub fn function(&self, line: u32) -> Function {
+        let definition = Definition {
+            parameters: "".into(),
+            linkage: Linkage::Script { line: self.first_line, column: 0 },
+        };
+        Function {
+            name: self.name.clone(),
+            file: self.file.clone(),
+            line,
+            definition: Some(definition.into()),
+        }
     }
 
     /// Whether it is the stand-in that, since 3.13, checks what an `__init__` returns. No traceback shows it.

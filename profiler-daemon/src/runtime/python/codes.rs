@@ -8,7 +8,7 @@ use profiler_common::PythonLink;
 use super::Interpreter;
 use super::code::Code;
 use crate::memory::{Hold, Part};
-use crate::model::{Frame, FrameKind, Function};
+use crate::model::{Frame, FrameKind};
 use crate::runtime::{Lease, Leases, Memory};
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Outbox, UnusedFrames};
@@ -102,7 +102,7 @@ impl Codes {
         let line = code.line(interpreter, link);
         let lease = frames.entry(line).or_insert_with(|| {
             self.held.set(self.held.bytes() + BYTES_PER_LINE);
-            let functions = Box::new([Function { name: code.name.clone(), file: code.file.clone(), line }]);
+            let functions = Box::new([code.function(line)]);
             leases.lease(
                 Frame {
                     kind: FrameKind::Python,

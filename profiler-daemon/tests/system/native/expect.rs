@@ -1,6 +1,6 @@
 //! Checks on stacks that are stricter than [`Stacks::count`]: no frame may be added or left out.
 
-use crate::support::{Scratch, Stacks};
+use crate::support::{Scratch, Stacks, is_named};
 
 /// Fewer samples than this prove nothing. Every workload runs for three times as many, or more.
 const ENOUGH: u64 = 50;
@@ -26,9 +26,7 @@ pub fn is_whole(stack: &[String]) -> bool {
 /// Whether `stack` has the frames of `pattern`, which are parted by `;`, next to each other.
 /// `...` stands for any frames, and `start*` for one whose name begins so.
 pub fn has(stack: &[String], pattern: &str) -> bool {
-    let matches = |(frame, wanted): (&String, &&str)| {
-        wanted.strip_suffix('*').map_or(frame == wanted, |start| frame.starts_with(start))
-    };
+    let matches = |(frame, wanted): (&String, &&str)| is_named(frame, wanted);
     let rest = pattern.split(";...;").try_fold(stack, |rest, run| {
         let run: Vec<&str> = run.split(';').collect();
         let start = rest.windows(run.len()).position(|frames| frames.iter().zip(&run).all(matches))?;

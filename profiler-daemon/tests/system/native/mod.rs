@@ -4,6 +4,7 @@ mod counting;
 mod debug_files;
 mod depth;
 pub mod expect;
+mod homonyms;
 mod identity;
 mod layout;
 mod names;

@@ -2,7 +2,7 @@
 
 use super::built;
 use crate::support::dialogue::AT_TEST_RATE;
-use crate::support::{Daemon, HERTZ, Scratch, Stacks, Target, eventually};
+use crate::support::{Daemon, HERTZ, Scratch, Stacks, Target, eventually, is_named};
 
 const SOURCE: &str = include_str!("../../workloads/python/tour.py");
 /// What a phase spends.
@@ -11,7 +11,7 @@ const ROOT: &str = "__libc_start_main*";
 const GAP: &str = "[Python frames left out]";
 
 fn only(stacks: &Stacks, frame: &str) -> Stacks {
-    Stacks(stacks.0.iter().filter(|(stack, _)| stack.iter().any(|it| it == frame)).cloned().collect())
+    Stacks(stacks.0.iter().filter(|(stack, _)| stack.iter().any(|it| is_named(it, frame))).cloned().collect())
 }
 
 /// Asserts that a phase's time is below `frame`, and that its stacks have `chain`.
@@ -24,7 +24,7 @@ fn assert_phase(stacks: &Stacks, frame: &str, chain: &[&str]) {
 
 /// Whether the stack has a native frame between `caller` and `callee`, if it has both.
 fn is_apart(stack: &[String], caller: &str, callee: &str) -> Option<bool> {
-    let place = |name: &str| stack.iter().position(|it| it == name);
+    let place = |name: &str| stack.iter().position(|it| is_named(it, name));
     Some(place(callee)? > place(caller)? + 1)
 }
 
@@ -61,10 +61,10 @@ fn tour(scratch: &Scratch, python: &str, minor: u8) {
         assert!(is_apart(stack, "plain", "计算").is_none_or(|apart| !apart || minor < 11), "{stack:?}");
         assert_ne!(is_apart(stack, "busy_calls", "tiny"), Some(false), "{stack:?}");
         assert!(
-            stack.iter().filter(|it| it.ends_with("__init__")).count() <= 1
+            stack.iter().filter(|it| it.contains("__init__ (")).count() <= 1
                 || is_apart(stack, "plain", "计算").is_none()
         );
-        let number = |start: &str| stack.iter().find_map(|it| it.strip_prefix(start));
+        let number = |start: &str| stack.iter().find_map(|it| it.strip_prefix(start)?.split(' ').next());
         assert!(
             number("made_").zip(number("witness_")).is_none_or(|(made, witness)| made == witness),
             "{stack:?}"
@@ -77,7 +77,7 @@ fn tour(scratch: &Scratch, python: &str, minor: u8) {
     let listing = scratch.sh("go tool pprof -symbolize=none -raw out.pb.gz");
     for (function, remark) in [("compute", "# hot line"), (init, "# calling line")] {
         let line = SOURCE.lines().position(|line| line.ends_with(remark)).expect(remark) + 1;
-        let (name, place) = (format!(" {function} "), format!("/python/tour.py:{line}"));
+        let (name, place) = (format!(" {function} (tour.py) "), format!("/python/tour.py:{line}"));
         assert!(listing.lines().any(|it| it.contains(&name) && it.contains(&place)), "no {name} at {place}");
     }
 }

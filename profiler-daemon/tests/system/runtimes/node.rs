@@ -5,16 +5,9 @@ use crate::native::expect::{chosen, is_whole};
 use crate::support::dialogue::AT_TEST_RATE;
 use crate::support::{Daemon, Scratch, Stacks, Target};
 
-/// `JS:*compare /tmp/shop.js:9:17` becomes `compare`.
+/// `compare (shop.js)` becomes `compare`.
 fn function(frame: &str) -> Option<&str> {
-    Some(
-        frame
-            .split_once(" /tmp/shop.js:")?
-            .0
-            .split_once(':')?
-            .1
-            .trim_start_matches(['~', '^', '+', '*', '\'']),
-    )
+    frame.strip_suffix(" (shop.js)").or(frame.strip_suffix(" (shop.js:1)"))
 }
 
 fn share(stacks: &Stacks, keep: impl Fn(&[String]) -> bool) -> f64 {
@@ -39,7 +32,7 @@ fn javascript_frames_are_named_between_the_native_ones() {
         let stacks = chosen(&stacks, |stack| stack.iter().any(|frame| function(frame) == Some("checksum")));
         let has_true_callers = |stack: &[String]| {
             let names: Vec<_> = stack.iter().filter_map(|frame| function(frame)).collect();
-            !is_whole(stack) || names == ["", "handle", "order", "compare", "checksum"]
+            !is_whole(stack) || names == ["<anonymous>", "handle", "order", "compare", "checksum"]
         };
         if !inlines {
             assert!(share(&stacks, is_whole) > 0.9 && share(&stacks, has_true_callers) > 0.95, "{stacks}");

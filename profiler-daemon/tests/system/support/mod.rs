@@ -11,7 +11,7 @@ mod target;
 pub use cgroup::Cgroup;
 pub use daemon::Daemon;
 pub use scratch::Scratch;
-pub use stacks::Stacks;
+pub use stacks::{Stacks, is_named};
 pub use target::Target;
 
 /// The program under test.

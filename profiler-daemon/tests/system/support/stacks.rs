@@ -7,13 +7,22 @@ use super::HERTZ;
 /// Stacks, root first, with their counts.
 pub struct Stacks(pub Vec<(Vec<String>, u64)>);
 
+/// Whether `frame` is a function called `wanted`, in whatever file and with whatever parameters: those show
+/// only if a namesake has been sampled. `start*` matches any name that begins so.
+pub fn is_named(frame: &str, wanted: &str) -> bool {
+    if let Some(start) = wanted.strip_suffix('*') {
+        return frame.starts_with(start);
+    }
+    let (frame, wanted) =
+        frame.strip_suffix("_[k]").zip(wanted.strip_suffix("_[k]")).unwrap_or((frame, wanted));
+    let is_detail = |rest: &str| rest.trim_start().starts_with('(') && !rest.ends_with("_[k]");
+    frame.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || is_detail(rest))
+}
+
 /// Whether `stack` has the frames of `chain` in that order, perhaps with others between them.
-/// An entry that ends in `*` matches any name that begins with the rest.
 fn has_chain(stack: &[String], chain: &[&str]) -> bool {
     let mut frames = stack.iter();
-    chain.iter().all(|wanted| {
-        frames.any(|frame| wanted.strip_suffix('*').map_or(frame == wanted, |start| frame.starts_with(start)))
-    })
+    chain.iter().all(|wanted| frames.any(|frame| is_named(frame, wanted)))
 }
 
 impl Stacks {
