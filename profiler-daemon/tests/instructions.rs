@@ -1,7 +1,7 @@
 //! Compares the rules read from instructions with the CFI that compilers wrote for the same code.
 //!
 //! To measure other files, and list each miss:
-//! `BINARIES="a.so b" STRIDE=1 cargo test --test instructions -- --ignored --nocapture`
+//! `BINARIES="a.so b" STRIDE=1 cargo test --test instructions -- --nocapture whole_programs`
 
 #[path = "instructions/truth.rs"]
 mod truth;
@@ -94,11 +94,11 @@ fn lazy_plt_counts_its_pushes() {
 }
 
 #[test]
-#[ignore = "a measurement of the files named in BINARIES"]
-fn named_binaries_get_few_wrong_rules() {
-    let stride = std::env::var("STRIDE").map_or(1, |stride| stride.parse().unwrap());
-    let (mut sites, mut wrong) = (0, 0);
-    for path in std::env::var("BINARIES").unwrap_or_default().split_whitespace() {
+fn whole_programs_get_few_wrong_rules() {
+    let stride = std::env::var("STRIDE").map_or(7, |stride| stride.parse().unwrap());
+    let paths = std::env::var("BINARIES").unwrap_or("/bin/sh /bin/ls /bin/sed".into());
+    let (mut sites, mut wrong, mut unanswered) = (0, 0, 0);
+    for path in paths.split_whitespace() {
         let binary = Binary::read(path);
         let has_cfi = binary.section(".eh_frame").1.len() > 1000;
         for symbols in [true, false] {
@@ -122,7 +122,10 @@ fn named_binaries_get_few_wrong_rules() {
             );
             sites += tally.sites;
             wrong += tally.wrong.len();
+            unanswered += tally.unanswered.len();
         }
     }
+    assert!(sites >= 1000, "{paths:?} have only {sites} sites");
     assert!(wrong <= sites / 1000, "{wrong} wrong of {sites}");
+    assert!(unanswered <= sites / 100, "{unanswered} unanswered of {sites}");
 }
