@@ -10,15 +10,13 @@ fn stack_of_thousands_of_frames_has_every_one() {
 
 #[test]
 fn stack_beyond_the_cap_is_marked_and_keeps_its_leaf() {
-    let stacks = with(&built("depth", "").record("./depth recurse 40000"), "spin");
+    let stacks = with(&built("depth", "").record("./depth recurse 40000 2"), "spin");
     let marked = with(
         &stacks,
         &format!("depth;[incomplete: stack copy ended];{}", "recurse;".repeat(4000) + "recurse"),
     );
     assert!(chosen(&stacks, is_whole).0.is_empty(), "{stacks}");
-    // Five such stacks fill the ring, and one that is then turned away stands for many.
-    let had_room = stacks.count(&[]) - stacks.count(&["[incomplete: overload]"]);
-    assert!(marked.count(&[]) > 50 && marked.count(&[]) * 10 > had_room * 9, "{stacks}");
+    assert!(marked.count(&[]) > 1000 && marked.count(&[]) * 10 > stacks.count(&[]) * 9, "{stacks}");
 }
 
 #[test]

@@ -1,14 +1,16 @@
-/* Long stacks. Usage: depth recurse FRAMES | sparse | tls */
+/* Long stacks. Usage: depth recurse FRAMES [SECONDS] | sparse | tls */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include "../spin.h"
 
+static double seconds = 0.3;
+
 /* Each frame takes between 64 and 128 bytes. */
 FRAME void recurse(int frames) {
     volatile char used[56];
     used[0] = 0;
-    if (frames > 1) recurse(frames - 1); else spin(0.3);
+    if (frames > 1) recurse(frames - 1); else spin(seconds);
     used[1] = used[0];
 }
 
@@ -32,7 +34,8 @@ FRAME void *with_tls(void *unused) {
 
 int main(int argc, char **argv) {
     pthread_t thread;
-    if (argc == 3) recurse(atoi(argv[2]));
+    if (argc == 4) seconds = atof(argv[3]);
+    if (argc >= 3) recurse(atoi(argv[2]));
     else if (!strcmp(argv[1], "sparse")) sparse();
     else if (pthread_create(&thread, NULL, with_tls, NULL) || pthread_join(thread, NULL)) return 1;
     STAY();
