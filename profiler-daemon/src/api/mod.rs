@@ -8,6 +8,7 @@ mod backend;
 mod clients;
 mod connect;
 mod connections;
+mod encode;
 mod error;
 #[cfg(test)]
 pub(crate) mod fuzz;

@@ -37,6 +37,8 @@ pub use self::destination::{Destination, OtlpTransport, Protocol};
 use self::metrics::Metrics;
 use self::queue::Queue;
 use self::sender::Sender;
+use crate::formats::Product;
+use crate::memory;
 use crate::model::{Profile, Query, Recording, Source};
 
 /// How long the last profiles get to leave. Docker kills a container 10 seconds after SIGTERM.
@@ -141,10 +143,10 @@ async fn collect(
         };
         let backends = backends.clone();
         let round = spawn_blocking(move || {
-            let queued = recording
-                .take()
-                .map_err(anyhow::Error::from)
-                .and_then(|profile| backends.iter().try_for_each(|backend| backend.enqueue(&profile)));
+            let queued = memory::reply::scope(|| {
+                let mut profile = recording.take()?;
+                backends.iter().try_for_each(|backend| backend.enqueue(&mut profile))
+            });
             if let Err(error) = queued {
                 tracing::error!("cannot make a profile to push: {error:#}");
             }
@@ -159,7 +161,8 @@ async fn collect(
 }
 
 impl Backend {
-    fn enqueue(&self, profile: &Profile) -> Result<()> {
+    fn enqueue(&self, profile: &mut Profile) -> Result<()> {
+        Product::Push.make_room(profile)?;
         let parcels = match self.client.wire() {
             Wire::Connect => pyroscope::parcels(profile)?,
             Wire::OtlpHttp | Wire::OtlpGrpc => otlp::parcels(profile)?,

@@ -18,8 +18,9 @@ use crate::time::nanos;
 pub(super) fn parcels(profile: &Profile) -> Result<Vec<Parcel>> {
     let mut samples: Vec<_> = profile.samples.iter().collect();
     samples.sort_by_key(|sample| (process_of(sample), sample.task.tid, &sample.task.thread));
-    let parts = Splitter::new(profile, usize::MAX).split(samples.into_iter().cloned());
-    parts.iter().map(|part| Ok(Parcel::new(gzipped(&request(part))?, part.completeness.samples))).collect()
+    let splitter = Splitter::new(profile, usize::MAX);
+    let parts = splitter.split(samples.into_iter().cloned());
+    parts.map(|part| Ok(Parcel::new(gzipped(&request(&part))?, part.completeness.samples))).collect()
 }
 
 fn process_of(sample: &Sample) -> impl Ord {

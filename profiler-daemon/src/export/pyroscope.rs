@@ -49,7 +49,7 @@ pub(super) fn parcels(profile: &Profile) -> Result<Vec<Parcel>> {
             nanos,
             published: Default::default(),
         });
-        for (mut part, index) in splitter.split(samples).into_iter().zip(0..) {
+        for (mut part, index) in splitter.split(samples).zip(0..) {
             // Pyroscope takes the profiles of one series and millisecond for replicas, and reads only one.
             part.range.from += Duration::from_millis(index);
             parcels.push(Parcel::new(request(&labels, &part)?.encode_to_vec(), part.completeness.samples));

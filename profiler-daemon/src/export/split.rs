@@ -45,21 +45,25 @@ impl<'a> Splitter<'a> {
         self.frames.len() as u32 - 1
     }
 
-    /// Profiles that hold each of `samples` once, and only the frames that they need.
-    pub fn split(&self, samples: impl IntoIterator<Item = Sample>) -> Vec<Profile> {
-        let mut parts = Vec::new();
-        let mut part = Part::new(self.whole);
-        for mut sample in samples {
+    /// Profiles that hold each of `samples` once, and only the frames that they need. Each is made when it is
+    /// asked for, so that only one is in memory.
+    pub fn split(&self, samples: impl IntoIterator<Item = Sample>) -> impl Iterator<Item = Profile> {
+        let shortened = samples.into_iter().map(|mut sample| {
             self.shorten(&mut sample.stack);
-            let is_full = part.profile.samples.len() == MOST_SAMPLES
-                || part.bytes + part.bytes_for(&sample, &self.frames) > MOST_BYTES;
-            if is_full && !part.profile.samples.is_empty() {
-                parts.push(std::mem::replace(&mut part, Part::new(self.whole)).profile);
+            sample
+        });
+        let mut samples = shortened.peekable();
+        std::iter::from_fn(move || {
+            let mut part = Part::new(self.whole);
+            part.add(samples.next()?, &self.frames);
+            while part.profile.samples.len() < MOST_SAMPLES
+                && let Some(sample) =
+                    samples.next_if(|sample| part.bytes + part.bytes_for(sample, &self.frames) <= MOST_BYTES)
+            {
+                part.add(sample, &self.frames);
             }
-            part.add(sample, &self.frames);
-        }
-        parts.extend((!part.profile.samples.is_empty()).then_some(part.profile));
-        parts
+            Some(part.profile)
+        })
     }
 
     /// Pyroscope would cut off the leaf without a trace, and so charge its time to some caller.

@@ -20,7 +20,7 @@ use std::str::FromStr;
 
 pub use names::{printable, stack_names};
 pub use pprof::bare_pprof;
-pub use size::Product;
+pub use size::{Product, reserve};
 pub use summary::describe_reading;
 
 use crate::model::Profile;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::Format;
+use super::{Format, printable};
 use crate::memory::{Shed, reply};
 use crate::model::{Frame, Profile, ProfileType, Published, QueryError, Sample, thin};
 
@@ -12,6 +12,17 @@ const FEWEST_SAMPLES: usize = 64;
 const GZIP_BYTES: usize = 320 << 10;
 /// inferno draws no box that is narrower than this part of the graph.
 const MOST_BOXES_IN_A_ROW: usize = 10_000;
+/// A push is made one request at a time, and this is enough for the largest.
+const PUSH_REQUEST_BYTES: usize = 12 << 20;
+
+/// Obtains `bytes` for something that cannot be thinned. They replace what this thread was granted before.
+pub fn reserve(bytes: usize) -> Result<(), QueryError> {
+    if reply::wait_for(bytes) >= bytes && reply::grant(bytes) {
+        return Ok(());
+    }
+    Shed::Reply.count();
+    Err(QueryError::no_memory())
+}
 
 /// Sums over a profile's samples, and over its frames.
 #[derive(Default)]
@@ -24,19 +35,24 @@ struct Size {
     nodes: usize,
     functions: usize,
     function_bytes: usize,
+    /// Distinct paths of source files, which pprof keeps as it does names.
+    path_bytes: usize,
 }
 
 impl Size {
     fn of(profile: &Profile, counts_nodes: bool) -> Self {
         let mut size = Self { samples: profile.samples.len(), ..Self::default() };
         let measure = |frame: &Arc<Frame>| {
-            (frame.functions.len(), frame.functions.iter().map(|it| it.name.len() + 1).sum())
+            (frame.functions.len(), frame.functions.iter().map(|it| printable(&it.name).len() + 1).sum())
         };
         let frames: Vec<(usize, usize)> = profile.frames.iter().map(measure).collect();
         for (functions, bytes) in &frames {
             size.functions += functions;
             size.function_bytes += bytes;
         }
+        let functions = profile.frames.iter().flat_map(|frame| &frame.functions);
+        let paths: HashSet<&str> = functions.filter_map(|function| function.file.as_deref()).collect();
+        size.path_bytes = paths.into_iter().map(|path| printable(path).len()).sum();
         // pprof keeps each distinct value of a published label, as it does a function's name.
         let published: HashSet<&Published> = profile.samples.iter().map(|sample| &sample.published).collect();
         size.function_bytes += published.into_iter().map(Published::bytes).sum::<usize>();
@@ -67,51 +83,77 @@ impl Size {
 pub enum Product {
     /// The bytes of a format.
     Rendering(Format),
-    /// pprof's message as a structure, and then as bytes.
+    /// The same inside a gRPC message, into which they are copied.
+    GrpcMessage(Format),
+    /// pprof's message as a structure, then in binary, and perhaps as JSON.
     PprofMessage,
-    /// A tree of calls.
+    /// A tree of calls, and its flame graph in either of Connect's encodings.
     Tree,
+    /// The compressed requests for one back end.
+    Push,
 }
 
 impl Product {
     /// The most memory that making it of `profile` takes.
     fn bytes_for(self, profile: &Profile) -> usize {
         use Format::{Folded, Pprof, Speedscope, Svg, Text};
-        let is_flat =
-            matches!(self, Self::PprofMessage | Self::Rendering(Pprof | Folded | Text | Speedscope));
-        let Size { samples, names, name_bytes, nodes, functions, function_bytes } =
-            Size::of(profile, !is_flat);
-        let (tables, stacks) = (functions * 200 + function_bytes * 3, samples * 140 + names * 5);
-        match self {
-            Self::Rendering(Pprof) => tables * 3 + samples * 32 + names * 2 + GZIP_BYTES,
-            Self::Rendering(Folded) => tables + stacks + samples * 32 + name_bytes,
-            Self::Rendering(Text) => tables + stacks + samples * 220 + names * 24,
-            Self::Rendering(Speedscope) => tables + stacks + samples * 64 + names * 7,
-            Self::Rendering(Svg) => {
+        let counts_nodes = match self {
+            Self::Rendering(format) | Self::GrpcMessage(format) => matches!(format, Svg | Format::Tree),
+            Self::PprofMessage | Self::Push => false,
+            Self::Tree => true,
+        };
+        let Size { samples, names, name_bytes, nodes, functions, function_bytes, path_bytes } =
+            Size::of(profile, counts_nodes);
+        let (tables, stacks) =
+            (functions * 200 + (function_bytes + path_bytes) * 3, samples * 140 + names * 5);
+        let (pprof_message, tree) =
+            (tables * 3 + samples * 300 + names * 16, tables * 2 + stacks + nodes * 200);
+        // What is needed meanwhile, and the bytes that result.
+        let rendering = |format| match format {
+            Pprof => (tables * 2 + samples * 16 + GZIP_BYTES, tables + samples * 16 + names * 2),
+            Folded => (tables + stacks, samples * 32 + name_bytes),
+            Text => (tables + stacks + samples * 220 + names * 24, 0),
+            Speedscope => (tables / 2 + stacks + samples * 32, tables / 2 + samples * 32 + names * 7),
+            Svg => {
                 let boxes = nodes.min(MOST_BOXES_IN_A_ROW * names / samples.max(1));
                 let per_box = 300 + 3 * name_bytes / names.max(1);
-                tables * 2 + stacks + samples * 120 + name_bytes + nodes * 100 + boxes * per_box
+                (tables * 2 + stacks + samples * 120 + name_bytes + nodes * 100, boxes * per_box)
             }
-            Self::PprofMessage => tables * 3 + samples * 300 + names * 16,
-            _ => tables * 2 + stacks + nodes * 200,
+            Format::Tree => (tree, 0),
+        };
+        match self {
+            Self::Rendering(format) | Self::GrpcMessage(format) => {
+                let (meanwhile, result) = rendering(format);
+                meanwhile + result * if matches!(self, Self::GrpcMessage(_)) { 2 } else { 1 }
+            }
+            Self::PprofMessage => pprof_message,
+            Self::Tree => tree,
+            Self::Push => {
+                pprof_message.min(PUSH_REQUEST_BYTES) + GZIP_BYTES + tables + samples * 120 + names * 2
+            }
         }
     }
 
     /// Obtains the memory to make it of `profile`, which is thinned if that is the only way.
     pub fn make_room(self, profile: &mut Profile) -> Result<(), QueryError> {
+        self.make_room_for_all(&mut [profile])
+    }
+
+    /// The same for one product of several profiles, which are thinned alike.
+    pub fn make_room_for_all(self, profiles: &mut [&mut Profile]) -> Result<(), QueryError> {
         loop {
-            let needed = self.bytes_for(profile);
+            let needed = profiles.iter().map(|profile| self.bytes_for(profile)).sum();
             let available = reply::wait_for(needed);
             if needed <= available && reply::grant(needed) {
                 return Ok(());
             }
-            let keep =
-                (profile.samples.len() as f64 * 0.9 * (available as f64 / needed as f64).min(1.0)) as usize;
             Shed::Reply.count();
-            if keep < FEWEST_SAMPLES {
+            let share = 0.9 * (available as f64 / needed as f64).min(1.0);
+            let keep = |profile: &Profile| (profile.samples.len() as f64 * share) as usize;
+            if profiles.iter().all(|profile| keep(profile) < FEWEST_SAMPLES) {
                 return Err(QueryError::no_memory());
             }
-            thin_profile(profile, keep);
+            profiles.iter_mut().for_each(|profile| thin_profile(profile, keep(profile).max(FEWEST_SAMPLES)));
         }
     }
 }

@@ -13,6 +13,8 @@ use profiler_proto::pyroscope::FILE_DESCRIPTOR_SET;
 use prost::Name;
 use prost_reflect::{DescriptorPool, DeserializeOptions, DynamicMessage, MessageDescriptor};
 
+use super::json;
+use crate::api::encode;
 use crate::api::error::ApiError;
 
 /// Before and after unpacking.
@@ -72,10 +74,15 @@ impl Codec {
         })
     }
 
-    pub fn reply(self, message: &impl Name) -> Result<Response, ApiError> {
+    /// Blocks.
+    pub fn reply<Reply: Name>(self, message: Reply) -> Result<Response, ApiError> {
+        let bytes = encode::protobuf(message)?;
         let (kind, body) = match self {
-            Self::Binary => ("application/proto", message.encode_to_vec()),
-            Self::Json => ("application/json", to_json(message)?.into_bytes()),
+            Self::Binary => ("application/proto", bytes),
+            Self::Json => (
+                "application/json",
+                encode::json(&json::Message { descriptor: descriptor::<Reply>()?, bytes: &bytes })?,
+            ),
         };
         Ok(([(header::CONTENT_TYPE, kind)], body).into_response())
     }
@@ -90,10 +97,10 @@ fn from_json<Ask: Name + Default>(descriptor: MessageDescriptor, body: &[u8]) ->
     Ok(message.transcode_to()?)
 }
 
-pub(super) fn to_json<M: Name>(message: &M) -> Result<String, ApiError> {
-    let mut dynamic = DynamicMessage::new(descriptor::<M>()?);
-    dynamic.transcode_from(message).map_err(ApiError::internal)?;
-    serde_json::to_string(&dynamic).map_err(ApiError::internal)
+/// A request, for the log.
+pub(super) fn to_json<Ask: Name>(ask: &Ask) -> Result<String, ApiError> {
+    let message = json::Message { descriptor: descriptor::<Ask>()?, bytes: &ask.encode_to_vec() };
+    serde_json::to_string(&message).map_err(ApiError::internal)
 }
 
 fn descriptor<M: Name>() -> Result<MessageDescriptor, ApiError> {

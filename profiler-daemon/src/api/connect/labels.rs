@@ -7,10 +7,13 @@ use profiler_proto::pyroscope as pb;
 
 use super::scope::{self, CPU, TYPE_LABELS, our_name, their_name};
 use crate::api::error::ApiError;
+use crate::formats::reserve;
 use crate::model::{Division, Filter, Labels, Source, When, label};
 
 /// Each is a query of history.
 const MOST_SELECTORS: usize = 8;
+/// What a label takes beside its text: four allocations, and their pointers.
+const LABEL_BYTES: usize = 180;
 
 /// It ignores the times, since Grafana's health check asks about 1970.
 pub(super) fn profile_types(_: &dyn Source, _: pb::Nothing) -> Result<pb::ProfileTypesResponse, ApiError> {
@@ -72,11 +75,17 @@ fn label_sets(
     let mut sets = BTreeSet::new();
     for selector in selectors.iter().map(String::as_str).chain(selectors.is_empty().then_some("")) {
         let Some(filter) = scope::filter(selector)? else { continue };
-        sets.extend(
-            source.series(&filter, when, &division)?.rows.iter().map(|it| labels_of(&it.labels, &wanted)),
-        );
+        let rows = source.series(&filter, when, &division)?.rows;
+        reserve(sets.iter().chain(rows.iter().map(|it| &it.labels)).map(set_bytes).sum())?;
+        sets.extend(rows.iter().map(|it| labels_of(&it.labels, &wanted)));
     }
     Ok(sets)
+}
+
+/// The memory of a set with the labels of the type, and of its message.
+fn set_bytes(labels: &Labels) -> usize {
+    let all = TYPE_LABELS.into_iter().chain(labels.iter());
+    all.map(|(name, value)| LABEL_BYTES + 2 * (name.len() + value.len())).sum()
 }
 
 fn labels_of(labels: &Labels, wanted: &BTreeSet<&str>) -> Labels {

@@ -3,6 +3,7 @@
 
 mod codec;
 mod flame_graph;
+mod json;
 mod labels;
 mod profiles;
 mod scope;
@@ -70,5 +71,5 @@ where
     note_query(codec::to_json(&ask)?);
     let _place = backend.queries.claim()?;
     let source = backend.source.for_client()?;
-    backend.workers.run(move || codec.reply(&method(&*source, ask)?)).await
+    backend.workers.run(move || codec.reply(method(&*source, ask)?)).await
 }

@@ -11,6 +11,8 @@ use crate::api::error::ApiError;
 // `scripts/outline.js` keeps within these two. So many frames just fit the limit on a request's body.
 const MOST_FRAMES: usize = 6_000;
 const MOST_ROWS: usize = 256;
+/// inferno's record of a frame, and its markup, which is copied once.
+const FRAME_BYTES: usize = 1000;
 /// In pixels.
 const ROW_HEIGHT: usize = 19;
 
@@ -30,6 +32,11 @@ impl Outline {
             )));
         }
         Ok(Self(frames))
+    }
+
+    /// The most memory that drawing takes. A frame's line repeats the numbers of all its callers.
+    pub fn drawing_bytes(&self) -> usize {
+        self.0.iter().map(|&(row, _)| FRAME_BYTES + row * ";6000".len()).sum()
     }
 
     /// An SVG with a group for each frame, whose title begins with the frame's number. Blocks.

@@ -21,7 +21,7 @@ use super::backend::{Backend, Rendered};
 use super::error::ApiError;
 use super::params::Params;
 use super::request::{LiveRequest, ProfileRequest};
-use crate::formats::Format;
+use crate::formats::{Format, reserve};
 
 /// Only the daemon's own files run or load, and no other page may frame this one.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -60,6 +60,11 @@ async fn tree(State(backend): State<Arc<Backend>>, params: Params) -> Result<Ren
 
 async fn drawing(State(backend): State<Arc<Backend>>, body: Bytes) -> Result<Response, ApiError> {
     let _place = backend.queries.claim()?;
-    let svg = backend.workers.run(move || Outline::parse(&body)?.draw().map_err(ApiError::internal)).await?;
+    let draw = move || {
+        let outline = Outline::parse(&body)?;
+        reserve(outline.drawing_bytes())?;
+        outline.draw().map_err(ApiError::internal)
+    };
+    let svg = backend.workers.run(draw).await?;
     Ok(([(header::CONTENT_TYPE, "image/svg+xml")], svg).into_response())
 }

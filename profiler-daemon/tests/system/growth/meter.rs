@@ -86,6 +86,11 @@ impl Metered {
         bytes(resident) - (mapped_maps << 10) + maps.values().sum::<u64>() + unmapped
     }
 
+    /// Its `--memory`, whose default depends on the host.
+    pub fn budget(&self) -> u64 {
+        self.metric_value("profiler_memory_limit_bytes") as u64
+    }
+
     #[track_caller]
     pub fn assert_peak_below(&self, mebibytes: u64) {
         let peak = self.peak();

@@ -5,6 +5,7 @@ mod budget;
 mod debug_information;
 mod hanging;
 pub mod meter;
+mod replies;
 mod scale;
 mod soak;
 mod truncation;
