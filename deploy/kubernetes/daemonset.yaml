@@ -31,8 +31,10 @@ spec:
         - name: profiler-daemon
           image: profiler-daemon
           env:
-            - name: PROFILER_LISTEN
-              value: 0.0.0.0:6070 # In a cluster with IPv6 alone: "[::]:6070"
+            # Profiles stay on the pod's loopback, where `kubectl port-forward` reaches them.
+            # ../kubernetes-tls opens them to the cluster.
+            - name: PROFILER_METRICS_LISTEN
+              value: 0.0.0.0:6071 # In a cluster with IPv6 alone: "[::]:6071"
             - name: PROFILER_TOKEN_FILE
               value: /etc/profiler-daemon/token
             - name: PROFILER_NODE
@@ -40,17 +42,17 @@ spec:
                 fieldRef:
                   fieldPath: spec.nodeName
           ports:
-            - name: http
-              containerPort: 6070
+            - name: metrics
+              containerPort: 6071
           startupProbe:
-            httpGet: { path: /readyz, port: http }
+            httpGet: { path: /readyz, port: metrics }
             periodSeconds: 2
             failureThreshold: 30
           readinessProbe:
-            httpGet: { path: /readyz, port: http }
+            httpGet: { path: /readyz, port: metrics }
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: { path: /healthz, port: http }
+            httpGet: { path: /healthz, port: metrics }
             periodSeconds: 20
             timeoutSeconds: 5
           resources:

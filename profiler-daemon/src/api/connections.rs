@@ -20,7 +20,7 @@ use super::backend::Backend;
 use super::clients::Client;
 use super::limits::ConnectionLimits;
 use super::session::Session;
-use super::{Tls, socket_owner};
+use super::{Secrets, socket_owner};
 use crate::model::Uid;
 
 /// With the usual 128, the kernel would make part of a crowd try again a second later.
@@ -57,8 +57,7 @@ impl Census {
 pub(super) struct Server {
     pub backend: Arc<Backend>,
     pub router: Router,
-    pub tls: Option<Tls>,
-    pub has_token: bool,
+    pub secrets: Secrets,
     pub limits: ConnectionLimits,
 }
 
@@ -78,14 +77,18 @@ impl Server {
                 (stream, address) = Listener::accept(&mut listener), if open.all.len() <= self.limits.count => {
                     let session = self.session(&stream, address);
                     let activity = session.activity.clone();
-                    let task = open.tasks.spawn(session.run(stream));
+                    // A stream of profiles would otherwise outlast the token that opened it.
+                    let revoked = self.secrets.token_revoked();
+                    let task = open.tasks.spawn(async move {
+                        tokio::select! { wait = session.run(stream) => wait, () = revoked => None }
+                    });
+                    census.open.inc();
                     open.all.insert(task.id(), (activity, task));
                     if open.all.len() > self.limits.count {
                         open.make_room();
                     }
                 }
             }
-            census.open.set(open.all.len() as i64);
         }
         drop(listener);
         while open.tasks.join_next().await.is_some() {}
@@ -95,11 +98,11 @@ impl Server {
         // Even with a token, local users must not share one client's limits.
         let user = stream.local_addr().ok().and_then(|server| socket_owner::find(address, server));
         Session {
-            peer: Peer { address, user: user.filter(|_| !self.has_token) },
+            peer: Peer { address, user: user.filter(|_| self.secrets.token().is_none()) },
             activity: Arc::new(Activity::new(Client::new(address, user), self.limits)),
             backend: self.backend.clone(),
             router: self.router.clone(),
-            tls: self.tls.clone(),
+            tls: self.secrets.tls(),
         }
     }
 }
@@ -123,6 +126,7 @@ impl Connections {
 
     fn remove(&mut self, ended: Result<(Id, Option<Wait>), JoinError>, census: &Census) {
         self.all.remove(&ended.as_ref().map_or_else(JoinError::id, |&(id, _)| id));
+        census.open.dec();
         match ended {
             Ok((_, Some(Wait::FirstRequest))) => census.count("silent"),
             Ok((_, Some(Wait::Request))) => census.count("idle"),

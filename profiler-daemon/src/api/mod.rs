@@ -41,7 +41,7 @@ use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-pub use self::access::Token;
+pub use self::access::{Secrets, Token};
 use self::backend::Backend;
 pub use self::connect::parse_selector;
 use self::connections::Server;
@@ -57,10 +57,10 @@ const GRACE: Duration = Duration::from_secs(3);
 /// How clients are told apart, and how their traffic is protected.
 #[derive(Default)]
 pub struct Security {
-    /// What every client must present. Without one, each local user sees their own processes.
-    pub token: Option<Token>,
-    /// With this, the port speaks only TLS.
-    pub tls: Option<Tls>,
+    /// The token and the certificate, if there are any.
+    pub secrets: Secrets,
+    /// A second port with only the routes that name no process. It needs neither.
+    pub metrics_listener: Option<TcpListener>,
     /// With this, only the routes that name no process exist.
     pub push_only: bool,
 }
@@ -88,26 +88,38 @@ async fn serve_within(
 ) -> anyhow::Result<()> {
     let (stop, stopping) = watch::channel(false);
     let backend = Arc::new(Backend::new(source, stopping));
-    let has_token = security.token.is_some();
+    let Security { secrets, metrics_listener, push_only } = security;
     let metrics = Arc::new(Metrics::new(&backend, registry));
-    let router = if security.push_only {
-        open_router(&backend, metrics)
-    } else {
-        router(&backend, metrics, security.token)?
+    let metrics_server = Server {
+        backend: backend.clone(),
+        router: open_router(&backend, metrics.clone(), metrics_only),
+        secrets: Secrets::default(),
+        // Its clients are a kubelet and a scraper or two.
+        limits: ConnectionLimits { count: limits.count.div_ceil(4), ..limits },
     };
-    let server = Server { backend, router, tls: security.tls, has_token, limits };
+    let serving_metrics = async {
+        if let Some(listener) = metrics_listener {
+            metrics_server.run(listener).await;
+        }
+    };
+    let router = if push_only {
+        open_router(&backend, metrics, ApiError::push_only)
+    } else {
+        router(&backend, metrics, secrets.clone())?
+    };
+    let server = Server { backend, router, secrets, limits };
     let deadline = async {
         shutdown.await;
         stop.send_replace(true);
         tokio::time::sleep(GRACE).await;
     };
     tokio::select! {
-        () = server.run(listener) => Ok(()),
+        _ = async { tokio::join!(server.run(listener), serving_metrics) } => Ok(()),
         () = deadline => Ok(()),
     }
 }
 
-fn router(backend: &Arc<Backend>, metrics: Arc<Metrics>, token: Option<Token>) -> anyhow::Result<Router> {
+fn router(backend: &Arc<Backend>, metrics: Arc<Metrics>, secrets: Secrets) -> anyhow::Result<Router> {
     Ok(http::guarded_routes(backend)
         .merge(grpc::routes(backend)?)
         .merge(connect::routes(backend))
@@ -116,16 +128,16 @@ fn router(backend: &Arc<Backend>, metrics: Arc<Metrics>, token: Option<Token>) -
         .method_not_allowed_fallback(async || ApiError::wrong_method())
         .layer(from_fn(throttle::read_body))
         // It covers all routes above, and knows the few that are open.
-        .layer(from_fn_with_state(token.map(Arc::new), access::guard))
+        .layer(from_fn_with_state(secrets, access::guard))
         .layer(from_fn_with_state(Arc::default(), throttle::admit))
         .layer(map_response(http::add_safety_headers))
         .layer(from_fn_with_state(metrics, metrics::count_request)))
 }
 
 /// It needs no guard, since it has nothing to guard.
-fn open_router(backend: &Arc<Backend>, metrics: Arc<Metrics>) -> Router {
+fn open_router(backend: &Arc<Backend>, metrics: Arc<Metrics>, refusal: fn() -> ApiError) -> Router {
     http::open_routes(backend, &metrics)
-        .fallback(async |request: Request| ApiError::push_only().in_protocol_of(request.headers()))
+        .fallback(async move |request: Request| refusal().in_protocol_of(request.headers()))
         .method_not_allowed_fallback(async || ApiError::wrong_method())
         .layer(from_fn_with_state(Arc::default(), throttle::admit))
         .layer(map_response(http::add_safety_headers))
@@ -134,4 +146,10 @@ fn open_router(backend: &Arc<Backend>, metrics: Arc<Metrics>) -> Router {
 
 async fn no_such_route(request: Request) -> Response {
     ApiError::no_route().in_protocol_of(request.headers())
+}
+
+fn metrics_only() -> ApiError {
+    let mut error = ApiError::no_route();
+    error.sentence = "this address has only /healthz, /readyz and /metrics: ask that of --listen".into();
+    error
 }

@@ -11,6 +11,7 @@ use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use super::config;
 use super::label_flags::LabelFlags;
 use super::push::PushFlags;
+use crate::formats::Format;
 use crate::model::{CodeRange, Glob, Group, Pid, ProfileType, State};
 use crate::units::{parse_duration, parse_size};
 
@@ -78,6 +79,9 @@ pub struct Serve {
     /// The address to listen on, which without a token must be loopback; port 0 picks a free one
     #[arg(long, env = "PROFILER_LISTEN", default_value = "127.0.0.1:6070", value_name = "ADDRESS", value_parser = address)]
     pub listen: SocketAddr,
+    /// A second address, with only /healthz, /readyz and /metrics; it needs no token, and has no TLS
+    #[arg(long, env = "PROFILER_METRICS_LISTEN", value_name = "ADDRESS", value_parser = address)]
+    pub metrics_listen: Option<SocketAddr>,
     /// Samples per second of CPU time
     #[arg(long, env = "PROFILER_FREQUENCY", default_value = "97", value_name = "HZ", value_parser = frequency)]
     pub frequency: u32,
@@ -142,6 +146,9 @@ pub struct Record {
     /// Write FILE instead of a table; it ends in .pb.gz, .folded, .svg, .txt or .json (speedscope)
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// Write this format, whatever the name of --output: pprof, folded, svg, text or speedscope
+    #[arg(long, value_name = "FORMAT")]
+    pub format: Option<Format>,
     /// Profile this process and its descendants, until it ends or Ctrl-C
     #[arg(long, short, value_parser = pid)]
     pub pid: Option<Pid>,

@@ -16,7 +16,9 @@ mod push;
 mod record;
 mod record_range;
 mod report;
+mod secret_files;
 mod serve;
+mod stream;
 mod supervisor;
 
 use std::io::Write;

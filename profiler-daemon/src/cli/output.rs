@@ -1,54 +1,59 @@
 //! Where `record` puts its profile.
 
-use std::fs::{self, OpenOptions};
-use std::io::{ErrorKind, Write};
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::say;
+use super::{say, stream};
 use crate::formats::{Format, describe_reading};
 use crate::model::Profile;
 
-/// Standard output, or a file that is known to be writable.
-pub enum Output {
-    Table,
-    File(PathBuf, Format),
+/// Standard output, or a path that is known to be writable.
+pub struct Output {
+    format: Format,
+    path: Option<PathBuf>,
+    /// What the path leads to, unless that is a regular file.
+    stream: Option<File>,
 }
 
 impl Output {
     /// Checks `path` before anything is recorded. A file that is already there is left as it is.
-    pub fn prepare(path: Option<&Path>) -> Result<Self> {
-        let Some(path) = path else { return Ok(Self::Table) };
-        let format =
-            Format::from_path(path).map_err(|reason| anyhow!("--output {}: {reason}", path.display()))?;
+    pub fn prepare(path: Option<&Path>, format: Option<Format>) -> Result<Self> {
+        let Some(path) = path else {
+            return Ok(Self { format: format.unwrap_or(Format::Text), path: None, stream: None });
+        };
         if path.is_dir() {
             bail!("--output {} is a folder: name a file", path.display());
         }
-        let draft = draft_path(path);
-        let trial = OpenOptions::new()
-            .write(true)
-            .create_new(true)
-            .open(&draft)
-            .and_then(|_| fs::remove_file(&draft));
-        trial
-            .map_err(|error| anyhow!("cannot write {} ({error}): choose another --output", path.display()))?;
-        Ok(Self::File(path.to_owned(), format))
+        let unwritable =
+            |error| anyhow!("cannot write {} ({error}): choose another --output", path.display());
+        let stream = stream::open(path).map_err(unwritable)?;
+        let format = match format.map_or_else(|| Format::from_path(path), Ok) {
+            Ok(format) => format,
+            // Nobody chooses the name of `/dev/stdout`.
+            Err(_) if stream.is_some() => Format::Text,
+            Err(reason) => bail!("--output {}: {reason}, or else --format", path.display()),
+        };
+        if stream.is_none() {
+            let draft = draft_path(path);
+            let trial = OpenOptions::new().write(true).create_new(true).open(&draft);
+            trial.and_then(|_| fs::remove_file(&draft)).map_err(unwritable)?;
+        }
+        Ok(Self { format, path: Some(path.to_owned()), stream })
     }
 
     /// Writes `profile`. An earlier file is replaced only by a whole new one.
     pub fn write(&self, profile: &Profile) -> Result<()> {
-        let Self::File(path, format) = self else { return print(&Format::Text.render(profile)?) };
-        let (bytes, draft) = (format.render(profile)?, draft_path(path));
-        // A file that was private stays so. A link is replaced and never followed, since this may be root.
-        let earlier = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file);
-        let mode = earlier.map_or(0o666, |file| file.mode() & 0o666);
-        let created = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft);
-        if let Err(error) =
-            created.and_then(|mut file| file.write_all(&bytes)).and_then(|()| fs::rename(&draft, path))
-        {
-            let _ = fs::remove_file(&draft);
+        let bytes = self.format.render(profile)?;
+        let Some(path) = &self.path else { return print(&bytes) };
+        let written = match &self.stream {
+            Some(stream) => send(stream, &bytes),
+            None => replace(path, &bytes),
+        };
+        if let Err(error) = written {
             // The run may be hard to repeat, so the user gets what can be shown.
             print(&Format::Text.render(profile)?)?;
             bail!("cannot write {} ({error}), so the table went to standard output instead", path.display());
@@ -66,14 +71,27 @@ impl Output {
     }
 }
 
+/// A file that was private stays so. A link is replaced and never followed, since this may be root.
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let earlier = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file);
+    let (draft, mode) = (draft_path(path), earlier.map_or(0o666, |file| file.mode() & 0o666));
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
+    file.write_all(bytes).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
+}
+
 fn draft_path(path: &Path) -> PathBuf {
     path.with_file_name(format!(".profile-{}.part", std::process::id()))
 }
 
-/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
+/// Writes to standard output.
 pub fn print(bytes: &[u8]) -> Result<()> {
-    match std::io::stdout().write_all(bytes) {
+    send(io::stdout(), bytes).context("cannot write to standard output")
+}
+
+/// A reader that has had enough, such as `head`, is no error.
+fn send(mut stream: impl Write, bytes: &[u8]) -> io::Result<()> {
+    match stream.write_all(bytes).and_then(|()| stream.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome.context("cannot write to standard output"),
+        outcome => outcome,
     }
 }

@@ -49,7 +49,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         (Some(range), None) => Some(record_range::prepare(range)?),
         (range, _) => range,
     };
-    let output = Output::prepare(arguments.output.as_deref())?;
+    let output = Output::prepare(arguments.output.as_deref(), arguments.format)?;
     let scope = match arguments.pid {
         Some(pid) => Scope::new(&[pid], &[])?,
         None => Scope::own_children(),

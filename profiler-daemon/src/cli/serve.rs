@@ -13,8 +13,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use super::arguments::Serve;
-use super::supervisor;
-use crate::api::{Security, Tls, Token};
+use super::{secret_files, supervisor};
+use crate::api::Security;
 use crate::capture::{Scope, ring_bytes};
 use crate::engine::{Engine, Settings, period_of};
 use crate::history::Limits;
@@ -30,9 +30,12 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
     let limits = limits(arguments)?;
     let scope = Scope::new(&arguments.pid, &arguments.cgroup)?;
     let labels = arguments.labels.settings()?;
-    let security = security(arguments)?;
+    let secrets = secret_files::follow(arguments)?;
+    check_exposure(arguments)?;
     let exporter = arguments.push.exporter()?;
-    let listener = listen(arguments.listen)?;
+    let listener = listen(arguments.listen, "--listen")?;
+    let metrics_listener =
+        arguments.metrics_listen.map(|address| listen(address, "--metrics-listen")).transpose()?;
     host::check(arguments.host.allow_unsafe_kernel)?;
     raise_descriptor_limit();
 
@@ -53,7 +56,11 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
     let mut registry = Registry::default();
     exporter.register_metrics(&mut registry);
     let pushing = exporter.start(&*engine)?;
-    announce(listener.local_addr()?, arguments);
+    announce(
+        listener.local_addr()?,
+        metrics_listener.as_ref().map(TcpListener::local_addr).transpose()?,
+        arguments,
+    );
     supervisor::ready(&engine)?;
 
     let watched = Arc::clone(&engine);
@@ -70,6 +77,8 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
     // The last requests are answered while the last profiles are pushed.
     let (stop_serving, stopping) = oneshot::channel::<()>();
     let listener = tokio::net::TcpListener::from_std(listener)?;
+    let metrics_listener = metrics_listener.map(tokio::net::TcpListener::from_std).transpose()?;
+    let security = Security { secrets, metrics_listener, push_only: arguments.push.push_only };
     let serving = api::serve(listener, engine.clone(), security, registry, async { drop(stopping.await) });
     let flushing = async {
         shutdown.await;
@@ -98,36 +107,30 @@ fn limits(arguments: &Serve) -> Result<Limits> {
     Ok(Limits { age: arguments.history, bytes: memory::plan().history })
 }
 
-fn security(arguments: &Serve) -> Result<Security> {
-    let token = arguments.token_file.as_deref().map(Token::read).transpose()?;
-    let tls = match (&arguments.tls_cert, &arguments.tls_key) {
-        (Some(chain), Some(key)) => Some(Tls::read(chain, key)?),
-        (None, None) => None,
-        _ => bail!("--tls-cert and --tls-key go together: give both, or neither"),
-    };
+fn check_exposure(arguments: &Serve) -> Result<()> {
     let (address, push_only) = (arguments.listen, arguments.push.push_only);
     if !push_only && !address.ip().to_canonical().is_loopback() {
-        if token.is_none() {
+        if arguments.token_file.is_none() {
             bail!(
                 "{address} is open to the network, where users cannot be told apart: add --token-file, or use --listen 127.0.0.1:{}",
                 address.port()
             );
         }
-        if tls.is_none() {
+        if arguments.tls_cert.is_none() {
             tracing::warn!(
                 "the token and all profiles cross the network in the clear: add --tls-cert and --tls-key"
             );
         }
     }
-    Ok(Security { token, tls, push_only })
+    Ok(())
 }
 
-fn listen(address: SocketAddr) -> Result<TcpListener> {
+fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
     let listener = TcpListener::bind(address).map_err(|error| match error.kind() {
         ErrorKind::AddrInUse => {
-            anyhow!("{address} is taken: stop what listens there, or choose another port with --listen")
+            anyhow!("{address} is taken: stop what listens there, or choose another port with {flag}")
         }
-        _ => anyhow!("cannot listen on {address} ({error}): choose another address with --listen"),
+        _ => anyhow!("cannot listen on {address} ({error}): choose another address with {flag}"),
     })?;
     listener.set_nonblocking(true).context("cannot set up the listening socket")?;
     Ok(listener)
@@ -140,7 +143,7 @@ fn raise_descriptor_limit() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
-fn announce(address: SocketAddr, arguments: &Serve) {
+fn announce(address: SocketAddr, metrics_address: Option<SocketAddr>, arguments: &Serve) {
     let whom = match (&arguments.pid[..], &arguments.cgroup[..]) {
         ([], []) => "the whole host".to_owned(),
         ([pid], []) => format!("process {pid} and its descendants"),
@@ -155,10 +158,11 @@ fn announce(address: SocketAddr, arguments: &Serve) {
     } else {
         (login, format!("profile?{filter}format=text"))
     };
+    let metrics = metrics_address.map_or(String::new(), |address| format!("Metrics on http://{address}\n"));
     // Nobody may be reading, which is no reason to stop.
     let _ = writeln!(
         std::io::stdout(),
-        "Listening on {scheme}://{address}\nSampling {whom} at {} Hz. Try:\n  curl {login}'{scheme}://{address}/{path}'",
+        "Listening on {scheme}://{address}\n{metrics}Sampling {whom} at {} Hz. Try:\n  curl {login}'{scheme}://{address}/{path}'",
         arguments.frequency,
     );
 }

@@ -1,5 +1,8 @@
 //! Tells systemd that the daemon is ready, alive or stopping. Without `NOTIFY_SOCKET`, it does nothing.
 
+use std::ffi::OsStr;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{io, thread};
@@ -39,7 +42,18 @@ fn feed(engine: &Weak<Engine>, pause: Duration) {
 }
 
 fn tell(state: NotifyState<'_>) {
-    if let Err(error) = sd_notify::notify(false, &[state]) {
+    if let Some(socket) = std::env::var_os("NOTIFY_SOCKET")
+        && let Err(error) = send(&socket, &state)
+    {
         tracing::warn!("cannot reach systemd ({error}): unset NOTIFY_SOCKET if it did not start this daemon");
     }
+}
+
+/// `sd_notify::notify` takes every name for a path, though one that begins with `@` is an abstract address.
+fn send(socket: &OsStr, state: &NotifyState<'_>) -> io::Result<usize> {
+    let address = match socket.as_encoded_bytes() {
+        [b'@', name @ ..] => SocketAddr::from_abstract_name(name)?,
+        _ => SocketAddr::from_pathname(socket)?,
+    };
+    UnixDatagram::unbound()?.send_to_addr(format!("{state}\n").as_bytes(), &address)
 }

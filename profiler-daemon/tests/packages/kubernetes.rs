@@ -54,6 +54,11 @@ fn api_server_accepts_the_manifests_and_refuses_broken_ones() {
         let created =
             scratch.sh(&format!("{KUBECTL} apply --validate=strict --warnings-as-errors -k kubernetes"));
         assert_eq!(created.matches(" created\n").count(), 3, "{created}");
+        let changed = scratch.sh(&format!(
+            "{KUBECTL} apply --validate=strict --warnings-as-errors -k {}",
+            manifests::WITH_TLS
+        ));
+        assert!(changed.contains("daemonset.apps/profiler-daemon configured"), "{changed}");
 
         // What the DaemonSet's controller would ask for has to get past pod security.
         let set = manifests::object(&scratch, "DaemonSet");

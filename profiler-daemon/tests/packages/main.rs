@@ -4,6 +4,7 @@ mod archives;
 mod empty_root;
 mod kubernetes;
 mod manifests;
+mod pod_network;
 mod resolver;
 mod vm;
 

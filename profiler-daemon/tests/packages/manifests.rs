@@ -6,16 +6,39 @@ use crate::support::Scratch;
 
 pub const TOKEN: &str = "a-token-for-tests";
 
-/// Copies the manifests to `kubernetes`, and adds the token as deploy/README.md says.
+/// The folders of the manifests, and of the overlay that opens their port with TLS.
+pub const BASE: &str = "kubernetes";
+pub const WITH_TLS: &str = "kubernetes-tls";
+
+/// Copies both, and adds the token and a certificate as deploy/README.md says.
 pub fn copy(scratch: &Scratch) {
-    scratch.sh(&format!("cp -r deploy/kubernetes/ kubernetes; echo {TOKEN} >kubernetes/token"));
+    scratch.sh(&format!(
+        "cp -r deploy/{BASE} deploy/{WITH_TLS} .; echo {TOKEN} >{BASE}/token
+         openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=profiler-daemon \
+            -addext subjectAltName=DNS:profiler-daemon -keyout {WITH_TLS}/tls.key -out {WITH_TLS}/tls.crt"
+    ));
 }
 
-/// The object of `kind` in that copy. No server is asked.
+/// The objects of `kind` in the copy of `folder`. No server is asked.
+pub fn objects(scratch: &Scratch, folder: &str, kind: &str) -> Vec<Value> {
+    let json = scratch.sh(&format!(
+        "export KUBECONFIG=/dev/null; kubectl-1.34 kustomize {folder} >all.yaml
+         kubectl-1.34 annotate --local -f all.yaml -o json read-by=test"
+    ));
+    let objects = serde_json::Deserializer::from_str(&json).into_iter::<Value>().map(|it| it.expect("JSON"));
+    objects.filter(|object| object["kind"] == kind).collect()
+}
+
+/// The one object of `kind` in the base.
 pub fn object(scratch: &Scratch, kind: &str) -> Value {
-    let json = scratch.sh("export KUBECONFIG=/dev/null; kubectl-1.34 kustomize kubernetes >all.yaml
-                           kubectl-1.34 annotate --local -f all.yaml -o json read-by=test");
-    let mut objects =
-        serde_json::Deserializer::from_str(&json).into_iter::<Value>().map(|it| it.expect("JSON"));
-    objects.find(|object| object["kind"] == kind).unwrap_or_else(|| panic!("no {kind} in:\n{json}"))
+    objects(scratch, BASE, kind).pop().unwrap_or_else(|| panic!("no {kind}"))
+}
+
+/// The elements of a list, which may be absent.
+pub fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
 }

@@ -151,3 +151,46 @@ fn private_output_stays_private_and_a_link_is_not_followed() {
         scratch.sh("$PROFILER record -o private.txt -- true; stat -c %a private.txt; cat private.txt");
     assert!(after.starts_with("600\nCPU profile"), "{after}");
 }
+
+#[test]
+fn fifo_is_written_to() {
+    let scratch = scratch_with(&["chain"]);
+    // The reader gives up, so that a FIFO which is never written fails the test and does not hang it.
+    scratch.sh("mkfifo pipe.folded; ln -s pipe.folded link.folded
+        for name in pipe link; do
+            timeout 20 cat pipe.folded >>out.folded &
+            $PROFILER record -o $name.folded -- ./chain 0.1
+            test -p pipe.folded -a -L link.folded || { kill $!; exit 1; }
+            wait $!
+        done");
+    written(&scratch).assert_time(&["chain", "main", "spin"], 0.2);
+}
+
+#[test]
+fn descriptor_is_written_to_after_what_the_command_printed() {
+    let scratch = scratch_with(&["chain"]);
+    // A link of its own stands for /dev/stdout, which a failure would replace.
+    scratch.sh("ln -s /proc/self/fd/1 stdout");
+    for redirection in ["| cat", ">file; cat file"] {
+        let text = scratch.sh(&format!("$PROFILER record -o stdout -- echo first {redirection}"));
+        assert!(text.starts_with("first\nCPU profile"), "{text}");
+    }
+    scratch.sh("$PROFILER record -o /dev/fd/3 --format folded -- ./chain 0.2 3>out.folded");
+    written(&scratch).assert_time(&["chain", "main", "spin"], 0.2);
+}
+
+#[test]
+fn device_is_never_replaced() {
+    let scratch = scratch_with(&[]);
+    // A null device, a full one, and a disk with a major number that no driver has.
+    let script = "mount -t tmpfs none folder; cd folder
+        mknod null.svg c 1 3; mknod full.svg c 1 7; mknod disk.svg b 60 0
+        ln -s full.svg foreign.svg; chown -h 60001 foreign.svg
+        for name in null full disk foreign; do
+            $PROFILER record -o $name.svg -- true >/dev/null && echo -n 0 || echo -n $?
+            stat -c \" %F\" $name.svg
+        done";
+    let expected =
+        "0 character special file\n1 character special file\n1 block special file\n0 regular file\n";
+    assert_eq!(scratch.sh(&format!("mkdir folder; unshare --mount sh -ec '{script}'")), expected);
+}

@@ -1,7 +1,8 @@
 //! What the daemon tells systemd. The real systemd is in tests/packages.
 
 use std::fs;
-use std::os::unix::net::UnixDatagram;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -62,4 +63,18 @@ fn watchdog_is_fed_only_while_every_stage_runs() {
     }
     daemon.send_signal(Signal::TERM);
     eventually("the last message", || (next() == "STOPPING=1").then_some(()));
+}
+
+#[test]
+fn abstract_socket_hears_that_the_daemon_is_ready() {
+    let (scratch, name) = (Scratch::new(), format!("profiler-test-{}", std::process::id()));
+    let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    let target = Target::start(&scratch, "read never");
+    let script = format!("NOTIFY_SOCKET=@{name} exec $PROFILER --pid {} $0 $@", target.pid());
+    let _daemon = Daemon::start(&mut scratch.shell(&script));
+    // The daemon says so before it answers its first request.
+    socket.set_nonblocking(true).unwrap();
+    let mut bytes = [0; 64];
+    let length = socket.recv(&mut bytes).expect("a message");
+    assert_eq!(&bytes[..length], b"READY=1\n");
 }

@@ -5,10 +5,10 @@
 
 mod host;
 mod log;
+mod proxy;
+mod secrets;
 mod source;
 mod token;
-
-use std::sync::Arc;
 
 use axum::extract::{ConnectInfo, Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
@@ -16,6 +16,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 
 use self::log::Entry;
+pub use self::secrets::Secrets;
 pub(super) use self::source::GuardedSource;
 pub use self::token::Token;
 use super::connections::Peer;
@@ -40,7 +41,7 @@ tokio::task_local! {
 
 /// Lets a request in or refuses it, and logs it either way.
 pub(super) async fn guard(
-    State(token): State<Option<Arc<Token>>>,
+    State(secrets): State<Secrets>,
     ConnectInfo(peer): ConnectInfo<Peer>,
     request: Request,
     next: Next,
@@ -48,6 +49,7 @@ pub(super) async fn guard(
     if OPEN_PATHS.contains(&request.uri().path()) {
         return next.run(request).await;
     }
+    let token = secrets.token();
     match admit(token.as_deref(), peer, &request) {
         Ok(confined_to) => {
             let visit = Visit { confined_to, entry: Entry::admitted(peer, &request, token) };
@@ -83,6 +85,11 @@ fn admit(token: Option<&Token>, peer: Peer, request: &Request) -> Result<Option<
         (Some(_), _) => Err(ApiError::unauthenticated(
             "the token is missing or wrong: send it as a bearer token, or as the password of any user name",
         )),
+        (None, _) if let Some(name) = proxy::telltale(request.headers()) => {
+            Err(ApiError::forbidden(format!(
+                "the header {name} shows a proxy, whose clients would all count as its user: give the daemon --token-file, or connect directly"
+            )))
+        }
         (None, _) if !host::names_only_local_hosts(request) => Err(ApiError::forbidden(
             "the request's Host is not local: address the daemon as localhost, 127.0.0.1 or [::1]",
         )),

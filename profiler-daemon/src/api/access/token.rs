@@ -11,6 +11,7 @@ use subtle::ConstantTimeEq;
 use crate::text_file;
 
 /// A shared secret. It has no `Debug` or `Display`, so that it cannot slip into a message.
+#[derive(PartialEq)]
 pub struct Token(String);
 
 impl Token {

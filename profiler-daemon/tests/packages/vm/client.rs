@@ -19,11 +19,10 @@ impl Client {
     }
 
     /// A client in the network of process `pid`.
-    pub fn beside(pid: &str, port: u64, token: Option<&str>) -> Self {
+    pub fn beside(pid: &str, address: &str, token: Option<&str>) -> Self {
         let header =
             token.map(|token| format!("--header 'Authorization: Bearer {token}'")).unwrap_or_default();
-        // A daemon that listened on 127.0.0.1 alone would not answer here.
-        Self { fetch: format!("nsenter --target {pid} --net {WGET} {header} http://127.0.0.2:{port}") }
+        Self { fetch: format!("nsenter --target {pid} --net {WGET} {header} http://{address}") }
     }
 
     pub fn get(&self, guest: &mut Guest, path: &str) -> Result<String, String> {

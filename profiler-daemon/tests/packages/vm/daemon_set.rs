@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::unit::assert_confined;
 use super::{Client, Guest, Targets, step};
-use crate::manifests::{self, TOKEN};
+use crate::manifests::{self, TOKEN, list, text};
 use crate::support::Scratch;
 
 const NODE: &str = "node-7";
@@ -41,14 +41,17 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
     });
 
     let port = container["ports"][0]["containerPort"].as_u64().expect("a port");
-    let (kubelet, client) = (Client::beside(&pid, port, None), Client::beside(&pid, port, Some(TOKEN)));
+    // The second address stands for the pod's, and the first is where a port forward ends.
+    let kubelet = Client::beside(&pid, &format!("127.0.0.2:{port}"), None);
+    let [client, stranger] = [Some(TOKEN), None].map(|token| Client::beside(&pid, "127.0.0.1:6070", token));
     step("probes and token", || {
         for probe in ["startupProbe", "readinessProbe", "livenessProbe"] {
             let request = &container[probe]["httpGet"];
             assert_eq!(request["port"], container["ports"][0]["name"]);
             guest.eventually(probe, |guest| kubelet.get(guest, text(&request["path"])));
         }
-        assert!(kubelet.get(guest, "/processes").is_err_and(|error| error.contains("401")));
+        assert!(kubelet.get(guest, "/processes").is_err_and(|error| error.contains("404")));
+        assert!(stranger.get(guest, "/processes").is_err_and(|error| error.contains("401")));
         assert_confined(guest, &pid);
     });
     step("the node's programs", || {
@@ -149,12 +152,4 @@ fn assert_known(object: &Value, fields: &str) {
     for field in object.as_object().expect("an object").keys() {
         assert!(fields.split(' ').any(|known| known == field), "teach this test what `{field}` does");
     }
-}
-
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
 }

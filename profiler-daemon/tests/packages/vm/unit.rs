@@ -29,10 +29,20 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
         assert_eq!(row["labels"]["unit"], "agent.service", "{row}");
     });
     step("watchdog", || await_change(guest, "WatchdogTimestampMonotonic", &first_fed));
-    step("restart after a kill", || {
+    step("reload", || {
+        guest.sh("systemctl reload profiler-daemon");
+        guest.eventually("the reload", |guest| guest.try_sh("journalctl -q | grep 'SIGHUP: '"));
+        assert_eq!(property(guest, "MainPID"), pid);
+    });
+    step("restart after a signal", || {
         assert_eq!(property(guest, "NRestarts"), "0");
-        guest.sh(&format!("kill -9 {pid}"));
+        // The daemon then exits with 0, after which only `Restart=always` starts it again.
+        guest.sh(&format!("kill -TERM {pid}"));
         await_change(guest, "NRestarts", "0");
+        guest.eventually("the second daemon", |guest| client.get(guest, "/readyz"));
+        let pid = property(guest, "MainPID");
+        guest.sh(&format!("kill -9 {pid}"));
+        await_change(guest, "NRestarts", "1");
         guest.eventually("the new daemon", |guest| client.get(guest, "/readyz"));
         client.assert_native_stacks(guest);
     });

@@ -1,5 +1,8 @@
 //! Who may read what, as curl and grpcurl find it.
 
+mod metrics_port;
+mod proxy;
+mod reload;
 mod tls;
 mod token;
 mod users;
@@ -27,10 +30,18 @@ fn curl(scratch: &Scratch, prefix: &str, arguments: &str) -> (u16, String) {
     (status.parse().expect("a status"), body.to_owned())
 }
 
+/// Writes a new `cert.pem` for 127.0.0.1, and its `key.pem`.
+fn make_certificate(scratch: &Scratch) {
+    scratch.sh("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
+                -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem");
+}
+
 /// A daemon for one idle process of root's, with the file `token`, and its fullest log in the file `log`.
 struct Guarded {
     daemon: Daemon,
     url: String,
+    /// The line of output after the one with the URL.
+    second_line: String,
     target: Target,
     scratch: Scratch,
 }
@@ -45,12 +56,13 @@ impl Guarded {
         let mut shell = scratch.shell(&script);
         let child = shell.env("PROFILER_LOG", "trace").stdout(Stdio::piped()).spawn().expect("a shell");
         let mut daemon = Daemon { child, address: String::new() };
-        let mut line = String::new();
-        BufReader::new(daemon.child.stdout.take().expect("a pipe")).read_line(&mut line).expect("a line");
+        let mut lines =
+            BufReader::new(daemon.child.stdout.take().expect("a pipe")).lines().map_while(Result::ok);
+        let [line, second_line] = std::array::from_fn(|_| lines.next().unwrap_or_default());
         let url =
             line.trim().strip_prefix("Listening on ").unwrap_or_else(|| panic!("{}", scratch.sh("cat log")));
         daemon.address = url.split_once("://").expect("a URL").1.to_owned();
-        Self { daemon, url: url.to_owned(), target, scratch }
+        Self { daemon, url: url.to_owned(), second_line, target, scratch }
     }
 
     fn curl(&self, flags: &str, path: &str) -> (u16, String) {

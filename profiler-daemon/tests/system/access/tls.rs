@@ -3,14 +3,13 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use super::{ALICE, Guarded, TOKEN, curl, run_as};
+use super::{ALICE, Guarded, TOKEN, curl, make_certificate, run_as};
 use crate::support::Scratch;
 
 fn start(flags: &str) -> Guarded {
     let scratch = Scratch::new();
-    scratch.sh("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
-                -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem
-                sed -i 's/$/\\r/' key.pem; chmod a+rx . cert.pem");
+    make_certificate(&scratch);
+    scratch.sh("sed -i 's/$/\\r/' key.pem; chmod a+rx . cert.pem");
     Guarded::start(scratch, "", &format!("--listen 0 --tls-cert cert.pem --tls-key key.pem {flags}"))
 }
 

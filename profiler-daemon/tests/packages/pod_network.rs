@@ -1,0 +1,78 @@
+//! What the pod's address offers: the binary runs with the manifests' variables and Secrets, in a network of its own.
+
+use std::fs;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::manifests::{self, BASE, TOKEN, WITH_TLS, list, text};
+use crate::support::{Scratch, Target, eventually};
+use crate::{in_own_network, scratch};
+
+/// A daemon that listens on 127.0.0.1 alone does not answer here.
+const POD_ADDRESS: &str = "127.0.0.2";
+
+/// The daemon as `folder` describes it, but for one idle process, which comes second.
+fn start(scratch: &Scratch, folder: &str) -> [Target; 2] {
+    manifests::copy(scratch);
+    let pod = manifests::objects(scratch, folder, "DaemonSet")[0]["spec"]["template"]["spec"].take();
+    let (container, secrets) = (&pod["containers"][0], manifests::objects(scratch, folder, "Secret"));
+    for mount in list(&container["volumeMounts"]) {
+        let volume = list(&pod["volumes"]).find(|it| it["name"] == mount["name"]).expect("a volume");
+        let secret = secrets.iter().find(|it| it["metadata"]["name"] == volume["secret"]["secretName"]);
+        let mounted = scratch.path(format!(".{}", text(&mount["mountPath"])));
+        fs::create_dir_all(&mounted).expect("a folder");
+        for (key, value) in secret.expect("a Secret")["data"].as_object().expect("keys") {
+            fs::write(mounted.join(key), BASE64_STANDARD.decode(text(value)).expect("base64"))
+                .expect("a file");
+        }
+    }
+    let variables = list(&container["env"]).filter_map(|variable| {
+        Some(format!("{}={} ", text(&variable["name"]), variable["value"].as_str()?).replace("=/", "=./"))
+    });
+    let target = Target::start(scratch, "read never");
+    let script =
+        format!("{} exec dist/profiler-daemon --pid {} 2>log", String::from_iter(variables), target.pid());
+    let daemon = Target::start(scratch, &script);
+    let probe = &container["readinessProbe"]["httpGet"];
+    let port = list(&container["ports"]).find(|it| it["name"] == probe["port"]).expect("a port");
+    let url = format!("http://{POD_ADDRESS}:{}{}", port["containerPort"], text(&probe["path"]));
+    eventually("readiness", || (status(scratch, &url) == "200").then_some(()));
+    [daemon, target]
+}
+
+/// The status of the reply to a client that has the token, or 000 if there is none.
+fn status(scratch: &Scratch, request: &str) -> String {
+    scratch.sh(&format!("curl -qs --noproxy '*' -o reply -w '%{{http_code}}' -u :{TOKEN} {request} || true"))
+}
+
+fn assert_no_profiles_in_the_clear(scratch: &Scratch) {
+    let get = |port, path| status(scratch, &format!("http://{POD_ADDRESS}:{port}{path}"));
+    assert_eq!(
+        [get(6070, "/processes"), get(6071, "/processes"), get(6071, "/metrics")],
+        ["000", "404", "200"]
+    );
+}
+
+#[test]
+fn base_has_profiles_only_on_loopback() {
+    in_own_network(|| {
+        let scratch = scratch();
+        let _pod = start(&scratch, BASE);
+        assert_no_profiles_in_the_clear(&scratch);
+        assert_eq!(status(&scratch, "http://127.0.0.1:6070/processes"), "200");
+    });
+}
+
+#[test]
+fn overlay_has_profiles_over_tls() {
+    in_own_network(|| {
+        let scratch = scratch();
+        let _pod = start(&scratch, WITH_TLS);
+        assert_no_profiles_in_the_clear(&scratch);
+        let request = format!(
+            "--cacert {WITH_TLS}/tls.crt --resolve profiler-daemon:6070:{POD_ADDRESS} https://profiler-daemon:6070/processes"
+        );
+        assert_eq!(status(&scratch, &request), "200");
+        assert_eq!(status(&scratch, &format!("-u :wrong {request}")), "401");
+    });
+}
