@@ -25,13 +25,16 @@ export async function request(url, options) {
   // The daemon's errors are plain text. Anything else is a proxy's.
   const isOurs = reply.headers.get("content-type")?.startsWith("text/plain");
   const sentence = isOurs ? (await reply.text()).trim() : `the reply was HTTP ${reply.status}`;
-  throw new Error(`${sentence.charAt(0).toUpperCase()}${sentence.slice(1)}.`);
+  throw new Error(asSentence(sentence));
 }
 
+/** @param {string} words */
+export const asSentence = (words) => `${words.charAt(0).toUpperCase()}${words.slice(1)}.`;
+
 /**
- * A reply in JSON, and the time that it covers.
+ * A reply in JSON, the time that it covers, and how many seconds of that have no data.
  * @param {string} route @param {Record<string, string>} parameters @param {AbortSignal} signal
- * @returns {Promise<{body: any, span: Span}>}
+ * @returns {Promise<{body: any, span: Span, missing: number}>}
  */
 export async function get(route, parameters, signal) {
   const reply = await request(address(route, parameters), { signal });
@@ -39,5 +42,8 @@ export async function get(route, parameters, signal) {
   const instant = (/** @type {string} */ header) =>
     10 * Math.round(Date.parse(reply.headers.get(header) ?? "") / 10);
   const [from, until] = ["x-profile-from", "x-profile-until"].map(instant);
-  return { body: await reply.json(), span: { from, until } };
+  // What is before history lies outside the time that it covers.
+  const causes = reply.headers.get("x-profile-missing")?.split(", ") ?? [];
+  const missing = causes.reduce((sum, it) => sum + (it.includes("before history") ? 0 : parseFloat(it)), 0);
+  return { body: await reply.json(), span: { from, until }, missing };
 }

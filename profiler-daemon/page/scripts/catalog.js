@@ -28,7 +28,6 @@ export const kindOf = (name) => KINDS.get(name) ?? { title: name, hue: 270, satu
  * @property {string} [counts] What its weights count, if they are not nanoseconds.
  * @property {boolean} [timeless] Without a chosen range, it reaches further back than the timeline.
  * @property {boolean} [recordOnly] History does not have it.
- * @property {string} empty What to say if it has no samples.
  */
 
 /** @type {Record<string, ProfileType>} */
@@ -36,50 +35,42 @@ export const TYPES = {
   cpu: {
     title: "CPU",
     parameters: { type: "cpu" },
-    empty: "No samples: nothing that is chosen used a CPU in this time.",
   },
   wall: {
     title: "Wall clock",
     parameters: { type: "wall" },
     recordOnly: true,
-    empty: "No thread that is chosen lived in this time.",
   },
   running: {
     title: "Wall clock: running",
     parameters: { type: "wall", state: "running" },
     recordOnly: true,
-    empty: "No thread that is chosen ran in this time.",
   },
   offcpu: {
     title: "Off CPU",
     parameters: { type: "offcpu" },
     recordOnly: true,
-    empty: "No thread that is chosen waited in this time.",
   },
   blocked: {
     title: "Off CPU: blocked",
     parameters: { type: "offcpu", state: "blocked" },
     recordOnly: true,
-    empty: "No thread that is chosen was blocked in this time.",
   },
   runnable: {
     title: "Off CPU: waiting for one",
     parameters: { type: "offcpu", state: "runnable" },
     recordOnly: true,
-    empty: "No thread that is chosen waited for a CPU in this time.",
   },
   threadcreate: {
     title: "Threads created",
     parameters: { type: "threadcreate" },
     counts: "thread",
-    empty: "No JVM that is chosen was seen to create a thread in this time.",
   },
   alive: {
     title: "Threads that still live",
     parameters: { type: "threadcreate", alive: "true" },
     counts: "thread",
     timeless: true,
-    empty: "No thread that a chosen JVM was seen to create still lives.",
   },
 };
 
@@ -99,7 +90,7 @@ export const DIMENSIONS = {
 };
 
 /** The parameters that say whose samples are wanted, from wide to narrow. */
-export const FILTERS = [...Object.keys(DIMENSIONS), "thread", "tid"];
+export const FILTERS = [...Object.keys(DIMENSIONS), "tree", "thread", "tid"];
 
 /** @type {Record<string, {title: string, seconds: number}>} */
 export const WINDOWS = {

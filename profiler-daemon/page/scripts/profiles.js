@@ -1,6 +1,6 @@
 // Fetches the view's profile and its baseline, and makes of them what the panels show.
 
-import { get } from "./api.js";
+import { asSentence, get } from "./api.js";
 import { TYPES } from "./catalog.js";
 import { difference } from "./difference.js";
 import { cores, percent } from "./format.js";
@@ -17,6 +17,7 @@ import { baselineOf, filtersOf, fromSpan, queryOf, timesOf } from "./view.js";
  * @property {import("./catalog.js").ProfileType} type
  * @property {[heading: string, figures: string][]} completeness
  * @property {number} samples
+ * @property {number} seconds How much of its span has data.
  * @property {number} missing Samples that were lost, or whose stack is cut.
  */
 
@@ -53,10 +54,11 @@ const parametersOf = (view) => ({
 
 /** @param {View} view @param {View} parameters @param {AbortSignal} signal @returns {Promise<Profile>} */
 async function fetchProfile(view, parameters, signal) {
-  const { body, span } = await get("page/tree", parameters, signal);
+  const { body, span, missing: gaps } = await get("page/tree", parameters, signal);
+  const seconds = Math.max(0, (span.until - span.from) / 1e3 - gaps);
   const { completeness, samples } = body;
   const missing = body.samples_lost + body.samples_cut;
-  return { tree: new Tree(body), span, type: TYPES[view.type], completeness, samples, missing };
+  return { tree: new Tree(body), span, type: TYPES[view.type], completeness, samples, seconds, missing };
 }
 
 /** @param {Latest<Profile>} latest @param {View | undefined} view */
@@ -86,8 +88,7 @@ const combine = onChange(
   (profile, base, scale) => {
     const { tree, type } = profile;
     if (base?.type !== type) return { tree, profile, measure: (weight) => percent(weight, tree.total[0]) };
-    const extent = (/** @type {Profile} */ it) =>
-      scale === "rate" ? (it.span.until - it.span.from) / 1e3 : it.tree.total[0];
+    const extent = (/** @type {Profile} */ it) => (scale === "rate" ? it.seconds : it.tree.total[0]);
     const whole = extent(profile) || extent(base) || 1;
     const measure = (/** @type {number} */ weight) => {
       if (scale !== "rate") return percent(weight, whole);
@@ -96,6 +97,12 @@ const combine = onChange(
     return { tree: difference(tree, base.tree, whole / (extent(base) || 1)), profile, base, measure };
   },
 );
+
+/** @param {Profile} profile @returns {string} */
+function whyEmpty({ type, completeness }) {
+  const reason = completeness.find(([heading]) => heading === "Empty")?.[1];
+  return `No ${type.counts ?? "sample"}s.${reason ? ` ${asSentence(reason)}` : ""}`;
+}
 
 /** What to show for `view`, so far as it has arrived. @param {View} view */
 export function profileState(view) {
@@ -106,7 +113,7 @@ export function profileState(view) {
   const value = current.value && !error ? combine(current.value, base, view.scale) : undefined;
   let empty = "";
   if (!value) empty = "This type of profile is not kept in history: record one.";
-  else if (!value.tree.width(0)) empty = value.profile.type.empty;
+  else if (!value.tree.width(0)) empty = whyEmpty(value.profile);
   return { value, error, empty, busy: current.busy || baseline.busy };
 }
 

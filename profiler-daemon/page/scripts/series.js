@@ -8,11 +8,15 @@ import { baselineOf, filtersOf, spanOf } from "./view.js";
 /** @typedef {import("./view.js").View} View */
 /** @typedef {import("./view.js").Span} Span */
 /** @typedef {{value?: string, title: string, colour: string, cores: number[]}} Layer */
+/** @typedef {Span & {reason: string, seconds: number}} Gap So many seconds of it have no data. */
 /**
- * @typedef {{span: Span, step: number, bars: Span[], layers: Layer[]}} Activity The step is in milliseconds.
+ * @typedef {{span: Span, step: number, bars: Span[], layers: Layer[], gaps: Gap[]}} Activity The step is in
+ *   milliseconds.
  */
 
 const MOST_BARS = 300;
+/** A time that lacks a smaller share of its samples is not marked: no bar would show the difference. */
+const LEAST_MISSING = 0.01;
 /** As many as `theme.css` has. */
 const COLOURS = 7;
 const REST = "var(--series-rest)";
@@ -55,7 +59,8 @@ async function fetchActivity(view, signal) {
     since: String(seconds),
     by: view.by === "pid" ? "pid,comm" : view.by,
   };
-  const fetchBy = (/** @type {number} */ step) => get("series", { ...parameters, step: `${step}ms` }, signal);
+  const fetchBy = (/** @type {number} */ step) =>
+    get("page/series", { ...parameters, step: `${step}ms` }, signal);
   let step = roundStep(seconds * 1e3, MOST_BARS);
   let { body, span } = await fetchBy(step);
   // History may be much shorter than the window.
@@ -70,7 +75,7 @@ async function fetchActivity(view, signal) {
   /** @type {Layer[]} */
   const layers = [];
   const rest = { title: "Others", colour: REST, cores: bars.map(() => 0) };
-  for (const { labels, points } of body) {
+  for (const { labels, points } of body.series) {
     const [value, colour] = [labels[view.by], `var(--series-${layers.length})`];
     const title = view.by === "pid" ? `${labels.comm} (${value})` : value;
     const layer =
@@ -83,7 +88,24 @@ async function fetchActivity(view, signal) {
         layer.cores[at] += (point.cpu_seconds * 1e3) / Math.max(bars[at].until - bars[at].from, 500);
     }
   }
-  return { span, step, bars, layers: [...layers, rest] };
+  return { span, step, bars, layers: [...layers, rest], gaps: joined(body.gaps) };
+}
+
+/**
+ * The gaps, with neighbours of one reason as one.
+ * @param {{from: string, until: string, reason: string, seconds: number}[]} listed @returns {Gap[]}
+ */
+function joined(listed) {
+  /** @type {Gap[]} */
+  const gaps = [];
+  for (const { reason, seconds, ...times } of listed) {
+    const [from, until, last] = [Date.parse(times.from), Date.parse(times.until), gaps.at(-1)];
+    if (seconds * 1e3 < LEAST_MISSING * (until - from)) continue;
+    if (last?.reason === reason && from - last.until < 10) {
+      [last.until, last.seconds] = [until, last.seconds + seconds];
+    } else gaps.push({ from, until, reason, seconds });
+  }
+  return gaps;
 }
 
 /** @param {View} view */

@@ -8,15 +8,17 @@ import { go } from "./view.js";
 
 /** @typedef {import("./profiles.js").Shown} Shown */
 
-/** The share of samples that may be lost or cut before the profile is called incomplete. */
+/** The share of samples or of time that may be lost or cut before the profile is called incomplete. */
 const TOLERATED = 0.01;
 
 /** @param {string} heading @param {string} figures */
 const item = (heading, figures) => span("", span("faint", `${heading} `), figures);
 
 /** @param {string} subject @param {import("./profiles.js").Profile} profile */
-const warning = (subject, { samples, missing }) =>
-  missing > TOLERATED * samples ? [element("b", { className: "bad" }, `${subject} is incomplete`)] : [];
+const warning = (subject, { samples, missing, span, seconds }) =>
+  missing > TOLERATED * samples || seconds * 1e3 < (1 - TOLERATED) * (span.until - span.from)
+    ? [element("b", { className: "bad" }, `${subject} is incomplete`)]
+    : [];
 
 const showCompleteness = onChange((/** @type {Shown | undefined} */ shown) => {
   if (!shown) return fill(byId("summary"), []);

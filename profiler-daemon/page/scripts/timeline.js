@@ -1,7 +1,7 @@
 // The timeline: stacked bars of CPU, on which a range and a baseline are dragged.
 
 import { SVG, byId, span, styled, swatch } from "./dom.js";
-import { clock, cores, period } from "./format.js";
+import { clock, cores, duration, period } from "./format.js";
 import { onChange, redraw, showState } from "./latest.js";
 import { roundStep } from "./series.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
@@ -22,6 +22,21 @@ let drag;
 /** From 0 at the left to 1 at the right. @param {Activity} within @param {number} time */
 const position = ({ span }, time) =>
   Math.min(1, Math.max(0, (time - span.from) / (span.until - span.from || 1)));
+
+/** Hatches the time without data. What is before the timeline's start gets a note. @param {Activity} drawn */
+function drawGaps(drawn) {
+  const isEarlier = (/** @type {Span} */ gap) => gap.until <= drawn.span.from + 10;
+  const marks = drawn.gaps
+    .filter((gap) => !isEarlier(gap))
+    .map((gap) => {
+      const [left, right] = [position(drawn, gap.from), position(drawn, gap.until)];
+      const place = { left: `${100 * left}%`, width: `${100 * (right - left)}%` };
+      return styled(span("missing", span("", `${duration(gap.seconds)} ${gap.reason}`)), place);
+    });
+  byId("gaps").replaceChildren(...marks);
+  const earlier = drawn.gaps.filter(isEarlier).map((gap) => `${duration(gap.seconds)} ${gap.reason}`);
+  byId("earlier").textContent = earlier.length ? `No data for ${earlier.join(", ")}` : "";
+}
 
 const draw = onChange((/** @type {Activity} */ drawn, /** @type {number} */ pixels) => {
   const { bars, layers } = drawn;
@@ -46,6 +61,7 @@ const draw = onChange((/** @type {Activity} */ drawn, /** @type {number} */ pixe
     return path;
   });
   byId("bars").replaceChildren(...paths);
+  drawGaps(drawn);
   byId("level").textContent = cores(top);
 
   const { from, until } = drawn.span;
@@ -106,11 +122,11 @@ plot.addEventListener("pointermove", (event) => {
     return redraw();
   }
   const busy = layers.filter((layer) => layer.cores[at]);
-  showTooltip(
-    event,
-    period(bars[at]),
-    busy.map((it) => [span("", swatch(it.colour), it.title), cores(it.cores[at])]),
-  );
+  /** @type {[import("./dom.js").Child, string][]} */
+  const rows = busy.map((it) => [span("", swatch(it.colour), it.title), cores(it.cores[at])]);
+  const gaps = activity.gaps.filter((gap) => gap.from + 10 < bars[at].until && gap.until - 10 > bars[at].from);
+  for (const gap of gaps) rows.push([span("bad", "Missing"), gap.reason]);
+  showTooltip(event, period(bars[at]), rows);
 });
 
 plot.addEventListener("pointerup", () => {

@@ -47,8 +47,12 @@ const showChips = onChange((/** @type {string} */ _address) => {
   const [range, base] = [spanOf(view), baselineOf(view)];
   /** @type {HTMLElement[]} */
   const chips = FILTERS.filter((name) => view[name]).map((name) =>
-    chip(name, view[name], { [name]: "", zoom: "" }),
+    chip(name, name === "tree" ? "with descendants" : view[name], { [name]: "", zoom: "" }),
   );
+  if (view.pid && !view.tree) {
+    const onclick = () => go({ tree: "true", zoom: "" });
+    chips.push(element("button", { name: "tree", title: "tree=true", onclick }, "Add its descendants"));
+  }
   if (!chips.length) chips.push(element("h2", {}, "All processes"));
   if (range) chips.push(chip("range", period(range), { from: "", until: "" }, "chosen"));
   if (base) {
@@ -68,7 +72,8 @@ const showChips = onChange((/** @type {string} */ _address) => {
   if (!range)
     chips.push(span("faint", base ? "Choose a range or a version to compare." : "Drag to choose a range."));
   fill(byId("chips"), chips);
-  document.title = [...FILTERS.map((name) => view[name]).filter(Boolean), "Profiler"].join(" · ");
+  const chosen = FILTERS.map((name) => name !== "tree" && view[name]).filter(Boolean);
+  document.title = [...chosen, "Profiler"].join(" · ");
 });
 
 /** @param {View} view @param {import("./view.js").Span} covered */

@@ -18,6 +18,7 @@ function parse(text) {
   for (const [key, choices] of Object.entries(CHOICES)) {
     if (!Object.hasOwn(choices, view[key])) view[key] = DEFAULTS[key] ?? "";
   }
+  if (!view.pid || view.tree !== "true") view.tree = "";
   if (!spanOf(view)) view.from = view.until = "";
   return view;
 }

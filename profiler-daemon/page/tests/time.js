@@ -6,7 +6,7 @@ import { test } from "node:test";
 import { gunzipSync } from "node:zlib";
 
 import { assertNear, pageTest, shares } from "./support/browser.js";
-import { eventually } from "./support/daemon.js";
+import { eventually, serve, start } from "./support/daemon.js";
 import { daemon, deep, first, idle, odd, second, shop } from "./support/scene.js";
 
 /** Opens the page for `shop`, and returns a function that drags over a range of its timeline. */
@@ -164,4 +164,35 @@ pageTest("every format downloads, for the range in view", async (tab) => {
   const lines = `${files[".folded"]}`.trim().split("\n");
   const sum = (some) => some.reduce((total, line) => total + Number(line.split(" ").at(-1)), 0);
   assertNear(sum(lines.filter((line) => line.includes(";heavy"))) / sum(lines), 0.7);
+});
+
+pageTest("lost time is hatched on the timeline with its reason, and so is not taken for a lull", async (tab) => {
+  const target = start("./shop");
+  await target.ask("0 0 0");
+  const stalled = await serve([target], "--frequency", "9973");
+  process.kill(stalled.pid, "SIGSTOP");
+  await target.ask("3 0 800");
+  process.kill(stalled.pid, "SIGCONT");
+  await eventually(async () => {
+    await tab.open(stalled.url);
+    assert.match(await tab.text("#gaps"), /^[12]\.\d+ s lost$/);
+  });
+  const [mark, plot] = await Promise.all([".missing", "#plot"].map((it) => tab.page.locator(it).boundingBox()));
+  assert.ok(mark.width > plot.width / 20 && mark.x >= plot.x, JSON.stringify([mark, plot]));
+  assert.match(await tab.text("#earlier"), /^No data for 29\d\.\d s before history \(not running\)$/);
+  assert.match(await tab.text("#summary"), /This profile is incomplete[^]*Missing[^]* s lost/);
+  await tab.page.screenshot({ path: "/tmp/gaps.png" });
+  await stalled.stop();
+});
+
+pageTest("an idle parent points to its descendants, and one click adds them", async (tab) => {
+  const parent = start("sh", ["-c", "./shop; true"]);
+  await parent.ask("0 0 0");
+  const watching = await serve([parent], "--frequency", "499");
+  await parent.ask("0.3 0 0");
+  await tab.open(watching.url, { pid: parent.pid });
+  assert.match(await tab.text("#flame"), /^No samples\. Descendants: .* have \d+/);
+  await tab.click('#chips button:text("Add its descendants")');
+  assertNear((await tab.frame("heavy")).share, 1, 0.15);
+  await watching.stop();
 });

@@ -1,5 +1,7 @@
 //! Refusals and failures, in the terms of each protocol.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, header};
@@ -7,6 +9,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use tonic::{Code, Status};
 
+use super::rows::MISSING_HEADER;
 use crate::model::QueryError;
 
 /// Why a request has no answer: one sentence for the user, and its code in each protocol.
@@ -15,11 +18,13 @@ pub(super) struct ApiError {
     status: StatusCode,
     code: Code,
     pub sentence: String,
+    /// The time that was asked for, if the error is that none of it has data.
+    missing: Option<Duration>,
 }
 
 impl ApiError {
     fn new(status: StatusCode, code: Code, sentence: impl Into<String>) -> Self {
-        Self { status, code, sentence: sentence.into() }
+        Self { status, code, sentence: sentence.into(), missing: None }
     }
 
     pub fn invalid(sentence: impl Into<String>) -> Self {
@@ -125,6 +130,9 @@ impl From<QueryError> for ApiError {
         match error {
             QueryError::Invalid(sentence) => Self::invalid(sentence),
             QueryError::NotFound(sentence) => Self::new(StatusCode::NOT_FOUND, Code::NotFound, sentence),
+            QueryError::Missing { sentence, time } => {
+                Self { missing: Some(time), ..Self::new(StatusCode::NOT_FOUND, Code::NotFound, sentence) }
+            }
             QueryError::Forbidden(sentence) => Self::forbidden(sentence),
             QueryError::Busy(sentence) => Self::busy(sentence),
             QueryError::Unavailable(sentence) => Self::unavailable(sentence),
@@ -134,13 +142,18 @@ impl From<QueryError> for ApiError {
 
 impl From<ApiError> for Status {
     fn from(error: ApiError) -> Self {
-        Self::new(error.code, error.sentence)
+        let mut status = Self::new(error.code, error.sentence);
+        if let Some(time) = error.missing {
+            status.metadata_mut().insert(MISSING_HEADER, crate::time::nanos(time).into());
+        }
+        status
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         // `go tool pprof` shows the body of an error only if this header is set.
-        (self.status, [("x-go-pprof", "1")], self.sentence + "\n").into_response()
+        let missing = self.missing.map(|time| [(MISSING_HEADER, time.as_nanos().to_string())]);
+        (self.status, [("x-go-pprof", "1")], missing, self.sentence + "\n").into_response()
     }
 }

@@ -18,17 +18,16 @@ use super::params::Params;
 use super::request::{ListRequest, LiveRequest, ProfileRequest};
 use super::{page, rows, series};
 use crate::formats::describe_reading;
-use crate::model::{RangeReading, Source};
+use crate::model::{Completeness, RangeReading, Source};
 
 /// Proxies allow all of a reply's headers 4 KiB.
 const MAX_CODE_HEADERS: usize = 4;
-const MAX_CODE_HEADER_BYTES: usize = 600;
 
 const INDEX: &str = "\
 profiler-daemon
 
 /profile              The last 30 seconds; try /profile?format=text
-    whose             pid=, tid=, comm=, thread=,
+    whose             pid= (with tree=true, its descendants too), tid=, comm=, thread=,
                       service=, version=, container=, pod=, namespace=, unit=, node=, label=KEY=VALUE
     when              since=5m, or from= and until=, or the next seconds=10 at frequency=997
     type=             cpu; wall or offcpu, with seconds= and state=running, runnable or blocked;
@@ -114,7 +113,7 @@ async fn readiness(State(backend): State<Arc<Backend>>) -> Result<&'static str, 
     if backend.is_ready().await {
         Ok("ok\n")
     } else {
-        Err(ApiError::unavailable("the daemon is not sampling: its log says why"))
+        Err(ApiError::unavailable("sampling has stalled or stopped: see the daemon's log"))
     }
 }
 
@@ -142,12 +141,18 @@ impl IntoResponse for Rendered {
             ("x-profile-throttled-ns", self.completeness.throttled.time.as_nanos().to_string()),
         ];
         let code: Vec<_> = self.completeness.ranges.iter().take(MAX_CODE_HEADERS).map(code_header).collect();
-        (headers, rows::range_headers(self.range), AppendHeaders(code), self.bytes).into_response()
+        let Completeness { missing, empty, .. } = &self.completeness;
+        (
+            headers,
+            rows::coverage_headers(self.range, missing, empty.as_ref()),
+            AppendHeaders(code),
+            self.bytes,
+        )
+            .into_response()
     }
 }
 
-/// How a range was read, which folded stacks have no place for. A header takes only printable ASCII.
+/// How a range was read, which folded stacks have no place for.
 fn code_header(reading: &RangeReading) -> (&'static str, String) {
-    let words = describe_reading(reading);
-    ("x-profile-code", words.escape_default().take(MAX_CODE_HEADER_BYTES).collect())
+    ("x-profile-code", rows::header_text(&describe_reading(reading)))
 }

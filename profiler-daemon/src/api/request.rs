@@ -146,8 +146,14 @@ fn take_frequency(params: &mut Params, query: &Query) -> Result<Option<u32>, Api
 }
 
 fn take_filter(params: &mut Params) -> Result<Filter, ApiError> {
+    let pid = params.take("pid", |text| parse_positive(text, "a process id"))?.map(Pid);
+    let is_tree = params.take("tree", parse_truth)?.unwrap_or(false);
+    if is_tree && pid.is_none() {
+        return Err(ApiError::invalid("`tree` needs `pid`: give the process whose descendants are wanted"));
+    }
     Ok(Filter {
-        pid: params.take("pid", |text| parse_positive(text, "a process id"))?.map(Pid),
+        pid: pid.filter(|_| !is_tree),
+        tree: pid.filter(|_| is_tree),
         tid: params.take("tid", |text| parse_positive(text, "a thread id"))?.map(Tid),
         comm: params.take("comm", parse_comm)?,
         thread: params.take("thread", str::parse)?,

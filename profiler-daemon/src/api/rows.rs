@@ -3,22 +3,46 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use serde::Serialize;
 
-use crate::formats::{printable, stack_names};
-use crate::model::{Labels, Listing, ProcessSummary, ThreadSummary, TimeRange};
+use crate::formats::{describe_empty, describe_missing, printable, stack_names};
+use crate::model::{Empty, Labels, Listing, Missing, ProcessSummary, ThreadSummary, TimeRange};
 use crate::units::format_instant;
 
-/// The headers in which a reply states the time that it covers.
-pub(super) fn range_headers(range: TimeRange) -> [(&'static str, String); 2] {
-    [("x-profile-from", format_instant(range.from)), ("x-profile-until", format_instant(range.until))]
+/// Proxies allow all of a reply's headers 4 KiB.
+const MAX_HEADER_BYTES: usize = 600;
+pub(super) const MISSING_HEADER: &str = "x-profile-missing-ns";
+
+/// The headers in which a reply states the time that it covers, what is missing of it, and why it is empty.
+pub(super) fn coverage_headers(
+    range: TimeRange,
+    missing: &Missing,
+    empty: Option<&Empty>,
+) -> AppendHeaders<Vec<(&'static str, String)>> {
+    let mut headers = vec![
+        ("x-profile-from", format_instant(range.from)),
+        ("x-profile-until", format_instant(range.until)),
+        (MISSING_HEADER, missing.total().as_nanos().to_string()),
+    ];
+    headers.extend(describe_missing(missing).map(|causes| ("x-profile-missing", causes)));
+    headers.extend(empty.map(|empty| ("x-profile-empty", header_text(&describe_empty(empty)))));
+    AppendHeaders(headers)
+}
+
+/// `words`, which may quote a target, as the printable ASCII that a header takes.
+pub(super) fn header_text(words: &str) -> String {
+    let escaped =
+        words.chars().map(|c| if matches!(c, ' '..='~') { c.into() } else { c.escape_default().to_string() });
+    let mut text: String = escaped.collect();
+    text.truncate(MAX_HEADER_BYTES);
+    text
 }
 
 /// `listing` as an array of `Row`s. A long one takes long enough to count as blocking.
 pub(super) fn reply<T, Row: Serialize + for<'a> From<&'a T>>(listing: Listing<T>) -> Response {
     let rows: Vec<Row> = listing.rows.iter().map(Row::from).collect();
-    (range_headers(listing.range), Json(rows)).into_response()
+    (coverage_headers(listing.range, &listing.missing, listing.empty.as_ref()), Json(rows)).into_response()
 }
 
 /// `labels` as a map that is safe to print.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::{say, stream};
-use crate::formats::{Format, describe_reading};
+use crate::formats::{Format, caveats, describe_reading};
 use crate::model::Profile;
 
 /// Standard output, or a path that is known to be writable.
@@ -66,6 +66,7 @@ impl Output {
             counts.samples,
             counts.samples_lost
         ));
+        caveats(counts).iter().for_each(|(heading, words)| say(format_args!("{heading}: {words}")));
         counts.ranges.iter().for_each(|reading| say(format_args!("Code: {}", describe_reading(reading))));
         Ok(())
     }

@@ -99,8 +99,8 @@ impl PushFlags {
         if self.push_only && destinations.is_empty() {
             bail!("with --push-only, profiles would reach nobody: add --pyroscope-url or --otlp-url");
         }
-        // Nothing else can shorten a queue, so together they may take no more than history would.
-        let most = crate::memory::plan().history / destinations.len().max(1);
+        // Nothing else can shorten a queue, so together they may take no more than the caches would.
+        let most = crate::memory::plan().caches / destinations.len().max(1);
         if !destinations.is_empty() && self.push_queue as usize > most {
             tracing::warn!("--memory leaves each push queue {} KiB: raise it for longer queues", most >> 10);
         }

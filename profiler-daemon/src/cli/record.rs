@@ -20,11 +20,14 @@ use super::record_range::{self, Narrowed};
 use super::say;
 use crate::capture::Scope;
 use crate::engine::{Engine, Settings};
+use crate::formats::describe_empty;
 use crate::history::Limits;
 use crate::host;
-use crate::model::{Filter, Profile, ProfileType, Query, Recording};
+use crate::model::{Empty, Filter, Profile, ProfileType, Query, Recording, Source, When};
 
 const TICK: Duration = Duration::from_millis(100);
+/// So many of the processes that outlive a command are named.
+const MOST_SURVIVORS: usize = 5;
 
 type Signals = SignalsInfo<WithRawSiginfo>;
 
@@ -71,7 +74,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     let mut recording = Narrowed::start(&engine, &Query { kind, filter, group: arguments.group, range })?;
 
     let Some(pid) = arguments.pid else {
-        return record_command(arguments, &mut *recording, &mut signals, &output);
+        return record_command(arguments, &engine, &mut *recording, &mut signals, &output);
     };
     // Without a handle, the process has ended already.
     if let Ok(target) = handle(pid.0) {
@@ -93,6 +96,7 @@ fn verdict(arguments: &Record, profile: &Profile, status: ExitCode) -> ExitCode 
 
 fn record_command(
     arguments: &Record,
+    engine: &Engine,
     recording: &mut dyn Recording,
     signals: &mut Signals,
     output: &Output,
@@ -132,10 +136,26 @@ fn record_command(
             // lacks the descendants that nobody waited for.
             let waited_for = children_cpu_time().saturating_sub(inherited_cpu);
             profile.completeness.kernel_cpu = profile.completeness.kernel_cpu.max(waited_for);
+            note_survivors(engine, child.id(), &mut profile);
         }
     }
     output.write(&profile)?;
     Ok(verdict(arguments, &profile, exit_status(&mut child, &target, signals)?))
+}
+
+/// A command that daemonizes ends at once, and its profile would pass for that of the daemon.
+fn note_survivors(engine: &Engine, command: u32, profile: &mut Profile) {
+    let processes = engine.processes(&Filter::default(), When::ALL).into_iter().flat_map(|it| it.rows);
+    let living = processes.filter(|process| process.ended_at.is_none() && process.pid.0 != command);
+    let survivors: Vec<_> = living.take(MOST_SURVIVORS).map(|process| (process.pid, process.comm)).collect();
+    if survivors.is_empty() {
+        return;
+    }
+    let reason = Empty::Daemonized(survivors);
+    match &mut profile.completeness.empty {
+        Some(empty) => *empty = reason,
+        None => say(format_args!("Left out are its {}", describe_empty(&reason))),
+    }
 }
 
 /// Waits for the command, unless another signal says not to.

@@ -18,7 +18,6 @@ use crate::api::Security;
 use crate::capture::{Scope, ring_bytes};
 use crate::engine::{Engine, Settings, period_of};
 use crate::history::Limits;
-use crate::model::Source;
 use crate::{api, host, memory};
 
 const MIB: u64 = 1 << 20;
@@ -50,7 +49,7 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
         hooks: !arguments.hooks.no_hooks,
         labels,
         limits,
-        patience: Duration::from_secs(2),
+        patience: Duration::from_secs(10),
     };
     let engine = Arc::new(Engine::start(settings)?);
     let mut registry = Registry::default();
@@ -67,7 +66,7 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
     let shutdown = async move {
         // A daemon that has stopped sampling is better restarted than left to serve old history.
         let failure = async {
-            while watched.is_sampling() {
+            while !watched.has_failed() {
                 tokio::time::sleep(Duration::from_secs(5)).await;
             }
         };
@@ -87,7 +86,7 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
         Ok(())
     };
     runtime.block_on(async { tokio::try_join!(serving, flushing) })?;
-    if !engine.is_sampling() {
+    if engine.has_failed() {
         bail!("sampling stopped because of a fault in this program: restart it, and report the lines above");
     }
     runtime.shutdown_background();
@@ -149,7 +148,7 @@ fn announce(address: SocketAddr, metrics_address: Option<SocketAddr>, arguments:
         ([pid], []) => format!("process {pid} and its descendants"),
         _ => "the chosen processes".to_owned(),
     };
-    let filter = arguments.pid.first().map_or(String::new(), |pid| format!("pid={pid}&"));
+    let filter = arguments.pid.first().map_or(String::new(), |pid| format!("pid={pid}&tree=true&"));
     let scheme = if arguments.tls_cert.is_some() { "https" } else { "http" };
     // With a user name alone, curl asks for the password, which keeps the token out of its arguments.
     let login = if arguments.token_file.is_some() { "-u token " } else { "" };

@@ -1,4 +1,4 @@
-//! Measures the process's memory, and has history and caches give way when it is over its plan.
+//! Measures the process's memory, and has caches, live requests and history give way when it is over its plan.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -9,6 +9,11 @@ use crate::memory::{self, Hold, MIB, Part, Plan, Relief, Usage, symbol_bytes};
 use crate::symbols::Namer;
 use crate::sync::lock;
 use crate::time::Monotonic;
+
+/// What a request's extra samples have brought into the caches is evicted within this time.
+const AFTER_EXTRA_SAMPLING: Duration = Duration::from_secs(15);
+/// History that is full drops one part in this many more than it must, so that sweeps are rare.
+const SLACK_PART: usize = 16;
 
 /// Does something at most once in each period.
 struct Every(Duration, Monotonic);
@@ -39,16 +44,23 @@ pub struct Governor {
     unnamed: u64,
     warn: Option<Every>,
     history: Hold,
+    live: Hold,
+    /// How much history may hold, without its frames.
+    history_cap: usize,
+    /// The most that long-lived memory has been since it passed the level at which history is full.
+    high_water: usize,
+    /// When a request last had more sampled than history does.
+    extra_sampling_at: Option<Monotonic>,
     /// Private memory after the last trim.
     trimmed: usize,
     /// The most that symbols have lately taken of their usual share.
     symbols_peak: usize,
 }
 
-/// Memory without what goes by itself: queues, replies, and symbols beyond their usual share.
+/// Memory without what goes by itself: queues, replies, live requests, and symbols beyond their usual share.
 fn lasting(usage: &Usage, plan: &Plan) -> usize {
     let borrowed = symbol_bytes().saturating_sub(plan.usual_symbols);
-    let passing = Part::Queue.bytes() + Part::Replies.bytes();
+    let passing = Part::Queue.bytes() + Part::Replies.bytes() + Part::Live.bytes();
     usage.total().saturating_sub(borrowed + passing)
 }
 
@@ -73,6 +85,10 @@ impl Governor {
             unnamed: 0,
             warn: None,
             history: Hold::new(Part::History, 0),
+            live: Hold::new(Part::Live, 0),
+            history_cap: usize::MAX,
+            high_water: 0,
+            extra_sampling_at: None,
             trimmed: 0,
             symbols_peak: 0,
         }
@@ -92,11 +108,8 @@ impl Governor {
             self.symbols_peak = self.symbols_peak / 4 * 3;
         }
         self.symbols_peak = self.symbols_peak.max(symbol_bytes().min(plan.usual_symbols));
-        if self.count_history.is_due() {
-            self.history.set(lock(history).bytes());
-        }
-        memory::set_living_threads(lock(history).living_threads());
         let usage = Usage::now();
+        self.count(&usage, &plan, &mut lock(history));
         if alarming(&usage, &plan) > 0 {
             self.rescue(&plan, namer, history);
             return;
@@ -107,17 +120,36 @@ impl Governor {
             self.unnamed = namer.unnamed_for_lack_of_room();
             Relief::Rules.request();
         }
-        if self.excess(&usage, &plan) > 0 && self.ease.is_due() {
-            self.ease(&plan, history);
+        if self.ease.is_due() {
+            self.ease(usage, &plan, history);
         } else if usage.private > self.trimmed + MIB && self.trim.is_due() {
             self.give_back();
         }
     }
 
-    /// How far what lasts is above its level. Debug information that was dropped is soon needed again, so
+    /// Takes note of what history holds, and gives live requests half of what is free.
+    fn count(&mut self, usage: &Usage, plan: &Plan, history: &mut History) {
+        if self.count_history.is_due() {
+            self.history.set(history.bytes());
+        }
+        memory::set_living_threads(history.living_threads());
+        history.is_full = false;
+        if history.has_extra_sampling() {
+            self.extra_sampling_at = Some(Monotonic::now());
+        }
+        self.live.set(history.live_bytes());
+        let free = plan.ceiling.saturating_sub(self.long_lived(usage, plan));
+        history.allow_live((free / 2).max(plan.buffer / 2));
+    }
+
+    /// What lasts, with what may come on top. Debug information that was dropped is soon needed again, so
     /// nothing else gets its room.
-    fn excess(&self, usage: &Usage, plan: &Plan) -> usize {
-        (lasting(usage, plan) + self.symbols_peak.saturating_sub(symbol_bytes())).saturating_sub(plan.usual)
+    fn long_lived(&self, usage: &Usage, plan: &Plan) -> usize {
+        lasting(usage, plan) + usage.looming() + self.symbols_peak.saturating_sub(symbol_bytes())
+    }
+
+    fn is_after_extra_sampling(&self) -> bool {
+        self.extra_sampling_at.is_some_and(|time| Monotonic::now() - time < AFTER_EXTRA_SAMPLING)
     }
 
     /// Returns to the kernel what nothing uses, and measures what is left.
@@ -132,24 +164,45 @@ impl Governor {
         usage
     }
 
-    /// Takes from whichever of history and the caches is the further above its share. If neither is, the
-    /// rest of the budget is there to be used.
-    fn ease(&mut self, plan: &Plan, history: &Mutex<History>) {
-        let usage = self.give_back();
-        let excess = self.excess(&usage, plan);
-        if excess == 0 {
-            return;
+    /// Keeps caches near their usual size, and history within what is left.
+    fn ease(&mut self, mut usage: Usage, plan: &Plan, history: &Mutex<History>) {
+        let (own, cached) = {
+            let history = lock(history);
+            (history.bytes() - history.cached_frame_bytes(), history.cached_frame_bytes())
+        };
+        let is_over = |governor: &Self, usage: &Usage| {
+            let total = governor.long_lived(usage, plan);
+            total > plan.full || total.saturating_sub(own + usage.looming()) > plan.usual
+        };
+        if is_over(self, &usage) {
+            usage = self.give_back();
         }
-        Relief::IdleRules.request();
-        let mut history = lock(history);
         // A frame stays for as long as a cache has its id.
-        let cached = history.cached_frame_bytes();
-        let (own, caches) = (history.bytes() - cached, cached + Part::Unwinding.bytes());
-        let share = plan.history / 4;
-        if caches > own.max(share) && self.forget_rules.is_due() {
-            Relief::Rules.request();
-        } else if own > share {
-            history.shrink_to(cached + own.saturating_sub(excess).max(share));
+        let are_caches_large = cached + Part::Unwinding.bytes() > own.max(plan.usual_symbols / 2);
+        if is_over(self, &usage) {
+            let is_due = (are_caches_large || self.is_after_extra_sampling()) && self.forget_rules.is_due();
+            if is_due { Relief::Rules } else { Relief::IdleRules }.request();
+        }
+        self.bound_history(self.long_lived(&usage, plan), plan, &mut lock(history));
+    }
+
+    /// Lets history grow by what is free, and shrinks it by what `total` has grown beyond the plan.
+    ///
+    /// Much of what history frees stays in the heap until history takes it again. So a total that stays high
+    /// is no reason to go on cutting.
+    fn bound_history(&mut self, total: usize, plan: &Plan, history: &mut History) {
+        let held = history.bytes_without_frames();
+        if self.is_after_extra_sampling() {
+            // What has grown since the request began may be its doing.
+        } else if total <= plan.full {
+            (self.history_cap, self.high_water) = (held + (plan.full - total), plan.full);
+        } else {
+            let growth = total.saturating_sub(self.high_water.max(plan.full));
+            self.high_water = self.high_water.max(total);
+            self.history_cap = self.history_cap.min(held + held / SLACK_PART).saturating_sub(growth);
+        }
+        if held > self.history_cap {
+            history.give_up(unprotected(history, plan).min(held - self.history_cap + held / SLACK_PART));
         }
     }
 
@@ -163,23 +216,37 @@ impl Governor {
         if self.ease.is_due() {
             Relief::Mappings.request();
         }
-        let mut history = lock(history);
-        let bytes = history.bytes();
-        history.shrink_to(bytes.saturating_sub(excess));
-        drop(history);
-        if alarming(&self.give_back(), plan) == 0 {
-            return;
-        }
+        lock(history).allow_live(plan.buffer / 2);
         namer.shrink_to(0);
-        // What is left is living processes and threads, and what live requests have collected.
         let usage = self.give_back();
-        let is_exhausted = usage.total() + usage.looming() > plan.ceiling - plan.buffer;
+        let over_ceiling = |usage: &Usage| (usage.total() + usage.looming()).saturating_sub(plan.ceiling);
+        // An answer takes only what was granted, and is soon gone.
+        let excess = (lasting(&usage, plan) + usage.looming()).saturating_sub(plan.alarm);
+        if excess > 0 && !self.is_after_extra_sampling() {
+            self.bound_history(self.long_lived(&usage, plan), plan, &mut lock(history));
+        }
+        // What is left is living processes and threads. New ones are turned away before history gives more.
+        let usage = self.give_back();
+        let passing = Part::Replies.bytes() + memory::promised();
+        let is_exhausted =
+            (usage.total() + usage.looming()).saturating_sub(passing) > plan.ceiling - plan.buffer;
         memory::set_exhausted(is_exhausted);
+        let excess = over_ceiling(&usage).saturating_sub(passing + plan.buffer);
+        if excess > 0 {
+            lock(history).give_up(excess);
+            let is_full = over_ceiling(&self.give_back()) > passing + plan.buffer;
+            lock(history).is_full = is_full;
+        }
         if is_exhausted && self.warn.as_mut().is_none_or(Every::is_due) {
             self.warn = Some(Every::new(Duration::from_mins(10)));
             tracing::warn!(
-                "memory is used up, so samples are being lost: raise --memory, or narrow the scope"
+                "memory is used up, so the samples of new threads are being lost: raise --memory, or narrow the scope"
             );
         }
     }
+}
+
+/// How much of history may be taken from it for what else needs memory.
+fn unprotected(history: &History, plan: &Plan) -> usize {
+    (history.bytes() - history.cached_frame_bytes()).saturating_sub(plan.protected_history)
 }

@@ -8,6 +8,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+use super::pulse::Pulse;
 use crate::elf::Hangs;
 use crate::memory;
 use crate::model::Stop;
@@ -29,6 +30,7 @@ pub struct Metrics {
     pub history_bytes: Gauge,
     pub history_seconds: Gauge,
     pub live_requests: Gauge,
+    pub pulse: Pulse,
 }
 
 impl Default for Metrics {
@@ -49,6 +51,7 @@ impl Default for Metrics {
             history_bytes: Gauge::default(),
             history_seconds: Gauge::default(),
             live_requests: Gauge::default(),
+            pulse: Pulse::new(),
         }
     }
 }

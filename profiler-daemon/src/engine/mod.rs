@@ -4,6 +4,7 @@ mod governor;
 mod metrics;
 mod narrowing;
 mod overload;
+mod pulse;
 mod recording;
 mod stages;
 
@@ -31,8 +32,13 @@ use crate::model::{
 };
 use crate::process::proc;
 use crate::sync::lock;
-use crate::time::Monotonic;
+use crate::time::{Monotonic, WallClock};
 use crate::trace::SpareIds;
+
+/// A query that waits for the latest samples looks this often whether they still come.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// It waits at most this many times the engine's patience, even if they do.
+const MOST_PATIENCES: u32 = 6;
 
 /// What to sample, and how.
 #[derive(Clone, Debug)]
@@ -49,7 +55,7 @@ pub struct Settings {
     pub labels: labels::Settings,
     /// How much history is kept.
     pub limits: Limits,
-    /// How long a query waits for the latest samples, before it answers with those that are ready.
+    /// When nothing has reached history for this long, sampling counts as stalled.
     pub patience: Duration,
 }
 
@@ -104,15 +110,31 @@ impl Engine {
     pub fn reached(&self) -> Monotonic {
         lock(&self.0.history).reached
     }
+
+    /// Whether a stage has ended, so that sampling will never resume.
+    pub fn has_failed(&self) -> bool {
+        self.0.threads.iter().any(JoinHandle::is_finished)
+    }
 }
 
 impl Inner {
-    /// Waits until history has all that happened up to `time` to the processes of `filter`.
-    fn flush(&self, filter: &Filter, time: Monotonic) -> Result<(), QueryError> {
-        self.flush_for(filter, None, time)
+    /// Waits until history has all that a query about `when` needs. A stall spares what came before it.
+    fn prepare(
+        &self,
+        filter: &Filter,
+        narrowing: Option<&mut Narrowing>,
+        when: When,
+    ) -> Result<(), QueryError> {
+        let needs_files = narrowing.is_some();
+        self.flush_for(filter, narrowing, Monotonic::now()).or_else(|error| {
+            let until = when.bounds().and_then(|(_, until)| until).filter(|_| !needs_files);
+            let is_past = |until| WallClock::now().to_monotonic(until) <= lock(&self.history).reached;
+            if until.is_some_and(is_past) { Ok(()) } else { Err(error) }
+        })
     }
 
-    /// The same for a request that may have a range of code, whose files are then found and read.
+    /// Waits until history has all that happened up to `time` to the processes of `filter`. The files of a
+    /// range of code are then found and read.
     fn flush_for(
         &self,
         filter: &Filter,
@@ -123,12 +145,21 @@ impl Inner {
         let search = narrowing.as_ref().map(|it| Arc::clone(&it.search));
         let sent = self.flushes.send(Flush { filter: filter.clone(), search, time, done });
         self.waker.wake();
-        if sent.is_err()
-            || wait.recv_timeout(self.settings.patience) == Err(mpsc::RecvTimeoutError::Disconnected)
-        {
-            return Err(QueryError::Unavailable(
-                "sampling has stopped: see the daemon's log, and restart it".into(),
-            ));
+        let stopped =
+            || QueryError::Unavailable("sampling has stopped: see the daemon's log, and restart it".into());
+        sent.map_err(|_| stopped())?;
+        let (began, patience) = (Monotonic::now(), self.settings.patience);
+        while let Err(error) = wait.recv_timeout(LOOK_EVERY) {
+            if error == mpsc::RecvTimeoutError::Disconnected {
+                return Err(stopped());
+            }
+            if self.metrics.pulse.silence() > patience || Monotonic::now() - began > patience * MOST_PATIENCES
+            {
+                return Err(QueryError::Unavailable(
+                    "sampling has stalled, so the latest samples are missing: try again, or ask for an earlier time"
+                        .into(),
+                ));
+            }
         }
         narrowing.into_iter().for_each(Narrowing::read_files);
         Ok(())
@@ -167,7 +198,7 @@ fn with_room<T>(listing: Listing<T>, bytes: impl Fn(&T) -> usize) -> Result<List
 impl Source for Engine {
     fn profile(&self, query: &Query, when: When) -> Result<Profile, QueryError> {
         let mut narrowing = Narrowing::of(query);
-        self.0.flush_for(&query.filter, narrowing.as_mut(), Monotonic::now())?;
+        self.0.prepare(&query.filter, narrowing.as_mut(), when)?;
         let narrowed = Query { range: narrowing.as_ref().map(|it| it.range.clone()), ..query.clone() };
         let profile =
             reply::in_turn(|| lock(&self.0.history)).profile(&narrowed, when, thread_home(&query.filter))?;
@@ -179,14 +210,14 @@ impl Source for Engine {
     }
 
     fn processes(&self, filter: &Filter, when: When) -> Result<Listing<ProcessSummary>, QueryError> {
-        self.0.flush(filter, Monotonic::now())?;
+        self.0.prepare(filter, None, when)?;
         let listing =
             reply::in_turn(|| lock(&self.0.history)).processes(filter, when, thread_home(filter))?;
         with_room(filter.vouch_for(listing)?, |process| 600 + 150 * process.labels.iter().count())
     }
 
     fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError> {
-        self.0.flush(filter, Monotonic::now())?;
+        self.0.prepare(filter, None, when)?;
         let listing = reply::in_turn(|| lock(&self.0.history)).threads(filter, when, thread_home(filter))?;
         with_room(filter.vouch_for(listing)?, |thread| {
             let frames = thread.creator.iter().flat_map(|creator| creator.stack.iter());
@@ -200,7 +231,7 @@ impl Source for Engine {
         when: When,
         division: &Division,
     ) -> Result<Listing<Series>, QueryError> {
-        self.0.flush(filter, Monotonic::now())?;
+        self.0.prepare(filter, None, when)?;
         let history = reply::in_turn(|| lock(&self.0.history));
         let listing = history.series(filter, when, division, thread_home(filter))?;
         drop(history);
@@ -208,7 +239,7 @@ impl Source for Engine {
     }
 
     fn is_sampling(&self) -> bool {
-        !self.0.threads.iter().any(JoinHandle::is_finished)
+        !self.has_failed() && self.0.metrics.pulse.silence() <= self.0.settings.patience
     }
 
     fn register_metrics(&self, registry: &mut Registry) {

@@ -13,10 +13,6 @@ use crate::time::Monotonic;
 
 /// Each rate is a timer on every CPU, whatever runs there.
 const MAX_EXTRA_RATES: usize = 4;
-/// The programs that time waits, with their maps.
-const TIMING_BYTES: usize = 7 * MIB;
-/// While they are loaded, the kernel's BTF takes up to this many times its size.
-const BTF_FACTOR: usize = 4;
 
 /// A collection in history, and the clock that feeds it if it has its own.
 pub struct LiveRecording {
@@ -83,10 +79,9 @@ impl Clock {
 
 /// Leave to load the programs that time waits.
 fn room_for_timing() -> Result<Promise, QueryError> {
-    let btf = std::fs::metadata("/sys/kernel/btf/vmlinux").map_or(0, |file| file.len() as usize);
-    let needed = TIMING_BYTES + BTF_FACTOR * btf;
+    let needed = memory::plan().timing;
     reply::wait_for(needed);
-    Promise::new(needed).ok_or_else(|| {
+    Promise::brief(needed).ok_or_else(|| {
         Shed::Reply.count();
         QueryError::Busy(format!(
             "the daemon needs {} MiB to spare to begin timing waits: try later, or raise its --memory",

@@ -175,6 +175,7 @@ fn name(parcels: &Receiver<Parcel>, history: &Mutex<History>, metrics: &Metrics)
         }
         overload.check(until, metrics);
         absorb(updates, until, &mut namer, history);
+        metrics.pulse.beat();
         if until - measured >= METRICS_EVERY {
             measured = until;
             let history = lock(history);

@@ -2,6 +2,7 @@
 //!
 //! The same profile gives the same bytes, whatever the order of its samples and frames.
 
+mod absence;
 mod folded;
 mod names;
 mod pprof;
@@ -18,10 +19,11 @@ mod tree;
 use std::path::Path;
 use std::str::FromStr;
 
+pub use absence::{describe_empty, describe_missing};
 pub use names::{printable, stack_names};
 pub use pprof::bare_pprof;
 pub use size::{Product, reserve};
-pub use summary::describe_reading;
+pub use summary::{caveats, describe_reading};
 
 use crate::model::Profile;
 

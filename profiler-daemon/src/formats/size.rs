@@ -163,10 +163,11 @@ fn thin_profile(profile: &mut Profile, keep: usize) {
     if !matches!(profile.kind, ProfileType::ThreadCreate { .. }) {
         let counts = &mut profile.completeness;
         let kept: u64 = profile.samples.iter().map(|sample| sample.count).sum();
-        counts.samples_thinned += counts.samples.saturating_sub(kept);
+        counts.samples_thinned_for_memory += counts.samples.saturating_sub(kept);
         // The share of cut stacks stays what it was.
         let whole = counts.samples.max(1);
         counts.stacks_cut.values_mut().for_each(|cut| *cut = (*cut * kept).div_ceil(whole));
+        counts.samples_inlining_unknown = (counts.samples_inlining_unknown * kept).div_ceil(whole);
         counts.samples = kept;
     } else {
         profile.samples.iter_mut().for_each(|sample| sample.count = sample.nanos);
@@ -195,7 +196,10 @@ mod tests {
             profile.completeness.samples = 1000;
             thin_profile(&mut profile, 100);
             assert!(profile.samples.iter().all(|sample| (sample.count, sample.nanos) == (1, 5000)));
-            assert_eq!((profile.completeness.samples, profile.completeness.samples_thinned), (100, 900));
+            assert_eq!(
+                (profile.completeness.samples, profile.completeness.samples_thinned_for_memory),
+                (100, 900)
+            );
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The words in which every format says what a profile covers and how complete it is.
 
-use super::printable;
-use crate::model::{Offsets, Profile, ProfileType, RangeReading, State, Throttled};
+use super::{describe_empty, describe_missing, printable};
+use crate::model::{Completeness, Offsets, Profile, ProfileType, RangeReading, State, Throttled};
 use crate::units::format_instant;
 
 /// What was measured.
@@ -36,6 +36,7 @@ pub(super) fn period(profile: &Profile) -> Option<String> {
 /// Headings and their figures.
 pub(super) fn completeness(profile: &Profile) -> Vec<(&'static str, String)> {
     let (mut lines, throttled) = (counts(profile), profile.completeness.throttled);
+    lines.extend(caveats(&profile.completeness));
     if throttled != Throttled::default() {
         let seconds = throttled.time.as_secs_f64();
         lines.push(("Limit", format!("{seconds:.3} s throttled, in {} periods", throttled.periods)));
@@ -50,6 +51,39 @@ pub(super) fn completeness(profile: &Profile) -> Vec<(&'static str, String)> {
         ));
     }
     lines
+}
+
+/// What changes how the figures are to be read. Most profiles have none.
+pub fn caveats(counts: &Completeness) -> Vec<(&'static str, String)> {
+    let mut lines = Vec::from_iter(counts.empty.as_ref().map(|empty| ("Empty", describe_empty(empty))));
+    lines.extend(describe_missing(&counts.missing).map(|causes| ("Missing", causes)));
+    if !counts.untimed.is_zero() {
+        let seconds = counts.untimed.as_secs_f64();
+        lines.push(("Untimed", format!("{seconds:.3} s of the chosen threads' time was not measured")));
+    }
+    if counts.samples_in_descendants > 0 && counts.empty.is_none() {
+        let samples = counts.samples_in_descendants;
+        lines.push(("Children", format!("{samples} more samples are its descendants': add tree=true")));
+    }
+    if !counts.cpus_left_out.is_empty() {
+        lines.push(("CPUs", format!("{} isolated, and not sampled", cpu_list(&counts.cpus_left_out))));
+    }
+    if counts.samples_inlining_unknown > 0 {
+        let samples = counts.samples_inlining_unknown;
+        let share = percent(samples, counts.samples);
+        let words = "stay with the compiled method that holds them: its inlined callees cannot be told apart";
+        lines.push(("Inlining", format!("{samples} samples ({share:.2}%) {words}")));
+    }
+    lines
+}
+
+/// As the kernel writes one, such as `1,4-7`.
+fn cpu_list(cpus: &[u32]) -> String {
+    let runs = cpus.chunk_by(|cpu, next| cpu + 1 == *next).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(",")
 }
 
 /// How a range of code was read. Its names are a target's.
@@ -93,8 +127,13 @@ fn counts(profile: &Profile) -> Vec<(&'static str, String)> {
     }
     let mut samples = format!("{} taken, {} lost", counts.samples, counts.samples_lost);
     if counts.samples_thinned > 0 {
-        let kept = percent(counts.samples, counts.samples + counts.samples_thinned);
+        let taken = counts.samples + counts.samples_thinned_for_memory;
+        let kept = percent(taken, taken + counts.samples_thinned);
         samples += &format!(", {} skipped under load (rate lowered to {kept:.1}%)", counts.samples_thinned);
+    }
+    if counts.samples_thinned_for_memory > 0 {
+        let thinned = counts.samples_thinned_for_memory;
+        samples += &format!(", {thinned} left out for lack of memory (ask for less, or raise --memory)");
     }
     vec![("Samples", samples), ("Stacks", stacks), ("Frames", frames), time(profile)]
 }

@@ -46,8 +46,8 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
 /// The completeness. If the line would not fit, it leaves the reasons for cut stacks to their grey frames.
 fn subtitle(profile: &Profile) -> String {
     let mut remarks = summary::remarks(profile);
-    // What a graph is narrowed to matters more than how complete it is.
-    remarks.sort_by_key(|remark| !remark.starts_with("Code: "));
+    // The line may be cut off, so what changes the graph's meaning comes first.
+    remarks.sort_by_key(|remark| !["Code: ", "Empty: ", "Missing: "].iter().any(|it| remark.starts_with(it)));
     let whole = remarks.join(" | ");
     if whole.len() <= SUBTITLE_WIDTH {
         return whole;

@@ -17,7 +17,7 @@ use crate::model::{
 use crate::trace::{FrameId, Owner};
 
 /// Stands for the creation stack of a thread that no hook saw being made.
-const NO_CREATOR: &str = "[no creator seen]";
+pub const NO_CREATOR: &str = "[no creator seen]";
 
 /// Stands for the kernel of a sample that is in none.
 const NO_KERNEL: &str = "[no kernel]";
@@ -31,21 +31,29 @@ pub struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    /// Adds what `selection` chooses of `tally`.
-    pub fn add(&mut self, tally: &'a Tally, selection: &Selection) {
-        for entry in tally.by_owner().filter(|(owner, _)| selection.includes(owner)).flat_map(|(_, run)| run)
-        {
-            self.add_stack(&entry.owner, entry.stack, entry.count.into(), entry.nanos);
+    /// Adds what `selection` chooses of `tally`: of each owner's samples, the part that `share` says.
+    pub fn add(&mut self, tally: &'a Tally, selection: &Selection, share: impl Fn(&Owner) -> f64) {
+        for (owner, entries) in tally.by_owner().filter(|(owner, _)| selection.includes(owner)) {
+            let (share, mut carried) = (share(owner), 0.5);
+            for entry in entries {
+                // Rounding each count by itself would lose all that are 1.
+                carried += f64::from(entry.count) * share;
+                let nanos = (entry.nanos as f64 * share).round() as u64;
+                if nanos > 0 {
+                    self.add_stack(owner, entry.stack, carried as u64, nanos);
+                    carried = carried.fract();
+                }
+            }
         }
-        let chosen = tally.kernel_cpu.iter().filter(|(owner, _)| selection.includes(owner));
-        self.completeness.kernel_cpu += Duration::from_nanos(chosen.map(|(_, nanos)| nanos).sum());
+        self.completeness.kernel_cpu += tally.kernel_cpu_of(selection);
         self.completeness.samples_lost += tally.lost;
+        self.completeness.samples_thinned_for_memory += tally.thinned;
     }
 
     /// Adds `count` samples of one stack, which together weigh `nanos`.
     pub fn add_stack(&mut self, owner: &'a Owner, stack: StackId, count: u64, nanos: u64) {
         if self.sums.len() == self.sums.capacity() {
-            super::room::before_growing(&mut self.sums);
+            self.completeness.samples_thinned_for_memory += super::room::before_growing(&mut self.sums);
         }
         let sum = self.sums.entry((std::ptr::from_ref(owner), stack)).or_insert((owner, 0, 0));
         sum.1 += count;
@@ -62,7 +70,7 @@ impl<'a> Builder<'a> {
             completeness.samples_outside = outside.map(|(_, (_, count, _))| count).sum();
             completeness.ranges = sieve.readings();
         }
-        history.fit(&mut sums);
+        completeness.samples_thinned_for_memory += history.fit(&mut sums);
         let mut samples = Vec::with_capacity(sums.len());
         sums.sort_unstable_by_key(|((_, stack), (owner, ..))| (owner.process, owner.task.tid, *stack));
         // Leaf first.
@@ -73,6 +81,9 @@ impl<'a> Builder<'a> {
             let (mut stop, mut code, mut unnamed) = (Stop::Root, 0, 0);
             for id in history.stacks.frames(stack_id) {
                 let Some(listed) = list.stored(id, history) else { continue };
+                if stack.is_empty() && listed.is_inlining_unknown {
+                    completeness.samples_inlining_unknown += count;
+                }
                 stack.push(listed.index);
                 code += u64::from(listed.is_code);
                 unnamed += u64::from(listed.is_unnamed);
@@ -82,6 +93,9 @@ impl<'a> Builder<'a> {
             completeness.frames_unnamed += unnamed * count;
             let labels = history.stacks.frames(stack_id).next().and_then(|id| history.frames.labels(id));
             match query.group {
+                _ if stack_id == StackId::EMPTY && matches!(query.kind, ProfileType::ThreadCreate { .. }) => {
+                    stack.push(list.marker(NO_CREATOR));
+                }
                 None => {}
                 Some(Group::Kernel) => list.push_kernel(labels, &mut stack),
                 Some(Group::Thread) => stack.push(list.marker(&owner.task.thread)),
@@ -103,11 +117,13 @@ impl<'a> Builder<'a> {
             completeness.samples += count;
             if query.kind == ProfileType::Cpu {
                 completeness.sampled_cpu += Duration::from_nanos(nanos);
-                completeness.samples_thinned += (nanos / period.max(1)).saturating_sub(count);
             }
             let published = labels.cloned().unwrap_or_default();
             samples.push(Sample { task: Arc::clone(&owner.task), stack, count, nanos, published });
         }
+        let due = crate::time::nanos(completeness.sampled_cpu) / period.max(1);
+        completeness.samples_thinned =
+            due.saturating_sub(completeness.samples + completeness.samples_thinned_for_memory);
         let period = Duration::from_nanos(period);
         let frames = disambiguate(&list.frames, history.frames.iter(), query.filter == Filter::default());
         Profile { kind: query.kind, range, period, frames, samples, completeness }
@@ -129,6 +145,7 @@ struct Listed {
     index: u32,
     is_code: bool,
     is_unnamed: bool,
+    is_inlining_unknown: bool,
 }
 
 impl<'a> FrameList<'a> {
@@ -142,8 +159,12 @@ impl<'a> FrameList<'a> {
         let (slot, index) = (id.0 as usize, self.frames.len() as u32);
         self.frames.push(Arc::clone(frame));
         self.stored.resize(self.stored.len().max(slot + 1), None);
-        self.stored[slot] =
-            Some(Listed { index, is_code: frame.kind != FrameKind::Marker, is_unnamed: !frame.named });
+        self.stored[slot] = Some(Listed {
+            index,
+            is_code: frame.kind != FrameKind::Marker,
+            is_unnamed: !frame.named,
+            is_inlining_unknown: frame.inlining_unknown,
+        });
         self.stored[slot]
     }
 

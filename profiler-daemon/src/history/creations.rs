@@ -1,40 +1,78 @@
 //! Profiles of where threads are made. Each thread is one sample, which belongs to its creator.
 
 use std::ops::Range;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
 
 use super::History;
-use super::builder::Builder;
+use super::builder::{Builder, NO_CREATOR};
 use super::select::Selection;
 use super::stacks::StackId;
-use crate::model::{Profile, Query, TimeRange};
+use super::threads::Thread;
+use crate::model::{Profile, Query, Task, Tid, TimeRange};
 use crate::time::Monotonic;
-use crate::trace::Owner;
+use crate::trace::{Owner, ProcessKey};
 
 impl History {
-    /// The time, the creator and the stack of each thread that `selection` made in `span`; with `alive`,
-    /// of those that still live.
+    /// The threads that `selection` made in `span`; with `alive`, those that still live.
     pub(super) fn creations<'a>(
         &'a self,
         selection: &'a Selection,
         span: Range<Monotonic>,
         alive: bool,
-    ) -> impl Iterator<Item = (Monotonic, &'a Owner, StackId)> {
-        self.threads.iter().filter_map(move |thread| {
-            let ((creator, stack), record) = (thread.creation.as_ref()?, &thread.record);
-            let is_wanted = span.contains(&record.started) && !(alive && record.ended.is_some());
-            (is_wanted && selection.includes(creator)).then_some((record.started, &**creator, *stack))
+    ) -> impl Iterator<Item = &'a Thread> {
+        self.threads.iter().filter(move |thread| {
+            let record = &thread.record;
+            let is_chosen = || match &thread.creation {
+                Some((creator, _)) => selection.includes(creator),
+                // Threads that have ended are kept in full only for JVMs.
+                None => {
+                    (alive || thread.is_in_jvm)
+                        && !selection.is_about_threads()
+                        && self.processes.get(record.process).is_some_and(|process| {
+                            record.tid != process.pid.main_thread() && selection.includes_process(process)
+                        })
+                }
+            };
+            span.contains(&record.started) && !(alive && record.ended.is_some()) && is_chosen()
         })
     }
 
     /// The same as a profile, which says that it covers `range`.
     pub(super) fn creation_profile<'a>(
         &'a self,
-        creations: impl Iterator<Item = (Monotonic, &'a Owner, StackId)>,
+        threads: impl Iterator<Item = &'a Thread>,
         query: &Query,
         range: TimeRange,
     ) -> Profile {
+        let (seen, unseen): (Vec<_>, Vec<_>) = threads.partition(|thread| thread.creation.is_some());
+        let mut orphans: HashMap<ProcessKey, (Option<Owner>, u64)> = HashMap::new();
+        for thread in unseen {
+            orphans.entry(thread.record.process).or_insert_with(|| (self.unknown_creator(thread), 0)).1 += 1;
+        }
         let mut builder = Builder::default();
-        creations.for_each(|(_, creator, stack)| builder.add_stack(creator, stack, 1, 1));
+        for (creator, stack) in seen.iter().filter_map(|thread| thread.creation.as_ref()) {
+            builder.add_stack(creator, *stack, 1, 1);
+        }
+        for (creator, count) in orphans.values() {
+            creator.iter().for_each(|creator| builder.add_stack(creator, StackId::EMPTY, *count, *count));
+        }
         builder.finish(self, query, range, 1)
+    }
+
+    /// Stands for whoever made `thread`, which no hook saw.
+    fn unknown_creator(&self, thread: &Thread) -> Option<Owner> {
+        let process = self.processes.get(thread.record.process)?;
+        let (comm, labels) = (Arc::clone(&process.comm), process.labels.clone());
+        let task = Arc::new(Task {
+            pid: process.pid,
+            tid: Tid(0),
+            comm,
+            thread: NO_CREATOR.into(),
+            labels,
+            program: None,
+        });
+        Some(Owner { process: process.key, thread: thread.record.key, task, user: process.user })
     }
 }

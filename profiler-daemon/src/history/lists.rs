@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::History;
+use super::coverage::Basis;
 use super::select::lived_in;
 use super::stacks::StackId;
 use crate::model::{
-    Creator, Filter, Frame, Listing, Pid, ProcessSummary, QueryError, Role, ThreadSummary, When,
+    Creator, Empty, Filter, Frame, Listing, Pid, ProcessSummary, QueryError, Role, ThreadSummary, When,
 };
-use crate::time::WallClock;
+use crate::time::{Monotonic, WallClock};
 use crate::trace::ProcessKey;
 
 impl History {
@@ -22,6 +23,7 @@ impl History {
         thread_home: Option<Pid>,
     ) -> Result<Listing<ProcessSummary>, QueryError> {
         let (selection, span) = self.resolve(filter, when, thread_home)?;
+        let missing = self.missing(when, &span, Basis::Samples)?;
         let mut cpu: HashMap<ProcessKey, u64> = HashMap::new();
         let entries = self.timeline.overlapping(&span).flat_map(|bucket| bucket.tally.by_owner());
         for (owner, run) in entries.filter(|(owner, _)| selection.includes(owner)) {
@@ -32,7 +34,7 @@ impl History {
             threads.filter(|it| selection.includes_thread(&it.record)).map(|it| it.record.process).collect()
         });
         let clock = WallClock::now();
-        let records = self.processes.values().filter(|record| {
+        let records = self.processes.iter().filter(|record| {
             (cpu.contains_key(&record.key) && selection.may_see(record.user))
                 || (selection.includes_process(record)
                     && lived_in(record, &span)
@@ -51,7 +53,9 @@ impl History {
             })
             .collect();
         rows.sort_by_key(|summary| (std::cmp::Reverse(summary.cpu), summary.pid, summary.started_at));
-        Ok(Listing { range: self.covered(span), rows })
+        let empty =
+            rows.is_empty().then(|| self.mismatch(filter, &selection, &span).unwrap_or(Empty::NoneMeetsAll));
+        Ok(Listing { range: self.covered(when, &span), rows, missing, empty })
     }
 
     /// The threads that lived at some time in `when`, oldest first.
@@ -62,12 +66,13 @@ impl History {
         thread_home: Option<Pid>,
     ) -> Result<Listing<ThreadSummary>, QueryError> {
         let (selection, span) = self.resolve(filter, when, thread_home)?;
+        let missing = self.missing(when, &span, Basis::Records(Monotonic(0)))?;
         let (clock, known) = (WallClock::now(), span.start.max(self.timeline.start)..span.end);
         let mut stacks: HashMap<StackId, Arc<[Arc<Frame>]>> = HashMap::new();
         let mut rows = Vec::new();
         for thread in self.threads.iter().filter(|it| it.lived_in(&known)) {
             let record = &thread.record;
-            let process = self.processes.get(&record.process).filter(|it| selection.includes_process(it));
+            let process = self.processes.get(record.process).filter(|it| selection.includes_process(it));
             let Some(process) = process.filter(|_| selection.includes_thread(record)) else { continue };
             let creation = thread.creation.as_ref().filter(|(creator, _)| selection.may_see(creator.user));
             let creator = creation.map(|(creator, stack)| Creator {
@@ -92,7 +97,9 @@ impl History {
         }
         // `/proc` gives the ages of threads from before the daemon only to a tick.
         rows.sort_by_key(|summary| (summary.started_at, summary.tid));
-        Ok(Listing { range: self.known_part(span), rows })
+        let empty =
+            rows.is_empty().then(|| self.mismatch(filter, &selection, &span).unwrap_or(Empty::NoneMeetsAll));
+        Ok(Listing { range: self.known_part(span), rows, missing, empty })
     }
 
     /// The frames of `stack`, root first.

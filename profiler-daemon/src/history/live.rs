@@ -53,6 +53,12 @@ impl Live {
     pub fn tallies(&self) -> impl Iterator<Item = &Tally> {
         [&self.before_cut, &self.after_cut].into_iter().chain(self.parts.iter().flat_map(|part| &part.states))
     }
+
+    /// The same, to be changed.
+    pub fn tallies_mut(&mut self) -> impl Iterator<Item = &mut Tally> {
+        let of_states = self.parts.iter_mut().flat_map(|part| &mut part.states);
+        [&mut self.before_cut, &mut self.after_cut].into_iter().chain(of_states)
+    }
 }
 
 #[cfg(test)]

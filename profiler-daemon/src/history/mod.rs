@@ -1,11 +1,16 @@
 //! Keeps recent samples in memory, and builds profiles from them.
 
 mod builder;
+mod coverage;
 mod creations;
+mod explain;
 mod frames;
 mod lists;
 mod live;
+mod live_budget;
+mod processes;
 mod query;
+mod retention;
 mod room;
 mod select;
 mod series;

@@ -4,10 +4,12 @@ use std::ops::Range;
 
 use super::History;
 use super::builder::Builder;
+use super::coverage::{Basis, lost_time};
 use super::live::{Live, LiveId};
 use super::select::{ALL_TIME, Selection};
 use crate::model::{
-    CodeRange, Pid, Profile, ProfileType, Query, QueryError, TimeRange, WAITS_NEED_SECONDS, When,
+    Cause, CodeRange, Gap, Missing, Pid, Profile, ProfileType, Query, QueryError, TimeRange,
+    WAITS_NEED_SECONDS, When,
 };
 use crate::time::{Monotonic, WallClock};
 
@@ -21,33 +23,40 @@ impl History {
     ) -> Result<Profile, QueryError> {
         let (selection, span) = self.resolve(&query.filter, when, thread_home)?;
         let throttled = self.throttled(&selection, &span);
-        let mut profile = match query.kind {
+        let (mut profile, missing, span) = match query.kind {
             ProfileType::Wall(_) | ProfileType::OffCpu(_) => {
                 return Err(QueryError::Invalid(WAITS_NEED_SECONDS.to_owned()));
             }
             ProfileType::Cpu => {
+                let missing = self.missing(when, &span, Basis::Samples)?;
                 let mut builder = Builder::default();
-                self.timeline.overlapping(&span).for_each(|bucket| builder.add(&bucket.tally, &selection));
-                builder.finish(self, query, self.covered(span), self.period)
+                for bucket in self.timeline.overlapping(&span) {
+                    builder.add(&bucket.tally, &selection, |owner| {
+                        self.share_of(owner, &bucket.span, when, &span)
+                    });
+                }
+                (builder.finish(self, query, self.covered(when, &span), self.period), missing, span)
             }
             ProfileType::ThreadCreate { alive: false } => {
+                let missing = self.missing(when, &span, Basis::Records(self.threads.creations_start))?;
                 let start = span.start.max(self.timeline.start).max(self.threads.creations_start);
                 let span = start.min(span.end)..span.end;
                 let creations = self.creations(&selection, span.clone(), false);
-                self.creation_profile(creations, query, self.known_part(span))
+                (self.creation_profile(creations, query, self.known_part(span.clone())), missing, span)
             }
             // A leak is as old as it is: living threads outlast both the default span and history.
             ProfileType::ThreadCreate { alive: true } => {
                 let span = if when == When::Recent { ALL_TIME } else { span };
                 let creations = || self.creations(&selection, span.clone(), true);
                 let mut range = self.known_part(span.clone());
-                if let Some(oldest) = creations().map(|(time, ..)| time).min() {
+                if let Some(oldest) = creations().map(|thread| thread.record.started).min() {
                     range.from = range.from.min(WallClock::now().to_wall(oldest));
                 }
-                self.creation_profile(creations(), query, range)
+                (self.creation_profile(creations(), query, range), Missing::default(), span)
             }
         };
-        profile.completeness.throttled = throttled;
+        (profile.completeness.throttled, profile.completeness.missing) = (throttled, missing);
+        self.explain(&mut profile, &query.filter, &selection, &span);
         Ok(profile)
     }
 
@@ -88,22 +97,35 @@ impl History {
         let (span, tally, part) = live.take();
         let live = self.live.get(&id)?;
         let range = |start| wall_range(start..span.end.min(self.reached).max(start));
+        let whole = range(span.start);
+        let mut missing = Missing(self.outages(&span));
+        let lost = lost_time(&tally, whole.duration().saturating_sub(missing.total()), live.period);
+        missing.0.splice(
+            ..0,
+            (!lost.is_zero()).then_some(Gap { range: whole, cause: Cause::Lost, missing: lost }),
+        );
         let mut profile = match live.query.kind {
             ProfileType::Wall(_) | ProfileType::OffCpu(_) => {
-                self.wait_profile(live, tally, part.states, range(span.start))
+                let mut profile = self.wait_profile(live, tally, part.states, whole);
+                profile.completeness.untimed = self.untimed(&live.selection, &span, part.timed);
+                profile
             }
             ProfileType::Cpu => {
                 let mut builder = Builder::default();
-                builder.add(&tally, &Selection::default());
+                builder.add(&tally, &Selection::default(), |_| 1.0);
                 builder.finish(self, &live.query, range(span.start), live.period)
             }
             ProfileType::ThreadCreate { alive } => {
                 let start = if alive { span.start } else { span.start.max(self.threads.creations_start) };
+                let dropped = wall_range(span.start..start.min(span.end));
+                let gap = Gap { range: dropped, cause: Cause::BeforeHistory, missing: dropped.duration() };
+                missing.0.splice(..0, (start > span.start).then_some(gap));
                 let creations = self.creations(&live.selection, start..span.end, alive);
                 self.creation_profile(creations, &live.query, range(start))
             }
         };
-        profile.completeness.throttled = part.throttled;
+        (profile.completeness.throttled, profile.completeness.missing) = (part.throttled, missing);
+        self.explain(&mut profile, &live.query.filter, &live.selection, &span);
         Some(profile)
     }
 
@@ -123,11 +145,11 @@ impl History {
         self.live.remove(&id);
     }
 
-    /// The time that the samples of `span` cover. Buckets are taken whole, so it may be longer.
-    pub(super) fn covered(&self, span: Range<Monotonic>) -> TimeRange {
-        let buckets = self.timeline.overlapping(&span);
+    /// The time that the samples of `span` cover. It is longer if `when` takes buckets whole.
+    pub(super) fn covered(&self, when: When, span: &Range<Monotonic>) -> TimeRange {
+        let buckets = self.timeline.overlapping(span).filter(|_| !matches!(when, When::Exactly { .. }));
         self.known_part(
-            buckets.fold(span, |span, it| span.start.min(it.span.start)..span.end.max(it.span.end)),
+            buckets.fold(span.clone(), |span, it| span.start.min(it.span.start)..span.end.max(it.span.end)),
         )
     }
 

@@ -20,20 +20,25 @@ const SAMPLE_BYTES: usize = 88;
 /// Smaller profiles fit in the plan's margin.
 const FEW_SUMS: usize = 1024;
 
-/// Makes room in a builder's table, which is full, unless there is memory for it to grow.
+/// Makes room in a builder's table, which is full, unless there is memory for it to grow. Returns how many
+/// samples that has left out.
 #[cold]
-pub fn before_growing<'a>(table: &mut HashMap<Key, Value<'a>>) {
+pub fn before_growing<'a>(table: &mut HashMap<Key, Value<'a>>) -> u64 {
+    let mut thinned = 0;
     if table.len() >= FEW_SUMS && table.len() * SUM_BYTES > reply::available() / 2 {
         let mut sums: Vec<Sum<'a>> = table.drain().collect();
         let half = sums.len() / 2;
-        thin_sums(&mut sums, half);
+        thinned = thin_sums(&mut sums, half);
         table.extend(sums);
     }
     table.reserve(1);
+    thinned
 }
 
-/// Keeps about `keep` of `sums`, and sorts them.
-fn thin_sums(sums: &mut Vec<Sum<'_>>, keep: usize) {
+/// Keeps about `keep` of `sums`, and sorts them. Returns how many samples it has left out.
+fn thin_sums(sums: &mut Vec<Sum<'_>>, keep: usize) -> u64 {
+    let samples = |sums: &[Sum<'_>]| sums.iter().map(|(_, (_, count, _))| count).sum::<u64>();
+    let before = samples(sums);
     Shed::Reply.count();
     sums.sort_unstable_by_key(|((_, stack), (owner, ..))| (owner.process, owner.task.tid, *stack));
     // In a profile of events, the weight is the count.
@@ -42,21 +47,21 @@ fn thin_sums(sums: &mut Vec<Sum<'_>>, keep: usize) {
     if is_events {
         sums.iter_mut().for_each(|(_, (_, count, nanos))| *count = *nanos);
     }
+    before - samples(sums)
 }
 
 impl History {
-    /// Thins `sums` until their samples leave room for rendering them.
-    pub(super) fn fit(&self, sums: &mut Vec<Sum<'_>>) {
+    /// Thins `sums` until their samples leave room for rendering them. Returns how many it has left out.
+    pub(super) fn fit(&self, sums: &mut Vec<Sum<'_>>) -> u64 {
         let some = sums.iter().step_by(sums.len() / 128 + 1);
         let depth = some.clone().map(|((_, stack), _)| self.stacks.frames(*stack).count()).sum::<usize>();
         let each = SAMPLE_BYTES + 4 * depth / some.count().max(1);
         if sums.len() * each < FEW_SUMS * SUM_BYTES {
-            return;
+            return 0;
         }
         let most = (reply::available() / 3 / each).max(FEW_SUMS * SUM_BYTES / each).max(1);
-        if sums.len() > most {
-            thin_sums(sums, most);
-        }
+        let thinned = if sums.len() > most { thin_sums(sums, most) } else { 0 };
         reply::grant(sums.len() * each * 3);
+        thinned
     }
 }

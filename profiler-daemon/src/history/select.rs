@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::History;
+use super::processes::{Family, ProcessTable};
 use super::tally::Tally;
+use super::waits::overlap;
 use crate::model::{Filter, Glob, Matcher, Pid, QueryError, Tid, Uid, When, comm_bytes, comm_text};
 use crate::time::{Monotonic, WallClock};
 use crate::trace::{Owner, ProcessKey, ProcessRecord, ThreadRecord};
@@ -17,9 +19,10 @@ pub const ALL_TIME: Range<Monotonic> = Monotonic(0)..Monotonic::NEVER;
 /// A filter, with its pid or tid resolved to one process.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
-    process: Option<ProcessKey>,
+    pub process: Option<ProcessKey>,
+    family: Option<Family>,
     tid: Option<Tid>,
-    comm: Option<Arc<str>>,
+    pub comm: Option<Arc<str>>,
     thread: Option<Glob>,
     labels: Vec<Matcher>,
     user: Option<Uid>,
@@ -27,12 +30,37 @@ pub struct Selection {
 
 impl Selection {
     pub fn includes(&self, owner: &Owner) -> bool {
-        self.process.is_none_or(|key| key == owner.process)
+        self.chooses(owner.process)
             && self.may_see(owner.user)
             && self.tid.is_none_or(|tid| tid == owner.task.tid)
             && self.comm.as_ref().is_none_or(|comm| *comm == owner.task.comm)
             && self.thread.as_ref().is_none_or(|glob| glob.matches(&owner.task.thread))
             && self.labels.iter().all(|matcher| matcher.matches(owner.task.subject()))
+    }
+
+    fn chooses(&self, process: ProcessKey) -> bool {
+        self.process.is_none_or(|key| key == process)
+            && self.family.as_ref().is_none_or(|it| it.contains(process))
+    }
+
+    /// Whether it tells the threads of one process apart.
+    pub fn is_about_threads(&self) -> bool {
+        self.tid.is_some() || self.thread.is_some()
+    }
+
+    /// The same for all of `family`, in place of one process.
+    pub fn widened_to(&self, family: Family) -> Self {
+        Self { process: None, family: Some(family), ..self.clone() }
+    }
+
+    /// Chooses a new process too, if it descends from a chosen tree.
+    pub fn adopt(&mut self, child: &ProcessRecord, table: &ProcessTable) {
+        self.family.iter_mut().for_each(|family| family.adopt(child, table));
+    }
+
+    /// Forgets the processes that `table` has dropped.
+    pub fn prune(&mut self, table: &ProcessTable) {
+        self.family.iter_mut().for_each(|family| family.prune(table));
     }
 
     /// Whether whoever asks may see what is `user`'s.
@@ -48,7 +76,7 @@ impl Selection {
 
     /// Whether it chooses the process as it is now.
     pub fn includes_process(&self, record: &ProcessRecord) -> bool {
-        self.process.is_none_or(|key| key == record.key)
+        self.chooses(record.key)
             && self.may_see(record.user)
             && self.comm.as_ref().is_none_or(|comm| *comm == record.comm)
             && self.labels.iter().all(|matcher| matcher.matches(record.subject()))
@@ -66,9 +94,9 @@ impl History {
         when: When,
         thread_home: Option<Pid>,
     ) -> Result<(Selection, Range<Monotonic>), QueryError> {
-        let When::Between { from, until } = when else {
+        let Some((from, until)) = when.bounds() else {
             let selection = self.select(filter, &ALL_TIME, thread_home)?;
-            let chosen = self.processes.values().filter(|record| selection.includes_process(record));
+            let chosen = self.processes.iter().filter(|record| selection.includes_process(record));
             let last_end = chosen.map(|record| record.ended.unwrap_or(Monotonic::NEVER)).max();
             let end = last_end.map_or(self.reached, |ended| (ended + AFTERMATH).min(self.reached));
             return Ok((selection, end - When::RECENT..end + Duration::from_millis(2)));
@@ -86,7 +114,7 @@ impl History {
         thread_home: Option<Pid>,
     ) -> Result<Selection, QueryError> {
         let newest = |pid: Pid| {
-            let namesakes = self.processes.values().filter(|record| record.pid == pid);
+            let namesakes = self.processes.iter().filter(|record| record.pid == pid);
             namesakes.max_by_key(|record| (lived_in(record, span), record.key)).map(|record| record.key)
         };
         let not_found = |what: String| {
@@ -94,11 +122,12 @@ impl History {
                 "{what} is neither alive in this daemon's scope nor in its history: /processes lists what is"
             ))
         };
-        let mut process = filter
-            .pid
-            .map(|pid| newest(pid).ok_or_else(|| not_found(format!("process {pid}"))))
-            .transpose()?;
-        self.check_user(filter, process)?;
+        let find = |pid: Option<Pid>| {
+            let key =
+                pid.map(|pid| newest(pid).ok_or_else(|| not_found(format!("process {pid}")))).transpose()?;
+            self.check_user(filter, key).map(|()| key)
+        };
+        let (mut process, root) = (find(filter.pid)?, find(filter.tree)?);
         if let Some(tid) = filter.tid {
             let in_process = |key: &ProcessKey| process.is_none_or(|wanted| wanted == *key);
             let seen_in = |span| {
@@ -124,6 +153,7 @@ impl History {
         }
         Ok(Selection {
             process,
+            family: root.map(|root| self.processes.family(root)),
             tid: filter.tid,
             comm: filter.comm.as_ref().map(|comm| comm_text(&comm_bytes(comm))),
             thread: filter.thread.clone(),
@@ -132,9 +162,29 @@ impl History {
         })
     }
 
+    /// The share of what `owner` has in the bucket of `bucket` that counts for `when`, which is `span`.
+    pub(super) fn share_of(
+        &self,
+        owner: &Owner,
+        bucket: &Range<Monotonic>,
+        when: When,
+        span: &Range<Monotonic>,
+    ) -> f64 {
+        if !matches!(when, When::Exactly { .. }) || (span.start <= bucket.start && bucket.end <= span.end) {
+            return 1.0;
+        }
+        // Its samples are taken to be spread evenly over the part of the bucket in which it lived.
+        let whole = self.elapsed_part(bucket);
+        let life = self
+            .processes
+            .get(owner.process)
+            .map(|it| whole.start.max(it.started)..whole.end.min(it.ended.unwrap_or(Monotonic::NEVER)));
+        overlap(&life.filter(|life| !life.is_empty()).unwrap_or(whole), span)
+    }
+
     fn check_user(&self, filter: &Filter, process: Option<ProcessKey>) -> Result<(), QueryError> {
         let (Some(user), Some(key)) = (filter.user, process) else { return Ok(()) };
-        if self.processes.get(&key).is_some_and(|record| record.user == user) {
+        if self.processes.get(key).is_some_and(|record| record.user == user) {
             return Ok(());
         }
         Err(QueryError::Forbidden(format!(

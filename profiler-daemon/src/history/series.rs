@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use super::History;
+use super::coverage::Basis;
 use crate::memory::reply;
 use crate::model::{Division, Filter, Labels, Listing, Pid, Point, QueryError, Series, TimeRange, When};
 use crate::time::{Monotonic, WallClock, nanos};
@@ -25,6 +26,7 @@ impl History {
         thread_home: Option<Pid>,
     ) -> Result<Listing<Series>, QueryError> {
         let (selection, span) = self.resolve(filter, when, thread_home)?;
+        let missing = self.missing(when, &span, Basis::Samples)?;
         let (clock, step) = (WallClock::now(), nanos(division.step).max(MILLISECOND));
         // Buckets begin on whole seconds, but the two clocks are read one after the other.
         let since_1970 = |time: Monotonic| {
@@ -38,13 +40,19 @@ impl History {
             for (owner, entries) in bucket.tally.by_owner().filter(|(owner, _)| selection.includes(owner)) {
                 let subject = owner.task.subject();
                 let labels = division.by.iter().map(|name| (&**name, subject.value(name))).collect();
-                *in_bucket.entry(labels).or_default() += entries.iter().map(|it| it.nanos).sum::<u64>();
+                let share = self.share_of(owner, &bucket.span, when, &span);
+                // Each is rounded as in a profile, so that the two add up to the same.
+                let parts = entries.iter().map(|it| (it.nanos as f64 * share).round() as u64);
+                *in_bucket.entry(labels).or_default() += parts.sum::<u64>();
             }
+            in_bucket.retain(|_, cpu| *cpu > 0);
+            let [start, end] = match when {
+                When::Exactly { .. } => [bucket.span.start.max(span.start), bucket.span.end.min(span.end)],
+                _ => [bucket.span.start, bucket.span.end],
+            };
             for (labels, cpu) in in_bucket {
                 let steps = sums.entry(labels).or_default();
-                for (start, part) in
-                    share(cpu, since_1970(bucket.span.start)..since_1970(bucket.span.end), step)
-                {
+                for (start, part) in share(cpu, since_1970(start)..since_1970(end), step) {
                     points += usize::from(!steps.contains_key(&start));
                     if points > MAX_POINTS {
                         return Err(QueryError::Invalid(format!(
@@ -73,7 +81,8 @@ impl History {
                 series.labels.clone(),
             )
         });
-        Ok(Listing { range: self.covered(span), rows })
+        let empty = rows.is_empty().then(|| self.why_no_time(filter, &selection, &span));
+        Ok(Listing { range: self.covered(when, &span), rows, missing, empty })
     }
 }
 

@@ -28,16 +28,53 @@ struct Node {
 /// Fills a free slot. No frame has its id.
 const FREE: Node = Node { caller: EMPTY, frame: FrameId(u32::MAX) };
 
+/// Set in the ids of the stacks of live requests.
+const LIVE: u32 = 1 << 31;
+/// The index is in so many tables, since one that doubles takes three times its size for a moment.
+const SHARDS: usize = 64;
+
+/// History's stacks, and apart from them those of live requests, which have a budget of their own.
+pub struct Stacks {
+    pub kept: StackTree,
+    pub live: StackTree,
+}
+
+impl Default for Stacks {
+    fn default() -> Self {
+        Self { kept: StackTree::default(), live: StackTree { tag: LIVE, ..StackTree::default() } }
+    }
+}
+
+impl Stacks {
+    /// The frames of `stack`, leaf first.
+    pub fn frames(&self, stack: StackId) -> impl Iterator<Item = FrameId> {
+        if stack.0 & LIVE == 0 { &self.kept } else { &self.live }.frames(stack)
+    }
+
+    /// The frames of all nodes.
+    pub fn all_frames(&self) -> impl Iterator<Item = FrameId> {
+        self.kept.all_frames().chain(self.live.all_frames())
+    }
+}
+
 /// The tree.
-#[derive(Default)]
 pub struct StackTree {
     nodes: Vec<Node>,
     /// The nodes in use.
-    index: HashTable<StackId>,
+    index: [HashTable<StackId>; SHARDS],
     hasher: DefaultHashBuilder,
     free: Vec<StackId>,
     /// The nodes of the previous stack, root first. The next one often begins the same way.
     previous: Vec<(FrameId, StackId)>,
+    /// Ids have these bits flipped outside the tree.
+    tag: u32,
+}
+
+impl Default for StackTree {
+    fn default() -> Self {
+        let (nodes, hasher, free, previous) = Default::default();
+        Self { nodes, index: std::array::from_fn(|_| HashTable::new()), hasher, free, previous, tag: 0 }
+    }
 }
 
 impl StackTree {
@@ -50,7 +87,7 @@ impl StackTree {
             stack = self.child(Node { caller: stack, frame });
             self.previous.push((frame, stack));
         }
-        stack
+        StackId(stack.0 ^ self.tag)
     }
 
     fn child(&mut self, node: Node) -> StackId {
@@ -60,7 +97,9 @@ impl StackTree {
             return StackId(next);
         }
         let hash = self.hasher.hash_one(node);
-        if let Some(&id) = self.index.find(hash, |id| self.nodes[id.0 as usize] == node) {
+        // A table goes by the lowest bits and the highest.
+        let index = &mut self.index[(hash >> 40) as usize % SHARDS];
+        if let Some(&id) = index.find(hash, |id| self.nodes[id.0 as usize] == node) {
             return id;
         }
         let id = self.free.pop().unwrap_or_else(|| {
@@ -68,41 +107,52 @@ impl StackTree {
             StackId(self.nodes.len() as u32 - 1)
         });
         self.nodes[id.0 as usize] = node;
-        self.index.insert_unique(hash, id, |id| self.hasher.hash_one(self.nodes[id.0 as usize]));
+        index.insert_unique(hash, id, |id| self.hasher.hash_one(self.nodes[id.0 as usize]));
         id
     }
 
     /// The frames of `stack`, leaf first.
     pub fn frames(&self, stack: StackId) -> impl Iterator<Item = FrameId> {
         let node = |id: StackId| self.nodes.get(id.0 as usize);
-        std::iter::successors(node(stack), move |callee| node(callee.caller)).map(|node| node.frame)
+        std::iter::successors(node(StackId(stack.0 ^ self.tag)), move |callee| node(callee.caller))
+            .map(|node| node.frame)
     }
 
     /// Drops every node that is no part of the stacks `used`.
     pub fn sweep(&mut self, used: impl Iterator<Item = StackId>) {
         let mut is_used = vec![false; self.nodes.len()];
-        for mut id in used {
+        for mut id in used.map(|id| StackId(id.0 ^ self.tag)) {
             while let Some(mark @ false) = is_used.get_mut(id.0 as usize) {
                 *mark = true;
                 id = self.nodes[id.0 as usize].caller;
             }
         }
-        self.free.extend(self.index.extract_if(|id| !is_used[id.0 as usize]));
-        self.free.iter().for_each(|id| self.nodes[id.0 as usize] = FREE);
+        for index in &mut self.index {
+            index.extract_if(|id| !is_used[id.0 as usize]).for_each(|id| self.nodes[id.0 as usize] = FREE);
+            index.shrink_to(index.len() * 3 / 2, |id| self.hasher.hash_one(self.nodes[id.0 as usize]));
+        }
+        self.nodes.truncate(is_used.iter().rposition(|&is_used| is_used).map_or(0, |last| last + 1));
+        self.nodes.shrink_to(self.nodes.len() * 9 / 8);
         // The lowest is reused first, so that rows stay rows.
-        self.free.sort_unstable_by(|a, b| b.cmp(a));
-        self.index.shrink_to(self.index.len() * 3 / 2, |id| self.hasher.hash_one(self.nodes[id.0 as usize]));
+        self.free =
+            (0..self.nodes.len() as u32).rev().filter(|&id| !is_used[id as usize]).map(StackId).collect();
         self.previous.clear();
     }
 
     /// The frames of all nodes.
     pub fn all_frames(&self) -> impl Iterator<Item = FrameId> {
-        self.index.iter().map(|id| self.nodes[id.0 as usize].frame)
+        self.nodes.iter().filter(|node| **node != FREE).map(|node| node.frame)
     }
 
     /// The memory that the nodes in use take, with the slack of their containers.
     pub fn bytes(&self) -> usize {
-        self.index.len() * 20
+        (self.nodes.len() - self.free.len()) * 20
+    }
+
+    /// The memory that it holds, for free nodes too.
+    pub fn allocated_bytes(&self) -> usize {
+        let slots: usize = self.index.iter().map(HashTable::allocation_size).sum();
+        size_of_val(&self.nodes[..]) + self.free.capacity() * size_of::<StackId>() + slots
     }
 }
 

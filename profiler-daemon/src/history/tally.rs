@@ -1,9 +1,11 @@
 //! The samples of one span of time, summed by thread and stack.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::select::Selection;
 use super::stacks::StackId;
-use crate::model::Throttled;
+use crate::model::{Throttled, thin};
 use crate::trace::{Owner, ProcessKey};
 
 /// An [`Owner`] with its task and names.
@@ -28,6 +30,10 @@ pub struct Tally {
     pub throttled: Vec<(Arc<[ProcessKey]>, Throttled)>,
     pub lost: u64,
     pub samples: u64,
+    /// The time that they stand for.
+    pub nanos: u64,
+    /// Those among them that were left out for lack of memory.
+    pub thinned: u64,
     /// How many items were left by the last merge.
     merged: usize,
     owners: usize,
@@ -36,6 +42,7 @@ pub struct Tally {
 impl Tally {
     pub fn add_sample(&mut self, owner: &Arc<Owner>, stack: StackId, nanos: u64) {
         self.samples += 1;
+        self.nanos += nanos;
         self.entries.push(Entry { owner: Arc::clone(owner), stack, count: 1, nanos });
         self.merge_if_grown();
     }
@@ -55,6 +62,8 @@ impl Tally {
         self.throttled.append(&mut other.throttled);
         self.lost += other.lost;
         self.samples += other.samples;
+        self.nanos += other.nanos;
+        self.thinned += other.thinned;
     }
 
     /// The entries in runs of one owner. After a merge each owner has one run.
@@ -62,6 +71,33 @@ impl Tally {
         self.entries
             .chunk_by(|one, next| Arc::ptr_eq(&one.owner, &next.owner))
             .map(|run| (&run[0].owner, run))
+    }
+
+    /// What the scheduler charged to the threads that `selection` chooses.
+    pub fn kernel_cpu_of(&self, selection: &Selection) -> Duration {
+        let chosen = self.kernel_cpu.iter().filter(|(owner, _)| selection.includes(owner));
+        Duration::from_nanos(chosen.map(|(_, nanos)| nanos).sum())
+    }
+
+    /// Moves the scheduler's count of each owner to the one that `heir` names for it, if any.
+    pub fn reassign_kernel_cpu(&mut self, mut heir: impl FnMut(&Owner) -> Option<Arc<Owner>>) {
+        for (owner, _) in &mut self.kernel_cpu {
+            if let Some(heir) = heir(owner) {
+                (*owner, self.merged) = (heir, 0);
+            }
+        }
+        self.merge();
+    }
+
+    /// Keeps about `keep` entries, which then carry the time of all, and as many of the scheduler's counts.
+    pub fn thin(&mut self, keep: usize) {
+        self.merge();
+        thin(&mut self.entries, keep, |entry| &mut entry.nanos);
+        thin(&mut self.kernel_cpu, keep, |(_, nanos)| nanos);
+        let left: u64 = self.entries.iter().map(|entry| u64::from(entry.count)).sum();
+        self.thinned = self.samples.saturating_sub(left);
+        self.merged = 0;
+        self.merge();
     }
 
     fn items(&self) -> usize {

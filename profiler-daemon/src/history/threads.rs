@@ -17,6 +17,8 @@ pub struct Thread {
     pub record: ThreadRecord,
     /// Who called `pthread_create` for it, and from where.
     pub creation: Option<(Arc<Owner>, StackId)>,
+    /// Whether its process has a libjvm.so, so that a hook should have seen that call.
+    pub is_in_jvm: bool,
 }
 
 impl Thread {
@@ -52,13 +54,13 @@ impl ThreadTable {
     }
 
     /// Adds a thread, or replaces its record.
-    pub fn set(&mut self, record: ThreadRecord) {
+    pub fn set(&mut self, record: ThreadRecord, is_in_jvm: bool) {
         *self.account(&record) += size(&record);
         let creation = self.threads.remove(&record.key).and_then(|earlier| {
             *self.account(&earlier.record) -= size(&earlier.record);
             earlier.creation
         });
-        self.threads.insert(record.key, Thread { record, creation });
+        self.threads.insert(record.key, Thread { record, creation, is_in_jvm });
         if self.ended_bytes > self.budget {
             self.trim();
         }
@@ -94,10 +96,19 @@ impl ThreadTable {
         self.threads.shrink_to(self.threads.len() * 2);
     }
 
-    /// Drops a quarter of the ended threads: the oldest, and first those whose creators are unknown, so
+    /// Lets go of the threads that have ended, down to a quarter of their budget.
+    pub fn make_way(&mut self) {
+        while self.ended_bytes > self.budget / 4 {
+            self.trim();
+        }
+    }
+
+    /// Drops a quarter of the ended threads: the oldest, and first those of other programs than a JVM, so
     /// that a build's many short processes do not push a JVM's threads out.
     fn trim(&mut self) {
-        let rank = |thread: &Thread, ended| (thread.creation.is_some(), ended, thread.record.key);
+        let rank = |thread: &Thread, ended| {
+            (thread.is_in_jvm || thread.creation.is_some(), ended, thread.record.key)
+        };
         let mut ranks: Vec<_> = self.iter().filter_map(|it| Some(rank(it, it.record.ended?))).collect();
         let quarter = ranks.len() / 4;
         let last = *ranks.select_nth_unstable(quarter).1;

@@ -1,23 +1,23 @@
 //! How long CPU limits held back the cgroups of the processes that a profile is about.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use super::History;
+use super::processes::ProcessTable;
 use super::select::{Selection, lived_in};
 use super::waits::overlap;
 use crate::model::Throttled;
 use crate::time::Monotonic;
-use crate::trace::{ProcessKey, ProcessRecord, Throttling};
+use crate::trace::{ProcessKey, Throttling};
 
 /// Whether `selection` chooses one of `members` that lived in `span`.
 fn concerns(
-    processes: &HashMap<ProcessKey, ProcessRecord>,
+    processes: &ProcessTable,
     members: &[ProcessKey],
     selection: &Selection,
     span: &Range<Monotonic>,
 ) -> bool {
-    let mut records = members.iter().filter_map(|key| processes.get(key));
+    let mut records = members.iter().filter_map(|&key| processes.get(key));
     records.any(|record| selection.includes_process(record) && lived_in(record, span))
 }
 

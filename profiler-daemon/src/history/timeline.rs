@@ -80,6 +80,10 @@ impl Timeline {
         self.buckets.iter().map(|bucket| &bucket.tally)
     }
 
+    pub fn tallies_mut(&mut self) -> impl Iterator<Item = &mut Tally> {
+        self.buckets.iter_mut().map(|bucket| &mut bucket.tally)
+    }
+
     /// Merges buckets as their age demands. With a `haste` above 1, they age that many times as fast.
     pub fn coarsen(&mut self, now: Monotonic, haste: u32) {
         let mut merged: VecDeque<Bucket> = VecDeque::with_capacity(self.buckets.len());

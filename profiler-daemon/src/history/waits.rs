@@ -11,17 +11,21 @@ use hashbrown::HashMap;
 use super::History;
 use super::builder::Builder;
 use super::live::Live;
+use super::select::Selection;
 use super::stacks::StackId;
 use super::tally::Tally;
-use crate::memory::{self, Shed};
+use crate::memory::Shed;
 use crate::model::{Frame, FrameKind, Profile, State, Task, Throttled, TimeRange};
 use crate::time::{Monotonic, nanos};
-use crate::trace::{Owner, Shift, ThreadKey, WaitUpdate};
+use crate::trace::{Owner, Shift, ThreadKey, ThreadRecord, WaitUpdate};
 
 const STATE_LABEL: &str = "state";
 const NO_STACK: &str = "[no stack sampled]";
 /// Stacks may stand for this much more time than they were seen to have. Any more would be a guess.
 const MOST_STRETCH: f64 = 1.25;
+/// Time that was not measured is stated if it is over one part in this many, or half of one thread's.
+const UNTIMED_PART: u32 = 20;
+const LEAST_UNTIMED: Duration = Duration::from_millis(50);
 
 /// What one part of a collection has besides samples of running threads.
 #[derive(Default)]
@@ -29,6 +33,8 @@ pub struct Part {
     /// By state: the stacks of waits, and as the scheduler's count, the time that was measured.
     pub states: [Tally; 3],
     pub throttled: Throttled,
+    /// All the time that was measured, in the states that are not wanted too.
+    pub timed: Duration,
 }
 
 /// The share of `span` that lies in `window`.
@@ -46,6 +52,7 @@ impl Live {
     fn add_shift(&mut self, shift: &Shift, stack: Option<StackId>) {
         let kind = self.query.kind;
         for (window, part) in self.windows() {
+            part.timed += shift.span.end.min(window.end) - shift.span.start.max(window.start);
             let states = State::ALL.into_iter().zip(shift.nanos).zip(&mut part.states);
             for ((state, measured), tally) in states.filter(|((state, _), _)| kind.counts(*state)) {
                 let measured = (measured as f64 * overlap(&shift.span, &window)) as u64;
@@ -73,11 +80,14 @@ impl History {
     pub fn add_wait(&mut self, update: WaitUpdate) {
         match update {
             // The wait's time is still measured. It must not go to the stack of an earlier one.
-            WaitUpdate::Stack(thread, _) if memory::is_exhausted() => {
+            WaitUpdate::Stack(thread, _) if self.is_full => {
                 Shed::Sample.count();
                 self.waiting.remove(&thread);
             }
-            WaitUpdate::Stack(thread, frames) => _ = self.waiting.insert(thread, self.stacks.intern(&frames)),
+            WaitUpdate::Stack(thread, frames) => {
+                let stack = self.intern_live(&frames);
+                self.waiting.insert(thread, stack);
+            }
             WaitUpdate::Shift(shift) => {
                 let thread = shift.owner.thread;
                 let stack = if shift.ends_wait {
@@ -94,6 +104,26 @@ impl History {
         }
     }
 
+    /// For how long the threads of `selection` lived in `span` beyond the time that was `timed`. It is zero
+    /// unless that is more than their births and deaths explain.
+    pub(super) fn untimed(
+        &self,
+        selection: &Selection,
+        span: &Range<Monotonic>,
+        timed: Duration,
+    ) -> Duration {
+        let is_chosen = |record: &&ThreadRecord| {
+            selection.includes_thread(record)
+                && self.processes.get(record.process).is_some_and(|it| selection.includes_process(it))
+        };
+        let life = |it: &ThreadRecord| {
+            it.ended.map_or(span.end, |end| end.min(span.end)) - it.started.max(span.start)
+        };
+        let lived: Duration = self.threads.iter().map(|it| &it.record).filter(is_chosen).map(life).sum();
+        let tolerated = (lived / UNTIMED_PART).min((span.end - span.start) / 2).max(LEAST_UNTIMED);
+        Some(lived.saturating_sub(timed)).filter(|&untimed| untimed > tolerated).unwrap_or_default()
+    }
+
     /// The profile of `live` from the samples of `running` threads and the tallies of all `states`.
     pub(super) fn wait_profile(
         &self,
@@ -102,6 +132,7 @@ impl History {
         mut states: [Tally; 3],
         range: TimeRange,
     ) -> Profile {
+        let thinned = running.thinned + states.iter().map(|tally| tally.thinned).sum::<u64>();
         states[0].entries = running.entries;
         let mut owners: HashMap<(*const Owner, State), Owner> = HashMap::new();
         let mut rows = Vec::new();
@@ -119,6 +150,7 @@ impl History {
         }
         let mut profile = builder.finish(self, &live.query, range, live.period);
         profile.completeness.samples_lost = running.lost;
+        profile.completeness.samples_thinned_for_memory += thinned;
         mark_states(&mut profile);
         profile
     }

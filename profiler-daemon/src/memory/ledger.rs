@@ -3,14 +3,16 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::{Usage, plan};
+use super::{MIB, Usage, plan};
 use crate::sync::lock;
 
 /// A use of memory that is accounted for by itself.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Part {
-    /// Samples, stacks and frames, those of live requests too.
+    /// Samples, stacks and frames.
     History,
+    /// What live requests have collected.
+    Live,
     /// Indexes of symbols, and parsed debug information.
     Symbols,
     /// Sections of debug information, copied to memory files.
@@ -23,7 +25,7 @@ pub enum Part {
     Replies,
 }
 
-static HELD: [AtomicUsize; 6] = [const { AtomicUsize::new(0) }; 6];
+static HELD: [AtomicUsize; 7] = [const { AtomicUsize::new(0) }; 7];
 
 impl Part {
     /// What it holds.
@@ -96,8 +98,17 @@ pub struct Promise(usize);
 impl Promise {
     /// None if `bytes` more do not fit.
     pub fn new(bytes: usize) -> Option<Self> {
+        Self::below(plan().ceiling, bytes)
+    }
+
+    /// The same for memory that is freed within moments, which may use the plan's margin.
+    pub fn brief(bytes: usize) -> Option<Self> {
+        Self::below(plan().limit - MIB, bytes)
+    }
+
+    fn below(level: usize, bytes: usize) -> Option<Self> {
         let mut promises = lock(&PROMISES);
-        let total = promises.expected_total().checked_add(bytes).filter(|&total| total <= plan().ceiling)?;
+        let total = promises.expected_total().checked_add(bytes).filter(|&total| total <= level)?;
         *promises = Promises { bytes: promises.bytes + bytes, total };
         Some(Self(bytes))
     }
@@ -114,7 +125,8 @@ impl Drop for Promise {
     }
 }
 
-pub(super) fn promised() -> usize {
+/// What has been promised, and may not show in a measurement yet.
+pub fn promised() -> usize {
     lock(&PROMISES).bytes
 }
 
@@ -130,7 +142,7 @@ pub fn is_room_wanted() -> bool {
 
 static IS_EXHAUSTED: AtomicBool = AtomicBool::new(false);
 
-/// Whether nothing is left to shed, so that no table may grow.
+/// Whether nothing is left to shed, so that the tables of processes and threads may not grow.
 pub fn is_exhausted() -> bool {
     IS_EXHAUSTED.load(Relaxed)
 }

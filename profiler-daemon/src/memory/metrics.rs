@@ -24,6 +24,7 @@ impl Collector for Metrics {
 
         let private = [
             ("history", Part::History.bytes()),
+            ("live", Part::Live.bytes()),
             ("symbols", symbol_bytes()),
             ("unwinding", Part::Unwinding.bytes()),
             ("queue", Part::Queue.bytes()),

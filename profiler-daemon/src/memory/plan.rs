@@ -1,5 +1,6 @@
 //! How the budget is divided.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{MIB, usage};
@@ -9,6 +10,13 @@ const PROGRAM_BYTES: usize = 12 * MIB;
 /// Without a budget, a file still may not inflate to more than this.
 const MOST_SYMBOL_BYTES: usize = 2048 * MIB;
 
+/// The programs that time waits, with their maps.
+const TIMING_BYTES: usize = 7 * MIB;
+/// While they are loaded, the kernel's BTF takes up to this many times its size.
+const BTF_FACTOR: usize = 4;
+
+static BTF_BYTES: LazyLock<usize> =
+    LazyLock::new(|| std::fs::metadata("/sys/kernel/btf/vmlinux").map_or(0, |file| file.len() as usize));
 static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 /// The budget and the levels within it, in bytes.
@@ -20,10 +28,18 @@ pub struct Plan {
     pub ceiling: usize,
     /// When what lasts is above this, everything that can go does.
     pub alarm: usize,
-    /// When what lasts is above this, history and caches give way, each down to a share.
+    /// History grows until the long-lived total is this. The rest is kept for requests.
+    pub full: usize,
+    /// Above this many long-lived bytes besides history, caches are evicted.
     pub usual: usize,
+    /// The share of caches, tables and push queues.
+    pub caches: usize,
     /// The most that history gets.
     pub history: usize,
+    /// The part of that which nothing else can take from it.
+    pub protected_history: usize,
+    /// What it takes, for a moment, to begin timing waits.
+    pub timing: usize,
     /// Symbols and debug information beyond this are dropped once they are idle.
     pub usual_symbols: usize,
     /// The most that they get.
@@ -33,18 +49,26 @@ pub struct Plan {
 }
 
 impl Plan {
-    fn new(limit: usize, kernel: usize) -> Self {
+    fn new(limit: usize, kernel: usize, btf: usize) -> Self {
         let room = limit.saturating_sub(kernel + PROGRAM_BYTES);
         // A small budget is mostly for what lasts. The default one keeps that within 64 MiB.
         let lasting = (room / 8 * 5).min(room.saturating_sub(76 * MIB).max(30 * MIB));
         let buffer = (room / 24).clamp(MIB / 2, 8 * MIB);
         let ceiling = limit.saturating_sub(4 * buffer.max(MIB));
+        let (alarm, timing) = (ceiling.saturating_sub(room / 12), TIMING_BYTES + BTF_FACTOR * btf);
+        let usual = limit - room + lasting;
+        let full = limit.saturating_sub(timing + 2 * MIB).min(alarm.saturating_sub(buffer)).max(usual);
+        let history = full - (limit - room);
         Self {
             limit,
             ceiling,
-            alarm: ceiling.saturating_sub(room / 12),
-            usual: limit - room + lasting,
-            history: lasting,
+            alarm,
+            full,
+            usual,
+            caches: lasting,
+            history,
+            protected_history: history / 3,
+            timing,
             usual_symbols: (lasting / 2).min(MOST_SYMBOL_BYTES / 2),
             most_symbols: (room / 2).min(MOST_SYMBOL_BYTES),
             buffer,
@@ -65,7 +89,7 @@ pub fn set_limit(bytes: usize, ring: usize) {
 
 /// The present plan.
 pub fn plan() -> Plan {
-    Plan::new(LIMIT.load(Relaxed), usage::kernel_bytes())
+    Plan::new(LIMIT.load(Relaxed), usage::kernel_bytes(), *BTF_BYTES)
 }
 
 #[cfg(test)]
@@ -75,8 +99,8 @@ mod tests {
     #[test]
     fn levels_are_in_order_for_every_budget() {
         for limit in (40..4096).map(|mebibytes| mebibytes * MIB).chain([usize::MAX]) {
-            let plan = Plan::new(limit, 12 * MIB);
-            assert!([plan.usual, plan.alarm, plan.ceiling, plan.limit].is_sorted(), "{plan:?}");
+            let plan = Plan::new(limit, 12 * MIB, 6 * MIB);
+            assert!([plan.usual, plan.full, plan.alarm, plan.ceiling, plan.limit].is_sorted(), "{plan:?}");
             assert!(plan.usual_symbols <= plan.most_symbols, "{plan:?}");
         }
     }

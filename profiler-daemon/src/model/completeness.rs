@@ -1,9 +1,10 @@
 //! How much of the truth a profile holds.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{RangeReading, Throttled};
+use super::{Empty, Missing, RangeReading, Throttled};
 
 /// Why a stack ends where it does.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -63,6 +64,10 @@ pub struct Completeness {
     pub samples_lost: u64,
     /// Samples that were skipped to lower the rate under load. Those in the profile carry their time.
     pub samples_thinned: u64,
+    /// Samples that were left out for lack of memory. Those in the profile carry their time too.
+    pub samples_thinned_for_memory: u64,
+    /// Samples whose leaf is a compiled method that may have been running one of its inlined callees.
+    pub samples_inlining_unknown: u64,
     /// Samples whose stack does not reach its root, by reason. [`Stop::Root`] is never a key.
     pub stacks_cut: BTreeMap<Stop, u64>,
     /// Frames of code, summed over all samples.
@@ -75,10 +80,20 @@ pub struct Completeness {
     pub kernel_cpu: Duration,
     /// In a profile of waits, the time in each of [`State::ALL`](super::State::ALL).
     pub states: [Duration; 3],
+    /// In a profile of waits, the time of the chosen threads that was not measured, and is in no state.
+    pub untimed: Duration,
     /// How much CPU limits held back the cgroups of the chosen processes.
     pub throttled: Throttled,
     /// How the query's range of code was read, in each file that has its path.
     pub ranges: Vec<RangeReading>,
     /// Samples that were left out, since they have no frame there.
     pub samples_outside: u64,
+    /// Samples of the chosen process's descendants, which the profile does not have.
+    pub samples_in_descendants: u64,
+    /// The CPUs that are not sampled.
+    pub cpus_left_out: Arc<[u32]>,
+    /// The part of the time that was asked for which has no data.
+    pub missing: Missing,
+    /// Why the profile has no samples, if it has none.
+    pub empty: Option<Empty>,
 }

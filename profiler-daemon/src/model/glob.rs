@@ -7,7 +7,10 @@ const LONGEST: usize = 256;
 
 /// A pattern with `*`, `?`, `[a-z]` and `[!a-z]`. A backslash takes the next character literally.
 #[derive(Clone, Debug, Eq, PartialEq)]
-pub struct Glob(Vec<Token>);
+pub struct Glob {
+    tokens: Vec<Token>,
+    text: String,
+}
 
 #[derive(Clone, Debug, Eq, PartialEq)]
 enum Token {
@@ -18,9 +21,14 @@ enum Token {
 }
 
 impl Glob {
+    /// The pattern as it was written.
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
     /// Whether the pattern covers all of `name`.
     pub fn matches(&self, name: &str) -> bool {
-        let (mut tokens, mut rest) = (&self.0[..], name.chars());
+        let (mut tokens, mut rest) = (&self.tokens[..], name.chars());
         // Only the latest star ever needs to take more.
         let mut retry = None;
         loop {
@@ -71,7 +79,7 @@ impl FromStr for Glob {
                 _ => literal(c),
             });
         }
-        Ok(Self(tokens))
+        Ok(Self { tokens, text: text.to_owned() })
     }
 }
 

@@ -15,7 +15,8 @@ pub enum ProfileType {
     Wall(Option<State>),
     /// Time off the CPU, or only that in one state.
     OffCpu(Option<State>),
-    /// Calls of `pthread_create` by a JVM. Each thread that was made is one sample, of the thread that made it.
+    /// Calls of `pthread_create` by a JVM. Each thread that was made is one sample, of the thread that made it
+    /// if a hook saw that.
     ThreadCreate {
         /// Whether only the threads that still live count.
         alive: bool,
@@ -92,6 +93,8 @@ impl FromStr for Group {
 pub struct Filter {
     /// One process: if several had this pid, the newest in range.
     pub pid: Option<Pid>,
+    /// One process and its descendants, those that have ended too.
+    pub tree: Option<Pid>,
     /// One thread.
     pub tid: Option<Tid>,
     /// A process name. Only its first 15 bytes count, since the kernel keeps no more.
@@ -126,8 +129,15 @@ impl Filter {
 pub enum When {
     /// The last 30 seconds; if all the chosen processes have exited, their last 30 seconds.
     Recent,
-    /// The part of history between two instants.
+    /// The part of history between two instants. A profile takes the buckets at the edges whole.
     Between {
+        /// The start, or none for the start of history.
+        from: Option<SystemTime>,
+        /// The end, or none for now.
+        until: Option<SystemTime>,
+    },
+    /// The same for a reply that cannot state its range: the buckets at the edges count by their overlap.
+    Exactly {
         /// The start, or none for the start of history.
         from: Option<SystemTime>,
         /// The end, or none for now.
@@ -140,6 +150,14 @@ impl When {
     pub const RECENT: Duration = Duration::from_secs(30);
     /// All that is kept.
     pub const ALL: Self = Self::Between { from: None, until: None };
+
+    /// The start and the end, unless they depend on the chosen processes.
+    pub fn bounds(self) -> Option<(Option<SystemTime>, Option<SystemTime>)> {
+        match self {
+            Self::Recent => None,
+            Self::Between { from, until } | Self::Exactly { from, until } => Some((from, until)),
+        }
+    }
 }
 
 /// What to measure, and for whom.
@@ -164,6 +182,14 @@ pub enum QueryError {
     /// The process or thread is neither alive nor in history.
     #[error("{0}")]
     NotFound(String),
+    /// None of the time that was asked for has data.
+    #[error("{sentence}")]
+    Missing {
+        /// Why, and what history covers.
+        sentence: String,
+        /// How much time was asked for.
+        time: Duration,
+    },
     /// The process or thread is not that of the filter's user.
     #[error("{0}")]
     Forbidden(String),

@@ -1,7 +1,8 @@
 //! What the front ends need from the sampling engine. Every call may block for a moment.
 
 use super::{
-    Division, Filter, ProcessSummary, Profile, Query, QueryError, Series, ThreadSummary, TimeRange, When,
+    Division, Empty, Filter, Missing, ProcessSummary, Profile, Query, QueryError, Series, ThreadSummary,
+    TimeRange, When,
 };
 
 /// A list of processes or threads.
@@ -11,6 +12,10 @@ pub struct Listing<T> {
     pub range: TimeRange,
     /// Its members.
     pub rows: Vec<T>,
+    /// The part of the time that was asked for which has no data.
+    pub missing: Missing,
+    /// Why it has no members, if it has none.
+    pub empty: Option<Empty>,
 }
 
 /// Answers queries.
@@ -31,7 +36,7 @@ pub trait Source: Send + Sync + 'static {
     fn series(&self, filter: &Filter, when: When, division: &Division)
     -> Result<Listing<Series>, QueryError>;
 
-    /// Whether samples are being taken.
+    /// Whether samples are being taken, and reach history.
     fn is_sampling(&self) -> bool;
 
     /// Adds the engine's metrics to `registry`.

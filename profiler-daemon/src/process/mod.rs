@@ -29,6 +29,7 @@ mod thread_calls;
 mod timesheet;
 mod tracker;
 
+pub use hooking::NO_LIBJVM;
 pub use locate::Locator;
 pub use search::{FileSearch, Findings, FoundFile};
 pub use space::{AddressSpace, Inode, Region};

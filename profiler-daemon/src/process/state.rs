@@ -20,7 +20,7 @@ use crate::hooks::is_libjvm;
 use crate::model::{Labels, Pid, Tid, Uid, comm_text};
 use crate::runtime::jit::Follower;
 use crate::time::{Monotonic, since_boot};
-use crate::trace::{Outbox, ProcessKey, ProcessRecord, Update};
+use crate::trace::{Outbox, Parent, ProcessKey, ProcessRecord, Update};
 
 /// One process, across its calls of `execve`.
 pub struct Process {
@@ -68,9 +68,11 @@ impl Process {
 
     /// A process as `/proc` shows it now. None if it has ended.
     pub fn adopt(key: ProcessKey, pid: Pid) -> Option<Self> {
+        let seen = Monotonic::now();
         let stat = proc::stat(pid, pid.main_thread())?;
         let started = Monotonic::now() - since_boot().saturating_sub(stat.started);
         let mut process = Self::blank(key, pid, stat.comm, stat.kernel_thread, started);
+        process.record.parent = Some(Parent { pid: stat.parent, seen });
         process.cpu_explained = proc::process_cpu_time(pid)?;
         for tid in proc::threads(pid) {
             process.threads.extend(Thread::adopt(pid, tid).map(|thread| (tid, thread)));
@@ -88,6 +90,7 @@ impl Process {
             record: ProcessRecord {
                 key,
                 pid,
+                parent: None,
                 comm: comm_text(&comm),
                 runtime,
                 started,

@@ -38,6 +38,27 @@ pub enum Location {
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct ProcessKey(pub u64);
 
+impl ProcessKey {
+    /// No process has this key.
+    pub const NONE: Self = Self(0);
+}
+
+/// A process's parent, which history may hear of later than of the child.
+#[derive(Clone, Copy, Debug)]
+pub struct Parent {
+    /// Its id.
+    pub pid: Pid,
+    /// A time at which it had that id.
+    pub seen: Monotonic,
+}
+
+impl Parent {
+    /// Whether it is the process of `record`.
+    pub fn is(self, record: &ProcessRecord) -> bool {
+        record.pid == self.pid && record.started <= self.seen && record.ended.is_none_or(|it| it >= self.seen)
+    }
+}
+
 /// What history keeps about a process.
 #[derive(Clone, Debug)]
 pub struct ProcessRecord {
@@ -45,6 +66,8 @@ pub struct ProcessRecord {
     pub key: ProcessKey,
     /// Its id.
     pub pid: Pid,
+    /// The process that made it; for one that is older than the daemon, its parent when first seen.
+    pub parent: Option<Parent>,
     /// Its latest name.
     pub comm: Arc<str>,
     /// What runs in it.

@@ -1,5 +1,6 @@
 //! Runs the real program, with its real BPF programs, on real child processes. These tests need root.
 
+mod absence;
 mod access;
 mod backends;
 mod bad_input;
@@ -23,6 +24,7 @@ mod processes;
 mod python;
 mod range;
 mod record;
+mod retention;
 mod runtimes;
 mod scope;
 mod smoke;

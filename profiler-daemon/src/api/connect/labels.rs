@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use profiler_proto::pyroscope as pb;
 
-use super::scope::{self, CPU, TYPE_LABELS, our_name, their_name};
+use super::scope::{self, CPU, TYPE_LABELS, our_name, their_name, unless_missing};
 use crate::api::error::ApiError;
 use crate::formats::reserve;
 use crate::model::{Division, Filter, Labels, Source, When, label};
@@ -44,7 +44,9 @@ pub(super) fn sets(source: &dyn Source, ask: pb::SeriesRequest) -> Result<pb::Se
 }
 
 pub(super) fn stats(source: &dyn Source, _: pb::Nothing) -> Result<pb::GetProfileStatsResponse, ApiError> {
-    let listing = source.processes(&Filter::default(), When::ALL)?;
+    let Some(listing) = unless_missing(source.processes(&Filter::default(), When::ALL))? else {
+        return Ok(Default::default());
+    };
     Ok(pb::GetProfileStatsResponse {
         data_ingested: listing.rows.iter().any(|process| !process.cpu.is_zero()),
         oldest_profile_time: scope::millis(listing.range.from),
@@ -66,7 +68,8 @@ fn label_sets(
     let mut by: BTreeSet<String> = wanted.iter().map(|name| our_name(name).to_owned()).collect();
     if by.is_empty() {
         // Only the processes tell the names that `--label` has added.
-        let processes = source.processes(&Filter::default(), when)?.rows;
+        let processes =
+            unless_missing(source.processes(&Filter::default(), when))?.map_or(Vec::new(), |it| it.rows);
         let names = processes.iter().flat_map(|process| process.labels.iter().map(|(name, _)| name));
         by.extend(names.chain(label::ALL).chain(["pid", "comm"]).map(String::from));
     }
@@ -75,7 +78,7 @@ fn label_sets(
     let mut sets = BTreeSet::new();
     for selector in selectors.iter().map(String::as_str).chain(selectors.is_empty().then_some("")) {
         let Some(filter) = scope::filter(selector)? else { continue };
-        let rows = source.series(&filter, when, &division)?.rows;
+        let rows = unless_missing(source.series(&filter, when, &division))?.map_or(Vec::new(), |it| it.rows);
         reserve(sets.iter().chain(rows.iter().map(|it| &it.labels)).map(set_bytes).sum())?;
         sets.extend(rows.iter().map(|it| labels_of(&it.labels, &wanted)));
     }

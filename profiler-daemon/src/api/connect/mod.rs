@@ -5,6 +5,7 @@ mod codec;
 mod flame_graph;
 mod json;
 mod labels;
+mod missing;
 mod profiles;
 mod scope;
 mod selector;
@@ -13,11 +14,12 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, any};
 use prost::Name;
 
 use self::codec::Codec;
+use self::missing::Noting;
 pub use self::selector::parse_selector;
 use super::access::note_query;
 use super::backend::Backend;
@@ -70,6 +72,10 @@ where
     let (codec, ask): (Codec, Ask) = codec::read(request).await?;
     note_query(codec::to_json(&ask)?);
     let _place = backend.queries.claim()?;
-    let source = backend.source.for_client()?;
-    backend.workers.run(move || codec.reply(method(&*source, ask)?)).await
+    let source = Noting::new(backend.source.for_client()?);
+    let answer = move || {
+        let reply = codec.reply(method(&source, ask)?)?;
+        Ok((source.headers(), reply).into_response())
+    };
+    backend.workers.run(answer).await
 }

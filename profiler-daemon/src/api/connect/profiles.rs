@@ -5,13 +5,15 @@ use std::time::Duration;
 use profiler_proto::{pprof, pyroscope as pb};
 
 use super::flame_graph::Tree;
-use super::scope::{self, TYPE_LABELS, our_name};
+use super::scope::{self, TYPE_LABELS, our_name, unless_missing};
 use crate::api::error::ApiError;
 use crate::formats::{Product, bare_pprof};
-use crate::model::{Division, Labels, Profile, Query, Series, Source};
+use crate::model::{Division, Labels, Listing, Profile, Query, Series, Source};
 
 /// Labels to group by. Each is looked up for every process of every bucket.
 const MOST_GROUPS: usize = 32;
+/// A point that has lost more than this share of its time would read as a lull, so it is left out.
+const MOST_LOST: f64 = 0.1;
 
 pub(super) fn stack_traces(
     source: &dyn Source,
@@ -90,7 +92,12 @@ pub(super) fn series(
     let when = scope::when(ask.start, ask.end)?;
     let Some(filter) = scope::filter(&ask.label_selector)? else { return Ok(Default::default()) };
     let by = ask.group_by.iter().map(|name| our_name(name).to_owned()).collect();
-    let rows = source.series(&filter, when, &Division { step, by })?.rows;
+    let Some(Listing { mut rows, missing, .. }) =
+        unless_missing(source.series(&filter, when, &Division { step, by }))?
+    else {
+        return Ok(Default::default());
+    };
+    rows.iter_mut().for_each(|row| row.points.retain(|point| missing.lost_share(point.range) <= MOST_LOST));
     let limit = usize::try_from(ask.limit).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX);
     Ok(pb::SelectSeriesResponse {
         series: rows.iter().take(limit).map(|row| one_series(row, &ask)).collect(),
@@ -109,7 +116,7 @@ fn one_series(series: &Series, ask: &pb::SelectSeriesRequest) -> pb::Series {
     pb::Series { labels: scope::pairs(&asked.chain(of_type).collect::<Labels>()), points: points.collect() }
 }
 
-/// There is none if the selector rules out the one type of profile.
+/// There is none if the selector rules out the one type of profile, or all of the time is missing.
 fn profile(
     source: &dyn Source,
     ask: &pb::SelectMergeStacktracesRequest,
@@ -125,7 +132,7 @@ fn profile(
     }
     let when = scope::when(ask.start, ask.end)?;
     let query = scope::filter(&ask.label_selector)?.map(|filter| Query { filter, ..Query::default() });
-    let mut profile = query.map(|query| source.profile(&query, when)).transpose()?;
+    let mut profile = query.map(|query| unless_missing(source.profile(&query, when))).transpose()?.flatten();
     profile.iter_mut().try_for_each(|profile| product.make_room(profile))?;
     Ok(profile)
 }

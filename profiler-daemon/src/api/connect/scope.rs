@@ -6,7 +6,7 @@ use profiler_proto::pyroscope::LabelPair;
 
 use super::parse_selector;
 use crate::api::error::ApiError;
-use crate::model::{Filter, Labels, Matcher, Pid, Subject, When, label};
+use crate::model::{Filter, Labels, Matcher, Pid, QueryError, Subject, When, label};
 
 /// The one type of profile, under the id that Pyroscope and Grafana know it by.
 pub(super) const CPU: &str = "process_cpu:cpu:nanoseconds:cpu:nanoseconds";
@@ -77,7 +77,15 @@ pub(super) fn when(start: i64, end: i64) -> Result<When, ApiError> {
     }
     let instant =
         |millis: i64| (millis > 0).then(|| UNIX_EPOCH + Duration::from_millis(millis.cast_unsigned()));
-    Ok(When::Between { from: instant(start), until: instant(end) })
+    Ok(When::Exactly { from: instant(start), until: instant(end) })
+}
+
+/// None if all of the time is missing. Grafana draws that as "no data", where an error would cover the panel.
+pub(super) fn unless_missing<T>(answer: Result<T, QueryError>) -> Result<Option<T>, QueryError> {
+    match answer {
+        Err(QueryError::Missing { .. }) => Ok(None),
+        answer => answer.map(Some),
+    }
 }
 
 pub(super) fn millis(instant: SystemTime) -> i64 {

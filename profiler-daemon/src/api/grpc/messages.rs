@@ -9,9 +9,10 @@ use crate::api::backend::Rendered;
 use crate::api::error::ApiError;
 use crate::api::params::Params;
 use crate::api::rows::label_texts;
-use crate::formats::{printable, stack_names};
+use crate::formats::{describe_empty, printable, stack_names};
 use crate::model::{
-    Completeness, Listing, ProcessSummary, RangeReading, Series, State, ThreadSummary, TimeRange,
+    Completeness, Empty, Listing, Missing, ProcessSummary, RangeReading, Series, State, ThreadSummary,
+    TimeRange,
 };
 
 /// Passes on each field of a request as the parameter of its name. A field that is not listed here is a
@@ -19,7 +20,7 @@ use crate::model::{
 macro_rules! pass_on {
     ($request:ident: $($own:ident),*) => {
         pass_on!(
-            @all $request: pid, tid, comm, thread, container, pod, namespace, service, version, unit, node, label,
+            @all $request: pid, tree, tid, comm, thread, container, pod, namespace, service, version, unit, node, label,
             since, from, until, seconds $(, $own)*
         );
     };
@@ -57,6 +58,8 @@ pub(super) fn processes(listing: Listing<ProcessSummary>) -> pb::ListProcessesRe
     pb::ListProcessesResponse {
         processes: listing.rows.iter().map(process).collect(),
         range: time_range(listing.range),
+        missing: missing(&listing.missing),
+        empty: empty(listing.empty.as_ref()),
     }
 }
 
@@ -64,6 +67,8 @@ pub(super) fn threads(listing: Listing<ThreadSummary>) -> pb::ListThreadsRespons
     pb::ListThreadsResponse {
         threads: listing.rows.iter().map(thread).collect(),
         range: time_range(listing.range),
+        missing: missing(&listing.missing),
+        empty: empty(listing.empty.as_ref()),
     }
 }
 
@@ -77,7 +82,12 @@ pub(super) fn series(listing: Listing<Series>) -> pb::ListSeriesResponse {
                 .collect(),
         }
     });
-    pb::ListSeriesResponse { series: series.collect(), range: time_range(listing.range) }
+    pb::ListSeriesResponse {
+        series: series.collect(),
+        range: time_range(listing.range),
+        missing: missing(&listing.missing),
+        empty: empty(listing.empty.as_ref()),
+    }
 }
 
 fn thread(thread: &ThreadSummary) -> pb::Thread {
@@ -131,7 +141,27 @@ fn completeness(counts: &Completeness) -> pb::Completeness {
         throttled_periods: counts.throttled.periods,
         code_ranges: counts.ranges.iter().map(code_range).collect(),
         samples_outside: counts.samples_outside,
+        missing: missing(&counts.missing),
+        empty: empty(counts.empty.as_ref()),
+        samples_thinned_for_memory: counts.samples_thinned_for_memory,
+        samples_inlining_unknown: counts.samples_inlining_unknown,
+        samples_in_descendants: counts.samples_in_descendants,
+        untimed: duration(counts.untimed),
+        cpus_left_out: counts.cpus_left_out.to_vec(),
     }
+}
+
+fn missing(missing: &Missing) -> Option<pb::Missing> {
+    let gaps = missing.0.iter().map(|gap| pb::Gap {
+        range: time_range(gap.range),
+        reason: gap.cause.reason().to_owned(),
+        missing: duration(gap.missing),
+    });
+    Some(pb::Missing { total: duration(missing.total()), gaps: gaps.collect() })
+}
+
+fn empty(empty: Option<&Empty>) -> String {
+    empty.map(describe_empty).unwrap_or_default()
 }
 
 fn code_range(reading: &RangeReading) -> pb::CodeRange {

@@ -1,8 +1,9 @@
-//! The web page: its files, and the two routes that only it uses. `docs/page.md` is its manual.
+//! The web page: its files, and the routes that only it uses. `docs/page.md` is its manual.
 //!
 //! The browser fetches a profile once, as a tree, and searches, sums and compares it there. So the daemon
 //! keeps nothing for a page, and a recording can be explored although it is not in history.
 
+mod activity;
 mod drawing;
 mod files;
 
@@ -29,7 +30,10 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 
 /// Everything under `/page/`.
 pub(super) fn routes() -> Router<Arc<Backend>> {
-    let routes = Router::new().route("/page/tree", get(tree)).route("/page/drawing", post(drawing));
+    let routes = Router::new()
+        .route("/page/tree", get(tree))
+        .route("/page/series", get(cpu_series))
+        .route("/page/drawing", post(drawing));
     files::ALL.iter().fold(routes, |routes, file| {
         routes.route(file.route, get(([(header::CONTENT_TYPE, file.content_type())], file.text)))
     })
@@ -56,6 +60,11 @@ async fn tree(State(backend): State<Arc<Backend>>, params: Params) -> Result<Ren
         &mut request;
     *format = Format::Tree;
     backend.profile(request).await
+}
+
+/// As `/series`, with the gaps.
+async fn cpu_series(State(backend): State<Arc<Backend>>, params: Params) -> Result<Response, ApiError> {
+    super::series::answer(&backend, params, activity::reply).await
 }
 
 async fn drawing(State(backend): State<Arc<Backend>>, body: Bytes) -> Result<Response, ApiError> {

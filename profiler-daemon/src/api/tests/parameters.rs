@@ -34,6 +34,7 @@ fn no_parameters_mean_the_recent_past_of_everything_as_pprof() {
 fn every_parameter_reaches_the_request_whatever_its_case_and_spaces() {
     let filter = Filter {
         pid: Some(Pid(7)),
+        tree: None,
         tid: Some(Tid(8)),
         comm: Some("Web Content".to_owned()),
         thread: "w-*".parse().ok(),

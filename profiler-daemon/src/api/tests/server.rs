@@ -52,6 +52,10 @@ fn check(filter: &Filter) -> Result<(), QueryError> {
     }
 }
 
+fn listing<T>(rows: Vec<T>) -> Listing<T> {
+    Listing { range: fixture::empty().range, rows, missing: Default::default(), empty: None }
+}
+
 impl Source for Scripted {
     fn profile(&self, query: &Query, when: When) -> Result<Profile, QueryError> {
         check(&query.filter)?;
@@ -89,7 +93,7 @@ impl Source for Scripted {
         };
         let mut rows = vec![process(7, "app", None), process(9, "a\u{202e}b", Some(range.until))];
         rows.extend(vec![process(11, &"x".repeat(100), None); self.padding.load(SeqCst)]);
-        Ok(Listing { range, rows })
+        Ok(listing(rows))
     }
 
     fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError> {
@@ -120,7 +124,7 @@ impl Source for Scripted {
             vm_thread: Some(0x7f00),
             ..main.clone()
         };
-        Ok(Listing { range, rows: vec![main, worker] })
+        Ok(listing(vec![main, worker]))
     }
 
     fn series(&self, filter: &Filter, when: When, _: &Division) -> Result<Listing<Series>, QueryError> {
@@ -128,7 +132,7 @@ impl Source for Scripted {
         self.asked.lock().unwrap().push((filter.clone(), when));
         let range = fixture::empty().range;
         let points = vec![Point { range, cpu: Duration::from_millis(1_500) }];
-        Ok(Listing { range, rows: vec![Series { labels: Labels::from_iter([("service", "app")]), points }] })
+        Ok(listing(vec![Series { labels: Labels::from_iter([("service", "app")]), points }]))
     }
 
     fn is_sampling(&self) -> bool {

@@ -11,6 +11,7 @@ use crate::process::state::Process;
 use crate::process::{Locator, Region};
 use crate::runtime::python::has_python_name;
 use crate::time::WallClock;
+use crate::trace::Parent;
 
 impl Tracker {
     pub(super) fn apply_event(&mut self, Event { time, pid, tid, kind }: Event) {
@@ -114,6 +115,7 @@ impl Tracker {
                 self.note_cgroups(parent, origin.cgroups);
             }
             let mut child = Process::new(self.new_key(), pid, origin);
+            child.record.parent = Some(Parent { pid: parent, seen: self.now });
             if let Some(process) = self.processes.get(&parent) {
                 (child.space, child.space_is_stale) =
                     (process.space.clone(), !process.knows_space_at(self.now));

@@ -176,8 +176,8 @@ impl Tracker {
             self.note_program(pid);
         }
         self.read_throttling(Some(filter));
-        // Labels may choose the whole host. A client's regular expressions must not hold up this thread.
-        let is_broad = Filter { labels: Vec::new(), ..filter.clone() }.is_broad();
+        // Labels or a tree may choose the whole host. A client's regular expressions must not hold up this thread.
+        let is_broad = Filter { labels: Vec::new(), tree: None, ..filter.clone() }.is_broad();
         let tolerance = if is_broad { RECONCILE_TOLERANCE } else { Duration::ZERO };
         for (pid, process) in self.processes.iter_mut().filter(|(_, it)| it.belonging.is_shown) {
             if filter.labels.iter().all(|it| it.pattern().is_some() || it.matches(process.record.subject()))

@@ -1,0 +1,133 @@
+//! Says why an answer is empty. It tells only of processes that the client may see.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::History;
+use super::select::{Selection, lived_in};
+use crate::model::{Empty, Filter, Matcher, Profile, ProfileType, label};
+use crate::time::{Monotonic, WallClock};
+use crate::trace::ProcessRecord;
+
+const MOST_NEAR_NAMES: usize = 5;
+/// By Jaro and Winkler's measure, from 0 to 1.
+const LEAST_SIMILARITY: f64 = 0.8;
+/// A client's text is compared, and repeated, up to so many characters.
+const LONGEST_VALUE: usize = 64;
+
+impl History {
+    /// Adds to `profile` what the chosen process's descendants have, and why it is empty if it is.
+    pub(super) fn explain(
+        &self,
+        profile: &mut Profile,
+        filter: &Filter,
+        selection: &Selection,
+        span: &Range<Monotonic>,
+    ) {
+        let counts = &mut profile.completeness;
+        counts.cpus_left_out = Arc::clone(&self.cpus_left_out);
+        if profile.kind == ProfileType::Cpu {
+            counts.samples_in_descendants = self.samples_in_descendants(filter, selection, span);
+        }
+        counts.empty = profile.samples.is_empty().then(|| match profile.kind {
+            _ if counts.samples_outside > 0 => Empty::OutsideCode,
+            _ if counts.samples_in_descendants > 0 => Empty::Descendants(counts.samples_in_descendants),
+            kind => self.mismatch(filter, selection, span).unwrap_or(match kind {
+                ProfileType::ThreadCreate { .. } => Empty::NoThreads,
+                _ if counts.samples_lost > 0 => Empty::Lost,
+                ProfileType::Cpu => Empty::Idle(counts.kernel_cpu),
+                _ => Empty::NotInState,
+            }),
+        });
+    }
+
+    /// Why there is no CPU time to list.
+    pub(super) fn why_no_time(
+        &self,
+        filter: &Filter,
+        selection: &Selection,
+        span: &Range<Monotonic>,
+    ) -> Empty {
+        let tallies = || self.timeline.overlapping(span).map(|bucket| &bucket.tally);
+        match self.samples_in_descendants(filter, selection, span) {
+            0 => self.mismatch(filter, selection, span).unwrap_or_else(|| {
+                if tallies().any(|tally| tally.lost > 0) {
+                    return Empty::Lost;
+                }
+                Empty::Idle(tallies().map(|tally| tally.kernel_cpu_of(selection)).sum())
+            }),
+            samples => Empty::Descendants(samples),
+        }
+    }
+
+    fn samples_in_descendants(&self, filter: &Filter, selection: &Selection, span: &Range<Monotonic>) -> u64 {
+        let Some(root) = selection.process.filter(|_| filter.pid.is_some() && filter.tid.is_none()) else {
+            return 0;
+        };
+        let family = selection.widened_to(self.processes.family(root));
+        let runs = self.timeline.overlapping(span).flat_map(|bucket| bucket.tally.by_owner());
+        let theirs = runs.filter(|(owner, _)| owner.process != root && family.includes(owner));
+        theirs.flat_map(|(_, entries)| entries).map(|entry| u64::from(entry.count)).sum()
+    }
+
+    /// Why `filter` chooses nothing that lived in `span`. None if it does choose something.
+    pub(super) fn mismatch(
+        &self,
+        filter: &Filter,
+        selection: &Selection,
+        span: &Range<Monotonic>,
+    ) -> Option<Empty> {
+        let visible = || self.processes.iter().filter(|it| selection.may_see(it.user) && lived_in(it, span));
+        let threads = || {
+            let lived = self.threads.iter().filter(|thread| thread.lived_in(span));
+            let is_chosen = |process| selection.includes_process(process);
+            lived.filter(move |it| self.processes.get(it.record.process).is_some_and(is_chosen))
+        };
+        if visible().any(|process| selection.includes_process(process)) {
+            let is_narrow = filter.thread.is_some() || filter.tid.is_some();
+            if !is_narrow || threads().any(|thread| selection.includes_thread(&thread.record)) {
+                return None;
+            }
+            return Some(match &filter.thread {
+                Some(glob) => no_match("thread", glob.as_str(), threads().map(|it| &*it.record.name)),
+                None => Empty::NoneMeetsAll,
+            });
+        }
+        let chosen = selection.process.and_then(|key| self.processes.get(key));
+        if let Some(process) = chosen.filter(|process| !lived_in(process, span)) {
+            let clock = WallClock::now();
+            let ended_at = process.ended.map(|ended| clock.to_wall(ended));
+            return Some(Empty::NotAlive { started_at: clock.to_wall(process.started), ended_at });
+        }
+        if visible().next().is_none() {
+            return Some(Empty::NoProcess);
+        }
+        if let Some(comm) = selection.comm.as_ref().filter(|comm| visible().all(|it| it.comm != **comm)) {
+            return Some(no_match("comm", comm, visible().map(|it| &*it.comm)));
+        }
+        let unmet = filter.labels.iter().find(|matcher| !visible().any(|it| matcher.matches(it.subject())));
+        let (name, value) = match unmet {
+            Some(Matcher::Is(name, value)) => (&**name, value),
+            Some(Matcher::Container(value)) => (label::CONTAINER, value),
+            _ => return Some(Empty::NoneMeetsAll),
+        };
+        Some(no_match(name, value, visible().filter_map(|it: &ProcessRecord| it.labels.get(name))))
+    }
+}
+
+fn no_match<'a>(name: &str, value: &str, known: impl Iterator<Item = &'a str>) -> Empty {
+    let shortened = |text: &str| text.chars().take(LONGEST_VALUE).collect::<String>();
+    let wanted = shortened(value.trim_matches('*')).to_lowercase();
+    let similarity = |other: &str| {
+        let other = shortened(other).to_lowercase();
+        let least = if other.contains(&wanted) { LEAST_SIMILARITY } else { 0.0 };
+        strsim::jaro_winkler(&wanted, &other).max(least)
+    };
+    let distinct: BTreeSet<&str> = known.collect();
+    let mut near: Vec<_> = distinct.into_iter().map(|other| (similarity(other), other)).collect();
+    near.retain(|(similarity, _)| *similarity >= LEAST_SIMILARITY);
+    near.sort_by(|one, other| other.0.total_cmp(&one.0));
+    let near = near.into_iter().take(MOST_NEAR_NAMES).map(|(_, other)| shortened(other).into()).collect();
+    Empty::NoMatch { name: shortened(name), value: shortened(value), near }
+}

@@ -1,0 +1,181 @@
+//! What history lets go of, and in which order. Time goes last.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hashbrown::{HashMap, HashSet};
+
+use super::History;
+use super::live::Live;
+use super::processes::PROCESS_BYTES;
+use crate::memory::Shed;
+use crate::model::{Pid, Task, Tid};
+use crate::time::Monotonic;
+use crate::trace::{Owner, ProcessKey};
+
+const MAINTAIN_EVERY: Duration = Duration::from_secs(5);
+const SWEEP_EVERY: Duration = Duration::from_mins(5);
+/// However short history is, the unwinder may keep a frame for this long.
+const KEEP_UNUSED_FRAMES: Duration = Duration::from_secs(10);
+/// A process that ended without a sample is listed for this long, if there are not too many.
+const KEEP_UNSAMPLED: Duration = Duration::from_mins(10);
+/// Its last samples come within this time.
+const KEEP_UNSAMPLED_AT_LEAST: Duration = Duration::from_secs(1);
+/// Such processes may take one part in this many of the memory.
+const UNSAMPLED_PART: usize = 32;
+/// With its thread, and the scheduler's count for it.
+const UNSAMPLED_BYTES: usize = PROCESS_BYTES + 400;
+/// Short of memory, history coarsens this many times as fast.
+const HASTE: u32 = 10;
+
+/// When each chore was last done.
+pub struct Upkeep {
+    maintained: Monotonic,
+    swept: Monotonic,
+    reported_unused: Monotonic,
+    /// How many processes have begun since those without samples were last counted.
+    pub new_processes: usize,
+    has_aged_out: bool,
+    has_run_short: bool,
+}
+
+impl Upkeep {
+    pub fn new(start: Monotonic) -> Self {
+        Self {
+            maintained: start,
+            swept: start,
+            reported_unused: start,
+            new_processes: 0,
+            has_aged_out: false,
+            has_run_short: false,
+        }
+    }
+}
+
+impl History {
+    /// Does the chores that are due.
+    pub(super) fn maintain(&mut self) {
+        let now = self.reached;
+        if self.upkeep.new_processes > self.most_unsampled() / 2 {
+            self.forget_unsampled(self.most_unsampled());
+        }
+        if now - self.upkeep.maintained < MAINTAIN_EVERY {
+            return;
+        }
+        self.upkeep.maintained = now;
+        self.timeline.drop_until(now - self.limits.age);
+        if now - self.began > self.limits.age && !std::mem::replace(&mut self.upkeep.has_aged_out, true) {
+            tracing::info!("history has reached --history, and from now on drops its oldest time");
+        }
+        self.timeline.coarsen(now, 1);
+        self.sweep_live_stacks();
+        // Going well below keeps sweeps rare. Where caches alone are over, it is for them to give way.
+        let room = self.limits.bytes - self.cached_frame_bytes().min(self.limits.bytes / 4 * 3);
+        let own = self.bytes() - self.cached_frame_bytes();
+        if own > room {
+            self.give_up(own - room / 8 * 7);
+        } else if now - self.upkeep.swept >= self.sweep_period() {
+            self.forget_unsampled(self.most_unsampled());
+            self.sweep();
+        }
+    }
+
+    /// Frees `bytes`, or all but the newest bucket. Processes without samples and ended threads go first,
+    /// then detail in time, and only then the oldest time.
+    pub fn give_up(&mut self, bytes: usize) {
+        if bytes == 0 {
+            return;
+        }
+        let (before, start) = (self.bytes(), self.timeline.start);
+        let target = before.saturating_sub(bytes);
+        self.forget_unsampled(0);
+        self.threads.make_way();
+        self.sweep();
+        if self.bytes() <= target {
+            return;
+        }
+        Shed::History.count();
+        self.timeline.coarsen(self.reached, HASTE);
+        while self.bytes() > target
+            && let Some(time) = self.timeline.oldest_part(self.bytes() - target, self.bytes())
+        {
+            self.timeline.drop_until(time);
+            self.forget_unsampled(0);
+            self.sweep();
+        }
+        if self.timeline.start > start && !std::mem::replace(&mut self.upkeep.has_run_short, true) {
+            tracing::warn!(
+                "history has used its part of --memory, and from now on drops its oldest time: it reaches \
+                 back {} seconds; raise --memory to keep more",
+                self.depth().as_secs()
+            );
+        }
+    }
+
+    fn sweep_period(&self) -> Duration {
+        SWEEP_EVERY.min(self.limits.age)
+    }
+
+    fn most_unsampled(&self) -> usize {
+        self.limits.bytes / UNSAMPLED_PART / UNSAMPLED_BYTES
+    }
+
+    /// Drops the processes that ended without a sample, but for the `keep` latest of the recent ones.
+    fn forget_unsampled(&mut self, keep: usize) {
+        self.upkeep.new_processes = 0;
+        let tallies = self.timeline.tallies().chain(self.live.values().flat_map(Live::tallies));
+        let creators = self.threads.iter().filter_map(|thread| Some(&thread.creation.as_ref()?.0));
+        let owners = tallies.flat_map(|tally| tally.by_owner().map(|(owner, _)| owner));
+        let sampled: HashSet<ProcessKey> = owners.chain(creators).map(|owner| owner.process).collect();
+
+        let unsampled = self.processes.iter().filter(|record| !sampled.contains(&record.key));
+        let mut ends: Vec<Monotonic> = unsampled.filter_map(|record| record.ended).collect();
+        let mut recent = (self.reached - KEEP_UNSAMPLED).max(self.timeline.start);
+        if ends.len() > keep {
+            let last_dropped = *ends.select_nth_unstable_by(keep, |one, other| other.cmp(one)).1;
+            recent = recent.max(Monotonic(last_dropped.0 + 1).min(self.reached - KEEP_UNSAMPLED_AT_LEAST));
+        }
+        if ends.iter().all(|&ended| ended >= recent) {
+            return;
+        }
+        self.processes.retain(|it| it.ended.is_none_or(|ended| ended >= recent) || sampled.contains(&it.key));
+        let processes = &self.processes;
+        self.threads.retain_ended(|thread, _| processes.get(thread.record.process).is_some());
+        self.live.values_mut().for_each(|live| live.selection.prune(processes));
+
+        // What the scheduler charged to them still counts for their names, labels and users.
+        let mut stand_ins = HashMap::new();
+        for tally in self.timeline.tallies_mut() {
+            tally.reassign_kernel_cpu(|owner| {
+                let is_dropped = owner.process != ProcessKey::NONE && processes.get(owner.process).is_none();
+                let key = || (owner.user, Arc::clone(&owner.task.comm), owner.task.labels.clone());
+                is_dropped.then(|| Arc::clone(stand_ins.entry(key()).or_insert_with(|| stand_in(owner))))
+            });
+        }
+    }
+
+    /// Drops the stacks, frames and ended threads that nothing needs.
+    fn sweep(&mut self) {
+        self.upkeep.swept = self.reached;
+        self.gaps.retain(|(span, _)| span.end > self.timeline.start);
+        // A collection needs the creation stacks of its whole span, however short history is.
+        let needed_from = self.live.values().map(|live| live.span.start).fold(self.timeline.start, Ord::min);
+        self.threads.retain_ended(|_, ended| ended >= needed_from);
+        let creations = self.threads.iter().filter_map(|thread| Some(thread.creation.as_ref()?.1));
+        let entries = self.timeline.tallies().flat_map(|tally| &tally.entries);
+        self.stacks.kept.sweep(entries.map(|entry| entry.stack).chain(creations));
+        self.sweep_live_stacks();
+        self.frames.sweep(self.stacks.all_frames());
+        if self.reached - self.upkeep.reported_unused >= self.sweep_period().max(KEEP_UNUSED_FRAMES) {
+            self.upkeep.reported_unused = self.reached;
+            self.frames.report_unused();
+        }
+    }
+}
+
+/// Stands for all dropped processes that are like that of `owner`.
+fn stand_in(owner: &Owner) -> Arc<Owner> {
+    let task =
+        Task { pid: Pid(0), tid: Tid(0), thread: Arc::clone(&owner.task.comm), ..Task::clone(&owner.task) };
+    Arc::new(Owner { process: ProcessKey::NONE, task: Arc::new(task), ..*owner })
+}

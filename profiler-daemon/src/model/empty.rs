@@ -1,0 +1,45 @@
+//! Why an answer has nothing in it.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::Pid;
+
+/// Why a profile has no samples, or a list no rows. Its names are a target's or a client's.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum Empty {
+    /// The chosen processes lived, and no sample found them running. The scheduler charged them so much.
+    Idle(Duration),
+    /// The same, but samples were lost, which may have been theirs.
+    Lost,
+    /// Nothing that lived in that time has `value` for `name`.
+    NoMatch {
+        /// The parameter or label.
+        name: String,
+        /// What was asked for.
+        value: String,
+        /// The nearest values that exist, best first.
+        near: Vec<Arc<str>>,
+    },
+    /// Each condition is met by something, but nothing meets all.
+    NoneMeetsAll,
+    /// No process that the client may see lived in that time.
+    NoProcess,
+    /// The chosen process lived at another time.
+    NotAlive {
+        /// When it began.
+        started_at: SystemTime,
+        /// When it ended, if it has.
+        ended_at: Option<SystemTime>,
+    },
+    /// The chosen process has none, and its descendants have so many.
+    Descendants(u64),
+    /// The recorded command ended, and left these running.
+    Daemonized(Vec<(Pid, Arc<str>)>),
+    /// No sample has a frame in the query's range of code.
+    OutsideCode,
+    /// No chosen thread was in the state that was asked for.
+    NotInState,
+    /// No thread was created.
+    NoThreads,
+}
