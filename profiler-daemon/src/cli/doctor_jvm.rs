@@ -43,7 +43,8 @@ pub fn examine(report: &mut Report, thread: Tid, regions: &[Region], locator: &L
         report.ok("inlined methods are exact, since it runs with -XX:+DebugNonSafepoints");
     } else {
         report.warn(
-            "methods inlined into a leaf frame are approximate: for exact ones, start it with \
+            "the time of inlined methods stays with the compiled method that holds them: to tell them apart, \
+             start it with \
              -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints",
         );
     }

@@ -13,7 +13,7 @@ use super::heap::Flags;
 use super::interpreter::Interpreter;
 use super::layout::Layout;
 use super::lookup::KnownBlob;
-use super::method::Methods;
+use super::method::{self, Methods};
 use super::site::{Frames, Site};
 use super::stubs::Stubs;
 use super::threads::{ThreadClues, ThreadFacts, Threads};
@@ -43,6 +43,8 @@ pub(super) struct Reader {
     pub layout: Layout,
     /// The address of the constant string that names a compiled method's blob, once one has been seen.
     pub nmethod_name: Cell<Option<u64>>,
+    /// Whether it has `-XX:+DebugNonSafepoints`.
+    pub debugs_non_safepoints: bool,
 }
 
 impl Reader {
@@ -89,7 +91,6 @@ pub struct Jvm {
     pub(super) leases: Leases,
     pub(super) markers: Markers,
     threads: Option<Threads>,
-    flags: Flags,
     /// When [`Jvm::forget_unused`] last ran.
     aged: Monotonic,
 }
@@ -120,9 +121,11 @@ impl Jvm {
             let structs = VmStructs::read(library, &symbols, &memory).ok_or(Attach::Blank)?;
             let layout = Layout::new(&structs, &memory)
                 .map_err(|missing| Attach::Lacking(format!("its layout is unknown: {missing}")))?;
-            // The interpreter comes after the heap, the counters and the first stubs.
+            // The interpreter comes after the heap, the counters and the first stubs, and classes after it.
             let is_set = |address| memory.word(address, 0).is_some_and(|value| value != 0);
-            let has_started = is_set(layout.interpreter.queue) && is_set(layout.call_stub_return);
+            let has_started = [layout.interpreter.queue, layout.call_stub_return, layout.method.object_class]
+                .into_iter()
+                .all(is_set);
             if has_started { Ok((structs, layout)) } else { Err(Attach::Starting) }
         };
         // The first reading may be of tables that were half filled in, however far the VM has come since.
@@ -130,10 +133,16 @@ impl Jvm {
             Ok(found) => found,
             Err(outcome) => return outcome,
         };
-        let vm = Reader { memory, layout, nmethod_name: Cell::default() };
+        let flags = Flags::read(&structs, library, &memory);
+        let debugs_non_safepoints = flags.is_on("DebugNonSafepoints");
+        let vm = Reader { memory, layout, nmethod_name: Cell::default(), debugs_non_safepoints };
+        if !method::can_read_object_class(&vm) {
+            let reason = "its layout is unknown: the methods of java.lang.Object make no sense";
+            return if vm.is_alive() { Attach::Lacking(reason.into()) } else { Attach::Starting };
+        }
         let Some(pid) = proc::process_of(tid) else { return Attach::Starting };
         match CodeCache::read(&vm.layout.heaps, &vm.memory) {
-            Some(cache) => Self::start(vm, cache, pid, (&structs, library), leases, outbox)
+            Some(cache) => Self::start(vm, cache, pid, (&structs, library, &flags), leases, outbox)
                 .map_or(Attach::Starting, Attach::Ready),
             None if vm.is_alive() => {
                 Attach::Unsupported("its layout is unknown: its code cache makes no sense".into())
@@ -146,7 +155,7 @@ impl Jvm {
         vm: Reader,
         code_cache: CodeCache,
         pid: Pid,
-        (structs, library): (&VmStructs<'_>, Library<'_>),
+        (structs, library, flags): (&VmStructs<'_>, Library<'_>, &Flags),
         leases: &Leases,
         outbox: &mut Outbox,
     ) -> Option<Box<Self>> {
@@ -154,8 +163,7 @@ impl Jvm {
         // The segment with the zero-initialised data need not be the last: patchelf adds one.
         let data = library.image.layout.loads().max_by_key(|it| it.p_memsz.saturating_sub(it.p_filesz))?;
         let address = |offset: u64| library.bias.wrapping_add(data.p_vaddr).wrapping_add(offset);
-        let flags = Flags::read(structs, library, &vm.memory);
-        let unloading = Unloading::new(structs, &flags, vm.layout.release, pid, &vm.memory);
+        let unloading = Unloading::new(structs, flags, vm.layout.release, pid, &vm.memory);
         let mut marker = |frame| leases.lease(frame, outbox);
         Some(Box::new(Self {
             code_cache,
@@ -175,8 +183,7 @@ impl Jvm {
                 gap: marker(Frame::plain(FrameKind::Marker, "[native frames left out]")),
                 frozen: marker(Frame::plain(FrameKind::Marker, "[frozen frames]")),
             },
-            threads: Threads::new(structs, &flags, vm.layout.release).ok(),
-            flags,
+            threads: Threads::new(structs, flags, vm.layout.release).ok(),
             aged: Monotonic(0),
             vm,
         }))
@@ -189,7 +196,7 @@ impl Jvm {
 
     /// Whether it records inlining between safepoints, as with `-XX:+DebugNonSafepoints`.
     pub fn has_exact_inlining(&self) -> bool {
-        self.flags.is_on("DebugNonSafepoints")
+        self.vm.debugs_non_safepoints
     }
 
     /// Since when it has freed neither classes nor code.

@@ -103,6 +103,11 @@ pub struct MethodLayout {
     pub source_file_index: Field,
     pub symbol_length: Field,
     pub symbol_body: u64,
+    /// The address of the pointer to `java.lang.Object`, on whose methods the rest is tried out.
+    pub object_class: u64,
+    pub class_methods: Field,
+    pub array_length: Field,
+    pub array_data: u64,
 }
 
 impl Layout {
@@ -246,6 +251,10 @@ impl MethodLayout {
             source_file_index: in_pool.or_else(|_| vm.field(&["InstanceKlass::_source_file_name_index"]))?,
             symbol_length: vm.field(&["Symbol::_length"])?,
             symbol_body: vm.offset(&["Symbol::_body", "Symbol::_body[0]"])?,
+            object_class: vm.well_known_class("Object")?,
+            class_methods: vm.field(&["InstanceKlass::_methods"])?,
+            array_length: vm.field(&["Array<Klass*>::_length", "Array<int>::_length"])?,
+            array_data: vm.offset(&["Array<Method*>::_data", "Array<Klass*>::_data[0]"])?,
         })
     }
 }

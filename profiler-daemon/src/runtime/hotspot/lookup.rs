@@ -7,9 +7,11 @@ use std::time::Duration;
 use super::Walker;
 use super::blob::{Blob, Kind, Nmethod};
 use super::interpreter::{Interpreter, Stage};
+use super::method::Spot;
+use super::scopes::PcDescs;
 use super::site::{Frames, Site, Way, by_frame_pointer, frameless};
 use super::unloading::{Freed, Proof, Witness};
-use super::{compiled, scopes, stubs};
+use super::{compiled, stubs};
 use crate::model::{Frame, FrameKind};
 use crate::time::Monotonic;
 use crate::unwind::instructions::Position;
@@ -216,8 +218,8 @@ impl Walker<'_> {
                 ways: Vec::new(),
             }));
         }
-        let outermost = vec![(nmethod.method, 0)];
-        let read = scopes::pc_desc(nmethod, address.checked_sub(blob.code)?, vm).and_then(|desc| {
+        let offset = address.checked_sub(blob.code)?;
+        let read = PcDescs::read(nmethod, vm).and_then(|descs| {
             let (ways, is_at_edge) = match position {
                 Position::Interrupted => {
                     compiled::interrupted(blob, nmethod, address, vm).map(|it| (it.ways, it.is_at_edge))?
@@ -227,7 +229,7 @@ impl Walker<'_> {
                     (
                         leaf_ways
                             .into_iter()
-                            .chain(desc.is_exact.then(|| compiled::whole_frame(blob, 0)))
+                            .chain(descs.has(offset).then(|| compiled::whole_frame(blob, 0)))
                             .collect(),
                         false,
                     )
@@ -235,12 +237,20 @@ impl Walker<'_> {
             };
             Some((
                 ways,
-                if is_at_edge { Some(outermost.clone()) } else { scopes::methods(nmethod, desc, vm) },
+                if is_at_edge {
+                    Some(vec![(nmethod.method, Spot::Edge)])
+                } else {
+                    descs.methods(nmethod, offset, vm)
+                },
             ))
         });
         let Some((ways, methods)) = read else {
             // The JVM has exited. A physical frame is all that is left, and only a leaf can do without more.
-            let frames = if position == Position::Interrupted { self.java_frames(&outermost) } else { None };
+            let frames = if position == Position::Interrupted {
+                self.java_frames(&[(nmethod.method, Spot::Unknown)])
+            } else {
+                None
+            };
             let ways = vec![compiled::whole_frame(blob, 0)];
             return Some(Finding::Makeshift(Site { frames: frames.unwrap_or(Frames::Unknown), ways }));
         };
@@ -253,13 +263,13 @@ impl Walker<'_> {
         })
     }
 
-    fn java_frames(&mut self, methods: &[(u64, u16)]) -> Option<Frames> {
+    fn java_frames(&mut self, methods: &[(u64, Spot)]) -> Option<Frames> {
         // Every method is looked at even after a failure, so that the next sample finds it seen before.
         let frames: Vec<_> = methods
             .iter()
-            .map(|&(address, index)| {
+            .map(|&(address, spot)| {
                 let method = self.method(address)?;
-                Some((method.frame(index, &self.jvm.leases, &mut self.outbox.borrow_mut()), method))
+                Some((method.frame(spot, &self.jvm.leases, &mut self.outbox.borrow_mut()), method))
             })
             .collect();
         frames.into_iter().collect::<Option<_>>().map(Frames::Java)

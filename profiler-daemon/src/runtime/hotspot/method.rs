@@ -33,12 +33,23 @@ struct Facts {
     lines: LineTable,
 }
 
+/// Where in a method a frame is.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Spot {
+    /// At the bytecode with this index.
+    Bytecode(u16),
+    /// In its own code, but on no line: a prologue, an epilogue or a native method's wrapper.
+    Edge,
+    /// Somewhere in its compiled code, perhaps in a method that was inlined there.
+    Unknown,
+}
+
 /// One method.
 pub struct Method {
     facts: Facts,
     witness: Witness,
-    /// Its frames so far, by line.
-    frames: RefCell<Vec<(u16, Lease)>>,
+    /// Its frames so far, by line. None is for [`Spot::Unknown`].
+    frames: RefCell<Vec<(Option<u16>, Lease)>>,
 }
 
 impl Method {
@@ -57,15 +68,19 @@ impl Method {
         bytecodes.contains(&pointer).then(|| (pointer - bytecodes.start) as u16)
     }
 
-    /// The frame for the bytecode at `index`. It is valid for as long as the method lives.
-    pub fn frame(&self, index: u16, leases: &Leases, outbox: &mut Outbox) -> FrameId {
-        let line = self.facts.lines.line_of(index);
+    /// The frame for `spot`. It is valid for as long as the method lives.
+    pub fn frame(&self, spot: Spot, leases: &Leases, outbox: &mut Outbox) -> FrameId {
+        let line = match spot {
+            Spot::Bytecode(index) => Some(self.facts.lines.line_of(index)),
+            Spot::Edge => Some(0),
+            Spot::Unknown => None,
+        };
         let mut frames = self.frames.borrow_mut();
         let position = frames.binary_search_by_key(&line, |&(line, _)| line).unwrap_or_else(|position| {
             let function = Function {
                 name: Arc::clone(&self.facts.name),
                 file: self.facts.file.clone(),
-                line: line.into(),
+                line: line.unwrap_or(0).into(),
                 definition: self.facts.definition.clone(),
             };
             let frame = Frame {
@@ -74,7 +89,7 @@ impl Method {
                 file_offset: 0,
                 functions: Box::new([function]),
                 named: true,
-                inlining_unknown: false,
+                inlining_unknown: spot == Spot::Unknown,
             };
             frames.insert(position, (line, leases.lease(frame, outbox)));
             position
@@ -150,6 +165,21 @@ impl Methods {
     pub fn count(&self) -> usize {
         self.by_address.len()
     }
+}
+
+/// Whether the layout gives the names and lines that `java.lang.Object` must have. The VM's tables give
+/// offsets, but not what a member means or how it is encoded.
+pub fn can_read_object_class(vm: &Reader) -> bool {
+    const MAX_METHODS: u64 = 64;
+    let (memory, layout) = (&vm.memory, &vm.layout.method);
+    let read_all = || -> Option<Vec<Facts>> {
+        let array = layout.class_methods.at(memory, memory.word(layout.object_class, 0)?)?;
+        let indexes = 0..layout.array_length.at(memory, array)?.min(MAX_METHODS);
+        indexes.map(|index| read(memory.word(array, layout.array_data + 8 * index)?, vm)).collect()
+    };
+    let methods = read_all().unwrap_or_default();
+    methods.iter().any(|it| &*it.name == "java.lang.Object.toString" && !it.bytecodes.is_empty())
+        && methods.iter().all(|it| it.lines.fits(it.bytecodes.end - it.bytecodes.start))
 }
 
 fn read(address: u64, vm: &Reader) -> Option<Facts> {

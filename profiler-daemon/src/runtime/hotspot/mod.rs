@@ -15,6 +15,7 @@ mod lookup;
 mod method;
 mod names;
 mod outlook;
+mod redefinition;
 mod scopes;
 mod site;
 mod stream;

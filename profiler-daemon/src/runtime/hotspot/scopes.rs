@@ -4,65 +4,119 @@ use std::ops::Range;
 
 use super::blob::Nmethod;
 use super::jvm::Reader;
+use super::method::Spot;
 use super::stream::Stream;
+use super::vm_structs::Field;
 use crate::runtime::Memory;
 
 /// The compilers inline some tens of levels; method handles take more.
 const MAX_DEPTH: usize = 256;
-/// A scope begins with three numbers of at most five bytes.
-const SCOPE_HEAD_BYTES: u64 = 15;
+/// A scope is six numbers of at most five bytes.
+const SCOPE_BYTES: u64 = 30;
 const WINDOW_BYTES: u64 = 512;
+/// Under `-XX:+DebugNonSafepoints`, one of a method's first entries is not a safepoint's.
+const FIRST_ENTRIES: usize = 16;
 
-/// The entry that describes an address.
-#[derive(Clone, Copy)]
-pub struct PcDesc {
-    /// Whether it is for this very address, as for every call and safepoint, and not a later one.
-    pub is_exact: bool,
-    scope: u64,
+/// A compiled method's entries, each with its offset in the code and that of its innermost scope, in order.
+pub struct PcDescs(Vec<(i64, u64)>);
+
+/// One level of inlining.
+struct Scope {
+    method: u64,
+    bytecode_index: u16,
+    /// Whether it lists locals, operands or monitors, which only a safepoint's does.
+    has_values: bool,
 }
 
-/// The first entry at or after `offset` in the code. Without one, an entry with no scope.
-pub fn pc_desc(nmethod: &Nmethod, offset: u64, vm: &Reader) -> Option<PcDesc> {
-    let layout = &vm.layout.nmethod;
-    let length = nmethod.pcs.end.saturating_sub(nmethod.pcs.start);
-    if nmethod.is_native || length == 0 {
-        return Some(PcDesc { is_exact: false, scope: 0 });
+impl PcDescs {
+    /// None if they cannot be read.
+    pub fn read(nmethod: &Nmethod, vm: &Reader) -> Option<Self> {
+        let layout = &vm.layout.nmethod;
+        let length = nmethod.pcs.end.saturating_sub(nmethod.pcs.start);
+        if nmethod.is_native || length == 0 {
+            return Some(Self(Vec::new()));
+        }
+        let table = vm.memory.record(nmethod.pcs.start, length)?;
+        let entries = (0..length / layout.pc_desc_bytes).map(|index| {
+            let value = |field: Field| table.integer(index * layout.pc_desc_bytes + field.offset, 4);
+            Some((i64::from(value(layout.pc_desc_pc)? as i32), value(layout.pc_desc_scope)?))
+        });
+        entries.collect::<Option<_>>().map(Self)
     }
-    let table = vm.memory.record(nmethod.pcs.start, length)?;
-    let entries = (0..length / layout.pc_desc_bytes).map(|index| index * layout.pc_desc_bytes);
-    let value = |entry: u64, field: super::vm_structs::Field| {
-        table.integer(entry + field.offset, 4).map(|it| i64::from(it as i32))
-    };
-    for entry in entries {
-        let pc = value(entry, layout.pc_desc_pc)?;
-        if pc >= offset.cast_signed() {
-            return Some(PcDesc {
-                is_exact: pc == offset.cast_signed(),
-                scope: value(entry, layout.pc_desc_scope)?.try_into().ok()?,
-            });
+
+    /// Whether an entry is for this very `offset`, as for every call and safepoint.
+    pub fn has(&self, offset: u64) -> bool {
+        self.0.iter().any(|&(pc, _)| pc == offset.cast_signed())
+    }
+
+    /// The address of each method at `offset` and the place in it, innermost first.
+    ///
+    /// By default only safepoints have entries. The next one says nothing about the code before it, since a
+    /// whole loop of another method may lie in between.
+    pub fn methods(&self, nmethod: &Nmethod, offset: u64, vm: &Reader) -> Option<Vec<(u64, Spot)>> {
+        if nmethod.is_native {
+            return Some(vec![(nmethod.method, Spot::Edge)]);
+        }
+        let mut reader = ScopeReader { nmethod, vm, scopes: Window::default(), metadata: Window::default() };
+        match self.0.iter().find(|&&(pc, _)| pc >= offset.cast_signed()) {
+            Some(&(pc, scope))
+                if scope != 0 && (pc == offset.cast_signed() || self.covers_all_code(&mut reader)?) =>
+            {
+                Some(
+                    reader
+                        .chain(scope)?
+                        .iter()
+                        .map(|it| (it.method, Spot::Bytecode(it.bytecode_index)))
+                        .collect(),
+                )
+            }
+            _ => Some(vec![(nmethod.method, Spot::Unknown)]),
         }
     }
-    Some(PcDesc { is_exact: false, scope: 0 })
+
+    /// Whether each entry describes the instructions up to it. The flag alone does not tell, since other
+    /// profilers turn it on in a JVM that has compiled much already.
+    fn covers_all_code(&self, reader: &mut ScopeReader<'_>) -> Option<bool> {
+        if !reader.vm.debugs_non_safepoints {
+            return Some(false);
+        }
+        for &(_, scope) in self.0.iter().filter(|&&(_, scope)| scope != 0).take(FIRST_ENTRIES) {
+            if !reader.chain(scope)?.iter().any(|scope| scope.has_values) {
+                return Some(true);
+            }
+        }
+        Some(false)
+    }
 }
 
-/// The address of each method at `desc` and the index of its bytecode, innermost first.
-pub fn methods(nmethod: &Nmethod, desc: PcDesc, vm: &Reader) -> Option<Vec<(u64, u16)>> {
-    if desc.scope == 0 {
-        return Some(vec![(nmethod.method, 0)]);
+struct ScopeReader<'a> {
+    nmethod: &'a Nmethod,
+    vm: &'a Reader,
+    scopes: Window,
+    metadata: Window,
+}
+
+impl ScopeReader<'_> {
+    /// The scope at `offset` and its callers.
+    fn chain(&mut self, mut offset: u64) -> Option<Vec<Scope>> {
+        let (nmethod, memory, mut found) = (self.nmethod, &self.vm.memory, Vec::new());
+        while offset != 0 && found.len() < MAX_DEPTH {
+            let bytes = self.scopes.at(nmethod.scopes, offset, SCOPE_BYTES, memory)?;
+            let mut stream = Stream::new(bytes, self.vm.layout.dialect);
+            let [caller, method, index, locals, operands, monitors] = [(); 6].map(|()| stream.unsigned());
+            // Both indices are stored plus one; a bytecode index of -1 is the method's entry.
+            let method =
+                self.metadata.at(nmethod.metadata, 8 * u64::from(method?.checked_sub(1)?), 8, memory)?;
+            found.push(Scope {
+                method: u64::from_le_bytes(*method.first_chunk()?),
+                bytecode_index: index?.saturating_sub(1) as u16,
+                has_values: locals? | operands? | monitors? != 0,
+            });
+            offset = caller?.into();
+        }
+        // Anything else at the outer end means that the tables were misread.
+        (offset == 0 && found.last()?.method == nmethod.method).then_some(found)
     }
-    let (mut found, mut scope) = (Vec::new(), desc.scope);
-    let (mut scopes, mut metadata) = (Window::default(), Window::default());
-    while scope != 0 && found.len() < MAX_DEPTH {
-        let head = scopes.at(nmethod.scopes, scope, SCOPE_HEAD_BYTES, &vm.memory)?;
-        let mut stream = Stream::new(head, vm.layout.dialect);
-        let (caller, method, index) = (stream.unsigned()?, stream.unsigned()?, stream.unsigned()?);
-        // Both indices are stored plus one; a bytecode index of -1 is the method's entry.
-        let method = metadata.at(nmethod.metadata, 8 * u64::from(method.checked_sub(1)?), 8, &vm.memory)?;
-        found.push((u64::from_le_bytes(*method.first_chunk()?), index.saturating_sub(1) as u16));
-        scope = caller.into();
-    }
-    // Anything else at the outer end means that the tables were misread.
-    (scope == 0 && found.last()?.0 == nmethod.method).then_some(found)
 }
 
 /// A part of one table. Callers come before their callees in both, so one read serves several levels.

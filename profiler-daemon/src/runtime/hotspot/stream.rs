@@ -65,6 +65,11 @@ impl LineTable {
         Self(runs.into())
     }
 
+    /// Whether it can be the table of a method with `code_bytes` of bytecode.
+    pub fn fits(&self, code_bytes: u64) -> bool {
+        self.0.iter().all(|&(index, _)| u64::from(index) < code_bytes)
+    }
+
     /// The line of the bytecode at `index`, or 0.
     pub fn line_of(&self, index: u16) -> u16 {
         self.0.partition_point(|&(start, _)| start <= index).checked_sub(1).map_or(0, |run| self.0[run].1)

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::heap::Flags;
+use super::redefinition::Redefinition;
 use super::sweeper::{Statistics, Sweeper};
 use super::vm_structs::VmStructs;
 use crate::model::Pid;
@@ -17,7 +18,7 @@ use crate::time::Monotonic;
 
 /// JDK 8's sweeper takes at least this many safepoints to free code that was on a stack.
 const SAFEPOINTS_TO_FREE: u64 = 4;
-/// No counter shows that an agent's redefinition has freed a method. So what is proved is read again this often.
+/// What is proved is read again this often, whatever the counters say.
 const LONGEST_EPOCH: Duration = Duration::from_secs(10);
 /// Collections of the young generation free neither classes nor code. These words are in their names.
 const YOUNG_COLLECTORS: [&str; 5] = ["young", "incremental", "minor", "Copy", "Scavenge"];
@@ -72,6 +73,7 @@ pub struct Unloading {
     counters: Vec<(u64, usize)>,
     safepoints: Option<u64>,
     sweeper: Option<Sweeper>,
+    redefinition: Option<Redefinition>,
     /// The counters' sum, the count of safepoints, and the sweeper's statistics, as the latest stretch began.
     baseline: Reading,
     /// When the latest epoch began. Each stretch begins one.
@@ -107,7 +109,8 @@ impl Unloading {
             counters.clear();
         }
         let sweeper = (9..=19).contains(&release).then(|| Sweeper::new(pid));
-        let mut unloading = Self { counters, safepoints, sweeper, ..Self::blank() };
+        let redefinition = (release >= 12).then(|| Redefinition::new(vm, find("sun.rt.safepoints")));
+        let mut unloading = Self { counters, safepoints, sweeper, redefinition, ..Self::blank() };
         unloading.read(memory);
         unloading
     }
@@ -118,6 +121,7 @@ impl Unloading {
             counters,
             safepoints,
             sweeper,
+            redefinition: None,
             baseline: (0, 0, [0; 64]),
             epoch,
             quiet_since,
@@ -144,7 +148,14 @@ impl Unloading {
         self.read_at = began;
         // A JVM that has exited may have freed anything since the last reading.
         if let Some(reading) = self.values(began, memory) {
-            self.note(reading, began..Monotonic::now());
+            let has_collected = reading.0 != self.baseline.0;
+            let may_have_purged =
+                self.redefinition.as_mut().is_some_and(|it| it.may_have_freed(has_collected, began, memory));
+            let ended = Monotonic::now();
+            if may_have_purged {
+                (self.quiet_since, self.epoch) = ([ended; 2], ended);
+            }
+            self.note(reading, began..ended);
         }
     }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::Jvm;
-use super::method::Method;
+use super::method::{Method, Spot};
 use super::outlook::SAVED_SP;
 use super::site::{Frames, Site, Way};
 use super::threads::peek;
@@ -82,7 +82,7 @@ impl<'a> Walker<'a> {
 
     fn entering(&mut self, cursor: &Cursor) -> Option<FrameId> {
         Some(self.method(cursor.registers.get(Register::BX)?)?.frame(
-            0,
+            Spot::Bytecode(0),
             &self.jvm.leases,
             &mut self.outbox.borrow_mut(),
         ))
@@ -119,7 +119,7 @@ impl<'a> Walker<'a> {
             // A pointer into some other method shows that this is not the frame's.
             (None, Some(pointer)) => method.bytecode_index(pointer)?,
         };
-        let frame = method.frame(index, &self.jvm.leases, &mut self.outbox.borrow_mut());
+        let frame = method.frame(Spot::Bytecode(index), &self.jvm.leases, &mut self.outbox.borrow_mut());
         if let Some(call) = call {
             self.jvm.methods.note_call(call, method, frame);
         }

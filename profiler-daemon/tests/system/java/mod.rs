@@ -1,6 +1,7 @@
 //! Stacks of real JVMs, started with no agent and no flag for the profiler's sake.
 
 mod hostile;
+mod inlining;
 mod surroundings;
 mod tour;
 mod unloading;

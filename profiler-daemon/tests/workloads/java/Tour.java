@@ -82,6 +82,22 @@ public class Tour {
         for (long end = now() + budget; now() < end;) sink++;
     }
 
+    /** The inner loop needs no safepoint, so the next place that the compiler describes is in the inlined clock. */
+    static void neighbour() {
+        long x = sink;
+        for (long end = now() + budget; now() < end;)
+            for (int i = 0; i < 200000; i++) x = x * 31 + (x >>> 9);
+        sink = x;
+    }
+
+    /** Each turn is one call of a method that holds two inlined ones, and no safepoint. */
+    static void holding() {
+        for (long end = now() + budget; now() < end;)
+            for (int i = 0; i < 200; i++) sink = holder(sink);
+    }
+
+    static long holder(long x) { return middle(x) ^ 1; }
+
     static void thrower(int depth) {
         if (depth == 0) throw new IllegalStateException();
         thrower(depth - 1);
@@ -167,6 +183,8 @@ public class Tour {
             case "exceptions": exceptions(); break;
             case "handles": handles(); break;
             case "clock": clock(); break;
+            case "neighbour": neighbour(); break;
+            case "holding": holding(); break;
             case "garbage": garbage(); break;
             case "deoptimized": deoptimized(); break;
             case "virtual": virtual(); break;

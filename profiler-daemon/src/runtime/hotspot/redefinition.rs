@@ -1,0 +1,74 @@
+//! Tells when the VM may have freed the old methods of a class that an agent has redefined.
+//!
+//! Until JDK 11 it does so within a collection. Since then it may do so at a safepoint of its own, which follows
+//! a collection that can unload classes, and which no counter of collections shows.
+
+use std::time::Duration;
+
+use super::vm_structs::VmStructs;
+use crate::runtime::Memory;
+use crate::time::Monotonic;
+
+/// The service thread asks for that safepoint as soon as it has finished its other work.
+const LONGEST_DELAY: Duration = Duration::from_secs(10);
+
+/// Watches the safepoints after each collection, in a VM whose agents can redefine classes.
+pub struct Redefinition {
+    /// The address of the flag that the first such agent sets, whenever it is attached.
+    has_agent: Option<u64>,
+    /// The address of the count of safepoints, and its last value.
+    counter: Option<u64>,
+    safepoints: Option<u64>,
+    /// When a collection was seen whose clean-up may still be to come.
+    collected: Option<Monotonic>,
+}
+
+impl Redefinition {
+    pub fn new(vm: &VmStructs<'_>, counter: Option<u64>) -> Self {
+        let has_agent = vm.address(&["JvmtiExport::_can_hotswap_or_post_breakpoint"]).ok();
+        Self { has_agent, counter, safepoints: None, collected: None }
+    }
+
+    /// Whether methods may have been freed since the last call.
+    pub fn may_have_freed(&mut self, has_collected: bool, now: Monotonic, memory: &Memory) -> bool {
+        if has_collected && self.has_agent.and_then(|flag| memory.integer(flag, 0, 1)) != Some(0) {
+            self.collected = Some(now);
+        }
+        let Some(collected) = self.collected else { return false };
+        let safepoints = self.counter.and_then(|counter| memory.word(counter, 0));
+        let is_suspect = safepoints.is_none() || safepoints != self.safepoints;
+        self.safepoints = safepoints;
+        // JDK 12 to 14 wait for the next safepoint, however late it is.
+        if is_suspect && now - collected > LONGEST_DELAY {
+            self.collected = None;
+        }
+        is_suspect
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicU64;
+    use std::sync::atomic::Ordering::SeqCst;
+
+    use super::*;
+    use crate::elf::Volume;
+    use crate::model::Tid;
+
+    #[test]
+    fn safepoints_after_a_collection_put_methods_in_doubt_only_under_an_agent() {
+        let memory = Memory::open(Tid(std::process::id()), Volume::Local).unwrap();
+        let (agent, safepoints) = (AtomicU64::new(0), AtomicU64::new(0));
+        let [has_agent, counter] = [&agent, &safepoints].map(|it| Some(it.as_ptr() as u64));
+        let mut watch = Redefinition { has_agent, counter, safepoints: None, collected: None };
+        let mut after = |seconds, new_safepoints, has_collected| {
+            safepoints.fetch_add(new_safepoints, SeqCst);
+            watch.may_have_freed(has_collected, Monotonic(0) + Duration::from_secs(seconds), &memory)
+        };
+        assert_eq!([after(1, 1, true), after(2, 1, false)], [false, false]);
+        agent.store(1, SeqCst);
+        assert_eq!([after(3, 1, false), after(4, 1, true)], [false, true]);
+        assert_eq!([after(5, 0, false), after(6, 1, false)], [false, true]);
+        assert_eq!([after(60, 0, false), after(61, 1, false), after(62, 1, false)], [false, true, false]);
+    }
+}
