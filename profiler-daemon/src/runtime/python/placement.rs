@@ -46,6 +46,18 @@ pub struct Host {
     pub links: Range<usize>,
     /// Whether it runs callers of those too, which the chain lacks.
     pub has_gap: bool,
+    /// Whether the native frames between it and the host before it are known to belong there.
+    pub has_true_callees: bool,
+}
+
+impl Host {
+    fn new(native: usize, links: Range<usize>) -> Self {
+        Self { native, links, has_gap: false, has_true_callees: true }
+    }
+
+    fn gap(native: usize) -> Self {
+        Self { has_gap: true, ..Self::new(native, 0..0) }
+    }
 }
 
 /// The hosts, leaf first. `evaluators` are the places of the native frames that are known to be the evaluator's.
@@ -55,6 +67,16 @@ pub fn hosts(
     native: &NativeStack<'_>,
     evaluators: &[usize],
 ) -> Vec<Host> {
+    let count = chain.links.len();
+    if let [first, .., last] = *evaluators
+        && layout.frame_mark == 0
+        && (native.is_whole && chain.is_whole && count > 0)
+        && count + usize::from(first < NEAR_LEAF) < evaluators.len()
+    {
+        // Some calls belong to another interpreter or greenlet, and nothing tells on which side of the chain.
+        let outermost = Host { has_gap: true, has_true_callees: false, ..Host::new(last, 0..count) };
+        return vec![Host::gap(first), outermost];
+    }
     let mut hosts = match (layout.frame_mark, layout.entry_mark) {
         (0, _) => by_counting(chain, native, evaluators),
         (_, 0) => by_address(cframe_runs(chain, native.copy), native, evaluators),
@@ -73,11 +95,37 @@ pub fn hosts(
         if hosts[..placed].binary_search_by_key(&at, |host| host.native).is_err()
             && !(was_read && order == 0 && at < NEAR_LEAF)
         {
-            hosts.push(Host { native: at, links: 0..0, has_gap: true });
+            hosts.push(Host::gap(at));
         }
     }
     hosts.sort_by_key(|host| host.native);
+    if may_be_shifted(layout, chain, native, evaluators) {
+        doubt_callees(&mut hosts, native.frames);
+    }
     hosts
+}
+
+/// Whether each Python frame may belong one call of the evaluator further out than its host. Without both totals,
+/// counting cannot tell whether the innermost call has its frame yet.
+pub fn may_be_shifted(
+    layout: &PythonLayout,
+    chain: &Chain,
+    native: &NativeStack<'_>,
+    evaluators: &[usize],
+) -> bool {
+    let has_totals = native.is_whole && chain.is_whole;
+    let is_near_leaf = evaluators.first().is_some_and(|&at| at < NEAR_LEAF);
+    layout.frame_mark == 0 && !has_totals && is_near_leaf && !chain.links.is_empty()
+}
+
+/// Whether or not the hosts are shifted, native frames hold between two Python frames if the next call outwards
+/// has the same, as in a recursion.
+fn doubt_callees(hosts: &mut [Host], frames: &[NativeFrame]) {
+    let between = |pair: &[Host]| frames[pair[0].native + 1..pair[1].native].iter().map(|frame| frame.ip);
+    for at in 1..hosts.len() {
+        let is_same = hosts.get(at..at + 2).is_some_and(|next| between(&hosts[at - 1..]).eq(between(next)));
+        hosts[at].has_true_callees = is_same || hosts[at - 1].links.is_empty();
+    }
 }
 
 fn by_counting(chain: &Chain, native: &NativeStack<'_>, evaluators: &[usize]) -> Vec<Host> {
@@ -93,7 +141,7 @@ fn by_counting(chain: &Chain, native: &NativeStack<'_>, evaluators: &[usize]) ->
         all => all,
     };
     let pairs = evaluators.iter().zip(0..count);
-    pairs.map(|(&native, link)| Host { native, links: link..link + 1, has_gap: false }).collect()
+    pairs.map(|(&native, link)| Host::new(native, link..link + 1)).collect()
 }
 
 /// The frames of one call of the evaluator, and an address in its native frame if one is known.
@@ -140,7 +188,7 @@ fn by_address(runs: Vec<Run>, native: &NativeStack<'_>, evaluators: &[usize]) ->
             (None, _) => is_evaluator(at),
         };
         let Some(at) = (from..frames.len()).find(holds) else { break };
-        hosts.push(Host { native: at, links, has_gap: false });
+        hosts.push(Host::new(at, links));
         from = at + 1;
     }
     hosts
@@ -152,13 +200,16 @@ mod tests {
     use super::*;
 
     /// Places `links`, each an address and a mark, among six native frames of 0x100 bytes from 0x1000 up, of which
-    /// the even ones are the evaluator's. A host reads `native:links`, with `?` for a gap.
+    /// the even ones are the evaluator's. A host reads `native:links`, with `?` for a gap, after `~` if its callees are in doubt.
     fn place(minor: u8, links: &[(u64, u32)], is_whole: bool, cframes: &[(u64, u64)]) -> String {
         let links =
             links.iter().map(|&(address, mark)| PythonLink { address, mark, ..PythonLink::default() });
         let chain = Chain { links: links.collect(), cframe: cframes.first().map_or(0, |it| it.0), is_whole };
-        let frames =
-            [0, 1, 2, 3, 4, 5].map(|index| NativeFrame { index, ip: 0, sp: 0x1000 + 0x100 * index as u64 });
+        let frames = [0, 1, 2, 3, 4, 5].map(|index| NativeFrame {
+            index,
+            ip: index as u64,
+            sp: 0x1000 + 0x100 * index as u64,
+        });
         let mut copy = Stack::default();
         for (index, &(address, frame)) in cframes.iter().enumerate() {
             let previous = cframes.get(index + 1).map_or(1, |it| it.0);
@@ -166,9 +217,11 @@ mod tests {
         }
         let native = NativeStack { frames: &frames, is_whole: true, copy: &copy };
         let hosts = hosts(&layout::of(minor).unwrap(), &chain, &native, &[0, 2, 4]);
-        let shown = hosts
-            .iter()
-            .map(|it| format!("{}:{:?}{}", it.native, it.links, if it.has_gap { "?" } else { "" }));
+        let shown = hosts.iter().map(|it| {
+            let (doubt, gap) =
+                (if it.has_true_callees { "" } else { "~" }, if it.has_gap { "?" } else { "" });
+            format!("{doubt}{}:{:?}{gap}", it.native, it.links)
+        });
         shown.collect::<Vec<_>>().join(" ")
     }
 
@@ -176,7 +229,8 @@ mod tests {
     fn counting_allows_for_a_call_that_has_no_frame_yet_and_gives_up_on_too_many() {
         assert_eq!(place(9, &[(0, 0); 3], true, &[]), "0:0..1 2:1..2 4:2..3");
         assert_eq!(place(9, &[(0, 0); 2], true, &[]), "2:0..1 4:1..2");
-        assert_eq!(place(9, &[(0, 0); 2], false, &[]), "0:0..1 2:1..2 4:0..0?");
+        assert_eq!(place(9, &[(0, 0); 2], false, &[]), "0:0..1 ~2:1..2 ~4:0..0?");
+        assert_eq!(place(9, &[(0, 0); 1], true, &[]), "0:0..0? ~4:0..1?");
         assert_eq!(place(9, &[(0, 0); 4], true, &[]), "2:0..0? 4:0..0?");
     }
 

@@ -116,7 +116,11 @@ impl Python {
         let (mut copied, mut placed) = (0, 0_usize);
         for host in hosts {
             let index = native.frames[host.native].index;
-            woven.extend_from_slice(&frames[copied..index]);
+            if host.has_true_callees {
+                woven.extend_from_slice(&frames[copied..index]);
+            } else {
+                woven.push(markers.native_gap.id());
+            }
             let before = woven.len();
             placed = placed.max(host.links.end);
             self.append(&chain.links[host.links], (living, time), markers, outbox, &mut woven);
@@ -126,7 +130,12 @@ impl Python {
             woven.extend(host.has_gap.then(|| markers.python_gap.id()));
             copied = index + usize::from(is_replaced);
         }
-        woven.extend_from_slice(&frames[copied..]);
+        // The native frames beyond the last host may be its callees.
+        let is_tail_in_doubt = !native.is_whole
+            && placement::may_be_shifted(&self.interpreter.layout, chain, native, &evaluators);
+        if !is_tail_in_doubt {
+            woven.extend_from_slice(&frames[copied..]);
+        }
         // The chain does not depend on the native stack, and so can go on where that was cut.
         if !native.is_whole && placed < chain.links.len() {
             woven.push(markers.native_gap.id());
