@@ -14,7 +14,7 @@ use crate::time::{Monotonic, since_boot};
 /// Reports on `image` if Go built it, and says whether it did.
 pub fn examine_go(report: &mut Report, path: &impl Display, image: &Image) -> bool {
     let Some(Binary { program, .. }) = Binary::find(image) else {
-        if image.layout.section(".go.buildinfo").is_some() {
+        if Binary::is_go(image) {
             report.warn(format_args!(
                 "{path} has Go's tables in an unknown form, so it counts as native code: build it with Go \
                  1.18 or later, or use a newer profiler-daemon"
@@ -22,10 +22,17 @@ pub fn examine_go(report: &mut Report, path: &impl Display, image: &Image) -> bo
         }
         return false;
     };
-    report.ok(format_args!(
-        "{path} is built by Go {}; rules, names, lines and inlined frames come from its own tables",
-        program.releases
-    ));
+    if program.has_inlining {
+        report.ok(format_args!(
+            "{path} is built by Go {}; rules, names, lines and inlined frames come from its own tables",
+            program.releases
+        ));
+    } else {
+        report.warn(format_args!(
+            "{path} has Go's inline trees in an unknown place or form, so the time of inlined functions stays \
+             with the function that holds them: use a newer profiler-daemon"
+        ));
+    }
     if program.layout.is_none() {
         report.warn(format_args!(
             "{path} is a library, or has an unknown runtime, so its stacks end where they change between a \

@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 
 use crate::elf::{Image, Volume};
 use crate::memory::{Hold, Part, heap_growth};
-use crate::model::{Binary, Frame, FrameKind, Function, Stop};
+use crate::model::{Binary, Frame, FrameKind, Stop};
 use crate::runtime::go;
 use crate::symbols;
 use crate::time::Monotonic;
@@ -24,6 +24,8 @@ pub struct Module {
     pub last_used: Cell<Monotonic>,
     /// Set once a frame has been found in its Go code.
     pub go: Cell<Option<go::Program>>,
+    /// Set once a look at its code has shown that Go built it, and that some of its tables cannot be read.
+    pub is_unsupported_go: Cell<bool>,
     /// By offset and position. None is for an address that cannot be a return address.
     sites: RefCell<HashMap<u64, Option<Site>>>,
     sites_held: RefCell<Hold>,
@@ -71,10 +73,10 @@ impl Indexes {
         image: &Image,
         offset: u64,
         position: Position,
-    ) -> Option<(Verdict, Option<Box<[Function]>>)> {
+    ) -> Option<(Verdict, Option<go::Site>)> {
         let go = self.go.get_or_insert_with(|| go::Binary::find(image));
         match go.as_mut().and_then(|go| go.site(image, offset, position)) {
-            Some(site) => Some((site.verdict, Some(site.functions))),
+            Some(site) => Some((site.verdict.clone(), Some(site))),
             None => Some((self.native.verdict(image, offset, position)?, None)),
         }
     }
@@ -90,6 +92,7 @@ impl Module {
             binary: Arc::new(binary),
             last_used: Cell::new(now),
             go: Cell::new(None),
+            is_unsupported_go: Cell::new(false),
             sites: RefCell::default(),
             sites_held: Hold::new(Part::Unwinding, 0).into(),
             open: RefCell::default(),
@@ -147,13 +150,14 @@ impl Module {
         };
         tables_held.grow(growth);
         let program = tables.go.iter().flatten().map(|go| go.program).next();
+        self.is_unsupported_go.set(program.map_or_else(|| go::Binary::is_go(&image), |it| !it.has_inlining));
         self.open.replace(Some(Open { image: Arc::clone(&image), tables, tables_held }));
         let verdict =
             verdict.unwrap_or(Some((Verdict { rule: Rule::Unknown(Stop::NoRule), look_back: 0 }, None)));
-        let site = verdict.map(|(Verdict { rule, look_back }, functions)| {
+        let site = verdict.map(|(Verdict { rule, look_back }, go_site)| {
             let (binary, offset) = (Arc::clone(&self.binary), offset.wrapping_sub(look_back));
-            let location = match functions {
-                Some(functions) => {
+            let location = match go_site {
+                Some(go::Site { functions, inlining_unknown, .. }) => {
                     self.go.set(program);
                     let (kind, binary) = (FrameKind::Go, Some(binary));
                     Location::Known(Frame {
@@ -162,7 +166,7 @@ impl Module {
                         file_offset: offset,
                         functions,
                         named: true,
-                        inlining_unknown: false,
+                        inlining_unknown,
                     })
                 }
                 None => Location::File { image, binary, offset },

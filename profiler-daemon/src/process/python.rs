@@ -25,6 +25,8 @@ const CORRECT_AFTER: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub struct ProcessPython {
     pub state: Option<Box<Python>>,
+    /// Whether it has one whose frames cannot be read.
+    pub is_unsupported: bool,
     /// The version of its mappings in which there was none.
     absent_from: Option<(usize, u64)>,
     corrected: Monotonic,
@@ -98,8 +100,10 @@ impl Pythons {
             match self.verdict(&module, process) {
                 Some(Verdict::Supported(interpreter)) => {
                     process.python.state = Some(Python::new(interpreter, &image, &mapped.region).into());
+                    process.python.is_unsupported = false;
                     break;
                 }
+                Some(Verdict::Unsupported(_)) => process.python.is_unsupported = true,
                 verdict => is_certain &= verdict.is_some(),
             }
         }
@@ -161,6 +165,5 @@ impl Pythons {
         if let Some(python) = &mut process.python.state {
             python.weave((chain, &native), (living, time), markers, outbox, frames);
         }
-        self.trail.clear();
     }
 }

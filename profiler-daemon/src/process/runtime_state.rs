@@ -1,6 +1,6 @@
 //! Connects a process and its threads to the language runtime in it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +12,11 @@ use super::modules::Modules;
 use super::state::Process;
 use crate::capture::Hints;
 use crate::formats::printable;
-use crate::model::{Binary, Role, Tid, comm_text};
+use crate::model::{Binary, Frame, FrameKind, Role, Tid, comm_text};
 use crate::runtime::Leases;
 use crate::runtime::hotspot::{Attach, Jvm, ThreadClues, is_libjvm};
 use crate::time::Monotonic;
-use crate::trace::Outbox;
+use crate::trace::{FrameId, Location, Outbox};
 
 /// The waits between looks at a JVM that is still starting. It runs Java code some 20 ms after it is loaded.
 const FIRST_RETRY: Duration = Duration::from_millis(1);
@@ -37,11 +37,18 @@ pub enum ProcessRuntime {
     None(usize, u64),
     /// A JVM that is looked at again at this time, and after that with this wait. It has been hurried so often.
     Starting(Monotonic, Duration, u8),
+    /// A JVM whose tables have long held nothing. It is looked at again at this time.
+    Blank(Monotonic),
     Unsupported,
     HotSpot(Box<Jvm>),
 }
 
 impl ProcessRuntime {
+    /// Whether it is a JVM whose frames cannot be read.
+    pub fn is_unsupported(&self) -> bool {
+        matches!(self, Self::Blank(_) | Self::Unsupported)
+    }
+
     /// Has a JVM that is starting looked at again at once. False for any other, or if that has often been in vain.
     pub fn hurry(&mut self) -> bool {
         let Self::Starting(due, _, hurries @ ..MAX_HURRIES) = self else { return false };
@@ -72,9 +79,19 @@ pub struct Runtimes {
     pub leases: Leases,
     /// The libraries that the log has already called unsupported.
     reported: HashSet<Arc<Binary>>,
+    /// The markers of unsupported runtimes, by the runtime's name.
+    markers: HashMap<&'static str, FrameId>,
 }
 
 impl Runtimes {
+    /// The frame at the root of a stack that lacks frames because `runtime` cannot be read.
+    pub fn unsupported_marker(&mut self, runtime: &'static str, outbox: &mut Outbox) -> FrameId {
+        *self.markers.entry(runtime).or_insert_with(|| {
+            outbox
+                .define(Location::Known(Frame::plain(FrameKind::Marker, format!("[unsupported {runtime}]"))))
+        })
+    }
+
     /// Looks for a runtime in `process`, if its mappings have changed or its runtime was starting.
     pub fn examine(
         &mut self,
@@ -88,6 +105,7 @@ impl Runtimes {
             ProcessRuntime::Unexamined => (FIRST_RETRY, 0),
             ProcessRuntime::None(count, sum) if (count, sum) != process.space.version() => (FIRST_RETRY, 0),
             ProcessRuntime::Starting(due, wait, hurries) if Monotonic::now() >= due => (wait, hurries),
+            ProcessRuntime::Blank(due) if Monotonic::now() >= due => (LAST_RETRY, MAX_HURRIES),
             _ => return,
         };
         let Some(piece) = pieces.iter().find(|piece| is_libjvm(piece.mapped.region.original_path())) else {
@@ -105,12 +123,10 @@ impl Runtimes {
             ProcessRuntime::Starting(Monotonic::now() + wait, (wait * 3 / 2).min(LAST_RETRY), hurries);
         process.runtime = match attach {
             Attach::Starting => retry,
-            Attach::Lacking(_) if wait < LAST_RETRY => retry,
+            Attach::Lacking(_) | Attach::Blank if wait < LAST_RETRY => retry,
             Attach::Blank => {
-                if wait == LAST_RETRY {
-                    self.report(module.as_deref(), process, "its tables are empty, or in an unknown form");
-                }
-                retry
+                self.report(module.as_deref(), process, "its tables are empty, or in an unknown form");
+                ProcessRuntime::Blank(Monotonic::now() + wait)
             }
             Attach::Ready(jvm) => {
                 process.record.runtime = "hotspot";

@@ -45,6 +45,8 @@ pub struct Sampler {
     hints: Option<Hints>,
     /// Leaf first.
     frames: Vec<FrameId>,
+    /// Whether the walk has ended in a Go binary that cannot be read in full.
+    is_unsupported_go: bool,
 }
 
 impl Sampler {
@@ -63,6 +65,7 @@ impl Sampler {
             generated_frame,
             hints,
             frames: Vec::new(),
+            is_unsupported_go: false,
         }
     }
 
@@ -115,6 +118,8 @@ impl Sampler {
             }
             let shared = (&self.runtimes.leases, &mut self.outbox, self.hints.as_mut());
             self.pythons.weave(process, (user, walk.stop == Stop::Root, time), shared, &mut self.frames);
+            self.pythons.trail.clear();
+            self.mark_unsupported_runtimes(process);
             let stop = if user.flags & flag::NO_ROOM == 0 || walk.stop == Stop::Root {
                 walk.stop
             } else {
@@ -126,6 +131,18 @@ impl Sampler {
             self.frames.push(self.kernel.left_out());
         }
         self.frames.iter().rev().copied().collect()
+    }
+
+    /// Says in the stack itself that it lacks the frames of a runtime whose layout is unknown.
+    fn mark_unsupported_runtimes(&mut self, process: &Process) {
+        let runtimes = [
+            ("JVM", process.runtime.is_unsupported()),
+            ("Python", process.python.is_unsupported),
+            ("Go", std::mem::take(&mut self.is_unsupported_go)),
+        ];
+        for (runtime, _) in runtimes.into_iter().filter(|&(_, is_unsupported)| is_unsupported) {
+            self.frames.push(self.runtimes.unsupported_marker(runtime, &mut self.outbox));
+        }
     }
 
     /// Brings the identity of the living thread `tid` up to date. `vm_thread` is what a hook saw it store.
@@ -231,7 +248,9 @@ impl Sampler {
         let runtime = runtime.or(v8.as_mut().map(|walker| walker as &mut dyn Runtime));
         let walk = unwind::walk(user, &mut code, runtime, &mut self.frames);
         // A stack that has Go's frames ends in one, unless it was followed back to a thread of C's.
-        if let Some(program) = code.latest.and_then(|(_, module)| module?.go.get()) {
+        let outermost = code.latest.and_then(|(_, module)| module);
+        self.is_unsupported_go = outermost.as_ref().is_some_and(|module| module.is_unsupported_go.get());
+        if let Some(program) = outermost.and_then(|module| module.go.get()) {
             self.adopt_go_thread(process, tid, user, program);
         }
         walk

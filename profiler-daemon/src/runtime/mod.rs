@@ -9,6 +9,7 @@ pub mod jit;
 mod lease;
 mod memory;
 pub mod python;
+mod static_data;
 
 pub use lease::{Lease, Leases};
 pub use memory::{Memory, Record};

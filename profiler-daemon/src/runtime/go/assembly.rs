@@ -2,6 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register as Reg};
 use profiler_common::GoLayout;
+use profiler_common::go_runtime::{G_M, G_SAVED_SP};
 
 use crate::unwind::arch::Register;
 
@@ -99,8 +100,16 @@ pub fn state_at(
     None
 }
 
-/// The offsets that the code of `systemstack` and of `nanotime1` uses.
+/// The offsets that the code of `systemstack` and of `nanotime1` uses. None unless it also uses those that are
+/// taken to be the same in every release.
 pub fn layout(system_stack: &[u8], nanotime: &[u8]) -> Option<GoLayout> {
+    let loads = |offset| {
+        let is_load = |it: &Instruction| it.mnemonic() == Mnemonic::Mov && it.op1_kind() == OpKind::Memory;
+        decode(system_stack, 0).filter(is_load).any(|it| it.memory_displacement64() == offset)
+    };
+    if !loads(G_M) || !loads(G_SAVED_SP) {
+        return None;
+    }
     // `nanotime1` has the `m` in RBX. It saves `vdsoSP` in RDX, and compares `curg` with the current `g`.
     let field = |mnemonic, register| {
         let is_it = |it: &Instruction| {

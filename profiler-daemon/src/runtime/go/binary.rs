@@ -7,16 +7,13 @@ use profiler_common::GoLayout;
 
 use super::assembly::{self, Pointer};
 use super::module_data;
-use super::pclntab::{Format, Function, Places, Tables};
+use super::pclntab::{Format, Function, Line, Places, Tables};
 use crate::elf::Image;
 use crate::model::{self, Stop};
 use crate::unwind::arch::{CALLEE_SAVED, Register, SIGNAL_RETURN};
 use crate::unwind::instructions::{Position, call_before};
 use crate::unwind::rule::{Offsets, Rule, Saved};
 use crate::unwind::{Switch, Verdict};
-
-/// The runtime is linked first, or after the few packages that it needs.
-const RUNTIME_FUNCTIONS: usize = 1 << 14;
 
 /// What holds for a whole Go binary.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +22,8 @@ pub struct Program {
     pub releases: &'static str,
     /// Without it, a stack cannot be followed from the system stack to the goroutine's.
     pub layout: Option<GoLayout>,
+    /// Whether its inline trees were found.
+    pub has_inlining: bool,
 }
 
 /// A place in Go's code.
@@ -33,6 +32,8 @@ pub struct Site {
     pub verdict: Verdict,
     /// Outermost first, and never empty.
     pub functions: Box<[model::Function]>,
+    /// Whether there may be more, which were inlined into the one.
+    pub inlining_unknown: bool,
 }
 
 /// The tables of a Go binary. Each method must get the image that they were found in.
@@ -50,14 +51,20 @@ impl Binary {
         let tables = Tables::new(image, places)?;
         // A wrapper for the other calling convention has the same name.
         let code = |name: &[u8]| {
-            let mut functions = (0..tables.count.min(RUNTIME_FUNCTIONS)).filter_map(|it| tables.function(it));
+            let mut functions = tables.first_functions();
             image
                 .layout
                 .bytes_from(image.bytes(), functions.find(|it| it.writes_sp && it.name == name)?.entry)
         };
         let layout = || assembly::layout(code(b"runtime.systemstack")?, code(b"runtime.nanotime1")?);
         let releases = if tables.format == Format::Go118 { "1.18 or 1.19" } else { "1.20 or later" };
-        Some(Self { program: Program { releases, layout: layout() }, places, texts: HashSet::new() })
+        let program = Program { releases, layout: layout(), has_inlining: places.function_data.is_some() };
+        Some(Self { program, places, texts: HashSet::new() })
+    }
+
+    /// Whether Go built `image`, whatever the form of its tables.
+    pub fn is_go(image: &Image) -> bool {
+        image.layout.section(".go.buildinfo").is_some()
     }
 
     /// The site at `offset` in the file. None if the tables do not cover it, or it cannot be a return address.
@@ -86,13 +93,17 @@ impl Binary {
         } else {
             Rule::Unknown(Stop::NoRule)
         };
-        let functions = tables.lines(&function, inside).into_iter().map(|line| model::Function {
+        let lines = tables.lines(&function, inside);
+        let inlining_unknown = lines.is_none();
+        // The tables' line is the innermost function's, so without that there is none.
+        let lines = lines.unwrap_or_else(|| vec![Line { name: function.name, file: None, number: 0 }]);
+        let functions = lines.into_iter().map(|line| model::Function {
             name: self.share(line.name),
             file: line.file.map(|file| self.share(file)),
             line: line.number,
             definition: None,
         });
-        Some(Site { verdict: Verdict { rule, look_back }, functions: functions.collect() })
+        Some(Site { verdict: Verdict { rule, look_back }, functions: functions.collect(), inlining_unknown })
     }
 
     /// Lets go of the names that no frame has.

@@ -1,10 +1,12 @@
 //! Finds Go's tables in a file that may have neither symbols nor section headers.
 
+use std::ops::Range;
+
 use goblin::elf::program_header::PF_W;
-use goblin::elf::reloc::R_X86_64_RELATIVE;
 
 use super::pclntab::{Format, Places, Tables};
 use crate::elf::{Image, limit_pages};
+use crate::runtime::static_data::{pointer_at, relocations, word_at};
 
 /// An external linker may merge the tables into another section, but keeps one of the last two.
 const SECTIONS: [&str; 4] = [".gopclntab", ".data.rel.ro.gopclntab", ".go.buildinfo", ".note.go.buildid"];
@@ -18,8 +20,8 @@ const MAX_CANDIDATES: usize = 8;
 const FUNCTION_NAMES: u64 = 1;
 const FIRST_PC: u64 = 20;
 const TEXT: u64 = 22;
-/// Go 1.20 put two more before it.
-const FUNCTION_DATA: u64 = 38;
+/// `gofunc` is word 38 in Go 1.18, 40 from 1.20 on and 43 in 1.27, and the tables' format does not tell which.
+const FUNCTION_DATA: Range<u64> = 36..56;
 
 /// Whether the file says that Go built it, or has no sections to say so.
 pub fn may_be_go(image: &Image) -> bool {
@@ -41,30 +43,16 @@ pub fn locate(image: &Image) -> Option<Places> {
 /// The places that the `moduledata` at `module` gives, if they agree with the tables at `header`.
 fn confirm(image: &Image, header: u64, module: u64) -> Option<Places> {
     let field = |index: u64| pointer_at(image, module.checked_add(index * 8)?);
-    let format = Format::of(word_at(image, header)?)?;
-    let function_data = field(FUNCTION_DATA + if format == Format::Go118 { 0 } else { 2 })?;
-    let places = Places { header, text: field(TEXT)?, function_data };
+    let places = Places { header, text: field(TEXT)?, function_data: None };
     let names = header.checked_add(word_at(image, header.checked_add(32)?)?)?;
-    (field(FUNCTION_NAMES)? == names && field(FIRST_PC)? == Tables::new(image, places)?.entry(0)?)
-        .then_some(places)
-}
-
-fn word_at(image: &Image, address: u64) -> Option<u64> {
-    Some(u64::from_le_bytes(*image.layout.bytes_from(image.bytes(), address)?.first_chunk()?))
-}
-
-/// In a position-independent file, lld leaves a pointer zero and its value to a relocation.
-fn pointer_at(image: &Image, address: u64) -> Option<u64> {
-    let by_relocation = || Some(relocations(image).find(|&(at, _)| at == address)?.1);
-    word_at(image, address).filter(|&word| word != 0).or_else(by_relocation)
-}
-
-/// The addresses and values of the pointers that the loader fills in.
-fn relocations(image: &Image) -> impl Iterator<Item = (u64, u64)> {
-    let words = image.section(".rela.dyn").unwrap_or_default().as_chunks::<8>().0;
-    let chunks = words.as_chunks::<3>().0.chunks(CHUNK_BYTES / 24).take(SEARCH_CHUNKS);
-    let entries = chunks.inspect(|_| limit_pages()).flatten().map(|entry| entry.map(u64::from_le_bytes));
-    entries.filter(|entry| entry[1] == u64::from(R_X86_64_RELATIVE)).map(|[at, _, value]| (at, value))
+    if field(FUNCTION_NAMES)? != names || field(FIRST_PC)? != Tables::new(image, places)?.entry(0)? {
+        return None;
+    }
+    let mut candidates =
+        FUNCTION_DATA.filter_map(field).map(|it| Places { function_data: Some(it), ..places });
+    let is_right =
+        |&it: &Places| Tables::new(image, it).is_some_and(|tables| tables.has_sound_inline_trees());
+    Some(candidates.find(is_right).unwrap_or(places))
 }
 
 /// The addresses of the aligned words that are `wanted`, in the segments that have `flags`.

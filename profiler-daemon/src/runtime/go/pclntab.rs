@@ -9,6 +9,10 @@ const FUEL: u32 = 1 << 20;
 /// Longer names are cut.
 const MAX_TEXT_BYTES: usize = 2048;
 const MAX_INLINE_DEPTH: usize = 128;
+/// The runtime is linked first, or after the few packages that it needs.
+const RUNTIME_FUNCTIONS: usize = 1 << 14;
+/// How many inline trees must make sense before all are trusted.
+const TRIAL_TREES: usize = 32;
 
 // Offsets in the runtime's `_func`.
 const NAME: usize = 4;
@@ -53,7 +57,8 @@ impl Format {
 pub struct Places {
     pub header: u64,
     pub text: u64,
-    pub function_data: u64,
+    /// None if no address was found at which the inline trees make sense.
+    pub function_data: Option<u64>,
 }
 
 /// A view of one file's tables, for one question.
@@ -129,7 +134,7 @@ impl<'a> Tables<'a> {
             files: part(6)?,
             values: part(7)?,
             functions,
-            function_data: from(places.function_data).unwrap_or_default(),
+            function_data: places.function_data.and_then(from).unwrap_or_default(),
             fuel: Cell::new(FUEL),
         })
     }
@@ -151,6 +156,11 @@ impl<'a> Tables<'a> {
             writes_sp: flags & 2 != 0,
             record,
         })
+    }
+
+    /// The first functions, among which are the runtime's.
+    pub fn first_functions(&self) -> impl Iterator<Item = Function<'a>> {
+        (0..self.count.min(RUNTIME_FUNCTIONS)).filter_map(|index| self.function(index))
     }
 
     /// The function that `address` is in, or in the padding after.
@@ -190,30 +200,54 @@ impl<'a> Tables<'a> {
         Line { name, file: file(), number: line.unwrap_or(0) }
     }
 
-    /// The functions at `address`, outermost first. Never empty.
-    pub fn lines(&self, function: &Function<'a>, address: u64) -> Vec<Line<'a>> {
-        // The tables' line is the innermost function's, so without that there is none.
-        self.inlined_lines(function, address)
-            .unwrap_or_else(|| vec![Line { name: function.name, file: None, number: 0 }])
-    }
-
-    fn inlined_lines(&self, function: &Function<'a>, mut address: u64) -> Option<Vec<Line<'a>>> {
+    /// The offset of the function's inline tree in the function data, if it has one.
+    fn inline_tree(&self, function: &Function<'_>) -> Option<usize> {
         let (record, fixed) = (function.record, self.format.function_bytes());
         let (tables, data) = (number(record, TABLE_COUNT)?, usize::from(*record.get(fixed - 1)?));
-        let tree = number(record, fixed + (tables + INLINE_TREE) * 4)
-            .filter(|&offset| tables > INLINE_INDEXES && data > INLINE_TREE && offset != u32::MAX as usize);
+        number(record, fixed + (tables + INLINE_TREE) * 4)
+            .filter(|&offset| tables > INLINE_INDEXES && data > INLINE_TREE && offset != u32::MAX as usize)
+    }
+
+    /// The entry of the inline tree for `address`, or -1 for the function's own code.
+    fn inline_index(&self, function: &Function<'_>, address: u64) -> Option<i32> {
+        self.value(function, self.format.function_bytes() + INLINE_INDEXES * 4, address)
+    }
+
+    /// The name of the function at `index` in `tree`, and an address that has the place of its call.
+    fn inlined_call(&self, function: &Function<'_>, tree: usize, index: usize) -> Option<(&'a [u8], u64)> {
         let (call_bytes, name) = self.format.inlined_call();
-        let (mut lines, mut callee) = (Vec::new(), usize::MAX);
+        let call = self.function_data.get(tree + index * call_bytes..)?;
+        let (name, offset) = (number(call, name)?, number(call, name + 4)?);
+        // Zeros must not pass for a call of the function that has the first name.
+        if (name, offset) == (0, 0) {
+            return None;
+        }
+        Some((text(self.names, name)?, function.entry.checked_add(offset as u64)?))
+    }
+
+    /// Whether each of the first inline trees begins as it must: with a named function, called from the
+    /// physical function's own code.
+    pub fn has_sound_inline_trees(&self) -> bool {
+        let trees = self.first_functions().filter_map(|it| Some((it, self.inline_tree(&it)?)));
+        trees.take(TRIAL_TREES).all(|(function, tree)| {
+            let call = self.inlined_call(&function, tree, 0);
+            call.is_some_and(|(_, address)| self.inline_index(&function, address) == Some(-1))
+        })
+    }
+
+    /// The functions at `address`, outermost first and never empty. None if they cannot be told.
+    pub fn lines(&self, function: &Function<'a>, mut address: u64) -> Option<Vec<Line<'a>>> {
+        let (tree, mut lines, mut callee) = (self.inline_tree(function), Vec::new(), usize::MAX);
         while let Some(tree) = tree
-            && let Ok(index) = usize::try_from(self.value(function, fixed + INLINE_INDEXES * 4, address)?)
+            && let Ok(index) = usize::try_from(self.inline_index(function, address)?)
         {
             // A caller comes before what was inlined into it.
             if index >= callee || lines.len() >= MAX_INLINE_DEPTH {
                 return None;
             }
-            let call = self.function_data.get(tree + index * call_bytes..)?;
-            lines.push(self.line(function, text(self.names, number(call, name)?)?, address));
-            (address, callee) = (function.entry.checked_add(number(call, name + 4)? as u64)?, index);
+            let (name, call) = self.inlined_call(function, tree, index)?;
+            lines.push(self.line(function, name, address));
+            (address, callee) = (call, index);
         }
         lines.push(self.line(function, function.name, address));
         lines.reverse();

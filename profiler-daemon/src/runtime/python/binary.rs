@@ -7,7 +7,7 @@ use std::path::Path;
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use profiler_common::PythonLayout;
 
-use super::layout;
+use super::{layout, validation};
 use crate::elf::{Image, SymbolTable};
 use crate::unwind::function_around;
 
@@ -83,6 +83,11 @@ impl Verdict {
         if let Some((_, build)) = builds.into_iter().find(|&(symbol, _)| address(symbol).is_some()) {
             return Self::Unsupported(format!(
                 "it is a {build} build of CPython 3.{minor}, and only the usual build can be read"
+            ));
+        }
+        if let Some(what) = validation::mismatch(image, minor, &layout, address) {
+            return Self::Unsupported(format!(
+                "it calls itself CPython 3.{minor}, but its {what} are not laid out as in that release"
             ));
         }
         let symbol = table.functions().find(|it| table.name(it.name) == Some(EVALUATOR));

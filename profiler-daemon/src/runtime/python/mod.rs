@@ -11,6 +11,7 @@ mod layout;
 mod lines;
 mod placement;
 mod process;
+mod validation;
 
 pub use binary::{Interpreter, Verdict, has_python_name, has_python_section};
 pub use chain::Chain;

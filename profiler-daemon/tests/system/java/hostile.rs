@@ -1,7 +1,8 @@
 //! JVMs that are not what they seem.
 
 use super::{built, on_each_jdk, tour_command};
-use crate::support::{Scratch, Stacks, Target, eventually, require_root};
+use crate::support::dialogue::AT_TEST_RATE;
+use crate::support::{Daemon, Scratch, Stacks, Target, eventually, require_root};
 
 #[test]
 fn unknown_layout_is_reported_once_and_native_stacks_go_on() {
@@ -29,6 +30,22 @@ fn unknown_layout_is_reported_once_and_native_stacks_go_on() {
             .contains("its layout is unknown")
             .then_some(())
     });
+}
+
+#[test]
+fn layout_that_gives_wrong_names_is_reported_and_not_used() {
+    let scratch = built();
+    scratch.sh("gcc -O2 -shared -fPIC $W/java/misleading_tables.c -o misleading.so");
+    let command = tour_command("java-21 -agentpath:$PWD/misleading.so", 600.0, "plain");
+    let target = Target::start(&scratch, &format!("exec {command}"));
+    let daemon = Daemon::for_pid(target.pid(), &AT_TEST_RATE);
+    eventually("the marker", || {
+        let stacks = daemon.folded("");
+        assert_eq!(stacks.count(&["Tour*"]), 0, "{stacks}");
+        (stacks.count(&["[unsupported JVM]", "[generated code]"]) > 50).then_some(())
+    });
+    let report = scratch.sh(&format!("$PROFILER doctor --pid {}", target.pid()));
+    assert!(report.contains("native stacks only: its layout is unknown: the methods of"), "{report}");
 }
 
 fn corrupt_vm_costs_only_its_own_stacks(release: u32) {

@@ -18,7 +18,7 @@ fn unknown_version_is_named_and_keeps_its_native_stacks() {
     let log = scratch.sh("$PROFILER record --frequency 997 --output out.folded -- sh -c './python3.99 0.2; ./python3.99 0.2' 2>&1");
     assert_eq!(log.matches(finding).count(), 1, "{log}");
     let stacks = Stacks::parse(&scratch.sh("cat out.folded"));
-    stacks.assert_time(&["_start", "main", "_PyEval_EvalFrameDefault", "spin"], 0.4);
+    stacks.assert_time(&["[unsupported Python]", "_start", "main", "_PyEval_EvalFrameDefault", "spin"], 0.4);
     await_doctor(&scratch, "exec ./python3.99 600", finding);
 }
 
@@ -37,4 +37,25 @@ fn free_threaded_build_is_named_and_keeps_its_native_stacks() {
         "exec python-3.14 -c 'input()'",
         "it runs CPython 3.14, whose Python frames can be read",
     );
+}
+
+#[test]
+fn build_that_is_not_laid_out_as_its_version_says_is_reported_and_not_read() {
+    let scratch = built();
+    scratch.sh("ln -s $(dirname $(readlink -f $(command -v python-3.12)))/.. home; cp home/bin/python3.12 .");
+    let mut bytes = std::fs::read(scratch.path("python3.12")).expect("the interpreter");
+    let elf = goblin::elf::Elf::parse(&bytes).expect("an ELF file");
+    let version = elf.dynsyms.iter().find(|it| elf.dynstrtab.get_at(it.st_name) == Some("Py_Version"));
+    let version = version.expect("the symbol");
+    let section = &elf.section_headers[version.st_shndx];
+    let minor = (version.st_value - section.sh_addr + section.sh_offset + 2) as usize;
+    bytes[minor] = 13;
+    std::fs::write(scratch.path("python3.12"), bytes).expect("the interpreter");
+
+    let python = "env PYTHONHOME=$PWD/home ./python3.12";
+    let stacks = scratch.record(&format!("sh -c 'echo mixed mixed mixed | {python} $W/python/tour.py'"));
+    stacks
+        .assert_time(&["[unsupported Python]", "_PyEval_EvalFrameDefault", "call_back", "burn", "spin"], 0.3);
+    let finding = "it calls itself CPython 3.13, but its code objects are not laid out as in that release";
+    await_doctor(&scratch, &format!("exec {python} -c 'input()'"), finding);
 }

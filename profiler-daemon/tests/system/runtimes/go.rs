@@ -3,7 +3,7 @@
 use super::tour;
 use crate::native::expect::{assert_never, has, is_whole, with};
 use crate::support::dialogue::AT_TEST_RATE;
-use crate::support::{Daemon, Scratch, Target};
+use crate::support::{Daemon, Scratch, Stacks, Target};
 
 /// For a part of a stack, what all stacks that have it look like.
 const PURE: [(&str, &str); 7] = [
@@ -46,6 +46,7 @@ fn check(script: &str, more: &[(&str, &str)]) -> (Scratch, Target, Daemon) {
     let stacks = tour(&mut target, &daemon, &expected);
 
     assert!(with(&stacks, "main.signal;...;runtime.sigtramp").count(&[]) > 0, "{stacks}");
+    assert_never(&stacks, "[unsupported Go]");
     assert_never(&stacks, "main.yield;...;runtime.schedule");
     assert_eq!(daemon.process_rows("")[0]["runtime"], "go");
     (scratch, target, daemon)
@@ -79,6 +80,47 @@ fn stripped_program_has_names_lines_and_inlined_frames() {
 #[test]
 fn so_has_one_from_the_oldest_release() {
     check_stripped("go-1.18");
+}
+
+#[test]
+fn so_has_one_from_the_release_that_moved_the_inline_trees() {
+    check_stripped("GOTOOLCHAIN=go1.27.1 go");
+}
+
+/// The stacks and `doctor`'s report, with nonsense in the file for a `word` of `moduledata`. The program runs
+/// as ever, since the loader relocates that word.
+fn with_broken_word(word: u64) -> (Stacks, String) {
+    let scratch = Scratch::new();
+    scratch
+        .sh("cp $W/go/* .; unset GOROOT GOFLAGS; CGO_ENABLED=0 go-1.18 build -buildmode=pie -o tour tour.go");
+    let mut bytes = std::fs::read(scratch.path("tour")).expect("the program");
+    let elf = goblin::elf::Elf::parse(&bytes).expect("an ELF file");
+    let symbol = elf.syms.iter().find(|it| elf.strtab.get_at(it.st_name) == Some("runtime.firstmoduledata"));
+    let symbol = symbol.expect("the symbol");
+    let section = &elf.section_headers[symbol.st_shndx];
+    let offset = (symbol.st_value - section.sh_addr + section.sh_offset + 8 * word) as usize;
+    bytes[offset..offset + 8].fill(1);
+    std::fs::write(scratch.path("tour"), bytes).expect("the program");
+
+    let mut target = Target::start(&scratch, "exec ./tour");
+    let daemon = Daemon::for_pid(target.pid(), &AT_TEST_RATE);
+    target.ask("");
+    (daemon.folded(""), scratch.sh(&format!("$PROFILER doctor --pid {}", target.pid())))
+}
+
+#[test]
+fn tables_that_make_no_sense_are_reported_in_the_profile_and_by_doctor() {
+    const FUNCTION_NAMES: u64 = 1;
+    const FUNCTION_DATA: u64 = 38;
+    for (word, finding) in [
+        (FUNCTION_DATA, "has Go's inline trees in an unknown"),
+        (FUNCTION_NAMES, "has Go's tables in an unknown"),
+    ] {
+        let (stacks, report) = with_broken_word(word);
+        assert!(report.contains(finding) && !report.contains("come from its own tables"), "{report}");
+        let marked = stacks.count(&["[unsupported Go]", "main.spin"]);
+        assert!(marked > 50 && marked == stacks.count(&["main.spin"]), "{stacks}");
+    }
 }
 
 #[test]
