@@ -8,6 +8,7 @@ use super::memory::{self, read_value};
 use super::modules::Modules;
 use super::space::Region;
 use super::state::Process;
+use super::workers::Workers;
 use crate::capture::Hints;
 use crate::model::{Published, Tid};
 use crate::time::Monotonic;
@@ -24,6 +25,7 @@ pub struct ProcessBoard {
     address: Option<u64>,
     /// The version of its mappings that has been looked through.
     examined: Option<(usize, u64)>,
+    pub(super) workers: Workers,
 }
 
 /// Whether `region` is of a library that may have a board.
@@ -63,12 +65,17 @@ impl Process {
         }
     }
 
+    /// The address of the sheet that the thread with `thread_pointer` owns, read through thread `tid`.
+    pub(super) fn own_sheet(&self, tid: Tid, thread_pointer: u64) -> Option<u64> {
+        let board =
+            read_value::<Board>(tid, self.board.address?).filter(|board| board.magic == BOARD_MAGIC)?;
+        board.sheet(thread_pointer, &read_value(tid, board.bucket(thread_pointer))?, false)
+    }
+
     /// The text on the sheet of thread `tid`, which must not run meanwhile. What is lent to a thread that
     /// waits may change at any time, so that does not count.
     pub fn read_labels(&self, tid: Tid, thread_pointer: u64) -> Option<Box<[u8]>> {
-        let board =
-            read_value::<Board>(tid, self.board.address?).filter(|board| board.magic == BOARD_MAGIC)?;
-        let sheet = board.sheet(thread_pointer, &read_value(tid, board.bucket(thread_pointer))?, false)?;
+        let sheet = self.own_sheet(tid, thread_pointer)?;
         let length = Some(read_value::<Stamp>(tid, sheet)?.length as usize)
             .filter(|it| (1..=SHEET_TEXT_BYTES).contains(it))?;
         let mut text = vec![0; length];

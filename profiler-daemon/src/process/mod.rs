@@ -28,6 +28,7 @@ mod thread;
 mod thread_calls;
 mod timesheet;
 mod tracker;
+mod workers;
 
 pub use hooking::NO_LIBJVM;
 pub use locate::Locator;

@@ -79,7 +79,9 @@ impl Sampler {
         sample: &RawSample,
     ) {
         let mut frames = self.unwind(process, tid, parent, time, sample);
-        self.add_labels(sample, &mut frames);
+        if sample.user.as_ref().is_some_and(|user| process.is_entitled_to_labels(tid, user)) {
+            self.add_labels(sample, &mut frames);
+        }
         let trace =
             Trace { time, owner: process.owner(tid), period: sample.period, weight: sample.weight, frames };
         self.outbox.push(Update::Sample(trace));
@@ -115,6 +117,9 @@ impl Sampler {
                 self.frames.truncate(kernel_frames);
                 self.pythons.trail.clear();
                 walk = self.walk(process, tid, parent, time, user);
+            }
+            if walk.stop == Stop::Root && process.may_be_new_worker(tid, user) {
+                process.note_worker(tid, user, &self.pythons.trail, &mut self.modules, time);
             }
             let shared = (&self.runtimes.leases, &mut self.outbox, self.hints.as_mut());
             self.pythons.weave(process, (user, walk.stop == Stop::Root, time), shared, &mut self.frames);
@@ -218,6 +223,7 @@ impl Sampler {
             process.follow_perf_map(time, &self.runtimes.leases, &mut self.outbox);
         }
 
+        let needs_trail = process.python.state.is_some() || process.may_be_new_worker(tid, user);
         let outbox = RefCell::new(&mut self.outbox);
         let mut code = ProcessCode {
             locator: Locator::new(process.living_thread(), parent),
@@ -228,7 +234,7 @@ impl Sampler {
             outbox: &outbox,
             generated_frame: self.generated_frame,
             now: time,
-            trail: process.python.state.is_some().then_some(&mut self.pythons.trail),
+            trail: needs_trail.then_some(&mut self.pythons.trail),
             latest: None,
         };
         let mut java = match &mut process.runtime {

@@ -6,6 +6,7 @@
 pub mod go;
 pub mod hotspot;
 pub mod jit;
+pub mod kokkos;
 mod lease;
 mod memory;
 pub mod python;

@@ -83,6 +83,25 @@ fn two_kernels_in_nested_regions_read_as_70_and_30_on_every_thread() {
 }
 
 #[test]
+fn only_workers_borrow_the_launchers_labels() {
+    require_root();
+    let scratch = built();
+    scratch.sh(
+        "g++ -O1 -fopenmp -I/usr/include/trilinos $W/kokkos/solver.cpp -ltrilinos_kokkoscore -o linked_in \
+         $(g++ -print-file-name=libgomp.a)",
+    );
+    for program in ["solver", "linked_in"] {
+        scratch.sh(&format!(
+            "echo 0.5 | $PROFILER record -F {HERTZ} --group kernel -o out.folded -- sh tool ./{program} 0.4"
+        ));
+        let stacks = Stacks::parse(&scratch.sh("cat out.folded"));
+        stacks.assert_time(&["step", "solve", "stencil", "burn"], 0.7);
+        assert_eq!(stacks.count(&["step", "make_progress"]), 0, "{stacks}");
+        stacks.assert_time(&["[no kernel]", "make_progress"], 0.4);
+    }
+}
+
+#[test]
 fn any_program_can_publish_a_label_and_a_broken_board_costs_only_labels() {
     let scratch = Scratch::new();
     scratch.sh("gcc -O2 -s $W/kokkos/board.c -o board");
@@ -91,9 +110,9 @@ fn any_program_can_publish_a_label_and_a_broken_board_costs_only_labels() {
     // The daemon looks at a program when it has the first sample.
     target.ask("first");
     daemon.text("/processes");
-    ["4bf92f", "00f067", "long", "wild"].into_iter().for_each(|id| _ = target.ask(id));
+    ["4bf92f", "00f067", "lent", "long", "wild"].into_iter().for_each(|id| _ = target.ask(id));
     let mut seconds = seconds_by(&daemon.get("/profile").1, &["service", "trace_id"]);
     seconds.remove("board first");
-    assert_eq!(seconds.keys().collect::<Vec<_>>(), ["board", "board 00f067", "board 4bf92f"]);
+    assert_eq!(seconds.keys().collect::<Vec<_>>(), ["board", "board 00f067", "board 4bf92f", "board lent"]);
     assert!(seconds["board"] > 0.34 && (seconds["board 4bf92f"] - 0.2).abs() < 0.03, "{seconds:?}");
 }

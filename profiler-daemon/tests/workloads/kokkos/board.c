@@ -1,5 +1,5 @@
 // A program with a board of its own, written from docs/kokkos.md. It gives each burst of work a new trace id.
-// After "wild" the board leads nowhere.
+// For "lent" the sheet is only lent to the thread, and after "wild" the board leads nowhere.
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -19,10 +19,11 @@ __attribute__((noinline)) void burn(void) {
 }
 
 int main(void) {
-    owners[5] = (uint64_t)__builtin_thread_pointer();
     char id[64];
     for (uint64_t version = 1; scanf("%63s", id) == 1; puts(""), fflush(stdout)) {
         sheets[5].stamp = version++ << 32;
+        owners[5] = strcmp(id, "lent") ? (uint64_t)__builtin_thread_pointer() : 0;
+        board.lent = owners[5] ? 0 : (1ull << 32) + 5;
         uint64_t length = sprintf((char *)sheets[5].text, "service=other%ctrace_id=%s", 0, id) + 1;
         sheets[5].stamp = version++ << 32 | (strcmp(id, "long") ? length : 0xffffffff);
         if (!strcmp(id, "wild")) board.sheets = (void *)-4096;

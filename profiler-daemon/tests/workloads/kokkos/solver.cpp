@@ -1,10 +1,11 @@
 // For each line with a number of seconds, spends 70% of them in one kernel and 30% in another, in short launches.
 // Both kernels have the same code, so only their labels tell them apart. Debian's Kokkos has no OpenMP back end,
-// so each kernel shares its work with an OpenMP worker by itself.
+// so each kernel shares its work with an OpenMP worker by itself. An argument is the seconds of an unrelated thread.
 #include <Kokkos_Core.hpp>
 #include <cstdio>
 #include <ctime>
 #include <string>
+#include <thread>
 #include <unistd.h>
 
 static double cpu_seconds() {
@@ -25,8 +26,16 @@ static void launch(const std::string &name, double seconds) {
     });
 }
 
+// Stands in for a library's own thread, such as the one with which MPI makes progress.
+extern "C" __attribute__((noinline)) void make_progress(double seconds) {
+    for (double end = cpu_seconds() + seconds; cpu_seconds() < end;)
+        for (volatile int turn = 0; turn < 2000; turn = turn + 1) {}
+}
+
 int main(int count, char **arguments) {
     Kokkos::initialize(count, arguments);
+    std::thread progress;
+    if (count > 1) progress = std::thread(make_progress, std::stod(arguments[1]));
     for (double seconds; scanf("%lf", &seconds) == 1; puts(""), fflush(stdout)) {
         if (seconds < 0) {
             // The answer comes from inside a kernel, which then waits for the next line.
@@ -49,5 +58,6 @@ int main(int count, char **arguments) {
             Kokkos::Profiling::popRegion();
         }
     }
+    if (progress.joinable()) progress.join();
     Kokkos::finalize();
 }
