@@ -69,11 +69,7 @@ enum Task {
     /// Install the last commit as a user would, with no BPF tools, and record a profile with it
     InstallCheck,
     /// Measure Java stacks on javac and Spring Boot, and beside async-profiler (needs root and Maven)
-    JavaAccuracy {
-        /// The JDKs to measure
-        #[arg(default_values = ["8", "11", "17", "21", "25"])]
-        releases: Vec<u32>,
-    },
+    JavaAccuracy(java_accuracy::Options),
     /// Measure Python stacks and their cost beside py-spy (needs root and PyPI)
     PythonAccuracy(python_accuracy::Options),
     /// Fuzz the readers of untrusted bytes, guided by coverage
@@ -128,7 +124,7 @@ impl Task {
             Self::DistTest { args } => test::packages(&dirs, &args),
             Self::VmTest => test::packages(&dirs, &["vm::".into(), "--nocapture".into()]),
             Self::InstallCheck => install_check::run(&dirs),
-            Self::JavaAccuracy { releases } => java_accuracy::run(&dirs, &releases),
+            Self::JavaAccuracy(options) => java_accuracy::run(&dirs, &options),
             Self::PythonAccuracy(options) => python_accuracy::run(&dirs, &options),
             Self::Fuzz { targets, seconds, input } => fuzz::run(&dirs, &targets, seconds, input.as_deref()),
             Self::Bench(options) => bench::run(&dirs, &options),

@@ -2,35 +2,33 @@
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::Bench;
-use super::folded::Folded;
 use crate::command::Run;
 
 const CLIENTS: u32 = 4;
 const REQUESTS_PER_CLIENT: u32 = 5000;
 const START_UP_LIMIT: Duration = Duration::from_secs(120);
 
-/// The profile of the service from its start, through the load, to its end.
-pub fn under_load(bench: &Bench, release: u32) -> Result<Folded> {
+/// Has `service`, a command that ends in `java` and its flags, run from its start through the load to its end.
+pub fn under_load(service: &mut Command) -> Result<()> {
     let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-    let mut service = bench.record(&bench.jdk(release, "java")?);
     service.args(["-jar", "spring/target/shop-1.jar", "--server.address=127.0.0.1"]);
     let mut service = service.arg(format!("--server.port={}", address.port())).spawn()?;
 
     let loaded = load(address);
     if get(address, "/close").is_err() {
         // `record` passes the signal on.
-        std::process::Command::new("kill").arg(service.id().to_string()).probe();
+        Command::new("kill").arg(service.id().to_string()).probe();
     }
     let status = service.wait()?;
     loaded?;
     ensure!(status.success(), "the service failed ({status})");
-    bench.read("ours.folded")
+    Ok(())
 }
 
 fn load(address: SocketAddr) -> Result<()> {

@@ -29,8 +29,14 @@ fn inlined_time_stays_with_its_holder_unless_the_jvm_describes_it() {
         -XX:CompileCommand=dontinline,Tour::holder -XX:CompileCommand=inline,Tour::middle \
         -XX:CompileCommand=inline,Tour::leaf";
     let exact = format!("{java} -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints");
-    for (java, method) in [(java, "Tour.holder"), (&exact, "Tour.leaf")] {
-        let stacks = scratch.record(&tour_command(java, SECONDS, "holding"));
+    for (java, method, is_held) in [(java, "Tour.holder", true), (&exact, "Tour.leaf", false)] {
+        let command = tour_command(java, SECONDS, "holding");
+        let stacks = scratch.record(&command);
         assert!(self_time(&stacks, method) > 0.7 * SECONDS, "{method}:\n{stacks}");
+
+        let text = scratch.sh(&format!("$PROFILER record -F {HERTZ} -o out.txt -- {command}; cat out.txt"));
+        let stated = text.lines().find_map(|line| line.strip_prefix("Inlining")?.split_whitespace().next());
+        let seconds = stated.map_or(0.0, |samples| samples.parse::<f64>().expect("a count") / HERTZ);
+        assert!(if is_held { seconds > 0.7 * SECONDS } else { seconds < 0.1 * SECONDS }, "{text}");
     }
 }
