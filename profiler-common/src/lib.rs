@@ -7,6 +7,7 @@
 mod board;
 mod go;
 mod hooks;
+mod losses;
 mod python;
 mod records;
 mod settings;
@@ -15,6 +16,7 @@ mod waits;
 pub use board::*;
 pub use go::*;
 pub use hooks::*;
+pub use losses::*;
 pub use python::*;
 pub use records::*;
 pub use settings::*;

@@ -43,6 +43,8 @@ pub mod kind {
     pub const PYTHON_PART: u32 = 12;
     /// A [`LabelText`](crate::LabelText).
     pub const LABELS: u32 = 13;
+    /// A [`Skipped`](crate::Skipped).
+    pub const SKIPPED: u32 = 14;
 }
 
 /// The bits of [`Header::flags`].
@@ -77,7 +79,7 @@ plain_data! {
         pub kind: u32,
         /// Any of [`flag`].
         pub flags: u32,
-        /// Nanoseconds of `CLOCK_MONOTONIC`.
+        /// Nanoseconds of `CLOCK_BOOTTIME`.
         pub time: u64,
         /// The process.
         pub pid: u32,
@@ -204,14 +206,4 @@ plain_data! {
         /// Its contents.
         pub bytes: [u8; PAGE as usize],
     }
-}
-
-/// The indices of the per-CPU counters of what did not fit in the ring.
-pub mod lost {
-    /// Samples.
-    pub const SAMPLES: u32 = 0;
-    /// Forks, execs and exits.
-    pub const EVENTS: u32 = 1;
-    /// How many counters there are.
-    pub const COUNT: u32 = 2;
 }

@@ -10,8 +10,19 @@ pub mod scope {
     pub const CGROUPS: u32 = 1 << 1;
 }
 
-/// The values of the `SCOPE_PIDS` map.
+/// What the `SCOPE_PIDS` map says of a process. It has two bits for every possible pid, so it is never full.
 pub mod member {
+    /// The size of the map, in 64-bit words. The kernel's `PID_MAX_LIMIT` is 2²².
+    pub const WORDS: u32 = (1 << 22) / 32;
+    /// All the bits of one entry.
+    pub const MASK: u32 = 3;
+
+    /// The index of the word that has the entry of `pid`, and the entry's lowest bit.
+    #[inline(always)]
+    pub const fn place(pid: u32) -> (u32, u32) {
+        (pid / 32, pid % 32 * 2)
+    }
+
     /// Sampled, and so are its children.
     pub const SAMPLED: u32 = 1;
     /// Not sampled itself; its children become [`AFTER_EXEC`].
@@ -27,6 +38,15 @@ plain_data! {
         pub base_period: u64,
         /// The size of the ring.
         pub ring_bytes: u64,
+        /// The `config2` of this daemon's clocks, which tells their timers from all others. Their `config1` is
+        /// their period, without the dithering.
+        pub clock_tag: u64,
+        /// Where the kernel's function that runs softirqs begins.
+        pub softirq_address: u64,
+        /// Its length, or 0 if idle CPUs are not sampled.
+        pub softirq_bytes: u32,
+        /// The daemon's own process.
+        pub own_pid: u32,
         /// Any of [`scope`].
         pub scope: u32,
         /// The inode of the daemon's pid namespace, or 0 if that is the host's.
@@ -47,7 +67,7 @@ plain_data! {
         pub task_mm: u32,
         pub task_comm: u32,
         pub task_group_leader: u32,
-        pub task_start_time: u32,
+        pub task_start_boottime: u32,
         pub task_sum_exec_runtime: u32,
         pub task_fsbase: u32,
         pub task_sas_ss_sp: u32,
@@ -75,6 +95,10 @@ plain_data! {
         pub pid_numbers: u32,
         pub upid_ns: u32,
         pub pid_namespace_inum: u32,
+        pub bpf_perf_event_data_kern_event: u32,
+        pub perf_event_config1: u32,
+        pub perf_event_hrtimer: u32,
+        pub perf_event_interrupts: u32,
         /// Keeps the size a multiple of 8.
         pub padding: u32,
     }
@@ -91,6 +115,8 @@ plain_data! {
         pub tid: u32,
         /// The processes of one name.
         pub comm: Comm,
+        /// Of all those, only the tasks with this real user id, unless it is 0.
+        pub user: u64,
     }
 
     /// A value of the `PEEK_LISTS` map, whose keys are thread ids.

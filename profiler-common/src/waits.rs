@@ -23,7 +23,7 @@ pub mod ends {
 }
 
 plain_data! {
-    /// A value of the `CLOCKS` array. Times are nanoseconds of `CLOCK_MONOTONIC`.
+    /// A value of the `CLOCKS` array. Times are nanoseconds of `CLOCK_BOOTTIME`.
     pub struct ThreadClock {
         /// When it was started.
         pub began: u64,

@@ -1,11 +1,18 @@
 //! The clock that samples and perf records are stamped with.
 
+use std::fs;
 use std::ops::{Add, Sub};
+use std::os::unix::fs::MetadataExt;
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// Nanoseconds of `CLOCK_MONOTONIC`. History runs on it, so a step of the wall clock cannot disorder it.
+/// The nanoseconds by which this process's time namespace puts `CLOCK_BOOTTIME` ahead of the kernel's own.
+static NAMESPACE_OFFSET: LazyLock<i64> = LazyLock::new(|| namespace_offset().unwrap_or(0));
+
+/// Nanoseconds of `CLOCK_BOOTTIME`, outside any time namespace. History runs on it, so neither a step of the wall
+/// clock nor a suspension can disorder or misdate it.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Monotonic(pub u64);
 
@@ -15,7 +22,7 @@ impl Monotonic {
 
     /// The present.
     pub fn now() -> Self {
-        Self(nanos(read_clock(ClockId::Monotonic)))
+        Self(nanos(since_boot()).saturating_add_signed(-*NAMESPACE_OFFSET))
     }
 }
 
@@ -53,7 +60,9 @@ pub struct WallClock {
 impl WallClock {
     /// The present relation of the two clocks.
     pub fn now() -> Self {
-        Self { origin: SystemTime::now() - read_clock(ClockId::Monotonic) }
+        // In this order, since the first reading may have a file to read.
+        let now = Monotonic::now();
+        Self { origin: SystemTime::now() - Duration::from_nanos(now.0) }
     }
 
     /// `time` on the wall clock.
@@ -67,9 +76,28 @@ impl WallClock {
     }
 }
 
-/// The time since boot, suspension included. `/proc` gives start times on this clock.
+/// The time since boot, as this process's time namespace has it. `/proc` gives start times on this clock.
 pub fn since_boot() -> Duration {
     read_clock(ClockId::Boottime)
+}
+
+/// Nanoseconds that grow by the length of each suspension of the host, and otherwise stay.
+pub fn suspended() -> i64 {
+    // A delay between the two readings makes the difference too small.
+    let difference = || nanos(since_boot()).wrapping_sub(nanos(read_clock(ClockId::Monotonic))).cast_signed();
+    difference().max(difference())
+}
+
+fn namespace_offset() -> Option<i64> {
+    /// The kernel's `PROC_TIME_INIT_INO`.
+    const HOST: u64 = 0xefff_fffa;
+    // The offsets are those of future children, and on older kernels `execve` does not enter their namespace.
+    if fs::metadata("/proc/self/ns/time").ok()?.ino() == HOST {
+        return None;
+    }
+    let offsets = fs::read_to_string("/proc/self/timens_offsets").ok()?;
+    let (seconds, nanos) = offsets.split_once("boottime")?.1.trim().split_once(' ')?;
+    seconds.parse::<i64>().ok()?.checked_mul(1_000_000_000)?.checked_add(nanos.trim().parse().ok()?)
 }
 
 /// `duration` in nanoseconds, or the most that fit.

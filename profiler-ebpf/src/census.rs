@@ -15,8 +15,8 @@ use crate::clock_table::{self, clock_at, clock_of, index_of};
 use crate::maps::{RING, wake_flags};
 use crate::sample::{copy_kernel, forget};
 use crate::stack;
-use crate::switches::{has_room, now, report, start_clock};
-use crate::task::Task;
+use crate::switches::{has_room, report, start_clock};
+use crate::task::{Task, now};
 
 /// The daemon has this many nanoseconds to list a process that was born with a clock.
 const GRACE: u64 = 1_000_000_000;

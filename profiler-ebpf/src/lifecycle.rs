@@ -4,11 +4,10 @@ use core::mem::zeroed;
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use aya_log_ebpf::warn;
-use profiler_common::{Exit, Fork, Header, flag, kind, member, scope};
+use profiler_common::{Exit, Fork, Header, flag, kind, member};
 
-use crate::maps::{CALLS, EXITING, Exiting, HOOKED, PEEK_LISTS, SCOPE_PIDS, STACK_TOPS, send, setting};
-use crate::scope::{includes_current, membership};
+use crate::maps::{CALLS, EXITING, Exiting, HOOKED, PEEK_LISTS, STACK_TOPS, send};
+use crate::scope::{includes_current, membership, set_membership};
 use crate::task::{Ids, Task};
 use crate::{board, creation, python};
 
@@ -24,14 +23,9 @@ fn on_fork(context: RawTracePointContext) -> u32 {
         member::SAMPLED => member::SAMPLED,
         _ => 0,
     };
-    if ids.pid == ids.tid && setting!(scope) & scope::PIDS != 0 {
-        if inherited == 0 {
-            // The daemon may have listed an earlier owner of this pid just after it ended.
-            let _ = SCOPE_PIDS.remove(ids.pid);
-        } else if SCOPE_PIDS.insert(ids.pid, inherited, 0).is_err() {
-            warn!(&context, "too many processes in scope: process {} is not profiled", ids.pid);
-            return 0;
-        }
+    if ids.pid == ids.tid {
+        // Even to 0: the daemon may have listed an earlier owner of this pid just after it ended.
+        set_membership(ids.pid, inherited);
     }
     if inherited != 0 || includes_current(parent.pid) {
         // SAFETY: the record is made of integers.
@@ -56,7 +50,7 @@ fn on_exec(_: RawTracePointContext) -> u32 {
     let task = Task::current();
     let Some(ids) = task.ids() else { return 0 };
     if membership(ids.pid) == member::AFTER_EXEC {
-        let _ = SCOPE_PIDS.insert(ids.pid, member::SAMPLED, 0);
+        set_membership(ids.pid, member::SAMPLED);
     }
     if includes_current(ids.pid) {
         forget_thread(ids.tid);
@@ -89,7 +83,7 @@ fn on_exit(_: RawTracePointContext) -> u32 {
     forget_thread(ids.tid);
     if task.is_last_thread_exiting() {
         exit.header.flags |= flag::LAST_THREAD;
-        let _ = SCOPE_PIDS.remove(ids.pid);
+        set_membership(ids.pid, 0);
         let _ = HOOKED.remove(ids.pid);
         python::forget(ids.pid);
         board::remove(ids.pid);

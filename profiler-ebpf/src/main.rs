@@ -20,7 +20,11 @@ mod go;
 #[cfg(target_arch = "bpf")]
 mod hooks;
 #[cfg(target_arch = "bpf")]
+mod interrupts;
+#[cfg(target_arch = "bpf")]
 mod lifecycle;
+#[cfg(target_arch = "bpf")]
+mod losses;
 #[cfg(target_arch = "bpf")]
 mod maps;
 #[cfg(target_arch = "bpf")]
@@ -35,6 +39,8 @@ mod stack;
 mod switches;
 #[cfg(target_arch = "bpf")]
 mod task;
+#[cfg(target_arch = "bpf")]
+mod timer;
 
 // The kernel offers its memory-reading helpers only to programs under a GPL-compatible licence.
 #[cfg(target_arch = "bpf")]

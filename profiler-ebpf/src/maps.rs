@@ -2,12 +2,13 @@
 
 use core::mem::MaybeUninit;
 
-use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, RingBuf};
 use profiler_common::{Audience, Hooked, RuntimeHints, Settings, StackTop, lost};
 
 use crate::creation::Call;
+use crate::losses;
 
 /// So much in the ring is worth waking the daemon for. A batch of this size stays in its CPU's cache.
 const WAKE_AT_BYTES: u64 = 512 << 10;
@@ -34,12 +35,9 @@ pub static RING: RingBuf = RingBuf::with_byte_size(1 << 23, 0);
 #[map]
 static ASLEEP: Array<u32> = Array::with_max_entries(1, 0);
 
+/// One of `member` for each pid. The daemon chooses its size, and maps it to change it atomically.
 #[map]
-static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(lost::COUNT, 0);
-
-/// Pid to one of `member`. The daemon chooses its size.
-#[map]
-pub static SCOPE_PIDS: HashMap<u32, u32> = HashMap::with_max_entries(1, 0);
+pub static SCOPE_PIDS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// The ids of cgroups. The daemon chooses its size.
 #[map]
@@ -79,14 +77,6 @@ pub struct Exiting {
     pub process_start: u64,
 }
 
-/// Adds `count` to the counter at `index`, one of [`lost`].
-pub fn count_lost(index: u32, count: u64) {
-    if let Some(counter) = LOST.get_ptr_mut(index) {
-        // SAFETY: the pointer is into this CPU's own value.
-        unsafe { *counter += count };
-    }
-}
-
 /// The flags to submit a record with. A wake-up costs the sampled thread another interrupt, so as a rule
 /// the daemon's own timer has to do. A daemon that lets the ring get half full is not waiting.
 #[inline(never)]
@@ -101,6 +91,6 @@ pub fn wake_flags() -> u64 {
 /// Copies `record` to the ring, or counts its loss.
 pub fn send<T>(record: &T) {
     if RING.output::<T>(record, wake_flags()).is_err() {
-        count_lost(lost::EVENTS, 1);
+        losses::count(lost::EVENTS, 1);
     }
 }

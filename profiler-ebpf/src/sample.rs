@@ -10,12 +10,14 @@ use profiler_common::{
     flag, kind, lost,
 };
 
-use crate::go;
-use crate::maps::{PEEK_LISTS, RING, count_lost, setting, wake_flags};
+use crate::maps::{PEEK_LISTS, RING, setting, wake_flags};
 use crate::stack::{self, Extent};
 use crate::task::Task;
+use crate::{go, losses};
 
 const FIXED_BYTES: u64 = size_of::<Sample>() as u64;
+/// With the ring's own header, and the least room for a stack.
+const SMALLEST_RECORD: u64 = 8 + FIXED_BYTES + 0x400;
 /// One absent page fails a whole read, and a long stack is likely to have one.
 const MAX_SINGLE_READ: u64 = 32 << 10;
 /// A clock may copy one byte for each this many nanoseconds. That keeps a deep stack at a high rate
@@ -76,10 +78,18 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
     facts.stack_bytes = 0;
     let is_sent = send_sample(kernel, facts);
     if !is_sent {
-        // It stood for the samples that thinning dropped, too.
-        count_lost(lost::SAMPLES, facts.weight / facts.period.max(1));
+        count_lost(facts);
     }
     is_sent
+}
+
+#[inline(always)]
+fn count_lost(facts: &SampleFacts) {
+    match facts.weight.checked_div(facts.period) {
+        // It stood for the samples that thinning dropped, too.
+        Some(samples) => losses::count_samples(facts.header.time, facts.period, samples),
+        None => losses::count(lost::EVENTS, 1),
+    }
 }
 
 #[inline(never)]
@@ -115,6 +125,11 @@ fn sixteenths_full_with(facts: &SampleFacts) -> u64 {
 fn survives_thinning(facts: &mut SampleFacts, other_bytes: u64) -> bool {
     if facts.period == 0 {
         return true;
+    }
+    // Thinned first, the losses would come in lumps, with seconds between them that seem to have none.
+    if RING.query(BPF_RB_AVAIL_DATA.into()) + SMALLEST_RECORD >= setting!(ring_bytes) {
+        count_lost(facts);
+        return false;
     }
     let eighths_full = sixteenths_full_with(facts) / 2;
     let for_room = 1 << (eighths_full.saturating_sub(3) & 7);

@@ -1,5 +1,7 @@
 //! Decides which tasks the profiler may look at.
 
+use core::intrinsics::{AtomicOrdering, atomic_and, atomic_or};
+
 use aya_ebpf::helpers::bpf_get_current_ancestor_cgroup_id;
 use profiler_common::{member, scope};
 
@@ -12,8 +14,24 @@ pub fn membership(pid: u32) -> u32 {
     if setting!(scope) & scope::PIDS == 0 {
         return 0;
     }
-    // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
-    unsafe { SCOPE_PIDS.get(pid) }.copied().unwrap_or(0)
+    let (word, shift) = member::place(pid);
+    SCOPE_PIDS.get(word).map_or(0, |word| (word >> shift) as u32 & member::MASK)
+}
+
+/// Replaces the entry of `pid`, if the scope has a list of processes.
+#[inline(never)]
+pub fn set_membership(pid: u32, value: u32) {
+    const ORDER: AtomicOrdering = AtomicOrdering::Relaxed;
+    let (word, shift) = member::place(pid);
+    if setting!(scope) & scope::PIDS != 0
+        && let Some(word) = SCOPE_PIDS.get_ptr_mut(word)
+    {
+        // SAFETY: an array's values last as long as the program.
+        unsafe {
+            atomic_and::<u64, u64, ORDER>(word, !(u64::from(member::MASK & !value) << shift));
+            atomic_or::<u64, u64, ORDER>(word, u64::from(value) << shift);
+        }
+    }
 }
 
 /// Whether the current task, which belongs to process `pid`, is in the scope.

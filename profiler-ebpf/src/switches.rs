@@ -7,7 +7,6 @@ use core::mem::zeroed;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
-use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::Array;
 use aya_ebpf::programs::RawTracePointContext;
@@ -16,7 +15,7 @@ use profiler_common::{CERTAIN, SampleFacts, Spent, ThreadClock, ends, kind, memb
 use crate::clock_table::{self, clock_at, clock_of, index_of, scatter};
 use crate::maps::{RING, send, setting};
 use crate::scope::{includes_current, membership};
-use crate::task::Task;
+use crate::task::{Task, now};
 use crate::{board, python, sample};
 
 /// In each window of this many nanoseconds, the copies aim at one number and stop at the other.
@@ -82,12 +81,6 @@ fn on_death(_: RawTracePointContext) -> u32 {
     report(task, ends::CLOCK);
     clock_table::remove(task);
     0
-}
-
-#[inline(always)]
-pub fn now() -> u64 {
-    // SAFETY: the helper has no preconditions.
-    unsafe { bpf_ktime_get_ns() }
 }
 
 #[inline(always)]

@@ -2,18 +2,32 @@
 
 use core::mem::MaybeUninit;
 
-use aya_ebpf::helpers::{bpf_get_current_task, bpf_get_current_task_btf, bpf_ktime_get_ns};
+use aya_ebpf::helpers::{bpf_get_current_task, bpf_get_current_task_btf, bpf_ktime_get_boot_ns};
 use profiler_common::{Comm, Header, flag};
 
 use crate::maps::setting;
 use crate::sample::copy_kernel;
 
+const PF_IDLE: u32 = 0x2;
 const PF_EXITING: u32 = 0x4;
 const PF_KTHREAD: u32 = 0x20_0000;
 const MAX_PID_NAMESPACE_LEVEL: u32 = 32;
 const UPID_BYTES: u32 = 16;
 const DUMPABLE_MASK: u32 = 3;
 const DUMPABLE_BY_OWNER: u32 = 1;
+
+/// The time that every record is stamped with. It goes on while the host is suspended.
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_ktime_get_boot_ns() }
+}
+
+/// The integers at `base + offset` in kernel memory, or zeros.
+#[inline(always)]
+pub fn read_kernel<T>(base: u64, offset: u32) -> T {
+    Task::<false>::read(base, offset)
+}
 
 /// A process id and a thread id, as the daemon's pid namespace has them.
 #[derive(Clone, Copy)]
@@ -106,6 +120,10 @@ impl<const IS_TYPED: bool> Task<IS_TYPED> {
 
     fn flags(self) -> u32 {
         Self::read(self.0, setting!(offsets.task_flags))
+    }
+
+    pub fn is_idle(self) -> bool {
+        self.flags() & PF_IDLE != 0
     }
 
     pub fn is_exiting(self) -> bool {
@@ -201,11 +219,10 @@ impl<const IS_TYPED: bool> Task<IS_TYPED> {
             header.flags |= flag::USER_UNKNOWN;
         }
         header.user = self.user().into();
-        // SAFETY: the helper has no preconditions.
-        header.time = unsafe { bpf_ktime_get_ns() };
+        header.time = now();
         header.pid = ids.pid;
         header.tid = ids.tid;
-        header.process_start = Self::read(leader.0, setting!(offsets.task_start_time));
+        header.process_start = Self::read(leader.0, setting!(offsets.task_start_boottime));
         header.cgroups = Self::read(leader.0, setting!(offsets.task_cgroups));
         leader.copy_name(&mut header.comm);
         self.copy_name(&mut header.thread_name);

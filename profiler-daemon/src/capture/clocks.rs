@@ -10,10 +10,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use aya::maps::{self, MapData};
 use aya::programs::ProgramFd;
 use perf_event_open_sys::bindings::PERF_COUNT_SW_CPU_CLOCK;
-use profiler_common::Comm;
+use profiler_common::{Comm, Settings};
 
+use super::dither::Dither;
 use super::perf;
-use crate::model::{Filter, comm_bytes};
+use crate::model::{Filter, Uid, comm_bytes};
+use crate::time::Monotonic;
 
 /// The tasks that one clock samples.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -26,7 +28,8 @@ unsafe impl aya::Pod for Audience {}
 impl Audience {
     /// The narrowest audience that holds all that `filter` chooses.
     pub fn new(period: u64, filter: &Filter) -> Self {
-        let mut key = profiler_common::Audience { period, pid: 0, tid: 0, comm: Comm::default() };
+        let user = filter.user.unwrap_or(Uid::ROOT).0.into();
+        let mut key = profiler_common::Audience { period, pid: 0, tid: 0, comm: Comm::default(), user };
         match filter {
             Filter { tid: Some(tid), .. } => key.tid = tid.0,
             Filter { pid: Some(pid), .. } => key.pid = pid.0,
@@ -35,38 +38,58 @@ impl Audience {
         }
         Self(key)
     }
+
+    /// The period of its clock.
+    pub fn period(self) -> u64 {
+        self.0.period
+    }
+
+    /// The ordinary user who has asked for it, if it is confined to the tasks of one.
+    pub fn user(self) -> Option<Uid> {
+        Some(Uid(self.0.user as u32)).filter(|&user| user != Uid::ROOT)
+    }
+}
+
+/// One clock on one CPU.
+struct Timer {
+    event: OwnedFd,
+    dither: Dither,
 }
 
 /// The running clocks.
 pub struct Clocks {
     program: ProgramFd,
-    pub(super) base_period: u64,
+    base_period: u64,
+    /// See [`Settings::clock_tag`].
+    tag: u64,
     cpus: Vec<u32>,
-    /// The events of each period, by CPU.
-    events: HashMap<u64, HashMap<u32, OwnedFd>>,
+    /// The timers of each period, by CPU.
+    events: HashMap<u64, HashMap<u32, Timer>>,
     /// What each CPU's clock of the base period had counted when it was last read.
     counts: HashMap<u32, u64>,
     audience_map: maps::HashMap<MapData, Audience, u32>,
     /// How many requests share each audience.
     audiences: HashMap<Audience, usize>,
+    random: fastrand::Rng,
 }
 
 impl Clocks {
     pub(super) fn start(
         program: ProgramFd,
-        base_period: u64,
+        &Settings { base_period, clock_tag: tag, .. }: &Settings,
         cpus: Vec<u32>,
         audience_map: maps::HashMap<MapData, Audience, u32>,
     ) -> io::Result<Self> {
-        let (events, counts, audiences) = Default::default();
-        let mut clocks = Self { program, base_period, cpus, events, counts, audience_map, audiences };
+        let (events, counts, audiences, random) = Default::default();
+        let mut clocks =
+            Self { program, base_period, tag, cpus, events, counts, audience_map, audiences, random };
         clocks.open(base_period)?;
         Ok(clocks)
     }
 
-    /// The periods of the clocks that run for live requests.
-    pub fn extra_periods(&self) -> impl Iterator<Item = u64> {
-        self.events.keys().copied().filter(|&period| period != self.base_period)
+    /// Whom the clocks of live requests sample.
+    pub fn audiences(&self) -> impl Iterator<Item = Audience> {
+        self.audiences.keys().copied()
     }
 
     /// Samples `audience` at its period until [`Clocks::remove`].
@@ -91,21 +114,41 @@ impl Clocks {
         }
     }
 
-    /// Closes the clocks of the CPUs that have counted nothing since the last call, and returns those CPUs.
+    /// Gives each timer its next period, if that is due.
+    pub(super) fn dither(&mut self) {
+        for timer in self.events.values_mut().flat_map(HashMap::values_mut) {
+            if let Some(period) = timer.dither.advance(Monotonic::now(), &mut self.random) {
+                // It fails only for a period that is out of range.
+                let _ = perf::set_period(&timer.event, period);
+            }
+        }
+    }
+
+    /// The CPUs whose clocks have counted nothing since the last call.
     ///
-    /// A CPU that goes offline, as all but one do in a suspension, loses its events for good. It may be back
-    /// before the list of CPUs is read again, and then only the count tells.
-    pub(super) fn close_stopped(&mut self) -> Vec<u32> {
+    /// A CPU that goes offline loses its events for good. It may be back before the list of CPUs is read again,
+    /// and then only the count tells.
+    pub(super) fn stopped(&mut self) -> Vec<u32> {
         let mut stopped = self.cpus.clone();
         stopped.retain(|cpu| {
-            let count = self.events.get(&self.base_period).and_then(|events| perf::count(events.get(cpu)?));
+            let timer = self.events.get(&self.base_period).and_then(|timers| timers.get(cpu));
+            let count = timer.and_then(|timer| perf::count(&timer.event));
             count.is_none_or(|count| self.counts.insert(*cpu, count) == Some(count))
         });
-        self.events.values_mut().for_each(|events| events.retain(|cpu, _| !stopped.contains(cpu)));
         stopped
     }
 
-    /// Follows a change in which CPUs are online.
+    /// Whether every clock has a timer on `cpu`.
+    pub(super) fn runs_on(&self, cpu: u32) -> bool {
+        self.events.values().all(|timers| timers.contains_key(&cpu))
+    }
+
+    /// Closes the clocks of `cpus`, until [`Clocks::set_cpus`].
+    pub(super) fn close(&mut self, cpus: &[u32]) {
+        self.events.values_mut().for_each(|events| events.retain(|cpu, _| !cpus.contains(cpu)));
+    }
+
+    /// Follows a change in which CPUs are sampled.
     pub(super) fn set_cpus(&mut self, cpus: &[u32]) -> io::Result<()> {
         self.cpus = cpus.to_vec();
         let periods: Vec<u64> = self.events.keys().copied().collect();
@@ -120,12 +163,15 @@ impl Clocks {
                 continue;
             }
             let mut attributes = perf::software_event(PERF_COUNT_SW_CPU_CLOCK);
-            attributes.sample_period = period;
+            let dither = Dither::new(period, Monotonic::now(), &mut self.random);
+            attributes.sample_period = dither.period();
+            // The kernel ignores these two for a clock, and the BPF programs read them.
+            (attributes.config1, attributes.config2) = (period, self.tag);
             attributes.set_disabled(1);
             attributes.set_exclude_idle(1);
             if let Some(event) = perf::open_on_cpu(attributes, cpu)? {
                 perf::start_with_program(&event, self.program.as_fd())?;
-                events.insert(cpu, event);
+                events.insert(cpu, Timer { event, dither });
             }
         }
         Ok(())

@@ -7,18 +7,20 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use aya::Ebpf;
-use aya::maps::{MapData, PerCpuArray, RingBuf};
+use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
-use profiler_common::lost;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::alarm::{Alarm, Call, Waker};
+use super::cpus::Cpus;
+use super::losses::{LossCounters, NewLosses};
 use super::ring::Decoder;
 use super::scope::CgroupIds;
 use super::sideband::Sideband;
-use super::{Clocks, Event, EventKind, perf};
+use super::{Clocks, Event, EventKind};
+use crate::model::Cause;
 use crate::sync::lock;
-use crate::time::Monotonic;
+use crate::time::{Monotonic, suspended};
 use crate::trace::Loss;
 
 /// Samples gather for at most this long, so that the daemon wakes once for many.
@@ -27,6 +29,8 @@ const LONGEST_DELAY: Duration = Duration::from_millis(16);
 const SHORTEST_DELAY: Duration = Duration::from_millis(1);
 /// The longest sleep, and how often the list of CPUs is checked.
 const TICK: Duration = Duration::from_secs(1);
+/// Less than this between the two clocks is noise, and no suspension.
+const SHORTEST_SUSPENSION: Duration = Duration::from_millis(100);
 /// One drain takes this much from the ring, and leaves the rest there.
 const BATCH_BYTES: usize = 2 << 20;
 /// After so many wake-ups the daemon drains and rests, so that a storm of forks cannot keep it awake.
@@ -41,8 +45,12 @@ pub struct Drained {
     pub events: Vec<Event>,
     /// Every event up to this time has now been reported.
     pub until: Monotonic,
-    /// Samples for which the ring had no room at all.
+    /// Samples that the kernel skipped, or for which the ring had no room. They may be later than `until`.
     pub losses: Vec<Loss>,
+    /// Times in which nothing was sampled.
+    pub gaps: Vec<(Range<Monotonic>, Cause)>,
+    /// The CPUs that are online but not sampled, if those have changed.
+    pub cpus_left_out: Option<Arc<[u32]>>,
     /// Lost records of mappings, forks and exits.
     pub lost_events: u64,
     /// A time in which records of mappings may have been lost.
@@ -55,12 +63,16 @@ pub struct Drain {
     _programs: Arc<Mutex<Ebpf>>,
     logger: EbpfLogger<&'static dyn log::Log>,
     ring: RingBuf<MapData>,
-    decoder: Decoder,
+    pub(super) decoder: Decoder,
     sidebands: HashMap<u32, Sideband>,
-    lost: PerCpuArray<MapData, u64>,
-    lost_before: [u64; lost::COUNT as usize],
+    lost: LossCounters,
     clocks: Arc<Mutex<Clocks>>,
-    cpus: Vec<u32>,
+    cpus: Cpus,
+    /// Whether isolated CPUs are sampled too.
+    pub(super) isolated_cpus: bool,
+    reported_left_out: Arc<[u32]>,
+    /// The latest reading of [`suspended`].
+    suspended: i64,
     cpus_checked: Monotonic,
     /// Set once all else is ready for the scope's first event.
     pub(super) cgroups: Option<CgroupIds>,
@@ -82,9 +94,9 @@ impl Drain {
         programs: Arc<Mutex<Ebpf>>,
         logger: EbpfLogger<&'static dyn log::Log>,
         (ring, alarm): (RingBuf<MapData>, Alarm),
-        lost: PerCpuArray<MapData, u64>,
+        lost: LossCounters,
         clocks: Arc<Mutex<Clocks>>,
-        cpus: Vec<u32>,
+        cpus: Cpus,
     ) -> io::Result<Self> {
         alarm.watch(&ring, Call::Drain)?;
         let mut drain = Self {
@@ -94,9 +106,11 @@ impl Drain {
             decoder: Decoder::default(),
             sidebands: HashMap::new(),
             lost,
-            lost_before: Default::default(),
             clocks,
             cpus,
+            isolated_cpus: false,
+            reported_left_out: Arc::default(),
+            suspended: suspended(),
             cpus_checked: Monotonic::now(),
             alarm,
             cgroups: None,
@@ -178,29 +192,45 @@ impl Drain {
         events.sort_by_key(|event| event.time);
         self.held = events.split_off(events.partition_point(|event| event.time <= until));
 
-        let is_tick = began - self.cpus_checked >= TICK;
+        let suspension = self.suspension();
+        let is_tick = began - self.cpus_checked >= TICK || suspension.is_some();
         if is_tick {
             self.cpus_checked = began;
             self.logger.flush();
             self.decoder.buffers.clear();
             // What was mapped on a CPU before it had its buffer is as good as lost.
-            let new_cpus = self.follow_cpus();
+            let new_cpus = self.follow_cpus(suspension.is_some());
             self.lost_mappings += new_cpus;
             self.full_since = if new_cpus > 0 { Some(Monotonic(0)) } else { self.full_since };
             self.cgroups.iter_mut().for_each(CgroupIds::refresh);
+            lock(&self.clocks).dither();
         }
         // Only a ring that was full loses anything, and that is more than one batch.
-        let may_have_lost = is_tick || self.has_backlog;
-        let [lost_samples, lost_events] =
-            [lost::SAMPLES, lost::EVENTS].map(|index| if may_have_lost { self.newly_lost(index) } else { 0 });
-        let lost_events = lost_events + std::mem::take(&mut self.lost_mappings);
-        let blind = self.full_since.take().map(|since| since..Monotonic::now());
-        // They were lost after the last sample that had room, which may be long before the drain.
-        let last = events.iter().rfind(|event| matches!(event.kind, EventKind::Sample(..)));
-        let time = last.map_or(until, |it| it.time);
-        let loss = || Loss { time, period: lock(&self.clocks).base_period, samples: lost_samples };
-        let losses = (lost_samples > 0).then(loss).into_iter().collect();
-        Drained { events, until, losses, lost_events, blind }
+        let mut lost = if is_tick || self.has_backlog { self.lost.take(began) } else { NewLosses::default() };
+        lost.samples.append(&mut self.decoder.skipped);
+        let gaps = [(lost.outage, Cause::Lost), (suspension, Cause::NotRunning)];
+        let cpus_left_out = (*self.reported_left_out != self.cpus.left_out).then(|| {
+            self.reported_left_out = self.cpus.left_out.as_slice().into();
+            Arc::clone(&self.reported_left_out)
+        });
+        Drained {
+            events,
+            until,
+            losses: lost.samples,
+            gaps: gaps.into_iter().filter_map(|(span, cause)| Some((span?, cause))).collect(),
+            cpus_left_out,
+            lost_events: lost.events + std::mem::take(&mut self.lost_mappings),
+            blind: self.full_since.take().map(|since| since..Monotonic::now()),
+        }
+    }
+
+    /// The time for which the host has been suspended since the last call. Thawing ends the daemon's wait, so
+    /// that time has only just ended.
+    fn suspension(&mut self) -> Option<Range<Monotonic>> {
+        let total = suspended();
+        let length = Duration::from_nanos(u64::try_from(total - self.suspended).ok()?);
+        self.suspended = total;
+        (length >= SHORTEST_SUSPENSION).then(Monotonic::now).map(|now| now - length..now)
     }
 
     /// Returns the bytes read and the time of the last event.
@@ -231,34 +261,34 @@ impl Drain {
         poll(&mut [PollFd::new(&self.ring, PollFlags::IN)], Some(&Default::default())) != Ok(0)
     }
 
-    fn newly_lost(&mut self, index: u32) -> u64 {
-        let Ok(counters) = self.lost.get(&index, 0) else { return 0 };
-        let total: u64 = counters.iter().sum();
-        total.saturating_sub(std::mem::replace(&mut self.lost_before[index as usize], total))
-    }
-
-    /// Returns how many CPUs it has begun to watch.
-    fn follow_cpus(&mut self) -> u64 {
-        let Ok(cpus) = perf::online_cpus() else { return 0 };
-        let stopped = lock(&self.clocks).close_stopped();
+    /// Returns how many CPUs it has begun to watch. A suspension takes all CPUs but one offline.
+    fn follow_cpus(&mut self, was_suspended: bool) -> u64 {
+        let Ok(cpus) = Cpus::read(self.isolated_cpus) else { return 0 };
+        let stopped = if was_suspended { cpus.online().collect() } else { lock(&self.clocks).stopped() };
         if stopped.is_empty() && cpus == self.cpus {
             return 0;
         }
+        lock(&self.clocks).close(&stopped);
+        self.sidebands.retain(|cpu, _| cpus.online().any(|it| it == *cpu) && !stopped.contains(cpu));
         self.cpus = cpus;
-        self.sidebands.retain(|cpu, _| self.cpus.contains(cpu) && !stopped.contains(cpu));
         let watched = self.sidebands.len();
-        if let Err(error) = self.open_sidebands().and_then(|()| lock(&self.clocks).set_cpus(&self.cpus)) {
+        if let Err(error) =
+            self.open_sidebands().and_then(|()| lock(&self.clocks).set_cpus(&self.cpus.sampled))
+        {
             tracing::warn!("cannot sample a CPU that came online: {error}");
-            // The next tick tries again.
-            self.cpus.clear();
+            // Profiles say so, and the next tick tries again.
+            let Cpus { sampled, left_out } = &mut self.cpus;
+            left_out.extend(sampled.extract_if(.., |&mut cpu| !lock(&self.clocks).runs_on(cpu)));
+            sampled.clear();
         }
         (self.sidebands.len() - watched) as u64
     }
 
     fn open_sidebands(&mut self) -> io::Result<()> {
-        for &cpu in &self.cpus {
+        let count = self.cpus.online().count();
+        for cpu in self.cpus.online() {
             if !self.sidebands.contains_key(&cpu)
-                && let Some(buffer) = Sideband::open(cpu, self.cpus.len())?
+                && let Some(buffer) = Sideband::open(cpu, count)?
             {
                 self.alarm.watch(&buffer, Call::Look)?;
                 self.sidebands.insert(cpu, buffer);

@@ -2,13 +2,18 @@
 
 mod alarm;
 mod clocks;
+mod cpus;
+mod dither;
 mod drain;
 mod event;
 mod hints;
+mod interrupts;
+mod losses;
 mod perf;
 mod probes;
 mod programs;
 mod python;
+mod rates;
 mod ring;
 mod scope;
 mod sideband;
@@ -22,6 +27,7 @@ pub use event::{CreateCall, Event, EventKind, Origin, RawSample, UserState};
 pub use hints::Hints;
 pub use probes::{Probe, Probes};
 pub use programs::{Capture, ring_bytes};
+pub use rates::admit_rate;
 pub use scope::Scope;
 pub use switches::{Census, MAX_TIMED_THREADS, Switches};
 pub use waits::WaitEvent;

@@ -43,9 +43,11 @@ pub fn count(event: &OwnedFd) -> Option<u64> {
     (rustix::io::read(event, &mut bytes) == Ok(8)).then(|| u64::from_ne_bytes(bytes))
 }
 
-/// The CPUs that are online.
-pub fn online_cpus() -> io::Result<Vec<u32>> {
-    aya::util::online_cpus().map_err(|(_, error)| error)
+/// Gives a clock another period. Its timer starts over.
+pub fn set_period(event: &OwnedFd, period: u64) -> io::Result<()> {
+    // SAFETY: the descriptor is open, and the request reads one word at the address.
+    let failed = unsafe { ioctls::PERIOD(event.as_raw_fd(), &raw const period as u64) < 0 };
+    if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// The inode of this process's pid namespace, or 0 if it is the host's.

@@ -12,6 +12,9 @@ use aya_log::EbpfLogger;
 use profiler_common::Settings;
 
 use super::alarm::Alarm;
+use super::cpus::Cpus;
+use super::interrupts::InterruptText;
+use super::losses::LossCounters;
 use super::python::PythonProcesses;
 use super::switches::Tables;
 use super::{Clocks, Drain, Hints, Probes, Scope, Switches, perf};
@@ -21,11 +24,12 @@ use crate::model::Pid;
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/profiler.bpf.o");
 
 /// The exit programs come first, so that whatever is listed is also unlisted.
-const TRACEPOINTS: [(&str, &str); 4] = [
+const TRACEPOINTS: [(&str, &str); 5] = [
     ("on_free", "sched_process_free"),
     ("on_exit", "sched_process_exit"),
     ("on_exec", "sched_process_exec"),
     ("on_fork", "sched_process_fork"),
+    ("on_timer", "hrtimer_expire_exit"),
 ];
 
 /// Sampling, as it has just begun.
@@ -46,7 +50,7 @@ pub struct Capture {
 
 /// The size of the ring for a clock of `period` nanoseconds on each of this host's CPUs.
 pub fn ring_bytes(period: u64) -> u64 {
-    ring_bytes_for(perf::online_cpus().map_or(1, |cpus| cpus.len() as u64), period)
+    ring_bytes_for(Cpus::read(true).map_or(1, |cpus| cpus.sampled.len() as u64), period)
 }
 
 fn ring_bytes_for(cpus: u64, period: u64) -> u64 {
@@ -62,13 +66,22 @@ impl Capture {
     /// Starts to sample `scope` every `period` nanoseconds of CPU time. With `hooks`, the thread hooks'
     /// programs are loaded too.
     pub fn start(scope: &Scope, period: u64, hooks: bool) -> Result<Self> {
+        let pid_namespace = perf::pid_namespace().context("cannot read /proc/self/ns/pid")?;
+        // An idle CPU's work belongs to no process, cgroup or pid namespace.
+        let sees_interrupts = scope.is_whole_host() && pid_namespace == 0;
         // aya reads the kernel's BTF too, even if it is told not to use it.
-        let (loader, offsets) = side_by_side(EbpfLoader::new, btf::kernel_offsets)?;
+        let (loader, (offsets, interrupts)) = side_by_side(EbpfLoader::new, || {
+            (btf::kernel_offsets(), sees_interrupts.then(InterruptText::read).unwrap_or_default())
+        })?;
         let settings = Settings {
             base_period: period,
             ring_bytes: ring_bytes(period),
+            clock_tag: fastrand::u64(1 << 63..),
+            softirq_address: interrupts.softirq.start,
+            softirq_bytes: (interrupts.softirq.end - interrupts.softirq.start) as u32,
+            own_pid: std::process::id(),
             scope: scope.bits(),
-            pid_namespace: perf::pid_namespace().context("cannot read /proc/self/ns/pid")?,
+            pid_namespace,
             offsets: offsets?,
         };
         let (pid_entries, cgroup_entries) = scope.map_sizes();
@@ -103,10 +116,10 @@ impl Capture {
         }
         let program = bpf.program("on_clock").context("on_clock")?.fd()?.try_clone()?;
 
-        let cpus = perf::online_cpus().context("cannot list the CPUs: mount /sys")?;
+        let cpus = Cpus::read(scope.isolated_cpus).context("cannot list the CPUs: mount /sys")?;
         let audience = take(&mut bpf, "AUDIENCE")?;
-        let clocks =
-            Clocks::start(program, period, cpus.clone(), audience).map_err(refusal("open per-CPU clocks"))?;
+        let clocks = Clocks::start(program, &settings, cpus.sampled.clone(), audience)
+            .map_err(refusal("open per-CPU clocks"))?;
         let clocks = Arc::new(Mutex::new(clocks));
         let hints = Hints {
             stack_tops: take(&mut bpf, "STACK_TOPS")?,
@@ -114,8 +127,9 @@ impl Capture {
             boards: take(&mut bpf, "BOARDS")?,
             pythons: load_python(&mut bpf)?,
         };
-        let (mut pids, cgroups) = (take(&mut bpf, "SCOPE_PIDS")?, take(&mut bpf, "SCOPE_CGROUPS")?);
-        let (ring, lost) = (take(&mut bpf, "RING")?, take(&mut bpf, "LOST")?);
+        let (pids, cgroups) = (take(&mut bpf, "SCOPE_PIDS")?, take(&mut bpf, "SCOPE_CGROUPS")?);
+        let ring = take(&mut bpf, "RING")?;
+        let lost = LossCounters::new(take(&mut bpf, "LOST")?, take(&mut bpf, "LOST_SAMPLES")?);
         let alarm = Alarm::new(take(&mut bpf, "ASLEEP")?).map_err(refusal("create an epoll instance"))?;
         let hooked = take(&mut bpf, "HOOKED")?;
         let (thread_clocks, owners) = (take(&mut bpf, "CLOCKS")?, take(&mut bpf, "CLOCK_OWNERS")?);
@@ -129,8 +143,9 @@ impl Capture {
         let programs = Arc::clone(&bpf);
         let mut drain = Drain::new(bpf, logger, (ring, alarm), lost, Arc::clone(&clocks), cpus)
             .map_err(refusal("open perf's records of mappings"))?;
+        (drain.decoder.interrupt_entries, drain.isolated_cpus) = (interrupts.entries, scope.isolated_cpus);
         drain.cgroups = Some(scope.watch_cgroups(cgroups));
-        let members = scope.install(&mut pids)?;
+        let members = scope.install(&pids)?;
         let tables = Tables::new(thread_clocks, owners, watched, pids);
         let switches = Arc::new(Switches::new(programs, tables, settings.offsets.task_on_cpu != 0));
         Ok(Self { drain, clocks, hints, probes, switches, members })

@@ -1,9 +1,11 @@
 //! Decodes the records of the BPF ring.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use profiler_common::{
-    Asleep, Exit, Fork, Header, LabelText, PAGE, Sample, StackPage, Stored, UserRegisters, flag, kind,
+    Asleep, Exit, Fork, Header, LabelText, PAGE, Sample, Skipped, StackPage, Stored, UserRegisters, flag,
+    kind,
 };
 
 use super::WaitEvent;
@@ -11,6 +13,7 @@ use super::event::{CreateCall, Event, EventKind, Origin, RawSample, UserState};
 use super::python::Unfinished;
 use crate::model::{Pid, Tid, Uid};
 use crate::time::Monotonic;
+use crate::trace::Loss;
 use crate::unwind::{Buffers, Registers, Stack};
 
 /// The code segment of 32-bit user code.
@@ -25,6 +28,10 @@ pub struct Decoder {
     labels: HashMap<u32, (u64, Box<[u8]>)>,
     pub unfinished: Unfinished,
     pub buffers: Buffers,
+    /// The periods that the kernel has skipped, until they are taken.
+    pub skipped: Vec<Loss>,
+    /// The kernel's entry points of interrupts.
+    pub interrupt_entries: Range<u64>,
 }
 
 fn view<T: bytemuck::Pod>(record: &[u8]) -> Option<&T> {
@@ -34,6 +41,11 @@ fn view<T: bytemuck::Pod>(record: &[u8]) -> Option<&T> {
 impl Decoder {
     /// The event that `record` completes, if any.
     pub fn decode(&mut self, record: &[u8]) -> Option<Event> {
+        if *view::<u32>(record)? == kind::SKIPPED {
+            let &Skipped { time, period, samples, .. } = view(record)?;
+            self.skipped.push(Loss { time: Monotonic(time), period, samples: samples.into() });
+            return None;
+        }
         let header: &Header = view(record)?;
         if header.kind == kind::STACK_PAGE {
             self.add_page(view(record)?);
@@ -120,11 +132,17 @@ impl Decoder {
                 compat: registers.cs & 0xffff == USER32_CS,
             });
         }
+        let mut kernel_frames = kernel_frames.get(..*kernel_depth as usize).unwrap_or_default();
+        if Pid(facts.header.pid) == Pid::INTERRUPTS {
+            // Such a stack begins in the clock's own interrupt.
+            let entry = kernel_frames.iter().position(|address| self.interrupt_entries.contains(address));
+            kernel_frames = &kernel_frames[entry.map_or(0, |entry| entry + 1)..];
+        }
         Some(RawSample {
             period: facts.period,
             weight: facts.weight,
             cpu_time: facts.cpu_time,
-            kernel_frames: kernel_frames.get(..*kernel_depth as usize).unwrap_or_default().to_vec(),
+            kernel_frames: kernel_frames.to_vec(),
             user,
         })
     }

@@ -2,13 +2,17 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use anyhow::{Context, Result, anyhow, bail};
-use aya::maps::{HashMap, MapData};
+use anyhow::{Context, Result, bail};
+use aya::maps::{Array, HashMap, IterableMap, MapData};
+use memmap2::MmapOptions;
 use profiler_common::{member, scope};
 
+use super::programs::refusal;
 use crate::host;
 use crate::model::Pid;
 use crate::process::proc;
@@ -21,6 +25,8 @@ pub struct Scope {
     pids: Vec<Pid>,
     cgroups: Vec<PathBuf>,
     own_children: bool,
+    /// Whether isolated CPUs are sampled too.
+    pub(super) isolated_cpus: bool,
 }
 
 impl Scope {
@@ -36,12 +42,17 @@ impl Scope {
             }
         }
         let cgroups = cgroups.iter().map(|path| find_cgroup(path)).collect::<Result<_>>()?;
-        Ok(Self { pids: pids.to_vec(), cgroups, own_children: false })
+        Ok(Self { pids: pids.to_vec(), cgroups, ..Self::default() })
     }
 
     /// The programs that this process starts from now on, with their descendants.
     pub fn own_children() -> Self {
         Self { own_children: true, ..Self::default() }
+    }
+
+    /// Has isolated and `nohz_full` CPUs sampled too, or left out as they are by default.
+    pub fn with_isolated_cpus(self, isolated_cpus: bool) -> Self {
+        Self { isolated_cpus, ..self }
     }
 
     /// Whether nothing narrows the scope.
@@ -93,24 +104,31 @@ impl Scope {
 
     /// The sizes of the two maps.
     pub(super) fn map_sizes(&self) -> (u32, u32) {
-        (if self.bits() & scope::PIDS == 0 { 1 } else { 16_384 }, self.cgroups.len().max(1) as u32)
+        (if self.bits() & scope::PIDS == 0 { 1 } else { member::WORDS }, self.cgroups.len().max(1) as u32)
     }
 
     /// Fills the map of processes, and returns the processes that it listed. The fork program must be running: a
     /// process is listed before its children are looked for, so none slips through.
-    pub(super) fn install(&self, pids: &mut HashMap<MapData, u32, u32>) -> Result<Vec<Pid>> {
+    pub(super) fn install(&self, pids: &Array<MapData, u64>) -> Result<Vec<Pid>> {
+        let words = self.map_sizes().0 as usize;
+        let memory = MmapOptions::new().len(words * 8).map_raw(pids.map().fd().as_fd().as_raw_fd());
+        let memory = memory.map_err(refusal("map the BPF programs' list of processes"))?;
+        // SAFETY: the mapping is aligned and this long, and the programs too change it only atomically.
+        let words = unsafe { std::slice::from_raw_parts(memory.as_ptr().cast::<AtomicU64>(), words) };
+        let list = |pid: u32, value: u32| {
+            let (word, shift) = member::place(pid);
+            if let Some(word) = words.get(word as usize) {
+                word.fetch_or(u64::from(value) << shift, Ordering::SeqCst);
+            }
+        };
         if self.own_children {
-            pids.insert(std::process::id(), member::LAUNCHER, 0)?;
+            list(std::process::id(), member::LAUNCHER);
         }
         let mut listed = HashSet::new();
         let mut generation = self.pids.clone();
         while !generation.is_empty() {
             generation.retain(|&pid| listed.insert(pid));
-            for pid in &generation {
-                pids.insert(pid.0, member::SAMPLED, 0).map_err(|_| {
-                    anyhow!("--pid covers too many processes: use --cgroup, or no scope at all")
-                })?;
-            }
+            generation.iter().for_each(|pid| list(pid.0, member::SAMPLED));
             generation = proc::children_of(&generation);
         }
         Ok(listed.into_iter().collect())

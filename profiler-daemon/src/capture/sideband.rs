@@ -48,7 +48,7 @@ impl Sideband {
         attributes.set_comm(1);
         attributes.set_comm_exec(1);
         attributes.set_use_clockid(1);
-        attributes.clockid = libc::CLOCK_MONOTONIC;
+        attributes.clockid = libc::CLOCK_BOOTTIME;
         // Wake at the first byte: a file has to be opened before its process or its name is gone.
         attributes.set_watermark(1);
         attributes.wakeup_watermark = 1;

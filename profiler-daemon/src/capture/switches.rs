@@ -59,7 +59,7 @@ pub(super) struct Tables {
     owners: Array<MapData, [u64; CLOCKS_PER_ROW]>,
     watched: HashMap<MapData, u32, u32>,
     /// A program can be loaded only while all its maps are open.
-    _scope_pids: HashMap<MapData, u32, u32>,
+    _scope_pids: Array<MapData, u64>,
     listed: HashSet<Pid>,
     filters: Vec<Filter>,
 }
@@ -69,7 +69,7 @@ impl Tables {
         clocks: Array<MapData, Words>,
         owners: Array<MapData, [u64; CLOCKS_PER_ROW]>,
         watched: HashMap<MapData, u32, u32>,
-        scope_pids: HashMap<MapData, u32, u32>,
+        scope_pids: Array<MapData, u64>,
     ) -> Self {
         let (running_clocks, listed, filters) = Default::default();
         Self { clocks, running_clocks, owners, watched, _scope_pids: scope_pids, listed, filters }

@@ -117,6 +117,8 @@ pub struct Serve {
     #[command(flatten)]
     pub hooks: HookFlags,
     #[command(flatten)]
+    pub cpus: CpuFlags,
+    #[command(flatten)]
     pub host: Host,
     #[command(flatten)]
     pub push: PushFlags,
@@ -158,6 +160,8 @@ pub struct Record {
     #[command(flatten)]
     pub hooks: HookFlags,
     #[command(flatten)]
+    pub cpus: CpuFlags,
+    #[command(flatten)]
     pub host: Host,
     /// The command to run and profile, with its descendants
     #[arg(trailing_var_arg = true)]
@@ -188,6 +192,14 @@ pub struct HookFlags {
     /// Put no uprobes into JVMs; their threads then have no creators
     #[arg(long, env = "PROFILER_NO_HOOKS", value_parser = BoolishValueParser::new())]
     pub no_hooks: bool,
+}
+
+/// Flags of the commands that put clocks on CPUs.
+#[derive(Args)]
+pub struct CpuFlags {
+    /// Also sample isolated and nohz_full CPUs, which interrupts whatever runs there
+    #[arg(long, env = "PROFILER_ISOLATED_CPUS", value_parser = BoolishValueParser::new())]
+    pub isolated_cpus: bool,
 }
 
 /// Flags that every sampling command has.

@@ -61,7 +61,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     let mut signals =
         Signals::new([SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&signal| !is_ignored(signal)))?;
     let engine = Engine::start(Settings {
-        scope,
+        scope: scope.with_isolated_cpus(arguments.cpus.isolated_cpus),
         frequency: arguments.frequency,
         max_frequency: arguments.frequency,
         hooks: !arguments.hooks.no_hooks,

@@ -27,7 +27,8 @@ const LEAST_MEMORY: u64 = 32 * MIB;
 
 pub fn run(arguments: &Serve) -> Result<ExitCode> {
     let limits = limits(arguments)?;
-    let scope = Scope::new(&arguments.pid, &arguments.cgroup)?;
+    let scope =
+        Scope::new(&arguments.pid, &arguments.cgroup)?.with_isolated_cpus(arguments.cpus.isolated_cpus);
     let labels = arguments.labels.settings()?;
     let secrets = secret_files::follow(arguments)?;
     check_exposure(arguments)?;

@@ -22,7 +22,8 @@ impl OverloadLog {
         if now >= self.silent_until && (thinned, lost) != (self.thinned, self.lost) {
             tracing::warn!(
                 "the sampling rate is lowered under load: {} samples were skipped, whose time the others carry, \
-                 and {} lost; ask for a lower frequency, or give the profiler more CPU time",
+                 and {} lost; ask for a lower frequency, or give the profiler more CPU time. The kernel \
+                 itself loses the samples that fall into a call of bpf()",
                 thinned - self.thinned,
                 lost - self.lost,
             );

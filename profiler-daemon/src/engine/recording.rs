@@ -4,15 +4,12 @@ use std::sync::{Arc, Mutex};
 
 use super::narrowing::Narrowing;
 use super::{Inner, period_of, thread_home, vouch_for_range};
-use crate::capture::{Audience, Census};
+use crate::capture::{Audience, Census, admit_rate};
 use crate::history::LiveId;
 use crate::memory::{self, MIB, Promise, Shed, reply};
 use crate::model::{Filter, Profile, Query, QueryError, Recording, State};
 use crate::sync::lock;
 use crate::time::Monotonic;
-
-/// Each rate is a timer on every CPU, whatever runs there.
-const MAX_EXTRA_RATES: usize = 4;
 
 /// A collection in history, and the clock that feeds it if it has its own.
 pub struct LiveRecording {
@@ -60,16 +57,8 @@ impl LiveRecording {
 impl Clock {
     fn start(engine: &Arc<Inner>, period: u64, filter: &Filter) -> Result<Self, QueryError> {
         let mut clocks = lock(&engine.clocks);
-        let running: Vec<u64> = clocks.extra_periods().collect();
-        if !running.contains(&period) && running.len() >= MAX_EXTRA_RATES {
-            let rates: Vec<String> =
-                running.iter().map(|period| (1_000_000_000 / period).to_string()).collect();
-            return Err(QueryError::Busy(format!(
-                "{MAX_EXTRA_RATES} other rates are in use: try later, leave frequency out, or share one of {} hertz",
-                rates.join(", ")
-            )));
-        }
         let audience = Audience::new(period, filter);
+        admit_rate(audience, &clocks.audiences().collect::<Vec<_>>())?;
         clocks
             .add(audience)
             .map_err(|error| QueryError::Busy(format!("cannot start another clock ({error}): try later")))?;

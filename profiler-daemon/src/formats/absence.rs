@@ -21,6 +21,11 @@ pub fn describe_empty(empty: &Empty) -> String {
              take longer, or raise the frequency",
             charged.as_secs_f64()
         ),
+        Empty::CpusLeftOut(charged) => format!(
+            "not sampled: the chosen threads ran for {:.3} s by the kernel's count, perhaps on isolated CPUs; \
+             start the profiler with --isolated-cpus to sample those too",
+            charged.as_secs_f64()
+        ),
         Empty::Lost => "lost: samples were lost in that time, and may have been the chosen threads'".to_owned(),
         Empty::NoMatch { name, value, near } => {
             let near: Vec<_> = near.iter().map(|name| printable(name)).collect();

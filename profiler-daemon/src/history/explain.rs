@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::History;
 use super::select::{Selection, lived_in};
@@ -36,7 +37,7 @@ impl History {
             kind => self.mismatch(filter, selection, span).unwrap_or(match kind {
                 ProfileType::ThreadCreate { .. } => Empty::NoThreads,
                 _ if counts.samples_lost > 0 => Empty::Lost,
-                ProfileType::Cpu => Empty::Idle(counts.kernel_cpu),
+                ProfileType::Cpu => self.unsampled(counts.kernel_cpu),
                 _ => Empty::NotInState,
             }),
         });
@@ -55,9 +56,18 @@ impl History {
                 if tallies().any(|tally| tally.lost > 0) {
                     return Empty::Lost;
                 }
-                Empty::Idle(tallies().map(|tally| tally.kernel_cpu_of(selection)).sum())
+                self.unsampled(tallies().map(|tally| tally.kernel_cpu_of(selection)).sum())
             }),
             samples => Empty::Descendants(samples),
+        }
+    }
+
+    /// Why threads that the scheduler has `charged` so much have no sample, though none was lost.
+    fn unsampled(&self, charged: Duration) -> Empty {
+        if charged.is_zero() || self.cpus_left_out.is_empty() {
+            Empty::Idle(charged)
+        } else {
+            Empty::CpusLeftOut(charged)
         }
     }
 

@@ -38,7 +38,7 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         task_mm: bytes("task_struct.mm")?,
         task_comm: bytes("task_struct.comm")?,
         task_group_leader: bytes("task_struct.group_leader")?,
-        task_start_time: bytes("task_struct.start_time")?,
+        task_start_boottime: bytes("task_struct.start_boottime")?,
         task_sum_exec_runtime: bytes("task_struct.se.sum_exec_runtime")?,
         task_fsbase: bytes("task_struct.thread.fsbase")?,
         task_sas_ss_sp: bytes("task_struct.sas_ss_sp")?,
@@ -63,6 +63,10 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         pid_numbers: bytes("pid.numbers")?,
         upid_ns: bytes("upid.ns")?,
         pid_namespace_inum: bytes("pid_namespace.ns.inum")?,
+        bpf_perf_event_data_kern_event: bytes("bpf_perf_event_data_kern.event")?,
+        perf_event_config1: bytes("perf_event.attr.config1")?,
+        perf_event_hrtimer: bytes("perf_event.hw.hrtimer")?,
+        perf_event_interrupts: bytes("perf_event.hw.interrupts")?,
         padding: 0,
     })
 }

@@ -12,6 +12,8 @@ pub enum Empty {
     Idle(Duration),
     /// The same, but samples were lost, which may have been theirs.
     Lost,
+    /// The scheduler charged them so much, and some CPUs are not sampled.
+    CpusLeftOut(Duration),
     /// Nothing that lived in that time has `value` for `name`.
     NoMatch {
         /// The parameter or label.

@@ -20,6 +20,9 @@ impl Uid {
 }
 
 impl Pid {
+    /// The idle task, which stands for the softirqs that idle CPUs run. `/proc` does not have it.
+    pub const INTERRUPTS: Self = Self(0);
+
     /// The thread that the process began with.
     pub fn main_thread(self) -> Tid {
         Tid(self.0)

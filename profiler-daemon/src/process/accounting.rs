@@ -7,12 +7,15 @@ use std::time::Duration;
 
 use super::proc;
 use super::state::Process;
-use crate::model::Tid;
+use crate::model::{Pid, Tid};
 use crate::time::{Monotonic, nanos};
-use crate::trace::{Outbox, Update};
+use crate::trace::Outbox;
+
+/// If events are older than this, the counts in `/proc` have run far ahead of them.
+const LONGEST_LAG: Duration = Duration::from_secs(1);
 
 impl Process {
-    /// Charges thread `tid` at `time` with what is new in its count of `total` nanoseconds.
+    /// Charges thread `tid` with what is new in its count, which was `total` nanoseconds at `time`.
     pub fn charge(&mut self, tid: Tid, total: u64, time: Monotonic, outbox: &mut Outbox) {
         let thread = self.threads.entry(tid).or_default();
         // A thread inside `execve` has the ended main thread's id a moment before that is reported.
@@ -27,10 +30,11 @@ impl Process {
         }
         let new = total.saturating_sub(*counted);
         if new > 0 {
-            (*counted, thread.is_charged) = (total, true);
+            let since = thread.charged_at.max(thread.started).max(self.cpu_reconciled);
+            (*counted, thread.is_charged, thread.charged_at) = (total, true, time);
             self.cpu_explained += new;
             if self.belonging.is_shown {
-                outbox.push(Update::KernelCpu(time, self.owner(tid), new));
+                outbox.push_kernel_cpu(since..time, &self.owner(tid), new);
             }
         }
     }
@@ -39,7 +43,7 @@ impl Process {
     /// unreported.
     pub fn reconcile(&mut self, tolerance: Duration, time: Monotonic, outbox: &mut Outbox) {
         let pid = self.record.pid;
-        if self.record.ended.is_some() {
+        if self.record.ended.is_some() || pid == Pid::INTERRUPTS {
             return;
         }
         let Some(clock) = proc::process_cpu_time(pid) else {
@@ -49,23 +53,28 @@ impl Process {
             }
             return;
         };
-        if clock.saturating_sub(self.cpu_explained) <= nanos(tolerance) {
+        // The samples that are still in the ring date the time better. Only a query about the process cannot wait.
+        let earliest = Monotonic::now() - LONGEST_LAG;
+        if time < earliest && !tolerance.is_zero() {
             return;
         }
-        for tid in self.living_threads() {
-            if let Some(total) = proc::thread_cpu_time(pid, tid) {
-                self.charge(tid, total, time, outbox);
+        let time = time.max(earliest);
+        if clock.saturating_sub(self.cpu_explained) > nanos(tolerance) {
+            for tid in self.living_threads() {
+                if let Some(total) = proc::thread_cpu_time(pid, tid) {
+                    self.charge(tid, total, time, outbox);
+                }
             }
+            self.cpu_explained = clock;
         }
-        self.cpu_explained = clock;
+        self.cpu_reconciled = time;
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Pid;
-    use crate::trace::ProcessKey;
+    use crate::trace::{ProcessKey, Update};
 
     #[test]
     fn time_counts_from_the_first_sample_though_proc_was_read_later_and_never_twice() {

@@ -54,6 +54,8 @@ pub struct Process {
     pub vm_key: Option<u64>,
     /// The process's own CPU clock, as far as its threads' counts explain it.
     pub cpu_explained: u64,
+    /// When little or none of that clock was last unexplained.
+    pub cpu_reconciled: Monotonic,
     /// Whether that clock has been found gone.
     pub was_missing: bool,
 }
@@ -120,6 +122,7 @@ impl Process {
             hooks: ProcessHooks::default(),
             vm_key: None,
             cpu_explained: 0,
+            cpu_reconciled: Monotonic(0),
             was_missing: false,
         }
     }

@@ -22,6 +22,8 @@ pub struct Thread {
     pub counted: Option<u64>,
     /// Whether any of that has been charged to it. The rest is from before it was followed.
     pub is_charged: bool,
+    /// When it last was.
+    pub charged_at: Monotonic,
     pub started: Monotonic,
     pub ended: Option<Monotonic>,
     /// Whether its stack's top has been looked at, to spare it long copies.
@@ -44,6 +46,7 @@ impl Default for Thread {
             stored: StoredValue::default(),
             counted: None,
             is_charged: false,
+            charged_at: Monotonic(0),
             started: Monotonic::now(),
             ended: None,
             top_is_settled: false,
@@ -63,7 +66,8 @@ impl Thread {
         }
         let stat = proc::stat(pid, tid).filter(|stat| !stat.is_zombie)?;
         let started = Monotonic::now() - since_boot().saturating_sub(stat.started);
-        Some(Self { name: stat.comm, counted: proc::thread_cpu_time(pid, tid), started, ..Self::default() })
+        let (counted, charged_at) = (proc::thread_cpu_time(pid, tid), Monotonic::now());
+        Some(Self { name: stat.comm, counted, charged_at, started, ..Self::default() })
     }
 
     /// Tells history, if that knows of it, that it ended at `time`. History will hear no more of it.
@@ -172,6 +176,9 @@ impl Process {
     /// up to `applied` have been applied.
     pub fn read_threads(&mut self, applied: Monotonic) {
         let pid = self.record.pid;
+        if pid == Pid::INTERRUPTS {
+            return;
+        }
         for (&tid, thread) in self.threads.iter_mut().filter(|(_, thread)| thread.ended.is_none()) {
             match proc::stat(pid, tid).filter(|stat| !stat.is_zombie) {
                 Some(stat) => (thread.name, thread.missing_since) = (stat.comm, None),

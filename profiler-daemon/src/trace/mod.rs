@@ -4,6 +4,7 @@
 //! naming costs nothing per sample.
 
 mod ids;
+mod loss_times;
 mod outbox;
 
 use std::ops::Range;

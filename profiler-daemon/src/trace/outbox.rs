@@ -1,11 +1,14 @@
 //! The updates that wait in the unwinder.
 
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
-use super::{FrameId, Location, SpareIds, UnusedFrames, Update};
+use super::loss_times::LossTimes;
+use super::{FrameId, Location, Owner, SpareIds, UnusedFrames, Update};
 use crate::elf::Image;
 use crate::model::{Published, Stop};
+use crate::time::Monotonic;
 
 const MAX_HELD_FILES: usize = 12;
 /// A file that has not changed for this long is unlikely to in the next moment.
@@ -19,6 +22,7 @@ pub struct Outbox {
     holds_new_file: bool,
     next_id: u32,
     spare: SpareIds,
+    losses: LossTimes,
 }
 
 impl Outbox {
@@ -30,6 +34,7 @@ impl Outbox {
             holds_new_file: false,
             next_id: Stop::ALL.len() as u32,
             spare,
+            losses: LossTimes::default(),
         }
     }
 
@@ -74,7 +79,16 @@ impl Outbox {
 
     /// Adds an update.
     pub fn push(&mut self, update: Update) {
+        if let Update::Lost(loss) = &update {
+            self.losses.note(loss);
+        }
         self.updates.push(update);
+    }
+
+    /// Adds `nanos` that the scheduler has charged to `owner` within `span`, each part at its likeliest time.
+    pub fn push_kernel_cpu(&mut self, span: Range<Monotonic>, owner: &Arc<Owner>, nanos: u64) {
+        let book = |time, part| self.updates.push(Update::KernelCpu(time, Arc::clone(owner), part));
+        self.losses.spread(span, nanos, book);
     }
 
     /// Whether `limit` updates wait, or they hold many files, which count against the limit on descriptors,

@@ -26,6 +26,7 @@ mod range;
 mod record;
 mod retention;
 mod runtimes;
+mod sampling;
 mod scope;
 mod smoke;
 mod supervisor;

@@ -14,6 +14,8 @@ pub(super) struct Losses {
 impl Tracker {
     pub(super) fn note_losses(&mut self, batch: &Drained) {
         batch.losses.iter().for_each(|&loss| self.outbox().push(Update::Lost(loss)));
+        batch.gaps.iter().for_each(|(span, cause)| self.outbox().push(Update::Missing(span.clone(), *cause)));
+        batch.cpus_left_out.iter().for_each(|cpus| self.outbox().push(Update::CpusLeftOut(cpus.clone())));
         if let Some(blind) = &batch.blind {
             let start = self.sampler.blind.as_ref().map_or(blind.start, |it| it.start.min(blind.start));
             self.sampler.blind = Some(start..blind.end);

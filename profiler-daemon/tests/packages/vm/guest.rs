@@ -18,7 +18,8 @@ pub struct Guest {
 }
 
 impl Guest {
-    /// Boots Linux `series` with two CPUs. The folder `test` of `scratch` becomes the guest's working folder.
+    /// Boots Linux `series` with two CPUs and an isolated third. The folder `test` of `scratch` becomes the
+    /// guest's working folder.
     pub fn boot(series: &str, scratch: Scratch) -> Self {
         let parts = prepared("PROFILER_TEST_GUEST");
         let parts = parts.display();
@@ -26,10 +27,10 @@ impl Guest {
         // With a thread for each CPU, QEMU 7 can crash a kernel that patches its own code, as tracing does.
         let command = format!(
             "exec qemu-system-x86_64 -nodefaults -no-reboot -display none -nic none -accel tcg,thread=single \
-             -smp 2 -m 1024 -serial file:console -serial stdio -kernel '{parts}/vmlinuz-{series}' \
+             -smp 3 -m 1024 -serial file:console -serial stdio -kernel '{parts}/vmlinuz-{series}' \
              -drive file=root.img,format=raw,if=none,id=root,cache=unsafe -device nvme,drive=root,serial=root \
              -append 'root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 no_timer_check mitigations=off \
-                      cryptomgr.notests init=/usr/lib/systemd/systemd systemd.unit=agent.service'"
+                      cryptomgr.notests isolcpus=2 init=/usr/lib/systemd/systemd systemd.unit=agent.service'"
         );
         let mut qemu = Target::start(&scratch, &command);
         let (sender, lines) = mpsc::channel();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Client, Guest, Targets, step};
+use super::{Client, Guest, Targets, sampling, step};
 use crate::support::Stacks;
 
 const ONLINE: &str = "/sys/devices/system/cpu/cpu1/online";
@@ -26,6 +26,8 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
         assert_eq!(client.process(guest, "pid=1").expect("pid 1")["comm"], "systemd");
     });
     step("hotplug", || hotplug(guest, &client, &daemon));
+    step("softirqs of an idle CPU", || sampling::softirqs(guest, &client));
+    step("isolated CPU", || sampling::isolated_cpu(guest, &client));
     step("hooks", || client.assert_java_and_hooks(guest, targets));
     step("waits", || {
         // Under emulation, the verifier takes many seconds before a request's time begins.
@@ -39,6 +41,7 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
         guest.sh(&format!("kill {sleeper}"));
     });
     step("clock steps", || clock_steps(guest, &client, targets));
+    step("suspension", || sampling::suspension(guest, &client));
     step("the verifier's margin", || {
         // This keeps the programs that time waits loaded until the end.
         guest.sh(&format!("({}'/profile?type=offcpu&seconds=600&pid=1' >/dev/null 2>&1 &)", client.fetch));
@@ -72,6 +75,8 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
         let stacks = Stacks::parse(&guest.sh("cat a.folded"));
         assert!(stacks.count(&["sleep", "do_syscall_64_[k]", "[blocked]"]) > 0, "{stacks}");
     });
+    step("record on an isolated CPU", || sampling::recording_on_isolated_cpu(guest));
+    step("throttled clock", || sampling::throttling(guest));
     let complaints = guest.sh("dmesg | grep -E 'BUG:|Oops|WARNING: CPU' || true");
     assert_eq!(complaints, "", "the kernel complained");
 }
