@@ -143,7 +143,7 @@ pageTest("the running part of a wall-clock profile leaves waits out", async (tab
   await tab.page.click("#record-open");
   await tab.page.fill("#seconds", "1");
   await tab.page.keyboard.press("Enter");
-  await eventually(async () => assert.match(await tab.text("#flame"), /chosen ran in this time/));
+  await eventually(async () => assert.match(await tab.text("#flame"), /^No samples.* no chosen thread was in such a state/));
 });
 
 pageTest("every format downloads, for the range in view", async (tab) => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::elf;
 use crate::history::History;
-use crate::memory::{self, Hold, MIB, Part, Plan, Relief, Usage, symbol_bytes};
+use crate::memory::{self, Burst, Hold, MIB, Part, Plan, Relief, Usage, symbol_bytes};
 use crate::symbols::Namer;
 use crate::sync::lock;
 use crate::time::Monotonic;
@@ -50,7 +50,7 @@ pub struct Governor {
     /// The most that long-lived memory has been since it passed the level at which history is full.
     high_water: usize,
     /// When a request last had more sampled than history does.
-    extra_sampling_at: Option<Monotonic>,
+    extra_sampling_at: Monotonic,
     /// Private memory after the last trim.
     trimmed: usize,
     /// The most that symbols have lately taken of their usual share.
@@ -86,9 +86,9 @@ impl Governor {
             warn: None,
             history: Hold::new(Part::History, 0),
             live: Hold::new(Part::Live, 0),
-            history_cap: usize::MAX,
+            history_cap: memory::plan().history / 2,
             high_water: 0,
-            extra_sampling_at: None,
+            extra_sampling_at: Monotonic(0),
             trimmed: 0,
             symbols_peak: 0,
         }
@@ -100,7 +100,7 @@ impl Governor {
             namer.shrink_to(plan.usual_symbols);
             self.give_back();
         }
-        if !plan.is_bounded() || !self.look.is_due() {
+        if !plan.is_bounded() || Burst::end() == Monotonic::NEVER || !self.look.is_due() {
             return;
         }
         if self.measure_kernel.is_due() {
@@ -135,7 +135,7 @@ impl Governor {
         memory::set_living_threads(history.living_threads());
         history.is_full = false;
         if history.has_extra_sampling() {
-            self.extra_sampling_at = Some(Monotonic::now());
+            self.extra_sampling_at = Monotonic::now();
         }
         self.live.set(history.live_bytes());
         let free = plan.ceiling.saturating_sub(self.long_lived(usage, plan));
@@ -149,7 +149,8 @@ impl Governor {
     }
 
     fn is_after_extra_sampling(&self) -> bool {
-        self.extra_sampling_at.is_some_and(|time| Monotonic::now() - time < AFTER_EXTRA_SAMPLING)
+        let latest = self.extra_sampling_at.max(Burst::end());
+        latest != Monotonic(0) && Monotonic::now() - latest < AFTER_EXTRA_SAMPLING
     }
 
     /// Returns to the kernel what nothing uses, and measures what is left.

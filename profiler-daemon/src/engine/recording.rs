@@ -6,7 +6,7 @@ use super::narrowing::Narrowing;
 use super::{Inner, period_of, thread_home, vouch_for_range};
 use crate::capture::{Audience, Census, admit_rate};
 use crate::history::LiveId;
-use crate::memory::{self, MIB, Promise, Shed, reply};
+use crate::memory::{self, Burst, MIB, Shed, reply};
 use crate::model::{Filter, Profile, Query, QueryError, Recording, State};
 use crate::sync::lock;
 use crate::time::Monotonic;
@@ -67,10 +67,11 @@ impl Clock {
 }
 
 /// Leave to load the programs that time waits.
-fn room_for_timing() -> Result<Promise, QueryError> {
+fn room_for_timing() -> Result<Burst, QueryError> {
     let needed = memory::plan().timing;
+    // It trims the heap, and waits for answers that are being built.
     reply::wait_for(needed);
-    Promise::brief(needed).ok_or_else(|| {
+    Burst::new(needed).ok_or_else(|| {
         Shed::Reply.count();
         QueryError::Busy(format!(
             "the daemon needs {} MiB to spare to begin timing waits: try later, or raise its --memory",
@@ -84,7 +85,7 @@ impl Timing {
         // Of requests that come together, only the first needs room.
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = lock(&TURN);
-        let _promise = (!engine.switches.is_on()).then(room_for_timing).transpose()?;
+        let _burst = (!engine.switches.is_on()).then(room_for_timing).transpose()?;
         engine.switches.add(filter).map_err(|error| QueryError::Unavailable(format!("{error:#}")))?;
         // Or the governor would cut history for the pages that the BTF has left free.
         memory::trim_heap();

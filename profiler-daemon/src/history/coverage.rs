@@ -13,6 +13,9 @@ use crate::units::format_instant;
 /// Less than this comes of reading two clocks one after the other.
 const SLACK: Duration = Duration::from_millis(2);
 
+/// Fewer samples than this say little about the share that was lost: the rest of the time was idle.
+const ENOUGH_SAMPLES: u64 = 20;
+
 /// What an answer rests on.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum Basis {
@@ -24,12 +27,12 @@ pub enum Basis {
 
 /// How much of a time of `length` the losses of `tally` amount to, on a clock of `period`.
 pub fn lost_time(tally: &Tally, length: Duration, period: u64) -> Duration {
-    let lost = Duration::from_nanos(tally.lost.saturating_mul(period));
-    if tally.nanos == 0 && lost >= length / 2 {
-        return length;
+    if tally.lost == 0 {
+        return Duration::ZERO;
     }
-    let due = (lost + Duration::from_nanos(tally.nanos)).max(length);
-    if lost.is_zero() { lost } else { length.mul_f64(lost.div_duration_f64(due)) }
+    let lost = Duration::from_nanos(tally.lost.saturating_mul(period));
+    let enough = Duration::from_nanos(ENOUGH_SAMPLES * period).min(length);
+    length.mul_f64(lost.div_duration_f64((lost + Duration::from_nanos(tally.nanos)).max(enough)))
 }
 
 impl History {

@@ -33,6 +33,13 @@ const LIVE: u32 = 1 << 31;
 /// The index is in so many tables, since one that doubles takes three times its size for a moment.
 const SHARDS: usize = 64;
 
+/// The shards get unequal shares, or they would all double at once.
+fn shard_of(hash: u64) -> usize {
+    // A table goes by the lowest bits and the highest.
+    let bits = usize::from((hash >> 36) as u16);
+    ((bits + ((bits * bits) >> 16)) * SHARDS) >> 17
+}
+
 /// History's stacks, and apart from them those of live requests, which have a budget of their own.
 pub struct Stacks {
     pub kept: StackTree,
@@ -97,8 +104,7 @@ impl StackTree {
             return StackId(next);
         }
         let hash = self.hasher.hash_one(node);
-        // A table goes by the lowest bits and the highest.
-        let index = &mut self.index[(hash >> 40) as usize % SHARDS];
+        let index = &mut self.index[shard_of(hash)];
         if let Some(&id) = index.find(hash, |id| self.nodes[id.0 as usize] == node) {
             return id;
         }

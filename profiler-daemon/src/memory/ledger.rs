@@ -3,8 +3,9 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::{MIB, Usage, plan};
+use super::{Usage, plan};
 use crate::sync::lock;
+use crate::time::Monotonic;
 
 /// A use of memory that is accounted for by itself.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -101,11 +102,6 @@ impl Promise {
         Self::below(plan().ceiling, bytes)
     }
 
-    /// The same for memory that is freed within moments, which may use the plan's margin.
-    pub fn brief(bytes: usize) -> Option<Self> {
-        Self::below(plan().limit - MIB, bytes)
-    }
-
     fn below(level: usize, bytes: usize) -> Option<Self> {
         let mut promises = lock(&PROMISES);
         let total = promises.expected_total().checked_add(bytes).filter(|&total| total <= level)?;
@@ -122,6 +118,35 @@ impl Promise {
 impl Drop for Promise {
     fn drop(&mut self) {
         lock(&PROMISES).bytes -= self.0;
+    }
+}
+
+static BURST_END: AtomicU64 = AtomicU64::new(0);
+
+/// A promise of memory that is freed within moments, and so may use the plan's margin. Nothing gives way to it.
+/// There is at most one at a time.
+#[derive(Debug)]
+pub struct Burst {
+    _promise: Promise,
+}
+
+impl Burst {
+    /// None if `bytes` more do not fit.
+    pub fn new(bytes: usize) -> Option<Self> {
+        let promise = Promise::below(plan().limit, bytes)?;
+        BURST_END.store(Monotonic::NEVER.0, Relaxed);
+        Some(Self { _promise: promise })
+    }
+
+    /// When the latest ended; [`Monotonic::NEVER`] while it lasts.
+    pub fn end() -> Monotonic {
+        Monotonic(BURST_END.load(Relaxed))
+    }
+}
+
+impl Drop for Burst {
+    fn drop(&mut self) {
+        BURST_END.store(Monotonic::now().0, Relaxed);
     }
 }
 

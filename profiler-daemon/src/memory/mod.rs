@@ -13,8 +13,8 @@ mod usage;
 
 pub use allocator::{Allocator, configure_allocator, heap_growth, trim_heap, with_fuse};
 pub use ledger::{
-    Hold, Part, Promise, Relief, Shed, headroom, is_exhausted, is_room_wanted, promised, set_exhausted,
-    symbol_bytes,
+    Burst, Hold, Part, Promise, Relief, Shed, headroom, is_exhausted, is_room_wanted, promised,
+    set_exhausted, symbol_bytes,
 };
 pub use metrics::Metrics;
 pub use plan::{Plan, plan, set_limit};

@@ -57,7 +57,7 @@ impl Plan {
         let ceiling = limit.saturating_sub(4 * buffer.max(MIB));
         let (alarm, timing) = (ceiling.saturating_sub(room / 12), TIMING_BYTES + BTF_FACTOR * btf);
         let usual = limit - room + lasting;
-        let full = limit.saturating_sub(timing + 2 * MIB).min(alarm.saturating_sub(buffer)).max(usual);
+        let full = limit.saturating_sub(timing + 4 * MIB).min(alarm.saturating_sub(buffer)).max(usual);
         let history = full - (limit - room);
         Self {
             limit,

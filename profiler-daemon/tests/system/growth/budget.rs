@@ -49,7 +49,8 @@ fn threads_beyond_the_budget_are_turned_away_until_there_is_room() {
     command(&mut target, "end");
     eventually("samples", || {
         let (status, body) = daemon.get("/profile?format=folded&since=2s");
-        (status == 200 && String::from_utf8_lossy(&body).contains("main;outer;inner;spin")).then_some(())
+        let stacks = (status == 200).then(|| Stacks::parse(&String::from_utf8_lossy(&body)))?;
+        (stacks.count(&["main", "outer", "inner", "spin"]) > 0).then_some(())
     });
     daemon.assert_peak_below(48);
 }
