@@ -1,11 +1,12 @@
 //! Stacks as sequences of names: what is left for the formats that know nothing of addresses and lines.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 
 use super::names;
-use crate::model::{FrameKind, Profile, Sample};
+use crate::model::{Binary, FrameKind, Profile, Sample, comm_bytes};
 
 /// A position in [`Names`]. Ids sort as their names do.
 pub(super) type NameId = u32;
@@ -28,12 +29,23 @@ pub(super) struct Names<'a> {
 impl<'a> Names<'a> {
     /// Names that are printable, and otherwise as they were.
     pub fn new(profile: &'a Profile) -> Self {
-        Self::respelt(profile, |name| name, |name| name)
+        Self::spelt(profile, &HashMap::new(), |name| name, |name| name)
     }
 
-    /// Printable names, changed further by `process` and `function`. Those that come out equal share an id.
+    /// Printable names for a format without a table of functions, changed further by `process` and `function`.
+    /// There the root of a stack tells one program's `main` from another's.
     pub fn respelt(
         profile: &'a Profile,
+        process: fn(String) -> String,
+        function: fn(String) -> String,
+    ) -> Self {
+        Self::spelt(profile, &said_by_roots(profile), process, function)
+    }
+
+    /// The functions of each binary in `redundant` lose that ending. Names that come out equal share an id.
+    fn spelt(
+        profile: &'a Profile,
+        redundant: &HashMap<&Binary, String>,
         process: fn(String) -> String,
         function: fn(String) -> String,
     ) -> Self {
@@ -43,7 +55,10 @@ impl<'a> Names<'a> {
             .frames
             .iter()
             .map(|frame| {
-                frame.functions.iter().map(|f| function(names::function(frame.kind, &f.name))).collect()
+                let ending =
+                    frame.binary.as_deref().and_then(|it| redundant.get(it)).map_or("", String::as_str);
+                let plain = frame.functions.iter().map(|it| it.name.strip_suffix(ending).unwrap_or(&it.name));
+                plain.map(|name| function(names::function(frame.kind, name))).collect()
             })
             .collect();
 
@@ -95,4 +110,16 @@ impl<'a> Names<'a> {
         stacks.sort_unstable_by(|a, b| a.names.cmp(&b.names));
         stacks
     }
+}
+
+/// For each program whose processes are all named after it, what tells its functions from those of other binaries.
+fn said_by_roots(profile: &Profile) -> HashMap<&Binary, String> {
+    let mut names: HashMap<&Binary, Option<&str>> = HashMap::new();
+    for task in profile.samples.chunk_by(|a, b| Arc::ptr_eq(&a.task, &b.task)).map(|run| &run[0].task) {
+        if let Some(program) = task.program.as_deref() {
+            let name = names.entry(program).or_insert_with(|| program.path.rsplit('/').next());
+            name.take_if(|name| comm_bytes(name) != comm_bytes(&*task.comm));
+        }
+    }
+    names.into_iter().filter_map(|(program, name)| Some((program, format!(" ({})", name?)))).collect()
 }

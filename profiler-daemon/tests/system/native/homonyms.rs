@@ -44,6 +44,18 @@ fn static_functions_and_overloads_are_told_apart_in_every_format() {
 }
 
 #[test]
+fn two_programs_have_a_row_each_for_main_and_folded_stacks_do_not_repeat_their_roots() {
+    let scratch = Scratch::with_workloads(&["chain", "split"]);
+    let mut target = Target::start(&scratch, "read go; ./chain 0.2; echo 0.2 | ./split; read end");
+    let daemon = Daemon::for_pid(target.pid(), &AT_TEST_RATE);
+    target.ask("go");
+    let rows = shares_by_name("text", &daemon.get("/profile?format=text").1);
+    assert!(["main (chain)", "main (split)"].iter().all(|name| rows[*name] > 0.3), "{rows:?}");
+    let folded = daemon.text("/profile?format=folded");
+    assert!(folded.contains(";main;outer;") && folded.contains(";main;heavy;"), "{folded}");
+}
+
+#[test]
 fn python_functions_have_their_files() {
     let scratch = Scratch::new();
     scratch.sh("mkdir shop bank
