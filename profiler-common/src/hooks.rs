@@ -5,6 +5,9 @@ use crate::plain_data;
 /// A hook that fires more often than this in a second, for long, costs its process too much.
 pub const MAX_HITS_PER_SECOND: u64 = 5_000;
 
+/// A probe in a hooked function is less than this far from its start.
+pub const MAX_PROLOGUE_BYTES: u64 = 64;
+
 /// The indices of [`Hooked::meters`].
 pub mod hook {
     /// The hook on `pthread_create`.

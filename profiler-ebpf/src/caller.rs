@@ -1,6 +1,6 @@
 //! Tells libjvm's calls of a function from those of the rest of its process.
 
-use profiler_common::Hooked;
+use profiler_common::{Hooked, MAX_PROLOGUE_BYTES};
 
 use crate::stack::read_user;
 
@@ -27,7 +27,7 @@ pub fn is_libjvm(jvm: &Hooked, ip: u64, return_address: u64, looks_like_it: bool
     // A function of libjvm that ends in a jump leaves its own caller's return address. If that caller
     // went through a register, only the arguments are left to judge by.
     let callee = callee_before(return_address);
-    holds(jvm, callee) || (callee != ip && looks_like_it)
+    holds(jvm, callee) || (ip.wrapping_sub(callee) >= MAX_PROLOGUE_BYTES && looks_like_it)
 }
 
 /// Where the call that ends at `return_address` led, or 0.

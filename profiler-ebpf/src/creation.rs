@@ -23,13 +23,13 @@ const CONTROL_BLOCK_WORDS: u64 = 288;
 #[derive(Clone, Copy)]
 pub struct Call {
     pub time: u64,
-    /// Where the return address is.
+    /// Where the return address is, unless the probe is in libjvm.
     pub sp: u64,
     pub return_address: u64,
     pub routine: u64,
     pub argument: u64,
     /// Not zero if the probe is in libjvm, where it misses the later calls of other libraries.
-    pub is_through_stub: u64,
+    pub is_in_libjvm: u64,
 }
 
 /// Completes `fork` if `child` comes from a call by libjvm on the current thread.
@@ -37,10 +37,13 @@ pub struct Call {
 pub fn attribute(fork: &mut Fork, child: Task) {
     // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
     let Some(call) = (unsafe { CALLS.get(fork.parent_tid) }) else { return };
-    let is_in_progress =
-        user_register(offset_of!(UserRegisters, sp)) < call.sp && read_user(call.sp) == call.return_address;
-    // The return address of a failed call can survive in an unused part of some later frame.
-    if is_in_progress && (call.is_through_stub == 0 || starts_as_asked(child, call)) {
+    // A probe in libjvm may come before the return address is pushed, and misses a foreign call after a failed one.
+    let is_this_call = if call.is_in_libjvm == 0 {
+        read_user(call.sp) == call.return_address
+    } else {
+        starts_as_asked(child, call)
+    };
+    if user_register(offset_of!(UserRegisters, sp)) < call.sp && is_this_call {
         fork.call_time = call.time;
         fork.argument = call.argument;
     }

@@ -1,7 +1,7 @@
 //! The uprobes on libjvm's calls of `pthread_create` and `pthread_setspecific`.
 //!
-//! Each sits on the first instruction of a function or of its stub, so the return address is at the
-//! top of the stack.
+//! Each sits on a branch to the function's stub, in libjvm, or else in the function itself, where the return
+//! address is still at the top of the stack.
 
 use core::mem::zeroed;
 
@@ -52,7 +52,7 @@ fn on_pthread_create(context: ProbeContext) -> u32 {
         return_address,
         routine,
         argument: register!(context.cx),
-        is_through_stub: holds(jvm, ip).into(),
+        is_in_libjvm: holds(jvm, ip).into(),
     };
     let _ = CALLS.insert(ids.tid, call, 0);
     // Beyond this the clocks' samples are thinned, and they matter more.

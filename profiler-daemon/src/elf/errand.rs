@@ -1,4 +1,4 @@
-//! Works on file systems that may hang, from a thread that can be left behind.
+//! Works on file systems and processes that may hang, from a thread that can be left behind.
 //!
 //! No signal ends a wait for a page or a lookup, short of one that ends the process.
 
@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use super::Volume;
 use crate::model::{Pid, Tid};
+use crate::process::proc;
 use crate::sync::lock;
 use crate::time::Monotonic;
 
@@ -22,8 +23,16 @@ const FORGIVENESS: u32 = 10;
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// With this many threads left behind, no remote volume is touched. Paths get a few more.
 const MAX_STUCK: usize = 8;
+/// The same for processes, of which each user gets [`MAX_STUCK`], so that none can use up those of all.
+const MAX_STUCK_IN_PROCESSES: usize = 256;
+/// A wait for a process counts this many times, since anybody can start more of them.
+const PROCESS_WEIGHT: u32 = 4;
+/// For so long after a process has answered, [`Volume::has_just_answered`] holds.
+const BURST: Duration = Duration::from_millis(2);
 
 type Job = Box<dyn FnOnce() + Send>;
+/// A volume, with a process by its main thread, and that process's user.
+type Culprit = (Volume, Option<u32>);
 
 struct Runner {
     jobs: Sender<Job>,
@@ -31,21 +40,31 @@ struct Runner {
     thread: JoinHandle<()>,
 }
 
+/// A thread that was left behind.
+struct Stuck {
+    volume: Volume,
+    /// The owner of the process that it waits for. None if it waits for a file system.
+    user: Option<u32>,
+    thread: JoinHandle<()>,
+}
+
 #[derive(Default)]
 struct Trouble {
-    stuck: Vec<(Volume, JoinHandle<()>)>,
+    stuck: Vec<Stuck>,
     /// When each volume's waits will have been forgiven.
     forgiven: HashMap<Volume, Monotonic>,
     recoveries: u64,
 }
 
 thread_local! {
-    static RUNNER: Cell<Option<Runner>> = const { Cell::new(None) };
+    static ANSWERED: Cell<(Volume, Monotonic)> = const { Cell::new((Volume::Local, Monotonic(0))) };
 }
+/// Shared, since a job may run another, and would keep that one's thread for as long as it hangs.
+static IDLE: Mutex<Vec<Runner>> = Mutex::new(Vec::new());
 static TROUBLE: LazyLock<Mutex<Trouble>> = LazyLock::new(Mutex::default);
 static SKIPPED: AtomicU64 = AtomicU64::new(0);
 
-/// What hanging file systems have done.
+/// What hanging file systems and processes have done.
 #[derive(Clone, Copy, Debug)]
 pub struct Hangs {
     /// Threads that wait for one now.
@@ -72,20 +91,34 @@ impl Hangs {
 impl Trouble {
     fn tidy(&mut self) {
         let now = Monotonic::now();
-        self.recoveries += self.stuck.extract_if(.., |(_, thread)| thread.is_finished()).count() as u64;
+        self.recoveries += self.stuck.extract_if(.., |it| it.thread.is_finished()).count() as u64;
         self.forgiven.retain(|_, when| *when > now);
     }
 
-    fn bars(&mut self, volume: Volume) -> bool {
-        self.tidy();
-        let most = if matches!(volume, Volume::Remote(_)) { MAX_STUCK } else { MAX_STUCK + 4 };
-        self.stuck.len() >= most || self.stuck.iter().any(|(other, _)| *other == volume)
+    /// Whether any process has been slow of late.
+    fn has_processes(&self) -> bool {
+        self.stuck.iter().map(|it| &it.volume).chain(self.forgiven.keys()).any(|it| it.thread().is_some())
+    }
+
+    /// How many threads wait for the processes of `user`, or for file systems.
+    fn stuck_for(&self, user: Option<u32>) -> usize {
+        self.stuck.iter().filter(|it| it.user == user).count()
+    }
+
+    fn bars(&self, (volume, user): Culprit) -> bool {
+        let most =
+            if matches!(volume, Volume::Remote(_)) || user.is_some() { MAX_STUCK } else { MAX_STUCK + 4 };
+        self.stuck_for(user) >= most
+            || self.stuck.len() >= MAX_STUCK_IN_PROCESSES
+            || self.stuck.iter().any(|it| it.volume == volume)
+            || self.is_resting(volume)
     }
 
     /// Notes a wait, and says whether it was one too many.
-    fn charge(&mut self, volume: Volume, wait: Duration) -> bool {
+    fn charge(&mut self, (volume, user): Culprit, wait: Duration) -> bool {
+        let wait = if user.is_some() { wait * PROCESS_WEIGHT } else { wait };
         // Servers often fail together, and each would take its second.
-        let (now, wait) = (Monotonic::now(), wait * (1 + self.stuck.len() as u32));
+        let (now, wait) = (Monotonic::now(), wait * (1 + self.stuck_for(user) as u32));
         let forgiven = self.forgiven.entry(volume).or_insert(now);
         *forgiven = (*forgiven).max(now) + wait * FORGIVENESS;
         *forgiven - now > PATIENCE * (FORGIVENESS - 1)
@@ -113,6 +146,26 @@ impl Runner {
             std::fs::read_to_string(format!("/proc/{}/task/{}/stat", Pid(std::process::id()), self.tid));
         !stat.is_ok_and(|stat| stat.contains(") R "))
     }
+
+    /// The thread ends when its job does, since its queue is closed.
+    fn leave_behind(self, (volume, user): Culprit) {
+        let on = |what, device| format!("{what} on device {}:{}", libc::major(device), libc::minor(device));
+        let what = match volume {
+            Volume::Local => return,
+            Volume::Remote(device) => on("the file system", device),
+            Volume::PathTo(device) => on("a path to a binary", device),
+            Volume::PerfMaps(device) => on("a path to the perf map of a binary", device),
+            Volume::DebugPaths(device) => on("a path to the debug files of a binary", device),
+            Volume::Memory(main) => format!("the memory of process {main}"),
+            Volume::Exec(main) => format!("process {main}, which is in execve,"),
+        };
+        let mut trouble = lock(&TROUBLE);
+        // One that crawls would fill the log.
+        if trouble.recoveries < 8 || trouble.recoveries.is_power_of_two() {
+            tracing::warn!("{what} does not answer, and is left alone until it does");
+        }
+        trouble.stuck.push(Stuck { volume, user, thread: self.thread });
+    }
 }
 
 impl Volume {
@@ -126,13 +179,17 @@ impl Volume {
             loop {
                 match answer.recv_timeout(LOOK_EVERY) {
                     Ok(result) => {
-                        RUNNER.set(Some(runner));
+                        lock(&IDLE).push(runner);
+                        ANSWERED.set((self, Monotonic::now()));
                         return Some(result);
                     }
                     Err(RecvTimeoutError::Disconnected) => return None,
-                    Err(_) if runner.is_asleep() && lock(&TROUBLE).charge(self, LOOK_EVERY) => {
-                        self.leave_behind(runner);
-                        return None;
+                    Err(RecvTimeoutError::Timeout) if runner.is_asleep() => {
+                        let culprit = self.culprit();
+                        if lock(&TROUBLE).charge(culprit, LOOK_EVERY) {
+                            runner.leave_behind(culprit);
+                            return None;
+                        }
                     }
                     Err(RecvTimeoutError::Timeout) => {}
                 }
@@ -142,31 +199,39 @@ impl Volume {
         result
     }
 
-    fn hand_over(self, job: Job) -> Option<Runner> {
+    /// Whether it has done a job for the calling thread a moment ago. A burst of small reads may then do
+    /// without the other thread, which would take many times as long as they do.
+    pub fn has_just_answered(self) -> bool {
+        let (volume, when) = ANSWERED.get();
+        volume == self && Monotonic::now() - when < BURST
+    }
+
+    /// Whether jobs on it are refused for now.
+    pub fn is_barred(self) -> bool {
         let mut trouble = lock(&TROUBLE);
-        let is_barred = trouble.bars(self) || trouble.is_resting(self);
+        trouble.tidy();
+        if self.thread().is_some() && !trouble.has_processes() {
+            return false;
+        }
         drop(trouble);
-        let runner = (!is_barred).then(|| RUNNER.take().or_else(Runner::start))??;
+        let culprit = self.culprit();
+        lock(&TROUBLE).bars(culprit)
+    }
+
+    fn hand_over(self, job: Job) -> Option<Runner> {
+        let runner = (!self.is_barred()).then(|| lock(&IDLE).pop().or_else(Runner::start))??;
         runner.jobs.send(job).ok().map(|()| runner)
     }
 
-    /// The thread ends when its job does, since its queue is closed.
-    fn leave_behind(self, runner: Runner) {
-        let (what, device) = match self {
-            Self::Local => return,
-            Self::Remote(device) => ("the file system", device),
-            Self::PathTo(device) => ("a path to a binary", device),
-            Self::PerfMaps(device) => ("a path to the perf map of a binary", device),
-            Self::DebugPaths(device) => ("a path to the debug files of a binary", device),
-        };
-        let mut trouble = lock(&TROUBLE);
-        // One that crawls would fill the log.
-        if trouble.recoveries < 8 || trouble.recoveries.is_power_of_two() {
-            let (major, minor) = (libc::major(device), libc::minor(device));
-            tracing::warn!(
-                "{what} on device {major}:{minor} does not answer, and is left alone until it does"
-            );
-        }
-        trouble.stuck.push((self, runner.thread));
+    fn thread(self) -> Option<Tid> {
+        if let Self::Memory(tid) | Self::Exec(tid) = self { Some(tid) } else { None }
+    }
+
+    /// A thread's `status` file takes none of the locks that it could be holding.
+    fn culprit(self) -> Culprit {
+        let Some(tid) = self.thread() else { return (self, None) };
+        let main = proc::process_of(tid).map_or(tid, Pid::main_thread);
+        let user = proc::status_field(tid, "Uid:").and_then(|ids| ids.first().copied()).unwrap_or(u32::MAX);
+        (if self == Self::Memory(tid) { Self::Memory(main) } else { Self::Exec(main) }, Some(user))
     }
 }

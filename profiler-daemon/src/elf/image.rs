@@ -1,7 +1,7 @@
 //! An open ELF file.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use rustix::fs::{AtFlags, MemfdFlags, Mode, OFlags, StatxFlags, StatxTimestamp, 
 
 use super::debug_file::{self, Links};
 use super::{Layout, Root, Volume, limit_pages, mapping, sigbus};
+use crate::memory::{Hold, Part, Promise};
 
 /// Seconds and nanoseconds since 1970.
 pub type Stamp = (i64, i64);
@@ -20,7 +21,8 @@ pub type Stamp = (i64, i64);
 /// Tells one state of one file from every other.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub struct Identity {
-    device: u64,
+    /// Its file system.
+    pub device: u64,
     inode: u64,
     size: u64,
     /// When it was last written to.
@@ -50,7 +52,13 @@ pub struct Image {
     status_changed: Stamp,
     /// How many of the process's missing pages are known not to be this file's.
     faults_seen: AtomicUsize,
+    /// Set if `file` is a copy in memory of the one that `identity` describes.
+    copy: Option<Hold>,
     pub(super) links: Links,
+    /// Whether it may be closed while processes still run it, and then be opened again.
+    pub is_closed_early: bool,
+    /// Whether it keeps a volume busy, and is to be let go of as soon as it has been read.
+    pub is_brief: bool,
     /// Where it is, or else a debug file that is remote.
     pub volume: Volume,
     /// Its headers.
@@ -87,6 +95,9 @@ impl Image {
             identity,
             status_changed,
             faults_seen,
+            copy: None,
+            is_closed_early: false,
+            is_brief: false,
             links,
             volume,
             layout,
@@ -115,7 +126,35 @@ impl Image {
         self.volume = remote.unwrap_or(Volume::Local);
     }
 
-    fn with_companions(&self) -> impl Iterator<Item = &Self> {
+    /// Replaces those of its files that `may_stay` refuses by copies in memory. None if they exceed `room`.
+    pub fn copy_to_memory(&mut self, may_stay: &impl Fn(&Self) -> bool, room: usize) -> Option<()> {
+        let needed = self.with_companions().filter(|it| !may_stay(it)).map(|it| it.bytes().len()).sum();
+        let _promise = (needed <= room).then(|| Promise::new(needed))??;
+        for companion in self.debug.iter_mut().chain(&mut self.supplement) {
+            companion.copy_to_memory(may_stay, room)?;
+        }
+        if !may_stay(self) {
+            let (original, mut file) = (File::from(self.file.try_clone().ok()?), memory_file().ok()?);
+            let length = std::io::copy(&mut original.take(self.identity.size), &mut file).ok()?;
+            (length == self.identity.size && self.is_unchanged()).then_some(())?;
+            self.memory = mapping::map(&file)?;
+            (self.file, self.copy) = (file.into(), Some(Hold::new(Part::Copies, length as usize)));
+        }
+        Some(())
+    }
+
+    /// What its copies in memory take.
+    pub fn copied_bytes(&self) -> usize {
+        self.with_companions().filter_map(|it| it.copy.as_ref()).map(Hold::bytes).sum()
+    }
+
+    /// Whether its file is on no volume.
+    pub fn is_in_memory(&self) -> bool {
+        self.copy.is_some() || Volume::is_memory_file(self.identity.device)
+    }
+
+    /// It, and its debug files.
+    pub fn with_companions(&self) -> impl Iterator<Item = &Self> {
         let files = std::iter::once(self).chain(self.debug.as_deref());
         files.flat_map(|file| std::iter::once(file).chain(file.supplement.as_deref()))
     }
@@ -173,7 +212,7 @@ impl Image {
         self.status_changed
     }
 
-    /// Whether not even its `ctime` has moved.
+    /// Whether not even its `ctime` has moved. Nothing tells that of a copy's original.
     pub fn is_untouched(&self) -> bool {
         status(&self.file) == Some((self.identity, self.status_changed))
     }
@@ -182,8 +221,9 @@ impl Image {
     /// read of them was there.
     pub fn is_unchanged(&self) -> bool {
         self.with_companions().all(|it| {
-            status(&it.file).is_some_and(|(identity, _)| identity == it.identity)
-                && !sigbus::has_struck(&it.memory, &it.faults_seen)
+            it.copy.is_some()
+                || (status(&it.file).is_some_and(|(identity, _)| identity == it.identity)
+                    && !sigbus::has_struck(&it.memory, &it.faults_seen))
         })
     }
 

@@ -20,5 +20,5 @@ pub use imports::{Import, RelocationTable, defines_function, imports};
 pub use inflate::{Contents, pour};
 pub use layout::{Layout, Section};
 pub use mapping::{limit_pages, release_pages};
-pub use root::{Root, open_regular};
+pub use root::{Handle, Root, open_regular};
 pub use volume::Volume;

@@ -36,9 +36,24 @@ impl Root {
     }
 }
 
+/// A file that has been found, but not opened.
+pub struct Handle(OwnedFd);
+
+impl Handle {
+    /// Whatever is at `path`.
+    pub fn at(path: impl AsRef<Path>) -> Option<Self> {
+        open(path.as_ref(), LOOK_ONLY, Mode::empty()).ok().map(Self)
+    }
+
+    /// The file, if it is a regular one.
+    pub fn open_regular(&self) -> Option<File> {
+        reopen_if_regular(&self.0)
+    }
+}
+
 /// The regular file at `path`.
 pub fn open_regular(path: impl AsRef<Path>) -> Option<File> {
-    reopen_if_regular(&open(path.as_ref(), LOOK_ONLY, Mode::empty()).ok()?)
+    Handle::at(path)?.open_regular()
 }
 
 /// Opening a FIFO would block, and opening a device may act on it, so the type is checked first.

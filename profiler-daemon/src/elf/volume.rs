@@ -36,7 +36,7 @@ static KNOWN: LazyLock<Mutex<HashMap<u64, (Volume, Monotonic)>>> = LazyLock::new
 static MEMORY_FILES: LazyLock<Option<u64>> =
     LazyLock::new(|| Some(File::from(memfd_create("", MemfdFlags::CLOEXEC).ok()?).metadata().ok()?.dev()));
 
-/// Where some work on files takes place, and so who is to blame if it hangs. Each number is a device's.
+/// Where some work that may block takes place, and so who is to blame if it hangs. Each number is a device's.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Volume {
     /// A disk or memory of this host.
@@ -49,12 +49,17 @@ pub enum Volume {
     DebugPaths(u64),
     /// The paths to the perf maps of a binary's processes.
     PerfMaps(u64),
+    /// The memory and the mappings of a thread's process. They are behind its mmap lock, which it can hold for
+    /// ever, and a page may have to come from a server.
+    Memory(Tid),
+    /// What `/proc` shows of a thread's process only between its calls of `execve`, which may never end.
+    Exec(Tid),
 }
 
 impl Volume {
     /// The volume of `device`, as a mapping numbers it, by the mounts of one of `threads` or else the daemon's.
     pub fn of(device: u64, threads: &[Option<Tid>]) -> Self {
-        if device == 0 || Some(device) == *MEMORY_FILES {
+        if device == 0 || Self::is_memory_file(device) {
             return Self::Local;
         }
         let now = Monotonic::now();
@@ -73,6 +78,11 @@ impl Volume {
         known.retain(|_, (_, when)| now - *when < TRUST_FOR);
         known.insert(device, (volume, now));
         volume
+    }
+
+    /// Whether the files on `device` exist only in memory, and are mounted nowhere.
+    pub fn is_memory_file(device: u64) -> bool {
+        Some(device) == *MEMORY_FILES
     }
 
     /// The volume of an open file. Asking may hang.

@@ -102,11 +102,13 @@ struct HangMetrics;
 impl Collector for HangMetrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> std::fmt::Result {
         let hangs = Hangs::now();
-        let (name, help) = ("profiler_file_reads_stuck", "Reads that wait for a file system that hangs");
+        let (name, help) =
+            ("profiler_file_reads_stuck", "Reads that wait for a file system or a process that hangs");
         encoder
             .encode_descriptor(name, help, None, MetricType::Gauge)?
             .encode_gauge(&(hangs.stuck_threads as i64))?;
-        let (name, help) = ("profiler_file_reads_skipped", "Reads left undone because a file system hangs");
+        let (name, help) =
+            ("profiler_file_reads_skipped", "Reads left undone because a file system or a process hangs");
         let mut skipped = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
         skipped.encode_counter::<NoLabelSet, _, u64>(&hangs.skipped, None)
     }

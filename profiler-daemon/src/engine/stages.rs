@@ -124,6 +124,7 @@ fn unwind(
         flushes.iter().for_each(|flush| tracker.refresh(&flush.filter, flush.time));
         flushes.iter().flat_map(|flush| &flush.search).for_each(|search| tracker.search(search));
         tracker.tend_waits(!flushes.is_empty());
+        tracker.end_batch();
 
         if !flushes.is_empty() || until - published >= PUBLISH_EVERY || tracker.outbox().is_urgent(PUBLISH_AT)
         {

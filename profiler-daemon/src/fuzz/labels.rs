@@ -46,7 +46,7 @@ pub fn containers() -> Target {
             assert!([name, pod, namespace].iter().all(|part| text.contains(*part)));
             assert!(text.contains(&ID[..12]) || text.ends_with(UID), "the names of another container");
         }
-        let Declared { service, version } = Declared::parse(input);
+        let Declared { service, version, .. } = Declared::parse(input);
         assert!(service.iter().chain(&version).all(|value| (1..=256).contains(&value.len())));
         let described = [Container::from_bundle(input), Container::from_docker(input)];
         service.is_some() || named.iter().chain(&described).any(Option::is_some)

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use goblin::elf::program_header::PF_X;
 
 use super::Hook;
-use super::site::{Obstacle, Site};
+use super::instructions::{branches_to, in_prologue};
+use super::site::{Obstacle, Place, Site};
 use crate::elf::{Image, Import, RelocationTable, defines_function, imports, plt_stubs};
 use crate::model::Tid;
 use crate::process::{Locator, Region, memory, proc};
@@ -64,27 +65,36 @@ impl Library {
     /// Where a probe sees all of the library's calls of `hook`.
     pub fn site(&self, hook: Hook) -> Result<Site, Obstacle> {
         let in_table = |table| self.imports.iter().find(|it| it.symbol == hook.symbol() && it.table == table);
-        // Calls through a slot of `.rela.dyn` need pass no stub, so only the function itself sees all.
+        // Calls through a slot of `.rela.dyn` are indirect, which the kernel does not emulate.
         if let Some(import) = in_table(RelocationTable::Dyn) {
-            return self.follow(import);
+            return self.follow(import, hook);
         }
         let import = in_table(RelocationTable::Plt)
             .ok_or_else(|| Obstacle::Never("libjvm.so does not import it".into()))?;
-        let stub = plt_stubs::stub_of_slot(&self.image, import.slot);
-        match stub.and_then(|stub| Some((stub, self.image.layout.offset_of(stub)?))) {
-            Some((stub, offset)) => Ok(Site {
-                image: Arc::clone(&self.image),
-                path: self.region.path.clone(),
-                offset,
-                address: self.bias.wrapping_add(stub),
-                is_stub: true,
-            }),
-            None => self.follow(import),
-        }
+        self.callers(import.slot).map_or_else(|| self.follow(import, hook), Ok)
+    }
+
+    /// The branches to the stub of `slot`. Unlike the function, they cost other libraries nothing.
+    fn callers(&self, slot: u64) -> Option<Site> {
+        let branches =
+            self.image.read(move |image| branches_to(image, plt_stubs::stub_of_slot(image, slot)?))??;
+        let place = |address| {
+            Some(Place {
+                offset: self.image.layout.offset_of(address)?,
+                address: self.bias.wrapping_add(address),
+            })
+        };
+        let places = branches.into_iter().map(place).collect::<Option<_>>()?;
+        Some(Site {
+            image: Arc::clone(&self.image),
+            path: self.region.path.clone(),
+            places,
+            is_in_libjvm: true,
+        })
     }
 
     /// The function that the slot of `import` leads to in the living process.
-    fn follow(&self, import: &Import<'_>) -> Result<Site, Obstacle> {
+    fn follow(&self, import: &Import<'_>, hook: Hook) -> Result<Site, Obstacle> {
         let mut word = [0; 8];
         let length = memory::read(self.thread, self.bias.wrapping_add(import.slot), &mut word);
         let address = u64::from_le_bytes(word);
@@ -103,7 +113,12 @@ impl Library {
             let path = region.path.display();
             return Err(Obstacle::Never(format!("its GOT slot leads to some other code, in {path}")));
         }
-        Ok(Site { image: Arc::new(image), path: region.path, offset, address, is_stub: false })
+        let code = image.bytes().get(offset as usize..).unwrap_or_default();
+        let skipped = in_prologue(code, 0, hook).ok_or_else(|| {
+            Obstacle::Never(format!("a probe in {} would leave a page in the process", region.path.display()))
+        })?;
+        let places = vec![Place { offset: offset + skipped, address: address + skipped }];
+        Ok(Site { image: Arc::new(image), path: region.path, places, is_in_libjvm: false })
     }
 }
 

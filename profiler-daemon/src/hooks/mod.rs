@@ -2,6 +2,7 @@
 //!
 //! Placing and removing a uprobe both block, so the work is done on threads of its own.
 
+mod instructions;
 mod library;
 mod rate;
 mod site;

@@ -1,4 +1,4 @@
-//! One place for a uprobe, and the checks that it is the right one.
+//! The places for a hook's uprobes, and the checks that they are the right ones.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use crate::process::memory;
 
 /// `int3`, which the kernel writes over the first byte of a probed instruction.
 const BREAKPOINT: u8 = 0xcc;
-/// How much of the file must be in the process's memory. No stub is shorter.
+/// How much of the file must be in the process's memory.
 const COMPARED_BYTES: usize = 8;
 
 /// Why a hook is not in place.
@@ -26,41 +26,52 @@ pub enum Obstacle {
     Never(String),
 }
 
-/// The first instruction of a function or of its PLT stub.
+/// One instruction.
+pub(super) struct Place {
+    /// Where it is in the file.
+    pub offset: u64,
+    /// Where it is in the process.
+    pub address: u64,
+}
+
+/// The branches to a function's PLT stub, or else an instruction at the function's start.
 pub struct Site {
     pub(super) image: Arc<Image>,
     /// The file's path as the process has it.
     pub(super) path: PathBuf,
-    /// Where the instruction is in the file.
-    pub(super) offset: u64,
-    /// Where it is in the process.
-    pub(super) address: u64,
-    pub(super) is_stub: bool,
+    pub(super) places: Vec<Place>,
+    pub(super) is_in_libjvm: bool,
 }
 
 impl Site {
     /// Puts `hook` here, for the process of `thread`.
-    pub(super) fn probe(&self, hook: Hook, thread: Tid, probes: &Probes) -> Result<Probe, Obstacle> {
-        self.first_byte(thread)?;
-        let probe = probes
-            .place(hook as usize, &self.image.handle_path(), self.offset, thread)
-            .map_err(|error| Obstacle::Never(format!("{error:#}")))?;
-        // The kernel accepts a probe on a file that the process does not map, such as overlayfs's copy.
-        if self.first_byte(thread)? != BREAKPOINT {
-            return Err(Obstacle::Never(format!("the kernel set no breakpoint in {}", self.path.display())));
-        }
-        Ok(probe)
+    pub(super) fn probe(&self, hook: Hook, thread: Tid, probes: &Probes) -> Result<Vec<Probe>, Obstacle> {
+        let probe = |place: &Place| {
+            self.first_byte(place, thread)?;
+            let probe = probes
+                .place(hook as usize, &self.image.handle_path(), place.offset, thread)
+                .map_err(|error| Obstacle::Never(format!("{error:#}")))?;
+            // The kernel accepts a probe on a file that the process does not map, such as overlayfs's copy.
+            if self.first_byte(place, thread)? != BREAKPOINT {
+                return Err(Obstacle::Never(format!(
+                    "the kernel set no breakpoint in {}",
+                    self.path.display()
+                )));
+            }
+            Ok(probe)
+        };
+        self.places.iter().map(probe).collect()
     }
 
-    /// The first byte here in the process, provided that its code is the file's but for a breakpoint.
-    fn first_byte(&self, thread: Tid) -> Result<u8, Obstacle> {
+    /// The first byte at `place` in the process, provided that its code is the file's but for breakpoints.
+    fn first_byte(&self, place: &Place, thread: Tid) -> Result<u8, Obstacle> {
         let mut live = [0; COMPARED_BYTES];
-        if memory::read(thread, self.address, &mut live) < live.len() {
+        if memory::read(thread, place.address, &mut live) < live.len() {
             return Err(Obstacle::NotYet("its code cannot be read from the process".into()));
         }
-        let stored = self.image.bytes().get(self.offset as usize..).and_then(<[u8]>::first_chunk);
+        let stored = self.image.bytes().get(place.offset as usize..).and_then(<[u8]>::first_chunk);
         let is_same = |stored: &[u8; COMPARED_BYTES]| {
-            live[1..] == stored[1..] && [stored[0], BREAKPOINT].contains(&live[0])
+            live.iter().zip(stored).all(|(live, stored)| live == stored || *live == BREAKPOINT)
         };
         if stored.is_some_and(is_same) && self.image.is_unchanged() {
             Ok(live[0])
@@ -72,7 +83,8 @@ impl Site {
 
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let what = if self.is_stub { "its PLT stub" } else { "the function" };
-        write!(f, "{what}, at offset {:#x} of {}", self.offset, self.path.display())
+        let what = if self.is_in_libjvm { "its PLT stub's callers" } else { "the function" };
+        let offsets: Vec<String> = self.places.iter().map(|place| format!("{:#x}", place.offset)).collect();
+        write!(f, "{what}, at offset {} of {}", offsets.join(", "), self.path.display())
     }
 }

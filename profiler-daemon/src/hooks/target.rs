@@ -19,7 +19,7 @@ const LATEST_RETRY: Duration = Duration::from_secs(1);
 
 enum State {
     Untried,
-    Attached(Probe, Rate),
+    Attached(Vec<Probe>, Rate),
     Blocked(Obstacle),
     /// Unlike a failure, this holds whichever thread the hooks go through.
     TooBusy,
@@ -75,7 +75,7 @@ impl Target {
         for hook in Hook::ALL {
             if self.states[hook as usize].is_pending() {
                 self.states[hook as usize] = match self.attach(hook, probes, removal) {
-                    Ok(probe) => State::Attached(probe, Rate::new(Monotonic::now())),
+                    Ok(placed) => State::Attached(placed, Rate::new(Monotonic::now())),
                     // Everything fails for a thread that is ending, and another may take its place.
                     Err(obstacle) => {
                         State::Blocked(library::regions(self.request.thread).err().unwrap_or(obstacle))
@@ -110,13 +110,13 @@ impl Target {
 
     /// Gives up the probes that are in place.
     pub fn into_probes(self) -> impl Iterator<Item = Probe> {
-        self.states.into_iter().filter_map(|state| match state {
-            State::Attached(probe, _) => Some(probe),
-            _ => None,
+        self.states.into_iter().flat_map(|state| match state {
+            State::Attached(placed, _) => placed,
+            _ => Vec::new(),
         })
     }
 
-    fn attach(&mut self, hook: Hook, probes: &mut Probes, removal: &Removal) -> Result<Probe, Obstacle> {
+    fn attach(&mut self, hook: Hook, probes: &mut Probes, removal: &Removal) -> Result<Vec<Probe>, Obstacle> {
         if removal.is_behind() {
             return Err(Obstacle::NotYet("earlier hooks are still being removed".into()));
         }
@@ -136,9 +136,9 @@ impl Target {
         for (state, hits) in self.states.iter_mut().zip(probes.hits(self.request.pid).unwrap_or_default()) {
             if let State::Attached(_, rate) = state
                 && rate.is_excessive(hits, now)
-                && let State::Attached(probe, _) = std::mem::replace(state, State::TooBusy)
+                && let State::Attached(placed, _) = std::mem::replace(state, State::TooBusy)
             {
-                removal.send(probe);
+                placed.into_iter().for_each(|probe| removal.send(probe));
             }
         }
     }

@@ -1,12 +1,15 @@
-//! Reads what a process says of itself in OpenTelemetry's variables. The rest of its environment is dropped.
+//! Reads what a process says of itself, in OpenTelemetry's variables and in its command line. The rest of both
+//! is dropped.
 
 use std::fs::File;
 use std::io::Read;
 use std::sync::Arc;
 
+use super::program;
+use crate::elf::Volume;
 use crate::model::Tid;
 
-/// A variable beyond this is not seen.
+/// A variable or an argument beyond this is not seen.
 const LARGEST_ENVIRONMENT: u64 = 256 << 10;
 
 /// A process's own word on what it is.
@@ -16,21 +19,25 @@ pub struct Declared {
     pub service: Option<Arc<str>>,
     /// `service.version` in `OTEL_RESOURCE_ATTRIBUTES`.
     pub version: Option<Arc<str>>,
+    /// The jar, main class, script or module that a runtime runs.
+    pub program: Option<Arc<str>>,
 }
 
 impl Declared {
-    /// From the environment that the process of `tid` began with. None if it has ended.
+    /// From what the process of `tid` began with. None if it has ended, or hangs.
     pub fn read(tid: Tid) -> Option<Self> {
-        // With room to spare, one read takes it all.
-        let mut bytes = Vec::with_capacity(16 << 10);
-        File::open(format!("/proc/{tid}/environ"))
-            .ok()?
-            .take(LARGEST_ENVIRONMENT)
-            .read_to_end(&mut bytes)
-            .ok()?;
-        // A process without memory reads like one without variables, but has no program either.
-        (!bytes.is_empty() || std::fs::read_link(format!("/proc/{tid}/exe")).is_ok())
-            .then(|| Self::parse(&bytes))
+        let read = move |name| {
+            // With room to spare, one read takes it all.
+            let mut bytes = Vec::with_capacity(16 << 10);
+            let file = File::open(format!("/proc/{tid}/{name}")).ok()?;
+            file.take(LARGEST_ENVIRONMENT).read_to_end(&mut bytes).ok().map(|_| bytes)
+        };
+        Volume::Memory(tid).run(move || {
+            let environment = read("environ")?;
+            // A process without memory reads like one without variables, but has no arguments either.
+            let arguments = read("cmdline").filter(|it| !it.is_empty() || !environment.is_empty())?;
+            Some(Self { program: program::of(&arguments).and_then(present), ..Self::parse(&environment) })
+        })?
     }
 
     /// From `NAME=value` entries that each end in a zero byte.
@@ -49,6 +56,7 @@ impl Declared {
         Self {
             service: present(&variable("OTEL_SERVICE_NAME=")).or_else(|| attribute("service.name")),
             version: attribute("service.version"),
+            program: None,
         }
     }
 }
@@ -62,7 +70,7 @@ mod tests {
     use super::*;
 
     fn parse(environment: &str) -> [String; 2] {
-        let Declared { service, version } = Declared::parse(environment.as_bytes());
+        let Declared { service, version, .. } = Declared::parse(environment.as_bytes());
         [service, version].map(|value| value.as_deref().unwrap_or("none").to_owned())
     }
 

@@ -6,6 +6,7 @@ mod container;
 mod environment;
 mod node;
 mod place;
+mod program;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -104,6 +105,7 @@ impl Labeller {
             (label::SERVICE, declared.service.as_deref().unwrap_or_default()),
             (label::SERVICE, &in_container),
             (label::SERVICE, if is_login { "" } else { unit }),
+            (label::SERVICE, declared.program.as_deref().unwrap_or_default()),
             (label::SERVICE, comm),
             (label::SERVICE, "unknown_service"),
             (label::VERSION, declared.version.as_deref().unwrap_or_default()),

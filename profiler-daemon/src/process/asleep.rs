@@ -13,18 +13,18 @@ use crate::model::Tid;
 
 /// Copies the part `stack` of the memory of thread `tid` into `user`.
 pub fn read_stack(tid: Tid, stack: Range<u64>, user: &mut UserState) {
-    let mut bytes = vec![0; stack.end.saturating_sub(stack.start).min(MAX_STACK_BYTES) as usize];
-    let count = memory::read(tid, stack.start, &mut bytes);
-    user.stack.add(stack.start, &bytes[..count]);
-    if count > 0 || bytes.is_empty() {
+    let length = stack.end.saturating_sub(stack.start).min(MAX_STACK_BYTES);
+    let bytes = memory::read_bytes(tid, stack.start, length as usize);
+    user.stack.add(stack.start, &bytes);
+    if !bytes.is_empty() || length == 0 {
         return;
     }
     // The red zone may reach into a page that is not mapped.
-    let skipped = (PAGE - stack.start % PAGE).min(bytes.len() as u64);
+    let skipped = (PAGE - stack.start % PAGE).min(length);
     let start = stack.start.wrapping_add(skipped);
-    let count = memory::read(tid, start, &mut bytes[skipped as usize..]);
-    user.stack.add_missing(stack.start, if count == 0 { bytes.len() as u64 } else { skipped });
-    user.stack.add(start, &bytes[..count]);
+    let bytes = memory::read_bytes(tid, start, (length - skipped) as usize);
+    user.stack.add_missing(stack.start, if bytes.is_empty() { length } else { skipped });
+    user.stack.add(start, &bytes);
 }
 
 impl Process {

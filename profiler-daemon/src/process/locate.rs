@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
 use super::{Region, proc};
-use crate::elf::{Image, Root, Stamp, Volume, open_regular};
+use crate::elf::{Handle, Image, Root, Stamp, Volume};
 use crate::model::Tid;
 
 /// The ways to a process's files.
@@ -27,14 +27,27 @@ impl Locator {
     /// Whether its thread is ending, though the report of that has not been read. Another may get further.
     pub fn has_lost_its_thread(&self) -> bool {
         self.thread.is_some_and(|tid| {
-            std::fs::read_link(format!("/proc/{tid}/exe")).is_err_and(|it| it.kind() == ErrorKind::NotFound)
+            Volume::Exec(tid).run(move || is_missing(format!("/proc/{tid}/exe"))) == Some(true)
         })
+    }
+
+    /// Whether `region` is no longer mapped as it was, or its thread has ended.
+    pub fn has_unmapped(&self, region: &Region) -> bool {
+        let name = range_name(region);
+        self.thread.is_none_or(|tid| {
+            Volume::Memory(tid).run(move || is_missing(format!("/proc/{tid}/{name}"))) == Some(true)
+        })
+    }
+
+    /// The threads to look through, likeliest first.
+    pub fn threads(&self) -> impl Iterator<Item = Tid> {
+        [self.thread, self.parent].into_iter().flatten()
     }
 
     /// The root folders to look in, likeliest first.
     pub fn roots(&self) -> Vec<Root> {
-        let mut theirs = [self.thread, self.parent].into_iter().flatten();
-        let nearest = theirs.find_map(|tid| Root::at(format!("/proc/{tid}/root")));
+        let root = |tid| Volume::Exec(tid).run(move || Root::at(format!("/proc/{tid}/root")))?;
+        let nearest = self.threads().find_map(root);
         nearest.into_iter().chain(Root::at("/")).collect()
     }
 
@@ -55,7 +68,9 @@ impl Locator {
     }
 
     fn through_proc(&self, name: &str, region: &Region, mapped_at: Option<SystemTime>) -> Option<File> {
-        let file = open_regular(format!("/proc/{}/{name}", self.thread?))?;
+        let (tid, path) = (self.thread?, format!("/proc/{}/{name}", self.thread?));
+        // Finding the file waits for the process. Opening it waits for its volume.
+        let file = Volume::Memory(tid).run(move || Handle::at(path))??.open_regular()?;
         let metadata = file.metadata().ok()?;
         let is_written = is_since((metadata.mtime(), metadata.mtime_nsec()), mapped_at);
         (is_inode(&metadata, region) && !is_written).then_some(file)
@@ -80,6 +95,10 @@ impl Locator {
                 .or_else(|| self.through_proc("exe", region, mapped_at))
         })
     }
+}
+
+fn is_missing(link: String) -> bool {
+    std::fs::read_link(link).is_err_and(|it| it.kind() == ErrorKind::NotFound)
 }
 
 fn range_name(region: &Region) -> String {

@@ -1,4 +1,9 @@
-//! Reads a living process's memory. What comes back is untrusted, and may be newer than any sample.
+//! Reads a living process's memory, and never hangs. What comes back is untrusted, and may be newer than any
+//! sample.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::unix::fs::FileExt;
 
 use bytemuck::Pod;
 
@@ -6,8 +11,41 @@ use super::Region;
 use crate::elf::Volume;
 use crate::model::Tid;
 
-/// Fills `buffer` from `address` in the process of `tid`, and returns how many bytes could be read.
-pub fn read(tid: Tid, address: u64, buffer: &mut [u8]) -> usize {
+/// Up to `length` bytes at `address` in the process of `tid`.
+pub fn read_bytes(tid: Tid, address: u64, length: usize) -> Vec<u8> {
+    let read = move || {
+        let mut bytes = vec![0; length];
+        // This file fails at a page that a userfaultfd has yet to fill. The system call would ask for the page, and wait.
+        let count = match File::open(format!("/proc/{tid}/mem")) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                read_by_call(tid, address, &mut bytes)
+            }
+            file => file.and_then(|file| file.read_at(&mut bytes, address)).unwrap_or(0),
+        };
+        bytes.truncate(count);
+        bytes
+    };
+    Volume::Memory(tid).run(read).unwrap_or_default()
+}
+
+/// The same for code in `region`. A page that the process has not touched comes from the region's file.
+pub fn read_region(tid: Tid, region: &Region, address: u64, length: usize) -> Vec<u8> {
+    let volume = Volume::of(region.inode.device, &[Some(tid)]);
+    if volume == Volume::Local {
+        return read_bytes(tid, address, length);
+    }
+    let read = move || {
+        let mut bytes = vec![0; length];
+        let count = read_by_call(tid, address, &mut bytes);
+        bytes.truncate(count);
+        bytes
+    };
+    (!volume.is_barred()).then(|| Volume::Memory(tid).run(read)).flatten().unwrap_or_default()
+}
+
+/// Unlike the file, it needs no `CAP_DAC_READ_SEARCH`, and lets go of the process's mmap lock while it waits
+/// for a server.
+fn read_by_call(tid: Tid, address: u64, buffer: &mut [u8]) -> usize {
     let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
     let remote = libc::iovec { iov_base: address as *mut libc::c_void, iov_len: buffer.len() };
     // SAFETY: `local` describes `buffer`, and the kernel checks `remote`.
@@ -15,20 +53,14 @@ pub fn read(tid: Tid, address: u64, buffer: &mut [u8]) -> usize {
     count.try_into().unwrap_or(0)
 }
 
-/// The value at `address`, if all of it can be read.
-pub fn read_value<T: Pod>(tid: Tid, address: u64) -> Option<T> {
-    let mut value = T::zeroed();
-    (read(tid, address, bytemuck::bytes_of_mut(&mut value)) == size_of::<T>()).then_some(value)
+/// Fills `buffer` from `address`, and returns how many bytes could be read.
+pub fn read(tid: Tid, address: u64, buffer: &mut [u8]) -> usize {
+    let bytes = read_bytes(tid, address, buffer.len());
+    buffer[..bytes.len()].copy_from_slice(&bytes);
+    bytes.len()
 }
 
-/// Up to `length` bytes at `address` in `region`. A page that the process has not touched comes from the
-/// region's file, whose server may hang.
-pub fn read_region(tid: Tid, region: &Region, address: u64, length: usize) -> Vec<u8> {
-    let read = move || {
-        let mut bytes = vec![0; length];
-        let count = read(tid, address, &mut bytes);
-        bytes.truncate(count);
-        bytes
-    };
-    Volume::of(region.inode.device, &[Some(tid)]).run(read).unwrap_or_default()
+/// The value at `address`, if all of it can be read.
+pub fn read_value<T: Pod>(tid: Tid, address: u64) -> Option<T> {
+    bytemuck::try_pod_read_unaligned(&read_bytes(tid, address, size_of::<T>())).ok()
 }

@@ -14,6 +14,7 @@ mod locate;
 pub mod memory;
 mod module;
 mod modules;
+mod mounts;
 mod perf_map;
 pub mod proc;
 mod pruning;

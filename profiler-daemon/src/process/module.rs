@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use crate::elf::{Image, Volume};
+use crate::elf::{Fingerprint, Image, Volume};
 use crate::memory::{Hold, Part, heap_growth};
 use crate::model::{Binary, Frame, FrameKind, Stop};
 use crate::runtime::go;
@@ -30,6 +30,8 @@ pub struct Module {
     sites: RefCell<HashMap<u64, Option<Site>>>,
     sites_held: RefCell<Hold>,
     open: RefCell<Option<Open>>,
+    /// What has been looked up in a file that is closed until its next use.
+    suspended: RefCell<Option<(Fingerprint, Indexes, Hold)>>,
     is_remote: Cell<bool>,
 }
 
@@ -96,6 +98,7 @@ impl Module {
             sites: RefCell::default(),
             sites_held: Hold::new(Part::Unwinding, 0).into(),
             open: RefCell::default(),
+            suspended: RefCell::default(),
             is_remote: Cell::new(false),
         }
     }
@@ -107,7 +110,25 @@ impl Module {
 
     pub fn set_image(&self, image: Option<Image>) {
         self.is_remote.update(|was| image.as_ref().map_or(was, |image| image.volume != Volume::Local));
-        *self.open.borrow_mut() = image.map(|image| Open::new(image.into()));
+        let suspended = self.suspended.take();
+        *self.open.borrow_mut() = image.map(|image| match suspended {
+            Some((fingerprint, tables, tables_held)) if fingerprint == image.fingerprint() => {
+                Open { image: image.into(), tables, tables_held }
+            }
+            _ => Open::new(image.into()),
+        });
+    }
+
+    /// Closes its file, but keeps the indexes for when that is opened again.
+    pub fn suspend(&self) {
+        if let Some(Open { image, tables, tables_held }) = self.open.take() {
+            self.suspended.replace(Some((image.fingerprint(), tables, tables_held)));
+        }
+    }
+
+    /// Whether its file is in use, be it closed for the moment.
+    pub fn is_active(&self) -> bool {
+        self.open.borrow().is_some() || self.suspended.borrow().is_some()
     }
 
     /// Whether the file that it last had depends on a server.
@@ -217,6 +238,7 @@ impl Module {
     pub fn forget_sites(&self, outbox: &mut Outbox) {
         outbox.release(self.sites.take().into_values().flatten().map(|site| site.frame));
         self.sites_held.borrow_mut().set(0);
+        self.suspended.take();
         self.open.replace_with(|open| open.take().map(|open| Open::new(open.image)));
     }
 }

@@ -9,15 +9,16 @@ use std::time::Duration;
 
 use super::locate::{Locator, is_since};
 use super::module::Module;
+use super::mounts::Tenure;
 use super::space::{Binding, Mapped};
 use super::{Inode, memory, proc};
 use crate::elf::{Hangs, Identity, Image};
-use crate::memory::Relief;
+use crate::memory::{Relief, plan};
 use crate::model::{Binary, Tid};
 use crate::time::Monotonic;
 use crate::trace::{Outbox, UnusedFrames};
 
-/// An open file keeps its file system from being unmounted, so it is closed this soon after its last process.
+/// An open file keeps its blocks when it is deleted, so it is closed this soon after its last process.
 const CLOSE_UNMAPPED_AFTER: Duration = Duration::from_secs(2);
 /// The kernel does not report `dlclose`, so a file in which nothing runs is closed too.
 const CLOSE_IDLE_AFTER: Duration = Duration::from_secs(60);
@@ -66,11 +67,20 @@ impl Key {
     }
 }
 
+struct OpenFile {
+    module: Weak<Module>,
+    identity: Identity,
+    tenure: Tenure,
+    copied_bytes: usize,
+}
+
 /// All modules.
 pub struct Modules {
     all: HashMap<Key, Rc<Module>>,
     /// The modules whose files are open, by the inode that is. While it is open, no other file gets its number.
-    open: HashMap<Inode, (Weak<Module>, Identity)>,
+    open: HashMap<Inode, OpenFile>,
+    /// The modules to suspend after this batch.
+    brief: Vec<Inode>,
     max_open: usize,
     vdso: Option<Rc<Module>>,
     /// How often a file system had come back from a hang at the last tidying.
@@ -84,6 +94,7 @@ impl Modules {
         Self {
             all: HashMap::new(),
             open: HashMap::new(),
+            brief: Vec::new(),
             max_open: (limit / 12).clamp(8, 256) as usize,
             vdso: own_vdso(),
             recoveries: 0,
@@ -91,7 +102,7 @@ impl Modules {
     }
 
     /// The module behind `mapped`, which is looked for if that has not happened yet.
-    pub fn bind(&mut self, mapped: &Mapped, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
+    pub fn bind(&mut self, mapped: &Rc<Mapped>, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
         match &*mapped.binding.borrow() {
             Binding::Bound(module) => return Some(Rc::clone(module)),
             Binding::Failed(when) if now - *when < RETRY_AFTER => return None,
@@ -111,7 +122,7 @@ impl Modules {
     }
 
     /// The module behind `mapped`, if its file is open or can be opened again.
-    pub fn open(&mut self, mapped: &Mapped, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
+    pub fn open(&mut self, mapped: &Rc<Mapped>, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
         self.bind(mapped, locator, now)
             .filter(|it| it.image().is_some() || self.reopen(it, mapped, locator, now))
     }
@@ -120,7 +131,7 @@ impl Modules {
     pub fn reopen(
         &mut self,
         module: &Rc<Module>,
-        mapped: &Mapped,
+        mapped: &Rc<Mapped>,
         locator: &Locator,
         now: Monotonic,
     ) -> bool {
@@ -152,7 +163,7 @@ impl Modules {
     }
 
     fn already_open(&self, mapped: &Mapped) -> Option<Rc<Module>> {
-        let (module, identity) = self.open.get(&mapped.region.inode)?;
+        let OpenFile { module, identity, .. } = self.open.get(&mapped.region.inode)?;
         let module = module.upgrade()?;
         let image = module.image().filter(|image| image.identity() == *identity)?;
         // Its contents are not read here. Whoever does that checks them, and the debug files too.
@@ -162,7 +173,7 @@ impl Modules {
         (same_name && !is_since(identity.modified, mapped.mapped_at)).then_some(module)
     }
 
-    fn load(&mut self, mapped: &Mapped, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
+    fn load(&mut self, mapped: &Rc<Mapped>, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
         let path = mapped.region.original_path();
         let image = locator.image(&mapped.region, mapped.mapped_at)?;
         let binary = || Binary { path: path.to_string_lossy().into(), build_id: image.build_id().into() };
@@ -178,18 +189,28 @@ impl Modules {
         &mut self,
         module: &Rc<Module>,
         mut image: Image,
-        mapped: &Mapped,
+        mapped: &Rc<Mapped>,
         locator: &Locator,
         now: Monotonic,
     ) {
         module.last_used.set(now);
         if module.image().is_none_or(|open| open.read(|_| ()).is_none()) {
-            module.set_image(None);
+            if module.image().is_some() {
+                module.set_image(None);
+            }
+            self.open.retain(|_, file| file.module.as_ptr() != Rc::as_ptr(module));
             self.close_beyond(self.max_open - 1);
             let locator = *locator;
             image.find_debug_files(mapped.region.original_path(), move || locator.roots());
-            let replaced = self.open.insert(mapped.region.inode, (Rc::downgrade(module), image.identity()));
-            if let Some(other) = replaced.and_then(|(other, _)| other.upgrade()) {
+            let (most, copied) = (plan().buffer, self.open.values().map(|it| it.copied_bytes).sum());
+            let tenure =
+                Tenure::settle(&mut image, mapped, &locator, most.min((2 * most).saturating_sub(copied)));
+            self.brief.extend(image.is_brief.then_some(mapped.region.inode));
+            let (identity, copied_bytes) = (image.identity(), image.copied_bytes());
+            let file = OpenFile { module: Rc::downgrade(module), identity, tenure, copied_bytes };
+            if let Some(other) =
+                self.open.insert(mapped.region.inode, file).and_then(|it| it.module.upgrade())
+            {
                 other.set_image(None);
             }
             module.set_image(Some(image));
@@ -201,11 +222,17 @@ impl Modules {
         while self.open.len() > limit {
             let last_used = |module: &Weak<Module>| module.upgrade().map(|module| module.last_used.get());
             let oldest =
-                self.open.iter().min_by_key(|(_, (module, _))| last_used(module)).map(|(&inode, _)| inode);
-            if let Some(module) = oldest.and_then(|inode| self.open.remove(&inode)?.0.upgrade()) {
+                self.open.iter().min_by_key(|(_, file)| last_used(&file.module)).map(|(&inode, _)| inode);
+            if let Some(module) = oldest.and_then(|inode| self.open.remove(&inode)?.module.upgrade()) {
                 module.set_image(None);
             }
         }
+    }
+
+    /// Closes the files that were open for one batch of samples.
+    pub fn end_batch(&mut self) {
+        let files = self.brief.drain(..).filter_map(|inode| self.open.remove(&inode));
+        files.filter_map(|file| file.module.upgrade()).for_each(|module| module.suspend());
     }
 
     /// Closes and forgets what is no longer needed, and what `relief` asks for.
@@ -233,13 +260,19 @@ impl Modules {
             }
             keep
         });
-        self.open.retain(|_, (module, _)| module.upgrade().is_some_and(|module| module.image().is_some()));
+        self.open.retain(|_, file| {
+            let Some(module) = file.module.upgrade() else { return false };
+            if file.tenure.has_ended() || (file.copied_bytes > 0 && relief >= Some(Relief::Rules)) {
+                module.suspend();
+            }
+            module.image().is_some()
+        });
     }
 
     /// Has modules let go of the frames that are `unused`. One that is mapped but closed keeps them: it does not
     /// grow, and its file may not be there to read them from again.
     pub fn forget_unused(&self, unused: &UnusedFrames, outbox: &mut Outbox) {
-        let modules = self.all.values().chain(&self.vdso).filter(|it| !is_mapped(it) || it.image().is_some());
+        let modules = self.all.values().chain(&self.vdso).filter(|it| !is_mapped(it) || it.is_active());
         modules.for_each(|module| module.forget_unused(unused, outbox));
     }
 

@@ -14,6 +14,7 @@ use std::time::Duration;
 use profiler_common::Comm;
 
 use super::{Inode, Region};
+use crate::elf::Volume;
 use crate::model::{Pid, Tid, Uid, comm_bytes};
 
 /// The unit of times in `stat`: USER_HZ is 100 on every architecture that we run on.
@@ -44,7 +45,14 @@ pub struct Stat {
 
 /// The `stat` file of a thread.
 pub fn stat(pid: Pid, tid: Tid) -> Option<Stat> {
-    parse_stat(&fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?)
+    let (process, read) =
+        (Volume::Exec(pid.main_thread()), move || fs::read(format!("/proc/{pid}/task/{tid}/stat")));
+    parse_stat(&if process.has_just_answered() { read() } else { process.run(read)? }.ok()?)
+}
+
+/// Whether [`stat`] fails because the process hangs in `execve`, rather than because a thread has ended.
+pub fn hangs_in_exec(pid: Pid) -> bool {
+    Volume::Exec(pid.main_thread()).is_barred()
 }
 
 fn parse_stat(line: &[u8]) -> Option<Stat> {
@@ -91,7 +99,7 @@ pub fn cgroups(pid: Pid, tid: Tid) -> Option<String> {
 
 /// The path of the program that a thread runs, as its mappings have it.
 pub fn program(tid: Tid) -> Option<PathBuf> {
-    fs::read_link(format!("/proc/{tid}/exe")).ok()
+    Volume::Exec(tid).run(move || fs::read_link(format!("/proc/{tid}/exe")).ok())?
 }
 
 /// The process that a living thread belongs to.
@@ -169,7 +177,12 @@ pub fn children_of(parents: &[Pid]) -> Vec<Pid> {
 
 /// The executable mappings of the process of `tid`. A main thread that has ended shows none.
 pub fn executable_regions(tid: Tid) -> Vec<Region> {
-    parse_maps(&fs::read(format!("/proc/{tid}/maps")).unwrap_or_default())
+    parse_maps(
+        &Volume::Memory(tid)
+            .run(move || fs::read(format!("/proc/{tid}/maps")).ok())
+            .flatten()
+            .unwrap_or_default(),
+    )
 }
 
 /// The executable mappings in the text of a `maps` file.

@@ -182,6 +182,7 @@ impl Process {
         for (&tid, thread) in self.threads.iter_mut().filter(|(_, thread)| thread.ended.is_none()) {
             match proc::stat(pid, tid).filter(|stat| !stat.is_zombie) {
                 Some(stat) => (thread.name, thread.missing_since) = (stat.comm, None),
+                None if proc::hangs_in_exec(pid) => {}
                 // The report of its exit may just be on its way.
                 None => {
                     let since = *thread.missing_since.get_or_insert_with(Monotonic::now);

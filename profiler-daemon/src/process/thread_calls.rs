@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use super::sampling::Sampler;
 use super::state::Process;
 use crate::capture::{CreateCall, RawSample};
-use crate::hooks::Hook;
+use crate::hooks::{Hook, is_libjvm};
 use crate::model::{Frame, FrameKind, Stop, Tid};
 use crate::time::Monotonic;
 use crate::trace::{Creation, FrameId, Location, Update};
@@ -20,7 +20,7 @@ const LONGEST_CALL: Duration = Duration::from_secs(10);
 pub struct PendingCalls {
     /// By calling thread.
     samples: HashMap<Tid, (Monotonic, Box<RawSample>)>,
-    /// The leaf of every creation stack, whether the probe is on a stub or on one of libc's aliases.
+    /// The leaf of every creation stack, whether the probe is on a call or in one of libc's aliases.
     leaf: Option<FrameId>,
 }
 
@@ -41,11 +41,18 @@ impl PendingCalls {
         call: CreateCall,
     ) {
         let creator = call.creator;
-        let mut frames = match self.samples.remove(&creator).filter(|(time, _)| *time == call.time) {
-            Some((time, sample)) => sampler.unwind(process, creator, parent, time, &sample),
+        let sample = self.samples.remove(&creator).filter(|(time, _)| *time == call.time);
+        let mut frames = match &sample {
+            Some((time, sample)) => sampler.unwind(process, creator, parent, *time, sample),
             None => vec![FrameId::marker(Stop::Overload)],
         };
-        frames.pop_if(|leaf| leaf.stop() == Stop::Root);
+        // The leaf is the function itself, or one that jumps to it, unless the probe is on a call. Only there
+        // is the stack aligned.
+        let is_on_call = sample.as_ref().and_then(|(_, sample)| sample.user.as_ref()).is_some_and(|user| {
+            let piece = process.space.find(user.registers.ip());
+            user.registers.sp().is_multiple_of(16) && piece.is_some_and(|it| is_libjvm(&it.mapped.region))
+        });
+        frames.pop_if(|leaf| !is_on_call && leaf.stop() == Stop::Root);
         frames.push(*self.leaf.get_or_insert_with(|| {
             sampler.outbox.define(Location::Known(Frame::plain(FrameKind::Native, Hook::Create.symbol())))
         }));

@@ -20,8 +20,10 @@ const BUDGET_PERIOD: Duration = Duration::from_secs(1);
 /// another process that has taken its pid.
 pub struct Memory {
     file: Arc<File>,
-    /// Where the runtime's own files are. A page of theirs that is read may have to come from there.
-    volume: Volume,
+    /// Who is to blame if a read hangs.
+    process: Volume,
+    /// Whether the runtime's own files are local. A page of theirs that is read may have to come from there.
+    is_local: bool,
     budget: Cell<usize>,
     refilled: Cell<Monotonic>,
 }
@@ -29,8 +31,14 @@ pub struct Memory {
 impl Memory {
     /// The memory of the process of `tid`.
     pub fn open(tid: Tid, volume: Volume) -> std::io::Result<Self> {
-        let file = File::open(format!("/proc/{tid}/mem"))?.into();
-        Ok(Self { file, volume, budget: Cell::new(BUDGET), refilled: Cell::new(Monotonic::now()) })
+        let file = Volume::Exec(tid).run(move || File::open(format!("/proc/{tid}/mem")));
+        Ok(Self {
+            file: file.ok_or(std::io::ErrorKind::TimedOut)??.into(),
+            process: Volume::Memory(tid),
+            is_local: volume == Volume::Local,
+            budget: Cell::new(BUDGET),
+            refilled: Cell::new(Monotonic::now()),
+        })
     }
 
     /// Fills `buffer` from `address` as far as possible, and returns how far that is.
@@ -45,10 +53,12 @@ impl Memory {
             self.budget.set(BUDGET);
         }
         self.budget.set(self.budget.get() - cost);
-        let count = match self.volume {
-            _ if address == 0 => 0,
-            Volume::Local => self.file.read_at(buffer, address).unwrap_or(0),
-            _ => self.read_remote(address, buffer).unwrap_or(0),
+        let count = if address == 0 {
+            0
+        } else if self.is_local && self.process.has_just_answered() {
+            self.file.read_at(buffer, address).unwrap_or(0)
+        } else {
+            self.read_guarded(address, buffer).unwrap_or(0)
         };
         #[cfg(test)]
         crate::fuzz::hotspot::tamper(address, &mut buffer[..count]);
@@ -56,9 +66,9 @@ impl Memory {
     }
 
     #[cold]
-    fn read_remote(&self, address: u64, buffer: &mut [u8]) -> Option<usize> {
+    fn read_guarded(&self, address: u64, buffer: &mut [u8]) -> Option<usize> {
         let (file, mut bytes) = (Arc::clone(&self.file), buffer.to_vec());
-        let (count, bytes) = self.volume.run(move || (file.read_at(&mut bytes, address), bytes))?;
+        let (count, bytes) = self.process.run(move || (file.read_at(&mut bytes, address), bytes))?;
         buffer.copy_from_slice(&bytes);
         count.ok()
     }

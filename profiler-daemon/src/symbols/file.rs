@@ -22,8 +22,6 @@ use crate::unwind::Cfi;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// The same once it has been loaded in vain.
 const RETRY_PARSING_AFTER: Duration = Duration::from_mins(10);
-/// A file that keeps a volume busy is closed between its uses, and what was loaded of it waits for the next.
-const KEEP_CLOSED: Duration = Duration::from_secs(2);
 /// Beyond this, the names that are remembered of one file are forgotten.
 const MAX_REMEMBERED: usize = 3584;
 
@@ -53,6 +51,8 @@ impl<T> Source<T> {
 pub struct FileNames {
     /// The image that was last used.
     image: Weak<Image>,
+    /// Whether the file is closed between its uses.
+    pub is_closed_early: bool,
     tables: Source<Arc<Tables>>,
     dwarf: Source<Box<Dwarf>>,
     /// Functions without debug information. Another address in one takes no page of the file.
@@ -71,6 +71,7 @@ impl FileNames {
     pub fn new(image: &Arc<Image>) -> Self {
         Self {
             image: Arc::downgrade(image),
+            is_closed_early: image.is_closed_early,
             tables: Source::after(Duration::ZERO),
             dwarf: extract::source(image).map_or(Source::Absent, |_| Source::after(Duration::ZERO)),
             remembered: HashMap::new(),
@@ -226,9 +227,9 @@ impl FileNames {
         }
     }
 
-    /// Whether its file is closed, and not about to be opened again.
-    pub fn is_abandoned(&self) -> bool {
-        self.image.strong_count() == 0 && Monotonic::now() - self.last_used > KEEP_CLOSED
+    /// Whether nobody has its file open.
+    pub fn is_closed(&self) -> bool {
+        self.image.strong_count() == 0
     }
 }
 

@@ -61,7 +61,7 @@ impl Outbox {
         {
             self.files.push(Arc::downgrade(image));
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed();
-            self.holds_new_file |= image.status_changed().0 > now - SETTLED_AFTER_SECONDS;
+            self.holds_new_file |= image.is_brief || image.status_changed().0 > now - SETTLED_AFTER_SECONDS;
         }
         self.updates.push(Update::Define(id, location));
         id
@@ -92,7 +92,7 @@ impl Outbox {
     }
 
     /// Whether `limit` updates wait, or they hold many files, which count against the limit on descriptors,
-    /// or a new one, which may be about to be overwritten.
+    /// or one that may be about to be overwritten or unmounted.
     pub fn is_urgent(&self, limit: usize) -> bool {
         self.holds_new_file || self.files.len() > MAX_HELD_FILES || self.updates.len() >= limit
     }

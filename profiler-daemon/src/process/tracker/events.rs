@@ -51,7 +51,9 @@ impl Tracker {
                 self.relabel(pid);
             }
             EventKind::MemoryReplaced => {
-                if self.living(pid).map(Process::replace_memory).is_some() {
+                if let Some(process) = self.living(pid) {
+                    process.replace_memory();
+                    process.belonging.declared.program = None;
                     self.processes[&pid].publish(&mut self.sampler.outbox);
                     self.tend_hooks(pid);
                 }

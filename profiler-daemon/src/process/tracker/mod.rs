@@ -123,6 +123,11 @@ impl Tracker {
         &mut self.sampler.outbox
     }
 
+    /// Closes the files that may be open only while a batch of events is applied.
+    pub fn end_batch(&mut self) {
+        self.sampler.modules.end_batch();
+    }
+
     /// How much it holds.
     pub fn usage(&self) -> Usage {
         let (modules, open_files) = self.sampler.modules.counts();

@@ -2,7 +2,9 @@
 
 mod clients;
 mod killed;
+mod stalls;
 mod targets;
+mod volumes;
 
 use crate::support::Daemon;
 

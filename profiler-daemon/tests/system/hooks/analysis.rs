@@ -42,7 +42,7 @@ fn doctor_says_where_each_hook_goes() {
     for finding in [
         "CAP_SYS_ADMIN, to put the thread hooks",
         "imports pthread_create in .rela.plt",
-        "hook on pthread_create goes on its PLT stub",
+        "hook on pthread_create goes on its PLT stub's callers",
         "imports pthread_setspecific in .rela.dyn",
         "hook on pthread_setspecific goes on the function",
     ] {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Thread, await_hooks, threads};
+use super::{Thread, assert_nothing_is_left_in, await_hooks, threads};
 use crate::support::{Daemon, Scratch, Target, eventually};
 
 const BRIEF: [&str; 4] = ["Starter.main", "Starter.runBriefly", "java.lang.Thread.start", "pthread_create"];
@@ -25,6 +25,7 @@ fn each_of_500_java_threads_has_its_creator_and_its_object() {
             Some(threads(&daemon, pid)).filter(|all| !all.iter().any(|it| it.alive && it.was_made_by(&BRIEF)))
         });
         assert_threads(&all);
+        assert_nothing_is_left_in(pid);
         let made = daemon.folded("type=threadcreate");
         assert_eq!((made.count(&BRIEF), made.count(&LEAK)), (400, 100), "{made}");
         let alive = daemon.folded("type=threadcreate&alive=true");

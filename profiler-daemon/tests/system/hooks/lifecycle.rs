@@ -78,7 +78,11 @@ fn hooks_move_to_another_thread_when_the_main_one_ends() {
 
 #[test]
 fn threads_outlive_their_process_and_its_probes_do_not() {
-    let mut jvm = StandIn::start(&build("gcc", BY_PLT));
+    let scratch = build("gcc", BY_PLT);
+    let calls =
+        scratch.sh("objdump -d libjvm.so | grep -cE '(call|jmp) .*<pthread_(create|setspecific)@plt>'");
+    let calls: usize = calls.trim().parse().unwrap();
+    let mut jvm = StandIn::start(&scratch);
     jvm.ask("start 4");
     let descriptors = format!("/proc/{}/fd", jvm.daemon.child.id());
     let links = || {
@@ -88,7 +92,7 @@ fn threads_outlive_their_process_and_its_probes_do_not() {
     };
     let with_hooks = links();
     drop(jvm.target.0.stdin.take());
-    eventually("the probes' removal", || (links() == with_hooks - 2).then_some(()));
+    eventually("the probes' removal", || (links() == with_hooks - calls).then_some(()));
     let all = jvm.threads();
     assert_eq!(all.iter().filter(|it| it.was_made_by(&["jvm_start"])).count(), 4);
     assert!(all.iter().all(|thread| !thread.alive));

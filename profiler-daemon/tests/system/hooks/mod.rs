@@ -12,6 +12,13 @@ use serde_json::Value;
 
 use crate::support::{Daemon, eventually};
 
+/// Asserts that the kernel has not had to run a probed instruction out of line.
+#[track_caller]
+fn assert_nothing_is_left_in(pid: u32) {
+    let maps = std::fs::read_to_string(format!("/proc/{pid}/maps")).expect("a living process");
+    assert!(maps.contains("libjvm.so") && !maps.contains("[uprobes"), "{maps}");
+}
+
 /// One element of `/threads`.
 #[derive(Debug, Deserialize)]
 struct Thread {

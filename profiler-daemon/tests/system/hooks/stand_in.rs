@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Thread, await_hooks, threads};
+use super::{Thread, assert_nothing_is_left_in, await_hooks, threads};
 use crate::support::{Daemon, Scratch, Target, eventually};
 
 /// Both imports in `.rela.plt`.
@@ -70,6 +70,7 @@ impl StandIn {
         self.ask("fail-then-foreign");
         assert_made(&self.daemon, self.pid, self.pid, numbers);
         assert_eq!(self.threads().iter().filter(|thread| thread.name == "foreign").count(), 2);
+        assert_nothing_is_left_in(self.pid);
     }
 }
 

@@ -29,6 +29,28 @@ fn service_is_the_declared_one_or_the_unit_or_the_name() {
 }
 
 #[test]
+fn jar_main_class_script_or_module_names_the_service() {
+    let node = Node::new();
+    node.scratch.sh("echo 'class Shop { public static void main(String[] a) throws Exception {
+            System.out.println(); System.in.read(); } }' >Shop.java
+        javac Shop.java; jar cfe cart.jar Shop Shop.class; echo 'print(flush=True); input()' >till.py");
+    let daemon = node.daemon(&[]);
+    for (command, service) in [
+        ("java -Dkey=SECRET -cp . Shop", "Shop"),
+        ("java -jar ./cart.jar", "cart.jar"),
+        ("python3 -W ignore ./till.py", "till.py"),
+        ("python3 -m till", "till"),
+        ("python3 -c 'print(flush=True); input()'", "python3"),
+    ] {
+        let door = node.cgroup.door("plain");
+        let mut target =
+            Target::start(&node.scratch, &format!("echo $$ >'{}'; exec {command} SECRET", door.display()));
+        target.hear();
+        assert_eq!(labels_of(&daemon, target.pid())["service"], service);
+    }
+}
+
+#[test]
 fn two_builds_of_a_unit_are_two_versions() {
     let node = Node::new();
     let build =
@@ -108,6 +130,7 @@ fn bad_label_flag_says_what_is_expected() {
         (&["--label", "zone"][..], "expected KEY=VALUE"),
         (&["--label", "a.b=c"], "letters, digits and _"),
         (&["--label", "pid=1"], "reserved"),
+        (&["--label", "state=x"], "reserved"),
         (&["--label", "a=1", "--label", "a=2"], "two values"),
         (&["--exclude-namespace", "kube-*"], "such as kube-system"),
         (&["--node-root", "/dev/null"], "not a folder"),

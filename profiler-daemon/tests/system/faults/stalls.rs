@@ -1,0 +1,54 @@
+//! A process whose memory blocks its readers costs only its own stacks.
+
+use crate::support::{Daemon, Scratch, Stacks, Target};
+
+const HEALTHY: &[&str] = &["chain", "main", "outer", "inner", "spin"];
+
+fn built() -> Scratch {
+    let scratch = Scratch::with_workloads(&["chain"]);
+    // Placing a uprobe takes the lock of every process that maps the file, so this one shares none.
+    scratch.sh("gcc -O2 -static -pthread $W/faults/unreadable.c -o unreadable");
+    scratch
+}
+
+/// Asserts that the busy process beside it is sampled, and returns a wall-clock profile of both.
+fn assert_others_go_on(daemon: &Daemon) -> Stacks {
+    let wall = daemon.folded("type=wall&seconds=1");
+    let cpu = daemon.folded("seconds=1");
+    assert!(wall.count(HEALTHY) > 10 && cpu.count(HEALTHY) > 10, "{wall}\n{cpu}");
+    wall
+}
+
+#[test]
+fn stack_under_a_userfaultfd_is_cut_and_stalls_nobody() {
+    let scratch = built();
+    let mut target = Target::start(&scratch, "./chain 60 & exec ./unreadable");
+    assert_eq!(target.hear(), "ready");
+    let daemon = Daemon::for_pid(target.pid(), &[]);
+    let wall = assert_others_go_on(&daemon);
+    assert!(wall.count(&["unreadable", "[incomplete*", "syscall", "[blocked]"]) > 50, "{wall}");
+    assert!(wall.count(&["unreadable", "main", "[blocked]"]) > 50, "{wall}");
+    assert_eq!(daemon.metric_value("profiler_file_reads_stuck"), 0.0);
+}
+
+#[test]
+fn held_mmap_lock_stalls_nobody_and_its_process_is_read_once_it_is_free() {
+    let scratch = built();
+    scratch.sh("gcc -O2 $W/growth/server.c -o server; mkdir mount");
+    // `ps` hangs too, so the server comes back even if the test is killed.
+    let script = "./server chain mount >pid; (sleep 40; kill -CONT $(cat pid)) &
+        ./chain 60 & exec ./unreadable mount/file";
+    let mut target = Target::start(&scratch, &format!("exec unshare --mount sh -ec '{script}'"));
+    assert_eq!(target.hear(), "ready");
+    scratch.sh("kill -STOP $(cat pid)");
+    assert_eq!(target.ask("go"), "ready");
+
+    let daemon = Daemon::for_pid(target.pid(), &[]);
+    let wall = assert_others_go_on(&daemon);
+    assert!(wall.count(&["unreadable", "[incomplete*", "[blocked]"]) > 50, "{wall}");
+    assert_eq!(daemon.metric_value("profiler_file_reads_stuck"), 1.0);
+
+    scratch.sh("kill -CONT $(cat pid)");
+    let mut later = (0..20).map(|_| daemon.folded("type=wall&seconds=0.5"));
+    assert!(later.any(|wall| wall.count(&["unreadable", "main", "[blocked]"]) > 10));
+}
