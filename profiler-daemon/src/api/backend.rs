@@ -15,6 +15,9 @@ use super::request::{ListRequest, ProfileRequest, Span};
 use crate::formats::{Format, Product};
 use crate::model::{Completeness, Filter, Profile, QueryError, Source, TimeRange, When};
 
+/// What a protocol makes of a format: [`Product::Rendering`] or [`Product::GrpcMessage`].
+pub(super) type Delivery = fn(Format) -> Product;
+
 /// A profile in its format, and what each protocol states beside it.
 pub(super) struct Rendered {
     pub format: Format,
@@ -26,8 +29,8 @@ pub(super) struct Rendered {
 
 impl Rendered {
     /// Blocks.
-    pub fn new(mut profile: Profile, format: Format) -> Result<Self, ApiError> {
-        Product::Rendering(format).make_room(&mut profile)?;
+    pub fn new(mut profile: Profile, format: Format, delivery: Delivery) -> Result<Self, ApiError> {
+        delivery(format).make_room(&mut profile)?;
         let bytes = format.render(&profile).map_err(ApiError::internal)?;
         let Profile { range, period, completeness, .. } = profile;
         Ok(Self { format, bytes, range, period, completeness })
@@ -59,13 +62,17 @@ impl Backend {
         }
     }
 
-    pub async fn profile(self: &Arc<Self>, request: ProfileRequest) -> Result<Rendered, ApiError> {
+    pub async fn profile(
+        self: &Arc<Self>,
+        request: ProfileRequest,
+        delivery: Delivery,
+    ) -> Result<Rendered, ApiError> {
         match request {
-            ProfileRequest::Live(request) => Live::start(self, request).await?.finish().await,
+            ProfileRequest::Live(request) => Live::start(self, request, delivery).await?.finish().await,
             ProfileRequest::Past { query, when, format } => {
                 let _place = self.queries.claim()?;
                 let source = self.source.for_client()?;
-                self.workers.run(move || Rendered::new(source.profile(&query, when)?, format)).await
+                self.workers.run(move || Rendered::new(source.profile(&query, when)?, format, delivery)).await
             }
         }
     }
@@ -75,7 +82,7 @@ impl Backend {
         &self,
         request: ListRequest,
         ask: impl FnOnce(&(dyn Source + 'static), &Filter, When) -> Result<List, QueryError> + Send + 'static,
-        write: fn(List) -> Reply,
+        write: fn(List) -> Result<Reply, ApiError>,
     ) -> Result<Reply, ApiError> {
         let (_place, when) = match request.span {
             Span::Past(when) => (self.queries.claim()?, when),
@@ -86,7 +93,7 @@ impl Backend {
             }
         };
         let source = self.source.for_client()?;
-        self.workers.run(move || Ok(write(ask(&*source, &request.filter, when)?))).await
+        self.workers.run(move || write(ask(&*source, &request.filter, when)?)).await
     }
 
     /// Whether samples are being taken, and will go on being taken.

@@ -7,6 +7,24 @@ use serde::Serialize;
 
 use super::error::ApiError;
 use crate::formats::reserve;
+use crate::memory::heap_growth;
+
+/// Each of `rows` as a protocol has it. `later` is what such a row will take besides, where nobody can ask.
+///
+/// Targets choose how long names and labels are, so each row is first made alone, and measured.
+pub(super) fn rows<T, Row>(
+    rows: Vec<T>,
+    convert: impl Fn(&T) -> Row,
+    later: impl Fn(&Row) -> usize,
+) -> Result<Vec<Row>, ApiError> {
+    let bytes = |row| {
+        let (row, heap) = heap_growth(|| convert(row));
+        // The allocator rounds small blocks up by about half.
+        size_of::<Row>() + heap.unsigned_abs() * 3 / 2 + later(&row)
+    };
+    reserve(rows.iter().map(bytes).sum())?;
+    Ok(rows.iter().map(convert).collect())
+}
 
 /// `message` in binary. It is taken, so that it is gone before any further encoding.
 pub(super) fn protobuf(message: impl Message) -> Result<Vec<u8>, ApiError> {

@@ -17,7 +17,7 @@ use super::metrics::Metrics;
 use super::params::Params;
 use super::request::{ListRequest, LiveRequest, ProfileRequest};
 use super::{page, rows, series};
-use crate::formats::describe_reading;
+use crate::formats::{Product, describe_reading};
 use crate::model::{Completeness, RangeReading, Source};
 
 /// Proxies allow all of a reply's headers 4 KiB.
@@ -88,11 +88,11 @@ async fn index(headers: HeaderMap) -> impl IntoResponse {
 }
 
 async fn profile(State(backend): State<Arc<Backend>>, params: Params) -> Result<Rendered, ApiError> {
-    backend.profile(ProfileRequest::parse(params, SystemTime::now())?).await
+    backend.profile(ProfileRequest::parse(params, SystemTime::now())?, Product::Rendering).await
 }
 
 async fn go_profile(State(backend): State<Arc<Backend>>, params: Params) -> Result<Rendered, ApiError> {
-    backend.profile(ProfileRequest::Live(LiveRequest::parse_as_go(params)?)).await
+    backend.profile(ProfileRequest::Live(LiveRequest::parse_as_go(params)?), Product::Rendering).await
 }
 
 async fn processes(State(backend): State<Arc<Backend>>, params: Params) -> Result<Response, ApiError> {

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::backend::{Backend, Rendered};
+use super::backend::{Backend, Delivery, Rendered};
 use super::clients::Account;
 use super::error::ApiError;
 use super::limits::{Place, blocking};
@@ -21,28 +21,34 @@ pub(super) struct Live {
     recording: Box<dyn Recording>,
     place: Place,
     format: Format,
+    delivery: Delivery,
     length: Duration,
     due: Instant,
 }
 
 impl Live {
     /// Starting and taking wait for no worker: that would shift the time that the profile covers.
-    pub async fn start(backend: &Arc<Backend>, request: LiveRequest) -> Result<Self, ApiError> {
+    pub async fn start(
+        backend: &Arc<Backend>,
+        request: LiveRequest,
+        delivery: Delivery,
+    ) -> Result<Self, ApiError> {
         let (place, backend) = (backend.live.claim()?, backend.clone());
         let LiveRequest { query, format, length, frequency } = request;
         let source = backend.source.for_client()?;
         blocking(move || {
             let recording = source.record(&query, frequency)?;
-            Ok(Self { backend, recording, place, format, length, due: Instant::now() + length })
+            Ok(Self { backend, recording, place, format, delivery, length, due: Instant::now() + length })
         })
         .await
     }
 
     /// Waits for the one profile that is wanted.
     pub async fn finish(self) -> Result<Rendered, ApiError> {
-        let (Self { backend, recording, place: _place, format, .. }, profile) = self.take_when_due().await?;
+        let (Self { backend, recording, place: _place, format, delivery, .. }, profile) =
+            self.take_when_due().await?;
         drop(recording);
-        backend.workers.run(move || Rendered::new(profile, format)).await
+        backend.workers.run(move || Rendered::new(profile, format, delivery)).await
     }
 
     /// One profile after another, until the stream is dropped, the daemon stops, or after an error.
@@ -65,8 +71,8 @@ impl Live {
         loop {
             let (live, profile) = self.take_when_due().await?;
             self = live;
-            let (format, is_last) = (self.format, self.backend.is_stopping());
-            let rendered = self.backend.workers.run(move || Rendered::new(profile, format)).await?;
+            let (format, delivery, is_last) = (self.format, self.delivery, self.backend.is_stopping());
+            let rendered = self.backend.workers.run(move || Rendered::new(profile, format, delivery)).await?;
             // A client that stops reading loses its connection, which ends this wait.
             if client.send(Ok(rendered)).await.is_err() || is_last {
                 return Ok(());

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use axum::Json;
+use axum::http::header;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use serde::Serialize;
 
+use super::encode;
+use super::error::ApiError;
 use crate::formats::{describe_empty, describe_missing, printable, stack_names};
 use crate::model::{Empty, Labels, Listing, Missing, ProcessSummary, ThreadSummary, TimeRange};
 use crate::units::format_instant;
@@ -40,9 +42,12 @@ pub(super) fn header_text(words: &str) -> String {
 }
 
 /// `listing` as an array of `Row`s. A long one takes long enough to count as blocking.
-pub(super) fn reply<T, Row: Serialize + for<'a> From<&'a T>>(listing: Listing<T>) -> Response {
-    let rows: Vec<Row> = listing.rows.iter().map(Row::from).collect();
-    (coverage_headers(listing.range, &listing.missing, listing.empty.as_ref()), Json(rows)).into_response()
+pub(super) fn reply<T, Row: Serialize + for<'a> From<&'a T>>(
+    listing: Listing<T>,
+) -> Result<Response, ApiError> {
+    let json = encode::json(&encode::rows(listing.rows, |row| Row::from(row), |_| 0)?)?;
+    let headers = coverage_headers(listing.range, &listing.missing, listing.empty.as_ref());
+    Ok(([(header::CONTENT_TYPE, "application/json")], headers, json).into_response())
 }
 
 /// `labels` as a map that is safe to print.

@@ -24,7 +24,7 @@ const MOST_NAMES: usize = 16;
 pub(super) async fn answer<Reply: Send + 'static>(
     backend: &Backend,
     mut params: Params,
-    write: fn(Listing<Series>) -> Reply,
+    write: fn(Listing<Series>) -> Result<Reply, ApiError>,
 ) -> Result<Reply, ApiError> {
     let division = take_division(&mut params)?;
     let request = ListRequest::parse(params, SystemTime::now())?;

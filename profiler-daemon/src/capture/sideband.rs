@@ -23,9 +23,16 @@ use crate::time::Monotonic;
 const SPARE_BYTES: usize = libc::PATH_MAX as usize + 256;
 const HEADER_BYTES: usize = 8;
 
-/// The size of each buffer on a host with `cpus` CPUs: about a thousand records, or half that for each of many.
+/// The size of each buffer on a host with `cpus` CPUs.
+///
+/// Each fork and exit takes 40 bytes too, and one thread can start thousands while the unwinder reads `/proc`
+/// for one large process. The largest size holds 6,400 of them.
 pub fn data_bytes(cpus: usize) -> usize {
-    if cpus <= 32 { 128 << 10 } else { 64 << 10 }
+    match cpus {
+        ..=16 => 256 << 10,
+        17..=32 => 128 << 10,
+        _ => 64 << 10,
+    }
 }
 
 /// One CPU's buffer.

@@ -1,8 +1,9 @@
-//! `bench-hour CGROUP MILLISECONDS RUNS`: times the profile of an hour, without waiting an hour.
+//! `bench-hour CGROUP MILLISECONDS RUNS BUDGET KERNEL OTHER`: an hour of history, without waiting an hour.
 //!
-//! It samples a real load at a rate that gives an hour's samples in that time, and deals them out over an
-//! hour of history. Then it prints a line for each run: the milliseconds in all and before rendering, the
-//! samples, and the distinct stacks.
+//! It samples a real load at a rate that gives an hour's samples in that time, and deals them out over an hour.
+//! History gets what a daemon would leave it that has `BUDGET` bytes, of which the kernel's buffers take `KERNEL`,
+//! and all but history `OTHER`. Then it prints a line for each run: the milliseconds of a profile, in all and before
+//! rendering; its samples and distinct stacks; the minutes that history has kept; and its bytes, used and allowed.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -14,6 +15,7 @@ use profiler_daemon::capture::Scope;
 use profiler_daemon::engine::{Engine, Settings, absorb, period_of};
 use profiler_daemon::formats::Format;
 use profiler_daemon::history::{History, Limits};
+use profiler_daemon::memory;
 use profiler_daemon::model::{Pid, Profile, Query, Sample, Source, Task, Tid, Uid, When};
 use profiler_daemon::symbols::Namer;
 use profiler_daemon::sync::lock;
@@ -25,26 +27,36 @@ const SECONDS: u32 = 3600;
 const FASTEST_HERTZ: u32 = 9973;
 /// A process with less than this part of all samples counts as a short one.
 const SHORT_PART: u64 = 50;
-const LIMITS: Limits = Limits { age: Duration::from_hours(24), bytes: usize::MAX };
+const AGE: Duration = Duration::from_hours(24);
 
 fn main() -> Result<()> {
-    let [_, cgroup, millis, runs] = &std::env::args().collect::<Vec<_>>()[..] else {
+    let [_, cgroup, millis, runs, budget, kernel, other] = &std::env::args().collect::<Vec<_>>()[..] else {
         bail!("run this through `cargo xtask bench hour`");
     };
+    let allowed = room_for_history(budget.parse()?, kernel.parse()?, other.parse()?);
     let real = record(Scope::new(&[], &[cgroup.into()])?, Duration::from_millis(millis.parse()?))?;
     println!("sampled");
     let per_second = u64::from(HERTZ) * std::thread::available_parallelism()?.get() as u64;
-    let history = an_hour_of(&real, per_second);
+    let history = an_hour_of(&real, per_second, Limits { age: AGE, bytes: allowed });
+    let history = lock(&history);
     for _ in 0..runs.parse::<u32>()? {
         let began = Instant::now();
-        let profile = lock(&history).profile(&Query::default(), When::ALL, None)?;
+        let profile = history.profile(&Query::default(), When::ALL, None)?;
         let query = began.elapsed().as_secs_f64() * 1e3;
         Format::Pprof.render(&profile)?;
         let (all, samples) = (began.elapsed().as_secs_f64() * 1e3, profile.completeness.samples);
-        ensure!(samples == per_second * u64::from(SECONDS), "the profile has only {samples} samples");
-        println!("{all} {query} {samples} {}", profile.samples.len());
+        let minutes = samples as f64 / per_second as f64 / 60.0;
+        println!("{all} {query} {samples} {} {minutes} {} {allowed}", profile.samples.len(), history.bytes());
     }
     Ok(())
+}
+
+/// The budget is lifted again, since this process also holds the samples that it deals out.
+fn room_for_history(budget: usize, kernel: usize, other: usize) -> usize {
+    memory::set_limit(budget, kernel);
+    let plan = memory::plan();
+    memory::set_limit(usize::MAX, 0);
+    plan.full.saturating_sub(other).min(plan.history)
 }
 
 fn record(scope: Scope, length: Duration) -> Result<Profile> {
@@ -55,7 +67,7 @@ fn record(scope: Scope, length: Duration) -> Result<Profile> {
         max_frequency: frequency,
         hooks: false,
         labels: Default::default(),
-        limits: LIMITS,
+        limits: Limits { age: AGE, bytes: usize::MAX },
         patience,
     };
     let engine = Engine::start(settings)?;
@@ -73,9 +85,9 @@ fn shuffled(real: &Profile) -> impl Iterator<Item = &Sample> {
     samples.into_iter().map(|(_, sample)| sample).cycle()
 }
 
-fn an_hour_of(real: &Profile, per_second: u64) -> Mutex<History> {
+fn an_hour_of(real: &Profile, per_second: u64, limits: Limits) -> Mutex<History> {
     let (spare, start, period) = (SpareIds::default(), Monotonic::now(), period_of(HERTZ));
-    let history = Mutex::new(History::new(start, period, LIMITS, spare.clone()));
+    let history = Mutex::new(History::new(start, period, limits, spare.clone()));
     let (mut outbox, mut namer) = (Outbox::new(spare), Namer::default());
     let ids: Vec<_> =
         real.frames.iter().map(|frame| outbox.define(Location::Known((**frame).clone()))).collect();

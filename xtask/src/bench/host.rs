@@ -43,7 +43,7 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
     }
     ensure!(clients.is_whole() && build.is_whole(), "a part of the load has ended: see the lines above");
     if bench.wants(Row::Hour) {
-        hour(bench, &host, [clients, build], table)?;
+        hour(bench, &daemon, &host, [clients, build], table)?;
     } else {
         drop((clients, build));
     }
@@ -89,11 +89,15 @@ fn busy(bench: &Bench<'_>, daemon: &Daemon, table: &mut Table) -> Result<()> {
 }
 
 /// `bench-hour` says when it has its samples, and the `load` ends then. A line for each run follows.
-fn hour(bench: &Bench<'_>, host: &Host, load: [Cgroup; 2], table: &mut Table) -> Result<()> {
+fn hour(bench: &Bench<'_>, daemon: &Daemon, host: &Host, load: [Cgroup; 2], table: &mut Table) -> Result<()> {
+    let [budget, used, history] =
+        daemon.metrics(["memory_limit_bytes", "memory_used_bytes", "history_bytes"])?;
+    let [.., kernel] = daemon.memory()?;
     let mut command = Command::new(bench.profiler.with_file_name("bench-hour"));
     command
         .arg(&host.cgroup.folder)
-        .args([bench.length(30).as_millis(), bench.options.runs.into()].map(|it| it.to_string()));
+        .args([bench.length(30).as_millis(), bench.options.runs.into()].map(|it| it.to_string()))
+        .args([budget as u64, kernel, (used - history) as u64].map(|it| it.to_string()));
     let mut child = command.stdout(Stdio::piped()).spawn().context("cannot start bench-hour")?;
     let mut lines = BufReader::new(child.stdout.take().context("no pipe")?).lines();
     lines.next();
@@ -101,8 +105,11 @@ fn hour(bench: &Bench<'_>, host: &Host, load: [Cgroup; 2], table: &mut Table) ->
     let numbers = |line: String| line.split(' ').filter_map(|word| word.parse().ok()).collect();
     let runs: Vec<Vec<f64>> = lines.map_while(Result::ok).map(numbers).collect();
     ensure!(child.wait()?.success(), "bench-hour failed");
-    let [time, query, samples, stacks] =
-        [0, 1, 2, 3].map(|it| median(runs.iter().map(|run| run[it]).collect()));
+    let [time, query, samples, stacks, minutes, bytes, allowed] =
+        std::array::from_fn(|it| median(runs.iter().map(|run| run[it]).collect()));
+    table.row("History that the default budget keeps of an hour", minutes, "min", Goal::AtLeast(60.0));
+    table.detail("its memory", bytes / MIB, "MiB");
+    table.detail("what the daemon leaves it", allowed / MIB, "MiB");
     table.row("An hour of the whole host, as pprof", time, "ms", Goal::Under(1000.0));
     table.detail("before rendering", query, "ms");
     table.detail("samples", samples, "");

@@ -64,7 +64,9 @@ pub(super) fn difference(source: &dyn Source, ask: pb::DiffRequest) -> Result<pb
     let (Some(left), Some(right)) = (ask.left, ask.right) else {
         return Err(ApiError::invalid("a difference needs two profiles: give `left` and `right`"));
     };
-    let tree = Tree::new([profile(source, &left, Product::Tree)?, profile(source, &right, Product::Tree)?]);
+    let mut sides = [whole_profile(source, &left)?, whole_profile(source, &right)?];
+    Product::Tree.make_room_for_all(&mut sides.iter_mut().flatten().collect::<Vec<_>>())?;
+    let tree = Tree::new(sides);
     let (names, levels, max_self) = tree.levels(left.max_nodes.max(right.max_nodes));
     let [left_ticks, right_ticks] = tree.totals();
     let total = left_ticks + right_ticks;
@@ -116,11 +118,21 @@ fn one_series(series: &Series, ask: &pb::SelectSeriesRequest) -> pb::Series {
     pb::Series { labels: scope::pairs(&asked.chain(of_type).collect::<Labels>()), points: points.collect() }
 }
 
-/// There is none if the selector rules out the one type of profile, or all of the time is missing.
+/// A profile of which there is room to make `product`.
 fn profile(
     source: &dyn Source,
     ask: &pb::SelectMergeStacktracesRequest,
     product: Product,
+) -> Result<Option<Profile>, ApiError> {
+    let mut profile = whole_profile(source, ask)?;
+    profile.iter_mut().try_for_each(|profile| product.make_room(profile))?;
+    Ok(profile)
+}
+
+/// There is none if the selector rules out the one type of profile, or all of the time is missing.
+fn whole_profile(
+    source: &dyn Source,
+    ask: &pb::SelectMergeStacktracesRequest,
 ) -> Result<Option<Profile>, ApiError> {
     scope::check_type(&ask.profile_type_id)?;
     check_whole_stacks(ask.stack_trace_selector.as_ref())?;
@@ -132,9 +144,7 @@ fn profile(
     }
     let when = scope::when(ask.start, ask.end)?;
     let query = scope::filter(&ask.label_selector)?.map(|filter| Query { filter, ..Query::default() });
-    let mut profile = query.map(|query| unless_missing(source.profile(&query, when))).transpose()?.flatten();
-    profile.iter_mut().try_for_each(|profile| product.make_room(profile))?;
-    Ok(profile)
+    Ok(query.map(|query| unless_missing(source.profile(&query, when))).transpose()?.flatten())
 }
 
 /// To ignore the selector would pass off all samples as those of one call site.

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use profiler_proto::v1 as pb;
 use profiler_proto::v1::profile_response::Content;
+use prost::Message;
 
 use crate::api::backend::Rendered;
+use crate::api::encode;
 use crate::api::error::ApiError;
 use crate::api::params::Params;
 use crate::api::rows::label_texts;
@@ -54,39 +56,40 @@ pub(super) fn profile(rendered: Rendered) -> Result<pb::ProfileResponse, ApiErro
     })
 }
 
-pub(super) fn processes(listing: Listing<ProcessSummary>) -> pb::ListProcessesResponse {
-    pb::ListProcessesResponse {
-        processes: listing.rows.iter().map(process).collect(),
+pub(super) fn processes(listing: Listing<ProcessSummary>) -> Result<pb::ListProcessesResponse, ApiError> {
+    Ok(pb::ListProcessesResponse {
+        processes: encode::rows(listing.rows, process, Message::encoded_len)?,
         range: time_range(listing.range),
         missing: missing(&listing.missing),
         empty: empty(listing.empty.as_ref()),
-    }
+    })
 }
 
-pub(super) fn threads(listing: Listing<ThreadSummary>) -> pb::ListThreadsResponse {
-    pb::ListThreadsResponse {
-        threads: listing.rows.iter().map(thread).collect(),
+pub(super) fn threads(listing: Listing<ThreadSummary>) -> Result<pb::ListThreadsResponse, ApiError> {
+    Ok(pb::ListThreadsResponse {
+        threads: encode::rows(listing.rows, thread, Message::encoded_len)?,
         range: time_range(listing.range),
         missing: missing(&listing.missing),
         empty: empty(listing.empty.as_ref()),
-    }
+    })
 }
 
-pub(super) fn series(listing: Listing<Series>) -> pb::ListSeriesResponse {
-    let series = listing.rows.iter().map(|series| {
-        let points = series.points.iter();
-        pb::Series {
-            labels: label_texts(&series.labels),
-            points: points
-                .map(|it| pb::Point { range: time_range(it.range), cpu_seconds: it.cpu.as_secs_f64() })
-                .collect(),
-        }
-    });
-    pb::ListSeriesResponse {
-        series: series.collect(),
+pub(super) fn series(listing: Listing<Series>) -> Result<pb::ListSeriesResponse, ApiError> {
+    Ok(pb::ListSeriesResponse {
+        series: encode::rows(listing.rows, one_series, Message::encoded_len)?,
         range: time_range(listing.range),
         missing: missing(&listing.missing),
         empty: empty(listing.empty.as_ref()),
+    })
+}
+
+fn one_series(series: &Series) -> pb::Series {
+    let points = series.points.iter();
+    pb::Series {
+        labels: label_texts(&series.labels),
+        points: points
+            .map(|it| pb::Point { range: time_range(it.range), cpu_seconds: it.cpu.as_secs_f64() })
+            .collect(),
     }
 }
 

@@ -14,6 +14,7 @@ use crate::api::live::Live;
 use crate::api::params::Params;
 use crate::api::request::{ListRequest, LiveRequest, ProfileRequest};
 use crate::api::{access, series};
+use crate::formats::Product;
 use crate::model::Source;
 
 pub(super) struct Profiler(pub Arc<Backend>);
@@ -27,7 +28,7 @@ impl ProfilerService for Profiler {
         request: Request<pb::ProfileRequest>,
     ) -> Result<Response<pb::ProfileResponse>, Status> {
         let request = ProfileRequest::parse(parameters(request), SystemTime::now())?;
-        Ok(Response::new(messages::profile(self.0.profile(request).await?)?))
+        Ok(Response::new(messages::profile(self.0.profile(request, Product::GrpcMessage).await?)?))
     }
 
     async fn stream_profiles(
@@ -35,7 +36,7 @@ impl ProfilerService for Profiler {
         request: Request<pb::ProfileRequest>,
     ) -> Result<Response<Self::StreamProfilesStream>, Status> {
         let request = LiveRequest::parse_stream(parameters(request))?;
-        let profiles = Live::start(&self.0, request).await?.into_stream();
+        let profiles = Live::start(&self.0, request, Product::GrpcMessage).await?.into_stream();
         Ok(Response::new(Box::pin(profiles.map(|rendered| Ok(messages::profile(rendered?)?)))))
     }
 

@@ -22,7 +22,7 @@ use super::backend::{Backend, Rendered};
 use super::error::ApiError;
 use super::params::Params;
 use super::request::{LiveRequest, ProfileRequest};
-use crate::formats::{Format, reserve};
+use crate::formats::{Format, Product, reserve};
 
 /// Only the daemon's own files run or load, and no other page may frame this one.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -59,7 +59,7 @@ async fn tree(State(backend): State<Arc<Backend>>, params: Params) -> Result<Ren
     let (ProfileRequest::Past { format, .. } | ProfileRequest::Live(LiveRequest { format, .. })) =
         &mut request;
     *format = Format::Tree;
-    backend.profile(request).await
+    backend.profile(request, Product::Rendering).await
 }
 
 /// As `/series`, with the gaps.

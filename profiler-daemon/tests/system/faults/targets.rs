@@ -70,7 +70,7 @@ fn lost_mappings_give_marks_and_not_wrong_names_and_are_counted() {
     daemon.folded("");
     daemon.send_signal(Signal::STOP);
     target.ask("b 0.1");
-    target.ask("map 5000");
+    target.ask("map 7000");
     // The buffer has the record of b.so. What is there at the end, as at the start, is a.so.
     for command in ["a 0.1", "b 0.1", "children 50", "a 0.1"] {
         assert_eq!(target.ask(command), address);

@@ -30,8 +30,16 @@ fn field(text: &str, name: &str) -> Option<u64> {
 impl Metered {
     /// `cargo xtask growth` and `soak` name an optimised daemon in `PROFILER_UNDER_TEST`.
     pub fn start(scratch: &Scratch, target: &Target, flags: &str) -> Self {
+        Self::with_variables(scratch, target, "", flags)
+    }
+
+    /// The same with `variables`, which are assignments in the shell's syntax.
+    pub fn with_variables(scratch: &Scratch, target: &Target, variables: &str, flags: &str) -> Self {
         let program = std::env::var("PROFILER_UNDER_TEST").unwrap_or(PROGRAM.into());
-        let script = format!(r#"ulimit -n 256; exec "$0" serve --pid {} {flags} "$@" 2>log"#, target.pid());
+        let script = format!(
+            r#"ulimit -n 256; {variables} exec "$0" serve --pid {} {flags} "$@" 2>log"#,
+            target.pid()
+        );
         Self(Daemon::start(scratch.shell(&script).arg(program)))
     }
 
@@ -66,23 +74,31 @@ impl Metered {
         self.with_kernel("VmHWM:")
     }
 
+    /// The bytes of its memory files.
+    pub fn memory_files(&self) -> u64 {
+        let mut files = HashMap::new();
+        for number in self.descriptor_numbers() {
+            let path = format!("/proc/{}/fd/{number}", self.child.id());
+            if fs::read_link(&path).is_ok_and(|link| link.to_string_lossy().starts_with("/memfd:")) {
+                files.extend(fs::metadata(&path).ok().map(|file| (file.ino(), file.blocks() * 512)));
+            }
+        }
+        files.values().sum()
+    }
+
     fn with_kernel(&self, resident: &str) -> u64 {
-        let (mut maps, mut memory_files) = (HashMap::new(), HashMap::new());
+        let mut maps = HashMap::new();
         for number in self.descriptor_numbers() {
             let info = self.file(&format!("fdinfo/{number}"));
             let ring = field(&info, "max_entries:").filter(|_| field(&info, "map_type:") == Some(27));
             maps.extend(field(&info, "map_id:").zip(field(&info, "memlock:").max(ring)));
-            let path = format!("/proc/{}/fd/{number}", self.child.id());
-            if fs::read_link(&path).is_ok_and(|link| link.to_string_lossy().starts_with("/memfd:")) {
-                memory_files.extend(fs::metadata(&path).ok().map(|file| (file.ino(), file.blocks() * 512)));
-            }
         }
         let smaps = self.file("smaps");
         let mapped_maps: u64 =
             smaps.split("anon_inode:bpf-map").skip(1).filter_map(|it| field(it, "Rss:")).sum();
         let status = self.file("status");
         let bytes = |name| field(&status, name).expect("a living daemon") << 10;
-        let unmapped = memory_files.values().sum::<u64>().saturating_sub(bytes("RssShmem:"));
+        let unmapped = self.memory_files().saturating_sub(bytes("RssShmem:"));
         bytes(resident) - (mapped_maps << 10) + maps.values().sum::<u64>() + unmapped
     }
 

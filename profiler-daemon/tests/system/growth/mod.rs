@@ -25,3 +25,9 @@ fn command(target: &mut Target, line: impl std::fmt::Display) {
 
 /// The parameters for all of history.
 const EVER: &str = "since=1h";
+
+fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[sorted.len() / 2]
+}

@@ -5,11 +5,11 @@ use std::io::Write;
 
 use super::debug_information::{INLINED, PLAIN, profile_of, with_dwarf_of};
 use super::meter::Metered;
-use super::{EVER, MIB, command};
+use super::{EVER, MIB, command, median};
 use crate::support::{Scratch, Target};
 
 /// What a daemon may take on a usual host. Unoptimised, the program itself is larger.
-fn usual_mebibytes() -> u64 {
+pub fn usual_mebibytes() -> u64 {
     if std::env::var_os("PROFILER_UNDER_TEST").is_some() { 64 } else { 80 }
 }
 
@@ -30,14 +30,11 @@ fn crowd(kind: &str, count: u64) -> Metered {
         let rows: Vec<serde_json::Value> = serde_json::from_str(&list).expect("a JSON array");
         (rows.len() as u64 == count + 1).then_some(())
     });
-    // The bursts can overflow perf's records, and then stacks are marked for up to a second.
-    let late = || daemon.folded(EVER).count(&["latecomer", "spin"]);
-    let found = (0..4).map(|_| {
-        let before = late();
-        command(&mut target, 0);
-        late() - before
-    });
-    assert!({ found }.any(|count| (35..65).contains(&count)), "{}", daemon.folded(EVER));
+    command(&mut target, 0);
+    let stacks = daemon.folded(EVER);
+    assert_eq!(daemon.metric_value("profiler_events_lost_total"), 0.0);
+    assert_eq!(stacks.count(&["[incomplete: overload]"]), 0, "{stacks}");
+    assert!((35..65).contains(&stacks.count(&["latecomer", "spin"])), "{stacks}");
     // Each takes about 4 KiB at most.
     daemon.assert_peak_below(usual_mebibytes() + count * 4096 / MIB);
     daemon
@@ -93,15 +90,15 @@ fn stacks(count: u64) -> Metered {
     let scratch = Scratch::new();
     scratch.sh("gcc -O2 -fno-ipa-icf $W/native/distinct.c -o distinct");
     let mut target = Target::start(&scratch, "read go; ./distinct; echo ready; read end");
-    // It scatters its samples for 6.4 seconds. Within the default budget, some of 100,000 stacks would give way.
-    let daemon = Metered::start(&scratch, &target, &format!("--memory 256MiB --frequency {}", count / 5 - 3));
+    // It scatters its samples for 6.4 seconds.
+    let daemon = Metered::start(&scratch, &target, &format!("--frequency {}", count / 5 - 3));
     command(&mut target, "go");
     let stacks = daemon.folded(EVER);
     assert!(stacks.0.len() as u64 > count, "only {} stacks", stacks.0.len());
     assert!((stacks.share(&["main", "hot"]) - 0.2).abs() < 0.02, "{stacks}");
     assert_eq!(daemon.get(&format!("/profile?{EVER}")).0, 200);
-    assert_eq!(daemon.shed("reply"), 0.0);
-    daemon.assert_peak_below(256);
+    assert_eq!([daemon.shed("reply"), daemon.shed("history")], [0.0; 2]);
+    daemon.assert_peak_below(daemon.budget() / MIB);
     daemon
 }
 
@@ -139,32 +136,53 @@ fn two_thousand_binaries_are_named_with_256_descriptors() {
     binaries(2000);
 }
 
+/// Each figure is the median of this many runs, so that the verdict needs no allowance for noise.
+const RUNS: usize = 5;
+
+/// A cost at the usual size of a job, and at five and ten times that.
+type Costs = [f64; 3];
+
+/// The start is most of the small run, so only what a run adds to that counts. The large one adds 2.25 times
+/// as much as the half if cost is linear, and 4.1 times if it is quadratic.
+fn is_linear([small, half, large]: Costs) -> bool {
+    large - small <= 3.0 * (half - small)
+}
+
+fn is_constant([small, half, large]: Costs) -> bool {
+    half.max(large) <= 1.25 * small
+}
+
+#[test]
+fn quadratic_cost_is_refused_however_small() {
+    let costs = |power, at_most| [0.1_f64, 0.5, 1.0].map(|size| 0.2 + at_most * size.powi(power));
+    assert!([0.001, 0.3, 100.0].iter().all(|&it| is_linear(costs(1, it)) && !is_linear(costs(2, it))));
+}
+
 #[test]
 #[ignore = "a benchmark: cargo xtask growth"]
 fn cost_grows_no_faster_than_the_job() {
-    type Case = (&'static str, u64, fn(u64) -> Metered);
+    type Case = (&'static str, u64, fn(u64) -> Metered, fn(Costs) -> bool);
     let cases: [Case; 6] = [
-        ("processes", 500, |count| crowd("processes", count)),
-        ("threads", 1000, |count| crowd("threads", count)),
-        ("binaries", 200, binaries),
-        ("stacks, with --memory 256MiB", 10_000, stacks),
-        ("MiB of DWARF", 103, debug_information),
-        ("MiB of DWARF, with --memory 8GiB", 103, debug_information_with_room),
+        ("processes", 500, |count| crowd("processes", count), is_linear),
+        ("threads", 1000, |count| crowd("threads", count), is_linear),
+        ("binaries", 200, binaries, is_linear),
+        ("stacks", 10_000, stacks, is_linear),
+        ("MiB of DWARF that is left out", 103, debug_information, is_constant),
+        ("MiB of DWARF, with --memory 8GiB", 103, debug_information_with_room, is_linear),
     ];
     let chosen = std::env::var("PROFILER_GROWTH_CASE").unwrap_or_default();
+    let cases: Vec<_> = cases.into_iter().filter(|case| case.0.contains(&chosen)).collect();
+    assert!(!cases.is_empty(), "no case has {chosen:?} in its name");
     let mut steep = Vec::new();
-    for (name, usual, run) in cases.into_iter().filter(|case| case.0.contains(&chosen)) {
-        let [small, half, large] = [usual, usual * 5, usual * 10].map(|size| {
-            let daemon = run(size);
-            let (seconds, peak) = (daemon.cpu_time().as_secs_f64(), daemon.peak() as f64 / MIB as f64);
-            println!("{size:>7} {name}: {seconds:.2} s of CPU time, at most {peak:.1} MiB");
-            [seconds, peak]
-        });
-        // The start is most of the small run, so only what a run adds to that counts. The large one adds 2.25 times
-        // as much as the half if cost is linear, and 4.1 times if it is quadratic.
-        for (index, what, noise) in [(0, "time", 0.2), (1, "memory", 4.0)] {
-            let added = |run: [f64; 2]| (run[index] - small[index]).max(0.0);
-            steep.extend((added(large) > 3.0 * added(half) + noise).then_some((name, what)));
+    for (name, usual, run, is_right) in cases {
+        let sizes = [usual, usual * 5, usual * 10];
+        let measure = |daemon: Metered| [daemon.cpu_time().as_secs_f64(), daemon.peak() as f64 / MIB as f64];
+        // The sizes take turns, so that a slow minute of the machine touches them alike.
+        let runs = [(); RUNS].map(|()| sizes.map(|size| measure(run(size))));
+        for (figure, unit) in ["s of CPU time", "MiB at most"].into_iter().enumerate() {
+            let costs = [0, 1, 2].map(|size| median(&runs.map(|run| run[size][figure])));
+            println!("{sizes:?} {name}: {costs:.2?} {unit}");
+            steep.extend((!is_right(costs)).then_some((name, unit)));
         }
     }
     assert!(steep.is_empty(), "these grow faster than the job: {steep:?}");
