@@ -8,6 +8,7 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 
 use crate::export::{Credentials, Destination, Exporter, OtlpTransport, Protocol, Settings};
+use crate::model::Labels;
 use crate::units::{parse_duration, parse_size};
 
 /// Each back end has credentials of its own, so that neither learns the other's.
@@ -69,7 +70,7 @@ pub struct PushFlags {
 
 impl PushFlags {
     /// Checks the flags and reads their files, but sends nothing.
-    pub fn exporter(&self) -> Result<Exporter> {
+    pub fn exporter(&self, labels: Labels) -> Result<Exporter> {
         let pyroscope = Credentials {
             tenant: self.pyroscope_tenant.clone(),
             user: self.pyroscope_user.clone(),
@@ -109,6 +110,7 @@ impl PushFlags {
             ca_file: self.push_ca_file.clone(),
             interval: self.push_interval,
             queue_bytes: most.min(self.push_queue as usize),
+            labels,
         })
     }
 }

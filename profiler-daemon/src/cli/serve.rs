@@ -32,7 +32,7 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
     let labels = arguments.labels.settings()?;
     let secrets = secret_files::follow(arguments)?;
     check_exposure(arguments)?;
-    let exporter = arguments.push.exporter()?;
+    let exporter = arguments.push.exporter(labels.of_host())?;
     let listener = listen(arguments.listen, "--listen")?;
     let metrics_listener =
         arguments.metrics_listen.map(|address| listen(address, "--metrics-listen")).transpose()?;

@@ -6,6 +6,7 @@
 mod client;
 mod credentials;
 mod destination;
+mod losses;
 mod metrics;
 mod otlp;
 mod pyroscope;
@@ -35,11 +36,11 @@ pub use self::credentials::Credentials;
 use self::destination::Wire;
 pub use self::destination::{Destination, OtlpTransport, Protocol};
 use self::metrics::Metrics;
-use self::queue::Queue;
+use self::queue::{Parcel, Queue};
 use self::sender::Sender;
 use crate::formats::Product;
 use crate::memory;
-use crate::model::{Profile, Query, Recording, Source};
+use crate::model::{Labels, Profile, Query, Recording, Source};
 
 /// How long the last profiles get to leave. Docker kills a container 10 seconds after SIGTERM.
 const LONGEST_FLUSH: Duration = Duration::from_secs(5);
@@ -54,12 +55,15 @@ pub struct Settings {
     pub interval: Duration,
     /// How much may wait for each back end.
     pub queue_bytes: usize,
+    /// The labels that every process of this host has.
+    pub labels: Labels,
 }
 
 /// Back ends whose settings have been checked.
 pub struct Exporter {
     backends: Vec<Backend>,
     interval: Duration,
+    labels: Labels,
     metrics: Metrics,
 }
 
@@ -86,7 +90,7 @@ impl Exporter {
             Ok(Backend { client: Arc::new(client), queue: Arc::new(queue) })
         };
         let backends = settings.destinations.into_iter().map(backend).collect::<Result<_>>()?;
-        Ok(Self { backends, interval: settings.interval, metrics })
+        Ok(Self { backends, interval: settings.interval, labels: settings.labels, metrics })
     }
 
     /// Adds its metrics to `registry`.
@@ -98,11 +102,11 @@ impl Exporter {
 
     /// Pushes all that `source` samples from now on. It blocks for a moment, and needs a tokio context.
     pub fn start(self, source: &dyn Source) -> Result<Pushing> {
-        let Self { backends, interval, .. } = self;
+        let Self { backends, interval, labels, .. } = self;
         let (mut tasks, (stop, stopping)) = (JoinSet::new(), watch::channel(false));
         if !backends.is_empty() {
             let recording = source.record(&Query::default(), None)?;
-            tasks.spawn(collect(recording, interval, backends.clone(), stopping));
+            tasks.spawn(collect(recording, interval, labels, backends.clone(), stopping));
         }
         for Backend { client, queue } in backends.iter().cloned() {
             tracing::info!("pushing to {client} every {interval:?}");
@@ -130,6 +134,7 @@ impl Pushing {
 async fn collect(
     mut recording: Box<dyn Recording>,
     interval: Duration,
+    labels: Labels,
     backends: Vec<Backend>,
     mut stopping: watch::Receiver<bool>,
 ) {
@@ -141,15 +146,15 @@ async fn collect(
             _ = stopping.wait_for(|&stopping| stopping) => true,
             _ = beat.tick() => false,
         };
-        let backends = backends.clone();
+        let (backends, labels) = (backends.clone(), labels.clone());
         let round = spawn_blocking(move || {
-            let queued = memory::reply::scope(|| {
-                let mut profile = recording.take()?;
-                backends.iter().try_for_each(|backend| backend.enqueue(&mut profile))
+            memory::reply::scope(|| match recording.take() {
+                Ok(mut profile) => {
+                    losses::add_to(&mut profile, &labels);
+                    backends.iter().for_each(|backend| backend.enqueue(&mut profile));
+                }
+                Err(error) => tracing::error!("a push has to wait for the next: {error}"),
             });
-            if let Err(error) = queued {
-                tracing::error!("cannot make a profile to push: {error:#}");
-            }
             recording
         });
         match round.await {
@@ -161,14 +166,22 @@ async fn collect(
 }
 
 impl Backend {
-    fn enqueue(&self, profile: &mut Profile) -> Result<()> {
+    fn enqueue(&self, profile: &mut Profile) {
+        match self.requests(profile) {
+            Ok(parcels) => self.queue.add(parcels),
+            Err(error) => {
+                tracing::error!("dropped a profile for {}: {error:#}", self.client);
+                self.queue.count_unmade(profile.completeness.samples);
+            }
+        }
+    }
+
+    fn requests(&self, profile: &mut Profile) -> Result<Vec<Parcel>> {
         Product::Push.make_room(profile)?;
-        let parcels = match self.client.wire() {
-            Wire::Connect => pyroscope::parcels(profile)?,
-            Wire::OtlpHttp | Wire::OtlpGrpc => otlp::parcels(profile)?,
-        };
-        self.queue.add(parcels);
-        Ok(())
+        match self.client.wire() {
+            Wire::Connect => pyroscope::parcels(profile),
+            Wire::OtlpHttp | Wire::OtlpGrpc => otlp::parcels(profile),
+        }
     }
 }
 

@@ -90,6 +90,12 @@ impl Queue {
         count(&self.counts.refused, parcel);
     }
 
+    /// Counts as dropped the `samples` of which no request could be made.
+    pub fn count_unmade(&self, samples: u64) {
+        lock(&self.state).samples += samples;
+        count(&self.counts.dropped, &Parcel::new(Vec::new(), samples));
+    }
+
     pub fn dropped_samples(&self) -> u64 {
         self.counts.dropped.samples.get()
     }

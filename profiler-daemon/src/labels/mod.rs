@@ -35,6 +35,15 @@ pub struct Settings {
     pub node_root: Option<PathBuf>,
 }
 
+impl Settings {
+    /// The labels that every process gets.
+    pub fn of_host(&self) -> Labels {
+        let uname = rustix::system::uname();
+        let name = uname.nodename().to_string_lossy();
+        self.fixed.iter().chain([(label::NODE, shortened(&name))]).collect()
+    }
+}
+
 /// All that a process's labels depend on.
 pub struct Facts<'a> {
     /// Its name.
@@ -50,7 +59,7 @@ pub struct Facts<'a> {
 /// Makes labels. It belongs to the thread that made it.
 pub struct Labeller {
     settings: Settings,
-    host_name: String,
+    of_host: Labels,
     places: Places,
     /// Recent labels, so that the processes of one service share a copy.
     shared: HashSet<Labels>,
@@ -62,8 +71,7 @@ impl Labeller {
     pub fn new(settings: Settings) -> Self {
         node::see_whole_cgroup_paths();
         let places = Places::new(NodeFiles::at(settings.node_root.as_ref()));
-        let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        Self { settings, host_name, places, shared: HashSet::new(), has_warned: false }
+        Self { of_host: settings.of_host(), settings, places, shared: HashSet::new(), has_warned: false }
     }
 
     /// The place of the processes with these cgroups.
@@ -96,8 +104,7 @@ impl Labeller {
         let is_login = unit.starts_with("session-") && unit.ends_with(".scope");
         // For each name, the first value that is not empty counts.
         let candidates = [
-            (label::NODE, &*self.host_name),
-            (label::CONTAINER_ID, id),
+            (label::CONTAINER_ID, &**id),
             (label::CONTAINER, &container.name),
             (label::POD, &container.pod),
             (label::NAMESPACE, &container.namespace),
@@ -113,7 +120,7 @@ impl Labeller {
             (label::VERSION, build_id.get(..label::DIGEST_DIGITS).unwrap_or(build_id)),
         ];
         let found = candidates.into_iter().map(|(name, value)| (name, shortened(value)));
-        let labels: Labels = self.settings.fixed.iter().chain(found).collect();
+        let labels: Labels = self.of_host.iter().chain(found).collect();
         if let Some(shared) = self.shared.get(&labels) {
             return shared.clone();
         }

@@ -14,7 +14,7 @@ mod locate;
 pub mod memory;
 mod module;
 mod modules;
-mod mounts;
+pub mod mounts;
 mod perf_map;
 pub mod proc;
 mod pruning;

@@ -14,6 +14,7 @@ use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use super::locate::Locator;
 use super::space::Mapped;
 use crate::elf::{Image, Volume};
+use crate::model::Tid;
 
 static OWN_ROOT: LazyLock<Option<u64>> = LazyLock::new(|| mount_id(CWD, "/"));
 /// The file system at the root of process 1, which stays mounted, whatever other mounts show it.
@@ -26,7 +27,7 @@ fn mount_id(folder: impl AsFd, path: &str) -> Option<u64> {
 }
 
 /// How long a file may stay open.
-pub enum Tenure {
+pub(super) enum Tenure {
     /// As long as it is of use: it is in memory, or on the root of the daemon or of the host.
     Harmless,
     /// As long as the process lives that has this mapping. It is on that process's root, as in a container.
@@ -44,7 +45,7 @@ impl Tenure {
         if image.with_companions().all(is_harmless) {
             return Self::Harmless;
         }
-        let root = root_mount(locator);
+        let root = root_mount(locator.threads());
         let stays = |file: &Image| is_harmless(file) || (root.is_some() && mount_id(file, "") == root);
         let tenure = if image.with_companions().all(stays) {
             if image.with_companions().all(|it| is_harmless(it) || Some(it.identity().device) == *HOST_DEVICE)
@@ -76,9 +77,14 @@ impl Tenure {
     }
 }
 
-/// The mount at the root of the process's namespace. None after `chroot`: others can unmount such a root.
-fn root_mount(locator: &Locator) -> Option<u64> {
-    locator.threads().find_map(|tid| {
+/// Whether `file` is on the daemon's root or on that of `thread`, so that it may stay open while that lives.
+pub fn is_on_root(file: impl AsFd, thread: Tid) -> bool {
+    mount_id(file, "").is_some_and(|id| Some(id) == *OWN_ROOT || Some(id) == root_mount([thread]))
+}
+
+/// The mount at the root of the threads' namespace. None after `chroot`: others can unmount such a root.
+fn root_mount(threads: impl IntoIterator<Item = Tid>) -> Option<u64> {
+    threads.into_iter().find_map(|tid| {
         let link = format!("/proc/{tid}/root");
         let look = move || {
             std::fs::read_link(&link).ok().map(|it| mount_id(CWD, &link).filter(|_| it == Path::new("/")))

@@ -19,7 +19,7 @@ impl Process {
         let (thread, pieces, started) = (self.living_thread(), self.space.pieces(), self.record.started);
         let map =
             self.perf_map.get_or_insert_with(|| Box::new(RefCell::new(Follower::new(leases)))).get_mut();
-        map.prepare(time, || {
+        map.prepare(time, thread, || {
             // The program may have replaced another, whose map had the same name.
             let loaded = pieces.iter().map(|piece| piece.mapped.mapped_at).min().flatten();
             let started = WallClock::now().to_wall(started);

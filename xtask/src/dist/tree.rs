@@ -11,11 +11,12 @@ use crate::command::Run;
 use crate::dirs::Dirs;
 
 /// Each file of the checkout, and where it goes.
-const FILES: [(&str, &str); 6] = [
+const FILES: [(&str, &str); 7] = [
     ("deploy/systemd/profiler-daemon.service", "lib/systemd/system/profiler-daemon.service"),
     ("deploy/systemd/sysusers.conf", "lib/sysusers.d/profiler-daemon.conf"),
     ("deploy/systemd/config.toml", "share/profiler-daemon/config.toml"),
     ("README.md", "share/doc/profiler-daemon/README.md"),
+    ("CHANGELOG.md", "share/doc/profiler-daemon/CHANGELOG.md"),
     ("LICENSE-APACHE", "share/doc/profiler-daemon/LICENSE-APACHE"),
     ("LICENSE-MIT", "share/doc/profiler-daemon/LICENSE-MIT"),
 ];

@@ -75,6 +75,8 @@ pub struct Threads {
     listed_at: Monotonic,
     /// The virtual tables of the kinds of thread that were among them.
     java_kinds: HashSet<u64>,
+    /// That of the oldest, which all of the application's threads share.
+    plain_kind: Option<u64>,
 }
 
 impl Threads {
@@ -104,6 +106,7 @@ impl Threads {
             listed: HashMap::new(),
             listed_at: Monotonic(0),
             java_kinds: HashSet::new(),
+            plain_kind: None,
         })
     }
 
@@ -138,7 +141,7 @@ impl Threads {
         addresses[peek::CONTINUATION_ENTRY] =
             continuation_entry.map_or(0, |offset| vm_thread.wrapping_add(offset));
         let known_as = name.as_deref().unwrap_or(&clues.comm);
-        let role = role_of(known_as, is_java);
+        let role = if self.plain_kind == Some(kind) { plain_role(known_as) } else { role_of(known_as, is_java) };
         // The thread may have ended in the meantime, and another have got its object.
         self.id_of(vm_thread, memory).filter(|&still| still == id)?;
         Some(ThreadFacts { vm_thread, name, role, peeks: is_java.then_some(PeekList { addresses }) })
@@ -212,6 +215,8 @@ impl Threads {
             .into_iter()
             .filter_map(|thread| Some((self.id_of(thread, memory)?, thread, memory.word(thread, 0)?)));
         let described: Vec<_> = described.collect();
+        let oldest = if matches!(self.list, List::Array(..)) { described.first() } else { described.last() };
+        self.plain_kind = self.plain_kind.or(oldest.map(|&(.., kind)| kind));
         self.java_kinds = described.iter().map(|&(.., kind)| kind).collect();
         self.listed = described.into_iter().map(|(id, thread, _)| (id, thread)).collect();
     }
@@ -234,25 +239,25 @@ fn control_block(tid: Tid) -> Option<u64> {
     (status == 0 && head != 0).then_some(head)
 }
 
-/// The VM's tables do not tell the classes of threads apart, but its names for them do.
+/// The role of a thread of the same class as the application's, which may be named like any of the VM's.
+fn plain_role(name: &str) -> Role {
+    // The kernel's name for a thread has 15 bytes.
+    const SERVICES: [&str; 4] =
+        ["Attach Listener", "Signal Dispatch", "Signal Dispatcher", "Surrogate Locker Thread (Concurrent GC)"];
+    if SERVICES.contains(&name) { Role::Vm } else { Role::Java }
+}
+
+/// The VM's tables do not name the other classes of threads, but its names for the threads do.
 fn role_of(name: &str, is_java: bool) -> Role {
     const COMPILERS: [&str; 4] = ["C1 Compiler", "C2 Compiler", "JVMCI", "Sweeper thread"];
-    const SERVICES: [&str; 7] = [
-        "Attach Listener",
-        "Monitor Deflati",
-        "Notification Th",
-        "Service Thread",
-        "Signal Dispatch",
-        "StringDedup",
-        "Surrogate Locker",
-    ];
+    const SERVICES: [&str; 4] = ["Monitor Deflati", "Notification Th", "Service Thread", "StringDedup"];
     const COLLECTORS: [&str; 9] =
         ["G1 ", "GC ", "Gang worker", "Concurrent Mark", "CMS ", "ParGC", "Shenandoah", "X", "Z"];
     let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
     match is_java {
         true if is_among(&COMPILERS) => Role::Compiler,
         true if is_among(&SERVICES) => Role::Vm,
-        true => Role::Java,
+        true => plain_role(name),
         false if is_among(&COLLECTORS) => Role::Gc,
         false => Role::Vm,
     }

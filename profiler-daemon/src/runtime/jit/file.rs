@@ -6,9 +6,10 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use super::reopen::Reopener;
 use crate::elf::{Root, Volume};
 use crate::model::Tid;
-use crate::process::proc;
+use crate::process::{mounts, proc};
 
 /// The most that is read at a time.
 const SLICE_BYTES: u64 = 512 << 10;
@@ -43,9 +44,15 @@ impl fmt::Display for Absence {
     }
 }
 
-/// An open map, and how far it has been read.
+enum Access {
+    Open(File),
+    /// It is open only while it is read, since it would keep its volume from being unmounted.
+    Closed(Reopener),
+}
+
+/// A map, and how far it has been read.
 pub struct MapFile {
-    file: File,
+    access: Access,
     position: u64,
     /// The bytes before `position`.
     overlap: Vec<u8>,
@@ -75,7 +82,8 @@ impl MapFile {
     /// not hang.
     pub fn open(thread: Tid, device: u64, started: SystemTime) -> Result<Self, Absence> {
         let look = move || {
-            let open = || Root::at(format!("/proc/{thread}/root"))?.open_unless_link(&Self::path(thread)?);
+            let path = Self::path(thread).ok_or(Absence::Missing)?;
+            let open = || Root::at(format!("/proc/{thread}/root"))?.open_unless_link(&path);
             let file = open().ok_or(Absence::Missing)?;
             if Volume::of_file(&file) != Some(Volume::Local) {
                 return Err(Absence::Remote);
@@ -88,13 +96,24 @@ impl MapFile {
             if !metadata.modified().is_ok_and(|modified| modified >= started - CLOCK_SLACK) {
                 return Err(Absence::Stale);
             }
-            Ok(Self::new(file))
+            Ok(Self::new(if mounts::is_on_root(&file, thread) {
+                Access::Open(file)
+            } else {
+                Access::Closed(Reopener::new(thread, device, path, &metadata))
+            }))
         };
         Volume::PerfMaps(device).run(look).unwrap_or(Err(Absence::Remote))
     }
 
-    fn new(file: File) -> Self {
-        Self { file, position: 0, overlap: Vec::new(), seen: None, is_deleted: false }
+    fn new(access: Access) -> Self {
+        Self { access, position: 0, overlap: Vec::new(), seen: None, is_deleted: false }
+    }
+
+    /// Names a living thread of its process.
+    pub(super) fn reach_through(&mut self, thread: Tid) {
+        if let Access::Closed(reopener) = &mut self.access {
+            reopener.thread = thread;
+        }
     }
 
     /// Goes back to the start.
@@ -104,9 +123,14 @@ impl MapFile {
 
     /// What has been added since the last call, or the first part of that.
     pub fn read(&mut self) -> Option<Slice> {
-        let metadata = self.file.metadata().ok()?;
-        self.is_deleted = metadata.nlink() == 0;
-        let starts_over = self.is_rewritten(&metadata)?;
+        let file = match &mut self.access {
+            Access::Open(file) => file.try_clone().ok(),
+            Access::Closed(reopener) => reopener.open(),
+        };
+        let metadata = file.as_ref().and_then(|file| file.metadata().ok());
+        self.is_deleted = metadata.as_ref().is_none_or(|metadata| metadata.nlink() == 0);
+        let (file, metadata) = file.zip(metadata)?;
+        let starts_over = self.is_rewritten(&file, &metadata)?;
         if starts_over {
             (self.position, self.overlap) = (0, Vec::new());
         }
@@ -115,7 +139,7 @@ impl MapFile {
             (self.position, self.overlap) = (metadata.len() - MAX_BACKLOG_BYTES / 2, Vec::new());
         }
         let mut bytes = vec![0; (metadata.len() - self.position).min(SLICE_BYTES) as usize];
-        if self.file.read_exact_at(&mut bytes, self.position).is_err() {
+        if file.read_exact_at(&mut bytes, self.position).is_err() {
             // It has shrunk, and the next call must start over too.
             self.position = u64::MAX;
             return None;
@@ -130,14 +154,14 @@ impl MapFile {
         Some(Slice { bytes, starts_over: starts_over || skips, is_last: self.position == metadata.len() })
     }
 
-    fn is_rewritten(&mut self, metadata: &Metadata) -> Option<bool> {
+    fn is_rewritten(&mut self, file: &File, metadata: &Metadata) -> Option<bool> {
         let now = (metadata.len(), metadata.modified().ok()?);
         let before = self.seen.replace(now);
         if now.0 < self.position || before.is_some_and(|before| before.0 > now.0) {
             return Some(true);
         }
         let mut again = vec![0; if before == Some(now) { 0 } else { self.overlap.len() }];
-        let is_read = self.file.read_exact_at(&mut again, self.position - self.overlap.len() as u64).is_ok();
+        let is_read = file.read_exact_at(&mut again, self.position - self.overlap.len() as u64).is_ok();
         Some(!is_read || !self.overlap.starts_with(&again))
     }
 }
@@ -154,7 +178,7 @@ mod tests {
     #[test]
     fn growth_is_told_from_rewriting() {
         let file = tempfile::tempfile().unwrap();
-        let map = &mut MapFile::new(file.try_clone().unwrap());
+        let map = &mut MapFile::new(Access::Open(file.try_clone().unwrap()));
         let write = |text: &str, at| file.write_all_at(text.as_bytes(), at).unwrap();
         write("1 1 a\n", 0);
         assert_eq!(next(map), ("1 1 a\n".into(), false));
@@ -171,7 +195,7 @@ mod tests {
     fn only_the_end_of_a_huge_file_is_read() {
         let file = tempfile::tempfile().unwrap();
         file.write_all_at(b"\n1 1 last\n", 1 << 36).unwrap();
-        let map = &mut MapFile::new(file);
+        let map = &mut MapFile::new(Access::Open(file));
         let slices = (MAX_BACKLOG_BYTES / SLICE_BYTES) as usize;
         let last = std::iter::from_fn(|| map.read()).take(slices).find(|slice| slice.is_last).unwrap();
         assert!(last.bytes.ends_with(b"\n1 1 last\n"));

@@ -8,6 +8,7 @@ use super::file::{Absence, MapFile};
 use super::shape::Shape;
 use super::table::{Entry, Table};
 use crate::memory::{self, MIB, Promise};
+use crate::model::Tid;
 use crate::runtime::Leases;
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Outbox, UnusedFrames};
@@ -68,8 +69,16 @@ impl Follower {
     }
 
     /// Gets ready for a sample at `time`. It reads at most one slice, and as a rule once for a whole batch.
-    pub fn prepare(&mut self, time: Monotonic, open: impl FnOnce() -> Result<MapFile, Absence>) {
+    pub fn prepare(
+        &mut self,
+        time: Monotonic,
+        thread: Option<Tid>,
+        open: impl FnOnce() -> Result<MapFile, Absence>,
+    ) {
         self.last_sample = time;
+        if let Some((file, thread)) = self.file.as_mut().zip(thread) {
+            file.reach_through(thread);
+        }
         let (due, wait) = self.next_look;
         if time >= due && self.file.as_ref().is_none_or(|file| file.is_deleted) {
             self.next_look = (Monotonic::now() + wait, (wait * 2).min(LAST_LOOK));

@@ -6,6 +6,7 @@
 mod file;
 mod follower;
 mod names;
+mod reopen;
 mod shape;
 mod table;
 mod v8;

@@ -46,6 +46,7 @@ struct Function {
     start: u64,
     end: u64,
     is_baseline: bool,
+    is_builtin: bool,
 }
 
 impl Walker<'_> {
@@ -68,6 +69,7 @@ impl Walker<'_> {
             start: address.checked_sub(listed - start)?,
             end: address.checked_add(entry.end() - listed)?,
             is_baseline: entry.name.split_once(':').is_some_and(|(_, rest)| rest.starts_with('^')),
+            is_builtin: entry.is_v8_builtin(),
         })
     }
 
@@ -107,7 +109,13 @@ impl Walker<'_> {
         if function.as_ref().is_some_and(|it| it.is_baseline && ip - it.start <= BASELINE_PROLOGUE_BYTES) {
             return Ok(Some(sp).filter(holds_one));
         }
-        let shape = if is_leaf { self.shape(ip, function.as_ref()) } else { Shape::Framed };
+        if !is_leaf {
+            // A stub that calls without a frame has saved registers, among which its return address is a guess.
+            let stub = function.as_ref().filter(|it| it.is_builtin);
+            let is_frameless = stub.is_some() && self.shape(ip, stub) == Shape::Frameless;
+            return if is_frameless { Err(Stop::NoRule) } else { Ok(None) };
+        }
+        let shape = self.shape(ip, function.as_ref());
         if shape == Shape::Framed {
             return Ok(None);
         }

@@ -50,6 +50,25 @@ fn each_service_arrives_whole_under_its_labels() {
 }
 
 #[test]
+fn time_whose_samples_were_lost_arrives_as_a_service_of_its_own() {
+    let scratch = Scratch::new();
+    scratch.sh("gcc -O2 $W/sampling/map_updates.c -o map_updates");
+    let mut backends = [(); 2].map(|()| Backend::start(&scratch, "well"));
+    let urls = [backends[0].flags(Way::Pyroscope), backends[1].flags(Way::OtlpGrpc)].join(" ");
+    let flags = format!("{urls} --push-interval 10m --label zone=a");
+    let mut scene = Scene::of_scripts(scratch, &["exec ./map_updates".into()], &flags);
+    scene.targets[0].ask("1.5");
+    scene.history("");
+    let lost = scene.daemon.metric_value("profiler_samples_lost_total") as u64;
+    assert!(lost > 0 && scene.terminate().success());
+    for (backend, service) in backends.iter_mut().zip(["service_name", "service.name"]) {
+        let stacks = backend.stacks(|labels| labels[service] == "[lost]" && labels["zone"] == "a");
+        assert_eq!(stacks, Folded::from([("[lost];[samples lost]".into(), lost)]));
+        assert_within(total(&backend.stacks(|_| true)) as f64, 1500.0, 0.08);
+    }
+}
+
+#[test]
 fn what_is_sampled_before_sigterm_is_pushed_after_it() {
     let scratch = Scratch::new();
     let mut backends = [(); 2].map(|()| Backend::start(&scratch, "well"));

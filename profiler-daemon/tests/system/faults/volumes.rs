@@ -49,3 +49,29 @@ fn large_file_is_open_only_while_it_is_read() {
     assert_eq!(target.ask("go"), "free");
     stacks.assert_time(&["main", "run", "one", "spin"], 0.2);
 }
+
+#[test]
+fn perf_map_keeps_no_volume_busy_and_is_followed_once_it_is_deleted() {
+    let scratch = Scratch::new();
+    scratch.sh("gcc -O2 $W/jit/jit.c -o jit");
+    for (descriptor, ending, reply) in [("/dev/null", UNMOUNT.replace("volume", "/tmp"), "free"), ("/tmp/perf-$$.map", "rm /tmp/perf-*; echo gone".into(), "gone")] {
+        let script = format!("mount -t tmpfs none /tmp; exec ./jit 3>>{descriptor}");
+        let mut target = Target::start(&scratch, &format!("exec unshare --mount sh -ec '{script}'"));
+        let (address, pid) = (target.hear(), target.pid());
+        let inside = |script: &str| scratch.sh(&format!("nsenter -m -t {pid} sh -c '{script}'"));
+        let daemon = Daemon::for_pid(pid, &AT_TEST_RATE);
+        let mut run_as = |name: &str| {
+            eventually(name, || {
+                target.ask("");
+                (daemon.folded("").count(&["main", name]) > 20).then_some(())
+            });
+        };
+        inside(&format!("echo {address} 8 first >>/tmp/perf-{pid}.map"));
+        run_as("first");
+        assert_eq!(inside(&ending).trim(), reply);
+        if reply == "gone" {
+            inside(&format!("echo {address} 8 second >>/proc/{pid}/fd/3"));
+            run_as("second");
+        }
+    }
+}

@@ -47,6 +47,8 @@ fn assert_threads(all: &[Thread]) {
 
     assert_eq!((&*all[0].role, all[0].creator_tid), ("native", None));
     assert_eq!((&*main.role, main.creator_tid, &*named("VM Thread").role), ("java", None, "vm"));
+    let roles = ["C2 Compiler cache", "Notification Thread 1", "Service Thread", "Signal Dispatcher"];
+    assert_eq!(roles.map(|name| &*named(name).role), ["java", "java", "vm", "vm"]);
     for role in ["gc", "compiler"] {
         assert!(all.iter().any(|thread| thread.role == role), "no {role}");
     }

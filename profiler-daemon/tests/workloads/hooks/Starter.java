@@ -6,6 +6,9 @@ import java.util.concurrent.locks.LockSupport;
 public class Starter {
     public static void main(String[] arguments) throws Exception {
         BufferedReader input = new BufferedReader(new InputStreamReader(System.in));
+        for (String name : new String[] {"C2 Compiler cache", "Notification Thread 1"}) {
+            new java.util.Timer(name, true);
+        }
         System.out.println("ready");
         input.readLine();
         for (int number = 0; number < 400; number++) {
