@@ -7,7 +7,8 @@ use std::time::{Duration, SystemTime};
 use profiler_daemon::engine::absorb;
 use profiler_daemon::history::{History, Limits};
 use profiler_daemon::model::{
-    Filter, Frame, FrameKind, Pid, Profile, ProfileType, Query, QueryError, Role, Task, Tid, Uid, When,
+    Definition, Empty, Filter, Frame, FrameKind, Linkage, Pid, Profile, ProfileType, Query, QueryError, Role,
+    Task, Tid, Uid, When,
 };
 use profiler_daemon::symbols::Namer;
 use profiler_daemon::time::{Monotonic, WallClock};
@@ -166,6 +167,81 @@ fn coarsening_keeps_every_total_and_says_what_a_range_covers() {
         assert!((width..=2 * width).contains(&(covered.round() as u64)), "{covered} s, {minutes} min ago");
         assert!((part.completeness.samples as f64 - covered / 3.0).abs() <= 1.0);
     }
+}
+
+#[test]
+fn second_that_lost_half_its_samples_lacks_half_a_second_at_any_age_and_in_any_request() {
+    let mut feed = Feed::new(DAY, usize::MAX);
+    let main = feed.frame("main");
+    let nobody = Filter { comm: Some("other".into()), ..Filter::default() };
+    let queries = [Query::default(), Query { filter: nobody, ..Query::default() }];
+    let live = queries.map(|query| feed.history.lock().unwrap().begin_live(&query, PERIOD, None).unwrap());
+    feed.pass(5 * SECOND);
+    (0..20).for_each(|_| feed.sample(&[main]));
+    feed.outbox.push(Update::Lost(Loss { time: feed.now, period: PERIOD, samples: 20 }));
+    feed.pass(55 * SECOND);
+    for id in live {
+        let profile = feed.history.lock().unwrap().take_live(id).unwrap();
+        assert_eq!(profile.completeness.missing.total(), SECOND / 2);
+    }
+    for minutes in [0, 15, 60, 420] {
+        feed.pass(Duration::from_mins(minutes));
+        let missing = feed.profile(When::ALL).completeness.missing.total();
+        assert!(missing.abs_diff(SECOND / 2) < SECOND / 1000, "{missing:?} after {minutes} min");
+    }
+}
+
+#[test]
+fn frames_of_a_live_request_cost_no_history() {
+    const LIMIT: usize = 1 << 20;
+    let mut feed = Feed::new(DAY, LIMIT);
+    while feed.bytes() < LIMIT * 3 / 4 {
+        (0..50).for_each(|_| _ = feed.sample_once("old"));
+        feed.pass(SECOND);
+    }
+    let before = leaves(&feed.profile(When::ALL));
+    let id = feed.history.lock().unwrap().begin_live(&Query::default(), PERIOD / 10, None).unwrap();
+    for _ in 0..30 {
+        for _ in 0..100 {
+            let (frame, owner, period) = (feed.frame("new"), Arc::clone(&feed.owner), PERIOD / 10);
+            let trace = Trace { time: feed.now, owner, period, weight: period, frames: vec![frame] };
+            feed.outbox.push(Update::Sample(trace));
+            feed.outbox.release([frame]);
+        }
+        feed.pass(SECOND);
+    }
+    feed.history.lock().unwrap().end_live(id);
+    (0..30).for_each(|_| feed.pass(SECOND));
+    assert_eq!(leaves(&feed.profile(When::ALL)), before);
+}
+
+#[test]
+fn names_tell_an_ordinary_user_nothing_of_what_others_have_run() {
+    let mut feed = Feed::new(DAY, usize::MAX);
+    for (user, parameters) in [(Uid::ROOT, "(Secret)"), (Uid(1000), "(Guess)")] {
+        let mut frame = Frame::plain(FrameKind::Java, "Vault.open");
+        let definition = Definition { parameters: parameters.into(), linkage: Linkage::Global };
+        frame.functions[0].definition = Some(definition.into());
+        feed.owner = Arc::new(Owner { user, task: Arc::clone(&feed.owner.task), ..*feed.owner });
+        let id = feed.outbox.define(Location::Known(frame));
+        feed.sample(&[id]);
+    }
+    feed.pass(SECOND);
+    let query = Query { filter: Filter { user: Some(Uid(1000)), ..Filter::default() }, ..Query::default() };
+    let own = feed.history.lock().unwrap().profile(&query, When::ALL, None).unwrap();
+    assert_eq!(leaves(&own), [("Vault.open".into(), 1)].into());
+    assert!(leaves(&feed.profile(When::ALL)).contains_key("Vault.open(Guess)"));
+}
+
+#[test]
+fn process_that_was_forgotten_for_having_no_samples_still_matches() {
+    let mut feed = Feed::new(DAY, usize::MAX);
+    feed.outbox.push(Update::KernelCpu(feed.now, Arc::clone(&feed.owner), 1000));
+    feed.pass(SECOND);
+    let query =
+        Query { filter: Filter { comm: Some("app".into()), ..Filter::default() }, ..Query::default() };
+    let profile = feed.history.lock().unwrap().profile(&query, When::ALL, None).unwrap();
+    assert_eq!(profile.completeness.empty, Some(Empty::Idle(Duration::from_micros(1))));
 }
 
 #[test]

@@ -141,10 +141,10 @@ impl IntoResponse for Rendered {
             ("x-profile-throttled-ns", self.completeness.throttled.time.as_nanos().to_string()),
         ];
         let code: Vec<_> = self.completeness.ranges.iter().take(MAX_CODE_HEADERS).map(code_header).collect();
-        let Completeness { missing, empty, .. } = &self.completeness;
+        let Completeness { missing, empty, cpus_left_out, .. } = &self.completeness;
         (
             headers,
-            rows::coverage_headers(self.range, missing, empty.as_ref()),
+            rows::coverage_headers(self.range, missing, empty.as_ref(), cpus_left_out),
             AppendHeaders(code),
             self.bytes,
         )

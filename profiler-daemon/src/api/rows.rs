@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::encode;
 use super::error::ApiError;
-use crate::formats::{describe_empty, describe_missing, printable, stack_names};
+use crate::formats::{cpu_list, describe_empty, describe_missing, printable, stack_names};
 use crate::model::{Empty, Labels, Listing, Missing, ProcessSummary, ThreadSummary, TimeRange};
 use crate::units::format_instant;
 
@@ -21,6 +21,7 @@ pub(super) fn coverage_headers(
     range: TimeRange,
     missing: &Missing,
     empty: Option<&Empty>,
+    cpus_left_out: &[u32],
 ) -> AppendHeaders<Vec<(&'static str, String)>> {
     let mut headers = vec![
         ("x-profile-from", format_instant(range.from)),
@@ -29,7 +30,13 @@ pub(super) fn coverage_headers(
     ];
     headers.extend(describe_missing(missing).map(|causes| ("x-profile-missing", causes)));
     headers.extend(empty.map(|empty| ("x-profile-empty", header_text(&describe_empty(empty)))));
+    headers.extend(cpus_header(cpus_left_out));
     AppendHeaders(headers)
+}
+
+/// The header that names the CPUs which are not sampled, if there are any.
+pub(super) fn cpus_header(left_out: &[u32]) -> Option<(&'static str, String)> {
+    (!left_out.is_empty()).then(|| ("x-profile-cpus-left-out", header_text(&cpu_list(left_out))))
 }
 
 /// `words`, which may quote a target, as the printable ASCII that a header takes.
@@ -46,7 +53,8 @@ pub(super) fn reply<T, Row: Serialize + for<'a> From<&'a T>>(
     listing: Listing<T>,
 ) -> Result<Response, ApiError> {
     let json = encode::json(&encode::rows(listing.rows, |row| Row::from(row), |_| 0)?)?;
-    let headers = coverage_headers(listing.range, &listing.missing, listing.empty.as_ref());
+    let headers =
+        coverage_headers(listing.range, &listing.missing, listing.empty.as_ref(), &listing.cpus_left_out);
     Ok(([(header::CONTENT_TYPE, "application/json")], headers, json).into_response())
 }
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use super::{say, stream};
 use crate::formats::{Format, caveats, describe_reading};
-use crate::model::Profile;
+use crate::model::{Completeness, Profile};
 
 /// Standard output, or a path that is known to be writable.
 pub struct Output {
@@ -48,7 +48,14 @@ impl Output {
     /// Writes `profile`. An earlier file is replaced only by a whole new one.
     pub fn write(&self, profile: &Profile) -> Result<()> {
         let bytes = self.format.render(profile)?;
-        let Some(path) = &self.path else { return print(&bytes) };
+        let counts = &profile.completeness;
+        let Some(path) = &self.path else {
+            print(&bytes)?;
+            if self.format != Format::Text {
+                say_caveats(counts);
+            }
+            return Ok(());
+        };
         let written = match &self.stream {
             Some(stream) => send(stream, &bytes),
             None => replace(path, &bytes),
@@ -58,7 +65,6 @@ impl Output {
             print(&Format::Text.render(profile)?)?;
             bail!("cannot write {} ({error}), so the table went to standard output instead", path.display());
         }
-        let counts = &profile.completeness;
         let cut: u64 = counts.stacks_cut.values().sum();
         say(format_args!(
             "Wrote {}: {} samples, {cut} stacks cut, {} samples lost",
@@ -66,10 +72,14 @@ impl Output {
             counts.samples,
             counts.samples_lost
         ));
-        caveats(counts).iter().for_each(|(heading, words)| say(format_args!("{heading}: {words}")));
-        counts.ranges.iter().for_each(|reading| say(format_args!("Code: {}", describe_reading(reading))));
+        say_caveats(counts);
         Ok(())
     }
+}
+
+fn say_caveats(counts: &Completeness) {
+    caveats(counts).iter().for_each(|(heading, words)| say(format_args!("{heading}: {words}")));
+    counts.ranges.iter().for_each(|reading| say(format_args!("Code: {}", describe_reading(reading))));
 }
 
 /// A file that was private stays so. A link is replaced and never followed, since this may be root.

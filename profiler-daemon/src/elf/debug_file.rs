@@ -1,14 +1,18 @@
 //! Finds split debug files where gdb would, but in a target's own mounts, and checks that they match.
 
+use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use super::{Identity, Image, Layout, Root, Volume, limit_pages};
+use crate::sync::lock;
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 /// A file that claims to be larger is not worth a checksum.
 const MAX_CHECKSUM_BYTES: usize = 2 << 30;
+const REMEMBERED_CHECKSUMS: usize = 256;
 
 /// What a file says about its debug files.
 #[derive(Clone, Debug)]
@@ -72,9 +76,8 @@ impl Links {
             } else if !self.build_id.is_empty() && !debug.layout.build_id.is_empty() {
                 debug.layout.build_id == self.build_id
             } else {
-                let bytes = debug.bytes();
-                bytes.len() <= MAX_CHECKSUM_BYTES
-                    && self.debug.as_ref().is_some_and(|it| checksum(bytes) == it.1)
+                debug.bytes().len() <= MAX_CHECKSUM_BYTES
+                    && self.debug.as_ref().is_some_and(|it| checksum(debug) == it.1)
             }
         })
     }
@@ -86,13 +89,21 @@ impl Links {
     }
 }
 
-fn checksum(bytes: &[u8]) -> u32 {
+/// A file on another volume is opened again and again, so the latest are remembered.
+fn checksum(file: &Image) -> u32 {
+    static LATEST: Mutex<VecDeque<(Identity, u32)>> = Mutex::new(VecDeque::new());
+    if let Some(&(_, sum)) = lock(&LATEST).iter().find(|it| it.0 == file.identity()) {
+        return sum;
+    }
     let mut hasher = crc32fast::Hasher::new();
-    for chunk in bytes.chunks(512 << 10) {
+    for chunk in file.bytes().chunks(512 << 10) {
         hasher.update(chunk);
         limit_pages();
     }
-    hasher.finalize()
+    let (sum, mut latest) = (hasher.finalize(), lock(&LATEST));
+    latest.truncate(REMEMBERED_CHECKSUMS - 1);
+    latest.push_front((file.identity(), sum));
+    sum
 }
 
 fn first_match(

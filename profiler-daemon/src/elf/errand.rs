@@ -4,6 +4,7 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{LazyLock, Mutex};
@@ -23,16 +24,34 @@ const FORGIVENESS: u32 = 10;
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// With this many threads left behind, no remote volume is touched. Paths get a few more.
 const MAX_STUCK: usize = 8;
-/// The same for processes, of which each user gets [`MAX_STUCK`], so that none can use up those of all.
+/// The same for processes. Each [`Tenant`] gets [`MAX_STUCK`], so that none can use up those of all.
 const MAX_STUCK_IN_PROCESSES: usize = 256;
+/// A user may be able to make cgroups.
+const MAX_STUCK_OF_USER: usize = 64;
+/// A process is expected to answer sooner than a server.
+const LOOK_AT_PROCESS_EVERY: Duration = Duration::from_millis(4);
 /// A wait for a process counts this many times, since anybody can start more of them.
 const PROCESS_WEIGHT: u32 = 4;
 /// For so long after a process has answered, [`Volume::has_just_answered`] holds.
 const BURST: Duration = Duration::from_millis(2);
 
 type Job = Box<dyn FnOnce() + Send>;
-/// A volume, with a process by its main thread, and that process's user.
-type Culprit = (Volume, Option<u32>);
+/// A volume, with a process by its main thread, and whose that process is.
+type Culprit = (Volume, Option<Tenant>);
+
+/// The processes of one user in one cgroup, which answer for each other. Containers often share a user.
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+struct Tenant {
+    user: u32,
+    cgroups_hash: u64,
+}
+
+/// Who is charged for a wait.
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+enum Debtor {
+    Volume(Volume),
+    Tenant(Tenant),
+}
 
 struct Runner {
     jobs: Sender<Job>,
@@ -43,16 +62,16 @@ struct Runner {
 /// A thread that was left behind.
 struct Stuck {
     volume: Volume,
-    /// The owner of the process that it waits for. None if it waits for a file system.
-    user: Option<u32>,
+    /// Whose process it waits for. None if it waits for a file system.
+    tenant: Option<Tenant>,
     thread: JoinHandle<()>,
 }
 
 #[derive(Default)]
 struct Trouble {
     stuck: Vec<Stuck>,
-    /// When each volume's waits will have been forgiven.
-    forgiven: HashMap<Volume, Monotonic>,
+    /// When the waits of each will have been forgiven.
+    forgiven: HashMap<Debtor, Monotonic>,
     recoveries: u64,
 }
 
@@ -97,36 +116,47 @@ impl Trouble {
 
     /// Whether any process has been slow of late.
     fn has_processes(&self) -> bool {
-        self.stuck.iter().map(|it| &it.volume).chain(self.forgiven.keys()).any(|it| it.thread().is_some())
+        self.stuck.iter().any(|it| it.tenant.is_some())
+            || self.forgiven.keys().any(|it| matches!(it, Debtor::Tenant(_)))
     }
 
-    /// How many threads wait for the processes of `user`, or for file systems.
-    fn stuck_for(&self, user: Option<u32>) -> usize {
-        self.stuck.iter().filter(|it| it.user == user).count()
+    /// How many threads wait for the processes of `tenant`, or for file systems.
+    fn stuck_for(&self, tenant: Option<Tenant>) -> usize {
+        self.stuck.iter().filter(|it| it.tenant == tenant).count()
     }
 
-    fn bars(&self, (volume, user): Culprit) -> bool {
+    fn bars(&self, (volume, tenant): Culprit) -> bool {
         let most =
-            if matches!(volume, Volume::Remote(_)) || user.is_some() { MAX_STUCK } else { MAX_STUCK + 4 };
-        self.stuck_for(user) >= most
+            if matches!(volume, Volume::Remote(_)) || tenant.is_some() { MAX_STUCK } else { MAX_STUCK + 4 };
+        let of_user =
+            |user| self.stuck.iter().filter(|it| it.tenant.is_some_and(|it| it.user == user)).count();
+        self.stuck_for(tenant) >= most
             || self.stuck.len() >= MAX_STUCK_IN_PROCESSES
             || self.stuck.iter().any(|it| it.volume == volume)
-            || self.is_resting(volume)
+            || self.is_resting(Debtor::Volume(volume))
+            || tenant.is_some_and(|it| {
+                of_user(it.user) >= MAX_STUCK_OF_USER || self.is_resting(Debtor::Tenant(it))
+            })
     }
 
     /// Notes a wait, and says whether it was one too many.
-    fn charge(&mut self, (volume, user): Culprit, wait: Duration) -> bool {
-        let wait = if user.is_some() { wait * PROCESS_WEIGHT } else { wait };
+    fn charge(&mut self, (volume, tenant): Culprit, wait: Duration) -> bool {
         // Servers often fail together, and each would take its second.
-        let (now, wait) = (Monotonic::now(), wait * (1 + self.stuck_for(user) as u32));
-        let forgiven = self.forgiven.entry(volume).or_insert(now);
-        *forgiven = (*forgiven).max(now) + wait * FORGIVENESS;
-        *forgiven - now > PATIENCE * (FORGIVENESS - 1)
+        let together = 1 + self.stuck_for(tenant) as u32;
+        let weight = if tenant.is_some() { PROCESS_WEIGHT } else { 1 };
+        let debts = tenant.map(|it| (Debtor::Tenant(it), wait)).into_iter();
+        let (now, mut is_too_much) = (Monotonic::now(), false);
+        for (debtor, wait) in debts.chain([(Debtor::Volume(volume), wait * weight * together)]) {
+            let forgiven = self.forgiven.entry(debtor).or_insert(now);
+            *forgiven = (*forgiven).max(now) + wait * FORGIVENESS;
+            is_too_much |= *forgiven - now > PATIENCE * (FORGIVENESS - 1);
+        }
+        is_too_much
     }
 
-    /// Whether `volume` has so little credit that a job had better not begin.
-    fn is_resting(&self, volume: Volume) -> bool {
-        self.forgiven.get(&volume).is_some_and(|when| *when - Monotonic::now() > PATIENCE * (FORGIVENESS - 2))
+    /// Whether `debtor` has so little credit that a job had better not begin.
+    fn is_resting(&self, debtor: Debtor) -> bool {
+        self.forgiven.get(&debtor).is_some_and(|when| *when - Monotonic::now() > PATIENCE * (FORGIVENESS - 2))
     }
 }
 
@@ -148,7 +178,7 @@ impl Runner {
     }
 
     /// The thread ends when its job does, since its queue is closed.
-    fn leave_behind(self, (volume, user): Culprit) {
+    fn leave_behind(self, (volume, tenant): Culprit) {
         let on = |what, device| format!("{what} on device {}:{}", libc::major(device), libc::minor(device));
         let what = match volume {
             Volume::Local => return,
@@ -164,7 +194,7 @@ impl Runner {
         if trouble.recoveries < 8 || trouble.recoveries.is_power_of_two() {
             tracing::warn!("{what} does not answer, and is left alone until it does");
         }
-        trouble.stuck.push(Stuck { volume, user, thread: self.thread });
+        trouble.stuck.push(Stuck { volume, tenant, thread: self.thread });
     }
 }
 
@@ -176,8 +206,9 @@ impl Volume {
         }
         let (reply, answer) = mpsc::sync_channel(1);
         let result = self.hand_over(Box::new(move || _ = reply.send(job()))).and_then(|runner| {
+            let step = if self.thread().is_some() { LOOK_AT_PROCESS_EVERY } else { LOOK_EVERY };
             loop {
-                match answer.recv_timeout(LOOK_EVERY) {
+                match answer.recv_timeout(step) {
                     Ok(result) => {
                         lock(&IDLE).push(runner);
                         ANSWERED.set((self, Monotonic::now()));
@@ -186,7 +217,7 @@ impl Volume {
                     Err(RecvTimeoutError::Disconnected) => return None,
                     Err(RecvTimeoutError::Timeout) if runner.is_asleep() => {
                         let culprit = self.culprit();
-                        if lock(&TROUBLE).charge(culprit, LOOK_EVERY) {
+                        if lock(&TROUBLE).charge(culprit, step) {
                             runner.leave_behind(culprit);
                             return None;
                         }
@@ -227,11 +258,14 @@ impl Volume {
         if let Self::Memory(tid) | Self::Exec(tid) = self { Some(tid) } else { None }
     }
 
-    /// A thread's `status` file takes none of the locks that it could be holding.
+    /// A thread's `status` and `cgroup` files take none of the locks that it could be holding.
     fn culprit(self) -> Culprit {
         let Some(tid) = self.thread() else { return (self, None) };
         let main = proc::process_of(tid).map_or(tid, Pid::main_thread);
         let user = proc::status_field(tid, "Uid:").and_then(|ids| ids.first().copied()).unwrap_or(u32::MAX);
-        (if self == Self::Memory(tid) { Self::Memory(main) } else { Self::Exec(main) }, Some(user))
+        let cgroups = std::fs::read(format!("/proc/{tid}/cgroup")).unwrap_or_default();
+        let cgroups_hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(cgroups);
+        let process = if self == Self::Memory(tid) { Self::Memory(main) } else { Self::Exec(main) };
+        (process, Some(Tenant { user, cgroups_hash }))
     }
 }

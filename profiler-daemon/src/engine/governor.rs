@@ -4,14 +4,12 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use crate::elf;
-use crate::history::History;
+use crate::history::{AFTER_EXTRA_SAMPLING, History};
 use crate::memory::{self, Burst, Hold, MIB, Part, Plan, Relief, Usage, symbol_bytes};
 use crate::symbols::Namer;
 use crate::sync::lock;
 use crate::time::Monotonic;
 
-/// What a request's extra samples have brought into the caches is evicted within this time.
-const AFTER_EXTRA_SAMPLING: Duration = Duration::from_secs(15);
 /// History that is full drops one part in this many more than it must, so that sweeps are rare.
 const SLACK_PART: usize = 16;
 
@@ -122,7 +120,13 @@ impl Governor {
         }
         if self.ease.is_due() {
             self.ease(usage, &plan, history);
-        } else if usage.private > self.trimmed + MIB && self.trim.is_due() {
+            return;
+        }
+        // A second's growth could fill the reserve, and the heap would keep what history then freed.
+        if self.long_lived(&usage, &plan) > plan.full {
+            self.cut_history(&plan, &mut lock(history));
+        }
+        if usage.private > self.trimmed + MIB && self.trim.is_due() {
             self.give_back();
         }
     }
@@ -202,6 +206,11 @@ impl Governor {
             self.high_water = self.high_water.max(total);
             self.history_cap = self.history_cap.min(held + held / SLACK_PART).saturating_sub(growth);
         }
+        self.cut_history(plan, history);
+    }
+
+    fn cut_history(&self, plan: &Plan, history: &mut History) {
+        let held = history.bytes_without_frames();
         if held > self.history_cap {
             history.give_up(unprotected(history, plan).min(held - self.history_cap + held / SLACK_PART));
         }

@@ -23,7 +23,7 @@ pub use absence::{describe_empty, describe_missing};
 pub use names::{printable, stack_names};
 pub use pprof::bare_pprof;
 pub use size::{Product, reserve};
-pub use summary::{caveats, describe_reading};
+pub use summary::{caveats, cpu_list, describe_reading};
 
 use crate::model::Profile;
 

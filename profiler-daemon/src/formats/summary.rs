@@ -78,7 +78,7 @@ pub fn caveats(counts: &Completeness) -> Vec<(&'static str, String)> {
 }
 
 /// As the kernel writes one, such as `1,4-7`.
-fn cpu_list(cpus: &[u32]) -> String {
+pub fn cpu_list(cpus: &[u32]) -> String {
     let runs = cpus.chunk_by(|cpu, next| cpu + 1 == *next).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),

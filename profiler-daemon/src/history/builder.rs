@@ -125,7 +125,9 @@ impl<'a> Builder<'a> {
         completeness.samples_thinned =
             due.saturating_sub(completeness.samples + completeness.samples_thinned_for_memory);
         let period = Duration::from_nanos(period);
-        let frames = disambiguate(&list.frames, history.frames.iter(), query.filter == Filter::default());
+        // A name's detail would tell an ordinary user what others have run.
+        let known = history.frames.iter().take_while(|_| query.filter.user.is_none());
+        let frames = disambiguate(&list.frames, known, query.filter == Filter::default());
         Profile { kind: query.kind, range, period, frames, samples, completeness }
     }
 }

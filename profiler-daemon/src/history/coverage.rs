@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use super::History;
-use super::tally::Tally;
 use super::waits::overlap;
 use crate::model::{Cause, Gap, Missing, QueryError, TimeRange, When};
 use crate::time::{Monotonic, WallClock};
@@ -13,9 +12,6 @@ use crate::units::format_instant;
 /// Less than this comes of reading two clocks one after the other.
 const SLACK: Duration = Duration::from_millis(2);
 
-/// Fewer samples than this say little about the share that was lost: the rest of the time was idle.
-const ENOUGH_SAMPLES: u64 = 20;
-
 /// What an answer rests on.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum Basis {
@@ -23,16 +19,6 @@ pub enum Basis {
     Samples,
     /// Records of threads, which are whole from this time on.
     Records(Monotonic),
-}
-
-/// How much of a time of `length` the losses of `tally` amount to, on a clock of `period`.
-pub fn lost_time(tally: &Tally, length: Duration, period: u64) -> Duration {
-    if tally.lost == 0 {
-        return Duration::ZERO;
-    }
-    let lost = Duration::from_nanos(tally.lost.saturating_mul(period));
-    let enough = Duration::from_nanos(ENOUGH_SAMPLES * period).min(length);
-    length.mul_f64(lost.div_duration_f64((lost + Duration::from_nanos(tally.nanos)).max(enough)))
 }
 
 impl History {
@@ -89,7 +75,7 @@ impl History {
     fn losses(&self, span: &Range<Monotonic>, clock: WallClock) -> impl Iterator<Item = Gap> {
         self.timeline.overlapping(span).filter(|bucket| bucket.tally.lost > 0).filter_map(move |bucket| {
             let whole = self.elapsed_part(&bucket.span);
-            let lost = lost_time(&bucket.tally, whole.end - whole.start, self.period);
+            let lost = bucket.lost_time(whole.end - whole.start, self.period);
             let [from, until] = [whole.start.max(span.start), whole.end.min(span.end)];
             let range = TimeRange { from: clock.to_wall(from), until: clock.to_wall(until) };
             let missing = lost.mul_f64(overlap(&whole, span));

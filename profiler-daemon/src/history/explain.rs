@@ -34,6 +34,14 @@ impl History {
         counts.empty = profile.samples.is_empty().then(|| match profile.kind {
             _ if counts.samples_outside > 0 => Empty::OutsideCode,
             _ if counts.samples_in_descendants > 0 => Empty::Descendants(counts.samples_in_descendants),
+            // Processes that ended without a sample may be forgotten, but their count is not.
+            ProfileType::Cpu if !counts.kernel_cpu.is_zero() => {
+                if counts.samples_lost > 0 {
+                    Empty::Lost
+                } else {
+                    self.unsampled(counts.kernel_cpu)
+                }
+            }
             kind => self.mismatch(filter, selection, span).unwrap_or(match kind {
                 ProfileType::ThreadCreate { .. } => Empty::NoThreads,
                 _ if counts.samples_lost > 0 => Empty::Lost,
@@ -51,13 +59,13 @@ impl History {
         span: &Range<Monotonic>,
     ) -> Empty {
         let tallies = || self.timeline.overlapping(span).map(|bucket| &bucket.tally);
+        let charged: Duration = tallies().map(|tally| tally.kernel_cpu_of(selection)).sum();
         match self.samples_in_descendants(filter, selection, span) {
-            0 => self.mismatch(filter, selection, span).unwrap_or_else(|| {
-                if tallies().any(|tally| tally.lost > 0) {
-                    return Empty::Lost;
-                }
-                self.unsampled(tallies().map(|tally| tally.kernel_cpu_of(selection)).sum())
-            }),
+            0 => charged.is_zero().then(|| self.mismatch(filter, selection, span)).flatten().unwrap_or_else(
+                || {
+                    if tallies().any(|tally| tally.lost > 0) { Empty::Lost } else { self.unsampled(charged) }
+                },
+            ),
             samples => Empty::Descendants(samples),
         }
     }

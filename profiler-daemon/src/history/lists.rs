@@ -55,7 +55,13 @@ impl History {
         rows.sort_by_key(|summary| (std::cmp::Reverse(summary.cpu), summary.pid, summary.started_at));
         let empty =
             rows.is_empty().then(|| self.mismatch(filter, &selection, &span).unwrap_or(Empty::NoneMeetsAll));
-        Ok(Listing { range: self.covered(when, &span), rows, missing, empty })
+        Ok(Listing {
+            range: self.covered(when, &span),
+            rows,
+            missing,
+            empty,
+            cpus_left_out: Arc::clone(&self.cpus_left_out),
+        })
     }
 
     /// The threads that lived at some time in `when`, oldest first.
@@ -99,7 +105,13 @@ impl History {
         rows.sort_by_key(|summary| (summary.started_at, summary.tid));
         let empty =
             rows.is_empty().then(|| self.mismatch(filter, &selection, &span).unwrap_or(Empty::NoneMeetsAll));
-        Ok(Listing { range: self.known_part(span), rows, missing, empty })
+        Ok(Listing {
+            range: self.known_part(span),
+            rows,
+            missing,
+            empty,
+            cpus_left_out: Arc::clone(&self.cpus_left_out),
+        })
     }
 
     /// The frames of `stack`, root first.

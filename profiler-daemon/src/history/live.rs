@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use super::losses::LossCounts;
 use super::select::Selection;
 use super::tally::Tally;
 use super::waits::Part;
-use crate::model::{Query, State};
+use crate::model::{ProfileType, Query, State};
 use crate::time::Monotonic;
 use crate::trace::Owner;
 
@@ -38,6 +39,15 @@ impl Live {
             && time >= self.began
             && owner.is_none_or(|owner| self.selection.includes(owner));
         is_wanted.then_some(if time < self.span.end { &mut self.before_cut } else { &mut self.after_cut })
+    }
+
+    /// The counts of its clock around `time`, if that is the clock of `period`.
+    pub fn loss_counts_at(&mut self, time: Monotonic, period: u64) -> Option<&mut LossCounts> {
+        let part = &mut self.parts[usize::from(time >= self.span.end)];
+        let counts = period == self.period
+            && time >= self.began
+            && !matches!(self.query.kind, ProfileType::ThreadCreate { .. });
+        counts.then(|| part.seconds.at(time.max(self.span.start)))
     }
 
     /// Removes the part before the cut.

@@ -8,6 +8,7 @@ mod frames;
 mod lists;
 mod live;
 mod live_budget;
+mod losses;
 mod processes;
 mod query;
 mod retention;
@@ -24,4 +25,5 @@ mod timeline;
 mod waits;
 
 pub use live::LiveId;
+pub use retention::AFTER_EXTRA_SAMPLING;
 pub use store::{History, Limits};

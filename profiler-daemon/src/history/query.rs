@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::History;
 use super::builder::Builder;
-use super::coverage::{Basis, lost_time};
+use super::coverage::Basis;
 use super::live::{Live, LiveId};
 use super::select::{ALL_TIME, Selection};
 use crate::model::{
@@ -99,11 +99,13 @@ impl History {
         let range = |start| wall_range(start..span.end.min(self.reached).max(start));
         let whole = range(span.start);
         let mut missing = Missing(self.outages(&span));
-        let lost = lost_time(&tally, whole.duration().saturating_sub(missing.total()), live.period);
-        missing.0.splice(
-            ..0,
-            (!lost.is_zero()).then_some(Gap { range: whole, cause: Cause::Lost, missing: lost }),
-        );
+        let losses = part.seconds.gaps(&span, live.period).into_iter();
+        missing.0.extend(losses.map(|(span, missing)| Gap {
+            range: wall_range(span),
+            cause: Cause::Lost,
+            missing,
+        }));
+        missing.0.sort_by_key(|gap| gap.range.from);
         let mut profile = match live.query.kind {
             ProfileType::Wall(_) | ProfileType::OffCpu(_) => {
                 let mut profile = self.wait_profile(live, tally, part.states, whole);

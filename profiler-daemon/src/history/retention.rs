@@ -25,6 +25,8 @@ const KEEP_UNSAMPLED_AT_LEAST: Duration = Duration::from_secs(1);
 const UNSAMPLED_PART: usize = 32;
 /// With its thread, and the scheduler's count for it.
 const UNSAMPLED_BYTES: usize = PROCESS_BYTES + 400;
+/// What a request's extra samples have brought into the caches is evicted within this time.
+pub const AFTER_EXTRA_SAMPLING: Duration = Duration::from_secs(15);
 /// Short of memory, history coarsens this many times as fast.
 const HASTE: u32 = 10;
 
@@ -35,6 +37,8 @@ pub struct Upkeep {
     reported_unused: Monotonic,
     /// How many processes have begun since those without samples were last counted.
     pub new_processes: usize,
+    /// When a request last had more sampled than history does.
+    extra_sampling_at: Option<Monotonic>,
     has_aged_out: bool,
     has_run_short: bool,
 }
@@ -46,6 +50,7 @@ impl Upkeep {
             swept: start,
             reported_unused: start,
             new_processes: 0,
+            extra_sampling_at: None,
             has_aged_out: false,
             has_run_short: false,
         }
@@ -56,6 +61,9 @@ impl History {
     /// Does the chores that are due.
     pub(super) fn maintain(&mut self) {
         let now = self.reached;
+        if self.has_extra_sampling() {
+            self.upkeep.extra_sampling_at = Some(now);
+        }
         if self.upkeep.new_processes > self.most_unsampled() / 2 {
             self.forget_unsampled(self.most_unsampled());
         }
@@ -67,12 +75,16 @@ impl History {
         if now - self.began > self.limits.age && !std::mem::replace(&mut self.upkeep.has_aged_out, true) {
             tracing::info!("history has reached --history, and from now on drops its oldest time");
         }
-        self.timeline.coarsen(now, 1);
+        self.timeline.coarsen(now, 1, self.period);
         self.sweep_live_stacks();
         // Going well below keeps sweeps rare. Where caches alone are over, it is for them to give way.
         let room = self.limits.bytes - self.cached_frame_bytes().min(self.limits.bytes / 4 * 3);
         let own = self.bytes() - self.cached_frame_bytes();
-        if own > room {
+        if own > room && self.is_after_extra_sampling() {
+            // The frames may be the request's. Those that it has thinned away can go.
+            self.sweep();
+            self.give_up(self.bytes_without_frames().saturating_sub(self.limits.bytes));
+        } else if own > room {
             self.give_up(own - room / 8 * 7);
         } else if now - self.upkeep.swept >= self.sweep_period() {
             self.forget_unsampled(self.most_unsampled());
@@ -95,7 +107,7 @@ impl History {
             return;
         }
         Shed::History.count();
-        self.timeline.coarsen(self.reached, HASTE);
+        self.timeline.coarsen(self.reached, HASTE, self.period);
         while self.bytes() > target
             && let Some(time) = self.timeline.oldest_part(self.bytes() - target, self.bytes())
         {
@@ -110,6 +122,11 @@ impl History {
                 self.depth().as_secs()
             );
         }
+    }
+
+    /// Whether the caches may still hold what a request's extra samples have brought in.
+    fn is_after_extra_sampling(&self) -> bool {
+        self.upkeep.extra_sampling_at.is_some_and(|time| self.reached - time < AFTER_EXTRA_SAMPLING)
     }
 
     fn sweep_period(&self) -> Duration {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::History;
@@ -82,7 +83,13 @@ impl History {
             )
         });
         let empty = rows.is_empty().then(|| self.why_no_time(filter, &selection, &span));
-        Ok(Listing { range: self.covered(when, &span), rows, missing, empty })
+        Ok(Listing {
+            range: self.covered(when, &span),
+            rows,
+            missing,
+            empty,
+            cpus_left_out: Arc::clone(&self.cpus_left_out),
+        })
     }
 }
 

@@ -113,7 +113,15 @@ impl StackTree {
             StackId(self.nodes.len() as u32 - 1)
         });
         self.nodes[id.0 as usize] = node;
-        index.insert_unique(hash, id, |id| self.hasher.hash_one(self.nodes[id.0 as usize]));
+        let hash_of = |id: &StackId| self.hasher.hash_one(self.nodes[id.0 as usize]);
+        // Left to itself, a table also doubles when tombstones fill it, and a full history would go on growing.
+        if index.len() == index.capacity() {
+            let roomy = HashTable::with_capacity(index.len() + index.len() / 16 + 1);
+            for id in std::mem::replace(index, roomy) {
+                index.insert_unique(hash_of(&id), id, hash_of);
+            }
+        }
+        index.insert_unique(hash, id, hash_of);
         id
     }
 
@@ -135,7 +143,7 @@ impl StackTree {
         }
         for index in &mut self.index {
             index.extract_if(|id| !is_used[id.0 as usize]).for_each(|id| self.nodes[id.0 as usize] = FREE);
-            index.shrink_to(index.len() * 3 / 2, |id| self.hasher.hash_one(self.nodes[id.0 as usize]));
+            index.shrink_to(index.len() * 5 / 4, |id| self.hasher.hash_one(self.nodes[id.0 as usize]));
         }
         self.nodes.truncate(is_used.iter().rposition(|&is_used| is_used).map_or(0, |last| last + 1));
         self.nodes.shrink_to(self.nodes.len() * 9 / 8);
@@ -198,5 +206,19 @@ mod tests {
         }
         assert_eq!(read(&tree, kept), stack(5));
         assert!(tree.nodes.len() < 2000);
+    }
+
+    #[test]
+    fn tree_that_only_replaces_its_stacks_does_not_grow() {
+        const KEPT: u32 = 200_000;
+        let mut tree = StackTree::default();
+        let mut ids: Vec<StackId> = (0..KEPT).map(|number| tree.intern(&[FrameId(number)])).collect();
+        let full = tree.allocated_bytes();
+        for round in 8..48 {
+            ids.drain(..KEPT as usize / 8);
+            tree.sweep(ids.iter().copied());
+            ids.extend((0..KEPT / 8).map(|number| tree.intern(&[FrameId(round * KEPT / 8 + number)])));
+        }
+        assert!(tree.allocated_bytes() < full + full / 6, "{full} grew to {}", tree.allocated_bytes());
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::frames::FrameTable;
 use super::live::{Live, LiveId};
+use super::losses::LossCounts;
 use super::processes::ProcessTable;
 use super::retention::Upkeep;
 use super::stacks::{StackId, Stacks};
@@ -111,6 +112,7 @@ impl History {
         if let Some(tally) = (*period == self.period).then(|| self.timeline.at(*time)).flatten() {
             tally.add_sample(owner, self.stacks.kept.intern(frames), *weight);
         }
+        self.loss_counts_at(*time, *period).for_each(|counts| counts.sampled_nanos += weight);
         let is_listening = |live: &&mut Live| live.period == *period;
         if self.live.values_mut().filter(is_listening).any(|live| live.tally(*time, Some(owner)).is_some()) {
             let stack = self.intern_live(frames);
@@ -127,7 +129,9 @@ impl History {
         let kept = (trace.period == self.period).then(|| self.timeline.at(trace.time)).flatten();
         let listening = self.live.values_mut().filter(|live| live.period == trace.period);
         let tallies = listening.filter_map(|live| live.tally(trace.time, Some(&trace.owner))).chain(kept);
-        tallies.for_each(|tally| tally.lost += (trace.weight / trace.period.max(1)).max(1));
+        let samples = (trace.weight / trace.period.max(1)).max(1);
+        tallies.for_each(|tally| tally.lost += samples);
+        self.loss_counts_at(trace.time, trace.period).for_each(|counts| counts.lost_samples += samples);
     }
 
     /// Adds to the scheduler's count for `owner`.
@@ -145,6 +149,11 @@ impl History {
             .filter_map(|live| live.tally(time, None))
             .chain(kept)
             .for_each(|tally| tally.lost += samples);
+        self.loss_counts_at(time, period).for_each(|counts| counts.lost_samples += samples);
+    }
+
+    fn loss_counts_at(&mut self, time: Monotonic, period: u64) -> impl Iterator<Item = &mut LossCounts> {
+        self.live.values_mut().filter_map(move |live| live.loss_counts_at(time, period))
     }
 
     /// Notes that nothing could be sampled in `span`.

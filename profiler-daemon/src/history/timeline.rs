@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
+use super::losses::LossCounts;
 use super::tally::Tally;
 use crate::time::{Monotonic, WallClock, nanos};
 
@@ -21,9 +22,36 @@ const SLACK: Duration = Duration::from_millis(1);
 pub struct Bucket {
     pub span: Range<Monotonic>,
     pub tally: Tally,
+    /// The part of the tally that is from narrower buckets, and the time that those had lost.
+    settled: (LossCounts, Duration),
 }
 
 impl Bucket {
+    /// How much of its elapsed `length` its losses amount to, on a clock of `period`.
+    pub fn lost_time(&self, length: Duration, period: u64) -> Duration {
+        let (settled, lost) = self.settled;
+        let rest = LossCounts {
+            lost_samples: self.tally.lost - settled.lost_samples,
+            sampled_nanos: self.tally.nanos - settled.sampled_nanos,
+        };
+        (lost + rest.lost_time(length, period)).min(length)
+    }
+
+    /// Fixes its lost time, which must not grow with its width.
+    fn settle(&mut self, period: u64) {
+        let lost = self.lost_time(self.span.end - self.span.start, period);
+        self.settled = (LossCounts { lost_samples: self.tally.lost, sampled_nanos: self.tally.nanos }, lost);
+    }
+
+    fn absorb(&mut self, mut next: Self, period: u64) {
+        self.settle(period);
+        next.settle(period);
+        self.span.end = self.span.end.max(next.span.end);
+        self.tally.absorb(next.tally);
+        let counts = LossCounts { lost_samples: self.tally.lost, sampled_nanos: self.tally.nanos };
+        self.settled = (counts, self.settled.1 + next.settled.1);
+    }
+
     fn bytes(&self) -> usize {
         self.tally.bytes() + size_of::<Self>()
     }
@@ -61,7 +89,8 @@ impl Timeline {
             self.buckets.partition_point(|it| it.span.end <= time)
         };
         if self.buckets.get(index).is_none_or(|bucket| bucket.span.start > time) {
-            self.buckets.insert(index, Bucket { span: self.span(time, SECOND), tally: Tally::default() });
+            let (tally, settled) = Default::default();
+            self.buckets.insert(index, Bucket { span: self.span(time, SECOND), tally, settled });
         }
         Some(&mut self.buckets[index].tally)
     }
@@ -85,7 +114,7 @@ impl Timeline {
     }
 
     /// Merges buckets as their age demands. With a `haste` above 1, they age that many times as fast.
-    pub fn coarsen(&mut self, now: Monotonic, haste: u32) {
+    pub fn coarsen(&mut self, now: Monotonic, haste: u32, period: u64) {
         let mut merged: VecDeque<Bucket> = VecDeque::with_capacity(self.buckets.len());
         for mut bucket in std::mem::take(&mut self.buckets) {
             let wider = COARSENING
@@ -93,13 +122,11 @@ impl Timeline {
                 .rev()
                 .map(|&(age, width)| (age / haste, self.span(bucket.span.start, width)));
             if let Some((_, span)) = wider.into_iter().find(|(age, span)| span.end + *age <= now) {
+                bucket.settle(period);
                 bucket.span = span.start..span.end.max(bucket.span.end);
             }
             match merged.back_mut() {
-                Some(last) if last.span.end > bucket.span.start => {
-                    last.span.end = last.span.end.max(bucket.span.end);
-                    last.tally.absorb(bucket.tally);
-                }
+                Some(last) if last.span.end > bucket.span.start => last.absorb(bucket, period),
                 _ => merged.push_back(bucket),
             }
         }

@@ -11,6 +11,7 @@ use hashbrown::HashMap;
 use super::History;
 use super::builder::Builder;
 use super::live::Live;
+use super::losses::Seconds;
 use super::select::Selection;
 use super::stacks::StackId;
 use super::tally::Tally;
@@ -35,6 +36,7 @@ pub struct Part {
     pub throttled: Throttled,
     /// All the time that was measured, in the states that are not wanted too.
     pub timed: Duration,
+    pub seconds: Seconds,
 }
 
 /// The share of `span` that lies in `window`.

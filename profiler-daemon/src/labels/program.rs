@@ -23,6 +23,9 @@ const JAVA_WITH_VALUE: [&str; 17] = [
     "--enable-final-field-mutation",
 ];
 
+/// How the long options begin that take the program's text in place of a file, less one dash.
+const INLINE: [&str; 4] = ["-eval", "-print", "-run", "-process-"];
+
 /// A runtime whose options are too many to know, and whose programs are told by their extensions.
 struct Runtime {
     names: &'static [&'static str],
@@ -55,13 +58,19 @@ const RUNTIMES: [Runtime; 5] = [
 pub fn of(command_line: &[u8]) -> Option<&str> {
     let whole = command_line.split_inclusive(|&byte| byte == 0).map_while(|it| it.strip_suffix(b"\0"));
     let mut arguments = whole.map_while(|it| std::str::from_utf8(it).ok());
-    // As in `python3.13t`.
-    let runtime = file_name(arguments.next()?).split(|c: char| c.is_ascii_digit() || c == '-').next()?;
-    match runtime {
+    match without_version(file_name(arguments.next()?)) {
         "java" => java(arguments),
         "python" | "pypy" => python(arguments),
-        _ => RUNTIMES.iter().find(|it| it.names.contains(&runtime))?.script(arguments),
+        runtime => RUNTIMES.iter().find(|it| it.names.contains(&runtime))?.script(arguments),
     }
+}
+
+/// `python` for `python3.13t` and `java` for `java-21`, but all of `node-exporter`.
+fn without_version(name: &str) -> &str {
+    let (stem, version) = name.split_at(name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len()));
+    let is_version =
+        version.trim_end_matches(['d', 'm', 't']).chars().all(|c| c.is_ascii_digit() || c == '.');
+    if is_version && !version.is_empty() { stem.trim_end_matches('-') } else { name }
 }
 
 fn java<'a>(mut arguments: impl Iterator<Item = &'a str>) -> Option<&'a str> {
@@ -95,7 +104,8 @@ fn python<'a>(mut arguments: impl Iterator<Item = &'a str>) -> Option<&'a str> {
         match letters.find(['c', 'm', 'W', 'X']).map(|at| letters[at..].split_at(1)) {
             _ if letters.is_empty() => return None,
             _ if letters == "-check-hash-based-pycs" => _ = arguments.next(),
-            _ if letters.starts_with('-') => {}
+            _ if letters == "-" => {}
+            _ if letters.starts_with('-') => return None,
             Some(("c", _)) => return None,
             Some(("m", "")) => return arguments.next(),
             Some(("m", module)) => return Some(module),
@@ -114,7 +124,7 @@ impl Runtime {
             match argument.strip_prefix('-') {
                 Some(_) if self.with_value.contains(&argument) => _ = arguments.next(),
                 Some("") => return None,
-                Some(long) if long.starts_with("-eval") || long.starts_with("-print") => return None,
+                Some(long) if INLINE.iter().any(|option| long.starts_with(option)) => return None,
                 Some(short) if !short.starts_with('-') && short.contains(|c| self.inline.contains(c)) => {
                     return None;
                 }
@@ -171,6 +181,10 @@ mod tests {
             "node --title SECRET a.js",
             "perl -ne SECRET a.pl",
             "mysql SECRET",
+            "node-agent SECRET",
+            "python3-worker SECRET",
+            "python --password SECRET",
+            "php --run=f(); SECRET",
         ] {
             assert_eq!(found(line), None, "{line}");
         }

@@ -16,7 +16,7 @@ pub enum Part {
     Live,
     /// Indexes of symbols, and parsed debug information.
     Symbols,
-    /// Sections of debug information, copied to memory files.
+    /// Sections of debug information, and small binaries from other volumes, copied to memory files.
     Copies,
     /// Cached unwind rules, and indexes to find them by.
     Unwinding,

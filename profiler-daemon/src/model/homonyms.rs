@@ -5,16 +5,8 @@ use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashMap, HashSet};
 
-use super::{Binary, Definition, Frame, FrameKind, Function, Linkage};
-
-/// One use of a name.
-#[derive(Clone, Copy, Eq, Hash, PartialEq)]
-struct Use<'a> {
-    binary: Option<&'a Binary>,
-    definition: Option<&'a Definition>,
-    file: Option<&'a str>,
-    is_in_profile: bool,
-}
+use super::namesakes::{Namesakes, Use};
+use super::{Binary, Frame, FrameKind, Function};
 
 /// Functions are confused only if this is the same. Text formats mark the kernel's.
 type Key<'a> = (&'a str, FrameKind);
@@ -66,14 +58,17 @@ pub fn disambiguate<'a>(
         }
     }
 
+    let namesakes: HashMap<Key<'_>, Namesakes<'_>> =
+        namesakes.iter().map(|(key, uses)| (*key, Namesakes::new(uses))).collect();
+
     let mut names: HashMap<(Key<'_>, Use<'_>), Option<Arc<str>>> = HashMap::new();
-    let none = HashSet::new();
+    let none = Namesakes::default();
     let mut renamed = frames.to_vec();
     for (frame, copy) in frames.iter().zip(&mut renamed) {
         for (index, (key, it)) in uses(frame, true).enumerate() {
-            let others = namesakes.get(&key).unwrap_or(&none);
-            if (script_start(&it).is_some() || !others.is_empty())
-                && let Some(name) = names.entry((key, it)).or_insert_with(|| qualified(key, it, others))
+            if let Some(others) = namesakes.get(&key).or(it.script_start().map(|_| &none))
+                && let Some(name) =
+                    names.entry((key, it)).or_insert_with(|| others.qualified(key.0, &it).map(Arc::from))
             {
                 Arc::make_mut(copy).functions[index].name = Arc::clone(name);
             }
@@ -82,107 +77,10 @@ pub fn disambiguate<'a>(
     renamed
 }
 
-/// None if the plain name will do.
-fn qualified((name, _): Key<'_>, this: Use<'_>, all: &HashSet<Use<'_>>) -> Option<Arc<str>> {
-    if script_start(&this).is_some() {
-        return Some(format!("{name} ({})", script_place(name, this, all)?).into());
-    }
-    let near: Vec<Use<'_>> = all.iter().copied().filter(|it| it.binary == this.binary).collect();
-    let own = parameters(&this);
-    let is_overload = |it: &Use<'_>| !own.is_empty() && !["", own].contains(&parameters(it));
-    let (overloads, alike): (Vec<_>, Vec<_>) = near.into_iter().partition(is_overload);
-    let mut name = format!("{name}{}", if overloads.is_empty() { "" } else { own });
-    let places: Vec<&str> = source_file(this, &alike).into_iter().chain(binary_name(this, all)).collect();
-    if !places.is_empty() {
-        name = format!("{name} ({})", places.join(", "));
-    }
-    (!overloads.is_empty() || !places.is_empty()).then(|| name.into())
-}
-
-fn parameters<'a>(it: &Use<'a>) -> &'a str {
-    it.definition.map_or("", |definition| &definition.parameters)
-}
-
-fn linkage<'a>(it: &Use<'a>) -> Option<&'a Linkage> {
-    it.definition.map(|definition| &definition.linkage)
-}
-
-/// The line and the column at which a script's function begins.
-fn script_start(it: &Use<'_>) -> Option<(u32, u32)> {
-    if let &Linkage::Script { line, column } = linkage(it)? { Some((line, column)) } else { None }
-}
-
-/// `tables.py`, `shop/tables.py` or `tables.py:12`.
-fn script_place(name: &str, this: Use<'_>, all: &HashSet<Use<'_>>) -> Option<String> {
-    let file = this.file?;
-    let others = all.iter().filter_map(|it| it.file).filter(|other| *other != file);
-    let least = if tail(file, 1) == "__init__.py" { 2 } else { 1 };
-    let path = tail(file, others.map(|other| shared_parts(file, other) + 1).fold(least, usize::max));
-    let is_anonymous = name.ends_with('>') && name != "<module>";
-    let (line, column) = script_start(&this)?;
-    let twins = || all.iter().filter(|it| it.file == this.file).filter_map(script_start);
-    Some(if twins().any(|twin| twin.0 == line && twin.1 != column) {
-        format!("{path}:{line}:{column}")
-    } else if is_anonymous || twins().any(|twin| twin.0 != line) {
-        format!("{path}:{line}")
-    } else {
-        path.to_owned()
-    })
-}
-
-/// The file of a static function, if others in its binary are `alike` in name and parameters.
-fn source_file<'a>(this: Use<'a>, alike: &[Use<'a>]) -> Option<&'a str> {
-    // A symbol table has only the end of the path that debug information has.
-    let is_same = |a: &str, b: &str| shared_parts(a, b) == a.split('/').count().min(b.split('/').count());
-    // None for the global function.
-    let home = |it: &Use<'a>| -> Option<Option<&'a str>> {
-        let is_static_in =
-            |file, it: &Use<'_>| matches!(linkage(it), Some(Linkage::Static(it)) if is_same(it, file));
-        let may_be_global_in = |file, it: &Use<'_>| {
-            linkage(it) == Some(&Linkage::Global) && it.file.is_none_or(|it| is_same(it, file))
-        };
-        match linkage(it)? {
-            Linkage::Global | Linkage::Script { .. } => Some(None),
-            Linkage::Derived(file)
-                if alike.iter().any(|it| may_be_global_in(file, it))
-                    && !alike.iter().any(|it| is_static_in(file, it)) =>
-            {
-                Some(None)
-            }
-            Linkage::Static(file) | Linkage::Derived(file) => Some(Some(file)),
-        }
-    };
-    let file = home(&this)??;
-    let others = alike.iter().filter_map(home).filter(|other| !other.is_some_and(|it| is_same(it, file)));
-    Some(tail(file, others.map(|other| other.map_or(0, |it| shared_parts(file, it)) + 1).max()?))
-}
-
-/// The binary of a function that other binaries have too.
-fn binary_name<'a>(this: Use<'a>, all: &HashSet<Use<'a>>) -> Option<&'a str> {
-    let own = this.binary?;
-    let parts_needed = all.iter().filter_map(|it| {
-        let other = it.binary.filter(|other| other.path != own.path)?;
-        let shared = shared_parts(&own.path, &other.path);
-        // Under one file name, it may be a copy, or the release that this one is to be compared with.
-        let is_copy = !own.build_id.is_empty() && own.build_id == other.build_id;
-        (shared == 0 || (it.is_in_profile && !is_copy)).then_some(shared + 1)
-    });
-    Some(tail(&own.path, parts_needed.max()?))
-}
-
-/// How many parts two paths have in common at their ends.
-fn shared_parts(one: &str, other: &str) -> usize {
-    one.rsplit('/').zip(other.rsplit('/')).take_while(|(a, b)| a == b).count()
-}
-
-/// The last `parts` of `path`.
-fn tail(path: &str, parts: usize) -> &str {
-    path.rmatch_indices('/').nth(parts - 1).map_or(path, |(at, _)| &path[at + 1..])
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::{Definition, Linkage};
 
     fn frame(kind: FrameKind, name: &str, binary: &str, parameters: &str, linkage: Linkage) -> Frame {
         let mut frame = Frame::plain(kind, name);
@@ -229,6 +127,22 @@ mod tests {
             "f.<locals>.<lambda> (a.py:3)",
         ];
         assert_eq!(names(frames, &[python("sort", "/old/shop/tables.py", 4)]), expected);
+    }
+
+    #[test]
+    fn hundred_thousand_namesakes_stay_apart() {
+        let each = |number: usize| {
+            let (file, linkage) = (format!("/{number}/a"), [Linkage::Static, Linkage::Derived][number % 2]);
+            [
+                python("run", &file, 1),
+                python("g", "a", number as u32),
+                native("/w", linkage(file.as_str().into())),
+                native(&file, Linkage::Global),
+            ]
+        };
+        let frames: Vec<_> = (0..25_000).flat_map(each).map(Arc::new).collect();
+        let renamed = disambiguate(&frames, frames.iter(), true);
+        assert_eq!(renamed.iter().map(|it| &it.functions[0].name).collect::<HashSet<_>>().len(), 100_000);
     }
 
     #[test]

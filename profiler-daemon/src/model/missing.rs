@@ -58,11 +58,11 @@ impl Missing {
         sums
     }
 
-    /// The share of `range` whose samples were lost.
+    /// The share of `range` that was lost, or in which the host was suspended.
     pub fn lost_share(&self, range: TimeRange) -> f64 {
         let later = &self.0[self.0.partition_point(|gap| gap.range.until <= range.from)..];
         let touching = later.iter().take_while(|gap| gap.range.from < range.until);
-        let lost = touching.filter(|gap| gap.cause == Cause::Lost).map(|gap| {
+        let lost = touching.filter(|gap| matches!(gap.cause, Cause::Lost | Cause::NotRunning)).map(|gap| {
             let (from, until) = (gap.range.from.max(range.from), gap.range.until.min(range.until));
             let inside = TimeRange { from, until }.duration().div_duration_f64(gap.range.duration());
             gap.missing.as_secs_f64() * inside

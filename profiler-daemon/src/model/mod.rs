@@ -11,6 +11,8 @@ mod ids;
 mod labels;
 mod matcher;
 mod missing;
+mod namesakes;
+mod path_tails;
 mod pattern;
 mod process;
 mod profile;

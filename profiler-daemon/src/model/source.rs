@@ -1,5 +1,7 @@
 //! What the front ends need from the sampling engine. Every call may block for a moment.
 
+use std::sync::Arc;
+
 use super::{
     Division, Empty, Filter, Missing, ProcessSummary, Profile, Query, QueryError, Series, ThreadSummary,
     TimeRange, When,
@@ -16,6 +18,8 @@ pub struct Listing<T> {
     pub missing: Missing,
     /// Why it has no members, if it has none.
     pub empty: Option<Empty>,
+    /// The CPUs that are not sampled.
+    pub cpus_left_out: Arc<[u32]>,
 }
 
 /// Answers queries.

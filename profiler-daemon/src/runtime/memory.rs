@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::residency::Residency;
 use crate::elf::Volume;
 use crate::model::Tid;
 use crate::time::Monotonic;
@@ -22,8 +23,9 @@ pub struct Memory {
     file: Arc<File>,
     /// Who is to blame if a read hangs.
     process: Volume,
-    /// Whether the runtime's own files are local. A page of theirs that is read may have to come from there.
-    is_local: bool,
+    /// Where the runtime's own files are. A page of theirs that is read may have to come from there.
+    volume: Volume,
+    residency: Residency,
     budget: Cell<usize>,
     refilled: Cell<Monotonic>,
 }
@@ -31,11 +33,14 @@ pub struct Memory {
 impl Memory {
     /// The memory of the process of `tid`.
     pub fn open(tid: Tid, volume: Volume) -> std::io::Result<Self> {
-        let file = Volume::Exec(tid).run(move || File::open(format!("/proc/{tid}/mem")));
+        let open = move |name| File::open(format!("/proc/{tid}/{name}"));
+        let files = Volume::Exec(tid).run(move || (open("mem"), open("pagemap")));
+        let (file, pagemap) = files.ok_or(std::io::ErrorKind::TimedOut)?;
         Ok(Self {
-            file: file.ok_or(std::io::ErrorKind::TimedOut)??.into(),
+            file: file?.into(),
             process: Volume::Memory(tid),
-            is_local: volume == Volume::Local,
+            volume,
+            residency: Residency::new(pagemap.ok()),
             budget: Cell::new(BUDGET),
             refilled: Cell::new(Monotonic::now()),
         })
@@ -55,8 +60,10 @@ impl Memory {
         self.budget.set(self.budget.get() - cost);
         let count = if address == 0 {
             0
-        } else if self.is_local && self.process.has_just_answered() {
+        } else if self.process.has_just_answered() && self.residency.holds(address, buffer.len()) {
             self.file.read_at(buffer, address).unwrap_or(0)
+        } else if self.volume != Volume::Local && self.volume.is_barred() {
+            0
         } else {
             self.read_guarded(address, buffer).unwrap_or(0)
         };

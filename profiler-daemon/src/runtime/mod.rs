@@ -10,6 +10,7 @@ pub mod kokkos;
 mod lease;
 mod memory;
 pub mod python;
+mod residency;
 mod static_data;
 
 pub use lease::{Lease, Leases};

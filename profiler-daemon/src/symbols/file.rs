@@ -13,7 +13,7 @@ use super::linkage;
 use super::shelf::Shelf;
 use super::tables::Tables;
 use crate::elf::Image;
-use crate::memory::Shed;
+use crate::memory::{Hold, Part, Shed, heap_growth};
 use crate::model::{Binary, Function};
 use crate::time::Monotonic;
 use crate::unwind::Cfi;
@@ -58,6 +58,7 @@ pub struct FileNames {
     /// Functions without debug information. Another address in one takes no page of the file.
     remembered: HashMap<[Option<Key>; 2], Function>,
     cfi: Option<Cfi>,
+    cfi_held: Hold,
     pub last_used: Monotonic,
     /// The CPU time that loading took, and would take again.
     pub load_time: Duration,
@@ -76,6 +77,7 @@ impl FileNames {
             dwarf: extract::source(image).map_or(Source::Absent, |_| Source::after(Duration::ZERO)),
             remembered: HashMap::new(),
             cfi: None,
+            cfi_held: Hold::new(Part::Symbols, 0),
             last_used: Monotonic::now(),
             load_time: Duration::ZERO,
         }
@@ -150,9 +152,11 @@ impl FileNames {
     /// The offset at which the function around `offset` begins, by its unwind information.
     pub fn function_start(&mut self, image: &Arc<Image>, offset: u64) -> Option<u64> {
         let (address, cfi) = (image.layout.address_of(offset)?, self.cfi.take().unwrap_or_default());
-        let (start, cfi) =
-            image.read(move |image| (cfi.find(image, address).map(|it| it.function_start), cfi))?;
+        let held = std::mem::replace(&mut self.cfi_held, Hold::new(Part::Symbols, 0)).bytes();
+        let ((start, growth), cfi) = image
+            .read(move |image| (heap_growth(|| cfi.find(image, address).map(|it| it.function_start)), cfi))?;
         self.cfi = Some(cfi);
+        self.cfi_held.set(held.saturating_add_signed(growth));
         image.layout.offset_of(start?)
     }
 
@@ -215,14 +219,22 @@ impl FileNames {
     /// What its DWARF takes, and its tables.
     pub fn bytes(&self) -> (usize, usize) {
         let dwarf = if let Source::Loaded(dwarf) = &self.dwarf { dwarf.bytes() } else { 0 };
-        (dwarf, if let Source::Loaded(tables) = &self.tables { tables.bytes() } else { 0 })
+        (
+            dwarf,
+            if let Source::Loaded(tables) = &self.tables { tables.bytes() } else { 0 }
+                + self.cfi_held.bytes(),
+        )
     }
 
     /// Drops its DWARF, or else its tables, and loads no DWARF for the time `rest`.
     pub fn unload(&mut self, rest: Duration) {
         if self.dwarf.get().is_some() {
             self.dwarf = Source::after(rest);
-        } else if self.tables.get().is_some() {
+            return;
+        }
+        self.cfi = None;
+        self.cfi_held.set(0);
+        if self.tables.get().is_some() {
             (self.tables, self.remembered) = (Source::after(Duration::ZERO), HashMap::new());
         }
     }

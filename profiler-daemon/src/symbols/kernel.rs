@@ -52,9 +52,9 @@ impl KernelNames {
         }
         let binary = Some(Arc::clone(&table.binary));
         match table.symbol(address) {
-            Some((index, name)) => {
+            Some((place, name)) => {
                 // The list names no files, so a static function is known by its place in it.
-                let linkage = Linkage::Static(format!("symbol {index}").into());
+                let linkage = Linkage::Static(place.into());
                 let definition = (!is_clone(name)).then(|| Definition { parameters: "".into(), linkage });
                 let function =
                     texts.function(Described { name: name.into(), ..Described::default() }, definition);
@@ -113,13 +113,15 @@ impl Table {
         Self { symbols, names, text, modules, binary }
     }
 
-    /// The index and the name of the function at `address`.
-    fn symbol(&self, address: u64) -> Option<(usize, &str)> {
-        let mut areas = std::iter::once(&self.text).chain(self.modules.iter().map(|(_, range)| range));
-        let area = areas.find(|area| area.contains(&address))?;
-        let index = self.symbols.partition_point(|symbol| symbol.0 <= address).checked_sub(1)?;
-        let (start, name) = &self.symbols[index];
-        area.contains(start).then(|| (index, &self.names[name.start as usize..name.end as usize]))
+    /// The place and the name of the function at `address`. The place does not depend on other modules.
+    fn symbol(&self, address: u64) -> Option<(String, &str)> {
+        let modules = self.modules.iter().map(|(name, range)| (name.as_str(), range));
+        let (module, area) =
+            std::iter::once(("", &self.text)).chain(modules).find(|it| it.1.contains(&address))?;
+        let inside = &self.symbols[self.symbols.partition_point(|symbol| symbol.0 < area.start)..];
+        let index = inside.partition_point(|symbol| symbol.0 <= address).checked_sub(1)?;
+        let (place, name) = (format!("{module} symbol {index}"), &inside[index].1);
+        Some((place.trim_start().to_owned(), &self.names[name.start as usize..name.end as usize]))
     }
 }
 
@@ -162,6 +164,7 @@ mod tests {
         let names = [0x1000, 0x1160, 0x1200, 0x5000, 0x5020, 0x6800, 0x7900]
             .map(|address| table.symbol(address).map(|(_, name)| name));
         assert_eq!(names, [Some("first"), Some("second"), None, None, Some("xfs_read"), None, None]);
+        assert_eq!(table.symbol(0x5020).unwrap().0, "xfs symbol 0");
     }
 
     #[test]

@@ -18,8 +18,7 @@ const IDLE_FACTOR: u32 = 200;
 const YIELD_FACTOR: u32 = 20;
 const LEAST_IDLE: Duration = Duration::from_secs(1);
 const MEASURE_EVERY: Duration = Duration::from_millis(100);
-/// So many files that are closed between their uses keep what was loaded of them, and for so long.
-const MAX_WAITING: usize = 16;
+/// A file that is closed between its uses keeps what was loaded of it for so long.
 const WAIT_FOR: Duration = Duration::from_mins(1);
 const MAX_REPORTED: usize = 256;
 
@@ -77,10 +76,7 @@ impl Shelf {
 
     /// Unloads idle files until `target` bytes are left, and forgets those that the unwinder has closed.
     pub fn tidy(&mut self, target: usize) {
-        let waiting = self.files.values().filter(|file| file.is_closed_early && file.is_closed());
-        let mut uses: Vec<Monotonic> = waiting.map(|file| file.last_used).collect();
-        uses.sort_unstable_by(|a, b| b.cmp(a));
-        let oldest = uses.get(MAX_WAITING).copied().unwrap_or_default().max(Monotonic::now() - WAIT_FOR);
+        let oldest = Monotonic::now() - WAIT_FOR;
         self.files.retain(|_, file| !file.is_closed() || (file.is_closed_early && file.last_used > oldest));
         self.unload(target, IDLE_FACTOR, LEAST_IDLE);
     }

@@ -31,12 +31,13 @@ struct Answer {
 
 fn ask(daemon: &Daemon, path: &str) -> Answer {
     let request = ureq::get(format!("http://{}{path}", daemon.address));
-    let mut reply = request.config().http_status_as_error(false).proxy(None).build().call().unwrap();
-    let header = |name| reply.headers().get(name).map_or(String::new(), |it| it.to_str().unwrap().to_owned());
+    let mut reply = request.config().http_status_as_error(false).proxy(None).build().call().expect("a reply");
+    let header =
+        |name| reply.headers().get(name).map_or(String::new(), |it| it.to_str().expect("ASCII").to_owned());
     let (causes, empty) = (header("x-profile-missing"), header("x-profile-empty"));
     let missing_seconds = header("x-profile-missing-ns").parse::<f64>().ok().map(|nanos| nanos / 1e9);
     let mut body = Vec::new();
-    reply.body_mut().as_reader().read_to_end(&mut body).unwrap();
+    reply.body_mut().as_reader().read_to_end(&mut body).expect("a body");
     let body = String::from_utf8_lossy(&body).into_owned();
     Answer { status: reply.status().as_u16(), missing_seconds, causes, empty, body }
 }
@@ -51,19 +52,19 @@ fn connect(daemon: &Daemon, method: &str, start: i64, end: i64) -> Value {
     let request = request.config().proxy(None).build().content_type("application/json");
     let mut reply = request.send(message.to_string()).expect("an answer, and no error");
     assert!(reply.headers().contains_key("x-profile-missing-ns"));
-    serde_json::from_reader(reply.body_mut().as_reader()).unwrap()
+    serde_json::from_reader(reply.body_mut().as_reader()).expect("JSON")
 }
 
 fn flame_graph_seconds(daemon: &Daemon, start: i64, end: i64) -> f64 {
     let total = &connect(daemon, "SelectMergeStacktraces", start, end)["flamegraph"]["total"];
-    total.as_str().map_or(0.0, |nanos| nanos.parse::<f64>().unwrap() / 1e9)
+    total.as_str().map_or(0.0, |nanos| nanos.parse::<f64>().expect("a number") / 1e9)
 }
 
 /// The seconds of each point of Grafana's one series.
 fn points(daemon: &Daemon, start: i64, end: i64) -> Vec<f64> {
     let reply = connect(daemon, "SelectSeries", start, end);
     let points = reply["series"][0]["points"].as_array().into_iter().flatten();
-    points.map(|point| point["value"].as_f64().unwrap() / 1e9).collect()
+    points.map(|point| point["value"].as_f64().expect("a number") / 1e9).collect()
 }
 
 fn now() -> i64 {
@@ -114,6 +115,12 @@ fn time_before_the_daemon_is_not_found_if_it_is_all_and_stated_if_it_is_part() {
     }
     assert_eq!(flame_graph_seconds(daemon, running - 600_000, running - 300_000), 0.0);
     assert!(points(daemon, running - 600_000, running - 300_000).is_empty());
+    let side =
+        |end: i64| json!({"profileTypeID": CPU, "labelSelector": "{}", "start": end - 9000, "end": end});
+    let request = ureq::post(format!("http://{}/querier.v1.QuerierService/Diff", daemon.address));
+    let request = request.config().proxy(None).build().content_type("application/json");
+    let diff = request.send(json!({"left": side(running - 300_000), "right": side(now())}).to_string());
+    assert!(matches!(diff, Err(ureq::Error::StatusCode(404))), "{diff:?}");
 }
 
 #[test]
@@ -149,7 +156,9 @@ fn time_whose_samples_were_lost_is_missing_in_every_reply() {
         let answer = ask(daemon, &format!("{route}from={from}"));
         assert!(answer.status == 200 && answer.causes.ends_with("s lost"), "{answer:?}");
         let sampled = figure_before(&daemon.text("/profile?format=text"), "s sampled");
-        assert!(answer.missing_seconds.unwrap() + sampled > 4.1 * 0.8, "{sampled} s sampled: {answer:?}");
+        let (accounted, elapsed) = (answer.missing_seconds.unwrap() + sampled, (now() - from) as f64 / 1e3);
+        // Each edge of the loss may count for the whole of its second.
+        assert!((4.1 * 0.8..elapsed + 2.0).contains(&accounted), "{sampled} s sampled: {answer:?}");
         let answer = ask(daemon, &format!("{route}from={second}&until={}", second + 1000));
         assert!(answer.status == 404 && answer.body.contains("which is lost"), "{answer:?}");
     }
@@ -291,10 +300,13 @@ fn stalled_sampling_is_an_error_and_fails_readiness() {
 fn record_of_a_command_that_daemonizes_names_what_it_left_running() {
     let scratch = Scratch::new();
     // The survivor ends with the shell that has the pipe open.
-    let script = "mkfifo hold; exec 3<>hold
-        $PROFILER record -o out.folded -- sh -c '(read end <hold) >/dev/null 2>&1 &' 3>&- 2>&1";
-    let said = scratch.sh(script);
-    assert!(said.contains("the command has ended, but left sh (") && said.contains("--pid"), "{said}");
+    for output in ["-o out.folded", "--format folded"] {
+        let said = scratch.sh(&format!(
+            "rm -f hold; mkfifo hold; exec 3<>hold
+             $PROFILER record {output} -- sh -c '(read end <hold) >/dev/null 2>&1 &' 3>&- 2>&1"
+        ));
+        assert!(said.contains("the command has ended, but left sh (") && said.contains("--pid"), "{said}");
+    }
 }
 
 #[test]

@@ -80,7 +80,7 @@ fn history_uses_the_free_budget_and_logs_its_first_drop() {
     // A full history stays about full, and leaves room for the largest kind of request.
     let part = || daemon.metric_value(r#"profiler_memory_bytes{part="history"}"#);
     eventually("history to be cut again", || (daemon.shed("history") >= 4.0).then_some(()));
-    assert!(part() > 0.3 * limit, "{}", daemon.memory_metrics());
+    eventually("history to fill again", || (part() > 0.32 * limit).then_some(()));
     daemon.text("/profile?type=wall&seconds=0.2&format=text");
     let log = scratch.sh("cat log");
     assert_eq!(log.matches("drops its oldest time").count(), 1, "{log}");

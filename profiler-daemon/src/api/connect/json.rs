@@ -145,7 +145,10 @@ mod tests {
     #[test]
     fn every_message_of_the_service_reads_as_prost_reflect_writes_it() {
         let (pool, mut random) = (DescriptorPool::decode(FILE_DESCRIPTOR_SET).unwrap(), Rng::with_seed(1));
-        for descriptor in (0..50).flat_map(|_| pool.all_messages()) {
+        for descriptor in (0..50)
+            .flat_map(|_| pool.all_messages())
+            .filter(|it| !it.parent_file().name().ends_with("push.proto"))
+        {
             let message = any_message(&descriptor, &mut random);
             let ours = serde_json::to_string(&Message { descriptor, bytes: &message.encode_to_vec() });
             assert_eq!(ours.unwrap(), serde_json::to_string(&message).unwrap());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::response::AppendHeaders;
 use prometheus_client::registry::Registry;
 
-use crate::api::rows::MISSING_HEADER;
+use crate::api::rows::{MISSING_HEADER, cpus_header};
 use crate::formats::describe_missing;
 use crate::model::{
     Division, Filter, Listing, Missing, ProcessSummary, Profile, Query, QueryError, Recording, Series,
@@ -14,26 +14,38 @@ use crate::model::{
 };
 use crate::sync::lock;
 
+/// The time and the CPUs that an answer lacks.
+type Lacks<'a> = (&'a Missing, &'a Arc<[u32]>);
+
+fn of_listing<T>(listing: &Listing<T>) -> Lacks<'_> {
+    (&listing.missing, &listing.cpus_left_out)
+}
+
 /// A source that remembers the most time that any of its answers lacked, and why.
 pub(super) struct Noting {
     source: Arc<dyn Source>,
     most: Mutex<(Duration, Option<String>)>,
+    cpus_left_out: Mutex<Arc<[u32]>>,
 }
 
 impl Noting {
     pub fn new(source: Arc<dyn Source>) -> Self {
-        Self { source, most: Mutex::default() }
+        Self { source, most: Mutex::default(), cpus_left_out: Mutex::default() }
     }
 
     pub fn headers(&self) -> AppendHeaders<Vec<(&'static str, String)>> {
         let (time, causes) = lock(&self.most).clone();
         let causes = causes.map(|causes| ("x-profile-missing", causes));
-        AppendHeaders([(MISSING_HEADER, time.as_nanos().to_string())].into_iter().chain(causes).collect())
+        let others = causes.into_iter().chain(cpus_header(&lock(&self.cpus_left_out)));
+        AppendHeaders([(MISSING_HEADER, time.as_nanos().to_string())].into_iter().chain(others).collect())
     }
 
-    fn note<T>(&self, answer: Result<T, QueryError>, missing: fn(&T) -> &Missing) -> Result<T, QueryError> {
-        let lack = match answer.as_ref().map(missing) {
-            Ok(missing) => (missing.total(), describe_missing(missing)),
+    fn note<T>(&self, answer: Result<T, QueryError>, lacks: fn(&T) -> Lacks<'_>) -> Result<T, QueryError> {
+        let lack = match answer.as_ref().map(lacks) {
+            Ok((missing, cpus)) => {
+                *lock(&self.cpus_left_out) = Arc::clone(cpus);
+                (missing.total(), describe_missing(missing))
+            }
             Err(QueryError::Missing { sentence, time }) => (*time, Some(sentence.clone())),
             Err(_) => return answer,
         };
@@ -45,7 +57,9 @@ impl Noting {
 
 impl Source for Noting {
     fn profile(&self, query: &Query, when: When) -> Result<Profile, QueryError> {
-        self.note(self.source.profile(query, when), |profile| &profile.completeness.missing)
+        self.note(self.source.profile(query, when), |profile| {
+            (&profile.completeness.missing, &profile.completeness.cpus_left_out)
+        })
     }
 
     fn record(&self, query: &Query, frequency: Option<u32>) -> Result<Box<dyn Recording>, QueryError> {
@@ -53,11 +67,11 @@ impl Source for Noting {
     }
 
     fn processes(&self, filter: &Filter, when: When) -> Result<Listing<ProcessSummary>, QueryError> {
-        self.note(self.source.processes(filter, when), |listing| &listing.missing)
+        self.note(self.source.processes(filter, when), of_listing)
     }
 
     fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError> {
-        self.note(self.source.threads(filter, when), |listing| &listing.missing)
+        self.note(self.source.threads(filter, when), of_listing)
     }
 
     fn series(
@@ -66,7 +80,7 @@ impl Source for Noting {
         when: When,
         division: &Division,
     ) -> Result<Listing<Series>, QueryError> {
-        self.note(self.source.series(filter, when, division), |listing| &listing.missing)
+        self.note(self.source.series(filter, when, division), of_listing)
     }
 
     fn is_sampling(&self) -> bool {

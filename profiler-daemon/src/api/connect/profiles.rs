@@ -8,7 +8,7 @@ use super::flame_graph::Tree;
 use super::scope::{self, TYPE_LABELS, our_name, unless_missing};
 use crate::api::error::ApiError;
 use crate::formats::{Product, bare_pprof};
-use crate::model::{Division, Labels, Listing, Profile, Query, Series, Source};
+use crate::model::{Division, Labels, Listing, Profile, Query, QueryError, Series, Source};
 
 /// Labels to group by. Each is looked up for every process of every bucket.
 const MOST_GROUPS: usize = 32;
@@ -64,7 +64,9 @@ pub(super) fn difference(source: &dyn Source, ask: pb::DiffRequest) -> Result<pb
     let (Some(left), Some(right)) = (ask.left, ask.right) else {
         return Err(ApiError::invalid("a difference needs two profiles: give `left` and `right`"));
     };
-    let mut sides = [whole_profile(source, &left)?, whole_profile(source, &right)?];
+    // Beside a side whose time is all missing, everything would look new.
+    let side = |ask| Ok::<_, ApiError>(whole_profile(source, ask)?.transpose()?);
+    let mut sides = [side(&left)?, side(&right)?];
     Product::Tree.make_room_for_all(&mut sides.iter_mut().flatten().collect::<Vec<_>>())?;
     let tree = Tree::new(sides);
     let (names, levels, max_self) = tree.levels(left.max_nodes.max(right.max_nodes));
@@ -118,22 +120,22 @@ fn one_series(series: &Series, ask: &pb::SelectSeriesRequest) -> pb::Series {
     pb::Series { labels: scope::pairs(&asked.chain(of_type).collect::<Labels>()), points: points.collect() }
 }
 
-/// A profile of which there is room to make `product`.
+/// A profile of which there is room to make `product`. There is none if all of the time is missing.
 fn profile(
     source: &dyn Source,
     ask: &pb::SelectMergeStacktracesRequest,
     product: Product,
 ) -> Result<Option<Profile>, ApiError> {
-    let mut profile = whole_profile(source, ask)?;
+    let mut profile = whole_profile(source, ask)?.map(unless_missing).transpose()?.flatten();
     profile.iter_mut().try_for_each(|profile| product.make_room(profile))?;
     Ok(profile)
 }
 
-/// There is none if the selector rules out the one type of profile, or all of the time is missing.
+/// The source's answer. It is not asked if the selector rules out the one type of profile.
 fn whole_profile(
     source: &dyn Source,
     ask: &pb::SelectMergeStacktracesRequest,
-) -> Result<Option<Profile>, ApiError> {
+) -> Result<Option<Result<Profile, QueryError>>, ApiError> {
     scope::check_type(&ask.profile_type_id)?;
     check_whole_stacks(ask.stack_trace_selector.as_ref())?;
     if [&ask.profile_id_selector, &ask.trace_id_selector, &ask.span_selector]
@@ -144,7 +146,7 @@ fn whole_profile(
     }
     let when = scope::when(ask.start, ask.end)?;
     let query = scope::filter(&ask.label_selector)?.map(|filter| Query { filter, ..Query::default() });
-    Ok(query.map(|query| unless_missing(source.profile(&query, when))).transpose()?.flatten())
+    Ok(query.map(|query| source.profile(&query, when)))
 }
 
 /// To ignore the selector would pass off all samples as those of one call site.

@@ -62,6 +62,7 @@ pub(super) fn processes(listing: Listing<ProcessSummary>) -> Result<pb::ListProc
         range: time_range(listing.range),
         missing: missing(&listing.missing),
         empty: empty(listing.empty.as_ref()),
+        cpus_left_out: listing.cpus_left_out.to_vec(),
     })
 }
 
@@ -71,6 +72,7 @@ pub(super) fn threads(listing: Listing<ThreadSummary>) -> Result<pb::ListThreads
         range: time_range(listing.range),
         missing: missing(&listing.missing),
         empty: empty(listing.empty.as_ref()),
+        cpus_left_out: listing.cpus_left_out.to_vec(),
     })
 }
 
@@ -80,6 +82,7 @@ pub(super) fn series(listing: Listing<Series>) -> Result<pb::ListSeriesResponse,
         range: time_range(listing.range),
         missing: missing(&listing.missing),
         empty: empty(listing.empty.as_ref()),
+        cpus_left_out: listing.cpus_left_out.to_vec(),
     })
 }
 

@@ -34,6 +34,7 @@ pub(super) fn reply(listing: Listing<Series>) -> Result<Response, ApiError> {
     });
     let series = encode::rows(listing.rows, |row| Row::from(row), |_| 0)?;
     let json = encode::json(&Activity { series, gaps: gaps.collect() })?;
-    let headers = coverage_headers(listing.range, &listing.missing, listing.empty.as_ref());
+    let headers =
+        coverage_headers(listing.range, &listing.missing, listing.empty.as_ref(), &listing.cpus_left_out);
     Ok(([(header::CONTENT_TYPE, "application/json")], headers, json).into_response())
 }

@@ -104,7 +104,7 @@ fn each_mistake_is_named_with_what_is_accepted() {
         (
             "duration=5",
             "\"duration\"",
-            "pid, tid, comm, thread, container, pod, namespace, service, version, unit, node, label, type, alive",
+            "pid, tree, tid, comm, thread, container, pod, namespace, service, version, unit, node, label, type, alive",
         ),
     ] {
         let sentence = parse(query).unwrap_err();

@@ -53,7 +53,13 @@ fn check(filter: &Filter) -> Result<(), QueryError> {
 }
 
 fn listing<T>(rows: Vec<T>) -> Listing<T> {
-    Listing { range: fixture::empty().range, rows, missing: Default::default(), empty: None }
+    Listing {
+        range: fixture::empty().range,
+        rows,
+        missing: Default::default(),
+        empty: None,
+        cpus_left_out: Arc::default(),
+    }
 }
 
 impl Source for Scripted {

@@ -141,7 +141,8 @@ impl Threads {
         addresses[peek::CONTINUATION_ENTRY] =
             continuation_entry.map_or(0, |offset| vm_thread.wrapping_add(offset));
         let known_as = name.as_deref().unwrap_or(&clues.comm);
-        let role = if self.plain_kind == Some(kind) { plain_role(known_as) } else { role_of(known_as, is_java) };
+        let role =
+            if self.plain_kind == Some(kind) { plain_role(known_as) } else { role_of(known_as, is_java) };
         // The thread may have ended in the meantime, and another have got its object.
         self.id_of(vm_thread, memory).filter(|&still| still == id)?;
         Some(ThreadFacts { vm_thread, name, role, peeks: is_java.then_some(PeekList { addresses }) })
@@ -242,8 +243,12 @@ fn control_block(tid: Tid) -> Option<u64> {
 /// The role of a thread of the same class as the application's, which may be named like any of the VM's.
 fn plain_role(name: &str) -> Role {
     // The kernel's name for a thread has 15 bytes.
-    const SERVICES: [&str; 4] =
-        ["Attach Listener", "Signal Dispatch", "Signal Dispatcher", "Surrogate Locker Thread (Concurrent GC)"];
+    const SERVICES: [&str; 4] = [
+        "Attach Listener",
+        "Signal Dispatch",
+        "Signal Dispatcher",
+        "Surrogate Locker Thread (Concurrent GC)",
+    ];
     if SERVICES.contains(&name) { Role::Vm } else { Role::Java }
 }
 

@@ -47,11 +47,13 @@ impl Reopener {
         let is_same = |file: &File| file.metadata().is_ok_and(|it| identity(&it) == *wanted);
         // The others still lead to it when the process has ended.
         let roots = [&format!("/proc/{thread}/root"), "/", "/proc/1/root"];
-        roots.into_iter().filter_map(|root| Root::at(root)?.open_unless_link(path)).find(is_same).or_else(|| {
-            let folder = PathBuf::from(format!("/proc/{thread}/fd"));
-            let names = descriptors.get_or_insert_with(|| descriptors_of_deleted(&folder, path));
-            names.iter().filter_map(|name| open_regular(folder.join(name))).find(is_same)
-        })
+        roots.into_iter().filter_map(|root| Root::at(root)?.open_unless_link(path)).find(is_same).or_else(
+            || {
+                let folder = PathBuf::from(format!("/proc/{thread}/fd"));
+                let names = descriptors.get_or_insert_with(|| descriptors_of_deleted(&folder, path));
+                names.iter().filter_map(|name| open_regular(folder.join(name))).find(is_same)
+            },
+        )
     }
 }
 

@@ -79,8 +79,32 @@ fn user_sees_only_own_processes_and_root_sees_all() {
             assert!(reply.contains(own) && !reply.contains(other), "{reply}");
         }
         assert_eq!(scene.get(user, &format!("/profile?format=folded&comm={other}")), (200, String::new()));
+        let slip = format!("/profile?format=text&comm={}x", &other[..other.len() - 1]);
+        assert!(scene.get(0, &slip).1.contains(other) && !scene.get(user, &slip).1.contains(other));
     }
     assert_eq!(scene.names(0), ["alices", "bobs"].map(String::from).into());
+}
+
+#[test]
+fn another_users_descendant_is_neither_counted_nor_in_the_tree() {
+    let scratch = Scratch::with_workloads(&["credentials"]);
+    scratch.sh("chmod -R a+rx .");
+    let script = format!("exec 3<&0; {} ./credentials <&3 & exec {} sleep 60", run_as(BOB), run_as(ALICE));
+    let mut target = Target::start(&scratch, &script);
+    target.ask("");
+    let daemon = Daemon::for_pid(target.pid(), &AT_TEST_RATE);
+    target.ask("before");
+    let url = format!("http://{}/profile?format=text&pid={}", daemon.address, target.pid());
+    for (user, sees) in [(0, true), (ALICE, false)] {
+        let [alone, tree] =
+            ["", "&tree=true"].map(|it| curl(&scratch, &run_as(user), &format!("'{url}{it}'")));
+        assert_eq!((alone.0, tree.0), (200, 200));
+        assert_eq!(
+            [alone.1.contains("tree=true"), tree.1.contains("credentials")],
+            [sees; 2],
+            "{alone:?} {tree:?}"
+        );
+    }
 }
 
 #[test]

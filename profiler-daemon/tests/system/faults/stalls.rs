@@ -1,5 +1,9 @@
 //! A process whose memory blocks its readers costs only its own stacks.
 
+use profiler_daemon::elf::Volume;
+use profiler_daemon::model::Tid;
+use profiler_daemon::runtime::Memory;
+
 use crate::support::{Daemon, Scratch, Stacks, Target};
 
 const HEALTHY: &[&str] = &["chain", "main", "outer", "inner", "spin"];
@@ -51,4 +55,23 @@ fn held_mmap_lock_stalls_nobody_and_its_process_is_read_once_it_is_free() {
     scratch.sh("kill -CONT $(cat pid)");
     let mut later = (0..20).map(|_| daemon.folded("type=wall&seconds=0.5"));
     assert!(later.any(|wall| wall.count(&["unreadable", "main", "[blocked]"]) > 10));
+}
+
+#[test]
+fn runtimes_structure_on_a_server_that_hangs_is_left_unread_right_after_one_that_was_read() {
+    let scratch = built();
+    scratch.sh("gcc -O2 $W/growth/server.c -o server; mkdir mount");
+    let program = "import ctypes, mmap, os
+mapped = mmap.mmap(os.open('mount/file', os.O_RDONLY), 8192, mmap.MAP_PRIVATE)
+print(id(mapped), ctypes.addressof(ctypes.c_char.from_buffer(mapped)), flush=True)
+input()";
+    std::fs::write(scratch.path("mapper.py"), program).unwrap();
+    let script = "./server chain mount >pid; (sleep 20; kill -CONT $(cat pid)) & exec python3 mapper.py";
+    let mut target = Target::start(&scratch, &format!("exec unshare --mount sh -ec '{script}'"));
+    let addresses: Vec<u64> = target.hear().split(' ').map(|it| it.parse().unwrap()).collect();
+    let memory = Memory::open(Tid(target.pid()), Volume::Local).unwrap();
+    scratch.sh("kill -STOP $(cat pid)");
+    let words = [memory.word(addresses[0], 8), memory.word(addresses[1], 0)];
+    scratch.sh("kill -CONT $(cat pid)");
+    assert_eq!(words.map(|word| word.is_some()), [true, false]);
 }

@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use super::descriptors;
 use crate::support::dialogue::AT_TEST_RATE;
 use crate::support::replies::assert_within;
-use crate::support::{Daemon, Scratch, Stacks, Target, eventually};
+use crate::support::{Daemon, Scratch, Stacks, Target, eventually, is_named};
 
 /// The workload `restless` with `a.so` loaded, and a daemon that has read its mappings.
 fn start(flags: &[&str]) -> (Scratch, Target, Daemon) {
@@ -22,17 +22,22 @@ fn start(flags: &[&str]) -> (Scratch, Target, Daemon) {
 /// Each of the workload's functions has only these callers, apart from the mark of a cut.
 #[track_caller]
 fn assert_possible(stacks: &Stacks) {
-    let callers = |function: &str| match function {
-        "in_a" | "in_b" => Some(&["run"][..]),
-        "run" => Some(&["via_a", "via_b"][..]),
-        "via_a" | "via_b" => Some(&["main", "alternate", "deep"][..]),
-        "outer" => Some(&["main"][..]),
-        "inner" => Some(&["outer"][..]),
-        "spin" => Some(&["in_a", "in_b", "inner"][..]),
-        _ => None,
-    };
+    let callers: [(&str, &[&str]); 10] = [
+        ("in_a", &["run"]),
+        ("in_b", &["run"]),
+        ("run", &["via_a", "via_b"]),
+        ("run (a.so)", &["via_a"]),
+        ("run (b.so)", &["via_b"]),
+        ("via_a", &["main", "alternate", "deep"]),
+        ("via_b", &["main", "alternate", "deep"]),
+        ("outer", &["main"]),
+        ("inner", &["outer"]),
+        ("spin", &["in_a", "in_b", "inner"]),
+    ];
     let is_impossible = |edge: &[String]| {
-        !edge[0].starts_with("[incomplete") && callers(&edge[1]).is_some_and(|all| !all.contains(&&*edge[0]))
+        let mut rules = callers.iter().filter(|(callee, _)| is_named(&edge[1], callee));
+        !edge[0].starts_with("[incomplete")
+            && rules.any(|(_, all)| !all.iter().any(|caller| is_named(&edge[0], caller)))
     };
     let wrong = stacks.0.iter().filter(|(stack, _)| stack.windows(2).any(is_impossible));
     let wrong = Stacks(wrong.cloned().collect());

@@ -54,7 +54,10 @@ fn large_file_is_open_only_while_it_is_read() {
 fn perf_map_keeps_no_volume_busy_and_is_followed_once_it_is_deleted() {
     let scratch = Scratch::new();
     scratch.sh("gcc -O2 $W/jit/jit.c -o jit");
-    for (descriptor, ending, reply) in [("/dev/null", UNMOUNT.replace("volume", "/tmp"), "free"), ("/tmp/perf-$$.map", "rm /tmp/perf-*; echo gone".into(), "gone")] {
+    for (descriptor, ending, reply) in [
+        ("/dev/null", UNMOUNT.replace("volume", "/tmp"), "free"),
+        ("/tmp/perf-$$.map", "rm /tmp/perf-*; echo gone".into(), "gone"),
+    ] {
         let script = format!("mount -t tmpfs none /tmp; exec ./jit 3>>{descriptor}");
         let mut target = Target::start(&scratch, &format!("exec unshare --mount sh -ec '{script}'"));
         let (address, pid) = (target.hear(), target.pid());

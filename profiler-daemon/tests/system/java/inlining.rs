@@ -35,7 +35,7 @@ fn inlined_time_stays_with_its_holder_unless_the_jvm_describes_it() {
         assert!(self_time(&stacks, method) > 0.7 * SECONDS, "{method}:\n{stacks}");
 
         let text = scratch.sh(&format!("$PROFILER record -F {HERTZ} -o out.txt -- {command}; cat out.txt"));
-        let stated = text.lines().find_map(|line| line.strip_prefix("Inlining")?.split_whitespace().next());
+        let stated = text.lines().find_map(|line| line.strip_prefix("  Inlining")?.split_whitespace().next());
         let seconds = stated.map_or(0.0, |samples| samples.parse::<f64>().expect("a count") / HERTZ);
         assert!(if is_held { seconds > 0.7 * SECONDS } else { seconds < 0.1 * SECONDS }, "{text}");
     }
