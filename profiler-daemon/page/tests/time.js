@@ -181,7 +181,6 @@ pageTest("lost time is hatched on the timeline with its reason, and so is not ta
   assert.ok(mark.width > plot.width / 20 && mark.x >= plot.x, JSON.stringify([mark, plot]));
   assert.match(await tab.text("#earlier"), /^No data for 29\d\.\d s before history \(not running\)$/);
   assert.match(await tab.text("#summary"), /This profile is incomplete[^]*Missing[^]* s lost/);
-  await tab.page.screenshot({ path: "/tmp/gaps.png" });
   await stalled.stop();
 });
 

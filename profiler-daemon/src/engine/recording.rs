@@ -6,7 +6,7 @@ use super::narrowing::Narrowing;
 use super::{Inner, period_of, thread_home, vouch_for_range};
 use crate::capture::{Audience, Census, admit_rate};
 use crate::history::LiveId;
-use crate::memory::{self, Burst, MIB, Shed, reply};
+use crate::memory::{self, Burst, MIB, Shed};
 use crate::model::{Filter, Profile, Query, QueryError, Recording, State};
 use crate::sync::lock;
 use crate::time::Monotonic;
@@ -69,9 +69,7 @@ impl Clock {
 /// Leave to load the programs that time waits.
 fn room_for_timing() -> Result<Burst, QueryError> {
     let needed = memory::plan().timing;
-    // It trims the heap, and waits for answers that are being built.
-    reply::wait_for(needed);
-    Burst::new(needed).ok_or_else(|| {
+    Burst::wait_for(needed).ok_or_else(|| {
         Shed::Reply.count();
         QueryError::Busy(format!(
             "the daemon needs {} MiB to spare to begin timing waits: try later, or raise its --memory",

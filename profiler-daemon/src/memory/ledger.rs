@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use super::{Usage, plan};
 use crate::sync::lock;
@@ -121,6 +122,8 @@ impl Drop for Promise {
     }
 }
 
+const BURST_PATIENCE: Duration = Duration::from_secs(4);
+
 static BURST_END: AtomicU64 = AtomicU64::new(0);
 
 /// A promise of memory that is freed within moments, and so may use the plan's margin. Nothing gives way to it.
@@ -131,9 +134,17 @@ pub struct Burst {
 }
 
 impl Burst {
-    /// None if `bytes` more do not fit.
-    pub fn new(bytes: usize) -> Option<Self> {
-        let promise = Promise::below(plan().limit, bytes)?;
+    /// Waits for answers, the queue and a sweep of history to pass. None if `bytes` more still do not fit.
+    pub fn wait_for(bytes: usize) -> Option<Self> {
+        let deadline = Monotonic::now() + BURST_PATIENCE;
+        let promise = loop {
+            match Promise::below(plan().limit, bytes) {
+                Some(promise) => break promise,
+                None if Monotonic::now() > deadline => return None,
+                None => Promise::ask_for_room(),
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        };
         BURST_END.store(Monotonic::NEVER.0, Relaxed);
         Some(Self { _promise: promise })
     }
