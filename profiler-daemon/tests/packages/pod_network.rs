@@ -22,8 +22,8 @@ fn start(scratch: &Scratch, folder: &str) -> [Target; 2] {
         let mounted = scratch.path(format!(".{}", text(&mount["mountPath"])));
         fs::create_dir_all(&mounted).expect("a folder");
         for (key, value) in secret.expect("a Secret")["data"].as_object().expect("keys") {
-            fs::write(mounted.join(key), BASE64_STANDARD.decode(text(value)).expect("base64"))
-                .expect("a file");
+            let bytes = BASE64_STANDARD.decode(text(value).replace('\n', "")).expect("base64");
+            fs::write(mounted.join(key), bytes).expect("a file");
         }
     }
     let variables = list(&container["env"]).filter_map(|variable| {

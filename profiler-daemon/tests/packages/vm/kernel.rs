@@ -123,10 +123,11 @@ fn clock_steps(guest: &mut Guest, client: &Client, targets: &Targets) {
     for seconds in [-86_400, 2 * 86_400, -86_400] {
         let now: i64 =
             guest.sh(&format!("date -s @$(($(date +%s) + {seconds})) +%s")).parse().expect("a time");
-        let (lately, earlier) =
-            (format!("from={}&until={}", now - 1800, now + 1), format!("until={}", now - 1800));
-        let counts = ["", "since=30m", &lately, &earlier].map(|parameters| count(guest, parameters));
-        assert_eq!(counts, [samples, samples, samples, 0], "after a step of {seconds} s");
+        let lately = format!("from={}&until={}", now - 1800, now + 1);
+        let counts = ["", "since=30m", &lately].map(|parameters| count(guest, parameters));
+        assert_eq!(counts, [samples; 3], "after a step of {seconds} s");
+        let earlier = client.get(guest, &format!("/profile?pid={ended}&until={}", now - 1800));
+        assert!(earlier.is_err_and(|error| error.contains("404")), "after a step of {seconds} s");
 
         let row = client.process(guest, &format!("pid={}&{lately}", targets.java)).expect("the JVM");
         let started: jiff::Timestamp =

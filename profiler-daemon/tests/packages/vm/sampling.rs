@@ -35,7 +35,7 @@ pub fn isolated_cpu(guest: &mut Guest, client: &Client) {
     assert!(text.contains("2 isolated, and not sampled") && !text.contains("idle:"), "{text}");
     assert!(figure_before(&text, "s by the kernel") >= 0.5, "{text}");
     for route in ["/profile?format=folded", "/processes", "/series"] {
-        let headers = guest.sh(&format!("{}'{route}' -D - -o /dev/null", client.fetch));
+        let headers = guest.sh(&format!("{}'{route}' -S 2>&1 >/dev/null", client.fetch));
         assert!(headers.contains("x-profile-cpus-left-out: 2"), "{headers}");
     }
 }
