@@ -32,11 +32,8 @@ fn count_true_names(stacks: &Stacks) -> u64 {
     named
 }
 
-fn unloaded_class_never_lends_its_name(release: u32) {
-    let scratch = built();
-    let mut recorder = start(&scratch, release);
-
-    // Holding the profiler up makes it read the JVM several classes after each sample.
+/// Holding the profiler up makes it read the JVM several classes after each sample.
+fn hold_up_until_it_ends(mut recorder: Target) {
     let pid = Pid::from_child(&recorder.0);
     while recorder.0.try_wait().expect("the recorder").is_none() {
         kill_process(pid, Signal::STOP).expect("the recorder");
@@ -44,6 +41,11 @@ fn unloaded_class_never_lends_its_name(release: u32) {
         kill_process(pid, Signal::CONT).expect("the recorder");
         std::thread::sleep(Duration::from_millis(150));
     }
+}
+
+fn unloaded_class_never_lends_its_name(release: u32) {
+    let scratch = built();
+    hold_up_until_it_ends(start(&scratch, release));
     assert!(
         scratch.sh("tail -n 1 unloaded").trim().parse::<u64>().expect("a count") > CLASSES / 2,
         "the JVM unloaded too little"
@@ -71,3 +73,18 @@ fn classes_unloaded_just_before_the_exit_lend_no_names(release: u32) {
     assert!(count_true_names(&Stacks::parse(&text("out.folded"))) > 0);
 }
 on_each_jdk!(classes_unloaded_just_before_the_exit_lend_no_names: jdk8 8, jdk17 17, jdk25 25);
+
+fn redefined_class_never_lends_its_name(release: u32) {
+    require_root();
+    let scratch = built();
+    scratch.sh(r"javac -nowarn -source 8 -target 8 -cp . -d . $W/java/Redefiner.java
+        printf 'Premain-Class: Redefiner\nCan-Redefine-Classes: true\n' >manifest
+        jar cfm agent.jar manifest Redefiner.class");
+    let java =
+        format!("java-{release} -XX:+UseSerialGC -Xbatch -XX:TieredStopAtLevel=1 -javaagent:agent.jar");
+    let script = format!("exec $PROFILER record --output out.folded -- {java} Redefiner {CLASSES}");
+    hold_up_until_it_ends(Target::start(&scratch, &script));
+    let stacks = Stacks::parse(&scratch.sh("cat out.folded"));
+    assert!(count_true_names(&stacks) > 20, "hardly any redefined method was named:\n{stacks}");
+}
+on_each_jdk!(redefined_class_never_lends_its_name: jdk17 17, jdk25 25);

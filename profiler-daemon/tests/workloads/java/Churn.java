@@ -33,7 +33,10 @@ public class Churn {
 
     static void round(String template, int number) throws Exception {
         byte[] bytes = template.replace("Short00000", "Short" + (100000 + number + "").substring(1)).getBytes(StandardCharsets.ISO_8859_1);
-        Runnable task = (Runnable) new Loader().define(bytes).getConstructor().newInstance();
+        runBelowSlot(number, (Runnable) new Loader().define(bytes).getConstructor().newInstance());
+    }
+
+    static void runBelowSlot(int number, Runnable task) {
         // A few live long enough for a slow reader to see them twice.
         runs = number % 30 == 5 ? 60000 : 1500;
         switch (number % 7) {

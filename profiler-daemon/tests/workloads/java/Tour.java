@@ -83,10 +83,10 @@ public class Tour {
     }
 
     /** The inner loop needs no safepoint, so the next place that the compiler describes is in the inlined clock. */
-    static void neighbour() {
-        long x = sink;
-        for (long end = now() + budget; now() < end;)
-            for (int i = 0; i < 200000; i++) x = x * 31 + (x >>> 9);
+    static void neighbour(long nanos) {
+        long x = 1;
+        for (long end = now() + nanos; now() < end;)
+            for (int i = 0; i < 200000; i++) x = x * 0x9e3779b97f4a7c15L + (x >>> 9);
         sink = x;
     }
 
@@ -183,7 +183,7 @@ public class Tour {
             case "exceptions": exceptions(); break;
             case "handles": handles(); break;
             case "clock": clock(); break;
-            case "neighbour": neighbour(); break;
+            case "neighbour": for (int turn = 0; turn < 20; turn++) neighbour(budget / 20); break;
             case "holding": holding(); break;
             case "garbage": garbage(); break;
             case "deoptimized": deoptimized(); break;
