@@ -47,6 +47,8 @@ struct Function {
     end: u64,
     is_baseline: bool,
     is_builtin: bool,
+    /// A builtin, but not one of the interpreter's handlers, which run in its frame.
+    is_stub: bool,
 }
 
 impl Walker<'_> {
@@ -70,6 +72,7 @@ impl Walker<'_> {
             end: address.checked_add(entry.end() - listed)?,
             is_baseline: entry.name.split_once(':').is_some_and(|(_, rest)| rest.starts_with('^')),
             is_builtin: entry.is_v8_builtin(),
+            is_stub: entry.name.starts_with("Builtin:"),
         })
     }
 
@@ -125,6 +128,8 @@ impl Walker<'_> {
             // The caller is native, or is not in the map.
             (Shape::Frameless, _) if is_code(self.stack.read(sp)?) => Ok(Some(sp)),
             (_, Some(slot)) if slot == sp || shape == Shape::Frameless => Ok(Some(slot)),
+            // It may hold its return address in a register while it moves arguments.
+            (Shape::Unknown, None) if function.is_some_and(|it| it.is_stub) => Err(Stop::NoRule),
             (Shape::Unknown, None) if !is_code(self.stack.read(sp)?) => Ok(None),
             _ => Err(Stop::NoRule),
         }

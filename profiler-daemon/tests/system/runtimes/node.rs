@@ -35,7 +35,7 @@ fn javascript_frames_are_named_between_the_native_ones() {
             !is_whole(stack) || names == ["<anonymous>", "handle", "order", "compare", "checksum"]
         };
         if !inlines {
-            assert!(share(&stacks, is_whole) > 0.9 && share(&stacks, has_true_callers) > 0.95, "{stacks}");
+            assert!(share(&stacks, is_whole) > 0.9 && share(&stacks, has_true_callers) > 0.99, "{stacks}");
         }
         assert!(daemon.process_rows("").iter().any(|row| row["runtime"] == "jit"));
     }
