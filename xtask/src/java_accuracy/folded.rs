@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::inlining::Inlining;
+
 /// Stacks, root first, with their counts.
 pub struct Folded(Vec<(Vec<Frame>, u64)>);
 
@@ -87,12 +89,16 @@ impl Folded {
 
     /// Of the samples in Java code, the share in which each method is the innermost Java frame.
     pub fn self_shares(&self) -> Shares {
-        self.innermost_shares(|_| 1)
+        self.holder_shares(|_, callees| callees.is_empty())
     }
 
-    /// The same, but a sample also counts for each method that its innermost one is inlined into.
-    pub fn shares_with_inlined(&self) -> Shares {
-        self.innermost_shares(|frames| 1 + frames.iter().take_while(|frame| frame.is_inlined).count())
+    /// The same, but a sample also counts for each method that its innermost one is inlined into, be it here or
+    /// in the run that `other` is of. The compilers choose differently each time.
+    pub fn shares_with_inlined(&self, other: &Inlining) -> Shares {
+        let is_made_up = |name: &str| is_method(name) && !is_comparable_method(name);
+        self.holder_shares(|holder, callees| {
+            callees.iter().all(|it| it.is_inlined || is_made_up(&it.name) || other.holds(holder, &it.name))
+        })
     }
 
     /// Of the samples in Java code, the percentage whose innermost Java frame is inlined.
@@ -101,11 +107,12 @@ impl Folded {
         inlined.map(|(_, percent)| percent).sum()
     }
 
-    /// `depth` gives how many of a stack's Java frames get its samples.
-    fn innermost_shares(&self, depth: impl Fn(&[&Frame]) -> usize) -> Shares {
+    /// `holds` tells whether a method gets the samples of a stack in which it has those callees.
+    fn holder_shares(&self, holds: impl Fn(&str, &[&Frame]) -> bool) -> Shares {
         let mut shares = Shares::new();
         for (frames, percent) in self.java_stacks() {
-            let names = frames.iter().take(depth(&frames)).map(|frame| &frame.name);
+            let holders = (0..frames.len()).filter(|&at| holds(&frames[at].name, &frames[..at]));
+            let names = holders.map(|at| &frames[at].name);
             for name in names.filter(|name| is_comparable_method(name)).collect::<HashSet<_>>() {
                 *shares.entry(name.clone()).or_default() += percent;
             }
@@ -162,13 +169,24 @@ mod tests {
             Folded::parse("A.main_[0];A.f_[j];A.sort_[i] 9\nA.main_[0];A.f_[j];A.g_[i];libc.so.6 1\n");
         let excess = |ours: &str| {
             let shares = Folded::parse(ours).self_shares();
-            largest_excess(&shares, &exact.shares_with_inlined())
+            largest_excess(&shares, &exact.shares_with_inlined(&Inlining::default()))
                 .map(|(name, points)| (name.to_owned(), points))
         };
         assert_eq!(excess("A.main;A.f 10\n"), Some(("A.f".into(), 0.0)));
         assert_eq!(excess("A.main;A.f;A.g 10\n"), Some(("A.g".into(), 90.0)));
         assert_eq!(exact.inlined_percent(), 100.0);
         assert_eq!(excess("A.main 10\n"), Some(("A.main".into(), 100.0)));
+    }
+
+    #[test]
+    fn callee_counts_for_the_method_that_the_other_run_inlined_it_into() {
+        let log = "<log><task><klass id='1' name='a/A'/><method id='2' holder='1' name='f'/><parse method='2'>\
+            <method id='3' holder='1' name='&lt;init&gt;'/><parse method='3'/></parse></task>\
+            <task><method id='2' holder='1' name='main'/><parse method='2'/></task></log>";
+        let exact =
+            Folded::parse("a.A.main_[0];a.A.f_[j];a.A.<init>_[j] 3\na.A.main_[0];a.A.f_[j];a.A.g_[j] 1\n");
+        let shares = exact.shares_with_inlined(&Inlining::parse(log.as_bytes()).unwrap());
+        assert_eq!((shares["a.A.f"], shares.get("a.A.main")), (75.0, None));
     }
 
     #[test]

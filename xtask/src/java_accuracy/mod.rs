@@ -1,15 +1,18 @@
 //! `java-accuracy`: how whole and how true Java stacks are on real work. docs/measurements.md has the method.
 
 pub mod folded;
+mod inlining;
 mod spring;
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
 use self::folded::Folded;
+use self::inlining::Inlining;
 use crate::command::{Run, cargo, path_with, which};
 use crate::dirs::Dirs;
 use crate::setup;
@@ -22,6 +25,9 @@ const LEAST_WHOLE_PERCENT: f64 = 99.5;
 const MOST_POINTS_APART: f64 = 2.0;
 const HOTTEST: usize = 20;
 const EXACT_INLINING: [&str; 2] = ["-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints"];
+/// These change neither the code nor what is recorded about it.
+const LOG_INLINING: [&str; 3] =
+    ["-XX:+UnlockDiagnosticVMOptions", "-XX:+LogCompilation", "-XX:LogFile=compilers.xml"];
 
 /// What to measure.
 #[derive(Debug, clap::Args)]
@@ -95,9 +101,9 @@ fn report_wholeness(title: &str, profile: &Folded) -> bool {
     whole >= LEAST_WHOLE_PERCENT
 }
 
-/// `ours` is of a run under default flags, and `exact` of one under `DebugNonSafepoints`.
-fn report_self_time(title: &str, ours: &Folded, exact: &Folded) -> Result<bool> {
-    let (own, held) = (ours.self_shares(), exact.shares_with_inlined());
+/// `ours` and `inlining` are of a run under default flags, and `exact` of one under `DebugNonSafepoints`.
+fn report_self_time(title: &str, ours: &Folded, inlining: &Inlining, exact: &Folded) -> Result<bool> {
+    let (own, held) = (ours.self_shares(), exact.shares_with_inlined(inlining));
     let (method, excess) = folded::largest_excess(&own, &held).context("a profile has no Java frames")?;
     println!(
         "{title}: no method has over {excess:.2} points more self time than it has with its inlined callees \
@@ -189,7 +195,8 @@ impl Bench {
     fn measure(&self, work: Work, release: u32, collector: &str) -> Result<bool> {
         let (title, collector) =
             (format!("{work:?}, JDK {release}, {collector}"), format!("-XX:+Use{collector}GC"));
-        let by_default = self.profile(work, release, &[&collector])?;
+        let by_default = self.profile(work, release, &[&LOG_INLINING[..], &[&collector]].concat())?;
+        let inlining = Inlining::parse(BufReader::new(File::open(self.folder.join("compilers.xml"))?))?;
         // A rate that shares no factor with ours.
         let agent = format!(
             "-agentpath:{}=start,event=cpu,interval=2111us,collapsed,dot,ann,file=peer.folded",
@@ -198,7 +205,7 @@ impl Bench {
         let exact = self.profile(work, release, &[&EXACT_INLINING[..], &[&collector, &agent]].concat())?;
         let peers = self.read("peer.folded")?;
         let mut is_met = report_wholeness(&title, &by_default);
-        is_met &= report_self_time(&title, &by_default, &peers)?;
+        is_met &= report_self_time(&title, &by_default, &inlining, &peers)?;
         if work == Work::Mixed {
             is_met &= report_beside_peer(&title, &exact, &peers)?;
         }
