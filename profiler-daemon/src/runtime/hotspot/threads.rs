@@ -70,9 +70,10 @@ pub struct Threads {
     /// The offsets of the last Java frame's stack pointer, address and frame pointer.
     anchor: [u64; 3],
     heap: Heap,
-    /// The Java threads as of `listed_at`, by their ids in the JVM's own pid namespace.
+    /// The Java threads as last read, by their ids in the JVM's own pid namespace.
     listed: HashMap<u64, u64>,
-    listed_at: Monotonic,
+    /// They are not read again before this.
+    listed_until: Monotonic,
     /// The virtual tables of the kinds of thread that were among them.
     java_kinds: HashSet<u64>,
     /// That of the oldest, which all of the application's threads share.
@@ -104,7 +105,7 @@ impl Threads {
             ],
             heap: Heap::new(vm, flags, release)?,
             listed: HashMap::new(),
-            listed_at: Monotonic(0),
+            listed_until: Monotonic(0),
             java_kinds: HashSet::new(),
             plain_kind: None,
         })
@@ -193,11 +194,9 @@ impl Threads {
 
     fn read_list(&mut self, memory: &Memory) {
         let now = Monotonic::now();
-        // Reading it takes longer the more threads there are.
-        if now - self.listed_at < LIST_LIFETIME * (1 + self.listed.len() as u32 / 100) {
+        if now < self.listed_until {
             return;
         }
-        self.listed_at = now;
         let threads: Vec<u64> = match self.list {
             List::Array(root, length, array) => {
                 let read = |list| {
@@ -212,6 +211,8 @@ impl Threads {
                     .collect()
             }
         };
+        // Reading it takes longer the more threads there are. That of a VM that is starting has none, and says nothing.
+        self.listed_until = now + LIST_LIFETIME * threads.len().div_ceil(100) as u32;
         let described = threads
             .into_iter()
             .filter_map(|thread| Some((self.id_of(thread, memory)?, thread, memory.word(thread, 0)?)));
