@@ -52,7 +52,15 @@ pub(super) fn header_text(words: &str) -> String {
 pub(super) fn reply<T, Row: Serialize + for<'a> From<&'a T>>(
     listing: Listing<T>,
 ) -> Result<Response, ApiError> {
-    let json = encode::json(&encode::rows(listing.rows, |row| Row::from(row), |_| 0)?)?;
+    reply_with(listing, |rows| encode::rows(rows, |row| Row::from(row), |_| 0))
+}
+
+/// The JSON of what `body` makes of the rows, under the headers that say what they cover.
+pub(super) fn reply_with<T, Body: Serialize>(
+    listing: Listing<T>,
+    body: impl FnOnce(Vec<T>) -> Result<Body, ApiError>,
+) -> Result<Response, ApiError> {
+    let json = encode::json(&body(listing.rows)?)?;
     let headers =
         coverage_headers(listing.range, &listing.missing, listing.empty.as_ref(), &listing.cpus_left_out);
     Ok(([(header::CONTENT_TYPE, "application/json")], headers, json).into_response())

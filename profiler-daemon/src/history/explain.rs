@@ -36,16 +36,12 @@ impl History {
             _ if counts.samples_in_descendants > 0 => Empty::Descendants(counts.samples_in_descendants),
             // Processes that ended without a sample may be forgotten, but their count is not.
             ProfileType::Cpu if !counts.kernel_cpu.is_zero() => {
-                if counts.samples_lost > 0 {
-                    Empty::Lost
-                } else {
-                    self.unsampled(counts.kernel_cpu)
-                }
+                self.unsampled(counts.kernel_cpu, counts.samples_lost)
             }
             kind => self.mismatch(filter, selection, span).unwrap_or(match kind {
                 ProfileType::ThreadCreate { .. } => Empty::NoThreads,
+                ProfileType::Cpu => self.unsampled(counts.kernel_cpu, counts.samples_lost),
                 _ if counts.samples_lost > 0 => Empty::Lost,
-                ProfileType::Cpu => self.unsampled(counts.kernel_cpu),
                 _ => Empty::NotInState,
             }),
         });
@@ -61,18 +57,19 @@ impl History {
         let tallies = || self.timeline.overlapping(span).map(|bucket| &bucket.tally);
         let charged: Duration = tallies().map(|tally| tally.kernel_cpu_of(selection)).sum();
         match self.samples_in_descendants(filter, selection, span) {
-            0 => charged.is_zero().then(|| self.mismatch(filter, selection, span)).flatten().unwrap_or_else(
-                || {
-                    if tallies().any(|tally| tally.lost > 0) { Empty::Lost } else { self.unsampled(charged) }
-                },
-            ),
+            0 => {
+                let mismatch = charged.is_zero().then(|| self.mismatch(filter, selection, span)).flatten();
+                mismatch.unwrap_or_else(|| self.unsampled(charged, tallies().map(|tally| tally.lost).sum()))
+            }
             samples => Empty::Descendants(samples),
         }
     }
 
-    /// Why threads that the scheduler has `charged` so much have no sample, though none was lost.
-    fn unsampled(&self, charged: Duration) -> Empty {
-        if charged.is_zero() || self.cpus_left_out.is_empty() {
+    /// Why threads that the scheduler has `charged` so much have no sample, while so many were `lost`.
+    fn unsampled(&self, charged: Duration, lost: u64) -> Empty {
+        if lost > 0 {
+            Empty::Lost
+        } else if charged.is_zero() || self.cpus_left_out.is_empty() {
             Empty::Idle(charged)
         } else {
             Empty::CpusLeftOut(charged)

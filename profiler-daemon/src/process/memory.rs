@@ -13,34 +13,31 @@ use crate::model::Tid;
 
 /// Up to `length` bytes at `address` in the process of `tid`.
 pub fn read_bytes(tid: Tid, address: u64, length: usize) -> Vec<u8> {
-    let read = move || {
-        let mut bytes = vec![0; length];
-        // This file fails at a page that a userfaultfd has yet to fill. The system call would ask for the page, and wait.
-        let count = match File::open(format!("/proc/{tid}/mem")) {
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                read_by_call(tid, address, &mut bytes)
-            }
-            file => file.and_then(|file| file.read_at(&mut bytes, address)).unwrap_or(0),
-        };
-        bytes.truncate(count);
-        bytes
-    };
-    Volume::Memory(tid).run(read).unwrap_or_default()
+    // This file fails at a page that a userfaultfd has yet to fill. The system call would ask for the page, and wait.
+    read_with(tid, length, move |buffer| match File::open(format!("/proc/{tid}/mem")) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => read_by_call(tid, address, buffer),
+        file => file.and_then(|file| file.read_at(buffer, address)).unwrap_or(0),
+    })
 }
 
 /// The same for code in `region`. A page that the process has not touched comes from the region's file.
 pub fn read_region(tid: Tid, region: &Region, address: u64, length: usize) -> Vec<u8> {
-    let volume = Volume::of(region.inode.device, &[Some(tid)]);
-    if volume == Volume::Local {
-        return read_bytes(tid, address, length);
+    match Volume::of(region.inode.device, &[Some(tid)]) {
+        Volume::Local => read_bytes(tid, address, length),
+        volume if volume.is_barred() => Vec::new(),
+        _ => read_with(tid, length, move |buffer| read_by_call(tid, address, buffer)),
     }
+}
+
+/// As much of `length` bytes as `fill` gives, on a thread that can be left behind.
+fn read_with(tid: Tid, length: usize, fill: impl FnOnce(&mut [u8]) -> usize + Send + 'static) -> Vec<u8> {
     let read = move || {
         let mut bytes = vec![0; length];
-        let count = read_by_call(tid, address, &mut bytes);
+        let count = fill(&mut bytes);
         bytes.truncate(count);
         bytes
     };
-    (!volume.is_barred()).then(|| Volume::Memory(tid).run(read)).flatten().unwrap_or_default()
+    Volume::Memory(tid).run(read).unwrap_or_default()
 }
 
 /// Unlike the file, it needs no `CAP_DAC_READ_SEARCH`, and lets go of the process's mmap lock while it waits

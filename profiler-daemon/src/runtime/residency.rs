@@ -7,10 +7,10 @@ use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use hashbrown::HashSet;
+use profiler_common::PAGE;
 
 use crate::time::Monotonic;
 
-const PAGE: u64 = 4096;
 /// In an entry of `/proc/PID/pagemap`.
 const IS_PRESENT: u64 = 1 << 63;
 /// The kernel does not evict a page this soon after it was read.

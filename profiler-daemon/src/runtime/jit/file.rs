@@ -4,6 +4,7 @@ use std::fmt;
 use std::fs::{File, Metadata};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::reopen::Reopener;
@@ -45,7 +46,7 @@ impl fmt::Display for Absence {
 }
 
 enum Access {
-    Open(File),
+    Open(Arc<File>),
     /// It is open only while it is read, since it would keep its volume from being unmounted.
     Closed(Reopener),
 }
@@ -97,7 +98,7 @@ impl MapFile {
                 return Err(Absence::Stale);
             }
             Ok(Self::new(if mounts::is_on_root(&file, thread) {
-                Access::Open(file)
+                Access::Open(file.into())
             } else {
                 Access::Closed(Reopener::new(thread, device, path, &metadata))
             }))
@@ -124,8 +125,8 @@ impl MapFile {
     /// What has been added since the last call, or the first part of that.
     pub fn read(&mut self) -> Option<Slice> {
         let file = match &mut self.access {
-            Access::Open(file) => file.try_clone().ok(),
-            Access::Closed(reopener) => reopener.open(),
+            Access::Open(file) => Some(Arc::clone(file)),
+            Access::Closed(reopener) => reopener.open().map(Arc::new),
         };
         let metadata = file.as_ref().and_then(|file| file.metadata().ok());
         self.is_deleted = metadata.as_ref().is_none_or(|metadata| metadata.nlink() == 0);
@@ -178,7 +179,7 @@ mod tests {
     #[test]
     fn growth_is_told_from_rewriting() {
         let file = tempfile::tempfile().unwrap();
-        let map = &mut MapFile::new(Access::Open(file.try_clone().unwrap()));
+        let map = &mut MapFile::new(Access::Open(file.try_clone().unwrap().into()));
         let write = |text: &str, at| file.write_all_at(text.as_bytes(), at).unwrap();
         write("1 1 a\n", 0);
         assert_eq!(next(map), ("1 1 a\n".into(), false));
@@ -195,7 +196,7 @@ mod tests {
     fn only_the_end_of_a_huge_file_is_read() {
         let file = tempfile::tempfile().unwrap();
         file.write_all_at(b"\n1 1 last\n", 1 << 36).unwrap();
-        let map = &mut MapFile::new(Access::Open(file));
+        let map = &mut MapFile::new(Access::Open(file.into()));
         let slices = (MAX_BACKLOG_BYTES / SLICE_BYTES) as usize;
         let last = std::iter::from_fn(|| map.read()).take(slices).find(|slice| slice.is_last).unwrap();
         assert!(last.bytes.ends_with(b"\n1 1 last\n"));

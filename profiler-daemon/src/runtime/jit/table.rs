@@ -13,8 +13,9 @@ use crate::trace::{FrameId, Outbox, UnusedFrames};
 const MAX_LINE_BYTES: usize = 1024;
 /// An entry in a half-full node of the tree, and the allocator's share of its name.
 const ENTRY_BYTES: usize = 2 * (size_of::<Entry>() + 8) + 16;
+const V8_STUB: &str = "Builtin:";
 /// How V8 begins the names of its built-in code, and of what it compiles.
-const V8_BUILTINS: [&str; 2] = ["Builtin:", "BytecodeHandler:"];
+const V8_BUILTINS: [&str; 2] = [V8_STUB, "BytecodeHandler:"];
 const V8_COMPILED: [&str; 4] = ["JS:", "LazyCompile:", "InterpretedFunction:", "RegExp:"];
 
 /// A piece of code.
@@ -36,6 +37,11 @@ impl Entry {
 
     pub(super) fn is_v8_builtin(&self) -> bool {
         V8_BUILTINS.iter().any(|start| self.name.starts_with(start))
+    }
+
+    /// Whether it is built-in code other than the interpreter's handlers.
+    pub(super) fn is_v8_stub(&self) -> bool {
+        self.name.starts_with(V8_STUB)
     }
 
     pub(super) fn frame(&self, leases: &Leases, outbox: &mut Outbox) -> FrameId {

@@ -72,7 +72,7 @@ impl Walker<'_> {
             end: address.checked_add(entry.end() - listed)?,
             is_baseline: entry.name.split_once(':').is_some_and(|(_, rest)| rest.starts_with('^')),
             is_builtin: entry.is_v8_builtin(),
-            is_stub: entry.name.starts_with("Builtin:"),
+            is_stub: entry.is_v8_stub(),
         })
     }
 
