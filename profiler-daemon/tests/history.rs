@@ -221,7 +221,7 @@ fn names_tell_an_ordinary_user_nothing_of_what_others_have_run() {
     for (user, parameters) in [(Uid::ROOT, "(Secret)"), (Uid(1000), "(Guess)")] {
         let mut frame = Frame::plain(FrameKind::Java, "Vault.open");
         let definition = Definition { parameters: parameters.into(), linkage: Linkage::Global };
-        frame.functions[0].definition = Some(definition.into());
+        Arc::make_mut(&mut frame.functions)[0].definition = Some(definition.into());
         feed.owner = Arc::new(Owner { user, task: Arc::clone(&feed.owner.task), ..*feed.owner });
         let id = feed.outbox.define(Location::Known(frame));
         feed.sample(&[id]);
@@ -242,6 +242,34 @@ fn process_that_was_forgotten_for_having_no_samples_still_matches() {
         Query { filter: Filter { comm: Some("app".into()), ..Filter::default() }, ..Query::default() };
     let profile = feed.history.lock().unwrap().profile(&query, When::ALL, None).unwrap();
     assert_eq!(profile.completeness.empty, Some(Empty::Idle(Duration::from_micros(1))));
+}
+
+#[test]
+fn single_samples_and_sums_of_any_weight_keep_their_time_and_singles_take_little_room() {
+    let mut feed = Feed::new(DAY, usize::MAX);
+    let frames: Vec<FrameId> = (0..1000).map(|number| feed.frame(&format!("f{number}"))).collect();
+    let (mut expected, mut after_first) = (BTreeMap::<String, u64>::new(), None);
+    for _ in 0..100 {
+        // The first of each second carries the weight of others, and a tenth come twice.
+        for (turn, number) in (0..1000).chain(0..100).enumerate() {
+            let weight = if turn % 500 == 0 { 7 * PERIOD } else { PERIOD };
+            let (time, owner, frames) = (feed.now, Arc::clone(&feed.owner), vec![frames[number]]);
+            feed.outbox.push(Update::Sample(Trace { time, owner, period: PERIOD, weight, frames }));
+            *expected.entry(format!("f{number}")).or_default() += weight;
+        }
+        feed.now = feed.now + SECOND;
+        absorb(feed.outbox.take(), feed.now, &mut feed.namer, &feed.history);
+        after_first.get_or_insert(feed.history.lock().unwrap().bytes());
+    }
+    let history = feed.history.lock().unwrap();
+    let profile = history.profile(&Query::default(), When::ALL, None).unwrap();
+    let name = |leaf: u32| profile.frames[leaf as usize].functions[0].name.to_string();
+    assert_eq!(
+        profile.samples.iter().map(|it| (name(it.stack[0]), it.nanos)).collect::<BTreeMap<_, _>>(),
+        expected
+    );
+    assert_eq!(profile.completeness.samples, 110_000);
+    assert!(history.bytes() - after_first.unwrap() < 110_000 * 8, "{} bytes", history.bytes());
 }
 
 #[test]

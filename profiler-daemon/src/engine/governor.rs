@@ -47,8 +47,6 @@ pub struct Governor {
     history_cap: usize,
     /// The most that long-lived memory has been since it passed the level at which history is full.
     high_water: usize,
-    /// When a request last had more sampled than history does.
-    extra_sampling_at: Monotonic,
     /// Private memory after the last trim.
     trimmed: usize,
     /// The most that symbols have lately taken of their usual share.
@@ -86,7 +84,6 @@ impl Governor {
             live: Hold::new(Part::Live, 0),
             history_cap: memory::plan().history / 2,
             high_water: 0,
-            extra_sampling_at: Monotonic(0),
             trimmed: 0,
             symbols_peak: 0,
         }
@@ -138,9 +135,6 @@ impl Governor {
         }
         memory::set_living_threads(history.living_threads());
         history.is_full = false;
-        if history.has_extra_sampling() {
-            self.extra_sampling_at = Monotonic::now();
-        }
         self.live.set(history.live_bytes());
         let free = plan.ceiling.saturating_sub(self.long_lived(usage, plan));
         history.allow_live((free / 2).max(plan.buffer / 2));
@@ -150,11 +144,6 @@ impl Governor {
     /// nothing else gets its room.
     fn long_lived(&self, usage: &Usage, plan: &Plan) -> usize {
         lasting(usage, plan) + usage.looming() + self.symbols_peak.saturating_sub(symbol_bytes())
-    }
-
-    fn is_after_extra_sampling(&self) -> bool {
-        let latest = self.extra_sampling_at.max(Burst::end());
-        latest != Monotonic(0) && Monotonic::now() - latest < AFTER_EXTRA_SAMPLING
     }
 
     /// Returns to the kernel what nothing uses, and measures what is left.
@@ -185,7 +174,8 @@ impl Governor {
         // A frame stays for as long as a cache has its id.
         let are_caches_large = cached + Part::Unwinding.bytes() > own.max(plan.usual_symbols / 2);
         if is_over(self, &usage) {
-            let is_due = (are_caches_large || self.is_after_extra_sampling()) && self.forget_rules.is_due();
+            let is_due =
+                (are_caches_large || is_after_extra_sampling(&lock(history))) && self.forget_rules.is_due();
             if is_due { Relief::Rules } else { Relief::IdleRules }.request();
         }
         self.bound_history(self.long_lived(&usage, plan), plan, &mut lock(history));
@@ -197,7 +187,7 @@ impl Governor {
     /// is no reason to go on cutting.
     fn bound_history(&mut self, total: usize, plan: &Plan, history: &mut History) {
         let held = history.bytes_without_frames();
-        if self.is_after_extra_sampling() {
+        if is_after_extra_sampling(history) {
             // What has grown since the request began may be its doing.
         } else if total <= plan.full {
             (self.history_cap, self.high_water) = (held + (plan.full - total), plan.full);
@@ -232,7 +222,7 @@ impl Governor {
         let over_ceiling = |usage: &Usage| (usage.total() + usage.looming()).saturating_sub(plan.ceiling);
         // An answer takes only what was granted, and is soon gone.
         let excess = (lasting(&usage, plan) + usage.looming()).saturating_sub(plan.alarm);
-        if excess > 0 && !self.is_after_extra_sampling() {
+        if excess > 0 && !is_after_extra_sampling(&lock(history)) {
             self.bound_history(self.long_lived(&usage, plan), plan, &mut lock(history));
         }
         // What is left is living processes and threads. New ones are turned away before history gives more.
@@ -254,6 +244,13 @@ impl Governor {
             );
         }
     }
+}
+
+/// Whether memory may still hold what a request has brought in: by its samples, or by loading programs.
+fn is_after_extra_sampling(history: &History) -> bool {
+    let burst = Burst::end();
+    history.is_after_extra_sampling()
+        || (burst != Monotonic(0) && Monotonic::now() - burst < AFTER_EXTRA_SAMPLING)
 }
 
 /// How much of history may be taken from it for what else needs memory.

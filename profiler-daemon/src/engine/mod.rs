@@ -221,7 +221,7 @@ impl Source for Engine {
         let listing = reply::in_turn(|| lock(&self.0.history)).threads(filter, when, thread_home(filter))?;
         with_room(filter.vouch_for(listing)?, |thread| {
             let frames = thread.creator.iter().flat_map(|creator| creator.stack.iter());
-            800 + frames.flat_map(|frame| &frame.functions).map(|it| 48 + 3 * it.name.len()).sum::<usize>()
+            800 + frames.flat_map(|frame| &*frame.functions).map(|it| 48 + 3 * it.name.len()).sum::<usize>()
         })
     }
 

@@ -1,19 +1,31 @@
 //! Folded stacks: `process;caller;callee 12`.
 
-use super::stacks::{NameId, Names};
+use std::cmp::Ordering;
+
+use super::stacks::{NameId, Names, Stack};
 use crate::model::Profile;
+
+/// A stack, and its weight in periods.
+type Line<'a> = (Stack<'a>, u64);
 
 pub(super) fn render(profile: &Profile) -> String {
     let names = names(profile);
     let mut counted = counted(profile, &names);
-    // In the order of their text, without a copy of it.
-    counted.sort_unstable_by(|(a, _), (b, _)| {
-        let same = a.iter().zip(b).take_while(|(a, b)| a == b).count().saturating_sub(1);
-        pieces(&a[same..], &names).flat_map(str::bytes).cmp(pieces(&b[same..], &names).flat_map(str::bytes))
-    });
+    counted.sort_unstable_by(|(a, _), (b, _)| order_of_text(a, b, &names));
     let mut text = String::new();
-    counted.iter().for_each(|stack| write_line(&mut text, stack, &names));
+    counted.iter().for_each(|line| write_line(&mut text, line, &names));
     text
+}
+
+/// Compares two lines without a copy of their text.
+fn order_of_text(a: &Stack<'_>, b: &Stack<'_>, names: &Names) -> Ordering {
+    if a.process == b.process {
+        let [a, b] = names.differing(a, b).map(|rest| pieces("", rest, names).flat_map(str::bytes));
+        return a.cmp(b);
+    }
+    let [a, b] =
+        [a, b].map(|it| pieces(names.get(it.process), names.functions_in(it), names).flat_map(str::bytes));
+    a.cmp(b)
 }
 
 /// The profile's names, spelt so that no reader takes part of one for syntax.
@@ -32,34 +44,31 @@ pub(super) fn lines(profile: &Profile, names: &Names) -> Vec<String> {
     counted(profile, names).into_iter().map(line).collect()
 }
 
-fn write_line(text: &mut String, (stack, count): &(Vec<NameId>, u128), names: &Names) {
-    text.extend(pieces(stack, names));
+fn write_line(text: &mut String, (stack, count): &Line<'_>, names: &Names) {
+    text.extend(pieces(names.get(stack.process), names.functions_in(stack), names));
     text.extend([&count.to_string(), "\n"]);
 }
 
-/// Each name and the separator that follows it.
-fn pieces<'a>(stack: &'a [NameId], names: &'a Names) -> impl Iterator<Item = &'a str> {
-    stack
-        .iter()
-        .zip(1..)
-        .flat_map(|(&id, depth)| [names.get(id), if depth == stack.len() { " " } else { ";" }])
+/// The text of a line from `start` up to its count.
+fn pieces<'a>(
+    start: &'a str,
+    functions: impl Iterator<Item = NameId>,
+    names: &'a Names,
+) -> impl Iterator<Item = &'a str> {
+    [start].into_iter().chain(functions.flat_map(|id| [";", names.get(id)])).chain([" "])
 }
 
-/// Each stack with its weight in periods.
-fn counted(profile: &Profile, names: &Names) -> Vec<(Vec<NameId>, u128)> {
+fn counted<'a>(profile: &'a Profile, names: &Names) -> Vec<Line<'a>> {
     let period = profile.period.as_nanos().max(1);
     // What rounding leaves over goes to the next line. Otherwise a caller of many stacks that each
     // weigh less than half a period, as after a request at a raised rate, would vanish.
     let mut carried = period / 2;
-    let mut lines = Vec::new();
-    for stack in names.stacks(&profile.samples) {
+    let count = |stack: Stack<'a>| {
         let nanos = carried + u128::from(stack.nanos);
         carried = nanos % period;
-        if nanos >= period {
-            lines.push((stack.names, nanos / period));
-        }
-    }
-    lines
+        (nanos >= period).then_some((stack, (nanos / period) as u64))
+    };
+    names.stacks(&profile.samples).into_iter().filter_map(count).collect()
 }
 
 fn spell_process(name: String) -> String {

@@ -50,7 +50,7 @@ impl Size {
             size.functions += functions;
             size.function_bytes += bytes;
         }
-        let functions = profile.frames.iter().flat_map(|frame| &frame.functions);
+        let functions = profile.frames.iter().flat_map(|frame| &*frame.functions);
         let paths: HashSet<&str> = functions.filter_map(|function| function.file.as_deref()).collect();
         size.path_bytes = paths.into_iter().map(|path| printable(path).len()).sum();
         // pprof keeps each distinct value of a published label, as it does a function's name.
@@ -104,16 +104,17 @@ impl Product {
         };
         let Size { samples, names, name_bytes, nodes, functions, function_bytes, path_bytes } =
             Size::of(profile, counts_nodes);
-        let (tables, stacks) =
-            (functions * 200 + (function_bytes + path_bytes) * 3, samples * 140 + names * 5);
+        let tables = functions * 200 + (function_bytes + path_bytes) * 3;
+        // Stacks that borrow their frames, with their counts; and copies of their names.
+        let (stacks, copies) = (samples * 72, samples * 68 + names * 5);
         let (pprof_message, tree) =
-            (tables * 3 + samples * 300 + names * 16, tables * 2 + stacks + nodes * 200);
+            (tables * 3 + samples * 300 + names * 16, tables * 2 + stacks + copies + nodes * 200);
         // What is needed meanwhile, and the bytes that result.
         let rendering = |format| match format {
             Pprof => (tables * 2 + samples * 16 + GZIP_BYTES, tables + samples * 16 + names * 2),
             Folded => (tables + stacks, samples * 32 + name_bytes),
             Text => (tables + stacks + samples * 220 + names * 24, 0),
-            Speedscope => (tables / 2 + stacks + samples * 32, tables / 2 + samples * 32 + names * 7),
+            Speedscope => (tables / 2 + stacks + copies, tables / 2 + samples * 32 + names * 7),
             Svg => {
                 let boxes = nodes.min(MOST_BOXES_IN_A_ROW * names / samples.max(1));
                 let per_box = 300 + 3 * name_bytes / names.max(1);
@@ -187,6 +188,28 @@ fn thin_profile(profile: &mut Profile, keep: usize) {
 mod tests {
     use super::*;
     use crate::formats::tests::fixture::{add, empty, native, task};
+
+    #[test]
+    fn no_rendering_takes_more_than_it_asks_for() {
+        let (mut profile, task) = (empty(), task(7, "app", "app"));
+        add(&mut profile, &task, ["a", "b", "c", "d"].map(native), 10_000_000);
+        let model = profile.samples[0].clone();
+        for depth in [8, 40] {
+            let stack = |number: u32| (0..depth).map(|level| number >> (level % 8 * 2) & 3).collect();
+            profile.samples =
+                (0..8000).map(|number| Sample { stack: stack(number), ..model.clone() }).collect();
+            for format in [Format::Pprof, Format::Folded, Format::Text, Format::Speedscope] {
+                let (bytes, peak) = crate::fuzz::budget::peak_of(|| format.render(&profile).unwrap());
+                // A buffer that doubles counts three times here. The kernel moves its pages, and backs only those in use.
+                let (held, asked) =
+                    (peak.saturating_sub(2 * bytes.len()), Product::Rendering(format).bytes_for(&profile));
+                assert!(
+                    held <= asked,
+                    "{format:?} at depth {depth} took {held} bytes, and asked for {asked}"
+                );
+            }
+        }
+    }
 
     #[test]
     fn thinned_profile_of_time_counts_the_samples_that_are_left() {

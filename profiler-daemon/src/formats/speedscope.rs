@@ -37,13 +37,14 @@ struct Thread {
     unit: &'static str,
     start_value: u64,
     end_value: u64,
-    samples: Vec<Vec<NameId>>,
+    samples: Vec<Box<[NameId]>>,
     weights: Vec<u64>,
 }
 
 impl Thread {
-    fn new(name: String, unit: &'static str, stacks: Vec<Stack>) -> Self {
-        let (samples, weights): (_, Vec<u64>) = stacks.into_iter().map(|s| (s.names, s.nanos)).unzip();
+    fn new(name: String, unit: &'static str, names: &Names, samples: Vec<&Sample>) -> Self {
+        let listed = |stack: &Stack<'_>| (names.path(stack).collect::<Box<[_]>>(), stack.nanos);
+        let (samples, weights): (_, Vec<u64>) = names.stacks(samples).iter().map(listed).unzip();
         let end_value = weights.iter().sum();
         Self { r#type: "sampled", name, unit, start_value: 0, end_value, samples, weights }
     }
@@ -60,13 +61,13 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
         .into_iter()
         .map(|((pid, tid), samples)| {
             let name = format!("{} (pid {pid}, tid {tid})", printable(busiest_name(&samples)));
-            Thread::new(name, unit, names.stacks(samples))
+            Thread::new(name, unit, &names, samples)
         })
         .collect();
     // speedscope opens the first profile, and refuses a file that has none.
     threads.sort_by_key(|thread| Reverse(thread.end_value));
     if threads.is_empty() {
-        threads.push(Thread::new("No samples".to_owned(), unit, Vec::new()));
+        threads.push(Thread::new("No samples".to_owned(), unit, &names, Vec::new()));
     }
 
     let remarks = summary::remarks(profile).join(" | ");

@@ -11,9 +11,12 @@ use crate::model::{Binary, FrameKind, Profile, Sample, comm_bytes};
 /// A position in [`Names`]. Ids sort as their names do.
 pub(super) type NameId = u32;
 
-/// A stack from root to leaf, the process name first, and its time.
-pub(super) struct Stack {
-    pub names: Vec<NameId>,
+/// Samples that read the same, and their time. It borrows the frames of one, since a copy of all stacks would
+/// take as much memory as the profile.
+#[derive(Clone, Copy)]
+pub(super) struct Stack<'a> {
+    pub process: NameId,
+    frames: &'a [u32],
     pub nanos: u64,
 }
 
@@ -96,18 +99,55 @@ impl<'a> Names<'a> {
         self.kinds.iter().map(|(&id, &kind)| (self.get(id), kind))
     }
 
-    /// Expands inlined functions and merges the samples that then read the same. Callers sort before callees.
-    pub fn stacks<'s>(&self, samples: impl IntoIterator<Item = &'s Sample>) -> Vec<Stack> {
-        let mut merged: HashMap<Vec<NameId>, u64> = HashMap::new();
-        for sample in samples {
-            let depth: usize = sample.stack.iter().map(|&frame| self.of_frame[frame as usize].len()).sum();
-            let mut names = Vec::with_capacity(depth + 1);
-            names.push(self.of_process[&*sample.task.comm]);
-            names.extend(sample.stack.iter().flat_map(|&frame| &self.of_frame[frame as usize]));
-            *merged.entry(names).or_default() += sample.nanos;
-        }
-        let mut stacks: Vec<_> = merged.into_iter().map(|(names, nanos)| Stack { names, nanos }).collect();
-        stacks.sort_unstable_by(|a, b| a.names.cmp(&b.names));
+    /// The functions of `stack` from root to leaf, inlined ones too.
+    pub fn functions_in<'s>(
+        &'s self,
+        stack: &Stack<'s>,
+    ) -> impl DoubleEndedIterator<Item = NameId> + use<'s, 'a> {
+        self.expand(stack.frames)
+    }
+
+    /// The same after the name of its process.
+    pub fn path<'s>(&'s self, stack: &Stack<'s>) -> impl Iterator<Item = NameId> + use<'s, 'a> {
+        std::iter::once(stack.process).chain(self.functions_in(stack))
+    }
+
+    /// The functions of two stacks, without some or all of the callers that they share.
+    pub fn differing<'s>(
+        &'s self,
+        a: &Stack<'s>,
+        b: &Stack<'s>,
+    ) -> [impl Iterator<Item = NameId> + use<'s, 'a>; 2] {
+        let reads_the_same =
+            |a: u32, b: u32| a == b || self.of_frame[a as usize] == self.of_frame[b as usize];
+        let shared = a.frames.iter().zip(b.frames).take_while(|&(&a, &b)| reads_the_same(a, b)).count();
+        [a.frames, b.frames].map(|frames| self.expand(&frames[shared..]))
+    }
+
+    fn expand<'s>(&'s self, frames: &'s [u32]) -> impl DoubleEndedIterator<Item = NameId> + use<'s, 'a> {
+        frames.iter().flat_map(|&frame| &self.of_frame[frame as usize]).copied()
+    }
+
+    /// Merges the samples that read the same. Callers sort before callees.
+    pub fn stacks<'s>(&self, samples: impl IntoIterator<Item = &'s Sample>) -> Vec<Stack<'s>> {
+        let stack = |sample: &'s Sample| Stack {
+            process: self.of_process[&*sample.task.comm],
+            frames: &sample.stack,
+            nanos: sample.nanos,
+        };
+        let order = |a: &Stack<'_>, b: &Stack<'_>| {
+            a.process.cmp(&b.process).then_with(|| {
+                let [a, b] = self.differing(a, b);
+                a.cmp(b)
+            })
+        };
+        let mut stacks: Vec<_> = samples.into_iter().map(stack).collect();
+        stacks.sort_unstable_by(order);
+        stacks.dedup_by(|next, kept| {
+            let is_same = order(next, kept).is_eq();
+            kept.nanos += if is_same { next.nanos } else { 0 };
+            is_same
+        });
         stacks
     }
 }

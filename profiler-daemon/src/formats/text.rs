@@ -47,10 +47,10 @@ fn write_header(out: &mut String, profile: &Profile) -> fmt::Result {
 }
 
 /// The header's last line: whose time this is. The stacks of one name are next to each other.
-fn write_programs(out: &mut String, names: &Names, stacks: &[Stack], whole: Whole) -> fmt::Result {
+fn write_programs(out: &mut String, names: &Names, stacks: &[Stack<'_>], whole: Whole) -> fmt::Result {
     let mut programs: Vec<(NameId, u64)> = stacks
-        .chunk_by(|a, b| a.names[0] == b.names[0])
-        .map(|run| (run[0].names[0], run.iter().map(|stack| stack.nanos).sum()))
+        .chunk_by(|a, b| a.process == b.process)
+        .map(|run| (run[0].process, run.iter().map(|stack| stack.nanos).sum()))
         .collect();
     programs.sort_by_key(|&(_, nanos)| Reverse(nanos));
     let mut parts: Vec<String> = programs
@@ -71,25 +71,24 @@ struct Times {
     total: u64,
 }
 
-fn function_times(names: &Names, stacks: &[Stack]) -> Vec<(NameId, Times)> {
+fn function_times(names: &Names, stacks: &[Stack<'_>]) -> Vec<(NameId, Times)> {
     let mut times = vec![Times::default(); names.all().len()];
     // A function that recurs is counted once for each stack.
     let mut counted_in = vec![None; times.len()];
     for (index, stack) in stacks.iter().enumerate() {
-        let functions = &stack.names[1..];
-        for &id in functions {
+        for id in names.functions_in(stack) {
             if counted_in[id as usize].replace(index) != Some(index) {
                 times[id as usize].total += stack.nanos;
             }
         }
-        if let Some(&leaf) = functions.last() {
+        if let Some(leaf) = names.functions_in(stack).next_back() {
             times[leaf as usize].own += stack.nanos;
         }
     }
     (0..).zip(times).filter(|(_, times)| times.total > 0).collect()
 }
 
-fn write_functions(out: &mut String, names: &Names, stacks: &[Stack], whole: Whole) -> fmt::Result {
+fn write_functions(out: &mut String, names: &Names, stacks: &[Stack<'_>], whole: Whole) -> fmt::Result {
     let mut by_total = function_times(names, stacks);
     by_total.sort_by_key(|(_, times)| Reverse(times.total));
     let mut by_own: Vec<_> = by_total.into_iter().enumerate().collect();
@@ -117,12 +116,12 @@ struct Shape {
     repeats: Vec<(usize, usize)>,
 }
 
-fn shapes(stacks: &[Stack]) -> Vec<(Vec<NameId>, Shape)> {
+fn shapes(names: &Names, stacks: &[Stack<'_>]) -> Vec<(Vec<NameId>, Shape)> {
     let mut shapes: HashMap<Vec<NameId>, Shape> = HashMap::new();
     for stack in stacks {
-        let (process, functions) = stack.names.split_at(1);
+        let functions: Vec<NameId> = names.functions_in(stack).collect();
         let runs = || functions.chunk_by(|a, b| a == b);
-        let key = process.iter().copied().chain(runs().map(|run| run[0])).collect();
+        let key = [stack.process].into_iter().chain(runs().map(|run| run[0])).collect();
         let shape = shapes.entry(key).or_insert_with(|| Shape {
             nanos: 0,
             repeats: runs().map(|run| (run.len(), run.len())).collect(),
@@ -137,8 +136,8 @@ fn shapes(stacks: &[Stack]) -> Vec<(Vec<NameId>, Shape)> {
     shapes
 }
 
-fn write_stacks(out: &mut String, names: &Names, stacks: &[Stack], whole: Whole) -> fmt::Result {
-    let shapes = shapes(stacks);
+fn write_stacks(out: &mut String, names: &Names, stacks: &[Stack<'_>], whole: Whole) -> fmt::Result {
+    let shapes = shapes(names, stacks);
     writeln!(
         out,
         "\nHottest stacks, innermost frame first ({} of {})",

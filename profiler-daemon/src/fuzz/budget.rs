@@ -47,12 +47,17 @@ fn cpu_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap()
 }
 
+/// The result of `work`, and the most bytes that it has held.
+pub fn peak_of<T>(work: impl FnOnce() -> T) -> (T, usize) {
+    HELD.set((0, 0));
+    (work(), HELD.get().1.cast_unsigned())
+}
+
 /// Does `work` on an input of `length` bytes.
 pub fn within<T>(length: usize, work: impl FnOnce() -> T) -> T {
-    HELD.set((0, 0));
     let began = cpu_time();
-    let result = work();
-    let (peak, spent) = (HELD.get().1.cast_unsigned(), cpu_time() - began);
+    let (result, peak) = peak_of(work);
+    let spent = cpu_time() - began;
     assert!(peak <= FREE_BYTES + BYTES_PER_BYTE * length, "{length} bytes of input took {peak} of memory");
     assert!(spent <= LONGEST, "{length} bytes of input took {spent:?}");
     result

@@ -4,7 +4,7 @@
 //! libFuzzer chooses them.
 
 mod btf;
-mod budget;
+pub mod budget;
 mod elf;
 mod findings;
 mod guided;

@@ -157,9 +157,8 @@ impl<'a> FrameList<'a> {
     }
 
     #[cold]
-    fn add(&mut self, id: FrameId, frame: &Arc<Frame>) -> Option<Listed> {
+    fn add(&mut self, id: FrameId, frame: Arc<Frame>) -> Option<Listed> {
         let (slot, index) = (id.0 as usize, self.frames.len() as u32);
-        self.frames.push(Arc::clone(frame));
         self.stored.resize(self.stored.len().max(slot + 1), None);
         self.stored[slot] = Some(Listed {
             index,
@@ -167,6 +166,7 @@ impl<'a> FrameList<'a> {
             is_unnamed: !frame.named,
             is_inlining_unknown: frame.inlining_unknown,
         });
+        self.frames.push(frame);
         self.stored[slot]
     }
 

@@ -1,14 +1,42 @@
 //! The named frames, by id.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use crate::model::{Frame, FrameKind, Published, Stop};
+use hashbrown::HashSet;
+
+use crate::model::{Binary, Frame, FrameKind, Function, Published, Stop};
 use crate::trace::{FrameId, SpareIds, UnusedFrames};
 
 /// What an id stands for.
 enum Meaning {
-    Frame(Arc<Frame>),
+    /// A [`Shared`] frame, at this offset in its file.
+    Frame(Arc<Frame>, u64),
     Labels(Box<Published>),
+}
+
+/// A frame without its offset: one for all the addresses of a line, or of a function without lines.
+struct Shared(Arc<Frame>);
+
+impl Shared {
+    /// Without a build id, two containers may have different files at one path.
+    fn key(&self) -> (&Frame, Option<*const Binary>) {
+        (&self.0, self.0.binary.as_ref().filter(|binary| binary.build_id.is_empty()).map(Arc::as_ptr))
+    }
+}
+
+impl PartialEq for Shared {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Shared {}
+
+impl Hash for Shared {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
 }
 
 struct Slot {
@@ -23,26 +51,54 @@ struct Slot {
 pub struct FrameTable {
     slots: Vec<Option<Slot>>,
     spare: SpareIds,
-    pub count: usize,
-    bytes: usize,
-    /// The part of that which the unwinder has not released.
-    cached_bytes: usize,
+    shared: HashSet<Shared>,
+    shared_bytes: usize,
+    all: Total,
+    /// Those that the unwinder has not released.
+    cached: Total,
 }
 
+/// Some slots, and their memory without the shared frames.
+#[derive(Default)]
+struct Total {
+    count: usize,
+    bytes: usize,
+}
+
+impl Total {
+    fn add(&mut self, meaning: &Meaning) {
+        self.count += 1;
+        self.bytes += size(meaning);
+    }
+
+    fn remove(&mut self, meaning: &Meaning) {
+        self.count -= 1;
+        self.bytes -= size(meaning);
+    }
+}
+
+/// Counts of references, and the allocator's header.
+const ARC_BYTES: usize = 24;
+/// What [`FrameTable::get`] may allocate.
+pub const COPY_BYTES: usize = size_of::<Frame>() + ARC_BYTES;
+
 fn size(meaning: &Meaning) -> usize {
-    let frame = match meaning {
-        Meaning::Frame(frame) => frame,
-        Meaning::Labels(labels) => return labels.bytes() + 48,
-    };
-    // Names are shared between frames, so each frame bears a part of them.
-    let names: usize = frame.functions.iter().map(|function| function.name.len() / 2).sum();
-    size_of::<Frame>() + size_of_val(&*frame.functions) + names + 48
+    size_of::<Slot>() + if let Meaning::Labels(labels) = meaning { labels.bytes() + ARC_BYTES } else { 0 }
+}
+
+fn size_of_shared(frame: &Frame) -> usize {
+    // The lines of a function share its name, so each bears a part of it.
+    let name = |it: &Function| (it.name.len() + ARC_BYTES) / if it.line == 0 { 1 } else { 2 };
+    let functions =
+        size_of_val(&*frame.functions) + ARC_BYTES + frame.functions.iter().map(name).sum::<usize>();
+    COPY_BYTES + functions + 2 * size_of::<Arc<Frame>>()
 }
 
 impl FrameTable {
     /// A table with the markers in it. It hands ids back through `spare`.
     pub fn new(spare: SpareIds) -> Self {
-        let mut table = Self { slots: Vec::new(), spare, count: 0, bytes: 0, cached_bytes: 0 };
+        let (slots, shared, shared_bytes, all, cached) = Default::default();
+        let mut table = Self { slots, spare, shared, shared_bytes, all, cached };
         for stop in Stop::ALL {
             table.define(
                 FrameId::marker(stop),
@@ -53,7 +109,13 @@ impl FrameTable {
     }
 
     pub fn define(&mut self, id: FrameId, frame: Frame) {
-        self.set(id, Meaning::Frame(frame.into()));
+        let (offset, known) = (frame.file_offset, self.shared.len());
+        let shared =
+            Arc::clone(&self.shared.get_or_insert(Shared(Arc::new(Frame { file_offset: 0, ..frame }))).0);
+        if self.shared.len() > known {
+            self.shared_bytes += size_of_shared(&shared);
+        }
+        self.set(id, Meaning::Frame(shared, offset));
     }
 
     pub fn define_labels(&mut self, id: FrameId, labels: Published) {
@@ -65,9 +127,8 @@ impl FrameTable {
         if index >= self.slots.len() {
             self.slots.resize_with(index + 1, || None);
         }
-        self.count += 1;
-        self.bytes += size(&meaning);
-        self.cached_bytes += size(&meaning);
+        self.all.add(&meaning);
+        self.cached.add(&meaning);
         self.slots[index] = Some(Slot { meaning, released: false, was_used: false });
     }
 
@@ -76,17 +137,25 @@ impl FrameTable {
             && !slot.released
         {
             slot.released = true;
-            self.cached_bytes -= size(&slot.meaning);
+            self.cached.remove(&slot.meaning);
         }
     }
 
-    pub fn get(&self, id: FrameId) -> Option<&Arc<Frame>> {
-        if let Meaning::Frame(frame) = self.meaning(id)? { Some(frame) } else { None }
+    pub fn get(&self, id: FrameId) -> Option<Arc<Frame>> {
+        Some(match self.parts(id)? {
+            (frame, 0) => Arc::clone(frame),
+            (frame, file_offset) => Arc::new(Frame { file_offset, ..Frame::clone(frame) }),
+        })
     }
 
-    /// Every frame.
+    /// A frame without its offset, and that offset.
+    pub fn parts(&self, id: FrameId) -> Option<(&Arc<Frame>, u64)> {
+        if let Meaning::Frame(frame, offset) = self.meaning(id)? { Some((frame, *offset)) } else { None }
+    }
+
+    /// Every frame, without its offset.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Frame>> + Clone {
-        (0..self.slots.len() as u32).filter_map(|index| self.get(FrameId(index)))
+        self.shared.iter().map(|Shared(frame)| frame)
     }
 
     /// The labels that `id` stands for, if it is no frame's.
@@ -105,13 +174,16 @@ impl FrameTable {
         let mut freed = Vec::new();
         for (index, slot) in self.slots.iter_mut().enumerate() {
             if let Some(slot) = slot.take_if(|slot| slot.released && !is_used[index]) {
-                self.bytes -= size(&slot.meaning);
+                self.all.remove(&slot.meaning);
                 freed.push(FrameId(index as u32));
             } else if let Some(slot) = slot {
                 slot.was_used |= is_used[index];
             }
         }
-        self.count -= freed.len();
+        for Shared(frame) in self.shared.extract_if(|Shared(frame)| Arc::strong_count(frame) == 1) {
+            self.shared_bytes -= size_of_shared(&frame);
+        }
+        self.shared.shrink_to(self.shared.len() * 2);
         self.spare.give_back(freed);
     }
 
@@ -122,13 +194,53 @@ impl FrameTable {
         self.spare.report(UnusedFrames(unused.collect()));
     }
 
+    pub fn count(&self) -> usize {
+        self.all.count
+    }
+
     /// The memory that the frames take, roughly.
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.all.bytes + self.shared_bytes
     }
 
     /// The same for those that the unwinder still has.
     pub fn cached_bytes(&self) -> usize {
-        self.cached_bytes
+        self.cached.bytes + self.shared_bytes * self.cached.count / self.all.count
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_at_one_path_share_frames_only_if_a_build_id_says_that_they_are_one() {
+        for (build_id, are_one) in [("", false), ("c0ffee", true)] {
+            let mut table = FrameTable::new(SpareIds::default());
+            let [first, second] = [100, 101].map(FrameId).map(|id| {
+                let binary = Some(Arc::new(Binary { path: "/app".into(), build_id: build_id.into() }));
+                table.define(id, Frame { binary, ..Frame::plain(FrameKind::Native, "main") });
+                table.get(id).unwrap().binary.clone().unwrap()
+            });
+            assert_eq!(Arc::ptr_eq(&first, &second), are_one);
+        }
+    }
+
+    #[test]
+    fn addresses_of_a_function_share_it_until_the_last_is_gone() {
+        let mut table = FrameTable::new(SpareIds::default());
+        let (empty, ids) = (table.bytes(), [100, 101, 102].map(FrameId));
+        for (id, name) in ids.into_iter().zip(["parse", "parse", "emit"]) {
+            table.define(id, Frame { file_offset: id.0.into(), ..Frame::plain(FrameKind::Native, name) });
+            table.release(id);
+        }
+        let [first, second, other] = ids.map(|id| table.get(id).unwrap());
+        assert_eq!(table.iter().count(), Stop::ALL.len() + 2);
+        assert_eq!((first.file_offset, second.file_offset, &*other.functions[0].name), (100, 101, "emit"));
+
+        table.sweep([ids[1]].into_iter());
+        assert_eq!(&*table.get(ids[1]).unwrap().functions[0].name, "parse");
+        table.sweep(std::iter::empty());
+        assert_eq!((table.bytes(), table.cached_bytes()), (empty, empty));
     }
 }

@@ -9,7 +9,8 @@ use super::coverage::Basis;
 use super::select::lived_in;
 use super::stacks::StackId;
 use crate::model::{
-    Creator, Empty, Filter, Frame, Listing, Pid, ProcessSummary, QueryError, Role, ThreadSummary, When,
+    Creator, Empty, Filter, Frame, Listing, Missing, Pid, ProcessSummary, QueryError, Role, ThreadSummary,
+    TimeRange, When,
 };
 use crate::time::{Monotonic, WallClock};
 use crate::trace::ProcessKey;
@@ -27,7 +28,7 @@ impl History {
         let mut cpu: HashMap<ProcessKey, u64> = HashMap::new();
         let entries = self.timeline.overlapping(&span).flat_map(|bucket| bucket.tally.by_owner());
         for (owner, run) in entries.filter(|(owner, _)| selection.includes(owner)) {
-            *cpu.entry(owner.process).or_default() += run.iter().map(|entry| entry.nanos).sum::<u64>();
+            *cpu.entry(owner.process).or_default() += run.map(|entry| entry.nanos).sum::<u64>();
         }
         let with_thread: Option<HashSet<ProcessKey>> = filter.thread.as_ref().map(|_| {
             let threads = self.threads.iter().filter(|thread| thread.lived_in(&span));
@@ -55,13 +56,7 @@ impl History {
         rows.sort_by_key(|summary| (std::cmp::Reverse(summary.cpu), summary.pid, summary.started_at));
         let empty =
             rows.is_empty().then(|| self.mismatch(filter, &selection, &span).unwrap_or(Empty::NoneMeetsAll));
-        Ok(Listing {
-            range: self.covered(when, &span),
-            rows,
-            missing,
-            empty,
-            cpus_left_out: Arc::clone(&self.cpus_left_out),
-        })
+        Ok(self.listing(self.covered(when, &span), rows, missing, empty))
     }
 
     /// The threads that lived at some time in `when`, oldest first.
@@ -105,18 +100,22 @@ impl History {
         rows.sort_by_key(|summary| (summary.started_at, summary.tid));
         let empty =
             rows.is_empty().then(|| self.mismatch(filter, &selection, &span).unwrap_or(Empty::NoneMeetsAll));
-        Ok(Listing {
-            range: self.known_part(span),
-            rows,
-            missing,
-            empty,
-            cpus_left_out: Arc::clone(&self.cpus_left_out),
-        })
+        Ok(self.listing(self.known_part(span), rows, missing, empty))
+    }
+
+    pub(super) fn listing<T>(
+        &self,
+        range: TimeRange,
+        rows: Vec<T>,
+        missing: Missing,
+        empty: Option<Empty>,
+    ) -> Listing<T> {
+        Listing { range, rows, missing, empty, cpus_left_out: Arc::clone(&self.cpus_left_out) }
     }
 
     /// The frames of `stack`, root first.
     fn named_stack(&self, stack: StackId) -> Arc<[Arc<Frame>]> {
         let leaf_first: Vec<_> = self.stacks.frames(stack).filter_map(|id| self.frames.get(id)).collect();
-        leaf_first.into_iter().rev().cloned().collect()
+        leaf_first.into_iter().rev().collect()
     }
 }

@@ -22,7 +22,7 @@ impl History {
     }
 
     /// Whether a request has more sampled than history does: at another rate, or waits.
-    pub fn has_extra_sampling(&self) -> bool {
+    pub(super) fn has_extra_sampling(&self) -> bool {
         self.live.values().any(|live| live.period != self.period || live.query.kind.has_waits())
     }
 
@@ -67,7 +67,7 @@ impl History {
     pub(super) fn sweep_live_stacks(&mut self) {
         // The record that ends a thread's last wait may have been lost.
         self.waiting.retain(|&thread, _| self.threads.contains(thread));
-        let entries = self.live.values().flat_map(Live::tallies).flat_map(|tally| &tally.entries);
-        self.stacks.live.sweep(entries.map(|entry| entry.stack).chain(self.waiting.values().copied()));
+        let sampled = self.live.values().flat_map(Live::tallies).flat_map(|tally| tally.entries.stacks());
+        self.stacks.live.sweep(sampled.chain(self.waiting.values().copied()));
     }
 }

@@ -3,6 +3,7 @@
 mod builder;
 mod coverage;
 mod creations;
+mod entries;
 mod explain;
 mod frames;
 mod lists;

@@ -5,13 +5,14 @@ use hashbrown::{HashMap, HashSet};
 use crate::model::Pid;
 use crate::trace::{Parent, ProcessKey, ProcessRecord};
 
-/// A process's slot with the table's slack, and its name. Labels are shared.
-pub const PROCESS_BYTES: usize = size_of::<ProcessRecord>() * 2 + 48;
+/// A process's record, its slot with the table's slack, and its name. Labels are shared.
+pub const PROCESS_BYTES: usize = size_of::<ProcessRecord>() + 16 + 32 + 32;
 
 /// All processes.
 #[derive(Default)]
 pub struct ProcessTable {
-    records: HashMap<ProcessKey, ProcessRecord>,
+    /// Boxed, since half of the slots may be empty.
+    records: HashMap<ProcessKey, Box<ProcessRecord>>,
 }
 
 /// A process and its descendants.
@@ -55,16 +56,16 @@ impl ProcessTable {
     pub fn set(&mut self, record: ProcessRecord) -> bool {
         // An ancestor may since have taken the place of a parent that was dropped.
         let parent = self.get(record.key).map_or(record.parent, |known| known.parent);
-        self.records.insert(record.key, ProcessRecord { parent, ..record }).is_none()
+        self.records.insert(record.key, Box::new(ProcessRecord { parent, ..record })).is_none()
     }
 
     pub fn get(&self, key: ProcessKey) -> Option<&ProcessRecord> {
-        self.records.get(&key)
+        self.records.get(&key).map(Box::as_ref)
     }
 
     /// Every process, in no order.
     pub fn iter(&self) -> impl Iterator<Item = &ProcessRecord> {
-        self.records.values()
+        self.records.values().map(Box::as_ref)
     }
 
     /// Process `root`, and all that descend from it.
@@ -85,7 +86,8 @@ impl ProcessTable {
 
     /// Drops the processes that `is_wanted` refuses. Their children stay descendants of their ancestors.
     pub fn retain(&mut self, is_wanted: impl Fn(&ProcessRecord) -> bool) {
-        let mut dropped: Vec<_> = self.records.extract_if(|_, it| !is_wanted(it)).map(|(_, it)| it).collect();
+        let mut dropped: Vec<_> =
+            self.records.extract_if(|_, it| !is_wanted(it)).map(|(_, it)| *it).collect();
         // A parent comes before its children, so one step leads to an ancestor that stays.
         dropped.sort_unstable_by_key(|record| (record.started, record.pid));
         let mut by_pid: HashMap<Pid, Vec<ProcessRecord>> = HashMap::new();

@@ -125,8 +125,9 @@ impl History {
     }
 
     /// Whether the caches may still hold what a request's extra samples have brought in.
-    fn is_after_extra_sampling(&self) -> bool {
-        self.upkeep.extra_sampling_at.is_some_and(|time| self.reached - time < AFTER_EXTRA_SAMPLING)
+    pub fn is_after_extra_sampling(&self) -> bool {
+        self.has_extra_sampling()
+            || self.upkeep.extra_sampling_at.is_some_and(|time| self.reached - time < AFTER_EXTRA_SAMPLING)
     }
 
     fn sweep_period(&self) -> Duration {
@@ -179,8 +180,8 @@ impl History {
         let needed_from = self.live.values().map(|live| live.span.start).fold(self.timeline.start, Ord::min);
         self.threads.retain_ended(|_, ended| ended >= needed_from);
         let creations = self.threads.iter().filter_map(|thread| Some(thread.creation.as_ref()?.1));
-        let entries = self.timeline.tallies().flat_map(|tally| &tally.entries);
-        self.stacks.kept.sweep(entries.map(|entry| entry.stack).chain(creations));
+        let sampled = self.timeline.tallies().flat_map(|tally| tally.entries.stacks());
+        self.stacks.kept.sweep(sampled.chain(creations));
         self.sweep_live_stacks();
         self.frames.sweep(self.stacks.all_frames());
         if self.reached - self.upkeep.reported_unused >= self.sweep_period().max(KEEP_UNUSED_FRAMES) {

@@ -3,6 +3,7 @@
 use hashbrown::HashMap;
 
 use super::History;
+use super::frames::COPY_BYTES;
 use super::stacks::StackId;
 use crate::memory::{Shed, reply};
 use crate::model::thin;
@@ -17,8 +18,11 @@ type Sum<'a> = (Key, Value<'a>);
 const SUM_BYTES: usize = 4 * size_of::<Sum<'_>>();
 /// A sample without its frames.
 const SAMPLE_BYTES: usize = 88;
+/// A frame in a profile's list.
+const LISTED_BYTES: usize = COPY_BYTES + 3 * size_of::<usize>();
 /// Smaller profiles fit in the plan's margin.
 const FEW_SUMS: usize = 1024;
+const FEW_BYTES: usize = 3 * FEW_SUMS * SUM_BYTES;
 
 /// Makes room in a builder's table, which is full, unless there is memory for it to grow. Returns how many
 /// samples that has left out.
@@ -55,13 +59,18 @@ impl History {
     pub(super) fn fit(&self, sums: &mut Vec<Sum<'_>>) -> u64 {
         let some = sums.iter().step_by(sums.len() / 128 + 1);
         let depth = some.clone().map(|((_, stack), _)| self.stacks.frames(*stack).count()).sum::<usize>();
-        let each = SAMPLE_BYTES + 4 * depth / some.count().max(1);
-        if sums.len() * each < FEW_SUMS * SUM_BYTES {
+        let depth = depth.div_ceil(some.count().max(1));
+        // As much again is kept for rendering. Each frame is listed once.
+        let (each, frames) = (2 * (SAMPLE_BYTES + 4 * depth), self.frames.count());
+        let needed = |count: usize| count * each + frames.min(count * depth) * LISTED_BYTES;
+        if needed(sums.len()) < FEW_BYTES {
             return 0;
         }
-        let most = (reply::available() / 3 / each).max(FEW_SUMS * SUM_BYTES / each).max(1);
-        let thinned = if sums.len() > most { thin_sums(sums, most) } else { 0 };
-        reply::grant(sums.len() * each * 3);
+        let room = reply::available().max(FEW_BYTES);
+        let most =
+            (room.saturating_sub(frames * LISTED_BYTES) / each).max(room / (each + depth * LISTED_BYTES));
+        let thinned = if sums.len() > most { thin_sums(sums, most.max(1)) } else { 0 };
+        reply::grant(needed(sums.len()));
         thinned
     }
 }

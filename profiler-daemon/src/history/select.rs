@@ -195,5 +195,5 @@ impl History {
 }
 
 fn owners(tally: &Tally) -> impl Iterator<Item = &Arc<Owner>> {
-    tally.entries.iter().map(|entry| &entry.owner).chain(tally.kernel_cpu.iter().map(|(owner, _)| owner))
+    tally.by_owner().map(|(owner, _)| owner).chain(tally.kernel_cpu.iter().map(|(owner, _)| owner))
 }

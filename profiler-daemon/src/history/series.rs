@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::History;
@@ -43,7 +42,7 @@ impl History {
                 let labels = division.by.iter().map(|name| (&**name, subject.value(name))).collect();
                 let share = self.share_of(owner, &bucket.span, when, &span);
                 // Each is rounded as in a profile, so that the two add up to the same.
-                let parts = entries.iter().map(|it| (it.nanos as f64 * share).round() as u64);
+                let parts = entries.map(|it| (it.nanos as f64 * share).round() as u64);
                 *in_bucket.entry(labels).or_default() += parts.sum::<u64>();
             }
             in_bucket.retain(|_, cpu| *cpu > 0);
@@ -83,13 +82,7 @@ impl History {
             )
         });
         let empty = rows.is_empty().then(|| self.why_no_time(filter, &selection, &span));
-        Ok(Listing {
-            range: self.covered(when, &span),
-            rows,
-            missing,
-            empty,
-            cpus_left_out: Arc::clone(&self.cpus_left_out),
-        })
+        Ok(self.listing(self.covered(when, &span), rows, missing, empty))
     }
 }
 

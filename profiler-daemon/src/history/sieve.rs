@@ -40,7 +40,8 @@ impl<'a> Sieve<'a> {
         let mut is_kept = false;
         for id in history.stacks.frames(stack) {
             is_kept |= self.verdicts.get(&id).copied().unwrap_or_else(|| {
-                let is_inside = history.frames.get(id).is_some_and(|frame| self.is_inside(frame));
+                let is_inside =
+                    history.frames.parts(id).is_some_and(|(frame, offset)| self.is_inside(frame, offset));
                 self.verdicts.insert(id, is_inside);
                 is_inside
             });
@@ -48,9 +49,9 @@ impl<'a> Sieve<'a> {
         is_kept
     }
 
-    fn is_inside(&mut self, frame: &'a Frame) -> bool {
+    fn is_inside(&mut self, frame: &'a Frame, offset: u64) -> bool {
         let Some(binary) = &frame.binary else { return false };
-        let (offset, name) = (frame.file_offset, &frame.functions[0].name);
+        let name = &frame.functions[0].name;
         // Without a build id, two containers may have different files at one path.
         let is_same = |other: &Arc<Binary>| {
             Arc::ptr_eq(other, binary) || (other == binary && !other.build_id.is_empty())

@@ -32,6 +32,10 @@ const FREE: Node = Node { caller: EMPTY, frame: FrameId(u32::MAX) };
 const LIVE: u32 = 1 << 31;
 /// The index is in so many tables, since one that doubles takes three times its size for a moment.
 const SHARDS: usize = 64;
+/// A node, with its part of the free slots.
+const NODE_BYTES: usize = size_of::<Node>() * 9 / 8;
+/// An id and its control byte, in a table that is half full.
+const INDEXED_BYTES: usize = (size_of::<StackId>() + 1) * 2;
 
 /// The shards get unequal shares, or they would all double at once.
 fn shard_of(hash: u64) -> usize {
@@ -67,8 +71,9 @@ impl Stacks {
 /// The tree.
 pub struct StackTree {
     nodes: Vec<Node>,
-    /// The nodes in use.
+    /// The nodes in use, but for those in the slot after their caller's, where they are looked for first.
     index: [HashTable<StackId>; SHARDS],
+    indexed: usize,
     hasher: DefaultHashBuilder,
     free: Vec<StackId>,
     /// The nodes of the previous stack, root first. The next one often begins the same way.
@@ -79,8 +84,8 @@ pub struct StackTree {
 
 impl Default for StackTree {
     fn default() -> Self {
-        let (nodes, hasher, free, previous) = Default::default();
-        Self { nodes, index: std::array::from_fn(|_| HashTable::new()), hasher, free, previous, tag: 0 }
+        let (nodes, indexed, hasher, free, previous, tag) = Default::default();
+        Self { nodes, index: std::array::from_fn(|_| HashTable::new()), indexed, hasher, free, previous, tag }
     }
 }
 
@@ -98,7 +103,7 @@ impl StackTree {
     }
 
     fn child(&mut self, node: Node) -> StackId {
-        // A new stack's nodes are made in a row, so the next slot often spares the index's cache misses.
+        // A new stack's nodes are made in a row, so most need neither the index nor its cache misses.
         let next = node.caller.0.wrapping_add(1);
         if self.nodes.get(next as usize) == Some(&node) {
             return StackId(next);
@@ -113,6 +118,10 @@ impl StackTree {
             StackId(self.nodes.len() as u32 - 1)
         });
         self.nodes[id.0 as usize] = node;
+        if id.0 == next {
+            return id;
+        }
+        self.indexed += 1;
         let hash_of = |id: &StackId| self.hasher.hash_one(self.nodes[id.0 as usize]);
         // Left to itself, a table also doubles when tombstones fill it, and a full history would go on growing.
         if index.len() == index.capacity() {
@@ -142,14 +151,16 @@ impl StackTree {
             }
         }
         for index in &mut self.index {
-            index.extract_if(|id| !is_used[id.0 as usize]).for_each(|id| self.nodes[id.0 as usize] = FREE);
+            index.retain(|id| is_used[id.0 as usize]);
             index.shrink_to(index.len() * 5 / 4, |id| self.hasher.hash_one(self.nodes[id.0 as usize]));
         }
+        self.indexed = self.index.iter().map(HashTable::len).sum();
         self.nodes.truncate(is_used.iter().rposition(|&is_used| is_used).map_or(0, |last| last + 1));
         self.nodes.shrink_to(self.nodes.len() * 9 / 8);
         // The lowest is reused first, so that rows stay rows.
         self.free =
             (0..self.nodes.len() as u32).rev().filter(|&id| !is_used[id as usize]).map(StackId).collect();
+        self.free.iter().for_each(|id| self.nodes[id.0 as usize] = FREE);
         self.previous.clear();
     }
 
@@ -160,7 +171,7 @@ impl StackTree {
 
     /// The memory that the nodes in use take, with the slack of their containers.
     pub fn bytes(&self) -> usize {
-        (self.nodes.len() - self.free.len()) * 20
+        (self.nodes.len() - self.free.len()) * NODE_BYTES + self.indexed * INDEXED_BYTES
     }
 
     /// The memory that it holds, for free nodes too.
@@ -205,7 +216,24 @@ mod tests {
             assert_eq!(tree.all_frames().count(), 17);
         }
         assert_eq!(read(&tree, kept), stack(5));
+        assert_eq!(tree.intern(&stack(5)), kept);
         assert!(tree.nodes.len() < 2000);
+    }
+
+    #[test]
+    fn stacks_in_reused_slots_are_found_again_and_the_estimate_covers_them() {
+        let mut tree = StackTree::default();
+        let mut kept: Vec<(u32, StackId)> = Vec::new();
+        for round in 0..12 {
+            kept.retain(|(number, _)| (number + round) % 4 != 0);
+            tree.sweep(kept.iter().map(|&(_, id)| id));
+            kept.extend(
+                (round * 9000..(round + 1) * 9000).map(|number| (number, tree.intern(&stack(number)))),
+            );
+            assert!(kept.iter().all(|&(number, id)| tree.intern(&stack(number)) == id), "round {round}");
+        }
+        let (estimate, real) = (tree.bytes(), tree.allocated_bytes());
+        assert!((real * 9 / 10..real * 5 / 4).contains(&estimate), "{estimate} for {real}");
     }
 
     #[test]

@@ -212,7 +212,7 @@ impl History {
 
     /// How many frames it has names for.
     pub fn frame_count(&self) -> usize {
-        self.frames.count
+        self.frames.count()
     }
 
     /// About how many threads are alive.

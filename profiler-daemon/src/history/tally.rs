@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::entries::{Entries, Entry};
 use super::select::Selection;
 use super::stacks::StackId;
 use crate::model::{Throttled, thin};
@@ -11,19 +12,10 @@ use crate::trace::{Owner, ProcessKey};
 /// An [`Owner`] with its task and names.
 const OWNER_BYTES: usize = 160;
 
-/// Samples of one stack on one thread.
-#[derive(Clone)]
-pub struct Entry {
-    pub owner: Arc<Owner>,
-    pub stack: StackId,
-    pub count: u32,
-    pub nanos: u64,
-}
-
 /// Entries are appended as they come, and equal ones are merged now and then.
 #[derive(Default)]
 pub struct Tally {
-    pub entries: Vec<Entry>,
+    pub entries: Entries,
     /// The scheduler's count, in nanoseconds.
     pub kernel_cpu: Vec<(Arc<Owner>, u64)>,
     /// For each cgroup that was throttled, its processes and how much.
@@ -43,7 +35,7 @@ impl Tally {
     pub fn add_sample(&mut self, owner: &Arc<Owner>, stack: StackId, nanos: u64) {
         self.samples += 1;
         self.nanos += nanos;
-        self.entries.push(Entry { owner: Arc::clone(owner), stack, count: 1, nanos });
+        self.entries.push(owner, Entry { stack, count: 1, nanos });
         self.merge_if_grown();
     }
 
@@ -57,7 +49,7 @@ impl Tally {
 
     /// Adds all of `other`. Call [`Tally::merge`] afterwards.
     pub fn absorb(&mut self, mut other: Self) {
-        self.entries.append(&mut other.entries);
+        other.entries.iter().for_each(|(owner, entry)| self.entries.push(owner, entry));
         self.kernel_cpu.append(&mut other.kernel_cpu);
         self.throttled.append(&mut other.throttled);
         self.lost += other.lost;
@@ -67,10 +59,8 @@ impl Tally {
     }
 
     /// The entries in runs of one owner. After a merge each owner has one run.
-    pub fn by_owner(&self) -> impl Iterator<Item = (&Arc<Owner>, &[Entry])> {
-        self.entries
-            .chunk_by(|one, next| Arc::ptr_eq(&one.owner, &next.owner))
-            .map(|run| (&run[0].owner, run))
+    pub fn by_owner(&self) -> impl Iterator<Item = (&Arc<Owner>, impl Iterator<Item = Entry>)> {
+        self.entries.by_owner()
     }
 
     /// What the scheduler charged to the threads that `selection` chooses.
@@ -92,9 +82,9 @@ impl Tally {
     /// Keeps about `keep` entries, which then carry the time of all, and as many of the scheduler's counts.
     pub fn thin(&mut self, keep: usize) {
         self.merge();
-        thin(&mut self.entries, keep, |entry| &mut entry.nanos);
+        self.entries.rewrite(|list| thin(list, keep, |(_, entry)| &mut entry.nanos));
         thin(&mut self.kernel_cpu, keep, |(_, nanos)| nanos);
-        let left: u64 = self.entries.iter().map(|entry| u64::from(entry.count)).sum();
+        let left: u64 = self.entries.iter().map(|(_, entry)| u64::from(entry.count)).sum();
         self.thinned = self.samples.saturating_sub(left);
         self.merged = 0;
         self.merge();
@@ -115,14 +105,15 @@ impl Tally {
         if self.items() == self.merged {
             return;
         }
-        self.entries.sort_unstable_by_key(|entry| (Arc::as_ptr(&entry.owner), entry.stack));
-        self.entries.dedup_by(|next, kept| {
-            let is_same = Arc::ptr_eq(&next.owner, &kept.owner) && next.stack == kept.stack;
-            if is_same {
-                kept.count = kept.count.saturating_add(next.count);
-                kept.nanos += next.nanos;
-            }
-            is_same
+        self.entries.rewrite(|list| {
+            list.dedup_by(|(next_owner, next), (owner, kept)| {
+                let is_same = Arc::ptr_eq(next_owner, owner) && next.stack == kept.stack;
+                if is_same {
+                    kept.count = kept.count.saturating_add(next.count);
+                    kept.nanos += next.nanos;
+                }
+                is_same
+            });
         });
         self.kernel_cpu.sort_unstable_by_key(|(owner, _)| Arc::as_ptr(owner));
         self.kernel_cpu.dedup_by(|next, kept| {
@@ -137,7 +128,6 @@ impl Tally {
             is_same
         });
         self.throttled.shrink_to_fit();
-        self.entries.shrink_to_fit();
         self.kernel_cpu.shrink_to_fit();
         self.merged = self.items();
         // An owner that lives on is shared with other tallies. One that only this has is this one's to bear.
@@ -146,8 +136,8 @@ impl Tally {
 
     /// The memory that it takes, roughly.
     pub fn bytes(&self) -> usize {
-        self.entries.capacity() * size_of::<Entry>()
-            + self.kernel_cpu.capacity() * 16
+        self.entries.bytes()
+            + self.kernel_cpu.capacity() * size_of::<(Arc<Owner>, u64)>()
             + self
                 .throttled
                 .iter()

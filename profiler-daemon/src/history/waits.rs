@@ -166,16 +166,16 @@ fn divide(tally: &Tally) -> Vec<(&Owner, StackId, u64, u64)> {
     for (owner, measured) in &tally.kernel_cpu {
         threads.entry(owner.thread).or_insert(Sums(owner, 0, 0, 0)).1 += measured;
     }
-    for entry in &tally.entries {
-        threads.entry(entry.owner.thread).and_modify(|sums| sums.2 += entry.nanos);
+    for (owner, entry) in tally.entries.iter() {
+        threads.entry(owner.thread).and_modify(|sums| sums.2 += entry.nanos);
     }
     let mut rows = Vec::with_capacity(tally.entries.len());
-    for entry in &tally.entries {
-        let Some(Sums(_, measured, sampled, given)) = threads.get_mut(&entry.owner.thread) else { continue };
+    for (owner, entry) in tally.entries.iter() {
+        let Some(Sums(_, measured, sampled, given)) = threads.get_mut(&owner.thread) else { continue };
         let stretch = (*measured as f64 / *sampled as f64).min(MOST_STRETCH);
         let nanos = ((entry.nanos as f64 * stretch).ceil() as u64).min(*measured - *given);
         *given += nanos;
-        rows.push((&*entry.owner, entry.stack, entry.count.into(), nanos));
+        rows.push((&**owner, entry.stack, entry.count.into(), nanos));
     }
     let rests = threads.into_values().map(|Sums(owner, measured, _, given)| (owner, measured - given));
     rows.extend(rests.map(|(owner, rest)| (owner, StackId::EMPTY, 0, rest)));

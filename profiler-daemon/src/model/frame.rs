@@ -80,7 +80,7 @@ pub struct Frame {
     /// Where the code is in that file. It is 0 for the kernel, whose addresses are secret.
     pub file_offset: u64,
     /// Outermost first, and never empty: code without a name has a stand-in like `libfoo.so+0x1a2b`.
-    pub functions: Box<[Function]>,
+    pub functions: Arc<[Function]>,
     /// False if the name is such a stand-in.
     pub named: bool,
     /// True if the code may belong to a function that was inlined here, but nothing tells which.
@@ -90,7 +90,7 @@ pub struct Frame {
 impl Frame {
     /// A frame that has nothing but a name.
     pub fn plain(kind: FrameKind, name: impl Into<Arc<str>>) -> Self {
-        let functions = Box::new([Function { name: name.into(), file: None, line: 0, definition: None }]);
+        let functions = Arc::new([Function { name: name.into(), file: None, line: 0, definition: None }]);
         Self { kind, binary: None, file_offset: 0, functions, named: true, inlining_unknown: false }
     }
 }

@@ -70,7 +70,7 @@ pub fn disambiguate<'a>(
                 && let Some(name) =
                     names.entry((key, it)).or_insert_with(|| others.qualified(key.0, &it).map(Arc::from))
             {
-                Arc::make_mut(copy).functions[index].name = Arc::clone(name);
+                Arc::make_mut(&mut Arc::make_mut(copy).functions)[index].name = Arc::clone(name);
             }
         }
     }
@@ -84,7 +84,8 @@ mod tests {
 
     fn frame(kind: FrameKind, name: &str, binary: &str, parameters: &str, linkage: Linkage) -> Frame {
         let mut frame = Frame::plain(kind, name);
-        frame.functions[0].definition = Some(Arc::new(Definition { parameters: parameters.into(), linkage }));
+        Arc::make_mut(&mut frame.functions)[0].definition =
+            Some(Arc::new(Definition { parameters: parameters.into(), linkage }));
         frame.binary =
             (!binary.is_empty()).then(|| Arc::new(Binary { path: binary.into(), build_id: "".into() }));
         frame
@@ -96,7 +97,7 @@ mod tests {
 
     fn python(name: &str, file: &str, line: u32) -> Frame {
         let mut frame = frame(FrameKind::Python, name, "", "", Linkage::Script { line, column: 0 });
-        frame.functions[0].file = Some(file.into());
+        Arc::make_mut(&mut frame.functions)[0].file = Some(file.into());
         frame
     }
 

@@ -91,7 +91,7 @@ impl FileNames {
         binary: &Arc<Binary>,
         others: &mut Shelf,
         texts: &mut Texts,
-    ) -> Option<Box<[Function]>> {
+    ) -> Option<Arc<[Function]>> {
         self.image = Arc::downgrade(image);
         let address = image.layout.address_of(offset)?;
         if self.tables.is_due() || self.dwarf.is_due() {
@@ -109,7 +109,7 @@ impl FileNames {
         self.last_used = Monotonic::now();
         let (key, start) = (tables.key(address), tables.start(address));
         if let Some(function) = key.filter(|_| described.is_empty()).and_then(|it| self.remembered.get(&it)) {
-            return Some(Box::new([function.clone()]));
+            return Some(Arc::new([function.clone()]));
         }
         let (mut described, name, local, is_stub) = image.read(move |image| {
             let is_true = described.first().is_some_and(|it| agrees(it, &tables, image, address));
@@ -122,7 +122,7 @@ impl FileNames {
             Some((described.into_iter(), name, tables.local(image, address), is_stub))
         })??;
         if is_stub {
-            return Some(Box::new([Function {
+            return Some(Arc::new([Function {
                 name: texts.share(&name),
                 file: None,
                 line: 0,

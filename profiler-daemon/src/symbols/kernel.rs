@@ -58,7 +58,7 @@ impl KernelNames {
                 let definition = (!is_clone(name)).then(|| Definition { parameters: "".into(), linkage });
                 let function =
                     texts.function(Described { name: name.into(), ..Described::default() }, definition);
-                Frame { binary, functions: Box::new([function]), ..Frame::plain(FrameKind::Kernel, "") }
+                Frame { binary, functions: [function].into(), ..Frame::plain(FrameKind::Kernel, "") }
             }
             // An offset would give the kernel's layout away.
             None => {

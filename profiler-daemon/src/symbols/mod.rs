@@ -70,7 +70,7 @@ impl Namer {
         image: &Arc<Image>,
         binary: &Arc<Binary>,
         offset: u64,
-    ) -> Option<Box<[Function]>> {
+    ) -> Option<Arc<[Function]>> {
         // A parser that panics on a corrupt file costs only that file's names.
         self.files.with(image, |file, others| {
             catch_unwind(AssertUnwindSafe(|| file.functions(image, offset, binary, others, &mut self.texts)))

@@ -20,7 +20,9 @@ use profiler_daemon::model::{Pid, Profile, Query, Sample, Source, Task, Tid, Uid
 use profiler_daemon::symbols::Namer;
 use profiler_daemon::sync::lock;
 use profiler_daemon::time::Monotonic;
-use profiler_daemon::trace::{Location, Outbox, Owner, ProcessKey, SpareIds, ThreadKey, Trace, Update};
+use profiler_daemon::trace::{
+    Location, Outbox, Owner, ProcessKey, ProcessRecord, SpareIds, ThreadKey, ThreadRecord, Trace, Update,
+};
 
 const HERTZ: u32 = 97;
 const SECONDS: u32 = 3600;
@@ -101,13 +103,15 @@ fn an_hour_of(real: &Profile, per_second: u64, limits: Limits) -> Mutex<History>
             // Each short process stands for a new one every few seconds, so that as many come as in a real hour.
             let is_short = counts[&sample.task.pid] < real.completeness.samples / SHORT_PART;
             let round = if is_short { second / real.range.duration().as_secs().max(1) as u32 } else { 0 };
-            let key = ProcessKey(owners.len() as u64);
-            let owner = owners.entry((sample.task.tid, round)).or_insert_with(|| {
-                let (pid, tid) =
-                    (Pid(sample.task.pid.0 + (round << 16)), Tid(sample.task.tid.0 + (round << 16)));
+            let (pid, tid) = (Pid(sample.task.pid.0 + (round << 16)), Tid(sample.task.tid.0 + (round << 16)));
+            let process = ProcessKey(pid.0.into());
+            let owner = owners.entry(tid).or_insert_with(|| {
                 let task = Arc::new(Task { pid, tid, ..(*sample.task).clone() });
-                Arc::new(Owner { process: key, thread: ThreadKey::fresh(), task, user: Uid::ROOT })
+                let owner = Owner { process, thread: ThreadKey::fresh(), task, user: Uid::ROOT };
+                add_records(&owner, time, is_short.then_some(time), &mut lock(&history));
+                Arc::new(owner)
             });
+            lock(&history).add_kernel_cpu(time, owner, period);
             let frames = sample.stack.iter().map(|&frame| ids[frame as usize]).collect();
             outbox.push(Update::Sample(Trace {
                 time,
@@ -120,4 +124,36 @@ fn an_hour_of(real: &Profile, per_second: u64, limits: Limits) -> Mutex<History>
         absorb(outbox.take(), time, &mut namer, &history);
     }
     history
+}
+
+/// Tells `history` of the process and the thread of `owner`.
+fn add_records(owner: &Owner, started: Monotonic, ended: Option<Monotonic>, history: &mut History) {
+    let Task { pid, tid, comm, thread: name, labels, .. } = Task::clone(&owner.task);
+    let (key, process, user) = (owner.thread, owner.process, owner.user);
+    let (parent, runtime, hooks) = Default::default();
+    history.set_process(ProcessRecord {
+        key: process,
+        pid,
+        parent,
+        comm,
+        runtime,
+        started,
+        ended,
+        hooks,
+        labels,
+        user,
+    });
+    let (name_is_cut, role, vm_thread, cpu) = Default::default();
+    history.set_thread(ThreadRecord {
+        key,
+        process,
+        tid,
+        name,
+        name_is_cut,
+        role,
+        vm_thread,
+        cpu,
+        started,
+        ended,
+    });
 }

@@ -31,7 +31,7 @@ pub struct Site {
     /// How to leave it.
     pub verdict: Verdict,
     /// Outermost first, and never empty.
-    pub functions: Box<[model::Function]>,
+    pub functions: Arc<[model::Function]>,
     /// Whether there may be more, which were inlined into the one.
     pub inlining_unknown: bool,
 }

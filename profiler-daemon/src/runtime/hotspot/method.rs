@@ -87,7 +87,7 @@ impl Method {
                 kind: FrameKind::Java,
                 binary: None,
                 file_offset: 0,
-                functions: Box::new([function]),
+                functions: [function].into(),
                 named: true,
                 inlining_unknown: spot == Spot::Unknown,
             };

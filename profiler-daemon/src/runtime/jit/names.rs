@@ -12,7 +12,7 @@ const TIERS: [char; 5] = ['~', '^', '+', '*', '\''];
 /// The frame for the code that a map calls `name`.
 pub fn frame(name: &str) -> Frame {
     let plain = Frame::plain(FrameKind::Jit, name);
-    javascript(name).map_or(plain.clone(), |function| Frame { functions: Box::new([function]), ..plain })
+    javascript(name).map_or(plain.clone(), |function| Frame { functions: [function].into(), ..plain })
 }
 
 /// The function of `JS:*compare /srv/shop.js:9:17`, which is the same in every tier.

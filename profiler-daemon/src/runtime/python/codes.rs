@@ -102,7 +102,7 @@ impl Codes {
         let line = code.line(interpreter, link);
         let lease = frames.entry(line).or_insert_with(|| {
             self.held.set(self.held.bytes() + BYTES_PER_LINE);
-            let functions = Box::new([code.function(line)]);
+            let functions = [code.function(line)].into();
             leases.lease(
                 Frame {
                     kind: FrameKind::Python,
