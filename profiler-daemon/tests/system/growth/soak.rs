@@ -49,7 +49,7 @@ fn memory_and_descriptors_stay_flat() {
     let daemon = Metered::with_variables(&scratch, &target, "LD_PRELOAD=./heap.so", &flags);
 
     let (began, mut rounds) = (Instant::now(), 0);
-    let [mut heap, mut memory, mut history, mut descriptors] = [(); 4].map(|()| Vec::new());
+    let [mut heap, mut memory, mut descriptors] = [(); 3].map(|()| Vec::new());
     while began.elapsed() < Duration::from_mins(minutes) {
         rounds += 1;
         let file = write_variant(&scratch, &model, rounds);
@@ -59,7 +59,6 @@ fn memory_and_descriptors_stay_flat() {
         if rounds % 20 == 0 {
             heap.push(heap_besides_symbols(&scratch, &daemon));
             memory.push(daemon.memory() as f64 / MIB as f64);
-            history.push(daemon.metric_value("profiler_memory_bytes{part=\"history\"}") / MIB as f64);
             descriptors.push(daemon.descriptors() as f64);
             let (format, _) = FORMATS[memory.len() % FORMATS.len()];
             let profile = format!("/profile?format={format}&{EVER}");
@@ -93,8 +92,7 @@ fn memory_and_descriptors_stay_flat() {
         daemon.cpu_time().as_secs_f64(),
         daemon.memory_metrics()
     );
-    // History may use all of the free budget. The rest has a share of its own.
-    let (usual, mut rising) = (median(&memory) - median(&history), Vec::new());
+    let (usual, mut rising) = (median(&memory), Vec::new());
     for (name, values, slack) in [
         ("MiB of heap", heap, HEAP_SLACK_MIB),
         ("MiB of memory", memory, MEMORY_SLACK_MIB),
@@ -105,7 +103,7 @@ fn memory_and_descriptors_stay_flat() {
         rising.extend((quarters[3] > quarters[1] + slack).then_some(name));
     }
     assert!(rising.is_empty(), "these grow: {rising:?}");
-    assert!(usual < usual_mebibytes() as f64, "it usually takes {usual:.1} MiB besides history");
+    assert!(usual < usual_mebibytes() as f64, "it usually takes {usual:.1} MiB");
     // The peak is that of the largest answer.
     daemon.assert_peak_below(daemon.budget() / MIB);
 }
