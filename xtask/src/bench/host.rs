@@ -17,7 +17,10 @@ const HERTZ: f64 = 97.0;
 const MIB: f64 = (1 << 20) as f64;
 
 pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
-    if ![Row::Busy, Row::Memory, Row::Query, Row::Hour, Row::Idle].into_iter().any(|row| bench.wants(row)) {
+    if ![Row::Busy, Row::Memory, Row::Query, Row::Hour, Row::RealHour, Row::Idle]
+        .into_iter()
+        .any(|row| bench.wants(row))
+    {
         return Ok(());
     }
     let scope = Cgroup::new()?;
@@ -40,6 +43,9 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
             Ok([began.elapsed().as_secs_f64() * 1e3])
         })?;
         table.row("/profile?pid= of the service, on the busy host", time, "ms", Goal::Under(50.0));
+    }
+    if bench.wants(Row::RealHour) {
+        real_hour(&daemon, table)?;
     }
     ensure!(clients.is_whole() && build.is_whole(), "a part of the load has ended: see the lines above");
     if bench.wants(Row::Hour) {
@@ -85,6 +91,20 @@ fn busy(bench: &Bench<'_>, daemon: &Daemon, table: &mut Table) -> Result<()> {
         table.detail("mapped files", files, "MiB");
         table.detail("BPF maps, the ring and perf's buffers", kernel, "MiB");
     }
+    Ok(())
+}
+
+fn real_hour(daemon: &Daemon, table: &mut Table) -> Result<()> {
+    let (began, mut most) = (Instant::now(), 0);
+    while began.elapsed() < Duration::from_hours(1) {
+        thread::sleep(Duration::from_secs(10));
+        most = daemon.memory()?.into_iter().sum::<u64>().max(most);
+    }
+    let [seconds, bytes, samples] = daemon.metrics(["history_seconds", "history_bytes", "samples_total"])?;
+    table.row("History that the daemon keeps of a real hour", seconds / 60.0, "min", Goal::AtLeast(60.0));
+    table.detail("its memory", bytes / MIB, "MiB");
+    table.detail("the daemon's, at most", most as f64 / MIB, "MiB");
+    table.detail("samples", samples, "");
     Ok(())
 }
 

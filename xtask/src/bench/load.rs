@@ -26,7 +26,7 @@ impl Host {
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
         let flags = format!("--server.address=127.0.0.1 --server.port={}", address.port());
         let service = cgroup.start(bench, &format!("exec java-21 -jar spring/target/shop-1.jar {flags}"))?;
-        cgroup.start(bench, &format!("for i in $(seq {SLEEPERS}); do sleep 3600 & done; wait"))?;
+        cgroup.start(bench, &format!("for i in $(seq {SLEEPERS}); do sleep 86400 & done; wait"))?;
         let began = Instant::now();
         while get(address, "/orders/1").is_err() {
             ensure!(began.elapsed() < START_UP_LIMIT && cgroup.is_whole(), "the service did not start");

@@ -44,6 +44,8 @@ pub enum Row {
     Query,
     /// The profile of an hour of it
     Hour,
+    /// How much the daemon keeps of a real hour of it. It takes that long, so it runs only by name
+    RealHour,
     /// The share of an idle host
     Idle,
     /// The slowdown of a target whose waits are timed
@@ -55,7 +57,7 @@ pub enum Row {
 /// What to measure, and for how long.
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// The rows to measure [default: all]
+    /// The rows to measure [default: all but real-hour]
     rows: Vec<Row>,
     /// How many runs each median is of
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
@@ -105,7 +107,7 @@ pub fn run(dirs: &Dirs, options: &Options) -> Result<()> {
 
 impl Bench<'_> {
     fn wants(&self, row: Row) -> bool {
-        self.options.rows.is_empty() || self.options.rows.contains(&row)
+        (self.options.rows.is_empty() && row != Row::RealHour) || self.options.rows.contains(&row)
     }
 
     /// What a run that usually takes `seconds` takes now.
