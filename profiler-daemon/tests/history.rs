@@ -306,14 +306,15 @@ fn history_near_its_limit_coarsens_before_anything_goes() {
         let mut feed = Feed::new(DAY, limit);
         let frames: Vec<_> = (0..200).map(|index| feed.frame(&format!("f{index}"))).collect();
         for _ in 0..400 {
-            frames.iter().for_each(|&frame| feed.sample(&[frame]));
+            // Twice, since single samples are packed so tightly that few buckets of sums take as much.
+            frames.iter().chain(&frames).for_each(|&frame| feed.sample(&[frame]));
             feed.pass(SECOND);
         }
         feed
     };
     let free = filled(usize::MAX);
     let widths = [&free, &filled(free.bytes() / 2)].map(|feed| {
-        assert_eq!(feed.profile(When::ALL).completeness.samples, 80_000);
+        assert_eq!(feed.profile(When::ALL).completeness.samples, 160_000);
         let instant = feed.ago(350 * SECOND);
         let part = feed.profile(When::Between { from: instant, until: instant.map(|it| it + SECOND / 100) });
         part.range.duration().as_secs_f64().round() as u64

@@ -190,10 +190,12 @@ impl Governor {
         if is_after_extra_sampling(history) {
             // What has grown since the request began may be its doing.
         } else if total <= plan.full {
-            (self.history_cap, self.high_water) = (held + (plan.full - total), plan.full);
-        } else {
-            let growth = total.saturating_sub(self.high_water.max(plan.full));
-            self.high_water = self.high_water.max(total);
+            // Only a part counts, since what comes next may need room for other things than stacks.
+            let reusable = history.reusable_bytes().min(held / 4);
+            (self.history_cap, self.high_water) = (held + reusable + (plan.full - total), plan.full);
+        } else if total > self.high_water {
+            let growth = total - self.high_water.max(plan.full);
+            self.high_water = total;
             self.history_cap = self.history_cap.min(held + held / SLACK_PART).saturating_sub(growth);
         }
         self.cut_history(plan, history);

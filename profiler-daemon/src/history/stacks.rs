@@ -25,8 +25,8 @@ struct Node {
     frame: FrameId,
 }
 
-/// Fills a free slot. No frame has its id.
-const FREE: Node = Node { caller: EMPTY, frame: FrameId(u32::MAX) };
+/// The frame of a free slot, whose `caller` is the next free one. No frame has this id.
+const FREE: FrameId = FrameId(u32::MAX);
 
 /// Set in the ids of the stacks of live requests.
 const LIVE: u32 = 1 << 31;
@@ -75,7 +75,9 @@ pub struct StackTree {
     index: [HashTable<StackId>; SHARDS],
     indexed: usize,
     hasher: DefaultHashBuilder,
-    free: Vec<StackId>,
+    /// The first free slot. A list of them all would grow with every cut, and so cause the next.
+    free: StackId,
+    used: usize,
     /// The nodes of the previous stack, root first. The next one often begins the same way.
     previous: Vec<(FrameId, StackId)>,
     /// Ids have these bits flipped outside the tree.
@@ -84,8 +86,9 @@ pub struct StackTree {
 
 impl Default for StackTree {
     fn default() -> Self {
-        let (nodes, indexed, hasher, free, previous, tag) = Default::default();
-        Self { nodes, index: std::array::from_fn(|_| HashTable::new()), indexed, hasher, free, previous, tag }
+        let (nodes, indexed, hasher, used, previous, tag) = Default::default();
+        let index = std::array::from_fn(|_| HashTable::new());
+        Self { nodes, index, indexed, hasher, free: EMPTY, used, previous, tag }
     }
 }
 
@@ -113,11 +116,13 @@ impl StackTree {
         if let Some(&id) = index.find(hash, |id| self.nodes[id.0 as usize] == node) {
             return id;
         }
-        let id = self.free.pop().unwrap_or_else(|| {
+        let id = if let Some(slot) = self.nodes.get_mut(self.free.0 as usize) {
+            std::mem::replace(&mut self.free, std::mem::replace(slot, node).caller)
+        } else {
             self.nodes.push(node);
             StackId(self.nodes.len() as u32 - 1)
-        });
-        self.nodes[id.0 as usize] = node;
+        };
+        self.used += 1;
         if id.0 == next {
             return id;
         }
@@ -143,41 +148,52 @@ impl StackTree {
 
     /// Drops every node that is no part of the stacks `used`.
     pub fn sweep(&mut self, used: impl Iterator<Item = StackId>) {
-        let mut is_used = vec![false; self.nodes.len()];
+        let mut marks = vec![0_u64; self.nodes.len().div_ceil(64)];
+        let is_in = |marks: &[u64], id: StackId| marks[id.0 as usize / 64] >> (id.0 % 64) & 1 == 1;
+        self.used = 0;
         for mut id in used.map(|id| StackId(id.0 ^ self.tag)) {
-            while let Some(mark @ false) = is_used.get_mut(id.0 as usize) {
-                *mark = true;
-                id = self.nodes[id.0 as usize].caller;
+            while let Some(node) = self.nodes.get(id.0 as usize).filter(|_| !is_in(&marks, id)) {
+                marks[id.0 as usize / 64] |= 1 << (id.0 % 64);
+                (id, self.used) = (node.caller, self.used + 1);
             }
         }
         for index in &mut self.index {
-            index.retain(|id| is_used[id.0 as usize]);
+            index.retain(|id| is_in(&marks, *id));
             index.shrink_to(index.len() * 5 / 4, |id| self.hasher.hash_one(self.nodes[id.0 as usize]));
         }
         self.indexed = self.index.iter().map(HashTable::len).sum();
-        self.nodes.truncate(is_used.iter().rposition(|&is_used| is_used).map_or(0, |last| last + 1));
-        self.nodes.shrink_to(self.nodes.len() * 9 / 8);
+        let end = (0..self.nodes.len() as u32)
+            .rposition(|id| is_in(&marks, StackId(id)))
+            .map_or(0, |last| last + 1);
+        self.nodes.truncate(end);
+        self.nodes.shrink_to(end * 9 / 8);
         // The lowest is reused first, so that rows stay rows.
-        self.free =
-            (0..self.nodes.len() as u32).rev().filter(|&id| !is_used[id as usize]).map(StackId).collect();
-        self.free.iter().for_each(|id| self.nodes[id.0 as usize] = FREE);
+        self.free = EMPTY;
+        for id in (0..end as u32).rev().map(StackId).filter(|&id| !is_in(&marks, id)) {
+            self.nodes[id.0 as usize] = Node { caller: std::mem::replace(&mut self.free, id), frame: FREE };
+        }
         self.previous.clear();
     }
 
     /// The frames of all nodes.
     pub fn all_frames(&self) -> impl Iterator<Item = FrameId> {
-        self.nodes.iter().filter(|node| **node != FREE).map(|node| node.frame)
+        self.nodes.iter().map(|node| node.frame).filter(|&frame| frame != FREE)
     }
 
     /// The memory that the nodes in use take, with the slack of their containers.
     pub fn bytes(&self) -> usize {
-        (self.nodes.len() - self.free.len()) * NODE_BYTES + self.indexed * INDEXED_BYTES
+        self.used * NODE_BYTES + self.indexed * INDEXED_BYTES
+    }
+
+    /// What free slots would add to that once they are used, though they take no more memory then.
+    pub fn reusable_bytes(&self) -> usize {
+        (self.nodes.len() - self.used) * NODE_BYTES
     }
 
     /// The memory that it holds, for free nodes too.
     pub fn allocated_bytes(&self) -> usize {
         let slots: usize = self.index.iter().map(HashTable::allocation_size).sum();
-        size_of_val(&self.nodes[..]) + self.free.capacity() * size_of::<StackId>() + slots
+        size_of_val(&self.nodes[..]) + slots
     }
 }
 
@@ -234,6 +250,16 @@ mod tests {
         }
         let (estimate, real) = (tree.bytes(), tree.allocated_bytes());
         assert!((real * 9 / 10..real * 5 / 4).contains(&estimate), "{estimate} for {real}");
+    }
+
+    #[test]
+    fn sweep_never_adds_memory() {
+        let mut tree = StackTree::default();
+        let long = |number: u32| (0..200).map(|depth| FrameId(number + depth)).collect::<Vec<_>>();
+        let ids: Vec<StackId> = (0..1000).map(|number| tree.intern(&long(number))).collect();
+        let full = tree.allocated_bytes();
+        tree.sweep(ids[500..].iter().copied());
+        assert!(tree.allocated_bytes() <= full, "{full} grew to {}", tree.allocated_bytes());
     }
 
     #[test]

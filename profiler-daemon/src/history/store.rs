@@ -210,6 +210,11 @@ impl History {
         self.stacks.kept.bytes() + self.timeline.bytes() + self.processes.bytes() + self.threads.bytes()
     }
 
+    /// How much it can grow within the memory that it has, by new stacks.
+    pub fn reusable_bytes(&self) -> usize {
+        self.stacks.kept.reusable_bytes()
+    }
+
     /// How many frames it has names for.
     pub fn frame_count(&self) -> usize {
         self.frames.count()

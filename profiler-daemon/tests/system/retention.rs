@@ -72,14 +72,14 @@ fn processes_without_samples_give_way_first() {
 fn history_uses_the_free_budget_and_logs_its_first_drop() {
     let scratch = workloads();
     let target = Target::start(&scratch, "while true; do ./deep; done");
-    let daemon = Metered::start(&scratch, &target, "--frequency 1999");
+    let daemon = Metered::start(&scratch, &target, "--frequency 2999");
     let limit = daemon.metric_value("profiler_memory_limit_bytes");
     eventually("history to be cut", || (daemon.shed("history") >= 1.0).then_some(()));
     assert!(daemon.peak() as f64 > 0.66 * limit, "{}", daemon.memory_metrics());
 
     // A full history stays about full, and leaves room for the largest kind of request.
     let part = || daemon.metric_value(r#"profiler_memory_bytes{part="history"}"#);
-    eventually("history to be cut again", || (daemon.shed("history") >= 4.0).then_some(()));
+    eventually("history to be cut again", || (daemon.shed("history") >= 12.0).then_some(()));
     eventually("history to fill again", || (part() > 0.32 * limit).then_some(()));
     daemon.text("/profile?type=wall&seconds=0.2&format=text");
     let log = scratch.sh("cat log");
