@@ -45,7 +45,7 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
         table.row("/profile?pid= of the service, on the busy host", time, "ms", Goal::Under(50.0));
     }
     if bench.wants(Row::RealHour) {
-        real_hour(&daemon, table)?;
+        real_hour(bench.length(3600), &daemon, table)?;
     }
     ensure!(clients.is_whole() && build.is_whole(), "a part of the load has ended: see the lines above");
     if bench.wants(Row::Hour) {
@@ -94,14 +94,15 @@ fn busy(bench: &Bench<'_>, daemon: &Daemon, table: &mut Table) -> Result<()> {
     Ok(())
 }
 
-fn real_hour(daemon: &Daemon, table: &mut Table) -> Result<()> {
+fn real_hour(length: Duration, daemon: &Daemon, table: &mut Table) -> Result<()> {
     let (began, mut most) = (Instant::now(), 0);
-    while began.elapsed() < Duration::from_hours(1) {
+    while began.elapsed() < length {
         thread::sleep(Duration::from_secs(10));
         most = daemon.memory()?.into_iter().sum::<u64>().max(most);
     }
     let [seconds, bytes, samples] = daemon.metrics(["history_seconds", "history_bytes", "samples_total"])?;
-    table.row("History that the daemon keeps of a real hour", seconds / 60.0, "min", Goal::AtLeast(60.0));
+    let goal = Goal::AtLeast(length.as_secs_f64() / 60.0);
+    table.row("History that the daemon keeps of a real hour", seconds / 60.0, "min", goal);
     table.detail("its memory", bytes / MIB, "MiB");
     table.detail("the daemon's, at most", most as f64 / MIB, "MiB");
     table.detail("samples", samples, "");
