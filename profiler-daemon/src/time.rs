@@ -22,7 +22,12 @@ impl Monotonic {
 
     /// The present.
     pub fn now() -> Self {
-        Self(nanos(since_boot()).saturating_add_signed(-*NAMESPACE_OFFSET))
+        Self::after_boot(since_boot())
+    }
+
+    /// The moment at which this process's `CLOCK_BOOTTIME` read `time`, as in `/proc`.
+    pub fn after_boot(time: Duration) -> Self {
+        Self(nanos(time).saturating_add_signed(-*NAMESPACE_OFFSET))
     }
 }
 

@@ -19,7 +19,7 @@ use crate::capture::Origin;
 use crate::hooks::is_libjvm;
 use crate::model::{Labels, Pid, Tid, Uid, comm_text};
 use crate::runtime::jit::Follower;
-use crate::time::{Monotonic, since_boot};
+use crate::time::Monotonic;
 use crate::trace::{Outbox, Parent, ProcessKey, ProcessRecord, Update};
 
 /// One process, across its calls of `execve`.
@@ -72,7 +72,7 @@ impl Process {
     pub fn adopt(key: ProcessKey, pid: Pid) -> Option<Self> {
         let seen = Monotonic::now();
         let stat = proc::stat(pid, pid.main_thread())?;
-        let started = Monotonic::now() - since_boot().saturating_sub(stat.started);
+        let started = Monotonic::after_boot(stat.started);
         let mut process = Self::blank(key, pid, stat.comm, stat.kernel_thread, started);
         process.record.parent = Some(Parent { pid: stat.parent, seen });
         process.cpu_explained = proc::process_cpu_time(pid)?;

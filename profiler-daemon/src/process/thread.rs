@@ -8,7 +8,7 @@ use super::runtime_state::ThreadIdentity;
 use super::stored::StoredValue;
 use super::{proc, state::Process};
 use crate::model::{Pid, Task, Tid, comm_text};
-use crate::time::{Monotonic, since_boot};
+use crate::time::Monotonic;
 use crate::trace::{Outbox, Owner, ThreadKey, ThreadRecord, Update};
 
 /// One thread.
@@ -65,7 +65,7 @@ impl Thread {
             return None;
         }
         let stat = proc::stat(pid, tid).filter(|stat| !stat.is_zombie)?;
-        let started = Monotonic::now() - since_boot().saturating_sub(stat.started);
+        let started = Monotonic::after_boot(stat.started);
         let (counted, charged_at) = (proc::thread_cpu_time(pid, tid), Monotonic::now());
         Some(Self { name: stat.comm, counted, charged_at, started, ..Self::default() })
     }

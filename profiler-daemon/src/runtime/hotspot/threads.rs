@@ -207,6 +207,7 @@ impl Threads {
             }
             List::Linked(root, next) => {
                 std::iter::successors(memory.word(root, 0), |&thread| next.at(memory, thread))
+                    .take_while(|&thread| thread != 0)
                     .take(MAX_THREADS as usize)
                     .collect()
             }
