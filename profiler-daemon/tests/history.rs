@@ -10,11 +10,11 @@ use profiler_daemon::model::{
     Definition, Empty, Filter, Frame, FrameKind, Linkage, Pid, Profile, ProfileType, Query, QueryError, Role,
     Task, Tid, Uid, When,
 };
-use profiler_daemon::symbols::Namer;
+use profiler_daemon::symbols::Symbolizer;
 use profiler_daemon::time::{Monotonic, WallClock};
 use profiler_daemon::trace::{
-    Creation, FrameId, Location, Loss, Outbox, Owner, ProcessKey, ProcessRecord, SpareIds, ThreadKey,
-    ThreadRecord, Trace, Update,
+    Creation, FrameId, Location, Loss, Owner, ProcessKey, ProcessRecord, SpareIds, ThreadKey, ThreadRecord,
+    Trace, Update, UpdateBuffer,
 };
 
 const PERIOD: u64 = 10_000_000;
@@ -24,8 +24,8 @@ const DAY: Duration = Duration::from_hours(24);
 /// Plays the unwinder's part, for one process.
 struct Feed {
     history: Mutex<History>,
-    outbox: Outbox,
-    namer: Namer,
+    updates: UpdateBuffer,
+    symbolizer: Symbolizer,
     owner: Arc<Owner>,
     now: Monotonic,
 }
@@ -43,8 +43,8 @@ impl Feed {
         });
         Self {
             history: Mutex::new(History::new(now, PERIOD, Limits { age, bytes }, spare.clone())),
-            outbox: Outbox::new(spare),
-            namer: Namer::default(),
+            updates: UpdateBuffer::new(spare),
+            symbolizer: Symbolizer::default(),
             owner: Arc::new(Owner {
                 process: ProcessKey(1),
                 thread: ThreadKey::fresh(),
@@ -56,28 +56,28 @@ impl Feed {
     }
 
     fn frame(&mut self, name: &str) -> FrameId {
-        self.outbox.define(Location::Known(Frame::plain(FrameKind::Native, name)))
+        self.updates.define(Location::Known(Frame::plain(FrameKind::Native, name)))
     }
 
     fn sample(&mut self, frames: &[FrameId]) {
         let (time, owner) = (self.now, Arc::clone(&self.owner));
-        self.outbox.push(Update::KernelCpu(time, Arc::clone(&owner), PERIOD));
+        self.updates.push(Update::KernelCpu(time, Arc::clone(&owner), PERIOD));
         let trace = Trace { time, owner, period: PERIOD, weight: PERIOD, frames: frames.to_vec() };
-        self.outbox.push(Update::Sample(trace));
+        self.updates.push(Update::Sample(trace));
     }
 
     /// A sample in a function that is never seen again.
     fn sample_once(&mut self, name: &str) -> FrameId {
         let id = self.frame(name);
         self.sample(&[id]);
-        self.outbox.release([id]);
+        self.updates.release([id]);
         id
     }
 
     /// A thread that is made in a function that is never seen again, and perhaps ends at once.
     fn create(&mut self, name: &str, lives: bool) {
         let (key, frame) = (ThreadKey::fresh(), self.frame(name));
-        self.outbox.push(Update::Thread(ThreadRecord {
+        self.updates.push(Update::Thread(ThreadRecord {
             key,
             process: self.owner.process,
             tid: Tid(8),
@@ -90,8 +90,8 @@ impl Feed {
             ended: (!lives).then_some(self.now),
         }));
         let creator = Arc::clone(&self.owner);
-        self.outbox.push(Update::Creation(Creation { thread: key, creator, frames: vec![frame] }));
-        self.outbox.release([frame]);
+        self.updates.push(Update::Creation(Creation { thread: key, creator, frames: vec![frame] }));
+        self.updates.release([frame]);
     }
 
     fn creations(&self, alive: bool) -> Profile {
@@ -100,7 +100,7 @@ impl Feed {
     }
 
     fn begin_process(&mut self) {
-        self.outbox.push(Update::Process(ProcessRecord {
+        self.updates.push(Update::Process(ProcessRecord {
             labels: Default::default(),
             key: self.owner.process,
             pid: Pid(7),
@@ -116,7 +116,7 @@ impl Feed {
 
     fn pass(&mut self, time: Duration) {
         self.now = self.now + time;
-        absorb(self.outbox.take(), self.now, &mut self.namer, &self.history);
+        absorb(self.updates.take(), self.now, &mut self.symbolizer, &self.history);
     }
 
     fn profile(&self, when: When) -> Profile {
@@ -149,7 +149,7 @@ fn coarsening_keeps_every_total_and_says_what_a_range_covers() {
     // Eight hours, with a sample every three seconds.
     for step in 0..9600 {
         feed.sample(&[main, if step % 10 < 7 { heavy } else { light }]);
-        feed.outbox.push(Update::Lost(Loss { time: feed.now, period: PERIOD, samples: 2 }));
+        feed.updates.push(Update::Lost(Loss { time: feed.now, period: PERIOD, samples: 2 }));
         feed.pass(3 * SECOND);
     }
     let all = feed.profile(When::ALL);
@@ -178,7 +178,7 @@ fn second_that_lost_half_its_samples_lacks_half_a_second_at_any_age_and_in_any_r
     let live = queries.map(|query| feed.history.lock().unwrap().begin_live(&query, PERIOD, None).unwrap());
     feed.pass(5 * SECOND);
     (0..20).for_each(|_| feed.sample(&[main]));
-    feed.outbox.push(Update::Lost(Loss { time: feed.now, period: PERIOD, samples: 20 }));
+    feed.updates.push(Update::Lost(Loss { time: feed.now, period: PERIOD, samples: 20 }));
     feed.pass(55 * SECOND);
     for id in live {
         let profile = feed.history.lock().unwrap().take_live(id).unwrap();
@@ -205,8 +205,8 @@ fn frames_of_a_live_request_cost_no_history() {
         for _ in 0..100 {
             let (frame, owner, period) = (feed.frame("new"), Arc::clone(&feed.owner), PERIOD / 10);
             let trace = Trace { time: feed.now, owner, period, weight: period, frames: vec![frame] };
-            feed.outbox.push(Update::Sample(trace));
-            feed.outbox.release([frame]);
+            feed.updates.push(Update::Sample(trace));
+            feed.updates.release([frame]);
         }
         feed.pass(SECOND);
     }
@@ -223,7 +223,7 @@ fn names_tell_an_ordinary_user_nothing_of_what_others_have_run() {
         let definition = Definition { parameters: parameters.into(), linkage: Linkage::Global };
         Arc::make_mut(&mut frame.functions)[0].definition = Some(definition.into());
         feed.owner = Arc::new(Owner { user, task: Arc::clone(&feed.owner.task), ..*feed.owner });
-        let id = feed.outbox.define(Location::Known(frame));
+        let id = feed.updates.define(Location::Known(frame));
         feed.sample(&[id]);
     }
     feed.pass(SECOND);
@@ -236,7 +236,7 @@ fn names_tell_an_ordinary_user_nothing_of_what_others_have_run() {
 #[test]
 fn process_that_was_forgotten_for_having_no_samples_still_matches() {
     let mut feed = Feed::new(DAY, usize::MAX);
-    feed.outbox.push(Update::KernelCpu(feed.now, Arc::clone(&feed.owner), 1000));
+    feed.updates.push(Update::KernelCpu(feed.now, Arc::clone(&feed.owner), 1000));
     feed.pass(SECOND);
     let query =
         Query { filter: Filter { comm: Some("app".into()), ..Filter::default() }, ..Query::default() };
@@ -254,11 +254,11 @@ fn single_samples_and_sums_of_any_weight_keep_their_time_and_singles_take_little
         for (turn, number) in (0..1000).chain(0..100).enumerate() {
             let weight = if turn % 500 == 0 { 7 * PERIOD } else { PERIOD };
             let (time, owner, frames) = (feed.now, Arc::clone(&feed.owner), vec![frames[number]]);
-            feed.outbox.push(Update::Sample(Trace { time, owner, period: PERIOD, weight, frames }));
+            feed.updates.push(Update::Sample(Trace { time, owner, period: PERIOD, weight, frames }));
             *expected.entry(format!("f{number}")).or_default() += weight;
         }
         feed.now = feed.now + SECOND;
-        absorb(feed.outbox.take(), feed.now, &mut feed.namer, &feed.history);
+        absorb(feed.updates.take(), feed.now, &mut feed.symbolizer, &feed.history);
         after_first.get_or_insert(feed.history.lock().unwrap().bytes());
     }
     let history = feed.history.lock().unwrap();
@@ -359,7 +359,7 @@ fn exited_process_keeps_its_last_thirty_seconds_until_they_age_out() {
         feed.sample(&[main]);
         feed.pass(SECOND);
     }
-    feed.outbox.push(Update::Process(ProcessRecord {
+    feed.updates.push(Update::Process(ProcessRecord {
         labels: Default::default(),
         key: feed.owner.process,
         pid: Pid(7),
@@ -423,7 +423,7 @@ fn frame_is_reported_as_unused_only_once_no_stack_has_it() {
     for _ in 0..30 * 12 {
         feed.sample(&[steady]);
         feed.pass(5 * SECOND);
-        reports.extend(feed.outbox.take_unused().map(|it| [steady, once, never].map(|id| it.contains(id))));
+        reports.extend(feed.updates.take_unused().map(|it| [steady, once, never].map(|id| it.contains(id))));
     }
     assert_eq!(reports.len(), 6);
     assert_eq!(reports[..3], [[false, false, true]; 3]);

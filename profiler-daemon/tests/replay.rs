@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use player::Player;
 use profiler_daemon::model::{Frame, Stop};
-use profiler_daemon::process::Region;
+use profiler_daemon::process::Mapping;
 use recording::{Recording, Step};
 
 const NO_CFI: &str = "-fno-asynchronous-unwind-tables -fno-unwind-tables";
@@ -18,9 +18,9 @@ const NO_CFI: &str = "-fno-asynchronous-unwind-tables -fno-unwind-tables";
 /// A file, and an offset in it.
 type Place<'a> = (&'a str, u64);
 
-fn true_place(regions: &[Region], address: u64) -> Place<'_> {
-    let region = regions.iter().find(|it| (it.start..it.end).contains(&address)).expect("mapped code");
-    (region.path.to_str().expect("UTF-8"), address - region.start + region.file_offset)
+fn true_place(mappings: &[Mapping], address: u64) -> Place<'_> {
+    let mapping = mappings.iter().find(|it| (it.start..it.end).contains(&address)).expect("mapped code");
+    (mapping.path.to_str().expect("UTF-8"), address - mapping.start + mapping.file_offset)
 }
 
 fn place(frame: &Frame) -> Place<'_> {
@@ -29,15 +29,15 @@ fn place(frame: &Frame) -> Place<'_> {
 
 /// Asserts that no stack has a wrong frame, and that at most one in a thousand is marked incomplete.
 fn assert_replays(compiler: &str) {
-    let Recording { folder: _folder, regions, steps } = Recording::make(compiler);
+    let Recording { folder: _folder, mappings, steps } = Recording::make(compiler);
     let total = steps.len();
     assert!(total > 5000, "{compiler}: only {total} steps");
-    let mut player = Player::new(&regions);
+    let mut player = Player::new(&mappings);
     let (mut wrong, mut cut) = (BTreeMap::new(), BTreeMap::new());
     for Step { user, returns } in steps {
         // A caller's frame is at the last byte of its call.
         let addresses = returns.iter().map(|address| address - 1).chain([user.registers.ip()]);
-        let truth: Vec<Place<'_>> = addresses.map(|address| true_place(&regions, address)).collect();
+        let truth: Vec<Place<'_>> = addresses.map(|address| true_place(&mappings, address)).collect();
         let (stop, frames) = player.play(user);
         let names: Vec<&str> = frames.iter().map(|frame| &*frame.functions[0].name).collect();
 

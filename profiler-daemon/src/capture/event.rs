@@ -4,7 +4,7 @@ use profiler_common::{Comm, PEEKS};
 
 use super::WaitEvent;
 use crate::model::{Pid, Tid, Uid};
-use crate::process::Region;
+use crate::process::Mapping;
 use crate::runtime::python::Chain;
 use crate::time::Monotonic;
 use crate::unwind::{Registers, Stack};
@@ -64,7 +64,7 @@ pub enum EventKind {
     /// `execve` has finished.
     Exec(Origin),
     /// Executable memory was mapped. It comes from perf, for any process of the host.
-    Mapped(Box<Region>),
+    Mapped(Box<Mapping>),
     /// The thread begins to end.
     Exit {
         /// The thread.

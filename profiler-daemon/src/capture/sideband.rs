@@ -16,7 +16,7 @@ use profiler_common::PAGE;
 use super::event::{Event, EventKind};
 use super::perf;
 use crate::model::{Pid, Tid};
-use crate::process::{Inode, Region};
+use crate::process::{Inode, Mapping};
 use crate::time::Monotonic;
 
 /// A buffer with less room than this may have had none for a record with the longest path.
@@ -139,7 +139,7 @@ fn decode(record: &[u8]) -> Option<Event> {
     let misc = u32::from(u16::from_ne_bytes(field(record, 4)?));
     let kind = match word(0)? {
         PERF_RECORD_COMM if misc & PERF_RECORD_MISC_COMM_EXEC != 0 => EventKind::MemoryReplaced,
-        PERF_RECORD_MMAP2 => EventKind::Mapped(Box::new(Region {
+        PERF_RECORD_MMAP2 => EventKind::Mapped(Box::new(Mapping {
             start: long(16)?,
             end: long(16)?.checked_add(long(24)?)?,
             file_offset: long(32)?,

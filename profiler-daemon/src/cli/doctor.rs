@@ -17,7 +17,7 @@ use crate::engine::period_of;
 use crate::host::hardware::{EVENT_SOURCES, Hardware};
 use crate::host::{self, btf, kernel, privileges};
 use crate::model::{Pid, comm_text};
-use crate::process::{Locator, Region, proc};
+use crate::process::{Locator, Mapping, proc};
 use crate::symbols::kernel_addresses_are_visible;
 
 pub fn run(arguments: &Doctor) -> Result<ExitCode> {
@@ -91,29 +91,29 @@ fn examine_process(report: &mut Report, pid: Pid) {
     if stat.is_some_and(|stat| stat.kernel_thread) {
         return report.ok("it is a kernel thread, so it has kernel frames only");
     }
-    let mut views = proc::threads(pid).into_iter().map(|tid| (tid, proc::executable_regions(tid)));
-    let Some((thread, regions)) = views.find(|(_, regions)| !regions.is_empty()) else {
+    let mut views = proc::threads(pid).into_iter().map(|tid| (tid, proc::executable_mappings(tid)));
+    let Some((thread, mappings)) = views.find(|(_, mappings)| !mappings.is_empty()) else {
         return report.fail("its mappings cannot be read: it has ended, or the daemon needs CAP_SYS_PTRACE");
     };
     let locator = Locator::new(Some(thread), None);
     let mut seen = HashSet::new();
-    for region in regions.iter().filter(|region| region.is_file() && seen.insert(region.inode)) {
-        let path = region.path.display();
-        match locator.open(region, None).map(Image::new) {
+    for mapping in mappings.iter().filter(|mapping| mapping.is_file() && seen.insert(mapping.inode)) {
+        let path = mapping.path.display();
+        match locator.open(mapping, None).map(Image::new) {
             None => report.warn(format_args!(
                 "{path} cannot be opened, so it gets no names: check the capabilities above"
             )),
             Some(None) => report.warn(format_args!("{path} is not a valid ELF file, so it gets no names")),
             Some(Some(mut image)) => {
-                image.find_debug_files(region.original_path(), move || locator.roots());
+                image.find_debug_files(mapping.original_path(), move || locator.roots());
                 examine_file(report, &path, &image);
             }
         }
     }
-    let is_java = super::doctor_jvm::examine(report, thread, &regions, &locator);
-    super::doctor_python::examine(report, &regions, &locator);
-    doctor_hooks::examine(report, thread, &regions);
-    if !is_java && regions.iter().any(Region::is_generated) {
+    let is_java = super::doctor_jvm::examine(report, thread, &mappings, &locator);
+    super::doctor_python::examine(report, &mappings, &locator);
+    doctor_hooks::examine(report, thread, &mappings);
+    if !is_java && mappings.iter().any(Mapping::is_generated) {
         doctor_runtimes::examine_perf_map(report, pid, thread);
     }
 }

@@ -3,14 +3,14 @@
 use super::report::Report;
 use crate::hooks::{Hook, Library, is_libjvm};
 use crate::model::Tid;
-use crate::process::Region;
+use crate::process::Mapping;
 
-/// Reports on the libjvm.so among `regions`, which the process of `thread` has mapped.
-pub fn examine(report: &mut Report, thread: Tid, regions: &[Region]) {
-    let Some(region) = regions.iter().find(|region| is_libjvm(region)) else {
+/// Reports on the libjvm.so among `mappings`, which the process of `thread` has mapped.
+pub fn examine(report: &mut Report, thread: Tid, mappings: &[Mapping]) {
+    let Some(mapping) = mappings.iter().find(|mapping| is_libjvm(mapping)) else {
         return report.ok("it has no libjvm.so, so it needs no thread hooks");
     };
-    let library = match Library::open(thread, region) {
+    let library = match Library::open(thread, mapping) {
         Ok(library) => library,
         Err(obstacle) => return report.warn(format_args!("it gets no thread hooks: {obstacle}")),
     };

@@ -3,21 +3,22 @@
 use super::report::Report;
 use crate::elf::Image;
 use crate::model::Tid;
-use crate::process::{Locator, Region};
-use crate::runtime::Leases;
+use crate::process::{Locator, Mapping};
 use crate::runtime::hotspot::{Attach, Jvm, is_libjvm};
-use crate::trace::{Outbox, SpareIds};
+use crate::trace::{FrameGuards, SpareIds, UpdateBuffer};
 
-/// Reports on the JVM among `regions`, if there is one. True if its generated code gets names.
-pub fn examine(report: &mut Report, thread: Tid, regions: &[Region], locator: &Locator) -> bool {
-    let Some(region) = regions.iter().find(|region| is_libjvm(region.original_path())) else { return false };
-    let Some(image) = locator.open(region, None).and_then(Image::new) else { return false };
+/// Reports on the JVM among `mappings`, if there is one. True if its generated code gets names.
+pub fn examine(report: &mut Report, thread: Tid, mappings: &[Mapping], locator: &Locator) -> bool {
+    let Some(mapping) = mappings.iter().find(|mapping| is_libjvm(mapping.original_path())) else {
+        return false;
+    };
+    let Some(image) = locator.open(mapping, None).and_then(Image::new) else { return false };
     let jvm = match Jvm::attach(
         &image,
-        region,
+        mapping,
         thread,
-        &Leases::default(),
-        &mut Outbox::new(SpareIds::default()),
+        &FrameGuards::default(),
+        &mut UpdateBuffer::new(SpareIds::default()),
     ) {
         Attach::Ready(jvm) => jvm,
         Attach::Starting => {

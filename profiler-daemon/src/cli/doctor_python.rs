@@ -2,21 +2,21 @@
 
 use super::report::Report;
 use crate::elf::Image;
-use crate::process::{Locator, Region};
+use crate::process::{Locator, Mapping};
 use crate::runtime::python::{Verdict, has_python_name, has_python_section};
 
-/// Reports on the CPython among `regions`, if there is one.
-pub fn examine(report: &mut Report, regions: &[Region], locator: &Locator) {
-    for (index, region) in regions.iter().filter(|region| region.is_file()).enumerate() {
-        let has_name = has_python_name(region.original_path());
-        let image = (has_name || index == 0).then(|| locator.open(region, None).and_then(Image::new));
+/// Reports on the CPython among `mappings`, if there is one.
+pub fn examine(report: &mut Report, mappings: &[Mapping], locator: &Locator) {
+    for (index, mapping) in mappings.iter().filter(|mapping| mapping.is_file()).enumerate() {
+        let has_name = has_python_name(mapping.original_path());
+        let image = (has_name || index == 0).then(|| locator.open(mapping, None).and_then(Image::new));
         let Some(image) = image.flatten().filter(|image| has_name || has_python_section(image)) else {
             continue;
         };
         match Verdict::of(&image) {
             Verdict::Other => {}
             Verdict::Unsupported(reason) => {
-                let path = region.path.display();
+                let path = mapping.path.display();
                 return report.warn(format_args!("{path} gives native stacks only: {reason}"));
             }
             Verdict::Supported(interpreter) => {

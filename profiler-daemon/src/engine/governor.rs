@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::elf;
 use crate::history::{AFTER_EXTRA_SAMPLING, History};
 use crate::memory::{self, Burst, Hold, MIB, Part, Plan, Relief, Usage, symbol_bytes};
-use crate::symbols::Namer;
+use crate::symbols::Symbolizer;
 use crate::sync::lock;
 use crate::time::Monotonic;
 
@@ -89,10 +89,10 @@ impl Governor {
         }
     }
 
-    pub fn govern(&mut self, namer: &mut Namer, history: &Mutex<History>) {
+    pub fn govern(&mut self, symbolizer: &mut Symbolizer, history: &Mutex<History>) {
         let plan = memory::plan();
         if memory::is_room_wanted() {
-            namer.shrink_to(plan.usual_symbols);
+            symbolizer.shrink_to(plan.usual_symbols);
             self.give_back();
         }
         if !plan.is_bounded() || Burst::end() == Monotonic::NEVER || !self.look.is_due() {
@@ -106,13 +106,13 @@ impl Governor {
         let usage = Usage::now();
         self.count(&usage, &plan, &mut lock(history));
         if alarming(&usage, &plan) > 0 {
-            self.rescue(&plan, namer, history);
+            self.rescue(&plan, symbolizer, history);
             return;
         }
         memory::set_exhausted(false);
         // A frame is named once, so one that found no room for its symbols has to be met anew.
-        if namer.unnamed_for_lack_of_room() > self.unnamed && self.rename.is_due() {
-            self.unnamed = namer.unnamed_for_lack_of_room();
+        if symbolizer.unnamed_for_lack_of_room() > self.unnamed && self.rename.is_due() {
+            self.unnamed = symbolizer.unnamed_for_lack_of_room();
             Relief::Rules.request();
         }
         if self.ease.is_due() {
@@ -208,8 +208,8 @@ impl Governor {
         }
     }
 
-    fn rescue(&mut self, plan: &Plan, namer: &mut Namer, history: &Mutex<History>) {
-        namer.shrink_to(plan.usual_symbols / 2);
+    fn rescue(&mut self, plan: &Plan, symbolizer: &mut Symbolizer, history: &Mutex<History>) {
+        symbolizer.shrink_to(plan.usual_symbols / 2);
         let excess = alarming(&self.give_back(), plan);
         memory::set_exhausted(memory::is_exhausted() && excess > 0);
         if excess == 0 {
@@ -219,7 +219,7 @@ impl Governor {
             Relief::Mappings.request();
         }
         lock(history).allow_live(plan.buffer / 2);
-        namer.shrink_to(0);
+        symbolizer.shrink_to(0);
         let usage = self.give_back();
         let over_ceiling = |usage: &Usage| (usage.total() + usage.looming()).saturating_sub(plan.ceiling);
         // An answer takes only what was granted, and is soon gone.

@@ -19,10 +19,10 @@ use crate::labels;
 use crate::memory::{self, Hold, Part};
 use crate::model::{Filter, Pid};
 use crate::process::{FileSearch, Tracker};
-use crate::symbols::Namer;
+use crate::symbols::Symbolizer;
 use crate::sync::lock;
 use crate::time::Monotonic;
-use crate::trace::{Outbox, SpareIds, Update};
+use crate::trace::{SpareIds, Update, UpdateBuffer};
 
 /// Updates go on to naming this often, or when there are this many.
 const PUBLISH_EVERY: Duration = Duration::from_millis(250);
@@ -76,7 +76,7 @@ impl Stages {
         let named = |name: &str| thread::Builder::new().name(name.into());
         Ok([
             named("unwind").spawn(move || {
-                let tracker = Tracker::new(scope, members, Outbox::new(spare), Some(hints))
+                let tracker = Tracker::new(scope, members, UpdateBuffer::new(spare), Some(hints))
                     .with_hooks(hooks)
                     .with_waits(switches)
                     .with_labels(labels);
@@ -126,14 +126,16 @@ fn unwind(
         tracker.tend_waits(!flushes.is_empty());
         tracker.end_batch();
 
-        if !flushes.is_empty() || until - published >= PUBLISH_EVERY || tracker.outbox().is_urgent(PUBLISH_AT)
+        if !flushes.is_empty()
+            || until - published >= PUBLISH_EVERY
+            || tracker.updates().is_urgent(PUBLISH_AT)
         {
             published = until;
             let usage = tracker.usage();
             metrics.processes.set(usage.processes as i64);
             metrics.binaries.set(usage.modules as i64);
             metrics.open_binaries.set(usage.open_files as i64);
-            let updates = tracker.outbox().take();
+            let updates = tracker.updates().take();
             let held = Hold::new(Part::Queue, updates.iter().map(Update::bytes).sum());
             if !send(Parcel { updates, held, until, flushes }, parcels, &mut drain) {
                 return;
@@ -157,7 +159,7 @@ fn send(mut parcel: Parcel, parcels: &SyncSender<Parcel>, drain: &mut Drain) -> 
 }
 
 fn name(parcels: &Receiver<Parcel>, history: &Mutex<History>, metrics: &Metrics) {
-    let mut namer = Namer::default();
+    let mut symbolizer = Symbolizer::default();
     let mut overload = OverloadLog::default();
     let mut measured = Monotonic(0);
     let mut governor = Governor::new();
@@ -175,7 +177,7 @@ fn name(parcels: &Receiver<Parcel>, history: &Mutex<History>, metrics: &Metrics)
             }
         }
         overload.check(until, metrics);
-        absorb(updates, until, &mut namer, history);
+        absorb(updates, until, &mut symbolizer, history);
         metrics.pulse.beat();
         if until - measured >= METRICS_EVERY {
             measured = until;
@@ -186,20 +188,29 @@ fn name(parcels: &Receiver<Parcel>, history: &Mutex<History>, metrics: &Metrics)
         }
         // A client that has stopped waiting needs no answer.
         flushes.into_iter().for_each(|flush| _ = flush.done.send(()));
-        governor.govern(&mut namer, history);
+        governor.govern(&mut symbolizer, history);
     }
 }
 
 /// Names the new frames among `updates`, and adds it all to `history`, which is then complete up to `until`.
-pub fn absorb(mut updates: Vec<Update>, until: Monotonic, namer: &mut Namer, history: &Mutex<History>) {
+pub fn absorb(
+    mut updates: Vec<Update>,
+    until: Monotonic,
+    symbolizer: &mut Symbolizer,
+    history: &Mutex<History>,
+) {
     // Naming may take seconds, so it is done before queries are locked out.
     let definitions = updates.extract_if(.., |update| matches!(update, Update::Define(..)));
     let frames: Vec<_> = definitions
         .filter_map(|update| {
-            if let Update::Define(id, location) = update { Some((id, namer.name(location))) } else { None }
+            if let Update::Define(id, location) = update {
+                Some((id, symbolizer.name(location)))
+            } else {
+                None
+            }
         })
         .collect();
-    namer.tidy();
+    symbolizer.tidy();
 
     let mut history = lock(history);
     frames.into_iter().for_each(|(id, frame)| history.define_frame(id, frame));

@@ -11,7 +11,7 @@ use super::Target;
 use super::samples::{FLAGS, library};
 use crate::elf::{Image, SymbolTable, defines_function, imports, plt_stubs};
 use crate::model::{Binary, CodePart, RangeReading};
-use crate::symbols::{Namer, read_range};
+use crate::symbols::{Symbolizer, read_range};
 use crate::trace::Location;
 
 /// Some offsets in the file's code, or near its start if it does not say where that is.
@@ -72,9 +72,10 @@ pub fn symbols() -> Target {
     Target::new(FLAGS.map(library), |bytes| {
         let Some(image) = Image::from_bytes(bytes).map(Arc::new) else { return false };
         let binary = Arc::new(Binary { path: "/lib".into(), build_id: image.build_id().into() });
-        let (mut namer, mut is_any_named) = (Namer::default(), false);
+        let (mut symbolizer, mut is_any_named) = (Symbolizer::default(), false);
         for offset in places(&image, 24) {
-            let frame = namer.name(Location::File { image: image.clone(), binary: binary.clone(), offset });
+            let frame =
+                symbolizer.name(Location::File { image: image.clone(), binary: binary.clone(), offset });
             assert!(!frame.functions.is_empty() && frame.functions.iter().all(|it| it.name.len() <= 2048));
             assert!(frame.named || frame.functions[0].name.starts_with("lib+0x"));
             assert_eq!(frame.file_offset, offset);

@@ -10,7 +10,7 @@ use super::elf::places;
 use super::samples::{FLAGS, library};
 use crate::elf::{Image, Layout};
 use crate::model::Binary;
-use crate::symbols::Namer;
+use crate::symbols::Symbolizer;
 use crate::trace::Location;
 
 /// The first program header is that of the segment with the code.
@@ -54,9 +54,9 @@ fn size_that_a_compressed_section_claims_is_not_allocated() {
         let binary = Arc::new(Binary { path: "/lib".into(), build_id: "".into() });
         let frames: Vec<_> = within(0, || {
             assert!(image.layout.section_data(&file, ".debug_frame").is_none());
-            let mut namer = Namer::default();
+            let mut symbolizer = Symbolizer::default();
             let location = |offset| Location::File { image: image.clone(), binary: binary.clone(), offset };
-            places(&image, 24).map(|offset| namer.name(location(offset))).collect()
+            places(&image, 24).map(|offset| symbolizer.name(location(offset))).collect()
         });
         assert!(frames.iter().any(|frame| frame.named), "symbols still give names");
         assert!(frames.iter().all(|frame| frame.functions[0].line == 0));

@@ -14,7 +14,7 @@ use crate::capture::UserState;
 use crate::model::{FrameKind, Stop};
 use crate::runtime::hotspot::{Jvm, Walker};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Location, Outbox, SpareIds, UnusedFrames, Update};
+use crate::trace::{FrameId, Location, SpareIds, UnusedFrames, Update, UpdateBuffer};
 use crate::unwind::instructions::Position;
 use crate::unwind::rule::Rule;
 use crate::unwind::{CodeMap, Registers, Site, Stack, walk};
@@ -85,7 +85,7 @@ impl CodeMap for NoNativeCode {
 }
 
 /// Whether the walk comes by the method that all of the workload's threads are in.
-fn walk_sample(jvm: &mut Jvm, sample: &Sample, shift: i8, outbox: &mut Outbox) -> bool {
+fn walk_sample(jvm: &mut Jvm, sample: &Sample, shift: i8, updates: &mut UpdateBuffer) -> bool {
     let (mut registers, mut bytes, mut stack) = (sample.registers, sample.stack.clone(), Stack::default());
     registers[16] = registers[16].wrapping_add_signed(shift.into());
     // The frames are at the start.
@@ -97,13 +97,13 @@ fn walk_sample(jvm: &mut Jvm, sample: &Sample, shift: i8, outbox: &mut Outbox) -
         peeked: sample.peeked,
         ..UserState::default()
     };
-    let (shared, mut frames) = (RefCell::new(&mut *outbox), Vec::new());
+    let (shared, mut frames) = (RefCell::new(&mut *updates), Vec::new());
     let mut walker = Walker::new(jvm, &shared, &user, Monotonic::now());
     walk(&user, &mut NoNativeCode, Some(&mut walker), &mut frames);
     drop(walker);
 
     let mut is_in_workload = false;
-    for update in outbox.take() {
+    for update in updates.take() {
         let Update::Define(id, Location::Known(frame)) = update else { continue };
         let name = &frame.functions[0].name;
         assert!(name.len() <= 1024, "a name of {} bytes", name.len());
@@ -113,15 +113,17 @@ fn walk_sample(jvm: &mut Jvm, sample: &Sample, shift: i8, outbox: &mut Outbox) -
 }
 
 /// Starts the JVMs, and tries `decode` on each of their samples.
-fn target(mut decode: impl FnMut(usize, &Frozen, &Sample, i8, &mut Outbox) -> bool + 'static) -> Target {
+fn target(
+    mut decode: impl FnMut(usize, &Frozen, &Sample, i8, &mut UpdateBuffer) -> bool + 'static,
+) -> Target {
     let classes = built("javac -nowarn -Xlint:-options --release 8 -d . $W/Busy.java");
-    let mut outbox = Outbox::new(SpareIds::default());
-    let jvms = RELEASES.map(|release| Frozen::start(release, classes.path(), &mut outbox));
+    let mut updates = UpdateBuffer::new(SpareIds::default());
+    let jvms = RELEASES.map(|release| Frozen::start(release, classes.path(), &mut updates));
     let mut cases = Vec::new();
     for (number, jvm) in jvms.iter().enumerate() {
         for (index, sample) in jvm.samples.iter().enumerate() {
             let mut is_whole = false;
-            let reads = reads_of(|| is_whole = decode(number, jvm, sample, 0, &mut outbox));
+            let reads = reads_of(|| is_whole = decode(number, jvm, sample, 0, &mut updates));
             // The JVM has run on since, and may have thrown the sample's code away.
             cases.extend(is_whole.then_some((number, index, reads)));
         }
@@ -138,47 +140,47 @@ fn target(mut decode: impl FnMut(usize, &Frozen, &Sample, i8, &mut Outbox) -> bo
         let (number, index, reads) = &cases[usize::from(*case) % cases.len()];
         let jvm = &jvms[*number];
         OVERLAY.set(overlay(changes.as_chunks().0, reads));
-        jvm.leases.release_ended(&mut outbox);
-        decode(*number, jvm, &jvm.samples[*index], shift.cast_signed(), &mut outbox)
+        jvm.guards.release_dropped(&mut updates);
+        decode(*number, jvm, &jvm.samples[*index], shift.cast_signed(), &mut updates)
     })
 }
 
 /// Blobs, scopes, methods and frames, of a JVM whose tables were sound.
 pub fn frames() -> Target {
     let mut attached = BTreeMap::new();
-    target(move |number, frozen, sample, shift, outbox| {
+    target(move |number, frozen, sample, shift, updates| {
         let jvm = attached.entry(number).or_insert_with(|| {
             // What is read only once is the other target's.
             let noted = NOTED.take();
-            let mut jvm = frozen.attach(outbox).unwrap();
-            frozen.samples.iter().for_each(|sample| _ = walk_sample(&mut jvm, sample, 0, outbox));
+            let mut jvm = frozen.attach(updates).unwrap();
+            frozen.samples.iter().for_each(|sample| _ = walk_sample(&mut jvm, sample, 0, updates));
             NOTED.set(noted);
             jvm
         });
         jvm.forget_code();
-        walk_sample(jvm, sample, shift, outbox)
+        walk_sample(jvm, sample, shift, updates)
     })
 }
 
 /// All from the start: the tables, flags, counters, the interpreter, the stubs, and a thread's name.
 pub fn tables() -> Target {
-    target(|_, frozen, sample, shift, outbox| {
-        let Some(mut jvm) = frozen.attach(outbox) else { return false };
+    target(|_, frozen, sample, shift, updates| {
+        let Some(mut jvm) = frozen.attach(updates) else { return false };
         let name = jvm.describe_thread(&sample.clues).and_then(|facts| facts.name);
         assert!(name.as_ref().is_none_or(|name| name.len() <= 4096));
-        walk_sample(&mut jvm, sample, shift, outbox) && name.is_some()
+        walk_sample(&mut jvm, sample, shift, updates) && name.is_some()
     })
 }
 
 #[test]
 fn jvm_lets_go_of_code_and_methods_only_once_they_are_long_unused() {
     let classes = built("javac -nowarn -Xlint:-options --release 8 -d . $W/Busy.java");
-    let outbox = &mut Outbox::new(SpareIds::default());
-    let frozen = Frozen::start(21, classes.path(), outbox);
-    let mut jvm = frozen.attach(outbox).unwrap();
+    let updates = &mut UpdateBuffer::new(SpareIds::default());
+    let frozen = Frozen::start(21, classes.path(), updates);
+    let mut jvm = frozen.attach(updates).unwrap();
     let mut reads_after = |forget: &dyn Fn(&mut Jvm)| {
         forget(&mut jvm);
-        reads_of(|| frozen.samples.iter().for_each(|it| _ = walk_sample(&mut jvm, it, 0, outbox))).len()
+        reads_of(|| frozen.samples.iter().for_each(|it| _ = walk_sample(&mut jvm, it, 0, updates))).len()
     };
     let (all, later) = (UnusedFrames(vec![true; 1 << 16]), Monotonic::now() + Duration::from_hours(1));
     // The first walk reads what is never forgotten.

@@ -11,10 +11,9 @@ use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, set_parent_pr
 
 use crate::elf::Image;
 use crate::model::{Pid, Tid};
-use crate::process::{Region, memory, proc};
-use crate::runtime::Leases;
+use crate::process::{Mapping, memory, proc};
 use crate::runtime::hotspot::{Attach, Jvm, ThreadClues, is_libjvm};
-use crate::trace::Outbox;
+use crate::trace::{FrameGuards, UpdateBuffer};
 
 const FLAGS: &str = "-Xbatch -Xmx16m -XX:+UseSerialGC -XX:+PerfDisableSharedMem -XX:CompileCommand=quiet \
                      -XX:CompileCommand=exclude,Busy::interpreted Busy";
@@ -34,25 +33,25 @@ pub struct Sample {
 pub struct Frozen {
     child: Child,
     image: Image,
-    region: Region,
-    pub leases: Leases,
+    mapping: Mapping,
+    pub guards: FrameGuards,
     pub samples: Vec<Sample>,
 }
 
 impl Frozen {
-    pub fn start(release: u32, classes: &Path, outbox: &mut Outbox) -> Self {
+    pub fn start(release: u32, classes: &Path, updates: &mut UpdateBuffer) -> Self {
         let mut command = Command::new(format!("java-{release}"));
         command.args(FLAGS.split_whitespace()).current_dir(classes).stdout(Stdio::piped());
         // SAFETY: it is one system call. libFuzzer ends the process without dropping anything.
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
         let mut child = command.spawn().expect("a JDK, from `cargo xtask setup`");
         BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
-        let region =
-            proc::executable_regions(Tid(child.id())).into_iter().find(|it| is_libjvm(&it.path)).unwrap();
-        let image = Image::new(std::fs::File::open(&region.path).unwrap()).unwrap();
-        let mut frozen = Self { child, image, region, leases: Leases::default(), samples: Vec::new() };
+        let mapping =
+            proc::executable_mappings(Tid(child.id())).into_iter().find(|it| is_libjvm(&it.path)).unwrap();
+        let image = Image::new(std::fs::File::open(&mapping.path).unwrap()).unwrap();
+        let mut frozen = Self { child, image, mapping, guards: FrameGuards::default(), samples: Vec::new() };
         let (mut jvm, pid) =
-            (frozen.attach(outbox).unwrap(), rustix::process::Pid::from_child(&frozen.child));
+            (frozen.attach(updates).unwrap(), rustix::process::Pid::from_child(&frozen.child));
         for _ in 0..ROUNDS {
             kill_process(pid, Signal::CONT).unwrap();
             std::thread::sleep(Duration::from_millis(30));
@@ -65,8 +64,8 @@ impl Frozen {
         frozen
     }
 
-    pub fn attach(&self, outbox: &mut Outbox) -> Option<Box<Jvm>> {
-        match Jvm::attach(&self.image, &self.region, Tid(self.child.id()), &self.leases, outbox) {
+    pub fn attach(&self, updates: &mut UpdateBuffer) -> Option<Box<Jvm>> {
+        match Jvm::attach(&self.image, &self.mapping, Tid(self.child.id()), &self.guards, updates) {
             Attach::Ready(jvm) => Some(jvm),
             _ => None,
         }

@@ -9,11 +9,10 @@ use super::Target;
 use super::hotspot::{Change, OVERLAY, overlay, reads_of};
 use crate::elf::Image;
 use crate::model::{FrameKind, Tid};
-use crate::process::{Region, proc};
-use crate::runtime::Leases;
+use crate::process::{Mapping, proc};
 use crate::runtime::python::{Interpreter, Lines, Markers, NativeStack, Python, Verdict, has_python_name};
 use crate::time::Monotonic;
-use crate::trace::{Location, Outbox, SpareIds, Update};
+use crate::trace::{FrameGuards, Location, SpareIds, Update, UpdateBuffer};
 use crate::unwind::Stack;
 
 /// It ends with its input, and so with the test.
@@ -29,7 +28,7 @@ struct Blocked {
     child: Child,
     interpreter: Interpreter,
     image: Image,
-    region: Region,
+    mapping: Mapping,
     thread_pointer: u64,
 }
 
@@ -40,23 +39,24 @@ impl Blocked {
         let (mut child, mut line) =
             (command.spawn().expect("Python, from `cargo xtask setup`"), String::new());
         BufReader::new(child.stdout.take().unwrap()).read_line(&mut line).unwrap();
-        let regions = proc::executable_regions(Tid(child.id()));
-        let region = regions.into_iter().find(|it| has_python_name(&it.path)).unwrap();
-        let image = Image::new(std::fs::File::open(&region.path).unwrap()).unwrap();
+        let mappings = proc::executable_mappings(Tid(child.id()));
+        let mapping = mappings.into_iter().find(|it| has_python_name(&it.path)).unwrap();
+        let image = Image::new(std::fs::File::open(&mapping.path).unwrap()).unwrap();
         let Verdict::Supported(interpreter) = Verdict::of(&image) else { panic!("3.{minor} is not known") };
-        Self { child, interpreter, image, region, thread_pointer: line.trim().parse().unwrap() }
+        Self { child, interpreter, image, mapping, thread_pointer: line.trim().parse().unwrap() }
     }
 
     /// Whether its frames are found to be what they are.
     fn walk(&self) -> bool {
-        let mut python = Python::new(self.interpreter.clone(), &self.image, &self.region);
-        let (mut outbox, mut frames) = (Outbox::new(SpareIds::default()), Vec::new());
-        let (markers, thread) = (Markers::new(&Leases::default(), &mut outbox), Some(Tid(self.child.id())));
+        let mut python = Python::new(self.interpreter.clone(), &self.image, &self.mapping);
+        let (mut updates, mut frames) = (UpdateBuffer::new(SpareIds::default()), Vec::new());
+        let (markers, thread) =
+            (Markers::new(&FrameGuards::default(), &mut updates), Some(Tid(self.child.id())));
         let chain = python.read_chain(thread, self.thread_pointer);
         let native = NativeStack { frames: &[], is_whole: false, copy: &Stack::default() };
-        python.weave((&chain, &native), (thread, Monotonic::now()), &markers, &mut outbox, &mut frames);
+        python.weave((&chain, &native), (thread, Monotonic::now()), &markers, &mut updates, &mut frames);
         assert!(frames.len() <= chain.links.len() + 1);
-        let functions = outbox.take().into_iter().filter_map(|update| match update {
+        let functions = updates.take().into_iter().filter_map(|update| match update {
             Update::Define(_, Location::Known(frame)) if frame.kind == FrameKind::Python && frame.named => {
                 let function = &frame.functions[0];
                 assert!(function.name.chars().count() <= 1024);

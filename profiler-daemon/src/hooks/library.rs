@@ -10,12 +10,12 @@ use super::instructions::{branches_to, in_prologue};
 use super::site::{Obstacle, Place, Site};
 use crate::elf::{Image, Import, RelocationTable, defines_function, imports, plt_stubs};
 use crate::model::Tid;
-use crate::process::{Locator, Region, memory, proc};
+use crate::process::{Locator, Mapping, memory, proc};
 use crate::runtime::hotspot;
 
-/// Whether `region` is of a file called libjvm.so.
-pub fn is_libjvm(region: &Region) -> bool {
-    region.is_file() && hotspot::is_libjvm(region.original_path())
+/// Whether `mapping` is of a file called libjvm.so.
+pub fn is_libjvm(mapping: &Mapping) -> bool {
+    mapping.is_file() && hotspot::is_libjvm(mapping.original_path())
 }
 
 /// Where `image` imports the hooked functions, in either table.
@@ -29,7 +29,7 @@ pub fn hooked_imports(image: &Image) -> Vec<Import<'static>> {
 /// An open libjvm.so, and its place in a process.
 pub struct Library {
     thread: Tid,
-    region: Region,
+    mapping: Mapping,
     image: Arc<Image>,
     /// What the loader added to the file's addresses.
     bias: u64,
@@ -40,18 +40,18 @@ pub struct Library {
 }
 
 impl Library {
-    /// The library that the process of `thread` mapped as `region`, if it is still there.
-    pub fn open(thread: Tid, region: &Region) -> Result<Self, Obstacle> {
-        let region = regions(thread)?.into_iter().find(|now| now.is_same_load(region));
-        let region = region.ok_or_else(|| Obstacle::NotYet("libjvm.so is no longer mapped".into()))?;
-        let image = open(thread, &region)?;
+    /// The library that the process of `thread` mapped as `mapping`, if it is still there.
+    pub fn open(thread: Tid, mapping: &Mapping) -> Result<Self, Obstacle> {
+        let mapping = mappings(thread)?.into_iter().find(|now| now.is_same_load(mapping));
+        let mapping = mapping.ok_or_else(|| Obstacle::NotYet("libjvm.so is no longer mapped".into()))?;
+        let image = open(thread, &mapping)?;
         let segments = || image.layout.loads().filter(|segment| segment.p_flags & PF_X != 0);
-        let in_file = region.file_offset..region.file_offset.saturating_add(region.end - region.start);
+        let in_file = mapping.file_offset..mapping.file_offset.saturating_add(mapping.end - mapping.start);
         let no_code = || Obstacle::Never("libjvm.so is not loaded as a library".into());
         let mapped = segments()
             .find(|it| it.p_offset < in_file.end && in_file.start < it.p_offset.saturating_add(it.p_filesz))
             .ok_or_else(no_code)?;
-        let bias = region
+        let bias = mapping
             .start
             .wrapping_sub(in_file.start)
             .wrapping_add(mapped.p_offset)
@@ -59,7 +59,7 @@ impl Library {
         let start = segments().map(|it| bias.wrapping_add(it.p_vaddr)).min().ok_or_else(no_code)?;
         let ends = segments().map(|it| bias.wrapping_add(it.p_vaddr).saturating_add(it.p_memsz));
         let code = start..ends.fold(start, u64::max);
-        Ok(Self { thread, region, imports: hooked_imports(&image), image: Arc::new(image), bias, code })
+        Ok(Self { thread, mapping, imports: hooked_imports(&image), image: Arc::new(image), bias, code })
     }
 
     /// Where a probe sees all of the library's calls of `hook`.
@@ -87,7 +87,7 @@ impl Library {
         let places = branches.into_iter().map(place).collect::<Option<_>>()?;
         Some(Site {
             image: Arc::clone(&self.image),
-            path: self.region.path.clone(),
+            path: self.mapping.path.clone(),
             places,
             is_in_libjvm: true,
         })
@@ -103,35 +103,39 @@ impl Library {
         if length < word.len() || address == 0 || self.code.contains(&address) {
             return Err(unfilled());
         }
-        let holds_it = |region: &Region| region.is_file() && (region.start..region.end).contains(&address);
-        let region = regions(self.thread)?.into_iter().find(holds_it).ok_or_else(unfilled)?;
-        let image = open(self.thread, &region)?;
-        let offset = region.file_offset.wrapping_add(address - region.start);
+        let holds_it =
+            |mapping: &Mapping| mapping.is_file() && (mapping.start..mapping.end).contains(&address);
+        let mapping = mappings(self.thread)?.into_iter().find(holds_it).ok_or_else(unfilled)?;
+        let image = open(self.thread, &mapping)?;
+        let offset = mapping.file_offset.wrapping_add(address - mapping.start);
         // The slot is the target's to write. Only the file's own word makes this an instruction's start.
         let is_function = |address| defines_function(image.bytes(), &image.layout, import.symbol, address);
         if !image.layout.address_of(offset).is_some_and(is_function) {
-            let path = region.path.display();
+            let path = mapping.path.display();
             return Err(Obstacle::Never(format!("its GOT slot leads to some other code, in {path}")));
         }
         let code = image.bytes().get(offset as usize..).unwrap_or_default();
         let skipped = in_prologue(code, 0, hook).ok_or_else(|| {
-            Obstacle::Never(format!("a probe in {} would leave a page in the process", region.path.display()))
+            Obstacle::Never(format!(
+                "a probe in {} would leave a page in the process",
+                mapping.path.display()
+            ))
         })?;
         let places = vec![Place { offset: offset + skipped, address: address + skipped }];
-        Ok(Site { image: Arc::new(image), path: region.path, places, is_in_libjvm: false })
+        Ok(Site { image: Arc::new(image), path: mapping.path, places, is_in_libjvm: false })
     }
 }
 
 /// The executable mappings of the process of `thread`.
-pub(super) fn regions(thread: Tid) -> Result<Vec<Region>, Obstacle> {
-    Some(proc::executable_regions(thread)).filter(|regions| !regions.is_empty()).ok_or_else(|| {
+pub(super) fn mappings(thread: Tid) -> Result<Vec<Mapping>, Obstacle> {
+    Some(proc::executable_mappings(thread)).filter(|mappings| !mappings.is_empty()).ok_or_else(|| {
         Obstacle::NotYet("the mappings cannot be read: the process ends, or CAP_SYS_PTRACE is missing".into())
     })
 }
 
-fn open(thread: Tid, region: &Region) -> Result<Image, Obstacle> {
-    let path = region.path.display();
-    let image = Locator::new(Some(thread), None).image(region, None).ok_or_else(|| {
+fn open(thread: Tid, mapping: &Mapping) -> Result<Image, Obstacle> {
+    let path = mapping.path.display();
+    let image = Locator::new(Some(thread), None).image(mapping, None).ok_or_else(|| {
         Obstacle::Never(format!("{path} cannot be opened: grant the capabilities that `doctor` lists"))
     })?;
     let image = Some(image).filter(|image| image.layout.is_64_bit());

@@ -19,7 +19,7 @@ pub use self::library::{Library, hooked_imports, is_libjvm};
 pub use self::site::{Obstacle, Site};
 use crate::capture::Probes;
 use crate::model::{Pid, Tid};
-use crate::process::Region;
+use crate::process::Mapping;
 use crate::time::Monotonic;
 
 /// A hooked function.
@@ -55,7 +55,7 @@ pub struct Request {
     /// The thread to attach through. The hooks cover all threads, for as long as this one lives.
     pub thread: Tid,
     /// An executable mapping of libjvm.so.
-    pub library: Region,
+    pub library: Mapping,
     /// Nothing is done before this time.
     pub not_before: Monotonic,
 }

@@ -78,7 +78,7 @@ impl Target {
                     Ok(placed) => State::Attached(placed, Rate::new(Monotonic::now())),
                     // Everything fails for a thread that is ending, and another may take its place.
                     Err(obstacle) => {
-                        State::Blocked(library::regions(self.request.thread).err().unwrap_or(obstacle))
+                        State::Blocked(library::mappings(self.request.thread).err().unwrap_or(obstacle))
                     }
                 };
             }
@@ -120,11 +120,11 @@ impl Target {
         if removal.is_behind() {
             return Err(Obstacle::NotYet("earlier hooks are still being removed".into()));
         }
-        let Request { pid, thread, library: region, .. } = &self.request;
+        let Request { pid, thread, library: mapping, .. } = &self.request;
         let library = match &mut self.library {
             Some(library) => library,
             absent => {
-                let library = Library::open(*thread, region)?;
+                let library = Library::open(*thread, mapping)?;
                 probes.admit(*pid, &library.code).map_err(|error| Obstacle::Never(error.to_string()))?;
                 absent.insert(library)
             }

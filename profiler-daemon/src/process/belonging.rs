@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::cpu_limits::CpuGroup;
-use super::space::Mapped;
+use super::space::MmapCall;
 use crate::labels::{Declared, Place};
 use crate::model::Binary;
 use crate::time::Monotonic;
@@ -28,6 +28,6 @@ pub struct Belonging {
     /// Whether the next file that it maps is its program, as it is inside `execve`.
     pub awaits_program: bool,
     /// The mapping of its program, until `binary` has been taken from it.
-    pub program: Option<Rc<Mapped>>,
+    pub program: Option<Rc<MmapCall>>,
     pub binary: Option<Arc<Binary>>,
 }

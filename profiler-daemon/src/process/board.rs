@@ -6,13 +6,13 @@ use profiler_common::{BOARD_MAGIC, BOARD_SECTION, Board, SHEET_TEXT_BYTES, Stamp
 use super::locate::Locator;
 use super::memory::{self, read_value};
 use super::modules::Modules;
-use super::space::Region;
+use super::space::Mapping;
 use super::state::Process;
 use super::workers::Workers;
 use crate::capture::Hints;
 use crate::model::{Published, Tid};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Outbox};
+use crate::trace::{FrameId, UpdateBuffer};
 
 /// Only such libraries are opened to look for a board. Opening all of a host's would take too long.
 const LIBRARY_PREFIX: &[u8] = b"libprofiler_";
@@ -28,9 +28,12 @@ pub struct ProcessBoard {
     pub(super) workers: Workers,
 }
 
-/// Whether `region` is of a library that may have a board.
-pub fn may_publish(region: &Region) -> bool {
-    region.original_path().file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(LIBRARY_PREFIX))
+/// Whether `mapping` is of a library that may have a board.
+pub fn may_publish(mapping: &Mapping) -> bool {
+    mapping
+        .original_path()
+        .file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(LIBRARY_PREFIX))
 }
 
 impl Process {
@@ -47,14 +50,14 @@ impl Process {
             return;
         }
         let (locator, mut is_certain) = (Locator::new(self.living_thread(), None), is_sampled);
-        let files = self.space.pieces().iter().map(|piece| &piece.mapped).filter(|it| it.region.is_file());
+        let files = self.space.ranges().iter().map(|range| &range.mmap).filter(|it| it.mapping.is_file());
         let candidates =
-            files.enumerate().filter(|(index, it)| may_publish(&it.region) || (is_sampled && *index == 0));
-        let address = candidates.into_iter().find_map(|(_, mapped)| {
-            let image = modules.open(mapped, &locator, now).and_then(|module| module.image());
-            is_certain &= image.is_some() || !may_publish(&mapped.region);
+            files.enumerate().filter(|(index, it)| may_publish(&it.mapping) || (is_sampled && *index == 0));
+        let address = candidates.into_iter().find_map(|(_, mmap)| {
+            let image = modules.open(mmap, &locator, now).and_then(|module| module.image());
+            is_certain &= image.is_some() || !may_publish(&mmap.mapping);
             let image = image?;
-            Some(image.layout.section(BOARD_SECTION)?.address.wrapping_add(mapped.region.bias(&image.layout)))
+            Some(image.layout.section(BOARD_SECTION)?.address.wrapping_add(mmap.mapping.bias(&image.layout)))
         });
         self.board.examined = version.filter(|_| is_certain || address.is_some());
         if let Some(address) = address
@@ -93,16 +96,16 @@ pub struct LabelIds {
 
 impl LabelIds {
     /// The id that stands for the labels in `text`.
-    pub fn id(&mut self, text: &[u8], outbox: &mut Outbox) -> FrameId {
+    pub fn id(&mut self, text: &[u8], updates: &mut UpdateBuffer) -> FrameId {
         if let Some(&id) = self.ids.get(text) {
             return id;
         }
         if self.bytes > MAX_TEXT_BYTES {
-            outbox.release(std::mem::take(self).ids.into_values());
+            updates.release(std::mem::take(self).ids.into_values());
         }
         let labels = Published::parse(text);
         self.bytes += text.len() + labels.bytes() + 64;
-        let id = outbox.define_labels(labels);
+        let id = updates.define_labels(labels);
         self.ids.insert(text.into(), id);
         id
     }

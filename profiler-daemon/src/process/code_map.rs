@@ -7,12 +7,12 @@ use super::generated::GeneratedCode;
 use super::locate::Locator;
 use super::module::Module;
 use super::modules::Modules;
-use super::space::{AddressSpace, Piece};
+use super::space::{AddressRange, AddressSpace};
 use crate::model::Stop;
 use crate::runtime::jit::Follower;
 use crate::runtime::python::NativeFrame;
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Outbox};
+use crate::trace::{FrameId, UpdateBuffer};
 use crate::unwind::instructions::Position;
 use crate::unwind::rule::Offsets;
 use crate::unwind::{CodeMap, Site};
@@ -24,61 +24,61 @@ pub struct ProcessCode<'a> {
     pub perf_map: Option<&'a RefCell<Follower>>,
     pub modules: &'a mut Modules,
     /// The process's runtime defines frames too.
-    pub outbox: &'a RefCell<&'a mut Outbox>,
+    pub updates: &'a RefCell<&'a mut UpdateBuffer>,
     pub locator: Locator,
     /// The one frame that stands for all code outside files.
     pub generated_frame: FrameId,
     pub now: Monotonic,
     /// Where the native frames are noted, if Python's have to be placed among them.
     pub trail: Option<&'a mut Vec<NativeFrame>>,
-    /// The piece of the previous frame, which is likely that of the next.
-    pub latest: Option<(&'a Piece, Option<Rc<Module>>)>,
+    /// The range of the previous frame, which is likely that of the next.
+    pub latest: Option<(&'a AddressRange, Option<Rc<Module>>)>,
 }
 
 impl<'a> ProcessCode<'a> {
     #[inline(never)]
-    fn enter_piece(&mut self, address: u64) -> Option<&(&'a Piece, Option<Rc<Module>>)> {
-        let piece = self.space.find(address)?;
-        let region = &piece.mapped.region;
-        let has_module = region.inode.number != 0 || region.is_vdso();
-        let module = has_module.then(|| self.modules.bind(&piece.mapped, &self.locator, self.now)).flatten();
-        Some(self.latest.insert((piece, module.inspect(|module| module.last_used.set(self.now)))))
+    fn enter_range(&mut self, address: u64) -> Option<&(&'a AddressRange, Option<Rc<Module>>)> {
+        let range = self.space.find(address)?;
+        let mapping = &range.mmap.mapping;
+        let has_module = mapping.inode.number != 0 || mapping.is_vdso();
+        let module = has_module.then(|| self.modules.bind(&range.mmap, &self.locator, self.now)).flatten();
+        Some(self.latest.insert((range, module.inspect(|module| module.last_used.set(self.now)))))
     }
 
     #[cold]
     fn uncached_site(
         &mut self,
-        piece: &Piece,
+        range: &AddressRange,
         module: Option<&Rc<Module>>,
         address: u64,
         position: Position,
     ) -> Result<Site, Stop> {
-        let (mapped, now) = (&piece.mapped, self.now);
-        let offset = mapped.file_offset(address);
+        let (mmap, now) = (&range.mmap, self.now);
+        let offset = mmap.file_offset(address);
         if let Some(module) = module {
-            if let Some(site) = module.read_site(offset, position, &mut self.outbox.borrow_mut()) {
+            if let Some(site) = module.read_site(offset, position, &mut self.updates.borrow_mut()) {
                 return site;
             }
-            if self.modules.reopen(module, mapped, &self.locator, now)
-                && let Some(site) = module.read_site(offset, position, &mut self.outbox.borrow_mut())
+            if self.modules.reopen(module, mmap, &self.locator, now)
+                && let Some(site) = module.read_site(offset, position, &mut self.updates.borrow_mut())
             {
                 return site;
             }
         }
         let verdict = self
             .generated
-            .verdict(self.locator.thread, piece, address, position, now)
+            .verdict(self.locator.thread, range, address, position, now)
             .ok_or(Stop::BadFrame)?;
         let listed = self.perf_map.and_then(|map| {
-            map.borrow().frame(address.wrapping_sub(verdict.look_back), now, &mut self.outbox.borrow_mut())
+            map.borrow().frame(address.wrapping_sub(verdict.look_back), now, &mut self.updates.borrow_mut())
         });
         let mut frame = self.generated_frame;
         if let Some(listed) = listed {
             frame = listed;
-        } else if mapped.region.is_file() || mapped.region.is_vdso() {
-            let stand_in = self.modules.stand_in(mapped.region.original_path(), now);
+        } else if mmap.mapping.is_file() || mmap.mapping.is_vdso() {
+            let stand_in = self.modules.stand_in(mmap.mapping.original_path(), now);
             frame = stand_in
-                .nameless_frame(offset.wrapping_sub(verdict.look_back), &mut self.outbox.borrow_mut());
+                .nameless_frame(offset.wrapping_sub(verdict.look_back), &mut self.updates.borrow_mut());
         }
         Ok(Site { frame, rule: verdict.rule })
     }
@@ -87,26 +87,26 @@ impl<'a> ProcessCode<'a> {
 impl CodeMap for ProcessCode<'_> {
     #[inline(always)]
     fn site(&mut self, address: u64, position: Position) -> Result<Site, Stop> {
-        let (piece, module) = match &self.latest {
+        let (range, module) = match &self.latest {
             Some(latest) if (latest.0.start..latest.0.end).contains(&address) => latest,
-            _ => self.enter_piece(address).ok_or(Stop::NoFile)?,
+            _ => self.enter_range(address).ok_or(Stop::NoFile)?,
         };
         if let Some(site) =
-            module.as_ref().and_then(|module| module.cached_site(piece.mapped.file_offset(address), position))
+            module.as_ref().and_then(|module| module.cached_site(range.mmap.file_offset(address), position))
         {
             return site;
         }
-        let (piece, module) = (*piece, module.clone());
-        self.uncached_site(piece, module.as_ref(), address, position)
+        let (range, module) = (*range, module.clone());
+        self.uncached_site(range, module.as_ref(), address, position)
     }
 
     #[inline(always)]
     fn stated_site(&mut self, return_address: u64) -> Option<(FrameId, Offsets)> {
-        let (piece, module) = match &self.latest {
+        let (range, module) = match &self.latest {
             Some(latest) if (latest.0.start..latest.0.end).contains(&return_address) => latest,
-            _ => self.enter_piece(return_address)?,
+            _ => self.enter_range(return_address)?,
         };
-        module.as_ref()?.stated_site(piece.mapped.file_offset(return_address))
+        module.as_ref()?.stated_site(range.mmap.file_offset(return_address))
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use hashbrown::HashMap;
 
 use super::memory;
-use super::space::Piece;
+use super::space::AddressRange;
 use crate::model::{Stop, Tid};
 use crate::time::Monotonic;
 use crate::unwind::Verdict;
@@ -27,11 +27,11 @@ pub struct GeneratedCode {
 }
 
 impl GeneratedCode {
-    /// The verdict on `address` in `piece`, read through `thread`. None if it cannot be a return address.
+    /// The verdict on `address` in `range`, read through `thread`. None if it cannot be a return address.
     pub fn verdict(
         &mut self,
         thread: Option<Tid>,
-        piece: &Piece,
+        range: &AddressRange,
         address: u64,
         position: Position,
         now: Monotonic,
@@ -48,10 +48,10 @@ impl GeneratedCode {
         if self.verdicts.len() >= BUDGET {
             return unknown(Stop::NoRule);
         }
-        let start = address.saturating_sub(BYTES_BEFORE).max(piece.start);
-        let length = (address.saturating_add(BYTES_AFTER).min(piece.end) - start) as usize;
+        let start = address.saturating_sub(BYTES_BEFORE).max(range.start);
+        let length = (address.saturating_add(BYTES_AFTER).min(range.end) - start) as usize;
         let bytes = thread
-            .map(|tid| memory::read_region(tid, &piece.mapped.region, start, length))
+            .map(|tid| memory::read_region(tid, &range.mmap.mapping, start, length))
             .unwrap_or_default();
         let verdict = if start + bytes.len() as u64 > address {
             let code = Code { bytes: &bytes, address: start, function_starts: &[], data: &|_| None };

@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 use profiler_common::MAX_KERNEL_FRAMES;
 
 use crate::model::{Frame, FrameKind};
-use crate::trace::{FrameId, Location, Outbox, UnusedFrames};
+use crate::trace::{FrameId, Location, UnusedFrames, UpdateBuffer};
 
 const MAX_CACHED: usize = 1 << 16;
 
@@ -15,20 +15,21 @@ pub struct KernelFrames {
 }
 
 impl KernelFrames {
-    pub fn new(outbox: &mut Outbox) -> Self {
-        let cut = outbox.define(Location::Known(Frame::plain(FrameKind::Marker, "[kernel frames left out]")));
+    pub fn new(updates: &mut UpdateBuffer) -> Self {
+        let cut =
+            updates.define(Location::Known(Frame::plain(FrameKind::Marker, "[kernel frames left out]")));
         Self { ids: HashMap::new(), cut }
     }
 
     /// Appends the frames at `addresses`, leaf first.
-    pub fn append(&mut self, addresses: &[u64], outbox: &mut Outbox, frames: &mut Vec<FrameId>) {
+    pub fn append(&mut self, addresses: &[u64], updates: &mut UpdateBuffer, frames: &mut Vec<FrameId>) {
         if self.ids.len() > MAX_CACHED {
-            outbox.release(self.ids.drain().map(|(_, id)| id));
+            updates.release(self.ids.drain().map(|(_, id)| id));
         }
         frames.extend(addresses.iter().enumerate().map(|(depth, &address)| {
             // All but the leaf are return addresses, which may already be in the next function.
             let address = address.wrapping_sub(u64::from(depth > 0));
-            *self.ids.entry(address).or_insert_with(|| outbox.define(Location::Kernel(address)))
+            *self.ids.entry(address).or_insert_with(|| updates.define(Location::Kernel(address)))
         }));
         if addresses.len() == MAX_KERNEL_FRAMES {
             frames.push(self.cut);
@@ -36,8 +37,8 @@ impl KernelFrames {
     }
 
     /// Lets go of the frames that are `unused`.
-    pub fn forget_unused(&mut self, unused: &UnusedFrames, outbox: &mut Outbox) {
-        outbox.release(self.ids.extract_if(|_, id| unused.contains(*id)).map(|(_, id)| id));
+    pub fn forget_unused(&mut self, unused: &UnusedFrames, updates: &mut UpdateBuffer) {
+        updates.release(self.ids.extract_if(|_, id| unused.contains(*id)).map(|(_, id)| id));
         self.ids.shrink_to_fit();
     }
 

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
-use super::{Region, proc};
+use super::{Mapping, proc};
 use crate::elf::{Handle, Image, Root, Stamp, Volume};
 use crate::model::Tid;
 
@@ -31,9 +31,9 @@ impl Locator {
         })
     }
 
-    /// Whether `region` is no longer mapped as it was, or its thread has ended.
-    pub fn has_unmapped(&self, region: &Region) -> bool {
-        let name = range_name(region);
+    /// Whether `mapping` is no longer mapped as it was, or its thread has ended.
+    pub fn has_unmapped(&self, mapping: &Mapping) -> bool {
+        let name = range_name(mapping);
         self.thread.is_none_or(|tid| {
             Volume::Memory(tid).run(move || is_missing(format!("/proc/{tid}/{name}"))) == Some(true)
         })
@@ -51,48 +51,48 @@ impl Locator {
         nearest.into_iter().chain(Root::at("/")).collect()
     }
 
-    /// Where the file behind `region` is.
-    pub fn volume(&self, region: &Region) -> Volume {
-        Volume::of(region.inode.device, &[self.thread, self.parent])
+    /// Where the file behind `mapping` is.
+    pub fn volume(&self, mapping: &Mapping) -> Volume {
+        Volume::of(mapping.inode.device, &[self.thread, self.parent])
     }
 
-    /// The ELF file behind `region`, with the contents that it had at `mapped_at`. It does not hang.
-    pub fn image(&self, region: &Region, mapped_at: Option<SystemTime>) -> Option<Image> {
-        let (this, volume, region) = (*self, self.volume(region), region.clone());
+    /// The ELF file behind `mapping`, with the contents that it had at `mapped_at`. It does not hang.
+    pub fn image(&self, mapping: &Mapping, mapped_at: Option<SystemTime>) -> Option<Image> {
+        let (this, volume, mapping) = (*self, self.volume(mapping), mapping.clone());
         if volume != Volume::Local {
-            return volume.run(move || Image::on(volume, this.open(&region, mapped_at)?))?;
+            return volume.run(move || Image::on(volume, this.open(&mapping, mapped_at)?))?;
         }
-        let by_range = self.through_proc(&range_name(&region), &region, mapped_at);
-        let by_path = || Volume::PathTo(region.inode.device).run(move || this.open(&region, mapped_at))?;
+        let by_range = self.through_proc(&range_name(&mapping), &mapping, mapped_at);
+        let by_path = || Volume::PathTo(mapping.inode.device).run(move || this.open(&mapping, mapped_at))?;
         Image::new(by_range.or_else(by_path)?)
     }
 
-    fn through_proc(&self, name: &str, region: &Region, mapped_at: Option<SystemTime>) -> Option<File> {
+    fn through_proc(&self, name: &str, mapping: &Mapping, mapped_at: Option<SystemTime>) -> Option<File> {
         let (tid, path) = (self.thread?, format!("/proc/{}/{name}", self.thread?));
         // Finding the file waits for the process. Opening it waits for its volume.
         let file = Volume::Memory(tid).run(move || Handle::at(path))??.open_regular()?;
         let metadata = file.metadata().ok()?;
         let is_written = is_since((metadata.mtime(), metadata.mtime_nsec()), mapped_at);
-        (is_inode(&metadata, region) && !is_written).then_some(file)
+        (is_inode(&metadata, mapping) && !is_written).then_some(file)
     }
 
-    /// The file behind `region`, with the contents that it had at `mapped_at`. It may hang.
-    pub fn open(&self, region: &Region, mapped_at: Option<SystemTime>) -> Option<File> {
-        let by_range = |range: &Region| self.through_proc(&range_name(range), region, mapped_at);
+    /// The file behind `mapping`, with the contents that it had at `mapped_at`. It may hang.
+    pub fn open(&self, mapping: &Mapping, mapped_at: Option<SystemTime>) -> Option<File> {
+        let by_range = |range: &Mapping| self.through_proc(&range_name(range), mapping, mapped_at);
         let by_path = |root: &Root| {
-            let file = root.open(&region.path)?;
+            let file = root.open(&mapping.path)?;
             let metadata = file.metadata().ok()?;
             // A new file may have taken both the name and the number, and kept an old modification time.
             let is_newer = is_since((metadata.ctime(), metadata.ctime_nsec()), mapped_at);
-            let is_device = metadata.dev() == region.inode.device || has_several_devices(&file);
-            (is_inode(&metadata, region) && is_device && !is_newer).then_some(file)
+            let is_device = metadata.dev() == mapping.inode.device || has_several_devices(&file);
+            (is_inode(&metadata, mapping) && is_device && !is_newer).then_some(file)
         };
-        by_range(region).or_else(|| self.roots().iter().find_map(by_path)).or_else(|| {
+        by_range(mapping).or_else(|| self.roots().iter().find_map(by_path)).or_else(|| {
             // The mapping may have been split or merged since. Without the privilege for `map_files`,
             // the program itself is still to be had.
-            let now = proc::executable_regions(self.thread?);
-            by_range(now.iter().find(|other| other.inode == region.inode)?)
-                .or_else(|| self.through_proc("exe", region, mapped_at))
+            let now = proc::executable_mappings(self.thread?);
+            by_range(now.iter().find(|other| other.inode == mapping.inode)?)
+                .or_else(|| self.through_proc("exe", mapping, mapped_at))
         })
     }
 }
@@ -101,13 +101,13 @@ fn is_missing(link: String) -> bool {
     std::fs::read_link(link).is_err_and(|it| it.kind() == ErrorKind::NotFound)
 }
 
-fn range_name(region: &Region) -> String {
-    format!("map_files/{:x}-{:x}", region.start, region.end)
+fn range_name(mapping: &Mapping) -> String {
+    format!("map_files/{:x}-{:x}", mapping.start, mapping.end)
 }
 
 /// overlayfs may put its layer's number in the upper half.
-fn is_inode(metadata: &Metadata, region: &Region) -> bool {
-    metadata.ino() as u32 == region.inode.number as u32
+fn is_inode(metadata: &Metadata, mapping: &Mapping) -> bool {
+    metadata.ino() as u32 == mapping.inode.number as u32
 }
 
 /// Whether a file's stamp is after `time`. One in the future comes from another machine's clock, and proves

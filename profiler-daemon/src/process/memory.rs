@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use bytemuck::Pod;
 
-use super::Region;
+use super::Mapping;
 use crate::elf::Volume;
 use crate::model::Tid;
 
@@ -20,9 +20,9 @@ pub fn read_bytes(tid: Tid, address: u64, length: usize) -> Vec<u8> {
     })
 }
 
-/// The same for code in `region`. A page that the process has not touched comes from the region's file.
-pub fn read_region(tid: Tid, region: &Region, address: u64, length: usize) -> Vec<u8> {
-    match Volume::of(region.inode.device, &[Some(tid)]) {
+/// The same for code in `mapping`. A page that the process has not touched comes from the mapping's file.
+pub fn read_region(tid: Tid, mapping: &Mapping, address: u64, length: usize) -> Vec<u8> {
+    match Volume::of(mapping.inode.device, &[Some(tid)]) {
         Volume::Local => read_bytes(tid, address, length),
         volume if volume.is_barred() => Vec::new(),
         _ => read_with(tid, length, move |buffer| read_by_call(tid, address, buffer)),

@@ -34,5 +34,5 @@ mod workers;
 pub use hooking::NO_LIBJVM;
 pub use locate::Locator;
 pub use search::{FileSearch, Findings, FoundFile};
-pub use space::{AddressSpace, Inode, Region};
+pub use space::{AddressSpace, Inode, Mapping};
 pub use tracker::{Tracker, Usage};

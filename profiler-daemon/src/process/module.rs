@@ -12,7 +12,7 @@ use crate::model::{Binary, Frame, FrameKind, Stop};
 use crate::runtime::go;
 use crate::symbols;
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Location, Outbox, UnusedFrames};
+use crate::trace::{FrameId, Location, UnusedFrames, UpdateBuffer};
 use crate::unwind::instructions::Position;
 use crate::unwind::rule::{Offsets, Rule};
 use crate::unwind::{Site, Tables, Verdict};
@@ -156,7 +156,7 @@ impl Module {
         &self,
         offset: u64,
         position: Position,
-        outbox: &mut Outbox,
+        updates: &mut UpdateBuffer,
     ) -> Option<Result<Site, Stop>> {
         let Open { image, mut tables, mut tables_held } = self.open.take()?;
         let (tables, (verdict, growth)) = match tables.known_verdict(&image, offset, position) {
@@ -192,7 +192,7 @@ impl Module {
                 }
                 None => Location::File { image, binary, offset },
             };
-            Site { frame: outbox.define(location), rule }
+            Site { frame: updates.define(location), rule }
         });
         self.sites.borrow_mut().insert(site_key(offset, position), site.clone());
         self.sites_held.borrow_mut().set(self.sites.borrow().allocation_size());
@@ -200,12 +200,12 @@ impl Module {
     }
 
     /// The frame at `offset` of a module that stands in for a file that cannot be read.
-    pub fn nameless_frame(&self, offset: u64, outbox: &mut Outbox) -> FrameId {
+    pub fn nameless_frame(&self, offset: u64, updates: &mut UpdateBuffer) -> FrameId {
         let mut sites = self.sites.borrow_mut();
         let site =
             sites.entry(site_key(offset, Position::Interrupted)).or_default().get_or_insert_with(|| {
                 let frame =
-                    outbox.define(Location::Known(symbols::unnamed(Arc::clone(&self.binary), offset)));
+                    updates.define(Location::Known(symbols::unnamed(Arc::clone(&self.binary), offset)));
                 Site { frame, rule: Rule::Unknown(Stop::NoFile) }
             });
         let frame = site.frame;
@@ -219,11 +219,11 @@ impl Module {
     }
 
     /// Forgets the sites whose frames are `unused` and those without a frame.
-    pub fn forget_unused(&self, unused: &UnusedFrames, outbox: &mut Outbox) {
+    pub fn forget_unused(&self, unused: &UnusedFrames, updates: &mut UpdateBuffer) {
         let mut sites = self.sites.borrow_mut();
         let before = sites.len();
         let forgotten = sites.extract_if(|_, site| site.as_ref().is_none_or(|it| unused.contains(it.frame)));
-        outbox.release(forgotten.filter_map(|(_, site)| Some(site?.frame)));
+        updates.release(forgotten.filter_map(|(_, site)| Some(site?.frame)));
         if sites.len() == before {
             return;
         }
@@ -235,8 +235,8 @@ impl Module {
     }
 
     /// Empties the cache.
-    pub fn forget_sites(&self, outbox: &mut Outbox) {
-        outbox.release(self.sites.take().into_values().flatten().map(|site| site.frame));
+    pub fn forget_sites(&self, updates: &mut UpdateBuffer) {
+        updates.release(self.sites.take().into_values().flatten().map(|site| site.frame));
         self.sites_held.borrow_mut().set(0);
         self.suspended.take();
         self.open.replace_with(|open| open.take().map(|open| Open::new(open.image)));

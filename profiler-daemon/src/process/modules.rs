@@ -10,13 +10,13 @@ use std::time::Duration;
 use super::locate::{Locator, is_since};
 use super::module::Module;
 use super::mounts::Tenure;
-use super::space::{Binding, Mapped};
+use super::space::{Binding, MmapCall};
 use super::{Inode, memory, proc};
 use crate::elf::{Hangs, Identity, Image};
 use crate::memory::{Relief, plan};
 use crate::model::{Binary, Tid};
 use crate::time::Monotonic;
-use crate::trace::{Outbox, UnusedFrames};
+use crate::trace::{UnusedFrames, UpdateBuffer};
 
 /// An open file keeps its blocks when it is deleted, so it is closed this soon after its last process.
 const CLOSE_UNMAPPED_AFTER: Duration = Duration::from_secs(2);
@@ -101,53 +101,52 @@ impl Modules {
         }
     }
 
-    /// The module behind `mapped`, which is looked for if that has not happened yet.
-    pub fn bind(&mut self, mapped: &Rc<Mapped>, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
-        match &*mapped.binding.borrow() {
+    /// The module behind `mmap`, which is looked for if that has not happened yet.
+    pub fn bind(&mut self, mmap: &Rc<MmapCall>, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
+        match &*mmap.binding.borrow() {
             Binding::Bound(module) => return Some(Rc::clone(module)),
             Binding::Failed(when) if now - *when < RETRY_AFTER => return None,
             _ => {}
         }
-        let module = if mapped.region.is_vdso() {
+        let module = if mmap.mapping.is_vdso() {
             // A 32-bit process has a different one, below 4 GiB.
-            self.vdso.clone().filter(|_| mapped.region.start > u64::from(u32::MAX))
+            self.vdso.clone().filter(|_| mmap.mapping.start > u64::from(u32::MAX))
         } else {
-            self.already_open(mapped).or_else(|| self.load(mapped, locator, now))
+            self.already_open(mmap).or_else(|| self.load(mmap, locator, now))
         };
         if module.is_none() && locator.has_lost_its_thread() {
             return None;
         }
-        *mapped.binding.borrow_mut() = module.clone().map_or(Binding::Failed(now), Binding::Bound);
+        *mmap.binding.borrow_mut() = module.clone().map_or(Binding::Failed(now), Binding::Bound);
         module.inspect(|module| module.last_used.set(now))
     }
 
-    /// The module behind `mapped`, if its file is open or can be opened again.
-    pub fn open(&mut self, mapped: &Rc<Mapped>, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
-        self.bind(mapped, locator, now)
-            .filter(|it| it.image().is_some() || self.reopen(it, mapped, locator, now))
+    /// The module behind `mmap`, if its file is open or can be opened again.
+    pub fn open(&mut self, mmap: &Rc<MmapCall>, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
+        self.bind(mmap, locator, now).filter(|it| it.image().is_some() || self.reopen(it, mmap, locator, now))
     }
 
     /// Opens the file of `module` again. False if it is no longer the same.
     pub fn reopen(
         &mut self,
         module: &Rc<Module>,
-        mapped: &Rc<Mapped>,
+        mmap: &Rc<MmapCall>,
         locator: &Locator,
         now: Monotonic,
     ) -> bool {
-        if mapped.reopen_failed.get().is_some_and(|when| now - when < RETRY_AFTER) {
+        if mmap.reopen_failed.get().is_some_and(|when| now - when < RETRY_AFTER) {
             return false;
         }
         // The module's key checks the contents, so a file that was merely touched will do.
-        let image = locator.image(&mapped.region, None).filter(|image| {
-            let found = Key::of(image, mapped.region.original_path());
+        let image = locator.image(&mmap.mapping, None).filter(|image| {
+            let found = Key::of(image, mmap.mapping.original_path());
             self.all.iter().any(|(key, other)| Rc::ptr_eq(other, module) && key.is_same_file(&found))
         });
         let reopened = image.is_some();
         if let Some(image) = image {
-            self.attach(module, image, mapped, locator, now);
+            self.attach(module, image, mmap, locator, now);
         }
-        mapped.reopen_failed.set((!reopened && !locator.has_lost_its_thread()).then_some(now));
+        mmap.reopen_failed.set((!reopened && !locator.has_lost_its_thread()).then_some(now));
         reopened
     }
 
@@ -162,34 +161,34 @@ impl Modules {
         module
     }
 
-    fn already_open(&self, mapped: &Mapped) -> Option<Rc<Module>> {
-        let OpenFile { module, identity, .. } = self.open.get(&mapped.region.inode)?;
+    fn already_open(&self, mmap: &MmapCall) -> Option<Rc<Module>> {
+        let OpenFile { module, identity, .. } = self.open.get(&mmap.mapping.inode)?;
         let module = module.upgrade()?;
         let image = module.image().filter(|image| image.identity() == *identity)?;
         // Its contents are not read here. Whoever does that checks them, and the debug files too.
         image.volume.run(move || image.is_untouched()).filter(|&is_untouched| is_untouched)?;
         let same_name =
-            Path::new(&*module.binary.path).file_name() == mapped.region.original_path().file_name();
-        (same_name && !is_since(identity.modified, mapped.mapped_at)).then_some(module)
+            Path::new(&*module.binary.path).file_name() == mmap.mapping.original_path().file_name();
+        (same_name && !is_since(identity.modified, mmap.mapped_at)).then_some(module)
     }
 
-    fn load(&mut self, mapped: &Rc<Mapped>, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
-        let path = mapped.region.original_path();
-        let image = locator.image(&mapped.region, mapped.mapped_at)?;
+    fn load(&mut self, mmap: &Rc<MmapCall>, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
+        let path = mmap.mapping.original_path();
+        let image = locator.image(&mmap.mapping, mmap.mapped_at)?;
         let binary = || Binary { path: path.to_string_lossy().into(), build_id: image.build_id().into() };
         let module = Rc::clone(
             self.all.entry(Key::of(&image, path)).or_insert_with(|| Rc::new(Module::new(binary(), now))),
         );
-        self.attach(&module, image, mapped, locator, now);
+        self.attach(&module, image, mmap, locator, now);
         Some(module)
     }
 
-    /// Makes `image`, which is behind `mapped`, the file of `module`, unless that has a sound one.
+    /// Makes `image`, which is behind `mmap`, the file of `module`, unless that has a sound one.
     fn attach(
         &mut self,
         module: &Rc<Module>,
         mut image: Image,
-        mapped: &Rc<Mapped>,
+        mmap: &Rc<MmapCall>,
         locator: &Locator,
         now: Monotonic,
     ) {
@@ -201,15 +200,14 @@ impl Modules {
             self.open.retain(|_, file| file.module.as_ptr() != Rc::as_ptr(module));
             self.close_beyond(self.max_open - 1);
             let locator = *locator;
-            image.find_debug_files(mapped.region.original_path(), move || locator.roots());
+            image.find_debug_files(mmap.mapping.original_path(), move || locator.roots());
             let (most, copied) = (plan().buffer, self.open.values().map(|it| it.copied_bytes).sum());
             let tenure =
-                Tenure::settle(&mut image, mapped, &locator, most.min((2 * most).saturating_sub(copied)));
-            self.brief.extend(image.is_brief.then_some(mapped.region.inode));
+                Tenure::settle(&mut image, mmap, &locator, most.min((2 * most).saturating_sub(copied)));
+            self.brief.extend(image.is_brief.then_some(mmap.mapping.inode));
             let (identity, copied_bytes) = (image.identity(), image.copied_bytes());
             let file = OpenFile { module: Rc::downgrade(module), identity, tenure, copied_bytes };
-            if let Some(other) =
-                self.open.insert(mapped.region.inode, file).and_then(|it| it.module.upgrade())
+            if let Some(other) = self.open.insert(mmap.mapping.inode, file).and_then(|it| it.module.upgrade())
             {
                 other.set_image(None);
             }
@@ -236,7 +234,7 @@ impl Modules {
     }
 
     /// Closes and forgets what is no longer needed, and what `relief` asks for.
-    pub fn tidy(&mut self, now: Monotonic, relief: Option<Relief>, outbox: &mut Outbox) {
+    pub fn tidy(&mut self, now: Monotonic, relief: Option<Relief>, updates: &mut UpdateBuffer) {
         let mut unmapped: Vec<Monotonic> =
             self.all.values().filter(|it| !is_mapped(it)).map(|it| it.last_used.get()).collect();
         unmapped.sort_unstable_by(|a, b| b.cmp(a));
@@ -256,7 +254,7 @@ impl Modules {
             let is_idle = now - last_used > IDLE_AFTER;
             let gives_way = relief.is_some_and(|relief| is_idle || relief >= Relief::Rules);
             if !keep || too_many_sites || gives_way || (has_recovered && module.is_remote()) {
-                module.forget_sites(outbox);
+                module.forget_sites(updates);
             }
             keep
         });
@@ -271,9 +269,9 @@ impl Modules {
 
     /// Has modules let go of the frames that are `unused`. One that is mapped but closed keeps them: it does not
     /// grow, and its file may not be there to read them from again.
-    pub fn forget_unused(&self, unused: &UnusedFrames, outbox: &mut Outbox) {
+    pub fn forget_unused(&self, unused: &UnusedFrames, updates: &mut UpdateBuffer) {
         let modules = self.all.values().chain(&self.vdso).filter(|it| !is_mapped(it) || it.is_active());
-        modules.for_each(|module| module.forget_unused(unused, outbox));
+        modules.for_each(|module| module.forget_unused(unused, updates));
     }
 
     /// How many modules there are, and how many of their files are open.
@@ -289,11 +287,11 @@ fn is_mapped(module: &Rc<Module>) -> bool {
 /// Every 64-bit process has the same vDSO as this one.
 fn own_vdso() -> Option<Rc<Module>> {
     let this = Tid(std::process::id());
-    let region = proc::executable_regions(this).into_iter().find(|region| region.is_vdso())?;
-    let mut bytes = vec![0; (region.end - region.start) as usize];
-    memory::read(this, region.start, &mut bytes);
+    let mapping = proc::executable_mappings(this).into_iter().find(|mapping| mapping.is_vdso())?;
+    let mut bytes = vec![0; (mapping.end - mapping.start) as usize];
+    memory::read(this, mapping.start, &mut bytes);
     let mut image = Image::from_bytes(&bytes)?;
-    image.find_debug_files(&region.path, || Locator::new(None, None).roots());
+    image.find_debug_files(&mapping.path, || Locator::new(None, None).roots());
     let module =
         Module::new(Binary { path: Arc::from("[vdso]"), build_id: image.build_id().into() }, Monotonic(0));
     module.set_image(Some(image));

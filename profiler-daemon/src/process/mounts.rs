@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
 use super::locate::Locator;
-use super::space::Mapped;
+use super::space::MmapCall;
 use crate::elf::{Image, Volume};
 use crate::model::Tid;
 
@@ -31,16 +31,16 @@ pub(super) enum Tenure {
     /// As long as it is of use: it is in memory, or on the root of the daemon or of the host.
     Harmless,
     /// As long as the process lives that has this mapping. It is on that process's root, as in a container.
-    Root(Weak<Mapped>),
+    Root(Weak<MmapCall>),
     /// As long as that process has this mapping. Opening it again would take a server's time.
-    Remote(Weak<Mapped>, Locator),
+    Remote(Weak<MmapCall>, Locator),
     /// Until the present batch of samples is unwound.
     Brief,
 }
 
 impl Tenure {
-    /// Takes `image`, which is behind `mapped`, off its volume if that has to be and `room` bytes will do.
-    pub fn settle(image: &mut Image, mapped: &Rc<Mapped>, locator: &Locator, room: usize) -> Self {
+    /// Takes `image`, which is behind `mmap`, off its volume if that has to be and `room` bytes will do.
+    pub fn settle(image: &mut Image, mmap: &Rc<MmapCall>, locator: &Locator, room: usize) -> Self {
         let is_harmless = |file: &Image| file.is_in_memory() || mount_id(file, "") == *OWN_ROOT;
         if image.with_companions().all(is_harmless) {
             return Self::Harmless;
@@ -52,9 +52,9 @@ impl Tenure {
             {
                 return Self::Harmless;
             }
-            Self::Root(Rc::downgrade(mapped))
+            Self::Root(Rc::downgrade(mmap))
         } else if image.volume != Volume::Local {
-            Self::Remote(Rc::downgrade(mapped), *locator)
+            Self::Remote(Rc::downgrade(mmap), *locator)
         } else if image.copy_to_memory(&is_harmless, room).is_some() {
             return Self::Harmless;
         } else {
@@ -68,10 +68,8 @@ impl Tenure {
     pub fn has_ended(&self) -> bool {
         match self {
             Self::Harmless => false,
-            Self::Root(mapped) => mapped.strong_count() == 0,
-            Self::Remote(mapped, locator) => {
-                mapped.upgrade().is_none_or(|it| locator.has_unmapped(&it.region))
-            }
+            Self::Root(mmap) => mmap.strong_count() == 0,
+            Self::Remote(mmap, locator) => mmap.upgrade().is_none_or(|it| locator.has_unmapped(&it.mapping)),
             Self::Brief => true,
         }
     }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use profiler_common::Comm;
 
-use super::{Inode, Region};
+use super::{Inode, Mapping};
 use crate::elf::Volume;
 use crate::model::{Pid, Tid, Uid, comm_bytes};
 
@@ -176,7 +176,7 @@ pub fn children_of(parents: &[Pid]) -> Vec<Pid> {
 }
 
 /// The executable mappings of the process of `tid`. A main thread that has ended shows none.
-pub fn executable_regions(tid: Tid) -> Vec<Region> {
+pub fn executable_mappings(tid: Tid) -> Vec<Mapping> {
     parse_maps(
         &Volume::Memory(tid)
             .run(move || fs::read(format!("/proc/{tid}/maps")).ok())
@@ -186,11 +186,11 @@ pub fn executable_regions(tid: Tid) -> Vec<Region> {
 }
 
 /// The executable mappings in the text of a `maps` file.
-pub fn parse_maps(text: &[u8]) -> Vec<Region> {
-    text.split(|&byte| byte == b'\n').filter_map(parse_region).collect()
+pub fn parse_maps(text: &[u8]) -> Vec<Mapping> {
+    text.split(|&byte| byte == b'\n').filter_map(parse_mapping).collect()
 }
 
-fn parse_region(line: &[u8]) -> Option<Region> {
+fn parse_mapping(line: &[u8]) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || std::str::from_utf8(fields.next()?).ok();
     let hex = |digits: &str| u64::from_str_radix(digits, 16).ok();
@@ -200,7 +200,7 @@ fn parse_region(line: &[u8]) -> Option<Region> {
     }
     let (file_offset, (major, minor), number) =
         (hex(text()?)?, text()?.split_once(':')?, text()?.parse().ok()?);
-    Some(Region {
+    Some(Mapping {
         start: hex(start)?,
         end: hex(end)?,
         file_offset,
@@ -252,11 +252,11 @@ mod tests {
         let text = b"1000-2000 r--p 00000000 fe:00 12     /a b\n\
                      2000-3000 r-xp 00001000 fe:01 12     /a b\\012\xff (deleted)\n\
                      5000-6000 rwxp 00000000 00:00 0 \n";
-        let regions = parse_maps(text);
-        assert_eq!(regions.len(), 2);
-        assert_eq!((regions[0].start, regions[0].end, regions[0].file_offset), (0x2000, 0x3000, 0x1000));
-        assert_eq!(regions[0].inode, Inode { device: libc::makedev(0xfe, 1), number: 12 });
-        assert_eq!(regions[0].path.as_os_str().as_encoded_bytes(), b"/a b\n\xff (deleted)");
-        assert_eq!(regions[1].path, Path::new(""));
+        let mappings = parse_maps(text);
+        assert_eq!(mappings.len(), 2);
+        assert_eq!((mappings[0].start, mappings[0].end, mappings[0].file_offset), (0x2000, 0x3000, 0x1000));
+        assert_eq!(mappings[0].inode, Inode { device: libc::makedev(0xfe, 1), number: 12 });
+        assert_eq!(mappings[0].path.as_os_str().as_encoded_bytes(), b"/a b\n\xff (deleted)");
+        assert_eq!(mappings[1].path, Path::new(""));
     }
 }

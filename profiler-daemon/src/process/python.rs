@@ -10,12 +10,11 @@ use super::state::Process;
 use crate::capture::{Hints, UserState};
 use crate::formats::printable;
 use crate::model::Binary;
-use crate::runtime::Leases;
 use crate::runtime::python::{
     Chain, Markers, NativeFrame, NativeStack, Python, Verdict, has_python_name, has_python_section,
 };
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Outbox};
+use crate::trace::{FrameGuards, FrameId, UpdateBuffer};
 
 const MAX_VERDICTS: usize = 64;
 /// The least time between two corrections of what the BPF programs know about one process.
@@ -45,12 +44,12 @@ impl Process {
     }
 
     /// Drops the interpreter if a sample's `initial_sp` shows another program: the record of an `execve` can be lost.
-    pub fn check_python(&mut self, initial_sp: u64, outbox: &mut Outbox) {
+    pub fn check_python(&mut self, initial_sp: u64, updates: &mut UpdateBuffer) {
         if self.python.initial_sp.is_some_and(|known| known != initial_sp) {
             self.python = ProcessPython::default();
             if self.record.runtime == "cpython" {
                 self.record.runtime = "native";
-                self.publish(outbox);
+                self.publish(updates);
             }
         }
         self.python.initial_sp = Some(initial_sp);
@@ -74,7 +73,7 @@ impl Pythons {
         &mut self,
         process: &mut Process,
         is_sampled: bool,
-        (modules, outbox, hints): (&mut Modules, &mut Outbox, Option<&mut Hints>),
+        (modules, updates, hints): (&mut Modules, &mut UpdateBuffer, Option<&mut Hints>),
         now: Monotonic,
     ) {
         let version = Some(process.space.version());
@@ -84,13 +83,13 @@ impl Pythons {
         let (locator, mut is_certain) = (Locator::new(process.living_thread(), None), is_sampled);
         // The program comes first, and so do its symbols for the loader.
         let files =
-            process.space.pieces().iter().map(|piece| &piece.mapped).filter(|it| it.region.inode.number != 0);
-        for (index, mapped) in files.enumerate() {
-            let has_name = has_python_name(mapped.region.original_path());
+            process.space.ranges().iter().map(|range| &range.mmap).filter(|it| it.mapping.inode.number != 0);
+        for (index, mmap) in files.enumerate() {
+            let has_name = has_python_name(mmap.mapping.original_path());
             if !(has_name || (is_sampled && index == 0)) {
                 continue;
             }
-            let Some(module) = modules.open(mapped, &locator, now) else {
+            let Some(module) = modules.open(mmap, &locator, now) else {
                 is_certain &= !has_name;
                 continue;
             };
@@ -99,7 +98,7 @@ impl Pythons {
             };
             match self.verdict(&module, process) {
                 Some(Verdict::Supported(interpreter)) => {
-                    process.python.state = Some(Python::new(interpreter, &image, &mapped.region).into());
+                    process.python.state = Some(Python::new(interpreter, &image, &mmap.mapping).into());
                     process.python.is_unsupported = false;
                     break;
                 }
@@ -116,7 +115,7 @@ impl Pythons {
         }
         if process.record.runtime == "native" {
             process.record.runtime = "cpython";
-            process.publish(outbox);
+            process.publish(updates);
         }
     }
 
@@ -143,7 +142,7 @@ impl Pythons {
         &mut self,
         process: &mut Process,
         (user, is_whole, time): (&UserState, bool, Monotonic),
-        (leases, outbox, hints): (&Leases, &mut Outbox, Option<&mut Hints>),
+        (guards, updates, hints): (&FrameGuards, &mut UpdateBuffer, Option<&mut Hints>),
         frames: &mut Vec<FrameId>,
     ) {
         // The daemon lags behind forks and new programs, and the map may overflow.
@@ -159,11 +158,11 @@ impl Pythons {
             return;
         }
         let (living, missing) = (process.living_thread(), Chain::default());
-        let markers = self.markers.get_or_insert_with(|| Markers::new(leases, outbox));
+        let markers = self.markers.get_or_insert_with(|| Markers::new(guards, updates));
         let native = NativeStack { frames: &self.trail, is_whole, copy: &user.stack };
         let chain = user.python.as_ref().unwrap_or(&missing);
         if let Some(python) = &mut process.python.state {
-            python.weave((chain, &native), (living, time), markers, outbox, frames);
+            python.weave((chain, &native), (living, time), markers, updates, frames);
         }
     }
 }

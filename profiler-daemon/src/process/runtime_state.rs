@@ -13,10 +13,9 @@ use super::state::Process;
 use crate::capture::Hints;
 use crate::formats::printable;
 use crate::model::{Binary, Frame, FrameKind, Role, Tid, comm_text};
-use crate::runtime::Leases;
 use crate::runtime::hotspot::{Attach, Jvm, ThreadClues, is_libjvm};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Location, Outbox};
+use crate::trace::{FrameGuards, FrameId, Location, UpdateBuffer};
 
 /// The waits between looks at a JVM that is still starting. It runs Java code some 20 ms after it is loaded.
 const FIRST_RETRY: Duration = Duration::from_millis(1);
@@ -76,7 +75,7 @@ pub struct ThreadIdentity {
 /// What the runtimes of all processes share.
 #[derive(Default)]
 pub struct Runtimes {
-    pub leases: Leases,
+    pub guards: FrameGuards,
     /// The libraries that the log has already called unsupported.
     reported: HashSet<Arc<Binary>>,
     /// The markers of unsupported runtimes, by the runtime's name.
@@ -85,9 +84,9 @@ pub struct Runtimes {
 
 impl Runtimes {
     /// The frame at the root of a stack that lacks frames because `runtime` cannot be read.
-    pub fn unsupported_marker(&mut self, runtime: &'static str, outbox: &mut Outbox) -> FrameId {
+    pub fn unsupported_marker(&mut self, runtime: &'static str, updates: &mut UpdateBuffer) -> FrameId {
         *self.markers.entry(runtime).or_insert_with(|| {
-            outbox
+            updates
                 .define(Location::Known(Frame::plain(FrameKind::Marker, format!("[unsupported {runtime}]"))))
         })
     }
@@ -97,10 +96,10 @@ impl Runtimes {
         &mut self,
         process: &mut Process,
         modules: &mut Modules,
-        outbox: &mut Outbox,
+        updates: &mut UpdateBuffer,
         now: Monotonic,
     ) {
-        let pieces = process.space.pieces();
+        let ranges = process.space.ranges();
         let (wait, hurries) = match process.runtime {
             ProcessRuntime::Unexamined => (FIRST_RETRY, 0),
             ProcessRuntime::None(count, sum) if (count, sum) != process.space.version() => (FIRST_RETRY, 0),
@@ -108,17 +107,17 @@ impl Runtimes {
             ProcessRuntime::Blank(due) if Monotonic::now() >= due => (LAST_RETRY, MAX_HURRIES),
             _ => return,
         };
-        let Some(piece) = pieces.iter().find(|piece| is_libjvm(piece.mapped.region.original_path())) else {
+        let Some(range) = ranges.iter().find(|range| is_libjvm(range.mmap.mapping.original_path())) else {
             let (count, sum) = process.space.version();
             process.runtime = ProcessRuntime::None(count, sum);
             return;
         };
         let Some(tid) = process.living_thread() else { return };
-        let (mapped, locator) = (&piece.mapped, Locator::new(Some(tid), None));
-        let module = modules.open(mapped, &locator, now);
+        let (mmap, locator) = (&range.mmap, Locator::new(Some(tid), None));
+        let module = modules.open(mmap, &locator, now);
         let image = module.as_ref().and_then(|module| module.image()).filter(|image| image.prefetch());
         let attach = image
-            .map_or(Attach::Starting, |image| Jvm::attach(&image, &mapped.region, tid, &self.leases, outbox));
+            .map_or(Attach::Starting, |image| Jvm::attach(&image, &mmap.mapping, tid, &self.guards, updates));
         let retry =
             ProcessRuntime::Starting(Monotonic::now() + wait, (wait * 3 / 2).min(LAST_RETRY), hurries);
         process.runtime = match attach {
@@ -130,7 +129,7 @@ impl Runtimes {
             }
             Attach::Ready(jvm) => {
                 process.record.runtime = "hotspot";
-                process.publish(outbox);
+                process.publish(updates);
                 ProcessRuntime::HotSpot(jvm)
             }
             Attach::Lacking(reason) | Attach::Unsupported(reason) => {

@@ -21,7 +21,7 @@ use crate::model::{Frame, FrameKind, Stop, Tid};
 use crate::runtime::hotspot::Walker;
 use crate::runtime::{go, jit};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Location, Outbox, Trace, UnusedFrames, Update};
+use crate::trace::{FrameId, Location, Trace, UnusedFrames, Update, UpdateBuffer};
 use crate::unwind::{self, Runtime, Walk};
 
 /// The least time between two readings of one process's `maps`.
@@ -34,7 +34,7 @@ const ROOT_FRAME_BYTES: u64 = 64;
 /// What all processes' samples share.
 pub struct Sampler {
     pub modules: Modules,
-    pub outbox: Outbox,
+    pub updates: UpdateBuffer,
     /// A time in which records of mappings may have been lost, until it has passed.
     pub blind: Option<Range<Monotonic>>,
     runtimes: Runtimes,
@@ -50,13 +50,13 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn new(mut outbox: Outbox, hints: Option<Hints>) -> Self {
+    pub fn new(mut updates: UpdateBuffer, hints: Option<Hints>) -> Self {
         let generated = Frame { named: false, ..Frame::plain(FrameKind::Native, "[generated code]") };
-        let generated_frame = outbox.define(Location::Known(generated));
-        let kernel = KernelFrames::new(&mut outbox);
+        let generated_frame = updates.define(Location::Known(generated));
+        let kernel = KernelFrames::new(&mut updates);
         Self {
             modules: Modules::new(),
-            outbox,
+            updates,
             blind: None,
             runtimes: Runtimes::default(),
             pythons: Pythons::default(),
@@ -84,14 +84,14 @@ impl Sampler {
         }
         let trace =
             Trace { time, owner: process.owner(tid), period: sample.period, weight: sample.weight, frames };
-        self.outbox.push(Update::Sample(trace));
-        process.charge(tid, sample.cpu_time, time, &mut self.outbox);
+        self.updates.push(Update::Sample(trace));
+        process.charge(tid, sample.cpu_time, time, &mut self.updates);
     }
 
     /// Ends the `frames` of `sample` with the id of its published labels, if it has any.
     pub fn add_labels(&mut self, sample: &RawSample, frames: &mut Vec<FrameId>) {
         let text = sample.user.as_ref().and_then(|user| user.labels.as_deref());
-        frames.extend(text.map(|text| self.label_ids.id(text, &mut self.outbox)));
+        frames.extend(text.map(|text| self.label_ids.id(text, &mut self.updates)));
     }
 
     /// The frames of `sample`, root first.
@@ -103,9 +103,9 @@ impl Sampler {
         time: Monotonic,
         sample: &RawSample,
     ) -> Vec<FrameId> {
-        self.runtimes.leases.release_ended(&mut self.outbox);
+        self.runtimes.guards.release_dropped(&mut self.updates);
         self.frames.clear();
-        self.kernel.append(&sample.kernel_frames, &mut self.outbox, &mut self.frames);
+        self.kernel.append(&sample.kernel_frames, &mut self.updates, &mut self.frames);
         if let Some(user) = &sample.user {
             let kernel_frames = self.frames.len();
             let mut walk = self.walk(process, tid, parent, time, user);
@@ -121,7 +121,7 @@ impl Sampler {
             if walk.stop == Stop::Root && process.may_be_new_worker(tid, user) {
                 process.note_worker(tid, user, &self.pythons.trail, &mut self.modules, time);
             }
-            let shared = (&self.runtimes.leases, &mut self.outbox, self.hints.as_mut());
+            let shared = (&self.runtimes.guards, &mut self.updates, self.hints.as_mut());
             self.pythons.weave(process, (user, walk.stop == Stop::Root, time), shared, &mut self.frames);
             self.pythons.trail.clear();
             self.mark_unsupported_runtimes(process);
@@ -146,43 +146,43 @@ impl Sampler {
             ("Go", std::mem::take(&mut self.is_unsupported_go)),
         ];
         for (runtime, _) in runtimes.into_iter().filter(|&(_, is_unsupported)| is_unsupported) {
-            self.frames.push(self.runtimes.unsupported_marker(runtime, &mut self.outbox));
+            self.frames.push(self.runtimes.unsupported_marker(runtime, &mut self.updates));
         }
     }
 
     /// Brings the identity of the living thread `tid` up to date. `vm_thread` is what a hook saw it store.
     pub fn identify(&mut self, process: &mut Process, tid: Tid, vm_thread: Option<u64>) {
-        self.runtimes.examine(process, &mut self.modules, &mut self.outbox, Monotonic::now());
+        self.runtimes.examine(process, &mut self.modules, &mut self.updates, Monotonic::now());
         process.identify(tid, vm_thread, None, self.hints.as_mut());
     }
 
     /// Has the samples of `process` come with Python frames and with labels, if it has mapped what gives those.
     pub fn look_for_companions(&mut self, process: &mut Process, is_sampled: bool, now: Monotonic) {
         process.look_for_board(is_sampled, (&mut self.modules, self.hints.as_mut()), now);
-        let shared = (&mut self.modules, &mut self.outbox, self.hints.as_mut());
+        let shared = (&mut self.modules, &mut self.updates, self.hints.as_mut());
         self.pythons.examine(process, is_sampled, shared, now);
     }
 
     /// Identifies a thread whose control block is at `thread_pointer`.
     pub fn identify_at(&mut self, process: &mut Process, tid: Tid, thread_pointer: u64) {
-        self.runtimes.examine(process, &mut self.modules, &mut self.outbox, Monotonic::now());
+        self.runtimes.examine(process, &mut self.modules, &mut self.updates, Monotonic::now());
         process.identify(tid, None, Some(thread_pointer), self.hints.as_mut());
     }
 
     /// Lets the runtime of `process` do its periodic work.
     pub fn tend_runtime(&mut self, process: &mut Process, now: Monotonic) {
-        self.runtimes.examine(process, &mut self.modules, &mut self.outbox, now);
+        self.runtimes.examine(process, &mut self.modules, &mut self.updates, now);
         process.perf_map.iter_mut().for_each(|map| map.get_mut().tend(now));
         process.tend_runtime(self.hints.as_mut(), now);
         process.python.state.iter_mut().for_each(|python| python.tend(now));
-        self.runtimes.leases.release_ended(&mut self.outbox);
+        self.runtimes.guards.release_dropped(&mut self.updates);
     }
 
     /// Has the caches that all processes share let go of the frames that are `unused`.
     pub fn forget_unused(&mut self, unused: &UnusedFrames) {
-        self.modules.forget_unused(unused, &mut self.outbox);
-        self.kernel.forget_unused(unused, &mut self.outbox);
-        self.runtimes.leases.release_ended(&mut self.outbox);
+        self.modules.forget_unused(unused, &mut self.updates);
+        self.kernel.forget_unused(unused, &mut self.updates);
+        self.runtimes.guards.release_dropped(&mut self.updates);
     }
 
     fn walk(
@@ -215,37 +215,37 @@ impl Sampler {
             return Walk { stop: Stop::NoFile, root_sp: None };
         }
         process.space.initial_sp = Some(user.initial_sp);
-        self.runtimes.examine(process, &mut self.modules, &mut self.outbox, time);
-        process.check_python(user.initial_sp, &mut self.outbox);
+        self.runtimes.examine(process, &mut self.modules, &mut self.updates, time);
+        process.check_python(user.initial_sp, &mut self.updates);
         self.look_for_companions(process, true, time);
         process.identify(tid, None, Some(user.thread_pointer), self.hints.as_mut());
         if process.space.has_generated_code {
-            process.follow_perf_map(time, &self.runtimes.leases, &mut self.outbox);
+            process.follow_perf_map(time, &self.runtimes.guards, &mut self.updates);
         }
 
         let needs_trail = process.python.state.is_some() || process.may_be_new_worker(tid, user);
-        let outbox = RefCell::new(&mut self.outbox);
+        let updates = RefCell::new(&mut self.updates);
         let mut code = ProcessCode {
             locator: Locator::new(process.living_thread(), parent),
             space: &process.space,
             generated: &mut process.generated,
             perf_map: process.perf_map.as_deref(),
             modules: &mut self.modules,
-            outbox: &outbox,
+            updates: &updates,
             generated_frame: self.generated_frame,
             now: time,
             trail: needs_trail.then_some(&mut self.pythons.trail),
             latest: None,
         };
         let mut java = match &mut process.runtime {
-            ProcessRuntime::HotSpot(jvm) => Some(Walker::new(jvm, &outbox, user, time)),
+            ProcessRuntime::HotSpot(jvm) => Some(Walker::new(jvm, &updates, user, time)),
             _ => None,
         };
         let mut v8 = code.perf_map.filter(|map| map.borrow().is_v8()).map(|map| jit::Walker {
             map,
             space: code.space,
             thread: code.locator.thread,
-            outbox: &outbox,
+            updates: &updates,
             stack: &user.stack,
             time,
             unnamed: code.generated_frame,
@@ -264,7 +264,7 @@ impl Sampler {
 
     /// Tells the BPF program how to find the goroutine of thread `tid`, if `user` shows that it does not know.
     fn adopt_go_thread(&mut self, process: &mut Process, tid: Tid, user: &UserState, program: go::Program) {
-        process.name_runtime("go", &mut self.outbox);
+        process.name_runtime("go", &mut self.updates);
         let Some(layout) = program.layout.filter(|_| process.libjvm.is_none()) else { return };
         process.go_layout = Some((user.initial_sp, layout));
         // Nothing would remove the hints of a thread that has ended, and they would push out those of others.

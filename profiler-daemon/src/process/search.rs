@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::locate::Locator;
 use super::modules::Modules;
-use super::space::Region;
+use super::space::Mapping;
 use super::state::Process;
 use crate::elf::Image;
 use crate::model::{Binary, CodeRange, Filter};
@@ -58,14 +58,14 @@ impl Searches {
         self.0.push(Arc::downgrade(search));
     }
 
-    /// Has those that are about the file behind `region` look at `process`, which has just mapped it.
+    /// Has those that are about the file behind `mapping` look at `process`, which has just mapped it.
     ///
     /// One user's search does not. `execve` maps a program before it reports whose the process is now, and
     /// that may be a program which the user can run but not read.
-    pub fn note_mapping(&self, process: &Process, region: &Region, modules: &mut Modules, now: Monotonic) {
+    pub fn note_mapping(&self, process: &Process, mapping: &Mapping, modules: &mut Modules, now: Monotonic) {
         for search in self.0.iter().filter_map(Weak::upgrade) {
             if search.filter.user.is_none()
-                && search.range.is_about(&region.original_path().to_string_lossy())
+                && search.range.is_about(&mapping.original_path().to_string_lossy())
             {
                 search.look_at(process, modules, now);
             }
@@ -80,14 +80,14 @@ impl Searches {
 
 impl FileSearch {
     pub(super) fn look_at(&self, process: &Process, modules: &mut Modules, now: Monotonic) {
-        if process.space.pieces().is_empty() || !process.is_chosen_by(&self.filter) {
+        if process.space.ranges().is_empty() || !process.is_chosen_by(&self.filter) {
             return;
         }
         let (mut findings, locator) = (lock(&self.findings), Locator::new(process.living_thread(), None));
         findings.has_looked = true;
-        let mappings = process.space.pieces().iter().map(|piece| &piece.mapped);
-        for mapped in mappings.filter(|it| it.region.is_file() || it.region.is_vdso()) {
-            let path = mapped.region.original_path().to_string_lossy();
+        let mappings = process.space.ranges().iter().map(|range| &range.mmap);
+        for mmap in mappings.filter(|it| it.mapping.is_file() || it.mapping.is_vdso()) {
+            let path = mmap.mapping.original_path().to_string_lossy();
             if !self.range.is_about(&path) {
                 if findings.similar.len() < MAX_SIMILAR && self.range.resembles(&path) {
                     findings.similar.insert(path.into_owned());
@@ -97,13 +97,13 @@ impl FileSearch {
             if findings.files.len() >= MAX_FILES {
                 return;
             }
-            let module = modules.bind(mapped, &locator, now);
+            let module = modules.bind(mmap, &locator, now);
             let binary = match &module {
                 Some(module) => Arc::clone(&module.binary),
-                None => Arc::clone(&modules.stand_in(mapped.region.original_path(), now).binary),
+                None => Arc::clone(&modules.stand_in(mmap.mapping.original_path(), now).binary),
             };
             if !findings.files.iter().any(|known| Arc::ptr_eq(&known.binary, &binary)) {
-                let image = module.and_then(|_| modules.open(mapped, &locator, now)?.image());
+                let image = module.and_then(|_| modules.open(mmap, &locator, now)?.image());
                 findings.files.push(FoundFile { binary, path: path.into(), image });
             }
         }

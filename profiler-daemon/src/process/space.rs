@@ -24,7 +24,7 @@ pub struct Inode {
 
 /// Executable memory, as the kernel reports it.
 #[derive(Clone, Debug, Eq, PartialEq)]
-pub struct Region {
+pub struct Mapping {
     /// Its first address.
     pub start: u64,
     /// The first address after it.
@@ -37,14 +37,14 @@ pub struct Region {
     pub path: PathBuf,
 }
 
-impl Region {
+impl Mapping {
     /// The path without the kernel's remark on a deleted file.
     pub fn original_path(&self) -> &Path {
         let bytes = self.path.as_os_str().as_bytes();
         Path::new(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))
     }
 
-    /// Whether `other` has the same file at the same place, be it in other pieces.
+    /// Whether `other` has the same file at the same place, be it in other ranges.
     pub fn is_same_load(&self, other: &Self) -> bool {
         // perf and `/proc` disagree about the device on some file systems.
         let place = |it: &Self| (it.inode.number, it.start.wrapping_sub(it.file_offset));
@@ -81,7 +81,7 @@ impl Region {
     }
 }
 
-/// What is known of the file behind a region.
+/// What is known of the file behind a mapping.
 #[derive(Clone, Default)]
 pub enum Binding {
     /// It has not been looked for.
@@ -93,9 +93,9 @@ pub enum Binding {
     Bound(Rc<Module>),
 }
 
-/// One call of `mmap`. Forks share it, and so do the pieces that later mappings leave of it.
-pub struct Mapped {
-    pub region: Region,
+/// One call of `mmap`. Forks share it, and so do the ranges that later mappings leave of it.
+pub struct MmapCall {
+    pub mapping: Mapping,
     /// When it was made, if the daemon saw that.
     pub mapped_at: Option<SystemTime>,
     pub binding: RefCell<Binding>,
@@ -103,23 +103,23 @@ pub struct Mapped {
     pub reopen_failed: Cell<Option<Monotonic>>,
 }
 
-impl Mapped {
-    pub fn new(region: Region, mapped_at: Option<SystemTime>) -> Rc<Self> {
-        Rc::new(Self { region, mapped_at, binding: RefCell::default(), reopen_failed: Cell::default() })
+impl MmapCall {
+    pub fn new(mapping: Mapping, mapped_at: Option<SystemTime>) -> Rc<Self> {
+        Rc::new(Self { mapping, mapped_at, binding: RefCell::default(), reopen_failed: Cell::default() })
     }
 
     /// The offset in the file of `address`.
     pub fn file_offset(&self, address: u64) -> u64 {
-        address.wrapping_sub(self.region.start).wrapping_add(self.region.file_offset)
+        address.wrapping_sub(self.mapping.start).wrapping_add(self.mapping.file_offset)
     }
 }
 
 /// The part of a mapping that is still in place.
 #[derive(Clone)]
-pub struct Piece {
+pub struct AddressRange {
     pub start: u64,
     pub end: u64,
-    pub mapped: Rc<Mapped>,
+    pub mmap: Rc<MmapCall>,
 }
 
 /// The kernel does not report `munmap`, so a mapping stays until another takes its place or it is
@@ -127,7 +127,7 @@ pub struct Piece {
 #[derive(Clone, Default)]
 pub struct AddressSpace {
     /// Sorted and disjoint. A fork shares them until either side maps something.
-    pieces: Rc<Vec<Piece>>,
+    ranges: Rc<Vec<AddressRange>>,
     /// It changes with each mapping.
     checksum: u64,
     /// Whether any mapping has been of generated code.
@@ -138,45 +138,47 @@ pub struct AddressSpace {
 
 impl AddressSpace {
     /// Adds a mapping, in place of whatever it overlaps.
-    pub fn map(&mut self, mapped: Rc<Mapped>) {
-        let (start, end) = (mapped.region.start, mapped.region.end);
-        self.checksum = self.checksum.wrapping_mul(31).wrapping_add(end ^ mapped.region.inode.number);
-        self.has_generated_code |= mapped.region.is_generated();
-        let pieces = Rc::make_mut(&mut self.pieces);
-        let first = pieces.partition_point(|piece| piece.end <= start);
-        let overlapped = first..pieces.partition_point(|piece| piece.start < end).max(first);
-        let old = &pieces[overlapped.clone()];
+    pub fn map(&mut self, mmap: Rc<MmapCall>) {
+        let (start, end) = (mmap.mapping.start, mmap.mapping.end);
+        self.checksum = self.checksum.wrapping_mul(31).wrapping_add(end ^ mmap.mapping.inode.number);
+        self.has_generated_code |= mmap.mapping.is_generated();
+        let ranges = Rc::make_mut(&mut self.ranges);
+        let first = ranges.partition_point(|range| range.end <= start);
+        let overlapped = first..ranges.partition_point(|range| range.start < end).max(first);
+        let old = &ranges[overlapped.clone()];
         let before = old
             .first()
-            .filter(|piece| piece.start < start)
-            .map(|piece| Piece { end: start, ..piece.clone() });
-        let after =
-            old.last().filter(|piece| piece.end > end).map(|piece| Piece { start: end, ..piece.clone() });
-        pieces.splice(overlapped, before.into_iter().chain([Piece { start, end, mapped }]).chain(after));
+            .filter(|range| range.start < start)
+            .map(|range| AddressRange { end: start, ..range.clone() });
+        let after = old
+            .last()
+            .filter(|range| range.end > end)
+            .map(|range| AddressRange { start: end, ..range.clone() });
+        ranges.splice(overlapped, before.into_iter().chain([AddressRange { start, end, mmap }]).chain(after));
     }
 
-    /// Drops the pieces that `is_kept` refuses.
-    pub fn retain(&mut self, is_kept: impl Fn(&Piece) -> bool) {
-        if !self.pieces.iter().all(&is_kept) {
-            self.pieces = Rc::new(self.pieces.iter().filter(|piece| is_kept(piece)).cloned().collect());
+    /// Drops the ranges that `is_kept` refuses.
+    pub fn retain(&mut self, is_kept: impl Fn(&AddressRange) -> bool) {
+        if !self.ranges.iter().all(&is_kept) {
+            self.ranges = Rc::new(self.ranges.iter().filter(|range| is_kept(range)).cloned().collect());
         }
     }
 
     /// Tells these mappings from earlier and later ones.
     pub fn version(&self) -> (usize, u64) {
-        (self.pieces.len(), self.checksum)
+        (self.ranges.len(), self.checksum)
     }
 
-    /// All pieces, by address.
-    pub fn pieces(&self) -> &[Piece] {
-        &self.pieces
+    /// All ranges, by address.
+    pub fn ranges(&self) -> &[AddressRange] {
+        &self.ranges
     }
 
-    /// The piece that holds `address`.
-    pub fn find(&self, address: u64) -> Option<&Piece> {
-        self.pieces
-            .get(self.pieces.partition_point(|piece| piece.end <= address))
-            .filter(|piece| piece.start <= address)
+    /// The range that holds `address`.
+    pub fn find(&self, address: u64) -> Option<&AddressRange> {
+        self.ranges
+            .get(self.ranges.partition_point(|range| range.end <= address))
+            .filter(|range| range.start <= address)
     }
 }
 
@@ -185,15 +187,15 @@ mod tests {
     use super::*;
 
     fn map(space: &mut AddressSpace, start: u64, end: u64, path: &str) {
-        space.map(Mapped::new(
-            Region { start, end, file_offset: 0x100, inode: Inode::default(), path: path.into() },
+        space.map(MmapCall::new(
+            Mapping { start, end, file_offset: 0x100, inode: Inode::default(), path: path.into() },
             None,
         ));
     }
 
     fn at(space: &AddressSpace, address: u64) -> Option<(&str, u64)> {
-        let mapped = &space.find(address)?.mapped;
-        Some((mapped.region.path.to_str()?, mapped.file_offset(address)))
+        let mmap = &space.find(address)?.mmap;
+        Some((mmap.mapping.path.to_str()?, mmap.file_offset(address)))
     }
 
     #[test]
@@ -209,6 +211,6 @@ mod tests {
         assert_eq!(at(&forked, 25), old(15));
 
         map(&mut space, 0, 60, "wide");
-        assert_eq!(space.pieces.len(), 1);
+        assert_eq!(space.ranges.len(), 1);
     }
 }

@@ -13,14 +13,14 @@ use super::proc;
 use super::pruning::Pruning;
 use super::python::ProcessPython;
 use super::runtime_state::ProcessRuntime;
-use super::space::{AddressSpace, Mapped, Region};
+use super::space::{AddressSpace, Mapping, MmapCall};
 use super::thread::Thread;
 use crate::capture::Origin;
 use crate::hooks::is_libjvm;
 use crate::model::{Labels, Pid, Tid, Uid, comm_text};
 use crate::runtime::jit::Follower;
 use crate::time::Monotonic;
-use crate::trace::{Outbox, Parent, ProcessKey, ProcessRecord, Update};
+use crate::trace::{Parent, ProcessKey, ProcessRecord, Update, UpdateBuffer};
 
 /// One process, across its calls of `execve`.
 pub struct Process {
@@ -48,7 +48,7 @@ pub struct Process {
     pub python: ProcessPython,
     pub board: ProcessBoard,
     /// An executable mapping of its libjvm.so: the latest, if it has several.
-    pub libjvm: Option<Region>,
+    pub libjvm: Option<Mapping>,
     pub hooks: ProcessHooks,
     /// The key under which its VM stores thread objects, once that is proved.
     pub vm_key: Option<u64>,
@@ -133,35 +133,35 @@ impl Process {
     }
 
     /// Takes note of what `origin` says about the process and its thread `tid`. True if it has a new name.
-    pub fn observe(&mut self, tid: Tid, origin: &Origin, outbox: &mut Outbox) -> bool {
+    pub fn observe(&mut self, tid: Tid, origin: &Origin, updates: &mut UpdateBuffer) -> bool {
         self.start = Some(origin.process_start);
         self.threads.entry(tid).or_default().name = origin.thread_name;
         let is_renamed = self.comm != origin.comm;
         if is_renamed {
             self.comm = origin.comm;
             self.record.comm = comm_text(&origin.comm);
-            self.publish(outbox);
+            self.publish(updates);
         }
-        self.set_user(origin.user, outbox);
+        self.set_user(origin.user, updates);
         is_renamed
     }
 
     /// Learns from `/proc` whose it is now. A change of credentials makes no event.
-    pub fn read_user(&mut self, outbox: &mut Outbox) {
-        self.set_user(self.living_thread().and_then(|tid| proc::user(self.record.pid, tid)), outbox);
+    pub fn read_user(&mut self, updates: &mut UpdateBuffer) {
+        self.set_user(self.living_thread().and_then(|tid| proc::user(self.record.pid, tid)), updates);
     }
 
-    fn set_user(&mut self, user: Option<Uid>, outbox: &mut Outbox) {
+    fn set_user(&mut self, user: Option<Uid>, updates: &mut UpdateBuffer) {
         if let Some(user) = user.filter(|&user| user != self.record.user) {
             self.record.user = user;
-            self.publish(outbox);
+            self.publish(updates);
         }
     }
 
     /// Tells history about the process as it is now.
-    pub fn publish(&self, outbox: &mut Outbox) {
+    pub fn publish(&self, updates: &mut UpdateBuffer) {
         if self.belonging.is_shown {
-            outbox.push(Update::Process(self.record.clone()));
+            updates.push(Update::Process(self.record.clone()));
         }
     }
 
@@ -179,25 +179,25 @@ impl Process {
     /// Replaces the address space by what `/proc` shows through `tid`, unless that is nothing.
     pub fn read_space(&mut self, tid: Tid) {
         self.space_read = Some(Monotonic::now());
-        let Some((initial_sp, regions)) = self.read_regions(tid) else { return };
+        let Some((initial_sp, mappings)) = self.read_mappings(tid) else { return };
         self.space = AddressSpace::default();
         self.space.initial_sp = initial_sp;
         // New mappings go below old ones.
-        self.libjvm = regions.iter().find(|region| is_libjvm(region)).cloned();
-        regions.into_iter().for_each(|region| self.space.map(Mapped::new(region, None)));
+        self.libjvm = mappings.iter().find(|mapping| is_libjvm(mapping)).cloned();
+        mappings.into_iter().for_each(|mapping| self.space.map(MmapCall::new(mapping, None)));
         if std::mem::take(&mut self.space_is_stale) {
             self.space_mended = Monotonic::now();
         }
     }
 
-    /// Its program's initial stack pointer and its executable regions, as `/proc` shows them through `tid`.
-    pub fn read_regions(&self, tid: Tid) -> Option<(Option<u64>, Vec<Region>)> {
+    /// Its program's initial stack pointer and its executable mappings, as `/proc` shows them through `tid`.
+    pub fn read_mappings(&self, tid: Tid) -> Option<(Option<u64>, Vec<Mapping>)> {
         let initial_sp =
             || proc::stat(self.record.pid, tid).map(|stat| stat.initial_sp).filter(|&sp| sp != 0);
-        let (before, regions) = (initial_sp(), proc::executable_regions(tid));
+        let (before, mappings) = (initial_sp(), proc::executable_mappings(tid));
         // An `execve` in between would pair one program's mappings with the other's stack, and the thread's end
         // would cut the list short.
-        (!regions.is_empty() && before == initial_sp()).then_some((before, regions))
+        (!mappings.is_empty() && before == initial_sp()).then_some((before, mappings))
     }
 
     /// False if lost records may have left `space` different from what it was at `time`.
@@ -225,12 +225,12 @@ impl Process {
     }
 
     /// Records that the process ended at `time`.
-    pub fn end(&mut self, time: Monotonic, outbox: &mut Outbox) {
+    pub fn end(&mut self, time: Monotonic, updates: &mut UpdateBuffer) {
         if self.record.ended.is_none() {
             self.record.ended = Some(time);
             self.threads.values_mut().for_each(|thread| thread.ended = thread.ended.or(Some(time)));
-            self.publish(outbox);
-            self.settle_threads(outbox);
+            self.publish(updates);
+            self.settle_threads(updates);
         }
     }
 }

@@ -9,7 +9,7 @@ use super::stored::StoredValue;
 use super::{proc, state::Process};
 use crate::model::{Pid, Task, Tid, comm_text};
 use crate::time::Monotonic;
-use crate::trace::{Outbox, Owner, ThreadKey, ThreadRecord, Update};
+use crate::trace::{Owner, ThreadKey, ThreadRecord, Update, UpdateBuffer};
 
 /// One thread.
 pub struct Thread {
@@ -71,9 +71,9 @@ impl Thread {
     }
 
     /// Tells history, if that knows of it, that it ended at `time`. History will hear no more of it.
-    pub fn withdraw(&mut self, time: Monotonic, outbox: &mut Outbox) {
+    pub fn withdraw(&mut self, time: Monotonic, updates: &mut UpdateBuffer) {
         if let Some(record) = self.published.take() {
-            outbox.push(Update::Thread(ThreadRecord { ended: record.ended.or(Some(time)), ..record }));
+            updates.push(Update::Thread(ThreadRecord { ended: record.ended.or(Some(time)), ..record }));
             (self.key, self.owner) = (ThreadKey::fresh(), None);
         }
     }
@@ -130,23 +130,23 @@ impl Process {
     }
 
     /// Tells history about thread `tid` if anything but its CPU time has changed.
-    pub fn publish_thread(&mut self, tid: Tid, outbox: &mut Outbox) {
-        self.publish_changes(tid, false, outbox);
+    pub fn publish_thread(&mut self, tid: Tid, updates: &mut UpdateBuffer) {
+        self.publish_changes(tid, false, updates);
     }
 
     /// Tells history about thread `tid` if anything has changed.
-    pub fn settle_thread(&mut self, tid: Tid, outbox: &mut Outbox) {
-        self.publish_changes(tid, true, outbox);
+    pub fn settle_thread(&mut self, tid: Tid, updates: &mut UpdateBuffer) {
+        self.publish_changes(tid, true, updates);
     }
 
     /// Tells history about every thread of which anything has changed.
-    pub fn settle_threads(&mut self, outbox: &mut Outbox) {
+    pub fn settle_threads(&mut self, updates: &mut UpdateBuffer) {
         for tid in self.threads.keys().copied().collect::<Vec<_>>() {
-            self.settle_thread(tid, outbox);
+            self.settle_thread(tid, updates);
         }
     }
 
-    fn publish_changes(&mut self, tid: Tid, cpu_counts: bool, outbox: &mut Outbox) {
+    fn publish_changes(&mut self, tid: Tid, cpu_counts: bool, updates: &mut UpdateBuffer) {
         let Some(thread) = self.threads.get_mut(&tid).filter(|_| self.belonging.is_shown) else { return };
         let is_full = thread.name[size_of::<Comm>() - 2] != 0;
         let cpu = thread.counted.unwrap_or(0);
@@ -163,7 +163,7 @@ impl Process {
             ended: thread.ended,
         };
         if thread.published.as_ref() != Some(&record) {
-            outbox.push(Update::Thread(thread.published.insert(ThreadRecord { cpu, ..record }).clone()));
+            updates.push(Update::Thread(thread.published.insert(ThreadRecord { cpu, ..record }).clone()));
         }
     }
 

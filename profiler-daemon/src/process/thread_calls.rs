@@ -49,18 +49,18 @@ impl PendingCalls {
         // The leaf is the function itself, or one that jumps to it, unless the probe is on a call. Only there
         // is the stack aligned.
         let is_on_call = sample.as_ref().and_then(|(_, sample)| sample.user.as_ref()).is_some_and(|user| {
-            let piece = process.space.find(user.registers.ip());
-            user.registers.sp().is_multiple_of(16) && piece.is_some_and(|it| is_libjvm(&it.mapped.region))
+            let range = process.space.find(user.registers.ip());
+            user.registers.sp().is_multiple_of(16) && range.is_some_and(|it| is_libjvm(&it.mmap.mapping))
         });
         frames.pop_if(|leaf| !is_on_call && leaf.stop() == Stop::Root);
         frames.push(*self.leaf.get_or_insert_with(|| {
-            sampler.outbox.define(Location::Known(Frame::plain(FrameKind::Native, Hook::Create.symbol())))
+            sampler.updates.define(Location::Known(Frame::plain(FrameKind::Native, Hook::Create.symbol())))
         }));
         sampler.refresh_identity(process, creator);
         let creator = process.owner(creator);
         if let Some(thread) = process.threads.get_mut(&child) {
             thread.stored.argument = Some(call.argument);
-            sampler.outbox.push(Update::Creation(Creation { thread: thread.key, creator, frames }));
+            sampler.updates.push(Update::Creation(Creation { thread: thread.key, creator, frames }));
         }
     }
 
@@ -84,7 +84,7 @@ impl Sampler {
         if let Some(thread) = process.threads.get(&tid).filter(|thread| thread.ended.is_none()) {
             let seen = thread.stored.current();
             self.identify(process, tid, seen);
-            process.publish_thread(tid, &mut self.outbox);
+            process.publish_thread(tid, &mut self.updates);
         }
     }
 

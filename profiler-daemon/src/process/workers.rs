@@ -53,20 +53,20 @@ impl Process {
         let (locator, workers) = (Locator::new(self.living_thread(), None), &mut self.board.workers);
         let outer = frames.iter().rev().take(kokkos::OUTER_FRAMES);
         let mut outer = outer
-            .filter_map(|frame| Some((frame.ip, &self.space.find(frame.ip)?.mapped)))
-            .filter(|(_, mapped)| !kokkos::is_thread_library(mapped.region.original_path()))
+            .filter_map(|frame| Some((frame.ip, &self.space.find(frame.ip)?.mmap)))
+            .filter(|(_, mmap)| !kokkos::is_thread_library(mmap.mapping.original_path()))
             .peekable();
         if workers.addresses.len() >= MAX_ENTRIES {
             workers.addresses.clear();
         }
         let is_worker = outer
             .peek()
-            .is_some_and(|(_, it)| kokkos::is_pool_library(it.region.original_path()))
-            || outer.any(|(ip, mapped)| {
+            .is_some_and(|(_, it)| kokkos::is_pool_library(it.mapping.original_path()))
+            || outer.any(|(ip, mmap)| {
                 *workers.addresses.entry(ip).or_insert_with(|| {
                     // A call may be its function's last instruction.
-                    let offset = mapped.file_offset(ip).wrapping_sub(1);
-                    let image = modules.open(mapped, &locator, now).and_then(|module| module.image());
+                    let offset = mmap.file_offset(ip).wrapping_sub(1);
+                    let image = modules.open(mmap, &locator, now).and_then(|module| module.image());
                     image.and_then(|it| it.read(move |it| kokkos::is_pool_function(it, offset))) == Some(true)
                 })
             });

@@ -7,11 +7,9 @@ pub mod go;
 pub mod hotspot;
 pub mod jit;
 pub mod kokkos;
-mod lease;
 mod memory;
 pub mod python;
 mod residency;
 mod static_data;
 
-pub use lease::{Lease, Leases};
 pub use memory::{Memory, Record};

@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::Texts;
 use super::dwarf::{Described, Dwarf, Failure};
 use super::extract::{self, Extract};
 use super::index::Key;
-use super::linkage;
 use super::shelf::Shelf;
 use super::tables::Tables;
+use super::{Texts, linkage};
 use crate::elf::Image;
 use crate::memory::{Hold, Part, Shed, heap_growth};
 use crate::model::{Binary, Function};

@@ -33,13 +33,13 @@ pub use range::read_range;
 
 /// Names frames. It cannot move between threads.
 #[derive(Default)]
-pub struct Namer {
+pub struct Symbolizer {
     files: Shelf,
     kernel: KernelNames,
     texts: Texts,
 }
 
-impl Namer {
+impl Symbolizer {
     /// The frame at `location`. What cannot be named for certain gets its file's name, and the offset at
     /// which its function begins.
     pub fn name(&mut self, location: Location) -> Frame {

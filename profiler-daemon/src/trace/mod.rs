@@ -3,9 +3,10 @@
 //! A stack travels as a list of [`FrameId`]s. Each id is defined once, when its address is first seen, so
 //! naming costs nothing per sample.
 
+mod buffer;
+mod guard;
 mod ids;
 mod loss_times;
-mod outbox;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,8 +16,9 @@ use crate::elf::Image;
 use crate::model::{Binary, Cause, Frame, Labels, Pid, Published, Role, Subject, Task, Throttled, Tid, Uid};
 use crate::time::Monotonic;
 
+pub use buffer::UpdateBuffer;
+pub use guard::{FrameGuard, FrameGuards};
 pub use ids::{FrameId, SpareIds, UnusedFrames};
-pub use outbox::Outbox;
 
 /// Where a frame's name is to be found.
 pub enum Location {

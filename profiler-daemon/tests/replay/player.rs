@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use profiler_daemon::capture::{Drained, Event, EventKind, Origin, RawSample, Scope, UserState};
 use profiler_daemon::model::{Frame, Pid, Stop};
-use profiler_daemon::process::{Region, Tracker};
-use profiler_daemon::symbols::Namer;
+use profiler_daemon::process::{Mapping, Tracker};
+use profiler_daemon::symbols::Symbolizer;
 use profiler_daemon::time::Monotonic;
-use profiler_daemon::trace::{FrameId, Outbox, SpareIds, Update};
+use profiler_daemon::trace::{FrameId, SpareIds, Update, UpdateBuffer};
 
 /// Above the kernel's highest pid, so that nothing can come from a living process.
 const PID: Pid = Pid(1 << 23);
@@ -16,17 +16,18 @@ const PID: Pid = Pid(1 << 23);
 /// Stands in for capture and for history.
 pub struct Player {
     tracker: Tracker,
-    namer: Namer,
+    symbolizer: Symbolizer,
     frames: HashMap<FrameId, Rc<Frame>>,
 }
 
 impl Player {
-    /// A player for a process that has mapped `regions`.
-    pub fn new(regions: &[Region]) -> Self {
-        let tracker = Tracker::new(Scope::own_children(), Vec::new(), Outbox::new(SpareIds::default()), None);
-        let mut player = Self { tracker, namer: Namer::default(), frames: HashMap::new() };
+    /// A player for a process that has mapped `mappings`.
+    pub fn new(mappings: &[Mapping]) -> Self {
+        let tracker =
+            Tracker::new(Scope::own_children(), Vec::new(), UpdateBuffer::new(SpareIds::default()), None);
+        let mut player = Self { tracker, symbolizer: Symbolizer::default(), frames: HashMap::new() };
         player.apply(EventKind::Exec(Origin::default()));
-        regions.iter().for_each(|region| player.apply(EventKind::Mapped(Box::new(region.clone()))));
+        mappings.iter().for_each(|mapping| player.apply(EventKind::Mapped(Box::new(mapping.clone()))));
         player
     }
 
@@ -36,9 +37,11 @@ impl Player {
             RawSample { period: 1, weight: 1, cpu_time: 0, kernel_frames: Vec::new(), user: Some(user) };
         self.apply(EventKind::Sample(Origin::default(), Box::new(sample)));
         let mut ids = Vec::new();
-        for update in self.tracker.outbox().take() {
+        for update in self.tracker.updates().take() {
             match update {
-                Update::Define(id, location) => _ = self.frames.insert(id, self.namer.name(location).into()),
+                Update::Define(id, location) => {
+                    _ = self.frames.insert(id, self.symbolizer.name(location).into())
+                }
                 Update::Sample(trace) => ids = trace.frames,
                 _ => {}
             }

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use profiler_daemon::capture::UserState;
-use profiler_daemon::process::{Region, proc};
+use profiler_daemon::process::{Mapping, proc};
 use profiler_daemon::unwind::Registers;
 use tempfile::TempDir;
 
@@ -18,7 +18,7 @@ pub struct Step {
 pub struct Recording {
     /// Holds the program, which a replay has to open.
     pub folder: TempDir,
-    pub regions: Vec<Region>,
+    pub mappings: Vec<Mapping>,
     pub steps: Vec<Step>,
 }
 
@@ -33,10 +33,10 @@ impl Recording {
         assert!(status.success(), "{script}: {status}");
 
         let read = |name| std::fs::read(folder.path().join(name)).expect(name);
-        let (regions, bytes) = (proc::parse_maps(&read("maps")), read("steps"));
+        let (mappings, bytes) = (proc::parse_maps(&read("maps")), read("steps"));
         let mut rest = &bytes[..];
         let steps = std::iter::from_fn(|| (!rest.is_empty()).then(|| read_step(&mut rest))).collect();
-        Self { folder, regions, steps }
+        Self { folder, mappings, steps }
     }
 }
 

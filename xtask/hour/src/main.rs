@@ -17,11 +17,12 @@ use profiler_daemon::formats::Format;
 use profiler_daemon::history::{History, Limits};
 use profiler_daemon::memory;
 use profiler_daemon::model::{Pid, Profile, Query, Sample, Source, Task, Tid, Uid, When};
-use profiler_daemon::symbols::Namer;
+use profiler_daemon::symbols::Symbolizer;
 use profiler_daemon::sync::lock;
 use profiler_daemon::time::Monotonic;
 use profiler_daemon::trace::{
-    Location, Outbox, Owner, ProcessKey, ProcessRecord, SpareIds, ThreadKey, ThreadRecord, Trace, Update,
+    Location, Owner, ProcessKey, ProcessRecord, SpareIds, ThreadKey, ThreadRecord, Trace, Update,
+    UpdateBuffer,
 };
 
 const HERTZ: u32 = 97;
@@ -90,9 +91,9 @@ fn shuffled(real: &Profile) -> impl Iterator<Item = &Sample> {
 fn an_hour_of(real: &Profile, per_second: u64, limits: Limits) -> Mutex<History> {
     let (spare, start, period) = (SpareIds::default(), Monotonic::now(), period_of(HERTZ));
     let history = Mutex::new(History::new(start, period, limits, spare.clone()));
-    let (mut outbox, mut namer) = (Outbox::new(spare), Namer::default());
+    let (mut updates, mut symbolizer) = (UpdateBuffer::new(spare), Symbolizer::default());
     let ids: Vec<_> =
-        real.frames.iter().map(|frame| outbox.define(Location::Known((**frame).clone()))).collect();
+        real.frames.iter().map(|frame| updates.define(Location::Known((**frame).clone()))).collect();
     let mut counts: HashMap<Pid, u64> = HashMap::new();
     real.samples.iter().for_each(|sample| *counts.entry(sample.task.pid).or_default() += sample.count);
 
@@ -113,7 +114,7 @@ fn an_hour_of(real: &Profile, per_second: u64, limits: Limits) -> Mutex<History>
             });
             lock(&history).add_kernel_cpu(time, owner, period);
             let frames = sample.stack.iter().map(|&frame| ids[frame as usize]).collect();
-            outbox.push(Update::Sample(Trace {
+            updates.push(Update::Sample(Trace {
                 time,
                 owner: Arc::clone(owner),
                 period,
@@ -121,7 +122,7 @@ fn an_hour_of(real: &Profile, per_second: u64, limits: Limits) -> Mutex<History>
                 frames,
             }));
         }
-        absorb(outbox.take(), time, &mut namer, &history);
+        absorb(updates.take(), time, &mut symbolizer, &history);
     }
     history
 }

@@ -6,9 +6,9 @@ use crate::hooks::is_libjvm;
 use crate::model::{Pid, Tid};
 use crate::process::belonging::Belonging;
 use crate::process::board::may_publish;
-use crate::process::space::Mapped;
+use crate::process::space::MmapCall;
 use crate::process::state::Process;
-use crate::process::{Locator, Region};
+use crate::process::{Locator, Mapping};
 use crate::runtime::python::has_python_name;
 use crate::time::WallClock;
 use crate::trace::Parent;
@@ -22,7 +22,7 @@ impl Tracker {
                 let parent = self.parent_thread(pid);
                 if let Some(process) = self.processes.get_mut(&pid).filter(|it| it.belonging.is_shown) {
                     self.sampler.sample(process, tid, parent, time, &sample);
-                    process.publish_thread(tid, &mut self.sampler.outbox);
+                    process.publish_thread(tid, &mut self.sampler.updates);
                 }
             }
             EventKind::Creating(origin, sample) => {
@@ -54,21 +54,21 @@ impl Tracker {
                 if let Some(process) = self.living(pid) {
                     process.replace_memory();
                     process.belonging.declared.program = None;
-                    self.processes[&pid].publish(&mut self.sampler.outbox);
+                    self.processes[&pid].publish(&mut self.sampler.updates);
                     self.tend_hooks(pid);
                 }
             }
-            EventKind::Mapped(region) => self.map(pid, tid, *region),
+            EventKind::Mapped(mapping) => self.map(pid, tid, *mapping),
             EventKind::Exit { origin, cpu_time, last_thread } => {
                 self.admit(pid, tid, &origin);
                 let Some(process) = self.processes.get_mut(&pid) else { return };
-                process.charge(tid, cpu_time, time, &mut self.sampler.outbox);
+                process.charge(tid, cpu_time, time, &mut self.sampler.updates);
                 process.threads.entry(tid).or_default().ended = Some(time);
-                process.settle_thread(tid, &mut self.sampler.outbox);
+                process.settle_thread(tid, &mut self.sampler.updates);
                 self.bereaved.extend(process.libjvm.is_some().then_some(pid));
                 if last_thread {
                     self.searches.look_at(process, &mut self.sampler.modules, time);
-                    process.end(time, &mut self.sampler.outbox);
+                    process.end(time, &mut self.sampler.updates);
                 }
             }
             EventKind::Freed(origin, cpu_time) => {
@@ -76,8 +76,8 @@ impl Tracker {
                     return;
                 };
                 if let Some(ended) = process.threads.get(&tid).and_then(|thread| thread.ended) {
-                    process.charge(tid, cpu_time, ended, &mut self.sampler.outbox);
-                    process.settle_thread(tid, &mut self.sampler.outbox);
+                    process.charge(tid, cpu_time, ended, &mut self.sampler.updates);
+                    process.settle_thread(tid, &mut self.sampler.updates);
                     process.threads.remove(&tid);
                 }
             }
@@ -104,7 +104,7 @@ impl Tracker {
         }
         // First, so that history does not learn the name of a process that has entered an excluded namespace.
         self.note_cgroups(pid, origin.cgroups);
-        if self.processes.get_mut(&pid).is_some_and(|it| it.observe(tid, origin, &mut self.sampler.outbox)) {
+        if self.processes.get_mut(&pid).is_some_and(|it| it.observe(tid, origin, &mut self.sampler.updates)) {
             self.relabel(pid);
         }
     }
@@ -131,36 +131,36 @@ impl Tracker {
         self.admit(pid, tid, origin);
         if let Some(process) = self.processes.get_mut(&pid) {
             process.add_thread(tid, origin.thread_name, self.now);
-            process.publish_thread(tid, &mut self.sampler.outbox);
+            process.publish_thread(tid, &mut self.sampler.updates);
         }
     }
 
-    fn map(&mut self, pid: Pid, tid: Tid, region: Region) {
+    fn map(&mut self, pid: Pid, tid: Tid, mapping: Mapping) {
         let (now, parent) = (self.now, self.parent_thread(pid));
         let Some(process) = self.living(pid) else { return };
-        let mapped = Mapped::new(region, Some(WallClock::now().to_wall(now)));
-        process.space.map(mapped.clone());
+        let mmap = MmapCall::new(mapping, Some(WallClock::now().to_wall(now)));
+        process.space.map(mmap.clone());
         process.generated.forget();
-        if mapped.region.is_file()
+        if mmap.mapping.is_file()
             && std::mem::take(&mut process.belonging.awaits_program)
             && !process.space_is_stale
         {
-            process.belonging.program = Some(mapped.clone());
+            process.belonging.program = Some(mmap.clone());
         }
         let is_shown = process.belonging.is_shown;
-        if is_libjvm(&mapped.region) {
-            process.libjvm = Some(mapped.region.clone());
+        if is_libjvm(&mmap.mapping) {
+            process.libjvm = Some(mmap.mapping.clone());
             self.tend_hooks(pid);
         }
         // Now is the best chance to open the file: it may be deleted, and the process may end.
-        if mapped.region.is_file() && is_shown {
-            self.sampler.modules.bind(&mapped, &Locator::new(Some(tid), parent), now);
+        if mmap.mapping.is_file() && is_shown {
+            self.sampler.modules.bind(&mmap, &Locator::new(Some(tid), parent), now);
         }
         let Some(process) = self.processes.get_mut(&pid).filter(|_| is_shown) else { return };
         // Python code begins to run, and labels to be published, some milliseconds from now.
-        if has_python_name(mapped.region.original_path()) || may_publish(&mapped.region) {
+        if has_python_name(mmap.mapping.original_path()) || may_publish(&mmap.mapping) {
             self.sampler.look_for_companions(process, false, now);
         }
-        self.searches.note_mapping(process, &mapped.region, &mut self.sampler.modules, now);
+        self.searches.note_mapping(process, &mmap.mapping, &mut self.sampler.modules, now);
     }
 }

@@ -16,8 +16,8 @@ impl Tracker {
         self.read_place(pid);
         let Some(process) = self.processes.get_mut(&pid) else { return };
         let program = process.living_thread().and_then(proc::program);
-        let mut mappings = process.space.pieces().iter().map(|piece| &piece.mapped);
-        process.belonging.program = mappings.find(|it| Some(&it.region.path) == program.as_ref()).cloned();
+        let mut mappings = process.space.ranges().iter().map(|range| &range.mmap);
+        process.belonging.program = mappings.find(|it| Some(&it.mapping.path) == program.as_ref()).cloned();
         self.read_environment(pid);
         self.relabel(pid);
     }
@@ -96,14 +96,14 @@ impl Tracker {
     /// Works out the labels of the process anew, and whether history may know of it at all.
     pub(super) fn relabel(&mut self, pid: Pid) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
-        let outbox = &mut self.sampler.outbox;
+        let updates = &mut self.sampler.updates;
         let was_shown = process.belonging.is_shown;
         if self.labeller.excludes(process.belonging.place.as_deref()) {
             if was_shown {
                 // To history, it ends where it enters the namespace.
                 let ended = process.record.ended.or(Some(self.now));
-                outbox.push(Update::Process(ProcessRecord { ended, ..process.record.clone() }));
-                process.threads.values_mut().for_each(|thread| thread.withdraw(self.now, outbox));
+                updates.push(Update::Process(ProcessRecord { ended, ..process.record.clone() }));
+                process.threads.values_mut().for_each(|thread| thread.withdraw(self.now, updates));
                 (process.belonging.is_shown, process.runtime) = (false, Default::default());
                 self.tend_hooks(pid);
             }
@@ -123,10 +123,10 @@ impl Tracker {
         });
         if !was_shown || labels != process.record.labels {
             (process.record.labels, process.belonging.is_shown) = (labels, true);
-            process.publish(&mut self.sampler.outbox);
+            process.publish(&mut self.sampler.updates);
         }
         if !was_shown {
-            process.settle_threads(&mut self.sampler.outbox);
+            process.settle_threads(&mut self.sampler.updates);
         }
     }
 

@@ -13,9 +13,12 @@ pub(super) struct Losses {
 
 impl Tracker {
     pub(super) fn note_losses(&mut self, batch: &Drained) {
-        batch.losses.iter().for_each(|&loss| self.outbox().push(Update::Lost(loss)));
-        batch.gaps.iter().for_each(|(span, cause)| self.outbox().push(Update::Missing(span.clone(), *cause)));
-        batch.cpus_left_out.iter().for_each(|cpus| self.outbox().push(Update::CpusLeftOut(cpus.clone())));
+        batch.losses.iter().for_each(|&loss| self.updates().push(Update::Lost(loss)));
+        batch
+            .gaps
+            .iter()
+            .for_each(|(span, cause)| self.updates().push(Update::Missing(span.clone(), *cause)));
+        batch.cpus_left_out.iter().for_each(|cpus| self.updates().push(Update::CpusLeftOut(cpus.clone())));
         if let Some(blind) = &batch.blind {
             let start = self.sampler.blind.as_ref().map_or(blind.start, |it| it.start.min(blind.start));
             self.sampler.blind = Some(start..blind.end);
@@ -39,7 +42,7 @@ impl Tracker {
         self.losses.roll_calls = left;
         for process in self.processes.values_mut().filter(|process| process.record.ended.is_none()) {
             process.read_threads(self.now);
-            process.settle_threads(&mut self.sampler.outbox);
+            process.settle_threads(&mut self.sampler.updates);
         }
     }
 }
@@ -51,12 +54,12 @@ mod tests {
     use crate::capture::{Event, EventKind, Origin, Scope};
     use crate::model::{Pid, Tid};
     use crate::time::Monotonic;
-    use crate::trace::{Outbox, SpareIds};
+    use crate::trace::{SpareIds, UpdateBuffer};
 
     #[test]
     fn thread_whose_exit_was_lost_is_dropped_without_any_query() {
         let mut tracker =
-            Tracker::new(Scope::own_children(), Vec::new(), Outbox::new(SpareIds::default()), None);
+            Tracker::new(Scope::own_children(), Vec::new(), UpdateBuffer::new(SpareIds::default()), None);
         // No thread has so high an id.
         let (pid, tid, time) = (Pid(std::process::id()), Tid(1 << 23), Monotonic::now());
         let kind = EventKind::Fork(Origin::default(), pid, pid.main_thread());

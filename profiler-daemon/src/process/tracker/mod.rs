@@ -30,7 +30,7 @@ use crate::hooks::Hooks;
 use crate::labels::{self, Labeller};
 use crate::model::{Filter, Pid, comm_bytes};
 use crate::time::Monotonic;
-use crate::trace::{Outbox, ProcessKey};
+use crate::trace::{ProcessKey, UpdateBuffer};
 
 /// A thread goes on running, and being sampled, for a moment after its exit is reported.
 const KEEP_MEMORY_AFTER_EXIT: Duration = Duration::from_millis(500);
@@ -81,10 +81,10 @@ pub struct Tracker {
 
 impl Tracker {
     /// Begins with `members`, and with whoever else lives in `scope`.
-    pub fn new(scope: Scope, members: Vec<Pid>, outbox: Outbox, hints: Option<Hints>) -> Self {
+    pub fn new(scope: Scope, members: Vec<Pid>, updates: UpdateBuffer, hints: Option<Hints>) -> Self {
         let now = Monotonic::now();
         let waiting = [scope.residents(), members].concat();
-        let sampler = Sampler::new(outbox, hints);
+        let sampler = Sampler::new(updates, hints);
         Self {
             scope,
             processes: HashMap::new(),
@@ -119,8 +119,8 @@ impl Tracker {
     }
 
     /// The updates for history.
-    pub fn outbox(&mut self) -> &mut Outbox {
-        &mut self.sampler.outbox
+    pub fn updates(&mut self) -> &mut UpdateBuffer {
+        &mut self.sampler.updates
     }
 
     /// Closes the files that may be open only while a batch of events is applied.
@@ -152,7 +152,7 @@ impl Tracker {
     /// Applies a batch of events.
     pub fn apply(&mut self, batch: Drained) {
         self.note_losses(&batch);
-        self.hooking.take_reports(&mut self.processes, &mut self.sampler.outbox);
+        self.hooking.take_reports(&mut self.processes, &mut self.sampler.updates);
         for event in batch.events {
             self.now = event.time;
             self.pass_blind_time();
@@ -191,17 +191,17 @@ impl Tracker {
                 && comm.is_none_or(|comm| comm == process.comm)
             {
                 if filter.user.is_some() {
-                    process.read_user(&mut self.sampler.outbox);
+                    process.read_user(&mut self.sampler.updates);
                 }
                 // The report of an exit may be more than a query away.
                 process.was_missing = false;
-                process.reconcile(tolerance, time, &mut self.sampler.outbox);
+                process.reconcile(tolerance, time, &mut self.sampler.updates);
                 // Reading a file for every thread of the host would take too long.
                 if !is_broad || process.libjvm.is_some() {
                     process.read_threads(self.now);
                 }
                 self.sampler.refresh_identities(process);
-                process.settle_threads(&mut self.sampler.outbox);
+                process.settle_threads(&mut self.sampler.updates);
             }
         }
     }
@@ -231,8 +231,8 @@ impl Tracker {
     fn insert(&mut self, process: Process) {
         let (pid, is_fork) = (process.record.pid, process.parent.is_some());
         if let Some(mut earlier) = self.processes.insert(pid, process) {
-            earlier.end(self.now, &mut self.sampler.outbox);
-            self.hooking.tend(&mut earlier, self.now, &mut self.sampler.outbox);
+            earlier.end(self.now, &mut self.sampler.updates);
+            self.hooking.tend(&mut earlier, self.now, &mut self.sampler.updates);
         }
         // This is where history hears of it.
         if is_fork {
@@ -242,7 +242,7 @@ impl Tracker {
         }
         let Some(process) = self.processes.get_mut(&pid).filter(|it| it.belonging.is_shown) else { return };
         let delay = if is_fork { HOOK_FORK_AFTER } else { Duration::ZERO };
-        self.hooking.tend(process, self.now + delay, &mut self.sampler.outbox);
+        self.hooking.tend(process, self.now + delay, &mut self.sampler.updates);
         if !is_fork {
             self.sampler.look_for_companions(process, false, self.now);
         }
@@ -250,8 +250,8 @@ impl Tracker {
         // read too late for that. A whole host has too many files, most of them idle, to open them all.
         if !is_fork && !self.scope.is_whole_host() {
             let locator = Locator::new(process.living_thread(), None);
-            for piece in process.space.pieces().iter().filter(|piece| piece.mapped.region.is_file()) {
-                self.sampler.modules.bind(&piece.mapped, &locator, self.now);
+            for range in process.space.ranges().iter().filter(|range| range.mmap.mapping.is_file()) {
+                self.sampler.modules.bind(&range.mmap, &locator, self.now);
             }
             self.note_program(pid);
         }
@@ -259,7 +259,7 @@ impl Tracker {
 
     fn tend_hooks(&mut self, pid: Pid) {
         if let Some(process) = self.processes.get_mut(&pid) {
-            self.hooking.tend(process, self.now, &mut self.sampler.outbox);
+            self.hooking.tend(process, self.now, &mut self.sampler.updates);
         }
     }
 
@@ -276,11 +276,11 @@ impl Tracker {
         // One that is ending is not listed either, but has no mappings. Its last samples are on their way.
         let has_left = |pid: &Pid, process: &mut Process| {
             !residents.contains(pid)
-                && process.living_thread().is_some_and(|tid| !proc::executable_regions(tid).is_empty())
+                && process.living_thread().is_some_and(|tid| !proc::executable_mappings(tid).is_empty())
         };
         for (_, mut process) in self.processes.extract_if(has_left) {
-            process.end(self.now, &mut self.sampler.outbox);
-            self.hooking.tend(&mut process, self.now, &mut self.sampler.outbox);
+            process.end(self.now, &mut self.sampler.updates);
+            self.hooking.tend(&mut process, self.now, &mut self.sampler.updates);
         }
     }
 
@@ -302,14 +302,14 @@ impl Tracker {
                 self.sampler.tend_runtime(process, now);
             }
             process.prune_space(now);
-            let outbox = &mut self.sampler.outbox;
+            let updates = &mut self.sampler.updates;
             if reconcile {
-                process.reconcile(RECONCILE_TOLERANCE, now, outbox);
+                process.reconcile(RECONCILE_TOLERANCE, now, updates);
                 process.threads.retain(|_, thread| {
                     thread.ended.is_none_or(|ended| now - ended < KEEP_THREAD_AFTER_EXIT)
                 });
             }
-            self.hooking.tend(process, now, outbox);
+            self.hooking.tend(process, now, updates);
             if process.record.ended.is_none_or(|ended| now - ended < KEEP_MEMORY_AFTER_EXIT) {
                 return true;
             }
@@ -320,6 +320,6 @@ impl Tracker {
         });
         self.forget_unused_frames();
         let relief = self.give_way();
-        self.sampler.modules.tidy(now, relief, &mut self.sampler.outbox);
+        self.sampler.modules.tidy(now, relief, &mut self.sampler.updates);
     }
 }

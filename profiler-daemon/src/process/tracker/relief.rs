@@ -15,7 +15,7 @@ const SETTLED_AFTER: Duration = Duration::from_secs(5);
 impl Tracker {
     /// Has every cache forget the frames that history has reported as unused.
     pub(super) fn forget_unused_frames(&mut self) {
-        let Some(unused) = self.outbox().take_unused() else { return };
+        let Some(unused) = self.updates().take_unused() else { return };
         for process in self.processes.values_mut() {
             process.perf_map.iter_mut().for_each(|map| map.get_mut().forget_unused(&unused));
             process.python.state.iter_mut().for_each(|python| python.forget_unused(&unused));
@@ -72,7 +72,7 @@ impl Tracker {
             _ if is_known => return false,
             (EventKind::Sample(_, sample), _) => {
                 let (period, samples) = (sample.period, sample.weight / sample.period.max(1));
-                self.outbox().push(Update::Lost(Loss { time: event.time, period, samples }));
+                self.updates().push(Update::Lost(Loss { time: event.time, period, samples }));
             }
             _ => {}
         }

@@ -33,7 +33,7 @@ impl Tracker {
                 inside.map(|process| process.record.key).collect()
             };
             if let Some(news) = group.news(members) {
-                self.sampler.outbox.push(Update::Throttled(news));
+                self.sampler.updates.push(Update::Throttled(news));
             }
         }
     }

@@ -84,7 +84,7 @@ impl Tracker {
             // Or the pause until the next request would count as an interval between censuses.
             if self.waits.counted != Monotonic(0) || !self.waits.sheet.is_empty() {
                 self.waits = Waits { switches: self.waits.switches.take(), ..Waits::default() };
-                self.outbox().push(Update::Wait(WaitUpdate::Stopped));
+                self.updates().push(Update::Wait(WaitUpdate::Stopped));
             }
             return;
         };
@@ -144,7 +144,7 @@ impl Tracker {
         let (mut sample, since): (RawSample, _) = match event {
             WaitEvent::Spent(spent) => {
                 let update = sheet.enter(&spent, process.owner(tid));
-                return sampler.outbox.push(Update::Wait(update));
+                return sampler.updates.push(Update::Wait(update));
             }
             WaitEvent::Leaving(sample) => (sample, time),
             WaitEvent::Asleep { mut sample, mut stack, task, since } => {
@@ -174,9 +174,9 @@ impl Tracker {
             frames = sampler.unwind(process, tid, parent, time, &sample);
         }
         sampler.add_labels(&sample, &mut frames);
-        process.publish_thread(tid, &mut sampler.outbox);
+        process.publish_thread(tid, &mut sampler.updates);
         sheet.follow(tid, since);
-        sampler.outbox.push(Update::Wait(WaitUpdate::Stack(process.owner(tid).thread, frames)));
+        sampler.updates.push(Update::Wait(WaitUpdate::Stack(process.owner(tid).thread, frames)));
     }
 }
 
@@ -185,7 +185,7 @@ mod tests {
     use super::*;
     use crate::capture::Scope;
     use crate::model::{Matcher, Pattern};
-    use crate::trace::{Outbox, ProcessKey, SpareIds};
+    use crate::trace::{ProcessKey, SpareIds, UpdateBuffer};
 
     #[test]
     fn choosing_processes_runs_no_regular_expression() {
@@ -200,7 +200,7 @@ mod tests {
     #[test]
     fn request_that_leaves_no_clock_behind_is_forgotten_too() {
         let mut tracker =
-            Tracker::new(Scope::own_children(), Vec::new(), Outbox::new(SpareIds::default()), None);
+            Tracker::new(Scope::own_children(), Vec::new(), UpdateBuffer::new(SpareIds::default()), None);
         tracker.waits.counted = Monotonic::now();
         tracker.tend_waits(false);
         assert_eq!(tracker.waits.counted, Monotonic(0));

@@ -21,10 +21,10 @@ use super::unloading::Unloading;
 use super::vm_structs::{Library, VmStructs};
 use crate::elf::Image;
 use crate::model::{Frame, FrameKind, Pid, Tid};
-use crate::process::{Region, proc};
-use crate::runtime::{Lease, Leases, Memory};
+use crate::process::{Mapping, proc};
+use crate::runtime::Memory;
 use crate::time::Monotonic;
-use crate::trace::{Outbox, UnusedFrames};
+use crate::trace::{FrameGuard, FrameGuards, UnusedFrames, UpdateBuffer};
 
 /// Beyond these, the caches are emptied. Each site and method takes a few hundred bytes.
 const MAX_SITES: usize = 1 << 16;
@@ -70,9 +70,9 @@ pub enum Attach {
 
 /// Frames that stand for no one method.
 pub(super) struct Markers {
-    pub unknown: Lease,
-    pub gap: Lease,
-    pub frozen: Lease,
+    pub unknown: FrameGuard,
+    pub gap: FrameGuard,
+    pub frozen: FrameGuard,
 }
 
 /// A HotSpot JVM. Despite the word "attach", it is only ever read.
@@ -88,7 +88,7 @@ pub struct Jvm {
     pub(super) blobs: BTreeMap<u64, Rc<KnownBlob>>,
     /// By address, and whether that is a return address.
     pub(super) sites: HashMap<(u64, bool), (Rc<KnownBlob>, Rc<Site>)>,
-    pub(super) leases: Leases,
+    pub(super) guards: FrameGuards,
     pub(super) markers: Markers,
     threads: Option<Threads>,
     /// When [`Jvm::forget_unused`] last ran.
@@ -96,12 +96,18 @@ pub struct Jvm {
 }
 
 impl Jvm {
-    /// Reads the JVM that has `image` mapped as `region`, through its thread `tid`.
-    pub fn attach(image: &Image, region: &Region, tid: Tid, leases: &Leases, outbox: &mut Outbox) -> Attach {
+    /// Reads the JVM that has `image` mapped as `mapping`, through its thread `tid`.
+    pub fn attach(
+        image: &Image,
+        mapping: &Mapping,
+        tid: Tid,
+        guards: &FrameGuards,
+        updates: &mut UpdateBuffer,
+    ) -> Attach {
         if !image.layout.is_64_bit() {
             return Attach::Unsupported("it is not 64-bit code".into());
         }
-        let library = Library { image, bias: region.bias(&image.layout) };
+        let library = Library { image, bias: mapping.bias(&image.layout) };
         let symbols = library.table_symbols();
         if !symbols.contains_key("Structs") {
             return Attach::Unsupported(
@@ -142,7 +148,7 @@ impl Jvm {
         }
         let Some(pid) = proc::process_of(tid) else { return Attach::Starting };
         match CodeCache::read(&vm.layout.heaps, &vm.memory) {
-            Some(cache) => Self::start(vm, cache, pid, (&structs, library, &flags), leases, outbox)
+            Some(cache) => Self::start(vm, cache, pid, (&structs, library, &flags), guards, updates)
                 .map_or(Attach::Starting, Attach::Ready),
             None if vm.is_alive() => {
                 Attach::Unsupported("its layout is unknown: its code cache makes no sense".into())
@@ -156,15 +162,15 @@ impl Jvm {
         code_cache: CodeCache,
         pid: Pid,
         (structs, library, flags): (&VmStructs<'_>, Library<'_>, &Flags),
-        leases: &Leases,
-        outbox: &mut Outbox,
+        guards: &FrameGuards,
+        updates: &mut UpdateBuffer,
     ) -> Option<Box<Self>> {
         let call_stub_return = vm.memory.word(vm.layout.call_stub_return, 0)?;
         // The segment with the zero-initialised data need not be the last: patchelf adds one.
         let data = library.image.layout.loads().max_by_key(|it| it.p_memsz.saturating_sub(it.p_filesz))?;
         let address = |offset: u64| library.bias.wrapping_add(data.p_vaddr).wrapping_add(offset);
         let unloading = Unloading::new(structs, flags, vm.layout.release, pid, &vm.memory);
-        let mut marker = |frame| leases.lease(frame, outbox);
+        let mut marker = |frame| guards.define(frame, updates);
         Some(Box::new(Self {
             code_cache,
             call_stub_return,
@@ -174,7 +180,7 @@ impl Jvm {
             methods: Methods::default(),
             blobs: BTreeMap::new(),
             sites: HashMap::new(),
-            leases: leases.clone(),
+            guards: guards.clone(),
             markers: Markers {
                 unknown: marker(Frame {
                     named: false,

@@ -4,14 +4,13 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::Walker;
 use super::blob::{Blob, Kind, Nmethod};
 use super::interpreter::{Interpreter, Stage};
 use super::method::Spot;
 use super::scopes::PcDescs;
 use super::site::{Frames, Site, Way, by_frame_pointer, frameless};
 use super::unloading::{Freed, Proof, Witness};
-use super::{compiled, stubs};
+use super::{Walker, compiled, stubs};
 use crate::model::{Frame, FrameKind};
 use crate::time::Monotonic;
 use crate::unwind::instructions::Position;
@@ -137,7 +136,7 @@ impl Walker<'_> {
 
     fn stub(&mut self, name: &str) -> Frames {
         Frames::Stub(
-            self.jvm.leases.lease(Frame::plain(FrameKind::Native, name), &mut self.outbox.borrow_mut()),
+            self.jvm.guards.define(Frame::plain(FrameKind::Native, name), &mut self.updates.borrow_mut()),
         )
     }
 
@@ -192,8 +191,8 @@ impl Walker<'_> {
         } else {
             let ways = jvm.stubs.ways(blob, address, position, &jvm.vm)?;
             match self.stub(&name) {
-                Frames::Stub(lease) if DEOPTIMIZING_BLOBS.contains(&blob_name) => {
-                    Site { frames: Frames::Deoptimizing(lease), ways }
+                Frames::Stub(guard) if DEOPTIMIZING_BLOBS.contains(&blob_name) => {
+                    Site { frames: Frames::Deoptimizing(guard), ways }
                 }
                 frames => Site { frames, ways },
             }
@@ -269,7 +268,7 @@ impl Walker<'_> {
             .iter()
             .map(|&(address, spot)| {
                 let method = self.method(address)?;
-                Some((method.frame(spot, &self.jvm.leases, &mut self.outbox.borrow_mut()), method))
+                Some((method.frame(spot, &self.jvm.guards, &mut self.updates.borrow_mut()), method))
             })
             .collect();
         frames.into_iter().collect::<Option<_>>().map(Frames::Java)

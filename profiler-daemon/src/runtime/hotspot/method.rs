@@ -13,9 +13,9 @@ use super::names::{method_name, parameters, source_path, symbol_text};
 use super::stream::LineTable;
 use super::unloading::{Freed, Proof, Unloading, Witness};
 use crate::model::{Definition, Frame, FrameKind, Function, Linkage};
-use crate::runtime::{Lease, Leases, Memory};
+use crate::runtime::Memory;
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Outbox, UnusedFrames};
+use crate::trace::{FrameGuard, FrameGuards, FrameId, UnusedFrames, UpdateBuffer};
 
 const MAX_CALLS: usize = 3584;
 const HAS_LINE_NUMBERS: u64 = 1;
@@ -49,7 +49,7 @@ pub struct Method {
     facts: Facts,
     witness: Witness,
     /// Its frames so far, by line. None is for [`Spot::Unknown`].
-    frames: RefCell<Vec<(Option<u16>, Lease)>>,
+    frames: RefCell<Vec<(Option<u16>, FrameGuard)>>,
 }
 
 impl Method {
@@ -69,7 +69,7 @@ impl Method {
     }
 
     /// The frame for `spot`. It is valid for as long as the method lives.
-    pub fn frame(&self, spot: Spot, leases: &Leases, outbox: &mut Outbox) -> FrameId {
+    pub fn frame(&self, spot: Spot, guards: &FrameGuards, updates: &mut UpdateBuffer) -> FrameId {
         let line = match spot {
             Spot::Bytecode(index) => Some(self.facts.lines.line_of(index)),
             Spot::Edge => Some(0),
@@ -91,7 +91,7 @@ impl Method {
                 named: true,
                 inlining_unknown: spot == Spot::Unknown,
             };
-            frames.insert(position, (line, leases.lease(frame, outbox)));
+            frames.insert(position, (line, guards.define(frame, updates)));
             position
         });
         frames[position].1.id()

@@ -4,8 +4,7 @@ use std::rc::Rc;
 
 use super::method::Method;
 use super::outlook::Value;
-use crate::runtime::Lease;
-use crate::trace::FrameId;
+use crate::trace::{FrameGuard, FrameId};
 use crate::unwind::arch::{CALLEE_SAVED, Register};
 use crate::unwind::rule::{Offsets, Saved};
 
@@ -22,10 +21,10 @@ pub enum Frames {
     Java(Vec<(FrameId, Rc<Method>)>),
     /// A method whose name could not be confirmed.
     Unknown,
-    Stub(Lease),
+    Stub(FrameGuard),
     /// A stub that replaces a compiled frame by interpreted ones. It makes room for those before the VM
     /// fills them in, so they may hold the methods of earlier frames.
-    Deoptimizing(Lease),
+    Deoptimizing(FrameGuard),
     /// An interpreted method, which the frame itself names.
     Interpreted,
     /// An interpreted method that has no frame yet, and is in `rbx`.

@@ -11,7 +11,7 @@ use super::threads::peek;
 use crate::capture::UserState;
 use crate::model::Stop;
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Outbox};
+use crate::trace::{FrameId, UpdateBuffer};
 use crate::unwind::arch::Register;
 use crate::unwind::instructions::Position;
 use crate::unwind::{Cursor, Registers, Runtime};
@@ -26,7 +26,7 @@ const RUNS_CONTINUATIONS: &str = "jdk.internal.vm.Continuation.run";
 /// A JVM, for the walk of one sample.
 pub struct Walker<'a> {
     pub(super) jvm: &'a mut Jvm,
-    pub(super) outbox: &'a RefCell<&'a mut Outbox>,
+    pub(super) updates: &'a RefCell<&'a mut UpdateBuffer>,
     pub(super) sample: &'a UserState,
     /// When the sample was taken.
     pub(super) time: Monotonic,
@@ -39,12 +39,12 @@ impl<'a> Walker<'a> {
     /// Prepares to walk `sample`, which was taken at `time`.
     pub fn new(
         jvm: &'a mut Jvm,
-        outbox: &'a RefCell<&'a mut Outbox>,
+        updates: &'a RefCell<&'a mut UpdateBuffer>,
         sample: &'a UserState,
         time: Monotonic,
     ) -> Self {
         jvm.unloading.catch_up(time, &jvm.vm.memory);
-        Self { jvm, outbox, sample, time, next: None, is_deoptimizing: false }
+        Self { jvm, updates, sample, time, next: None, is_deoptimizing: false }
     }
 
     pub(super) fn method(&mut self, address: u64) -> Option<Rc<Method>> {
@@ -71,7 +71,7 @@ impl<'a> Walker<'a> {
     fn push_frames(&mut self, found: &Frames, cursor: &Cursor, frames: &mut Vec<FrameId>) {
         let id = match found {
             Frames::Java(methods) => return frames.extend(methods.iter().map(|&(id, _)| id)),
-            Frames::Stub(lease) | Frames::Deoptimizing(lease) => Some(lease.id()),
+            Frames::Stub(guard) | Frames::Deoptimizing(guard) => Some(guard.id()),
             Frames::ReturnBarrier => Some(self.jvm.markers.frozen.id()),
             Frames::Interpreted => self.interpreted(cursor),
             Frames::Entering => self.entering(cursor),
@@ -83,8 +83,8 @@ impl<'a> Walker<'a> {
     fn entering(&mut self, cursor: &Cursor) -> Option<FrameId> {
         Some(self.method(cursor.registers.get(Register::BX)?)?.frame(
             Spot::Bytecode(0),
-            &self.jvm.leases,
-            &mut self.outbox.borrow_mut(),
+            &self.jvm.guards,
+            &mut self.updates.borrow_mut(),
         ))
     }
 
@@ -119,7 +119,7 @@ impl<'a> Walker<'a> {
             // A pointer into some other method shows that this is not the frame's.
             (None, Some(pointer)) => method.bytecode_index(pointer)?,
         };
-        let frame = method.frame(Spot::Bytecode(index), &self.jvm.leases, &mut self.outbox.borrow_mut());
+        let frame = method.frame(Spot::Bytecode(index), &self.jvm.guards, &mut self.updates.borrow_mut());
         if let Some(call) = call {
             self.jvm.methods.note_call(call, method, frame);
         }

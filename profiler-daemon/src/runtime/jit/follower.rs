@@ -9,9 +9,8 @@ use super::shape::Shape;
 use super::table::{Entry, Table};
 use crate::memory::{self, MIB, Promise};
 use crate::model::Tid;
-use crate::runtime::Leases;
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Outbox, UnusedFrames};
+use crate::trace::{FrameGuards, FrameId, UnusedFrames, UpdateBuffer};
 
 /// The waits between looks for a map that is not there.
 const FIRST_LOOK: Duration = Duration::from_millis(10);
@@ -36,7 +35,7 @@ pub struct Follower {
     last_sample: Monotonic,
     /// By address. Any new line may outdate them.
     pub(super) shapes: HashMap<u64, Shape>,
-    pub(super) leases: Leases,
+    pub(super) guards: FrameGuards,
 }
 
 fn empty_table() -> Table {
@@ -45,7 +44,7 @@ fn empty_table() -> Table {
 
 impl Follower {
     /// One that has not looked for its map yet.
-    pub fn new(leases: &Leases) -> Self {
+    pub fn new(guards: &FrameGuards) -> Self {
         Self {
             file: None,
             next_look: (Monotonic(0), FIRST_LOOK),
@@ -54,7 +53,7 @@ impl Follower {
             spent: (Monotonic(0), 0),
             last_sample: Monotonic(0),
             shapes: HashMap::new(),
-            leases: leases.clone(),
+            guards: guards.clone(),
         }
     }
 
@@ -148,7 +147,7 @@ impl Follower {
     }
 
     /// The frame for the code that was at `address` at `time`.
-    pub fn frame(&self, address: u64, time: Monotonic, outbox: &mut Outbox) -> Option<FrameId> {
-        Some(self.find(address, time)?.1.frame(&self.leases, outbox))
+    pub fn frame(&self, address: u64, time: Monotonic, updates: &mut UpdateBuffer) -> Option<FrameId> {
+        Some(self.find(address, time)?.1.frame(&self.guards, updates))
     }
 }

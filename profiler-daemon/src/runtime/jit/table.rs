@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 
 use super::names;
 use crate::memory::{Hold, Part, Shed};
-use crate::runtime::{Lease, Leases};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Outbox, UnusedFrames};
+use crate::trace::{FrameGuard, FrameGuards, FrameId, UnusedFrames, UpdateBuffer};
 
 /// The rest of a longer line is left out.
 const MAX_LINE_BYTES: usize = 1024;
@@ -25,7 +24,7 @@ pub struct Entry {
     line: u64,
     /// A sample before this may be of other code that was in its place.
     certain_from: Monotonic,
-    frame: OnceCell<Lease>,
+    frame: OnceCell<FrameGuard>,
     /// Whether it has had a frame before.
     was_needed: bool,
 }
@@ -44,8 +43,8 @@ impl Entry {
         self.name.starts_with(V8_STUB)
     }
 
-    pub(super) fn frame(&self, leases: &Leases, outbox: &mut Outbox) -> FrameId {
-        self.frame.get_or_init(|| leases.lease(names::frame(&self.name), outbox)).id()
+    pub(super) fn frame(&self, guards: &FrameGuards, updates: &mut UpdateBuffer) -> FrameId {
+        self.frame.get_or_init(|| guards.define(names::frame(&self.name), updates)).id()
     }
 
     fn bytes(&self) -> usize {
@@ -200,7 +199,7 @@ mod tests {
     fn full_table_keeps_the_newest_lines_and_those_that_were_needed() {
         let mut table = Table::new(64 << 10);
         table.feed(b"0 10 needed\n", Monotonic(0));
-        table.entries[&0].frame(&Leases::default(), &mut Outbox::new(Default::default()));
+        table.entries[&0].frame(&FrameGuards::default(), &mut UpdateBuffer::new(Default::default()));
         table.forget_unused(&UnusedFrames(vec![true; 100]));
         assert!(table.entries[&0].frame.get().is_none());
         for index in 1..=5000 {

@@ -10,7 +10,7 @@ use super::shape::{Shape, shape_at};
 use crate::model::{Stop, Tid};
 use crate::process::{AddressSpace, memory};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Outbox};
+use crate::trace::{FrameId, UpdateBuffer};
 use crate::unwind::arch::Register;
 use crate::unwind::instructions::Position;
 use crate::unwind::{Cursor, Registers, Runtime, Stack};
@@ -32,7 +32,7 @@ pub struct Walker<'a> {
     /// A thread through which its code can be read.
     pub thread: Option<Tid>,
     /// Where frames are defined.
-    pub outbox: &'a RefCell<&'a mut Outbox>,
+    pub updates: &'a RefCell<&'a mut UpdateBuffer>,
     /// The sample's stack.
     pub stack: &'a Stack,
     /// The sample's time.
@@ -55,13 +55,13 @@ impl Walker<'_> {
     /// The address under which the map lists the code at `address`. V8 maps its built-in functions a second
     /// time, near the code that calls them, and lists the first.
     fn listed(&self, address: u64) -> Option<u64> {
-        let mapped = &self.space.find(address)?.mapped;
-        if mapped.region.is_generated() {
+        let mmap = &self.space.find(address)?.mmap;
+        if mmap.mapping.is_generated() {
             return Some(address);
         }
-        let first = &self.space.find(self.map.borrow().table.builtin?)?.mapped.region;
-        (first.inode.number == mapped.region.inode.number)
-            .then(|| mapped.file_offset(address).wrapping_sub(first.file_offset).wrapping_add(first.start))
+        let first = &self.space.find(self.map.borrow().table.builtin?)?.mmap.mapping;
+        (first.inode.number == mmap.mapping.inode.number)
+            .then(|| mmap.file_offset(address).wrapping_sub(first.file_offset).wrapping_add(first.start))
     }
 
     fn function(&self, address: u64) -> Option<Function> {
@@ -85,14 +85,14 @@ impl Walker<'_> {
         if let Some(shape) = self.map.borrow().shapes.get(&address) {
             return *shape;
         }
-        let (Some(thread), Some(piece)) = (self.thread, self.space.find(address)) else {
+        let (Some(thread), Some(range)) = (self.thread, self.space.find(address)) else {
             return Shape::Unknown;
         };
-        let (start, end) = function.map_or((piece.start, piece.end), |it| (it.start, it.end));
+        let (start, end) = function.map_or((range.start, range.end), |it| (it.start, it.end));
         let start = start.max(address.saturating_sub(WINDOW_BYTES));
         let length = end.min(address.saturating_add(WINDOW_BYTES)) - start;
         let shape = shape_at(
-            &memory::read_region(thread, &piece.mapped.region, start, length as usize),
+            &memory::read_region(thread, &range.mmap.mapping, start, length as usize),
             address - start,
         );
         let shapes = &mut self.map.borrow_mut().shapes;
@@ -138,13 +138,13 @@ impl Walker<'_> {
 
 impl Runtime for Walker<'_> {
     fn owns(&self, address: u64) -> bool {
-        self.space.find(address).is_some_and(|piece| piece.mapped.region.is_generated())
+        self.space.find(address).is_some_and(|range| range.mmap.mapping.is_generated())
             || self.function(address).is_some()
     }
 
     fn step(&mut self, cursor: &mut Cursor, frames: &mut Vec<FrameId>) -> Result<(), Stop> {
         let inside = cursor.registers.ip().wrapping_sub((cursor.position == Position::AfterCall).into());
-        let name = |listed| self.map.borrow().frame(listed, self.time, &mut self.outbox.borrow_mut());
+        let name = |listed| self.map.borrow().frame(listed, self.time, &mut self.updates.borrow_mut());
         frames.push(self.listed(inside).and_then(name).unwrap_or(self.unnamed));
 
         let bp = cursor.registers.get(Register::BP).ok_or(Stop::NoRule)?;

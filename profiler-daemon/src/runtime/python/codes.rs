@@ -9,9 +9,9 @@ use super::Interpreter;
 use super::code::Code;
 use crate::memory::{Hold, Part};
 use crate::model::{Frame, FrameKind};
-use crate::runtime::{Lease, Leases, Memory};
+use crate::runtime::Memory;
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Outbox, UnusedFrames};
+use crate::trace::{FrameGuard, FrameGuards, FrameId, UnusedFrames, UpdateBuffer};
 
 /// Beyond this, the cache starts over. A function takes a few hundred bytes.
 const MAX_BYTES: usize = 8 << 20;
@@ -36,7 +36,7 @@ pub struct Codes {
 /// A code object, with the frames of the lines that samples have been at.
 struct Known {
     code: Code,
-    frames: HashMap<u32, Lease>,
+    frames: HashMap<u32, FrameGuard>,
 }
 
 impl Default for Codes {
@@ -90,8 +90,8 @@ impl Codes {
         &mut self,
         interpreter: &Interpreter,
         link: &PythonLink,
-        leases: &Leases,
-        outbox: &mut Outbox,
+        guards: &FrameGuards,
+        updates: &mut UpdateBuffer,
     ) -> Named {
         let Some(Known { code, frames }) = self.known.get_mut(&(link.code, link.stamp)) else {
             return Named::Unknown;
@@ -100,10 +100,10 @@ impl Codes {
             return Named::Hidden;
         }
         let line = code.line(interpreter, link);
-        let lease = frames.entry(line).or_insert_with(|| {
+        let guard = frames.entry(line).or_insert_with(|| {
             self.held.set(self.held.bytes() + BYTES_PER_LINE);
             let functions = [code.function(line)].into();
-            leases.lease(
+            guards.define(
                 Frame {
                     kind: FrameKind::Python,
                     binary: None,
@@ -112,10 +112,10 @@ impl Codes {
                     named: true,
                     inlining_unknown: false,
                 },
-                outbox,
+                updates,
             )
         });
-        Named::Frame(lease.id())
+        Named::Frame(guard.id())
     }
 
     /// Lets go of the frames that are `unused`, and of the code that then has none.

@@ -11,10 +11,10 @@ use super::placement::{self, NativeStack};
 use super::{Chain, Interpreter};
 use crate::elf::{Image, Volume};
 use crate::model::{Frame, FrameKind, Tid};
-use crate::process::Region;
-use crate::runtime::{Lease, Leases, Memory};
+use crate::process::Mapping;
+use crate::runtime::Memory;
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Outbox, UnusedFrames};
+use crate::trace::{FrameGuard, FrameGuards, FrameId, UnusedFrames, UpdateBuffer};
 
 /// A host may have thousands of Python processes, and each one's memory takes a descriptor.
 const CLOSE_AFTER: Duration = Duration::from_secs(5);
@@ -22,21 +22,21 @@ const FORGET_AFTER: Duration = Duration::from_secs(60);
 
 /// Frames that stand for no one function, and the source of all others.
 pub struct Markers {
-    leases: Leases,
-    unknown: Lease,
-    python_gap: Lease,
-    native_gap: Lease,
+    guards: FrameGuards,
+    unknown: FrameGuard,
+    python_gap: FrameGuard,
+    native_gap: FrameGuard,
 }
 
 impl Markers {
     /// Defines them.
-    pub fn new(leases: &Leases, outbox: &mut Outbox) -> Self {
+    pub fn new(guards: &FrameGuards, updates: &mut UpdateBuffer) -> Self {
         let unknown = Frame { named: false, ..Frame::plain(FrameKind::Python, "[unknown Python function]") };
         Self {
-            leases: leases.clone(),
-            unknown: leases.lease(unknown, outbox),
-            python_gap: leases.lease(Frame::plain(FrameKind::Marker, "[Python frames left out]"), outbox),
-            native_gap: leases.lease(Frame::plain(FrameKind::Marker, "[native frames left out]"), outbox),
+            guards: guards.clone(),
+            unknown: guards.define(unknown, updates),
+            python_gap: guards.define(Frame::plain(FrameKind::Marker, "[Python frames left out]"), updates),
+            native_gap: guards.define(Frame::plain(FrameKind::Marker, "[native frames left out]"), updates),
         }
     }
 }
@@ -54,11 +54,11 @@ pub struct Python {
 }
 
 impl Python {
-    /// The `interpreter` in `image`, some of whose code is mapped as `region`.
-    pub fn new(interpreter: Interpreter, image: &Image, region: &Region) -> Self {
+    /// The `interpreter` in `image`, some of whose code is mapped as `mapping`.
+    pub fn new(interpreter: Interpreter, image: &Image, mapping: &Mapping) -> Self {
         Self {
             interpreter: interpreter.into(),
-            bias: region.bias(&image.layout),
+            bias: mapping.bias(&image.layout),
             volume: image.volume,
             memory: OnceCell::new(),
             codes: Rc::default(),
@@ -101,7 +101,7 @@ impl Python {
         (chain, native): (&Chain, &NativeStack<'_>),
         (living, time): (Option<Tid>, Monotonic),
         markers: &Markers,
-        outbox: &mut Outbox,
+        updates: &mut UpdateBuffer,
         frames: &mut Vec<FrameId>,
     ) {
         self.codes.borrow_mut().last_used = time;
@@ -123,7 +123,7 @@ impl Python {
             }
             let before = woven.len();
             placed = placed.max(host.links.end);
-            self.append(&chain.links[host.links], (living, time), markers, outbox, &mut woven);
+            self.append(&chain.links[host.links], (living, time), markers, updates, &mut woven);
             // Python's frames say all that the evaluator's would.
             let is_replaced =
                 woven.len() > before && !host.has_gap && evaluators.binary_search(&host.native).is_ok();
@@ -139,7 +139,7 @@ impl Python {
         // The chain does not depend on the native stack, and so can go on where that was cut.
         if !native.is_whole && placed < chain.links.len() {
             woven.push(markers.native_gap.id());
-            self.append(&chain.links[placed..], (living, time), markers, outbox, &mut woven);
+            self.append(&chain.links[placed..], (living, time), markers, updates, &mut woven);
         }
         *frames = woven;
     }
@@ -149,7 +149,7 @@ impl Python {
         links: &[PythonLink],
         (living, time): (Option<Tid>, Monotonic),
         markers: &Markers,
-        outbox: &mut Outbox,
+        updates: &mut UpdateBuffer,
         frames: &mut Vec<FrameId>,
     ) {
         let mut codes = self.codes.borrow_mut();
@@ -160,7 +160,7 @@ impl Python {
                     codes.learn(memory, &self.interpreter, link);
                 }
             }
-            match codes.name(&self.interpreter, link, &markers.leases, outbox) {
+            match codes.name(&self.interpreter, link, &markers.guards, updates) {
                 Named::Frame(id) => frames.push(id),
                 Named::Hidden => {}
                 Named::Unknown => frames.push(markers.unknown.id()),

@@ -37,14 +37,14 @@ fn exists(&(command, id): &(u32, u32)) -> bool {
 /// How many bytes of the code of libc and libjvm differ from their files.
 fn patched_bytes(pid: u32) -> usize {
     let memory = File::open(format!("/proc/{pid}/mem")).expect("a living JVM");
-    let mut regions = proc::executable_regions(Tid(pid));
-    regions.retain(|region| region.path.ends_with("libc.so.6") || region.path.ends_with("libjvm.so"));
-    let differences = regions.iter().map(|region| {
-        let [mut loaded, mut stored] = [(); 2].map(|()| vec![0; (region.end - region.start) as usize]);
-        memory.read_exact_at(&mut loaded, region.start).expect("a living JVM");
-        let length = File::open(&region.path)
+    let mut mappings = proc::executable_mappings(Tid(pid));
+    mappings.retain(|mapping| mapping.path.ends_with("libc.so.6") || mapping.path.ends_with("libjvm.so"));
+    let differences = mappings.iter().map(|mapping| {
+        let [mut loaded, mut stored] = [(); 2].map(|()| vec![0; (mapping.end - mapping.start) as usize]);
+        memory.read_exact_at(&mut loaded, mapping.start).expect("a living JVM");
+        let length = File::open(&mapping.path)
             .expect("its file")
-            .read_at(&mut stored, region.file_offset)
+            .read_at(&mut stored, mapping.file_offset)
             .expect("its file");
         let pages =
             loaded[..length].chunks(4096).zip(stored.chunks(4096)).filter(|(one, other)| one != other);

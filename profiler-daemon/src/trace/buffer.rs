@@ -15,7 +15,7 @@ const MAX_HELD_FILES: usize = 12;
 const SETTLED_AFTER_SECONDS: i64 = 600;
 
 /// Collects updates, and hands out frame ids.
-pub struct Outbox {
+pub struct UpdateBuffer {
     updates: Vec<Update>,
     /// The files that the updates hold.
     files: Vec<Weak<Image>>,
@@ -25,8 +25,8 @@ pub struct Outbox {
     losses: LossTimes,
 }
 
-impl Outbox {
-    /// An empty outbox that reuses the ids that come back through `spare`.
+impl UpdateBuffer {
+    /// An empty buffer that reuses the ids that come back through `spare`.
     pub fn new(spare: SpareIds) -> Self {
         Self {
             updates: Vec::new(),
@@ -114,7 +114,7 @@ mod tests {
         for stop in Stop::ALL {
             assert_eq!(FrameId::marker(stop).stop(), stop);
         }
-        let first = Outbox::new(SpareIds::default()).define(Location::Kernel(1));
+        let first = UpdateBuffer::new(SpareIds::default()).define(Location::Kernel(1));
         assert!(Stop::ALL.iter().all(|&stop| FrameId::marker(stop) != first));
     }
 }
