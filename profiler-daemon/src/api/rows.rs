@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::encode;
 use super::error::ApiError;
-use crate::formats::{cpu_list, describe_empty, describe_missing, printable, stack_names};
-use crate::model::{Empty, Labels, Listing, Missing, ProcessSummary, ThreadSummary, TimeRange};
+use crate::formats::{cpu_list, describe_empty, describe_missing, stack_names};
+use crate::model::{Empty, Labels, Listing, Missing, ProcessSummary, ThreadSummary, TimeRange, printable};
 use crate::units::format_instant;
 
 /// Proxies allow all of a reply's headers 4 KiB.

@@ -4,8 +4,8 @@ use profiler_common::{Comm, PEEKS};
 
 use super::WaitEvent;
 use crate::model::{Pid, Tid, Uid};
-use crate::process::Mapping;
 use crate::runtime::python::Chain;
+use crate::target::Mapping;
 use crate::time::Monotonic;
 use crate::unwind::{Registers, Stack};
 
@@ -107,7 +107,7 @@ pub struct RawSample {
 }
 
 /// A thread's state in user mode.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct UserState {
     /// Its registers.
     pub registers: Registers,

@@ -15,7 +15,7 @@ use profiler_common::{member, scope};
 use super::programs::refusal;
 use crate::host;
 use crate::model::Pid;
-use crate::process::proc;
+use crate::target::proc;
 
 const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 

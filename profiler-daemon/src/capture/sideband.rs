@@ -16,7 +16,7 @@ use profiler_common::PAGE;
 use super::event::{Event, EventKind};
 use super::perf;
 use crate::model::{Pid, Tid};
-use crate::process::{Inode, Mapping};
+use crate::target::{Inode, Mapping};
 use crate::time::Monotonic;
 
 /// A buffer with less room than this may have had none for a record with the longest path.

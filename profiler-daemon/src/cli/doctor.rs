@@ -17,8 +17,9 @@ use crate::engine::period_of;
 use crate::host::hardware::{EVENT_SOURCES, Hardware};
 use crate::host::{self, btf, kernel, privileges};
 use crate::model::{Pid, comm_text};
-use crate::process::{Locator, Mapping, proc};
+use crate::modules::Locator;
 use crate::symbols::kernel_addresses_are_visible;
+use crate::target::{Mapping, proc};
 
 pub fn run(arguments: &Doctor) -> Result<ExitCode> {
     if let Some(pid) = arguments.pid {

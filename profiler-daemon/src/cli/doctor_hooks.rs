@@ -3,7 +3,7 @@
 use super::report::Report;
 use crate::hooks::{Hook, Library, is_libjvm};
 use crate::model::Tid;
-use crate::process::Mapping;
+use crate::target::Mapping;
 
 /// Reports on the libjvm.so among `mappings`, which the process of `thread` has mapped.
 pub fn examine(report: &mut Report, thread: Tid, mappings: &[Mapping]) {

@@ -3,8 +3,9 @@
 use super::report::Report;
 use crate::elf::Image;
 use crate::model::Tid;
-use crate::process::{Locator, Mapping};
+use crate::modules::Locator;
 use crate::runtime::hotspot::{Attach, Jvm, is_libjvm};
+use crate::target::{LiveMemory, Mapping, proc};
 use crate::trace::{FrameGuards, SpareIds, UpdateBuffer};
 
 /// Reports on the JVM among `mappings`, if there is one. True if its generated code gets names.
@@ -13,10 +14,11 @@ pub fn examine(report: &mut Report, thread: Tid, mappings: &[Mapping], locator: 
         return false;
     };
     let Some(image) = locator.open(mapping, None).and_then(Image::new) else { return false };
+    let Some(memory) = LiveMemory::open(thread) else { return false };
     let jvm = match Jvm::attach(
         &image,
         mapping,
-        thread,
+        (proc::process_of(thread).unwrap_or(crate::model::Pid(0)), std::rc::Rc::new(memory)),
         &FrameGuards::default(),
         &mut UpdateBuffer::new(SpareIds::default()),
     ) {

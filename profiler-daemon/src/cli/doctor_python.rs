@@ -2,8 +2,9 @@
 
 use super::report::Report;
 use crate::elf::Image;
-use crate::process::{Locator, Mapping};
+use crate::modules::Locator;
 use crate::runtime::python::{Verdict, has_python_name, has_python_section};
+use crate::target::Mapping;
 
 /// Reports on the CPython among `mappings`, if there is one.
 pub fn examine(report: &mut Report, mappings: &[Mapping], locator: &Locator) {

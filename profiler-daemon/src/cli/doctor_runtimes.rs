@@ -6,9 +6,9 @@ use std::time::SystemTime;
 use super::report::Report;
 use crate::elf::Image;
 use crate::model::{Pid, Tid};
-use crate::process::proc;
 use crate::runtime::go::Binary;
 use crate::runtime::jit::{MapFile, Table};
+use crate::target::proc;
 use crate::time::{Monotonic, since_boot};
 
 /// Reports on `image` if Go built it, and says whether it did.

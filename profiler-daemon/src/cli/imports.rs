@@ -8,8 +8,9 @@ use serde::Serialize;
 
 use super::arguments::Imports;
 use super::output::print;
-use crate::elf::{Image, Import, open_regular, plt_stubs};
+use crate::elf::{Image, Import, plt_stubs};
 use crate::hooks::{Hook, hooked_imports};
+use crate::target::open_regular;
 
 #[derive(Serialize)]
 struct Row {

@@ -27,7 +27,7 @@ use std::process::ExitCode;
 use tracing::level_filters::LevelFilter;
 
 use self::arguments::Command;
-use crate::formats::printable;
+use crate::model::printable;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {

@@ -5,11 +5,12 @@ use std::{fs, path};
 use anyhow::{Result, anyhow};
 
 use super::say;
-use crate::elf::{Image, open_regular};
+use crate::elf::Image;
 use crate::engine::misfit;
 use crate::model::{Binary, CodeRange, Profile, Query, QueryError, RangeReading, Recording, Source};
-use crate::process::Locator;
+use crate::modules::Locator;
 use crate::symbols::read_range;
+use crate::target::open_regular;
 
 /// Finds a mistake before the command runs rather than after, and spells the path as the kernel will.
 ///

@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 
 use anyhow::Result;
 
-use crate::formats::printable;
+use crate::model::printable;
 
 /// Findings, one to a line, under headings.
 #[derive(Default)]

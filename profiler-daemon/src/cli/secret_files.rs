@@ -9,7 +9,7 @@ use signal_hook::iterator::Signals;
 
 use super::arguments::Serve;
 use crate::api::{Secrets, Tls, Token};
-use crate::formats::printable;
+use crate::model::printable;
 
 /// The secrets that `arguments` name, which a thread keeps up to date.
 pub fn follow(arguments: &Serve) -> Result<Secrets> {

@@ -6,8 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::{Identity, Image, Layout, Root, Volume, limit_pages};
+use super::{Identity, Image, Layout, limit_pages};
 use crate::sync::lock;
+use crate::target::{Root, Volume};
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 /// A file that claims to be larger is not worth a checksum.

@@ -12,8 +12,9 @@ use profiler_common::PAGE;
 use rustix::fs::{AtFlags, MemfdFlags, Mode, OFlags, StatxFlags, StatxTimestamp, memfd_create, statx};
 
 use super::debug_file::{self, Links};
-use super::{Layout, Root, Volume, limit_pages, mapping, sigbus};
+use super::{Layout, limit_pages, pages, sigbus};
 use crate::memory::{Hold, Part, Promise};
+use crate::target::{Root, Volume};
 
 /// Seconds and nanoseconds since 1970.
 pub type Stamp = (i64, i64);
@@ -79,7 +80,7 @@ impl Image {
     pub fn on(volume: Volume, file: File) -> Option<Self> {
         let (identity, status_changed) = status(&file)?;
         let faults_seen = sigbus::count().into();
-        let memory = mapping::map(&file)?;
+        let memory = pages::map(&file)?;
         let layout = Layout::parse(&memory)?;
         let links = Links::new(&layout, &memory, identity);
         limit_pages();
@@ -137,7 +138,7 @@ impl Image {
             let (original, mut file) = (File::from(self.file.try_clone().ok()?), memory_file().ok()?);
             let length = std::io::copy(&mut original.take(self.identity.size), &mut file).ok()?;
             (length == self.identity.size && self.is_unchanged()).then_some(())?;
-            self.memory = mapping::map(&file)?;
+            self.memory = pages::map(&file)?;
             (self.file, self.copy) = (file.into(), Some(Hold::new(Part::Copies, length as usize)));
         }
         Some(())

@@ -11,6 +11,7 @@ use goblin::elf::{Elf, ProgramHeader, SectionHeader, Symtab};
 
 use super::Contents;
 use crate::memory::{self, Promise};
+use crate::target::Mapping;
 
 /// Linkers write a few dozen segments and sections. Of more, those in the middle are left out.
 const MAX_HEADERS: usize = 256;
@@ -106,6 +107,15 @@ impl Layout {
     pub fn offset_of(&self, address: u64) -> Option<u64> {
         let segment = self.load_at(address)?;
         segment.p_offset.checked_add(address.wrapping_sub(segment.p_vaddr))
+    }
+
+    /// What the loader has added to the file's addresses, given that it has mapped some code as `mapping`.
+    pub fn bias(&self, mapping: &Mapping) -> u64 {
+        let is_mapped = |it: &&ProgramHeader| {
+            it.p_flags & PF_X != 0 && mapping.file_offset < it.p_offset.saturating_add(it.p_filesz)
+        };
+        let shift = self.loads().find(is_mapped).map_or(0, |it| it.p_offset.wrapping_sub(it.p_vaddr));
+        mapping.start.wrapping_sub(mapping.file_offset).wrapping_add(shift)
     }
 
     fn load_at(&self, address: u64) -> Option<&ProgramHeader> {

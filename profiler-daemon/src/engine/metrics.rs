@@ -9,9 +9,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::pulse::Pulse;
-use crate::elf::Hangs;
 use crate::memory;
 use crate::model::Stop;
+use crate::target::Hangs;
 
 /// Handles to the metrics. Clones share them.
 #[derive(Clone)]

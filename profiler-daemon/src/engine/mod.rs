@@ -30,8 +30,8 @@ use crate::model::{
     Division, Filter, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Series, Source,
     ThreadSummary, When,
 };
-use crate::process::proc;
 use crate::sync::lock;
+use crate::target::proc;
 use crate::time::{Monotonic, WallClock};
 use crate::trace::SpareIds;
 

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::formats::printable;
-use crate::model::{CodeRange, Profile, Query, QueryError, RangeReading};
+use crate::model::{CodeRange, Profile, Query, QueryError, RangeReading, printable};
 use crate::process::{FileSearch, FoundFile};
 use crate::symbols::read_range;
 use crate::sync::lock;

@@ -16,7 +16,7 @@ use super::credentials::{Credentials, Headers};
 use super::destination::{Destination, Wire, is_local};
 use super::reply::{Failure, Fault, LONGEST_REPLY, Reply};
 use super::tls;
-use crate::formats::printable;
+use crate::model::printable;
 use crate::sync::lock;
 
 /// From the first attempt to connect to the last byte of the reply.

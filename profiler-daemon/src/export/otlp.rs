@@ -11,8 +11,7 @@ use profiler_proto::otlp::any_value::Value;
 use super::gzipped;
 use super::queue::Parcel;
 use super::split::Splitter;
-use crate::formats::printable;
-use crate::model::{Binary, Frame, FrameKind, Profile, Sample, Task, label};
+use crate::model::{Binary, Frame, FrameKind, Profile, Sample, Task, label, printable};
 use crate::time::nanos;
 
 pub(super) fn parcels(profile: &Profile) -> Result<Vec<Parcel>> {

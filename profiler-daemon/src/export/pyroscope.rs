@@ -15,8 +15,8 @@ use prost::Message;
 use super::gzipped;
 use super::queue::Parcel;
 use super::split::Splitter;
-use crate::formats::{bare_pprof, printable};
-use crate::model::{Labels, Pid, Profile, Sample, Task, Tid, label};
+use crate::formats::bare_pprof;
+use crate::model::{Labels, Pid, Profile, Sample, Task, Tid, label, printable};
 
 // Pyroscope's default limits.
 const DEEPEST: usize = 1000;

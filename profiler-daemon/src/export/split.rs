@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 
-use crate::formats::printable;
-use crate::model::{Completeness, Frame, FrameKind, Profile, Sample, Task};
+use crate::model::{Completeness, Frame, FrameKind, Profile, Sample, Task, printable};
 
 /// Pyroscope's default limit.
 pub(super) const MOST_SAMPLES: usize = 16_000;

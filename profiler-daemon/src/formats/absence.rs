@@ -1,7 +1,6 @@
 //! The words for what an answer lacks: time without data, and why it is empty.
 
-use super::printable;
-use crate::model::{Empty, Missing};
+use crate::model::{Empty, Missing, printable};
 use crate::units::format_instant;
 
 /// The missing time by cause, such as `12.000 s lost`. None if there is none.

@@ -20,7 +20,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 pub use absence::{describe_empty, describe_missing};
-pub use names::{printable, stack_names};
+pub use names::stack_names;
 pub use pprof::bare_pprof;
 pub use size::{Product, reserve};
 pub use summary::{caveats, cpu_list, describe_reading};

@@ -1,46 +1,8 @@
-//! Makes names that a target chose safe to show.
+//! The names of frames and processes, as text formats show them.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::model::{Frame, FrameKind};
-
-/// Bytes of a name that are kept. Folded output repeats a name in every stack that it is part of.
-const LONGEST: usize = 16 * 1024;
-
-/// `name` as one visible line: characters that act rather than show become escapes, like `\n` or `\u{1b}`.
-pub fn printable(name: &str) -> Cow<'_, str> {
-    let name = name.trim();
-    if name.is_empty() {
-        return Cow::Borrowed("[no name]");
-    }
-    if name.len() <= LONGEST && !name.contains(acts) {
-        return Cow::Borrowed(name);
-    }
-    let kept = &name[..name.floor_char_boundary(LONGEST)];
-    let mut shown = String::with_capacity(kept.len());
-    for c in kept.chars() {
-        if acts(c) {
-            shown.extend(c.escape_default());
-        } else {
-            shown.push(c);
-        }
-    }
-    if kept.len() < name.len() {
-        shown.push('…');
-    }
-    Cow::Owned(shown)
-}
-
-/// Whether `c` would steer a terminal, break or reorder a line, hide, or make XML invalid.
-fn acts(c: char) -> bool {
-    c.is_control()
-        || matches!(
-            c,
-            '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
-        )
-        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}')
-}
+use crate::model::{Frame, FrameKind, printable};
 
 /// The printable name of a function, which ends in `_[k]` exactly if it is the kernel's.
 pub(super) fn function(kind: FrameKind, name: &str) -> String {
@@ -81,16 +43,6 @@ mod tests {
         {
             assert_eq!(function(FrameKind::Native, name), name);
         }
-    }
-
-    #[test]
-    fn characters_that_act_are_shown_as_escapes() {
-        assert_eq!(printable("a\nb\x1b[2J\u{202e}\u{9b}"), r"a\nb\u{1b}[2J\u{202e}\u{9b}");
-    }
-
-    #[test]
-    fn endless_name_is_cut_between_characters() {
-        assert_eq!(printable(&"计".repeat(LONGEST)), "计".repeat(LONGEST / 3) + "…");
     }
 
     #[test]

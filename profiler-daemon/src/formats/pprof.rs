@@ -12,8 +12,8 @@ use hashbrown::HashMap;
 use profiler_proto::pprof as pb;
 use prost::Message;
 
-use super::{names, printable, summary};
-use crate::model::{Binary, Frame, Profile, ProfileType, Published, Sample, Task};
+use super::{names, summary};
+use crate::model::{Binary, Frame, Profile, ProfileType, Published, Sample, Task, printable};
 
 /// The numbers of the fields `Profile.sample`, `Sample.location_id` and `Sample.value`.
 const SAMPLE: u8 = 2;

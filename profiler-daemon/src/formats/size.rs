@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Format, printable};
+use super::Format;
 use crate::memory::{Shed, reply};
-use crate::model::{Frame, Profile, ProfileType, Published, QueryError, Sample, thin};
+use crate::model::{Frame, Profile, ProfileType, Published, QueryError, Sample, printable, thin};
 
 /// Less than this is no use to anybody.
 const FEWEST_SAMPLES: usize = 64;

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::stacks::{NameId, Names, Stack};
-use super::{printable, summary};
-use crate::model::{Profile, Sample};
+use super::summary;
+use crate::model::{Profile, Sample, printable};
 
 #[derive(Serialize)]
 struct File<'a> {

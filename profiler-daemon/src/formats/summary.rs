@@ -1,7 +1,7 @@
 //! The words in which every format says what a profile covers and how complete it is.
 
-use super::{describe_empty, describe_missing, printable};
-use crate::model::{Completeness, Offsets, Profile, ProfileType, RangeReading, State, Throttled};
+use super::{describe_empty, describe_missing};
+use crate::model::{Completeness, Offsets, Profile, ProfileType, RangeReading, State, Throttled, printable};
 use crate::units::format_instant;
 
 /// What was measured.

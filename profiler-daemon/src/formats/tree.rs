@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use hashbrown::HashMap;
 use serde::Serialize;
 
-use super::{printable, summary};
-use crate::model::{FrameKind, Profile};
+use super::summary;
+use crate::model::{FrameKind, Profile, printable};
 
 /// A name, and a key of the page's table of kinds.
 type Function = (String, &'static str);

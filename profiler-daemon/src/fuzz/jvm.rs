@@ -9,10 +9,11 @@ use std::time::Duration;
 use profiler_common::PEEKS;
 use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, set_parent_process_death_signal, waitid};
 
+use super::tampering::tampered;
 use crate::elf::Image;
 use crate::model::{Pid, Tid};
-use crate::process::{Mapping, memory, proc};
 use crate::runtime::hotspot::{Attach, Jvm, ThreadClues, is_libjvm};
+use crate::target::{Mapping, PageSource, proc};
 use crate::trace::{FrameGuards, UpdateBuffer};
 
 const FLAGS: &str = "-Xbatch -Xmx16m -XX:+UseSerialGC -XX:+PerfDisableSharedMem -XX:CompileCommand=quiet \
@@ -65,7 +66,13 @@ impl Frozen {
     }
 
     pub fn attach(&self, updates: &mut UpdateBuffer) -> Option<Box<Jvm>> {
-        match Jvm::attach(&self.image, &self.mapping, Tid(self.child.id()), &self.guards, updates) {
+        match Jvm::attach(
+            &self.image,
+            &self.mapping,
+            (Pid(self.child.id()), tampered(Tid(self.child.id()))?),
+            &self.guards,
+            updates,
+        ) {
             Attach::Ready(jvm) => Some(jvm),
             _ => None,
         }
@@ -85,14 +92,9 @@ fn sample(tid: Tid, jvm: &mut Jvm) -> Option<Sample> {
         ThreadClues { tid, comm: "".into(), vm_thread: None, thread_pointer: Some(r.fs_base), name: None };
     let facts =
         jvm.describe_thread(&clues).filter(|it| it.name.as_ref().is_some_and(|it| it.contains("busy")))?;
-    let peeked = facts.peeks?.addresses.map(|address| {
-        let mut word = [0; 8];
-        memory::read(tid, address, &mut word);
-        u64::from_le_bytes(word)
-    });
-    let mut stack = vec![0; STACK_BYTES];
-    let length = memory::read(tid, r.rsp, &mut stack);
-    stack.truncate(length);
+    let memory = tampered(tid)?;
+    let peeked = facts.peeks?.addresses.map(|address| memory.value(address).unwrap_or(0));
+    let stack = memory.bytes(r.rsp, STACK_BYTES, PageSource::Local);
     let registers = [
         r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13,
         r.r14, r.r15, r.rip,

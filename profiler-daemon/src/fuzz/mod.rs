@@ -8,13 +8,14 @@ pub mod budget;
 mod elf;
 mod findings;
 mod guided;
-pub mod hotspot;
+mod hotspot;
 mod jvm;
 mod labels;
 mod mutations;
 mod python;
 mod runtimes;
 mod samples;
+mod tampering;
 mod unwind;
 
 /// Panics if an invariant breaks. True if the input got past the first checks.

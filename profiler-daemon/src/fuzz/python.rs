@@ -6,11 +6,11 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use super::Target;
-use super::hotspot::{Change, OVERLAY, overlay, reads_of};
+use super::tampering::{Change, OVERLAY, overlay, reads_of, tampered};
 use crate::elf::Image;
 use crate::model::{FrameKind, Tid};
-use crate::process::{Mapping, proc};
 use crate::runtime::python::{Interpreter, Lines, Markers, NativeStack, Python, Verdict, has_python_name};
+use crate::target::{Mapping, MemoryPool, ProgramMemory, proc};
 use crate::time::Monotonic;
 use crate::trace::{FrameGuards, Location, SpareIds, Update, UpdateBuffer};
 use crate::unwind::Stack;
@@ -52,6 +52,8 @@ impl Blocked {
         let (mut updates, mut frames) = (UpdateBuffer::new(SpareIds::default()), Vec::new());
         let (markers, thread) =
             (Markers::new(&FrameGuards::default(), &mut updates), Some(Tid(self.child.id())));
+        let memory = ProgramMemory::new(&MemoryPool::new(tampered));
+        let thread = (&memory, thread);
         let chain = python.read_chain(thread, self.thread_pointer);
         let native = NativeStack { frames: &[], is_whole: false, copy: &Stack::default() };
         python.weave((&chain, &native), (thread, Monotonic::now()), &markers, &mut updates, &mut frames);

@@ -10,8 +10,9 @@ use super::instructions::{branches_to, in_prologue};
 use super::site::{Obstacle, Place, Site};
 use crate::elf::{Image, Import, RelocationTable, defines_function, imports, plt_stubs};
 use crate::model::Tid;
-use crate::process::{Locator, Mapping, memory, proc};
+use crate::modules::Locator;
 use crate::runtime::hotspot;
+use crate::target::{LiveMemory, Mapping, RemoteMemory, proc};
 
 /// Whether `mapping` is of a file called libjvm.so.
 pub fn is_libjvm(mapping: &Mapping) -> bool {
@@ -95,12 +96,11 @@ impl Library {
 
     /// The function that the slot of `import` leads to in the living process.
     fn follow(&self, import: &Import<'_>, hook: Hook) -> Result<Site, Obstacle> {
-        let mut word = [0; 8];
-        let length = memory::read(self.thread, self.bias.wrapping_add(import.slot), &mut word);
-        let address = u64::from_le_bytes(word);
+        let read = |memory: &dyn RemoteMemory| memory.value(self.bias.wrapping_add(import.slot));
+        let address: u64 = LiveMemory::open(self.thread).and_then(|it| read(&it)).unwrap_or(0);
         let unfilled = || Obstacle::NotYet("the loader has not filled its GOT slot yet".into());
         // A lazy slot leads back into the library's PLT.
-        if length < word.len() || address == 0 || self.code.contains(&address) {
+        if address == 0 || self.code.contains(&address) {
             return Err(unfilled());
         }
         let holds_it =

@@ -19,7 +19,7 @@ pub use self::library::{Library, hooked_imports, is_libjvm};
 pub use self::site::{Obstacle, Site};
 use crate::capture::Probes;
 use crate::model::{Pid, Tid};
-use crate::process::Mapping;
+use crate::target::Mapping;
 use crate::time::Monotonic;
 
 /// A hooked function.

@@ -8,7 +8,7 @@ use super::Hook;
 use crate::capture::{Probe, Probes};
 use crate::elf::Image;
 use crate::model::Tid;
-use crate::process::memory;
+use crate::target::{LiveMemory, PageSource, RemoteMemory};
 
 /// `int3`, which the kernel writes over the first byte of a probed instruction.
 const BREAKPOINT: u8 = 0xcc;
@@ -46,13 +46,14 @@ pub struct Site {
 impl Site {
     /// Puts `hook` here, for the process of `thread`.
     pub(super) fn probe(&self, hook: Hook, thread: Tid, probes: &Probes) -> Result<Vec<Probe>, Obstacle> {
+        let memory = LiveMemory::open(thread);
         let probe = |place: &Place| {
-            self.first_byte(place, thread)?;
+            self.first_byte(place, memory.as_ref())?;
             let probe = probes
                 .place(hook as usize, &self.image.handle_path(), place.offset, thread)
                 .map_err(|error| Obstacle::Never(format!("{error:#}")))?;
             // The kernel accepts a probe on a file that the process does not map, such as overlayfs's copy.
-            if self.first_byte(place, thread)? != BREAKPOINT {
+            if self.first_byte(place, memory.as_ref())? != BREAKPOINT {
                 return Err(Obstacle::Never(format!(
                     "the kernel set no breakpoint in {}",
                     self.path.display()
@@ -64,9 +65,9 @@ impl Site {
     }
 
     /// The first byte at `place` in the process, provided that its code is the file's but for breakpoints.
-    fn first_byte(&self, place: &Place, thread: Tid) -> Result<u8, Obstacle> {
+    fn first_byte(&self, place: &Place, memory: Option<&LiveMemory>) -> Result<u8, Obstacle> {
         let mut live = [0; COMPARED_BYTES];
-        if memory::read(thread, place.address, &mut live) < live.len() {
+        if memory.is_none_or(|it| it.read(place.address, &mut live, PageSource::Local) < COMPARED_BYTES) {
             return Err(Obstacle::NotYet("its code cannot be read from the process".into()));
         }
         let stored = self.image.bytes().get(place.offset as usize..).and_then(<[u8]>::first_chunk);

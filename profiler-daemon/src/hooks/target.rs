@@ -10,7 +10,7 @@ use super::rate::{self, Rate};
 use super::worker::Removal;
 use super::{Hook, Obstacle, Report, Request};
 use crate::capture::{Probe, Probes};
-use crate::formats::printable;
+use crate::model::printable;
 use crate::time::Monotonic;
 
 /// The loader relocates libjvm within milliseconds, and the VM's first threads follow at once.

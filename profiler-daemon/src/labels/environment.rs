@@ -6,8 +6,8 @@ use std::io::Read;
 use std::sync::Arc;
 
 use super::program;
-use crate::elf::Volume;
 use crate::model::Tid;
+use crate::target::Volume;
 
 /// A variable or an argument beyond this is not seen.
 const LARGEST_ENVIRONMENT: u64 = 256 << 10;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::{Container, Membership};
-use crate::elf::Root;
+use crate::target::Root;
 
 /// containerd's state, as installed by itself, k3s and RKE2, k0s, and MicroK8s.
 const CONTAINERD: [&str; 4] =

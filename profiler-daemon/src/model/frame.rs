@@ -93,4 +93,11 @@ impl Frame {
         let functions = Arc::new([Function { name: name.into(), file: None, line: 0, definition: None }]);
         Self { kind, binary: None, file_offset: 0, functions, named: true, inlining_unknown: false }
     }
+
+    /// The frame for native code without a name: `libfoo.so+0x1a2b`.
+    pub fn unnamed(binary: Arc<Binary>, offset: u64) -> Self {
+        let file_name = binary.path.rsplit('/').next().unwrap_or_default();
+        let frame = Self::plain(FrameKind::Native, format!("{file_name}+{offset:#x}"));
+        Self { binary: Some(binary), file_offset: offset, named: false, ..frame }
+    }
 }

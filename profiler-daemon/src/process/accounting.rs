@@ -5,9 +5,9 @@
 
 use std::time::Duration;
 
-use super::proc;
 use super::state::Process;
 use crate::model::{Pid, Tid};
+use crate::target::proc;
 use crate::time::{Monotonic, nanos};
 use crate::trace::UpdateBuffer;
 
@@ -79,7 +79,15 @@ mod tests {
     #[test]
     fn time_counts_from_the_first_sample_though_proc_was_read_later_and_never_twice() {
         let pid = Pid(std::process::id());
-        let (mut process, tid) = (Process::adopt(ProcessKey(1), pid).unwrap(), pid.main_thread());
+        let (mut process, tid) = (
+            Process::adopt(
+                ProcessKey(1),
+                pid,
+                crate::target::ProgramMemory::new(&crate::target::MemoryPool::live()),
+            )
+            .unwrap(),
+            pid.main_thread(),
+        );
         let mut updates = UpdateBuffer::new(Default::default());
         process.belonging.is_shown = true;
         process.threads.get_mut(&tid).unwrap().counted = Some(1000);

@@ -4,9 +4,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::cpu_limits::CpuGroup;
-use super::space::MmapCall;
 use crate::labels::{Declared, Place};
 use crate::model::Binary;
+use crate::modules::MmapCall;
 use crate::time::Monotonic;
 
 /// The facts behind a process's labels.

@@ -3,14 +3,12 @@
 use hashbrown::HashMap;
 use profiler_common::{BOARD_MAGIC, BOARD_SECTION, Board, SHEET_TEXT_BYTES, Stamp};
 
-use super::locate::Locator;
-use super::memory::{self, read_value};
-use super::modules::Modules;
-use super::space::Mapping;
 use super::state::Process;
 use super::workers::Workers;
 use crate::capture::Hints;
 use crate::model::{Published, Tid};
+use crate::modules::{Locator, Modules};
+use crate::target::{Mapping, PageSource};
 use crate::time::Monotonic;
 use crate::trace::{FrameId, UpdateBuffer};
 
@@ -57,7 +55,7 @@ impl Process {
             let image = modules.open(mmap, &locator, now).and_then(|module| module.image());
             is_certain &= image.is_some() || !may_publish(&mmap.mapping);
             let image = image?;
-            Some(image.layout.section(BOARD_SECTION)?.address.wrapping_add(mmap.mapping.bias(&image.layout)))
+            Some(image.layout.section(BOARD_SECTION)?.address.wrapping_add(image.layout.bias(&mmap.mapping)))
         });
         self.board.examined = version.filter(|_| is_certain || address.is_some());
         if let Some(address) = address
@@ -70,19 +68,20 @@ impl Process {
 
     /// The address of the sheet that the thread with `thread_pointer` owns, read through thread `tid`.
     pub(super) fn own_sheet(&self, tid: Tid, thread_pointer: u64) -> Option<u64> {
-        let board =
-            read_value::<Board>(tid, self.board.address?).filter(|board| board.magic == BOARD_MAGIC)?;
-        board.sheet(thread_pointer, &read_value(tid, board.bucket(thread_pointer))?, false)
+        let memory = self.board.address.and_then(|_| self.memory.through(Some(tid)))?;
+        let board = memory.value::<Board>(self.board.address?).filter(|board| board.magic == BOARD_MAGIC)?;
+        board.sheet(thread_pointer, &memory.value(board.bucket(thread_pointer))?, false)
     }
 
     /// The text on the sheet of thread `tid`, which must not run meanwhile. What is lent to a thread that
     /// waits may change at any time, so that does not count.
     pub fn read_labels(&self, tid: Tid, thread_pointer: u64) -> Option<Box<[u8]>> {
+        let memory = self.board.address.and_then(|_| self.memory.through(Some(tid)))?;
         let sheet = self.own_sheet(tid, thread_pointer)?;
-        let length = Some(read_value::<Stamp>(tid, sheet)?.length as usize)
+        let length = Some(memory.value::<Stamp>(sheet)?.length as usize)
             .filter(|it| (1..=SHEET_TEXT_BYTES).contains(it))?;
         let mut text = vec![0; length];
-        (memory::read(tid, sheet.wrapping_add(size_of::<Stamp>() as u64), &mut text) == length)
+        (memory.read(sheet.wrapping_add(size_of::<Stamp>() as u64), &mut text, PageSource::Local) == length)
             .then(|| text.into())
     }
 }

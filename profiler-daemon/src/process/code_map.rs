@@ -3,14 +3,11 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::generated::GeneratedCode;
-use super::locate::Locator;
-use super::module::Module;
-use super::modules::Modules;
-use super::space::{AddressRange, AddressSpace};
 use crate::model::Stop;
+use crate::modules::{AddressRange, AddressSpace, GeneratedCode, Locator, Module, Modules};
 use crate::runtime::jit::Follower;
 use crate::runtime::python::NativeFrame;
+use crate::target::ProgramMemory;
 use crate::time::Monotonic;
 use crate::trace::{FrameId, UpdateBuffer};
 use crate::unwind::instructions::Position;
@@ -20,6 +17,7 @@ use crate::unwind::{CodeMap, Site};
 /// The code of one process, for one sample.
 pub struct ProcessCode<'a> {
     pub space: &'a AddressSpace,
+    pub memory: &'a ProgramMemory,
     pub generated: &'a mut GeneratedCode,
     pub perf_map: Option<&'a RefCell<Follower>>,
     pub modules: &'a mut Modules,
@@ -65,10 +63,8 @@ impl<'a> ProcessCode<'a> {
                 return site;
             }
         }
-        let verdict = self
-            .generated
-            .verdict(self.locator.thread, range, address, position, now)
-            .ok_or(Stop::BadFrame)?;
+        let read = |start, length| self.memory.code(self.locator.thread, &mmap.mapping, start, length);
+        let verdict = self.generated.verdict(read, range, address, position, now).ok_or(Stop::BadFrame)?;
         let listed = self.perf_map.and_then(|map| {
             map.borrow().frame(address.wrapping_sub(verdict.look_back), now, &mut self.updates.borrow_mut())
         });

@@ -5,7 +5,6 @@ use std::ops::Range;
 use profiler_common::{RED_ZONE, flag};
 
 use super::state::Process;
-use super::{asleep, memory};
 use crate::capture::UserState;
 use crate::model::Tid;
 use crate::runtime::go::Stacks;
@@ -18,14 +17,15 @@ impl Process {
         if *program != user.initial_sp || user.flags & flag::GO != 0 {
             return false;
         }
-        let read = |address: u64| memory::read_value(tid, address).unwrap_or(0);
+        let read =
+            |address: u64| self.memory.through(Some(tid)).and_then(|it| it.value(address)).unwrap_or(0);
         let Some(found) = Stacks::find(layout, user.registers.sp(), user.thread_pointer, *program, read)
         else {
             return false;
         };
         (user.peeked, user.flags) = (found.words, user.flags | flag::GO);
         if let Some(other) = found.other {
-            asleep::read_stack(tid, other.start.saturating_sub(RED_ZONE)..other.end, user);
+            self.read_stack(tid, other.start.saturating_sub(RED_ZONE)..other.end, user);
         }
         if let Some(top) = found.top {
             stack.end = top;
@@ -40,7 +40,7 @@ impl Process {
         let mut stack = start..start;
         let is_new = self.read_goroutine(tid, &mut stack, user);
         if !stack.is_empty() {
-            asleep::read_stack(tid, stack, user);
+            self.read_stack(tid, stack, user);
         }
         is_new
     }

@@ -3,8 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::space::{AddressRange, Mapping};
 use super::state::Process;
+use crate::modules::AddressRange;
+use crate::target::Mapping;
 use crate::time::Monotonic;
 
 /// `/proc` is asked once the ranges have doubled, and grown by this many more.
@@ -51,14 +52,20 @@ impl Process {
 
 #[cfg(test)]
 mod tests {
-    use super::super::space::{Inode, MmapCall};
     use super::*;
     use crate::model::Pid;
+    use crate::modules::MmapCall;
+    use crate::target::Inode;
     use crate::trace::ProcessKey;
 
     #[test]
     fn unmapped_pieces_go_once_their_samples_are_through_and_others_stay() {
-        let mut process = Process::adopt(ProcessKey(1), Pid(std::process::id())).unwrap();
+        let mut process = Process::adopt(
+            ProcessKey(1),
+            Pid(std::process::id()),
+            crate::target::ProgramMemory::new(&crate::target::MemoryPool::live()),
+        )
+        .unwrap();
         let real = process.space.ranges().len();
         // Nothing is mapped this low.
         let map = |process: &mut Process, start| {

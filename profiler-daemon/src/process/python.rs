@@ -3,13 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::locate::Locator;
-use super::module::Module;
-use super::modules::Modules;
 use super::state::Process;
 use crate::capture::{Hints, UserState};
-use crate::formats::printable;
-use crate::model::Binary;
+use crate::model::{Binary, printable};
+use crate::modules::{Locator, Module, Modules};
 use crate::runtime::python::{
     Chain, Markers, NativeFrame, NativeStack, Python, Verdict, has_python_name, has_python_section,
 };
@@ -162,7 +159,7 @@ impl Pythons {
         let native = NativeStack { frames: &self.trail, is_whole, copy: &user.stack };
         let chain = user.python.as_ref().unwrap_or(&missing);
         if let Some(python) = &mut process.python.state {
-            python.weave((chain, &native), (living, time), markers, updates, frames);
+            python.weave((chain, &native), ((&process.memory, living), time), markers, updates, frames);
         }
     }
 }

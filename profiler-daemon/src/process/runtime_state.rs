@@ -6,13 +6,10 @@ use std::time::Duration;
 
 use profiler_common::{Comm, PEEKS};
 
-use super::locate::Locator;
-use super::module::Module;
-use super::modules::Modules;
 use super::state::Process;
 use crate::capture::Hints;
-use crate::formats::printable;
-use crate::model::{Binary, Frame, FrameKind, Role, Tid, comm_text};
+use crate::model::{Binary, Frame, FrameKind, Role, Tid, comm_text, printable};
+use crate::modules::{Locator, Module, Modules};
 use crate::runtime::hotspot::{Attach, Jvm, ThreadClues, is_libjvm};
 use crate::time::Monotonic;
 use crate::trace::{FrameGuards, FrameId, Location, UpdateBuffer};
@@ -116,8 +113,10 @@ impl Runtimes {
         let (mmap, locator) = (&range.mmap, Locator::new(Some(tid), None));
         let module = modules.open(mmap, &locator, now);
         let image = module.as_ref().and_then(|module| module.image()).filter(|image| image.prefetch());
-        let attach = image
-            .map_or(Attach::Starting, |image| Jvm::attach(&image, &mmap.mapping, tid, &self.guards, updates));
+        let attach =
+            image.zip(process.memory.through(Some(tid))).map_or(Attach::Starting, |(image, memory)| {
+                Jvm::attach(&image, &mmap.mapping, (process.record.pid, memory), &self.guards, updates)
+            });
         let retry =
             ProcessRuntime::Starting(Monotonic::now() + wait, (wait * 3 / 2).min(LAST_RETRY), hurries);
         process.runtime = match attach {

@@ -9,17 +9,15 @@ use profiler_common::{StackTop, flag};
 use super::board::LabelIds;
 use super::code_map::ProcessCode;
 use super::kernel_frames::KernelFrames;
-use super::locate::Locator;
-use super::memory;
-use super::modules::Modules;
 use super::python::Pythons;
 use super::runtime_state::{ProcessRuntime, Runtimes};
-use super::space::AddressSpace;
 use super::state::Process;
 use crate::capture::{Hints, RawSample, UserState};
 use crate::model::{Frame, FrameKind, Stop, Tid};
+use crate::modules::{AddressSpace, Locator, Modules};
 use crate::runtime::hotspot::Walker;
 use crate::runtime::{go, jit};
+use crate::target::proc;
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Location, Trace, UnusedFrames, Update, UpdateBuffer};
 use crate::unwind::{self, Runtime, Walk};
@@ -228,6 +226,7 @@ impl Sampler {
         let mut code = ProcessCode {
             locator: Locator::new(process.living_thread(), parent),
             space: &process.space,
+            memory: &process.memory,
             generated: &mut process.generated,
             perf_map: process.perf_map.as_deref(),
             modules: &mut self.modules,
@@ -244,6 +243,7 @@ impl Sampler {
         let mut v8 = code.perf_map.filter(|map| map.borrow().is_v8()).map(|map| jit::Walker {
             map,
             space: code.space,
+            memory: code.memory,
             thread: code.locator.thread,
             updates: &updates,
             stack: &user.stack,
@@ -270,7 +270,7 @@ impl Sampler {
         // Nothing would remove the hints of a thread that has ended, and they would push out those of others.
         if let Some(hints) = &mut self.hints
             && user.flags & flag::GO == 0
-            && memory::read(tid, user.initial_sp, &mut [0]) > 0
+            && proc::process_of(tid).is_some()
         {
             hints.set_go_layout(tid, user.initial_sp, layout);
         }

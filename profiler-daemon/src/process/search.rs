@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::locate::Locator;
-use super::modules::Modules;
-use super::space::Mapping;
 use super::state::Process;
 use crate::elf::Image;
 use crate::model::{Binary, CodeRange, Filter};
+use crate::modules::{Locator, Modules};
 use crate::sync::lock;
+use crate::target::Mapping;
 use crate::time::Monotonic;
 
 /// Each takes descriptors until its request has read it. Samples alone tell of any more.

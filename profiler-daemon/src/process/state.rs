@@ -7,18 +7,17 @@ use profiler_common::{Comm, GoLayout};
 
 use super::belonging::Belonging;
 use super::board::ProcessBoard;
-use super::generated::GeneratedCode;
 use super::hooking::{NO_LIBJVM, ProcessHooks};
-use super::proc;
 use super::pruning::Pruning;
 use super::python::ProcessPython;
 use super::runtime_state::ProcessRuntime;
-use super::space::{AddressSpace, Mapping, MmapCall};
 use super::thread::Thread;
 use crate::capture::Origin;
 use crate::hooks::is_libjvm;
 use crate::model::{Labels, Pid, Tid, Uid, comm_text};
+use crate::modules::{AddressSpace, GeneratedCode, MmapCall};
 use crate::runtime::jit::Follower;
+use crate::target::{Mapping, ProgramMemory, proc};
 use crate::time::Monotonic;
 use crate::trace::{Parent, ProcessKey, ProcessRecord, Update, UpdateBuffer};
 
@@ -33,6 +32,7 @@ pub struct Process {
     pub parent: Option<Pid>,
     pub threads: HashMap<Tid, Thread>,
     pub space: AddressSpace,
+    pub memory: ProgramMemory,
     /// When `space` was last read from `/proc`.
     pub space_read: Option<Monotonic>,
     /// Whether records that `space` depends on may have been lost.
@@ -62,18 +62,19 @@ pub struct Process {
 
 impl Process {
     /// A process that the BPF programs describe as `origin`. Nothing is known of its memory yet.
-    pub fn new(key: ProcessKey, pid: Pid, origin: &Origin) -> Self {
-        let mut process = Self::blank(key, pid, origin.comm, origin.kernel_thread, origin.process_start);
+    pub fn new(key: ProcessKey, pid: Pid, origin: &Origin, memory: ProgramMemory) -> Self {
+        let mut process =
+            Self::blank(key, pid, origin.comm, origin.kernel_thread, origin.process_start, memory);
         process.record.user = origin.user.unwrap_or(Uid::ROOT);
         Self { start: Some(origin.process_start), ..process }
     }
 
     /// A process as `/proc` shows it now. None if it has ended.
-    pub fn adopt(key: ProcessKey, pid: Pid) -> Option<Self> {
+    pub fn adopt(key: ProcessKey, pid: Pid, memory: ProgramMemory) -> Option<Self> {
         let seen = Monotonic::now();
         let stat = proc::stat(pid, pid.main_thread())?;
         let started = Monotonic::after_boot(stat.started);
-        let mut process = Self::blank(key, pid, stat.comm, stat.kernel_thread, started);
+        let mut process = Self::blank(key, pid, stat.comm, stat.kernel_thread, started, memory);
         process.record.parent = Some(Parent { pid: stat.parent, seen });
         process.cpu_explained = proc::process_cpu_time(pid)?;
         for tid in proc::threads(pid) {
@@ -85,7 +86,14 @@ impl Process {
         Some(process)
     }
 
-    fn blank(key: ProcessKey, pid: Pid, comm: Comm, kernel_thread: bool, started: Monotonic) -> Self {
+    fn blank(
+        key: ProcessKey,
+        pid: Pid,
+        comm: Comm,
+        kernel_thread: bool,
+        started: Monotonic,
+        memory: ProgramMemory,
+    ) -> Self {
         let runtime = if kernel_thread { "kernel" } else { "native" };
         let hooks = NO_LIBJVM.into();
         Self {
@@ -108,6 +116,7 @@ impl Process {
             parent: None,
             threads: HashMap::new(),
             space: AddressSpace::default(),
+            memory,
             space_read: None,
             space_is_stale: false,
             space_mended: Monotonic(0),
@@ -211,6 +220,7 @@ impl Process {
         (self.space_is_stale, self.space_mended) = (false, Monotonic(0));
         (self.perf_map, self.go_layout) = (None, None);
         self.generated.forget();
+        self.memory = self.memory.successor();
         self.runtime = ProcessRuntime::default();
         (self.python, self.board) = Default::default();
         self.record.runtime = "native";

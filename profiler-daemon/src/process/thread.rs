@@ -5,9 +5,10 @@ use std::sync::Arc;
 use profiler_common::Comm;
 
 use super::runtime_state::ThreadIdentity;
+use super::state::Process;
 use super::stored::StoredValue;
-use super::{proc, state::Process};
 use crate::model::{Pid, Task, Tid, comm_text};
+use crate::target::proc;
 use crate::time::Monotonic;
 use crate::trace::{Owner, ThreadKey, ThreadRecord, Update, UpdateBuffer};
 

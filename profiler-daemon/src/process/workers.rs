@@ -4,11 +4,10 @@
 
 use hashbrown::{HashMap, HashSet};
 
-use super::locate::Locator;
-use super::modules::Modules;
 use super::state::Process;
 use crate::capture::UserState;
 use crate::model::Tid;
+use crate::modules::{Locator, Modules};
 use crate::runtime::kokkos;
 use crate::runtime::python::NativeFrame;
 use crate::time::Monotonic;

@@ -1,14 +1,10 @@
 //! Reads a runtime's structures in a living process. Every pointer and length in them is untrusted.
 
 use std::cell::Cell;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::rc::Rc;
 use std::time::Duration;
 
-use super::residency::Residency;
-use crate::elf::Volume;
-use crate::model::Tid;
+use crate::target::{PageSource, RemoteMemory, Volume};
 use crate::time::Monotonic;
 
 /// The longest single read.
@@ -20,30 +16,19 @@ const BUDGET_PERIOD: Duration = Duration::from_secs(1);
 /// One program's memory. After it has exited or called `execve`, every read fails; none can ever reach
 /// another process that has taken its pid.
 pub struct Memory {
-    file: Arc<File>,
-    /// Who is to blame if a read hangs.
-    process: Volume,
-    /// Where the runtime's own files are. A page of theirs that is read may have to come from there.
-    volume: Volume,
-    residency: Residency,
+    remote: Rc<dyn RemoteMemory>,
+    source: PageSource,
     budget: Cell<usize>,
     refilled: Cell<Monotonic>,
 }
 
 impl Memory {
-    /// The memory of the process of `tid`.
-    pub fn open(tid: Tid, volume: Volume) -> std::io::Result<Self> {
-        let open = move |name| File::open(format!("/proc/{tid}/{name}"));
-        let files = Volume::Exec(tid).run(move || (open("mem"), open("pagemap")));
-        let (file, pagemap) = files.ok_or(std::io::ErrorKind::TimedOut)?;
-        Ok(Self {
-            file: file?.into(),
-            process: Volume::Memory(tid),
-            volume,
-            residency: Residency::new(pagemap.ok()),
-            budget: Cell::new(BUDGET),
-            refilled: Cell::new(Monotonic::now()),
-        })
+    /// A reader for a runtime whose own files are on `volume`. None unless `remote` is pinned to its program.
+    pub fn new(remote: Rc<dyn RemoteMemory>, volume: Volume) -> Option<Self> {
+        let source =
+            if volume == Volume::Local { PageSource::Local } else { PageSource::MaybeRemote(volume) };
+        let (budget, refilled) = (BUDGET.into(), Monotonic::now().into());
+        remote.is_pinned().then_some(Self { remote, source, budget, refilled })
     }
 
     /// Fills `buffer` from `address` as far as possible, and returns how far that is.
@@ -58,26 +43,7 @@ impl Memory {
             self.budget.set(BUDGET);
         }
         self.budget.set(self.budget.get() - cost);
-        let count = if address == 0 {
-            0
-        } else if self.process.has_just_answered() && self.residency.holds(address, buffer.len()) {
-            self.file.read_at(buffer, address).unwrap_or(0)
-        } else if self.volume != Volume::Local && self.volume.is_barred() {
-            0
-        } else {
-            self.read_guarded(address, buffer).unwrap_or(0)
-        };
-        #[cfg(test)]
-        crate::fuzz::hotspot::tamper(address, &mut buffer[..count]);
-        count
-    }
-
-    #[cold]
-    fn read_guarded(&self, address: u64, buffer: &mut [u8]) -> Option<usize> {
-        let (file, mut bytes) = (Arc::clone(&self.file), buffer.to_vec());
-        let (count, bytes) = self.process.run(move || (file.read_at(&mut bytes, address), bytes))?;
-        buffer.copy_from_slice(&bytes);
-        count.ok()
+        self.remote.read(address, buffer, self.source)
     }
 
     /// Up to `length` bytes at `address`, or fewer if the mapping ends before.

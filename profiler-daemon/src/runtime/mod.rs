@@ -9,7 +9,6 @@ pub mod jit;
 pub mod kokkos;
 mod memory;
 pub mod python;
-mod residency;
 mod static_data;
 
 pub use memory::{Memory, Record};

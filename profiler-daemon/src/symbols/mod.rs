@@ -59,7 +59,7 @@ impl Symbolizer {
                     let start = self.files.with(&image, |file, _| {
                         catch_unwind(AssertUnwindSafe(|| file.function_start(&image, offset))).ok()?
                     });
-                    Frame { file_offset: offset, ..unnamed(binary, start.unwrap_or(offset)) }
+                    Frame { file_offset: offset, ..Frame::unnamed(binary, start.unwrap_or(offset)) }
                 }
             },
         }
@@ -95,13 +95,6 @@ impl Symbolizer {
         self.files.shrink_to(bytes);
         self.texts.sweep();
     }
-}
-
-/// The frame for code without a name: `libfoo.so+0x1a2b`.
-pub fn unnamed(binary: Arc<Binary>, offset: u64) -> Frame {
-    let file_name = binary.path.rsplit('/').next().unwrap_or_default();
-    let frame = Frame::plain(FrameKind::Native, format!("{file_name}+{offset:#x}"));
-    Frame { binary: Some(binary), file_offset: offset, named: false, ..frame }
 }
 
 /// One copy of each name and path, for all the frames that have it.

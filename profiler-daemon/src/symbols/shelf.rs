@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use super::file::FileNames;
 use crate::elf::{Fingerprint, Image};
-use crate::formats::printable;
 use crate::memory::{self, Promise, symbol_bytes};
-use crate::model::Binary;
+use crate::model::{Binary, printable};
 use crate::time::Monotonic;
 
 /// A file is idle once it has not been needed for this many times as long as it takes to load. So loading

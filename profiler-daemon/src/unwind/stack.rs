@@ -7,7 +7,7 @@ use super::Buffers;
 use crate::model::Stop;
 
 /// Pieces of a thread's memory: one as a rule, more if pages were absent or a signal stack is in use.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Stack {
     pieces: Vec<(u64, Vec<u8>)>,
     missing: Vec<Range<u64>>,

@@ -1,41 +1,46 @@
-//! Feeds recorded samples to the daemon's own tracker, unwinder and namer.
+//! Feeds recorded samples to the daemon's own tracker, unwinder and symbolizer.
 
 use std::collections::HashMap;
 use std::rc::Rc;
 
 use profiler_daemon::capture::{Drained, Event, EventKind, Origin, RawSample, Scope, UserState};
-use profiler_daemon::model::{Frame, Pid, Stop};
-use profiler_daemon::process::{Mapping, Tracker};
+use profiler_daemon::model::{Frame, Pid, Stop, Tid};
+use profiler_daemon::process::Tracker;
 use profiler_daemon::symbols::Symbolizer;
+use profiler_daemon::target::{Mapping, MemoryPool};
 use profiler_daemon::time::Monotonic;
 use profiler_daemon::trace::{FrameId, SpareIds, Update, UpdateBuffer};
 
-/// Above the kernel's highest pid, so that nothing can come from a living process.
-const PID: Pid = Pid(1 << 23);
-
 /// Stands in for capture and for history.
 pub struct Player {
-    tracker: Tracker,
+    pub tracker: Tracker,
+    pid: Pid,
     symbolizer: Symbolizer,
     frames: HashMap<FrameId, Rc<Frame>>,
 }
 
 impl Player {
-    /// A player for a process that has mapped `mappings`.
-    pub fn new(mappings: &[Mapping]) -> Self {
-        let tracker =
-            Tracker::new(Scope::own_children(), Vec::new(), UpdateBuffer::new(SpareIds::default()), None);
-        let mut player = Self { tracker, symbolizer: Symbolizer::default(), frames: HashMap::new() };
-        player.apply(EventKind::Exec(Origin::default()));
-        mappings.iter().for_each(|mapping| player.apply(EventKind::Mapped(Box::new(mapping.clone()))));
+    /// A player for process `pid`, whose memory comes from `memories`.
+    pub fn new(pid: Pid, memories: Rc<MemoryPool>) -> Self {
+        let updates = UpdateBuffer::new(SpareIds::default());
+        let tracker = Tracker::new(Scope::own_children(), Vec::new(), updates, None).with_memories(memories);
+        let mut player = Self { tracker, pid, symbolizer: Symbolizer::default(), frames: HashMap::new() };
+        player.apply(pid.main_thread(), EventKind::Exec(Origin::default()));
         player
     }
 
+    /// Gives the process a new program, which has `mappings`.
+    pub fn map(&mut self, mappings: &[Mapping]) {
+        let tid = self.pid.main_thread();
+        self.apply(tid, EventKind::MemoryReplaced);
+        mappings.iter().for_each(|mapping| self.apply(tid, EventKind::Mapped(Box::new(mapping.clone()))));
+    }
+
     /// Why the stack of `user` ends, and its frames, root first and without a marker.
-    pub fn play(&mut self, user: UserState) -> (Stop, Vec<Rc<Frame>>) {
+    pub fn play(&mut self, tid: Tid, user: UserState) -> (Stop, Vec<Rc<Frame>>) {
         let sample =
             RawSample { period: 1, weight: 1, cpu_time: 0, kernel_frames: Vec::new(), user: Some(user) };
-        self.apply(EventKind::Sample(Origin::default(), Box::new(sample)));
+        self.apply(tid, EventKind::Sample(Origin::default(), Box::new(sample)));
         let mut ids = Vec::new();
         for update in self.tracker.updates().take() {
             match update {
@@ -50,9 +55,9 @@ impl Player {
         (stop, ids[usize::from(stop != Stop::Root)..].iter().map(|id| Rc::clone(&self.frames[id])).collect())
     }
 
-    fn apply(&mut self, kind: EventKind) {
+    fn apply(&mut self, tid: Tid, kind: EventKind) {
         let time = Monotonic::now();
-        let events = vec![Event { time, pid: PID, tid: PID.main_thread(), kind }];
+        let events = vec![Event { time, pid: self.pid, tid, kind }];
         self.tracker.apply(Drained { events, until: time, ..Drained::default() });
     }
 }

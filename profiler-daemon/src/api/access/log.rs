@@ -9,7 +9,7 @@ use tonic::{Code, Status};
 use super::Token;
 use crate::api::connections::Peer;
 use crate::api::error::is_grpc;
-use crate::formats::printable;
+use crate::model::printable;
 
 /// A body may be far longer than a line should be.
 const LONGEST_LINE: usize = 8 << 10;

@@ -69,7 +69,7 @@ impl Codec {
             let fault = error.to_string();
             ApiError::invalid(format!(
                 "cannot read the request ({}): send the method's message of querier.v1",
-                crate::formats::printable(&fault[..fault.floor_char_boundary(200)])
+                crate::model::printable(&fault[..fault.floor_char_boundary(200)])
             ))
         })
     }

@@ -11,10 +11,10 @@ use crate::api::encode;
 use crate::api::error::ApiError;
 use crate::api::params::Params;
 use crate::api::rows::label_texts;
-use crate::formats::{describe_empty, printable, stack_names};
+use crate::formats::{describe_empty, stack_names};
 use crate::model::{
     Completeness, Empty, Listing, Missing, ProcessSummary, RangeReading, Series, State, ThreadSummary,
-    TimeRange,
+    TimeRange, printable,
 };
 
 /// Passes on each field of a request as the parameter of its name. A field that is not listed here is a

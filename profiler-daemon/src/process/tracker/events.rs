@@ -4,12 +4,12 @@ use super::Tracker;
 use crate::capture::{Event, EventKind, Origin};
 use crate::hooks::is_libjvm;
 use crate::model::{Pid, Tid};
+use crate::modules::{Locator, MmapCall};
 use crate::process::belonging::Belonging;
 use crate::process::board::may_publish;
-use crate::process::space::MmapCall;
 use crate::process::state::Process;
-use crate::process::{Locator, Mapping};
 use crate::runtime::python::has_python_name;
+use crate::target::{Mapping, ProgramMemory};
 use crate::time::WallClock;
 use crate::trace::Parent;
 
@@ -100,7 +100,10 @@ impl Tracker {
     pub(super) fn admit(&mut self, pid: Pid, tid: Tid, origin: &Origin) {
         if !self.processes.get(&pid).is_some_and(|process| process.is(origin)) {
             let key = self.new_key();
-            self.insert(Process::adopt(key, pid).unwrap_or_else(|| Process::new(key, pid, origin)));
+            self.insert(
+                Process::adopt(key, pid, ProgramMemory::new(&self.memories))
+                    .unwrap_or_else(|| Process::new(key, pid, origin, ProgramMemory::new(&self.memories))),
+            );
         }
         // First, so that history does not learn the name of a process that has entered an excluded namespace.
         self.note_cgroups(pid, origin.cgroups);
@@ -116,7 +119,7 @@ impl Tracker {
                 self.adopt_if_unknown(parent);
                 self.note_cgroups(parent, origin.cgroups);
             }
-            let mut child = Process::new(self.new_key(), pid, origin);
+            let mut child = Process::new(self.new_key(), pid, origin, ProgramMemory::new(&self.memories));
             child.record.parent = Some(Parent { pid: parent, seen: self.now });
             if let Some(process) = self.processes.get(&parent) {
                 (child.space, child.space_is_stale) =

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::Tracker;
 use crate::labels::{Declared, Facts, Membership};
 use crate::model::Pid;
-use crate::process::{Locator, proc};
+use crate::modules::Locator;
+use crate::target::proc;
 use crate::time::Monotonic;
 use crate::trace::{ProcessRecord, Update};
 

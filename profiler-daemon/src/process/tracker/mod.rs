@@ -8,6 +8,7 @@ mod relief;
 mod throttling;
 mod waiting;
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,17 +19,16 @@ use self::postponed::Postponed;
 use self::waiting::Waits;
 use super::cpu_limits::CpuGroups;
 use super::hooking::Hooking;
-use super::locate::Locator;
-use super::proc;
 use super::sampling::Sampler;
 use super::search::{FileSearch, Searches};
-use super::space::AddressSpace;
 use super::state::Process;
 use super::thread_calls::PendingCalls;
 use crate::capture::{Drained, Hints, Scope};
 use crate::hooks::Hooks;
 use crate::labels::{self, Labeller};
-use crate::model::{Filter, Pid, comm_bytes};
+use crate::model::{Filter, Pid, Tid, comm_bytes};
+use crate::modules::{AddressSpace, Locator};
+use crate::target::{MemoryPool, ProgramMemory, proc};
 use crate::time::Monotonic;
 use crate::trace::{ProcessKey, UpdateBuffer};
 
@@ -63,6 +63,7 @@ pub struct Tracker {
     /// In the scope, but not yet read from `/proc`.
     waiting: Vec<Pid>,
     sampler: Sampler,
+    memories: Rc<MemoryPool>,
     labeller: Labeller,
     hooking: Hooking,
     calls: PendingCalls,
@@ -90,6 +91,7 @@ impl Tracker {
             processes: HashMap::new(),
             waiting,
             sampler,
+            memories: MemoryPool::live(),
             labeller: Labeller::new(labels::Settings::default()),
             hooking: Hooking::default(),
             calls: PendingCalls::default(),
@@ -116,6 +118,29 @@ impl Tracker {
     pub fn with_labels(mut self, settings: labels::Settings) -> Self {
         self.labeller = Labeller::new(settings);
         self
+    }
+
+    /// Has the memory of processes opened by `memories`.
+    pub fn with_memories(mut self, memories: Rc<MemoryPool>) -> Self {
+        self.memories = memories;
+        self
+    }
+
+    /// Copies into `user` what the BPF programs would have for thread `tid`, which must not run meanwhile. `stack`
+    /// is the part of its stack that is in use.
+    pub fn read_stopped(
+        &mut self,
+        pid: Pid,
+        tid: Tid,
+        mut stack: std::ops::Range<u64>,
+        user: &mut crate::capture::UserState,
+    ) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        process.read_goroutine(tid, &mut stack, user);
+        process.read_stack(tid, stack, user);
+        self.sampler.identify_at(process, tid, user.thread_pointer);
+        self.sampler.look_for_companions(process, true, self.now);
+        process.read_runtime_state(tid, user);
     }
 
     /// The updates for history.
@@ -217,7 +242,7 @@ impl Tracker {
     fn adopt_if_unknown(&mut self, pid: Pid) {
         if !self.processes.contains_key(&pid)
             && !crate::memory::is_exhausted()
-            && let Some(process) = Process::adopt(self.new_key(), pid)
+            && let Some(process) = Process::adopt(self.new_key(), pid, ProgramMemory::new(&self.memories))
         {
             self.insert(process);
         }
@@ -295,6 +320,7 @@ impl Tracker {
             self.look_for_residents();
         }
         self.calls.tidy(now);
+        self.memories.tidy(now);
         self.tidy_labels();
         self.read_throttling(None);
         self.processes.retain(|_, process| {

@@ -177,7 +177,12 @@ mod tests {
 
     #[test]
     fn only_a_process_that_has_long_been_the_same_waits() {
-        let mut process = Process::new(crate::trace::ProcessKey(1), Pid(SETTLED), &Origin::default());
+        let mut process = Process::new(
+            crate::trace::ProcessKey(1),
+            Pid(SETTLED),
+            &Origin::default(),
+            crate::target::ProgramMemory::new(&crate::target::MemoryPool::live()),
+        );
         let at = |seconds| Monotonic(0) + Duration::from_secs(seconds);
         let millis = |process: &Process, busy_since, stirred| {
             Pace { busy_since: at(busy_since), sampled: at(100), stirred: at(stirred), cgroups: None }

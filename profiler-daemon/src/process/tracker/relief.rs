@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::Tracker;
 use crate::capture::{Event, EventKind};
 use crate::memory::{self, Relief, Shed};
+use crate::modules::AddressSpace;
 use crate::process::runtime_state::ProcessRuntime;
-use crate::process::space::AddressSpace;
 use crate::trace::{Loss, Update};
 
 /// A process that has lived this long will likely still be there when its mappings are needed again.

@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::Tracker;
 use crate::capture::{Census, MAX_TIMED_THREADS, Origin, RawSample, Switches, WaitEvent};
 use crate::model::{Filter, Pid, Tid, comm_bytes};
-use crate::process::asleep;
 use crate::process::state::Process;
 use crate::process::timesheet::Timesheet;
 use crate::time::Monotonic;
@@ -152,7 +151,7 @@ impl Tracker {
                 let began = Monotonic::now();
                 if let Some(user) = &mut sample.user {
                     process.read_goroutine(tid, &mut stack, user);
-                    asleep::read_stack(tid, stack, user);
+                    process.read_stack(tid, stack, user);
                     sampler.identify_at(process, tid, user.thread_pointer);
                     sampler.look_for_companions(process, true, time);
                     process.read_runtime_state(tid, user);
@@ -189,7 +188,12 @@ mod tests {
 
     #[test]
     fn choosing_processes_runs_no_regular_expression() {
-        let mut process = Process::new(ProcessKey(1), Pid(1), &Origin::default());
+        let mut process = Process::new(
+            ProcessKey(1),
+            Pid(1),
+            &Origin::default(),
+            crate::target::ProgramMemory::new(&crate::target::MemoryPool::live()),
+        );
         process.belonging.is_shown = true;
         let is_chosen =
             |matcher| process.is_chosen_by(&Filter { labels: vec![matcher], ..Filter::default() });

@@ -20,9 +20,9 @@ use super::threads::{ThreadClues, ThreadFacts, Threads};
 use super::unloading::Unloading;
 use super::vm_structs::{Library, VmStructs};
 use crate::elf::Image;
-use crate::model::{Frame, FrameKind, Pid, Tid};
-use crate::process::{Mapping, proc};
+use crate::model::{Frame, FrameKind, Pid};
 use crate::runtime::Memory;
+use crate::target::{Mapping, RemoteMemory};
 use crate::time::Monotonic;
 use crate::trace::{FrameGuard, FrameGuards, UnusedFrames, UpdateBuffer};
 
@@ -96,32 +96,27 @@ pub struct Jvm {
 }
 
 impl Jvm {
-    /// Reads the JVM that has `image` mapped as `mapping`, through its thread `tid`.
+    /// Reads the JVM that has `image` mapped as `mapping`, in process `pid`.
     pub fn attach(
         image: &Image,
         mapping: &Mapping,
-        tid: Tid,
+        (pid, memory): (Pid, Rc<dyn RemoteMemory>),
         guards: &FrameGuards,
         updates: &mut UpdateBuffer,
     ) -> Attach {
         if !image.layout.is_64_bit() {
             return Attach::Unsupported("it is not 64-bit code".into());
         }
-        let library = Library { image, bias: mapping.bias(&image.layout) };
+        let library = Library { image, bias: image.layout.bias(mapping) };
         let symbols = library.table_symbols();
         if !symbols.contains_key("Structs") {
             return Attach::Unsupported(
                 "it is not HotSpot, since it does not export gHotSpotVMStructs".into(),
             );
         }
-        let memory = match Memory::open(tid, image.volume) {
-            Ok(memory) => memory,
-            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-                return Attach::Unsupported(
-                    "its memory cannot be read without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH".into(),
-                );
-            }
-            Err(_) => return Attach::Starting,
+        let Some(memory) = Memory::new(memory, image.volume) else {
+            let reason = "its memory cannot be read without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
+            return Attach::Unsupported(reason.into());
         };
         let read_once_started = || {
             let structs = VmStructs::read(library, &symbols, &memory).ok_or(Attach::Blank)?;
@@ -146,7 +141,6 @@ impl Jvm {
             let reason = "its layout is unknown: the methods of java.lang.Object make no sense";
             return if vm.is_alive() { Attach::Lacking(reason.into()) } else { Attach::Starting };
         }
-        let Some(pid) = proc::process_of(tid) else { return Attach::Starting };
         match CodeCache::read(&vm.layout.heaps, &vm.memory) {
             Some(cache) => Self::start(vm, cache, pid, (&structs, library, &flags), guards, updates)
                 .map_or(Attach::Starting, Attach::Ready),

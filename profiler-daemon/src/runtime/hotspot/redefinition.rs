@@ -52,12 +52,16 @@ mod tests {
     use std::sync::atomic::Ordering::SeqCst;
 
     use super::*;
-    use crate::elf::Volume;
     use crate::model::Tid;
+    use crate::target::Volume;
 
     #[test]
     fn safepoints_after_a_collection_put_methods_in_doubt_only_under_an_agent() {
-        let memory = Memory::open(Tid(std::process::id()), Volume::Local).unwrap();
+        let memory = Memory::new(
+            std::rc::Rc::new(crate::target::LiveMemory::open(Tid(std::process::id())).unwrap()),
+            Volume::Local,
+        )
+        .unwrap();
         let (agent, safepoints) = (AtomicU64::new(0), AtomicU64::new(0));
         let [has_agent, counter] = [&agent, &safepoints].map(|it| Some(it.as_ptr() as u64));
         let mut watch = Redefinition { has_agent, counter, safepoints: None, collected: None };

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use crate::model::{Pid, comm_bytes};
-use crate::process::proc;
+use crate::target::proc;
 use crate::time::Monotonic;
 
 /// The waits between searches. The thread begins with the compilers, so under `-Xint` it never does.

@@ -8,9 +8,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::reopen::Reopener;
-use crate::elf::{Root, Volume};
 use crate::model::Tid;
-use crate::process::{mounts, proc};
+use crate::target::{Root, Volume, mounts, proc};
 
 /// The most that is read at a time.
 const SLICE_BYTES: u64 = 512 << 10;

@@ -5,8 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::elf::{Root, Volume, open_regular};
 use crate::model::Tid;
+use crate::target::{Root, Volume, open_regular};
 
 /// A file's device, inode and birth. A new file may get the inode of a deleted one.
 type Identity = (u64, u64, Option<SystemTime>);

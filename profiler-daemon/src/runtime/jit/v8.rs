@@ -8,7 +8,8 @@ use std::cell::RefCell;
 use super::Follower;
 use super::shape::{Shape, shape_at};
 use crate::model::{Stop, Tid};
-use crate::process::{AddressSpace, memory};
+use crate::modules::AddressSpace;
+use crate::target::ProgramMemory;
 use crate::time::Monotonic;
 use crate::trace::{FrameId, UpdateBuffer};
 use crate::unwind::arch::Register;
@@ -29,6 +30,8 @@ pub struct Walker<'a> {
     pub map: &'a RefCell<Follower>,
     /// Its mappings.
     pub space: &'a AddressSpace,
+    /// Its memory.
+    pub memory: &'a ProgramMemory,
     /// A thread through which its code can be read.
     pub thread: Option<Tid>,
     /// Where frames are defined.
@@ -85,16 +88,15 @@ impl Walker<'_> {
         if let Some(shape) = self.map.borrow().shapes.get(&address) {
             return *shape;
         }
-        let (Some(thread), Some(range)) = (self.thread, self.space.find(address)) else {
-            return Shape::Unknown;
-        };
+        let Some(range) = self.space.find(address) else { return Shape::Unknown };
         let (start, end) = function.map_or((range.start, range.end), |it| (it.start, it.end));
         let start = start.max(address.saturating_sub(WINDOW_BYTES));
         let length = end.min(address.saturating_add(WINDOW_BYTES)) - start;
-        let shape = shape_at(
-            &memory::read_region(thread, &range.mmap.mapping, start, length as usize),
-            address - start,
-        );
+        let code = self.memory.code(self.thread, &range.mmap.mapping, start, length as usize);
+        if code.is_empty() {
+            return Shape::Unknown;
+        }
+        let shape = shape_at(&code, address - start);
         let shapes = &mut self.map.borrow_mut().shapes;
         if shapes.len() >= MAX_SHAPES {
             shapes.clear();

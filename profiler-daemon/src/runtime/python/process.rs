@@ -9,10 +9,10 @@ use profiler_common::{PythonLayout, PythonLink};
 use super::codes::{Codes, Named};
 use super::placement::{self, NativeStack};
 use super::{Chain, Interpreter};
-use crate::elf::{Image, Volume};
+use crate::elf::Image;
 use crate::model::{Frame, FrameKind, Tid};
-use crate::process::Mapping;
 use crate::runtime::Memory;
+use crate::target::{Mapping, ProgramMemory, Volume};
 use crate::time::Monotonic;
 use crate::trace::{FrameGuard, FrameGuards, FrameId, UnusedFrames, UpdateBuffer};
 
@@ -58,7 +58,7 @@ impl Python {
     pub fn new(interpreter: Interpreter, image: &Image, mapping: &Mapping) -> Self {
         Self {
             interpreter: interpreter.into(),
-            bias: mapping.bias(&image.layout),
+            bias: image.layout.bias(mapping),
             volume: image.volume,
             memory: OnceCell::new(),
             codes: Rc::default(),
@@ -84,22 +84,22 @@ impl Python {
 
     /// The chain of the thread whose control block is at `thread_pointer`, which must not run meanwhile.
     /// `living` is any thread of the process.
-    pub fn read_chain(&self, living: Option<Tid>, thread_pointer: u64) -> Chain {
+    pub fn read_chain(&self, living: (&ProgramMemory, Option<Tid>), thread_pointer: u64) -> Chain {
         self.memory(living)
             .map(|memory| Chain::read(memory, self.layout(), thread_pointer))
             .unwrap_or_default()
     }
 
     /// A stamp shows what is read to be the sample's code, even if `living` has become another's id.
-    fn memory(&self, living: Option<Tid>) -> Option<&Memory> {
-        self.memory.get_or_init(|| Memory::open(living?, self.volume).ok()).as_ref()
+    fn memory(&self, living: (&ProgramMemory, Option<Tid>)) -> Option<&Memory> {
+        self.memory.get_or_init(|| Memory::new(living.0.through(living.1)?, self.volume)).as_ref()
     }
 
     /// Puts the frames of `chain` among `frames`, which are leaf first and include those of `native`.
     pub fn weave(
         &mut self,
         (chain, native): (&Chain, &NativeStack<'_>),
-        (living, time): (Option<Tid>, Monotonic),
+        (living, time): ((&ProgramMemory, Option<Tid>), Monotonic),
         markers: &Markers,
         updates: &mut UpdateBuffer,
         frames: &mut Vec<FrameId>,
@@ -147,7 +147,7 @@ impl Python {
     fn append(
         &mut self,
         links: &[PythonLink],
-        (living, time): (Option<Tid>, Monotonic),
+        (living, time): ((&ProgramMemory, Option<Tid>), Monotonic),
         markers: &Markers,
         updates: &mut UpdateBuffer,
         frames: &mut Vec<FrameId>,

@@ -6,7 +6,7 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
 use profiler_daemon::model::Tid;
-use profiler_daemon::process::proc;
+use profiler_daemon::target::proc;
 
 use crate::support::{Daemon, Scratch, Target, eventually};
 

@@ -1,8 +1,7 @@
 //! A process whose memory blocks its readers costs only its own stacks.
 
-use profiler_daemon::elf::Volume;
 use profiler_daemon::model::Tid;
-use profiler_daemon::runtime::Memory;
+use profiler_daemon::target::{LiveMemory, RemoteMemory, Volume};
 
 use crate::support::{Daemon, Scratch, Stacks, Target};
 
@@ -69,9 +68,9 @@ input()";
     let script = "./server chain mount >pid; (sleep 20; kill -CONT $(cat pid)) & exec python3 mapper.py";
     let mut target = Target::start(&scratch, &format!("exec unshare --mount sh -ec '{script}'"));
     let addresses: Vec<u64> = target.hear().split(' ').map(|it| it.parse().unwrap()).collect();
-    let memory = Memory::open(Tid(target.pid()), Volume::Local).unwrap();
+    let memory: &dyn RemoteMemory = &LiveMemory::open(Tid(target.pid())).unwrap();
     scratch.sh("kill -STOP $(cat pid)");
-    let words = [memory.word(addresses[0], 8), memory.word(addresses[1], 0)];
+    let words = [addresses[0] + 8, addresses[1]].map(|address| memory.value::<u64>(address));
     scratch.sh("kill -CONT $(cat pid)");
     assert_eq!(words.map(|word| word.is_some()), [true, false]);
 }

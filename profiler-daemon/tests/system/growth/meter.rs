@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use profiler_daemon::model::Pid;
-use profiler_daemon::process::proc::process_cpu_time;
+use profiler_daemon::target::proc::process_cpu_time;
 
 use super::MIB;
 use crate::support::{Daemon, PROGRAM, Scratch, Target};

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::memory;
 use super::space::AddressRange;
-use crate::model::{Stop, Tid};
+use crate::model::Stop;
 use crate::time::Monotonic;
 use crate::unwind::Verdict;
 use crate::unwind::instructions::{Code, Position};
@@ -27,10 +26,10 @@ pub struct GeneratedCode {
 }
 
 impl GeneratedCode {
-    /// The verdict on `address` in `range`, read through `thread`. None if it cannot be a return address.
+    /// The verdict on `address` in `range`, whose code `read` gives. None if it cannot be a return address.
     pub fn verdict(
         &mut self,
-        thread: Option<Tid>,
+        read: impl FnOnce(u64, usize) -> Vec<u8>,
         range: &AddressRange,
         address: u64,
         position: Position,
@@ -50,9 +49,7 @@ impl GeneratedCode {
         }
         let start = address.saturating_sub(BYTES_BEFORE).max(range.start);
         let length = (address.saturating_add(BYTES_AFTER).min(range.end) - start) as usize;
-        let bytes = thread
-            .map(|tid| memory::read_region(tid, &range.mmap.mapping, start, length))
-            .unwrap_or_default();
+        let bytes = read(start, length);
         let verdict = if start + bytes.len() as u64 > address {
             let code = Code { bytes: &bytes, address: start, function_starts: &[], data: &|_| None };
             Verdict::from_instructions(&code, address, position)

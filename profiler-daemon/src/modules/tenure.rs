@@ -3,27 +3,17 @@
 //! An open or mapped file makes `umount` fail, and the kernel reports an exit too late to close it in time, and
 //! `dlclose` not at all. So such a file is copied to memory, or else is open only while it is read.
 
-use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::rc::{Rc, Weak};
-use std::sync::LazyLock;
 
-use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+use super::{Locator, MmapCall};
+use crate::elf::Image;
+use crate::target::Volume;
+use crate::target::mounts::{mount_of, own_root, root_mount};
 
-use super::locate::Locator;
-use super::space::MmapCall;
-use crate::elf::{Image, Volume};
-use crate::model::Tid;
-
-static OWN_ROOT: LazyLock<Option<u64>> = LazyLock::new(|| mount_id(CWD, "/"));
 /// The file system at the root of process 1, which stays mounted, whatever other mounts show it.
-static HOST_DEVICE: LazyLock<Option<u64>> =
-    LazyLock::new(|| Some(std::fs::metadata("/proc/1/root").ok()?.dev()));
-
-fn mount_id(folder: impl AsFd, path: &str) -> Option<u64> {
-    let status = statx(folder, path, AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, StatxFlags::MNT_ID);
-    Some(status.ok()?.stx_mnt_id)
+fn host_device() -> Option<u64> {
+    Some(std::fs::metadata("/proc/1/root").ok()?.dev())
 }
 
 /// How long a file may stay open.
@@ -41,14 +31,16 @@ pub(super) enum Tenure {
 impl Tenure {
     /// Takes `image`, which is behind `mmap`, off its volume if that has to be and `room` bytes will do.
     pub fn settle(image: &mut Image, mmap: &Rc<MmapCall>, locator: &Locator, room: usize) -> Self {
-        let is_harmless = |file: &Image| file.is_in_memory() || mount_id(file, "") == *OWN_ROOT;
+        let is_harmless = |file: &Image| file.is_in_memory() || mount_of(file) == own_root();
         if image.with_companions().all(is_harmless) {
             return Self::Harmless;
         }
         let root = root_mount(locator.threads());
-        let stays = |file: &Image| is_harmless(file) || (root.is_some() && mount_id(file, "") == root);
+        let stays = |file: &Image| is_harmless(file) || (root.is_some() && mount_of(file) == root);
         let tenure = if image.with_companions().all(stays) {
-            if image.with_companions().all(|it| is_harmless(it) || Some(it.identity().device) == *HOST_DEVICE)
+            if image
+                .with_companions()
+                .all(|it| is_harmless(it) || Some(it.identity().device) == host_device())
             {
                 return Self::Harmless;
             }
@@ -73,20 +65,4 @@ impl Tenure {
             Self::Brief => true,
         }
     }
-}
-
-/// Whether `file` is on the daemon's root or on that of `thread`, so that it may stay open while that lives.
-pub fn is_on_root(file: impl AsFd, thread: Tid) -> bool {
-    mount_id(file, "").is_some_and(|id| Some(id) == *OWN_ROOT || Some(id) == root_mount([thread]))
-}
-
-/// The mount at the root of the threads' namespace. None after `chroot`: others can unmount such a root.
-fn root_mount(threads: impl IntoIterator<Item = Tid>) -> Option<u64> {
-    threads.into_iter().find_map(|tid| {
-        let link = format!("/proc/{tid}/root");
-        let look = move || {
-            std::fs::read_link(&link).ok().map(|it| mount_id(CWD, &link).filter(|_| it == Path::new("/")))
-        };
-        Volume::Exec(tid).run(look)?
-    })?
 }

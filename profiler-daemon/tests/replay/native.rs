@@ -1,18 +1,15 @@
 //! Replays a sample of every instruction of a program, and compares each stack with the truth.
-//! These tests need no privilege.
-
-#[path = "replay/player.rs"]
-mod player;
-#[path = "replay/recording.rs"]
-mod recording;
 
 use std::collections::BTreeMap;
 
-use player::Player;
-use profiler_daemon::model::{Frame, Stop};
-use profiler_daemon::process::Mapping;
-use recording::{Recording, Step};
+use profiler_daemon::model::{Frame, Pid, Stop};
+use profiler_daemon::target::{Mapping, MemoryPool};
 
+use crate::player::Player;
+use crate::steps::{Recording, Step};
+
+/// Above the kernel's highest pid, so that nothing can come from a living process.
+const PID: Pid = Pid(1 << 23);
 const NO_CFI: &str = "-fno-asynchronous-unwind-tables -fno-unwind-tables";
 
 /// A file, and an offset in it.
@@ -32,13 +29,14 @@ fn assert_replays(compiler: &str) {
     let Recording { folder: _folder, mappings, steps } = Recording::make(compiler);
     let total = steps.len();
     assert!(total > 5000, "{compiler}: only {total} steps");
-    let mut player = Player::new(&mappings);
+    let mut player = Player::new(PID, MemoryPool::new(|_| None));
+    player.map(&mappings);
     let (mut wrong, mut cut) = (BTreeMap::new(), BTreeMap::new());
     for Step { user, returns } in steps {
         // A caller's frame is at the last byte of its call.
         let addresses = returns.iter().map(|address| address - 1).chain([user.registers.ip()]);
         let truth: Vec<Place<'_>> = addresses.map(|address| true_place(&mappings, address)).collect();
-        let (stop, frames) = player.play(user);
+        let (stop, frames) = player.play(PID.main_thread(), user);
         let names: Vec<&str> = frames.iter().map(|frame| &*frame.functions[0].name).collect();
 
         let (above, recorded) = names.split_at(names.len().saturating_sub(truth.len()));

@@ -1,85 +1,12 @@
 //! The executable parts of a process's address space.
 
 use std::cell::{Cell, RefCell};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use goblin::elf::program_header::{PF_X, ProgramHeader};
-
-use super::module::Module;
-use crate::elf::Layout;
+use super::Module;
+use crate::target::Mapping;
 use crate::time::Monotonic;
-
-/// A file, as the kernel numbers it in a mapping. The numbers are reused once the file is deleted.
-#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
-pub struct Inode {
-    /// The file system.
-    pub device: u64,
-    /// The file in it, or 0 for anonymous memory.
-    pub number: u64,
-}
-
-/// Executable memory, as the kernel reports it.
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub struct Mapping {
-    /// Its first address.
-    pub start: u64,
-    /// The first address after it.
-    pub end: u64,
-    /// Where in the file it begins.
-    pub file_offset: u64,
-    /// The file.
-    pub inode: Inode,
-    /// The file's path, or a name such as `[vdso]`.
-    pub path: PathBuf,
-}
-
-impl Mapping {
-    /// The path without the kernel's remark on a deleted file.
-    pub fn original_path(&self) -> &Path {
-        let bytes = self.path.as_os_str().as_bytes();
-        Path::new(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))
-    }
-
-    /// Whether `other` has the same file at the same place, be it in other ranges.
-    pub fn is_same_load(&self, other: &Self) -> bool {
-        // perf and `/proc` disagree about the device on some file systems.
-        let place = |it: &Self| (it.inode.number, it.start.wrapping_sub(it.file_offset));
-        place(self) == place(other)
-    }
-
-    /// What the loader has added to the addresses of its file, whose headers are `layout`.
-    pub fn bias(&self, layout: &Layout) -> u64 {
-        let is_mapped = |it: &&ProgramHeader| {
-            it.p_flags & PF_X != 0 && self.file_offset < it.p_offset.saturating_add(it.p_filesz)
-        };
-        let shift = layout.loads().find(is_mapped).map_or(0, |it| it.p_offset.wrapping_sub(it.p_vaddr));
-        self.start.wrapping_sub(self.file_offset).wrapping_add(shift)
-    }
-
-    /// Whether it is the kernel's own library.
-    pub fn is_vdso(&self) -> bool {
-        self.inode.number == 0 && self.path == Path::new("[vdso]")
-    }
-
-    /// Whether a file is behind it. Shared anonymous memory poses as a deleted `/dev/zero`.
-    pub fn is_file(&self) -> bool {
-        self.inode.number != 0 && self.original_path() != Path::new("/dev/zero")
-    }
-
-    /// Whether the process may have written it. .NET maps its code twice, through a file in memory.
-    pub fn is_generated(&self) -> bool {
-        let path = self.path.as_os_str().as_bytes();
-        if self.is_file() {
-            path.starts_with(b"/memfd:")
-        } else {
-            !path.starts_with(b"[v") && !path.starts_with(b"[uprobes")
-        }
-    }
-}
 
 /// What is known of the file behind a mapping.
 #[derive(Clone, Default)]
@@ -185,6 +112,7 @@ impl AddressSpace {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::target::Inode;
 
     fn map(space: &mut AddressSpace, start: u64, end: u64, path: &str) {
         space.map(MmapCall::new(

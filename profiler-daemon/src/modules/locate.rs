@@ -5,9 +5,9 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
-use super::{Mapping, proc};
-use crate::elf::{Handle, Image, Root, Stamp, Volume};
+use crate::elf::{Image, Stamp};
 use crate::model::Tid;
+use crate::target::{Handle, Mapping, Root, Volume, proc};
 
 /// The ways to a process's files.
 #[derive(Clone, Copy)]

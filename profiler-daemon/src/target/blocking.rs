@@ -11,9 +11,8 @@ use std::sync::{LazyLock, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::Volume;
+use super::{Volume, proc};
 use crate::model::{Pid, Tid};
-use crate::process::proc;
 use crate::sync::lock;
 use crate::time::Monotonic;
 

@@ -13,8 +13,7 @@ use std::time::Duration;
 
 use profiler_common::Comm;
 
-use super::{Inode, Mapping};
-use crate::elf::Volume;
+use super::{Inode, Mapping, Volume};
 use crate::model::{Pid, Tid, Uid, comm_bytes};
 
 /// The unit of times in `stat`: USER_HZ is 100 on every architecture that we run on.

@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use super::locate::{Locator, is_since};
 use super::module::Module;
-use super::mounts::Tenure;
 use super::space::{Binding, MmapCall};
-use super::{Inode, memory, proc};
-use crate::elf::{Hangs, Identity, Image};
+use super::tenure::Tenure;
+use crate::elf::{Identity, Image};
 use crate::memory::{Relief, plan};
 use crate::model::{Binary, Tid};
+use crate::target::{Hangs, Inode, LiveMemory, PageSource, RemoteMemory, proc};
 use crate::time::Monotonic;
 use crate::trace::{UnusedFrames, UpdateBuffer};
 
@@ -289,7 +289,7 @@ fn own_vdso() -> Option<Rc<Module>> {
     let this = Tid(std::process::id());
     let mapping = proc::executable_mappings(this).into_iter().find(|mapping| mapping.is_vdso())?;
     let mut bytes = vec![0; (mapping.end - mapping.start) as usize];
-    memory::read(this, mapping.start, &mut bytes);
+    LiveMemory::open(this)?.read(mapping.start, &mut bytes, PageSource::Local);
     let mut image = Image::from_bytes(&bytes)?;
     image.find_debug_files(&mapping.path, || Locator::new(None, None).roots());
     let module =

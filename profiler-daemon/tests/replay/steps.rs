@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use profiler_daemon::capture::UserState;
-use profiler_daemon::process::{Mapping, proc};
+use profiler_daemon::target::{Mapping, proc};
 use profiler_daemon::unwind::Registers;
 use tempfile::TempDir;
 

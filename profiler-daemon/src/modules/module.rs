@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use crate::elf::{Fingerprint, Image, Volume};
+use crate::elf::{Fingerprint, Image};
 use crate::memory::{Hold, Part, heap_growth};
 use crate::model::{Binary, Frame, FrameKind, Stop};
 use crate::runtime::go;
-use crate::symbols;
+use crate::target::Volume;
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Location, UnusedFrames, UpdateBuffer};
 use crate::unwind::instructions::Position;
@@ -204,8 +204,7 @@ impl Module {
         let mut sites = self.sites.borrow_mut();
         let site =
             sites.entry(site_key(offset, Position::Interrupted)).or_default().get_or_insert_with(|| {
-                let frame =
-                    updates.define(Location::Known(symbols::unnamed(Arc::clone(&self.binary), offset)));
+                let frame = updates.define(Location::Known(Frame::unnamed(Arc::clone(&self.binary), offset)));
                 Site { frame, rule: Rule::Unknown(Stop::NoFile) }
             });
         let frame = site.frame;

@@ -1,0 +1,18 @@
+//! Reads a target from outside: `/proc`, its mounts and its memory. Nothing here can hang the caller.
+
+mod blocking;
+mod mapping;
+mod memory;
+mod memory_pool;
+pub mod mounts;
+pub mod proc;
+mod residency;
+mod root;
+mod volume;
+
+pub use blocking::Hangs;
+pub use mapping::{Inode, Mapping};
+pub use memory::{LiveMemory, PageSource, RemoteMemory};
+pub use memory_pool::{MemoryPool, ProgramMemory};
+pub use root::{Handle, Root, open_regular};
+pub use volume::Volume;

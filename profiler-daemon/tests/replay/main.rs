@@ -1,0 +1,7 @@
+//! Records real programs, and replays their samples once they have ended. These tests need no privilege.
+
+mod native;
+mod player;
+mod recorder;
+mod runtimes;
+mod steps;
