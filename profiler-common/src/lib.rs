@@ -5,19 +5,18 @@
 #![no_std]
 
 mod board;
-mod go;
 mod hooks;
+mod interpreters;
 mod losses;
-mod python;
 mod records;
+pub mod runtime;
 mod settings;
 mod waits;
 
 pub use board::*;
-pub use go::*;
 pub use hooks::*;
+pub use interpreters::*;
 pub use losses::*;
-pub use python::*;
 pub use records::*;
 pub use settings::*;
 pub use waits::*;

@@ -39,8 +39,8 @@ pub mod kind {
     pub const ASLEEP: u32 = 10;
     /// A [`Spent`](crate::Spent).
     pub const SPENT: u32 = 11;
-    /// A [`PythonPart`](crate::PythonPart).
-    pub const PYTHON_PART: u32 = 12;
+    /// A [`FramePart`](crate::FramePart).
+    pub const FRAME_PART: u32 = 12;
     /// A [`LabelText`](crate::LabelText).
     pub const LABELS: u32 = 13;
     /// A [`Skipped`](crate::Skipped).
@@ -63,13 +63,23 @@ pub mod flag {
     pub const LAST_THREAD: u32 = 1 << 5;
     /// The thread has given up its memory, and with it what tells [`Header::user`](super::Header::user).
     pub const USER_UNKNOWN: u32 = 1 << 6;
-    /// The thread's Python frames follow the sample, unless it is [`KERNEL_ONLY`].
-    pub const PYTHON: u32 = 1 << 7;
-    /// The thread has a [`GoLayout`](crate::GoLayout), so the peeked words are as
-    /// [`go_word`](crate::go_word) says.
-    pub const GO: u32 = 1 << 8;
+    /// The frames of the thread's interpreter follow the sample, unless it is [`KERNEL_ONLY`].
+    pub const INTERPRETED: u32 = 1 << 7;
+    /// The thread switches between two stacks, so the peeked words are as [`saved`](super::saved) says.
+    pub const TWO_STACKS: u32 = 1 << 8;
     /// The clock interrupted user code, so there are no kernel frames.
     pub const IN_USER_MODE: u32 = 1 << 9;
+}
+
+/// What each word of [`SampleFacts::peeked`] is in a sample that has [`flag::TWO_STACKS`]. Such a thread runs a
+/// task, such as a goroutine, on one stack, and its runtime on the system stack. A word that is not known is zero.
+pub mod saved {
+    /// The stack pointer at which the task last left its stack.
+    pub const TASK_SP: usize = 0;
+    /// Where the task will go on.
+    pub const TASK_PC: usize = 1;
+    /// The stack pointer at which the thread last left its system stack.
+    pub const SYSTEM_SP: usize = 2;
 }
 
 plain_data! {
@@ -148,7 +158,7 @@ plain_data! {
         pub stack_address: u64,
         /// Its length. It is 0 if the stack went ahead of the sample, by page.
         pub stack_bytes: u64,
-        /// The words at the addresses that the thread's entry in `PEEK_LISTS` gives, or zeros.
+        /// The words at the addresses that the thread's entry in `THREAD_HINTS` gives, or zeros.
         pub peeked: [u64; PEEKS],
     }
 

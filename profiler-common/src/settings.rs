@@ -1,6 +1,6 @@
 //! What the daemon tells the BPF programs.
 
-use crate::{Comm, GoLayout, PEEKS, plain_data};
+use crate::{Comm, PEEKS, plain_data};
 
 /// The bits of [`Settings::scope`]. With none, every process is sampled.
 pub mod scope {
@@ -119,14 +119,14 @@ plain_data! {
         pub user: u64,
     }
 
-    /// A value of the `PEEK_LISTS` map, whose keys are thread ids.
-    pub struct RuntimeHints {
+    /// A value of the `THREAD_HINTS` map, whose keys are thread ids.
+    pub struct ThreadHints {
         /// What to copy.
         pub peeks: PeekList,
-        /// The initial stack pointer of the program that `go` is for, or 0.
-        pub go_program: u64,
-        /// How to find the thread's goroutine.
-        pub go: GoLayout,
+        /// The initial stack pointer of the program that `stack_layout` is for, or 0.
+        pub program: u64,
+        /// How to find both stacks of a thread that switches between two. Its runtime knows what the words mean.
+        pub stack_layout: [u64; 3],
     }
 
     /// Names a runtime's state that changes too fast to be read after the sample.

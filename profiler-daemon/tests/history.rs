@@ -109,6 +109,7 @@ impl Feed {
             runtime: "hotspot",
             started: Monotonic::now(),
             ended: None,
+            needs_hooks: true,
             hooks: "attached".into(),
             user: Uid::ROOT,
         }));
@@ -219,7 +220,8 @@ fn frames_of_a_live_request_cost_no_history() {
 fn names_tell_an_ordinary_user_nothing_of_what_others_have_run() {
     let mut feed = Feed::new(DAY, usize::MAX);
     for (user, parameters) in [(Uid::ROOT, "(Secret)"), (Uid(1000), "(Guess)")] {
-        let mut frame = Frame::plain(FrameKind::Java, "Vault.open");
+        let mut frame =
+            Frame::plain(FrameKind::Runtime(profiler_daemon::runtime::LOADERS[0].language), "Vault.open");
         let definition = Definition { parameters: parameters.into(), linkage: Linkage::Global };
         Arc::make_mut(&mut frame.functions)[0].definition = Some(definition.into());
         feed.owner = Arc::new(Owner { user, task: Arc::clone(&feed.owner.task), ..*feed.owner });
@@ -368,6 +370,7 @@ fn exited_process_keeps_its_last_thirty_seconds_until_they_age_out() {
         runtime: "native",
         started,
         ended: Some(feed.now),
+        needs_hooks: true,
         hooks: "".into(),
         user: Uid::ROOT,
     }));

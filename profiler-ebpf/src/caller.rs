@@ -14,20 +14,20 @@ const BND_PREFIX: u8 = 0xf2;
 
 /// Whether `address` is in libjvm's code.
 #[inline(always)]
-pub fn holds(jvm: &Hooked, address: u64) -> bool {
-    address.wrapping_sub(jvm.code_start) < jvm.code_bytes
+pub fn holds(hooked: &Hooked, address: u64) -> bool {
+    address.wrapping_sub(hooked.code_start) < hooked.code_bytes
 }
 
 /// Whether libjvm made the call that has just reached `ip`. `looks_like_it` is what the arguments suggest.
 #[inline(never)]
-pub fn is_libjvm(jvm: &Hooked, ip: u64, return_address: u64, looks_like_it: bool) -> bool {
-    if holds(jvm, ip) || holds(jvm, return_address) {
+pub fn is_from_library(hooked: &Hooked, ip: u64, return_address: u64, looks_like_it: bool) -> bool {
+    if holds(hooked, ip) || holds(hooked, return_address) {
         return true;
     }
     // A function of libjvm that ends in a jump leaves its own caller's return address. If that caller
     // went through a register, only the arguments are left to judge by.
     let callee = callee_before(return_address);
-    holds(jvm, callee) || (ip.wrapping_sub(callee) >= MAX_PROLOGUE_BYTES && looks_like_it)
+    holds(hooked, callee) || (ip.wrapping_sub(callee) >= MAX_PROLOGUE_BYTES && looks_like_it)
 }
 
 /// Where the call that ends at `return_address` led, or 0.

@@ -11,7 +11,7 @@ use profiler_common::{Audience, Header, SampleFacts, flag, kind};
 use crate::maps::{AUDIENCE, EXITING, setting};
 use crate::scope::includes_current;
 use crate::task::{Ids, Task, read_kernel};
-use crate::{board, python, sample, timer};
+use crate::{board, interpreters, sample, timer};
 
 #[perf_event]
 fn on_clock(context: PerfEventContext) -> u32 {
@@ -31,8 +31,8 @@ fn on_clock(context: PerfEventContext) -> u32 {
         // The privilege level is 0 or 3.
         facts.header.flags |= (code_segment as u32 & 1) * flag::IN_USER_MODE;
         board::send(&facts.header, true);
-        if python::prepare(&mut facts) && sample::take(context.as_ptr(), &mut facts) {
-            python::follow(&context, &facts);
+        if interpreters::prepare(&mut facts) && sample::take(context.as_ptr(), &mut facts) {
+            interpreters::follow(&context, &facts);
         }
     }
     // Zero also tells perf to write no record of its own.

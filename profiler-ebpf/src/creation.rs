@@ -29,7 +29,7 @@ pub struct Call {
     pub routine: u64,
     pub argument: u64,
     /// Not zero if the probe is in libjvm, where it misses the later calls of other libraries.
-    pub is_in_libjvm: u64,
+    pub is_in_library: u64,
 }
 
 /// Completes `fork` if `child` comes from a call by libjvm on the current thread.
@@ -38,7 +38,7 @@ pub fn attribute(fork: &mut Fork, child: Task) {
     // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
     let Some(call) = (unsafe { CALLS.get(fork.parent_tid) }) else { return };
     // A probe in libjvm may come before the return address is pushed, and misses a foreign call after a failed one.
-    let is_this_call = if call.is_in_libjvm == 0 {
+    let is_this_call = if call.is_in_library == 0 {
         read_user(call.sp) == call.return_address
     } else {
         starts_as_asked(child, call)

@@ -12,7 +12,7 @@ use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use profiler_common::{Hooked, MAX_HITS_PER_SECOND, Meter, SampleFacts, Stored, UserRegisters, hook, kind};
 
-use crate::caller::{holds, is_libjvm};
+use crate::caller::{holds, is_from_library};
 use crate::creation::Call;
 use crate::maps::{CALLS, HOOKED, RING, send, setting};
 use crate::sample;
@@ -34,11 +34,11 @@ macro_rules! register {
 
 #[uprobe]
 fn on_pthread_create(context: ProbeContext) -> u32 {
-    let Some((ids, jvm)) = hooked_process() else { return 0 };
-    jvm.meters[hook::CREATE].hits += 1;
+    let Some((ids, hooked)) = hooked_process() else { return 0 };
+    hooked.meters[hook::CREATE].hits += 1;
     let (ip, sp, routine) = (register!(context.ip), register!(context.sp), register!(context.dx));
     let return_address = read_user(sp);
-    if !is_libjvm(jvm, ip, return_address, holds(jvm, routine)) {
+    if !is_from_library(hooked, ip, return_address, holds(hooked, routine)) {
         // Whatever call came before this one has failed.
         let _ = CALLS.remove(ids.tid);
         return 0;
@@ -52,12 +52,12 @@ fn on_pthread_create(context: ProbeContext) -> u32 {
         return_address,
         routine,
         argument: register!(context.cx),
-        is_in_libjvm: holds(jvm, ip).into(),
+        is_in_library: holds(hooked, ip).into(),
     };
     let _ = CALLS.insert(ids.tid, call, 0);
     // Beyond this the clocks' samples are thinned, and they matter more.
     let has_room = RING.query(BPF_RB_AVAIL_DATA.into()) < setting!(ring_bytes) / 2;
-    if has_room && may_report(&mut jvm.meters[hook::CREATE]) {
+    if has_room && may_report(&mut hooked.meters[hook::CREATE]) {
         sample::take(core::ptr::null_mut(), &mut facts);
     }
     0
@@ -65,16 +65,16 @@ fn on_pthread_create(context: ProbeContext) -> u32 {
 
 #[uprobe]
 fn on_pthread_setspecific(context: ProbeContext) -> u32 {
-    let Some((ids, jvm)) = hooked_process() else { return 0 };
-    jvm.meters[hook::SET_SPECIFIC].hits += 1;
+    let Some((ids, hooked)) = hooked_process() else { return 0 };
+    hooked.meters[hook::SET_SPECIFIC].hits += 1;
     // A `pthread_key_t` has 32 bits.
     let key = register!(context.di) & 0xffff_ffff;
     let return_address = read_user(register!(context.sp));
-    if !is_libjvm(jvm, register!(context.ip), return_address, jvm.latest_key == key + 1) {
+    if !is_from_library(hooked, register!(context.ip), return_address, hooked.latest_key == key + 1) {
         return 0;
     }
-    jvm.latest_key = key + 1;
-    if may_report(&mut jvm.meters[hook::SET_SPECIFIC]) {
+    hooked.latest_key = key + 1;
+    if may_report(&mut hooked.meters[hook::SET_SPECIFIC]) {
         // SAFETY: the record is made of integers.
         let mut stored: Stored = unsafe { zeroed() };
         Task::typed().describe(&mut stored.header, kind::STORED, ids);

@@ -6,10 +6,10 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use profiler_common::{Exit, Fork, Header, flag, kind, member};
 
-use crate::maps::{CALLS, EXITING, Exiting, HOOKED, PEEK_LISTS, STACK_TOPS, send};
+use crate::maps::{CALLS, EXITING, Exiting, HOOKED, STACK_TOPS, THREAD_HINTS, send};
 use crate::scope::{includes_current, membership, set_membership};
 use crate::task::{Ids, Task};
-use crate::{board, creation, python};
+use crate::{board, creation, interpreters};
 
 /// Runs in the parent, before the child first does.
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
@@ -37,7 +37,7 @@ fn on_fork(context: RawTracePointContext) -> u32 {
         if ids.pid != ids.tid {
             creation::attribute(&mut fork, child);
         } else {
-            python::inherit(parent.pid, ids.pid);
+            interpreters::inherit(parent.pid, ids.pid);
         }
         send(&fork);
     }
@@ -55,7 +55,7 @@ fn on_exec(_: RawTracePointContext) -> u32 {
     if includes_current(ids.pid) {
         forget_thread(ids.tid);
         let _ = HOOKED.remove(ids.pid);
-        python::forget(ids.pid);
+        interpreters::forget(ids.pid);
         board::remove(ids.pid);
         // SAFETY: the record is made of integers.
         let mut header: Header = unsafe { zeroed() };
@@ -85,7 +85,7 @@ fn on_exit(_: RawTracePointContext) -> u32 {
         exit.header.flags |= flag::LAST_THREAD;
         set_membership(ids.pid, 0);
         let _ = HOOKED.remove(ids.pid);
-        python::forget(ids.pid);
+        interpreters::forget(ids.pid);
         board::remove(ids.pid);
     }
     send(&exit);
@@ -112,6 +112,6 @@ fn on_free(context: RawTracePointContext) -> u32 {
 /// Drops what is stored about a thread's memory.
 fn forget_thread(tid: u32) {
     let _ = STACK_TOPS.remove(tid);
-    let _ = PEEK_LISTS.remove(tid);
+    let _ = THREAD_HINTS.remove(tid);
     let _ = CALLS.remove(tid);
 }

@@ -16,9 +16,9 @@ mod clock_table;
 #[cfg(target_arch = "bpf")]
 mod creation;
 #[cfg(target_arch = "bpf")]
-mod go;
-#[cfg(target_arch = "bpf")]
 mod hooks;
+#[cfg(target_arch = "bpf")]
+mod interpreters;
 #[cfg(target_arch = "bpf")]
 mod interrupts;
 #[cfg(target_arch = "bpf")]
@@ -28,7 +28,7 @@ mod losses;
 #[cfg(target_arch = "bpf")]
 mod maps;
 #[cfg(target_arch = "bpf")]
-mod python;
+mod runtime;
 #[cfg(target_arch = "bpf")]
 mod sample;
 #[cfg(target_arch = "bpf")]

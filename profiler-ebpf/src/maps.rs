@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, RingBuf};
-use profiler_common::{Audience, Hooked, RuntimeHints, Settings, StackTop, lost};
+use profiler_common::{Audience, Hooked, Settings, StackTop, ThreadHints, lost};
 
 use crate::creation::Call;
 use crate::losses;
@@ -53,7 +53,7 @@ pub static STACK_TOPS: LruHashMap<u32, StackTop> = LruHashMap::with_max_entries(
 
 /// What to copy with each thread's samples, by thread id.
 #[map]
-pub static PEEK_LISTS: LruHashMap<u32, RuntimeHints> = LruHashMap::with_max_entries(4096, 0);
+pub static THREAD_HINTS: LruHashMap<u32, ThreadHints> = LruHashMap::with_max_entries(4096, 0);
 
 /// The processes that have thread hooks, by pid.
 #[map]

@@ -10,10 +10,10 @@ use profiler_common::{
     flag, kind, lost,
 };
 
-use crate::maps::{PEEK_LISTS, RING, setting, wake_flags};
+use crate::maps::{RING, THREAD_HINTS, setting, wake_flags};
 use crate::stack::{self, Extent};
 use crate::task::Task;
-use crate::{go, losses};
+use crate::{losses, runtime};
 
 const FIXED_BYTES: u64 = size_of::<Sample>() as u64;
 /// With the ring's own header, and the least room for a stack.
@@ -38,7 +38,7 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
     let sp = user_register(offset_of!(UserRegisters, sp));
     let mut on_signal_stack = 0;
     // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
-    let hints = unsafe { PEEK_LISTS.get(facts.header.tid) };
+    let hints = unsafe { THREAD_HINTS.get(facts.header.tid) };
     let mut other_stack = Extent { address: 0, bytes: 0 };
     if facts.initial_sp == 0 || sp == 0 || task.is_in_execve() {
         facts.header.flags |= flag::KERNEL_ONLY;
@@ -46,8 +46,8 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
         on_signal_stack = task.depth_of_signal_stack(sp);
         let own_sp = if on_signal_stack == 0 { sp } else { stack::interrupted_sp(sp + on_signal_stack) };
         stack::choose(facts, own_sp);
-        if let Some(hints) = hints.filter(|hints| hints.go_program == facts.initial_sp) {
-            go::choose(facts, &hints.go, own_sp, &mut other_stack);
+        if let Some(hints) = hints.filter(|hints| hints.program == facts.initial_sp) {
+            runtime::choose_stacks(facts, &hints.stack_layout, own_sp, &mut other_stack);
         }
     }
     if let Some(hints) = hints {

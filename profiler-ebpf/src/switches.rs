@@ -16,7 +16,7 @@ use crate::clock_table::{self, clock_at, clock_of, index_of, scatter};
 use crate::maps::{RING, send, setting};
 use crate::scope::{includes_current, membership};
 use crate::task::{Task, now};
-use crate::{board, python, sample};
+use crate::{board, interpreters, sample};
 
 /// In each window of this many nanoseconds, the copies aim at one number and stop at the other.
 const WINDOW: u64 = 100_000_000;
@@ -48,7 +48,7 @@ fn on_switch(context: RawTracePointContext) -> u32 {
     let arrived = arrive(Task::at(context.arg(2)));
     if leave(Task::at(context.arg(1)), context.arg(0), arrived) {
         send_stack(context.as_ptr());
-        python::follow_wait(&context);
+        interpreters::follow_wait(&context);
     }
     0
 }
@@ -181,7 +181,7 @@ fn send_stack(context: *mut c_void) {
     task.describe(&mut facts.header, kind::LEAVING, ids);
     (facts.header.time, facts.weight) = (clock.since, 1);
     clock.followed = clock.since;
-    let chain_nanos = python::prepare_wait(&mut facts);
+    let chain_nanos = interpreters::prepare_wait(&mut facts);
     // What is lent may change while the thread waits.
     board::send(&facts.header, false);
     sample::take(context, &mut facts);

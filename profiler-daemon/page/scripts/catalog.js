@@ -1,22 +1,23 @@
-// What the daemon offers, as tables. A new kind of frame, type of profile or format is one row here.
+// What the daemon offers, as tables. A new type of profile or format is one row here.
 
 /** @typedef {{title: string, hue: number, saturation: number, dotted?: boolean}} Kind */
 
 /**
- * By the names in `formats/tree.rs`. A `dotted` name may lose its package where it does not fit.
+ * By name. Each profile brings the kinds of its languages. A `dotted` name may lose its package where it does not fit.
  * @type {Map<string, Kind>}
  */
 const KINDS = new Map([
   ["root", { title: "All", hue: 220, saturation: 10 }],
   ["process", { title: "Process", hue: 42, saturation: 32 }],
   ["native", { title: "Native", hue: 24, saturation: 88 }],
-  ["java", { title: "Java", hue: 135, saturation: 46, dotted: true }],
-  ["python", { title: "Python", hue: 54, saturation: 85, dotted: true }],
   ["kernel", { title: "Kernel", hue: 213, saturation: 80 }],
-  ["go", { title: "Go", hue: 180, saturation: 58 }],
-  ["jit", { title: "JIT", hue: 295, saturation: 52 }],
   ["marker", { title: "Marker", hue: 0, saturation: 0 }],
 ]);
+
+/** @param {Record<string, Kind>} styles */
+export function learnKinds(styles) {
+  for (const [name, kind] of Object.entries(styles)) KINDS.set(name, kind);
+}
 
 /** @param {string} name @returns {Kind} */
 export const kindOf = (name) => KINDS.get(name) ?? { title: name, hue: 270, saturation: 45 };

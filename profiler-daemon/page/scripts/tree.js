@@ -1,9 +1,12 @@
 // A call tree in flat arrays, as `formats/tree.rs` sends it. A node is an index, and its subtree is the run
 // of nodes up to its `end`. Nothing here recurses, so depth costs nothing.
 
+import { learnKinds } from "./catalog.js";
+
 /**
  * @typedef {object} Columns
  * @property {[name: string, kind: string][]} functions
+ * @property {Record<string, import("./catalog.js").Kind>} [styles] Of the kinds that are languages.
  * @property {number[]} depth
  * @property {number[]} function An index into `functions`.
  * @property {number[]} own The weight of the stacks that end here.
@@ -19,6 +22,7 @@ export class Tree {
 
   /** @param {Columns} columns */
   constructor(columns) {
+    learnKinds(columns.styles ?? {});
     this.id = ++treesMade;
     this.functions = columns.functions;
     this.depth = columns.depth;

@@ -54,7 +54,7 @@ pub struct Drained {
     /// Lost records of mappings, forks and exits.
     pub lost_events: u64,
     /// A time in which records of mappings may have been lost.
-    pub blind: Option<Range<Monotonic>>,
+    pub lost_mmaps: Option<Range<Monotonic>>,
 }
 
 /// The reading end of the BPF ring and of perf's buffers.
@@ -220,7 +220,7 @@ impl Drain {
             gaps: gaps.into_iter().filter_map(|(span, cause)| Some((span?, cause))).collect(),
             cpus_left_out,
             lost_events: lost.events + std::mem::take(&mut self.lost_mappings),
-            blind: self.full_since.take().map(|since| since..Monotonic::now()),
+            lost_mmaps: self.full_since.take().map(|since| since..Monotonic::now()),
         }
     }
 

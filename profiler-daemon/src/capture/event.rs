@@ -1,13 +1,12 @@
 //! What capture reports.
 
-use profiler_common::{Comm, PEEKS};
+use profiler_common::Comm;
 
 use super::WaitEvent;
 use crate::model::{Pid, Tid, Uid};
-use crate::runtime::python::Chain;
 use crate::target::Mapping;
 use crate::time::Monotonic;
-use crate::unwind::{Registers, Stack};
+use crate::unwind::UserState;
 
 /// Something that happened to a process.
 #[derive(Debug)]
@@ -104,31 +103,6 @@ pub struct RawSample {
     pub kernel_frames: Vec<u64>,
     /// None if the thread has no user stack.
     pub user: Option<UserState>,
-}
-
-/// A thread's state in user mode.
-#[derive(Clone, Debug, Default)]
-pub struct UserState {
-    /// Its registers.
-    pub registers: Registers,
-    /// The system call that it is in, if any.
-    pub system_call: Option<u64>,
-    /// The copy of its stack.
-    pub stack: Stack,
-    /// The stack pointer that the program began with.
-    pub initial_sp: u64,
-    /// The address of the thread's control block.
-    pub thread_pointer: u64,
-    /// The words that the thread's runtime asked for, or zeros.
-    pub peeked: [u64; PEEKS],
-    /// Its Python frames, if they were looked for.
-    pub python: Option<Chain>,
-    /// The text of the labels that its process has published for it.
-    pub labels: Option<Box<[u8]>>,
-    /// The record's bits of [`profiler_common::flag`].
-    pub flags: u32,
-    /// Whether it runs 32-bit code.
-    pub compat: bool,
 }
 
 impl Event {

@@ -1,49 +1,45 @@
-//! What the unwinder tells the BPF program about single threads and processes.
+//! Stores the unwinder's hints in the BPF programs' maps.
+
+use std::sync::Arc;
 
 use aya::maps::{HashMap, MapData};
-use bytemuck::Zeroable;
-use profiler_common::{GoLayout, PeekList, RuntimeHints, StackTop};
+use profiler_common::{InterpreterHint, StackTop, ThreadHints};
 
-use super::python::PythonProcesses;
+use super::walkers::Walkers;
 use crate::model::{Pid, Tid};
+use crate::target::Hints;
 
-type Words = [u64; size_of::<RuntimeHints>() / 8];
-
-/// The maps of hints. Samples are taken without them too, so a failure to store one is no error.
-/// The BPF programs drop a thread's hints when it ends.
-pub struct Hints {
+/// The maps, with values of types that aya accepts.
+pub struct HintMaps {
     pub(super) stack_tops: HashMap<MapData, u32, [u64; 2]>,
-    pub(super) peek_lists: HashMap<MapData, u32, Words>,
-    pub(super) boards: HashMap<MapData, u32, u64>,
-    /// The processes that run CPython.
-    pub pythons: PythonProcesses,
+    pub(super) threads: HashMap<MapData, u32, [u64; size_of::<ThreadHints>() / 8]>,
+    pub(super) label_tables: HashMap<MapData, u32, u64>,
+    pub(super) interpreters: HashMap<MapData, u32, [u64; size_of::<InterpreterHint>() / 8]>,
+    pub(super) walkers: Arc<Walkers>,
 }
 
-impl Hints {
-    /// Stores the true top of a thread's stack, which spares its samples its static TLS; or forgets it.
-    pub fn set_stack_top(&mut self, tid: Tid, top: Option<StackTop>) {
-        let _ = match top {
-            Some(top) => self.stack_tops.insert(tid.0, bytemuck::cast::<_, [u64; 2]>(top), 0),
-            None => self.stack_tops.remove(&tid.0),
-        };
+fn store<V: aya::Pod>(map: &mut HashMap<MapData, u32, V>, key: u32, value: Option<V>) {
+    let _ = match value {
+        Some(value) => map.insert(key, value, 0),
+        None => map.remove(&key),
+    };
+}
+
+impl Hints for HintMaps {
+    fn set_stack_top(&mut self, tid: Tid, top: Option<StackTop>) {
+        store(&mut self.stack_tops, tid.0, top.map(bytemuck::cast));
     }
 
-    /// Has the words in `list` copied with each sample of a thread.
-    pub fn set_peek_list(&mut self, tid: Tid, list: PeekList) {
-        self.set_runtime_hints(tid, RuntimeHints { peeks: list, ..Zeroable::zeroed() });
+    fn set_thread(&mut self, tid: Tid, hints: ThreadHints) {
+        store(&mut self.threads, tid.0, Some(bytemuck::cast(hints)));
     }
 
-    /// Has both stacks of a Go thread copied, for as long as its program has the stack pointer `initial_sp`.
-    pub fn set_go_layout(&mut self, tid: Tid, initial_sp: u64, go: GoLayout) {
-        self.set_runtime_hints(tid, RuntimeHints { go_program: initial_sp, go, ..Zeroable::zeroed() });
+    fn set_label_table(&mut self, pid: Pid, address: u64) {
+        store(&mut self.label_tables, pid.0, Some(address));
     }
 
-    /// Has the samples of a process come with the labels on its board at `address`.
-    pub fn set_board(&mut self, pid: Pid, address: u64) {
-        let _ = self.boards.insert(pid.0, address, 0);
-    }
-
-    fn set_runtime_hints(&mut self, tid: Tid, hints: RuntimeHints) {
-        let _ = self.peek_lists.insert(tid.0, bytemuck::cast::<_, Words>(hints), 0);
+    fn set_interpreter(&mut self, pid: Pid, hint: Option<InterpreterHint>) {
+        let hint = hint.filter(|hint| self.walkers.provide(hint.slot));
+        store(&mut self.interpreters, pid.0, hint.map(bytemuck::cast));
     }
 }

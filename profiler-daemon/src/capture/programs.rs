@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
 use anyhow::{Context, Result, anyhow};
-use aya::maps::{Map, MapData, MapError, ProgramArray};
+use aya::maps::{Map, MapError};
 use aya::programs::{Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
@@ -15,9 +15,9 @@ use super::alarm::Alarm;
 use super::cpus::Cpus;
 use super::interrupts::InterruptText;
 use super::losses::LossCounters;
-use super::python::PythonProcesses;
 use super::switches::Tables;
-use super::{Clocks, Drain, Hints, Probes, Scope, Switches, perf};
+use super::walkers::Walkers;
+use super::{Clocks, Drain, HintMaps, Probes, Scope, Switches, perf};
 use crate::host::{btf, privileges};
 use crate::model::Pid;
 
@@ -39,7 +39,7 @@ pub struct Capture {
     /// The clocks, for live requests to add to.
     pub clocks: Arc<Mutex<Clocks>>,
     /// Where the unwinder stores what it learns.
-    pub hints: Hints,
+    pub hints: HintMaps,
     /// The thread hooks' programs, if they were asked for.
     pub probes: Option<Probes>,
     /// The timing of waits, for live requests to switch on.
@@ -121,12 +121,8 @@ impl Capture {
         let clocks = Clocks::start(program, &settings, cpus.sampled.clone(), audience)
             .map_err(refusal("open per-CPU clocks"))?;
         let clocks = Arc::new(Mutex::new(clocks));
-        let hints = Hints {
-            stack_tops: take(&mut bpf, "STACK_TOPS")?,
-            peek_lists: take(&mut bpf, "PEEK_LISTS")?,
-            boards: take(&mut bpf, "BOARDS")?,
-            pythons: load_python(&mut bpf)?,
-        };
+        let (stack_tops, threads) = (take(&mut bpf, "STACK_TOPS")?, take(&mut bpf, "THREAD_HINTS")?);
+        let (label_tables, interpreters) = (take(&mut bpf, "BOARDS")?, take(&mut bpf, "INTERPRETERS")?);
         let (pids, cgroups) = (take(&mut bpf, "SCOPE_PIDS")?, take(&mut bpf, "SCOPE_CGROUPS")?);
         let ring = take(&mut bpf, "RING")?;
         let lost = LossCounters::new(take(&mut bpf, "LOST")?, take(&mut bpf, "LOST_SAMPLES")?);
@@ -135,6 +131,9 @@ impl Capture {
         let (thread_clocks, owners) = (take(&mut bpf, "CLOCKS")?, take(&mut bpf, "CLOCK_OWNERS")?);
         let watched = take(&mut bpf, "WATCHED")?;
         let bpf = Arc::new(Mutex::new(bpf));
+        let walkers = Arc::new(Walkers::new(Arc::clone(&bpf)));
+        let hints =
+            HintMaps { stack_tops, threads, label_tables, interpreters, walkers: Arc::clone(&walkers) };
         let probes = hooks_loaded.map(|loaded| Probes {
             programs: Arc::clone(&bpf),
             hooked,
@@ -147,12 +146,12 @@ impl Capture {
         drain.cgroups = Some(scope.watch_cgroups(cgroups));
         let members = scope.install(&pids)?;
         let tables = Tables::new(thread_clocks, owners, watched, pids);
-        let switches = Arc::new(Switches::new(programs, tables, settings.offsets.task_on_cpu != 0));
+        let switches = Arc::new(Switches::new(programs, walkers, tables, settings.offsets.task_on_cpu != 0));
         Ok(Self { drain, clocks, hints, probes, switches, members })
     }
 }
 
-fn load(programs: Vec<&mut Program>, what: &'static str) -> Result<()> {
+pub(super) fn load(programs: Vec<&mut Program>, what: &'static str) -> Result<()> {
     let loaded = programs.into_iter().try_for_each(|program| match program {
         Program::PerfEvent(program) => program.load(),
         Program::RawTracePoint(program) => program.load(),
@@ -160,14 +159,6 @@ fn load(programs: Vec<&mut Program>, what: &'static str) -> Result<()> {
         _ => Err(ProgramError::UnexpectedProgramType),
     });
     loaded.map_err(refusal(what))
-}
-
-fn load_python(bpf: &mut Ebpf) -> Result<PythonProcesses> {
-    let mut table: ProgramArray<MapData> = take(bpf, "PYTHON_PROGRAM")?;
-    let program = bpf.program_mut("python_frames").context("python_frames")?;
-    load(vec![program], "load BPF programs")?;
-    table.set(0, program.fd()?, 0).map_err(refusal("link BPF programs"))?;
-    Ok(PythonProcesses { processes: take(bpf, "PYTHONS")?, _program: table })
 }
 
 /// Runs `here` on this thread and `there` on another.

@@ -9,12 +9,12 @@ use profiler_common::{
 };
 
 use super::WaitEvent;
-use super::event::{CreateCall, Event, EventKind, Origin, RawSample, UserState};
-use super::python::Unfinished;
+use super::attachments::Unfinished;
+use super::event::{CreateCall, Event, EventKind, Origin, RawSample};
 use crate::model::{Pid, Tid, Uid};
 use crate::time::Monotonic;
 use crate::trace::Loss;
-use crate::unwind::{Buffers, Registers, Stack};
+use crate::unwind::{Buffers, Registers, Stack, TopSource, UserState};
 
 /// The code segment of 32-bit user code.
 const USER32_CS: u64 = 0x23;
@@ -55,7 +55,7 @@ impl Decoder {
             self.add_labels(view(record)?);
             return None;
         }
-        if header.kind == kind::PYTHON_PART {
+        if header.kind == kind::FRAME_PART {
             return self.unfinished.add(view(record)?);
         }
         let origin = Origin {
@@ -109,7 +109,8 @@ impl Decoder {
     fn sample(&mut self, record: &[u8]) -> Option<RawSample> {
         let Sample { facts, registers, kernel_depth, kernel_frames, .. } = view(record)?;
         let mut user = None;
-        if facts.header.flags & flag::KERNEL_ONLY == 0 {
+        let has = |flag: u32| facts.header.flags & flag != 0;
+        if !has(flag::KERNEL_ONLY) {
             let early =
                 (!self.early.is_empty()).then(|| self.early.remove(&(facts.header.tid, facts.header.time)));
             let mut stack = early.flatten().unwrap_or_else(|| Stack::new(&self.buffers));
@@ -127,8 +128,14 @@ impl Decoder {
                 initial_sp: facts.initial_sp,
                 thread_pointer: facts.thread_pointer,
                 peeked: facts.peeked,
-                python: (facts.header.flags & flag::PYTHON != 0).then(Default::default),
-                flags: facts.header.flags,
+                attachment: has(flag::INTERPRETED).then(Default::default),
+                has_two_stacks: has(flag::TWO_STACKS),
+                lacked_room: has(flag::NO_ROOM),
+                top: match (has(flag::TOP_GUESSED), has(flag::TOP_LEARNED)) {
+                    (_, true) => TopSource::Learned,
+                    (true, _) => TopSource::Guessed,
+                    _ => TopSource::Given,
+                },
                 compat: registers.cs & 0xffff == USER32_CS,
             });
         }

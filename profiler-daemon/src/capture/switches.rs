@@ -14,6 +14,7 @@ use aya::{Btf, Ebpf, Pod};
 use profiler_common::{CLOCK_ROWS, CLOCKS_PER_ROW, ThreadClock};
 
 use super::programs::refusal;
+use super::walkers::Walkers;
 use crate::model::{Filter, Pid};
 use crate::symbols::scheduler_text;
 use crate::sync::lock;
@@ -86,6 +87,7 @@ impl Tables {
 /// Switches the timing of waits on and off.
 pub struct Switches {
     programs: Arc<Mutex<Ebpf>>,
+    walkers: Arc<Walkers>,
     tables: Mutex<Tables>,
     /// Whether the kernel says which tasks are on a CPU.
     is_supported: bool,
@@ -94,9 +96,14 @@ pub struct Switches {
 }
 
 impl Switches {
-    pub(super) fn new(programs: Arc<Mutex<Ebpf>>, tables: Tables, is_supported: bool) -> Self {
+    pub(super) fn new(
+        programs: Arc<Mutex<Ebpf>>,
+        walkers: Arc<Walkers>,
+        tables: Tables,
+        is_supported: bool,
+    ) -> Self {
         let (is_on, scheduler) = Default::default();
-        Self { programs, tables: Mutex::new(tables), is_supported, is_on, scheduler }
+        Self { programs, walkers, tables: Mutex::new(tables), is_supported, is_on, scheduler }
     }
 
     /// Whether any request wants waits timed. It never blocks.
@@ -176,12 +183,12 @@ impl Switches {
     fn start(&self, tables: &mut Tables) -> Result<()> {
         let btf = Btf::from_sys_fs().map_err(refusal("read the kernel's BTF"))?;
         tables.resize(CLOCK_ROWS, MAX_TIMED_THREADS)?;
+        self.walkers.start_at_switches()?;
         let mut programs = lock(&self.programs);
         for name in [Census::Quick, Census::Full].map(Census::program) {
             let program: &mut Iter = programs.program_mut(name).context(name)?.try_into()?;
             program.load("task", &btf).map_err(refusal("load the BPF programs that time waits"))?;
         }
-        super::python::load_for_waits(&mut programs)?;
         for (name, tracepoint) in TRACEPOINTS {
             let program: &mut RawTracePoint = programs.program_mut(name).context(name)?.try_into()?;
             program.load().map_err(refusal("load the BPF programs that time waits"))?;
@@ -204,7 +211,8 @@ impl Switches {
                 let _ = program.unload();
             }
         }
-        super::python::unload_for_waits(&mut programs);
+        drop(programs);
+        self.walkers.stop_at_switches();
         // A failure leaves memory in use until the next start.
         let _ = tables.resize(1, 1);
         tables.listed.clear();

@@ -8,9 +8,9 @@ use anyhow::Result;
 use goblin::elf::program_header::PT_GNU_EH_FRAME;
 
 use super::arguments::Doctor;
+use super::doctor_hooks;
 use super::output::print;
 use super::report::Report;
-use super::{doctor_hooks, doctor_runtimes};
 use crate::capture::{Capture, Scope};
 use crate::elf::Image;
 use crate::engine::period_of;
@@ -18,6 +18,7 @@ use crate::host::hardware::{EVENT_SOURCES, Hardware};
 use crate::host::{self, btf, kernel, privileges};
 use crate::model::{Pid, comm_text};
 use crate::modules::Locator;
+use crate::runtime::doctor::{self as runtimes, Findings, Subject};
 use crate::symbols::kernel_addresses_are_visible;
 use crate::target::{Mapping, proc};
 
@@ -97,7 +98,7 @@ fn examine_process(report: &mut Report, pid: Pid) {
         return report.fail("its mappings cannot be read: it has ended, or the daemon needs CAP_SYS_PTRACE");
     };
     let locator = Locator::new(Some(thread), None);
-    let mut seen = HashSet::new();
+    let (subject, mut seen) = (Subject { pid, thread, mappings: &mappings }, HashSet::new());
     for mapping in mappings.iter().filter(|mapping| mapping.is_file() && seen.insert(mapping.inode)) {
         let path = mapping.path.display();
         match locator.open(mapping, None).map(Image::new) {
@@ -107,23 +108,24 @@ fn examine_process(report: &mut Report, pid: Pid) {
             Some(None) => report.warn(format_args!("{path} is not a valid ELF file, so it gets no names")),
             Some(Some(mut image)) => {
                 image.find_debug_files(mapping.original_path(), move || locator.roots());
-                examine_file(report, &path, &image);
+                examine_file(report, &subject, mapping, &image);
             }
         }
     }
-    let is_java = super::doctor_jvm::examine(report, thread, &mappings, &locator);
-    super::doctor_python::examine(report, &mappings, &locator);
+    let mut findings = Findings::default();
+    runtimes::examine_process(&subject, &mut findings);
+    report.extend(findings);
     doctor_hooks::examine(report, thread, &mappings);
-    if !is_java && mappings.iter().any(Mapping::is_generated) {
-        doctor_runtimes::examine_perf_map(report, pid, thread);
-    }
 }
 
-fn examine_file(report: &mut Report, path: &impl std::fmt::Display, image: &Image) {
+fn examine_file(report: &mut Report, subject: &Subject<'_>, mapping: &Mapping, image: &Image) {
+    let (path, mut findings) = (mapping.path.display(), Findings::default());
     if !image.layout.is_64_bit() {
         return report.warn(format_args!("{path} is 32-bit code, whose stacks are not unwound"));
     }
-    if doctor_runtimes::examine_go(report, path, image) {
+    let has_own_tables = runtimes::examine_file(subject, image, mapping, &mut findings);
+    report.extend(findings);
+    if has_own_tables {
         return;
     }
     let has = |name: &str| {

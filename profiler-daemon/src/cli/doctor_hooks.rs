@@ -1,14 +1,15 @@
 //! `doctor --pid`: where the thread hooks would go. Nothing is attached.
 
 use super::report::Report;
-use crate::hooks::{Hook, Library, is_libjvm};
+use crate::hooks::{Hook, Library, is_hooked_library};
 use crate::model::Tid;
+use crate::runtime::HOOKED_LIBRARY;
 use crate::target::Mapping;
 
 /// Reports on the libjvm.so among `mappings`, which the process of `thread` has mapped.
 pub fn examine(report: &mut Report, thread: Tid, mappings: &[Mapping]) {
-    let Some(mapping) = mappings.iter().find(|mapping| is_libjvm(mapping)) else {
-        return report.ok("it has no libjvm.so, so it needs no thread hooks");
+    let Some(mapping) = mappings.iter().find(|mapping| is_hooked_library(mapping)) else {
+        return report.ok(format_args!("it has no {HOOKED_LIBRARY}, so it needs no thread hooks"));
     };
     let library = match Library::open(thread, mapping) {
         Ok(library) => library,
@@ -19,7 +20,7 @@ pub fn examine(report: &mut Report, thread: Tid, mappings: &[Mapping]) {
         for import in library.imports.iter().filter(|import| import.symbol == symbol) {
             let (section, slot) = (import.table.section(), import.slot);
             report.ok(format_args!(
-                "libjvm.so imports {symbol} in {section}, through the GOT slot at {slot:#x}"
+                "{HOOKED_LIBRARY} imports {symbol} in {section}, through the GOT slot at {slot:#x}"
             ));
         }
         match library.site(hook) {

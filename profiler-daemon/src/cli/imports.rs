@@ -10,6 +10,7 @@ use super::arguments::Imports;
 use super::output::print;
 use crate::elf::{Image, Import, plt_stubs};
 use crate::hooks::{Hook, hooked_imports};
+use crate::runtime::HOOKED_LIBRARY;
 use crate::target::open_regular;
 
 #[derive(Serialize)]
@@ -25,7 +26,7 @@ pub fn run(arguments: &Imports) -> Result<ExitCode> {
         .with_context(|| format!("cannot read {path}: name a regular file that you may read"))?;
     let image = Image::new(file)
         .filter(|image| image.layout.is_64_bit())
-        .ok_or_else(|| anyhow!("{path} is not a 64-bit ELF file: name a library such as libjvm.so"))?;
+        .ok_or_else(|| anyhow!("{path} is not a 64-bit ELF file: name a library such as {HOOKED_LIBRARY}"))?;
     let imports = hooked_imports(&image);
     let text = if arguments.json { json(&imports)? } else { table(&image, &imports)? };
     print(text.as_bytes())?;

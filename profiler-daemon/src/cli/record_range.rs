@@ -9,6 +9,7 @@ use crate::elf::Image;
 use crate::engine::misfit;
 use crate::model::{Binary, CodeRange, Profile, Query, QueryError, RangeReading, Recording, Source};
 use crate::modules::Locator;
+use crate::runtime::has_own_tables;
 use crate::symbols::read_range;
 use crate::target::open_regular;
 
@@ -26,7 +27,7 @@ pub fn prepare(mut range: CodeRange) -> Result<CodeRange> {
         image.find_debug_files(&path, || Locator::new(None, None).roots());
         let binary = Binary { path: range.path.as_str().into(), build_id: "".into() };
         let mut reading = RangeReading::empty(binary.into(), range.path.as_str().into());
-        read_range(&image, &range.part, &mut reading)
+        read_range(&image, &range.part, has_own_tables, &mut reading)
             .map_err(|reason| anyhow!(misfit(&range.path, &reason)))?;
     }
     Ok(range)

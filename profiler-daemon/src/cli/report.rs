@@ -5,6 +5,7 @@ use std::fmt::{Display, Write};
 use anyhow::Result;
 
 use crate::model::printable;
+use crate::runtime::doctor::{Finding, Findings};
 
 /// Findings, one to a line, under headings.
 #[derive(Default)]
@@ -45,6 +46,16 @@ impl Report {
         match outcome {
             Ok(finding) => self.ok(finding),
             Err(error) => self.fail(format_args!("{error:#}")),
+        }
+    }
+
+    /// Adds what runtimes have found.
+    pub fn extend(&mut self, findings: Findings) {
+        for finding in findings.lines {
+            match finding {
+                Finding::Ok(text) => self.ok(text),
+                Finding::Warning(text) => self.warn(text),
+            }
         }
     }
 

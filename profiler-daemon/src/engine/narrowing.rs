@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::model::{CodeRange, Profile, Query, QueryError, RangeReading, printable};
 use crate::process::{FileSearch, FoundFile};
+use crate::runtime::has_own_tables;
 use crate::symbols::read_range;
 use crate::sync::lock;
 
@@ -35,8 +36,9 @@ impl Narrowing {
         for (binary, path, image) in found {
             let empty = RangeReading::empty(binary, path);
             let (part, mut reading) = (self.range.part.clone(), empty.clone());
-            let read =
-                image.and_then(|it| it.read(move |it| read_range(it, &part, &mut reading).map(|()| reading)));
+            let read = image.and_then(|it| {
+                it.read(move |it| read_range(it, &part, has_own_tables, &mut reading).map(|()| reading))
+            });
             self.range.files.push(match read {
                 Some(Ok(reading)) if !reading.offsets.is_empty() => reading,
                 Some(Err(reason)) => {

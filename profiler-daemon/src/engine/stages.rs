@@ -12,17 +12,18 @@ use std::time::Duration;
 use super::governor::Governor;
 use super::metrics::Metrics;
 use super::overload::OverloadLog;
-use crate::capture::{Drain, Event, Hints, Scope, Switches};
+use crate::capture::{Drain, Event, HintMaps, Scope, Switches};
 use crate::history::History;
 use crate::hooks::Hooks;
 use crate::labels;
 use crate::memory::{self, Hold, Part};
 use crate::model::{Filter, Pid};
-use crate::process::{FileSearch, Tracker};
+use crate::process::{FileSearch, Parts, Tracker};
 use crate::symbols::Symbolizer;
 use crate::sync::lock;
+use crate::target::MemoryPool;
 use crate::time::Monotonic;
-use crate::trace::{SpareIds, Update, UpdateBuffer};
+use crate::trace::{SpareIds, Update};
 
 /// Updates go on to naming this often, or when there are this many.
 const PUBLISH_EVERY: Duration = Duration::from_millis(250);
@@ -54,7 +55,7 @@ struct Parcel {
 pub struct Stages {
     pub scope: Scope,
     pub members: Vec<Pid>,
-    pub hints: Hints,
+    pub hints: HintMaps,
     pub hooks: Option<Hooks>,
     pub switches: Arc<Switches>,
     pub labels: labels::Settings,
@@ -76,10 +77,9 @@ impl Stages {
         let named = |name: &str| thread::Builder::new().name(name.into());
         Ok([
             named("unwind").spawn(move || {
-                let tracker = Tracker::new(scope, members, UpdateBuffer::new(spare), Some(hints))
-                    .with_hooks(hooks)
-                    .with_waits(switches)
-                    .with_labels(labels);
+                let (hints, memories, switches) = (Box::new(hints), MemoryPool::live(), Some(switches));
+                let tracker =
+                    Tracker::new(Parts { scope, members, spare, hints, memories, hooks, switches, labels });
                 unwind(drain, tracker, &requests, &parcels, &unwind_metrics);
             })?,
             // Debug information is parsed by recursion.
@@ -101,11 +101,7 @@ fn unwind(
         if tracker.is_behind() {
             tracker.catch_up();
         } else {
-            drain.wait(if waiting.is_empty() {
-                tracker.due().min(tracker.waits_due())
-            } else {
-                Monotonic(0)
-            });
+            drain.wait(if waiting.is_empty() { tracker.due() } else { Monotonic(0) });
         }
         loop {
             match requests.try_recv() {

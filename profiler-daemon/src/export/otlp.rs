@@ -153,14 +153,9 @@ impl Tables {
             lines.push(pb::Line { function: index, line: function.line.into() });
         }
         let kind = match frame.kind {
-            FrameKind::Native => Some("native"),
-            FrameKind::Java => Some("jvm"),
-            FrameKind::Python => Some("cpython"),
-            FrameKind::Kernel => Some("kernel"),
-            FrameKind::Go => Some("go"),
-            // The conventions name runtimes, and a perf map does not say whose it is.
-            FrameKind::Jit => Some("jit"),
+            FrameKind::Runtime(language) => Some(language.frame_type),
             FrameKind::Marker => None,
+            kind => Some(kind.name()),
         };
         let attributes = kind.map(|kind| self.attribute("profile.frame.type", text(kind)));
         self.locations.index((mapping, frame.file_offset, lines, Vec::from_iter(attributes)))

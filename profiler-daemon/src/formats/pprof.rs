@@ -212,7 +212,7 @@ impl<'a> Tables<'a> {
         let mut distinct: BTreeMap<_, Vec<usize>> = BTreeMap::new();
         for (index, frame) in profile.frames.iter().enumerate() {
             let lines: Vec<_> = frame.functions.iter().map(|f| (&f.name, &f.file, f.line)).collect();
-            let key = (self.mappings[&frame.binary.as_deref()], frame.file_offset, frame.kind as u8, lines);
+            let key = (self.mappings[&frame.binary.as_deref()], frame.file_offset, frame.kind.name(), lines);
             distinct.entry(key).or_default().push(index);
         }
         let mut ids = vec![0; profile.frames.len()];

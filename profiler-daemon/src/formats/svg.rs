@@ -70,10 +70,7 @@ fn palette(names: &Names) -> PaletteMap {
         let color = match kind {
             FrameKind::Native => Color { r: 250, g: 135 + shade * 3 / 2, b: 80 + shade / 2 },
             FrameKind::Marker => MARKER_GREY,
-            FrameKind::Java => Color { r: 70 + shade, g: 190 + shade / 2, b: 80 + shade },
-            FrameKind::Python => Color { r: 235 + shade / 2, g: 205 + shade, b: 60 + shade },
-            FrameKind::Go => Color { r: 60 + shade, g: 200 + shade / 2, b: 200 + shade / 2 },
-            FrameKind::Jit => Color { r: 205 + shade / 2, g: 140 + shade, b: 230 },
+            FrameKind::Runtime(language) => (language.rgb)(shade).into(),
             FrameKind::Kernel => Color { r: 100 + shade, g: 160 + shade, b: 245 },
         };
         palette.insert(name, color);

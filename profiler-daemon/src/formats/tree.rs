@@ -3,13 +3,13 @@
 //! Stacks share most of their callers, so this is far smaller than a list of them. It is flat, since
 //! neither side could nest thousands of levels.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashMap;
 use serde::Serialize;
 
 use super::summary;
-use crate::model::{FrameKind, Profile, printable};
+use crate::model::{Language, Profile, printable};
 
 /// A name, and a key of the page's table of kinds.
 type Function = (String, &'static str);
@@ -20,6 +20,8 @@ const PROCESS: &str = "process";
 struct Tree<'a> {
     /// Sorted.
     functions: Vec<&'a Function>,
+    /// Of the kinds of function that are languages.
+    styles: BTreeMap<&'static str, Style>,
     #[serde(flatten)]
     nodes: Columns,
     /// Headings and their figures.
@@ -48,15 +50,19 @@ struct Node {
     inlining: i64,
 }
 
-fn kind_name(kind: FrameKind) -> &'static str {
-    match kind {
-        FrameKind::Native => "native",
-        FrameKind::Java => "java",
-        FrameKind::Python => "python",
-        FrameKind::Kernel => "kernel",
-        FrameKind::Go => "go",
-        FrameKind::Jit => "jit",
-        FrameKind::Marker => "marker",
+/// How the page draws a language's frames.
+#[derive(Serialize)]
+struct Style {
+    title: &'static str,
+    hue: u16,
+    saturation: u8,
+    dotted: bool,
+}
+
+impl Style {
+    fn of(language: &Language) -> (&'static str, Self) {
+        let &Language { name, title, hue: (hue, saturation), has_dotted_names: dotted, .. } = language;
+        (name, Self { title, hue, saturation, dotted })
     }
 }
 
@@ -68,7 +74,7 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     let frames: Vec<Vec<Function>> = profile
         .frames
         .iter()
-        .map(|frame| frame.functions.iter().map(|it| function(&it.name, kind_name(frame.kind))).collect())
+        .map(|frame| frame.functions.iter().map(|it| function(&it.name, frame.kind.name())).collect())
         .collect();
     let distinct: BTreeSet<&Function> =
         frames.iter().flatten().chain(comms.iter().map(|(_, it)| it)).chain([&root]).collect();
@@ -93,6 +99,7 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     let counts = &profile.completeness;
     Ok(serde_json::to_vec(&Tree {
         functions: distinct.into_iter().collect(),
+        styles: profile.frames.iter().filter_map(|frame| frame.kind.language()).map(Style::of).collect(),
         nodes: merged.into_columns(),
         completeness: summary::completeness(profile),
         samples: counts.samples,

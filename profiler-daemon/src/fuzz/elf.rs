@@ -11,6 +11,7 @@ use super::Target;
 use super::samples::{FLAGS, library};
 use crate::elf::{Image, SymbolTable, defines_function, imports, plt_stubs};
 use crate::model::{Binary, CodePart, RangeReading};
+use crate::runtime::has_own_tables;
 use crate::symbols::{Symbolizer, read_range};
 use crate::trace::Location;
 
@@ -93,7 +94,7 @@ pub fn ranges() -> Target {
         let mut is_any_found = false;
         for part in symbols.into_iter().chain([0..1, 1..u64::MAX].map(CodePart::Offsets)) {
             let mut reading = RangeReading::empty(Arc::clone(&binary), "/lib".into());
-            let is_read = read_range(&image, &part, &mut reading).is_ok();
+            let is_read = read_range(&image, &part, has_own_tables, &mut reading).is_ok();
             assert!(is_read || reading.offsets.is_empty());
             assert!(
                 reading.offsets.iter().all(|it| reading.contains(it.start) && reading.contains(it.end - 1))

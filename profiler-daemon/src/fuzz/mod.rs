@@ -8,14 +8,10 @@ pub mod budget;
 mod elf;
 mod findings;
 mod guided;
-mod hotspot;
-mod jvm;
 mod labels;
 mod mutations;
-mod python;
-mod runtimes;
-mod samples;
-mod tampering;
+pub mod samples;
+pub mod tampering;
 mod unwind;
 
 /// Panics if an invariant breaks. True if the input got past the first checks.
@@ -70,14 +66,14 @@ mod targets {
         containers: super::labels::containers, 2000;
         elf: super::elf::tables, 1500;
         expressions: super::unwind::expressions, 1500;
-        go: super::runtimes::go, 600;
-        hotspot_frames: super::hotspot::frames, 1500;
-        hotspot_tables: super::hotspot::tables, 60;
+        go: crate::runtime::fuzz::go, 600;
+        hotspot_frames: crate::runtime::fuzz::hotspot_frames, 1500;
+        hotspot_tables: crate::runtime::fuzz::hotspot_tables, 60;
         instructions: super::unwind::instructions, 250;
         parameters: crate::api::fuzz::parameters, 3000;
-        perf_map: super::runtimes::perf_map, 600;
-        python_frames: super::python::frames, 1500;
-        python_lines: super::python::lines, 2000;
+        perf_map: crate::runtime::fuzz::perf_map, 600;
+        python_frames: crate::runtime::fuzz::python_frames, 1500;
+        python_lines: crate::runtime::fuzz::python_lines, 2000;
         ranges: super::elf::ranges, 400;
         selectors: crate::api::fuzz::selectors, 2000;
         sheets: super::labels::sheets, 2000;

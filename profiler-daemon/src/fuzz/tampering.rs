@@ -9,17 +9,17 @@ use crate::model::Tid;
 use crate::target::{LiveMemory, PageSource, RemoteMemory};
 
 /// A change is the number of a read, an offset in it, a kind and a value.
-pub(super) type Change = [u8; 6];
+pub type Change = [u8; 6];
 /// The address and length of each.
-pub(super) type Reads = Vec<(u64, usize)>;
+pub type Reads = Vec<(u64, usize)>;
 
 thread_local! {
-    pub(super) static NOTED: RefCell<Option<Reads>> = const { RefCell::new(None) };
-    pub(super) static OVERLAY: RefCell<BTreeMap<u64, u8>> = const { RefCell::new(BTreeMap::new()) };
+    pub static NOTED: RefCell<Option<Reads>> = const { RefCell::new(None) };
+    pub static OVERLAY: RefCell<BTreeMap<u64, u8>> = const { RefCell::new(BTreeMap::new()) };
 }
 
 /// Is told of the `bytes` that were read at `address`.
-pub(super) fn tamper(address: u64, bytes: &mut [u8]) {
+pub fn tamper(address: u64, bytes: &mut [u8]) {
     NOTED.with_borrow_mut(|noted| noted.iter_mut().for_each(|reads| reads.push((address, bytes.len()))));
     OVERLAY.with_borrow(|overlay| {
         for (at, &byte) in overlay.range(address..address.saturating_add(bytes.len() as u64)) {
@@ -28,7 +28,7 @@ pub(super) fn tamper(address: u64, bytes: &mut [u8]) {
     });
 }
 
-pub(super) fn reads_of(work: impl FnOnce()) -> Reads {
+pub fn reads_of(work: impl FnOnce()) -> Reads {
     NOTED.set(Some(Vec::new()));
     work();
     let (mut reads, mut seen) = (NOTED.take().unwrap(), HashSet::new());
@@ -36,7 +36,7 @@ pub(super) fn reads_of(work: impl FnOnce()) -> Reads {
     reads
 }
 
-pub(super) fn overlay(changes: &[Change], reads: &Reads) -> BTreeMap<u64, u8> {
+pub fn overlay(changes: &[Change], reads: &Reads) -> BTreeMap<u64, u8> {
     let mut overlay = BTreeMap::new();
     for &[a, b, c, d, kind, value] in changes {
         let index = usize::from(u16::from_le_bytes([a, b]));
@@ -69,6 +69,6 @@ impl RemoteMemory for Tampered {
 }
 
 /// The memory of the process of `thread`, whose reads are noted and overlaid.
-pub(super) fn tampered(thread: Tid) -> Option<Rc<dyn RemoteMemory>> {
+pub fn tampered(thread: Tid) -> Option<Rc<dyn RemoteMemory>> {
     Some(Rc::new(Tampered(LiveMemory::open(thread)?)))
 }

@@ -5,14 +5,13 @@ use std::collections::HashMap;
 use super::Target;
 use super::elf::places;
 use super::samples::{FLAGS, library};
-use crate::capture::UserState;
 use crate::elf::{Image, SymbolTable};
 use crate::model::Stop;
 use crate::trace::FrameId;
 use crate::unwind::arch::Register;
 use crate::unwind::instructions::{Code, Finding, Position, analyze};
 use crate::unwind::rule::Rule;
-use crate::unwind::{CodeMap, Registers, Site, Stack, Tables, Verdict, walk};
+use crate::unwind::{CodeMap, Registers, Site, Stack, Tables, UserState, Verdict, walk};
 
 const POSITIONS: [Position; 2] = [Position::Interrupted, Position::AfterCall];
 /// Stacks begin at a usual place, or where their addresses wrap around.

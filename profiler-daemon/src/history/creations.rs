@@ -28,7 +28,7 @@ impl History {
                 Some((creator, _)) => selection.includes(creator),
                 // Threads that have ended are kept in full only for JVMs.
                 None => {
-                    (alive || thread.is_in_jvm)
+                    (alive || thread.has_hooks)
                         && !selection.is_about_threads()
                         && self.processes.get(record.process).is_some_and(|process| {
                             record.tid != process.pid.main_thread() && selection.includes_process(process)

@@ -125,6 +125,7 @@ mod tests {
             runtime: "native",
             started: Monotonic(life.start),
             ended: Some(Monotonic(life.end)),
+            needs_hooks: true,
             hooks: "".into(),
             labels: Default::default(),
             user: Uid::ROOT,

@@ -16,7 +16,6 @@ use super::threads::ThreadTable;
 use super::timeline::Timeline;
 use crate::memory::Shed;
 use crate::model::{Cause, Frame, Published};
-use crate::process::NO_LIBJVM;
 use crate::time::Monotonic;
 use crate::trace::{Creation, FrameId, Loss, Owner, ProcessRecord, SpareIds, ThreadKey, ThreadRecord, Trace};
 
@@ -178,8 +177,8 @@ impl History {
 
     /// Adds a thread, or replaces what is known about it.
     pub fn set_thread(&mut self, record: ThreadRecord) {
-        let is_in_jvm = self.processes.get(record.process).is_some_and(|it| &*it.hooks != NO_LIBJVM);
-        self.threads.set(record, is_in_jvm);
+        let has_hooks = self.processes.get(record.process).is_some_and(|it| it.needs_hooks);
+        self.threads.set(record, has_hooks);
     }
 
     /// Adds where a thread was made.

@@ -18,7 +18,7 @@ pub struct Thread {
     /// Who called `pthread_create` for it, and from where.
     pub creation: Option<(Arc<Owner>, StackId)>,
     /// Whether its process has a libjvm.so, so that a hook should have seen that call.
-    pub is_in_jvm: bool,
+    pub has_hooks: bool,
 }
 
 impl Thread {
@@ -54,13 +54,13 @@ impl ThreadTable {
     }
 
     /// Adds a thread, or replaces its record.
-    pub fn set(&mut self, record: ThreadRecord, is_in_jvm: bool) {
+    pub fn set(&mut self, record: ThreadRecord, has_hooks: bool) {
         *self.account(&record) += size(&record);
         let creation = self.threads.remove(&record.key).and_then(|earlier| {
             *self.account(&earlier.record) -= size(&earlier.record);
             earlier.creation
         });
-        self.threads.insert(record.key, Thread { record, creation, is_in_jvm });
+        self.threads.insert(record.key, Thread { record, creation, has_hooks });
         if self.ended_bytes > self.budget {
             self.trim();
         }
@@ -107,7 +107,7 @@ impl ThreadTable {
     /// that a build's many short processes do not push a JVM's threads out.
     fn trim(&mut self) {
         let rank = |thread: &Thread, ended| {
-            (thread.is_in_jvm || thread.creation.is_some(), ended, thread.record.key)
+            (thread.has_hooks || thread.creation.is_some(), ended, thread.record.key)
         };
         let mut ranks: Vec<_> = self.iter().filter_map(|it| Some(rank(it, it.record.ended?))).collect();
         let quarter = ranks.len() / 4;

@@ -11,12 +11,12 @@ use super::site::{Obstacle, Place, Site};
 use crate::elf::{Image, Import, RelocationTable, defines_function, imports, plt_stubs};
 use crate::model::Tid;
 use crate::modules::Locator;
-use crate::runtime::hotspot;
+use crate::runtime::HOOKED_LIBRARY;
 use crate::target::{LiveMemory, Mapping, RemoteMemory, proc};
 
 /// Whether `mapping` is of a file called libjvm.so.
-pub fn is_libjvm(mapping: &Mapping) -> bool {
-    mapping.is_file() && hotspot::is_libjvm(mapping.original_path())
+pub fn is_hooked_library(mapping: &Mapping) -> bool {
+    mapping.is_file() && mapping.original_path().file_name().is_some_and(|name| name == HOOKED_LIBRARY)
 }
 
 /// Where `image` imports the hooked functions, in either table.
@@ -44,11 +44,12 @@ impl Library {
     /// The library that the process of `thread` mapped as `mapping`, if it is still there.
     pub fn open(thread: Tid, mapping: &Mapping) -> Result<Self, Obstacle> {
         let mapping = mappings(thread)?.into_iter().find(|now| now.is_same_load(mapping));
-        let mapping = mapping.ok_or_else(|| Obstacle::NotYet("libjvm.so is no longer mapped".into()))?;
+        let mapping =
+            mapping.ok_or_else(|| Obstacle::NotYet(format!("{HOOKED_LIBRARY} is no longer mapped")))?;
         let image = open(thread, &mapping)?;
         let segments = || image.layout.loads().filter(|segment| segment.p_flags & PF_X != 0);
         let in_file = mapping.file_offset..mapping.file_offset.saturating_add(mapping.end - mapping.start);
-        let no_code = || Obstacle::Never("libjvm.so is not loaded as a library".into());
+        let no_code = || Obstacle::Never(format!("{HOOKED_LIBRARY} is not loaded as a library"));
         let mapped = segments()
             .find(|it| it.p_offset < in_file.end && in_file.start < it.p_offset.saturating_add(it.p_filesz))
             .ok_or_else(no_code)?;
@@ -71,7 +72,7 @@ impl Library {
             return self.follow(import, hook);
         }
         let import = in_table(RelocationTable::Plt)
-            .ok_or_else(|| Obstacle::Never("libjvm.so does not import it".into()))?;
+            .ok_or_else(|| Obstacle::Never(format!("{HOOKED_LIBRARY} does not import it")))?;
         self.callers(import.slot).map_or_else(|| self.follow(import, hook), Ok)
     }
 
@@ -90,7 +91,7 @@ impl Library {
             image: Arc::clone(&self.image),
             path: self.mapping.path.clone(),
             places,
-            is_in_libjvm: true,
+            is_in_library: true,
         })
     }
 
@@ -122,7 +123,7 @@ impl Library {
             ))
         })?;
         let places = vec![Place { offset: offset + skipped, address: address + skipped }];
-        Ok(Site { image: Arc::new(image), path: mapping.path, places, is_in_libjvm: false })
+        Ok(Site { image: Arc::new(image), path: mapping.path, places, is_in_library: false })
     }
 }
 

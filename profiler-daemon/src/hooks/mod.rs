@@ -15,7 +15,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use profiler_common::hook;
 
-pub use self::library::{Library, hooked_imports, is_libjvm};
+pub use self::library::{Library, hooked_imports, is_hooked_library};
 pub use self::site::{Obstacle, Site};
 use crate::capture::Probes;
 use crate::model::{Pid, Tid};

@@ -40,7 +40,7 @@ pub struct Site {
     /// The file's path as the process has it.
     pub(super) path: PathBuf,
     pub(super) places: Vec<Place>,
-    pub(super) is_in_libjvm: bool,
+    pub(super) is_in_library: bool,
 }
 
 impl Site {
@@ -84,7 +84,7 @@ impl Site {
 
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let what = if self.is_in_libjvm { "its PLT stub's callers" } else { "the function" };
+        let what = if self.is_in_library { "its PLT stub's callers" } else { "the function" };
         let offsets: Vec<String> = self.places.iter().map(|place| format!("{:#x}", place.offset)).collect();
         write!(f, "{what}, at offset {} of {}", offsets.join(", "), self.path.display())
     }

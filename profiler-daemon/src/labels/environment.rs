@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::Read;
 use std::sync::Arc;
 
-use super::program;
 use crate::model::Tid;
 use crate::target::Volume;
 
@@ -25,7 +24,7 @@ pub struct Declared {
 
 impl Declared {
     /// From what the process of `tid` began with. None if it has ended, or hangs.
-    pub fn read(tid: Tid) -> Option<Self> {
+    pub fn read(tid: Tid, program_of: fn(&[u8]) -> Option<&str>) -> Option<Self> {
         let read = move |name| {
             // With room to spare, one read takes it all.
             let mut bytes = Vec::with_capacity(16 << 10);
@@ -36,7 +35,7 @@ impl Declared {
             let environment = read("environ")?;
             // A process without memory reads like one without variables, but has no arguments either.
             let arguments = read("cmdline").filter(|it| !it.is_empty() || !environment.is_empty())?;
-            Some(Self { program: program::of(&arguments).and_then(present), ..Self::parse(&environment) })
+            Some(Self { program: program_of(&arguments).and_then(present), ..Self::parse(&environment) })
         })?
     }
 

@@ -6,7 +6,6 @@ mod container;
 mod environment;
 mod node;
 mod place;
-mod program;
 
 use std::collections::HashSet;
 use std::path::PathBuf;

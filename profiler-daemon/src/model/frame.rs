@@ -2,23 +2,36 @@
 
 use std::sync::Arc;
 
+use super::Language;
+
 /// What sort of code a frame belongs to.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum FrameKind {
     /// Machine code of a user process.
     Native,
-    /// A Java method, interpreted, compiled or inlined.
-    Java,
-    /// A Python function.
-    Python,
-    /// A Go function.
-    Go,
-    /// Generated code that a perf map names.
-    Jit,
+    /// A function of a language that a runtime reads: interpreted, compiled or inlined.
+    Runtime(&'static Language),
     /// The kernel or one of its modules. Text formats add `_[k]` to the name.
     Kernel,
     /// Not code but a remark in brackets, such as `[incomplete: no unwind rule]`, or a thread's name.
     Marker,
+}
+
+impl FrameKind {
+    /// The word for it in replies.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::Runtime(language) => language.name,
+            Self::Kernel => "kernel",
+            Self::Marker => "marker",
+        }
+    }
+
+    /// Its language, if a runtime reads it.
+    pub fn language(self) -> Option<&'static Language> {
+        if let Self::Runtime(language) = self { Some(language) } else { None }
+    }
 }
 
 /// An executable file, the vDSO or the kernel.

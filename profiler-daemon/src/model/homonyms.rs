@@ -12,7 +12,8 @@ use super::{Binary, Frame, FrameKind, Function};
 type Key<'a> = (&'a str, FrameKind);
 
 fn key<'a>(frame: &Frame, function: &'a Function) -> Key<'a> {
-    (&function.name, if frame.kind == FrameKind::Go { FrameKind::Native } else { frame.kind })
+    let is_compiled_ahead = frame.kind.language().is_some() && frame.binary.is_some();
+    (&function.name, if is_compiled_ahead { FrameKind::Native } else { frame.kind })
 }
 
 fn uses(frame: &Frame, is_in_profile: bool) -> impl Iterator<Item = (Key<'_>, Use<'_>)> {
@@ -36,7 +37,7 @@ pub fn disambiguate<'a>(
     // Another release of a script has other paths and lines, and must compare equal to this one.
     let known = known.filter(|frame| match &frame.binary {
         Some(binary) => is_of_all || binaries.contains(&**binary),
-        None => frame.kind == FrameKind::Java,
+        None => frame.kind.language().is_some_and(|it| it.has_overloads),
     });
     let own = || frames.iter().flat_map(|frame| uses(frame, true));
 
@@ -96,7 +97,8 @@ mod tests {
     }
 
     fn python(name: &str, file: &str, line: u32) -> Frame {
-        let mut frame = frame(FrameKind::Python, name, "", "", Linkage::Script { line, column: 0 });
+        let mut frame =
+            frame(crate::runtime::kind_named("python"), name, "", "", Linkage::Script { line, column: 0 });
         Arc::make_mut(&mut frame.functions)[0].file = Some(file.into());
         frame
     }
@@ -158,7 +160,8 @@ mod tests {
 
     #[test]
     fn name_does_not_depend_on_whether_the_overload_was_sampled() {
-        let java = |parameters| frame(FrameKind::Java, "A.f", "", parameters, Linkage::Global);
+        let java =
+            |parameters| frame(crate::runtime::kind_named("java"), "A.f", "", parameters, Linkage::Global);
         assert_eq!(names([java("(int)")], &[java("()")]), ["A.f(int)"]);
         assert_eq!(names([java("(int)")], &[java("(int)")]), ["A.f"]);
     }

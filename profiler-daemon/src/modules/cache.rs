@@ -7,6 +7,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::TableReader;
 use super::locate::{Locator, is_since};
 use super::module::Module;
 use super::space::{Binding, MmapCall};
@@ -82,13 +83,15 @@ pub struct Modules {
     /// The modules to suspend after this batch.
     brief: Vec<Inode>,
     max_open: usize,
+    readers: &'static [TableReader],
     vdso: Option<Rc<Module>>,
     /// How often a file system had come back from a hang at the last tidying.
     recoveries: u64,
 }
 
 impl Modules {
-    pub fn new() -> Self {
+    /// No modules yet. `readers` are tried on each file that code runs in.
+    pub fn new(readers: &'static [TableReader]) -> Self {
         // A module takes up to eight descriptors, with its debug files and the copies for blazesym.
         let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
         Self {
@@ -96,6 +99,7 @@ impl Modules {
             open: HashMap::new(),
             brief: Vec::new(),
             max_open: (limit / 12).clamp(8, 256) as usize,
+            readers,
             vdso: own_vdso(),
             recoveries: 0,
         }
@@ -156,7 +160,7 @@ impl Modules {
         let module = self
             .all
             .entry(Key::Unreadable(path.to_owned()))
-            .or_insert_with(|| Rc::new(Module::new(binary(), now)));
+            .or_insert_with(|| Rc::new(Module::new(binary(), self.readers, now)));
         module.last_used.set(now);
         module
     }
@@ -177,7 +181,9 @@ impl Modules {
         let image = locator.image(&mmap.mapping, mmap.mapped_at)?;
         let binary = || Binary { path: path.to_string_lossy().into(), build_id: image.build_id().into() };
         let module = Rc::clone(
-            self.all.entry(Key::of(&image, path)).or_insert_with(|| Rc::new(Module::new(binary(), now))),
+            self.all
+                .entry(Key::of(&image, path))
+                .or_insert_with(|| Rc::new(Module::new(binary(), self.readers, now))),
         );
         self.attach(&module, image, mmap, locator, now);
         Some(module)
@@ -292,8 +298,11 @@ fn own_vdso() -> Option<Rc<Module>> {
     LiveMemory::open(this)?.read(mapping.start, &mut bytes, PageSource::Local);
     let mut image = Image::from_bytes(&bytes)?;
     image.find_debug_files(&mapping.path, || Locator::new(None, None).roots());
-    let module =
-        Module::new(Binary { path: Arc::from("[vdso]"), build_id: image.build_id().into() }, Monotonic(0));
+    let module = Module::new(
+        Binary { path: Arc::from("[vdso]"), build_id: image.build_id().into() },
+        &[],
+        Monotonic(0),
+    );
     module.set_image(Some(image));
     Some(Rc::new(module))
 }

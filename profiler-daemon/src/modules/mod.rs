@@ -1,14 +1,20 @@
 //! The code that processes have mapped: their address spaces, the binaries behind those, and cached unwind rules.
 
 mod cache;
+mod code_map;
 mod generated;
 mod locate;
 mod module;
+mod pruning;
 mod space;
+mod tables;
 mod tenure;
 
 pub use cache::Modules;
+pub use code_map::{CodeNames, NativeFrame, ProcessCode, SharedUpdates};
 pub use generated::GeneratedCode;
 pub use locate::Locator;
 pub use module::Module;
+pub use pruning::Pruning;
 pub use space::{AddressRange, AddressSpace, MmapCall};
+pub use tables::{BuiltBy, CodeTables, TableReader, TableSite};

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
+use super::{BuiltBy, CodeTables, TableReader, TableSite};
 use crate::elf::{Fingerprint, Image};
 use crate::memory::{Hold, Part, heap_growth};
 use crate::model::{Binary, Frame, FrameKind, Stop};
-use crate::runtime::go;
 use crate::target::Volume;
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Location, UnusedFrames, UpdateBuffer};
@@ -22,10 +22,9 @@ pub struct Module {
     pub binary: Arc<Binary>,
     /// When a mapping or a sample last needed it.
     pub last_used: Cell<Monotonic>,
-    /// Set once a frame has been found in its Go code.
-    pub go: Cell<Option<go::Program>>,
-    /// Set once a look at its code has shown that Go built it, and that some of its tables cannot be read.
-    pub is_unsupported_go: Cell<bool>,
+    /// Set once a look at its code has shown that it has a language's own tables, or should have.
+    pub built_by: Cell<Option<BuiltBy>>,
+    readers: &'static [TableReader],
     /// By offset and position. None is for an address that cannot be a return address.
     sites: RefCell<HashMap<u64, Option<Site>>>,
     sites_held: RefCell<Hold>,
@@ -52,13 +51,13 @@ impl Open {
 struct Indexes {
     native: Tables,
     /// None until they have been looked for.
-    go: Option<Option<go::Binary>>,
+    own: Option<Option<(&'static TableReader, Box<dyn CodeTables>)>>,
 }
 
 impl Indexes {
     /// The verdict, if it takes no look at the file.
     fn known_verdict(&self, image: &Image, offset: u64, position: Position) -> Option<Verdict> {
-        let is_native_leaf = position == Position::Interrupted && matches!(self.go, Some(None));
+        let is_native_leaf = position == Position::Interrupted && matches!(self.own, Some(None));
         let rule = is_native_leaf.then(|| self.native.known_rule(&image.layout, offset))??;
         Some(Verdict { rule, look_back: 0 })
     }
@@ -66,18 +65,19 @@ impl Indexes {
     /// Forgets what grows with the number of sites.
     fn trim(&mut self) {
         self.native.forget_rows();
-        self.go.iter_mut().flatten().for_each(go::Binary::forget_unused_names);
+        self.own.iter_mut().flatten().for_each(|(_, tables)| tables.forget_unused_names());
     }
 
-    /// Go's tables have the functions at the place, too.
+    /// A language's own tables have the functions at the place, too.
     fn verdict(
         &mut self,
+        readers: &'static [TableReader],
         image: &Image,
         offset: u64,
         position: Position,
-    ) -> Option<(Verdict, Option<go::Site>)> {
-        let go = self.go.get_or_insert_with(|| go::Binary::find(image));
-        match go.as_mut().and_then(|go| go.site(image, offset, position)) {
+    ) -> Option<(Verdict, Option<TableSite>)> {
+        let own = self.own.get_or_insert_with(|| readers.iter().find_map(|it| Some((it, (it.find)(image)?))));
+        match own.as_mut().and_then(|(_, tables)| tables.site(image, offset, position)) {
             Some(site) => Some((site.verdict.clone(), Some(site))),
             None => Some((self.native.verdict(image, offset, position)?, None)),
         }
@@ -89,12 +89,12 @@ fn site_key(offset: u64, position: Position) -> u64 {
 }
 
 impl Module {
-    pub fn new(binary: Binary, now: Monotonic) -> Self {
+    pub fn new(binary: Binary, readers: &'static [TableReader], now: Monotonic) -> Self {
         Self {
             binary: Arc::new(binary),
             last_used: Cell::new(now),
-            go: Cell::new(None),
-            is_unsupported_go: Cell::new(false),
+            built_by: Cell::new(None),
+            readers,
             sites: RefCell::default(),
             sites_held: Hold::new(Part::Unwinding, 0).into(),
             open: RefCell::default(),
@@ -159,28 +159,33 @@ impl Module {
         updates: &mut UpdateBuffer,
     ) -> Option<Result<Site, Stop>> {
         let Open { image, mut tables, mut tables_held } = self.open.take()?;
+        let readers = self.readers;
         let (tables, (verdict, growth)) = match tables.known_verdict(&image, offset, position) {
             Some(verdict) => (tables, (Ok(Some((verdict, None))), 0)),
             None => image.read(move |image| {
                 // A parser that panics on a corrupt file costs only this rule.
                 let verdict = heap_growth(|| {
-                    catch_unwind(AssertUnwindSafe(|| tables.verdict(image, offset, position)))
+                    catch_unwind(AssertUnwindSafe(|| tables.verdict(readers, image, offset, position)))
                 });
                 (tables, verdict)
             })?,
         };
         tables_held.grow(growth);
-        let program = tables.go.iter().flatten().map(|go| go.program).next();
-        self.is_unsupported_go.set(program.map_or_else(|| go::Binary::is_go(&image), |it| !it.has_inlining));
+        let (reader, is_supported) = match tables.own.iter().flatten().next() {
+            Some((reader, own)) => (Some(*reader), own.is_complete()),
+            None => (readers.iter().find(|it| (it.has_built)(&image)), false),
+        };
+        let has_frames =
+            matches!(verdict, Ok(Some((_, Some(_))))) || self.built_by.get().is_some_and(|it| it.has_frames);
+        self.built_by.set(reader.map(|it| BuiltBy { language: it.language, is_supported, has_frames }));
         self.open.replace(Some(Open { image: Arc::clone(&image), tables, tables_held }));
         let verdict =
             verdict.unwrap_or(Some((Verdict { rule: Rule::Unknown(Stop::NoRule), look_back: 0 }, None)));
-        let site = verdict.map(|(Verdict { rule, look_back }, go_site)| {
+        let site = verdict.map(|(Verdict { rule, look_back }, own_site)| {
             let (binary, offset) = (Arc::clone(&self.binary), offset.wrapping_sub(look_back));
-            let location = match go_site {
-                Some(go::Site { functions, inlining_unknown, .. }) => {
-                    self.go.set(program);
-                    let (kind, binary) = (FrameKind::Go, Some(binary));
+            let location = match own_site.zip(reader) {
+                Some((TableSite { functions, inlining_unknown, .. }, reader)) => {
+                    let (kind, binary) = (FrameKind::Runtime(reader.language), Some(binary));
                     Location::Known(Frame {
                         kind,
                         binary,

@@ -101,6 +101,11 @@ impl AddressSpace {
         &self.ranges
     }
 
+    /// The calls that have mapped files, by address. The program's comes first.
+    pub fn files(&self) -> impl Iterator<Item = &Rc<MmapCall>> {
+        self.ranges.iter().map(|range| &range.mmap).filter(|mmap| mmap.mapping.is_file())
+    }
+
     /// The range that holds `address`.
     pub fn find(&self, address: u64) -> Option<&AddressRange> {
         self.ranges

@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-use super::state::Process;
+use super::summary::Summary;
+use super::threads::Threads;
 use crate::model::{Pid, Tid};
 use crate::target::proc;
 use crate::time::{Monotonic, nanos};
@@ -14,83 +15,103 @@ use crate::trace::UpdateBuffer;
 /// If events are older than this, the counts in `/proc` have run far ahead of them.
 const LONGEST_LAG: Duration = Duration::from_secs(1);
 
-impl Process {
+/// How far one process's own CPU clock is explained.
+#[derive(Default)]
+pub struct CpuAccount {
+    /// As far as its threads' counts go.
+    explained: u64,
+    /// When little or none of that clock was last unexplained.
+    reconciled: Monotonic,
+    /// Whether that clock has been found gone.
+    pub was_missing: bool,
+}
+
+impl CpuAccount {
+    /// That of a process which had used `nanos` before it was followed.
+    pub fn explaining(nanos: u64) -> Self {
+        Self { explained: nanos, ..Self::default() }
+    }
+
     /// Charges thread `tid` with what is new in its count, which was `total` nanoseconds at `time`.
-    pub fn charge(&mut self, tid: Tid, total: u64, time: Monotonic, updates: &mut UpdateBuffer) {
-        let thread = self.threads.entry(tid).or_default();
+    pub fn charge(
+        &mut self,
+        threads: &mut Threads,
+        process: &Summary,
+        tid: Tid,
+        total: u64,
+        time: Monotonic,
+        updates: &mut UpdateBuffer,
+    ) {
+        let thread = threads.entry(tid);
         // A thread inside `execve` has the ended main thread's id a moment before that is reported.
-        if tid == self.record.pid.main_thread() && thread.ended.is_some() && self.record.ended.is_none() {
+        if tid == process.record.pid.main_thread() && thread.ended.is_some() && process.record.ended.is_none()
+        {
             return;
         }
         let counted = thread.counted.get_or_insert(total);
         // Its first samples may have waited in the ring since before `/proc` was read.
         if !thread.is_charged && total < *counted {
-            self.cpu_explained = self.cpu_explained.saturating_sub(*counted - total);
+            self.explained = self.explained.saturating_sub(*counted - total);
             *counted = total;
         }
         let new = total.saturating_sub(*counted);
         if new > 0 {
-            let since = thread.charged_at.max(thread.started).max(self.cpu_reconciled);
+            let since = thread.charged_at.max(thread.started).max(self.reconciled);
             (*counted, thread.is_charged, thread.charged_at) = (total, true, time);
-            self.cpu_explained += new;
-            if self.belonging.is_shown {
-                updates.push_kernel_cpu(since..time, &self.owner(tid), new);
+            self.explained += new;
+            if process.is_shown {
+                updates.push_kernel_cpu(since..time, &thread.owner(tid, process), new);
             }
         }
     }
 
-    /// Reads the threads' counts if more than `tolerance` is unexplained, and notices an exit that went
-    /// unreported.
-    pub fn reconcile(&mut self, tolerance: Duration, time: Monotonic, updates: &mut UpdateBuffer) {
-        let pid = self.record.pid;
-        if self.record.ended.is_some() || pid == Pid::INTERRUPTS {
-            return;
+    /// Reads the threads' counts if more than `tolerance` is unexplained. False if the process is gone.
+    pub fn reconcile(
+        &mut self,
+        threads: &mut Threads,
+        process: &Summary,
+        tolerance: Duration,
+        time: Monotonic,
+        updates: &mut UpdateBuffer,
+    ) -> bool {
+        let pid = process.record.pid;
+        if pid == Pid::INTERRUPTS {
+            return true;
         }
         let Some(clock) = proc::process_cpu_time(pid) else {
             // The report of its exit may just be on its way.
-            if std::mem::replace(&mut self.was_missing, true) {
-                self.end(time, updates);
-            }
-            return;
+            return !std::mem::replace(&mut self.was_missing, true);
         };
         // The samples that are still in the ring date the time better. Only a query about the process cannot wait.
         let earliest = Monotonic::now() - LONGEST_LAG;
         if time < earliest && !tolerance.is_zero() {
-            return;
+            return true;
         }
         let time = time.max(earliest);
-        if clock.saturating_sub(self.cpu_explained) > nanos(tolerance) {
-            for tid in self.living_threads() {
+        if clock.saturating_sub(self.explained) > nanos(tolerance) {
+            for tid in threads.living_ids() {
                 if let Some(total) = proc::thread_cpu_time(pid, tid) {
-                    self.charge(tid, total, time, updates);
+                    self.charge(threads, process, tid, total, time, updates);
                 }
             }
-            self.cpu_explained = clock;
+            self.explained = clock;
         }
-        self.cpu_reconciled = time;
+        self.reconciled = time;
+        true
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::{ProcessKey, Update};
+    use crate::process::state::Process;
+    use crate::trace::Update;
 
     #[test]
     fn time_counts_from_the_first_sample_though_proc_was_read_later_and_never_twice() {
-        let pid = Pid(std::process::id());
-        let (mut process, tid) = (
-            Process::adopt(
-                ProcessKey(1),
-                pid,
-                crate::target::ProgramMemory::new(&crate::target::MemoryPool::live()),
-            )
-            .unwrap(),
-            pid.main_thread(),
-        );
+        let (mut process, tid) = (Process::stub(Pid(1)), Tid(1));
         let mut updates = UpdateBuffer::new(Default::default());
-        process.belonging.is_shown = true;
-        process.threads.get_mut(&tid).unwrap().counted = Some(1000);
+        process.threads.entry(tid).counted = Some(1000);
         for total in [100, 300, 200, 1100] {
             process.charge(tid, total, Monotonic::now(), &mut updates);
         }

@@ -1,28 +1,31 @@
 //! Follows processes, their threads and their code, and unwinds each sample against them as they then were.
 
 mod accounting;
-mod asleep;
-mod belonging;
-mod board;
-mod code_map;
 mod cpu_limits;
-mod goroutine;
+mod events;
 mod hooking;
+mod identity;
 mod kernel_frames;
-mod perf_map;
-mod pruning;
-mod python;
-mod runtime_state;
+mod label_sources;
+mod labelling;
+mod lost_records;
+mod mappings;
+mod off_cpu;
+mod postponed;
+mod program;
+mod published;
 mod sampling;
 mod search;
 mod state;
 mod stored;
+mod summary;
+mod table;
 mod thread;
 mod thread_calls;
+mod threads;
+mod throttling;
 mod timesheet;
 mod tracker;
-mod workers;
 
-pub use hooking::NO_LIBJVM;
 pub use search::{FileSearch, Findings, FoundFile};
-pub use tracker::{Tracker, Usage};
+pub use tracker::{Parts, Tracker, Usage};

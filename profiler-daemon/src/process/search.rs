@@ -79,12 +79,12 @@ impl Searches {
 
 impl FileSearch {
     pub(super) fn look_at(&self, process: &Process, modules: &mut Modules, now: Monotonic) {
-        if process.space.ranges().is_empty() || !process.is_chosen_by(&self.filter) {
+        if process.program.mappings.space.ranges().is_empty() || !process.is_chosen_by(&self.filter) {
             return;
         }
         let (mut findings, locator) = (lock(&self.findings), Locator::new(process.living_thread(), None));
         findings.has_looked = true;
-        let mappings = process.space.ranges().iter().map(|range| &range.mmap);
+        let mappings = process.program.mappings.space.ranges().iter().map(|range| &range.mmap);
         for mmap in mappings.filter(|it| it.mapping.is_file() || it.mapping.is_vdso()) {
             let path = mmap.mapping.original_path().to_string_lossy();
             if !self.range.is_about(&path) {

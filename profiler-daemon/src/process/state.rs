@@ -1,246 +1,259 @@
-//! What is known about one process.
+//! One process, across its calls of `execve`.
 
-use std::cell::RefCell;
+use std::time::Duration;
 
-use hashbrown::HashMap;
-use profiler_common::{Comm, GoLayout};
-
-use super::belonging::Belonging;
-use super::board::ProcessBoard;
-use super::hooking::{NO_LIBJVM, ProcessHooks};
-use super::pruning::Pruning;
-use super::python::ProcessPython;
-use super::runtime_state::ProcessRuntime;
-use super::thread::Thread;
+use super::accounting::CpuAccount;
+use super::hooking::ProcessHooks;
+use super::identity::Sighting;
+use super::label_sources::LabelSources;
+use super::program::Program;
+use super::published::LabelTable;
+use super::summary::{NATIVE, Summary};
+use super::threads::Threads;
 use crate::capture::Origin;
-use crate::hooks::is_libjvm;
-use crate::model::{Labels, Pid, Tid, Uid, comm_text};
-use crate::modules::{AddressSpace, GeneratedCode, MmapCall};
-use crate::runtime::jit::Follower;
-use crate::target::{Mapping, ProgramMemory, proc};
+use crate::model::{Filter, Pid, Tid, Uid, comm_bytes};
+use crate::runtime::{Context, Occasion, Runtimes, Shared};
+use crate::target::{ProgramMemory, proc};
 use crate::time::Monotonic;
-use crate::trace::{Parent, ProcessKey, ProcessRecord, Update, UpdateBuffer};
+use crate::trace::{Parent, ProcessKey, UpdateBuffer};
 
-/// One process, across its calls of `execve`.
+/// The most threads of one process that are looked up at a time without anybody asking.
+const IDENTIFY_PER_TICK: usize = 64;
+
+/// A process, by its parts.
 pub struct Process {
-    pub record: ProcessRecord,
-    pub comm: Comm,
-    pub belonging: Belonging,
-    /// When it began, as the BPF programs report it.
-    start: Option<Monotonic>,
-    first_seen: Monotonic,
-    pub parent: Option<Pid>,
-    pub threads: HashMap<Tid, Thread>,
-    pub space: AddressSpace,
-    pub memory: ProgramMemory,
-    /// When `space` was last read from `/proc`.
-    pub space_read: Option<Monotonic>,
-    /// Whether records that `space` depends on may have been lost.
-    pub space_is_stale: bool,
-    /// When `/proc` last made up for such records. It tells nothing about the time before.
-    space_mended: Monotonic,
-    pub pruning: Pruning,
-    pub perf_map: Option<Box<RefCell<Follower>>>,
-    /// The initial stack pointer of its Go program, and how to find a goroutine in that.
-    pub go_layout: Option<(u64, GoLayout)>,
-    pub generated: GeneratedCode,
-    pub runtime: ProcessRuntime,
-    pub python: ProcessPython,
-    pub board: ProcessBoard,
-    /// An executable mapping of its libjvm.so: the latest, if it has several.
-    pub libjvm: Option<Mapping>,
+    pub summary: Summary,
+    pub threads: Threads,
+    pub program: Program,
+    pub label_sources: LabelSources,
     pub hooks: ProcessHooks,
-    /// The key under which its VM stores thread objects, once that is proved.
-    pub vm_key: Option<u64>,
-    /// The process's own CPU clock, as far as its threads' counts explain it.
-    pub cpu_explained: u64,
-    /// When little or none of that clock was last unexplained.
-    pub cpu_reconciled: Monotonic,
-    /// Whether that clock has been found gone.
-    pub was_missing: bool,
+    pub cpu: CpuAccount,
+    /// The process that forked it, if that was seen.
+    pub parent: Option<Pid>,
+    start: Start,
+}
+
+/// What tells a process from others with its pid.
+#[derive(Clone, Copy)]
+enum Start {
+    /// When it began, as the BPF programs report it.
+    At(Monotonic),
+    /// When `/proc` showed it.
+    Before(Monotonic),
 }
 
 impl Process {
     /// A process that the BPF programs describe as `origin`. Nothing is known of its memory yet.
     pub fn new(key: ProcessKey, pid: Pid, origin: &Origin, memory: ProgramMemory) -> Self {
-        let mut process =
-            Self::blank(key, pid, origin.comm, origin.kernel_thread, origin.process_start, memory);
-        process.record.user = origin.user.unwrap_or(Uid::ROOT);
-        Self { start: Some(origin.process_start), ..process }
+        let mut summary = Summary::new(key, pid, origin.comm, origin.kernel_thread, origin.process_start);
+        summary.record.user = origin.user.unwrap_or(Uid::ROOT);
+        Self::blank(summary, Start::At(origin.process_start), memory)
     }
 
     /// A process as `/proc` shows it now. None if it has ended.
     pub fn adopt(key: ProcessKey, pid: Pid, memory: ProgramMemory) -> Option<Self> {
         let seen = Monotonic::now();
         let stat = proc::stat(pid, pid.main_thread())?;
-        let started = Monotonic::after_boot(stat.started);
-        let mut process = Self::blank(key, pid, stat.comm, stat.kernel_thread, started, memory);
-        process.record.parent = Some(Parent { pid: stat.parent, seen });
-        process.cpu_explained = proc::process_cpu_time(pid)?;
-        for tid in proc::threads(pid) {
-            process.threads.extend(Thread::adopt(pid, tid).map(|thread| (tid, thread)));
-        }
+        let mut summary =
+            Summary::new(key, pid, stat.comm, stat.kernel_thread, Monotonic::after_boot(stat.started));
+        summary.record.parent = Some(Parent { pid: stat.parent, seen });
+        let mut process = Self::blank(summary, Start::Before(Monotonic::now()), memory);
+        process.cpu = CpuAccount::explaining(proc::process_cpu_time(pid)?);
+        process.threads.adopt_new();
         let tid = process.living_thread()?;
-        process.record.user = proc::user(pid, tid).unwrap_or(Uid::ROOT);
-        process.read_space(tid);
+        process.summary.record.user = proc::user(pid, tid).unwrap_or(Uid::ROOT);
+        process.program.mappings.read(pid, tid);
         Some(process)
     }
 
-    fn blank(
-        key: ProcessKey,
-        pid: Pid,
-        comm: Comm,
-        kernel_thread: bool,
-        started: Monotonic,
-        memory: ProgramMemory,
-    ) -> Self {
-        let runtime = if kernel_thread { "kernel" } else { "native" };
-        let hooks = NO_LIBJVM.into();
-        Self {
-            record: ProcessRecord {
-                key,
-                pid,
-                parent: None,
-                comm: comm_text(&comm),
-                runtime,
-                started,
-                ended: None,
-                hooks,
-                labels: Labels::default(),
-                user: Uid::ROOT,
-            },
-            comm,
-            belonging: Belonging::default(),
-            start: None,
-            first_seen: Monotonic::now(),
-            parent: None,
-            threads: HashMap::new(),
-            space: AddressSpace::default(),
-            memory,
-            space_read: None,
-            space_is_stale: false,
-            space_mended: Monotonic(0),
-            pruning: Pruning::default(),
-            perf_map: None,
-            go_layout: None,
-            generated: GeneratedCode::default(),
-            runtime: ProcessRuntime::default(),
-            python: ProcessPython::default(),
-            board: ProcessBoard::default(),
-            libjvm: None,
-            hooks: ProcessHooks::default(),
-            vm_key: None,
-            cpu_explained: 0,
-            cpu_reconciled: Monotonic(0),
-            was_missing: false,
-        }
+    fn blank(summary: Summary, start: Start, memory: ProgramMemory) -> Self {
+        let (threads, program) = (Threads::new(summary.record.pid), Program::new(memory));
+        let (label_sources, hooks, cpu, parent) = Default::default();
+        Self { summary, threads, program, label_sources, hooks, cpu, parent, start }
+    }
+
+    /// Gives it what a child has from `parent`, which has forked it at `time`.
+    pub fn inherit(&mut self, parent: &Self, time: Monotonic) {
+        (self.parent, self.program) = (Some(parent.pid()), parent.program.fork(time));
+        (self.label_sources, self.summary.program) =
+            (parent.label_sources.clone(), parent.summary.program.clone());
+        self.summary.record.runtime = self.program.runtimes.name().unwrap_or(self.summary.record.runtime);
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.summary.record.pid
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.summary.record.ended.is_some()
     }
 
     /// Whether `origin` describes this process, and not another with its pid.
     pub fn is(&self, origin: &Origin) -> bool {
-        self.start.map_or(origin.process_start <= self.first_seen, |start| start == origin.process_start)
+        match self.start {
+            Start::At(start) => start == origin.process_start,
+            Start::Before(seen) => origin.process_start <= seen,
+        }
+    }
+
+    /// Whether `filter` may choose any of its threads. A client's regular expressions are left to history:
+    /// they must not hold up this thread.
+    pub fn is_chosen_by(&self, filter: &Filter) -> bool {
+        filter.user.is_none_or(|user| user == self.summary.record.user)
+            && self.is_chosen_but_for_its_user(filter)
+    }
+
+    /// The same, whoever's it is.
+    pub fn is_chosen_but_for_its_user(&self, filter: &Filter) -> bool {
+        let Summary { record, comm, is_shown, .. } = &self.summary;
+        *is_shown
+            && filter.pid.is_none_or(|pid| pid == record.pid)
+            && filter.tid.is_none_or(|tid| self.threads.get(tid).is_some())
+            && filter.comm.as_ref().is_none_or(|wanted| comm_bytes(wanted) == *comm)
+            && filter.labels.iter().all(|it| it.pattern().is_some() || it.matches(record.subject()))
     }
 
     /// Takes note of what `origin` says about the process and its thread `tid`. True if it has a new name.
     pub fn observe(&mut self, tid: Tid, origin: &Origin, updates: &mut UpdateBuffer) -> bool {
-        self.start = Some(origin.process_start);
-        self.threads.entry(tid).or_default().name = origin.thread_name;
-        let is_renamed = self.comm != origin.comm;
-        if is_renamed {
-            self.comm = origin.comm;
-            self.record.comm = comm_text(&origin.comm);
-            self.publish(updates);
-        }
-        self.set_user(origin.user, updates);
+        self.start = Start::At(origin.process_start);
+        self.threads.entry(tid).name = origin.thread_name;
+        let is_renamed = self.summary.rename(origin.comm, updates);
+        self.summary.set_user(origin.user, updates);
         is_renamed
     }
 
     /// Learns from `/proc` whose it is now. A change of credentials makes no event.
     pub fn read_user(&mut self, updates: &mut UpdateBuffer) {
-        self.set_user(self.living_thread().and_then(|tid| proc::user(self.record.pid, tid)), updates);
-    }
-
-    fn set_user(&mut self, user: Option<Uid>, updates: &mut UpdateBuffer) {
-        if let Some(user) = user.filter(|&user| user != self.record.user) {
-            self.record.user = user;
-            self.publish(updates);
-        }
-    }
-
-    /// Tells history about the process as it is now.
-    pub fn publish(&self, updates: &mut UpdateBuffer) {
-        if self.belonging.is_shown {
-            updates.push(Update::Process(self.record.clone()));
-        }
+        let user = self.living_thread().and_then(|tid| proc::user(self.pid(), tid));
+        self.summary.set_user(user, updates);
     }
 
     /// A thread through which `/proc` shows the process's memory and mounts. The main one may have ended.
     pub fn living_thread(&self) -> Option<Tid> {
-        let main = self.record.pid.main_thread();
-        let lives = |tid: &Tid| self.threads.get(tid).is_some_and(|thread| thread.ended.is_none());
-        Some(main)
-            .into_iter()
-            .chain(self.threads.keys().copied())
-            .find(lives)
-            .filter(|_| self.record.ended.is_none())
+        self.threads.any_living().filter(|_| !self.has_ended())
     }
 
-    /// Replaces the address space by what `/proc` shows through `tid`, unless that is nothing.
-    pub fn read_space(&mut self, tid: Tid) {
-        self.space_read = Some(Monotonic::now());
-        let Some((initial_sp, mappings)) = self.read_mappings(tid) else { return };
-        self.space = AddressSpace::default();
-        self.space.initial_sp = initial_sp;
-        // New mappings go below old ones.
-        self.libjvm = mappings.iter().find(|mapping| is_libjvm(mapping)).cloned();
-        mappings.into_iter().for_each(|mapping| self.space.map(MmapCall::new(mapping, None)));
-        if std::mem::take(&mut self.space_is_stale) {
-            self.space_mended = Monotonic::now();
+    /// Its runtimes and its label table, and what they see of it at `time`.
+    pub fn readers<'a>(
+        &'a mut self,
+        shared: &'a mut Shared,
+        time: Monotonic,
+    ) -> (&'a mut Runtimes, &'a mut LabelTable, Context<'a>) {
+        let (pid, started, thread) = (self.pid(), self.summary.record.started, self.living_thread());
+        let Program { runtimes, label_table, mappings, memory, .. } = &mut self.program;
+        (
+            runtimes,
+            label_table,
+            Context { pid, started, thread, time, space: &mappings.space, memory, shared },
+        )
+    }
+
+    /// Has its runtimes found, and brought up to date.
+    pub fn refresh_runtimes(&mut self, occasion: Occasion, shared: &mut Shared, time: Monotonic) {
+        let (runtimes, label_table, mut cx) = self.readers(shared, time);
+        runtimes.refresh(&mut cx, occasion);
+        if occasion == Occasion::Sample {
+            label_table.find(&mut cx, true);
+        }
+        self.summary.set_runtime(self.program.runtimes.name(), &mut shared.updates);
+    }
+
+    /// Asks its runtime about thread `tid`, if that lives.
+    pub fn identify(&mut self, tid: Tid, seen: Sighting, shared: &mut Shared) {
+        if let Some(runtime) = self.program.runtimes.thread_source()
+            && let Some(thread) = self.threads.get_mut(tid).filter(|thread| thread.ended.is_none())
+        {
+            thread.identity.refresh(&mut **runtime, tid, thread.name, seen, &mut *shared.hints);
         }
     }
 
-    /// Its program's initial stack pointer and its executable mappings, as `/proc` shows them through `tid`.
-    pub fn read_mappings(&self, tid: Tid) -> Option<(Option<u64>, Vec<Mapping>)> {
-        let initial_sp =
-            || proc::stat(self.record.pid, tid).map(|stat| stat.initial_sp).filter(|&sp| sp != 0);
-        let (before, mappings) = (initial_sp(), proc::executable_mappings(tid));
-        // An `execve` in between would pair one program's mappings with the other's stack, and the thread's end
-        // would cut the list short.
-        (!mappings.is_empty() && before == initial_sp()).then_some((before, mappings))
+    /// The same by what the hooks have seen. History is told of any change.
+    pub fn refresh_identity(&mut self, tid: Tid, shared: &mut Shared) {
+        if let Some(thread) = self.threads.get(tid).filter(|thread| thread.ended.is_none()) {
+            let seen = Sighting { vm_thread: thread.stored.current(), thread_pointer: None };
+            self.refresh_runtimes(Occasion::Thread, shared, Monotonic::now());
+            self.identify(tid, seen, shared);
+            self.threads.publish(tid, &self.summary, &mut shared.updates);
+        }
     }
 
-    /// False if lost records may have left `space` different from what it was at `time`.
-    pub fn knows_space_at(&self, time: Monotonic) -> bool {
-        !self.space_is_stale && time >= self.space_mended
+    /// Lets its runtimes do their periodic work, and asks them about threads that have not been sampled.
+    pub fn tend_runtimes(&mut self, shared: &mut Shared, now: Monotonic) {
+        self.refresh_runtimes(Occasion::Upkeep, shared, now);
+        if self.program.runtimes.thread_source().is_some() {
+            let unknown = self.threads.living().filter(|(_, thread)| thread.identity.is_unasked());
+            for tid in unknown.map(|(tid, _)| tid).take(IDENTIFY_PER_TICK).collect::<Vec<_>>() {
+                self.identify(tid, Sighting::default(), shared);
+            }
+        }
     }
 
-    /// Starts over with the empty memory of a new program.
-    pub fn replace_memory(&mut self) {
-        (self.space, self.pruning) = Default::default();
-        (self.space_is_stale, self.space_mended) = (false, Monotonic(0));
-        (self.perf_map, self.go_layout) = (None, None);
-        self.generated.forget();
-        self.memory = self.memory.successor();
-        self.runtime = ProcessRuntime::default();
-        (self.python, self.board) = Default::default();
-        self.record.runtime = "native";
-        (self.libjvm, self.vm_key) = (None, None);
-        (self.belonging.awaits_program, self.belonging.program, self.belonging.binary) = (true, None, None);
-        // A thread that calls `execve` takes over the main thread's id.
-        let main = self.record.pid.main_thread();
-        if let Some(mut survivor) = self.living_thread().and_then(|tid| self.threads.remove(&tid)) {
-            (survivor.top_is_settled, survivor.identity, survivor.stored) = Default::default();
-            self.threads.insert(main, survivor);
+    /// Has its samples come with an interpreter's frames and with labels, if it has mapped what gives those. Only
+    /// files with telling names are opened.
+    pub fn examine_files(&mut self, shared: &mut Shared, time: Monotonic) {
+        let (runtimes, label_table, mut cx) = self.readers(shared, time);
+        runtimes.examine(&mut cx, false);
+        label_table.find(&mut cx, false);
+        self.summary.set_runtime(self.program.runtimes.name(), &mut shared.updates);
+    }
+
+    /// Takes note that `execve` has replaced its memory.
+    pub fn exec(&mut self, updates: &mut UpdateBuffer) {
+        self.program.replace();
+        self.threads.exec();
+        self.label_sources.exec();
+        (self.summary.record.runtime, self.summary.program) = (NATIVE, None);
+        self.summary.publish(updates);
+    }
+
+    /// Charges thread `tid` with what is new in its count, which was `total` nanoseconds at `time`.
+    pub fn charge(&mut self, tid: Tid, total: u64, time: Monotonic, updates: &mut UpdateBuffer) {
+        self.cpu.charge(&mut self.threads, &self.summary, tid, total, time, updates);
+    }
+
+    /// Reads the threads' counts if more than `tolerance` is unexplained, and notices an exit that went
+    /// unreported.
+    pub fn reconcile(&mut self, tolerance: Duration, time: Monotonic, updates: &mut UpdateBuffer) {
+        if !self.has_ended()
+            && !self.cpu.reconcile(&mut self.threads, &self.summary, tolerance, time, updates)
+        {
+            self.end(time, updates);
         }
     }
 
     /// Records that the process ended at `time`.
     pub fn end(&mut self, time: Monotonic, updates: &mut UpdateBuffer) {
-        if self.record.ended.is_none() {
-            self.record.ended = Some(time);
-            self.threads.values_mut().for_each(|thread| thread.ended = thread.ended.or(Some(time)));
-            self.publish(updates);
-            self.settle_threads(updates);
+        if !self.has_ended() {
+            self.summary.record.ended = Some(time);
+            self.threads.end_all(time);
+            self.summary.publish(updates);
+            self.threads.settle_all(&self.summary, updates);
         }
+    }
+}
+
+#[cfg(test)]
+impl Process {
+    /// A process that is shown, and has nothing.
+    pub fn stub(pid: Pid) -> Self {
+        let memory = ProgramMemory::new(&crate::target::MemoryPool::new(|_| None));
+        let mut process = Self::new(ProcessKey(1), pid, &Origin::default(), memory);
+        process.summary.is_shown = true;
+        process
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Matcher, Pattern};
+
+    #[test]
+    fn choosing_processes_runs_no_regular_expression() {
+        let process = Process::stub(Pid(1));
+        let is_chosen =
+            |matcher| process.is_chosen_by(&Filter { labels: vec![matcher], ..Filter::default() });
+        assert!(is_chosen(Matcher::Matches("pid".into(), Pattern::new("2").unwrap())));
+        assert!(!is_chosen(Matcher::Is("pid".into(), "2".into())));
     }
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use profiler_common::Comm;
 
-use super::runtime_state::ThreadIdentity;
-use super::state::Process;
+use super::identity::ThreadIdentity;
 use super::stored::StoredValue;
+use super::summary::Summary;
 use crate::model::{Pid, Task, Tid, comm_text};
 use crate::target::proc;
 use crate::time::Monotonic;
@@ -87,113 +87,57 @@ impl Thread {
         self.text.take_if(|(comm, _)| *comm != self.name);
         &self.text.get_or_insert_with(|| (self.name, comm_text(&self.name))).1
     }
-}
 
-impl Process {
-    /// Takes note that thread `tid` was made at `time`.
-    pub fn add_thread(&mut self, tid: Tid, name: Comm, time: Monotonic) {
-        let thread = self.threads.entry(tid).or_default();
-        // One that lives is this very thread, which `/proc` showed before its report was applied.
-        if thread.ended.is_some() {
-            *thread = Thread::default();
-        }
-        (thread.name, thread.started, thread.counted) = (name, time, Some(0));
-    }
-
-    /// Whom the time of thread `tid` is charged to.
-    pub fn owner(&mut self, tid: Tid) -> Arc<Owner> {
-        let thread = self.threads.entry(tid).or_default();
-        let name = Arc::clone(thread.best_name());
-        let user = self.record.user;
-        let is_current = |task: &Task| {
+    /// Whom its time is charged to, as thread `tid` of `process`.
+    pub fn owner(&mut self, tid: Tid, process: &Summary) -> Arc<Owner> {
+        let (name, Summary { record, program, .. }) = (Arc::clone(self.best_name()), process);
+        let is_current = |Owner { task, user, .. }: &Owner| {
             task.tid == tid
                 && task.thread == name
-                && task.comm == self.record.comm
-                && task.labels == self.record.labels
-                && task.program == self.belonging.binary
+                && task.comm == record.comm
+                && task.labels == record.labels
+                && task.program == *program
+                && *user == record.user
         };
-        if let Some(owner) =
-            thread.owner.as_ref().filter(|owner| is_current(&owner.task) && owner.user == user)
-        {
+        if let Some(owner) = self.owner.as_ref().filter(|owner| is_current(owner)) {
             return Arc::clone(owner);
         }
-        let (comm, labels) = (Arc::clone(&self.record.comm), self.record.labels.clone());
-        let task = Task {
-            pid: self.record.pid,
-            tid,
-            comm,
-            thread: name,
-            labels,
-            program: self.belonging.binary.clone(),
-        };
-        let owner = Owner { process: self.record.key, thread: thread.key, task: Arc::new(task), user };
-        Arc::clone(thread.owner.insert(Arc::new(owner)))
+        let (comm, labels, program) = (Arc::clone(&record.comm), record.labels.clone(), program.clone());
+        let task = Arc::new(Task { pid: record.pid, tid, comm, thread: name, labels, program });
+        let owner = Owner { process: record.key, thread: self.key, task, user: record.user };
+        Arc::clone(self.owner.insert(Arc::new(owner)))
     }
 
-    /// Tells history about thread `tid` if anything but its CPU time has changed.
-    pub fn publish_thread(&mut self, tid: Tid, updates: &mut UpdateBuffer) {
-        self.publish_changes(tid, false, updates);
-    }
-
-    /// Tells history about thread `tid` if anything has changed.
-    pub fn settle_thread(&mut self, tid: Tid, updates: &mut UpdateBuffer) {
-        self.publish_changes(tid, true, updates);
-    }
-
-    /// Tells history about every thread of which anything has changed.
-    pub fn settle_threads(&mut self, updates: &mut UpdateBuffer) {
-        for tid in self.threads.keys().copied().collect::<Vec<_>>() {
-            self.settle_thread(tid, updates);
-        }
-    }
-
-    fn publish_changes(&mut self, tid: Tid, cpu_counts: bool, updates: &mut UpdateBuffer) {
-        let Some(thread) = self.threads.get_mut(&tid).filter(|_| self.belonging.is_shown) else { return };
-        let is_full = thread.name[size_of::<Comm>() - 2] != 0;
-        let cpu = thread.counted.unwrap_or(0);
+    /// Tells history about it if anything has changed. Its CPU time counts as a change only if `cpu_counts`.
+    pub fn publish(&mut self, tid: Tid, process: &Summary, cpu_counts: bool, updates: &mut UpdateBuffer) {
+        let is_full = self.name[size_of::<Comm>() - 2] != 0;
+        let cpu = self.counted.unwrap_or(0);
         let record = ThreadRecord {
-            key: thread.key,
-            process: self.record.key,
+            key: self.key,
+            process: process.record.key,
             tid,
-            name: Arc::clone(thread.best_name()),
-            name_is_cut: is_full && thread.identity.full_name.is_none() && self.libjvm.is_some(),
-            role: thread.identity.role,
-            vm_thread: thread.identity.vm_thread.or(thread.stored.latest()),
-            cpu: thread.published.as_ref().filter(|_| !cpu_counts).map_or(cpu, |earlier| earlier.cpu),
-            started: thread.started,
-            ended: thread.ended,
+            name: Arc::clone(self.best_name()),
+            name_is_cut: is_full && self.identity.full_name.is_none() && process.record.needs_hooks,
+            role: self.identity.role,
+            vm_thread: self.identity.vm_thread.or(self.stored.latest()),
+            cpu: self.published.as_ref().filter(|_| !cpu_counts).map_or(cpu, |earlier| earlier.cpu),
+            started: self.started,
+            ended: self.ended,
         };
-        if thread.published.as_ref() != Some(&record) {
-            updates.push(Update::Thread(thread.published.insert(ThreadRecord { cpu, ..record }).clone()));
+        if self.published.as_ref() != Some(&record) {
+            updates.push(Update::Thread(self.published.insert(ThreadRecord { cpu, ..record }).clone()));
         }
     }
 
-    /// The threads that have not ended.
-    pub fn living_threads(&self) -> Vec<Tid> {
-        self.threads.iter().filter(|(_, thread)| thread.ended.is_none()).map(|(&tid, _)| tid).collect()
-    }
-
-    /// Learns from `/proc` what makes no event: new names, and threads whose reports were lost. All events
-    /// up to `applied` have been applied.
-    pub fn read_threads(&mut self, applied: Monotonic) {
-        let pid = self.record.pid;
-        if pid == Pid::INTERRUPTS {
-            return;
-        }
-        for (&tid, thread) in self.threads.iter_mut().filter(|(_, thread)| thread.ended.is_none()) {
-            match proc::stat(pid, tid).filter(|stat| !stat.is_zombie) {
-                Some(stat) => (thread.name, thread.missing_since) = (stat.comm, None),
-                None if proc::hangs_in_exec(pid) => {}
-                // The report of its exit may just be on its way.
-                None => {
-                    let since = *thread.missing_since.get_or_insert_with(Monotonic::now);
-                    thread.ended = Some(since).filter(|&since| since < applied);
-                }
-            }
-        }
-        for tid in proc::threads(pid) {
-            if !self.threads.contains_key(&tid) {
-                self.threads.extend(Thread::adopt(pid, tid).map(|thread| (tid, thread)));
+    /// Learns from `/proc` its name, or that it has ended unreported. All events up to `applied` have been applied.
+    pub fn read_from_proc(&mut self, pid: Pid, tid: Tid, applied: Monotonic) {
+        match proc::stat(pid, tid).filter(|stat| !stat.is_zombie) {
+            Some(stat) => (self.name, self.missing_since) = (stat.comm, None),
+            None if proc::hangs_in_exec(pid) => {}
+            // The report of its exit may just be on its way.
+            None => {
+                let since = *self.missing_since.get_or_insert_with(Monotonic::now);
+                self.ended = Some(since).filter(|&since| since < applied);
             }
         }
     }

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::Context;
 use crate::target::{PageSource, RemoteMemory, Volume};
 use crate::time::Monotonic;
 
@@ -29,6 +30,11 @@ impl Memory {
             if volume == Volume::Local { PageSource::Local } else { PageSource::MaybeRemote(volume) };
         let (budget, refilled) = (BUDGET.into(), Monotonic::now().into());
         remote.is_pinned().then_some(Self { remote, source, budget, refilled })
+    }
+
+    /// The same for the process of `cx`.
+    pub fn of(cx: &Context<'_>, volume: Volume) -> Option<Self> {
+        Self::new(cx.remote_memory()?, volume)
     }
 
     /// Fills `buffer` from `address` as far as possible, and returns how far that is.

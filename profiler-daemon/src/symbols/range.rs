@@ -10,7 +10,6 @@ use super::demangle::demangle;
 use super::tables::{full_table, mini_debug_info};
 use crate::elf::{Image, SymbolTable};
 use crate::model::{CodePart, Offsets, RangeReading};
-use crate::runtime::go;
 
 /// Of a range that touches more functions, or a name that more have, the rest are not looked at.
 const MAX_FUNCTIONS: usize = 1 << 16;
@@ -19,13 +18,24 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Fills `reading` in for `part` of `image`. It stays empty if only samples can tell, as for stripped Go.
 ///
-/// An error says why the part is no code of that file, and what to do.
-pub fn read_range(image: &Image, part: &CodePart, reading: &mut RangeReading) -> Result<(), String> {
+/// An error says why the part is no code of that file, and what to do. `has_own_tables` tells a file whose
+/// functions need no symbols.
+pub fn read_range(
+    image: &Image,
+    part: &CodePart,
+    has_own_tables: fn(&Image) -> bool,
+    reading: &mut RangeReading,
+) -> Result<(), String> {
     // A parser that panics on a corrupt file must not cost a recording.
-    catch_unwind(AssertUnwindSafe(|| read_tables(image, part, reading))).unwrap_or(Ok(()))
+    catch_unwind(AssertUnwindSafe(|| read_tables(image, part, has_own_tables, reading))).unwrap_or(Ok(()))
 }
 
-fn read_tables(image: &Image, part: &CodePart, reading: &mut RangeReading) -> Result<(), String> {
+fn read_tables(
+    image: &Image,
+    part: &CodePart,
+    has_own_tables: fn(&Image) -> bool,
+    reading: &mut RangeReading,
+) -> Result<(), String> {
     let deadline = Instant::now() + PATIENCE;
     let is_in_time = move || Instant::now() < deadline;
     let mini = full_table(image).is_none().then(|| mini_debug_info(image)).flatten();
@@ -54,7 +64,7 @@ fn read_tables(image: &Image, part: &CodePart, reading: &mut RangeReading) -> Re
                 _ if !is_in_time() => return Ok(()),
                 Some((_, name)) => reading.add_function(|| demangle(name).into()),
                 // Profiles name stubs and Go's functions without a symbol.
-                None if wanted.ends_with("@plt") || go::Binary::find(image).is_some() => {}
+                None if wanted.ends_with("@plt") || has_own_tables(image) => {}
                 None if tables[1].is_none() => {
                     return Err("it is stripped, and exports no function of that name: install its debug \
                                 package, or give START/SIZE"

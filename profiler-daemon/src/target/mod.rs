@@ -1,6 +1,7 @@
 //! Reads a target from outside: `/proc`, its mounts and its memory. Nothing here can hang the caller.
 
 mod blocking;
+mod hints;
 mod mapping;
 mod memory;
 mod memory_pool;
@@ -11,6 +12,7 @@ mod root;
 mod volume;
 
 pub use blocking::Hangs;
+pub use hints::{Hints, NoHints};
 pub use mapping::{Inode, Mapping};
 pub use memory::{LiveMemory, PageSource, RemoteMemory};
 pub use memory_pool::{MemoryPool, ProgramMemory};

@@ -79,6 +79,8 @@ pub struct ProcessRecord {
     pub started: Monotonic,
     /// When its last thread ended.
     pub ended: Option<Monotonic>,
+    /// Whether it has the library that gets the thread hooks.
+    pub needs_hooks: bool,
     /// `attached`, or why the thread hooks are not.
     pub hooks: Arc<str>,
     /// What it belongs to.

@@ -5,8 +5,7 @@
 
 use super::arch::{CALLEE_SAVED, Register};
 use super::rule::Saved;
-use super::{CodeMap, Registers};
-use crate::capture::UserState;
+use super::{CodeMap, Registers, UserState};
 use crate::trace::FrameId;
 
 /// Where the frame pointer is among [`CALLEE_SAVED`].

@@ -73,8 +73,8 @@ pub enum Rule {
     General(Arc<GeneralRule>),
     /// The kernel has left all the interrupted code's registers at the stack pointer.
     Signal,
-    /// It is one of the special frames of Go's runtime, and has this size with its return address.
-    Go(Switch, u32),
+    /// It is a frame in which a runtime switches stacks, and has this size with its return address.
+    Switch(Switch, u32),
     /// It cannot be left: it is the first frame of its thread.
     Root,
     /// It cannot be left: it is the first frame of a fiber, which nothing ever called.

@@ -3,8 +3,11 @@
 use std::fmt;
 use std::ops::Range;
 
+use profiler_common::{MAX_STACK_BYTES, PAGE};
+
 use super::Buffers;
 use crate::model::Stop;
+use crate::target::{PageSource, RemoteMemory};
 
 /// Pieces of a thread's memory: one as a rule, more if pages were absent or a signal stack is in use.
 #[derive(Clone, Default)]
@@ -59,6 +62,22 @@ impl Stack {
             None if bytes.is_empty() => {}
             None => self.pieces.push((address, joined(&[]))),
         }
+    }
+
+    /// Adds the part `range` of `memory`, as the BPF programs would have copied it.
+    pub fn read_from(&mut self, memory: &dyn RemoteMemory, range: Range<u64>) {
+        let length = range.end.saturating_sub(range.start).min(MAX_STACK_BYTES);
+        let bytes = memory.bytes(range.start, length as usize, PageSource::Local);
+        self.add(range.start, &bytes);
+        if !bytes.is_empty() || length == 0 {
+            return;
+        }
+        // The red zone may reach into a page that is not mapped.
+        let skipped = (PAGE - range.start % PAGE).min(length);
+        let start = range.start.wrapping_add(skipped);
+        let bytes = memory.bytes(start, (length - skipped) as usize, PageSource::Local);
+        self.add_missing(range.start, if bytes.is_empty() { length } else { skipped });
+        self.add(start, &bytes);
     }
 
     /// Notes that `length` bytes at `address` could not be read.

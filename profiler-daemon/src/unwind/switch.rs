@@ -1,23 +1,22 @@
-//! Follows a Go thread between its goroutine's stack and its system stack.
+//! Follows a thread between its system stack and that of the task which it runs, such as a goroutine.
 
 use std::ops::ControlFlow;
 
-use profiler_common::{flag, go_word};
+use profiler_common::saved;
 
 use super::arch::Register;
 use super::instructions::Position;
-use super::{Cursor, Registers};
-use crate::capture::UserState;
+use super::{Cursor, Registers, UserState};
 use crate::model::Stop;
 
-/// What is special about a frame of Go's runtime.
+/// What is special about a frame of such a runtime.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Switch {
-    /// It is the first of a goroutine or a thread, or the goroutine that called it has given up the thread.
+    /// It is the first of a task or a thread, or the task that called it has given up the thread.
     Top,
     /// A signal handler made it look as if the interrupted instruction had called it.
     Injected,
-    /// It may have given the thread to another goroutine.
+    /// It may have given the thread to another task.
     Scheduler,
     /// It makes a thread, which starts in it with the stack pointer that was passed in RSI.
     Spawn,
@@ -25,11 +24,11 @@ pub enum Switch {
     Register(Register),
     /// The same, at this distance above the new one.
     Slot(u16),
-    /// It runs on the system stack, and its frame is where the goroutine left its own.
-    ToGoroutine,
-    /// The same, but it has no frame: the goroutine will go on in its caller.
+    /// It runs on the system stack, and its frame is where the task left its own.
+    ToTask,
+    /// The same, but it has no frame: the task will go on in its caller.
     Growth,
-    /// It runs on the goroutine's stack, and was called by C on the system stack.
+    /// It runs on the task's stack, and was called by C on the system stack.
     ToSystem,
     /// It has moved the stack pointer, and nothing tells from where.
     Lost,
@@ -38,18 +37,17 @@ pub enum Switch {
 /// Where the two stacks go on, as of the frame that a walk has reached. Each place serves once.
 pub(super) struct Switches {
     /// The stack pointer and the instruction pointer.
-    goroutine: Option<(u64, u64)>,
+    task: Option<(u64, u64)>,
     system: Option<u64>,
     is_scheduling: bool,
 }
 
 impl Switches {
     pub fn new(sample: &UserState) -> Self {
-        let word =
-            |index: usize| Some(sample.peeked[index]).filter(|&it| sample.flags & flag::GO != 0 && it != 0);
+        let word = |index: usize| Some(sample.peeked[index]).filter(|&it| sample.has_two_stacks && it != 0);
         Self {
-            goroutine: word(go_word::GOROUTINE_SP).zip(word(go_word::GOROUTINE_PC)),
-            system: word(go_word::SYSTEM_SP),
+            task: word(saved::TASK_SP).zip(word(saved::TASK_PC)),
+            system: word(saved::SYSTEM_SP),
             is_scheduling: false,
         }
     }
@@ -79,16 +77,16 @@ impl Switches {
             Switch::Injected | Switch::Scheduler | Switch::Spawn => above(sp)?,
             Switch::Register(register) => above(cursor.registers.get(register).ok_or(Stop::NoRule)?)?,
             Switch::Slot(offset) => above(stack.read(sp.wrapping_add(offset.into()))?)?,
-            Switch::ToGoroutine => above(self.goroutine.take().ok_or(Stop::NoRule)?.0)?,
-            Switch::Growth => self.goroutine.take().ok_or(Stop::NoRule)?,
+            Switch::ToTask => above(self.task.take().ok_or(Stop::NoRule)?.0)?,
+            Switch::Growth => self.task.take().ok_or(Stop::NoRule)?,
             Switch::ToSystem => {
-                // `cgocallback` has a frame on each stack, and keeps in them what it has overwritten.
+                // It has a frame on each stack, and keeps in them what it has overwritten.
                 let system_sp = self.system.ok_or(Stop::NoRule)?;
-                (self.goroutine, self.system) = (above(sp).ok(), stack.read(system_sp).ok());
+                (self.task, self.system) = (above(sp).ok(), stack.read(system_sp).ok());
                 above(system_sp)?
             }
         };
-        // Go's functions preserve no register.
+        // Such a runtime's functions preserve no register.
         cursor.registers = Registers::default();
         cursor.registers.return_to(ip, caller_sp);
         cursor.position =

@@ -7,8 +7,7 @@ use super::climb::climb;
 use super::instructions::Position;
 use super::rule::{Offsets, Rule};
 use super::switch::Switches;
-use super::{Registers, Stack};
-use crate::capture::UserState;
+use super::{Registers, Stack, UserState};
 use crate::model::Stop;
 use crate::trace::FrameId;
 
@@ -57,7 +56,7 @@ pub struct Cursor {
 }
 
 /// A language runtime that generates code of its own, and knows that code's frames.
-pub trait Runtime {
+pub trait RuntimeUnwinder {
     /// Whether the code at `address` is the runtime's.
     fn owns(&self, address: u64) -> bool;
 
@@ -82,7 +81,7 @@ pub struct Walk {
 pub fn walk(
     sample: &UserState,
     code: &mut impl CodeMap,
-    mut runtime: Option<&mut dyn Runtime>,
+    mut runtime: Option<&mut dyn RuntimeUnwinder>,
     frames: &mut Vec<FrameId>,
 ) -> Walk {
     let cursor = Cursor { registers: sample.registers, position: Position::Interrupted };
@@ -178,7 +177,7 @@ impl Native<'_> {
                 *registers = caller;
             }
             Rule::Unknown(stop) => leave_by_frame_pointer(registers, stack, code).ok_or(*stop)?,
-            &Rule::Go(switch, frame_bytes) => {
+            &Rule::Switch(switch, frame_bytes) => {
                 return Ok(self
                     .switches
                     .leave(switch, frame_bytes, &mut self.cursor, sample)?

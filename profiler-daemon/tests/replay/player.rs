@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use profiler_daemon::capture::{Drained, Event, EventKind, Origin, RawSample, Scope, UserState};
+use profiler_daemon::capture::{Drained, Event, EventKind, Origin, RawSample};
 use profiler_daemon::model::{Frame, Pid, Stop, Tid};
-use profiler_daemon::process::Tracker;
+use profiler_daemon::process::{Parts, Tracker};
 use profiler_daemon::symbols::Symbolizer;
 use profiler_daemon::target::{Mapping, MemoryPool};
 use profiler_daemon::time::Monotonic;
-use profiler_daemon::trace::{FrameId, SpareIds, Update, UpdateBuffer};
+use profiler_daemon::trace::{FrameId, Update};
+use profiler_daemon::unwind::UserState;
 
 /// Stands in for capture and for history.
 pub struct Player {
@@ -22,8 +23,7 @@ pub struct Player {
 impl Player {
     /// A player for process `pid`, whose memory comes from `memories`.
     pub fn new(pid: Pid, memories: Rc<MemoryPool>) -> Self {
-        let updates = UpdateBuffer::new(SpareIds::default());
-        let tracker = Tracker::new(Scope::own_children(), Vec::new(), updates, None).with_memories(memories);
+        let tracker = Tracker::new(Parts { memories, ..Parts::default() });
         let mut player = Self { tracker, pid, symbolizer: Symbolizer::default(), frames: HashMap::new() };
         player.apply(pid.main_thread(), EventKind::Exec(Origin::default()));
         player

@@ -6,10 +6,9 @@ use std::process::Child;
 use std::rc::Rc;
 
 use profiler_common::{MAX_STACK_SIZE, PAGE, RED_ZONE};
-use profiler_daemon::capture::UserState;
 use profiler_daemon::model::{Pid, Tid};
 use profiler_daemon::target::{LiveMemory, Mapping, MemoryPool, PageSource, RemoteMemory, proc};
-use profiler_daemon::unwind::Registers;
+use profiler_daemon::unwind::{Registers, UserState};
 use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use crate::player::Player;

@@ -44,7 +44,7 @@ fn replay(snapshot: &Snapshot, folder: &TempDir) -> Vec<(Stop, Vec<String>)> {
     let mut player = Player::new(pid, snapshot.memories());
     player.map(&snapshot.mappings);
     snapshot.perf_map.iter().for_each(|map| std::fs::write(perf_map_path(pid), map).expect("a perf map"));
-    let play = |sample: &profiler_daemon::capture::UserState| {
+    let play = |sample: &profiler_daemon::unwind::UserState| {
         // Nothing proves that code was there before the runtime was first looked at.
         let [_, (stop, frames)] = [(); 2].map(|()| player.play(pid.main_thread(), sample.clone()));
         (stop, frames.iter().flat_map(|frame| frame.functions.iter().map(|it| it.name.to_string())).collect())

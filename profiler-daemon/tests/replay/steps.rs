@@ -2,9 +2,8 @@
 
 use std::process::Command;
 
-use profiler_daemon::capture::UserState;
 use profiler_daemon::target::{Mapping, proc};
-use profiler_daemon::unwind::Registers;
+use profiler_daemon::unwind::{Registers, UserState};
 use tempfile::TempDir;
 
 /// The program's state before one instruction.

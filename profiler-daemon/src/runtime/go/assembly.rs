@@ -1,8 +1,8 @@
 //! Reads the few functions of Go's runtime whose instructions tell what its tables do not.
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register as Reg};
-use profiler_common::GoLayout;
-use profiler_common::go_runtime::{G_M, G_SAVED_SP};
+use profiler_common::runtime::go::GoLayout;
+use profiler_common::runtime::go::fixed::{G_M, G_SAVED_SP};
 
 use crate::unwind::arch::Register;
 

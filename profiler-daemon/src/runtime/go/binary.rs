@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use profiler_common::GoLayout;
+use profiler_common::runtime::go::GoLayout;
 
 use super::assembly::{self, Pointer};
 use super::module_data;
 use super::pclntab::{Format, Function, Line, Places, Tables};
 use crate::elf::Image;
 use crate::model::{self, Stop};
+use crate::modules::{CodeTables, TableSite};
 use crate::unwind::arch::{CALLEE_SAVED, Register, SIGNAL_RETURN};
 use crate::unwind::instructions::{Position, call_before};
 use crate::unwind::rule::{Offsets, Rule, Saved};
@@ -24,16 +25,6 @@ pub struct Program {
     pub layout: Option<GoLayout>,
     /// Whether its inline trees were found.
     pub has_inlining: bool,
-}
-
-/// A place in Go's code.
-pub struct Site {
-    /// How to leave it.
-    pub verdict: Verdict,
-    /// Outermost first, and never empty.
-    pub functions: Arc<[model::Function]>,
-    /// Whether there may be more, which were inlined into the one.
-    pub inlining_unknown: bool,
 }
 
 /// The tables of a Go binary. Each method must get the image that they were found in.
@@ -62,13 +53,18 @@ impl Binary {
         Some(Self { program, places, texts: HashSet::new() })
     }
 
-    /// Whether Go built `image`, whatever the form of its tables.
-    pub fn is_go(image: &Image) -> bool {
-        image.layout.section(".go.buildinfo").is_some()
+    fn share(&mut self, bytes: &[u8]) -> Arc<str> {
+        let text = String::from_utf8_lossy(bytes);
+        self.texts.get(&*text).cloned().unwrap_or_else(|| {
+            let shared: Arc<str> = text.into();
+            self.texts.insert(Arc::clone(&shared));
+            shared
+        })
     }
+}
 
-    /// The site at `offset` in the file. None if the tables do not cover it, or it cannot be a return address.
-    pub fn site(&mut self, image: &Image, offset: u64, position: Position) -> Option<Site> {
+impl CodeTables for Binary {
+    fn site(&mut self, image: &Image, offset: u64, position: Position) -> Option<TableSite> {
         let tables = Tables::new(image, self.places)?;
         let back = u64::from(position == Position::AfterCall);
         let address = image.layout.address_of(offset.checked_sub(back)?)?.checked_add(back)?;
@@ -82,12 +78,12 @@ impl Binary {
             Rule::Signal
         } else if function.is_top && function.name != b"runtime.sigtramp" {
             // A new goroutine is given a return address in `goexit` that follows no call.
-            Rule::Go(Switch::Top, 0)
+            Rule::Switch(Switch::Top, 0)
         } else if back == 1 && call_before(code, function.entry, address).is_none() {
             return None;
         } else if let Ok(frame_bytes) = u32::try_from(i64::from(frame_size) + 8) {
             match switch(&tables, &function, code, address) {
-                Some(switch) => Rule::Go(switch, frame_bytes),
+                Some(switch) => Rule::Switch(switch, frame_bytes),
                 None => Rule::Stated(offsets(&function, frame_bytes.try_into().ok()?, position)),
             }
         } else {
@@ -103,21 +99,19 @@ impl Binary {
             line: line.number,
             definition: None,
         });
-        Some(Site { verdict: Verdict { rule, look_back }, functions: functions.collect(), inlining_unknown })
+        Some(TableSite {
+            verdict: Verdict { rule, look_back },
+            functions: functions.collect(),
+            inlining_unknown,
+        })
     }
 
-    /// Lets go of the names that no frame has.
-    pub fn forget_unused_names(&mut self) {
+    fn forget_unused_names(&mut self) {
         self.texts.retain(|text| Arc::strong_count(text) > 1);
     }
 
-    fn share(&mut self, bytes: &[u8]) -> Arc<str> {
-        let text = String::from_utf8_lossy(bytes);
-        self.texts.get(&*text).cloned().unwrap_or_else(|| {
-            let shared: Arc<str> = text.into();
-            self.texts.insert(Arc::clone(&shared));
-            shared
-        })
+    fn is_complete(&self) -> bool {
+        self.program.has_inlining
     }
 }
 
@@ -139,7 +133,7 @@ fn switch(tables: &Tables<'_>, function: &Function<'_>, code: &[u8], address: u6
     Some(match (state.pointer, name) {
         (Pointer::Own, b"clone") => Switch::Spawn,
         (Pointer::Own, _) => return None,
-        (Pointer::Foreign, b"systemstack" | b"asmcgocall") => Switch::ToGoroutine,
+        (Pointer::Foreign, b"systemstack" | b"asmcgocall") => Switch::ToTask,
         (Pointer::Foreign, b"morestack") => Switch::Growth,
         (Pointer::Foreign, b"cgocallback") => Switch::ToSystem,
         (Pointer::Foreign, b"mcall" | b"clone") => Switch::Top,

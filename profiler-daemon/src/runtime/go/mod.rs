@@ -5,9 +5,39 @@
 
 mod assembly;
 mod binary;
+#[cfg(test)]
+pub(super) mod fuzz;
+mod instance;
 mod module_data;
 mod pclntab;
 mod thread;
 
-pub use binary::{Binary, Program, Site};
-pub use thread::Stacks;
+use self::binary::Binary;
+use super::{Loader, Trigger};
+use crate::model::Language;
+use crate::modules::TableReader;
+
+static LANGUAGE: Language = Language {
+    name: "go",
+    title: "Go",
+    frame_type: "go",
+    hue: (180, 58),
+    rgb: |shade| [60 + shade, 200 + shade / 2, 200 + shade / 2],
+    has_dotted_names: false,
+    has_overloads: false,
+};
+
+pub const LOADER: Loader = Loader {
+    name: "go",
+    title: "Go",
+    language: &LANGUAGE,
+    trigger: Trigger::Tables { examine: instance::examine },
+    launcher: None,
+};
+
+pub const TABLES: TableReader = TableReader {
+    language: &LANGUAGE,
+    oldest_release: "1.18",
+    find: |image| Some(Box::new(Binary::find(image)?)),
+    has_built: |image| image.layout.section(".go.buildinfo").is_some(),
+};

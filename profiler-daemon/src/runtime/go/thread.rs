@@ -1,14 +1,15 @@
-//! Finds the two stacks of a thread that is off its CPU. `go.rs` in `profiler-ebpf` does so for one that is on it.
+//! Finds the two stacks of a thread that is off its CPU. `runtime/go.rs` in `profiler-ebpf` does so for one that is on it.
 
 use std::ops::Range;
 
-use profiler_common::go_runtime::*;
-use profiler_common::{GoLayout, MAX_STACK_SIZE, PEEKS, go_word};
+use profiler_common::runtime::go::GoLayout;
+use profiler_common::runtime::go::fixed::*;
+use profiler_common::{MAX_STACK_SIZE, PEEKS, saved};
 
 /// Where a thread's frames are.
 #[derive(Debug, Default, Eq, PartialEq)]
 pub struct Stacks {
-    /// As [`go_word`] says.
+    /// As [`saved`] says.
     pub words: [u64; PEEKS],
     /// The top of the stack in use, if the runtime knows it.
     pub top: Option<u64>,
@@ -38,9 +39,9 @@ impl Stacks {
         let has_libc = thread_pointer.wrapping_sub(m) >= M_BYTES;
 
         let mut found = Self::default();
-        found.words[go_word::SYSTEM_SP] = system_sp;
-        found.words[go_word::GOROUTINE_SP] = field(goroutine, G_SAVED_SP);
-        found.words[go_word::GOROUTINE_PC] = field(goroutine, G_SAVED_PC);
+        found.words[saved::SYSTEM_SP] = system_sp;
+        found.words[saved::TASK_SP] = field(goroutine, G_SAVED_SP);
+        found.words[saved::TASK_PC] = field(goroutine, G_SAVED_PC);
         if own.contains(&sp) {
             found.top = Some(own.end);
             if has_libc && system_top.wrapping_sub(system_sp) > IDLE_SYSTEM_STACK_BYTES {
@@ -51,7 +52,7 @@ impl Stacks {
             }
         } else {
             // A call of the vDSO changes stacks without saving anything in the goroutine.
-            let places = [field(m, layout.m_vdso_sp), found.words[go_word::GOROUTINE_SP]];
+            let places = [field(m, layout.m_vdso_sp), found.words[saved::TASK_SP]];
             found.other = places.into_iter().find(|it| own.contains(it)).map(|it| it..own.end);
             found.top =
                 (!has_libc && system_top.wrapping_sub(sp) <= OWN_SYSTEM_STACK_BYTES).then_some(system_top);

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -16,12 +15,12 @@ use super::lookup::KnownBlob;
 use super::method::{self, Methods};
 use super::site::{Frames, Site};
 use super::stubs::Stubs;
-use super::threads::{ThreadClues, ThreadFacts, Threads};
+use super::threads::Threads;
 use super::unloading::Unloading;
 use super::vm_structs::{Library, VmStructs};
 use crate::elf::Image;
 use crate::model::{Frame, FrameKind, Pid};
-use crate::runtime::Memory;
+use crate::runtime::{Memory, ThreadClues, ThreadFacts};
 use crate::target::{Mapping, RemoteMemory};
 use crate::time::Monotonic;
 use crate::trace::{FrameGuard, FrameGuards, UnusedFrames, UpdateBuffer};
@@ -31,11 +30,6 @@ const MAX_SITES: usize = 1 << 16;
 const MAX_METHODS: usize = 1 << 16;
 /// Blobs and methods stay for at least this long, since having seen them before is what proves them.
 const KEEP_SEEN: Duration = Duration::from_mins(1);
-
-/// Whether the file at `path` is a JVM's library.
-pub fn is_libjvm(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name == "libjvm.so")
-}
 
 /// The JVM's memory, and the key to it.
 pub(super) struct Reader {
@@ -100,20 +94,13 @@ impl Jvm {
     pub fn attach(
         image: &Image,
         mapping: &Mapping,
-        (pid, memory): (Pid, Rc<dyn RemoteMemory>),
+        pid: Pid,
+        memory: Rc<dyn RemoteMemory>,
         guards: &FrameGuards,
         updates: &mut UpdateBuffer,
     ) -> Attach {
-        if !image.layout.is_64_bit() {
-            return Attach::Unsupported("it is not 64-bit code".into());
-        }
         let library = Library { image, bias: image.layout.bias(mapping) };
         let symbols = library.table_symbols();
-        if !symbols.contains_key("Structs") {
-            return Attach::Unsupported(
-                "it is not HotSpot, since it does not export gHotSpotVMStructs".into(),
-            );
-        }
         let Some(memory) = Memory::new(memory, image.volume) else {
             let reason = "its memory cannot be read without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
             return Attach::Unsupported(reason.into());
@@ -178,7 +165,7 @@ impl Jvm {
             markers: Markers {
                 unknown: marker(Frame {
                     named: false,
-                    ..Frame::plain(FrameKind::Java, "[unknown Java method]")
+                    ..Frame::plain(FrameKind::Runtime(&super::LANGUAGE), "[unknown Java method]")
                 }),
                 gap: marker(Frame::plain(FrameKind::Marker, "[native frames left out]")),
                 frozen: marker(Frame::plain(FrameKind::Marker, "[frozen frames]")),
@@ -200,7 +187,7 @@ impl Jvm {
     }
 
     /// Since when it has freed neither classes nor code.
-    pub fn calm_since(&self) -> Monotonic {
+    pub fn stable_since(&self) -> Monotonic {
         self.unloading.quiet_since()
     }
 
@@ -226,7 +213,7 @@ impl Jvm {
     pub fn forget_unused(&mut self, unused: &UnusedFrames, now: Monotonic) {
         let recent = std::mem::replace(&mut self.aged, now).min(now - KEEP_SEEN);
         // Without the VM's counters, code is never named the first time that it is seen.
-        let recent = if self.calm_since() == Monotonic::NEVER { Monotonic(0) } else { recent };
+        let recent = if self.stable_since() == Monotonic::NEVER { Monotonic(0) } else { recent };
         // Many sites share a Java frame, so it does not tell which of them are in use. Return addresses are few,
         // but a method is in time interrupted at every instruction.
         self.sites.retain(|&(_, is_return), (blob, site)| match &site.frames {

@@ -84,7 +84,7 @@ impl Method {
                 definition: self.facts.definition.clone(),
             };
             let frame = Frame {
-                kind: FrameKind::Java,
+                kind: FrameKind::Runtime(&super::LANGUAGE),
                 binary: None,
                 file_offset: 0,
                 functions: [function].into(),

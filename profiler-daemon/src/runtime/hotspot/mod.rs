@@ -7,9 +7,13 @@ mod blob;
 mod climb;
 mod code_cache;
 mod compiled;
+#[cfg(test)]
+pub(super) mod fuzz;
 mod heap;
+mod instance;
 mod interpreter;
 mod jvm;
+mod launcher;
 mod layout;
 mod lookup;
 mod method;
@@ -26,6 +30,32 @@ mod unloading;
 mod vm_structs;
 mod walker;
 
-pub use jvm::{Attach, Jvm, is_libjvm};
-pub use threads::{ThreadClues, ThreadFacts};
-pub use walker::Walker;
+use self::jvm::Jvm;
+use self::walker::Walker;
+use super::{Loader, Trigger};
+use crate::model::Language;
+
+/// The file that holds the VM.
+pub const LIBRARY: &str = "libjvm.so";
+
+static LANGUAGE: Language = Language {
+    name: "java",
+    title: "Java",
+    frame_type: "jvm",
+    hue: (135, 46),
+    rgb: |shade| [70 + shade, 190 + shade / 2, 80 + shade],
+    has_dotted_names: true,
+    has_overloads: true,
+};
+
+pub const LOADER: Loader = Loader {
+    name: "hotspot",
+    title: "JVM",
+    language: &LANGUAGE,
+    trigger: Trigger::File {
+        has_name: |path| path.file_name().is_some_and(|name| name == LIBRARY),
+        may_be_embedded: |_| false,
+        examine: instance::examine,
+    },
+    launcher: Some(launcher::LAUNCHER),
+};

@@ -9,7 +9,7 @@ use super::heap::{Flags, Heap};
 use super::jvm::Reader;
 use super::vm_structs::{Field, Missing, VmStructs};
 use crate::model::{Role, Tid};
-use crate::runtime::Memory;
+use crate::runtime::{Memory, ThreadClues, ThreadFacts};
 use crate::time::Monotonic;
 
 const MAX_THREADS: u64 = 1 << 15;
@@ -23,32 +23,6 @@ pub mod peek {
     pub const LAST_JAVA_PC: usize = 1;
     pub const LAST_JAVA_FP: usize = 2;
     pub const CONTINUATION_ENTRY: usize = 3;
-}
-
-/// What the daemon knows about a thread.
-pub struct ThreadClues {
-    /// Its id.
-    pub tid: Tid,
-    /// The kernel's name for it.
-    pub comm: std::sync::Arc<str>,
-    /// What its object is said to be, or was.
-    pub vm_thread: Option<u64>,
-    /// The address of its control block, if it has been sampled.
-    pub thread_pointer: Option<u64>,
-    /// Its whole name, as last read.
-    pub name: Option<std::sync::Arc<str>>,
-}
-
-/// What the VM knows about it.
-pub struct ThreadFacts {
-    /// The address of its object.
-    pub vm_thread: u64,
-    /// Its whole name, if that could be read.
-    pub name: Option<String>,
-    /// What it is for.
-    pub role: Role,
-    /// What has to travel with its samples, if it runs Java code.
-    pub peeks: Option<PeekList>,
 }
 
 enum List {

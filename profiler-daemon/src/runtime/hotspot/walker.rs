@@ -1,6 +1,5 @@
 //! Steps through the frames of generated code.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::Jvm;
@@ -8,13 +7,13 @@ use super::method::{Method, Spot};
 use super::outlook::SAVED_SP;
 use super::site::{Frames, Site, Way};
 use super::threads::peek;
-use crate::capture::UserState;
 use crate::model::Stop;
+use crate::modules::SharedUpdates;
 use crate::time::Monotonic;
-use crate::trace::{FrameId, UpdateBuffer};
+use crate::trace::FrameId;
 use crate::unwind::arch::Register;
 use crate::unwind::instructions::Position;
-use crate::unwind::{Cursor, Registers, Runtime};
+use crate::unwind::{Cursor, Registers, RuntimeUnwinder, UserState};
 
 /// How far below an interpreted frame's pointer its caller's stack pointer and its method are.
 pub(super) const SENDER_SP_SLOT: u64 = 8;
@@ -26,7 +25,7 @@ const RUNS_CONTINUATIONS: &str = "jdk.internal.vm.Continuation.run";
 /// A JVM, for the walk of one sample.
 pub struct Walker<'a> {
     pub(super) jvm: &'a mut Jvm,
-    pub(super) updates: &'a RefCell<&'a mut UpdateBuffer>,
+    pub(super) updates: SharedUpdates<'a>,
     pub(super) sample: &'a UserState,
     /// When the sample was taken.
     pub(super) time: Monotonic,
@@ -37,12 +36,7 @@ pub struct Walker<'a> {
 
 impl<'a> Walker<'a> {
     /// Prepares to walk `sample`, which was taken at `time`.
-    pub fn new(
-        jvm: &'a mut Jvm,
-        updates: &'a RefCell<&'a mut UpdateBuffer>,
-        sample: &'a UserState,
-        time: Monotonic,
-    ) -> Self {
+    pub fn new(jvm: &'a mut Jvm, updates: SharedUpdates<'a>, sample: &'a UserState, time: Monotonic) -> Self {
         jvm.unloading.catch_up(time, &jvm.vm.memory);
         Self { jvm, updates, sample, time, next: None, is_deoptimizing: false }
     }
@@ -217,7 +211,7 @@ impl<'a> Walker<'a> {
     }
 }
 
-impl Runtime for Walker<'_> {
+impl RuntimeUnwinder for Walker<'_> {
     #[inline]
     fn owns(&self, address: u64) -> bool {
         self.jvm.code_cache.contains(address)

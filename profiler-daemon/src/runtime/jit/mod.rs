@@ -5,13 +5,34 @@
 
 mod file;
 mod follower;
+#[cfg(test)]
+pub(super) mod fuzz;
+mod instance;
 mod names;
 mod reopen;
 mod shape;
 mod table;
 mod v8;
 
-pub use file::{Absence, MapFile};
-pub use follower::Follower;
-pub use table::Table;
-pub use v8::Walker;
+use self::follower::Follower;
+use super::{Loader, Trigger};
+use crate::model::Language;
+
+static LANGUAGE: Language = Language {
+    name: "jit",
+    title: "JIT",
+    // OTLP's conventions name runtimes, and a perf map does not say whose it is.
+    frame_type: "jit",
+    hue: (295, 52),
+    rgb: |shade| [205 + shade / 2, 140 + shade, 230],
+    has_dotted_names: false,
+    has_overloads: false,
+};
+
+pub const LOADER: Loader = Loader {
+    name: "jit",
+    title: "JIT",
+    language: &LANGUAGE,
+    trigger: Trigger::GeneratedCode { attach: instance::attach, diagnose: instance::diagnose },
+    launcher: None,
+};

@@ -11,7 +11,7 @@ const TIERS: [char; 5] = ['~', '^', '+', '*', '\''];
 
 /// The frame for the code that a map calls `name`.
 pub fn frame(name: &str) -> Frame {
-    let plain = Frame::plain(FrameKind::Jit, name);
+    let plain = Frame::plain(FrameKind::Runtime(&super::LANGUAGE), name);
     javascript(name).map_or(plain.clone(), |function| Frame { functions: [function].into(), ..plain })
 }
 

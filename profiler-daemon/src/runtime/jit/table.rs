@@ -146,6 +146,7 @@ impl Table {
     }
 
     /// The name of the code at `address` at `time`.
+    #[cfg(test)]
     pub fn name(&self, address: u64, time: Monotonic) -> Option<&str> {
         Some(&self.find(address, time)?.1.name)
     }

@@ -7,14 +7,12 @@ use std::cell::RefCell;
 
 use super::Follower;
 use super::shape::{Shape, shape_at};
-use crate::model::{Stop, Tid};
-use crate::modules::AddressSpace;
-use crate::target::ProgramMemory;
-use crate::time::Monotonic;
-use crate::trace::{FrameId, UpdateBuffer};
+use crate::model::Stop;
+use crate::runtime::WalkContext;
+use crate::trace::FrameId;
 use crate::unwind::arch::Register;
 use crate::unwind::instructions::Position;
-use crate::unwind::{Cursor, Registers, Runtime, Stack};
+use crate::unwind::{Cursor, Registers, RuntimeUnwinder};
 
 /// How much code on each side of a leaf is read.
 const WINDOW_BYTES: u64 = 2048;
@@ -28,20 +26,8 @@ const BASELINE_PROLOGUE_BYTES: u64 = 24;
 pub struct Walker<'a> {
     /// The process's map.
     pub map: &'a RefCell<Follower>,
-    /// Its mappings.
-    pub space: &'a AddressSpace,
-    /// Its memory.
-    pub memory: &'a ProgramMemory,
-    /// A thread through which its code can be read.
-    pub thread: Option<Tid>,
-    /// Where frames are defined.
-    pub updates: &'a RefCell<&'a mut UpdateBuffer>,
-    /// The sample's stack.
-    pub stack: &'a Stack,
-    /// The sample's time.
-    pub time: Monotonic,
-    /// The frame for code that the map does not list.
-    pub unnamed: FrameId,
+    /// The sample and its process.
+    pub cx: WalkContext<'a>,
 }
 
 /// A function that the map lists, at the addresses where it runs.
@@ -58,18 +44,18 @@ impl Walker<'_> {
     /// The address under which the map lists the code at `address`. V8 maps its built-in functions a second
     /// time, near the code that calls them, and lists the first.
     fn listed(&self, address: u64) -> Option<u64> {
-        let mmap = &self.space.find(address)?.mmap;
+        let mmap = &self.cx.space.find(address)?.mmap;
         if mmap.mapping.is_generated() {
             return Some(address);
         }
-        let first = &self.space.find(self.map.borrow().table.builtin?)?.mmap.mapping;
+        let first = &self.cx.space.find(self.map.borrow().table.builtin?)?.mmap.mapping;
         (first.inode.number == mmap.mapping.inode.number)
             .then(|| mmap.file_offset(address).wrapping_sub(first.file_offset).wrapping_add(first.start))
     }
 
     fn function(&self, address: u64) -> Option<Function> {
         let (listed, map) = (self.listed(address)?, self.map.borrow());
-        let (start, entry) = map.find(listed, self.time)?;
+        let (start, entry) = map.find(listed, self.cx.time)?;
         Some(Function {
             start: address.checked_sub(listed - start)?,
             end: address.checked_add(entry.end() - listed)?,
@@ -88,11 +74,11 @@ impl Walker<'_> {
         if let Some(shape) = self.map.borrow().shapes.get(&address) {
             return *shape;
         }
-        let Some(range) = self.space.find(address) else { return Shape::Unknown };
+        let Some(range) = self.cx.space.find(address) else { return Shape::Unknown };
         let (start, end) = function.map_or((range.start, range.end), |it| (it.start, it.end));
         let start = start.max(address.saturating_sub(WINDOW_BYTES));
         let length = end.min(address.saturating_add(WINDOW_BYTES)) - start;
-        let code = self.memory.code(self.thread, &range.mmap.mapping, start, length as usize);
+        let code = self.cx.memory.code(self.cx.thread, &range.mmap.mapping, start, length as usize);
         if code.is_empty() {
             return Shape::Unknown;
         }
@@ -110,7 +96,8 @@ impl Walker<'_> {
         let (ip, sp) = (cursor.registers.ip(), cursor.registers.sp());
         let is_leaf = cursor.position == Position::Interrupted;
         let function = self.function(ip.wrapping_sub((!is_leaf).into()));
-        let holds_one = |slot: &u64| self.stack.read(*slot).is_ok_and(|word| self.is_return_address(word));
+        let holds_one =
+            |slot: &u64| self.cx.user.stack.read(*slot).is_ok_and(|word| self.is_return_address(word));
         if function.as_ref().is_some_and(|it| it.is_baseline && ip - it.start <= BASELINE_PROLOGUE_BYTES) {
             return Ok(Some(sp).filter(holds_one));
         }
@@ -125,37 +112,37 @@ impl Walker<'_> {
             return Ok(None);
         }
         // Without a frame there are no unused slots, in which an old return address could linger.
-        let is_code = |word| self.space.find(word).is_some() && self.function(word).is_none();
+        let is_code = |word| self.cx.space.find(word).is_some() && self.function(word).is_none();
         match (shape, (sp..bp).step_by(8).take(MAX_SEARCH_WORDS).find(holds_one)) {
             // The caller is native, or is not in the map.
-            (Shape::Frameless, _) if is_code(self.stack.read(sp)?) => Ok(Some(sp)),
+            (Shape::Frameless, _) if is_code(self.cx.user.stack.read(sp)?) => Ok(Some(sp)),
             (_, Some(slot)) if slot == sp || shape == Shape::Frameless => Ok(Some(slot)),
             // It may hold its return address in a register while it moves arguments.
             (Shape::Unknown, None) if function.is_some_and(|it| it.is_stub) => Err(Stop::NoRule),
-            (Shape::Unknown, None) if !is_code(self.stack.read(sp)?) => Ok(None),
+            (Shape::Unknown, None) if !is_code(self.cx.user.stack.read(sp)?) => Ok(None),
             _ => Err(Stop::NoRule),
         }
     }
 }
 
-impl Runtime for Walker<'_> {
+impl RuntimeUnwinder for Walker<'_> {
     fn owns(&self, address: u64) -> bool {
-        self.space.find(address).is_some_and(|range| range.mmap.mapping.is_generated())
+        self.cx.space.find(address).is_some_and(|range| range.mmap.mapping.is_generated())
             || self.function(address).is_some()
     }
 
     fn step(&mut self, cursor: &mut Cursor, frames: &mut Vec<FrameId>) -> Result<(), Stop> {
         let inside = cursor.registers.ip().wrapping_sub((cursor.position == Position::AfterCall).into());
-        let name = |listed| self.map.borrow().frame(listed, self.time, &mut self.updates.borrow_mut());
-        frames.push(self.listed(inside).and_then(name).unwrap_or(self.unnamed));
+        let name = |listed| self.map.borrow().frame(listed, self.cx.time, &mut self.cx.updates.borrow_mut());
+        frames.push(self.listed(inside).and_then(name).unwrap_or(self.cx.generated_frame));
 
         let bp = cursor.registers.get(Register::BP).ok_or(Stop::NoRule)?;
         let (slot, caller_bp) = match self.slot_without_frame(cursor, bp)? {
             Some(slot) => (slot, bp),
             None if bp < cursor.registers.sp() || bp % 8 != 0 => return Err(Stop::BadFrame),
-            None => (bp.checked_add(8).ok_or(Stop::BadFrame)?, self.stack.read(bp)?),
+            None => (bp.checked_add(8).ok_or(Stop::BadFrame)?, self.cx.user.stack.read(bp)?),
         };
-        let (ip, sp) = (self.stack.read(slot)?, slot.checked_add(8).ok_or(Stop::BadFrame)?);
+        let (ip, sp) = (self.cx.user.stack.read(slot)?, slot.checked_add(8).ok_or(Stop::BadFrame)?);
         *cursor = Cursor { registers: Registers::default(), position: Position::AfterCall };
         cursor.registers.return_to(ip, sp);
         cursor.registers.set(Register::BP, Some(caller_bp));

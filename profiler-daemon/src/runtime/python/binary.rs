@@ -3,12 +3,19 @@
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
-use profiler_common::PythonLayout;
+use profiler_common::runtime::python::PythonLayout;
 
+use super::instance::Python;
 use super::{layout, validation};
 use crate::elf::{Image, SymbolTable};
+use crate::modules::MmapCall;
+use crate::runtime::doctor::{Findings, Subject};
+use crate::runtime::{Binary, Context, Instance, Verdict};
+use crate::target::Mapping;
 use crate::unwind::function_around;
 
 /// The function that runs bytecode.
@@ -20,25 +27,14 @@ const MAX_EVALUATOR_PARTS: usize = 4;
 const FINAL_RELEASE: u8 = 0xf;
 
 /// Whether the file at `path` is called as an interpreter or its library is.
-pub fn has_python_name(path: &Path) -> bool {
+pub fn has_name(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_bytes();
     name.strip_prefix(b"lib").unwrap_or(name).starts_with(b"python")
 }
 
 /// Whether `image` has the section that gives away an interpreter under any name, since 3.10.
-pub fn has_python_section(image: &Image) -> bool {
+pub fn has_section(image: &Image) -> bool {
     image.layout.section(".PyRuntime").is_some()
-}
-
-/// What a file holds.
-#[derive(Clone, Debug)]
-pub enum Verdict {
-    /// No CPython.
-    Other,
-    /// One whose frames cannot be read, for this reason.
-    Unsupported(String),
-    /// One whose frames can.
-    Supported(Interpreter),
 }
 
 /// One build of CPython.
@@ -52,18 +48,42 @@ pub struct Interpreter {
     pub(super) evaluator: Vec<Range<u64>>,
 }
 
-impl Verdict {
-    /// Examines `image`.
-    pub fn of(image: &Image) -> Self {
-        let Some(table) = SymbolTable::dynamic(image) else { return Self::Other };
+/// What `image` holds.
+pub fn examine(image: &Image) -> Verdict {
+    match Interpreter::of(image) {
+        Ok(Some(interpreter)) => Verdict::Supported(Arc::new(interpreter)),
+        Ok(None) => Verdict::Other,
+        Err(reason) => Verdict::Unsupported(reason),
+    }
+}
+
+impl Binary for Interpreter {
+    fn attach(
+        self: Arc<Self>,
+        cx: &mut Context<'_>,
+        image: &Image,
+        mmap: &Rc<MmapCall>,
+    ) -> Box<dyn Instance> {
+        Box::new(Python::new(self, image, &mmap.mapping, cx.shared))
+    }
+
+    fn diagnose(&self, _: &Subject<'_>, _: &Image, _: &Mapping, findings: &mut Findings) {
+        findings.ok(format_args!("it runs CPython 3.{}, whose Python frames can be read", self.minor));
+    }
+}
+
+impl Interpreter {
+    /// The one in `image`, if any, or why its frames cannot be read.
+    fn of(image: &Image) -> Result<Option<Self>, String> {
+        let Some(table) = SymbolTable::dynamic(image) else { return Ok(None) };
         let address = |wanted: &str| {
             table.definitions().find(|&(name, _)| table.name(name) == Some(wanted)).map(|it| it.1)
         };
         if address("PyCode_Type").is_none() {
-            return Self::Other;
+            return Ok(None);
         }
         let unknown = |version: &str| {
-            Self::Unsupported(format!("it is CPython {version}, and this profiler-daemon knows 3.9 to 3.14"))
+            Err(format!("it is CPython {version}, and this profiler-daemon knows 3.9 to 3.14"))
         };
         let stated = address("Py_Version").and_then(|it| image.layout.bytes_from(image.bytes(), it));
         let minor = match stated.and_then(<[u8]>::first_chunk::<4>) {
@@ -81,19 +101,19 @@ impl Verdict {
         // These two give every object a longer header.
         let builds = [("_Py_DecRefShared", "free-threaded"), ("PyModule_Create2TraceRefs", "Py_TRACE_REFS")];
         if let Some((_, build)) = builds.into_iter().find(|&(symbol, _)| address(symbol).is_some()) {
-            return Self::Unsupported(format!(
+            return Err(format!(
                 "it is a {build} build of CPython 3.{minor}, and only the usual build can be read"
             ));
         }
         if let Some(what) = validation::mismatch(image, minor, &layout, address) {
-            return Self::Unsupported(format!(
+            return Err(format!(
                 "it calls itself CPython 3.{minor}, but its {what} are not laid out as in that release"
             ));
         }
         let symbol = table.functions().find(|it| table.name(it.name) == Some(EVALUATOR));
         match symbol.and_then(|it| evaluator_parts(image, it.address, it.size.min(MAX_EVALUATOR_BYTES))) {
-            Some(evaluator) => Self::Supported(Interpreter { minor, layout, evaluator }),
-            None => Self::Unsupported(format!("it is CPython 3.{minor}, but does not export {EVALUATOR}")),
+            Some(evaluator) => Ok(Some(Self { minor, layout, evaluator })),
+            None => Err(format!("it is CPython 3.{minor}, but does not export {EVALUATOR}")),
         }
     }
 }

@@ -1,8 +1,8 @@
 //! A thread's Python frames at one moment.
 
-use profiler_common::{MAX_PYTHON_LINKS, Peek, PythonLayout, PythonLink, PythonWalker, chain_end};
+use profiler_common::runtime::python::PythonLink;
 
-use crate::runtime::Memory;
+use crate::unwind::Attachment;
 
 /// The frames of one thread, not yet named.
 #[derive(Clone, Debug, Default)]
@@ -15,36 +15,25 @@ pub struct Chain {
     pub is_whole: bool,
 }
 
-impl Chain {
-    /// Reads it as the BPF programs do. That is true only if the thread does not run meanwhile.
-    pub(super) fn read(memory: &impl Peek, layout: PythonLayout, thread_pointer: u64) -> Self {
-        let (mut walker, mut links, mut link) =
-            (PythonWalker::new(layout), Vec::new(), PythonLink::default());
-        walker.start(memory, thread_pointer);
-        while links.len() < MAX_PYTHON_LINKS && walker.step(memory, &mut link) {
-            links.push(link);
-        }
-        Self { links, cframe: walker.cframe, is_whole: walker.end() == chain_end::WHOLE }
+impl From<&Attachment> for Chain {
+    fn from(attachment: &Attachment) -> Self {
+        let links = bytemuck::cast_slice(&attachment.links).to_vec();
+        Self { links, cframe: attachment.anchor, is_whole: attachment.is_whole }
     }
-}
-
-impl Peek for Memory {
-    fn peek(&self, address: u64, bytes: u8, words: &mut [u64; 32]) -> bool {
-        fill(words, bytes, &self.some_bytes(address, bytes.into()))
-    }
-}
-
-/// Does what [`Peek::peek`] has to, given the memory from its address on.
-pub(super) fn fill(words: &mut [u64; 32], bytes: u8, source: &[u8]) -> bool {
-    let destination = &mut bytemuck::cast_slice_mut::<u64, u8>(words)[..usize::from(bytes)];
-    destination.fill(0);
-    source.get(..destination.len()).map(|source| destination.copy_from_slice(source)).is_some()
 }
 
 #[cfg(test)]
 mod tests {
+    use profiler_common::runtime::python::{PythonLayout, PythonWalker};
+    use profiler_common::{MAX_LINKS, Peek};
+
     use super::super::layout;
     use super::*;
+    use crate::runtime::interpreter::{capture, fill};
+
+    fn read(image: &Image, layout: PythonLayout, thread_pointer: u64) -> Chain {
+        (&capture::<PythonWalker>(&layout, image, thread_pointer)).into()
+    }
 
     const THREAD: u64 = 0x1000;
     const STATE: u64 = 0x2000;
@@ -68,7 +57,7 @@ mod tests {
         {
             image.0[address as usize / 8] = value;
         }
-        let chain = Chain::read(&image, layout::of(13).unwrap(), THREAD);
+        let chain = read(&image, layout::of(13).unwrap(), THREAD);
         (chain.links.len(), chain.is_whole)
     }
 
@@ -97,7 +86,7 @@ mod tests {
             for (address, value) in thread.into_iter().chain(cframes).chain([(OBJECT, 1 << 40)]) {
                 image.0[address as usize / 8] = value;
             }
-            let chain = Chain::read(&image, layout, THREAD);
+            let chain = read(&image, layout, THREAD);
             assert_eq!((chain.cframe, chain.links[0].address, chain.is_whole), (cframe, FRAME, true));
         }
     }
@@ -115,13 +104,13 @@ mod tests {
         }
         bytemuck::cast_slice_mut(&mut image.0)[ENTRY as usize + usize::from(layout.frame_mark)] =
             layout.entry_mark;
-        let chain = Chain::read(&image, layout, THREAD);
+        let chain = read(&image, layout, THREAD);
         assert!(chain.is_whole && chain.links.iter().map(|link| link.address).eq([ENTRY, FRAME]));
     }
 
     #[test]
     fn chain_that_is_endless_or_leads_nowhere_is_cut() {
-        assert_eq!(walk(&[(THREAD + 0x318, STATE)], FRAME), (MAX_PYTHON_LINKS, false));
+        assert_eq!(walk(&[(THREAD + 0x318, STATE)], FRAME), (MAX_LINKS, false));
         assert_eq!(walk(&[(THREAD + 0x318, STATE)], 1 << 40), (1, false));
     }
 }

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use profiler_common::{PYTHON_BYTES_DATA, PYTHON_LENGTH, Peek, PythonLayout, PythonLink, PythonWalker};
+use profiler_common::Peek;
+use profiler_common::runtime::python::{
+    PYTHON_BYTES_DATA, PYTHON_LENGTH, PythonLayout, PythonLink, PythonWalker,
+};
 
 use super::Interpreter;
-use super::chain::fill;
 use super::lines::Lines;
 use crate::model::{Definition, Function, Linkage};
+use crate::runtime::interpreter::fill;
 use crate::runtime::{Memory, Record};
 
 const OBJECT_TYPE: u64 = 8;
@@ -49,7 +52,9 @@ impl Code {
         let table = copy.table(field(layout.code_lines)?);
         let lines =
             table.map(|table| Lines::decode(interpreter.minor, table, first_line)).unwrap_or_default();
-        let is_same = PythonWalker::new(*layout).stamp(&copy, link.code) == link.stamp;
+        let mut walker: PythonWalker = bytemuck::Zeroable::zeroed();
+        walker.layout = *layout;
+        let is_same = walker.stamp(&copy, link.code) == link.stamp;
         is_same.then_some(Self { name, file, first_line, lines })
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hashbrown::HashMap;
-use profiler_common::PythonLink;
+use profiler_common::runtime::python::PythonLink;
 
 use super::Interpreter;
 use super::code::Code;
@@ -105,7 +105,7 @@ impl Codes {
             let functions = [code.function(line)].into();
             guards.define(
                 Frame {
-                    kind: FrameKind::Python,
+                    kind: FrameKind::Runtime(&super::LANGUAGE),
                     binary: None,
                     file_offset: 0,
                     functions,

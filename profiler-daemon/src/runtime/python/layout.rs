@@ -1,6 +1,6 @@
 //! Where each release keeps what is read of it. A test compares this with their headers.
 
-use profiler_common::PythonLayout;
+use profiler_common::runtime::python::PythonLayout;
 
 const PYTHON_3_9: PythonLayout = PythonLayout {
     state_thread: 176,

@@ -7,14 +7,38 @@ mod binary;
 mod chain;
 mod code;
 mod codes;
+#[cfg(test)]
+pub(super) mod fuzz;
+mod instance;
+mod launcher;
 mod layout;
 mod lines;
 mod placement;
-mod process;
 mod validation;
 
-pub use binary::{Interpreter, Verdict, has_python_name, has_python_section};
-pub use chain::Chain;
-pub use lines::Lines;
-pub use placement::{NativeFrame, NativeStack};
-pub use process::{Markers, Python};
+use self::binary::Interpreter;
+use self::chain::Chain;
+use super::{Loader, Trigger};
+use crate::model::Language;
+
+static LANGUAGE: Language = Language {
+    name: "python",
+    title: "Python",
+    frame_type: "cpython",
+    hue: (54, 85),
+    rgb: |shade| [235 + shade / 2, 205 + shade, 60 + shade],
+    has_dotted_names: true,
+    has_overloads: false,
+};
+
+pub const LOADER: Loader = Loader {
+    name: "cpython",
+    title: "Python",
+    language: &LANGUAGE,
+    trigger: Trigger::File {
+        has_name: binary::has_name,
+        may_be_embedded: binary::has_section,
+        examine: binary::examine,
+    },
+    launcher: Some(launcher::LAUNCHER),
+};

@@ -5,9 +5,11 @@
 
 use std::ops::Range;
 
-use profiler_common::{PythonLayout, PythonLink};
+use profiler_common::runtime::python::{PythonLayout, PythonLink};
 
 use super::Chain;
+use crate::modules::NativeFrame;
+use crate::runtime::interpreter::{Host, NativeStack};
 use crate::unwind::Stack;
 
 /// Where the `_PyCFrame` of 3.11 has its innermost frame, and the `_PyCFrame` before it.
@@ -15,50 +17,6 @@ const CFRAME_FRAME: u64 = 8;
 const CFRAME_PREVIOUS: u64 = 16;
 /// A call of the evaluator that is beginning or ending has no frame. It is then the leaf, or in a short call.
 const NEAR_LEAF: usize = 2;
-
-/// A frame that the native walk has passed.
-#[derive(Clone, Copy, Debug)]
-pub struct NativeFrame {
-    /// Its place among all of the sample's frames.
-    pub index: usize,
-    /// Its instruction pointer.
-    pub ip: u64,
-    /// Its stack pointer.
-    pub sp: u64,
-}
-
-/// What the native walk has found.
-pub struct NativeStack<'a> {
-    /// Leaf first.
-    pub frames: &'a [NativeFrame],
-    /// Whether they reach the root.
-    pub is_whole: bool,
-    /// The copy that they come from.
-    pub copy: &'a Stack,
-}
-
-/// A native frame that runs Python code.
-#[derive(Debug, Eq, PartialEq)]
-pub struct Host {
-    /// Its place among the native frames.
-    pub native: usize,
-    /// The part of the chain that it runs.
-    pub links: Range<usize>,
-    /// Whether it runs callers of those too, which the chain lacks.
-    pub has_gap: bool,
-    /// Whether the native frames between it and the host before it are known to belong there.
-    pub has_true_callees: bool,
-}
-
-impl Host {
-    fn new(native: usize, links: Range<usize>) -> Self {
-        Self { native, links, has_gap: false, has_true_callees: true }
-    }
-
-    fn gap(native: usize) -> Self {
-        Self { has_gap: true, ..Self::new(native, 0..0) }
-    }
-}
 
 /// The hosts, leaf first. `evaluators` are the places of the native frames that are known to be the evaluator's.
 pub fn hosts(

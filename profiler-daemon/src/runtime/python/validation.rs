@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use profiler_common::PythonLayout;
+use profiler_common::runtime::python::PythonLayout;
 
 use crate::elf::Image;
 use crate::runtime::static_data::{pointer_at, word_at};

@@ -1,7 +1,7 @@
 //! A process whose memory blocks its readers costs only its own stacks.
 
 use profiler_daemon::model::Tid;
-use profiler_daemon::target::{LiveMemory, RemoteMemory, Volume};
+use profiler_daemon::target::{LiveMemory, RemoteMemory};
 
 use crate::support::{Daemon, Scratch, Stacks, Target};
 

@@ -1,0 +1,7 @@
+//! What the BPF programs know of each language runtime.
+
+pub mod go;
+pub mod python;
+
+/// Each [`FrameWalker`](crate::FrameWalker), at its slot. Its BPF programs are `NAME_frames` and `NAME_wait_frames`.
+pub const WALKERS: [&str; 1] = ["python"];

@@ -1,0 +1,35 @@
+//! What one process's labels are made from. A child begins with its parent's.
+
+use std::rc::Rc;
+
+use super::cpu_limits::CpuGroup;
+use crate::labels::{Declared, Place};
+use crate::modules::MmapCall;
+use crate::time::Monotonic;
+
+/// The facts behind a process's labels.
+#[derive(Clone, Default)]
+pub struct LabelSources {
+    /// What the BPF programs last called its set of cgroups.
+    pub key: Option<u64>,
+    pub place: Option<Rc<Place>>,
+    pub cpu_group: Option<Rc<CpuGroup>>,
+    /// When `place` was read. That is after the event that brought `key`, and it may have moved in between.
+    pub read_at: Monotonic,
+    /// Whether an event from after the reading had the same key, which proves that the two go together.
+    pub is_confirmed: bool,
+    pub declared: Declared,
+    /// Whether its environment went unread, because it was excluded or had ended.
+    pub is_environment_due: bool,
+    /// Whether the next file that it maps is its program, as it is inside `execve`.
+    pub awaits_program: bool,
+    /// The mapping of its program, until that has been identified.
+    pub program: Option<Rc<MmapCall>>,
+}
+
+impl LabelSources {
+    /// Forgets the program, which `execve` has replaced.
+    pub fn exec(&mut self) {
+        (self.awaits_program, self.program, self.declared.program) = (true, None, None);
+    }
+}

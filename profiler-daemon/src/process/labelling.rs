@@ -1,0 +1,117 @@
+//! Keeps each process's labels true as it forks, moves between cgroups and calls `execve`.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::cpu_limits::CpuGroups;
+use super::state::Process;
+use crate::labels::{self, Declared, Facts, Labeller, Membership};
+use crate::modules::Locator;
+use crate::runtime::{Runtimes, Shared, command_line};
+use crate::target::proc;
+use crate::time::Monotonic;
+use crate::trace::{ProcessRecord, Update, UpdateBuffer};
+
+/// What the labels of all processes are made with.
+pub struct Labelling {
+    pub labeller: Labeller,
+    pub cpu_groups: CpuGroups,
+}
+
+impl Labelling {
+    pub fn new(settings: labels::Settings) -> Self {
+        Self { labeller: Labeller::new(settings), cpu_groups: CpuGroups::default() }
+    }
+
+    /// Reads from `/proc` what a new process lacks: all, unless it has a parent to take after. A daemon's parent
+    /// may have ended before anything could be read of it.
+    pub fn read_new(&mut self, process: &mut Process) {
+        if process.label_sources.place.is_none() {
+            self.read_place(process);
+        }
+        if process.parent.is_none() {
+            let path = process.living_thread().and_then(proc::program);
+            let space = &process.program.mappings.space;
+            process.label_sources.program =
+                space.files().find(|it| Some(&it.mapping.path) == path.as_ref()).cloned();
+            self.read_environment(process);
+        }
+    }
+
+    /// Learns from `/proc` where the process is now. False if it has ended.
+    pub fn read_place(&mut self, process: &mut Process) -> bool {
+        let Some(text) = process.living_thread().and_then(|tid| proc::cgroups(process.pid(), tid)) else {
+            return false;
+        };
+        let sources = &mut process.label_sources;
+        sources.place = Some(self.labeller.place(Membership::parse(&text)));
+        sources.cpu_group = self.cpu_groups.of(&text);
+        (sources.read_at, sources.is_confirmed) = (Monotonic::now(), false);
+        true
+    }
+
+    /// Learns what the process says of itself. One that has ended keeps what it inherited.
+    pub fn read_environment(&mut self, process: &mut Process) {
+        let may_read = !process.summary.is_kernel_thread()
+            && !self.labeller.excludes(process.label_sources.place.as_deref());
+        let declared = process
+            .living_thread()
+            .filter(|_| may_read)
+            .and_then(|tid| Declared::read(tid, command_line::of));
+        process.label_sources.is_environment_due = declared.is_none();
+        if let Some(declared) = declared {
+            process.label_sources.declared = declared;
+        }
+    }
+
+    /// Identifies the process's program, if that is still to do. It opens the file. True if it is identified now.
+    pub fn identify_program(process: &mut Process, shared: &mut Shared, now: Monotonic) -> bool {
+        let Some(mmap) =
+            process.label_sources.program.as_ref().filter(|_| process.summary.is_shown).map(Rc::clone)
+        else {
+            return false;
+        };
+        let Some(module) = shared.modules.bind(&mmap, &Locator::new(process.living_thread(), None), now)
+        else {
+            return false;
+        };
+        (process.label_sources.program, process.summary.program) = (None, Some(Arc::clone(&module.binary)));
+        true
+    }
+
+    /// Works out the labels of the process anew, and whether history may know of it at all.
+    pub fn relabel(&mut self, process: &mut Process, now: Monotonic, updates: &mut UpdateBuffer) {
+        let was_shown = process.summary.is_shown;
+        if self.labeller.excludes(process.label_sources.place.as_deref()) {
+            if was_shown {
+                // To history, it ends where it enters the namespace.
+                let record = &process.summary.record;
+                updates.push(Update::Process(ProcessRecord {
+                    ended: record.ended.or(Some(now)),
+                    ..record.clone()
+                }));
+                process.threads.withdraw_all(now, updates);
+                (process.summary.is_shown, process.program.runtimes) = (false, Runtimes::default());
+            }
+            return;
+        }
+        if !was_shown && process.label_sources.is_environment_due {
+            self.read_environment(process);
+        }
+        let (summary, sources) = (&mut process.summary, &process.label_sources);
+        let labels = self.labeller.labels(Facts {
+            // There are several for each CPU, which as services would drown the real ones.
+            comm: if summary.is_kernel_thread() { "kernel" } else { &summary.record.comm },
+            place: sources.place.as_deref(),
+            declared: &sources.declared,
+            build_id: summary.program.as_ref().map_or("", |binary| &binary.build_id),
+        });
+        if !was_shown || labels != summary.record.labels {
+            (summary.record.labels, summary.is_shown) = (labels, true);
+            summary.publish(updates);
+        }
+        if !was_shown {
+            process.threads.settle_all(summary, updates);
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Keeps one program's address space true: by perf's records, and by `/proc` where those do not tell.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::hooks::is_hooked_library;
+use crate::model::{Pid, Stop, Tid};
+use crate::modules::{AddressSpace, MmapCall, Pruning};
+use crate::target::{Mapping, proc};
+use crate::time::Monotonic;
+use crate::unwind::UserState;
+
+/// The least time between two readings of one process's `maps`.
+const REREAD_AFTER: Duration = Duration::from_secs(1);
+
+/// One program's executable mappings, and how far they can be trusted.
+#[derive(Default)]
+pub struct Mappings {
+    pub space: AddressSpace,
+    /// An executable mapping of the library that gets the thread hooks: the latest, if there are several.
+    pub hooked_library: Option<Mapping>,
+    /// Whether records that `space` depends on may have been lost.
+    pub is_stale: bool,
+    /// When `space` was last read from `/proc`.
+    read_at: Option<Monotonic>,
+    /// When `/proc` last made up for lost records. It tells nothing about the time before.
+    repaired_at: Monotonic,
+    pruning: Pruning,
+}
+
+/// A program's initial stack pointer and its executable mappings, as `/proc` shows them through `tid`.
+fn read_from_proc(pid: Pid, tid: Tid) -> Option<(Option<u64>, Vec<Mapping>)> {
+    let initial_sp = || proc::stat(pid, tid).map(|stat| stat.initial_sp).filter(|&sp| sp != 0);
+    let (before, mappings) = (initial_sp(), proc::executable_mappings(tid));
+    // An `execve` in between would pair one program's mappings with the other's stack, and the thread's end
+    // would cut the list short.
+    (!mappings.is_empty() && before == initial_sp()).then_some((before, mappings))
+}
+
+impl Mappings {
+    /// Those of a child that is forked at `time`.
+    pub fn fork(&self, time: Monotonic) -> Self {
+        let (space, hooked_library) = (self.space.clone(), self.hooked_library.clone());
+        Self { space, hooked_library, is_stale: !self.are_known_at(time), ..Self::default() }
+    }
+
+    /// Adds a mapping, in place of whatever it overlaps.
+    pub fn add(&mut self, mmap: Rc<MmapCall>) {
+        if is_hooked_library(&mmap.mapping) {
+            self.hooked_library = Some(mmap.mapping.clone());
+        }
+        self.space.map(mmap);
+    }
+
+    /// Replaces them by what `/proc` shows through `tid`, unless that is nothing.
+    pub fn read(&mut self, pid: Pid, tid: Tid) {
+        self.read_at = Some(Monotonic::now());
+        let Some((initial_sp, mappings)) = read_from_proc(pid, tid) else { return };
+        self.space = AddressSpace::default();
+        self.space.initial_sp = initial_sp;
+        // New mappings go below old ones.
+        self.hooked_library = mappings.iter().find(|mapping| is_hooked_library(mapping)).cloned();
+        mappings.into_iter().for_each(|mapping| self.space.map(MmapCall::new(mapping, None)));
+        if std::mem::take(&mut self.is_stale) {
+            self.repaired_at = Monotonic::now();
+        }
+    }
+
+    /// Makes sure that they are those of `user`, which was sampled at `time`, or says why its stack cannot be
+    /// walked. `thread` is the sample's, unless the process has ended.
+    pub fn validate(
+        &mut self,
+        pid: Pid,
+        thread: Option<Tid>,
+        user: &UserState,
+        time: Monotonic,
+    ) -> Result<(), Stop> {
+        let is_this_program = |space: &AddressSpace| space.initial_sp.is_none_or(|sp| sp == user.initial_sp);
+        // `mremap` goes unreported, and records may have been lost.
+        let is_doubtful =
+            self.is_stale || !is_this_program(&self.space) || self.space.find(user.registers.ip()).is_none();
+        if let Some(tid) =
+            thread.filter(|_| is_doubtful && self.read_at.is_none_or(|at| time - at > REREAD_AFTER))
+        {
+            self.read(pid, tid);
+        }
+        if !self.are_known_at(time) {
+            return Err(Stop::Overload);
+        }
+        if !is_this_program(&self.space) {
+            return Err(Stop::NoFile);
+        }
+        self.space.initial_sp = Some(user.initial_sp);
+        Ok(())
+    }
+
+    /// False if lost records may have left `space` different from what it was at `time`.
+    fn are_known_at(&self, time: Monotonic) -> bool {
+        !self.is_stale && time >= self.repaired_at
+    }
+
+    /// Drops them, to save memory. They are read from `/proc` when they are next needed.
+    pub fn discard(&mut self) {
+        (self.space, self.is_stale) = (AddressSpace::default(), true);
+    }
+
+    /// The same, and the reading does not wait for its turn.
+    pub fn evict(&mut self) {
+        self.discard();
+        self.read_at = None;
+    }
+
+    /// Drops those that have been unmapped, if they may be many. Events have been applied up to `now`.
+    pub fn prune(&mut self, pid: Pid, thread: Option<Tid>, now: Monotonic) {
+        self.pruning.prune(&mut self.space, || Some(read_from_proc(pid, thread?)?.1), now);
+    }
+}

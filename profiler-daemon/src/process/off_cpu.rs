@@ -1,0 +1,181 @@
+//! Chooses whose off-CPU time is measured, takes thread snapshots, and unwinds the stacks of waits.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::sampling::{Moment, Sampler};
+use super::state::Process;
+use super::table::ProcessTable;
+use super::timesheet::Timesheet;
+use crate::capture::{Census, MAX_TIMED_THREADS, Origin, Switches, WaitEvent};
+use crate::model::{Pid, Tid};
+use crate::runtime::Shared;
+use crate::time::Monotonic;
+use crate::trace::{Update, WaitUpdate};
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
+/// A snapshot and the stacks that it finds get one part in this many of the time.
+const PART_OF_TIME: u32 = 10;
+const FULL_SNAPSHOT_EVERY: Duration = Duration::from_secs(1);
+
+/// The unwinder's part in timing waits.
+#[derive(Default)]
+pub struct OffCpu {
+    switches: Option<Arc<Switches>>,
+    accumulator: Timesheet,
+    /// When the latest snapshot began, and the latest full one.
+    snapshot_at: Monotonic,
+    full_snapshot_at: Monotonic,
+    /// The time that the latest has taken so far.
+    work: Duration,
+    /// Whether its findings are still in the ring. They spoil by the millisecond.
+    is_fresh: bool,
+    has_warned: bool,
+}
+
+impl OffCpu {
+    /// Waits are timed whenever `switches` is on.
+    pub fn new(switches: Option<Arc<Switches>>) -> Self {
+        Self { switches, ..Self::default() }
+    }
+
+    fn active_switches(&self) -> Option<Arc<Switches>> {
+        self.switches.as_ref().filter(|switches| switches.is_on()).cloned()
+    }
+
+    fn next_snapshot(&self) -> Monotonic {
+        self.snapshot_at + (self.work * PART_OF_TIME).clamp(SHORTEST_INTERVAL, FULL_SNAPSHOT_EVERY)
+    }
+
+    fn warn(&mut self, trouble: impl std::fmt::Display) {
+        if !std::mem::replace(&mut self.has_warned, true) {
+            tracing::warn!("{trouble}");
+        }
+    }
+
+    /// When [`OffCpu::tend`] needs the next batch.
+    pub fn due(&self) -> Monotonic {
+        match self.active_switches() {
+            Some(_) if self.is_fresh => Monotonic(0),
+            Some(_) => self.next_snapshot(),
+            None => Monotonic::NEVER,
+        }
+    }
+
+    /// Takes a snapshot if one is due. A request that has just come `is_awaited`, and has none of its own yet.
+    pub fn tend(&mut self, is_awaited: bool, table: &mut ProcessTable, shared: &mut Shared) {
+        let Some(switches) = self.active_switches() else {
+            // Or the pause until the next request would count as an interval between snapshots.
+            if self.snapshot_at != Monotonic(0) || !self.accumulator.is_empty() {
+                *self = Self::new(self.switches.take());
+                shared.updates.push(Update::Wait(WaitUpdate::Stopped));
+            }
+            return;
+        };
+        let now = Monotonic::now();
+        self.is_fresh = is_awaited || now >= self.next_snapshot();
+        if !self.is_fresh {
+            return;
+        }
+        let mut snapshot = Census::Quick;
+        if now - self.full_snapshot_at >= FULL_SNAPSHOT_EVERY {
+            (snapshot, self.full_snapshot_at) = (Census::Full, now);
+            table.look_for_residents(shared);
+        }
+        let mut threads = 0;
+        switches.watch(|filters| {
+            let is_wanted =
+                |it: &&Process| !it.has_ended() && filters.iter().any(|filter| it.is_chosen_by(filter));
+            let chosen =
+                table.processes.values().filter(is_wanted).inspect(|it| threads += it.threads.count());
+            chosen.map(Process::pid).collect::<HashSet<Pid>>()
+        });
+        if threads > MAX_TIMED_THREADS as usize {
+            self.warn(format_args!(
+                "some of {threads} threads may not have their waits timed: choose at most {MAX_TIMED_THREADS}"
+            ));
+        }
+        if let Err(error) = switches.census(snapshot) {
+            self.warn(format_args!("{error:#}"));
+        }
+        let is_first = self.snapshot_at == Monotonic(0);
+        self.accumulator.note_interval(if is_first { SHORTEST_INTERVAL } else { now - self.snapshot_at });
+        (self.snapshot_at, self.work) = (now, Monotonic::now() - now);
+    }
+
+    /// Forgets the waits of threads that are gone, and whose last reading was lost.
+    pub fn tidy(&mut self, table: &ProcessTable) {
+        if !self.accumulator.is_empty() {
+            let known: HashSet<Tid> = table.processes.values().flat_map(|it| it.threads.ids()).collect();
+            self.accumulator.follow_only(|tid| known.contains(&tid));
+        }
+    }
+
+    /// Applies news of thread `tid` of process `pid`.
+    pub fn apply(
+        &mut self,
+        pid: Pid,
+        tid: Tid,
+        origin: &Origin,
+        event: WaitEvent,
+        table: &mut ProcessTable,
+        sampler: &mut Sampler,
+    ) {
+        let Some(switches) = self.active_switches() else { return };
+        // Only at a switch can the programs tell that a process is in the scope.
+        if !matches!(event, WaitEvent::Leaving(_)) && !table.knows(pid, origin) {
+            return;
+        }
+        table.admit(pid, tid, origin, &mut sampler.shared);
+        table.identify_program(pid, &mut sampler.shared);
+        let at = Moment { tid, time: table.now, parent: table.parent_thread(pid) };
+        let Some(process) = table.shown(pid) else { return };
+        let (mut sample, since, sleeper) = match event {
+            WaitEvent::Spent(spent) => {
+                let update = self.accumulator.enter(&spent, process.threads.owner(tid, &process.summary));
+                return sampler.shared.updates.push(Update::Wait(update));
+            }
+            WaitEvent::Leaving(sample) => (sample, at.time, None),
+            WaitEvent::Asleep { mut sample, stack, task, since } => {
+                let began = Monotonic::now();
+                if let Some(user) = &mut sample.user {
+                    sampler.read_stopped(process, at, stack, user);
+                }
+                let is_true = since != Monotonic(0) && switches.still_waits(task, since);
+                self.work += Monotonic::now() - began;
+                if !is_true {
+                    return;
+                }
+                (sample, since, Some(task))
+            }
+        };
+        switches.trim(&mut sample.kernel_frames);
+        let mut frames = sampler.unwind(process, at, &sample);
+        if let Some(task) = sleeper
+            && sample.user.as_mut().is_some_and(|user| sampler.read_stopped_again(process, at, user))
+            && switches.still_waits(task, since)
+        {
+            frames = sampler.unwind(process, at, &sample);
+        }
+        sampler.add_labels(&sample, &mut frames);
+        let updates = &mut sampler.shared.updates;
+        process.threads.publish(tid, &process.summary, updates);
+        self.accumulator.follow(tid, since);
+        updates.push(Update::Wait(WaitUpdate::Stack(process.threads.entry(tid).key, frames)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::process::{Parts, Tracker};
+
+    #[test]
+    fn request_that_leaves_no_clock_behind_is_forgotten_too() {
+        let mut tracker = Tracker::new(Parts::default());
+        tracker.off_cpu.snapshot_at = Monotonic::now();
+        tracker.tend_waits(false);
+        assert_eq!(tracker.off_cpu.snapshot_at, Monotonic(0));
+    }
+}

@@ -1,0 +1,9 @@
+//! The labels that a process publishes for its samples.
+
+mod ids;
+mod kokkos;
+mod table;
+mod workers;
+
+pub use ids::LabelIds;
+pub use table::{LabelTable, may_publish};

@@ -1,0 +1,89 @@
+//! The runtimes' targets for [`crate::fuzz`].
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{Binary, Context, Loader, NativeStack, Shared, Trigger, Verdict};
+use crate::elf::Image;
+use crate::fuzz::tampering::tampered;
+use crate::model::{Pid, Tid};
+use crate::modules::{AddressSpace, MmapCall};
+use crate::target::{MemoryPool, NoHints, ProgramMemory, proc};
+use crate::time::Monotonic;
+use crate::trace::{Location, SpareIds, Update, UpdateBuffer};
+use crate::unwind::UserState;
+
+pub use super::go::fuzz::tables as go;
+pub use super::hotspot::fuzz::{frames as hotspot_frames, tables as hotspot_tables};
+pub use super::jit::fuzz::perf_map;
+pub use super::python::fuzz::{frames as python_frames, lines as python_lines};
+
+/// An interpreter that has printed its thread pointer, and waits for its input to end.
+pub struct Blocked {
+    child: Child,
+    binary: Arc<dyn Binary>,
+    image: Image,
+    mmap: Rc<MmapCall>,
+    thread_pointer: u64,
+}
+
+impl Blocked {
+    pub fn start(loader: &Loader, command: &[&str]) -> Self {
+        let Trigger::File { has_name, examine, .. } = loader.trigger else { panic!("no interpreter") };
+        let child =
+            Command::new(command[0]).args(&command[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let (mut child, mut line) = (child.expect("an interpreter, from `cargo xtask setup`"), String::new());
+        BufReader::new(child.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        let mappings = proc::executable_mappings(Tid(child.id())).into_iter();
+        let found = mappings.filter(|it| has_name(&it.path)).find_map(|mapping| {
+            let image = Image::new(std::fs::File::open(&mapping.path).unwrap()).unwrap();
+            let Verdict::Supported(binary) = examine(&image) else { return None };
+            Some((binary, image, MmapCall::new(mapping, None)))
+        });
+        let (binary, image, mmap) = found.unwrap_or_else(|| panic!("{} is not known", command[0]));
+        Self { child, binary, image, mmap, thread_pointer: line.trim().parse().unwrap() }
+    }
+
+    /// Its named functions with their files and lines, leaf first, as a new instance reads them from tampered memory.
+    pub fn functions(&self) -> Vec<String> {
+        let shared = &mut Shared::new(UpdateBuffer::new(SpareIds::default()), Box::new(NoHints));
+        let (pid, time) = (Pid(self.child.id()), Monotonic::now());
+        let (space, memory) = (&AddressSpace::default(), &ProgramMemory::new(&MemoryPool::new(tampered)));
+        let cx =
+            &mut Context { pid, started: time, thread: Some(pid.main_thread()), time, space, memory, shared };
+        let mut instance = Arc::clone(&self.binary).attach(cx, &self.image, &self.mmap);
+        let (mut user, mut frames) =
+            (UserState { thread_pointer: self.thread_pointer, ..Default::default() }, Vec::new());
+        instance.read_stopped(cx, &mut user, &mut (0..0));
+        let attachment = user.attachment.unwrap();
+        instance.merge(
+            cx,
+            &attachment,
+            &NativeStack { frames: &[], is_whole: false, copy: &user.stack },
+            &mut frames,
+        );
+        assert!(frames.len() <= attachment.links.len() + 1);
+        let functions = shared.updates.take().into_iter().filter_map(|update| match update {
+            Update::Define(_, Location::Known(frame)) if frame.kind.language().is_some() && frame.named => {
+                let function = &frame.functions[0];
+                assert!(function.name.chars().count() <= 1024);
+                Some(format!(
+                    "{} {}:{}",
+                    function.name,
+                    function.file.as_deref().unwrap_or_default(),
+                    function.line
+                ))
+            }
+            _ => None,
+        });
+        functions.collect()
+    }
+}
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        let _ = self.child.wait();
+    }
+}

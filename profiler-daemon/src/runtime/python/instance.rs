@@ -1,0 +1,130 @@
+//! One process that runs CPython.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use profiler_common::InterpreterHint;
+use profiler_common::runtime::python::{PythonLink, PythonWalker};
+
+use super::codes::{Codes, Named};
+use super::{Chain, Interpreter, LANGUAGE, placement};
+use crate::elf::Image;
+use crate::runtime::interpreter::{self, Markers, Placement};
+use crate::runtime::{Context, Instance, Memory, NativeStack, Occasion, Shared};
+use crate::target::{Mapping, Volume};
+use crate::time::Monotonic;
+use crate::trace::{FrameId, UnusedFrames};
+use crate::unwind::{Attachment, UserState};
+
+const FORGET_AFTER: Duration = Duration::from_secs(60);
+
+/// The interpreter in one process. A fork shares its parent's code, for the most part, and so its cache.
+#[derive(Clone)]
+pub struct Python {
+    interpreter: Arc<Interpreter>,
+    /// What the loader has added to its file's addresses.
+    bias: u64,
+    volume: Volume,
+    codes: Rc<RefCell<Codes>>,
+    markers: Rc<Markers>,
+    /// When a sample last had code that was not known.
+    last_miss: Monotonic,
+}
+
+impl Python {
+    /// The `interpreter` in `image`, some of whose code is mapped as `mapping`.
+    pub fn new(interpreter: Arc<Interpreter>, image: &Image, mapping: &Mapping, shared: &mut Shared) -> Self {
+        Self {
+            interpreter,
+            bias: image.layout.bias(mapping),
+            volume: image.volume,
+            codes: Rc::default(),
+            markers: Markers::new(&LANGUAGE, shared).into(),
+            last_miss: Monotonic(0),
+        }
+    }
+
+    fn append(&mut self, cx: &mut Context<'_>, links: &[PythonLink], frames: &mut Vec<FrameId>) {
+        let mut codes = self.codes.borrow_mut();
+        for link in links.iter().filter(|link| !self.interpreter.layout.is_entry_frame(link.mark)) {
+            if codes.lacks(link) {
+                self.last_miss = cx.time;
+                // The stamp shows whether what is read is the sample's code.
+                if let Some(memory) = Memory::of(cx, self.volume) {
+                    codes.learn(&memory, &self.interpreter, link);
+                }
+            }
+            match codes.name(&self.interpreter, link, &cx.shared.guards, &mut cx.shared.updates) {
+                Named::Frame(id) => frames.push(id),
+                Named::Hidden => {}
+                Named::Unknown => frames.push(self.markers.unknown.id()),
+            }
+        }
+    }
+}
+
+impl Instance for Python {
+    fn stable_since(&self) -> Monotonic {
+        self.last_miss
+    }
+
+    fn refresh(&mut self, cx: &mut Context<'_>, occasion: Occasion) {
+        if occasion == Occasion::Upkeep && cx.time - self.codes.borrow().last_used > FORGET_AFTER {
+            self.evict();
+        }
+    }
+
+    fn fork(&self) -> Option<Box<dyn Instance>> {
+        Some(Box::new(self.clone()))
+    }
+
+    fn interpreter_hint(&self) -> Option<InterpreterHint> {
+        Some(interpreter::hint::<PythonWalker>(&self.interpreter.layout))
+    }
+
+    fn merge(
+        &mut self,
+        cx: &mut Context<'_>,
+        attachment: &Attachment,
+        native: &NativeStack<'_>,
+        frames: &mut Vec<FrameId>,
+    ) {
+        self.codes.borrow_mut().last_used = cx.time;
+        let (chain, layout) = (Chain::from(attachment), &self.interpreter.layout);
+        let evaluators = native.places_in(&self.interpreter.evaluator, self.bias);
+        let placement = Placement {
+            hosts: placement::hosts(layout, &chain, native, &evaluators),
+            links: chain.links.len(),
+            is_tail_in_doubt: !native.is_whole
+                && placement::may_be_shifted(layout, &chain, native, &evaluators),
+            evaluators,
+        };
+        let markers = Rc::clone(&self.markers);
+        placement.merge(
+            native,
+            &markers,
+            |links, merged| self.append(cx, &chain.links[links], merged),
+            frames,
+        );
+    }
+
+    fn read_stopped(&mut self, cx: &mut Context<'_>, user: &mut UserState, _: &mut Range<u64>) -> bool {
+        let Some(memory) = user.attachment.is_none().then(|| Memory::of(cx, self.volume)).flatten() else {
+            return false;
+        };
+        let layout = &self.interpreter.layout;
+        user.attachment = Some(interpreter::capture::<PythonWalker>(layout, &memory, user.thread_pointer));
+        true
+    }
+
+    fn forget_unused(&mut self, unused: &UnusedFrames, _: Monotonic) {
+        self.codes.borrow_mut().forget_unused(unused);
+    }
+
+    fn evict(&mut self) {
+        self.codes.borrow_mut().forget();
+    }
+}

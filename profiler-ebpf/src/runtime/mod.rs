@@ -1,0 +1,11 @@
+//! The list of runtimes that need something captured with their samples.
+
+mod go;
+
+use profiler_common::runtime::python::PythonWalker;
+
+/// Chooses the live parts of both stacks of a thread that switches between two.
+pub use self::go::choose as choose_stacks;
+use crate::interpreters::walker_programs;
+
+walker_programs!(PythonWalker, python_frames, python_wait_frames);
