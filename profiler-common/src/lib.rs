@@ -4,6 +4,9 @@
 //! commit, so the layout carries no version.
 #![no_std]
 
+// The BPF object is built for one host architecture.
+#[cfg_attr(any(target_arch = "x86_64", target_arch = "bpf"), path = "x86_64.rs")]
+mod arch;
 mod board;
 mod hooks;
 mod interpreters;
@@ -13,6 +16,7 @@ pub mod runtime;
 mod settings;
 mod waits;
 
+pub use arch::*;
 pub use board::*;
 pub use hooks::*;
 pub use interpreters::*;

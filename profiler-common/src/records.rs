@@ -1,11 +1,9 @@
 //! What the BPF programs write to the ring.
 
-use crate::{Comm, plain_data};
+use crate::{Comm, UserRegisters, plain_data};
 
-/// The size of a page of memory.
+/// The size of a [`StackPage`]. The host's pages may be larger, but never smaller.
 pub const PAGE: u64 = 4096;
-/// A function may keep data this far below the stack pointer.
-pub const RED_ZONE: u64 = 128;
 /// A top farther away than this belongs to some other stack.
 pub const MAX_STACK_SIZE: u64 = 64 << 20;
 /// The most stack that one sample copies. rustc has two frames of over 500 KiB each near its root.
@@ -160,32 +158,6 @@ plain_data! {
         pub stack_bytes: u64,
         /// The words at the addresses that the thread's entry in `THREAD_HINTS` gives, or zeros.
         pub peeked: [u64; PEEKS],
-    }
-
-    /// The kernel's `struct pt_regs` on x86-64.
-    #[expect(missing_docs, reason = "the names are the kernel's")]
-    pub struct UserRegisters {
-        pub r15: u64,
-        pub r14: u64,
-        pub r13: u64,
-        pub r12: u64,
-        pub bp: u64,
-        pub bx: u64,
-        pub r11: u64,
-        pub r10: u64,
-        pub r9: u64,
-        pub r8: u64,
-        pub ax: u64,
-        pub cx: u64,
-        pub dx: u64,
-        pub si: u64,
-        pub di: u64,
-        pub orig_ax: u64,
-        pub ip: u64,
-        pub cs: u64,
-        pub flags: u64,
-        pub sp: u64,
-        pub ss: u64,
     }
 
     /// A sample. The copy of the stack follows it.

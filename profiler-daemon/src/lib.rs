@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` shows how the modules fit together.
 
+pub mod address;
 pub mod api;
 pub mod capture;
 pub mod cli;

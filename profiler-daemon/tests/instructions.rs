@@ -8,8 +8,9 @@ mod truth;
 
 use std::process::Command;
 
+use profiler_daemon::unwind::Position;
 use profiler_daemon::unwind::arch::Register;
-use profiler_daemon::unwind::instructions::{Finding, Position, analyze};
+use profiler_daemon::unwind::arch::instructions::{Finding, analyze};
 use truth::Binary;
 
 /// Builds `frames.c`.

@@ -1,14 +1,14 @@
 //! Visits every task when the daemon asks, since a thread that is blocked fires no event.
 
 use core::ffi::c_void;
-use core::mem::{offset_of, zeroed};
+use core::mem::zeroed;
 
 use aya_ebpf::bindings::task_struct;
 use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_task_pt_regs, generated};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
 use profiler_common::{
-    Asleep, CERTAIN, MAX_KERNEL_FRAMES, SampleFacts, UserRegisters, YOUNGEST_READ, ends, flag, kind,
+    Asleep, CERTAIN, MAX_KERNEL_FRAMES, SampleFacts, YOUNGEST_READ, ends, flag, kind, register,
 };
 
 use crate::clock_table::{self, clock_at, clock_of, index_of};
@@ -121,7 +121,7 @@ fn send_asleep(pointer: *mut task_struct, task: Task) {
     // SAFETY: the iterator holds a reference to the task.
     let mut registers = unsafe { bpf_task_pt_regs(pointer) } as u64;
     forget(&mut registers);
-    let saved_sp = registers + offset_of!(UserRegisters, sp) as u64;
+    let saved_sp = registers + register::SP as u64;
     // SAFETY: the helper checks the address.
     let sp = unsafe { bpf_probe_read_kernel(saved_sp as *const u64) }.unwrap_or(0);
     if facts.initial_sp == 0 || sp == 0 || task.is_in_execve() {

@@ -3,10 +3,8 @@
 //! A call that fails makes none, and its return is not probed. So a new thread is checked against its
 //! parent's latest call.
 
-use core::mem::offset_of;
-
 use aya_ebpf::helpers::bpf_probe_read_user;
-use profiler_common::{Fork, PAGE, UserRegisters};
+use profiler_common::{Fork, PAGE, register};
 
 use crate::maps::CALLS;
 use crate::sample::user_register;
@@ -43,7 +41,7 @@ pub fn attribute(fork: &mut Fork, child: Task) {
     } else {
         starts_as_asked(child, call)
     };
-    if user_register(offset_of!(UserRegisters, sp)) < call.sp && is_this_call {
+    if user_register(register::SP) < call.sp && is_this_call {
         fork.call_time = call.time;
         fork.argument = call.argument;
     }
@@ -53,7 +51,7 @@ pub fn attribute(fork: &mut Fork, child: Task) {
 #[inline(always)]
 fn starts_as_asked(child: Task, call: &Call) -> bool {
     // The second argument of `clone` is the new stack. That of `clone3` is a small size.
-    let stack = user_register(offset_of!(UserRegisters, si));
+    let stack = user_register(register::ARGUMENTS[1]);
     has_start(child.thread_pointer(), CONTROL_BLOCK_WORDS, call)
         || (stack >= PAGE && has_start(stack, STACK_WORDS, call))
 }

@@ -10,34 +10,36 @@ use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
 use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
-use profiler_common::{Hooked, MAX_HITS_PER_SECOND, Meter, SampleFacts, Stored, UserRegisters, hook, kind};
+use profiler_common::{Hooked, MAX_HITS_PER_SECOND, Meter, SampleFacts, Stored, hook, kind, register};
 
+use crate::arch::return_address_at_entry;
 use crate::caller::{holds, is_from_library};
 use crate::creation::Call;
 use crate::maps::{CALLS, HOOKED, RING, send, setting};
 use crate::sample;
 use crate::scope::includes_current;
-use crate::stack::read_user;
 use crate::task::{Ids, Task};
 
 /// A burst may exceed the rate at which a hook is dropped, and still be reported in full.
 const MAX_REPORTS_PER_SECOND: u64 = 2 * MAX_HITS_PER_SECOND;
 
 /// Reads one of the registers that the probed instruction was about to run with.
-macro_rules! register {
-    ($context:ident.$name:ident) => {{
-        let registers = $context.as_ptr().cast::<UserRegisters>();
-        // SAFETY: a uprobe's context is a `struct pt_regs`.
-        unsafe { (&raw const (*registers).$name).read_volatile() }
-    }};
+#[inline(always)]
+fn read_register(context: &ProbeContext, offset: usize) -> u64 {
+    // SAFETY: a uprobe's context is a `struct pt_regs`.
+    unsafe { context.as_ptr().byte_add(offset).cast::<u64>().read_volatile() }
 }
 
 #[uprobe]
 fn on_pthread_create(context: ProbeContext) -> u32 {
     let Some((ids, hooked)) = hooked_process() else { return 0 };
     hooked.meters[hook::CREATE].hits += 1;
-    let (ip, sp, routine) = (register!(context.ip), register!(context.sp), register!(context.dx));
-    let return_address = read_user(sp);
+    let (ip, sp, routine) = (
+        read_register(&context, register::IP),
+        read_register(&context, register::SP),
+        read_register(&context, register::ARGUMENTS[2]),
+    );
+    let return_address = return_address_at_entry(sp);
     if !is_from_library(hooked, ip, return_address, holds(hooked, routine)) {
         // Whatever call came before this one has failed.
         let _ = CALLS.remove(ids.tid);
@@ -51,7 +53,7 @@ fn on_pthread_create(context: ProbeContext) -> u32 {
         sp,
         return_address,
         routine,
-        argument: register!(context.cx),
+        argument: read_register(&context, register::ARGUMENTS[3]),
         is_in_library: holds(hooked, ip).into(),
     };
     let _ = CALLS.insert(ids.tid, call, 0);
@@ -68,9 +70,14 @@ fn on_pthread_setspecific(context: ProbeContext) -> u32 {
     let Some((ids, hooked)) = hooked_process() else { return 0 };
     hooked.meters[hook::SET_SPECIFIC].hits += 1;
     // A `pthread_key_t` has 32 bits.
-    let key = register!(context.di) & 0xffff_ffff;
-    let return_address = read_user(register!(context.sp));
-    if !is_from_library(hooked, register!(context.ip), return_address, hooked.latest_key == key + 1) {
+    let key = read_register(&context, register::ARGUMENTS[0]) & 0xffff_ffff;
+    let return_address = return_address_at_entry(read_register(&context, register::SP));
+    if !is_from_library(
+        hooked,
+        read_register(&context, register::IP),
+        return_address,
+        hooked.latest_key == key + 1,
+    ) {
         return 0;
     }
     hooked.latest_key = key + 1;
@@ -79,7 +86,7 @@ fn on_pthread_setspecific(context: ProbeContext) -> u32 {
         let mut stored: Stored = unsafe { zeroed() };
         Task::typed().describe(&mut stored.header, kind::STORED, ids);
         stored.key = key;
-        stored.value = register!(context.si);
+        stored.value = read_register(&context, register::ARGUMENTS[1]);
         send(&stored);
     }
     0

@@ -4,6 +4,9 @@
 #![cfg_attr(target_arch = "bpf", no_std, no_main, feature(core_intrinsics), expect(internal_features))]
 
 #[cfg(target_arch = "bpf")]
+#[path = "x86_64.rs"]
+mod arch;
+#[cfg(target_arch = "bpf")]
 mod board;
 #[cfg(target_arch = "bpf")]
 mod caller;

@@ -1,13 +1,12 @@
 //! Copies the current thread's registers and stacks into the ring.
 
 use core::ffi::c_void;
-use core::mem::offset_of;
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_get_prandom_u32, bpf_task_pt_regs, generated};
 use profiler_common::{
-    MAX_KERNEL_FRAMES, MAX_STACK_BYTES, PAGE, PEEKS, PeekList, Sample, SampleFacts, StackPage, UserRegisters,
-    flag, kind, lost,
+    MAX_KERNEL_FRAMES, MAX_STACK_BYTES, PAGE, PEEKS, PeekList, Sample, SampleFacts, StackPage, flag, kind,
+    lost, register,
 };
 
 use crate::maps::{RING, THREAD_HINTS, setting, wake_flags};
@@ -35,7 +34,7 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
     facts.thread_pointer = task.thread_pointer();
 
     // io_uring's workers share a process's memory but have no stack in it.
-    let sp = user_register(offset_of!(UserRegisters, sp));
+    let sp = user_register(register::SP);
     let mut on_signal_stack = 0;
     // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
     let hints = unsafe { THREAD_HINTS.get(facts.header.tid) };
@@ -44,7 +43,8 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
         facts.header.flags |= flag::KERNEL_ONLY;
     } else {
         on_signal_stack = task.depth_of_signal_stack(sp);
-        let own_sp = if on_signal_stack == 0 { sp } else { stack::interrupted_sp(sp + on_signal_stack) };
+        let own_sp =
+            if on_signal_stack == 0 { sp } else { crate::arch::interrupted_sp(sp + on_signal_stack) };
         stack::choose(facts, own_sp);
         if let Some(hints) = hints.filter(|hints| hints.program == facts.initial_sp) {
             runtime::choose_stacks(facts, &hints.stack_layout, own_sp, &mut other_stack);
@@ -107,7 +107,7 @@ fn user_registers() -> u64 {
     unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as u64 }
 }
 
-/// The register at `offset` in [`UserRegisters`], as the current thread last had it in user mode.
+/// The register at `offset` in `struct pt_regs`, as the current thread last had it in user mode.
 #[inline(always)]
 pub fn user_register(offset: usize) -> u64 {
     // SAFETY: the verifier knows the pointer's type, and guards the load.

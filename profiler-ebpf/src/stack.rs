@@ -56,26 +56,6 @@ pub fn set_extent(facts: &mut SampleFacts, sp: u64, depth: u64) {
     Extent::above(sp, depth).swap(facts);
 }
 
-/// The stack pointer of the code that was interrupted by the signal whose frame is at `top`, or 0.
-///
-/// The kernel puts the FPU state, of a size that varies with the processor, on a 64-byte boundary below
-/// the top, and right under it a `struct rt_sigframe` that points to that state.
-#[inline(never)]
-pub fn interrupted_sp(top: u64) -> u64 {
-    const FRAME_BELOW_FPU_STATE: u64 = 456;
-    const SAVED_SP: u64 = 168;
-    const FPU_STATE_POINTER: u64 = 232;
-    // The legacy state alone takes 512 bytes; with AMX it is 11 KiB.
-    for step in 8..192 {
-        let fpu_state = (top & !63).wrapping_sub(step * 64);
-        let frame = fpu_state.wrapping_sub(FRAME_BELOW_FPU_STATE);
-        if read_user(frame + FPU_STATE_POINTER) == fpu_state {
-            return read_user(frame + SAVED_SP);
-        }
-    }
-    0
-}
-
 /// The word at `address` in the current process, or 0.
 pub fn read_user(address: u64) -> u64 {
     // SAFETY: the helper checks the address.

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use profiler_common::{
-    Asleep, Exit, Fork, Header, LabelText, PAGE, Sample, Skipped, StackPage, Stored, UserRegisters, flag,
-    kind,
+    Asleep, Exit, Fork, Header, LabelText, PAGE, Sample, Skipped, StackPage, Stored, flag, kind,
 };
 
 use super::WaitEvent;
@@ -14,10 +13,7 @@ use super::event::{CreateCall, Event, EventKind, Origin, RawSample};
 use crate::model::{Pid, Tid, Uid};
 use crate::time::Monotonic;
 use crate::trace::Loss;
-use crate::unwind::{Buffers, Registers, Stack, TopSource, UserState};
-
-/// The code segment of 32-bit user code.
-const USER32_CS: u64 = 0x23;
+use crate::unwind::{Buffers, Stack, TopSource, UserState, arch};
 
 /// Turns records into events.
 #[derive(Default)]
@@ -121,10 +117,6 @@ impl Decoder {
             let labels = (!self.labels.is_empty()).then(|| self.labels.remove(&facts.header.tid)).flatten();
             user = Some(UserState {
                 labels: labels.filter(|(time, _)| *time == facts.header.time).map(|(_, text)| text),
-                registers: in_dwarf_order(registers),
-                // An interrupt or exception leaves -1 here.
-                system_call: Some(registers.orig_ax).filter(|&number| number.cast_signed() >= 0),
-                stack,
                 initial_sp: facts.initial_sp,
                 thread_pointer: facts.thread_pointer,
                 peeked: facts.peeked,
@@ -136,7 +128,7 @@ impl Decoder {
                     (true, _) => TopSource::Guessed,
                     _ => TopSource::Given,
                 },
-                compat: registers.cs & 0xffff == USER32_CS,
+                ..arch::user_state(registers, stack)
             });
         }
         let mut kernel_frames = kernel_frames.get(..*kernel_depth as usize).unwrap_or_default();
@@ -175,11 +167,4 @@ impl Decoder {
             stack.add_missing(page.address, PAGE);
         }
     }
-}
-
-fn in_dwarf_order(r: &UserRegisters) -> Registers {
-    Registers::new([
-        r.ax, r.dx, r.cx, r.bx, r.si, r.di, r.bp, r.sp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15,
-        r.ip,
-    ])
 }

@@ -11,10 +11,11 @@ use perf_event_open_sys::bindings::{
     PERF_COUNT_SW_DUMMY, PERF_RECORD_COMM, PERF_RECORD_EXIT, PERF_RECORD_FORK, PERF_RECORD_LOST,
     PERF_RECORD_MISC_COMM_EXEC, PERF_RECORD_MMAP2, PERF_SAMPLE_TIME, perf_event_mmap_page,
 };
-use profiler_common::PAGE;
+use rustix::param::page_size;
 
 use super::event::{Event, EventKind};
 use super::perf;
+use crate::address::{FileOffset, ProcessAddress};
 use crate::model::{Pid, Tid};
 use crate::target::{Inode, Mapping};
 use crate::time::Monotonic;
@@ -60,7 +61,7 @@ impl Sideband {
         attributes.set_watermark(1);
         attributes.wakeup_watermark = 1;
         let Some(event) = perf::open_on_cpu(attributes, cpu)? else { return Ok(None) };
-        let memory = MmapOptions::new().len(PAGE as usize + data_bytes(cpus)).map_raw(&event)?;
+        let memory = MmapOptions::new().len(page_size() + data_bytes(cpus)).map_raw(&event)?;
         Ok(Some(Self { event, memory, record: Vec::new(), saw_threads: false }))
     }
 
@@ -75,7 +76,7 @@ impl Sideband {
             (AtomicU64::from_ptr(&raw mut (*page).data_head), AtomicU64::from_ptr(&raw mut (*page).data_tail))
         };
         let (end, mut position) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
-        let safe_bytes = (self.memory.len() - PAGE as usize - SPARE_BYTES) as u64;
+        let safe_bytes = (self.memory.len() - page_size() - SPARE_BYTES) as u64;
         let (start, mut lost, mut whole_until) = (position, 0, Monotonic(0));
         self.saw_threads = false;
         while position < end {
@@ -104,16 +105,15 @@ impl Sideband {
 
     /// Copies a record out, since it may wrap around the buffer's end.
     fn copy(&mut self, position: u64, bytes: usize) {
-        let data_bytes = self.memory.len() - PAGE as usize;
+        let data_bytes = self.memory.len() - page_size();
         let start = position as usize % data_bytes;
         let first = bytes.min(data_bytes - start);
         self.record.clear();
         for (offset, length) in [(start, first), (0, bytes - first)] {
             // SAFETY: the range is in the data area, in the part that the kernel leaves alone until the
             // tail moves.
-            let part = unsafe {
-                std::slice::from_raw_parts(self.memory.as_ptr().add(PAGE as usize + offset), length)
-            };
+            let part =
+                unsafe { std::slice::from_raw_parts(self.memory.as_ptr().add(page_size() + offset), length) };
             self.record.extend_from_slice(part);
         }
     }
@@ -140,9 +140,9 @@ fn decode(record: &[u8]) -> Option<Event> {
     let kind = match word(0)? {
         PERF_RECORD_COMM if misc & PERF_RECORD_MISC_COMM_EXEC != 0 => EventKind::MemoryReplaced,
         PERF_RECORD_MMAP2 => EventKind::Mapped(Box::new(Mapping {
-            start: long(16)?,
-            end: long(16)?.checked_add(long(24)?)?,
-            file_offset: long(32)?,
+            start: ProcessAddress(long(16)?),
+            end: ProcessAddress(long(16)?).checked_add(long(24)?)?,
+            file_offset: FileOffset(long(32)?),
             inode: Inode { device: libc::makedev(word(40)?, word(44)?), number: long(48)? },
             path: OsStr::from_bytes(record.get(72..)?.split(|&byte| byte == 0).next()?).into(),
         })),

@@ -35,7 +35,7 @@ pub fn run(arguments: &Imports) -> Result<ExitCode> {
 
 fn json(imports: &[Import<'static>]) -> Result<String> {
     let row =
-        |it: &Import<'static>| Row { symbol: it.symbol, section: it.table.section(), got_offset: it.slot };
+        |it: &Import<'static>| Row { symbol: it.symbol, section: it.table.section(), got_offset: it.slot.0 };
     Ok(serde_json::to_string(&imports.iter().map(row).collect::<Vec<_>>())? + "\n")
 }
 

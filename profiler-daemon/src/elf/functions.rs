@@ -3,14 +3,15 @@
 use std::ffi::CStr;
 
 use goblin::elf::dynamic::{
-    DT_GNU_HASH, DT_HASH, DT_JMPREL, DT_NULL, DT_RELA, DT_STRTAB, DT_SYMTAB, DT_VERDEF, DT_VERNEED, DT_VERSYM,
+    DT_GNU_HASH, DT_HASH, DT_JMPREL, DT_RELA, DT_STRTAB, DT_SYMTAB, DT_VERDEF, DT_VERNEED, DT_VERSYM,
 };
-use goblin::elf::program_header::PT_DYNAMIC;
 use goblin::elf::section_header::SHN_UNDEF;
 use goblin::elf::sym::{STB_LOCAL, STT_FILE, STT_FUNC, STV_DEFAULT};
 use goblin::elf::{Sym, Symtab};
 
-use super::{Image, limit_pages};
+use super::dynamic::Dynamic;
+use super::{Image, Layout, limit_pages};
+use crate::address::ElfAddress;
 
 /// No compiler writes a longer name, and a corrupt table may have no end.
 const MAX_NAME_BYTES: usize = 64 << 10;
@@ -21,7 +22,7 @@ const MAX_LOCALS: usize = 1 << 13;
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct FunctionSymbol {
     /// Its first address.
-    pub address: u64,
+    pub address: ElfAddress,
     /// Its length in bytes, or 0 if that is not stated.
     pub size: u64,
     /// Where its name is among the table's strings.
@@ -39,30 +40,31 @@ pub struct SymbolTable<'a> {
 impl<'a> SymbolTable<'a> {
     /// `.symtab`, which `strip` removes.
     pub fn full(image: &'a Image) -> Option<Self> {
-        Self::new(image, image.section(".symtab")?, image.section(".strtab")?)
+        Self::new(&image.layout, image.section(".symtab")?, image.section(".strtab")?)
     }
 
     /// The table that the loader uses. Section headers may be absent or corrupt, so they play no part.
     pub fn dynamic(image: &'a Image) -> Option<Self> {
         const TABLES: [u64; 8] =
             [DT_STRTAB, DT_HASH, DT_GNU_HASH, DT_VERSYM, DT_VERDEF, DT_VERNEED, DT_RELA, DT_JMPREL];
-        let bytes_from = |address| image.layout.bytes_from(image.bytes(), address);
-        let segment = image.layout.segment(PT_DYNAMIC).filter(|_| image.layout.is_64_bit())?;
-        let (words, _) = bytes_from(segment.p_vaddr)?.as_chunks::<8>();
-        let entries = words
-            .chunks_exact(2)
-            .map(|entry| (u64::from_le_bytes(entry[0]), u64::from_le_bytes(entry[1])))
-            .take_while(|&(tag, _)| tag != DT_NULL);
-        let value = |wanted| entries.clone().find(|&(tag, _)| tag == wanted).map(|(_, value)| value);
-
+        let dynamic = Dynamic::parse(image.bytes(), &image.layout)?;
         // Its length is not stated, but every linker puts another of the loader's tables right after it.
-        let start = value(DT_SYMTAB)?;
-        let end = TABLES.into_iter().filter_map(value).filter(|&address| address > start).min()?;
-        Self::new(image, bytes_from(start)?.get(..(end - start) as usize)?, bytes_from(value(DT_STRTAB)?)?)
+        let start = dynamic.value(DT_SYMTAB)?;
+        let end = TABLES.into_iter().filter_map(|tag| dynamic.value(tag)).filter(|&it| it > start).min()?;
+        Self::new(
+            &image.layout,
+            dynamic.table(DT_SYMTAB)?.get(..(end - start) as usize)?,
+            dynamic.table(DT_STRTAB)?,
+        )
     }
 
-    fn new(image: &Image, symbols: &'a [u8], strings: &'a [u8]) -> Option<Self> {
-        let context = image.layout.context;
+    /// The same, but running on to the end of its segment, as for the loader. It serves to look up indexes.
+    pub(super) fn unbounded(dynamic: &Dynamic<'a>, layout: &Layout) -> Option<Self> {
+        Self::new(layout, dynamic.table(DT_SYMTAB)?, dynamic.table(DT_STRTAB)?)
+    }
+
+    fn new(layout: &Layout, symbols: &'a [u8], strings: &'a [u8]) -> Option<Self> {
+        let context = layout.context;
         let count = symbols.len() / Sym::size(context.container);
         Some(Self { symbols: Symtab::parse(symbols, 0, count, context).ok()?, strings })
     }
@@ -73,7 +75,7 @@ impl<'a> SymbolTable<'a> {
         let is_defined = |it: &Sym| it.st_type() == STT_FUNC && it.st_shndx != SHN_UNDEF as usize;
         let defined = paced(self.symbols.iter()).zip(0..).filter(move |(it, _)| is_defined(it));
         defined.map(|(it, index)| FunctionSymbol {
-            address: it.st_value,
+            address: ElfAddress(it.st_value),
             size: it.st_size,
             name: it.st_name as u32,
             index,
@@ -81,8 +83,10 @@ impl<'a> SymbolTable<'a> {
     }
 
     /// The name and the address of all that it defines, data too.
-    pub fn definitions(&self) -> impl Iterator<Item = (u32, u64)> {
-        paced(self.symbols.iter()).filter(|it| it.st_value != 0).map(|it| (it.st_name as u32, it.st_value))
+    pub fn definitions(&self) -> impl Iterator<Item = (u32, ElfAddress)> {
+        paced(self.symbols.iter())
+            .filter(|it| it.st_value != 0)
+            .map(|it| (it.st_name as u32, ElfAddress(it.st_value)))
     }
 
     /// How many symbols it has, of any kind.

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use memmap2::Mmap;
-use profiler_common::PAGE;
 use rustix::fs::{AtFlags, MemfdFlags, Mode, OFlags, StatxFlags, StatxTimestamp, memfd_create, statx};
+use rustix::param::page_size;
 
 use super::debug_file::{self, Links};
 use super::{Layout, limit_pages, pages, sigbus};
+use crate::address::ElfAddress;
 use crate::memory::{Hold, Part, Promise};
 use crate::target::{Root, Volume};
 
@@ -177,10 +178,9 @@ impl Image {
     /// be a job. False if its file system hangs.
     pub fn prefetch(self: &Arc<Self>) -> bool {
         let touch = |image: &Self| {
-            let parts =
-                image.layout.loads().filter_map(|it| image.layout.bytes_from(image.bytes(), it.p_vaddr));
+            let parts = image.layout.loads().filter_map(|it| image.bytes_from(ElfAddress(it.p_vaddr)));
             for chunk in parts.flat_map(|part| part.chunks(512 << 10)) {
-                chunk.iter().step_by(PAGE as usize).for_each(|byte| _ = std::hint::black_box(*byte));
+                chunk.iter().step_by(page_size()).for_each(|byte| _ = std::hint::black_box(*byte));
                 limit_pages();
             }
         };
@@ -190,6 +190,11 @@ impl Image {
     /// The whole file. Unless it is local, reading it may hang: see [`Image::read`].
     pub fn bytes(&self) -> &[u8] {
         &self.memory
+    }
+
+    /// The bytes from `address` to the end of its segment.
+    pub fn bytes_from(&self, address: ElfAddress) -> Option<&[u8]> {
+        self.layout.bytes_from(&self.memory, address)
     }
 
     /// The bytes of the section called `name`, as they are in the file.

@@ -2,7 +2,8 @@
 
 use std::io::{self, Read, Write};
 
-use goblin::elf::compression_header::ELFCOMPRESS_ZLIB;
+use goblin::container::Ctx;
+use goblin::elf::compression_header::{CompressionHeader, ELFCOMPRESS_ZLIB};
 
 use super::limit_pages;
 
@@ -28,13 +29,10 @@ impl<'a> Contents<'a> {
     }
 
     /// The contents of `section`, which begins with a compression header.
-    pub(super) fn compressed(section: &'a [u8], is_64_bit: bool) -> Option<Self> {
-        let method = u32::from_le_bytes(*section.first_chunk()?);
-        let (length, stored) = if is_64_bit {
-            (u64::from_le_bytes(*section.get(8..)?.first_chunk()?), section.get(24..)?)
-        } else {
-            (u32::from_le_bytes(*section.get(4..)?.first_chunk()?).into(), section.get(12..)?)
-        };
+    pub(super) fn compressed(section: &'a [u8], context: Ctx) -> Option<Self> {
+        let CompressionHeader { ch_type: method, ch_size: length, .. } =
+            CompressionHeader::parse(section, 0, context).ok()?;
+        let stored = section.get(CompressionHeader::size(context)..)?;
         // Room is made for what is claimed, at the cost of other files. What is cut here fails to be written.
         let ratio = if method == ELFCOMPRESS_ZSTD { ZSTD_RATIO } else { ZLIB_RATIO };
         let length = length.min((stored.len() as u64 + 1).saturating_mul(ratio));

@@ -10,6 +10,7 @@ use goblin::elf::sym::{STT_FUNC, STT_GNU_IFUNC};
 use goblin::elf::{Elf, ProgramHeader, SectionHeader, Symtab};
 
 use super::Contents;
+use crate::address::{Bias, ElfAddress, FileOffset};
 use crate::memory::{self, Promise};
 use crate::target::Mapping;
 
@@ -25,7 +26,7 @@ pub struct Section {
     /// Its name.
     pub name: Box<str>,
     /// Its address, if it is loaded.
-    pub address: u64,
+    pub address: ElfAddress,
     /// Its bytes in the file.
     pub range: Range<usize>,
     /// The size of its entries, if it is a table.
@@ -95,45 +96,45 @@ impl Layout {
 
     /// The address of the code at `offset` in the file. The two differ by an amount that each linker
     /// chooses for each segment.
-    pub fn address_of(&self, offset: u64) -> Option<u64> {
+    pub fn address_of(&self, FileOffset(offset): FileOffset) -> Option<ElfAddress> {
         let holds = |segment: &&ProgramHeader| {
             offset.checked_sub(segment.p_offset).is_some_and(|into| into < segment.p_filesz)
         };
         let segment = self.loads().filter(holds).max_by_key(|segment| segment.p_flags & PF_X)?;
-        segment.p_vaddr.checked_add(offset - segment.p_offset)
+        ElfAddress(segment.p_vaddr).checked_add(offset - segment.p_offset)
     }
 
     /// The offset in the file of `address`.
-    pub fn offset_of(&self, address: u64) -> Option<u64> {
+    pub fn offset_of(&self, address: ElfAddress) -> Option<FileOffset> {
         let segment = self.load_at(address)?;
-        segment.p_offset.checked_add(address.wrapping_sub(segment.p_vaddr))
+        FileOffset(segment.p_offset).checked_add(address.0 - segment.p_vaddr)
     }
 
     /// What the loader has added to the file's addresses, given that it has mapped some code as `mapping`.
-    pub fn bias(&self, mapping: &Mapping) -> u64 {
+    pub fn bias(&self, mapping: &Mapping) -> Bias {
         let is_mapped = |it: &&ProgramHeader| {
-            it.p_flags & PF_X != 0 && mapping.file_offset < it.p_offset.saturating_add(it.p_filesz)
+            it.p_flags & PF_X != 0 && mapping.file_offset.0 < it.p_offset.saturating_add(it.p_filesz)
         };
-        let shift = self.loads().find(is_mapped).map_or(0, |it| it.p_offset.wrapping_sub(it.p_vaddr));
-        mapping.start.wrapping_sub(mapping.file_offset).wrapping_add(shift)
+        let (address, offset) = self.loads().find(is_mapped).map_or((0, 0), |it| (it.p_vaddr, it.p_offset));
+        Bias::between(ElfAddress(address), mapping.address_of(FileOffset(offset)))
     }
 
-    fn load_at(&self, address: u64) -> Option<&ProgramHeader> {
+    fn load_at(&self, ElfAddress(address): ElfAddress) -> Option<&ProgramHeader> {
         self.loads()
             .find(|segment| address.checked_sub(segment.p_vaddr).is_some_and(|into| into < segment.p_filesz))
     }
 
     /// The address and the bytes of the segment that holds `address`, as far as the file has them.
-    pub fn segment_around<'a>(&self, bytes: &'a [u8], address: u64) -> Option<(u64, &'a [u8])> {
+    pub fn segment_around<'a>(&self, bytes: &'a [u8], address: ElfAddress) -> Option<(ElfAddress, &'a [u8])> {
         let segment = self.load_at(address)?;
         let rest = bytes.get(segment.p_offset as usize..)?;
-        Some((segment.p_vaddr, rest.get(..segment.p_filesz as usize).unwrap_or(rest)))
+        Some((ElfAddress(segment.p_vaddr), rest.get(..segment.p_filesz as usize).unwrap_or(rest)))
     }
 
     /// The bytes from `address` to the end of its segment.
-    pub fn bytes_from<'a>(&self, bytes: &'a [u8], address: u64) -> Option<&'a [u8]> {
+    pub fn bytes_from<'a>(&self, bytes: &'a [u8], address: ElfAddress) -> Option<&'a [u8]> {
         let (start, segment) = self.segment_around(bytes, address)?;
-        segment.get((address - start) as usize..)
+        segment.get(address.bytes_since(start) as usize..)
     }
 
     /// The contents of the section called `name`.
@@ -141,7 +142,7 @@ impl Layout {
         let section = self.section(name)?;
         let stored = bytes.get(section.range.clone())?;
         if section.compressed {
-            Contents::compressed(stored, self.is_64_bit())
+            Contents::compressed(stored, self.context)
         } else {
             Some(Contents::plain(stored))
         }
@@ -202,7 +203,7 @@ fn name_sections(bytes: &[u8], headers: &[SectionHeader], names: usize) -> Vec<S
         let name = rest[..rest.len().min(MAX_SECTION_NAME_BYTES)].split(|&byte| byte == 0).next()?;
         Some(Section {
             name: std::str::from_utf8(name).ok()?.into(),
-            address: header.sh_addr,
+            address: ElfAddress(header.sh_addr),
             range: range(header)?,
             entry_bytes: header.sh_entsize,
             compressed: header.sh_flags & u64::from(SHF_COMPRESSED) != 0,

@@ -1,6 +1,9 @@
 //! Reads ELF files. They come from targets, so any of them may be corrupt, or change while it is read.
 
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
 mod debug_file;
+mod dynamic;
 mod functions;
 mod image;
 mod imports;
@@ -10,6 +13,7 @@ mod pages;
 pub mod plt_stubs;
 mod sigbus;
 
+pub use arch::RELATIVE_RELOCATION;
 pub use functions::{FunctionSymbol, SymbolTable};
 pub use image::{Fingerprint, Identity, Image, Stamp, memory_file};
 pub use imports::{Import, RelocationTable, defines_function, imports};

@@ -4,7 +4,7 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use libc::{c_int, c_void, siginfo_t};
-use profiler_common::PAGE;
+use rustix::param::page_size;
 
 /// The latest pages that were replaced, and how many there have been.
 static PAGES: [AtomicUsize; 4096] = [const { AtomicUsize::new(0) }; 4096];
@@ -50,10 +50,10 @@ extern "C" fn replace_page(_: c_int, info: *mut siginfo_t, _: *mut c_void) {
     // SAFETY: the kernel passes a valid `siginfo_t`. BUS_ADRERR is raised only for a page of a file
     // mapping that has nothing behind it, so no data is replaced.
     unsafe {
-        let page = ((*info).si_addr() as u64 & !(PAGE - 1)) as *mut c_void;
+        let page = ((*info).si_addr() as u64 & !(page_size() as u64 - 1)) as *mut c_void;
         PAGES[COUNT.fetch_add(1, SeqCst) % PAGES.len()].store(page as usize, SeqCst);
         if (*info).si_code != libc::BUS_ADRERR
-            || libc::mmap(page, PAGE as usize, libc::PROT_READ, FLAGS, -1, 0) == libc::MAP_FAILED
+            || libc::mmap(page, page_size(), libc::PROT_READ, FLAGS, -1, 0) == libc::MAP_FAILED
         {
             libc::signal(libc::SIGBUS, libc::SIG_DFL);
             libc::raise(libc::SIGBUS);

@@ -9,6 +9,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
 use super::Target;
 use super::samples::{FLAGS, library};
+use crate::address::{ElfAddress, FileOffset};
 use crate::elf::{Image, SymbolTable, defines_function, imports, plt_stubs};
 use crate::model::{Binary, CodePart, RangeReading};
 use crate::runtime::has_own_tables;
@@ -36,9 +37,9 @@ pub fn tables() -> Target {
         for import in found.iter().take(32) {
             assert!(slots.insert(import.slot), "two imports share a slot");
             plt_stubs::stub_of_slot(&image, import.slot)
-                .inspect(|&stub| check_stub(&image, stub, import.slot));
+                .inspect(|&stub| check_stub(&image, stub.0, import.slot.0));
         }
-        for address in places(&image, 32).filter_map(|offset| layout.address_of(offset)) {
+        for address in places(&image, 32).filter_map(|offset| layout.address_of(FileOffset(offset))) {
             plt_stubs::slot_of_stub_at(&image, address);
             layout.offset_of(address);
         }
@@ -63,7 +64,7 @@ fn check_stub(image: &Image, stub: u64, slot: u64) {
         code.any(|segment| stub.wrapping_sub(segment.p_vaddr) < segment.p_filesz),
         "the stub is in no code"
     );
-    let bytes = image.layout.bytes_from(image.bytes(), stub).unwrap();
+    let bytes = image.bytes_from(ElfAddress(stub)).unwrap();
     let mut instructions = Decoder::with_ip(64, bytes, stub, DecoderOptions::NONE).into_iter();
     let jump = instructions.find(|it| it.flow_control() != FlowControl::Next).unwrap();
     assert_eq!((jump.flow_control(), jump.ip_rel_memory_address()), (FlowControl::IndirectBranch, slot));

@@ -8,6 +8,7 @@ use goblin::elf::section_header::SHF_COMPRESSED;
 use super::budget::within;
 use super::elf::places;
 use super::samples::{FLAGS, library};
+use crate::address::{ElfAddress, FileOffset};
 use crate::elf::{Image, Layout};
 use crate::model::Binary;
 use crate::symbols::Symbolizer;
@@ -27,7 +28,7 @@ fn segment_that_wraps_around_holds_nothing_before_its_start() {
     set(&mut file, P_OFFSET, 100);
     set(&mut file, P_FILESZ, u64::MAX);
     let layout = Layout::parse(&file).unwrap();
-    assert_eq!([98, 100].map(|offset| layout.address_of(offset)), [None, Some(0)]);
+    assert_eq!([98, 100].map(|offset| layout.address_of(FileOffset(offset))), [None, Some(ElfAddress(0))]);
 }
 
 /// Gives the section `name` a compression header.

@@ -5,13 +5,14 @@ use std::collections::HashMap;
 use super::Target;
 use super::elf::places;
 use super::samples::{FLAGS, library};
+use crate::address::FileOffset;
 use crate::elf::{Image, SymbolTable};
 use crate::model::Stop;
 use crate::trace::FrameId;
 use crate::unwind::arch::Register;
-use crate::unwind::instructions::{Code, Finding, Position, analyze};
+use crate::unwind::arch::instructions::{Code, Finding, analyze};
 use crate::unwind::rule::Rule;
-use crate::unwind::{CodeMap, Registers, Site, Stack, Tables, UserState, Verdict, walk};
+use crate::unwind::{CodeMap, Position, Registers, Site, Stack, Tables, UserState, Verdict, walk};
 
 const POSITIONS: [Position; 2] = [Position::Interrupted, Position::AfterCall];
 /// Stacks begin at a usual place, or where their addresses wrap around.
@@ -33,7 +34,7 @@ impl File {
     }
 
     fn rule(&mut self, offset: u64, position: Position) -> Option<Rule> {
-        let work_out = || self.tables.verdict(&self.image, offset, position);
+        let work_out = || self.tables.verdict(&self.image, FileOffset(offset), position);
         let verdict = self.known.entry((offset, position)).or_insert_with(work_out).clone()?;
         assert!(verdict.look_back <= 9);
         Some(verdict.rule)
@@ -76,7 +77,7 @@ pub fn cfi() -> Target {
         let mut has_rule = false;
         for (offset, base) in places(&file.image, 24).zip(BASES.into_iter().cycle()) {
             has_rule |=
-                matches!(file.rule(offset, Position::Interrupted), Some(Rule::Stated(_) | Rule::Inferred(_)));
+                matches!(file.rule(offset, Position::Interrupted), Some(Rule::Cfi(_) | Rule::Heuristic(_)));
             file.walk(offset, base, &[offset + 5; 16]);
         }
         has_rule
@@ -104,9 +105,9 @@ pub fn expressions() -> Target {
         let padded = expression.iter().chain([&NOP; 64]);
         bytes[start..start + 64].iter_mut().zip(padded).for_each(|(old, new)| *old = *new);
         // The word that the third seed loads leads up the stack. All others return into the function.
-        let mut words = [address + 2; 32];
+        let mut words = [address.0 + 2; 32];
         words[3] = BASES[0] + 64;
-        File::new(&bytes).unwrap().walk(address, BASES[0], &words) > 1
+        File::new(&bytes).unwrap().walk(address.0, BASES[0], &words) > 1
     })
 }
 

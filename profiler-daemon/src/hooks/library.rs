@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use goblin::elf::program_header::PF_X;
+use goblin::elf::program_header::{PF_X, ProgramHeader};
 
 use super::Hook;
-use super::instructions::{branches_to, in_prologue};
+use super::arch::{branches_to, in_prologue};
 use super::site::{Obstacle, Place, Site};
+use crate::address::{Bias, ElfAddress, ProcessAddress};
 use crate::elf::{Image, Import, RelocationTable, defines_function, imports, plt_stubs};
 use crate::model::Tid;
 use crate::modules::Locator;
@@ -33,7 +34,7 @@ pub struct Library {
     mapping: Mapping,
     image: Arc<Image>,
     /// What the loader added to the file's addresses.
-    bias: u64,
+    bias: Bias,
     /// Where its code is in the process.
     pub code: Range<u64>,
     /// Its imports of the hooked functions.
@@ -48,18 +49,15 @@ impl Library {
             mapping.ok_or_else(|| Obstacle::NotYet(format!("{HOOKED_LIBRARY} is no longer mapped")))?;
         let image = open(thread, &mapping)?;
         let segments = || image.layout.loads().filter(|segment| segment.p_flags & PF_X != 0);
-        let in_file = mapping.file_offset..mapping.file_offset.saturating_add(mapping.end - mapping.start);
+        let in_file = mapping.file_offset.0..mapping.offset_of(mapping.end).0;
         let no_code = || Obstacle::Never(format!("{HOOKED_LIBRARY} is not loaded as a library"));
-        let mapped = segments()
+        segments()
             .find(|it| it.p_offset < in_file.end && in_file.start < it.p_offset.saturating_add(it.p_filesz))
             .ok_or_else(no_code)?;
-        let bias = mapping
-            .start
-            .wrapping_sub(in_file.start)
-            .wrapping_add(mapped.p_offset)
-            .wrapping_sub(mapped.p_vaddr);
-        let start = segments().map(|it| bias.wrapping_add(it.p_vaddr)).min().ok_or_else(no_code)?;
-        let ends = segments().map(|it| bias.wrapping_add(it.p_vaddr).saturating_add(it.p_memsz));
+        let bias = image.layout.bias(&mapping);
+        let start_of = |segment: &ProgramHeader| bias.to_process(ElfAddress(segment.p_vaddr)).0;
+        let start = segments().map(start_of).min().ok_or_else(no_code)?;
+        let ends = segments().map(|it| start_of(it).saturating_add(it.p_memsz));
         let code = start..ends.fold(start, u64::max);
         Ok(Self { thread, mapping, imports: hooked_imports(&image), image: Arc::new(image), bias, code })
     }
@@ -77,13 +75,13 @@ impl Library {
     }
 
     /// The branches to the stub of `slot`. Unlike the function, they cost other libraries nothing.
-    fn callers(&self, slot: u64) -> Option<Site> {
+    fn callers(&self, slot: ElfAddress) -> Option<Site> {
         let branches =
             self.image.read(move |image| branches_to(image, plt_stubs::stub_of_slot(image, slot)?))??;
         let place = |address| {
             Some(Place {
                 offset: self.image.layout.offset_of(address)?,
-                address: self.bias.wrapping_add(address),
+                address: self.bias.to_process(address),
             })
         };
         let places = branches.into_iter().map(place).collect::<Option<_>>()?;
@@ -97,32 +95,34 @@ impl Library {
 
     /// The function that the slot of `import` leads to in the living process.
     fn follow(&self, import: &Import<'_>, hook: Hook) -> Result<Site, Obstacle> {
-        let read = |memory: &dyn RemoteMemory| memory.value(self.bias.wrapping_add(import.slot));
+        let read = |memory: &dyn RemoteMemory| memory.value(self.bias.to_process(import.slot).0);
         let address: u64 = LiveMemory::open(self.thread).and_then(|it| read(&it)).unwrap_or(0);
         let unfilled = || Obstacle::NotYet("the loader has not filled its GOT slot yet".into());
         // A lazy slot leads back into the library's PLT.
         if address == 0 || self.code.contains(&address) {
             return Err(unfilled());
         }
+        let address = ProcessAddress(address);
         let holds_it =
             |mapping: &Mapping| mapping.is_file() && (mapping.start..mapping.end).contains(&address);
         let mapping = mappings(self.thread)?.into_iter().find(holds_it).ok_or_else(unfilled)?;
         let image = open(self.thread, &mapping)?;
-        let offset = mapping.file_offset.wrapping_add(address - mapping.start);
+        let offset = mapping.offset_of(address);
         // The slot is the target's to write. Only the file's own word makes this an instruction's start.
         let is_function = |address| defines_function(image.bytes(), &image.layout, import.symbol, address);
         if !image.layout.address_of(offset).is_some_and(is_function) {
             let path = mapping.path.display();
             return Err(Obstacle::Never(format!("its GOT slot leads to some other code, in {path}")));
         }
-        let code = image.bytes().get(offset as usize..).unwrap_or_default();
+        let code = image.bytes().get(offset.0 as usize..).unwrap_or_default();
         let skipped = in_prologue(code, 0, hook).ok_or_else(|| {
             Obstacle::Never(format!(
                 "a probe in {} would leave a page in the process",
                 mapping.path.display()
             ))
         })?;
-        let places = vec![Place { offset: offset + skipped, address: address + skipped }];
+        let places =
+            vec![Place { offset: offset.wrapping_add(skipped), address: address.wrapping_add(skipped) }];
         Ok(Site { image: Arc::new(image), path: mapping.path, places, is_in_library: false })
     }
 }

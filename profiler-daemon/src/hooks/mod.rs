@@ -2,7 +2,8 @@
 //!
 //! Placing and removing a uprobe both block, so the work is done on threads of its own.
 
-mod instructions;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
 mod library;
 mod rate;
 mod site;

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Hook;
+use super::arch::BREAKPOINT;
+use crate::address::{FileOffset, ProcessAddress};
 use crate::capture::{Probe, Probes};
 use crate::elf::Image;
 use crate::model::Tid;
 use crate::target::{LiveMemory, PageSource, RemoteMemory};
 
-/// `int3`, which the kernel writes over the first byte of a probed instruction.
-const BREAKPOINT: u8 = 0xcc;
 /// How much of the file must be in the process's memory.
 const COMPARED_BYTES: usize = 8;
 
@@ -29,9 +29,9 @@ pub enum Obstacle {
 /// One instruction.
 pub(super) struct Place {
     /// Where it is in the file.
-    pub offset: u64,
+    pub offset: FileOffset,
     /// Where it is in the process.
-    pub address: u64,
+    pub address: ProcessAddress,
 }
 
 /// The branches to a function's PLT stub, or else an instruction at the function's start.
@@ -50,7 +50,7 @@ impl Site {
         let probe = |place: &Place| {
             self.first_byte(place, memory.as_ref())?;
             let probe = probes
-                .place(hook as usize, &self.image.handle_path(), place.offset, thread)
+                .place(hook as usize, &self.image.handle_path(), place.offset.0, thread)
                 .map_err(|error| Obstacle::Never(format!("{error:#}")))?;
             // The kernel accepts a probe on a file that the process does not map, such as overlayfs's copy.
             if self.first_byte(place, memory.as_ref())? != BREAKPOINT {
@@ -67,10 +67,10 @@ impl Site {
     /// The first byte at `place` in the process, provided that its code is the file's but for breakpoints.
     fn first_byte(&self, place: &Place, memory: Option<&LiveMemory>) -> Result<u8, Obstacle> {
         let mut live = [0; COMPARED_BYTES];
-        if memory.is_none_or(|it| it.read(place.address, &mut live, PageSource::Local) < COMPARED_BYTES) {
+        if memory.is_none_or(|it| it.read(place.address.0, &mut live, PageSource::Local) < COMPARED_BYTES) {
             return Err(Obstacle::NotYet("its code cannot be read from the process".into()));
         }
-        let stored = self.image.bytes().get(place.offset as usize..).and_then(<[u8]>::first_chunk);
+        let stored = self.image.bytes().get(place.offset.0 as usize..).and_then(<[u8]>::first_chunk);
         let is_same = |stored: &[u8; COMPARED_BYTES]| {
             live.iter().zip(stored).all(|(live, stored)| live == stored || *live == BREAKPOINT)
         };

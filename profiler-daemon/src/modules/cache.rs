@@ -114,7 +114,7 @@ impl Modules {
         }
         let module = if mmap.mapping.is_vdso() {
             // A 32-bit process has a different one, below 4 GiB.
-            self.vdso.clone().filter(|_| mmap.mapping.start > u64::from(u32::MAX))
+            self.vdso.clone().filter(|_| mmap.mapping.start.0 > u64::from(u32::MAX))
         } else {
             self.already_open(mmap).or_else(|| self.load(mmap, locator, now))
         };
@@ -294,8 +294,8 @@ fn is_mapped(module: &Rc<Module>) -> bool {
 fn own_vdso() -> Option<Rc<Module>> {
     let this = Tid(std::process::id());
     let mapping = proc::executable_mappings(this).into_iter().find(|mapping| mapping.is_vdso())?;
-    let mut bytes = vec![0; (mapping.end - mapping.start) as usize];
-    LiveMemory::open(this)?.read(mapping.start, &mut bytes, PageSource::Local);
+    let mut bytes = vec![0; mapping.length() as usize];
+    LiveMemory::open(this)?.read(mapping.start.0, &mut bytes, PageSource::Local);
     let mut image = Image::from_bytes(&bytes)?;
     image.find_debug_files(&mapping.path, || Locator::new(None, None).roots());
     let module = Module::new(

@@ -4,13 +4,13 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::{AddressRange, AddressSpace, GeneratedCode, Locator, Module, Modules};
+use crate::address::ProcessAddress;
 use crate::model::Stop;
 use crate::target::ProgramMemory;
 use crate::time::Monotonic;
 use crate::trace::{FrameId, UpdateBuffer};
-use crate::unwind::instructions::Position;
-use crate::unwind::rule::Offsets;
-use crate::unwind::{CodeMap, Site};
+use crate::unwind::arch::Offsets;
+use crate::unwind::{CodeMap, Position, Site};
 
 /// The update buffer during a walk, in which both the native unwinder and a runtime's define frames.
 pub type SharedUpdates<'a> = &'a RefCell<&'a mut UpdateBuffer>;
@@ -53,7 +53,7 @@ pub struct ProcessCode<'a> {
 
 impl<'a> ProcessCode<'a> {
     #[inline(never)]
-    fn enter_range(&mut self, address: u64) -> Option<&(&'a AddressRange, Option<Rc<Module>>)> {
+    fn enter_range(&mut self, address: ProcessAddress) -> Option<&(&'a AddressRange, Option<Rc<Module>>)> {
         let range = self.space.find(address)?;
         let mapping = &range.mmap.mapping;
         let has_module = mapping.inode.number != 0 || mapping.is_vdso();
@@ -66,11 +66,11 @@ impl<'a> ProcessCode<'a> {
         &mut self,
         range: &AddressRange,
         module: Option<&Rc<Module>>,
-        address: u64,
+        address: ProcessAddress,
         position: Position,
     ) -> Result<Site, Stop> {
         let (mmap, now) = (&range.mmap, self.now);
-        let offset = mmap.file_offset(address);
+        let offset = mmap.mapping.offset_of(address);
         if let Some(module) = module {
             if let Some(site) = module.read_site(offset, position, &mut self.updates.borrow_mut()) {
                 return site;
@@ -84,7 +84,8 @@ impl<'a> ProcessCode<'a> {
         let read = |start, length| self.memory.code(self.locator.thread, &mmap.mapping, start, length);
         let verdict = self.generated.verdict(read, range, address, position, now).ok_or(Stop::BadFrame)?;
         let inside = address.wrapping_sub(verdict.look_back);
-        let listed = self.names.as_ref().and_then(|it| it.frame(inside, now, &mut self.updates.borrow_mut()));
+        let listed =
+            self.names.as_ref().and_then(|it| it.frame(inside.0, now, &mut self.updates.borrow_mut()));
         let mut frame = self.generated_frame;
         if let Some(listed) = listed {
             frame = listed;
@@ -100,12 +101,14 @@ impl<'a> ProcessCode<'a> {
 impl CodeMap for ProcessCode<'_> {
     #[inline(always)]
     fn site(&mut self, address: u64, position: Position) -> Result<Site, Stop> {
+        let address = ProcessAddress(address);
         let (range, module) = match &self.latest {
             Some(latest) if (latest.0.start..latest.0.end).contains(&address) => latest,
             _ => self.enter_range(address).ok_or(Stop::NoFile)?,
         };
-        if let Some(site) =
-            module.as_ref().and_then(|module| module.cached_site(range.mmap.file_offset(address), position))
+        if let Some(site) = module
+            .as_ref()
+            .and_then(|module| module.cached_site(range.mmap.mapping.offset_of(address), position))
         {
             return site;
         }
@@ -114,12 +117,13 @@ impl CodeMap for ProcessCode<'_> {
     }
 
     #[inline(always)]
-    fn stated_site(&mut self, return_address: u64) -> Option<(FrameId, Offsets)> {
+    fn cfi_site(&mut self, return_address: u64) -> Option<(FrameId, Offsets)> {
+        let return_address = ProcessAddress(return_address);
         let (range, module) = match &self.latest {
             Some(latest) if (latest.0.start..latest.0.end).contains(&return_address) => latest,
             _ => self.enter_range(return_address)?,
         };
-        module.as_ref()?.stated_site(range.mmap.file_offset(return_address))
+        module.as_ref()?.cfi_site(range.mmap.mapping.offset_of(return_address))
     }
 
     #[inline]

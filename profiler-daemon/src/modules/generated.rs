@@ -5,11 +5,12 @@ use std::time::Duration;
 use hashbrown::HashMap;
 
 use super::space::AddressRange;
+use crate::address::ProcessAddress;
 use crate::model::Stop;
 use crate::time::Monotonic;
-use crate::unwind::Verdict;
-use crate::unwind::instructions::{Code, Position};
+use crate::unwind::arch::instructions::Code;
 use crate::unwind::rule::Rule;
+use crate::unwind::{Position, Verdict};
 
 /// Such code may be rewritten at any time, so a verdict is trusted only this long.
 const LIFETIME: Duration = Duration::from_secs(1);
@@ -31,7 +32,7 @@ impl GeneratedCode {
         &mut self,
         read: impl FnOnce(u64, usize) -> Vec<u8>,
         range: &AddressRange,
-        address: u64,
+        ProcessAddress(address): ProcessAddress,
         position: Position,
         now: Monotonic,
     ) -> Option<Verdict> {
@@ -47,8 +48,8 @@ impl GeneratedCode {
         if self.verdicts.len() >= BUDGET {
             return unknown(Stop::NoRule);
         }
-        let start = address.saturating_sub(BYTES_BEFORE).max(range.start);
-        let length = (address.saturating_add(BYTES_AFTER).min(range.end) - start) as usize;
+        let start = address.saturating_sub(BYTES_BEFORE).max(range.start.0);
+        let length = (address.saturating_add(BYTES_AFTER).min(range.end.0) - start) as usize;
         let bytes = read(start, length);
         let verdict = if start + bytes.len() as u64 > address {
             let code = Code { bytes: &bytes, address: start, function_starts: &[], data: &|_| None };

@@ -7,15 +7,16 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::{BuiltBy, CodeTables, TableReader, TableSite};
+use crate::address::FileOffset;
 use crate::elf::{Fingerprint, Image};
 use crate::memory::{Hold, Part, heap_growth};
 use crate::model::{Binary, Frame, FrameKind, Stop};
 use crate::target::Volume;
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Location, UnusedFrames, UpdateBuffer};
-use crate::unwind::instructions::Position;
-use crate::unwind::rule::{Offsets, Rule};
-use crate::unwind::{Site, Tables, Verdict};
+use crate::unwind::arch::Offsets;
+use crate::unwind::rule::Rule;
+use crate::unwind::{Position, Site, Tables, Verdict};
 
 /// A binary with what has been learned about it. That stays when its file is closed.
 pub struct Module {
@@ -56,7 +57,7 @@ struct Indexes {
 
 impl Indexes {
     /// The verdict, if it takes no look at the file.
-    fn known_verdict(&self, image: &Image, offset: u64, position: Position) -> Option<Verdict> {
+    fn known_verdict(&self, image: &Image, offset: FileOffset, position: Position) -> Option<Verdict> {
         let is_native_leaf = position == Position::Interrupted && matches!(self.own, Some(None));
         let rule = is_native_leaf.then(|| self.native.known_rule(&image.layout, offset))??;
         Some(Verdict { rule, look_back: 0 })
@@ -73,7 +74,7 @@ impl Indexes {
         &mut self,
         readers: &'static [TableReader],
         image: &Image,
-        offset: u64,
+        offset: FileOffset,
         position: Position,
     ) -> Option<(Verdict, Option<TableSite>)> {
         let own = self.own.get_or_insert_with(|| readers.iter().find_map(|it| Some((it, (it.find)(image)?))));
@@ -84,8 +85,8 @@ impl Indexes {
     }
 }
 
-fn site_key(offset: u64, position: Position) -> u64 {
-    offset << 1 | u64::from(matches!(position, Position::AfterCall))
+fn site_key(offset: FileOffset, position: Position) -> u64 {
+    offset.0 << 1 | u64::from(matches!(position, Position::AfterCall))
 }
 
 impl Module {
@@ -138,15 +139,15 @@ impl Module {
 
     /// The site at `offset`, if it has been asked for before.
     #[inline]
-    pub fn cached_site(&self, offset: u64, position: Position) -> Option<Result<Site, Stop>> {
+    pub fn cached_site(&self, offset: FileOffset, position: Position) -> Option<Result<Site, Stop>> {
         self.sites.borrow().get(&site_key(offset, position)).map(|site| site.clone().ok_or(Stop::BadFrame))
     }
 
     /// The same for a return address whose rule is of the commonest kind.
     #[inline(always)]
-    pub fn stated_site(&self, offset: u64) -> Option<(FrameId, Offsets)> {
+    pub fn cfi_site(&self, offset: FileOffset) -> Option<(FrameId, Offsets)> {
         match *self.sites.borrow().get(&site_key(offset, Position::AfterCall))? {
-            Some(Site { frame, rule: Rule::Stated(offsets) }) => Some((frame, offsets)),
+            Some(Site { frame, rule: Rule::Cfi(offsets) }) => Some((frame, offsets)),
             _ => None,
         }
     }
@@ -154,7 +155,7 @@ impl Module {
     /// Works out the site at `offset`. None if the file is closed, or has changed or hangs and is closed now.
     pub fn read_site(
         &self,
-        offset: u64,
+        offset: FileOffset,
         position: Position,
         updates: &mut UpdateBuffer,
     ) -> Option<Result<Site, Stop>> {
@@ -189,13 +190,13 @@ impl Module {
                     Location::Known(Frame {
                         kind,
                         binary,
-                        file_offset: offset,
+                        file_offset: offset.0,
                         functions,
                         named: true,
                         inlining_unknown,
                     })
                 }
-                None => Location::File { image, binary, offset },
+                None => Location::File { image, binary, offset: offset.0 },
             };
             Site { frame: updates.define(location), rule }
         });
@@ -205,11 +206,12 @@ impl Module {
     }
 
     /// The frame at `offset` of a module that stands in for a file that cannot be read.
-    pub fn nameless_frame(&self, offset: u64, updates: &mut UpdateBuffer) -> FrameId {
+    pub fn nameless_frame(&self, offset: FileOffset, updates: &mut UpdateBuffer) -> FrameId {
         let mut sites = self.sites.borrow_mut();
         let site =
             sites.entry(site_key(offset, Position::Interrupted)).or_default().get_or_insert_with(|| {
-                let frame = updates.define(Location::Known(Frame::unnamed(Arc::clone(&self.binary), offset)));
+                let frame =
+                    updates.define(Location::Known(Frame::unnamed(Arc::clone(&self.binary), offset.0)));
                 Site { frame, rule: Rule::Unknown(Stop::NoFile) }
             });
         let frame = site.frame;

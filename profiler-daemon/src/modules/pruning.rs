@@ -57,6 +57,7 @@ impl Pruning {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::address::{FileOffset, ProcessAddress};
     use crate::model::Tid;
     use crate::modules::MmapCall;
     use crate::target::{Inode, proc};
@@ -70,7 +71,16 @@ mod tests {
         // Nothing is mapped this low.
         let map = |space: &mut AddressSpace, start| {
             let (inode, path) = (Inode::default(), "gone".into());
-            space.map(MmapCall::new(Mapping { start, end: start + 1, file_offset: 0, inode, path }, None));
+            space.map(MmapCall::new(
+                Mapping {
+                    start: ProcessAddress(start),
+                    end: ProcessAddress(start + 1),
+                    file_offset: FileOffset(0),
+                    inode,
+                    path,
+                },
+                None,
+            ));
         };
         (0..1000).for_each(|start| map(space, start));
         pruning.prune(space, read, Monotonic::now());
@@ -80,7 +90,7 @@ mod tests {
 
         pruning.prune(space, read, Monotonic::now() + 2 * GRACE);
         assert_eq!(space.ranges().len(), real + 1);
-        assert!(space.find(7).is_some());
-        assert!(space.find(is_in_place as *const () as u64).is_some());
+        assert!(space.find(ProcessAddress(7)).is_some());
+        assert!(space.find(ProcessAddress(is_in_place as *const () as u64)).is_some());
     }
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use super::Module;
+use crate::address::ProcessAddress;
 use crate::target::Mapping;
 use crate::time::Monotonic;
 
@@ -34,18 +35,13 @@ impl MmapCall {
     pub fn new(mapping: Mapping, mapped_at: Option<SystemTime>) -> Rc<Self> {
         Rc::new(Self { mapping, mapped_at, binding: RefCell::default(), reopen_failed: Cell::default() })
     }
-
-    /// The offset in the file of `address`.
-    pub fn file_offset(&self, address: u64) -> u64 {
-        address.wrapping_sub(self.mapping.start).wrapping_add(self.mapping.file_offset)
-    }
 }
 
 /// The part of a mapping that is still in place.
 #[derive(Clone)]
 pub struct AddressRange {
-    pub start: u64,
-    pub end: u64,
+    pub start: ProcessAddress,
+    pub end: ProcessAddress,
     pub mmap: Rc<MmapCall>,
 }
 
@@ -67,7 +63,7 @@ impl AddressSpace {
     /// Adds a mapping, in place of whatever it overlaps.
     pub fn map(&mut self, mmap: Rc<MmapCall>) {
         let (start, end) = (mmap.mapping.start, mmap.mapping.end);
-        self.checksum = self.checksum.wrapping_mul(31).wrapping_add(end ^ mmap.mapping.inode.number);
+        self.checksum = self.checksum.wrapping_mul(31).wrapping_add(end.0 ^ mmap.mapping.inode.number);
         self.has_generated_code |= mmap.mapping.is_generated();
         let ranges = Rc::make_mut(&mut self.ranges);
         let first = ranges.partition_point(|range| range.end <= start);
@@ -107,7 +103,7 @@ impl AddressSpace {
     }
 
     /// The range that holds `address`.
-    pub fn find(&self, address: u64) -> Option<&AddressRange> {
+    pub fn find(&self, address: ProcessAddress) -> Option<&AddressRange> {
         self.ranges
             .get(self.ranges.partition_point(|range| range.end <= address))
             .filter(|range| range.start <= address)
@@ -117,18 +113,26 @@ impl AddressSpace {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::address::FileOffset;
     use crate::target::Inode;
 
     fn map(space: &mut AddressSpace, start: u64, end: u64, path: &str) {
         space.map(MmapCall::new(
-            Mapping { start, end, file_offset: 0x100, inode: Inode::default(), path: path.into() },
+            Mapping {
+                start: ProcessAddress(start),
+                end: ProcessAddress(end),
+                file_offset: FileOffset(0x100),
+                inode: Inode::default(),
+                path: path.into(),
+            },
             None,
         ));
     }
 
     fn at(space: &AddressSpace, address: u64) -> Option<(&str, u64)> {
+        let address = ProcessAddress(address);
         let mmap = &space.find(address)?.mmap;
-        Some((mmap.mapping.path.to_str()?, mmap.file_offset(address)))
+        Some((mmap.mapping.path.to_str()?, mmap.mapping.offset_of(address).0))
     }
 
     #[test]

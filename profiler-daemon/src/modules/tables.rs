@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::address::FileOffset;
 use crate::elf::Image;
 use crate::model::{Function, Language};
-use crate::unwind::Verdict;
-use crate::unwind::instructions::Position;
+use crate::unwind::{Position, Verdict};
 
 /// Finds one language's tables in a file.
 pub struct TableReader {
@@ -22,7 +22,7 @@ pub struct TableReader {
 /// The tables of one file. Each method gets the image that they were found in.
 pub trait CodeTables: Send {
     /// The site at `offset` in the file. None if the tables do not cover it, or it cannot be a return address.
-    fn site(&mut self, image: &Image, offset: u64, position: Position) -> Option<TableSite>;
+    fn site(&mut self, image: &Image, offset: FileOffset, position: Position) -> Option<TableSite>;
 
     /// Whether all of them can be read.
     fn is_complete(&self) -> bool;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::Throttled;
+use crate::target::mounts;
 use crate::time::Monotonic;
 use crate::trace::{ProcessKey, Throttling};
 
@@ -140,10 +141,7 @@ fn has_cpu(list: &str) -> bool {
 }
 
 fn find_mounts() -> Vec<Mount> {
-    let of = |process: &str, root: &str| {
-        let bytes = fs::read(format!("/proc/{process}/mountinfo")).unwrap_or_default();
-        parse_mounts(&String::from_utf8_lossy(&bytes), root)
-    };
+    let of = |process: &str, root: &str| parse_mounts(&mounts::read(process), root);
     let mut mounts = of("thread-self", "");
     // A container's own mounts show only its own cgroup. With the host's pids, process 1 has the node's.
     if !mounts.iter().any(|mount| mount.root == Path::new("/")) {
@@ -154,21 +152,16 @@ fn find_mounts() -> Vec<Mount> {
 }
 
 fn parse_mounts(mountinfo: &str, prefix: &str) -> Vec<Mount> {
-    let mount = |line: &str| {
-        let (place, kind) = line.split_once(" - ")?;
-        let is_v1 = match kind.split(' ').collect::<Vec<_>>()[..] {
-            ["cgroup", _, options] if has_cpu(options) => true,
-            ["cgroup2", ..] => false,
-            _ => return None,
-        };
-        let mut fields = place.split(' ').skip(3);
-        Some(Mount {
-            is_v1,
-            root: fields.next()?.into(),
-            folder: format!("{prefix}{}", fields.next()?).into(),
+    let has_limits =
+        |it: &mounts::Mount<'_>| it.kind == "cgroup2" || (it.kind == "cgroup" && has_cpu(it.options));
+    let mounts = mounts::parse(mountinfo).filter(has_limits);
+    mounts
+        .map(|it| Mount {
+            is_v1: it.kind == "cgroup",
+            root: it.root.into(),
+            folder: format!("{prefix}{}", it.point).into(),
         })
-    };
-    mountinfo.lines().filter_map(mount).collect()
+        .collect()
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use crate::address::ProcessAddress;
 use crate::hooks::is_hooked_library;
 use crate::model::{Pid, Stop, Tid};
 use crate::modules::{AddressSpace, MmapCall, Pruning};
@@ -77,8 +78,9 @@ impl Mappings {
     ) -> Result<(), Stop> {
         let is_this_program = |space: &AddressSpace| space.initial_sp.is_none_or(|sp| sp == user.initial_sp);
         // `mremap` goes unreported, and records may have been lost.
-        let is_doubtful =
-            self.is_stale || !is_this_program(&self.space) || self.space.find(user.registers.ip()).is_none();
+        let is_doubtful = self.is_stale
+            || !is_this_program(&self.space)
+            || self.space.find(ProcessAddress(user.registers.ip())).is_none();
         if let Some(tid) =
             thread.filter(|_| is_doubtful && self.read_at.is_none_or(|at| time - at > REREAD_AFTER))
         {

@@ -6,6 +6,7 @@ use hashbrown::HashMap;
 
 use super::sampling::{Moment, Sampler};
 use super::state::Process;
+use crate::address::ProcessAddress;
 use crate::capture::{CreateCall, RawSample};
 use crate::hooks::{Hook, is_hooked_library};
 use crate::model::{Frame, FrameKind, Stop, Tid};
@@ -52,7 +53,7 @@ impl PendingCalls {
         // The leaf is the function itself, or one that jumps to it, unless the probe is on a call. Only there
         // is the stack aligned.
         let is_on_call = sample.as_ref().and_then(|(_, sample)| sample.user.as_ref()).is_some_and(|user| {
-            let range = process.program.mappings.space.find(user.registers.ip());
+            let range = process.program.mappings.space.find(ProcessAddress(user.registers.ip()));
             user.registers.sp().is_multiple_of(16)
                 && range.is_some_and(|it| is_hooked_library(&it.mmap.mapping))
         });

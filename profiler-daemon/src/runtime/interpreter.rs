@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use profiler_common::{FrameWalker, InterpreterHint, LayoutWords, MAX_LINKS, Peek, chain_end};
 
 use super::{Memory, Shared};
+use crate::address::{Bias, ElfAddress, ProcessAddress};
 use crate::model::{Frame, FrameKind, Language};
 use crate::modules::NativeFrame;
 use crate::trace::{FrameGuard, FrameId};
@@ -61,9 +62,10 @@ pub struct NativeStack<'a> {
 
 impl NativeStack<'_> {
     /// The places of the frames that are in `code`, which the loader has moved by `bias`.
-    pub fn places_in(&self, code: &[Range<u64>], bias: u64) -> Vec<usize> {
-        let is_inside =
-            |frame: &NativeFrame| code.iter().any(|part| part.contains(&frame.ip.wrapping_sub(bias)));
+    pub fn places_in(&self, code: &[Range<ElfAddress>], bias: Bias) -> Vec<usize> {
+        let is_inside = |frame: &NativeFrame| {
+            code.iter().any(|part| part.contains(&bias.to_elf(ProcessAddress(frame.ip))))
+        };
         (0..self.frames.len()).filter(|&at| is_inside(&self.frames[at])).collect()
     }
 }

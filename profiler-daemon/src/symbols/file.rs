@@ -11,6 +11,7 @@ use super::index::Key;
 use super::shelf::Shelf;
 use super::tables::Tables;
 use super::{Texts, linkage};
+use crate::address::{ElfAddress, FileOffset};
 use crate::elf::Image;
 use crate::memory::{Hold, Part, Shed, heap_growth};
 use crate::model::{Binary, Function};
@@ -92,7 +93,7 @@ impl FileNames {
         texts: &mut Texts,
     ) -> Option<Arc<[Function]>> {
         self.image = Arc::downgrade(image);
-        let address = image.layout.address_of(offset)?;
+        let address = image.layout.address_of(FileOffset(offset))?.0;
         if self.tables.is_due() || self.dwarf.is_due() {
             let began = cpu_time();
             self.load_tables(image, binary, others)?;
@@ -150,13 +151,14 @@ impl FileNames {
 
     /// The offset at which the function around `offset` begins, by its unwind information.
     pub fn function_start(&mut self, image: &Arc<Image>, offset: u64) -> Option<u64> {
-        let (address, cfi) = (image.layout.address_of(offset)?, self.cfi.take().unwrap_or_default());
+        let (address, cfi) =
+            (image.layout.address_of(FileOffset(offset))?.0, self.cfi.take().unwrap_or_default());
         let held = std::mem::replace(&mut self.cfi_held, Hold::new(Part::Symbols, 0)).bytes();
         let ((start, growth), cfi) = image
             .read(move |image| (heap_growth(|| cfi.find(image, address).map(|it| it.function_start)), cfi))?;
         self.cfi = Some(cfi);
         self.cfi_held.set(held.saturating_add_signed(growth));
-        image.layout.offset_of(start?)
+        Some(image.layout.offset_of(ElfAddress(start?))?.0)
     }
 
     /// None if the file cannot be read now.

@@ -39,7 +39,7 @@ impl Index {
     pub fn new(table: &SymbolTable<'_>, base: u64) -> Self {
         let mut functions = Vec::with_capacity(table.count());
         functions.extend(table.functions().filter_map(|it| {
-            let start = it.address.checked_sub(base)?.try_into().ok()?;
+            let start = it.address.0.checked_sub(base)?.try_into().ok()?;
             Some(Entry { start, size: it.size.try_into().ok()?, index: it.index })
         }));
         functions.sort_unstable_by_key(|function| function.start);

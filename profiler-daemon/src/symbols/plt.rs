@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::demangle::demangle;
+use crate::address::ElfAddress;
 use crate::elf::{Image, imports};
 
 /// Where the names of one image's imports are in its file, by their GOT slots.
-pub struct Plt(HashMap<u64, Range<usize>>);
+pub struct Plt(HashMap<ElfAddress, Range<usize>>);
 
 impl Plt {
     pub fn new(image: &Image) -> Self {
@@ -19,7 +20,7 @@ impl Plt {
     }
 
     /// `function@plt`, for the stub that jumps through `slot`.
-    pub fn name(&self, image: &Image, slot: u64) -> Option<String> {
+    pub fn name(&self, image: &Image, slot: ElfAddress) -> Option<String> {
         let symbol = std::str::from_utf8(image.bytes().get(self.0.get(&slot)?.clone())?).ok()?;
         Some(format!("{}@plt", demangle(symbol.get(..symbol.floor_char_boundary(64 << 10))?)))
     }

@@ -8,6 +8,7 @@ use goblin::elf::program_header::PF_X;
 
 use super::demangle::demangle;
 use super::tables::{full_table, mini_debug_info};
+use crate::address::ElfAddress;
 use crate::elf::{Image, SymbolTable};
 use crate::model::{CodePart, Offsets, RangeReading};
 
@@ -42,7 +43,7 @@ fn read_tables(
     let tables = [SymbolTable::dynamic(image), full_table(mini.as_ref().map_or(image, |(mini, _)| mini))];
     let functions = tables.iter().flatten().flat_map(|table| {
         table.functions().take_while(move |_| is_in_time()).filter(|it| it.size > 0).filter_map(move |it| {
-            let start = image.layout.offset_of(it.address)?;
+            let start = image.layout.offset_of(it.address)?.0;
             Some((start..start.checked_add(it.size)?, table.name(it.name)?))
         })
     });
@@ -117,8 +118,11 @@ fn check_is_code(image: &Image, wanted: &Range<u64>) -> Result<(), String> {
     if code.iter().any(|segment| overlap(segment, wanted)) {
         return Ok(());
     }
-    let as_address =
-        image.layout.offset_of(wanted.start).filter(|it| code.iter().any(|code| code.contains(it)));
+    let as_address = image
+        .layout
+        .offset_of(ElfAddress(wanted.start))
+        .map(|it| it.0)
+        .filter(|it| code.iter().any(|code| code.contains(it)));
     let remedy = match as_address {
         Some(offset) => {
             format!("START is a file offset, and the address {:#x} is at {offset:#x}", wanted.start)

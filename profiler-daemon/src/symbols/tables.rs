@@ -9,6 +9,7 @@ use super::demangle::{demangle, is_mangled};
 use super::index::{Index, Key};
 use super::linkage::Local;
 use super::plt::Plt;
+use crate::address::ElfAddress;
 use crate::elf::{Image, SymbolTable, memory_file, plt_stubs, pour};
 use crate::memory::{self, Hold, Part, Promise};
 
@@ -95,7 +96,7 @@ impl Tables {
 
     /// `function@plt`, if `address` is in that function's stub.
     pub fn stub_name(&self, image: &Image, address: u64) -> Option<String> {
-        let slot = plt_stubs::slot_of_stub_at(image, address)?;
+        let slot = plt_stubs::slot_of_stub_at(image, ElfAddress(address))?;
         self.plt.get_or_init(|| Plt::new(image)).name(image, slot)
     }
 

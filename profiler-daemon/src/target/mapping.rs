@@ -4,6 +4,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use crate::address::{FileOffset, ProcessAddress};
+
 /// A file, as the kernel numbers it in a mapping. The numbers are reused once the file is deleted.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 pub struct Inode {
@@ -17,11 +19,11 @@ pub struct Inode {
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Mapping {
     /// Its first address.
-    pub start: u64,
+    pub start: ProcessAddress,
     /// The first address after it.
-    pub end: u64,
+    pub end: ProcessAddress,
     /// Where in the file it begins.
-    pub file_offset: u64,
+    pub file_offset: FileOffset,
     /// The file.
     pub inode: Inode,
     /// The file's path, or a name such as `[vdso]`.
@@ -35,10 +37,26 @@ impl Mapping {
         Path::new(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))
     }
 
+    /// Its length in bytes.
+    pub fn length(&self) -> u64 {
+        self.end.bytes_since(self.start)
+    }
+
+    /// The offset in the file of `address`.
+    #[inline]
+    pub fn offset_of(&self, address: ProcessAddress) -> FileOffset {
+        self.file_offset.wrapping_add(address.bytes_since(self.start))
+    }
+
+    /// Where the byte at `offset` in the file would be.
+    pub fn address_of(&self, offset: FileOffset) -> ProcessAddress {
+        self.start.wrapping_add(offset.bytes_since(self.file_offset))
+    }
+
     /// Whether `other` has the same file at the same place, be it in other ranges.
     pub fn is_same_load(&self, other: &Self) -> bool {
         // perf and `/proc` disagree about the device on some file systems.
-        let place = |it: &Self| (it.inode.number, it.start.wrapping_sub(it.file_offset));
+        let place = |it: &Self| (it.inode.number, it.address_of(FileOffset(0)));
         place(self) == place(other)
     }
 

@@ -1,4 +1,4 @@
-//! Tells which mount a file is on, and so whether holding it open could keep a volume from being unmounted.
+//! The mounts of a process, and which of them a file is on.
 
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -7,6 +7,38 @@ use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
 use super::Volume;
 use crate::model::Tid;
+
+/// A line of `mountinfo`.
+pub struct Mount<'a> {
+    /// Its file system's device.
+    pub device: u64,
+    /// The folder of that file system which it shows.
+    pub root: &'a str,
+    /// Where it shows that.
+    pub point: &'a str,
+    /// The type of the file system.
+    pub kind: &'a str,
+    /// The file system's options.
+    pub options: &'a str,
+}
+
+/// The `mountinfo` of `process`, which is a name in `/proc`. Empty if it cannot be read.
+pub fn read(process: &str) -> String {
+    String::from_utf8_lossy(&std::fs::read(format!("/proc/{process}/mountinfo")).unwrap_or_default())
+        .into_owned()
+}
+
+/// The mounts in the text of a `mountinfo`.
+pub fn parse(mountinfo: &str) -> impl Iterator<Item = Mount<'_>> {
+    mountinfo.lines().filter_map(|line| {
+        let (mount, file_system) = line.split_once(" - ")?;
+        let (mut mount, mut file_system) = (mount.split(' '), file_system.split(' '));
+        let (major, minor) = mount.nth(2)?.split_once(':')?;
+        let device = libc::makedev(major.parse().ok()?, minor.parse().ok()?);
+        let (root, point) = (mount.next()?, mount.next()?);
+        Some(Mount { device, root, point, kind: file_system.next()?, options: file_system.nth(1)? })
+    })
+}
 
 /// The mount of an open file.
 pub fn mount_of(file: impl AsFd) -> Option<u64> {

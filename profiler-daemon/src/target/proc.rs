@@ -14,6 +14,7 @@ use std::time::Duration;
 use profiler_common::Comm;
 
 use super::{Inode, Mapping, Volume};
+use crate::address::{FileOffset, ProcessAddress};
 use crate::model::{Pid, Tid, Uid, comm_bytes};
 
 /// The unit of times in `stat`: USER_HZ is 100 on every architecture that we run on.
@@ -200,9 +201,9 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
     let (file_offset, (major, minor), number) =
         (hex(text()?)?, text()?.split_once(':')?, text()?.parse().ok()?);
     Some(Mapping {
-        start: hex(start)?,
-        end: hex(end)?,
-        file_offset,
+        start: ProcessAddress(hex(start)?),
+        end: ProcessAddress(hex(end)?),
+        file_offset: FileOffset(file_offset),
         inode: Inode { device: libc::makedev(hex(major)? as u32, hex(minor)? as u32), number },
         path: unescape(fields.next().unwrap_or_default().trim_ascii_start()),
     })
@@ -253,7 +254,10 @@ mod tests {
                      5000-6000 rwxp 00000000 00:00 0 \n";
         let mappings = parse_maps(text);
         assert_eq!(mappings.len(), 2);
-        assert_eq!((mappings[0].start, mappings[0].end, mappings[0].file_offset), (0x2000, 0x3000, 0x1000));
+        assert_eq!(
+            (mappings[0].start.0, mappings[0].end.0, mappings[0].file_offset.0),
+            (0x2000, 0x3000, 0x1000)
+        );
         assert_eq!(mappings[0].inode, Inode { device: libc::makedev(0xfe, 1), number: 12 });
         assert_eq!(mappings[0].path.as_os_str().as_encoded_bytes(), b"/a b\n\xff (deleted)");
         assert_eq!(mappings[1].path, Path::new(""));

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use hashbrown::HashSet;
-use profiler_common::PAGE;
+use rustix::param::page_size;
 
 use crate::time::Monotonic;
 
@@ -32,7 +32,8 @@ impl Residency {
 
     /// Whether all `length` bytes at `address` are in memory. It takes the process's mmap lock, as a read does.
     pub fn holds(&self, address: u64, length: usize) -> bool {
-        let pages = address / PAGE..=address.saturating_add(length.max(1) as u64 - 1) / PAGE;
+        let page = page_size() as u64;
+        let pages = address / page..=address.saturating_add(length.max(1) as u64 - 1) / page;
         let ((since, known), now) = (&mut *self.known.borrow_mut(), Monotonic::now());
         if now - *since > TRUST_FOR || known.len() >= MAX_KNOWN {
             (*since, *known) = (now, HashSet::new());

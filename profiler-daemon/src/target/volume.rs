@@ -1,7 +1,7 @@
 //! Tells the file systems that depend on a server from those that do not, without touching either.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{LazyLock, Mutex};
@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::mounts::{self, Mount};
 use crate::model::Tid;
 use crate::sync::lock;
 use crate::time::Monotonic;
@@ -66,12 +67,9 @@ impl Volume {
         if let Some(&(volume, _)) = lock(&KNOWN).get(&device).filter(|(_, when)| now - *when < TRUST_FOR) {
             return volume;
         }
-        let mounts = |process: &str| {
-            String::from_utf8_lossy(&fs::read(format!("/proc/{process}/mountinfo")).unwrap_or_default())
-                .into_owned()
-        };
         let processes = threads.iter().flatten().map(Tid::to_string).chain(["self".into()]);
-        let found = processes.into_iter().find_map(|it| is_local(device, &mounts(&it), || mounts("1")));
+        let found =
+            processes.into_iter().find_map(|it| is_local(device, &mounts::read(&it), || mounts::read("1")));
         let volume =
             if found.unwrap_or(libc::major(device) != 0) { Self::Local } else { Self::Remote(device) };
         let mut known = lock(&KNOWN);
@@ -92,44 +90,24 @@ impl Volume {
     }
 }
 
-/// A line of `mountinfo`.
-struct Mount<'a> {
-    device: u64,
-    point: &'a str,
-    kind: &'a str,
-    options: &'a str,
-}
-
-fn parse(mountinfo: &str) -> impl Iterator<Item = Mount<'_>> {
-    mountinfo.lines().filter_map(|line| {
-        let (mount, file_system) = line.split_once(" - ")?;
-        let (mut mount, mut file_system) = (mount.split(' '), file_system.split(' '));
-        let (major, minor) = mount.nth(2)?.split_once(':')?;
-        let device = libc::makedev(major.parse().ok()?, minor.parse().ok()?);
-        Some(Mount { device, point: mount.nth(1)?, kind: file_system.next()?, options: file_system.nth(1)? })
-    })
-}
-
-impl Mount<'_> {
-    fn has_server(&self) -> bool {
-        let is_local =
-            libc::major(self.device) != 0 || self.kind == "overlay" || LOCAL_KINDS.contains(&self.kind);
-        !is_local || self.kind.starts_with("fuse")
-    }
+fn has_server(mount: &Mount<'_>) -> bool {
+    let is_local =
+        libc::major(mount.device) != 0 || mount.kind == "overlay" || LOCAL_KINDS.contains(&mount.kind);
+    !is_local || mount.kind.starts_with("fuse")
 }
 
 /// None if `mountinfo` lacks `device`. An overlay is as local as its layers, which are among the host's mounts.
 fn is_local(device: u64, mountinfo: &str, host: impl FnOnce() -> String) -> Option<bool> {
-    let mount = parse(mountinfo).find(|mount| mount.device == device)?;
+    let mount = mounts::parse(mountinfo).find(|mount| mount.device == device)?;
     if mount.kind != "overlay" {
-        return Some(!mount.has_server());
+        return Some(!has_server(&mount));
     }
     let host = host();
-    let host: Vec<Mount<'_>> = parse(&host).collect();
+    let host: Vec<Mount<'_>> = mounts::parse(&host).collect();
     let mut layers = mount.options.split([',', '=', ':']).filter(|word| word.starts_with('/'));
     Some(!layers.any(|layer| {
         let above = host.iter().filter(|mount| Path::new(layer).starts_with(mount.point));
-        above.max_by_key(|mount| mount.point.len()).is_some_and(Mount::has_server)
+        above.max_by_key(|mount| mount.point.len()).is_some_and(has_server)
     }))
 }
 

@@ -10,9 +10,10 @@ use gimli::{
 };
 use goblin::elf::program_header::PT_GNU_EH_FRAME;
 
-use super::arch::{CALLEE_SAVED, REGISTER_COUNT, Register};
+use super::arch::{CALLEE_SAVED, Offsets, REGISTER_COUNT, RETURN_ADDRESS_AT, Register, Saved};
 use super::expression::{Formula, GeneralRule};
-use super::rule::{Offsets, Rule, Saved};
+use super::rule::Rule;
+use crate::address::ElfAddress;
 use crate::elf::Image;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -50,7 +51,7 @@ impl Cfi {
     /// Static executables have no `.eh_frame_hdr`.
     fn find_in_bare_eh_frame(&self, image: &Image, address: u64) -> Option<Entry> {
         let section = EhFrame::new(image.section(".eh_frame")?, LittleEndian);
-        let bases = BaseAddresses::default().set_eh_frame(image.layout.section(".eh_frame")?.address);
+        let bases = BaseAddresses::default().set_eh_frame(image.layout.section(".eh_frame")?.address.0);
         search(&section, &bases, self.eh_frame.get_or_init(|| index(&section, &bases)), address)
     }
 
@@ -68,11 +69,11 @@ impl Cfi {
 }
 
 /// The addresses that share an entry of `.eh_frame` with `address`: a function, or one part of it.
-pub fn function_around(image: &Image, address: u64) -> Option<Range<u64>> {
+pub fn function_around(image: &Image, address: ElfAddress) -> Option<Range<ElfAddress>> {
     let table = HeaderTable::of(image)?;
-    let offset = table.offset_near(address)?.into();
+    let offset = table.offset_near(address.0)?.into();
     let entry = table.section.fde_from_offset(&table.bases, offset, EhFrame::cie_from_offset).ok()?;
-    let start = entry.initial_address();
+    let start = ElfAddress(entry.initial_address());
     Some(start..start.checked_add(entry.len())?).filter(|range| range.contains(&address))
 }
 
@@ -85,7 +86,7 @@ struct HeaderTable<'a> {
 
 impl<'a> HeaderTable<'a> {
     fn of(image: &'a Image) -> Option<Self> {
-        let bytes_from = |address| image.layout.bytes_from(image.bytes(), address);
+        let bytes_from = |address| image.bytes_from(ElfAddress(address));
         let address = image.layout.segment(PT_GNU_EH_FRAME)?.p_vaddr;
         let bases = BaseAddresses::default().set_eh_frame_hdr(address);
         let header = EhFrameHdr::new(bytes_from(address)?, LittleEndian).parse(&bases, 8).ok()?;
@@ -148,7 +149,7 @@ fn evaluate<'a, S: UnwindSection<Bytes<'a>>>(
     let rule = match row.register(gimli::X86_64::RA)? {
         RegisterRule::Undefined => Rule::Root,
         _ => match offsets(row) {
-            Some(offsets) => Rule::Stated(offsets),
+            Some(offsets) => Rule::Cfi(offsets),
             None => Rule::General(Arc::new(general(row, section)?)),
         },
     };
@@ -167,7 +168,9 @@ fn rule_of(row: &UnwindTableRow<usize>, register: Register) -> Option<RegisterRu
 /// The row in its common form, if it has one.
 fn offsets(row: &UnwindTableRow<usize>) -> Option<Offsets> {
     let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
-    if rule_of(row, Register::IP) != Some(RegisterRule::Offset(-8)) || rule_of(row, Register::SP).is_some() {
+    if rule_of(row, Register::IP) != Some(RegisterRule::Offset(RETURN_ADDRESS_AT))
+        || rule_of(row, Register::SP).is_some()
+    {
         return None;
     }
     let mut saved = [Saved::Unchanged; CALLEE_SAVED.len()];

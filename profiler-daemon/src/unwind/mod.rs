@@ -2,14 +2,12 @@
 //!
 //! [`walk`] is a pure function of a sample and a [`CodeMap`], so a recorded sample replays anywhere.
 
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 pub mod arch;
 mod buffers;
 mod cfi;
-mod climb;
 mod expression;
-pub mod instructions;
 mod registers;
-mod rows;
 pub mod rule;
 mod sample;
 mod stack;
@@ -19,7 +17,7 @@ mod walk;
 
 pub use buffers::Buffers;
 pub use cfi::{Cfi, function_around};
-pub use registers::Registers;
+pub use registers::{Position, Registers};
 pub use sample::{Attachment, TopSource, UserState};
 pub use stack::{Stack, Window};
 pub use switch::Switch;

@@ -2,6 +2,15 @@
 
 use super::arch::{CALLEE_SAVED, REGISTER_COUNT, Register};
 
+/// How a thread stands at an address.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Position {
+    /// It is about to execute the instruction there.
+    Interrupted,
+    /// The address is a return address: a call just before it is in progress.
+    AfterCall,
+}
+
 /// Register values, of which fewer are known with each step away from the leaf.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Registers {
@@ -46,7 +55,7 @@ impl Registers {
     pub fn return_with_frame_pointer(&mut self, ip: u64, sp: u64, bp: u64) {
         self.known = 0;
         self.return_to(ip, sp);
-        self.set(Register::BP, Some(bp));
+        self.set(Register::FP, Some(bp));
     }
 
     /// Moves to a caller that resumes at `ip` with `sp`. Only callee-saved registers stay known.

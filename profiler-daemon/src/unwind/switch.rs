@@ -5,8 +5,7 @@ use std::ops::ControlFlow;
 use profiler_common::saved;
 
 use super::arch::Register;
-use super::instructions::Position;
-use super::{Cursor, Registers, UserState};
+use super::{Cursor, Position, Registers, UserState};
 use crate::model::Stop;
 
 /// What is special about a frame of such a runtime.
@@ -70,7 +69,7 @@ impl Switches {
         let (caller_sp, ip) = match switch {
             Switch::Top => return Ok(ControlFlow::Break(())),
             Switch::Growth if self.is_scheduling => return Ok(ControlFlow::Break(())),
-            Switch::Spawn if cursor.registers.get(Register::SI) == Some(sp) => {
+            Switch::Spawn if cursor.registers.get(Register::SECOND_ARGUMENT) == Some(sp) => {
                 return Ok(ControlFlow::Break(()));
             }
             Switch::Lost => return Err(Stop::NoRule),
@@ -106,7 +105,7 @@ mod tests {
         let caller = |new_stack: u64| {
             let mut cursor = Cursor { registers: Registers::default(), position: Position::Interrupted };
             cursor.registers.return_to(0x40_0000, 0x1000);
-            cursor.registers.set(Register::SI, Some(new_stack));
+            cursor.registers.set(Register::SECOND_ARGUMENT, Some(new_stack));
             let flow = Switches::new(&sample).leave(Switch::Spawn, 8, &mut cursor, &sample);
             flow.map(|flow| flow.is_continue().then(|| cursor.registers.ip()))
         };

@@ -2,11 +2,12 @@
 
 use std::cell::{OnceCell, RefCell};
 
-use super::arch::{SIGNAL_RETURN, SIGNAL_RETURN_STEPS};
+use super::Position;
+use super::arch::instructions::{Code, Finding, analyze, call_before};
+use super::arch::{Rows, SIGNAL_RETURN, SIGNAL_RETURN_STEPS};
 use super::cfi::Cfi;
-use super::instructions::{Code, Finding, Position, analyze, call_before};
-use super::rows::Rows;
 use super::rule::Rule;
+use crate::address::{ElfAddress, FileOffset};
 use crate::elf::{Image, Layout};
 use crate::model::Stop;
 
@@ -51,7 +52,7 @@ impl Verdict {
         let rule = match cfi(address.wrapping_sub(look_back)) {
             Some(entry) => entry.rule,
             None => match infer() {
-                Some(Finding::Frame(offsets)) => Rule::Inferred(offsets),
+                Some(Finding::Frame(offsets)) => Rule::Heuristic(offsets),
                 Some(Finding::Root) => Rule::Root,
                 None => Rule::Unknown(Stop::NoRule),
             },
@@ -70,8 +71,8 @@ pub struct Tables {
 
 impl Tables {
     /// The rule for a frame that is interrupted at `offset`, if that takes no look at the file.
-    pub fn known_rule(&self, layout: &Layout, offset: u64) -> Option<Rule> {
-        self.rows.borrow().get(layout.address_of(offset)?).map(Rule::Stated)
+    pub fn known_rule(&self, layout: &Layout, offset: FileOffset) -> Option<Rule> {
+        self.rows.borrow().get(layout.address_of(offset)?.0).map(Rule::Cfi)
     }
 
     /// Forgets what [`Tables::known_rule`] knows.
@@ -81,7 +82,7 @@ impl Tables {
 
     /// The verdict on the code at `offset` in `image`, which must be the same in every call.
     /// None if it is meant as a return address and cannot be one.
-    pub fn verdict(&self, image: &Image, offset: u64, position: Position) -> Option<Verdict> {
+    pub fn verdict(&self, image: &Image, offset: FileOffset, position: Position) -> Option<Verdict> {
         let (layout, file) = (&image.layout, image.bytes());
         // A call may be the last instruction of its segment.
         let back = u64::from(matches!(position, Position::AfterCall));
@@ -91,9 +92,9 @@ impl Tables {
         else {
             return (back == 0).then_some(Verdict { rule: Rule::Unknown(Stop::NoRule), look_back: 0 });
         };
-        let address = inside.checked_add(back)?;
-        let data = |address| layout.bytes_from(file, address);
-        let code = Code { bytes, address: start, function_starts: &[], data: &data };
+        let address = inside.checked_add(back)?.0;
+        let data = |address| layout.bytes_from(file, ElfAddress(address));
+        let code = Code { bytes, address: start.0, function_starts: &[], data: &data };
         let infer =
             || analyze(&Code { function_starts: self.function_starts(image), ..code }, address, position);
         if position == Position::AfterCall {

@@ -2,12 +2,10 @@
 
 use std::ops::ControlFlow;
 
-use super::arch::{CLONE_CALLS, Register, UCONTEXT_OFFSETS};
-use super::climb::climb;
-use super::instructions::Position;
-use super::rule::{Offsets, Rule};
+use super::arch::{CLONE_CALLS, Offsets, Register, UCONTEXT_OFFSETS, fast_path};
+use super::rule::Rule;
 use super::switch::Switches;
-use super::{Registers, Stack, UserState};
+use super::{Position, Registers, Stack, UserState};
 use crate::model::Stop;
 use crate::trace::FrameId;
 
@@ -37,8 +35,8 @@ pub trait CodeMap {
     /// Whether `address` might be a return address.
     fn may_follow_call(&mut self, address: u64) -> bool;
 
-    /// The site at `return_address`, if it is known already and has a [`Rule::Stated`]. This only saves time.
-    fn stated_site(&mut self, _return_address: u64) -> Option<(FrameId, Offsets)> {
+    /// The site at `return_address`, if it is known already and has a [`Rule::Cfi`]. This only saves time.
+    fn cfi_site(&mut self, _return_address: u64) -> Option<(FrameId, Offsets)> {
         None
     }
 
@@ -87,7 +85,7 @@ pub fn walk(
     let cursor = Cursor { registers: sample.registers, position: Position::Interrupted };
     let mut has_resumed = false;
     let mut native =
-        Native { sample, cursor, switches: Switches::new(sample), signal_frames: 0, was_stated: false };
+        Native { sample, cursor, switches: Switches::new(sample), signal_frames: 0, was_cfi: false };
     // A rule can keep its return address in a register, and so climb for ever without reading the stack.
     let steps = sample.stack.bytes() / 8 + SPARE_STEPS;
     for _ in 0..steps {
@@ -96,14 +94,14 @@ pub fn walk(
         }
         let outcome = match &mut runtime {
             Some(runtime) if runtime.owns(native.cursor.registers.ip()) => {
-                native.was_stated = false;
+                native.was_cfi = false;
                 runtime.step(&mut native.cursor, frames).map(ControlFlow::Continue)
             }
             _ => native.step(code, frames),
         };
-        if outcome == Ok(ControlFlow::Continue(())) && native.was_stated {
+        if outcome == Ok(ControlFlow::Continue(())) && native.was_cfi {
             let is_native = |address| runtime.as_ref().is_none_or(|runtime| !runtime.owns(address));
-            climb(sample, &mut native.cursor.registers, code, is_native, frames);
+            fast_path(sample, &mut native.cursor.registers, code, is_native, frames);
         }
         match outcome {
             Ok(ControlFlow::Continue(())) => {}
@@ -128,7 +126,7 @@ struct Native<'a> {
     switches: Switches,
     signal_frames: u32,
     /// Whether CFI led to the present frame.
-    was_stated: bool,
+    was_cfi: bool,
 }
 
 impl Native<'_> {
@@ -146,12 +144,12 @@ impl Native<'_> {
             .site(registers.ip(), *position)
             .map_err(|stop| if is_interrupted { stop } else { Stop::BadFrame })?;
         // After a guess, a function's first address is more likely a stray pointer.
-        if matches!(site.rule, Rule::FiberRoot) && !self.was_stated {
+        if matches!(site.rule, Rule::FiberRoot) && !self.was_cfi {
             return Err(Stop::BadFrame);
         }
         code.note_frame(frames.len(), registers.ip(), sp);
         frames.push(site.frame);
-        self.was_stated = matches!(site.rule, Rule::Stated(_) | Rule::General(_));
+        self.was_cfi = matches!(site.rule, Rule::Cfi(_) | Rule::General(_));
         // `vfork` keeps its return address in a register, so its frame is empty.
         let check = |caller_sp: u64| {
             if caller_sp > sp || (caller_sp == sp && is_interrupted) { Ok(()) } else { Err(Stop::BadFrame) }
@@ -166,7 +164,7 @@ impl Native<'_> {
             rule if is_interrupted && self.signal_frames == 0 && is_new_thread(sample, rule) => {
                 return Ok(ControlFlow::Break(None));
             }
-            Rule::Stated(offsets) | Rule::Inferred(offsets) => {
+            Rule::Cfi(offsets) | Rule::Heuristic(offsets) => {
                 let caller @ (_, cfa) = offsets.caller(registers, stack)?;
                 check(cfa)?;
                 offsets.leave(caller, registers, stack);
@@ -201,9 +199,9 @@ impl Native<'_> {
 /// Whether the thread is on its way out of the `clone` that made it, on a stack that is still empty.
 /// The C libraries have no CFI there, because parent and child share the code.
 fn is_new_thread(sample: &UserState, rule: &Rule) -> bool {
-    matches!(rule, Rule::Inferred(_) | Rule::Unknown(_))
+    matches!(rule, Rule::Heuristic(_) | Rule::Unknown(_))
         && sample.system_call.is_some_and(|number| CLONE_CALLS.contains(&number))
-        && sample.registers.get(Register::AX) == Some(0)
+        && sample.registers.get(Register::RESULT) == Some(0)
 }
 
 /// In a prologue, or in code that keeps no frame pointer, the register still points to some earlier
@@ -211,7 +209,7 @@ fn is_new_thread(sample: &UserState, rule: &Rule) -> bool {
 /// addresses below it, so it is followed only if there is none.
 #[inline(never)]
 fn leave_by_frame_pointer(registers: &mut Registers, stack: &Stack, code: &mut impl CodeMap) -> Option<()> {
-    let (sp, bp) = (registers.sp(), registers.get(Register::BP)?);
+    let (sp, bp) = (registers.sp(), registers.get(Register::FP)?);
     if bp.checked_sub(sp)? > MAX_FRAME_POINTER_DISTANCE || bp % 8 != 0 {
         return None;
     }
@@ -227,7 +225,7 @@ fn leave_by_frame_pointer(registers: &mut Registers, stack: &Stack, code: &mut i
     let caller_sp = bp.checked_add(16)?;
     *registers = Registers::default();
     registers.return_to(return_address, caller_sp);
-    registers.set(Register::BP, Some(saved_bp));
+    registers.set(Register::FP, Some(saved_bp));
     Some(())
 }
 

@@ -6,9 +6,9 @@ use gimli::{BaseAddresses, CfaRule, CieOrFde, EhFrame, LittleEndian, RegisterRul
 use goblin::elf::Elf;
 use goblin::elf::program_header::PT_LOAD;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
-use profiler_daemon::unwind::arch::{CALLEE_SAVED, Register};
-use profiler_daemon::unwind::instructions::{Code, Finding, Position, analyze};
-use profiler_daemon::unwind::rule::{Offsets, Saved};
+use profiler_daemon::unwind::Position;
+use profiler_daemon::unwind::arch::instructions::{Code, Finding, analyze};
+use profiler_daemon::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
 
 /// A place to analyze.
 #[derive(Clone, Copy)]

@@ -16,8 +16,8 @@ const NO_CFI: &str = "-fno-asynchronous-unwind-tables -fno-unwind-tables";
 type Place<'a> = (&'a str, u64);
 
 fn true_place(mappings: &[Mapping], address: u64) -> Place<'_> {
-    let mapping = mappings.iter().find(|it| (it.start..it.end).contains(&address)).expect("mapped code");
-    (mapping.path.to_str().expect("UTF-8"), address - mapping.start + mapping.file_offset)
+    let mapping = mappings.iter().find(|it| (it.start.0..it.end.0).contains(&address)).expect("mapped code");
+    (mapping.path.to_str().expect("UTF-8"), address - mapping.start.0 + mapping.file_offset.0)
 }
 
 fn place(frame: &Frame) -> Place<'_> {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::address::FileOffset;
 use crate::elf::{Image, SymbolTable};
 
 /// How many frames from its root a worker has reached its pool's code. `std::thread` takes the most.
@@ -43,10 +44,10 @@ fn has_name(path: &Path, parts: &[&str]) -> bool {
 }
 
 /// Whether `offset` in `image` is in a function that only workers run.
-pub fn is_pool_function(image: &Image, offset: u64) -> bool {
+pub fn is_pool_function(image: &Image, offset: FileOffset) -> bool {
     let Some(address) = image.layout.address_of(offset) else { return false };
     std::iter::once(image).chain(image.debug.as_deref()).filter_map(SymbolTable::full).any(|table| {
-        let around = table.functions().filter(|it| address.wrapping_sub(it.address) < it.size);
+        let around = table.functions().filter(|it| address.bytes_since(it.address) < it.size);
         around
             .filter_map(|it| table.name(it.name))
             .any(|name| POOL_FUNCTIONS.iter().any(|it| name.contains(it)))

@@ -44,7 +44,7 @@ impl LabelTable {
             let image = cx.open(mmap).and_then(|module| module.image());
             is_certain &= image.is_some() || !may_publish(&mmap.mapping);
             let layout = &image?.layout;
-            Some(layout.section(BOARD_SECTION)?.address.wrapping_add(layout.bias(&mmap.mapping)))
+            Some(layout.bias(&mmap.mapping).to_process(layout.section(BOARD_SECTION)?.address).0)
         });
         self.examined = (is_certain || address.is_some()).then(|| space.version());
         if let Some(address) = address.filter(|&address| self.address.replace(address) != Some(address)) {

@@ -5,6 +5,7 @@
 use hashbrown::{HashMap, HashSet};
 
 use super::kokkos;
+use crate::address::ProcessAddress;
 use crate::model::Tid;
 use crate::modules::NativeFrame;
 use crate::runtime::Context;
@@ -42,7 +43,7 @@ impl Workers {
         let space = cx.space;
         let outer = frames.iter().rev().take(kokkos::OUTER_FRAMES);
         let mut outer = outer
-            .filter_map(|frame| Some((frame.ip, &space.find(frame.ip)?.mmap)))
+            .filter_map(|frame| Some((frame.ip, &space.find(ProcessAddress(frame.ip))?.mmap)))
             .filter(|(_, mmap)| !kokkos::is_thread_library(mmap.mapping.original_path()))
             .peekable();
         if self.addresses.len() >= MAX_ENTRIES {
@@ -54,7 +55,7 @@ impl Workers {
             || outer.any(|(ip, mmap)| {
                 *self.addresses.entry(ip).or_insert_with(|| {
                     // A call may be its function's last instruction.
-                    let offset = mmap.file_offset(ip).wrapping_sub(1);
+                    let offset = mmap.mapping.offset_of(ProcessAddress(ip)).wrapping_sub(1);
                     let image = cx.open(mmap).and_then(|module| module.image());
                     image.and_then(|it| it.read(move |it| kokkos::is_pool_function(it, offset))) == Some(true)
                 })

@@ -5,16 +5,17 @@ use std::sync::Arc;
 
 use profiler_common::runtime::go::GoLayout;
 
-use super::assembly::{self, Pointer};
+use super::arch::{self, Pointer};
 use super::module_data;
 use super::pclntab::{Format, Function, Line, Places, Tables};
+use crate::address::{ElfAddress, FileOffset};
 use crate::elf::Image;
 use crate::model::{self, Stop};
 use crate::modules::{CodeTables, TableSite};
-use crate::unwind::arch::{CALLEE_SAVED, Register, SIGNAL_RETURN};
-use crate::unwind::instructions::{Position, call_before};
-use crate::unwind::rule::{Offsets, Rule, Saved};
-use crate::unwind::{Switch, Verdict};
+use crate::unwind::arch::SIGNAL_RETURN;
+use crate::unwind::arch::instructions::call_before;
+use crate::unwind::rule::Rule;
+use crate::unwind::{Position, Switch, Verdict};
 
 /// What holds for a whole Go binary.
 #[derive(Clone, Copy, Debug)]
@@ -43,11 +44,9 @@ impl Binary {
         // A wrapper for the other calling convention has the same name.
         let code = |name: &[u8]| {
             let mut functions = tables.first_functions();
-            image
-                .layout
-                .bytes_from(image.bytes(), functions.find(|it| it.writes_sp && it.name == name)?.entry)
+            image.bytes_from(ElfAddress(functions.find(|it| it.writes_sp && it.name == name)?.entry))
         };
-        let layout = || assembly::layout(code(b"runtime.systemstack")?, code(b"runtime.nanotime1")?);
+        let layout = || arch::layout(code(b"runtime.systemstack")?, code(b"runtime.nanotime1")?);
         let releases = if tables.format == Format::Go118 { "1.18 or 1.19" } else { "1.20 or later" };
         let program = Program { releases, layout: layout(), has_inlining: places.function_data.is_some() };
         Some(Self { program, places, texts: HashSet::new() })
@@ -64,11 +63,11 @@ impl Binary {
 }
 
 impl CodeTables for Binary {
-    fn site(&mut self, image: &Image, offset: u64, position: Position) -> Option<TableSite> {
+    fn site(&mut self, image: &Image, offset: FileOffset, position: Position) -> Option<TableSite> {
         let tables = Tables::new(image, self.places)?;
         let back = u64::from(position == Position::AfterCall);
-        let address = image.layout.address_of(offset.checked_sub(back)?)?.checked_add(back)?;
-        let code_from = |address| image.layout.bytes_from(image.bytes(), address).unwrap_or_default();
+        let address = image.layout.address_of(offset.wrapping_sub(back))?.checked_add(back)?.0;
+        let code_from = |address| image.bytes_from(ElfAddress(address)).unwrap_or_default();
         let look_back = if code_from(address).starts_with(&SIGNAL_RETURN) { 0 } else { back };
 
         let inside = address - look_back;
@@ -84,7 +83,7 @@ impl CodeTables for Binary {
         } else if let Ok(frame_bytes) = u32::try_from(i64::from(frame_size) + 8) {
             match switch(&tables, &function, code, address) {
                 Some(switch) => Rule::Switch(switch, frame_bytes),
-                None => Rule::Stated(offsets(&function, frame_bytes.try_into().ok()?, position)),
+                None => Rule::Cfi(arch::offsets(&function, frame_bytes.try_into().ok()?, position)),
             }
         } else {
             Rule::Unknown(Stop::NoRule)
@@ -127,7 +126,7 @@ fn switch(tables: &Tables<'_>, function: &Function<'_>, code: &[u8], address: u6
         };
     }
     let frame_size = |address| tables.frame_size(function, address);
-    let Some(state) = assembly::state_at(code, function.entry, address, frame_size) else {
+    let Some(state) = arch::state_at(code, function.entry, address, frame_size) else {
         return Some(Switch::Lost);
     };
     Some(match (state.pointer, name) {
@@ -139,15 +138,4 @@ fn switch(tables: &Tables<'_>, function: &Function<'_>, code: &[u8], address: u6
         (Pointer::Foreign, b"mcall" | b"clone") => Switch::Top,
         _ => state.slot.map(Switch::Slot).or(state.register().map(Switch::Register)).unwrap_or(Switch::Lost),
     })
-}
-
-/// Go's functions preserve no register, but for the one through which C calls them.
-fn offsets(function: &Function<'_>, frame_bytes: i32, position: Position) -> Offsets {
-    let mut saved = [Saved::Lost; CALLEE_SAVED.len()];
-    if function.name == b"crosscall2" && position == Position::AfterCall {
-        // Three arguments are at the stack pointer, and the registers above them.
-        let at = |offset: i32| (offset - frame_bytes).try_into().map_or(Saved::Lost, Saved::At);
-        saved = [at(24), Saved::At(-16), at(32), at(40), at(48), at(56)];
-    }
-    Offsets { base: Register::SP, offset: frame_bytes, saved }
 }

@@ -1,10 +1,11 @@
 //! Go's tables, as a target for fuzzing.
 
 use super::Binary;
+use crate::address::FileOffset;
 use crate::elf::Image;
 use crate::fuzz::Target;
 use crate::modules::CodeTables;
-use crate::unwind::instructions::Position;
+use crate::unwind::Position;
 
 /// Each function of the seed: `mov rax, fs:[-8]; mov r12, rsp; and rsp, -16; call rax; mov rsp, r12; ret`.
 const CODE: &[u8; 22] =
@@ -52,7 +53,7 @@ pub fn tables() -> Target {
         let mut has_inlined = false;
         for offset in (TEXT..TEXT + 80).chain([0, u64::MAX]) {
             for position in [Position::Interrupted, Position::AfterCall] {
-                let Some(site) = binary.site(&image, offset, position) else { continue };
+                let Some(site) = binary.site(&image, FileOffset(offset), position) else { continue };
                 assert!(!site.functions.is_empty() && site.functions.iter().all(|it| !it.name.is_empty()));
                 has_inlined |= site.functions.len() > 1;
             }

@@ -3,7 +3,8 @@
 //! All of that belongs to the binary, so Go's frames are sites like any native ones. What belongs to a thread
 //! travels with its samples, and `unwind` follows that between the stacks.
 
-mod assembly;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
 mod binary;
 #[cfg(test)]
 pub(super) mod fuzz;

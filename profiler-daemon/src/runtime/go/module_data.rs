@@ -5,6 +5,7 @@ use std::ops::Range;
 use goblin::elf::program_header::PF_W;
 
 use super::pclntab::{Format, Places, Tables};
+use crate::address::ElfAddress;
 use crate::elf::{Image, limit_pages};
 use crate::runtime::static_data::{pointer_at, relocations, word_at};
 
@@ -35,32 +36,36 @@ pub fn locate(image: &Image) -> Option<Places> {
     let by_search = search(image, 0, |word| Format::of(word).is_some());
     by_section.chain(by_search).take(MAX_CANDIDATES).find_map(|header| {
         let by_relocation = relocations(image).filter(|&(_, value)| value == header).map(|(at, _)| at);
-        let modules = search(image, PF_W, move |word| word == header).chain(by_relocation);
+        let modules = search(image, PF_W, move |word| word == header.0).chain(by_relocation);
         modules.take(MAX_CANDIDATES).find_map(|module| confirm(image, header, module))
     })
 }
 
 /// The places that the `moduledata` at `module` gives, if they agree with the tables at `header`.
-fn confirm(image: &Image, header: u64, module: u64) -> Option<Places> {
+fn confirm(image: &Image, header: ElfAddress, module: ElfAddress) -> Option<Places> {
     let field = |index: u64| pointer_at(image, module.checked_add(index * 8)?);
-    let places = Places { header, text: field(TEXT)?, function_data: None };
+    let places = Places { header: header.0, text: field(TEXT)?.0, function_data: None };
     let names = header.checked_add(word_at(image, header.checked_add(32)?)?)?;
-    if field(FUNCTION_NAMES)? != names || field(FIRST_PC)? != Tables::new(image, places)?.entry(0)? {
+    if field(FUNCTION_NAMES)? != names || field(FIRST_PC)?.0 != Tables::new(image, places)?.entry(0)? {
         return None;
     }
     let mut candidates =
-        FUNCTION_DATA.filter_map(field).map(|it| Places { function_data: Some(it), ..places });
+        FUNCTION_DATA.filter_map(field).map(|it| Places { function_data: Some(it.0), ..places });
     let is_right =
         |&it: &Places| Tables::new(image, it).is_some_and(|tables| tables.has_sound_inline_trees());
     Some(candidates.find(is_right).unwrap_or(places))
 }
 
 /// The addresses of the aligned words that are `wanted`, in the segments that have `flags`.
-fn search(image: &Image, flags: u32, wanted: impl Fn(u64) -> bool + Copy) -> impl Iterator<Item = u64> {
+fn search(
+    image: &Image,
+    flags: u32,
+    wanted: impl Fn(u64) -> bool + Copy,
+) -> impl Iterator<Item = ElfAddress> {
     let segments = image.layout.loads().filter(move |segment| segment.p_flags & flags == flags);
     let chunks = segments.filter_map(|segment| {
-        let start = segment.p_vaddr.checked_next_multiple_of(8)?;
-        let chunks = image.layout.bytes_from(image.bytes(), start)?.chunks(CHUNK_BYTES).enumerate();
+        let start = ElfAddress(segment.p_vaddr.checked_next_multiple_of(8)?);
+        let chunks = image.bytes_from(start)?.chunks(CHUNK_BYTES).enumerate();
         Some(chunks.map(move |(index, chunk)| (start.wrapping_add((index * CHUNK_BYTES) as u64), chunk)))
     });
     chunks.flatten().take(SEARCH_CHUNKS).flat_map(move |(start, chunk)| {

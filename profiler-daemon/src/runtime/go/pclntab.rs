@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use crate::address::ElfAddress;
 use crate::elf::Image;
 
 /// The most entries of value tables that one [`Tables`] decodes.
@@ -120,7 +121,7 @@ fn varint(bytes: &mut &[u8]) -> Option<u32> {
 
 impl<'a> Tables<'a> {
     pub fn new(image: &'a Image, places: Places) -> Option<Self> {
-        let from = |address| image.layout.bytes_from(image.bytes(), address);
+        let from = |address| image.bytes_from(ElfAddress(address));
         let all = from(places.header)?;
         let word = |index: usize| Some(u64::from_le_bytes(*all.get(index * 8..)?.first_chunk()?));
         let part = |index: usize| all.get(word(index)? as usize..word(index + 1)? as usize);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::jvm::Attach;
 use super::vm_structs::Library;
 use super::{Jvm, Walker};
+use crate::address::Bias;
 use crate::elf::Image;
 use crate::modules::MmapCall;
 use crate::runtime::doctor::{Findings, Subject};
@@ -28,7 +29,7 @@ const BLANK: &str = "its tables are empty, or in an unknown form";
 pub fn examine(image: &Image) -> Verdict {
     if !image.layout.is_64_bit() {
         Verdict::Unsupported("it is not 64-bit code".into())
-    } else if (Library { image, bias: 0 }).table_symbols().contains_key("Structs") {
+    } else if (Library { image, bias: Bias::default() }).table_symbols().contains_key("Structs") {
         Verdict::Supported(Arc::new(Libjvm))
     } else {
         Verdict::Unsupported("it is not HotSpot, since it does not export gHotSpotVMStructs".into())

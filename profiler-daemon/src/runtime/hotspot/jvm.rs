@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
+use super::arch::interpreter::Interpreter;
 use super::code_cache::CodeCache;
 use super::heap::Flags;
-use super::interpreter::Interpreter;
 use super::layout::Layout;
 use super::lookup::KnownBlob;
 use super::method::{self, Methods};
@@ -18,6 +18,7 @@ use super::stubs::Stubs;
 use super::threads::Threads;
 use super::unloading::Unloading;
 use super::vm_structs::{Library, VmStructs};
+use crate::address::ElfAddress;
 use crate::elf::Image;
 use crate::model::{Frame, FrameKind, Pid};
 use crate::runtime::{Memory, ThreadClues, ThreadFacts};
@@ -149,7 +150,7 @@ impl Jvm {
         let call_stub_return = vm.memory.word(vm.layout.call_stub_return, 0)?;
         // The segment with the zero-initialised data need not be the last: patchelf adds one.
         let data = library.image.layout.loads().max_by_key(|it| it.p_memsz.saturating_sub(it.p_filesz))?;
-        let address = |offset: u64| library.bias.wrapping_add(data.p_vaddr).wrapping_add(offset);
+        let address = |offset: u64| library.bias.to_process(ElfAddress(data.p_vaddr)).wrapping_add(offset).0;
         let unloading = Unloading::new(structs, flags, vm.layout.release, pid, &vm.memory);
         let mut marker = |frame| guards.define(frame, updates);
         Some(Box::new(Self {

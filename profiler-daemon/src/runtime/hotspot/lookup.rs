@@ -4,16 +4,17 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::arch::compiled;
+use super::arch::interpreter::{Interpreter, Stage};
 use super::blob::{Blob, Kind, Nmethod};
-use super::interpreter::{Interpreter, Stage};
 use super::method::Spot;
 use super::scopes::PcDescs;
-use super::site::{Frames, Site, Way, by_frame_pointer, frameless};
+use super::site::{Frames, Site, UnwindRule, by_frame_pointer, frameless};
 use super::unloading::{Freed, Proof, Witness};
-use super::{Walker, compiled, stubs};
+use super::{Walker, arch, stubs};
 use crate::model::{Frame, FrameKind};
 use crate::time::Monotonic;
-use crate::unwind::instructions::Position;
+use crate::unwind::Position;
 
 /// A blob is read again this often even if the VM seems to have freed nothing.
 const RECHECK_AFTER: Duration = Duration::from_secs(2);
@@ -141,15 +142,17 @@ impl Walker<'_> {
     }
 
     fn work_out(&mut self, blob: &Blob, address: u64, position: Position) -> Option<Finding> {
-        let (frames, ways) = match &blob.kind {
+        let (frames, rules) = match &blob.kind {
             Kind::Compiled(nmethod) => return self.in_compiled(blob, nmethod, address, position),
             Kind::Interpreter => return Some(self.in_interpreter(address)),
             Kind::Stub(name) => return self.in_stub(blob, name, address, position),
             Kind::Dispatch(_) if position == Position::AfterCall => return None,
-            Kind::Dispatch(name) => (self.stub(name), vec![Way::Offsets(frameless())]),
-            Kind::Adapter(name) => (self.stub(name), stubs::adapter_ways(address, position, &self.jvm.vm)?),
+            Kind::Dispatch(name) => (self.stub(name), vec![UnwindRule::Offsets(frameless())]),
+            Kind::Adapter(name) => {
+                (self.stub(name), arch::stubs::adapter_rules(address, position, &self.jvm.vm)?)
+            }
         };
-        Some(Finding::Lasting(Site { frames, ways }))
+        Some(Finding::Lasting(Site { frames, rules }))
     }
 
     fn in_interpreter(&mut self, address: u64) -> Finding {
@@ -157,13 +160,13 @@ impl Walker<'_> {
         if jvm.interpreter.is_none() {
             jvm.interpreter = Interpreter::read(&jvm.vm);
         }
-        let framed = || Site { frames: Frames::Interpreted, ways: vec![Way::Interpreter] };
+        let framed = || Site { frames: Frames::Interpreted, rules: vec![UnwindRule::Interpreter] };
         Finding::Lasting(
             match jvm.interpreter.as_ref().and_then(|interpreter| interpreter.stage(address, &jvm.vm)) {
                 None => return Finding::Makeshift(framed()),
                 Some(Stage::Framed) => framed(),
-                Some(Stage::Entering(way)) => Site { frames: Frames::Entering, ways: vec![way] },
-                Some(Stage::Frameless(way)) => Site { frames: self.stub("interpreter"), ways: vec![way] },
+                Some(Stage::Entering(rule)) => Site { frames: Frames::Entering, rules: vec![rule] },
+                Some(Stage::Frameless(rule)) => Site { frames: self.stub("interpreter"), rules: vec![rule] },
             },
         )
     }
@@ -179,22 +182,22 @@ impl Walker<'_> {
         let is_named = listed.is_some() || !is_routine;
         let name = listed.map_or(blob_name, |(_, name)| name).to_owned();
         let site = if is_return && address == jvm.call_stub_return {
-            Site { frames: self.stub("call_stub"), ways: vec![Way::Offsets(by_frame_pointer())] }
+            Site { frames: self.stub("call_stub"), rules: vec![UnwindRule::Offsets(by_frame_pointer())] }
         } else if is_return
             && is_routine
             && jvm.vm.layout.release >= 19
-            && stubs::continuation_entry_offset(address, &jvm.vm).is_some()
+            && arch::stubs::continuation_entry_offset(address, &jvm.vm).is_some()
         {
-            Site { frames: Frames::ReturnBarrier, ways: vec![Way::Carrier] }
+            Site { frames: Frames::ReturnBarrier, rules: vec![UnwindRule::Carrier] }
         } else if stubs::is_continuation(&name) {
-            Site { frames: self.stub(&name), ways: vec![Way::Carrier] }
+            Site { frames: self.stub(&name), rules: vec![UnwindRule::Carrier] }
         } else {
-            let ways = jvm.stubs.ways(blob, address, position, &jvm.vm)?;
+            let rules = jvm.stubs.rules(blob, address, position, &jvm.vm)?;
             match self.stub(&name) {
                 Frames::Stub(guard) if DEOPTIMIZING_BLOBS.contains(&blob_name) => {
-                    Site { frames: Frames::Deoptimizing(guard), ways }
+                    Site { frames: Frames::Deoptimizing(guard), rules }
                 }
-                frames => Site { frames, ways },
+                frames => Site { frames, rules },
             }
         };
         let may_get_name =
@@ -214,14 +217,14 @@ impl Walker<'_> {
         {
             return Some(Finding::Lasting(Site {
                 frames: Frames::Deoptimized(nmethod.original_pc_slot),
-                ways: Vec::new(),
+                rules: Vec::new(),
             }));
         }
         let offset = address.checked_sub(blob.code)?;
         let read = PcDescs::read(nmethod, vm).and_then(|descs| {
-            let (ways, is_at_edge) = match position {
+            let (rules, is_at_edge) = match position {
                 Position::Interrupted => {
-                    compiled::interrupted(blob, nmethod, address, vm).map(|it| (it.ways, it.is_at_edge))?
+                    compiled::interrupted(blob, nmethod, address, vm).map(|it| (it.rules, it.is_at_edge))?
                 }
                 Position::AfterCall => {
                     let leaf_ways = compiled::after_leaf_call(blob, nmethod, address, vm)?;
@@ -235,7 +238,7 @@ impl Walker<'_> {
                 }
             };
             Some((
-                ways,
+                rules,
                 if is_at_edge {
                     Some(vec![(nmethod.method, Spot::Edge)])
                 } else {
@@ -243,22 +246,22 @@ impl Walker<'_> {
                 },
             ))
         });
-        let Some((ways, methods)) = read else {
+        let Some((rules, methods)) = read else {
             // The JVM has exited. A physical frame is all that is left, and only a leaf can do without more.
             let frames = if position == Position::Interrupted {
                 self.java_frames(&[(nmethod.method, Spot::Unknown)])
             } else {
                 None
             };
-            let ways = vec![compiled::whole_frame(blob, 0)];
-            return Some(Finding::Makeshift(Site { frames: frames.unwrap_or(Frames::Unknown), ways }));
+            let rules = vec![compiled::whole_frame(blob, 0)];
+            return Some(Finding::Makeshift(Site { frames: frames.unwrap_or(Frames::Unknown), rules }));
         };
-        if ways.is_empty() {
+        if rules.is_empty() {
             return None;
         }
         Some(match methods.and_then(|methods| self.java_frames(&methods)) {
-            Some(frames) => Finding::Lasting(Site { frames, ways }),
-            None => Finding::Makeshift(Site { frames: Frames::Unknown, ways }),
+            Some(frames) => Finding::Lasting(Site { frames, rules }),
+            None => Finding::Makeshift(Site { frames: Frames::Unknown, rules }),
         })
     }
 

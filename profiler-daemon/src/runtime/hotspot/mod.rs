@@ -3,22 +3,21 @@
 //! The VM describes its own structures in tables that it exports for debuggers. `docs/java.md` tells how
 //! a frame is read from them, and how a name is confirmed.
 
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+mod arch;
 mod blob;
-mod climb;
 mod code_cache;
-mod compiled;
+mod fast_path;
 #[cfg(test)]
 pub(super) mod fuzz;
 mod heap;
 mod instance;
-mod interpreter;
 mod jvm;
 mod launcher;
 mod layout;
 mod lookup;
 mod method;
 mod names;
-mod outlook;
 mod redefinition;
 mod scopes;
 mod site;

@@ -2,17 +2,16 @@
 
 use std::rc::Rc;
 
+use super::arch::look_ahead::Value;
 use super::method::Method;
-use super::outlook::Value;
 use crate::trace::{FrameGuard, FrameId};
-use crate::unwind::arch::{CALLEE_SAVED, Register};
-use crate::unwind::rule::{Offsets, Saved};
+use crate::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
 
 /// One address, as a return address or as an interrupted one.
 pub struct Site {
     pub frames: Frames,
     /// Likeliest first. The first that leads to a possible caller is taken.
-    pub ways: Vec<Way>,
+    pub rules: Vec<UnwindRule>,
 }
 
 /// The frames at a site.
@@ -37,7 +36,7 @@ pub enum Frames {
 
 /// A way from a frame to its caller.
 #[derive(Clone, Copy, Debug)]
-pub enum Way {
+pub enum UnwindRule {
     /// A frame that compiled code made. Its caller's stack pointer is a multiple of 16.
     Aligned(Offsets),
     Offsets(Offsets),
@@ -50,17 +49,17 @@ pub enum Way {
     Carrier,
 }
 
-impl Way {
+impl UnwindRule {
     /// The way out of a frame that has not yet changed the frame pointer, or has restored it.
     pub fn traced(return_address: Value, sp: Value) -> Self {
-        Self::Traced([return_address, sp, Value::Sum(Register::BP, 0)], None)
+        Self::Traced([return_address, sp, Value::Sum(Register::FP, 0)], None)
     }
 }
 
 /// `CFA = base + offset`. Java code preserves no register but the frame pointer.
 pub fn frame(base: Register, offset: i64, frame_pointer: Saved) -> Offsets {
     let saved =
-        CALLEE_SAVED.map(|register| if register == Register::BP { frame_pointer } else { Saved::Lost });
+        CALLEE_SAVED.map(|register| if register == Register::FP { frame_pointer } else { Saved::Lost });
     Offsets { base, offset: offset.clamp(i32::MIN.into(), i32::MAX.into()) as i32, saved }
 }
 
@@ -74,5 +73,5 @@ pub fn frameless() -> Offsets {
 
 /// The frame was made by `push rbp; mov rbp, rsp`.
 pub fn by_frame_pointer() -> Offsets {
-    frame(Register::BP, 16, PUSHED)
+    frame(Register::FP, 16, PUSHED)
 }

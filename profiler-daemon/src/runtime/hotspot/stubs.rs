@@ -6,24 +6,23 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use super::arch;
+use super::arch::compiled::whole_frame;
+use super::arch::look_ahead::LookAhead;
+use super::arch::stubs::traced_rule;
 use super::blob::Blob;
 use super::code_cache::CodeCache;
-use super::compiled::whole_frame;
 use super::jvm::Reader;
-use super::outlook::{End, Outlook};
-use super::site::{Way, frame, frameless};
+use super::site::UnwindRule;
 use crate::time::Monotonic;
-use crate::unwind::arch::Register;
-use crate::unwind::instructions::{Code, Finding, Position, analyze, call_before};
-use crate::unwind::rule::Saved;
+use crate::unwind::Position;
+use crate::unwind::arch::instructions::{Code, Finding, analyze, call_before};
 
 const MAX_STUBS: usize = 2048;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 const MAX_SEARCHES: u32 = 3;
 /// Stubs jump into each other, so this much is read on either side of an address.
 const WINDOW: u64 = 16 << 10;
-/// `mov rsp, [r15 + offset]`, with which a return barrier goes back to the thread's continuation entry.
-const LOAD_CONTINUATION_ENTRY: [u8; 3] = [0x49, 0x8b, 0xa7];
 
 /// The stub routines.
 pub struct Stubs {
@@ -83,7 +82,7 @@ impl Stubs {
             all.sort_by_key(|(range, _)| range.start);
             let mut continuations = all.iter().filter(|(_, name)| is_continuation(name));
             self.continuation_entry =
-                continuations.find_map(|(range, _)| continuation_entry_offset(range.start, vm));
+                continuations.find_map(|(range, _)| arch::stubs::continuation_entry_offset(range.start, vm));
             self.all = all;
         }
     }
@@ -109,7 +108,13 @@ impl Stubs {
 
     /// The ways out of a stub at `address`. None if the code cannot be read, or if it is meant as a return
     /// address and no call ends there.
-    pub fn ways(&self, blob: &Blob, address: u64, position: Position, vm: &Reader) -> Option<Vec<Way>> {
+    pub fn rules(
+        &self,
+        blob: &Blob,
+        address: u64,
+        position: Position,
+        vm: &Reader,
+    ) -> Option<Vec<UnwindRule>> {
         let start = address.saturating_sub(WINDOW).max(blob.code);
         let bytes = vm
             .memory
@@ -126,30 +131,20 @@ impl Stubs {
             address,
             position,
         ) {
-            Some(Finding::Frame(offsets)) => Some(Way::Offsets(offsets)),
+            Some(Finding::Frame(offsets)) => Some(UnwindRule::Offsets(offsets)),
             _ => None,
         };
         // A stated size holds at the calls that can stop at a safepoint, and perhaps nowhere else.
         let stated = (blob.frame_bytes != 0).then(|| whole_frame(blob, 0));
-        let ways =
+        let rules =
             if is_return { [stated, inferred] } else { [inferred, stated.filter(|_| inferred.is_none())] };
         Some(
-            ways.into_iter()
-                .chain([traced_way(&Outlook::far(&bytes, (address - start) as usize))])
+            rules
+                .into_iter()
+                .chain([traced_rule(&LookAhead::far(&bytes, (address - start) as usize))])
                 .flatten()
                 .collect(),
         )
-    }
-}
-
-/// For stubs that align the stack in ways of their own, or hand an exception on instead of returning.
-fn traced_way(outlook: &Outlook) -> Option<Way> {
-    let (sp, bp) = (outlook.get(Register::SP), outlook.get(Register::BP));
-    match outlook.end {
-        End::Return => Some(Way::Traced([outlook.top()?, sp.plus(8)?, bp], outlook.saved_sp)),
-        // An exception handler gets the address that the exception comes back to in rdx.
-        End::JumpTo(_) => Some(Way::Traced([outlook.get(Register::DX), sp, bp], outlook.saved_sp)),
-        _ => None,
     }
 }
 
@@ -165,26 +160,4 @@ fn descriptor(address: u64, cache: &CodeCache, vm: &Reader) -> Option<(u64, u64,
 /// Whether a stub thaws the frames of a virtual thread.
 pub fn is_continuation(name: &str) -> bool {
     name.starts_with("Cont ") || name.starts_with("cont_")
-}
-
-/// The offset of `JavaThread::_cont_entry`, if a return barrier begins at `address`.
-pub fn continuation_entry_offset(address: u64, vm: &Reader) -> Option<u64> {
-    let code = vm.memory.record(address, 7)?;
-    code.0.starts_with(&LOAD_CONTINUATION_ENTRY).then(|| code.integer(3, 4))?
-}
-
-/// The ways out of an adapter at `address`. None if the code cannot be read.
-pub fn adapter_ways(address: u64, position: Position, vm: &Reader) -> Option<Vec<Way>> {
-    if position == Position::AfterCall {
-        // Its one call has the VM patch the caller, with the stack pointer kept in r13.
-        return Some(vec![Way::Aligned(frame(Register::R13, 8, Saved::Unchanged))]);
-    }
-    let outlook = Outlook::new(&Some(vm.memory.some_bytes(address, 1024)).filter(|code| !code.is_empty())?);
-    // By the time it jumps on, the return address is on top and the caller's stack pointer is in r13.
-    let traced = outlook.top().filter(|_| matches!(outlook.end, End::JumpTo(_) | End::Jump));
-    let traced = traced.map(|top| Way::traced(top, outlook.get(Register::R13)));
-    let untouched = Some(Way::Offsets(frameless()));
-    // A fixed jump early on is the miss of an inline cache, before r13 is set.
-    let ways = if matches!(outlook.end, End::JumpTo(_)) { [traced, untouched] } else { [untouched, traced] };
-    Some(ways.into_iter().flatten().collect())
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::CStr;
 
+use crate::address::{Bias, ProcessAddress};
 use crate::elf::{Image, SymbolTable};
 use crate::runtime::{Memory, Record};
 
@@ -17,13 +18,13 @@ const MAX_OFFSET: u64 = 16 << 10;
 pub struct Library<'a> {
     pub image: &'a Image,
     /// What the loader has added to the file's addresses.
-    pub bias: u64,
+    pub bias: Bias,
 }
 
 impl<'a> Library<'a> {
     /// The constant string at `address`, read from the file.
     pub fn text(&self, address: u64) -> Option<&'a str> {
-        let bytes = self.image.layout.bytes_from(self.image.bytes(), address.checked_sub(self.bias)?)?;
+        let bytes = self.image.bytes_from(self.bias.to_elf(ProcessAddress(address)))?;
         CStr::from_bytes_until_nul(&bytes[..bytes.len().min(256)]).ok()?.to_str().ok()
     }
 
@@ -31,7 +32,7 @@ impl<'a> Library<'a> {
     pub fn table_symbols(&self) -> HashMap<&'a str, u64> {
         let Some(table) = SymbolTable::dynamic(self.image) else { return HashMap::new() };
         let named = table.definitions().filter_map(|(name, address)| {
-            Some((table.name(name)?.strip_prefix("gHotSpotVM")?, address.wrapping_add(self.bias)))
+            Some((table.name(name)?.strip_prefix("gHotSpotVM")?, self.bias.to_process(address).0))
         });
         named.collect()
     }

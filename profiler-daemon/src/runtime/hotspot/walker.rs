@@ -2,18 +2,17 @@
 
 use std::rc::Rc;
 
-use super::Jvm;
+use super::arch::look_ahead::SAVED_SP;
 use super::method::{Method, Spot};
-use super::outlook::SAVED_SP;
-use super::site::{Frames, Site, Way};
+use super::site::{Frames, Site, UnwindRule};
 use super::threads::peek;
+use super::{Jvm, arch};
 use crate::model::Stop;
 use crate::modules::SharedUpdates;
 use crate::time::Monotonic;
 use crate::trace::FrameId;
 use crate::unwind::arch::Register;
-use crate::unwind::instructions::Position;
-use crate::unwind::{Cursor, Registers, RuntimeUnwinder, UserState};
+use crate::unwind::{Cursor, Position, Registers, RuntimeUnwinder, UserState};
 
 /// How far below an interpreted frame's pointer its caller's stack pointer and its method are.
 pub(super) const SENDER_SP_SLOT: u64 = 8;
@@ -75,7 +74,7 @@ impl<'a> Walker<'a> {
     }
 
     fn entering(&mut self, cursor: &Cursor) -> Option<FrameId> {
-        Some(self.method(cursor.registers.get(Register::BX)?)?.frame(
+        Some(self.method(cursor.registers.get(arch::METHOD)?)?.frame(
             Spot::Bytecode(0),
             &self.jvm.guards,
             &mut self.updates.borrow_mut(),
@@ -86,7 +85,7 @@ impl<'a> Walker<'a> {
     #[inline]
     fn slot(&self, registers: &Registers, depth: u64) -> Option<u64> {
         let address =
-            registers.get(Register::BP)?.checked_sub(depth).filter(|&address| address >= registers.sp())?;
+            registers.get(Register::FP)?.checked_sub(depth).filter(|&address| address >= registers.sp())?;
         self.sample.stack.read(address).ok()
     }
 
@@ -104,7 +103,7 @@ impl<'a> Walker<'a> {
         let method = self.method(address)?;
         // A running method has its bytecode pointer in r13, and saves it before a call.
         let live = registers
-            .get(Register::R13)
+            .get(arch::BYTECODE_POINTER)
             .filter(|_| is_leaf)
             .and_then(|pointer| method.bytecode_index(pointer));
         let index = match (live, saved) {
@@ -124,9 +123,9 @@ impl<'a> Walker<'a> {
     #[inline]
     fn interpreters_caller(&self, callee: &Registers) -> Result<[u64; 3], Stop> {
         let stack = &self.sample.stack;
-        let bp = callee.get(Register::BP).filter(|&bp| bp >= callee.sp()).ok_or(Stop::BadFrame)?;
+        let bp = callee.get(Register::FP).filter(|&bp| bp >= callee.sp()).ok_or(Stop::BadFrame)?;
         let (saved_bp, return_address) = (stack.read(bp)?, stack.read(bp.wrapping_add(8))?);
-        let sp = self.slot(callee, SENDER_SP_SLOT).or(callee.get(Register::R13)).filter(|&sp| sp > bp);
+        let sp = self.slot(callee, SENDER_SP_SLOT).or(callee.get(arch::SENDER_SP)).filter(|&sp| sp > bp);
         Ok([return_address, sp.ok_or(Stop::BadFrame)?, saved_bp])
     }
 
@@ -134,8 +133,8 @@ impl<'a> Walker<'a> {
     #[inline]
     fn leave_plainly(&mut self, site: &Rc<Site>, cursor: &mut Cursor) -> Option<()> {
         let stack = &self.sample.stack;
-        match (&site.frames, &site.ways[..]) {
-            (Frames::Interpreted, [Way::Interpreter]) => {
+        match (&site.frames, &site.rules[..]) {
+            (Frames::Interpreted, [UnwindRule::Interpreter]) => {
                 let [ip, sp, bp] = self.interpreters_caller(&cursor.registers).ok()?;
                 // The interpreter has few return addresses, so the caller's is often the same.
                 if ip == cursor.registers.ip() && cursor.position == Position::AfterCall {
@@ -145,7 +144,7 @@ impl<'a> Walker<'a> {
                 }
                 cursor.registers.return_with_frame_pointer(ip, sp, bp);
             }
-            (Frames::Java(_), [Way::Aligned(offsets)]) => {
+            (Frames::Java(_), [UnwindRule::Aligned(offsets)]) => {
                 let caller @ (_, sp) = offsets.caller(&cursor.registers, stack).ok()?;
                 (sp.is_multiple_of(16) && self.is_caller(caller, cursor, false)).then_some(())?;
                 offsets.leave(caller, &mut cursor.registers, stack);
@@ -156,29 +155,29 @@ impl<'a> Walker<'a> {
         Some(())
     }
 
-    fn follow(&mut self, way: &Way, cursor: &Cursor) -> Result<Registers, Stop> {
+    fn follow(&mut self, rule: &UnwindRule, cursor: &Cursor) -> Result<Registers, Stop> {
         let (stack, callee) = (&self.sample.stack, &cursor.registers);
         let mut caller = *callee;
-        match *way {
-            Way::Offsets(offsets) => offsets.apply(&mut caller, stack)?,
-            Way::Aligned(offsets) => {
+        match *rule {
+            UnwindRule::Offsets(offsets) => offsets.apply(&mut caller, stack)?,
+            UnwindRule::Aligned(offsets) => {
                 offsets.apply(&mut caller, stack)?;
                 if !caller.sp().is_multiple_of(16) {
                     return Err(Stop::BadFrame);
                 }
             }
-            Way::Interpreter => {
+            UnwindRule::Interpreter => {
                 let [ip, sp, bp] = self.interpreters_caller(callee)?;
                 caller.return_with_frame_pointer(ip, sp, bp);
             }
-            Way::Traced(values, saved_sp) => {
+            UnwindRule::Traced(values, saved_sp) => {
                 caller.set(SAVED_SP, saved_sp.and_then(|value| value.evaluate(callee, stack)));
                 let [return_address, sp, bp] = values.map(|value| value.evaluate(&caller, stack));
                 caller = Registers::default();
                 caller.return_to(return_address.ok_or(Stop::BadFrame)?, sp.ok_or(Stop::BadFrame)?);
-                caller.set(Register::BP, bp);
+                caller.set(Register::FP, bp);
             }
-            Way::Carrier => caller = self.carrier(callee.sp()).ok_or(Stop::BadFrame)?,
+            UnwindRule::Carrier => caller = self.carrier(callee.sp()).ok_or(Stop::BadFrame)?,
         }
         Ok(caller)
     }
@@ -193,7 +192,7 @@ impl<'a> Walker<'a> {
                 stack.read(slot).ok().filter(|&word| self.jvm.code_cache.contains(word))?,
                 slot.checked_add(8)?,
             );
-            cursor.registers.set(Register::BP, stack.read(slot.wrapping_sub(8)).ok());
+            cursor.registers.set(Register::FP, stack.read(slot.wrapping_sub(8)).ok());
             let mut site = self.site(cursor.registers.ip(), Position::AfterCall)?;
             if let Frames::Deoptimized(original) = site.frames {
                 site = self.site(
@@ -231,20 +230,20 @@ impl RuntimeUnwinder for Walker<'_> {
         }
         self.push_frames(&site.frames, cursor, frames);
         if self.leave_plainly(&site, cursor).is_some() {
-            self.climb(&mut cursor.registers, frames);
+            self.fast_path(&mut cursor.registers, frames);
             return Ok(());
         }
 
         // The VM calls a few stubs directly. All other generated code is called by generated code.
         let may_return_to_native = matches!(site.frames, Frames::Stub(_));
-        let mut failure = if site.ways.is_empty() { Stop::NoRule } else { Stop::BadFrame };
-        for way in &site.ways {
-            match self.follow(way, cursor) {
+        let mut failure = if site.rules.is_empty() { Stop::NoRule } else { Stop::BadFrame };
+        for rule in &site.rules {
+            match self.follow(rule, cursor) {
                 Ok(caller)
                     if self.is_caller(
                         (caller.ip(), caller.sp()),
                         cursor,
-                        may_return_to_native && matches!(way, Way::Offsets(_)),
+                        may_return_to_native && matches!(rule, UnwindRule::Offsets(_)),
                     ) =>
                 {
                     let next = self.next.as_ref().map(|(_, next)| &next.frames);
@@ -279,7 +278,7 @@ impl RuntimeUnwinder for Walker<'_> {
             .find(|&it| self.owns(ip) && self.site(ip, it).is_some())?;
         let mut registers = Registers::default();
         registers.return_to(ip, sp);
-        registers.set(Register::BP, Some(peeked[peek::LAST_JAVA_FP]).filter(|&bp| bp != 0));
+        registers.set(Register::FP, Some(peeked[peek::LAST_JAVA_FP]).filter(|&bp| bp != 0));
         frames.push(self.jvm.markers.gap.id());
         Some(Cursor { registers, position })
     }

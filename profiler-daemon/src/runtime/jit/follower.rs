@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
+use super::arch::Shape;
 use super::file::{Absence, MapFile};
-use super::shape::Shape;
 use super::table::{Entry, Table};
 use crate::memory::{self, MIB, Promise};
 use crate::model::Tid;

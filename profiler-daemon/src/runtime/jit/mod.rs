@@ -3,6 +3,8 @@
 //! The map gives names, and the native unwinder reads the instructions. V8's code does not keep the C calling
 //! convention that this rests on, so it has a walker of its own.
 
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
 mod file;
 mod follower;
 #[cfg(test)]
@@ -10,7 +12,6 @@ pub(super) mod fuzz;
 mod instance;
 mod names;
 mod reopen;
-mod shape;
 mod table;
 mod v8;
 

@@ -6,13 +6,14 @@
 use std::cell::RefCell;
 
 use super::Follower;
-use super::shape::{Shape, shape_at};
+use super::arch::{Shape, shape_at};
+use crate::address::ProcessAddress;
 use crate::model::Stop;
+use crate::modules::AddressRange;
 use crate::runtime::WalkContext;
 use crate::trace::FrameId;
 use crate::unwind::arch::Register;
-use crate::unwind::instructions::Position;
-use crate::unwind::{Cursor, Registers, RuntimeUnwinder};
+use crate::unwind::{Cursor, Position, Registers, RuntimeUnwinder};
 
 /// How much code on each side of a leaf is read.
 const WINDOW_BYTES: u64 = 2048;
@@ -41,16 +42,20 @@ struct Function {
 }
 
 impl Walker<'_> {
+    fn range_at(&self, address: u64) -> Option<&AddressRange> {
+        self.cx.space.find(ProcessAddress(address))
+    }
+
     /// The address under which the map lists the code at `address`. V8 maps its built-in functions a second
     /// time, near the code that calls them, and lists the first.
     fn listed(&self, address: u64) -> Option<u64> {
-        let mmap = &self.cx.space.find(address)?.mmap;
+        let mmap = &self.range_at(address)?.mmap;
         if mmap.mapping.is_generated() {
             return Some(address);
         }
-        let first = &self.cx.space.find(self.map.borrow().table.builtin?)?.mmap.mapping;
+        let first = &self.range_at(self.map.borrow().table.builtin?)?.mmap.mapping;
         (first.inode.number == mmap.mapping.inode.number)
-            .then(|| mmap.file_offset(address).wrapping_sub(first.file_offset).wrapping_add(first.start))
+            .then(|| first.address_of(mmap.mapping.offset_of(ProcessAddress(address))).0)
     }
 
     fn function(&self, address: u64) -> Option<Function> {
@@ -74,8 +79,8 @@ impl Walker<'_> {
         if let Some(shape) = self.map.borrow().shapes.get(&address) {
             return *shape;
         }
-        let Some(range) = self.cx.space.find(address) else { return Shape::Unknown };
-        let (start, end) = function.map_or((range.start, range.end), |it| (it.start, it.end));
+        let Some(range) = self.range_at(address) else { return Shape::Unknown };
+        let (start, end) = function.map_or((range.start.0, range.end.0), |it| (it.start, it.end));
         let start = start.max(address.saturating_sub(WINDOW_BYTES));
         let length = end.min(address.saturating_add(WINDOW_BYTES)) - start;
         let code = self.cx.memory.code(self.cx.thread, &range.mmap.mapping, start, length as usize);
@@ -112,7 +117,7 @@ impl Walker<'_> {
             return Ok(None);
         }
         // Without a frame there are no unused slots, in which an old return address could linger.
-        let is_code = |word| self.cx.space.find(word).is_some() && self.function(word).is_none();
+        let is_code = |word| self.range_at(word).is_some() && self.function(word).is_none();
         match (shape, (sp..bp).step_by(8).take(MAX_SEARCH_WORDS).find(holds_one)) {
             // The caller is native, or is not in the map.
             (Shape::Frameless, _) if is_code(self.cx.user.stack.read(sp)?) => Ok(Some(sp)),
@@ -127,7 +132,7 @@ impl Walker<'_> {
 
 impl RuntimeUnwinder for Walker<'_> {
     fn owns(&self, address: u64) -> bool {
-        self.cx.space.find(address).is_some_and(|range| range.mmap.mapping.is_generated())
+        self.range_at(address).is_some_and(|range| range.mmap.mapping.is_generated())
             || self.function(address).is_some()
     }
 
@@ -136,7 +141,7 @@ impl RuntimeUnwinder for Walker<'_> {
         let name = |listed| self.map.borrow().frame(listed, self.cx.time, &mut self.cx.updates.borrow_mut());
         frames.push(self.listed(inside).and_then(name).unwrap_or(self.cx.generated_frame));
 
-        let bp = cursor.registers.get(Register::BP).ok_or(Stop::NoRule)?;
+        let bp = cursor.registers.get(Register::FP).ok_or(Stop::NoRule)?;
         let (slot, caller_bp) = match self.slot_without_frame(cursor, bp)? {
             Some(slot) => (slot, bp),
             None if bp < cursor.registers.sp() || bp % 8 != 0 => return Err(Stop::BadFrame),
@@ -145,7 +150,7 @@ impl RuntimeUnwinder for Walker<'_> {
         let (ip, sp) = (self.cx.user.stack.read(slot)?, slot.checked_add(8).ok_or(Stop::BadFrame)?);
         *cursor = Cursor { registers: Registers::default(), position: Position::AfterCall };
         cursor.registers.return_to(ip, sp);
-        cursor.registers.set(Register::BP, Some(caller_bp));
+        cursor.registers.set(Register::FP, Some(caller_bp));
         Ok(())
     }
 

@@ -6,16 +6,17 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use profiler_common::runtime::python::PythonLayout;
 
 use super::instance::Python;
 use super::{layout, validation};
+use crate::address::ElfAddress;
 use crate::elf::{Image, SymbolTable};
 use crate::modules::MmapCall;
 use crate::runtime::doctor::{Findings, Subject};
 use crate::runtime::{Binary, Context, Instance, Verdict};
 use crate::target::Mapping;
+use crate::unwind::arch::conditional_jump_targets;
 use crate::unwind::function_around;
 
 /// The function that runs bytecode.
@@ -45,7 +46,7 @@ pub struct Interpreter {
     /// Its structures.
     pub layout: PythonLayout,
     /// The addresses of the evaluator's parts, as linked.
-    pub(super) evaluator: Vec<Range<u64>>,
+    pub(super) evaluator: Vec<Range<ElfAddress>>,
 }
 
 /// What `image` holds.
@@ -85,7 +86,7 @@ impl Interpreter {
         let unknown = |version: &str| {
             Err(format!("it is CPython {version}, and this profiler-daemon knows 3.9 to 3.14"))
         };
-        let stated = address("Py_Version").and_then(|it| image.layout.bytes_from(image.bytes(), it));
+        let stated = address("Py_Version").and_then(|it| image.bytes_from(it));
         let minor = match stated.and_then(<[u8]>::first_chunk::<4>) {
             Some(&[level, _, minor, 3]) if level >> 4 == FINAL_RELEASE => minor,
             Some(&[level, _, minor, major]) => {
@@ -120,16 +121,12 @@ impl Interpreter {
 
 /// Compilers move a function's rare paths far away, where a stripped file has no name for them. Only those are
 /// reached by a conditional jump out of it.
-fn evaluator_parts(image: &Image, start: u64, size: u64) -> Option<Vec<Range<u64>>> {
-    let code = image.layout.bytes_from(image.bytes(), start)?.get(..size as usize)?;
+fn evaluator_parts(image: &Image, start: ElfAddress, size: u64) -> Option<Vec<Range<ElfAddress>>> {
+    let code = image.bytes_from(start)?.get(..size as usize)?;
     let mut parts = Vec::from_iter(Some(start..start.checked_add(size)?));
-    for instruction in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
-        let target = instruction.near_branch_target();
-        if instruction.flow_control() == FlowControl::ConditionalBranch
-            && parts.len() < MAX_EVALUATOR_PARTS
-            && !parts.iter().any(|part| part.contains(&target))
-        {
-            parts.push(function_around(image, target).unwrap_or(target..target.saturating_add(1)));
+    for target in conditional_jump_targets(code, start.0).map(ElfAddress) {
+        if parts.len() < MAX_EVALUATOR_PARTS && !parts.iter().any(|part| part.contains(&target)) {
+            parts.push(function_around(image, target).unwrap_or(target..target.wrapping_add(1)));
         }
     }
     Some(parts)

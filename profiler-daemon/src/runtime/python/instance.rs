@@ -11,6 +11,7 @@ use profiler_common::runtime::python::{PythonLink, PythonWalker};
 
 use super::codes::{Codes, Named};
 use super::{Chain, Interpreter, LANGUAGE, placement};
+use crate::address::Bias;
 use crate::elf::Image;
 use crate::runtime::interpreter::{self, Markers, Placement};
 use crate::runtime::{Context, Instance, Memory, NativeStack, Occasion, Shared};
@@ -26,7 +27,7 @@ const FORGET_AFTER: Duration = Duration::from_secs(60);
 pub struct Python {
     interpreter: Arc<Interpreter>,
     /// What the loader has added to its file's addresses.
-    bias: u64,
+    bias: Bias,
     volume: Volume,
     codes: Rc<RefCell<Codes>>,
     markers: Rc<Markers>,

@@ -4,6 +4,7 @@ use std::ffi::CStr;
 
 use profiler_common::runtime::python::PythonLayout;
 
+use crate::address::ElfAddress;
 use crate::elf::Image;
 use crate::runtime::static_data::{pointer_at, word_at};
 
@@ -19,7 +20,7 @@ pub fn mismatch(
     image: &Image,
     minor: u8,
     layout: &PythonLayout,
-    symbol: impl Fn(&str) -> Option<u64>,
+    symbol: impl Fn(&str) -> Option<ElfAddress>,
 ) -> Option<&'static str> {
     let size = |of| word_at(image, symbol(of)?.checked_add(TYPE_BASIC_SIZE)?);
     let code = |name| member_offset(image, symbol("PyCode_Type")?, name);
@@ -54,11 +55,11 @@ pub fn mismatch(
 }
 
 /// The offset of the member `name` in objects of the type at `type_object`.
-fn member_offset(image: &Image, type_object: u64, name: &str) -> Option<u64> {
+fn member_offset(image: &Image, type_object: ElfAddress, name: &str) -> Option<u64> {
     let members = pointer_at(image, type_object.checked_add(TYPE_MEMBERS)?)?;
     let mut named = (0..MAX_MEMBERS).map_while(|index| {
         let member = members.checked_add(index * MEMBER_BYTES)?;
-        let text = image.layout.bytes_from(image.bytes(), pointer_at(image, member)?)?;
+        let text = image.bytes_from(pointer_at(image, member)?)?;
         Some((member, CStr::from_bytes_until_nul(&text[..text.len().min(64)]).ok()?))
     });
     let (member, _) = named.find(|(_, text)| text.to_bytes() == name.as_bytes())?;

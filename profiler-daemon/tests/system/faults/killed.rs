@@ -40,11 +40,11 @@ fn patched_bytes(pid: u32) -> usize {
     let mut mappings = proc::executable_mappings(Tid(pid));
     mappings.retain(|mapping| mapping.path.ends_with("libc.so.6") || mapping.path.ends_with("libjvm.so"));
     let differences = mappings.iter().map(|mapping| {
-        let [mut loaded, mut stored] = [(); 2].map(|()| vec![0; (mapping.end - mapping.start) as usize]);
-        memory.read_exact_at(&mut loaded, mapping.start).expect("a living JVM");
+        let [mut loaded, mut stored] = [(); 2].map(|()| vec![0; (mapping.end.0 - mapping.start.0) as usize]);
+        memory.read_exact_at(&mut loaded, mapping.start.0).expect("a living JVM");
         let length = File::open(&mapping.path)
             .expect("its file")
-            .read_at(&mut stored, mapping.file_offset)
+            .read_at(&mut stored, mapping.file_offset.0)
             .expect("its file");
         let pages =
             loaded[..length].chunks(4096).zip(stored.chunks(4096)).filter(|(one, other)| one != other);

@@ -38,7 +38,7 @@ fn opened(scratch: &Scratch) -> (Arc<Image>, File, u64) {
     let image = Image::new(File::open(scratch.path("one.so")).expect("a library")).expect("ELF");
     let table = SymbolTable::full(&image).expect("symbols");
     let function = table.functions().find(|it| table.name(it.name) == Some("one")).expect("the function");
-    let offset = image.layout.offset_of(function.address).expect("its code");
+    let offset = image.layout.offset_of(function.address).expect("its code").0;
     (image.into(), File::options().write(true).open(scratch.path("one.so")).expect("a library"), offset)
 }
 

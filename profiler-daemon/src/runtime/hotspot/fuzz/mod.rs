@@ -17,9 +17,8 @@ use crate::fuzz::tampering::{NOTED, OVERLAY, overlay, reads_of, tamper};
 use crate::model::Stop;
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Location, SpareIds, UnusedFrames, Update, UpdateBuffer};
-use crate::unwind::instructions::Position;
 use crate::unwind::rule::Rule;
-use crate::unwind::{CodeMap, Registers, Site, Stack, UserState, walk};
+use crate::unwind::{CodeMap, Position, Registers, Site, Stack, UserState, walk};
 
 const RELEASES: [u32; 5] = [8, 11, 17, 21, 25];
 

@@ -3,10 +3,9 @@
 //! It keeps three registers in the processor's own, and only notes where the others were saved. It decides nothing:
 //! at any other frame, and at any doubt, it leaves the rest to the general step.
 
-use super::arch::{CALLEE_SAVED, Register};
-use super::rule::Saved;
-use super::{CodeMap, Registers, UserState};
+use super::{CALLEE_SAVED, Register, Saved};
 use crate::trace::FrameId;
+use crate::unwind::{CodeMap, Registers, UserState};
 
 /// Where the frame pointer is among [`CALLEE_SAVED`].
 const BP: usize = 1;
@@ -17,7 +16,7 @@ const LOST: u64 = 1;
 
 /// Appends frames from `registers` on, which are those of a frame in a call, and moves them to the next one.
 #[inline(never)]
-pub(super) fn climb(
+pub fn fast_path(
     sample: &UserState,
     registers: &mut Registers,
     code: &mut impl CodeMap,
@@ -26,7 +25,7 @@ pub(super) fn climb(
 ) {
     let (mut ip, mut sp, mut bp) = (registers.ip(), registers.sp(), registers.get(Register::BP));
     let (stack, mut slots) = (sample.stack.window(sp), [UNCHANGED; CALLEE_SAVED.len()]);
-    let site_at = |code: &mut _, ip| is_native(ip).then(|| CodeMap::stated_site(code, ip)).flatten();
+    let site_at = |code: &mut _, ip| is_native(ip).then(|| CodeMap::cfi_site(code, ip)).flatten();
     let mut site = site_at(code, ip);
     while let Some((frame, offsets)) = site.filter(|_| sp != sample.initial_sp) {
         let base = match (offsets.base, bp) {
@@ -67,11 +66,11 @@ fn read_slot(sample: &UserState, slot: u64) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::instructions::Position;
-    use super::super::rule::{Offsets, Rule};
-    use super::super::{Site, walk};
     use super::*;
     use crate::model::Stop;
+    use crate::unwind::arch::Offsets;
+    use crate::unwind::rule::Rule;
+    use crate::unwind::{Position, Site, walk};
 
     /// A rule for each small address, with or without the fast way.
     struct Rules<'a>(&'a [Offsets], bool, usize);
@@ -79,14 +78,14 @@ mod tests {
     impl CodeMap for Rules<'_> {
         fn site(&mut self, address: u64, _: Position) -> Result<Site, Stop> {
             let offsets = *self.0.get(address as usize).ok_or(Stop::NoFile)?;
-            Ok(Site { frame: FrameId(address as u32), rule: Rule::Stated(offsets) })
+            Ok(Site { frame: FrameId(address as u32), rule: Rule::Cfi(offsets) })
         }
 
         fn may_follow_call(&mut self, _: u64) -> bool {
             false
         }
 
-        fn stated_site(&mut self, address: u64) -> Option<(FrameId, Offsets)> {
+        fn cfi_site(&mut self, address: u64) -> Option<(FrameId, Offsets)> {
             let offsets = *self.0.get(address as usize).filter(|_| self.1)?;
             self.2 += 1;
             Some((FrameId(address as u32), offsets))

@@ -3,7 +3,7 @@
 //! It decides nothing: at any other frame, and at any doubt, it leaves the rest to the general step.
 
 use super::Walker;
-use super::site::{Frames, PUSHED, Way};
+use super::site::{Frames, PUSHED, UnwindRule};
 use super::walker::{METHOD_SLOT, SENDER_SP_SLOT};
 use crate::trace::FrameId;
 use crate::unwind::arch::Register;
@@ -12,23 +12,23 @@ use crate::unwind::{MAX_FRAMES, Registers};
 impl Walker<'_> {
     /// Appends frames from `registers` on, which are those of a frame in a call, and moves them to the next one.
     #[inline(never)]
-    pub(super) fn climb(&self, registers: &mut Registers, frames: &mut Vec<FrameId>) {
+    pub(super) fn fast_path(&self, registers: &mut Registers, frames: &mut Vec<FrameId>) {
         let (mut ip, mut sp) = (registers.ip(), registers.sp());
-        let (Some(mut bp), Some(mut site)) = (registers.get(Register::BP), self.proved_site(ip)) else {
+        let (Some(mut bp), Some(mut site)) = (registers.get(Register::FP), self.proved_site(ip)) else {
             return;
         };
         let (stack, pointer_slot) =
             (self.sample.stack.window(sp), self.jvm.vm.layout.interpreter.bytecode_pointer_slot);
         let mut step = || {
             // Both kinds of frame end in the caller's frame pointer and the return address.
-            let (link, caller_sp, interpreted) = match (&site.frames, &site.ways[..]) {
-                (Frames::Interpreted, [Way::Interpreter]) => {
+            let (link, caller_sp, interpreted) = match (&site.frames, &site.rules[..]) {
+                (Frames::Interpreted, [UnwindRule::Interpreter]) => {
                     let slot = |depth| stack.read(bp.checked_sub(depth).filter(|&address| address >= sp)?);
                     let call = (slot(METHOD_SLOT)?, slot(pointer_slot)?);
                     let frame = self.jvm.methods.call(call, self.time, &self.jvm.unloading)?;
                     (bp, slot(SENDER_SP_SLOT).filter(|&caller_sp| caller_sp > bp)?, Some(frame))
                 }
-                (Frames::Java(_), [Way::Aligned(offsets)])
+                (Frames::Java(_), [UnwindRule::Aligned(offsets)])
                     if offsets.base == Register::SP && offsets.saved.contains(&PUSHED) =>
                 {
                     let cfa = sp.wrapping_add_signed(offsets.offset.into());

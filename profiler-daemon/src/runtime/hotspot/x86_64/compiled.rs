@@ -2,13 +2,12 @@
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register as X86};
 
-use super::blob::{Blob, Nmethod};
-use super::jvm::Reader;
-use super::outlook::{End, Outlook, Value};
-use super::site::{PUSHED, Way, by_frame_pointer, frame, frameless};
-use crate::unwind::arch::Register;
-use crate::unwind::instructions::call_before;
-use crate::unwind::rule::Saved;
+use super::look_ahead::{End, LookAhead, Value};
+use crate::runtime::hotspot::blob::{Blob, Nmethod};
+use crate::runtime::hotspot::jvm::Reader;
+use crate::runtime::hotspot::site::{PUSHED, UnwindRule, by_frame_pointer, frame, frameless};
+use crate::unwind::arch::instructions::call_before;
+use crate::unwind::arch::{Register, Saved};
 
 /// A prologue is stack banging, a push and a subtraction. A large frame bangs several pages.
 const MAX_PROLOGUE_BYTES: u64 = 128;
@@ -18,24 +17,31 @@ const LONGEST_CALL_BYTES: u64 = 8;
 
 /// The ways out of a frame at some address.
 pub struct Exits {
-    pub ways: Vec<Way>,
+    pub rules: Vec<UnwindRule>,
     /// Whether the frame is being built or taken down, so that no inlined method is running.
     pub is_at_edge: bool,
 }
 
 /// The way out of a whole frame.
-pub fn whole_frame(blob: &Blob, extra_bytes: i64) -> Way {
-    Way::Aligned(frame(Register::SP, blob.frame_bytes.cast_signed().saturating_add(extra_bytes), PUSHED))
+pub fn whole_frame(blob: &Blob, extra_bytes: i64) -> UnwindRule {
+    UnwindRule::Aligned(frame(
+        Register::SP,
+        blob.frame_bytes.cast_signed().saturating_add(extra_bytes),
+        PUSHED,
+    ))
 }
 
 /// For a thread that was interrupted at `address`. None if the code cannot be read.
 pub fn interrupted(blob: &Blob, nmethod: &Nmethod, address: u64, vm: &Reader) -> Option<Exits> {
-    let edge = |way| Some(Exits { ways: vec![Way::Aligned(way)], is_at_edge: true });
+    let edge = |rule| Some(Exits { rules: vec![UnwindRule::Aligned(rule)], is_at_edge: true });
     let entry = nmethod.entries.into_iter().filter(|entry| (blob.code..=address).contains(entry)).max();
     // Before the entry is the check of the inline cache. After the code are the stubs that calls go through.
     let Some(entry) = entry else { return edge(frameless()) };
     if address >= nmethod.stubs && nmethod.stubs > entry {
-        return Some(Exits { ways: vec![Way::Aligned(frameless()), whole_frame(blob, 0)], is_at_edge: true });
+        return Some(Exits {
+            rules: vec![UnwindRule::Aligned(frameless()), whole_frame(blob, 0)],
+            is_at_edge: true,
+        });
     }
     if address - entry < MAX_PROLOGUE_BYTES || blob.frame_complete.is_some_and(|complete| address < complete)
     {
@@ -45,39 +51,39 @@ pub fn interrupted(blob: &Blob, nmethod: &Nmethod, address: u64, vm: &Reader) ->
         }
     }
     let ahead = Some(vm.memory.some_bytes(address, AHEAD_BYTES)).filter(|code| !code.is_empty())?;
-    let outlook = Outlook::new(&ahead);
+    let ahead = LookAhead::new(&ahead);
     if let (End::Return, None, Value::Sum(Register::SP, offset)) =
-        (outlook.end, outlook.frame_pointer_slot, outlook.get(Register::SP))
+        (ahead.end, ahead.frame_pointer_slot, ahead.get(Register::SP))
     {
         return edge(frame(Register::SP, offset.saturating_add(8), Saved::Unchanged));
     }
     // The paths that rethrow or poll for a safepoint jump away with the frame gone. Only one of the
     // two ways gives an aligned stack.
-    let mut ways = in_body(blob, nmethod, &outlook);
-    ways.extend((outlook.end == End::Jump).then(|| Way::Aligned(frameless())));
+    let mut rules = in_body(blob, nmethod, &ahead);
+    rules.extend((ahead.end == End::Jump).then(|| UnwindRule::Aligned(frameless())));
     // The string intrinsics keep a word on the stack across jumps. It shows in the alignment too.
-    ways.push(whole_frame(blob, 8));
-    Some(Exits { ways, is_at_edge: outlook.frame_pointer_slot == Some(0) })
+    rules.push(whole_frame(blob, 8));
+    Some(Exits { rules, is_at_edge: ahead.frame_pointer_slot == Some(0) })
 }
 
 /// For the return address `address`, which has no entry of its own in the debug information: a call to a
 /// stub or into the VM that cannot stop at a safepoint. Empty if no call ends there.
-pub fn after_leaf_call(blob: &Blob, nmethod: &Nmethod, address: u64, vm: &Reader) -> Option<Vec<Way>> {
+pub fn after_leaf_call(blob: &Blob, nmethod: &Nmethod, address: u64, vm: &Reader) -> Option<Vec<UnwindRule>> {
     let start = address.checked_sub(LONGEST_CALL_BYTES)?;
     let code = vm.memory.some_bytes(start, AHEAD_BYTES);
-    let outlook = Outlook::new(code.get(LONGEST_CALL_BYTES as usize..)?);
-    Some(call_before(&code, start, address).map_or_else(Vec::new, |_| in_body(blob, nmethod, &outlook)))
+    let ahead = LookAhead::new(code.get(LONGEST_CALL_BYTES as usize..)?);
+    Some(call_before(&code, start, address).map_or_else(Vec::new, |_| in_body(blob, nmethod, &ahead)))
 }
 
 /// Slow paths push registers below the frame. What they will pop shows how far.
-fn in_body(blob: &Blob, nmethod: &Nmethod, outlook: &Outlook) -> Vec<Way> {
-    let mut ways = vec![match outlook.frame_pointer_slot {
-        Some(slot) => Way::Aligned(frame(Register::SP, slot.saturating_add(16), PUSHED)),
-        None => whole_frame(blob, outlook.rise),
+fn in_body(blob: &Blob, nmethod: &Nmethod, ahead: &LookAhead) -> Vec<UnwindRule> {
+    let mut rules = vec![match ahead.frame_pointer_slot {
+        Some(slot) => UnwindRule::Aligned(frame(Register::SP, slot.saturating_add(16), PUSHED)),
+        None => whole_frame(blob, ahead.rise),
     }];
-    ways.extend((outlook.rise != 0 && outlook.frame_pointer_slot.is_none()).then(|| whole_frame(blob, 0)));
-    ways.extend(nmethod.is_native.then(|| Way::Aligned(by_frame_pointer())));
-    ways
+    rules.extend((ahead.rise != 0 && ahead.frame_pointer_slot.is_none()).then(|| whole_frame(blob, 0)));
+    rules.extend(nmethod.is_native.then(|| UnwindRule::Aligned(by_frame_pointer())));
+    rules
 }
 
 /// The size of the frame after the instructions `done`, and where the frame pointer is; or none if it is whole.

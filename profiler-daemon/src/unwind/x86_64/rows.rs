@@ -6,10 +6,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::arch::{Register, SIGNAL_RETURN};
-use super::cfi::Entry;
 use super::instructions::Code;
-use super::rule::{Offsets, Rule};
+use super::{Register, SIGNAL_RETURN};
+use crate::unwind::arch::Offsets;
+use crate::unwind::cfi::Entry;
+use crate::unwind::rule::Rule;
 
 /// Beyond this, all are forgotten.
 const MAX_ROWS: usize = 8192;
@@ -29,7 +30,7 @@ impl Rows {
 
     /// Remembers the row of `entry`, as far as its rule is sure to hold for an interrupted frame.
     pub fn learn(&mut self, entry: &Entry, code: &Code<'_>) {
-        let (Rule::Stated(offsets), Range { mut start, end }) = (&entry.rule, entry.row.clone()) else {
+        let (Rule::Cfi(offsets), Range { mut start, end }) = (&entry.rule, entry.row.clone()) else {
             return;
         };
         // A signal's trampoline may have the CFI of a function without a frame. Its system call returns to the
@@ -58,7 +59,7 @@ fn may_touch_trampoline(row: Range<u64>, code: &Code<'_>) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::rule::Saved;
+    use super::super::Saved;
     use super::*;
 
     /// The addresses that are known after `row` of a function at its start, in code with a trampoline at 0x110.
@@ -66,7 +67,7 @@ mod tests {
         let mut bytes = [0x90; 0x40];
         bytes[0x10..0x19].copy_from_slice(&SIGNAL_RETURN);
         let code = Code { bytes: &bytes, address: 0x100, function_starts: &[], data: &|_| None };
-        let rule = Rule::Stated(Offsets { base: Register::SP, offset, saved: [Saved::Unchanged; 6] });
+        let rule = Rule::Cfi(Offsets { base: Register::SP, offset, saved: [Saved::Unchanged; 6] });
         let mut rows = Rows::default();
         rows.learn(&Entry { rule, function_start: row.start, row }, &code);
         (0xf0..0x150).filter(|&address| rows.get(address).is_some()).collect()

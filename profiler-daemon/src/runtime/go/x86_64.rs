@@ -4,7 +4,9 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKi
 use profiler_common::runtime::go::GoLayout;
 use profiler_common::runtime::go::fixed::{G_M, G_SAVED_SP};
 
-use crate::unwind::arch::Register;
+use super::pclntab::Function;
+use crate::unwind::Position;
+use crate::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
 
 /// The runtime's functions that change stacks are all shorter.
 const MAX_BYTES: usize = 4096;
@@ -141,4 +143,15 @@ fn g_slot(code: &[u8]) -> Option<u64> {
         previous = instruction;
     }
     None
+}
+
+/// Go's functions preserve no register, but for the one through which C calls them.
+pub fn offsets(function: &Function<'_>, frame_bytes: i32, position: Position) -> Offsets {
+    let mut saved = [Saved::Lost; CALLEE_SAVED.len()];
+    if function.name == b"crosscall2" && position == Position::AfterCall {
+        // Three arguments are at the stack pointer, and the registers above them.
+        let at = |offset: i32| (offset - frame_bytes).try_into().map_or(Saved::Lost, Saved::At);
+        saved = [at(24), Saved::At(-16), at(32), at(40), at(48), at(56)];
+    }
+    Offsets { base: Register::SP, offset: frame_bytes, saved }
 }

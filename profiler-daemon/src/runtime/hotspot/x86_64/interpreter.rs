@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, Register as X86};
 
-use super::jvm::Reader;
-use super::outlook::{End, Outlook, Value};
-use super::site::Way;
+use super::look_ahead::{End, LookAhead, Value};
 use crate::runtime::Record;
+use crate::runtime::hotspot::jvm::Reader;
+use crate::runtime::hotspot::site::UnwindRule;
 use crate::unwind::arch::Register;
 
 const MAX_CODELETS: usize = 1024;
@@ -24,9 +24,9 @@ enum Codelet {
 /// The state of the frame.
 pub enum Stage {
     /// It is not there yet.
-    Entering(Way),
+    Entering(UnwindRule),
     /// It is gone, or there never is one.
-    Frameless(Way),
+    Frameless(UnwindRule),
     /// The frame pointer is good, though the slots below it may not be filled yet.
     Framed,
 }
@@ -63,18 +63,18 @@ impl Interpreter {
     /// The state at `address`. None if the code cannot be read.
     pub fn stage(&self, address: u64, vm: &Reader) -> Option<Stage> {
         let ahead = Some(vm.memory.some_bytes(address, AHEAD_BYTES)).filter(|code| !code.is_empty())?;
-        let outlook = Outlook::new(&ahead);
+        let ahead = LookAhead::new(&ahead);
         // The caller leaves its stack pointer in r13, since the callee's locals extend its frame.
-        let before_frame = || outlook.top().map(|top| Way::traced(top, outlook.get(Register::R13)));
-        let leaving = |target| Stage::Frameless(Way::traced(target, outlook.get(Register::SP)));
+        let before_frame = || ahead.top().map(|top| UnwindRule::traced(top, ahead.get(Register::R13)));
+        let leaving = |target| Stage::Frameless(UnwindRule::traced(target, ahead.get(Register::SP)));
         let codelet = self.0.iter().find(|(range, _)| range.contains(&address)).map(|(_, codelet)| codelet);
-        Some(match (codelet, outlook.end) {
+        Some(match (codelet, ahead.end) {
             (Some(&Codelet::Entry(Some(push))), _) if address <= push => Stage::Entering(before_frame()?),
-            (Some(&Codelet::Entry(Some(push))), _) if address == push + 1 => {
-                Stage::Entering(Way::traced(Value::Load(Register::SP, 8), Value::Sum(Register::R13, 0)))
-            }
-            _ if outlook.saw_leave => Stage::Framed,
-            (Some(Codelet::Exceptions), End::JumpTo(_)) => leaving(outlook.get(Register::DX)),
+            (Some(&Codelet::Entry(Some(push))), _) if address == push + 1 => Stage::Entering(
+                UnwindRule::traced(Value::Load(Register::SP, 8), Value::Sum(Register::R13, 0)),
+            ),
+            _ if ahead.saw_leave => Stage::Framed,
+            (Some(Codelet::Exceptions), End::JumpTo(_)) => leaving(ahead.get(Register::DX)),
             (_, End::JumpTo(target)) => leaving(target),
             (Some(Codelet::Entry(None)), _) => Stage::Frameless(before_frame()?),
             _ => Stage::Framed,

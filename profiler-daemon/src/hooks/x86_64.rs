@@ -9,9 +9,12 @@ use iced_x86::{
 use profiler_common::MAX_PROLOGUE_BYTES;
 
 use super::Hook;
+use crate::address::ElfAddress;
 use crate::elf::{Image, limit_pages};
 use crate::unwind::function_around;
 
+/// `int3`, which the kernel writes over the first byte of a probed instruction.
+pub const BREAKPOINT: u8 = 0xcc;
 /// A libjvm has two or three. Each probe takes the kernel milliseconds to place and to remove.
 const MAX_CALLS: usize = 16;
 const CHUNK_BYTES: usize = 32 << 10;
@@ -54,26 +57,26 @@ pub fn in_prologue(code: &[u8], entry: u64, hook: Hook) -> Option<u64> {
 }
 
 /// The calls of and the jumps to `stub`. None unless a probe on each of them is safe, and sees all.
-pub fn branches_to(image: &Image, stub: u64) -> Option<Vec<u64>> {
+pub fn branches_to(image: &Image, ElfAddress(stub): ElfAddress) -> Option<Vec<ElfAddress>> {
     let mut found = Vec::new();
     for segment in image.layout.loads().filter(|segment| segment.p_flags & PF_X != 0) {
-        let code = image.layout.bytes_from(image.bytes(), segment.p_vaddr)?;
+        let code = image.bytes_from(ElfAddress(segment.p_vaddr))?;
         for start in displacements(code, segment.p_vaddr, stub) {
             // It is a branch's if the opcode says so, and if decoding from the function's start agrees.
             if !matches!(code[..start], [.., 0xe8 | 0xe9] | [.., 0x0f, 0x80..=0x8f]) {
                 continue;
             }
             let address = segment.p_vaddr.checked_add(start as u64)?;
-            let entry = function_around(image, address)?.start;
-            let function = image.layout.bytes_from(image.bytes(), entry)?;
-            let mut instructions = Decoder::with_ip(64, function, entry, DecoderOptions::NONE).into_iter();
+            let entry = function_around(image, ElfAddress(address))?.start;
+            let function = image.bytes_from(entry)?;
+            let mut instructions = Decoder::with_ip(64, function, entry.0, DecoderOptions::NONE).into_iter();
             let branch = instructions.find(|it| it.is_invalid() || it.next_ip() > address)?;
             // A conditional jump would be seen though it is not taken.
             let is_plain = is_emulated(&branch) && !branch.is_jcc_near();
             if !is_plain || branch.near_branch_target() != stub || found.len() == MAX_CALLS {
                 return None;
             }
-            found.push(branch.ip());
+            found.push(ElfAddress(branch.ip()));
         }
     }
     Some(found).filter(|found| !found.is_empty())

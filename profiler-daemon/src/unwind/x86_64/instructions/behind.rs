@@ -14,8 +14,7 @@ use super::machine::{Machine, Place, Value};
 use super::path::{Path, aligned};
 use super::reader::{Reader, is_call};
 use super::walk::{Analysis, Event, Scope, walk};
-use crate::unwind::arch::{CALLEE_SAVED, Register};
-use crate::unwind::rule::{Offsets, Saved};
+use crate::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
 
 const CFA: Place = Place { base: Register::SP, offset: 8 };
 const ENTRY_RULE: Offsets =

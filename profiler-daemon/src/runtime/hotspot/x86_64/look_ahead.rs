@@ -62,7 +62,7 @@ pub enum End {
 }
 
 /// The state at the end.
-pub struct Outlook {
+pub struct LookAhead {
     pub end: End,
     registers: [Value; 16],
     stores: Vec<(Value, Value)>,
@@ -88,7 +88,7 @@ fn whole(register: iced_x86::Register) -> Option<Register> {
     general(register).filter(|_| register.is_gpr64())
 }
 
-impl Outlook {
+impl LookAhead {
     /// Follows the instructions that `code` begins with, as far as the first call or jump.
     pub fn new(code: &[u8]) -> Self {
         Self::follow(code, 0, false)
@@ -101,7 +101,7 @@ impl Outlook {
 
     fn follow(code: &[u8], start: usize, is_far: bool) -> Self {
         let registers = std::array::from_fn(|number| Value::Sum(Register(number as u8), 0));
-        let mut outlook = Self {
+        let mut ahead = Self {
             end: End::Other,
             registers,
             stores: Vec::new(),
@@ -118,7 +118,7 @@ impl Outlook {
             let instruction = Decoder::with_ip(64, rest, position, DecoderOptions::NONE).decode();
             position = instruction.next_ip();
             let operand = whole(instruction.op0_register());
-            outlook.end = match instruction.flow_control() {
+            ahead.end = match instruction.flow_control() {
                 FlowControl::Next
                     if !is_far
                         && instruction.mnemonic() == Mnemonic::Push
@@ -127,13 +127,13 @@ impl Outlook {
                     End::NewFrame
                 }
                 FlowControl::Next | FlowControl::ConditionalBranch => {
-                    outlook.carry_out(&instruction, &mut information);
+                    ahead.carry_out(&instruction, &mut information);
                     continue;
                 }
                 FlowControl::Call | FlowControl::IndirectCall if is_far => {
                     let clobbered =
                         (0..16).map(Register).filter(|it| *it != Register::SP && !CALLEE_SAVED.contains(it));
-                    clobbered.for_each(|register| outlook.set(register, None));
+                    clobbered.for_each(|register| ahead.set(register, None));
                     continue;
                 }
                 FlowControl::UnconditionalBranch
@@ -144,14 +144,14 @@ impl Outlook {
                 }
                 FlowControl::Return => End::Return,
                 FlowControl::IndirectBranch => {
-                    operand.map_or(End::Jump, |register| End::JumpTo(outlook.get(register)))
+                    operand.map_or(End::Jump, |register| End::JumpTo(ahead.get(register)))
                 }
                 FlowControl::UnconditionalBranch => End::Jump,
                 _ => End::Other,
             };
             break;
         }
-        outlook
+        ahead
     }
 
     /// What `register` holds at the end.
@@ -249,38 +249,39 @@ mod tests {
     #[test]
     fn interpreter_entry_keeps_its_return_address_in_rax() {
         // push 0; dec edx; jg -6; push rax; push rbp
-        let outlook = Outlook::new(&[0x6a, 0, 0xff, 0xca, 0x7f, 0xfa, 0x50, 0x55]);
-        assert_eq!((outlook.end, outlook.top()), (End::NewFrame, Some(Value::Sum(Register::AX, 0))));
+        let ahead = LookAhead::new(&[0x6a, 0, 0xff, 0xca, 0x7f, 0xfa, 0x50, 0x55]);
+        assert_eq!((ahead.end, ahead.top()), (End::NewFrame, Some(Value::Sum(Register::AX, 0))));
     }
 
     #[test]
     fn interpreter_return_is_followed_through_its_registers() {
         // pop r13; mov rsp, rbx; jmp r13
-        let outlook = Outlook::new(&[0x41, 0x5d, 0x48, 0x8b, 0xe3, 0x41, 0xff, 0xe5]);
-        assert_eq!(outlook.end, End::JumpTo(Value::Load(Register::SP, 0)));
-        assert_eq!(outlook.get(Register::SP), Value::Sum(Register::BX, 0));
+        let ahead = LookAhead::new(&[0x41, 0x5d, 0x48, 0x8b, 0xe3, 0x41, 0xff, 0xe5]);
+        assert_eq!(ahead.end, End::JumpTo(Value::Load(Register::SP, 0)));
+        assert_eq!(ahead.get(Register::SP), Value::Sum(Register::BX, 0));
     }
 
     #[test]
     fn return_address_survives_an_adapter_that_aligns_the_stack() {
         // mov rax, [rsp]; and rsp, -16; push rax; xor eax, eax; jmp r11
-        let outlook =
-            Outlook::new(&[0x48, 0x8b, 4, 0x24, 0x48, 0x83, 0xe4, 0xf0, 0x50, 0x31, 0xc0, 0x41, 0xff, 0xe3]);
-        assert_eq!(outlook.top(), Some(Value::Load(Register::SP, 0)));
+        let ahead = LookAhead::new(&[
+            0x48, 0x8b, 4, 0x24, 0x48, 0x83, 0xe4, 0xf0, 0x50, 0x31, 0xc0, 0x41, 0xff, 0xe3,
+        ]);
+        assert_eq!(ahead.top(), Some(Value::Load(Register::SP, 0)));
     }
 
     #[test]
     fn stub_that_reloads_its_frame_pointer_is_followed_over_its_call() {
         // call +0; mov rbp, [rsp+0x50]; leave; ret
-        let outlook = Outlook::far(&[0xe8, 0, 0, 0, 0, 0x48, 0x8b, 0x6c, 0x24, 0x50, 0xc9, 0xc3], 0);
-        assert_eq!(outlook.saved_sp, Some(Value::Load(Register::SP, 0x50)));
-        assert_eq!((outlook.end, outlook.top()), (End::Return, Some(Value::Load(SAVED_SP, 8))));
+        let ahead = LookAhead::far(&[0xe8, 0, 0, 0, 0, 0x48, 0x8b, 0x6c, 0x24, 0x50, 0xc9, 0xc3], 0);
+        assert_eq!(ahead.saved_sp, Some(Value::Load(Register::SP, 0x50)));
+        assert_eq!((ahead.end, ahead.top()), (End::Return, Some(Value::Load(SAVED_SP, 8))));
     }
 
     #[test]
     fn epilogue_shows_where_the_frame_pointer_is() {
         // add rsp, 0x20; pop rbp; ret
-        let outlook = Outlook::new(&[0x48, 0x83, 0xc4, 0x20, 0x5d, 0xc3]);
-        assert_eq!((outlook.end, outlook.frame_pointer_slot), (End::Return, Some(0x20)));
+        let ahead = LookAhead::new(&[0x48, 0x83, 0xc4, 0x20, 0x5d, 0xc3]);
+        assert_eq!((ahead.end, ahead.frame_pointer_slot), (End::Return, Some(0x20)));
     }
 }

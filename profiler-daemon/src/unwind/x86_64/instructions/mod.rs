@@ -49,7 +49,8 @@ mod root;
 mod tests;
 mod walk;
 
-use super::rule::{Offsets, Saved};
+use super::{Offsets, Saved};
+use crate::unwind::Position;
 use ahead::Ahead;
 use behind::Behind;
 pub use reader::call_before;
@@ -66,15 +67,6 @@ pub struct Code<'a> {
     pub function_starts: &'a [u64],
     /// Reads the file's other bytes by address (jump tables): the rest of the segment from there, if any.
     pub data: &'a dyn Fn(u64) -> Option<&'a [u8]>,
-}
-
-/// How a thread stands at an address.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub enum Position {
-    /// It is about to execute the instruction there.
-    Interrupted,
-    /// The address is a return address: a call just before it is in progress.
-    AfterCall,
 }
 
 /// What the instructions say about a frame.

@@ -4,8 +4,7 @@ use super::machine::{Machine, Place, Value};
 use super::path::Path;
 use super::walk::{Analysis, Event, Scope, walk};
 use super::{Position, call_before};
-use crate::unwind::arch::{CALLEE_SAVED, Register};
-use crate::unwind::rule::{Offsets, Saved};
+use crate::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
 
 const SCOPE: Scope = Scope { steps: 10_000, examine_callees: true };
 
