@@ -119,6 +119,7 @@ pub fn follow(context: &PerfEventContext, facts: &SampleFacts) {
             ((*walk).thread_pointer, (*walk).depth) = (facts.thread_pointer, 0);
             EVENT_WALKERS.tail_call(context, (*walk).slot);
         }
+        crate::failures::walker_did_not_run();
     }
 }
 

@@ -29,7 +29,10 @@ pub fn count_samples(time: u64, period: u64, samples: u64) {
     let slot = LossSlot { index: time / LOSS_SLOT, period };
     // It fails if the slot is there already.
     let _ = LOST_SAMPLES.insert(slot, LossCount { samples: 0, time }, BPF_NOEXIST.into());
-    let Some(total) = LOST_SAMPLES.get_ptr_mut(slot) else { return count(lost::UNDATED_SAMPLES, samples) };
+    let Some(total) = LOST_SAMPLES.get_ptr_mut(slot) else {
+        crate::failures::losses_lack_a_time();
+        return count(lost::UNDATED_SAMPLES, samples);
+    };
     // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
     unsafe {
         (*total).time = time;

@@ -19,6 +19,8 @@ mod clock_table;
 #[cfg(target_arch = "bpf")]
 mod creation;
 #[cfg(target_arch = "bpf")]
+mod failures;
+#[cfg(target_arch = "bpf")]
 mod hooks;
 #[cfg(target_arch = "bpf")]
 mod interpreters;

@@ -9,7 +9,6 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::{LruHashMap, PerCpuArray};
 use aya_ebpf::programs::RawTracePointContext;
-use aya_log_ebpf::warn;
 use profiler_common::{Header, Skipped, kind};
 
 use crate::clock::{ids_in_scope, is_wanted};
@@ -26,7 +25,6 @@ const LONGEST_TICK: u64 = 10_000_000;
 struct CpuState {
     /// Not zero from a run of the clocks' program until its timer has returned.
     has_run: u32,
-    has_warned: u32,
 }
 
 #[map]
@@ -74,9 +72,7 @@ fn on_timer(context: RawTracePointContext) -> u32 {
     }
     if is_throttled {
         let _ = THROTTLED_AT.insert(event, now(), 0);
-        if replace(&mut state.has_warned, 1) == 0 {
-            warn!(&context, "the kernel throttles a clock: raise kernel.perf_event_max_sample_rate");
-        }
+        crate::failures::clock_is_throttled();
     }
     0
 }

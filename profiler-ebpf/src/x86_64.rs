@@ -26,6 +26,7 @@ pub fn interrupted_sp(top: u64) -> u64 {
             return read_user(frame + SAVED_SP);
         }
     }
+    crate::failures::signal_frame_is_missing();
     0
 }
 

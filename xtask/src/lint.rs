@@ -1,7 +1,9 @@
-//! `lint`: rustfmt and clippy, of the pinned release so that a new one cannot fail old code; and
-//! the types of the web page.
+//! `lint`: rustfmt and clippy, of the pinned release so that a new one cannot fail old code; the
+//! types of the web page; ESLint and go vet.
 
-use anyhow::{Result, ensure};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
 
 use crate::bpf::BpfCargo;
 use crate::command::Run;
@@ -25,17 +27,27 @@ pub fn run(dirs: &Dirs) -> Result<()> {
     let mut bpf = BpfCargo::new(dirs, &toolchain)?.command("cargo-clippy", "clippy")?;
     bpf.args(CLIPPY_ARGS);
 
-    setup::for_page(dirs)?;
+    setup::for_lint(dirs)?;
     let tsc = page::type_check(dirs);
+    let mut eslint = page::eslint(dirs);
+    eslint.args(linted_files(dirs, "*.js")?);
+    // Each is a program of its own.
+    let go_vets = linted_files(dirs, "*.go")?.into_iter().map(|file| {
+        let mut vet = Command::new("go");
+        vet.arg("vet").arg(file);
+        ("go vet", vet)
+    });
 
     let mut failed = Vec::new();
-    for (name, mut linter) in [
+    let linters = [
         ("rustfmt", rustfmt),
         ("clippy", host),
         ("clippy for the packages' tests", packages),
         ("clippy for BPF", bpf),
         ("tsc", tsc),
-    ] {
+        ("ESLint", eslint),
+    ];
+    for (name, mut linter) in linters.into_iter().chain(go_vets) {
         eprintln!("xtask: running {name}");
         if let Err(error) = linter.current_dir(&dirs.root).run() {
             eprintln!("xtask: {error:#}");
@@ -44,4 +56,13 @@ pub fn run(dirs: &Dirs) -> Result<()> {
     }
     ensure!(failed.is_empty(), "mend the findings above, from: {}", failed.join(", "));
     Ok(())
+}
+
+/// The files of the checkout that match `pattern`, but for those that are older than their linter.
+fn linted_files(dirs: &Dirs, pattern: &str) -> Result<Vec<String>> {
+    let mut git = Command::new("git");
+    git.args(["ls-files", "--cached", "--others", "--exclude-standard", pattern]).current_dir(&dirs.root);
+    let files = git.probe().context("cannot list the checkout's files: install git")?;
+    let is_linted = |file: &&str| !include_str!("unlinted.txt").lines().any(|old| old == *file);
+    Ok(files.lines().filter(is_linted).map(String::from).collect())
 }

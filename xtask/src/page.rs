@@ -35,3 +35,10 @@ pub fn type_check(dirs: &Dirs) -> Command {
     tsc.arg("--project").arg(folder(dirs));
     tsc
 }
+
+/// The command that runs ESLint on the files that are added to it, which are named from the checkout's root.
+pub fn eslint(dirs: &Dirs) -> Command {
+    let mut eslint = Command::new(folder(dirs).join("node_modules/.bin/eslint"));
+    eslint.args(["--max-warnings", "0", "--config"]).arg(folder(dirs).join("eslint.config.js"));
+    eslint
+}

@@ -46,6 +46,12 @@ pub fn for_page(dirs: &Dirs) -> Result<()> {
     page::install_packages(dirs)
 }
 
+/// Installs what the linters of other languages than Rust need.
+pub fn for_lint(dirs: &Dirs) -> Result<()> {
+    ensure(dirs, &[programs::GO])?;
+    for_page(dirs)
+}
+
 /// Installs what the benchmark needs.
 pub fn for_bench(dirs: &Dirs) -> Result<()> {
     ensure(dirs, FOR_DAEMON.iter().chain(FOR_BENCH))

@@ -70,6 +70,9 @@ const KOKKOS: Program = apt("/usr/include/trilinos/Kokkos_Core.hpp", "libtrilino
 /// What checks the web page.
 pub const FOR_PAGE: &[Program] = &[apt("node", "nodejs"), apt("npm", "npm")];
 
+/// Go, for `go vet` and for the tests.
+pub const GO: Program = apt("go", "golang-go");
+
 /// The benchmark's peer, its workloads' tools and its client.
 pub const FOR_BENCH: &[Program] = &[
     apt("gcc", "gcc"),
@@ -117,7 +120,7 @@ pub const FOR_TESTS: &[Program] = &[
     conda("python-3.13", "python=3.13", "bin/python3"),
     conda("python-3.14", "python=3.14", "bin/python3"),
     conda("python-3.14t", "python-freethreading=3.14", "bin/python3"),
-    apt("go", "golang-go"),
+    GO,
     conda("go-1.18", "go-nocgo=1.18", "bin/go"),
     Program {
         name: "grpcurl",

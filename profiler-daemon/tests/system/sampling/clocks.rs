@@ -32,3 +32,12 @@ fn time_namespace_changes_neither_samples_nor_dates() {
 fn child_after_17_000_others_is_sampled() {
     scratch_with("crowd").record("./crowd 17000 ./chain 0.5").assert_time(&["chain"], 0.5);
 }
+
+#[test]
+fn rare_failure_in_bpf_reaches_the_log_once() {
+    let scratch = scratch_with("false_signal_stack");
+    let log = |program: &str| scratch.sh(&format!("$PROFILER record -o out.folded -- {program} 2>&1"));
+    let (troubled, plain) = (log("./false_signal_stack"), log("./chain 1.5"));
+    let counts = [&troubled, &plain].map(|log| log.matches("no signal frame is there").count());
+    assert_eq!(counts, [1, 0], "{troubled}{plain}");
+}
