@@ -25,13 +25,13 @@ const LAYERS: [&[&str]; 15] = [
     &["cli"],
 ];
 
-/// Each runtime's own files have its name in their path. The pattern finds it in a word of code.
+/// Each runtime's own files have its name in their path. The pattern finds it in identifiers and messages.
 const RUNTIMES: [(&str, &str); 5] = [
-    ("hotspot", "hotspot|jvm|java$"),
-    ("python", "python"),
-    ("go", "^go$|goroutine"),
-    ("jit", "^jit$|^v8$"),
-    ("ruby", "ruby"),
+    ("hotspot", r"(?i)hotspot|jvm|java(\b|_)"),
+    ("python", "(?i)python"),
+    ("go", r#"\bGo([A-Z']|::|\b[^ ])|[a-z] Go\b|\bgo::|mod go\b|"go"|\bGO\b|_go\b|[Gg]oroutine"#),
+    ("jit", r"(?i)(\b|_)(jit|v8)(\b|_)"),
+    ("ruby", "(?i)ruby"),
 ];
 
 struct Source {
@@ -83,12 +83,16 @@ fn imports_point_down_only() {
     let layer = |module: &str| {
         LAYERS.iter().position(|row| row.contains(&module)).unwrap_or_else(|| panic!("{module} has no layer"))
     };
-    let (import, mut seen) = (Regex::new(r"\bcrate::(\w+|\{)").unwrap(), 0);
+    let (import, mut seen) = (Regex::new(r"\bcrate::(\w+|\{[^}]*)").unwrap(), 0);
     for source in
         sources(&["profiler-daemon/src"]).iter().filter(|it| !["lib", "main"].contains(&module_of(it)))
     {
-        for found in import.captures_iter(&source.code).filter(|found| found[1] != *module_of(source)) {
-            assert!(layer(&found[1]) < layer(module_of(source)), "{} imports {}", source.path, &found[1]);
+        let lists: Vec<_> =
+            import.captures_iter(&source.code).map(|found| found[1].replace(['{', ' ', '\n'], "")).collect();
+        let modules =
+            lists.iter().flat_map(|list| list.split_terminator(',')).filter_map(|it| it.split("::").next());
+        for module in modules.filter(|&module| module != module_of(source)) {
+            assert!(layer(module) < layer(module_of(source)), "{} imports {module}", source.path);
             seen += 1;
         }
     }
@@ -97,20 +101,12 @@ fn imports_point_down_only() {
 
 #[test]
 fn at_most_five_files_outside_a_runtime_name_it() {
-    // Words of identifiers and of messages, but for the verb "go".
-    let (word, prose) = (
-        Regex::new("[A-Z][a-z0-9]+|[a-z0-9]+|[A-Z0-9]+").unwrap(),
-        Regex::new(r" go[ _.,;]|\bgo_on\b|JavaScript").unwrap(),
-    );
     let sources = all_sources();
     for (runtime, pattern) in RUNTIMES {
-        let name = Regex::new(&format!("(?i){pattern}")).unwrap();
-        let is_own = |it: &Source| it.path.contains(&format!("runtime/{runtime}"));
-        let names_it = |it: &&Source| {
-            word.find_iter(&prose.replace_all(&it.code, " ")).any(|it| name.is_match(it.as_str()))
-        };
-        let naming: Vec<&str> =
-            sources.iter().filter(|it| !is_own(it)).filter(names_it).map(|it| &*it.path).collect();
+        let (name, own) = (Regex::new(pattern).unwrap(), format!("runtime/{runtime}"));
+        let others = sources.iter().filter(|it| !it.path.contains(&own) && name.is_match(&it.code));
+        let naming: Vec<&str> = others.map(|it| &*it.path).collect();
+        println!("{runtime}: {naming:?}");
         assert!((1..=5).contains(&naming.len()), "{runtime} is named in {naming:#?}");
     }
 }

@@ -19,8 +19,7 @@ fn on_clock(context: PerfEventContext) -> u32 {
     let task = Task::typed();
     let Some(ids) = ids_in_scope(task) else { return 0 };
     let period = period_of(context.as_ptr() as u64);
-    // SAFETY: the verifier turns this into a read of the event's own data.
-    let code_segment = unsafe { (*context.ctx).regs.cs };
+    let user_mode = crate::arch::user_mode_bit(&context);
 
     // SAFETY: the record is made of integers.
     let mut facts: SampleFacts = unsafe { zeroed() };
@@ -28,8 +27,7 @@ fn on_clock(context: PerfEventContext) -> u32 {
     if is_wanted(period, &facts.header) {
         facts.period = period;
         facts.weight = period;
-        // The privilege level is 0 or 3.
-        facts.header.flags |= (code_segment as u32 & 1) * flag::IN_USER_MODE;
+        facts.header.flags |= user_mode * flag::IN_USER_MODE;
         board::send(&facts.header, true);
         if interpreters::prepare(&mut facts) && sample::take(context.as_ptr(), &mut facts) {
             interpreters::follow(&context, &facts);

@@ -1,5 +1,7 @@
 //! What the programs know of x86-64: its calls, its PLT stubs and its signal frames.
 
+use aya_ebpf::programs::PerfEventContext;
+
 use crate::stack::read_user;
 
 const CALL_RELATIVE: u8 = 0xe8;
@@ -28,6 +30,15 @@ pub fn interrupted_sp(top: u64) -> u64 {
     }
     crate::failures::signal_frame_is_missing();
     0
+}
+
+/// 1 if the event has interrupted user code, or else 0.
+#[inline(always)]
+pub fn user_mode_bit(context: &PerfEventContext) -> u32 {
+    // SAFETY: the verifier turns this into a read of the event's own data.
+    let code_segment = unsafe { (*context.ctx).regs.cs };
+    // The privilege level is 0 or 3.
+    code_segment as u32 & 1
 }
 
 /// The return address of a function that has pushed nothing yet, and has the stack pointer `sp`.

@@ -140,6 +140,7 @@ fn add_records(owner: &Owner, started: Monotonic, ended: Option<Monotonic>, hist
         runtime,
         started,
         ended,
+        needs_hooks: false,
         hooks,
         labels,
         user,
