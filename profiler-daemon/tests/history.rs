@@ -96,7 +96,7 @@ impl Feed {
 
     fn creations(&self, alive: bool) -> Profile {
         let query = Query { kind: ProfileType::ThreadCreate { alive }, ..Query::default() };
-        self.history.lock().expect("no panic").profile(&query, When::ALL, None).expect("a profile")
+        self.history.lock().expect("no panic").view().profile(&query, When::ALL, None).expect("a profile")
     }
 
     fn begin_process(&mut self) {
@@ -121,7 +121,12 @@ impl Feed {
     }
 
     fn profile(&self, when: When) -> Profile {
-        self.history.lock().expect("no panic").profile(&Query::default(), when, None).expect("a profile")
+        self.history
+            .lock()
+            .expect("no panic")
+            .view()
+            .profile(&Query::default(), when, None)
+            .expect("a profile")
     }
 
     fn ago(&self, time: Duration) -> Option<SystemTime> {
@@ -230,7 +235,7 @@ fn names_tell_an_ordinary_user_nothing_of_what_others_have_run() {
     }
     feed.pass(SECOND);
     let query = Query { filter: Filter { user: Some(Uid(1000)), ..Filter::default() }, ..Query::default() };
-    let own = feed.history.lock().unwrap().profile(&query, When::ALL, None).unwrap();
+    let own = feed.history.lock().unwrap().view().profile(&query, When::ALL, None).unwrap();
     assert_eq!(leaves(&own), [("Vault.open".into(), 1)].into());
     assert!(leaves(&feed.profile(When::ALL)).contains_key("Vault.open(Guess)"));
 }
@@ -242,7 +247,7 @@ fn process_that_was_forgotten_for_having_no_samples_still_matches() {
     feed.pass(SECOND);
     let query =
         Query { filter: Filter { comm: Some("app".into()), ..Filter::default() }, ..Query::default() };
-    let profile = feed.history.lock().unwrap().profile(&query, When::ALL, None).unwrap();
+    let profile = feed.history.lock().unwrap().view().profile(&query, When::ALL, None).unwrap();
     assert_eq!(profile.completeness.empty, Some(Empty::Idle(Duration::from_micros(1))));
 }
 
@@ -264,7 +269,7 @@ fn single_samples_and_sums_of_any_weight_keep_their_time_and_singles_take_little
         after_first.get_or_insert(feed.history.lock().unwrap().bytes());
     }
     let history = feed.history.lock().unwrap();
-    let profile = history.profile(&Query::default(), When::ALL, None).unwrap();
+    let profile = history.view().profile(&Query::default(), When::ALL, None).unwrap();
     let name = |leaf: u32| profile.frames[leaf as usize].functions[0].name.to_string();
     assert_eq!(
         profile.samples.iter().map(|it| (name(it.stack[0]), it.nanos)).collect::<BTreeMap<_, _>>(),
@@ -375,7 +380,7 @@ fn exited_process_keeps_its_last_thirty_seconds_until_they_age_out() {
         user: Uid::ROOT,
     }));
     let query = Query { filter: Filter { pid: Some(Pid(7)), ..Filter::default() }, ..Query::default() };
-    let recent = |feed: &Feed| feed.history.lock().unwrap().profile(&query, When::Recent, None);
+    let recent = |feed: &Feed| feed.history.lock().unwrap().view().profile(&query, When::Recent, None);
     feed.pass(Duration::from_mins(5));
     assert!((29..=31).contains(&recent(&feed).unwrap().completeness.samples));
     feed.pass(Duration::from_hours(1));

@@ -108,7 +108,7 @@ impl Engine {
 
     /// The time up to which history is complete. It advances, on an idle host too, only while every stage runs.
     pub fn reached(&self) -> Monotonic {
-        lock(&self.0.history).reached
+        lock(&self.0.history).reached()
     }
 
     /// Whether a stage has ended, so that sampling will never resume.
@@ -128,7 +128,7 @@ impl Inner {
         let needs_files = narrowing.is_some();
         self.flush_for(filter, narrowing, Monotonic::now()).or_else(|error| {
             let until = when.bounds().and_then(|(_, until)| until).filter(|_| !needs_files);
-            let is_past = |until| WallClock::now().to_monotonic(until) <= lock(&self.history).reached;
+            let is_past = |until| WallClock::now().to_monotonic(until) <= lock(&self.history).reached();
             if until.is_some_and(is_past) { Ok(()) } else { Err(error) }
         })
     }
@@ -200,8 +200,11 @@ impl Source for Engine {
         let mut narrowing = Narrowing::of(query);
         self.0.prepare(&query.filter, narrowing.as_mut(), when)?;
         let narrowed = Query { range: narrowing.as_ref().map(|it| it.range.clone()), ..query.clone() };
-        let profile =
-            reply::in_turn(|| lock(&self.0.history)).profile(&narrowed, when, thread_home(&query.filter))?;
+        let profile = reply::in_turn(|| lock(&self.0.history)).view().profile(
+            &narrowed,
+            when,
+            thread_home(&query.filter),
+        )?;
         vouch_for_range(narrowing.as_ref(), query.filter.vouch_for(profile)?)
     }
 
@@ -212,13 +215,14 @@ impl Source for Engine {
     fn processes(&self, filter: &Filter, when: When) -> Result<Listing<ProcessSummary>, QueryError> {
         self.0.prepare(filter, None, when)?;
         let listing =
-            reply::in_turn(|| lock(&self.0.history)).processes(filter, when, thread_home(filter))?;
+            reply::in_turn(|| lock(&self.0.history)).view().processes(filter, when, thread_home(filter))?;
         with_room(filter.vouch_for(listing)?, |process| 600 + 150 * process.labels.iter().count())
     }
 
     fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError> {
         self.0.prepare(filter, None, when)?;
-        let listing = reply::in_turn(|| lock(&self.0.history)).threads(filter, when, thread_home(filter))?;
+        let listing =
+            reply::in_turn(|| lock(&self.0.history)).view().threads(filter, when, thread_home(filter))?;
         with_room(filter.vouch_for(listing)?, |thread| {
             let frames = thread.creator.iter().flat_map(|creator| creator.stack.iter());
             800 + frames.flat_map(|frame| &*frame.functions).map(|it| 48 + 3 * it.name.len()).sum::<usize>()
@@ -233,7 +237,7 @@ impl Source for Engine {
     ) -> Result<Listing<Series>, QueryError> {
         self.0.prepare(filter, None, when)?;
         let history = reply::in_turn(|| lock(&self.0.history));
-        let listing = history.series(filter, when, division, thread_home(filter))?;
+        let listing = history.view().series(filter, when, division, thread_home(filter))?;
         drop(history);
         with_room(filter.vouch_for(listing)?, |series| 1000 + 150 * series.points.len())
     }

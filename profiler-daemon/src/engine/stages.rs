@@ -210,22 +210,6 @@ pub fn absorb(
 
     let mut history = lock(history);
     frames.into_iter().for_each(|(id, frame)| history.define_frame(id, frame));
-    for update in updates {
-        match update {
-            Update::Define(..) => {}
-            Update::Labels(id, labels) => history.define_labels(id, labels),
-            Update::Release(id) => history.release_frame(id),
-            Update::Sample(trace) => history.add_sample(&trace),
-            Update::KernelCpu(time, owner, nanos) => history.add_kernel_cpu(time, &owner, nanos),
-            Update::Lost(loss) => history.add_lost(loss),
-            Update::Missing(span, cause) => history.add_gap(span, cause),
-            Update::CpusLeftOut(cpus) => history.cpus_left_out = cpus,
-            Update::Process(record) => history.set_process(record),
-            Update::Thread(record) => history.set_thread(record),
-            Update::Creation(creation) => history.add_creation(creation),
-            Update::Wait(update) => history.add_wait(update),
-            Update::Throttled(throttling) => history.add_throttling(throttling),
-        }
-    }
+    updates.into_iter().for_each(|update| history.apply(update));
     history.advance(until);
 }

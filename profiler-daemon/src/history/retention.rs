@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
 
-use super::History;
-use super::live::Live;
-use super::processes::PROCESS_BYTES;
+use super::live::LiveCollections;
+use super::store::{PROCESS_BYTES, Store};
 use crate::memory::Shed;
 use crate::model::{Pid, Task, Tid};
 use crate::time::Monotonic;
@@ -30,22 +29,33 @@ pub const AFTER_EXTRA_SAMPLING: Duration = Duration::from_secs(15);
 /// Short of memory, history coarsens this many times as fast.
 const HASTE: u32 = 10;
 
-/// When each chore was last done.
-pub struct Upkeep {
+/// How much history is kept.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// How far back it reaches.
+    pub age: Duration,
+    /// The memory that it may take.
+    pub bytes: usize,
+}
+
+/// Keeps the store within its limits, and knows when each chore was last done.
+pub struct Retention {
+    limits: Limits,
     maintained: Monotonic,
     swept: Monotonic,
     reported_unused: Monotonic,
     /// How many processes have begun since those without samples were last counted.
-    pub new_processes: usize,
+    new_processes: usize,
     /// When a request last had more sampled than history does.
     extra_sampling_at: Option<Monotonic>,
     has_aged_out: bool,
     has_run_short: bool,
 }
 
-impl Upkeep {
-    pub fn new(start: Monotonic) -> Self {
+impl Retention {
+    pub fn new(start: Monotonic, limits: Limits) -> Self {
         Self {
+            limits,
             maintained: start,
             swept: start,
             reported_unused: start,
@@ -55,79 +65,81 @@ impl Upkeep {
             has_run_short: false,
         }
     }
-}
 
-impl History {
+    pub fn note_new_process(&mut self) {
+        self.new_processes += 1;
+    }
+
     /// Does the chores that are due.
-    pub(super) fn maintain(&mut self) {
-        let now = self.reached;
-        if self.has_extra_sampling() {
-            self.upkeep.extra_sampling_at = Some(now);
+    pub fn maintain(&mut self, store: &mut Store, live: &mut LiveCollections) {
+        let now = store.reached;
+        if live.samples_more_than(store.period) {
+            self.extra_sampling_at = Some(now);
         }
-        if self.upkeep.new_processes > self.most_unsampled() / 2 {
-            self.forget_unsampled(self.most_unsampled());
+        if self.new_processes > self.most_unsampled() / 2 {
+            self.forget_unsampled(self.most_unsampled(), store, live);
         }
-        if now - self.upkeep.maintained < MAINTAIN_EVERY {
+        if now - self.maintained < MAINTAIN_EVERY {
             return;
         }
-        self.upkeep.maintained = now;
-        self.timeline.drop_until(now - self.limits.age);
-        if now - self.began > self.limits.age && !std::mem::replace(&mut self.upkeep.has_aged_out, true) {
+        self.maintained = now;
+        store.timeline.drop_until(now - self.limits.age);
+        if now - store.began > self.limits.age && !std::mem::replace(&mut self.has_aged_out, true) {
             tracing::info!("history has reached --history, and from now on drops its oldest time");
         }
-        self.timeline.coarsen(now, 1, self.period);
-        self.sweep_live_stacks();
+        store.timeline.coarsen(now, 1, store.period);
+        live.sweep(&store.threads);
         // Going well below keeps sweeps rare. Where caches alone are over, it is for them to give way.
-        let room = self.limits.bytes - self.cached_frame_bytes().min(self.limits.bytes / 4 * 3);
-        let own = self.bytes() - self.cached_frame_bytes();
-        if own > room && self.is_after_extra_sampling() {
+        let room = self.limits.bytes - store.frames.cached_bytes().min(self.limits.bytes / 4 * 3);
+        let own = store.bytes() - store.frames.cached_bytes();
+        if own > room && self.is_after_extra_sampling(store, live) {
             // The frames may be the request's. Those that it has thinned away can go.
-            self.sweep();
-            self.give_up(self.bytes_without_frames().saturating_sub(self.limits.bytes));
+            self.sweep(store, live);
+            self.give_up(store.bytes_without_frames().saturating_sub(self.limits.bytes), store, live);
         } else if own > room {
-            self.give_up(own - room / 8 * 7);
-        } else if now - self.upkeep.swept >= self.sweep_period() {
-            self.forget_unsampled(self.most_unsampled());
-            self.sweep();
+            self.give_up(own - room / 8 * 7, store, live);
+        } else if now - self.swept >= self.sweep_period() {
+            self.forget_unsampled(self.most_unsampled(), store, live);
+            self.sweep(store, live);
         }
     }
 
     /// Frees `bytes`, or all but the newest bucket. Processes without samples and ended threads go first,
     /// then detail in time, and only then the oldest time.
-    pub fn give_up(&mut self, bytes: usize) {
+    pub fn give_up(&mut self, bytes: usize, store: &mut Store, live: &mut LiveCollections) {
         if bytes == 0 {
             return;
         }
-        let (before, start) = (self.bytes(), self.timeline.start);
+        let (before, start) = (store.bytes(), store.timeline.start);
         let target = before.saturating_sub(bytes);
-        self.forget_unsampled(0);
-        self.threads.make_way();
-        self.sweep();
-        if self.bytes() <= target {
+        self.forget_unsampled(0, store, live);
+        store.threads.make_way();
+        self.sweep(store, live);
+        if store.bytes() <= target {
             return;
         }
         Shed::History.count();
-        self.timeline.coarsen(self.reached, HASTE, self.period);
-        while self.bytes() > target
-            && let Some(time) = self.timeline.oldest_part(self.bytes() - target, self.bytes())
+        store.timeline.coarsen(store.reached, HASTE, store.period);
+        while store.bytes() > target
+            && let Some(time) = store.timeline.oldest_part(store.bytes() - target, store.bytes())
         {
-            self.timeline.drop_until(time);
-            self.forget_unsampled(0);
-            self.sweep();
+            store.timeline.drop_until(time);
+            self.forget_unsampled(0, store, live);
+            self.sweep(store, live);
         }
-        if self.timeline.start > start && !std::mem::replace(&mut self.upkeep.has_run_short, true) {
+        if store.timeline.start > start && !std::mem::replace(&mut self.has_run_short, true) {
             tracing::warn!(
                 "history has used its part of --memory, and from now on drops its oldest time: it reaches \
                  back {} seconds; raise --memory to keep more",
-                self.depth().as_secs()
+                store.depth().as_secs()
             );
         }
     }
 
     /// Whether the caches may still hold what a request's extra samples have brought in.
-    pub fn is_after_extra_sampling(&self) -> bool {
-        self.has_extra_sampling()
-            || self.upkeep.extra_sampling_at.is_some_and(|time| self.reached - time < AFTER_EXTRA_SAMPLING)
+    pub fn is_after_extra_sampling(&self, store: &Store, live: &LiveCollections) -> bool {
+        live.samples_more_than(store.period)
+            || self.extra_sampling_at.is_some_and(|time| store.reached - time < AFTER_EXTRA_SAMPLING)
     }
 
     fn sweep_period(&self) -> Duration {
@@ -139,31 +151,33 @@ impl History {
     }
 
     /// Drops the processes that ended without a sample, but for the `keep` latest of the recent ones.
-    fn forget_unsampled(&mut self, keep: usize) {
-        self.upkeep.new_processes = 0;
-        let tallies = self.timeline.tallies().chain(self.live.values().flat_map(Live::tallies));
-        let creators = self.threads.iter().filter_map(|thread| Some(&thread.creation.as_ref()?.0));
-        let owners = tallies.flat_map(|tally| tally.by_owner().map(|(owner, _)| owner));
+    fn forget_unsampled(&mut self, keep: usize, store: &mut Store, live: &mut LiveCollections) {
+        self.new_processes = 0;
+        let tallies = store.timeline.tallies().chain(live.tallies());
+        let creators = store.threads.iter().filter_map(|thread| Some(&thread.creation.as_ref()?.0));
+        let owners = tallies.flat_map(|tally| tally.entries.by_owner().map(|(owner, _)| owner));
         let sampled: HashSet<ProcessKey> = owners.chain(creators).map(|owner| owner.process).collect();
 
-        let unsampled = self.processes.iter().filter(|record| !sampled.contains(&record.key));
+        let unsampled = store.processes.iter().filter(|record| !sampled.contains(&record.key));
         let mut ends: Vec<Monotonic> = unsampled.filter_map(|record| record.ended).collect();
-        let mut recent = (self.reached - KEEP_UNSAMPLED).max(self.timeline.start);
+        let mut recent = (store.reached - KEEP_UNSAMPLED).max(store.timeline.start);
         if ends.len() > keep {
             let last_dropped = *ends.select_nth_unstable_by(keep, |one, other| other.cmp(one)).1;
-            recent = recent.max(Monotonic(last_dropped.0 + 1).min(self.reached - KEEP_UNSAMPLED_AT_LEAST));
+            recent = recent.max(Monotonic(last_dropped.0 + 1).min(store.reached - KEEP_UNSAMPLED_AT_LEAST));
         }
         if ends.iter().all(|&ended| ended >= recent) {
             return;
         }
-        self.processes.retain(|it| it.ended.is_none_or(|ended| ended >= recent) || sampled.contains(&it.key));
-        let processes = &self.processes;
-        self.threads.retain_ended(|thread, _| processes.get(thread.record.process).is_some());
-        self.live.values_mut().for_each(|live| live.selection.prune(processes));
+        store
+            .processes
+            .retain(|it| it.ended.is_none_or(|ended| ended >= recent) || sampled.contains(&it.key));
+        let processes = &store.processes;
+        store.threads.retain_ended(|thread, _| processes.get(thread.record.process).is_some());
+        live.prune(processes);
 
         // What the scheduler charged to them still counts for their names, labels and users.
         let mut stand_ins = HashMap::new();
-        for tally in self.timeline.tallies_mut() {
+        for tally in store.timeline.tallies_mut() {
             tally.reassign_kernel_cpu(|owner| {
                 let is_dropped = owner.process != ProcessKey::NONE && processes.get(owner.process).is_none();
                 let key = || (owner.user, Arc::clone(&owner.task.comm), owner.task.labels.clone());
@@ -173,20 +187,15 @@ impl History {
     }
 
     /// Drops the stacks, frames and ended threads that nothing needs.
-    fn sweep(&mut self) {
-        self.upkeep.swept = self.reached;
-        self.gaps.retain(|(span, _)| span.end > self.timeline.start);
+    fn sweep(&mut self, store: &mut Store, live: &mut LiveCollections) {
+        self.swept = store.reached;
         // A collection needs the creation stacks of its whole span, however short history is.
-        let needed_from = self.live.values().map(|live| live.span.start).fold(self.timeline.start, Ord::min);
-        self.threads.retain_ended(|_, ended| ended >= needed_from);
-        let creations = self.threads.iter().filter_map(|thread| Some(thread.creation.as_ref()?.1));
-        let sampled = self.timeline.tallies().flat_map(|tally| tally.entries.stacks());
-        self.stacks.kept.sweep(sampled.chain(creations));
-        self.sweep_live_stacks();
-        self.frames.sweep(self.stacks.all_frames());
-        if self.reached - self.upkeep.reported_unused >= self.sweep_period().max(KEEP_UNUSED_FRAMES) {
-            self.upkeep.reported_unused = self.reached;
-            self.frames.report_unused();
+        store.sweep(store.timeline.start.min(live.start()));
+        live.sweep(&store.threads);
+        store.frames.sweep(store.stacks.all_frames().chain(live.stacks().all_frames()));
+        if store.reached - self.reported_unused >= self.sweep_period().max(KEEP_UNUSED_FRAMES) {
+            self.reported_unused = store.reached;
+            store.frames.report_unused();
         }
     }
 }

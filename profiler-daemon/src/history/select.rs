@@ -4,10 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::History;
-use super::processes::{Family, ProcessTable};
-use super::tally::Tally;
-use super::waits::overlap;
+use super::store::{Family, ProcessTable, Store, Tally};
 use crate::model::{Filter, Glob, Matcher, Pid, QueryError, Tid, Uid, When, comm_bytes, comm_text};
 use crate::time::{Monotonic, WallClock};
 use crate::trace::{Owner, ProcessKey, ProcessRecord, ThreadRecord};
@@ -29,6 +26,83 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// What `filter` chooses, preferring what lived in `span`. `thread_home` is the process of the filter's
+    /// thread, if that is alive.
+    pub fn new(
+        store: &Store,
+        filter: &Filter,
+        span: &Range<Monotonic>,
+        thread_home: Option<Pid>,
+    ) -> Result<Self, QueryError> {
+        let newest = |pid: Pid| {
+            let namesakes = store.processes.iter().filter(|record| record.pid == pid);
+            namesakes.max_by_key(|record| (lived_in(record, span), record.key)).map(|record| record.key)
+        };
+        let not_found = |what: String| {
+            QueryError::NotFound(format!(
+                "{what} is neither alive in this daemon's scope nor in its history: /processes lists what is"
+            ))
+        };
+        let find = |pid: Option<Pid>| {
+            let key =
+                pid.map(|pid| newest(pid).ok_or_else(|| not_found(format!("process {pid}")))).transpose()?;
+            check_user(store, filter, key).map(|()| key)
+        };
+        let (mut process, root) = (find(filter.pid)?, find(filter.tree)?);
+        if let Some(tid) = filter.tid {
+            let in_process = |key: &ProcessKey| process.is_none_or(|wanted| wanted == *key);
+            let seen_in = |span| {
+                let newest_first =
+                    store.timeline.overlapping(span).rev().flat_map(|bucket| owners(&bucket.tally));
+                newest_first.filter(|owner| owner.task.tid == tid).map(|owner| owner.process).find(in_process)
+            };
+            let listed = || {
+                let namesakes =
+                    store.threads.iter().filter(|it| it.record.tid == tid && in_process(&it.record.process));
+                namesakes.max_by_key(|it| (it.lived_in(span), it.record.key)).map(|it| it.record.process)
+            };
+            let alive = thread_home.and_then(newest).filter(in_process);
+            let found = alive.filter(|_| span.end >= store.reached).or_else(|| seen_in(span)).or(alive);
+            let whose = filter.pid.map_or(String::new(), |pid| format!(" of process {pid}"));
+            process = Some(
+                found
+                    .or_else(listed)
+                    .or_else(|| seen_in(&ALL_TIME))
+                    .ok_or_else(|| not_found(format!("thread {tid}{whose}")))?,
+            );
+            check_user(store, filter, process)?;
+        }
+        Ok(Self {
+            process,
+            family: root.map(|root| store.processes.family(root)),
+            tid: filter.tid,
+            comm: filter.comm.as_ref().map(|comm| comm_text(&comm_bytes(comm))),
+            thread: filter.thread.clone(),
+            labels: filter.labels.clone(),
+            user: filter.user,
+        })
+    }
+
+    /// The same for `when`, with the span that it stands for.
+    pub fn resolve(
+        store: &Store,
+        filter: &Filter,
+        when: When,
+        thread_home: Option<Pid>,
+    ) -> Result<(Self, Range<Monotonic>), QueryError> {
+        let Some((from, until)) = when.bounds() else {
+            let selection = Self::new(store, filter, &ALL_TIME, thread_home)?;
+            let chosen = store.processes.iter().filter(|record| selection.includes_process(record));
+            let last_end = chosen.map(|record| record.ended.unwrap_or(Monotonic::NEVER)).max();
+            let end = last_end.map_or(store.reached, |ended| (ended + AFTERMATH).min(store.reached));
+            return Ok((selection, end - When::RECENT..end + Duration::from_millis(2)));
+        };
+        let clock = WallClock::now();
+        let span = from.map_or(ALL_TIME.start, |time| clock.to_monotonic(time))
+            ..until.map_or(ALL_TIME.end, |time| clock.to_monotonic(time));
+        Ok((Self::new(store, filter, &span, thread_home)?, span))
+    }
+
     pub fn includes(&self, owner: &Owner) -> bool {
         self.chooses(owner.process)
             && self.may_see(owner.user)
@@ -81,119 +155,46 @@ impl Selection {
             && self.comm.as_ref().is_none_or(|comm| *comm == record.comm)
             && self.labels.iter().all(|matcher| matcher.matches(record.subject()))
     }
+
+    /// Whether it chooses one of `members` that lived in `span`.
+    pub fn includes_any(
+        &self,
+        members: &[ProcessKey],
+        table: &ProcessTable,
+        span: &Range<Monotonic>,
+    ) -> bool {
+        let mut records = members.iter().filter_map(|&key| table.get(key));
+        records.any(|record| self.includes_process(record) && lived_in(record, span))
+    }
+
+    /// What the scheduler charged to the threads that it chooses, in `tally`.
+    pub fn kernel_cpu(&self, tally: &Tally) -> Duration {
+        let chosen = tally.kernel_cpu.iter().filter(|(owner, _)| self.includes(owner));
+        Duration::from_nanos(chosen.map(|(_, nanos)| nanos).sum())
+    }
 }
 
 pub fn lived_in(record: &ProcessRecord, span: &Range<Monotonic>) -> bool {
     record.started < span.end && record.ended.is_none_or(|ended| ended >= span.start)
 }
 
-impl History {
-    pub(super) fn resolve(
-        &self,
-        filter: &Filter,
-        when: When,
-        thread_home: Option<Pid>,
-    ) -> Result<(Selection, Range<Monotonic>), QueryError> {
-        let Some((from, until)) = when.bounds() else {
-            let selection = self.select(filter, &ALL_TIME, thread_home)?;
-            let chosen = self.processes.iter().filter(|record| selection.includes_process(record));
-            let last_end = chosen.map(|record| record.ended.unwrap_or(Monotonic::NEVER)).max();
-            let end = last_end.map_or(self.reached, |ended| (ended + AFTERMATH).min(self.reached));
-            return Ok((selection, end - When::RECENT..end + Duration::from_millis(2)));
-        };
-        let clock = WallClock::now();
-        let span = from.map_or(ALL_TIME.start, |time| clock.to_monotonic(time))
-            ..until.map_or(ALL_TIME.end, |time| clock.to_monotonic(time));
-        Ok((self.select(filter, &span, thread_home)?, span))
-    }
+/// The share of `span` that lies in `window`.
+pub fn overlap(span: &Range<Monotonic>, window: &Range<Monotonic>) -> f64 {
+    let inside = span.end.min(window.end) - span.start.max(window.start);
+    if inside.is_zero() { 0.0 } else { inside.div_duration_f64(span.end - span.start) }
+}
 
-    pub(super) fn select(
-        &self,
-        filter: &Filter,
-        span: &Range<Monotonic>,
-        thread_home: Option<Pid>,
-    ) -> Result<Selection, QueryError> {
-        let newest = |pid: Pid| {
-            let namesakes = self.processes.iter().filter(|record| record.pid == pid);
-            namesakes.max_by_key(|record| (lived_in(record, span), record.key)).map(|record| record.key)
-        };
-        let not_found = |what: String| {
-            QueryError::NotFound(format!(
-                "{what} is neither alive in this daemon's scope nor in its history: /processes lists what is"
-            ))
-        };
-        let find = |pid: Option<Pid>| {
-            let key =
-                pid.map(|pid| newest(pid).ok_or_else(|| not_found(format!("process {pid}")))).transpose()?;
-            self.check_user(filter, key).map(|()| key)
-        };
-        let (mut process, root) = (find(filter.pid)?, find(filter.tree)?);
-        if let Some(tid) = filter.tid {
-            let in_process = |key: &ProcessKey| process.is_none_or(|wanted| wanted == *key);
-            let seen_in = |span| {
-                let newest_first =
-                    self.timeline.overlapping(span).rev().flat_map(|bucket| owners(&bucket.tally));
-                newest_first.filter(|owner| owner.task.tid == tid).map(|owner| owner.process).find(in_process)
-            };
-            let listed = || {
-                let namesakes =
-                    self.threads.iter().filter(|it| it.record.tid == tid && in_process(&it.record.process));
-                namesakes.max_by_key(|it| (it.lived_in(span), it.record.key)).map(|it| it.record.process)
-            };
-            let alive = thread_home.and_then(newest).filter(in_process);
-            let found = alive.filter(|_| span.end >= self.reached).or_else(|| seen_in(span)).or(alive);
-            let whose = filter.pid.map_or(String::new(), |pid| format!(" of process {pid}"));
-            process = Some(
-                found
-                    .or_else(listed)
-                    .or_else(|| seen_in(&ALL_TIME))
-                    .ok_or_else(|| not_found(format!("thread {tid}{whose}")))?,
-            );
-            self.check_user(filter, process)?;
-        }
-        Ok(Selection {
-            process,
-            family: root.map(|root| self.processes.family(root)),
-            tid: filter.tid,
-            comm: filter.comm.as_ref().map(|comm| comm_text(&comm_bytes(comm))),
-            thread: filter.thread.clone(),
-            labels: filter.labels.clone(),
-            user: filter.user,
-        })
+fn check_user(store: &Store, filter: &Filter, process: Option<ProcessKey>) -> Result<(), QueryError> {
+    let (Some(user), Some(key)) = (filter.user, process) else { return Ok(()) };
+    if store.processes.get(key).is_some_and(|record| record.user == user) {
+        return Ok(());
     }
-
-    /// The share of what `owner` has in the bucket of `bucket` that counts for `when`, which is `span`.
-    pub(super) fn share_of(
-        &self,
-        owner: &Owner,
-        bucket: &Range<Monotonic>,
-        when: When,
-        span: &Range<Monotonic>,
-    ) -> f64 {
-        if !matches!(when, When::Exactly { .. }) || (span.start <= bucket.start && bucket.end <= span.end) {
-            return 1.0;
-        }
-        // Its samples are taken to be spread evenly over the part of the bucket in which it lived.
-        let whole = self.elapsed_part(bucket);
-        let life = self
-            .processes
-            .get(owner.process)
-            .map(|it| whole.start.max(it.started)..whole.end.min(it.ended.unwrap_or(Monotonic::NEVER)));
-        overlap(&life.filter(|life| !life.is_empty()).unwrap_or(whole), span)
-    }
-
-    fn check_user(&self, filter: &Filter, process: Option<ProcessKey>) -> Result<(), QueryError> {
-        let (Some(user), Some(key)) = (filter.user, process) else { return Ok(()) };
-        if self.processes.get(key).is_some_and(|record| record.user == user) {
-            return Ok(());
-        }
-        Err(QueryError::Forbidden(format!(
-            "that process is another user's, or has privileges that user {} lacks: ask as its user or as root",
-            user.0
-        )))
-    }
+    Err(QueryError::Forbidden(format!(
+        "that process is another user's, or has privileges that user {} lacks: ask as its user or as root",
+        user.0
+    )))
 }
 
 fn owners(tally: &Tally) -> impl Iterator<Item = &Arc<Owner>> {
-    tally.by_owner().map(|(owner, _)| owner).chain(tally.kernel_cpu.iter().map(|(owner, _)| owner))
+    tally.entries.by_owner().map(|(owner, _)| owner).chain(tally.kernel_cpu.iter().map(|(owner, _)| owner))
 }

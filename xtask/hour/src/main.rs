@@ -44,7 +44,7 @@ fn main() -> Result<()> {
     let history = lock(&history);
     for _ in 0..runs.parse::<u32>()? {
         let began = Instant::now();
-        let profile = history.profile(&Query::default(), When::ALL, None)?;
+        let profile = history.view().profile(&Query::default(), When::ALL, None)?;
         let query = began.elapsed().as_secs_f64() * 1e3;
         Format::Pprof.render(&profile)?;
         let (all, samples) = (began.elapsed().as_secs_f64() * 1e3, profile.completeness.samples);
@@ -112,7 +112,7 @@ fn an_hour_of(real: &Profile, per_second: u64, limits: Limits) -> Mutex<History>
                 add_records(&owner, time, is_short.then_some(time), &mut lock(&history));
                 Arc::new(owner)
             });
-            lock(&history).add_kernel_cpu(time, owner, period);
+            lock(&history).apply(Update::KernelCpu(time, Arc::clone(owner), period));
             let frames = sample.stack.iter().map(|&frame| ids[frame as usize]).collect();
             updates.push(Update::Sample(Trace {
                 time,
@@ -132,7 +132,7 @@ fn add_records(owner: &Owner, started: Monotonic, ended: Option<Monotonic>, hist
     let Task { pid, tid, comm, thread: name, labels, .. } = Task::clone(&owner.task);
     let (key, process, user) = (owner.thread, owner.process, owner.user);
     let (parent, runtime, hooks) = Default::default();
-    history.set_process(ProcessRecord {
+    history.apply(Update::Process(ProcessRecord {
         key: process,
         pid,
         parent,
@@ -144,9 +144,9 @@ fn add_records(owner: &Owner, started: Monotonic, ended: Option<Monotonic>, hist
         hooks,
         labels,
         user,
-    });
+    }));
     let (name_is_cut, role, vm_thread, cpu) = Default::default();
-    history.set_thread(ThreadRecord {
+    history.apply(Update::Thread(ThreadRecord {
         key,
         process,
         tid,
@@ -157,5 +157,5 @@ fn add_records(owner: &Owner, started: Monotonic, ended: Option<Monotonic>, hist
         cpu,
         started,
         ended,
-    });
+    }));
 }

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
-use super::History;
+use super::View;
 use super::coverage::Basis;
+use super::explain::Explainer;
+use crate::history::select::Selection;
 use crate::memory::reply;
 use crate::model::{Division, Filter, Labels, Listing, Pid, Point, QueryError, Series, TimeRange, When};
 use crate::time::{Monotonic, WallClock, nanos};
@@ -16,7 +18,7 @@ const MAX_POINTS: usize = 250_000;
 const POINT_BYTES: usize = 250;
 const MILLISECOND: u64 = 1_000_000;
 
-impl History {
+impl View<'_> {
     /// CPU time over time, busiest series first.
     pub fn series(
         &self,
@@ -25,8 +27,8 @@ impl History {
         division: &Division,
         thread_home: Option<Pid>,
     ) -> Result<Listing<Series>, QueryError> {
-        let (selection, span) = self.resolve(filter, when, thread_home)?;
-        let missing = self.missing(when, &span, Basis::Samples)?;
+        let (selection, span) = Selection::resolve(self.store, filter, when, thread_home)?;
+        let missing = self.coverage().missing(when, &span, Basis::Samples)?;
         let (clock, step) = (WallClock::now(), nanos(division.step).max(MILLISECOND));
         // Buckets begin on whole seconds, but the two clocks are read one after the other.
         let since_1970 = |time: Monotonic| {
@@ -35,12 +37,14 @@ impl History {
         };
         let mut sums: HashMap<Labels, BTreeMap<u64, u64>> = HashMap::new();
         let (mut points, room) = (0, reply::available() / POINT_BYTES);
-        for bucket in self.timeline.overlapping(&span) {
+        for bucket in self.store.timeline.overlapping(&span) {
             let mut in_bucket: HashMap<Labels, u64> = HashMap::new();
-            for (owner, entries) in bucket.tally.by_owner().filter(|(owner, _)| selection.includes(owner)) {
+            for (owner, entries) in
+                bucket.tally.entries.by_owner().filter(|(owner, _)| selection.includes(owner))
+            {
                 let subject = owner.task.subject();
                 let labels = division.by.iter().map(|name| (&**name, subject.value(name))).collect();
-                let share = self.share_of(owner, &bucket.span, when, &span);
+                let share = self.coverage().share_of(owner, &bucket.span, when, &span);
                 // Each is rounded as in a profile, so that the two add up to the same.
                 let parts = entries.map(|it| (it.nanos as f64 * share).round() as u64);
                 *in_bucket.entry(labels).or_default() += parts.sum::<u64>();
@@ -81,8 +85,9 @@ impl History {
                 series.labels.clone(),
             )
         });
-        let empty = rows.is_empty().then(|| self.why_no_time(filter, &selection, &span));
-        Ok(self.listing(self.covered(when, &span), rows, missing, empty))
+        let explainer = Explainer { store: self.store, filter, selection: &selection, span: &span };
+        let empty = rows.is_empty().then(|| explainer.why_no_time());
+        Ok(self.listing(self.coverage().covered(when, &span), rows, missing, empty))
     }
 }
 

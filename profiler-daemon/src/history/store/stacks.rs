@@ -17,6 +17,11 @@ const EMPTY: StackId = StackId(u32::MAX);
 impl StackId {
     /// The stack without frames.
     pub const EMPTY: Self = EMPTY;
+
+    /// Whether it is from a tree of [`StackTree::for_live_requests`].
+    pub fn is_live(self) -> bool {
+        self.0 & LIVE != 0
+    }
 }
 
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
@@ -44,30 +49,6 @@ fn shard_of(hash: u64) -> usize {
     ((bits + ((bits * bits) >> 16)) * SHARDS) >> 17
 }
 
-/// History's stacks, and apart from them those of live requests, which have a budget of their own.
-pub struct Stacks {
-    pub kept: StackTree,
-    pub live: StackTree,
-}
-
-impl Default for Stacks {
-    fn default() -> Self {
-        Self { kept: StackTree::default(), live: StackTree { tag: LIVE, ..StackTree::default() } }
-    }
-}
-
-impl Stacks {
-    /// The frames of `stack`, leaf first.
-    pub fn frames(&self, stack: StackId) -> impl Iterator<Item = FrameId> {
-        if stack.0 & LIVE == 0 { &self.kept } else { &self.live }.frames(stack)
-    }
-
-    /// The frames of all nodes.
-    pub fn all_frames(&self) -> impl Iterator<Item = FrameId> {
-        self.kept.all_frames().chain(self.live.all_frames())
-    }
-}
-
 /// The tree.
 pub struct StackTree {
     nodes: Vec<Node>,
@@ -93,6 +74,11 @@ impl Default for StackTree {
 }
 
 impl StackTree {
+    /// A tree whose ids differ from all of the store's, so that one profile can have both.
+    pub fn for_live_requests() -> Self {
+        Self { tag: LIVE, ..Self::default() }
+    }
+
     /// The id of `frames`, which are root first.
     pub fn intern(&mut self, frames: &[FrameId]) -> StackId {
         let shared = self.previous.iter().zip(frames).take_while(|((old, _), new)| old == *new).count();

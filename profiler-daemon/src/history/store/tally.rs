@@ -1,10 +1,8 @@
 //! The samples of one span of time, summed by thread and stack.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::entries::{Entries, Entry};
-use super::select::Selection;
 use super::stacks::StackId;
 use crate::model::{Throttled, thin};
 use crate::trace::{Owner, ProcessKey};
@@ -56,17 +54,6 @@ impl Tally {
         self.samples += other.samples;
         self.nanos += other.nanos;
         self.thinned += other.thinned;
-    }
-
-    /// The entries in runs of one owner. After a merge each owner has one run.
-    pub fn by_owner(&self) -> impl Iterator<Item = (&Arc<Owner>, impl Iterator<Item = Entry>)> {
-        self.entries.by_owner()
-    }
-
-    /// What the scheduler charged to the threads that `selection` chooses.
-    pub fn kernel_cpu_of(&self, selection: &Selection) -> Duration {
-        let chosen = self.kernel_cpu.iter().filter(|(owner, _)| selection.includes(owner));
-        Duration::from_nanos(chosen.map(|(_, nanos)| nanos).sum())
     }
 
     /// Moves the scheduler's count of each owner to the one that `heir` names for it, if any.

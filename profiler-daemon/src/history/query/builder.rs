@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::History;
-use super::select::Selection;
+use super::View;
 use super::sieve::Sieve;
-use super::stacks::StackId;
-use super::tally::Tally;
+use crate::history::select::Selection;
+use crate::history::store::{StackId, Tally};
 use crate::model::{
     Completeness, Filter, Frame, FrameKind, Group, Profile, ProfileType, Published, Query, Sample, Stop,
     TimeRange, disambiguate,
@@ -33,7 +32,7 @@ pub struct Builder<'a> {
 impl<'a> Builder<'a> {
     /// Adds what `selection` chooses of `tally`: of each owner's samples, the part that `share` says.
     pub fn add(&mut self, tally: &'a Tally, selection: &Selection, share: impl Fn(&Owner) -> f64) {
-        for (owner, entries) in tally.by_owner().filter(|(owner, _)| selection.includes(owner)) {
+        for (owner, entries) in tally.entries.by_owner().filter(|(owner, _)| selection.includes(owner)) {
             let (share, mut carried) = (share(owner), 0.5);
             for entry in entries {
                 // Rounding each count by itself would lose all that are 1.
@@ -45,7 +44,7 @@ impl<'a> Builder<'a> {
                 }
             }
         }
-        self.completeness.kernel_cpu += tally.kernel_cpu_of(selection);
+        self.completeness.kernel_cpu += selection.kernel_cpu(tally);
         self.completeness.samples_lost += tally.lost;
         self.completeness.samples_thinned_for_memory += tally.thinned;
     }
@@ -60,17 +59,17 @@ impl<'a> Builder<'a> {
         sum.2 += nanos;
     }
 
-    pub fn finish(self, history: &History, query: &Query, range: TimeRange, period: u64) -> Profile {
+    pub fn finish(self, view: &View<'_>, query: &Query, range: TimeRange, period: u64) -> Profile {
         let Self { sums, mut completeness } = self;
         let mut list = FrameList::default();
         let mut sums: Vec<_> = sums.into_iter().collect();
         if let Some(code) = &query.range {
-            let mut sieve = Sieve::new(code, history);
+            let mut sieve = Sieve::new(code, view);
             let outside = sums.extract_if(.., |((_, stack), _)| !sieve.keeps(*stack));
             completeness.samples_outside = outside.map(|(_, (_, count, _))| count).sum();
             completeness.ranges = sieve.readings();
         }
-        completeness.samples_thinned_for_memory += history.fit(&mut sums);
+        completeness.samples_thinned_for_memory += super::room::fit(view, &mut sums);
         let mut samples = Vec::with_capacity(sums.len());
         sums.sort_unstable_by_key(|((_, stack), (owner, ..))| (owner.process, owner.task.tid, *stack));
         // Leaf first.
@@ -79,8 +78,8 @@ impl<'a> Builder<'a> {
         for ((_, stack_id), (owner, count, nanos)) in sums {
             stack.clear();
             let (mut stop, mut code, mut unnamed) = (Stop::Root, 0, 0);
-            for id in history.stacks.frames(stack_id) {
-                let Some(listed) = list.stored(id, history) else { continue };
+            for id in view.frames(stack_id) {
+                let Some(listed) = list.stored(id, view) else { continue };
                 if stack.is_empty() && listed.is_inlining_unknown {
                     completeness.samples_inlining_unknown += count;
                 }
@@ -91,7 +90,7 @@ impl<'a> Builder<'a> {
             }
             completeness.frames += code * count;
             completeness.frames_unnamed += unnamed * count;
-            let labels = history.stacks.frames(stack_id).next().and_then(|id| history.frames.labels(id));
+            let labels = view.frames(stack_id).next().and_then(|id| view.store.frames.labels(id));
             match query.group {
                 _ if stack_id == StackId::EMPTY && matches!(query.kind, ProfileType::ThreadCreate { .. }) => {
                     stack.push(list.marker(NO_CREATOR));
@@ -99,16 +98,14 @@ impl<'a> Builder<'a> {
                 None => {}
                 Some(Group::Kernel) => list.push_kernel(labels, &mut stack),
                 Some(Group::Thread) => stack.push(list.marker(&owner.task.thread)),
-                Some(Group::Creator) => match history.threads.creation_stack(owner.thread, query.filter.user)
-                {
-                    Some(creation) => stack.extend(
-                        history
-                            .stacks
-                            .frames(creation)
-                            .filter_map(|id| Some(list.stored(id, history)?.index)),
-                    ),
-                    None => stack.push(list.marker(NO_CREATOR)),
-                },
+                Some(Group::Creator) => {
+                    match view.store.threads.creation_stack(owner.thread, query.filter.user) {
+                        Some(creation) => stack.extend(
+                            view.frames(creation).filter_map(|id| Some(list.stored(id, view)?.index)),
+                        ),
+                        None => stack.push(list.marker(NO_CREATOR)),
+                    }
+                }
             }
             let stack = stack.iter().rev().copied().collect();
             if stop != Stop::Root {
@@ -126,7 +123,7 @@ impl<'a> Builder<'a> {
             due.saturating_sub(completeness.samples + completeness.samples_thinned_for_memory);
         let period = Duration::from_nanos(period);
         // A name's detail would tell an ordinary user what others have run.
-        let known = history.frames.iter().take_while(|_| query.filter.user.is_none());
+        let known = view.store.frames.iter().take_while(|_| query.filter.user.is_none());
         let frames = disambiguate(&list.frames, known, query.filter == Filter::default());
         Profile { kind: query.kind, range, period, frames, samples, completeness }
     }
@@ -152,8 +149,8 @@ struct Listed {
 
 impl<'a> FrameList<'a> {
     #[inline]
-    fn stored(&mut self, id: FrameId, history: &History) -> Option<Listed> {
-        self.stored.get(id.0 as usize).copied().flatten().or_else(|| self.add(id, history.frames.get(id)?))
+    fn stored(&mut self, id: FrameId, view: &View<'_>) -> Option<Listed> {
+        self.stored.get(id.0 as usize).copied().flatten().or_else(|| self.add(id, view.store.frames.get(id)?))
     }
 
     #[cold]

@@ -8,15 +8,15 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::History;
-use super::stacks::StackId;
+use super::View;
+use crate::history::store::StackId;
 use crate::model::{Binary, CodePart, CodeRange, Frame, FrameKind, RangeReading};
 use crate::trace::FrameId;
 
 /// Tries stacks against one range.
 pub struct Sieve<'a> {
     range: &'a CodeRange,
-    history: &'a History,
+    view: &'a View<'a>,
     verdicts: HashMap<FrameId, bool>,
     /// What frames tell of the files at the range's path that have not been read.
     unread: Vec<(&'a Arc<Binary>, Sampled<'a>)>,
@@ -30,18 +30,18 @@ struct Sampled<'a> {
 }
 
 impl<'a> Sieve<'a> {
-    pub fn new(range: &'a CodeRange, history: &'a History) -> Self {
-        Self { range, history, verdicts: HashMap::new(), unread: Vec::new() }
+    pub fn new(range: &'a CodeRange, view: &'a View<'a>) -> Self {
+        Self { range, view, verdicts: HashMap::new(), unread: Vec::new() }
     }
 
     /// Whether any frame of `stack` is in the range.
     pub fn keeps(&mut self, stack: StackId) -> bool {
-        let history = self.history;
+        let view = self.view;
         let mut is_kept = false;
-        for id in history.stacks.frames(stack) {
+        for id in view.frames(stack) {
             is_kept |= self.verdicts.get(&id).copied().unwrap_or_else(|| {
                 let is_inside =
-                    history.frames.parts(id).is_some_and(|(frame, offset)| self.is_inside(frame, offset));
+                    view.store.frames.parts(id).is_some_and(|(frame, offset)| self.is_inside(frame, offset));
                 self.verdicts.insert(id, is_inside);
                 is_inside
             });

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::History;
-use super::select::{Selection, lived_in};
+use crate::history::select::{Selection, lived_in};
+use crate::history::store::Store;
 use crate::model::{Empty, Filter, Matcher, Profile, ProfileType, label};
 use crate::time::{Monotonic, WallClock};
 use crate::trace::ProcessRecord;
@@ -17,19 +17,21 @@ const LEAST_SIMILARITY: f64 = 0.8;
 /// A client's text is compared, and repeated, up to so many characters.
 const LONGEST_VALUE: usize = 64;
 
-impl History {
+/// A query, as it was resolved against a store.
+pub struct Explainer<'a> {
+    pub store: &'a Store,
+    pub filter: &'a Filter,
+    pub selection: &'a Selection,
+    pub span: &'a Range<Monotonic>,
+}
+
+impl Explainer<'_> {
     /// Adds to `profile` what the chosen process's descendants have, and why it is empty if it is.
-    pub(super) fn explain(
-        &self,
-        profile: &mut Profile,
-        filter: &Filter,
-        selection: &Selection,
-        span: &Range<Monotonic>,
-    ) {
+    pub fn annotate(&self, profile: &mut Profile) {
         let counts = &mut profile.completeness;
-        counts.cpus_left_out = Arc::clone(&self.cpus_left_out);
+        counts.cpus_left_out = Arc::clone(&self.store.cpus_left_out);
         if profile.kind == ProfileType::Cpu {
-            counts.samples_in_descendants = self.samples_in_descendants(filter, selection, span);
+            counts.samples_in_descendants = self.samples_in_descendants();
         }
         counts.empty = profile.samples.is_empty().then(|| match profile.kind {
             _ if counts.samples_outside > 0 => Empty::OutsideCode,
@@ -38,7 +40,7 @@ impl History {
             ProfileType::Cpu if !counts.kernel_cpu.is_zero() => {
                 self.unsampled(counts.kernel_cpu, counts.samples_lost)
             }
-            kind => self.mismatch(filter, selection, span).unwrap_or(match kind {
+            kind => self.mismatch().unwrap_or(match kind {
                 ProfileType::ThreadCreate { .. } => Empty::NoThreads,
                 ProfileType::Cpu => self.unsampled(counts.kernel_cpu, counts.samples_lost),
                 _ if counts.samples_lost > 0 => Empty::Lost,
@@ -48,17 +50,13 @@ impl History {
     }
 
     /// Why there is no CPU time to list.
-    pub(super) fn why_no_time(
-        &self,
-        filter: &Filter,
-        selection: &Selection,
-        span: &Range<Monotonic>,
-    ) -> Empty {
-        let tallies = || self.timeline.overlapping(span).map(|bucket| &bucket.tally);
-        let charged: Duration = tallies().map(|tally| tally.kernel_cpu_of(selection)).sum();
-        match self.samples_in_descendants(filter, selection, span) {
+    pub fn why_no_time(&self) -> Empty {
+        let Self { selection, span, .. } = *self;
+        let tallies = || self.store.timeline.overlapping(span).map(|bucket| &bucket.tally);
+        let charged: Duration = tallies().map(|tally| selection.kernel_cpu(tally)).sum();
+        match self.samples_in_descendants() {
             0 => {
-                let mismatch = charged.is_zero().then(|| self.mismatch(filter, selection, span)).flatten();
+                let mismatch = charged.is_zero().then(|| self.mismatch()).flatten();
                 mismatch.unwrap_or_else(|| self.unsampled(charged, tallies().map(|tally| tally.lost).sum()))
             }
             samples => Empty::Descendants(samples),
@@ -69,35 +67,33 @@ impl History {
     fn unsampled(&self, charged: Duration, lost: u64) -> Empty {
         if lost > 0 {
             Empty::Lost
-        } else if charged.is_zero() || self.cpus_left_out.is_empty() {
+        } else if charged.is_zero() || self.store.cpus_left_out.is_empty() {
             Empty::Idle(charged)
         } else {
             Empty::CpusLeftOut(charged)
         }
     }
 
-    fn samples_in_descendants(&self, filter: &Filter, selection: &Selection, span: &Range<Monotonic>) -> u64 {
+    fn samples_in_descendants(&self) -> u64 {
+        let Self { filter, selection, span, .. } = *self;
         let Some(root) = selection.process.filter(|_| filter.pid.is_some() && filter.tid.is_none()) else {
             return 0;
         };
-        let family = selection.widened_to(self.processes.family(root));
-        let runs = self.timeline.overlapping(span).flat_map(|bucket| bucket.tally.by_owner());
+        let family = selection.widened_to(self.store.processes.family(root));
+        let runs = self.store.timeline.overlapping(span).flat_map(|bucket| bucket.tally.entries.by_owner());
         let theirs = runs.filter(|(owner, _)| owner.process != root && family.includes(owner));
         theirs.flat_map(|(_, entries)| entries).map(|entry| u64::from(entry.count)).sum()
     }
 
-    /// Why `filter` chooses nothing that lived in `span`. None if it does choose something.
-    pub(super) fn mismatch(
-        &self,
-        filter: &Filter,
-        selection: &Selection,
-        span: &Range<Monotonic>,
-    ) -> Option<Empty> {
-        let visible = || self.processes.iter().filter(|it| selection.may_see(it.user) && lived_in(it, span));
+    /// Why the filter chooses nothing that lived in the span. None if it does choose something.
+    pub fn mismatch(&self) -> Option<Empty> {
+        let Self { filter, selection, span, .. } = *self;
+        let visible =
+            || self.store.processes.iter().filter(|it| selection.may_see(it.user) && lived_in(it, span));
         let threads = || {
-            let lived = self.threads.iter().filter(|thread| thread.lived_in(span));
+            let lived = self.store.threads.iter().filter(|thread| thread.lived_in(span));
             let is_chosen = |process| selection.includes_process(process);
-            lived.filter(move |it| self.processes.get(it.record.process).is_some_and(is_chosen))
+            lived.filter(move |it| self.store.processes.get(it.record.process).is_some_and(is_chosen))
         };
         if visible().any(|process| selection.includes_process(process)) {
             let is_narrow = filter.thread.is_some() || filter.tid.is_some();
@@ -109,7 +105,7 @@ impl History {
                 None => Empty::NoneMeetsAll,
             });
         }
-        let chosen = selection.process.and_then(|key| self.processes.get(key));
+        let chosen = selection.process.and_then(|key| self.store.processes.get(key));
         if let Some(process) = chosen.filter(|process| !lived_in(process, span)) {
             let clock = WallClock::now();
             let ended_at = process.ended.map(|ended| clock.to_wall(ended));

@@ -2,9 +2,8 @@
 
 use hashbrown::HashMap;
 
-use super::History;
-use super::frames::COPY_BYTES;
-use super::stacks::StackId;
+use super::View;
+use crate::history::store::{COPY_BYTES, StackId};
 use crate::memory::{Shed, reply};
 use crate::model::thin;
 use crate::trace::Owner;
@@ -54,23 +53,20 @@ fn thin_sums(sums: &mut Vec<Sum<'_>>, keep: usize) -> u64 {
     before - samples(sums)
 }
 
-impl History {
-    /// Thins `sums` until their samples leave room for rendering them. Returns how many it has left out.
-    pub(super) fn fit(&self, sums: &mut Vec<Sum<'_>>) -> u64 {
-        let some = sums.iter().step_by(sums.len() / 128 + 1);
-        let depth = some.clone().map(|((_, stack), _)| self.stacks.frames(*stack).count()).sum::<usize>();
-        let depth = depth.div_ceil(some.count().max(1));
-        // As much again is kept for rendering. Each frame is listed once.
-        let (each, frames) = (2 * (SAMPLE_BYTES + 4 * depth), self.frames.count());
-        let needed = |count: usize| count * each + frames.min(count * depth) * LISTED_BYTES;
-        if needed(sums.len()) < FEW_BYTES {
-            return 0;
-        }
-        let room = reply::available().max(FEW_BYTES);
-        let most =
-            (room.saturating_sub(frames * LISTED_BYTES) / each).max(room / (each + depth * LISTED_BYTES));
-        let thinned = if sums.len() > most { thin_sums(sums, most.max(1)) } else { 0 };
-        reply::grant(needed(sums.len()));
-        thinned
+/// Thins `sums` until their samples leave room for rendering them. Returns how many it has left out.
+pub fn fit(view: &View<'_>, sums: &mut Vec<Sum<'_>>) -> u64 {
+    let some = sums.iter().step_by(sums.len() / 128 + 1);
+    let depth = some.clone().map(|((_, stack), _)| view.frames(*stack).count()).sum::<usize>();
+    let depth = depth.div_ceil(some.count().max(1));
+    // As much again is kept for rendering. Each frame is listed once.
+    let (each, frames) = (2 * (SAMPLE_BYTES + 4 * depth), view.store.frames.count());
+    let needed = |count: usize| count * each + frames.min(count * depth) * LISTED_BYTES;
+    if needed(sums.len()) < FEW_BYTES {
+        return 0;
     }
+    let room = reply::available().max(FEW_BYTES);
+    let most = (room.saturating_sub(frames * LISTED_BYTES) / each).max(room / (each + depth * LISTED_BYTES));
+    let thinned = if sums.len() > most { thin_sums(sums, most.max(1)) } else { 0 };
+    reply::grant(needed(sums.len()));
+    thinned
 }

@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::History;
+use super::View;
 use super::coverage::Basis;
-use super::select::lived_in;
-use super::stacks::StackId;
+use super::explain::Explainer;
+use crate::history::select::{Selection, lived_in};
+use crate::history::store::StackId;
 use crate::model::{
     Creator, Empty, Filter, Frame, Listing, Missing, Pid, ProcessSummary, QueryError, Role, ThreadSummary,
     TimeRange, When,
@@ -15,7 +16,7 @@ use crate::model::{
 use crate::time::{Monotonic, WallClock};
 use crate::trace::ProcessKey;
 
-impl History {
+impl View<'_> {
     /// The processes that lived at some time in `when`, busiest first.
     pub fn processes(
         &self,
@@ -23,19 +24,20 @@ impl History {
         when: When,
         thread_home: Option<Pid>,
     ) -> Result<Listing<ProcessSummary>, QueryError> {
-        let (selection, span) = self.resolve(filter, when, thread_home)?;
-        let missing = self.missing(when, &span, Basis::Samples)?;
+        let (selection, span) = Selection::resolve(self.store, filter, when, thread_home)?;
+        let missing = self.coverage().missing(when, &span, Basis::Samples)?;
         let mut cpu: HashMap<ProcessKey, u64> = HashMap::new();
-        let entries = self.timeline.overlapping(&span).flat_map(|bucket| bucket.tally.by_owner());
+        let entries =
+            self.store.timeline.overlapping(&span).flat_map(|bucket| bucket.tally.entries.by_owner());
         for (owner, run) in entries.filter(|(owner, _)| selection.includes(owner)) {
             *cpu.entry(owner.process).or_default() += run.map(|entry| entry.nanos).sum::<u64>();
         }
         let with_thread: Option<HashSet<ProcessKey>> = filter.thread.as_ref().map(|_| {
-            let threads = self.threads.iter().filter(|thread| thread.lived_in(&span));
+            let threads = self.store.threads.iter().filter(|thread| thread.lived_in(&span));
             threads.filter(|it| selection.includes_thread(&it.record)).map(|it| it.record.process).collect()
         });
         let clock = WallClock::now();
-        let records = self.processes.iter().filter(|record| {
+        let records = self.store.processes.iter().filter(|record| {
             (cpu.contains_key(&record.key) && selection.may_see(record.user))
                 || (selection.includes_process(record)
                     && lived_in(record, &span)
@@ -54,9 +56,9 @@ impl History {
             })
             .collect();
         rows.sort_by_key(|summary| (std::cmp::Reverse(summary.cpu), summary.pid, summary.started_at));
-        let empty =
-            rows.is_empty().then(|| self.mismatch(filter, &selection, &span).unwrap_or(Empty::NoneMeetsAll));
-        Ok(self.listing(self.covered(when, &span), rows, missing, empty))
+        let explainer = Explainer { store: self.store, filter, selection: &selection, span: &span };
+        let empty = rows.is_empty().then(|| explainer.mismatch().unwrap_or(Empty::NoneMeetsAll));
+        Ok(self.listing(self.coverage().covered(when, &span), rows, missing, empty))
     }
 
     /// The threads that lived at some time in `when`, oldest first.
@@ -66,14 +68,15 @@ impl History {
         when: When,
         thread_home: Option<Pid>,
     ) -> Result<Listing<ThreadSummary>, QueryError> {
-        let (selection, span) = self.resolve(filter, when, thread_home)?;
-        let missing = self.missing(when, &span, Basis::Records(Monotonic(0)))?;
-        let (clock, known) = (WallClock::now(), span.start.max(self.timeline.start)..span.end);
+        let (selection, span) = Selection::resolve(self.store, filter, when, thread_home)?;
+        let missing = self.coverage().missing(when, &span, Basis::Records(Monotonic(0)))?;
+        let (clock, known) = (WallClock::now(), span.start.max(self.store.timeline.start)..span.end);
         let mut stacks: HashMap<StackId, Arc<[Arc<Frame>]>> = HashMap::new();
         let mut rows = Vec::new();
-        for thread in self.threads.iter().filter(|it| it.lived_in(&known)) {
+        for thread in self.store.threads.iter().filter(|it| it.lived_in(&known)) {
             let record = &thread.record;
-            let process = self.processes.get(record.process).filter(|it| selection.includes_process(it));
+            let process =
+                self.store.processes.get(record.process).filter(|it| selection.includes_process(it));
             let Some(process) = process.filter(|_| selection.includes_thread(record)) else { continue };
             let creation = thread.creation.as_ref().filter(|(creator, _)| selection.may_see(creator.user));
             let creator = creation.map(|(creator, stack)| Creator {
@@ -98,9 +101,9 @@ impl History {
         }
         // `/proc` gives the ages of threads from before the daemon only to a tick.
         rows.sort_by_key(|summary| (summary.started_at, summary.tid));
-        let empty =
-            rows.is_empty().then(|| self.mismatch(filter, &selection, &span).unwrap_or(Empty::NoneMeetsAll));
-        Ok(self.listing(self.known_part(span), rows, missing, empty))
+        let explainer = Explainer { store: self.store, filter, selection: &selection, span: &span };
+        let empty = rows.is_empty().then(|| explainer.mismatch().unwrap_or(Empty::NoneMeetsAll));
+        Ok(self.listing(self.coverage().known_part(span), rows, missing, empty))
     }
 
     pub(super) fn listing<T>(
@@ -110,12 +113,12 @@ impl History {
         missing: Missing,
         empty: Option<Empty>,
     ) -> Listing<T> {
-        Listing { range, rows, missing, empty, cpus_left_out: Arc::clone(&self.cpus_left_out) }
+        Listing { range, rows, missing, empty, cpus_left_out: Arc::clone(&self.store.cpus_left_out) }
     }
 
     /// The frames of `stack`, root first.
     fn named_stack(&self, stack: StackId) -> Arc<[Arc<Frame>]> {
-        let leaf_first: Vec<_> = self.stacks.frames(stack).filter_map(|id| self.frames.get(id)).collect();
+        let leaf_first: Vec<_> = self.frames(stack).filter_map(|id| self.store.frames.get(id)).collect();
         leaf_first.into_iter().rev().collect()
     }
 }

@@ -1,0 +1,123 @@
+//! Profiles of time on and off the CPU.
+//!
+//! Each thread's time in each state is measured. Its stacks are a sample, which only divides that time up.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hashbrown::HashMap;
+
+use super::View;
+use super::builder::Builder;
+use crate::history::live::Collection;
+use crate::history::select::Selection;
+use crate::history::store::{StackId, Store, Tally};
+use crate::model::{Frame, FrameKind, Profile, State, Task, TimeRange};
+use crate::time::Monotonic;
+use crate::trace::{Owner, ThreadKey, ThreadRecord};
+
+const STATE_LABEL: &str = "state";
+const NO_STACK: &str = "[no stack sampled]";
+/// Stacks may stand for this much more time than they were seen to have. Any more would be a guess.
+const MOST_STRETCH: f64 = 1.25;
+/// Time that was not measured is stated if it is over one part in this many, or half of one thread's.
+const UNTIMED_PART: u32 = 20;
+const LEAST_UNTIMED: Duration = Duration::from_millis(50);
+
+/// For how long the threads of `selection` lived in `span` beyond the time that was `timed`. It is zero
+/// unless that is more than their births and deaths explain.
+pub fn untimed(store: &Store, selection: &Selection, span: &Range<Monotonic>, timed: Duration) -> Duration {
+    let is_chosen = |record: &&ThreadRecord| {
+        selection.includes_thread(record)
+            && store.processes.get(record.process).is_some_and(|it| selection.includes_process(it))
+    };
+    let life =
+        |it: &ThreadRecord| it.ended.map_or(span.end, |end| end.min(span.end)) - it.started.max(span.start);
+    let lived: Duration = store.threads.iter().map(|it| &it.record).filter(is_chosen).map(life).sum();
+    let tolerated = (lived / UNTIMED_PART).min((span.end - span.start) / 2).max(LEAST_UNTIMED);
+    Some(lived.saturating_sub(timed)).filter(|&untimed| untimed > tolerated).unwrap_or_default()
+}
+
+/// The profile of `live` from the samples of `running` threads and the tallies of all `states`.
+pub fn profile(
+    view: &View<'_>,
+    live: &Collection,
+    running: Tally,
+    mut states: [Tally; 3],
+    range: TimeRange,
+) -> Profile {
+    let thinned = running.thinned + states.iter().map(|tally| tally.thinned).sum::<u64>();
+    states[0].entries = running.entries;
+    let mut owners: HashMap<(*const Owner, State), Owner> = HashMap::new();
+    let mut rows = Vec::new();
+    for (state, tally) in State::ALL.into_iter().zip(&mut states) {
+        tally.merge();
+        for (owner, stack, count, nanos) in divide(tally) {
+            let key = (std::ptr::from_ref(owner), state);
+            owners.entry(key).or_insert_with(|| labelled(owner, state));
+            rows.push((key, stack, count, nanos));
+        }
+    }
+    let mut builder = Builder::default();
+    for (key, stack, count, nanos) in rows {
+        builder.add_stack(&owners[&key], stack, count, nanos);
+    }
+    let mut profile = builder.finish(view, &live.query, range, live.period);
+    profile.completeness.samples_lost = running.lost;
+    profile.completeness.samples_thinned_for_memory += thinned;
+    mark_states(&mut profile);
+    profile
+}
+
+/// Divides each thread's measured time among its stacks. What they cannot bear has no stack, and a count of 0.
+fn divide(tally: &Tally) -> Vec<(&Owner, StackId, u64, u64)> {
+    /// A thread's measured time, what its stacks have by themselves, and what they have been given.
+    struct Sums<'a>(&'a Owner, u64, u64, u64);
+    let mut threads: HashMap<ThreadKey, Sums<'_>> = HashMap::new();
+    for (owner, measured) in &tally.kernel_cpu {
+        threads.entry(owner.thread).or_insert(Sums(owner, 0, 0, 0)).1 += measured;
+    }
+    for (owner, entry) in tally.entries.iter() {
+        threads.entry(owner.thread).and_modify(|sums| sums.2 += entry.nanos);
+    }
+    let mut rows = Vec::with_capacity(tally.entries.len());
+    for (owner, entry) in tally.entries.iter() {
+        let Some(Sums(_, measured, sampled, given)) = threads.get_mut(&owner.thread) else { continue };
+        let stretch = (*measured as f64 / *sampled as f64).min(MOST_STRETCH);
+        let nanos = ((entry.nanos as f64 * stretch).ceil() as u64).min(*measured - *given);
+        *given += nanos;
+        rows.push((&**owner, entry.stack, entry.count.into(), nanos));
+    }
+    let rests = threads.into_values().map(|Sums(owner, measured, _, given)| (owner, measured - given));
+    rows.extend(rests.map(|(owner, rest)| (owner, StackId::EMPTY, 0, rest)));
+    rows.retain(|&(.., nanos)| nanos > 0);
+    rows
+}
+
+fn labelled(owner: &Owner, state: State) -> Owner {
+    let labels = [(STATE_LABEL, state.name())].into_iter().chain(owner.task.labels.iter()).collect();
+    Owner { task: Arc::new(Task { labels, ..Task::clone(&owner.task) }), ..*owner }
+}
+
+/// Ends the stack of each wait with its state, for the formats that have no labels, and sums the states up.
+fn mark_states(profile: &mut Profile) {
+    let mut markers: HashMap<Option<State>, u32> = HashMap::new();
+    let mut marker = |state: Option<State>| {
+        *markers.entry(state).or_insert_with(|| {
+            let name = state.map_or(NO_STACK.to_owned(), |state| format!("[{}]", state.name()));
+            profile.frames.push(Arc::new(Frame::plain(FrameKind::Marker, name)));
+            profile.frames.len() as u32 - 1
+        })
+    };
+    for sample in &mut profile.samples {
+        let Some(Ok(state)) = sample.task.labels.get(STATE_LABEL).map(str::parse::<State>) else { continue };
+        profile.completeness.states[state as usize] += Duration::from_nanos(sample.nanos);
+        if sample.count == 0 {
+            sample.stack.push(marker(None));
+        }
+        if state != State::Running {
+            sample.stack.push(marker(Some(state)));
+        }
+    }
+}
