@@ -10,6 +10,7 @@ use aya::programs::{Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use profiler_common::Settings;
+use profiler_common::runtime::WALKERS;
 
 use super::alarm::Alarm;
 use super::cpus::Cpus;
@@ -132,6 +133,10 @@ impl Capture {
         let watched = take(&mut bpf, "WATCHED")?;
         let bpf = Arc::new(Mutex::new(bpf));
         let walkers = Arc::new(Walkers::new(Arc::clone(&bpf)));
+        // A command that is about to be started runs its first interpreted code before its walker could be loaded.
+        if scope.own_children {
+            (0..WALKERS.len() as u32).for_each(|slot| _ = walkers.provide(slot));
+        }
         let hints =
             HintMaps { stack_tops, threads, label_tables, interpreters, walkers: Arc::clone(&walkers) };
         let probes = hooks_loaded.map(|loaded| Probes {

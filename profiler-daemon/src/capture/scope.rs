@@ -24,7 +24,7 @@ const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 pub struct Scope {
     pids: Vec<Pid>,
     cgroups: Vec<PathBuf>,
-    own_children: bool,
+    pub(super) own_children: bool,
     /// Whether isolated CPUs are sampled too.
     pub(super) isolated_cpus: bool,
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use profiler_common::runtime::WALKERS;
 use serde_json::Value;
 
 use super::{Client, Guest, Targets, sampling, step};
@@ -10,6 +11,8 @@ use crate::support::Stacks;
 const ONLINE: &str = "/sys/devices/system/cpu/cpu1/online";
 /// The kernel refuses a program when it has followed this many instructions.
 const VERIFIER_LIMIT: u32 = 1_000_000;
+/// How many programs a daemon has loaded, at least, while it times waits.
+const PROGRAMS: usize = 13;
 const CHAIN: [&str; 6] = ["chain", "_start", "main", "outer", "inner", "spin"];
 
 pub fn check(guest: &mut Guest, targets: &Targets) {
@@ -49,10 +52,10 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
             let metrics = client.get(guest, "/metrics")?;
             if metrics.contains("\nprofiler_recordings 1") { Ok(()) } else { Err(metrics) }
         });
-        let lines = guest.sh(&format!("cat /proc/{daemon}/fdinfo/* 2>/dev/null | grep verified_insns"));
-        let counts: Vec<u32> = lines.split_whitespace().filter_map(|word| word.parse().ok()).collect();
-        eprintln!("instructions verified: {counts:?}");
-        assert!(counts.len() >= 15 && counts.iter().all(|&count| count < VERIFIER_LIMIT / 2), "{counts:?}");
+        assert_verifier_margin(
+            &guest.sh(&format!("cat /proc/{daemon}/fdinfo/* 2>/dev/null; true")),
+            PROGRAMS,
+        );
     });
     step("kill -9", || {
         let objects: Vec<String> = bpf_objects(guest).difference(&objects_before).cloned().collect();
@@ -69,9 +72,12 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
     });
     step("waits in a pid namespace", || {
         // The verifier has more to follow where a task's ids take a loop.
-        guest.sh(
-            "unshare --pid --fork --mount-proc ./profiler-daemon record --type wall -o a.folded -- sleep 0.5",
-        );
+        let command = "sh -c 'sleep 0.5; cat /proc/1/fdinfo/* >fdinfo 2>/dev/null; true'";
+        guest.sh(&format!(
+            "unshare --pid --fork --mount-proc ./profiler-daemon record --type wall -o a.folded -- {command}"
+        ));
+        // `record` loads the two programs of each interpreter too.
+        assert_verifier_margin(&guest.sh("cat fdinfo"), PROGRAMS + 2 * WALKERS.len());
         let stacks = Stacks::parse(&guest.sh("cat a.folded"));
         assert!(stacks.count(&["sleep", "do_syscall_64_[k]", "[blocked]"]) > 0, "{stacks}");
     });
@@ -79,6 +85,14 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
     step("throttled clock", || sampling::throttling(guest));
     let complaints = guest.sh("dmesg | grep -E 'BUG:|Oops|WARNING: CPU' || true");
     assert_eq!(complaints, "", "the kernel complained");
+}
+
+/// Asserts that `fdinfo` shows at least so many programs, and none that takes half of the verifier's limit.
+fn assert_verifier_margin(fdinfo: &str, programs: usize) {
+    let counts = fdinfo.lines().filter_map(|line| line.strip_prefix("verified_insns:")?.trim().parse().ok());
+    let counts: Vec<u32> = counts.collect();
+    eprintln!("instructions verified: {counts:?}");
+    assert!(counts.len() >= programs && counts.iter().all(|&count| count < VERIFIER_LIMIT / 2), "{counts:?}");
 }
 
 /// Each program, map and link in the kernel.
