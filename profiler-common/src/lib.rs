@@ -7,9 +7,9 @@
 // The BPF object is built for one host architecture.
 #[cfg_attr(any(target_arch = "x86_64", target_arch = "bpf"), path = "x86_64.rs")]
 mod arch;
-mod board;
 mod hooks;
 mod interpreters;
+mod label_table;
 mod losses;
 mod records;
 pub mod runtime;
@@ -17,9 +17,9 @@ mod settings;
 mod waits;
 
 pub use arch::*;
-pub use board::*;
 pub use hooks::*;
 pub use interpreters::*;
+pub use label_table::*;
 pub use losses::*;
 pub use records::*;
 pub use settings::*;

@@ -11,7 +11,7 @@ use profiler_common::{Audience, Header, SampleFacts, flag, kind};
 use crate::maps::{AUDIENCE, EXITING, setting};
 use crate::scope::includes_current;
 use crate::task::{Ids, Task, read_kernel};
-use crate::{board, interpreters, sample, timer};
+use crate::{interpreters, label_table, sample, timer};
 
 #[perf_event]
 fn on_clock(context: PerfEventContext) -> u32 {
@@ -28,7 +28,7 @@ fn on_clock(context: PerfEventContext) -> u32 {
         facts.period = period;
         facts.weight = period;
         facts.header.flags |= user_mode * flag::IN_USER_MODE;
-        board::send(&facts.header, true);
+        label_table::send(&facts.header, true);
         if interpreters::prepare(&mut facts) && sample::take(context.as_ptr(), &mut facts) {
             interpreters::follow(&context, &facts);
         }

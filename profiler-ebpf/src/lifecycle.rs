@@ -9,7 +9,7 @@ use profiler_common::{Exit, Fork, Header, flag, kind, member};
 use crate::maps::{CALLS, EXITING, Exiting, HOOKED, STACK_TOPS, THREAD_HINTS, send};
 use crate::scope::{includes_current, membership, set_membership};
 use crate::task::{Ids, Task};
-use crate::{board, creation, interpreters};
+use crate::{creation, interpreters, label_table};
 
 /// Runs in the parent, before the child first does.
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
@@ -56,7 +56,7 @@ fn on_exec(_: RawTracePointContext) -> u32 {
         forget_thread(ids.tid);
         let _ = HOOKED.remove(ids.pid);
         interpreters::forget(ids.pid);
-        board::remove(ids.pid);
+        label_table::remove(ids.pid);
         // SAFETY: the record is made of integers.
         let mut header: Header = unsafe { zeroed() };
         task.describe(&mut header, kind::EXEC, ids);
@@ -86,7 +86,7 @@ fn on_exit(_: RawTracePointContext) -> u32 {
         set_membership(ids.pid, 0);
         let _ = HOOKED.remove(ids.pid);
         interpreters::forget(ids.pid);
-        board::remove(ids.pid);
+        label_table::remove(ids.pid);
     }
     send(&exit);
     0

@@ -7,8 +7,6 @@
 #[path = "x86_64.rs"]
 mod arch;
 #[cfg(target_arch = "bpf")]
-mod board;
-#[cfg(target_arch = "bpf")]
 mod caller;
 #[cfg(target_arch = "bpf")]
 mod census;
@@ -26,6 +24,8 @@ mod hooks;
 mod interpreters;
 #[cfg(target_arch = "bpf")]
 mod interrupts;
+#[cfg(target_arch = "bpf")]
+mod label_table;
 #[cfg(target_arch = "bpf")]
 mod lifecycle;
 #[cfg(target_arch = "bpf")]

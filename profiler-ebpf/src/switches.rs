@@ -16,7 +16,7 @@ use crate::clock_table::{self, clock_at, clock_of, index_of, scatter};
 use crate::maps::{RING, send, setting};
 use crate::scope::{includes_current, membership};
 use crate::task::{Task, now};
-use crate::{board, interpreters, sample};
+use crate::{interpreters, label_table, sample};
 
 /// In each window of this many nanoseconds, the copies aim at one number and stop at the other.
 const WINDOW: u64 = 100_000_000;
@@ -182,8 +182,8 @@ fn send_stack(context: *mut c_void) {
     (facts.header.time, facts.weight) = (clock.since, 1);
     clock.followed = clock.since;
     let chain_nanos = interpreters::prepare_wait(&mut facts);
-    // What is lent may change while the thread waits.
-    board::send(&facts.header, false);
+    // The fallback slot may change while the thread waits.
+    label_table::send(&facts.header, false);
     sample::take(context, &mut facts);
     if let Some(budget) = budget() {
         budget.wanted += (now().wrapping_sub(facts.header.time) + chain_nanos) / NANOS_PER_COPY;

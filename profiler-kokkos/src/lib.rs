@@ -4,7 +4,7 @@
 //! without the standard library it loads beside any C library.
 #![cfg_attr(panic = "abort", no_std)]
 
-mod board;
+mod label_table;
 mod tool;
 
 #[cfg(test)]

@@ -1,27 +1,28 @@
-//! Calls the library as Kokkos does, and reads the board as the sampler does.
+//! Calls the library as Kokkos does, and reads the label table as the sampler does.
 
 use std::ffi::{CStr, CString};
 use std::sync::{Barrier, Mutex};
 use std::{ptr, thread};
 
-use profiler_common::{Board, Stamp};
+use profiler_common::{LabelTable, SlotHeader};
 
-use crate::board::{BOARD, thread_pointer};
+use crate::label_table::{TABLE, thread_pointer};
 use crate::tool::*;
 
-/// What is lent depends on all threads, so the tests take turns.
+/// The fallback slot depends on all threads, so the tests take turns.
 static TURN: Mutex<()> = Mutex::new(());
 
 fn read<T>(address: u64) -> T {
-    // SAFETY: each address is the board's, or one that the board gives.
+    // SAFETY: each address is the table's, or one that the table gives.
     unsafe { (address as *const T).read_volatile() }
 }
 
 /// The labels that a sample of the thread with that thread pointer would get.
 fn seen_by(thread: u64) -> String {
-    let board: Board = read(&raw const BOARD as u64);
-    let Some(sheet) = board.sheet(thread, &read(board.bucket(thread)), true) else { return String::new() };
-    let text: Vec<u8> = (0..read::<Stamp>(sheet).length.into()).map(|at: u64| read(sheet + 8 + at)).collect();
+    let table: LabelTable = read(&raw const TABLE as u64);
+    let Some(slot) = table.slot(thread, &read(table.bucket(thread)), true) else { return String::new() };
+    let text: Vec<u8> =
+        (0..read::<SlotHeader>(slot).length.into()).map(|at: u64| read(slot + 8 + at)).collect();
     String::from_utf8_lossy(&text).replace("kokkos_", "").replace('\0', ";")
 }
 
@@ -29,7 +30,7 @@ fn seen() -> String {
     seen_by(thread_pointer())
 }
 
-/// A real thread may get the stack of another test's launcher, and with that its idle sheet.
+/// A real thread may get the stack of another test's launcher, and with that its idle slot.
 fn seen_by_worker() -> String {
     seen_by(0x1000)
 }
@@ -110,7 +111,7 @@ fn null_pointers_and_stray_ends_do_no_harm() {
 }
 
 #[test]
-fn more_launchers_than_sheets_never_see_each_others_labels() {
+fn more_launchers_than_slots_never_see_each_others_labels() {
     const THREADS: usize = 400;
     let _turn = TURN.lock();
     let (barrier, labelled) = (Barrier::new(THREADS), Mutex::new(Vec::new()));
@@ -131,7 +132,7 @@ fn more_launchers_than_sheets_never_see_each_others_labels() {
     assert!(
         labelled.len() > 200 && labelled.iter().all(|(number, seen)| *seen == format!("kernel={number};"))
     );
-    // The sheets of those that have ended are free again.
+    // The slots of threads that have ended are free again.
     let id = kernel(c"later");
     assert_eq!(seen(), "kernel=later;");
     kokkosp_end_parallel_for(id);

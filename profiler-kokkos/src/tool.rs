@@ -5,7 +5,7 @@
 
 use core::ffi::{c_char, c_int, c_void};
 
-use crate::board;
+use crate::label_table;
 
 const REGION: &[u8] = b"kokkos_region=";
 const KERNEL: &[u8] = b"kokkos_kernel=";
@@ -28,7 +28,7 @@ unsafe fn bytes_of<'a>(name: *const c_char) -> &'a [u8] {
     unsafe { core::slice::from_raw_parts(name.cast(), strnlen(name, MAX_NAME_BYTES)) }
 }
 
-/// There is nothing to set up: the daemon finds the board by itself.
+/// There is nothing to set up: the daemon finds the label table by itself.
 #[unsafe(no_mangle)]
 pub extern "C" fn kokkosp_init_library(_order: c_int, _version: u64, _devices: u32, _info: *mut c_void) {}
 
@@ -49,12 +49,12 @@ pub unsafe extern "C" fn kokkosp_request_tool_settings(count: u32, settings: *mu
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kokkosp_push_profile_region(name: *const c_char) {
     // SAFETY: as the caller promises.
-    board::push(REGION, unsafe { bytes_of(name) }, KERNEL_BYTES);
+    label_table::push(REGION, unsafe { bytes_of(name) }, KERNEL_BYTES);
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn kokkosp_pop_profile_region() {
-    board::pop(None);
+    label_table::pop(None);
 }
 
 macro_rules! kernels {
@@ -67,13 +67,13 @@ macro_rules! kernels {
             let (name, id) = unsafe { (bytes_of(name), id.as_mut()) };
             // Without an id, its end could not be told.
             if let Some(id) = id {
-                *id = board::push(KERNEL, name, 0).unwrap_or(0) as u64;
+                *id = label_table::push(KERNEL, name, 0).unwrap_or(0) as u64;
             }
         }
 
         #[unsafe(no_mangle)]
         pub extern "C" fn $end(id: u64) {
-            board::pop(Some(id as usize));
+            label_table::pop(Some(id as usize));
         }
     )*};
 }

@@ -123,7 +123,7 @@ impl Capture {
             .map_err(refusal("open per-CPU clocks"))?;
         let clocks = Arc::new(Mutex::new(clocks));
         let (stack_tops, threads) = (take(&mut bpf, "STACK_TOPS")?, take(&mut bpf, "THREAD_HINTS")?);
-        let (label_tables, interpreters) = (take(&mut bpf, "BOARDS")?, take(&mut bpf, "INTERPRETERS")?);
+        let (label_tables, interpreters) = (take(&mut bpf, "LABEL_TABLES")?, take(&mut bpf, "INTERPRETERS")?);
         let (pids, cgroups) = (take(&mut bpf, "SCOPE_PIDS")?, take(&mut bpf, "SCOPE_CGROUPS")?);
         let ring = take(&mut bpf, "RING")?;
         let lost = LossCounters::new(take(&mut bpf, "LOST")?, take(&mut bpf, "LOST_SAMPLES")?);

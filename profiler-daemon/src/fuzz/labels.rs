@@ -1,4 +1,5 @@
-//! What labels are made from: a process's cgroups, environment and board, and the files of container runtimes.
+//! What labels are made from: a process's cgroups, environment and label table, and the files of container
+//! runtimes.
 
 use super::Target;
 use crate::labels::{Container, Declared, Membership};
@@ -53,8 +54,8 @@ pub fn containers() -> Target {
     })
 }
 
-/// The input is the text on a sheet of a process's board.
-pub fn sheets() -> Target {
+/// The input is the text in a slot of a process's label table.
+pub fn label_slots() -> Target {
     let seeds = ["kokkos_region=step\0kokkos_region=é\0kokkos_kernel=\0", "pod=a\0pid=1\0trace_id=4b=f9\0"];
     Target::new(seeds, |input| {
         let published = Published::parse(input);

@@ -76,7 +76,7 @@ mod targets {
         python_lines: crate::runtime::fuzz::python_lines, 2000;
         ranges: super::elf::ranges, 400;
         selectors: crate::api::fuzz::selectors, 2000;
-        sheets: super::labels::sheets, 2000;
+        label_slots: super::labels::label_slots, 2000;
         symbols: super::elf::symbols, 400;
         walk: super::unwind::stacks, 1500;
     }

@@ -21,7 +21,7 @@ impl Published {
     /// The key of a Kokkos kernel.
     pub const KERNEL: &str = "kokkos_kernel";
 
-    /// Reads the text of a sheet. What is not a whole label with a plain key of its own is left out.
+    /// Reads the text of a label slot. What is not a whole label with a plain key of its own is left out.
     pub fn parse(text: &[u8]) -> Self {
         let is_key = |key: &str| {
             key.len() <= MAX_KEY_BYTES
@@ -71,7 +71,7 @@ mod tests {
     }
 
     #[test]
-    fn sheet_of_tiny_labels_stays_small() {
+    fn slot_of_tiny_labels_stays_small() {
         assert_eq!(Published::parse(&b"k=\0".repeat(338)).iter().count(), MAX_LABELS);
     }
 

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::mappings::Mappings;
-use super::published::LabelTable;
+use super::published::LabelTableReader;
 use crate::modules::{GeneratedCode, MmapCall};
 use crate::runtime::Runtimes;
 use crate::target::ProgramMemory;
@@ -15,7 +15,7 @@ pub struct Program {
     pub memory: ProgramMemory,
     pub generated: GeneratedCode,
     pub runtimes: Runtimes,
-    pub label_table: LabelTable,
+    pub label_table: LabelTableReader,
     /// The pthread key under which its runtime stores thread objects, once that is proved.
     pub thread_key: Option<u64>,
     /// What tells it from the next, once it has had a sample.

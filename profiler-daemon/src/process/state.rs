@@ -7,7 +7,7 @@ use super::hooking::ProcessHooks;
 use super::identity::Sighting;
 use super::label_sources::LabelSources;
 use super::program::Program;
-use super::published::LabelTable;
+use super::published::LabelTableReader;
 use super::summary::{NATIVE, Summary};
 use super::threads::Threads;
 use crate::capture::Origin;
@@ -138,7 +138,7 @@ impl Process {
         &'a mut self,
         shared: &'a mut Shared,
         time: Monotonic,
-    ) -> (&'a mut Runtimes, &'a mut LabelTable, Context<'a>) {
+    ) -> (&'a mut Runtimes, &'a mut LabelTableReader, Context<'a>) {
         let (pid, started, thread) = (self.pid(), self.summary.record.started, self.living_thread());
         let Program { runtimes, label_table, mappings, memory, .. } = &mut self.program;
         (

@@ -1,5 +1,5 @@
-//! Samples carry what a process publishes: with the Kokkos Tools library under real Kokkos, and with a board
-//! of a program's own.
+//! Samples carry what a process publishes: with the Kokkos Tools library under real Kokkos, and with a
+//! program's own label table.
 
 use std::collections::BTreeMap;
 
@@ -65,7 +65,7 @@ fn two_kernels_in_nested_regions_read_as_70_and_30_on_every_thread() {
     assert!(burning.all(|(stack, _)| roots.iter().any(|root| stack[1..4] == *root)), "{stacks}");
     assert_eq!(daemon.folded("").count(&["step"]), 0);
 
-    // A wait has its own thread's labels, and the idle worker borrows none.
+    // A wait has its own thread's labels, and the idle worker does not get the fallback slot's.
     target.ask("-1");
     let waits = daemon.folded("type=wall&seconds=0.5&group=kernel");
     assert!((waits.share(&["solver", "<input>*", "wait", "main", "[blocked]"]) - 0.5).abs() < 0.1, "{waits}");
@@ -74,7 +74,7 @@ fn two_kernels_in_nested_regions_read_as_70_and_30_on_every_thread() {
     target.ask("0");
     target.run_to_end();
 
-    // The library is also found when it is loaded under the profiler's eyes.
+    // The library is also found when it is loaded after profiling has begun.
     require_root();
     scratch.sh(&format!(
         "echo 0.5 | $PROFILER record -F {HERTZ} --group kernel -o out.folded -- sh tool ./solver"
@@ -83,7 +83,7 @@ fn two_kernels_in_nested_regions_read_as_70_and_30_on_every_thread() {
 }
 
 #[test]
-fn only_workers_borrow_the_launchers_labels() {
+fn only_workers_get_the_launchers_labels() {
     require_root();
     let scratch = built();
     scratch.sh(
@@ -102,17 +102,20 @@ fn only_workers_borrow_the_launchers_labels() {
 }
 
 #[test]
-fn any_program_can_publish_a_label_and_a_broken_board_costs_only_labels() {
+fn any_program_can_publish_a_label_and_a_broken_table_costs_only_labels() {
     let scratch = Scratch::new();
-    scratch.sh("gcc -O2 -s $W/kokkos/board.c -o board");
-    let mut target = Target::start(&scratch, "exec ./board");
+    scratch.sh("gcc -O2 -s $W/kokkos/label_table.c -o labeller");
+    let mut target = Target::start(&scratch, "exec ./labeller");
     let daemon = Daemon::for_pid(target.pid(), &AT_TEST_RATE);
     // The daemon looks at a program when it has the first sample.
     target.ask("first");
     daemon.text("/processes");
-    ["4bf92f", "00f067", "lent", "long", "wild"].into_iter().for_each(|id| _ = target.ask(id));
+    ["4bf92f", "00f067", "fallback", "long", "wild"].into_iter().for_each(|id| _ = target.ask(id));
     let mut seconds = seconds_by(&daemon.get("/profile").1, &["service", "trace_id"]);
-    seconds.remove("board first");
-    assert_eq!(seconds.keys().collect::<Vec<_>>(), ["board", "board 00f067", "board 4bf92f", "board lent"]);
-    assert!(seconds["board"] > 0.34 && (seconds["board 4bf92f"] - 0.2).abs() < 0.03, "{seconds:?}");
+    seconds.remove("labeller first");
+    assert_eq!(
+        seconds.keys().collect::<Vec<_>>(),
+        ["labeller", "labeller 00f067", "labeller 4bf92f", "labeller fallback"]
+    );
+    assert!(seconds["labeller"] > 0.34 && (seconds["labeller 4bf92f"] - 0.2).abs() < 0.03, "{seconds:?}");
 }

@@ -15,7 +15,7 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
         r#"g++ -O2 -I/usr/include/trilinos "$W/bench/launches.cpp" -ltrilinos_kokkoscore -o launches"#,
     )?;
     let nanos = |script: &str| -> Result<f64> { Ok(bench.output(script)?.trim().parse()?) };
-    // The launches are in no region, so each has to claim its sheet: the dearest case.
+    // The launches are in no region, so each has to claim its slot: the dearest case.
     let [bare, added] = bench.medians(|| {
         let bare = nanos("./launches")?;
         Ok([bare, nanos(&format!("KOKKOS_PROFILE_LIBRARY='{}' ./launches", library.display()))? - bare])

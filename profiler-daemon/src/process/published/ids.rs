@@ -5,7 +5,7 @@ use hashbrown::HashMap;
 use crate::model::Published;
 use crate::trace::{FrameId, UpdateBuffer};
 
-/// What the texts that are remembered may take. Any others get a new id when they come again.
+/// The most memory for cached texts. An evicted text gets a new id when it comes again.
 const MAX_TEXT_BYTES: usize = 128 << 10;
 
 /// The ids of the latest texts, of whichever process.

@@ -23,7 +23,7 @@ const POOL_FUNCTIONS: [&str; 6] = [
     "internal_cppthread_driver",
 ];
 
-/// Whether `text` is that of a sheet of the Kokkos Tools library.
+/// Whether `text` was published by the Kokkos Tools library.
 pub fn is_kokkos_text(text: &[u8]) -> bool {
     text.starts_with(b"kokkos_")
 }

@@ -6,4 +6,4 @@ mod table;
 mod workers;
 
 pub use ids::LabelIds;
-pub use table::{LabelTable, may_publish};
+pub use table::{LabelTableReader, may_publish};

@@ -1,6 +1,6 @@
 //! Finds the table in which a process publishes labels.
 
-use profiler_common::{BOARD_MAGIC, BOARD_SECTION, Board, SHEET_TEXT_BYTES, Stamp};
+use profiler_common::{LABEL_TABLE_MAGIC, LABEL_TABLE_SECTION, LabelTable, SLOT_TEXT_BYTES, SlotHeader};
 
 use super::workers::Workers;
 use crate::model::Tid;
@@ -11,11 +11,11 @@ use crate::unwind::UserState;
 /// Only such libraries are opened to look for a table. Opening all of a host's would take too long.
 const LIBRARY_PREFIX: &[u8] = b"libprofiler_";
 
-/// What is known about one program's table.
+/// Locates and reads one program's label table.
 #[derive(Default)]
-pub struct LabelTable {
+pub struct LabelTableReader {
     address: Option<u64>,
-    /// The version of its mappings that has been looked through.
+    /// The version of the address space that was last searched for it.
     examined: Option<(usize, u64)>,
     pub workers: Workers,
 }
@@ -28,9 +28,9 @@ pub fn may_publish(mapping: &Mapping) -> bool {
         .is_some_and(|name| name.as_encoded_bytes().starts_with(LIBRARY_PREFIX))
 }
 
-impl LabelTable {
-    /// Has the process's samples come with its labels, if it has mapped a table. Unless `with_program`, only
-    /// libraries are looked at.
+impl LabelTableReader {
+    /// Looks for a label table, and tells BPF to copy labels from it. Unless `with_program`, only libraries
+    /// are searched.
     pub fn find(&mut self, cx: &mut Context<'_>, with_program: bool) {
         if self.examined == Some(cx.space.version()) {
             return;
@@ -44,7 +44,7 @@ impl LabelTable {
             let image = cx.open(mmap).and_then(|module| module.image());
             is_certain &= image.is_some() || !may_publish(&mmap.mapping);
             let layout = &image?.layout;
-            Some(layout.bias(&mmap.mapping).to_process(layout.section(BOARD_SECTION)?.address).0)
+            Some(layout.bias(&mmap.mapping).to_process(layout.section(LABEL_TABLE_SECTION)?.address).0)
         });
         self.examined = (is_certain || address.is_some()).then(|| space.version());
         if let Some(address) = address.filter(|&address| self.address.replace(address) != Some(address)) {
@@ -54,17 +54,18 @@ impl LabelTable {
 
     /// The address of the slot that the thread with `thread_pointer` owns.
     fn own_slot(&self, memory: &dyn RemoteMemory, thread_pointer: u64) -> Option<u64> {
-        let table = memory.value::<Board>(self.address?).filter(|table| table.magic == BOARD_MAGIC)?;
-        table.sheet(thread_pointer, &memory.value(table.bucket(thread_pointer))?, false)
+        let table =
+            memory.value::<LabelTable>(self.address?).filter(|table| table.magic == LABEL_TABLE_MAGIC)?;
+        table.slot(thread_pointer, &memory.value(table.bucket(thread_pointer))?, false)
     }
 
-    /// The text in the slot of a thread that does not run meanwhile. The fallback slot may change at any time, so
-    /// that does not count.
+    /// The text in the slot of a thread that is off its CPU. The fallback slot is ignored, since it may
+    /// change at any time.
     pub fn read(&self, memory: &dyn RemoteMemory, thread_pointer: u64) -> Option<Box<[u8]>> {
         let slot = self.own_slot(memory, thread_pointer)?;
-        let length = Some(memory.value::<Stamp>(slot)?.length as usize)
-            .filter(|it| (1..=SHEET_TEXT_BYTES).contains(it))?;
-        let text = memory.bytes(slot.wrapping_add(size_of::<Stamp>() as u64), length, PageSource::Local);
+        let length = Some(memory.value::<SlotHeader>(slot)?.length as usize)
+            .filter(|it| (1..=SLOT_TEXT_BYTES).contains(it))?;
+        let text = memory.bytes(slot.wrapping_add(size_of::<SlotHeader>() as u64), length, PageSource::Local);
         (text.len() == length).then(|| text.into())
     }
 

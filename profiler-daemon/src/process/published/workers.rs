@@ -1,6 +1,7 @@
-//! Keeps the labels that Kokkos lends from threads that are not its workers, such as MPI's.
+//! Restricts Kokkos' fallback slot to its workers, so that other threads, such as MPI's, get no labels.
 //!
-//! Kokkos calls its tools only on the launching thread, so the library cannot tell, and lends to all.
+//! Kokkos calls its tools only on the launching thread, so the library cannot tell workers from other
+//! threads, and offers the slot to all.
 
 use hashbrown::{HashMap, HashSet};
 
@@ -11,31 +12,32 @@ use crate::modules::NativeFrame;
 use crate::runtime::Context;
 use crate::unwind::UserState;
 
-/// Beyond this, what is known is forgotten and found out again.
+/// Each cache is cleared when it reaches this size.
 const MAX_ENTRIES: usize = 2048;
 
-/// What is known about one program's threads.
+/// Which of one program's threads are Kokkos workers.
 #[derive(Default)]
 pub struct Workers {
     /// The workers and the launching threads, each with its thread pointer, since ids are reused.
-    entitled: HashSet<(Tid, u64)>,
+    known_threads: HashSet<(Tid, u64)>,
     /// Whether an address near a stack's root is in a pool's function.
     addresses: HashMap<u64, bool>,
 }
 
 impl Workers {
-    /// Takes note that the labels are those of thread `tid`.
+    /// Records that thread `tid` is a worker or a launching thread.
     pub fn add(&mut self, tid: Tid, user: &UserState) {
-        if self.entitled.len() >= MAX_ENTRIES {
-            self.entitled.clear();
+        if self.known_threads.len() >= MAX_ENTRIES {
+            self.known_threads.clear();
         }
-        self.entitled.insert((tid, user.thread_pointer));
+        self.known_threads.insert((tid, user.thread_pointer));
     }
 
-    /// Whether `user` has Kokkos' labels, and thread `tid` is not known to have a right to them.
+    /// Whether `user` has Kokkos' labels, but thread `tid` is not yet known as a worker or a launching
+    /// thread.
     pub fn may_be_new(&self, tid: Tid, user: &UserState) -> bool {
         user.labels.as_deref().is_some_and(kokkos::is_kokkos_text)
-            && !self.entitled.contains(&(tid, user.thread_pointer))
+            && !self.known_threads.contains(&(tid, user.thread_pointer))
     }
 
     /// Notes thread `tid` as a worker if its whole stack `frames`, which is leaf first, begins in a pool.
