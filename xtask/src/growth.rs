@@ -1,5 +1,5 @@
 //! `growth` and `soak`: two of the system tests that are too long for CI, on an optimised daemon.
-//! docs/memory.md has the method.
+//! docs/figures.md has the method.
 
 use std::path::{self, PathBuf};
 

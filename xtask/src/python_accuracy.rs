@@ -1,4 +1,4 @@
-//! `python-accuracy`: Python stacks and their cost, beside py-spy's. docs/python.md has the method.
+//! `python-accuracy`: Python stacks and their cost, beside py-spy's. docs/figures.md has the method.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};

@@ -1,4 +1,4 @@
-//! Bounds on what clients can have the daemon do at once. `docs/api.md` states them.
+//! Bounds on what clients can have the daemon do at once. `docs/reference/api.md` states them.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! HTTP, gRPC and Connect on one port. `docs/api.md` is their manual.
+//! HTTP, gRPC and Connect on one port. `docs/reference/api.md` is their manual.
 //!
 //! The first two turn a request into `params`, which `request` validates and `backend` answers.
 

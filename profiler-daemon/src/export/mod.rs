@@ -1,4 +1,4 @@
-//! Pushes profiles to Pyroscope and to OTLP receivers. `docs/backends.md` is the manual.
+//! Pushes profiles to Pyroscope and to OTLP receivers. `docs/tasks/grafana.md` is the manual.
 //!
 //! One recording is cut at each interval, and encoded into a bounded `queue` for each back end. A `sender`
 //! for each empties it, so nothing that a back end does reaches sampling, or the other back end.

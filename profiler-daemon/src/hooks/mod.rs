@@ -1,4 +1,4 @@
-//! Puts uprobes on libjvm's calls of `pthread_create` and `pthread_setspecific`. `docs/threads.md` says how.
+//! Puts uprobes on libjvm's calls of `pthread_create` and `pthread_setspecific`. `docs/architecture.md` says how.
 //!
 //! Placing and removing a uprobe both block, so the work is done on threads of its own.
 

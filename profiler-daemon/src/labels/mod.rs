@@ -1,5 +1,5 @@
 //! Finds what a process belongs to, from its cgroups, its environment and the node's files.
-//! `docs/labels.md` has the rules.
+//! `docs/tasks/containers.md` has the rules.
 
 mod cgroup;
 mod container;

@@ -1,4 +1,4 @@
-//! `java-accuracy`: how whole and how true Java stacks are on real work. docs/measurements.md has the method.
+//! `java-accuracy`: how whole and how true Java stacks are on real work. docs/figures.md has the method.
 
 pub mod folded;
 mod inlining;

@@ -1,4 +1,4 @@
-//! Who may ask, and what each client may see. `docs/security.md` has the rules.
+//! Who may ask, and what each client may see. `docs/operating/security.md` has the rules.
 //!
 //! [`guard`] stands before every route. A handler reaches profiles only through [`GuardedSource`], which
 //! confines them to the client that the guard let in, so a new route needs no check of its own.

@@ -1,5 +1,5 @@
 //! Pyroscope's query service over the Connect protocol, which is what Grafana's data source calls.
-//! `docs/backends.md` is the manual.
+//! `docs/reference/api.md` is the manual.
 
 mod codec;
 mod flame_graph;

@@ -1,6 +1,6 @@
 //! Walks the stacks of a HotSpot JVM from outside, with nothing loaded into it.
 //!
-//! The VM describes its own structures in tables that it exports for debuggers. `docs/java.md` tells how
+//! The VM describes its own structures in tables that it exports for debuggers. `docs/architecture.md` tells how
 //! a frame is read from them, and how a name is confirmed.
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]

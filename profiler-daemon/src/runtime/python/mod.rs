@@ -1,4 +1,4 @@
-//! CPython 3.9 to 3.14. docs/python.md says what is read, and what is left out.
+//! CPython 3.9 to 3.14. docs/languages/python.md says what is read, and what is left out.
 //!
 //! The interpreter is ordinary native code, so the native walk comes first. A sample brings its [`Chain`] of
 //! Python frames along, which then take the place of the interpreter's own.

@@ -4,7 +4,7 @@ use rustix::thread::CapabilitySet;
 
 use super::{Client, Guest, Targets, step};
 
-/// Those that docs/security.md lists.
+/// Those that docs/operating/security.md lists.
 const CAPABILITIES: [&str; 7] =
     ["BPF", "PERFMON", "SYS_PTRACE", "DAC_READ_SEARCH", "CHECKPOINT_RESTORE", "SYSLOG", "SYS_ADMIN"];
 
