@@ -14,10 +14,11 @@ use profiler_daemon::symbols::Symbolizer;
 use profiler_daemon::time::{Monotonic, WallClock};
 use profiler_daemon::trace::{
     Creation, FrameId, Location, Loss, Owner, ProcessKey, ProcessRecord, SpareIds, ThreadKey, ThreadRecord,
-    Trace, Update, UpdateBuffer,
+    Trace, Trigger, Update, UpdateBuffer,
 };
 
 const PERIOD: u64 = 10_000_000;
+const CLOCK: Trigger = Trigger::Clock { period: PERIOD };
 const SECOND: Duration = Duration::from_secs(1);
 const DAY: Duration = Duration::from_hours(24);
 
@@ -62,7 +63,7 @@ impl Feed {
     fn sample(&mut self, frames: &[FrameId]) {
         let (time, owner) = (self.now, Arc::clone(&self.owner));
         self.updates.push(Update::KernelCpu(time, Arc::clone(&owner), PERIOD));
-        let trace = Trace { time, owner, period: PERIOD, weight: PERIOD, frames: frames.to_vec() };
+        let trace = Trace { time, owner, trigger: CLOCK, weight: PERIOD, frames: frames.to_vec() };
         self.updates.push(Update::Sample(trace));
     }
 
@@ -95,7 +96,10 @@ impl Feed {
     }
 
     fn creations(&self, alive: bool) -> Profile {
-        let query = Query { kind: ProfileType::ThreadCreate { alive }, ..Query::default() };
+        let query = Query {
+            kind: if alive { ProfileType::LIVING_THREADS } else { ProfileType::THREAD_CREATE },
+            ..Query::default()
+        };
         self.history.lock().expect("no panic").view().profile(&query, When::ALL, None).expect("a profile")
     }
 
@@ -155,7 +159,7 @@ fn coarsening_keeps_every_total_and_says_what_a_range_covers() {
     // Eight hours, with a sample every three seconds.
     for step in 0..9600 {
         feed.sample(&[main, if step % 10 < 7 { heavy } else { light }]);
-        feed.updates.push(Update::Lost(Loss { time: feed.now, period: PERIOD, samples: 2 }));
+        feed.updates.push(Update::Lost(Loss { time: feed.now, trigger: CLOCK, samples: 2 }));
         feed.pass(3 * SECOND);
     }
     let all = feed.profile(When::ALL);
@@ -181,10 +185,10 @@ fn second_that_lost_half_its_samples_lacks_half_a_second_at_any_age_and_in_any_r
     let main = feed.frame("main");
     let nobody = Filter { comm: Some("other".into()), ..Filter::default() };
     let queries = [Query::default(), Query { filter: nobody, ..Query::default() }];
-    let live = queries.map(|query| feed.history.lock().unwrap().begin_live(&query, PERIOD, None).unwrap());
+    let live = queries.map(|query| feed.history.lock().unwrap().begin_live(&query, CLOCK, None).unwrap());
     feed.pass(5 * SECOND);
     (0..20).for_each(|_| feed.sample(&[main]));
-    feed.updates.push(Update::Lost(Loss { time: feed.now, period: PERIOD, samples: 20 }));
+    feed.updates.push(Update::Lost(Loss { time: feed.now, trigger: CLOCK, samples: 20 }));
     feed.pass(55 * SECOND);
     for id in live {
         let profile = feed.history.lock().unwrap().take_live(id).unwrap();
@@ -206,11 +210,22 @@ fn frames_of_a_live_request_cost_no_history() {
         feed.pass(SECOND);
     }
     let before = leaves(&feed.profile(When::ALL));
-    let id = feed.history.lock().unwrap().begin_live(&Query::default(), PERIOD / 10, None).unwrap();
+    let id = feed
+        .history
+        .lock()
+        .unwrap()
+        .begin_live(&Query::default(), Trigger::Clock { period: PERIOD / 10 }, None)
+        .unwrap();
     for _ in 0..30 {
         for _ in 0..100 {
             let (frame, owner, period) = (feed.frame("new"), Arc::clone(&feed.owner), PERIOD / 10);
-            let trace = Trace { time: feed.now, owner, period, weight: period, frames: vec![frame] };
+            let trace = Trace {
+                time: feed.now,
+                owner,
+                trigger: Trigger::Clock { period },
+                weight: period,
+                frames: vec![frame],
+            };
             feed.updates.push(Update::Sample(trace));
             feed.updates.release([frame]);
         }
@@ -261,7 +276,7 @@ fn single_samples_and_sums_of_any_weight_keep_their_time_and_singles_take_little
         for (turn, number) in (0..1000).chain(0..100).enumerate() {
             let weight = if turn % 500 == 0 { 7 * PERIOD } else { PERIOD };
             let (time, owner, frames) = (feed.now, Arc::clone(&feed.owner), vec![frames[number]]);
-            feed.updates.push(Update::Sample(Trace { time, owner, period: PERIOD, weight, frames }));
+            feed.updates.push(Update::Sample(Trace { time, owner, trigger: CLOCK, weight, frames }));
             *expected.entry(format!("f{number}")).or_default() += weight;
         }
         feed.now = feed.now + SECOND;
@@ -272,7 +287,7 @@ fn single_samples_and_sums_of_any_weight_keep_their_time_and_singles_take_little
     let profile = history.view().profile(&Query::default(), When::ALL, None).unwrap();
     let name = |leaf: u32| profile.frames[leaf as usize].functions[0].name.to_string();
     assert_eq!(
-        profile.samples.iter().map(|it| (name(it.stack[0]), it.nanos)).collect::<BTreeMap<_, _>>(),
+        profile.samples.iter().map(|it| (name(it.stack[0]), it.weight)).collect::<BTreeMap<_, _>>(),
         expected
     );
     assert_eq!(profile.completeness.samples, 110_000);
@@ -333,7 +348,7 @@ fn history_near_its_limit_coarsens_before_anything_goes() {
 fn frame_id_is_reused_only_when_no_stack_has_it() {
     let mut feed = Feed::new(20 * SECOND, usize::MAX);
     let held = feed.frame("held");
-    let live = feed.history.lock().unwrap().begin_live(&Query::default(), PERIOD, None).unwrap();
+    let live = feed.history.lock().unwrap().begin_live(&Query::default(), CLOCK, None).unwrap();
     feed.pass(60 * SECOND);
     feed.sample_once("only in the live request");
     feed.pass(600 * SECOND);
@@ -411,8 +426,8 @@ fn ended_threads_keep_within_the_memory_limit_and_living_ones_stay() {
 fn recording_of_creations_may_be_longer_than_history() {
     let mut feed = Feed::new(10 * SECOND, usize::MAX);
     feed.begin_process();
-    let query = Query { kind: ProfileType::ThreadCreate { alive: false }, ..Query::default() };
-    let live = feed.history.lock().unwrap().begin_live(&query, PERIOD, None).unwrap();
+    let query = Query { kind: ProfileType::THREAD_CREATE, ..Query::default() };
+    let live = feed.history.lock().unwrap().begin_live(&query, CLOCK, None).unwrap();
     feed.pass(60 * SECOND);
     feed.create("brief", false);
     feed.pass(600 * SECOND);

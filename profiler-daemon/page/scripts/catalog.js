@@ -1,4 +1,6 @@
-// What the daemon offers, as tables. A new type of profile or format is one row here.
+// What the daemon offers, as tables. A new format is one row here; the types of profile are the daemon's.
+
+import { byId } from "./dom.js";
 
 /** @typedef {{title: string, hue: number, saturation: number, dotted?: boolean}} Kind */
 
@@ -24,56 +26,27 @@ export const kindOf = (name) => KINDS.get(name) ?? { title: name, hue: 270, satu
 
 /**
  * @typedef {object} ProfileType
+ * @property {string} key
  * @property {string} title
  * @property {Record<string, string>} parameters
- * @property {string} [counts] What its weights count, if they are not nanoseconds.
- * @property {boolean} [timeless] Without a chosen range, it reaches further back than the timeline.
- * @property {boolean} [recordOnly] History does not have it.
+ * @property {[singular: string, plural: string] | null} counts What its weights count, if they are not nanoseconds.
+ * @property {boolean} timeless Without a chosen range, it reaches further back than the timeline.
+ * @property {boolean} recordOnly History does not have it.
+ * @property {boolean} sampled A recording can choose its rate.
  */
 
+/** The states that have entries of their own in the menu, by type. @type {Record<string, Record<string, string>>} */
+const STATES = { wall: { running: "running" }, offcpu: { blocked: "blocked", runnable: "waiting for one" } };
+
 /** @type {Record<string, ProfileType>} */
-export const TYPES = {
-  cpu: {
-    title: "CPU",
-    parameters: { type: "cpu" },
-  },
-  wall: {
-    title: "Wall clock",
-    parameters: { type: "wall" },
-    recordOnly: true,
-  },
-  running: {
-    title: "Wall clock: running",
-    parameters: { type: "wall", state: "running" },
-    recordOnly: true,
-  },
-  offcpu: {
-    title: "Off CPU",
-    parameters: { type: "offcpu" },
-    recordOnly: true,
-  },
-  blocked: {
-    title: "Off CPU: blocked",
-    parameters: { type: "offcpu", state: "blocked" },
-    recordOnly: true,
-  },
-  runnable: {
-    title: "Off CPU: waiting for one",
-    parameters: { type: "offcpu", state: "runnable" },
-    recordOnly: true,
-  },
-  threadcreate: {
-    title: "Threads created",
-    parameters: { type: "threadcreate" },
-    counts: "thread",
-  },
-  alive: {
-    title: "Threads that still live",
-    parameters: { type: "threadcreate", alive: "true" },
-    counts: "thread",
-    timeless: true,
-  },
-};
+export const TYPES = {};
+for (const type of /** @type {ProfileType[]} */ (JSON.parse(byId("types").textContent ?? ""))) {
+  TYPES[type.key] = type;
+  for (const [state, words] of Object.entries(STATES[type.key] ?? {})) {
+    const parameters = { ...type.parameters, state };
+    TYPES[state] = { ...type, key: state, title: `${type.title}: ${words}`, parameters };
+  }
+}
 
 export const GROUPS = { "": "Process", thread: "Thread", creator: "Thread's creator", kernel: "Kokkos kernel" };
 

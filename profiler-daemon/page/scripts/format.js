@@ -1,8 +1,8 @@
 // Numbers and times as people read them.
 
 /** @param {number} number @param {string} noun */
-export const count = (number, noun) =>
-  `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
+export const count = (number, noun, plural = `${noun}${noun.endsWith("s") ? "es" : "s"}`) =>
+  `${number.toLocaleString("en")} ${number === 1 ? noun : plural}`;
 
 /** @param {number} part @param {number} whole */
 export function percent(part, whole) {
@@ -26,7 +26,7 @@ export const cores = (rate) => `${Number(rate.toPrecision(3))} ${rate === 1 ? "c
  * @param {number} weight
  * @param {import("./catalog.js").ProfileType} type
  */
-export const amount = (weight, type) => (type.counts ? count(weight, type.counts) : duration(weight / 1e9));
+export const amount = (weight, type) => (type.counts ? count(weight, ...type.counts) : duration(weight / 1e9));
 
 /** The local time, with the date unless that is today's. @param {number} time In Unix milliseconds. */
 export function clock(time, { seconds = true } = {}) {

@@ -101,7 +101,7 @@ const combine = onChange(
 /** @param {Profile} profile @returns {string} */
 function whyEmpty({ type, completeness }) {
   const reason = completeness.find(([heading]) => heading === "Empty")?.[1];
-  return `No ${type.counts ?? "sample"}s.${reason ? ` ${asSentence(reason)}` : ""}`;
+  return `No ${type.counts?.[1] ?? "samples"}.${reason ? ` ${asSentence(reason)}` : ""}`;
 }
 
 /** What to show for `view`, so far as it has arrived. @param {View} view */

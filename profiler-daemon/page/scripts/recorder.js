@@ -41,11 +41,7 @@ async function start() {
   }
 }
 
-// Events are counted, not sampled.
-form.addEventListener(
-  "beforetoggle",
-  () => (byId("rate").hidden = Boolean(TYPES[currentView().type].counts)),
-);
+form.addEventListener("beforetoggle", () => (byId("rate").hidden = !TYPES[currentView().type].sampled));
 form.addEventListener("submit", (event) => {
   event.preventDefault();
   form.hidePopover();

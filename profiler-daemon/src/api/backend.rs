@@ -1,7 +1,7 @@
 //! Answers valid requests from the source, within the limits.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -23,7 +23,8 @@ pub(super) struct Rendered {
     pub format: Format,
     pub bytes: Vec<u8>,
     pub range: TimeRange,
-    pub period: Duration,
+    /// In nanoseconds. A profile of events states 1.
+    pub period: u64,
     pub completeness: Completeness,
 }
 

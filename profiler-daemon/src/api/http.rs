@@ -18,7 +18,7 @@ use super::params::Params;
 use super::request::{ListRequest, LiveRequest, ProfileRequest};
 use super::{page, rows, series};
 use crate::formats::{Product, describe_reading};
-use crate::model::{Completeness, RangeReading, Source};
+use crate::model::{Completeness, ProfileType, RangeReading, Source};
 
 /// Proxies allow all of a reply's headers 4 KiB.
 const MAX_CODE_HEADERS: usize = 4;
@@ -30,8 +30,9 @@ profiler-daemon
     whose             pid= (with tree=true, its descendants too), tid=, comm=, thread=,
                       service=, version=, container=, pod=, namespace=, unit=, node=, label=KEY=VALUE
     when              since=5m, or from= and until=, or the next seconds=10 at frequency=997
-    type=             cpu; wall or offcpu, with seconds= and state=running, runnable or blocked;
-                      threadcreate, with alive=true
+    type=             {types}
+    state=            running, runnable or blocked, with wall or offcpu
+    alive=true        Only what still lives, with threadcreate
     group=            thread, creator, kernel
     range=            START/SIZE@PATH in file offsets, or SYMBOL@PATH
     format=           pprof, folded, svg, text, speedscope
@@ -84,7 +85,7 @@ pub(super) async fn add_safety_headers(mut response: Response) -> Response {
 }
 
 async fn index(headers: HeaderMap) -> impl IntoResponse {
-    ([(header::VARY, "accept")], page::for_browser(&headers).unwrap_or_else(|| INDEX.into_response()))
+    ([(header::VARY, "accept")], page::for_browser(&headers).unwrap_or_else(|| index_text().into_response()))
 }
 
 async fn profile(State(backend): State<Arc<Backend>>, params: Params) -> Result<Rendered, ApiError> {
@@ -117,6 +118,16 @@ async fn readiness(State(backend): State<Arc<Backend>>) -> Result<&'static str, 
     }
 }
 
+fn index_text() -> String {
+    let line = |kind: &&ProfileType| {
+        format!("{}: {}{}", kind.name, kind.summary, if kind.in_history { "" } else { "; needs seconds=" })
+    };
+    INDEX.replace(
+        "{types}",
+        &ProfileType::ALL.iter().map(line).collect::<Vec<_>>().join(&format!("\n{:22}", "")),
+    )
+}
+
 async fn open_metrics(State(metrics): State<Arc<Metrics>>) -> Result<impl IntoResponse, ApiError> {
     let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     Ok(([(header::CONTENT_TYPE, content_type)], metrics.encode().await?))
@@ -135,7 +146,7 @@ impl IntoResponse for Rendered {
         let headers = [
             ("content-type", self.format.content_type().to_owned()),
             ("content-disposition", format!("inline; filename=\"profile{}\"", self.format.extension())),
-            ("x-profile-period-ns", self.period.as_nanos().to_string()),
+            ("x-profile-period-ns", self.period.to_string()),
             ("x-profile-samples", self.completeness.samples.to_string()),
             ("x-profile-samples-lost", self.completeness.samples_lost.to_string()),
             ("x-profile-throttled-ns", self.completeness.throttled.time.as_nanos().to_string()),

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use super::error::ApiError;
 use super::params::Params;
 use crate::formats::Format;
-use crate::model::{Filter, Matcher, Pid, ProfileType, Query, Tid, WAITS_NEED_SECONDS, When, label};
+use crate::model::{Filter, Matcher, Pid, ProfileType, Query, State, Tid, When, label};
 use crate::units;
 
 const LONGEST_LIVE: Duration = Duration::from_secs(3_600);
@@ -55,11 +55,15 @@ impl ProfileRequest {
         params.finish()?;
         match span.unwrap_or(Span::Past(When::Recent)) {
             Span::Next(length) => Ok(Self::Live(LiveRequest { query, format, length, frequency })),
-            Span::Past(_) if query.kind.has_waits() => Err(ApiError::invalid(WAITS_NEED_SECONDS)),
-            Span::Past(when) if frequency.is_none() => Ok(Self::Past { query, when, format }),
-            Span::Past(_) => Err(ApiError::invalid(
-                "`frequency` needs `seconds`: history keeps the rate at which it was sampled",
-            )),
+            Span::Past(when) => {
+                query.kind.check_history().map_err(ApiError::invalid)?;
+                if frequency.is_some() {
+                    return Err(ApiError::invalid(
+                        "`frequency` needs `seconds`: history keeps the rate at which it was sampled",
+                    ));
+                }
+                Ok(Self::Past { query, when, format })
+            }
         }
     }
 }
@@ -114,35 +118,33 @@ impl ListRequest {
 /// What every request for a profile has, whatever time it is about.
 fn take_subject(params: &mut Params) -> Result<(Query, Format), ApiError> {
     let filter = take_filter(params)?;
-    let kind =
-        match (params.take("type", str::parse)?.unwrap_or_default(), params.take("alive", parse_truth)?) {
-            (kind, None) => kind,
-            (ProfileType::ThreadCreate { .. }, Some(alive)) => ProfileType::ThreadCreate { alive },
-            (_, Some(_)) => {
-                return Err(ApiError::invalid(
-                    "`alive` needs `type=threadcreate`: add that, or leave it out",
-                ));
-            }
-        };
-    let kind = kind.in_state(params.take("state", str::parse)?).ok_or_else(|| {
-        ApiError::invalid(
-            "`state` needs `type=wall`, or `type=offcpu` if it is not running: add that, or leave it out",
-        )
-    })?;
+    let mut kind = params.take("type", ProfileType::parse)?.unwrap_or_default();
+    if let Some(is_alive) = params.take("alive", parse_truth)? {
+        let snapshot = kind.alive.ok_or_else(|| needs_type("`alive`", |it| it.alive.is_some()))?;
+        kind = if is_alive { snapshot } else { kind };
+    }
+    let state: Option<State> = params.take("state", str::parse)?;
+    if let Some(state) = state.filter(|state| !kind.states().contains(state)) {
+        return Err(needs_type("`state`", |it| it.states().contains(&state)));
+    }
     let group = params.take("group", str::parse)?;
     let range = params.take("range", str::parse)?;
     let format = params.take("format", str::parse)?.unwrap_or_default();
-    Ok((Query { kind, filter, group, range }, format))
+    Ok((Query { kind, state, filter, group, range }, format))
 }
 
 fn take_frequency(params: &mut Params, query: &Query) -> Result<Option<u32>, ApiError> {
     let frequency = params.take("frequency", parse_frequency)?;
-    if frequency.is_some() && matches!(query.kind, ProfileType::ThreadCreate { .. }) {
-        return Err(ApiError::invalid(
-            "`frequency` needs `type=cpu`, `wall` or `offcpu`: `threadcreate` counts every thread",
-        ));
+    if frequency.is_some() && !query.kind.is_sampled() {
+        return Err(needs_type("`frequency`", ProfileType::is_sampled));
     }
     Ok(frequency)
+}
+
+/// The error for a `parameter` that has a meaning only with the types that pass `test`.
+fn needs_type(parameter: &str, test: impl Fn(&ProfileType) -> bool) -> ApiError {
+    let types = ProfileType::list(test, |name| format!("`type={name}`"));
+    ApiError::invalid(format!("{parameter} needs {types}: add that, or leave it out"))
 }
 
 fn take_filter(params: &mut Params) -> Result<Filter, ApiError> {

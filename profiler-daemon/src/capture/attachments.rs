@@ -63,7 +63,13 @@ mod tests {
 
     fn sample(tid: u32, attachment: Option<Attachment>) -> Event {
         let user = Some(UserState { attachment, ..UserState::default() });
-        let sample = RawSample { period: 1, weight: 1, cpu_time: 0, kernel_frames: Vec::new(), user };
+        let sample = RawSample {
+            trigger: crate::trace::Trigger::Clock { period: 1 },
+            weight: 1,
+            cpu_time: 0,
+            kernel_frames: Vec::new(),
+            user,
+        };
         let kind = EventKind::Sample(Origin::default(), sample.into());
         Event { time: Monotonic(0), pid: Pid(1), tid: Tid(tid), kind }
     }

@@ -6,6 +6,7 @@ use super::WaitEvent;
 use crate::model::{Pid, Tid, Uid};
 use crate::target::Mapping;
 use crate::time::Monotonic;
+use crate::trace::Trigger;
 use crate::unwind::UserState;
 
 /// Something that happened to a process.
@@ -93,9 +94,9 @@ pub struct CreateCall {
 /// A sample as the kernel took it. It holds a target's stack, so it is never stored, logged or served.
 #[derive(Debug)]
 pub struct RawSample {
-    /// The period of the clock that fired, in nanoseconds.
-    pub period: u64,
-    /// The nanoseconds that the sample stands for.
+    /// What took it. Only an [`EventKind::Sample`] has one.
+    pub trigger: Trigger,
+    /// What it stands for, in the unit of its trigger.
     pub weight: u64,
     /// The CPU time that the scheduler has charged to the thread, in nanoseconds.
     pub cpu_time: u64,

@@ -8,7 +8,7 @@ use aya::maps::{self, MapData, PerCpuArray};
 use profiler_common::{LOSS_SLOT, LossCount, lost};
 
 use crate::time::Monotonic;
-use crate::trace::Loss;
+use crate::trace::{Loss, Trigger};
 
 /// A slot whose latest loss is this old gets no more.
 const SETTLED_AFTER: Duration = Duration::from_nanos(2 * LOSS_SLOT);
@@ -64,7 +64,11 @@ impl LossCounters {
             let ([_, period], count) = (slot, bytemuck::cast::<_, LossCount>(count));
             let time = Monotonic(count.time);
             let samples = count.samples.saturating_sub(self.reported_slots.remove(&slot).unwrap_or(0));
-            losses.extend((samples > 0).then_some(Loss { time, period, samples }));
+            losses.extend((samples > 0).then_some(Loss {
+                time,
+                trigger: Trigger::Clock { period },
+                samples,
+            }));
             if now - time < SETTLED_AFTER || self.slots.remove(&slot).is_err() {
                 self.reported_slots.insert(slot, count.samples);
             }

@@ -12,7 +12,7 @@ use super::attachments::Unfinished;
 use super::event::{CreateCall, Event, EventKind, Origin, RawSample};
 use crate::model::{Pid, Tid, Uid};
 use crate::time::Monotonic;
-use crate::trace::Loss;
+use crate::trace::{Loss, Trigger};
 use crate::unwind::{Buffers, Stack, TopSource, UserState, arch};
 
 /// Turns records into events.
@@ -39,7 +39,11 @@ impl Decoder {
     pub fn decode(&mut self, record: &[u8]) -> Option<Event> {
         if *view::<u32>(record)? == kind::SKIPPED {
             let &Skipped { time, period, samples, .. } = view(record)?;
-            self.skipped.push(Loss { time: Monotonic(time), period, samples: samples.into() });
+            self.skipped.push(Loss {
+                time: Monotonic(time),
+                trigger: Trigger::Clock { period },
+                samples: samples.into(),
+            });
             return None;
         }
         let header: &Header = view(record)?;
@@ -138,7 +142,7 @@ impl Decoder {
             kernel_frames = &kernel_frames[entry.map_or(0, |entry| entry + 1)..];
         }
         Some(RawSample {
-            period: facts.period,
+            trigger: Trigger::Clock { period: facts.period },
             weight: facts.weight,
             cpu_time: facts.cpu_time,
             kernel_frames: kernel_frames.to_vec(),

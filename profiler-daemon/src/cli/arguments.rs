@@ -130,9 +130,8 @@ pub struct Record {
     /// Samples per second of CPU time
     #[arg(long, short = 'F', default_value = "997", value_name = "HZ", value_parser = frequency)]
     pub frequency: u32,
-    /// What to measure: cpu, wall (all time), offcpu (waits), or threadcreate for the stacks at which a JVM creates threads
-    #[arg(long = "type", default_value = "cpu", value_name = "TYPE")]
-    pub kind: ProfileType,
+    #[arg(long = "type", default_value = "cpu", value_name = "TYPE", value_parser = ProfileType::parse, help = types_help())]
+    pub kind: &'static ProfileType,
     /// With --type wall or offcpu: keep only the time that is running, runnable or blocked
     #[arg(long, value_name = "STATE")]
     pub state: Option<State>,
@@ -208,6 +207,12 @@ pub struct Host {
     /// Run on a kernel whose version is known to freeze, because the distribution has the fix
     #[arg(long, env = "PROFILER_ALLOW_UNSAFE_KERNEL", value_parser = BoolishValueParser::new())]
     pub allow_unsafe_kernel: bool,
+}
+
+fn types_help() -> String {
+    let types: Vec<_> =
+        ProfileType::ALL.iter().map(|kind| format!("{} ({})", kind.name, kind.summary)).collect();
+    format!("What to measure: {}", types.join(", "))
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {

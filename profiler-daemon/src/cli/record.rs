@@ -23,7 +23,7 @@ use crate::engine::{Engine, Settings};
 use crate::formats::describe_empty;
 use crate::history::Limits;
 use crate::host;
-use crate::model::{Empty, Filter, Profile, ProfileType, Query, Recording, Source, When};
+use crate::model::{DataSource, Empty, Filter, Profile, ProfileType, Query, Recording, Source, When};
 
 const TICK: Duration = Duration::from_millis(100);
 /// So many of the processes that outlive a command are named.
@@ -42,12 +42,14 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     if arguments.pid.is_none() && arguments.command.is_empty() {
         bail!("there is nothing to record: give `-- COMMAND` or `--pid PID`");
     }
-    if arguments.hooks.no_hooks && matches!(arguments.kind, ProfileType::ThreadCreate { .. }) {
-        bail!("--type threadcreate needs the thread hooks: leave --no-hooks out");
+    let (kind, state) = (arguments.kind, arguments.state);
+    if arguments.hooks.no_hooks && kind.source == DataSource::Probe {
+        bail!("--type {} needs the thread hooks: leave --no-hooks out", kind.name);
     }
-    let Some(kind) = arguments.kind.in_state(arguments.state) else {
-        bail!("--state needs --type wall, or --type offcpu if it is not running: add that, or leave it out");
-    };
+    if let Some(state) = state.filter(|state| !kind.states().contains(state)) {
+        let types = ProfileType::list(|it| it.states().contains(&state), |name| format!("--type {name}"));
+        bail!("--state needs {types}: add that, or leave it out");
+    }
     let range = match (arguments.range.clone(), arguments.pid) {
         (Some(range), None) => Some(record_range::prepare(range)?),
         (range, _) => range,
@@ -71,7 +73,8 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         patience: Duration::from_mins(10),
     })?;
     let filter = Filter { thread: arguments.thread.clone(), ..Filter::default() };
-    let mut recording = Narrowed::start(&engine, &Query { kind, filter, group: arguments.group, range })?;
+    let mut recording =
+        Narrowed::start(&engine, &Query { kind, state, filter, group: arguments.group, range })?;
 
     let Some(pid) = arguments.pid else {
         return record_command(arguments, &engine, &mut *recording, &mut signals, &output);

@@ -10,6 +10,7 @@ use crate::memory::{self, Burst, MIB, Shed};
 use crate::model::{Filter, Profile, Query, QueryError, Recording, State};
 use crate::sync::lock;
 use crate::time::Monotonic;
+use crate::trace::Trigger;
 
 /// A collection in history, and the clock that feeds it if it has its own.
 pub struct LiveRecording {
@@ -38,14 +39,15 @@ impl LiveRecording {
             )));
         }
         let period = period_of(frequency);
-        let is_extra = period != period_of(settings.frequency) && query.kind.counts(State::Running);
+        let is_extra = period != period_of(settings.frequency) && query.counts(State::Running);
         let clock = is_extra.then(|| Clock::start(&engine, period, &query.filter)).transpose()?;
         let timing = query.kind.has_waits().then(|| Timing::start(&engine, &query.filter)).transpose()?;
         // This settles the scheduler's count, so that no earlier time is charged to the recording, and starts
         // the threads' clocks.
         let mut narrowing = Narrowing::of(query);
         engine.flush_for(&query.filter, narrowing.as_mut(), Monotonic::now())?;
-        let id = lock(&engine.history).begin_live(query, period, thread_home(&query.filter))?;
+        let id =
+            lock(&engine.history).begin_live(query, Trigger::Clock { period }, thread_home(&query.filter))?;
         engine.metrics.live_requests.inc();
         let recording = Self { engine, filter: query.filter.clone(), narrowing, id, _clock: clock, timing };
         recording.narrowing.as_ref().map(Narrowing::check_start).transpose()?;

@@ -164,9 +164,7 @@ fn name(parcels: &Receiver<Parcel>, history: &Mutex<History>, metrics: &Metrics)
             match update {
                 Update::Sample(trace) => {
                     metrics.count_sample(trace.frames[0].stop());
-                    if trace.weight > trace.period {
-                        metrics.samples_thinned.inc_by(trace.weight / trace.period.max(1) - 1);
-                    }
+                    metrics.samples_thinned.inc_by(trace.skipped_samples());
                 }
                 Update::Lost(loss) => _ = metrics.samples_lost.inc_by(loss.samples),
                 _ => {}

@@ -15,7 +15,7 @@ pub(super) fn add_to(profile: &mut Profile, host: &Labels) {
     // Counted losses make gaps of a second at most. The rest of a long stall has no count, and goes for one CPU's time.
     let gaps = counts.missing.0.iter().filter(|gap| gap.cause == Cause::Lost).map(|gap| gap.missing);
     let uncounted: Duration = gaps.filter(|missing| *missing > Duration::from_secs(1)).sum();
-    let lost = counts.samples_lost.saturating_mul(nanos(profile.period)).saturating_add(nanos(uncounted));
+    let lost = counts.samples_lost.saturating_mul(profile.period).saturating_add(nanos(uncounted));
     if lost == 0 {
         return;
     }
@@ -26,7 +26,7 @@ pub(super) fn add_to(profile: &mut Profile, host: &Labels) {
         stack: vec![profile.frames.len() as u32],
         // None was taken, and the metrics of pushes count those that were.
         count: 0,
-        nanos: lost,
+        weight: lost,
         published: Default::default(),
     });
     profile.frames.push(Arc::new(Frame::plain(FrameKind::Marker, FRAME)));

@@ -29,10 +29,12 @@ fn process_of(sample: &Sample) -> impl Ord {
 fn request(part: &Profile) -> pb::ExportRequest {
     let mut tables = Tables::default();
     let locations: Vec<i32> = part.frames.iter().map(|frame| tables.location(frame)).collect();
-    let period = nanos(part.period);
-    // What OpenTelemetry's own profiler sends, and so what receivers take for CPU time.
-    let (sample_type, period_type) =
-        (tables.value_type("samples", "count"), tables.value_type("cpu", "nanoseconds"));
+    let period = part.period;
+    // What OpenTelemetry's own profiler sends, and so what receivers expect.
+    let (sample_type, period_type) = (
+        tables.value_type("samples", "count"),
+        tables.value_type(part.kind.sample_type, part.kind.unit.name()),
+    );
     let resource_profiles = |samples: &[Sample]| {
         let profile = pb::Profile {
             sample_type: Some(sample_type),
@@ -126,7 +128,7 @@ struct Tables {
 
 impl Tables {
     fn samples(&mut self, samples: &[Sample], locations: &[i32], period: u64) -> Vec<pb::Sample> {
-        let sample = |Sample { task, stack, nanos, published, .. }: &Sample| {
+        let sample = |Sample { task, stack, weight, published, .. }: &Sample| {
             let mut attributes = vec![
                 self.attribute("thread.id", Value::Number(task.tid.0.into())),
                 self.attribute("thread.name", text(&task.thread)),
@@ -137,7 +139,7 @@ impl Tables {
                 stack: self.stacks.index(pb::Stack { locations }),
                 attributes,
                 // Receivers multiply it by the period, so a sample that stands for several counts as many.
-                values: vec![((nanos + period / 2) / period).cast_signed()],
+                values: vec![((weight + period / 2) / period).cast_signed()],
             }
         };
         samples.iter().map(sample).collect()

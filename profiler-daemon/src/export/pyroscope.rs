@@ -16,7 +16,7 @@ use super::gzipped;
 use super::queue::Parcel;
 use super::split::Splitter;
 use crate::formats::bare_pprof;
-use crate::model::{Labels, Pid, Profile, Sample, Task, Tid, label, printable};
+use crate::model::{Labels, Pid, Profile, ProfileType, Sample, Task, Tid, label, printable};
 
 // Pyroscope's default limits.
 const DEEPEST: usize = 1000;
@@ -24,29 +24,29 @@ const MOST_LABELS: usize = 30;
 const LONGEST_NAME: usize = 1024;
 const LONGEST_VALUE: usize = 2048;
 
-/// The count and nanoseconds of each stack, by its root frame and the rest.
+/// The count and weight of each stack, by its root frame and the rest.
 type Sums<'a> = BTreeMap<(u32, &'a [u32]), (u64, u64)>;
 
 pub(super) fn parcels(profile: &Profile) -> Result<Vec<Parcel>> {
     let mut splitter = Splitter::new(profile, DEEPEST);
     let (mut roots, series) = (HashMap::new(), series_by_labels(profile));
     let mut all_series: BTreeMap<Labels, Sums<'_>> = BTreeMap::new();
-    for Sample { task, stack, count, nanos, .. } in &profile.samples {
+    for Sample { task, stack, count, weight, .. } in &profile.samples {
         // The name keeps a container's programs apart. A pid would keep a fleet's stacks from merging.
         let root = *roots.entry(&task.comm).or_insert_with(|| splitter.add_marker(&task.comm));
         let labels = &series[&task.labels];
         let sum = all_series.entry(labels.clone()).or_default().entry((root, stack)).or_default();
-        *sum = (sum.0 + count, sum.1 + nanos);
+        *sum = (sum.0 + count, sum.1 + weight);
     }
     let (comm, thread, labels) = Default::default();
     let nobody = Arc::new(Task { pid: Pid(0), tid: Tid(0), comm, thread, labels, program: None });
     let mut parcels = Vec::new();
     for (labels, sums) in all_series {
-        let samples = sums.into_iter().map(|((root, rest), (count, nanos))| Sample {
+        let samples = sums.into_iter().map(|((root, rest), (count, weight))| Sample {
             task: Arc::clone(&nobody),
             stack: [&[root], rest].concat(),
             count,
-            nanos,
+            weight,
             published: Default::default(),
         });
         for (mut part, index) in splitter.split(samples).zip(0..) {
@@ -61,16 +61,19 @@ pub(super) fn parcels(profile: &Profile) -> Result<Vec<Parcel>> {
 /// The series for each set of labels. Where a version is a build id, each program that a unit runs has its own,
 /// so they all join the series of the busiest.
 fn series_by_labels(profile: &Profile) -> HashMap<&Labels, Labels> {
-    let mut nanos: HashMap<&Labels, u64> = HashMap::new();
-    profile.samples.iter().for_each(|sample| *nanos.entry(&sample.task.labels).or_default() += sample.nanos);
-    let mut busiest_first: Vec<_> = nanos.into_iter().collect();
-    busiest_first.sort_by_key(|&(labels, nanos)| (Reverse(nanos), labels));
+    let mut weight: HashMap<&Labels, u64> = HashMap::new();
+    profile
+        .samples
+        .iter()
+        .for_each(|sample| *weight.entry(&sample.task.labels).or_default() += sample.weight);
+    let mut busiest_first: Vec<_> = weight.into_iter().collect();
+    busiest_first.sort_by_key(|&(labels, weight)| (Reverse(weight), labels));
     let mut series: HashMap<Labels, Labels> = HashMap::new();
     let join = |(labels, _): (&'_ Labels, u64)| {
         let is_shared = labels.get(label::UNIT).or(labels.get(label::CONTAINER_ID)).is_some();
         let is_build = |(name, value): &(&str, &str)| *name == label::VERSION && label::is_digest(value);
         let place = labels.iter().filter(|pair| !(is_shared && is_build(pair))).collect();
-        series.entry(place).or_insert_with(|| series_labels(labels)).clone()
+        series.entry(place).or_insert_with(|| series_labels(profile.kind, labels)).clone()
     };
     busiest_first.iter().map(|(labels, _)| *labels).zip(busiest_first.iter().copied().map(join)).collect()
 }
@@ -82,10 +85,10 @@ fn request(labels: &Labels, part: &Profile) -> Result<PushRequest> {
 }
 
 /// If there are too many, those that the daemon found come before those of `--label`.
-fn series_labels(labels: &Labels) -> Labels {
+fn series_labels(kind: &ProfileType, labels: &Labels) -> Labels {
     let service = labels.get(label::SERVICE).unwrap_or("unknown_service");
     // `__delta__` says that the profile is to be stored as it is.
-    let fixed = [("__name__", "process_cpu"), ("__delta__", "false"), ("service_name", service)];
+    let fixed = [("__name__", kind.pyroscope_name), ("__delta__", "false"), ("service_name", service)];
     let is_free = |name: &str| !(name.starts_with("__") || [label::SERVICE, "service_name"].contains(&name));
     let mut others: Vec<_> =
         labels.iter().filter(|(name, _)| is_free(name) && name.len() <= LONGEST_NAME).collect();

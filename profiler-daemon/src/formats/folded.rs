@@ -59,14 +59,14 @@ fn pieces<'a>(
 }
 
 fn counted<'a>(profile: &'a Profile, names: &Names) -> Vec<Line<'a>> {
-    let period = profile.period.as_nanos().max(1);
+    let period = u128::from(profile.period.max(1));
     // What rounding leaves over goes to the next line. Otherwise a caller of many stacks that each
     // weigh less than half a period, as after a request at a raised rate, would vanish.
     let mut carried = period / 2;
     let count = |stack: Stack<'a>| {
-        let nanos = carried + u128::from(stack.nanos);
-        carried = nanos % period;
-        (nanos >= period).then_some((stack, (nanos / period) as u64))
+        let weight = carried + u128::from(stack.weight);
+        carried = weight % period;
+        (weight >= period).then_some((stack, (weight / period) as u64))
     };
     names.stacks(&profile.samples).into_iter().filter_map(count).collect()
 }

@@ -13,7 +13,7 @@ use profiler_proto::pprof as pb;
 use prost::Message;
 
 use super::{names, summary};
-use crate::model::{Binary, Frame, Profile, ProfileType, Published, Sample, Task, printable};
+use crate::model::{Binary, Frame, Profile, Published, Sample, Task, printable};
 
 /// The numbers of the fields `Profile.sample`, `Sample.location_id` and `Sample.value`.
 const SAMPLE: u8 = 2;
@@ -83,7 +83,7 @@ fn sorted<'a>(profile: &'a Profile, location_ids: &[u64]) -> Vec<&'a Sample> {
                 |sample: &'a Sample| sample.stack[same..].iter().map(|&frame| location_ids[frame as usize]);
             rest(a)
                 .cmp(rest(b))
-                .then_with(|| (a.count, a.nanos, &a.published).cmp(&(b.count, b.nanos, &b.published)))
+                .then_with(|| (a.count, a.weight, &a.published).cmp(&(b.count, b.weight, &b.published)))
         });
     }
     samples
@@ -95,8 +95,8 @@ fn locations(sample: &Sample, location_ids: &[u64]) -> impl Iterator<Item = u64>
 }
 
 fn values(profile: &Profile, sample: &Sample) -> impl Iterator<Item = i64> {
-    let nanos = summary::is_time(profile).then_some(sample.nanos);
-    [sample.count].into_iter().chain(nanos).map(|value| signed(value.into()))
+    let count = profile.kind.is_sampled().then_some(sample.count);
+    count.into_iter().chain([sample.weight]).map(|value| signed(value.into()))
 }
 
 /// Empties `contents` into the field `number` of `message`.
@@ -119,32 +119,33 @@ fn push_varint(mut value: u64, bytes: &mut Vec<u8>) {
 /// The programs and the files of all frames. The busiest program is first, since pprof names a profile after
 /// its first mapping.
 fn binaries(profile: &Profile) -> Vec<Option<&Binary>> {
-    let mut time_rooted: HashMap<_, u64> = profile.frames.iter().map(|f| (f.binary.as_deref(), 0)).collect();
+    let mut weight_rooted: HashMap<_, u64> =
+        profile.frames.iter().map(|f| (f.binary.as_deref(), 0)).collect();
     // Hashing a path for every sample would take long.
-    let mut time_by_frame = vec![0u64; profile.frames.len()];
+    let mut weight_by_frame = vec![0u64; profile.frames.len()];
     for sample in &profile.samples {
         let root = sample.stack.iter().find(|&&frame| profile.frames[frame as usize].binary.is_some());
         root.or(sample.stack.first())
             .into_iter()
-            .for_each(|&frame| time_by_frame[frame as usize] += sample.nanos);
+            .for_each(|&frame| weight_by_frame[frame as usize] += sample.weight);
     }
-    for (frame, nanos) in profile.frames.iter().zip(time_by_frame) {
-        *time_rooted.entry(frame.binary.as_deref()).or_default() += nanos;
+    for (frame, weight) in profile.frames.iter().zip(weight_by_frame) {
+        *weight_rooted.entry(frame.binary.as_deref()).or_default() += weight;
     }
-    let mut time_run: HashMap<Option<&Binary>, u64> = HashMap::new();
+    let mut weight_run: HashMap<Option<&Binary>, u64> = HashMap::new();
     for samples in profile.samples.chunk_by(|a, b| Arc::ptr_eq(&a.task, &b.task)) {
         if let Some(program) = samples[0].task.program.as_deref() {
-            *time_run.entry(Some(program)).or_default() += samples.iter().map(|it| it.nanos).sum::<u64>();
-            time_rooted.entry(Some(program)).or_default();
+            *weight_run.entry(Some(program)).or_default() += samples.iter().map(|it| it.weight).sum::<u64>();
+            weight_rooted.entry(Some(program)).or_default();
         }
     }
     let is_program = |binary: &Binary| {
         !(binary.path.starts_with('[') || binary.path.ends_with(".so") || binary.path.contains(".so."))
     };
-    let mut binaries: Vec<_> = time_rooted.into_iter().collect();
-    binaries.sort_unstable_by_key(|&(binary, nanos)| {
-        let run = Reverse(time_run.get(&binary).copied());
-        (run, !binary.is_some_and(is_program), Reverse(nanos), binary.map(|b| (&b.path, &b.build_id)))
+    let mut binaries: Vec<_> = weight_rooted.into_iter().collect();
+    binaries.sort_unstable_by_key(|&(binary, weight)| {
+        let run = Reverse(weight_run.get(&binary).copied());
+        (run, !binary.is_some_and(is_program), Reverse(weight), binary.map(|b| (&b.path, &b.build_id)))
     });
     binaries.into_iter().map(|(binary, _)| binary).collect()
 }
@@ -171,20 +172,16 @@ impl<'a> Tables<'a> {
     }
 
     fn describe(&mut self, profile: &Profile) {
-        let types: &[_] = match profile.kind {
-            ProfileType::Cpu => &[("samples", "count"), ("cpu", "nanoseconds")],
-            ProfileType::Wall(_) => &[("samples", "count"), ("wall", "nanoseconds")],
-            ProfileType::OffCpu(_) => &[("samples", "count"), ("offcpu", "nanoseconds")],
-            // As Go names it.
-            ProfileType::ThreadCreate { .. } => &[("threadcreate", "count")],
-        };
-        for (quantity, unit) in types {
+        let count = profile.kind.is_sampled().then_some(("samples", "count"));
+        for (quantity, unit) in
+            count.into_iter().chain([(profile.kind.sample_type, profile.kind.unit.name())])
+        {
             let value = pb::ValueType { r#type: self.string(quantity), unit: self.string(unit) };
             self.message.sample_type.push(value);
             self.message.default_sample_type = value.r#type;
             self.message.period_type = Some(value);
         }
-        self.message.period = signed(profile.period.as_nanos());
+        self.message.period = signed(profile.period.into());
         self.message.time_nanos =
             profile.range.from.duration_since(UNIX_EPOCH).map_or(0, |d| signed(d.as_nanos()));
         self.message.duration_nanos = signed(profile.range.duration().as_nanos());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Format;
 use crate::memory::{Shed, reply};
-use crate::model::{Frame, Profile, ProfileType, Published, QueryError, Sample, printable, thin};
+use crate::model::{Frame, Profile, Published, QueryError, Sample, printable, thin};
 
 /// Less than this is no use to anybody.
 const FEWEST_SAMPLES: usize = 64;
@@ -160,8 +160,8 @@ impl Product {
 }
 
 fn thin_profile(profile: &mut Profile, keep: usize) {
-    thin(&mut profile.samples, keep, |sample| &mut sample.nanos);
-    if !matches!(profile.kind, ProfileType::ThreadCreate { .. }) {
+    thin(&mut profile.samples, keep, |sample| &mut sample.weight);
+    if profile.kind.is_sampled() {
         let counts = &mut profile.completeness;
         let kept: u64 = profile.samples.iter().map(|sample| sample.count).sum();
         counts.samples_thinned_for_memory += counts.samples.saturating_sub(kept);
@@ -171,7 +171,7 @@ fn thin_profile(profile: &mut Profile, keep: usize) {
         counts.samples_inlining_unknown = (counts.samples_inlining_unknown * kept).div_ceil(whole);
         counts.samples = kept;
     } else {
-        profile.samples.iter_mut().for_each(|sample| sample.count = sample.nanos);
+        profile.samples.iter_mut().for_each(|sample| sample.count = sample.weight);
     }
     let (mut frames, mut places) = (Vec::new(), vec![None; profile.frames.len()]);
     for index in profile.samples.iter_mut().flat_map(|sample| &mut sample.stack) {
@@ -188,6 +188,7 @@ fn thin_profile(profile: &mut Profile, keep: usize) {
 mod tests {
     use super::*;
     use crate::formats::tests::fixture::{add, empty, native, task};
+    use crate::model::ProfileType;
 
     #[test]
     fn no_rendering_takes_more_than_it_asks_for() {
@@ -213,12 +214,12 @@ mod tests {
 
     #[test]
     fn thinned_profile_of_time_counts_the_samples_that_are_left() {
-        for kind in [ProfileType::Cpu, ProfileType::Wall(None), ProfileType::OffCpu(None)] {
+        for kind in [ProfileType::CPU, ProfileType::WALL, ProfileType::OFF_CPU] {
             let (mut profile, task) = (Profile { kind, ..empty() }, task(7, "app", "app"));
             (0..1000).for_each(|index| add(&mut profile, &task, [native(&format!("f{index}"))], 500));
             profile.completeness.samples = 1000;
             thin_profile(&mut profile, 100);
-            assert!(profile.samples.iter().all(|sample| (sample.count, sample.nanos) == (1, 5000)));
+            assert!(profile.samples.iter().all(|sample| (sample.count, sample.weight) == (1, 5000)));
             assert_eq!(
                 (profile.completeness.samples, profile.completeness.samples_thinned_for_memory),
                 (100, 900)

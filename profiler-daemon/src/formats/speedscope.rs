@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::stacks::{NameId, Names, Stack};
 use super::summary;
-use crate::model::{Profile, Sample, printable};
+use crate::model::{Profile, Sample, Unit, printable};
 
 #[derive(Serialize)]
 struct File<'a> {
@@ -43,7 +43,7 @@ struct Thread {
 
 impl Thread {
     fn new(name: String, unit: &'static str, names: &Names, samples: Vec<&Sample>) -> Self {
-        let listed = |stack: &Stack<'_>| (names.path(stack).collect::<Box<[_]>>(), stack.nanos);
+        let listed = |stack: &Stack<'_>| (names.path(stack).collect::<Box<[_]>>(), stack.weight);
         let (samples, weights): (_, Vec<u64>) = names.stacks(samples).iter().map(listed).unzip();
         let end_value = weights.iter().sum();
         Self { r#type: "sampled", name, unit, start_value: 0, end_value, samples, weights }
@@ -52,7 +52,10 @@ impl Thread {
 
 pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     let names = Names::new(profile);
-    let unit = if summary::is_time(profile) { "nanoseconds" } else { "none" };
+    let unit = match profile.kind.unit {
+        Unit::Nanoseconds => "nanoseconds",
+        Unit::Count { .. } => "none",
+    };
     let mut by_thread: BTreeMap<_, Vec<&Sample>> = BTreeMap::new();
     for sample in &profile.samples {
         by_thread.entry((sample.task.pid, sample.task.tid)).or_default().push(sample);
@@ -74,7 +77,7 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     Ok(serde_json::to_vec(&File {
         schema: "https://www.speedscope.app/file-format-schema.json",
         exporter: concat!(env!("CARGO_PKG_NAME"), "@", env!("CARGO_PKG_VERSION")),
-        name: format!("{}, {} | {remarks}", summary::title(profile), summary::range(profile)),
+        name: format!("{}, {} | {remarks}", profile.kind.title, summary::range(profile)),
         shared: Shared { frames: names.all().iter().map(|name| Frame { name }).collect() },
         profiles: threads,
     })?)
@@ -84,7 +87,7 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
 fn busiest_name<'a>(samples: &[&'a Sample]) -> &'a str {
     let mut by_name: BTreeMap<&str, u64> = BTreeMap::new();
     for sample in samples {
-        *by_name.entry(&sample.task.thread).or_default() += sample.nanos;
+        *by_name.entry(&sample.task.thread).or_default() += sample.weight;
     }
-    by_name.into_iter().max_by_key(|&(_, nanos)| nanos).map_or("", |(name, _)| name)
+    by_name.into_iter().max_by_key(|&(_, weight)| weight).map_or("", |(name, _)| name)
 }

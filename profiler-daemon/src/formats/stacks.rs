@@ -11,13 +11,13 @@ use crate::model::{Binary, FrameKind, Profile, Sample, comm_bytes};
 /// A position in [`Names`]. Ids sort as their names do.
 pub(super) type NameId = u32;
 
-/// Samples that read the same, and their time. It borrows the frames of one, since a copy of all stacks would
+/// Samples that read the same, and their weight. It borrows the frames of one, since a copy of all stacks would
 /// take as much memory as the profile.
 #[derive(Clone, Copy)]
 pub(super) struct Stack<'a> {
     pub process: NameId,
     frames: &'a [u32],
-    pub nanos: u64,
+    pub weight: u64,
 }
 
 /// The names of a profile's processes and functions, each spelt once rather than once per stack.
@@ -133,7 +133,7 @@ impl<'a> Names<'a> {
         let stack = |sample: &'s Sample| Stack {
             process: self.of_process[&*sample.task.comm],
             frames: &sample.stack,
-            nanos: sample.nanos,
+            weight: sample.weight,
         };
         let order = |a: &Stack<'_>, b: &Stack<'_>| {
             a.process.cmp(&b.process).then_with(|| {
@@ -145,7 +145,7 @@ impl<'a> Names<'a> {
         stacks.sort_unstable_by(order);
         stacks.dedup_by(|next, kept| {
             let is_same = order(next, kept).is_eq();
-            kept.nanos += if is_same { next.nanos } else { 0 };
+            kept.weight += if is_same { next.weight } else { 0 };
             is_same
         });
         stacks

@@ -1,19 +1,8 @@
 //! The words in which every format says what a profile covers and how complete it is.
 
 use super::{describe_empty, describe_missing};
-use crate::model::{Completeness, Offsets, Profile, ProfileType, RangeReading, State, Throttled, printable};
+use crate::model::{Completeness, Offsets, Profile, RangeReading, State, Throttled, Unit, printable};
 use crate::units::format_instant;
-
-/// What was measured.
-pub(super) fn title(profile: &Profile) -> &'static str {
-    match profile.kind {
-        ProfileType::Cpu => "CPU profile",
-        ProfileType::Wall(_) => "Wall-clock profile",
-        ProfileType::OffCpu(_) => "Off-CPU profile",
-        ProfileType::ThreadCreate { alive: false } => "Threads created",
-        ProfileType::ThreadCreate { alive: true } => "Threads created that still live",
-    }
-}
 
 /// The time that the profile covers.
 pub(super) fn range(profile: &Profile) -> String {
@@ -22,15 +11,11 @@ pub(super) fn range(profile: &Profile) -> String {
     format!("{} to {} ({seconds:.3} s)", format_instant(range.from), format_instant(range.until))
 }
 
-/// Whether the profile's weights are nanoseconds, and not a count of threads.
-pub(super) fn is_time(profile: &Profile) -> bool {
-    !matches!(profile.kind, ProfileType::ThreadCreate { .. })
-}
-
 /// The sampling period and rate, if there are such.
 pub(super) fn period(profile: &Profile) -> Option<String> {
-    let seconds = profile.period.as_secs_f64();
-    is_time(profile).then(|| format!("{:.3} ms ({:.0} Hz)", seconds * 1e3, seconds.recip()))
+    let seconds = profile.period as f64 / 1e9;
+    (profile.kind.unit == Unit::Nanoseconds)
+        .then(|| format!("{:.3} ms ({:.0} Hz)", seconds * 1e3, seconds.recip()))
 }
 
 /// Headings and their figures.
@@ -122,8 +107,8 @@ fn counts(profile: &Profile) -> Vec<(&'static str, String)> {
     }
     let unnamed = percent(counts.frames_unnamed, counts.frames);
     let frames = format!("{} of {} unnamed ({unnamed:.2}%)", counts.frames_unnamed, counts.frames);
-    if !is_time(profile) {
-        return vec![("Threads", counts.samples.to_string()), ("Stacks", stacks), ("Frames", frames)];
+    if let Unit::Count { heading, .. } = profile.kind.unit {
+        return vec![(heading, counts.samples.to_string()), ("Stacks", stacks), ("Frames", frames)];
     }
     let mut samples = format!("{} taken, {} lost", counts.samples, counts.samples_lost);
     if counts.samples_thinned > 0 {

@@ -6,7 +6,7 @@ use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use super::stacks::Names;
 use super::{folded, summary};
-use crate::model::{FrameKind, Profile};
+use crate::model::{FrameKind, Profile, Unit};
 
 const MARKER_GREY: Color = Color { r: 190, g: 190, b: 190 };
 const WHITE: Color = Color { r: 255, g: 255, b: 255 };
@@ -14,7 +14,7 @@ const WHITE: Color = Color { r: 255, g: 255, b: 255 };
 const SUBTITLE_WIDTH: usize = 165;
 
 pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
-    let title = format!("{}, {}", summary::title(profile), summary::range(profile));
+    let title = format!("{}, {}", profile.kind.title, summary::range(profile));
     let subtitle = subtitle(profile);
     let names = folded::names(profile);
     let lines = folded::lines(profile, &names);
@@ -26,8 +26,8 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     let mut options = Options::default();
     options.title = title;
     options.subtitle = Some(subtitle);
-    if !summary::is_time(profile) {
-        options.count_name = "threads".to_owned();
+    if let Unit::Count { plural, .. } = profile.kind.unit {
+        options.count_name = plural.to_owned();
     }
     options.deterministic = true;
     options.bgcolors = Some(BackgroundColor::Flat(WHITE));

@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 
 use super::stacks::{NameId, Names, Stack};
 use super::summary::{self, percent};
-use crate::model::Profile;
+use crate::model::{Profile, Unit};
 
 /// The table has this many functions by their own time, and as many by their total.
 const TOP_FUNCTIONS: usize = 40;
@@ -24,10 +24,7 @@ pub(super) fn render(profile: &Profile) -> Result<String, fmt::Error> {
     if stacks.is_empty() {
         writeln!(out, "\nNo samples.")?;
     } else {
-        let whole = Whole {
-            weight: stacks.iter().map(|stack| stack.nanos).sum(),
-            is_time: summary::is_time(profile),
-        };
+        let whole = Whole { weight: stacks.iter().map(|stack| stack.weight).sum(), unit: profile.kind.unit };
         write_programs(&mut out, &names, &stacks, whole)?;
         write_functions(&mut out, &names, &stacks, whole)?;
         write_stacks(&mut out, &names, &stacks, whole)?;
@@ -36,7 +33,7 @@ pub(super) fn render(profile: &Profile) -> Result<String, fmt::Error> {
 }
 
 fn write_header(out: &mut String, profile: &Profile) -> fmt::Result {
-    writeln!(out, "{}", summary::title(profile))?;
+    writeln!(out, "{}", profile.kind.title)?;
     let coverage = [("Range", summary::range(profile))]
         .into_iter()
         .chain(summary::period(profile).map(|period| ("Period", period)));
@@ -50,13 +47,13 @@ fn write_header(out: &mut String, profile: &Profile) -> fmt::Result {
 fn write_programs(out: &mut String, names: &Names, stacks: &[Stack<'_>], whole: Whole) -> fmt::Result {
     let mut programs: Vec<(NameId, u64)> = stacks
         .chunk_by(|a, b| a.process == b.process)
-        .map(|run| (run[0].process, run.iter().map(|stack| stack.nanos).sum()))
+        .map(|run| (run[0].process, run.iter().map(|stack| stack.weight).sum()))
         .collect();
-    programs.sort_by_key(|&(_, nanos)| Reverse(nanos));
+    programs.sort_by_key(|&(_, weight)| Reverse(weight));
     let mut parts: Vec<String> = programs
         .iter()
         .take(TOP_PROGRAMS)
-        .map(|&(id, nanos)| format!("{} {:.1}%", names.get(id), percent(nanos, whole.weight)))
+        .map(|&(id, weight)| format!("{} {:.1}%", names.get(id), percent(weight, whole.weight)))
         .collect();
     if programs.len() > TOP_PROGRAMS {
         parts.push(format!("and {} more", programs.len() - TOP_PROGRAMS));
@@ -78,11 +75,11 @@ fn function_times(names: &Names, stacks: &[Stack<'_>]) -> Vec<(NameId, Times)> {
     for (index, stack) in stacks.iter().enumerate() {
         for id in names.functions_in(stack) {
             if counted_in[id as usize].replace(index) != Some(index) {
-                times[id as usize].total += stack.nanos;
+                times[id as usize].total += stack.weight;
             }
         }
         if let Some(leaf) = names.functions_in(stack).next_back() {
-            times[leaf as usize].own += stack.nanos;
+            times[leaf as usize].own += stack.weight;
         }
     }
     (0..).zip(times).filter(|(_, times)| times.total > 0).collect()
@@ -111,7 +108,7 @@ fn write_functions(out: &mut String, names: &Names, stacks: &[Stack<'_>], whole:
 
 /// Stacks that differ only in how deep their functions call themselves.
 struct Shape {
-    nanos: u64,
+    weight: u64,
     /// For each function, the fewest and the most times that it stands in a row.
     repeats: Vec<(usize, usize)>,
 }
@@ -123,16 +120,16 @@ fn shapes(names: &Names, stacks: &[Stack<'_>]) -> Vec<(Vec<NameId>, Shape)> {
         let runs = || functions.chunk_by(|a, b| a == b);
         let key = [stack.process].into_iter().chain(runs().map(|run| run[0])).collect();
         let shape = shapes.entry(key).or_insert_with(|| Shape {
-            nanos: 0,
+            weight: 0,
             repeats: runs().map(|run| (run.len(), run.len())).collect(),
         });
-        shape.nanos += stack.nanos;
+        shape.weight += stack.weight;
         for ((fewest, most), run) in shape.repeats.iter_mut().zip(runs()) {
             (*fewest, *most) = (run.len().min(*fewest), run.len().max(*most));
         }
     }
     let mut shapes: Vec<_> = shapes.into_iter().collect();
-    shapes.sort_unstable_by(|a, b| (Reverse(a.1.nanos), &a.0).cmp(&(Reverse(b.1.nanos), &b.0)));
+    shapes.sort_unstable_by(|a, b| (Reverse(a.1.weight), &a.0).cmp(&(Reverse(b.1.weight), &b.0)));
     shapes
 }
 
@@ -145,7 +142,7 @@ fn write_stacks(out: &mut String, names: &Names, stacks: &[Stack<'_>], whole: Wh
         shapes.len()
     )?;
     for (ids, shape) in shapes.iter().take(TOP_STACKS) {
-        writeln!(out, "\n{}  in {}", share(shape.nanos, whole), names.get(ids[0]))?;
+        writeln!(out, "\n{}  in {}", share(shape.weight, whole), names.get(ids[0]))?;
         let hidden = ROWS_AT_EACH_END..shape.repeats.len().saturating_sub(ROWS_AT_EACH_END);
         for (row, (&id, &repeats)) in ids[1..].iter().zip(&shape.repeats).rev().enumerate() {
             let name = names.get(id);
@@ -161,14 +158,17 @@ fn write_stacks(out: &mut String, names: &Names, stacks: &[Stack<'_>], whole: Wh
     Ok(())
 }
 
-/// What shares are shares of: nanoseconds, or a count.
+/// What shares are shares of.
 #[derive(Clone, Copy)]
 struct Whole {
     weight: u64,
-    is_time: bool,
+    unit: Unit,
 }
 
 fn share(weight: u64, whole: Whole) -> String {
-    let amount = if whole.is_time { format!("{:.3}s", weight as f64 / 1e9) } else { weight.to_string() };
+    let amount = match whole.unit {
+        Unit::Nanoseconds => format!("{:.3}s", weight as f64 / 1e9),
+        Unit::Count { .. } => weight.to_string(),
+    };
     format!("{:6.2}% {amount:>10}", percent(weight, whole.weight))
 }

@@ -84,7 +84,7 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
 
     let mut merged = Merged::new(ids[&&root]);
     for sample in &profile.samples {
-        let weight = i64::try_from(sample.nanos).unwrap_or(i64::MAX);
+        let weight = i64::try_from(sample.weight).unwrap_or(i64::MAX);
         let mut at = merged.callee(0, of_process[&*sample.task.comm]);
         for &frame in &sample.stack {
             for (level, &function) in of_frame[frame as usize].iter().enumerate() {
@@ -93,7 +93,7 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
                 node.inlining = node.inlining.saturating_add(if level == 0 { -weight } else { weight });
             }
         }
-        merged.nodes[at as usize].own += sample.nanos;
+        merged.nodes[at as usize].own += sample.weight;
     }
 
     let counts = &profile.completeness;

@@ -21,7 +21,7 @@ use self::store::Store;
 use crate::memory::Shed;
 use crate::model::{CodeRange, Frame, Pid, Profile, Query, QueryError};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Loss, SpareIds, Trace, Update, WaitUpdate};
+use crate::trace::{FrameId, Loss, SpareIds, Trace, Trigger, Update, WaitUpdate};
 
 /// Live requests may hold one part in this many of the memory, until they are allowed another amount.
 const LIVE_PART: usize = 8;
@@ -100,8 +100,8 @@ impl History {
     #[cold]
     fn lose_sample(&mut self, trace: &Trace) {
         Shed::Sample.count();
-        let samples = (trace.weight / trace.period.max(1)).max(1);
-        let loss = Loss { time: trace.time, period: trace.period, samples };
+        let &Trace { time, trigger, weight, .. } = trace;
+        let loss = Loss { time, trigger, samples: trigger.samples_in(weight) };
         self.store.add_loss(loss);
         self.live.add_loss(loss, Some(&trace.owner));
     }
@@ -126,15 +126,15 @@ impl History {
         View::new(&self.store, self.live.stacks())
     }
 
-    /// Begins to collect the samples of the clock of `period`, from now on.
+    /// Begins to collect the samples of `trigger`, from now on.
     pub fn begin_live(
         &mut self,
         query: &Query,
-        period: u64,
+        trigger: Trigger,
         thread_home: Option<Pid>,
     ) -> Result<LiveId, QueryError> {
         let selection = Selection::new(&self.store, &query.filter, &ALL_TIME, thread_home)?;
-        Ok(self.live.insert(Collection::new(query.clone(), selection, period, Monotonic::now())))
+        Ok(self.live.insert(Collection::new(query.clone(), selection, trigger, Monotonic::now())))
     }
 
     /// Replaces a collection's range of code by one with more files.

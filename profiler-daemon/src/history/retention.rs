@@ -73,7 +73,7 @@ impl Retention {
     /// Does the chores that are due.
     pub fn maintain(&mut self, store: &mut Store, live: &mut LiveCollections) {
         let now = store.reached;
-        if live.samples_more_than(store.period) {
+        if live.samples_more_than(store.trigger()) {
             self.extra_sampling_at = Some(now);
         }
         if self.new_processes > self.most_unsampled() / 2 {
@@ -87,7 +87,7 @@ impl Retention {
         if now - store.began > self.limits.age && !std::mem::replace(&mut self.has_aged_out, true) {
             tracing::info!("history has reached --history, and from now on drops its oldest time");
         }
-        store.timeline.coarsen(now, 1, store.period);
+        store.timeline.coarsen(now, 1);
         live.sweep(&store.threads);
         // Going well below keeps sweeps rare. Where caches alone are over, it is for them to give way.
         let room = self.limits.bytes - store.frames.cached_bytes().min(self.limits.bytes / 4 * 3);
@@ -119,7 +119,7 @@ impl Retention {
             return;
         }
         Shed::History.count();
-        store.timeline.coarsen(store.reached, HASTE, store.period);
+        store.timeline.coarsen(store.reached, HASTE);
         while store.bytes() > target
             && let Some(time) = store.timeline.oldest_part(store.bytes() - target, store.bytes())
         {
@@ -138,7 +138,7 @@ impl Retention {
 
     /// Whether the caches may still hold what a request's extra samples have brought in.
     pub fn is_after_extra_sampling(&self, store: &Store, live: &LiveCollections) -> bool {
-        live.samples_more_than(store.period)
+        live.samples_more_than(store.trigger())
             || self.extra_sampling_at.is_some_and(|time| store.reached - time < AFTER_EXTRA_SAMPLING)
     }
 

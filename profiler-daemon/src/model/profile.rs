@@ -54,22 +54,21 @@ pub struct Sample {
     pub stack: Vec<u32>,
     /// How many samples were taken.
     pub count: u64,
-    /// The time that they stand for. It exceeds `count` periods if samples were thinned under load.
-    /// In a profile of events it is `count`.
-    pub nanos: u64,
+    /// What they stand for, in the unit of the profile's type. It exceeds `count` periods if samples were thinned.
+    pub weight: u64,
     /// What its process had published for the thread.
     pub published: Published,
 }
 
-/// Where the time went.
+/// Weighted stacks, and how complete they are.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Profile {
     /// What was measured.
-    pub kind: ProfileType,
+    pub kind: &'static ProfileType,
     /// The time that the profile really covers.
     pub range: TimeRange,
-    /// The time between two samples of a running thread. Never zero; 1 ns in a profile of events.
-    pub period: Duration,
+    /// The weight of one sample that stands for no others: a clock's nanoseconds, or 1 event. Never zero.
+    pub period: u64,
     /// The frames that the samples refer to.
     pub frames: Vec<Arc<Frame>>,
     /// The samples, in no particular order.

@@ -3,66 +3,7 @@
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use super::{CodeRange, Glob, Matcher, Pattern, Pid, State, Tid, Uid};
-
-/// What a profile measures.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub enum ProfileType {
-    /// Time on a CPU.
-    #[default]
-    Cpu,
-    /// All the time of every thread, or only that in one state.
-    Wall(Option<State>),
-    /// Time off the CPU, or only that in one state.
-    OffCpu(Option<State>),
-    /// Calls of `pthread_create` by a JVM. Each thread that was made is one sample, of the thread that made it
-    /// if a hook saw that.
-    ThreadCreate {
-        /// Whether only the threads that still live count.
-        alive: bool,
-    },
-}
-
-impl ProfileType {
-    /// Whether it needs waits timed, which history lacks.
-    pub fn has_waits(self) -> bool {
-        matches!(self, Self::Wall(_) | Self::OffCpu(_))
-    }
-
-    /// Whether it has the time that threads spend in `state`.
-    pub fn counts(self, state: State) -> bool {
-        match self {
-            Self::Cpu => state == State::Running,
-            Self::Wall(only) => only.is_none_or(|only| only == state),
-            Self::OffCpu(only) => state != State::Running && only.is_none_or(|only| only == state),
-            Self::ThreadCreate { .. } => false,
-        }
-    }
-
-    /// The same for only `state`, if there is one. None if it does not tell that state from others.
-    pub fn in_state(self, state: Option<State>) -> Option<Self> {
-        match (self, state) {
-            (_, None) => Some(self),
-            (Self::Wall(_), _) => Some(Self::Wall(state)),
-            (Self::OffCpu(_), Some(State::Runnable | State::Blocked)) => Some(Self::OffCpu(state)),
-            _ => None,
-        }
-    }
-}
-
-impl FromStr for ProfileType {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match &*text.trim().to_ascii_lowercase() {
-            "cpu" => Ok(Self::Cpu),
-            "wall" => Ok(Self::Wall(None)),
-            "offcpu" => Ok(Self::OffCpu(None)),
-            "threadcreate" => Ok(Self::ThreadCreate { alive: false }),
-            _ => Err("expected cpu, wall, offcpu or threadcreate".to_owned()),
-        }
-    }
-}
+use super::{CodeRange, DataSource, Glob, Matcher, Pattern, Pid, ProfileType, State, Tid, Uid};
 
 /// What to put at the root of each stack.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -164,13 +105,25 @@ impl When {
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
 pub struct Query {
     /// What to measure.
-    pub kind: ProfileType,
+    pub kind: &'static ProfileType,
+    /// Only the time in this state, which is one of the type's.
+    pub state: Option<State>,
     /// For whom.
     pub filter: Filter,
     /// What to root the stacks at.
     pub group: Option<Group>,
     /// The code in which each stack must have a frame.
     pub range: Option<CodeRange>,
+}
+
+impl Query {
+    /// Whether it asks for the time that threads spend in `state`.
+    pub fn counts(&self, state: State) -> bool {
+        match self.kind.source {
+            DataSource::Clock => state == State::Running,
+            _ => self.kind.states().contains(&state) && self.state.is_none_or(|only| only == state),
+        }
+    }
 }
 
 /// Why a query has no answer. Each text is one sentence for the user, with the remedy.
@@ -207,7 +160,3 @@ impl QueryError {
         Self::Busy("the daemon has too little memory left for that answer: ask for less, try later, or raise its --memory".into())
     }
 }
-
-/// Why a profile of waits cannot be of the past.
-pub const WAITS_NEED_SECONDS: &str = "`type=wall` and `type=offcpu` need `seconds`: waits are timed only while \
-    somebody asks, so history has none; ask for the time to come, as in seconds=10";

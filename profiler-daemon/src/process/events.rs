@@ -124,8 +124,8 @@ impl Tracker {
             (EventKind::Exit { last_thread: true, .. }, Some(_)) => return false,
             _ if is_known => return false,
             (EventKind::Sample(_, sample), _) => {
-                let (period, samples) = (sample.period, sample.weight / sample.period.max(1));
-                self.updates().push(Update::Lost(Loss { time: event.time, period, samples }));
+                let (trigger, samples) = (sample.trigger, sample.trigger.samples_in(sample.weight));
+                self.updates().push(Update::Lost(Loss { time: event.time, trigger, samples }));
             }
             _ => {}
         }

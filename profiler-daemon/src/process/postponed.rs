@@ -126,8 +126,13 @@ mod tests {
     /// Sifts events, each of a pid at a millisecond and a sample or not, and returns the times of what goes on.
     fn sift(postponed: &mut Postponed, events: &[(u32, u64, bool)], until: u64, is_urgent: bool) -> Vec<u64> {
         let event = |&(pid, millis, is_sample): &(u32, u64, bool)| {
-            let sample =
-                RawSample { period: 1, weight: 1, cpu_time: 0, kernel_frames: Vec::new(), user: None };
+            let sample = RawSample {
+                trigger: crate::trace::Trigger::Clock { period: 1 },
+                weight: 1,
+                cpu_time: 0,
+                kernel_frames: Vec::new(),
+                user: None,
+            };
             let kind = if is_sample {
                 EventKind::Sample(Origin::default(), sample.into())
             } else {

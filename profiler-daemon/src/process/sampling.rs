@@ -70,7 +70,7 @@ impl Sampler {
             }
         }
         let owner = process.threads.owner(tid, &process.summary);
-        let trace = Trace { time, owner, period: sample.period, weight: sample.weight, frames };
+        let trace = Trace { time, owner, trigger: sample.trigger, weight: sample.weight, frames };
         self.shared.updates.push(Update::Sample(trace));
         process.charge(tid, sample.cpu_time, time, &mut self.shared.updates);
     }

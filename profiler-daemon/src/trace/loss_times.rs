@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use profiler_common::LOSS_SLOT;
 
-use super::Loss;
+use super::{Loss, Trigger};
 use crate::time::Monotonic;
 
 /// Twice as many as the BPF programs can hold.
@@ -23,8 +23,9 @@ pub struct LossTimes(BTreeMap<u64, u64>);
 
 impl LossTimes {
     pub fn note(&mut self, loss: &Loss) {
+        let Trigger::Clock { period } = loss.trigger;
         let nanos = self.0.entry(loss.time.0 / LOSS_SLOT * LOSS_SLOT).or_default();
-        *nanos = LOSS_SLOT.min(*nanos + loss.samples * loss.period);
+        *nanos = LOSS_SLOT.min(*nanos + loss.samples * period);
         if self.0.len() > MAX_SLOTS {
             self.0.pop_first();
         }
@@ -91,7 +92,7 @@ mod tests {
         for (second, samples) in [(2, 10), (3, 5), (7, 80)] {
             for slot in 0..10 {
                 let time = Monotonic(second * SECOND + slot * LOSS_SLOT);
-                times.note(&Loss { time, period: SECOND / 100, samples });
+                times.note(&Loss { time, trigger: Trigger::Clock { period: SECOND / 100 }, samples });
             }
         }
         assert_eq!(tenths(&times, SECOND * 5 / 2), [0, 0, 10, 5, 0, 0, 0, 10, 0, 0]);

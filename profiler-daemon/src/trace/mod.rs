@@ -7,6 +7,7 @@ mod buffer;
 mod guard;
 mod ids;
 mod loss_times;
+mod trigger;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use crate::time::Monotonic;
 pub use buffer::UpdateBuffer;
 pub use guard::{FrameGuard, FrameGuards};
 pub use ids::{FrameId, SpareIds, UnusedFrames};
+pub use trigger::Trigger;
 
 /// Where a frame's name is to be found.
 pub enum Location {
@@ -164,21 +166,28 @@ pub struct Trace {
     pub time: Monotonic,
     /// Whose it is.
     pub owner: Arc<Owner>,
-    /// The period of its clock, in nanoseconds.
-    pub period: u64,
-    /// The nanoseconds that it stands for.
+    /// What took it.
+    pub trigger: Trigger,
+    /// What it stands for, in the unit of its trigger.
     pub weight: u64,
     /// Root first, and never empty.
     pub frames: Vec<FrameId>,
 }
 
-/// Samples of one clock that were lost at about one time.
+impl Trace {
+    /// How many of its clock's samples were skipped under load, and left their weight to it.
+    pub fn skipped_samples(&self) -> u64 {
+        self.trigger.samples_in(self.weight) - 1
+    }
+}
+
+/// Samples of one trigger that were lost at about one time.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Loss {
     /// When they should have been taken.
     pub time: Monotonic,
-    /// The period of their clock, in nanoseconds.
-    pub period: u64,
+    /// What should have taken them.
+    pub trigger: Trigger,
     /// How many they are.
     pub samples: u64,
 }

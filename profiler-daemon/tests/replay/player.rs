@@ -9,7 +9,7 @@ use profiler_daemon::process::{Parts, Tracker};
 use profiler_daemon::symbols::Symbolizer;
 use profiler_daemon::target::{Mapping, MemoryPool};
 use profiler_daemon::time::Monotonic;
-use profiler_daemon::trace::{FrameId, Update};
+use profiler_daemon::trace::{FrameId, Trigger, Update};
 use profiler_daemon::unwind::UserState;
 
 /// Stands in for capture and for history.
@@ -38,8 +38,13 @@ impl Player {
 
     /// Why the stack of `user` ends, and its frames, root first and without a marker.
     pub fn play(&mut self, tid: Tid, user: UserState) -> (Stop, Vec<Rc<Frame>>) {
-        let sample =
-            RawSample { period: 1, weight: 1, cpu_time: 0, kernel_frames: Vec::new(), user: Some(user) };
+        let sample = RawSample {
+            trigger: Trigger::Clock { period: 1 },
+            weight: 1,
+            cpu_time: 0,
+            kernel_frames: Vec::new(),
+            user: Some(user),
+        };
         self.apply(tid, EventKind::Sample(Origin::default(), Box::new(sample)));
         let mut ids = Vec::new();
         for update in self.tracker.updates().take() {

@@ -21,7 +21,7 @@ use profiler_daemon::symbols::Symbolizer;
 use profiler_daemon::sync::lock;
 use profiler_daemon::time::Monotonic;
 use profiler_daemon::trace::{
-    Location, Owner, ProcessKey, ProcessRecord, SpareIds, ThreadKey, ThreadRecord, Trace, Update,
+    Location, Owner, ProcessKey, ProcessRecord, SpareIds, ThreadKey, ThreadRecord, Trace, Trigger, Update,
     UpdateBuffer,
 };
 
@@ -117,7 +117,7 @@ fn an_hour_of(real: &Profile, per_second: u64, limits: Limits) -> Mutex<History>
             updates.push(Update::Sample(Trace {
                 time,
                 owner: Arc::clone(owner),
-                period,
+                trigger: Trigger::Clock { period },
                 weight: period,
                 frames,
             }));

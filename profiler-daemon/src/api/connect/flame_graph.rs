@@ -60,17 +60,17 @@ impl<const SIDES: usize> Tree<SIDES> {
                 let root = roots
                     .entry(comm)
                     .or_insert_with(|| names_of(&Frame::plain(FrameKind::Marker, &**comm).into()));
-                let (nanos, mut at) = (sample.nanos.cast_signed(), 0);
-                nodes[0].total[side] += nanos;
+                let (weight, mut at) = (sample.weight.cast_signed(), 0);
+                nodes[0].total[side] += weight;
                 for &name in root.iter().chain(sample.stack.iter().flat_map(|&frame| &frames[frame as usize]))
                 {
                     at = *children.entry((at, name)).or_insert_with(|| {
                         nodes.push(node(at, name));
                         nodes.len() as u32 - 1
                     });
-                    nodes[at as usize].total[side] += nanos;
+                    nodes[at as usize].total[side] += weight;
                 }
-                nodes[at as usize].own[side] += nanos;
+                nodes[at as usize].own[side] += weight;
             }
         }
         Self { nodes, names }
@@ -148,8 +148,8 @@ mod tests {
 
     fn profile(stacks: &[(&str, u64)]) -> Option<Profile> {
         let (mut profile, task) = (fixture::empty(), fixture::task(7, "app", "app"));
-        for (stack, nanos) in stacks {
-            fixture::add(&mut profile, &task, stack.split(';').map(fixture::native), *nanos);
+        for (stack, weight) in stacks {
+            fixture::add(&mut profile, &task, stack.split(';').map(fixture::native), *weight);
         }
         Some(profile)
     }

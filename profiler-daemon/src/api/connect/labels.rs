@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use profiler_proto::pyroscope as pb;
 
-use super::scope::{self, CPU, TYPE_LABELS, our_name, their_name, unless_missing};
+use super::scope::{self, TYPE, TYPE_ID, our_name, their_name, type_labels, unless_missing};
 use crate::api::error::ApiError;
 use crate::formats::reserve;
 use crate::model::{Division, Filter, Labels, Source, When, label};
@@ -17,11 +17,15 @@ const LABEL_BYTES: usize = 180;
 
 /// It ignores the times, since Grafana's health check asks about 1970.
 pub(super) fn profile_types(_: &dyn Source, _: pb::Nothing) -> Result<pb::ProfileTypesResponse, ApiError> {
-    let mut parts = CPU.split(':').map(String::from);
-    let [name, sample_type, sample_unit, period_type, period_unit] =
-        std::array::from_fn(|_| parts.next().unwrap_or_default());
-    let cpu = pb::ProfileType { id: CPU.into(), name, sample_type, sample_unit, period_type, period_unit };
-    Ok(pb::ProfileTypesResponse { profile_types: vec![cpu] })
+    let served = pb::ProfileType {
+        id: TYPE_ID.clone(),
+        name: TYPE.pyroscope_name.into(),
+        sample_type: TYPE.sample_type.into(),
+        sample_unit: TYPE.unit.name().into(),
+        period_type: TYPE.sample_type.into(),
+        period_unit: TYPE.unit.name().into(),
+    };
+    Ok(pb::ProfileTypesResponse { profile_types: vec![served] })
 }
 
 pub(super) fn names(source: &dyn Source, ask: pb::LabelNamesRequest) -> Result<pb::NamesResponse, ApiError> {
@@ -87,12 +91,12 @@ fn label_sets(
 
 /// The memory of a set with the labels of the type, and of its message.
 fn set_bytes(labels: &Labels) -> usize {
-    let all = TYPE_LABELS.into_iter().chain(labels.iter());
+    let all = type_labels().into_iter().chain(labels.iter());
     all.map(|(name, value)| LABEL_BYTES + 2 * (name.len() + value.len())).sum()
 }
 
 fn labels_of(labels: &Labels, wanted: &BTreeSet<&str>) -> Labels {
-    let all = TYPE_LABELS.into_iter().chain(labels.iter().map(|(name, value)| (their_name(name), value)));
+    let all = type_labels().into_iter().chain(labels.iter().map(|(name, value)| (their_name(name), value)));
     all.filter(|(name, _)| wanted.is_empty() || wanted.contains(name)).collect()
 }
 

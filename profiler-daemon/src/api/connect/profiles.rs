@@ -5,7 +5,7 @@ use std::time::Duration;
 use profiler_proto::{pprof, pyroscope as pb};
 
 use super::flame_graph::Tree;
-use super::scope::{self, TYPE_LABELS, our_name, unless_missing};
+use super::scope::{self, our_name, type_labels, unless_missing};
 use crate::api::error::ApiError;
 use crate::formats::{Product, bare_pprof};
 use crate::model::{Division, Labels, Listing, Profile, Query, QueryError, Series, Source};
@@ -110,7 +110,7 @@ pub(super) fn series(
 
 fn one_series(series: &Series, ask: &pb::SelectSeriesRequest) -> pb::Series {
     let asked = ask.group_by.iter().filter_map(|name| Some((&**name, series.labels.get(our_name(name))?)));
-    let of_type = TYPE_LABELS.into_iter().filter(|(name, _)| ask.group_by.iter().any(|it| it == name));
+    let of_type = type_labels().into_iter().filter(|(name, _)| ask.group_by.iter().any(|it| it == name));
     let points = series.points.iter().map(|point| {
         // As in Pyroscope, a point stands at the end of its step. The last step is not over yet.
         let (from, until) = (scope::millis(point.range.from), scope::millis(point.range.until));

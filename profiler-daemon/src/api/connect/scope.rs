@@ -1,31 +1,38 @@
 //! Puts a request's profile type, selector and times into the model's terms.
 
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use profiler_proto::pyroscope::LabelPair;
 
 use super::parse_selector;
 use crate::api::error::ApiError;
-use crate::model::{Filter, Labels, Matcher, Pid, QueryError, Subject, When, label};
+use crate::model::{Filter, Labels, Matcher, Pid, ProfileType, QueryError, Subject, When, label};
 
-/// The one type of profile, under the id that Pyroscope and Grafana know it by.
-pub(super) const CPU: &str = "process_cpu:cpu:nanoseconds:cpu:nanoseconds";
-/// The labels that Pyroscope derives from that type.
-pub(super) const TYPE_LABELS: [(&str, &str); 6] = [
-    ("__name__", "process_cpu"),
-    ("__period_type__", "cpu"),
-    ("__period_unit__", "nanoseconds"),
-    ("__profile_type__", CPU),
-    ("__type__", "cpu"),
-    ("__unit__", "nanoseconds"),
-];
+/// The one type of profile that history can divide by time and labels, as Grafana needs it.
+pub(super) const TYPE: &ProfileType = ProfileType::CPU;
+/// The id that Pyroscope and Grafana know it by.
+pub(super) static TYPE_ID: LazyLock<String> =
+    LazyLock::new(|| format!("{}:{1}:{2}:{1}:{2}", TYPE.pyroscope_name, TYPE.sample_type, TYPE.unit.name()));
 const SERVICE_NAME: &str = "service_name";
 
+/// The labels that Pyroscope derives from that type.
+pub(super) fn type_labels<'a>() -> [(&'a str, &'a str); 6] {
+    [
+        ("__name__", TYPE.pyroscope_name),
+        ("__period_type__", TYPE.sample_type),
+        ("__period_unit__", TYPE.unit.name()),
+        ("__profile_type__", &TYPE_ID),
+        ("__type__", TYPE.sample_type),
+        ("__unit__", TYPE.unit.name()),
+    ]
+}
+
 pub(super) fn check_type(id: &str) -> Result<(), ApiError> {
-    if id.trim().trim_end_matches(":delta") == CPU {
+    if id.trim().trim_end_matches(":delta") == *TYPE_ID {
         return Ok(());
     }
-    Err(ApiError::invalid(format!("unknown `profile_typeID`: expected {CPU}")))
+    Err(ApiError::invalid(format!("unknown `profile_typeID`: expected {}", *TYPE_ID)))
 }
 
 /// The filter for a selector. There is none if it rules out the one type of profile.
@@ -35,10 +42,10 @@ pub(super) fn filter(selector: &str) -> Result<Option<Filter>, ApiError> {
             "cannot read the selector ({fault}): write it as {{service_name=\"shop\"}}"
         ))
     })?;
-    let of_type = Subject { pid: Pid(0), comm: "", labels: &Labels::from_iter(TYPE_LABELS) };
+    let of_type = Subject { pid: Pid(0), comm: "", labels: &Labels::from_iter(type_labels()) };
     let mut labels = Vec::new();
     // Older versions of Grafana write the type's id before the braces.
-    let whole_type = Matcher::Is("__name__".into(), CPU.into());
+    let whole_type = Matcher::Is("__name__".into(), TYPE_ID.clone());
     for mut matcher in matchers.into_iter().filter(|matcher| *matcher != whole_type) {
         if let Matcher::Is(name, _)
         | Matcher::IsNot(name, _)

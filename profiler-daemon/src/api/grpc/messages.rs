@@ -51,7 +51,7 @@ pub(super) fn profile(rendered: Rendered) -> Result<pb::ProfileResponse, ApiErro
         content: Some(content),
         content_type: format.content_type().to_owned(),
         range: time_range(range),
-        period: duration(period),
+        period: duration(Duration::from_nanos(period)),
         completeness: Some(completeness(&counts)),
     })
 }

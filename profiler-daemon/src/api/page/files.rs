@@ -1,6 +1,6 @@
 //! The files of `page/`, built into the program.
 
-/// What `/` serves.
+/// What `/` serves, once the table of profile types is filled in.
 pub(super) const INDEX: &str = include_str!("../../../page/index.html");
 
 /// A file that the page loads.

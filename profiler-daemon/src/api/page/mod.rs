@@ -6,6 +6,7 @@
 mod activity;
 mod drawing;
 mod files;
+mod types;
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -49,7 +50,7 @@ pub(super) fn for_browser(headers: &HeaderMap) -> Option<Response> {
             (header::CONTENT_SECURITY_POLICY, POLICY),
             (header::REFERRER_POLICY, "no-referrer"),
         ];
-        (headers, files::INDEX).into_response()
+        (headers, files::INDEX.replace("{types}", &types::json())).into_response()
     })
 }
 

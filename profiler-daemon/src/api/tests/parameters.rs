@@ -42,7 +42,13 @@ fn every_parameter_reaches_the_request_whatever_its_case_and_spaces() {
         user: None,
     };
     let expected = LiveRequest {
-        query: Query { kind: ProfileType::Cpu, filter, group: Some(Group::Creator), range: None },
+        query: Query {
+            kind: ProfileType::CPU,
+            state: None,
+            filter,
+            group: Some(Group::Creator),
+            range: None,
+        },
         format: Format::Svg,
         length: Duration::from_secs(3_600),
         frequency: Some(997),

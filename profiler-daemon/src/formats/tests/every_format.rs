@@ -159,7 +159,7 @@ fn shares_hold_among_100_000_distinct_stacks() {
             task: task.clone(),
             stack: stack(n),
             count: 1,
-            nanos: PERIOD,
+            weight: PERIOD,
             published: Default::default(),
         })
         .collect();

@@ -16,9 +16,9 @@ pub const PERIOD: u64 = 10_000_000;
 pub fn empty() -> Profile {
     let from = UNIX_EPOCH + Duration::from_secs(1_769_860_800);
     Profile {
-        kind: ProfileType::Cpu,
+        kind: ProfileType::CPU,
         range: TimeRange { from, until: from + Duration::from_secs(30) },
-        period: Duration::from_nanos(PERIOD),
+        period: PERIOD,
         frames: Vec::new(),
         samples: Vec::new(),
         completeness: Completeness::default(),
@@ -67,7 +67,7 @@ pub fn add(profile: &mut Profile, task: &Arc<Task>, frames: impl IntoIterator<It
         task: task.clone(),
         stack,
         count: nanos.div_ceil(PERIOD),
-        nanos,
+        weight: nanos,
         published: Default::default(),
     });
 }

@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use crate::history::select::{Selection, overlap};
 use crate::history::store::{LossCounts, Seconds, StackId, Tally};
-use crate::model::{ProfileType, Query, State, Throttled};
+use crate::model::{DataSource, Query, State, Throttled};
 use crate::time::{Monotonic, nanos};
-use crate::trace::{Owner, Shift};
+use crate::trace::{Owner, Shift, Trigger};
 
 /// One collection. A cut divides it in two, until the part before the cut is complete and has been taken.
 pub struct Collection {
     pub query: Query,
     pub selection: Selection,
-    /// The period of the clock whose samples it takes.
-    pub period: u64,
+    /// Whose samples it takes.
+    pub trigger: Trigger,
     /// When the first part began. What arrives after its own part was taken joins the next, and is not lost.
     began: Monotonic,
     /// From the start to the cut.
@@ -24,9 +24,8 @@ pub struct Collection {
 }
 
 /// What a collection has of one span of time.
-#[derive(Default)]
 pub struct Part {
-    /// The samples of running threads.
+    /// The samples of the collection's trigger.
     pub samples: Tally,
     /// By state: the stacks of waits, and as the scheduler's count, the time that was measured.
     pub states: [Tally; 3],
@@ -36,27 +35,43 @@ pub struct Part {
     pub seconds: Seconds,
 }
 
+impl Part {
+    fn new(trigger: Trigger) -> Self {
+        let tally = || Tally::new(trigger.unit_weight());
+        let (throttled, timed, seconds) = Default::default();
+        Self { samples: tally(), states: [tally(), tally(), tally()], throttled, timed, seconds }
+    }
+}
+
 impl Collection {
-    pub fn new(query: Query, selection: Selection, period: u64, began: Monotonic) -> Self {
-        Self { query, selection, period, began, span: began..Monotonic::NEVER, parts: Default::default() }
+    pub fn new(query: Query, selection: Selection, trigger: Trigger, began: Monotonic) -> Self {
+        Self {
+            query,
+            selection,
+            trigger,
+            began,
+            span: began..Monotonic::NEVER,
+            parts: [trigger; 2].map(Part::new),
+        }
     }
 
     /// The tally for something that happened at `time`, to `owner` if to anyone.
     pub fn tally(&mut self, time: Monotonic, owner: Option<&Owner>) -> Option<&mut Tally> {
-        // Creations are taken from the table of threads.
-        let kind = self.query.kind;
-        let is_wanted = (kind.counts(State::Running) || (kind.has_waits() && owner.is_none()))
-            && time >= self.began
-            && owner.is_none_or(|owner| self.selection.includes(owner));
+        let takes_samples = match self.query.kind.source {
+            DataSource::Clock => true,
+            DataSource::Scheduler(_) => self.query.counts(State::Running) || owner.is_none(),
+            // Creations are taken from the table of threads.
+            DataSource::Probe => false,
+        };
+        let is_wanted =
+            takes_samples && time >= self.began && owner.is_none_or(|owner| self.selection.includes(owner));
         is_wanted.then_some(&mut self.parts[usize::from(time >= self.span.end)].samples)
     }
 
-    /// The counts of its clock around `time`, if that is the clock of `period`.
-    pub fn loss_counts_at(&mut self, time: Monotonic, period: u64) -> Option<&mut LossCounts> {
+    /// The counts of its trigger around `time`, if that is `trigger`.
+    pub fn loss_counts_at(&mut self, time: Monotonic, trigger: Trigger) -> Option<&mut LossCounts> {
         let part = &mut self.parts[usize::from(time >= self.span.end)];
-        let counts = period == self.period
-            && time >= self.began
-            && !matches!(self.query.kind, ProfileType::ThreadCreate { .. });
+        let counts = trigger == self.trigger && time >= self.began && self.query.kind.is_sampled();
         counts.then(|| part.seconds.at(time.max(self.span.start)))
     }
 
@@ -66,11 +81,11 @@ impl Collection {
     }
 
     pub fn add_shift(&mut self, shift: &Shift, stack: Option<StackId>) {
-        let kind = self.query.kind;
+        let is_counted = State::ALL.map(|state| self.query.counts(state));
         for (window, part) in self.windows() {
             part.timed += shift.span.end.min(window.end) - shift.span.start.max(window.start);
             let states = State::ALL.into_iter().zip(shift.nanos).zip(&mut part.states);
-            for ((state, measured), tally) in states.filter(|((state, _), _)| kind.counts(*state)) {
+            for ((state, measured), tally) in states.filter(|((state, _), _)| is_counted[*state as usize]) {
                 let measured = (measured as f64 * overlap(&shift.span, &window)) as u64;
                 if measured > 0 {
                     tally.add_kernel_cpu(&shift.owner, measured);
@@ -92,7 +107,7 @@ impl Collection {
 
     /// Removes the part before the cut, and returns it with its time.
     pub fn take(&mut self) -> (Range<Monotonic>, Part) {
-        let part = std::mem::take(&mut self.parts[0]);
+        let part = std::mem::replace(&mut self.parts[0], Part::new(self.trigger));
         self.parts.swap(0, 1);
         let rest = self.span.end..Monotonic::NEVER;
         (std::mem::replace(&mut self.span, rest), part)
@@ -115,7 +130,12 @@ mod tests {
 
     #[test]
     fn what_arrives_after_its_part_was_taken_joins_the_next() {
-        let mut collection = Collection::new(Query::default(), Selection::default(), 1, Monotonic(10));
+        let mut collection = Collection::new(
+            Query::default(),
+            Selection::default(),
+            Trigger::Clock { period: 1 },
+            Monotonic(10),
+        );
         collection.span.end = Monotonic(20);
         collection.take();
         collection.tally(Monotonic(15), None).unwrap().lost += 1;

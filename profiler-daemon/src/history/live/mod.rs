@@ -11,7 +11,7 @@ use super::store::{LossCounts, ProcessTable, StackId, StackTree, Tally, ThreadTa
 use crate::memory::Shed;
 use crate::model::Throttled;
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Loss, Owner, ProcessKey, ThreadKey, Throttling, Trace, WaitUpdate};
+use crate::trace::{FrameId, Loss, Owner, ProcessKey, ThreadKey, Throttling, Trace, Trigger, WaitUpdate};
 
 /// A tally is not thinned below so many entries.
 const FEWEST_ENTRIES: usize = 16;
@@ -70,25 +70,25 @@ impl LiveCollections {
         self.collections.values().map(|it| it.span.start).fold(Monotonic::NEVER, Ord::min)
     }
 
-    /// Whether a request has more sampled than the clock of `period` does: at another rate, or waits.
-    pub fn samples_more_than(&self, period: u64) -> bool {
-        self.collections.values().any(|it| it.period != period || it.query.kind.has_waits())
+    /// Whether a request has more sampled than `trigger` does: at another rate, or waits.
+    pub fn samples_more_than(&self, trigger: Trigger) -> bool {
+        self.collections.values().any(|it| it.trigger != trigger || it.query.kind.has_waits())
     }
 
     /// Adds a sample to each collection that wants it.
     pub fn add_sample(&mut self, trace: &Trace, threads: &ThreadTable) {
-        let &Trace { time, ref owner, period, weight, ref frames } = trace;
-        self.loss_counts_at(time, period).for_each(|counts| counts.sampled_nanos += weight);
-        if self.tallies_for(time, period, Some(owner)).next().is_some() {
+        let &Trace { time, ref owner, trigger, weight, ref frames } = trace;
+        self.loss_counts_at(time, trigger).for_each(|counts| counts.sampled_weight += weight);
+        if self.tallies_for(time, trigger, Some(owner)).next().is_some() {
             let stack = self.intern(frames, threads);
-            self.tallies_for(time, period, Some(owner)).for_each(|it| it.add_sample(owner, stack, weight));
+            self.tallies_for(time, trigger, Some(owner)).for_each(|it| it.add_sample(owner, stack, weight));
         }
     }
 
     /// Counts lost samples in each collection that would have had them, as far as their `owner` is known.
-    pub fn add_loss(&mut self, Loss { time, period, samples }: Loss, owner: Option<&Owner>) {
-        self.tallies_for(time, period, owner).for_each(|tally| tally.lost += samples);
-        self.loss_counts_at(time, period).for_each(|counts| counts.lost_samples += samples);
+    pub fn add_loss(&mut self, Loss { time, trigger, samples }: Loss, owner: Option<&Owner>) {
+        self.tallies_for(time, trigger, owner).for_each(|tally| tally.lost += samples);
+        self.loss_counts_at(time, trigger).for_each(|counts| counts.lost_samples += samples);
     }
 
     pub fn add_kernel_cpu(&mut self, time: Monotonic, owner: &Arc<Owner>, nanos: u64) {
@@ -99,15 +99,15 @@ impl LiveCollections {
     fn tallies_for(
         &mut self,
         time: Monotonic,
-        period: u64,
+        trigger: Trigger,
         owner: Option<&Owner>,
     ) -> impl Iterator<Item = &mut Tally> {
-        let listening = self.collections.values_mut().filter(move |it| it.period == period);
+        let listening = self.collections.values_mut().filter(move |it| it.trigger == trigger);
         listening.filter_map(move |it| it.tally(time, owner))
     }
 
-    fn loss_counts_at(&mut self, time: Monotonic, period: u64) -> impl Iterator<Item = &mut LossCounts> {
-        self.collections.values_mut().filter_map(move |it| it.loss_counts_at(time, period))
+    fn loss_counts_at(&mut self, time: Monotonic, trigger: Trigger) -> impl Iterator<Item = &mut LossCounts> {
+        self.collections.values_mut().filter_map(move |it| it.loss_counts_at(time, trigger))
     }
 
     /// Takes in news of a thread whose waits are timed.

@@ -10,8 +10,8 @@ use super::sieve::Sieve;
 use crate::history::select::Selection;
 use crate::history::store::{StackId, Tally};
 use crate::model::{
-    Completeness, Filter, Frame, FrameKind, Group, Profile, ProfileType, Published, Query, Sample, Stop,
-    TimeRange, disambiguate,
+    Completeness, DataSource, Filter, Frame, FrameKind, Group, Profile, ProfileType, Published, Query,
+    Sample, Stop, TimeRange, disambiguate,
 };
 use crate::trace::{FrameId, Owner};
 
@@ -22,14 +22,18 @@ pub const NO_CREATOR: &str = "[no creator seen]";
 const NO_KERNEL: &str = "[no kernel]";
 
 /// A profile in the making.
-#[derive(Default)]
 pub struct Builder<'a> {
-    /// The count and the nanoseconds of each thread's stacks.
+    kind: &'static ProfileType,
+    /// The count and the weight of each thread's stacks.
     sums: HashMap<(*const Owner, StackId), (&'a Owner, u64, u64)>,
     completeness: Completeness,
 }
 
 impl<'a> Builder<'a> {
+    pub fn new(kind: &'static ProfileType) -> Self {
+        Self { kind, sums: HashMap::new(), completeness: Completeness::default() }
+    }
+
     /// Adds what `selection` chooses of `tally`: of each owner's samples, the part that `share` says.
     pub fn add(&mut self, tally: &'a Tally, selection: &Selection, share: impl Fn(&Owner) -> f64) {
         for (owner, entries) in tally.entries.by_owner().filter(|(owner, _)| selection.includes(owner)) {
@@ -37,9 +41,9 @@ impl<'a> Builder<'a> {
             for entry in entries {
                 // Rounding each count by itself would lose all that are 1.
                 carried += f64::from(entry.count) * share;
-                let nanos = (entry.nanos as f64 * share).round() as u64;
-                if nanos > 0 {
-                    self.add_stack(owner, entry.stack, carried as u64, nanos);
+                let weight = (entry.weight as f64 * share).round() as u64;
+                if weight > 0 {
+                    self.add_stack(owner, entry.stack, carried as u64, weight);
                     carried = carried.fract();
                 }
             }
@@ -49,18 +53,19 @@ impl<'a> Builder<'a> {
         self.completeness.samples_thinned_for_memory += tally.thinned;
     }
 
-    /// Adds `count` samples of one stack, which together weigh `nanos`.
-    pub fn add_stack(&mut self, owner: &'a Owner, stack: StackId, count: u64, nanos: u64) {
+    /// Adds `count` samples of one stack, which together have `weight`.
+    pub fn add_stack(&mut self, owner: &'a Owner, stack: StackId, count: u64, weight: u64) {
         if self.sums.len() == self.sums.capacity() {
-            self.completeness.samples_thinned_for_memory += super::room::before_growing(&mut self.sums);
+            self.completeness.samples_thinned_for_memory +=
+                super::room::before_growing(self.kind, &mut self.sums);
         }
         let sum = self.sums.entry((std::ptr::from_ref(owner), stack)).or_insert((owner, 0, 0));
         sum.1 += count;
-        sum.2 += nanos;
+        sum.2 += weight;
     }
 
     pub fn finish(self, view: &View<'_>, query: &Query, range: TimeRange, period: u64) -> Profile {
-        let Self { sums, mut completeness } = self;
+        let Self { kind, sums, mut completeness } = self;
         let mut list = FrameList::default();
         let mut sums: Vec<_> = sums.into_iter().collect();
         if let Some(code) = &query.range {
@@ -69,13 +74,13 @@ impl<'a> Builder<'a> {
             completeness.samples_outside = outside.map(|(_, (_, count, _))| count).sum();
             completeness.ranges = sieve.readings();
         }
-        completeness.samples_thinned_for_memory += super::room::fit(view, &mut sums);
+        completeness.samples_thinned_for_memory += super::room::fit(view, kind, &mut sums);
         let mut samples = Vec::with_capacity(sums.len());
         sums.sort_unstable_by_key(|((_, stack), (owner, ..))| (owner.process, owner.task.tid, *stack));
         // Leaf first.
         let mut stack = Vec::new();
 
-        for ((_, stack_id), (owner, count, nanos)) in sums {
+        for ((_, stack_id), (owner, count, weight)) in sums {
             stack.clear();
             let (mut stop, mut code, mut unnamed) = (Stop::Root, 0, 0);
             for id in view.frames(stack_id) {
@@ -92,7 +97,7 @@ impl<'a> Builder<'a> {
             completeness.frames_unnamed += unnamed * count;
             let labels = view.frames(stack_id).next().and_then(|id| view.store.frames.labels(id));
             match query.group {
-                _ if stack_id == StackId::EMPTY && matches!(query.kind, ProfileType::ThreadCreate { .. }) => {
+                _ if stack_id == StackId::EMPTY && kind.source == DataSource::Probe => {
                     stack.push(list.marker(NO_CREATOR));
                 }
                 None => {}
@@ -112,20 +117,19 @@ impl<'a> Builder<'a> {
                 *completeness.stacks_cut.entry(stop).or_default() += count;
             }
             completeness.samples += count;
-            if query.kind == ProfileType::Cpu {
-                completeness.sampled_cpu += Duration::from_nanos(nanos);
+            if kind.source == DataSource::Clock {
+                completeness.sampled_cpu += Duration::from_nanos(weight);
             }
             let published = labels.cloned().unwrap_or_default();
-            samples.push(Sample { task: Arc::clone(&owner.task), stack, count, nanos, published });
+            samples.push(Sample { task: Arc::clone(&owner.task), stack, count, weight, published });
         }
         let due = crate::time::nanos(completeness.sampled_cpu) / period.max(1);
         completeness.samples_thinned =
             due.saturating_sub(completeness.samples + completeness.samples_thinned_for_memory);
-        let period = Duration::from_nanos(period);
         // A name's detail would tell an ordinary user what others have run.
         let known = view.store.frames.iter().take_while(|_| query.filter.user.is_none());
         let frames = disambiguate(&list.frames, known, query.filter == Filter::default());
-        Profile { kind: query.kind, range, period, frames, samples, completeness }
+        Profile { kind, range, period, frames, samples, completeness }
     }
 }
 

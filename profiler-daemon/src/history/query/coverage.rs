@@ -78,7 +78,7 @@ impl Coverage<'_> {
         self.store.timeline.overlapping(span).filter(|bucket| bucket.tally.lost > 0).filter_map(
             move |bucket| {
                 let whole = self.elapsed_part(&bucket.span);
-                let lost = bucket.lost_time(whole.end - whole.start, self.store.period);
+                let lost = bucket.lost_time(whole.end - whole.start, self.store.timeline.period);
                 let [from, until] = [whole.start.max(span.start), whole.end.min(span.end)];
                 let range = TimeRange { from: clock.to_wall(from), until: clock.to_wall(until) };
                 let missing = lost.mul_f64(overlap(&whole, span));

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::history::select::{Selection, lived_in};
 use crate::history::store::Store;
-use crate::model::{Empty, Filter, Matcher, Profile, ProfileType, label};
+use crate::model::{DataSource, Empty, Filter, Matcher, Profile, label};
 use crate::time::{Monotonic, WallClock};
 use crate::trace::ProcessRecord;
 
@@ -30,21 +30,21 @@ impl Explainer<'_> {
     pub fn annotate(&self, profile: &mut Profile) {
         let counts = &mut profile.completeness;
         counts.cpus_left_out = Arc::clone(&self.store.cpus_left_out);
-        if profile.kind == ProfileType::Cpu {
+        if profile.kind.source == DataSource::Clock {
             counts.samples_in_descendants = self.samples_in_descendants();
         }
-        counts.empty = profile.samples.is_empty().then(|| match profile.kind {
+        counts.empty = profile.samples.is_empty().then(|| match profile.kind.source {
             _ if counts.samples_outside > 0 => Empty::OutsideCode,
             _ if counts.samples_in_descendants > 0 => Empty::Descendants(counts.samples_in_descendants),
             // Processes that ended without a sample may be forgotten, but their count is not.
-            ProfileType::Cpu if !counts.kernel_cpu.is_zero() => {
+            DataSource::Clock if !counts.kernel_cpu.is_zero() => {
                 self.unsampled(counts.kernel_cpu, counts.samples_lost)
             }
-            kind => self.mismatch().unwrap_or(match kind {
-                ProfileType::ThreadCreate { .. } => Empty::NoThreads,
-                ProfileType::Cpu => self.unsampled(counts.kernel_cpu, counts.samples_lost),
+            source => self.mismatch().unwrap_or(match source {
+                DataSource::Probe => Empty::NoThreads,
+                DataSource::Clock => self.unsampled(counts.kernel_cpu, counts.samples_lost),
                 _ if counts.samples_lost > 0 => Empty::Lost,
-                _ => Empty::NotInState,
+                DataSource::Scheduler(_) => Empty::NotInState,
             }),
         });
     }

@@ -30,7 +30,7 @@ impl View<'_> {
         let entries =
             self.store.timeline.overlapping(&span).flat_map(|bucket| bucket.tally.entries.by_owner());
         for (owner, run) in entries.filter(|(owner, _)| selection.includes(owner)) {
-            *cpu.entry(owner.process).or_default() += run.map(|entry| entry.nanos).sum::<u64>();
+            *cpu.entry(owner.process).or_default() += run.map(|entry| entry.weight).sum::<u64>();
         }
         let with_thread: Option<HashSet<ProcessKey>> = filter.thread.as_ref().map(|_| {
             let threads = self.store.threads.iter().filter(|thread| thread.lived_in(&span));

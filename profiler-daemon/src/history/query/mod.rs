@@ -18,9 +18,7 @@ use self::explain::Explainer;
 use super::live::{Collection, Part};
 use super::select::{ALL_TIME, Selection};
 use super::store::{StackId, StackTree, Store};
-use crate::model::{
-    Cause, Gap, Missing, Pid, Profile, ProfileType, Query, QueryError, Throttled, WAITS_NEED_SECONDS, When,
-};
+use crate::model::{Cause, DataSource, Gap, Missing, Pid, Profile, Query, QueryError, Throttled, When};
 use crate::time::{Monotonic, WallClock};
 use crate::trace::FrameId;
 
@@ -44,22 +42,10 @@ impl<'a> View<'a> {
     ) -> Result<Profile, QueryError> {
         let (store, coverage) = (self.store, self.coverage());
         let (selection, span) = Selection::resolve(store, &query.filter, when, thread_home)?;
+        query.kind.check_history().map_err(QueryError::Invalid)?;
         let throttled = self.throttled(&selection, &span);
-        let (mut profile, missing, span) = match query.kind {
-            ProfileType::Wall(_) | ProfileType::OffCpu(_) => {
-                return Err(QueryError::Invalid(WAITS_NEED_SECONDS.to_owned()));
-            }
-            ProfileType::Cpu => {
-                let missing = coverage.missing(when, &span, Basis::Samples)?;
-                let mut builder = Builder::default();
-                for bucket in store.timeline.overlapping(&span) {
-                    builder.add(&bucket.tally, &selection, |owner| {
-                        coverage.share_of(owner, &bucket.span, when, &span)
-                    });
-                }
-                (builder.finish(self, query, coverage.covered(when, &span), store.period), missing, span)
-            }
-            ProfileType::ThreadCreate { alive: false } => {
+        let (mut profile, missing, span) = match query.kind.source {
+            DataSource::Probe if query.kind.adds_up => {
                 let missing = coverage.missing(when, &span, Basis::Records(store.threads.creations_start))?;
                 let start = span.start.max(store.timeline.start).max(store.threads.creations_start);
                 let span = start.min(span.end)..span.end;
@@ -67,7 +53,7 @@ impl<'a> View<'a> {
                 (creations::profile(self, creations, query, coverage.known_part(span.clone())), missing, span)
             }
             // A leak is as old as it is: living threads outlast both the default span and history.
-            ProfileType::ThreadCreate { alive: true } => {
+            DataSource::Probe => {
                 let span = if when == When::Recent { ALL_TIME } else { span };
                 let creations = || creations::find(store, &selection, span.clone(), true);
                 let mut range = coverage.known_part(span.clone());
@@ -75,6 +61,20 @@ impl<'a> View<'a> {
                     range.from = range.from.min(WallClock::now().to_wall(oldest));
                 }
                 (creations::profile(self, creations(), query, range), Missing::default(), span)
+            }
+            _ => {
+                let missing = coverage.missing(when, &span, Basis::Samples)?;
+                let mut builder = Builder::new(query.kind);
+                for bucket in store.timeline.overlapping(&span) {
+                    builder.add(&bucket.tally, &selection, |owner| {
+                        coverage.share_of(owner, &bucket.span, when, &span)
+                    });
+                }
+                (
+                    builder.finish(self, query, coverage.covered(when, &span), store.timeline.period),
+                    missing,
+                    span,
+                )
             }
         };
         (profile.completeness.throttled, profile.completeness.missing) = (throttled, missing);
@@ -88,25 +88,26 @@ impl<'a> View<'a> {
         let range = |start| wall_range(start..span.end.min(store.reached).max(start));
         let whole = range(span.start);
         let mut missing = Missing(self.coverage().outages(&span));
-        let losses = part.seconds.gaps(&span, live.period).into_iter();
+        let losses = part.seconds.gaps(&span, live.trigger.unit_weight()).into_iter();
         missing.0.extend(losses.map(|(span, missing)| Gap {
             range: wall_range(span),
             cause: Cause::Lost,
             missing,
         }));
         missing.0.sort_by_key(|gap| gap.range.from);
-        let mut profile = match live.query.kind {
-            ProfileType::Wall(_) | ProfileType::OffCpu(_) => {
+        let mut profile = match live.query.kind.source {
+            DataSource::Scheduler(_) => {
                 let mut profile = waits::profile(self, live, part.samples, part.states, whole);
                 profile.completeness.untimed = waits::untimed(store, &live.selection, &span, part.timed);
                 profile
             }
-            ProfileType::Cpu => {
-                let mut builder = Builder::default();
+            DataSource::Clock => {
+                let mut builder = Builder::new(live.query.kind);
                 builder.add(&part.samples, &Selection::default(), |_| 1.0);
-                builder.finish(self, &live.query, range(span.start), live.period)
+                builder.finish(self, &live.query, range(span.start), live.trigger.unit_weight())
             }
-            ProfileType::ThreadCreate { alive } => {
+            DataSource::Probe => {
+                let alive = !live.query.kind.adds_up;
                 let start = if alive { span.start } else { span.start.max(store.threads.creations_start) };
                 let dropped = wall_range(span.start..start.min(span.end));
                 let gap = Gap { range: dropped, cause: Cause::BeforeHistory, missing: dropped.duration() };
@@ -124,8 +125,9 @@ impl<'a> View<'a> {
 
     /// How many samples `live` holds.
     pub(super) fn live_samples(&self, live: &Collection) -> u64 {
-        match live.query.kind {
-            ProfileType::ThreadCreate { alive } => {
+        match live.query.kind.source {
+            DataSource::Probe => {
+                let alive = !live.query.kind.adds_up;
                 creations::find(self.store, &live.selection, live.span.clone(), alive).count() as u64
             }
             _ => live.tallies().map(|tally| tally.samples).sum(),

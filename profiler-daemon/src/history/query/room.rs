@@ -5,11 +5,11 @@ use hashbrown::HashMap;
 use super::View;
 use crate::history::store::{COPY_BYTES, StackId};
 use crate::memory::{Shed, reply};
-use crate::model::thin;
+use crate::model::{ProfileType, thin};
 use crate::trace::Owner;
 
 type Key = (*const Owner, StackId);
-/// A count and nanoseconds.
+/// A count and a weight.
 type Value<'a> = (&'a Owner, u64, u64);
 type Sum<'a> = (Key, Value<'a>);
 
@@ -26,12 +26,12 @@ const FEW_BYTES: usize = 3 * FEW_SUMS * SUM_BYTES;
 /// Makes room in a builder's table, which is full, unless there is memory for it to grow. Returns how many
 /// samples that has left out.
 #[cold]
-pub fn before_growing<'a>(table: &mut HashMap<Key, Value<'a>>) -> u64 {
+pub fn before_growing<'a>(kind: &ProfileType, table: &mut HashMap<Key, Value<'a>>) -> u64 {
     let mut thinned = 0;
     if table.len() >= FEW_SUMS && table.len() * SUM_BYTES > reply::available() / 2 {
         let mut sums: Vec<Sum<'a>> = table.drain().collect();
         let half = sums.len() / 2;
-        thinned = thin_sums(&mut sums, half);
+        thinned = thin_sums(kind, &mut sums, half);
         table.extend(sums);
     }
     table.reserve(1);
@@ -39,22 +39,20 @@ pub fn before_growing<'a>(table: &mut HashMap<Key, Value<'a>>) -> u64 {
 }
 
 /// Keeps about `keep` of `sums`, and sorts them. Returns how many samples it has left out.
-fn thin_sums(sums: &mut Vec<Sum<'_>>, keep: usize) -> u64 {
+fn thin_sums(kind: &ProfileType, sums: &mut Vec<Sum<'_>>, keep: usize) -> u64 {
     let samples = |sums: &[Sum<'_>]| sums.iter().map(|(_, (_, count, _))| count).sum::<u64>();
     let before = samples(sums);
     Shed::Reply.count();
     sums.sort_unstable_by_key(|((_, stack), (owner, ..))| (owner.process, owner.task.tid, *stack));
-    // In a profile of events, the weight is the count.
-    let is_events = sums.iter().all(|(_, (_, count, nanos))| count == nanos);
-    thin(sums, keep, |(_, (_, _, nanos))| nanos);
-    if is_events {
-        sums.iter_mut().for_each(|(_, (_, count, nanos))| *count = *nanos);
+    thin(sums, keep, |(_, (_, _, weight))| weight);
+    if !kind.is_sampled() {
+        sums.iter_mut().for_each(|(_, (_, count, weight))| *count = *weight);
     }
     before - samples(sums)
 }
 
 /// Thins `sums` until their samples leave room for rendering them. Returns how many it has left out.
-pub fn fit(view: &View<'_>, sums: &mut Vec<Sum<'_>>) -> u64 {
+pub fn fit(view: &View<'_>, kind: &ProfileType, sums: &mut Vec<Sum<'_>>) -> u64 {
     let some = sums.iter().step_by(sums.len() / 128 + 1);
     let depth = some.clone().map(|((_, stack), _)| view.frames(*stack).count()).sum::<usize>();
     let depth = depth.div_ceil(some.count().max(1));
@@ -66,7 +64,7 @@ pub fn fit(view: &View<'_>, sums: &mut Vec<Sum<'_>>) -> u64 {
     }
     let room = reply::available().max(FEW_BYTES);
     let most = (room.saturating_sub(frames * LISTED_BYTES) / each).max(room / (each + depth * LISTED_BYTES));
-    let thinned = if sums.len() > most { thin_sums(sums, most.max(1)) } else { 0 };
+    let thinned = if sums.len() > most { thin_sums(kind, sums, most.max(1)) } else { 0 };
     reply::grant(needed(sums.len()));
     thinned
 }

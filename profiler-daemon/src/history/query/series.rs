@@ -46,7 +46,7 @@ impl View<'_> {
                 let labels = division.by.iter().map(|name| (&**name, subject.value(name))).collect();
                 let share = self.coverage().share_of(owner, &bucket.span, when, &span);
                 // Each is rounded as in a profile, so that the two add up to the same.
-                let parts = entries.map(|it| (it.nanos as f64 * share).round() as u64);
+                let parts = entries.map(|it| (it.weight as f64 * share).round() as u64);
                 *in_bucket.entry(labels).or_default() += parts.sum::<u64>();
             }
             in_bucket.retain(|_, cpu| *cpu > 0);

@@ -59,11 +59,11 @@ pub fn profile(
             rows.push((key, stack, count, nanos));
         }
     }
-    let mut builder = Builder::default();
+    let mut builder = Builder::new(live.query.kind);
     for (key, stack, count, nanos) in rows {
         builder.add_stack(&owners[&key], stack, count, nanos);
     }
-    let mut profile = builder.finish(view, &live.query, range, live.period);
+    let mut profile = builder.finish(view, &live.query, range, live.trigger.unit_weight());
     profile.completeness.samples_lost = running.lost;
     profile.completeness.samples_thinned_for_memory += thinned;
     mark_states(&mut profile);
@@ -79,13 +79,13 @@ fn divide(tally: &Tally) -> Vec<(&Owner, StackId, u64, u64)> {
         threads.entry(owner.thread).or_insert(Sums(owner, 0, 0, 0)).1 += measured;
     }
     for (owner, entry) in tally.entries.iter() {
-        threads.entry(owner.thread).and_modify(|sums| sums.2 += entry.nanos);
+        threads.entry(owner.thread).and_modify(|sums| sums.2 += entry.weight);
     }
     let mut rows = Vec::with_capacity(tally.entries.len());
     for (owner, entry) in tally.entries.iter() {
         let Some(Sums(_, measured, sampled, given)) = threads.get_mut(&owner.thread) else { continue };
         let stretch = (*measured as f64 / *sampled as f64).min(MOST_STRETCH);
-        let nanos = ((entry.nanos as f64 * stretch).ceil() as u64).min(*measured - *given);
+        let nanos = ((entry.weight as f64 * stretch).ceil() as u64).min(*measured - *given);
         *given += nanos;
         rows.push((&**owner, entry.stack, entry.count.into(), nanos));
     }
@@ -112,7 +112,7 @@ fn mark_states(profile: &mut Profile) {
     };
     for sample in &mut profile.samples {
         let Some(Ok(state)) = sample.task.labels.get(STATE_LABEL).map(str::parse::<State>) else { continue };
-        profile.completeness.states[state as usize] += Duration::from_nanos(sample.nanos);
+        profile.completeness.states[state as usize] += Duration::from_nanos(sample.weight);
         if sample.count == 0 {
             sample.stack.push(marker(None));
         }

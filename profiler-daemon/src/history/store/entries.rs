@@ -10,7 +10,7 @@ use crate::trace::Owner;
 pub struct Entry {
     pub stack: StackId,
     pub count: u32,
-    pub nanos: u64,
+    pub weight: u64,
 }
 
 /// Entries of one owner that follow each other: so many of `singles`, and so many of `sums`.
@@ -21,21 +21,22 @@ struct Run {
 }
 
 /// Entries in runs of one owner.
-#[derive(Default)]
 pub struct Entries {
     runs: Vec<Run>,
-    /// The stacks of those that are one sample of `unit` nanoseconds.
+    /// The stacks of those that are one sample of `unit_weight`.
     singles: Vec<StackId>,
-    unit: u64,
+    unit_weight: u64,
     sums: Vec<Entry>,
 }
 
 impl Entries {
+    /// An empty list, in which most samples will have `unit_weight`.
+    pub fn new(unit_weight: u64) -> Self {
+        Self { runs: Vec::new(), singles: Vec::new(), unit_weight, sums: Vec::new() }
+    }
+
     pub fn push(&mut self, owner: &Arc<Owner>, entry: Entry) {
-        if self.runs.is_empty() && self.unit == 0 {
-            self.unit = entry.nanos;
-        }
-        let is_single = (entry.count, entry.nanos) == (1, self.unit);
+        let is_single = (entry.count, entry.weight) == (1, self.unit_weight);
         if is_single {
             self.singles.push(entry.stack)
         } else {
@@ -50,9 +51,9 @@ impl Entries {
 
     /// Each run's owner and entries.
     pub fn by_owner(&self) -> impl Iterator<Item = (&Arc<Owner>, impl Iterator<Item = Entry>)> {
-        let (mut singles, mut sums, nanos) = (&self.singles[..], &self.sums[..], self.unit);
+        let (mut singles, mut sums, weight) = (&self.singles[..], &self.sums[..], self.unit_weight);
         self.runs.iter().map_while(move |run| {
-            let single = move |&stack| Entry { stack, count: 1, nanos };
+            let single = move |&stack| Entry { stack, count: 1, weight };
             let singles = singles.split_off(..run.singles as usize)?.iter().map(single);
             Some((&run.owner, singles.chain(sums.split_off(..run.sums as usize)?.iter().copied())))
         })
@@ -72,13 +73,11 @@ impl Entries {
 
     /// Lets `change` work on them as one list, sorted by owner and stack. No spare memory is kept afterwards.
     pub fn rewrite(&mut self, change: impl FnOnce(&mut Vec<(&Arc<Owner>, Entry)>)) {
-        let old = std::mem::take(self);
+        let old = std::mem::replace(self, Self::new(self.unit_weight));
         let mut list = Vec::with_capacity(old.len());
         list.extend(old.iter());
         list.sort_unstable_by_key(|(owner, entry)| (Arc::as_ptr(owner), entry.stack));
         change(&mut list);
-        // The first may have been one that carried the weight of others.
-        self.unit = list.iter().map(|(_, entry)| entry.nanos).min().unwrap_or(0);
         list.into_iter().for_each(|(owner, entry)| self.push(owner, entry));
         self.runs.shrink_to_fit();
         self.singles.shrink_to_fit();

@@ -22,7 +22,7 @@ pub use self::threads::{Thread, ThreadTable};
 use self::timeline::Timeline;
 use crate::model::Cause;
 use crate::time::Monotonic;
-use crate::trace::{Creation, Loss, Owner, SpareIds, ThreadRecord, Throttling, Trace};
+use crate::trace::{Creation, Loss, Owner, SpareIds, ThreadRecord, Throttling, Trace, Trigger};
 
 /// Threads that have ended may take one part in this many of the memory.
 const ENDED_THREADS_PART: usize = 4;
@@ -34,8 +34,6 @@ pub struct Store {
     pub timeline: Timeline,
     pub processes: ProcessTable,
     pub threads: ThreadTable,
-    /// The period of the clock whose samples the timeline keeps.
-    pub period: u64,
     /// When sampling began.
     pub began: Monotonic,
     /// Everything up to this time has been taken in.
@@ -52,10 +50,9 @@ impl Store {
         Self {
             frames: FrameTable::new(spare),
             stacks: StackTree::default(),
-            timeline: Timeline::new(start),
+            timeline: Timeline::new(start, period),
             processes: ProcessTable::default(),
             threads: ThreadTable::new(bytes / ENDED_THREADS_PART),
-            period,
             began: start,
             reached: start,
             gaps: Vec::new(),
@@ -63,9 +60,14 @@ impl Store {
         }
     }
 
+    /// The clock whose samples it keeps.
+    pub fn trigger(&self) -> Trigger {
+        Trigger::Clock { period: self.timeline.period }
+    }
+
     /// Adds a sample, if it is of the store's clock.
     pub fn add_sample(&mut self, trace: &Trace) {
-        if trace.period == self.period
+        if trace.trigger == self.trigger()
             && let Some(tally) = self.timeline.at(trace.time)
         {
             tally.add_sample(&trace.owner, self.stacks.intern(&trace.frames), trace.weight);
@@ -74,7 +76,7 @@ impl Store {
 
     /// Counts lost samples, if they are of the store's clock.
     pub fn add_loss(&mut self, loss: Loss) {
-        if loss.period == self.period
+        if loss.trigger == self.trigger()
             && let Some(tally) = self.timeline.at(loss.time)
         {
             tally.lost += loss.samples;

@@ -11,7 +11,6 @@ use crate::trace::{Owner, ProcessKey};
 const OWNER_BYTES: usize = 160;
 
 /// Entries are appended as they come, and equal ones are merged now and then.
-#[derive(Default)]
 pub struct Tally {
     pub entries: Entries,
     /// The scheduler's count, in nanoseconds.
@@ -20,8 +19,8 @@ pub struct Tally {
     pub throttled: Vec<(Arc<[ProcessKey]>, Throttled)>,
     pub lost: u64,
     pub samples: u64,
-    /// The time that they stand for.
-    pub nanos: u64,
+    /// What they stand for.
+    pub weight: u64,
     /// Those among them that were left out for lack of memory.
     pub thinned: u64,
     /// How many items were left by the last merge.
@@ -30,10 +29,26 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn add_sample(&mut self, owner: &Arc<Owner>, stack: StackId, nanos: u64) {
+    /// An empty tally, in which most samples will have `unit_weight`.
+    pub fn new(unit_weight: u64) -> Self {
+        let (kernel_cpu, throttled, lost, samples, weight, thinned, merged, owners) = Default::default();
+        Self {
+            entries: Entries::new(unit_weight),
+            kernel_cpu,
+            throttled,
+            lost,
+            samples,
+            weight,
+            thinned,
+            merged,
+            owners,
+        }
+    }
+
+    pub fn add_sample(&mut self, owner: &Arc<Owner>, stack: StackId, weight: u64) {
         self.samples += 1;
-        self.nanos += nanos;
-        self.entries.push(owner, Entry { stack, count: 1, nanos });
+        self.weight += weight;
+        self.entries.push(owner, Entry { stack, count: 1, weight });
         self.merge_if_grown();
     }
 
@@ -52,7 +67,7 @@ impl Tally {
         self.throttled.append(&mut other.throttled);
         self.lost += other.lost;
         self.samples += other.samples;
-        self.nanos += other.nanos;
+        self.weight += other.weight;
         self.thinned += other.thinned;
     }
 
@@ -66,15 +81,11 @@ impl Tally {
         self.merge();
     }
 
-    /// Keeps about `keep` entries, which then carry the time of all, and as many of the scheduler's counts.
+    /// Keeps about `keep` entries, which then carry the weight of all, and as many of the scheduler's counts.
     pub fn thin(&mut self, keep: usize) {
-        self.merge();
-        self.entries.rewrite(|list| thin(list, keep, |(_, entry)| &mut entry.nanos));
-        thin(&mut self.kernel_cpu, keep, |(_, nanos)| nanos);
+        self.repack(keep);
         let left: u64 = self.entries.iter().map(|(_, entry)| u64::from(entry.count)).sum();
         self.thinned = self.samples.saturating_sub(left);
-        self.merged = 0;
-        self.merge();
     }
 
     fn items(&self) -> usize {
@@ -89,18 +100,23 @@ impl Tally {
 
     /// Merges equal entries, and gives spare memory back.
     pub fn merge(&mut self) {
-        if self.items() == self.merged {
-            return;
+        if self.items() != self.merged {
+            self.repack(usize::MAX);
         }
+    }
+
+    /// Merges equal items, and then thins them to about `keep`.
+    fn repack(&mut self, keep: usize) {
         self.entries.rewrite(|list| {
             list.dedup_by(|(next_owner, next), (owner, kept)| {
                 let is_same = Arc::ptr_eq(next_owner, owner) && next.stack == kept.stack;
                 if is_same {
                     kept.count = kept.count.saturating_add(next.count);
-                    kept.nanos += next.nanos;
+                    kept.weight += next.weight;
                 }
                 is_same
             });
+            thin(list, keep, |(_, entry)| &mut entry.weight);
         });
         self.kernel_cpu.sort_unstable_by_key(|(owner, _)| Arc::as_ptr(owner));
         self.kernel_cpu.dedup_by(|next, kept| {
@@ -108,6 +124,7 @@ impl Tally {
             kept.1 += if is_same { next.1 } else { 0 };
             is_same
         });
+        thin(&mut self.kernel_cpu, keep, |(_, nanos)| nanos);
         self.throttled.sort_unstable_by_key(|(members, _)| members.as_ptr());
         self.throttled.dedup_by(|next, kept| {
             let is_same = Arc::ptr_eq(&next.0, &kept.0);

@@ -32,7 +32,7 @@ impl Bucket {
         let (settled, lost) = self.settled;
         let rest = LossCounts {
             lost_samples: self.tally.lost - settled.lost_samples,
-            sampled_nanos: self.tally.nanos - settled.sampled_nanos,
+            sampled_weight: self.tally.weight - settled.sampled_weight,
         };
         (lost + rest.lost_time(length, period)).min(length)
     }
@@ -40,7 +40,8 @@ impl Bucket {
     /// Fixes its lost time, which must not grow with its width.
     fn settle(&mut self, period: u64) {
         let lost = self.lost_time(self.span.end - self.span.start, period);
-        self.settled = (LossCounts { lost_samples: self.tally.lost, sampled_nanos: self.tally.nanos }, lost);
+        self.settled =
+            (LossCounts { lost_samples: self.tally.lost, sampled_weight: self.tally.weight }, lost);
     }
 
     fn absorb(&mut self, mut next: Self, period: u64) {
@@ -48,7 +49,7 @@ impl Bucket {
         next.settle(period);
         self.span.end = self.span.end.max(next.span.end);
         self.tally.absorb(next.tally);
-        let counts = LossCounts { lost_samples: self.tally.lost, sampled_nanos: self.tally.nanos };
+        let counts = LossCounts { lost_samples: self.tally.lost, sampled_weight: self.tally.weight };
         self.settled = (counts, self.settled.1 + next.settled.1);
     }
 
@@ -64,12 +65,14 @@ pub struct Timeline {
     pub start: Monotonic,
     /// The wall-clock time of `Monotonic(0)`, so that boundaries fall on round wall-clock times.
     origin: u64,
+    /// The period of the clock whose samples it keeps.
+    pub period: u64,
 }
 
 impl Timeline {
-    pub fn new(start: Monotonic) -> Self {
+    pub fn new(start: Monotonic, period: u64) -> Self {
         let origin = WallClock::now().to_wall(Monotonic(0)).duration_since(SystemTime::UNIX_EPOCH);
-        Self { buckets: VecDeque::new(), start, origin: nanos(origin.unwrap_or_default()) }
+        Self { buckets: VecDeque::new(), start, origin: nanos(origin.unwrap_or_default()), period }
     }
 
     fn span(&self, time: Monotonic, width: Duration) -> Range<Monotonic> {
@@ -89,7 +92,7 @@ impl Timeline {
             self.buckets.partition_point(|it| it.span.end <= time)
         };
         if self.buckets.get(index).is_none_or(|bucket| bucket.span.start > time) {
-            let (tally, settled) = Default::default();
+            let (tally, settled) = (Tally::new(self.period), Default::default());
             self.buckets.insert(index, Bucket { span: self.span(time, SECOND), tally, settled });
         }
         Some(&mut self.buckets[index].tally)
@@ -114,7 +117,8 @@ impl Timeline {
     }
 
     /// Merges buckets as their age demands. With a `haste` above 1, they age that many times as fast.
-    pub fn coarsen(&mut self, now: Monotonic, haste: u32, period: u64) {
+    pub fn coarsen(&mut self, now: Monotonic, haste: u32) {
+        let period = self.period;
         let mut merged: VecDeque<Bucket> = VecDeque::with_capacity(self.buckets.len());
         for mut bucket in std::mem::take(&mut self.buckets) {
             let wider = COARSENING
