@@ -10,7 +10,7 @@ use std::process::Command;
 
 use profiler_daemon::unwind::Position;
 use profiler_daemon::unwind::arch::Register;
-use profiler_daemon::unwind::arch::instructions::{Finding, analyze};
+use profiler_daemon::unwind::arch::instructions::{HeuristicRule, analyze};
 use truth::Binary;
 
 /// Builds `frames.c`.
@@ -78,7 +78,7 @@ fn entry_points_are_roots() {
     assert_eq!(loaders.len(), 2);
     for binary in programs.iter().chain(&loaders) {
         let found = binary.with_code(false, |code| analyze(code, binary.elf().entry, Position::Interrupted));
-        assert_eq!(found, Some(Finding::Root));
+        assert_eq!(found, Some(HeuristicRule::Root));
     }
 }
 
@@ -89,7 +89,7 @@ fn lazy_plt_counts_its_pushes() {
     // The header's push and jump, then the first entry's jump, push and jump.
     for (distance, offset) in [(0, 16), (6, 24), (16, 8), (22, 8), (27, 16)] {
         let found = program.with_code(false, |code| analyze(code, plt + distance, Position::Interrupted));
-        let Some(Finding::Frame(rule)) = found else { panic!("{found:?} at {distance}") };
+        let Some(HeuristicRule::Frame(rule)) = found else { panic!("{found:?} at {distance}") };
         assert_eq!((rule.base, rule.offset), (Register::SP, offset), "at {distance}");
     }
 }

@@ -12,15 +12,15 @@ use super::programs::{load, refusal};
 use crate::sync::lock;
 
 /// One type of program. A tail call reaches only the caller's own type, so each has its own table.
-struct Table {
+struct WalkerTable {
     map: &'static str,
     suffix: &'static str,
 }
 
-const AT_EVENTS: Table = Table { map: "EVENT_WALKERS", suffix: "frames" };
-const AT_SWITCHES: Table = Table { map: "SWITCH_WALKERS", suffix: "wait_frames" };
+const AT_EVENTS: WalkerTable = WalkerTable { map: "EVENT_WALKERS", suffix: "frames" };
+const AT_SWITCHES: WalkerTable = WalkerTable { map: "SWITCH_WALKERS", suffix: "wait_frames" };
 
-impl Table {
+impl WalkerTable {
     fn programs<'a>(&self, bpf: &'a mut Ebpf) -> Result<ProgramArray<&'a mut MapData>> {
         Ok(bpf.map_mut(self.map).context(self.map)?.try_into()?)
     }

@@ -1,7 +1,7 @@
 //! `doctor --pid`: where the thread hooks would go. Nothing is attached.
 
 use super::report::Report;
-use crate::hooks::{Hook, Library, is_hooked_library};
+use crate::hooks::{Hook, HookedLibrary, is_hooked_library};
 use crate::model::Tid;
 use crate::runtime::HOOKED_LIBRARY;
 use crate::target::Mapping;
@@ -11,7 +11,7 @@ pub fn examine(report: &mut Report, thread: Tid, mappings: &[Mapping]) {
     let Some(mapping) = mappings.iter().find(|mapping| is_hooked_library(mapping)) else {
         return report.ok(format_args!("it has no {HOOKED_LIBRARY}, so it needs no thread hooks"));
     };
-    let library = match Library::open(thread, mapping) {
+    let library = match HookedLibrary::open(thread, mapping) {
         Ok(library) => library,
         Err(obstacle) => return report.warn(format_args!("it gets no thread hooks: {obstacle}")),
     };

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::{Identity, Image, Layout, limit_pages};
+use super::{FileIdentity, Image, Layout, limit_pages};
 use crate::sync::lock;
 use crate::target::{Root, Volume};
 
@@ -18,7 +18,7 @@ const REMEMBERED_CHECKSUMS: usize = 256;
 /// What a file says about its debug files.
 #[derive(Clone, Debug)]
 pub struct Links {
-    identity: Identity,
+    identity: FileIdentity,
     build_id: Vec<u8>,
     has_debug_info: bool,
     /// A name and a checksum.
@@ -28,7 +28,7 @@ pub struct Links {
 }
 
 impl Links {
-    pub fn new(layout: &Layout, bytes: &[u8], identity: Identity) -> Self {
+    pub fn new(layout: &Layout, bytes: &[u8], identity: FileIdentity) -> Self {
         let section = |name| bytes.get(layout.section(name)?.range.clone());
         let debug = section(".gnu_debuglink").and_then(|section| {
             let (name, _) = split_name(section)?;
@@ -45,7 +45,7 @@ impl Links {
         }
     }
 
-    pub fn may_lead_anywhere(&self) -> bool {
+    pub fn has_candidates(&self) -> bool {
         if self.has_debug_info {
             self.supplement.is_some()
         } else {
@@ -92,7 +92,7 @@ impl Links {
 
 /// A file on another volume is opened again and again, so the latest are remembered.
 fn checksum(file: &Image) -> u32 {
-    static LATEST: Mutex<VecDeque<(Identity, u32)>> = Mutex::new(VecDeque::new());
+    static LATEST: Mutex<VecDeque<(FileIdentity, u32)>> = Mutex::new(VecDeque::new());
     if let Some(&(_, sum)) = lock(&LATEST).iter().find(|it| it.0 == file.identity()) {
         return sum;
     }

@@ -18,31 +18,31 @@ use crate::memory::{Hold, Part, Promise};
 use crate::target::{Root, Volume};
 
 /// Seconds and nanoseconds since 1970.
-pub type Stamp = (i64, i64);
+pub type FileTime = (i64, i64);
 
 /// Tells one state of one file from every other.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub struct Identity {
+pub struct FileIdentity {
     /// Its file system.
     pub device: u64,
     inode: u64,
     size: u64,
     /// When it was last written to.
-    pub modified: Stamp,
+    pub modified: FileTime,
 }
 
 /// Tells one state of a file and its debug files from every other, across closing and opening.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
-pub struct Fingerprint(Vec<(Identity, Stamp)>);
+pub struct Fingerprint(Vec<(FileIdentity, FileTime)>);
 
 /// The identity and the `ctime` of `file`. No server is asked: what the kernel has cached is what is mapped.
-fn status(file: impl AsFd) -> Option<(Identity, Stamp)> {
+fn status(file: impl AsFd) -> Option<(FileIdentity, FileTime)> {
     let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
     let status = statx(file, c"", flags, StatxFlags::BASIC_STATS).ok()?;
     let stamp = |time: StatxTimestamp| (time.tv_sec, time.tv_nsec.into());
     let device = libc::makedev(status.stx_dev_major, status.stx_dev_minor);
     let (inode, size, modified) = (status.stx_ino, status.stx_size, stamp(status.stx_mtime));
-    Some((Identity { device, inode, size, modified }, stamp(status.stx_ctime)))
+    Some((FileIdentity { device, inode, size, modified }, stamp(status.stx_ctime)))
 }
 
 /// An ELF file, mapped, with the debug files that belong to it.
@@ -50,8 +50,8 @@ fn status(file: impl AsFd) -> Option<(Identity, Stamp)> {
 pub struct Image {
     file: OwnedFd,
     memory: Arc<Mmap>,
-    identity: Identity,
-    status_changed: Stamp,
+    identity: FileIdentity,
+    status_changed: FileTime,
     /// How many of the process's missing pages are known not to be this file's.
     faults_seen: AtomicUsize,
     /// Set if `file` is a copy in memory of the one that `identity` describes.
@@ -120,7 +120,7 @@ impl Image {
         let (links, path) = (self.links.clone(), path.to_owned());
         let is_local = self.volume == Volume::Local;
         let volume = if is_local { Volume::DebugPaths(self.identity.device) } else { self.volume };
-        if links.may_lead_anywhere() {
+        if links.has_candidates() {
             (self.debug, self.supplement) =
                 volume.run(move || links.follow(&path, &roots())).unwrap_or_default();
         }
@@ -203,7 +203,7 @@ impl Image {
     }
 
     /// The file's state when it was opened.
-    pub fn identity(&self) -> Identity {
+    pub fn identity(&self) -> FileIdentity {
         self.identity
     }
 
@@ -214,7 +214,7 @@ impl Image {
 
     /// The file's `ctime` when it was opened. No tool can set that back, as `cp -p` does the modification
     /// time, but renaming or deleting the file moves it too.
-    pub fn status_changed(&self) -> Stamp {
+    pub fn status_changed(&self) -> FileTime {
         self.status_changed
     }
 
@@ -229,7 +229,7 @@ impl Image {
         self.with_companions().all(|it| {
             it.copy.is_some()
                 || (status(&it.file).is_some_and(|(identity, _)| identity == it.identity)
-                    && !sigbus::has_struck(&it.memory, &it.faults_seen))
+                    && !sigbus::has_faulted(&it.memory, &it.faults_seen))
         })
     }
 

@@ -15,7 +15,7 @@ mod sigbus;
 
 pub use arch::RELATIVE_RELOCATION;
 pub use functions::{FunctionSymbol, SymbolTable};
-pub use image::{Fingerprint, Identity, Image, Stamp, memory_file};
+pub use image::{FileIdentity, FileTime, Fingerprint, Image, memory_file};
 pub use imports::{Import, RelocationTable, defines_function, imports};
 pub use inflate::{Contents, pour};
 pub use layout::{Layout, Section};

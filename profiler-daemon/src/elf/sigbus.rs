@@ -18,16 +18,16 @@ pub fn count() -> usize {
 /// Whether a page of `memory` may have been replaced. `seen` is a [`count`] up to which none was.
 ///
 /// A failed read raises SIGBUS too, and leaves no trace in the file's status.
-pub fn has_struck(memory: &[u8], seen: &AtomicUsize) -> bool {
+pub fn has_faulted(memory: &[u8], seen: &AtomicUsize) -> bool {
     let unseen = seen.load(SeqCst)..count();
     let is_inside = |index: usize| {
         memory.as_ptr_range().contains(&(PAGES[index % PAGES.len()].load(SeqCst) as *const u8))
     };
-    let has_struck = unseen.len() > PAGES.len() || unseen.clone().any(is_inside);
-    if !has_struck {
+    let has_faulted = unseen.len() > PAGES.len() || unseen.clone().any(is_inside);
+    if !has_faulted {
         seen.store(unseen.end, SeqCst);
     }
-    has_struck
+    has_faulted
 }
 
 /// From now on, a mapped page that is no longer in its file reads as zeros. Whoever read it finds out

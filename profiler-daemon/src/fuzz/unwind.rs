@@ -10,9 +10,9 @@ use crate::elf::{Image, SymbolTable};
 use crate::model::Stop;
 use crate::trace::FrameId;
 use crate::unwind::arch::Register;
-use crate::unwind::arch::instructions::{Code, Finding, analyze};
+use crate::unwind::arch::instructions::{Code, HeuristicRule, analyze};
 use crate::unwind::rule::Rule;
-use crate::unwind::{CodeMap, Position, Registers, Site, Stack, Tables, UserState, Verdict, walk};
+use crate::unwind::{CodeMap, Position, Registers, Site, SiteRule, Stack, UnwindTables, UserState, walk};
 
 const POSITIONS: [Position; 2] = [Position::Interrupted, Position::AfterCall];
 /// Stacks begin at a usual place, or where their addresses wrap around.
@@ -21,8 +21,8 @@ const BASES: [u64; 4] = [0x7ffc_0000_0000, 0x7ffc_0000_0004, 0, u64::MAX - 255];
 /// A file whose offsets serve as its addresses.
 struct File {
     image: Image,
-    tables: Tables,
-    known: HashMap<(u64, Position), Option<Verdict>>,
+    tables: UnwindTables,
+    known: HashMap<(u64, Position), Option<SiteRule>>,
     /// The return addresses that walks have followed.
     followed: Vec<u64>,
 }
@@ -30,14 +30,14 @@ struct File {
 impl File {
     fn new(bytes: &[u8]) -> Option<Self> {
         let image = Image::from_bytes(bytes)?;
-        Some(Self { image, tables: Tables::default(), known: HashMap::new(), followed: Vec::new() })
+        Some(Self { image, tables: UnwindTables::default(), known: HashMap::new(), followed: Vec::new() })
     }
 
     fn rule(&mut self, offset: u64, position: Position) -> Option<Rule> {
-        let work_out = || self.tables.verdict(&self.image, FileOffset(offset), position);
-        let verdict = self.known.entry((offset, position)).or_insert_with(work_out).clone()?;
-        assert!(verdict.look_back <= 9);
-        Some(verdict.rule)
+        let work_out = || self.tables.site_rule(&self.image, FileOffset(offset), position);
+        let site_rule = self.known.entry((offset, position)).or_insert_with(work_out).clone()?;
+        assert!(site_rule.look_back <= 9);
+        Some(site_rule.rule)
     }
 
     /// The number of frames in a stack of `words` at `base`.
@@ -121,7 +121,7 @@ pub fn instructions() -> Target {
             let data = |at: u64| bytes.get(at.checked_sub(address)? as usize..);
             let code = Code { bytes, address, function_starts: &[address], data: &data };
             for position in POSITIONS {
-                if let Some(Finding::Frame(rule)) = analyze(&code, address + offset, position) {
+                if let Some(HeuristicRule::Frame(rule)) = analyze(&code, address + offset, position) {
                     assert!(
                         rule.base != Register::SP || rule.offset >= 8,
                         "a return address below the stack"

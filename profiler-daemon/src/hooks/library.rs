@@ -7,7 +7,7 @@ use goblin::elf::program_header::{PF_X, ProgramHeader};
 
 use super::Hook;
 use super::arch::{branches_to, in_prologue};
-use super::site::{Obstacle, Place, Site};
+use super::site::{AttachError, ProbePoint, ProbeSite};
 use crate::address::{Bias, ElfAddress, ProcessAddress};
 use crate::elf::{Image, Import, RelocationTable, defines_function, imports, plt_stubs};
 use crate::model::Tid;
@@ -29,7 +29,7 @@ pub fn hooked_imports(image: &Image) -> Vec<Import<'static>> {
 }
 
 /// An open libjvm.so, and its place in a process.
-pub struct Library {
+pub struct HookedLibrary {
     thread: Tid,
     mapping: Mapping,
     image: Arc<Image>,
@@ -41,16 +41,16 @@ pub struct Library {
     pub imports: Vec<Import<'static>>,
 }
 
-impl Library {
+impl HookedLibrary {
     /// The library that the process of `thread` mapped as `mapping`, if it is still there.
-    pub fn open(thread: Tid, mapping: &Mapping) -> Result<Self, Obstacle> {
+    pub fn open(thread: Tid, mapping: &Mapping) -> Result<Self, AttachError> {
         let mapping = mappings(thread)?.into_iter().find(|now| now.is_same_load(mapping));
         let mapping =
-            mapping.ok_or_else(|| Obstacle::NotYet(format!("{HOOKED_LIBRARY} is no longer mapped")))?;
+            mapping.ok_or_else(|| AttachError::Transient(format!("{HOOKED_LIBRARY} is no longer mapped")))?;
         let image = open(thread, &mapping)?;
         let segments = || image.layout.loads().filter(|segment| segment.p_flags & PF_X != 0);
         let in_file = mapping.file_offset.0..mapping.offset_of(mapping.end).0;
-        let no_code = || Obstacle::Never(format!("{HOOKED_LIBRARY} is not loaded as a library"));
+        let no_code = || AttachError::Permanent(format!("{HOOKED_LIBRARY} is not loaded as a library"));
         segments()
             .find(|it| it.p_offset < in_file.end && in_file.start < it.p_offset.saturating_add(it.p_filesz))
             .ok_or_else(no_code)?;
@@ -63,41 +63,41 @@ impl Library {
     }
 
     /// Where a probe sees all of the library's calls of `hook`.
-    pub fn site(&self, hook: Hook) -> Result<Site, Obstacle> {
+    pub fn site(&self, hook: Hook) -> Result<ProbeSite, AttachError> {
         let in_table = |table| self.imports.iter().find(|it| it.symbol == hook.symbol() && it.table == table);
         // Calls through a slot of `.rela.dyn` are indirect, which the kernel does not emulate.
         if let Some(import) = in_table(RelocationTable::Dyn) {
             return self.follow(import, hook);
         }
         let import = in_table(RelocationTable::Plt)
-            .ok_or_else(|| Obstacle::Never(format!("{HOOKED_LIBRARY} does not import it")))?;
+            .ok_or_else(|| AttachError::Permanent(format!("{HOOKED_LIBRARY} does not import it")))?;
         self.callers(import.slot).map_or_else(|| self.follow(import, hook), Ok)
     }
 
     /// The branches to the stub of `slot`. Unlike the function, they cost other libraries nothing.
-    fn callers(&self, slot: ElfAddress) -> Option<Site> {
+    fn callers(&self, slot: ElfAddress) -> Option<ProbeSite> {
         let branches =
             self.image.read(move |image| branches_to(image, plt_stubs::stub_of_slot(image, slot)?))??;
-        let place = |address| {
-            Some(Place {
+        let point = |address| {
+            Some(ProbePoint {
                 offset: self.image.layout.offset_of(address)?,
                 address: self.bias.to_process(address),
             })
         };
-        let places = branches.into_iter().map(place).collect::<Option<_>>()?;
-        Some(Site {
+        let points = branches.into_iter().map(point).collect::<Option<_>>()?;
+        Some(ProbeSite {
             image: Arc::clone(&self.image),
             path: self.mapping.path.clone(),
-            places,
+            points,
             is_in_library: true,
         })
     }
 
     /// The function that the slot of `import` leads to in the living process.
-    fn follow(&self, import: &Import<'_>, hook: Hook) -> Result<Site, Obstacle> {
+    fn follow(&self, import: &Import<'_>, hook: Hook) -> Result<ProbeSite, AttachError> {
         let read = |memory: &dyn RemoteMemory| memory.value(self.bias.to_process(import.slot).0);
         let address: u64 = LiveMemory::open(self.thread).and_then(|it| read(&it)).unwrap_or(0);
-        let unfilled = || Obstacle::NotYet("the loader has not filled its GOT slot yet".into());
+        let unfilled = || AttachError::Transient("the loader has not filled its GOT slot yet".into());
         // A lazy slot leads back into the library's PLT.
         if address == 0 || self.code.contains(&address) {
             return Err(unfilled());
@@ -112,33 +112,35 @@ impl Library {
         let is_function = |address| defines_function(image.bytes(), &image.layout, import.symbol, address);
         if !image.layout.address_of(offset).is_some_and(is_function) {
             let path = mapping.path.display();
-            return Err(Obstacle::Never(format!("its GOT slot leads to some other code, in {path}")));
+            return Err(AttachError::Permanent(format!("its GOT slot leads to some other code, in {path}")));
         }
         let code = image.bytes().get(offset.0 as usize..).unwrap_or_default();
         let skipped = in_prologue(code, 0, hook).ok_or_else(|| {
-            Obstacle::Never(format!(
+            AttachError::Permanent(format!(
                 "a probe in {} would leave a page in the process",
                 mapping.path.display()
             ))
         })?;
-        let places =
-            vec![Place { offset: offset.wrapping_add(skipped), address: address.wrapping_add(skipped) }];
-        Ok(Site { image: Arc::new(image), path: mapping.path, places, is_in_library: false })
+        let points =
+            vec![ProbePoint { offset: offset.wrapping_add(skipped), address: address.wrapping_add(skipped) }];
+        Ok(ProbeSite { image: Arc::new(image), path: mapping.path, points, is_in_library: false })
     }
 }
 
 /// The executable mappings of the process of `thread`.
-pub(super) fn mappings(thread: Tid) -> Result<Vec<Mapping>, Obstacle> {
+pub(super) fn mappings(thread: Tid) -> Result<Vec<Mapping>, AttachError> {
     Some(proc::executable_mappings(thread)).filter(|mappings| !mappings.is_empty()).ok_or_else(|| {
-        Obstacle::NotYet("the mappings cannot be read: the process ends, or CAP_SYS_PTRACE is missing".into())
+        AttachError::Transient(
+            "the mappings cannot be read: the process ends, or CAP_SYS_PTRACE is missing".into(),
+        )
     })
 }
 
-fn open(thread: Tid, mapping: &Mapping) -> Result<Image, Obstacle> {
+fn open(thread: Tid, mapping: &Mapping) -> Result<Image, AttachError> {
     let path = mapping.path.display();
     let image = Locator::new(Some(thread), None).image(mapping, None).ok_or_else(|| {
-        Obstacle::Never(format!("{path} cannot be opened: grant the capabilities that `doctor` lists"))
+        AttachError::Permanent(format!("{path} cannot be opened: grant the capabilities that `doctor` lists"))
     })?;
     let image = Some(image).filter(|image| image.layout.is_64_bit());
-    image.ok_or_else(|| Obstacle::Never(format!("{path} is not a 64-bit ELF file")))
+    image.ok_or_else(|| AttachError::Permanent(format!("{path} is not a 64-bit ELF file")))
 }

@@ -4,10 +4,10 @@
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
+mod hooked_process;
 mod library;
 mod rate;
 mod site;
-mod target;
 mod worker;
 
 use std::io;
@@ -16,8 +16,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use profiler_common::hook;
 
-pub use self::library::{Library, hooked_imports, is_hooked_library};
-pub use self::site::{Obstacle, Site};
+pub use self::library::{HookedLibrary, hooked_imports, is_hooked_library};
+pub use self::site::{AttachError, ProbeSite};
 use crate::capture::Probes;
 use crate::model::{Pid, Tid};
 use crate::target::Mapping;
@@ -48,7 +48,7 @@ impl Hook {
 
 /// Asks for the hooks in one process, in place of any that it has.
 #[derive(Clone, Debug)]
-pub struct Request {
+pub struct HookRequest {
     /// Tells this request's reports from those of earlier ones.
     pub id: u64,
     /// The process.
@@ -63,7 +63,7 @@ pub struct Request {
 
 /// How a request stands.
 #[derive(Debug)]
-pub struct Report {
+pub struct HookReport {
     /// The request's id.
     pub id: u64,
     /// Its process.
@@ -74,41 +74,41 @@ pub struct Report {
     pub is_settled: bool,
 }
 
-enum Command {
-    Attach(Request),
+enum HookCommand {
+    Attach(HookRequest),
     Detach(Pid),
 }
 
 /// The way to the hooks' thread, which removes all hooks and ends when this is dropped.
 pub struct Hooks {
-    commands: Sender<Command>,
-    reports: Receiver<Report>,
+    commands: Sender<HookCommand>,
+    reports: Receiver<HookReport>,
 }
 
 impl Hooks {
     /// Starts the thread.
     pub fn start(probes: Probes) -> io::Result<Self> {
-        let ((commands, inbox), (outbox, reports)) = (mpsc::channel(), mpsc::channel());
-        worker::spawn(probes, inbox, outbox)?;
+        let ((commands, command_receiver), (report_sender, reports)) = (mpsc::channel(), mpsc::channel());
+        worker::spawn(probes, command_receiver, report_sender)?;
         Ok(Self { commands, reports })
     }
 
     /// Has the hooks put in place. Reports follow.
-    pub fn attach(&self, request: Request) {
-        self.send(Command::Attach(request));
+    pub fn attach(&self, request: HookRequest) {
+        self.send(HookCommand::Attach(request));
     }
 
     /// Has the hooks of process `pid` removed.
     pub fn detach(&self, pid: Pid) {
-        self.send(Command::Detach(pid));
+        self.send(HookCommand::Detach(pid));
     }
 
     /// The oldest report that has not been taken.
-    pub fn next_report(&self) -> Option<Report> {
+    pub fn next_report(&self) -> Option<HookReport> {
         self.reports.try_recv().ok()
     }
 
-    fn send(&self, command: Command) {
+    fn send(&self, command: HookCommand) {
         if self.commands.send(command).is_err() {
             tracing::error!("the thread hooks have stopped because of a fault; sampling goes on");
         }

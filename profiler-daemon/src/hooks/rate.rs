@@ -9,30 +9,30 @@ use crate::time::Monotonic;
 /// How often a hook's count is looked at.
 pub const READ_EVERY: Duration = Duration::from_secs(1);
 /// How long on end it may exceed the limit.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const MAX_TIME_OVER_LIMIT: Duration = Duration::from_secs(10);
 
 /// Follows one hook's count of hits.
 pub struct Rate {
     hits: u64,
     read: Monotonic,
     /// The end of the latest interval that was within the limit.
-    calm: Monotonic,
+    last_within_limit: Monotonic,
 }
 
 impl Rate {
     /// For a count that is zero at `now`.
     pub fn new(now: Monotonic) -> Self {
-        Self { hits: 0, read: now, calm: now }
+        Self { hits: 0, read: now, last_within_limit: now }
     }
 
     /// Takes the count as it is at `now`, and says whether the hook must go.
     pub fn is_excessive(&mut self, hits: u64, now: Monotonic) -> bool {
         let allowed = MAX_HITS_PER_SECOND as f64 * (now - self.read).as_secs_f64();
         if hits.saturating_sub(self.hits) as f64 <= allowed {
-            self.calm = now;
+            self.last_within_limit = now;
         }
         (self.hits, self.read) = (hits, now);
-        now - self.calm >= PATIENCE
+        now - self.last_within_limit >= MAX_TIME_OVER_LIMIT
     }
 }
 
@@ -56,7 +56,7 @@ mod tests {
     }
 
     #[test]
-    fn one_calm_second_starts_the_count_again() {
+    fn one_second_within_the_limit_starts_the_count_again() {
         assert_eq!(dropped_at(&[&[1_000_000; 9][..], &[0], &[1_000_000; 12]].concat()), Some(20));
     }
 }

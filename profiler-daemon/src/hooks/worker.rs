@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::{io, thread};
 
-use super::target::Target;
-use super::{Command, Report};
+use super::hooked_process::HookedProcess;
+use super::{HookCommand, HookReport};
 use crate::capture::{Probe, Probes};
 use crate::model::Pid;
 use crate::time::Monotonic;
@@ -35,7 +35,7 @@ impl Removal {
 }
 
 /// Starts both threads. They end when `commands` is closed.
-pub fn spawn(probes: Probes, commands: Receiver<Command>, reports: Sender<Report>) -> io::Result<()> {
+pub fn spawn(probes: Probes, commands: Receiver<HookCommand>, reports: Sender<HookReport>) -> io::Result<()> {
     let ((queue, unwanted), backlog) = (mpsc::channel::<Probe>(), Arc::new(AtomicUsize::new(0)));
     let removal = Removal { queue, backlog: Arc::clone(&backlog) };
     let named = |name: &str| thread::Builder::new().name(name.into());
@@ -49,10 +49,15 @@ pub fn spawn(probes: Probes, commands: Receiver<Command>, reports: Sender<Report
     Ok(())
 }
 
-fn work(mut probes: Probes, commands: &Receiver<Command>, reports: &Sender<Report>, removal: &Removal) {
-    let mut targets: HashMap<Pid, Target> = HashMap::new();
+fn work(
+    mut probes: Probes,
+    commands: &Receiver<HookCommand>,
+    reports: &Sender<HookReport>,
+    removal: &Removal,
+) {
+    let mut processes: HashMap<Pid, HookedProcess> = HashMap::new();
     loop {
-        let due = targets.values().map(|target| target.due).min().unwrap_or(Monotonic::NEVER);
+        let due = processes.values().map(|process| process.due).min().unwrap_or(Monotonic::NEVER);
         let first = match commands.recv_timeout(due - Monotonic::now()) {
             Err(RecvTimeoutError::Disconnected) => return,
             received => received.ok(),
@@ -60,21 +65,21 @@ fn work(mut probes: Probes, commands: &Receiver<Command>, reports: &Sender<Repor
         // All are read first: a later one may make an earlier one needless.
         for command in first.into_iter().chain(commands.try_iter()) {
             let replaced = match command {
-                Command::Attach(request) => {
+                HookCommand::Attach(request) => {
                     let pid = request.pid;
-                    let target = Target::new(request, targets.get(&pid));
-                    targets.insert(pid, target)
+                    let process = HookedProcess::new(request, processes.get(&pid));
+                    processes.insert(pid, process)
                 }
-                Command::Detach(pid) => {
+                HookCommand::Detach(pid) => {
                     probes.dismiss(pid);
-                    targets.remove(&pid)
+                    processes.remove(&pid)
                 }
             };
-            replaced.into_iter().flat_map(Target::into_probes).for_each(|probe| removal.send(probe));
+            replaced.into_iter().flat_map(HookedProcess::into_probes).for_each(|probe| removal.send(probe));
         }
-        if let Some(target) = targets.values_mut().min_by_key(|target| target.due)
-            && target.due <= Monotonic::now()
-            && let Some(report) = target.advance(&mut probes, removal)
+        if let Some(process) = processes.values_mut().min_by_key(|process| process.due)
+            && process.due <= Monotonic::now()
+            && let Some(report) = process.advance(&mut probes, removal)
         {
             // If nobody listens, the commands have ended too.
             let _ = reports.send(report);

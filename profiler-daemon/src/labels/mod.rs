@@ -2,26 +2,26 @@
 //! `docs/tasks/containers.md` has the rules.
 
 mod cgroup;
+mod cgroup_info;
 mod container;
 mod environment;
 mod node;
-mod place;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
 pub use self::cgroup::Membership;
+use self::cgroup_info::CgroupCache;
+pub use self::cgroup_info::CgroupInfo;
 pub use self::container::Container;
 pub use self::environment::Declared;
 use self::node::NodeFiles;
-pub use self::place::Place;
-use self::place::Places;
 use crate::model::{Labels, label};
 
 /// Kubernetes' longest names fit.
-const LONGEST_VALUE: usize = 256;
-const MOST_SHARED: usize = 1024;
+const MAX_VALUE_BYTES: usize = 256;
+const MAX_SHARED: usize = 1024;
 
 /// What the operator says about labels.
 #[derive(Clone, Debug, Default)]
@@ -44,11 +44,11 @@ impl Settings {
 }
 
 /// All that a process's labels depend on.
-pub struct Facts<'a> {
+pub struct LabelInputs<'a> {
     /// Its name.
     pub comm: &'a str,
     /// Where it runs. None if it ended before that could be learned.
-    pub place: Option<&'a Place>,
+    pub cgroup_info: Option<&'a CgroupInfo>,
     /// What it says of itself.
     pub declared: &'a Declared,
     /// The build id of its program, or empty.
@@ -59,7 +59,7 @@ pub struct Facts<'a> {
 pub struct Labeller {
     settings: Settings,
     of_host: Labels,
-    places: Places,
+    cgroups: CgroupCache,
     /// Recent labels, so that the processes of one service share a copy.
     shared: HashSet<Labels>,
     has_warned: bool,
@@ -69,32 +69,39 @@ impl Labeller {
     /// A labeller that follows `settings`.
     pub fn new(settings: Settings) -> Self {
         node::see_whole_cgroup_paths();
-        let places = Places::new(NodeFiles::at(settings.node_root.as_ref()));
-        Self { of_host: settings.of_host(), settings, places, shared: HashSet::new(), has_warned: false }
+        let cgroups = CgroupCache::new(NodeFiles::at(settings.node_root.as_ref()));
+        Self { of_host: settings.of_host(), settings, cgroups, shared: HashSet::new(), has_warned: false }
     }
 
     /// The place of the processes with these cgroups.
-    pub fn place(&mut self, membership: Membership) -> Rc<Place> {
-        self.places.of(membership)
+    pub fn cgroup_info(&mut self, membership: Membership) -> Rc<CgroupInfo> {
+        self.cgroups.of(membership)
     }
 
-    /// Whether a process in `place` has to be left alone. If it may be in an excluded namespace, it has.
-    pub fn excludes(&mut self, place: Option<&Place>) -> bool {
+    /// Whether a process in `cgroup_info` has to be left alone. If it may be in an excluded namespace, it has.
+    pub fn excludes(&mut self, cgroup_info: Option<&CgroupInfo>) -> bool {
         let excluded = &self.settings.excluded_namespaces;
-        let Some(place) = place.filter(|_| !excluded.is_empty()) else { return !excluded.is_empty() };
-        if place.lacks_namespace() && !std::mem::replace(&mut self.has_warned, true) {
+        let Some(cgroup_info) = cgroup_info.filter(|_| !excluded.is_empty()) else {
+            return !excluded.is_empty();
+        };
+        if cgroup_info.lacks_namespace() && !std::mem::replace(&mut self.has_warned, true) {
             tracing::warn!(
                 "the node's files do not tell a pod's namespace, so --exclude-namespace leaves it out until they do: check --node-root"
             );
         }
-        place.lacks_namespace() || excluded.contains(&place.found.borrow().container.namespace)
+        cgroup_info.lacks_namespace() || excluded.contains(&cgroup_info.found.borrow().container.namespace)
     }
 
     /// The labels of a process.
-    pub fn labels(&mut self, Facts { comm, place, declared, build_id }: Facts<'_>) -> Labels {
-        let (found, nowhere) = (place.map(|place| place.found.borrow()), Default::default());
-        let place::Found { id, container, .. } = found.as_deref().unwrap_or(&nowhere);
-        let unit = place.and_then(|place| place.membership.unit.as_deref()).unwrap_or_default();
+    pub fn labels(
+        &mut self,
+        LabelInputs { comm, cgroup_info, declared, build_id }: LabelInputs<'_>,
+    ) -> Labels {
+        let (found, nowhere) =
+            (cgroup_info.map(|cgroup_info| cgroup_info.found.borrow()), Default::default());
+        let cgroup_info::ContainerLookup { id, container, .. } = found.as_deref().unwrap_or(&nowhere);
+        let unit =
+            cgroup_info.and_then(|cgroup_info| cgroup_info.membership.unit.as_deref()).unwrap_or_default();
         let in_container = match (&*container.namespace, &*container.name) {
             ("", name) | (_, name @ "") => name.to_owned(),
             (namespace, name) => format!("{namespace}/{name}"),
@@ -123,7 +130,7 @@ impl Labeller {
         if let Some(shared) = self.shared.get(&labels) {
             return shared.clone();
         }
-        if self.shared.len() >= MOST_SHARED {
+        if self.shared.len() >= MAX_SHARED {
             self.shared.clear();
         }
         self.shared.insert(labels.clone());
@@ -132,10 +139,10 @@ impl Labeller {
 
     /// Does the periodic work. True if labels may have changed by it.
     pub fn tidy(&mut self) -> bool {
-        self.places.tidy()
+        self.cgroups.tidy()
     }
 }
 
 fn shortened(value: &str) -> &str {
-    &value[..value.floor_char_boundary(LONGEST_VALUE)]
+    &value[..value.floor_char_boundary(MAX_VALUE_BYTES)]
 }

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::TableReader;
+use super::keep_open::KeepOpen;
 use super::locate::{Locator, is_since};
 use super::module::Module;
 use super::space::{Binding, MmapCall};
-use super::tenure::Tenure;
-use crate::elf::{Identity, Image};
+use crate::elf::{FileIdentity, Image};
 use crate::memory::{Relief, plan};
 use crate::model::{Binary, Tid};
 use crate::target::{Hangs, Inode, LiveMemory, PageSource, RemoteMemory, proc};
@@ -32,7 +32,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// What makes two mappings the same module. The name counts, since frames without a symbol show it.
 #[derive(Clone, Eq, Hash, PartialEq)]
-enum Key {
+enum ModuleKey {
     /// A stripped copy has the same build id, but not the same size.
     Build {
         id: Vec<u8>,
@@ -41,14 +41,14 @@ enum Key {
     },
     /// Another file may have taken the inode, with the same size and modification time.
     File {
-        identity: Identity,
+        identity: FileIdentity,
         status_changed: (i64, i64),
         name: OsString,
     },
     Unreadable(PathBuf),
 }
 
-impl Key {
+impl ModuleKey {
     fn of(image: &Image, path: &Path) -> Self {
         let name = path.file_name().unwrap_or_default().to_owned();
         match image.layout.build_id.clone() {
@@ -70,14 +70,14 @@ impl Key {
 
 struct OpenFile {
     module: Weak<Module>,
-    identity: Identity,
-    tenure: Tenure,
+    identity: FileIdentity,
+    keep_open: KeepOpen,
     copied_bytes: usize,
 }
 
 /// All modules.
 pub struct Modules {
-    all: HashMap<Key, Rc<Module>>,
+    all: HashMap<ModuleKey, Rc<Module>>,
     /// The modules whose files are open, by the inode that is. While it is open, no other file gets its number.
     open: HashMap<Inode, OpenFile>,
     /// The modules to suspend after this batch.
@@ -143,7 +143,7 @@ impl Modules {
         }
         // The module's key checks the contents, so a file that was merely touched will do.
         let image = locator.image(&mmap.mapping, None).filter(|image| {
-            let found = Key::of(image, mmap.mapping.original_path());
+            let found = ModuleKey::of(image, mmap.mapping.original_path());
             self.all.iter().any(|(key, other)| Rc::ptr_eq(other, module) && key.is_same_file(&found))
         });
         let reopened = image.is_some();
@@ -159,7 +159,7 @@ impl Modules {
         let binary = || Binary { path: path.to_string_lossy().into(), build_id: "".into() };
         let module = self
             .all
-            .entry(Key::Unreadable(path.to_owned()))
+            .entry(ModuleKey::Unreadable(path.to_owned()))
             .or_insert_with(|| Rc::new(Module::new(binary(), self.readers, now)));
         module.last_used.set(now);
         module
@@ -182,7 +182,7 @@ impl Modules {
         let binary = || Binary { path: path.to_string_lossy().into(), build_id: image.build_id().into() };
         let module = Rc::clone(
             self.all
-                .entry(Key::of(&image, path))
+                .entry(ModuleKey::of(&image, path))
                 .or_insert_with(|| Rc::new(Module::new(binary(), self.readers, now))),
         );
         self.attach(&module, image, mmap, locator, now);
@@ -208,11 +208,11 @@ impl Modules {
             let locator = *locator;
             image.find_debug_files(mmap.mapping.original_path(), move || locator.roots());
             let (most, copied) = (plan().buffer, self.open.values().map(|it| it.copied_bytes).sum());
-            let tenure =
-                Tenure::settle(&mut image, mmap, &locator, most.min((2 * most).saturating_sub(copied)));
+            let keep_open =
+                KeepOpen::choose(&mut image, mmap, &locator, most.min((2 * most).saturating_sub(copied)));
             self.brief.extend(image.is_brief.then_some(mmap.mapping.inode));
             let (identity, copied_bytes) = (image.identity(), image.copied_bytes());
-            let file = OpenFile { module: Rc::downgrade(module), identity, tenure, copied_bytes };
+            let file = OpenFile { module: Rc::downgrade(module), identity, keep_open, copied_bytes };
             if let Some(other) = self.open.insert(mmap.mapping.inode, file).and_then(|it| it.module.upgrade())
             {
                 other.set_image(None);
@@ -258,15 +258,15 @@ impl Modules {
             }
             let keep = is_mapped(module) || last_used > forget_until;
             let is_idle = now - last_used > IDLE_AFTER;
-            let gives_way = relief.is_some_and(|relief| is_idle || relief >= Relief::Rules);
-            if !keep || too_many_sites || gives_way || (has_recovered && module.is_remote()) {
+            let is_evicted = relief.is_some_and(|relief| is_idle || relief >= Relief::Rules);
+            if !keep || too_many_sites || is_evicted || (has_recovered && module.is_remote()) {
                 module.forget_sites(updates);
             }
             keep
         });
         self.open.retain(|_, file| {
             let Some(module) = file.module.upgrade() else { return false };
-            if file.tenure.has_ended() || (file.copied_bytes > 0 && relief >= Some(Relief::Rules)) {
+            if file.keep_open.must_close() || (file.copied_bytes > 0 && relief >= Some(Relief::Rules)) {
                 module.suspend();
             }
             module.image().is_some()

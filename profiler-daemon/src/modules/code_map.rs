@@ -82,8 +82,9 @@ impl<'a> ProcessCode<'a> {
             }
         }
         let read = |start, length| self.memory.code(self.locator.thread, &mmap.mapping, start, length);
-        let verdict = self.generated.verdict(read, range, address, position, now).ok_or(Stop::BadFrame)?;
-        let inside = address.wrapping_sub(verdict.look_back);
+        let site_rule =
+            self.generated.site_rule(read, range, address, position, now).ok_or(Stop::BadFrame)?;
+        let inside = address.wrapping_sub(site_rule.look_back);
         let listed =
             self.names.as_ref().and_then(|it| it.frame(inside.0, now, &mut self.updates.borrow_mut()));
         let mut frame = self.generated_frame;
@@ -92,9 +93,9 @@ impl<'a> ProcessCode<'a> {
         } else if mmap.mapping.is_file() || mmap.mapping.is_vdso() {
             let stand_in = self.modules.stand_in(mmap.mapping.original_path(), now);
             frame = stand_in
-                .nameless_frame(offset.wrapping_sub(verdict.look_back), &mut self.updates.borrow_mut());
+                .nameless_frame(offset.wrapping_sub(site_rule.look_back), &mut self.updates.borrow_mut());
         }
-        Ok(Site { frame, rule: verdict.rule })
+        Ok(Site { frame, rule: site_rule.rule })
     }
 }
 

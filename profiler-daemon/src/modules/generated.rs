@@ -10,7 +10,7 @@ use crate::model::Stop;
 use crate::time::Monotonic;
 use crate::unwind::arch::instructions::Code;
 use crate::unwind::rule::Rule;
-use crate::unwind::{Position, Verdict};
+use crate::unwind::{Position, SiteRule};
 
 /// Such code may be rewritten at any time, so a verdict is trusted only this long.
 const LIFETIME: Duration = Duration::from_secs(1);
@@ -22,43 +22,43 @@ const BYTES_AFTER: u64 = 4096;
 /// The recent verdicts of one process.
 #[derive(Default)]
 pub struct GeneratedCode {
-    verdicts: HashMap<(u64, bool), Option<Verdict>>,
+    rules: HashMap<(u64, bool), Option<SiteRule>>,
     since: Monotonic,
 }
 
 impl GeneratedCode {
     /// The verdict on `address` in `range`, whose code `read` gives. None if it cannot be a return address.
-    pub fn verdict(
+    pub fn site_rule(
         &mut self,
         read: impl FnOnce(u64, usize) -> Vec<u8>,
         range: &AddressRange,
         ProcessAddress(address): ProcessAddress,
         position: Position,
         now: Monotonic,
-    ) -> Option<Verdict> {
+    ) -> Option<SiteRule> {
         if now - self.since > LIFETIME {
             self.forget();
             self.since = now;
         }
         let is_return = matches!(position, Position::AfterCall);
-        if let Some(verdict) = self.verdicts.get(&(address, is_return)) {
-            return verdict.clone();
+        if let Some(site_rule) = self.rules.get(&(address, is_return)) {
+            return site_rule.clone();
         }
-        let unknown = |stop| Some(Verdict { rule: Rule::Unknown(stop), look_back: is_return.into() });
-        if self.verdicts.len() >= BUDGET {
+        let unknown = |stop| Some(SiteRule { rule: Rule::Unknown(stop), look_back: is_return.into() });
+        if self.rules.len() >= BUDGET {
             return unknown(Stop::NoRule);
         }
         let start = address.saturating_sub(BYTES_BEFORE).max(range.start.0);
         let length = (address.saturating_add(BYTES_AFTER).min(range.end.0) - start) as usize;
         let bytes = read(start, length);
-        let verdict = if start + bytes.len() as u64 > address {
+        let site_rule = if start + bytes.len() as u64 > address {
             let code = Code { bytes: &bytes, address: start, function_starts: &[], data: &|_| None };
-            Verdict::from_instructions(&code, address, position)
+            SiteRule::from_instructions(&code, address, position)
         } else {
             unknown(Stop::NoFile)
         };
-        self.verdicts.insert((address, is_return), verdict.clone());
-        verdict
+        self.rules.insert((address, is_return), site_rule.clone());
+        site_rule
     }
 
     /// When a verdict was last asked for, to within its lifetime.
@@ -68,6 +68,6 @@ impl GeneratedCode {
 
     /// Drops all verdicts.
     pub fn forget(&mut self) {
-        self.verdicts = HashMap::new();
+        self.rules = HashMap::new();
     }
 }

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
-use crate::elf::{Image, Stamp};
+use crate::elf::{FileTime, Image};
 use crate::model::Tid;
 use crate::target::{Handle, Mapping, Root, Volume, proc};
 
@@ -112,7 +112,7 @@ fn is_inode(metadata: &Metadata, mapping: &Mapping) -> bool {
 
 /// Whether a file's stamp is after `time`. One in the future comes from another machine's clock, and proves
 /// nothing.
-pub fn is_since((seconds, nanos): Stamp, time: Option<SystemTime>) -> bool {
+pub fn is_since((seconds, nanos): FileTime, time: Option<SystemTime>) -> bool {
     let stamp = u64::try_from(seconds).ok().map(|seconds| Duration::new(seconds, nanos as u32));
     let stamp = stamp.and_then(|stamp| SystemTime::UNIX_EPOCH.checked_add(stamp));
     stamp.zip(time).is_some_and(|(stamp, time)| time < stamp && stamp <= SystemTime::now())

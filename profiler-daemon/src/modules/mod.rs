@@ -3,12 +3,12 @@
 mod cache;
 mod code_map;
 mod generated;
+mod keep_open;
 mod locate;
 mod module;
 mod pruning;
 mod space;
 mod tables;
-mod tenure;
 
 pub use cache::Modules;
 pub use code_map::{CodeNames, NativeFrame, ProcessCode, SharedUpdates};

@@ -16,7 +16,7 @@ use crate::time::Monotonic;
 use crate::trace::{FrameId, Location, UnusedFrames, UpdateBuffer};
 use crate::unwind::arch::Offsets;
 use crate::unwind::rule::Rule;
-use crate::unwind::{Position, Site, Tables, Verdict};
+use crate::unwind::{Position, Site, SiteRule, UnwindTables};
 
 /// A binary with what has been learned about it. That stays when its file is closed.
 pub struct Module {
@@ -50,17 +50,17 @@ impl Open {
 /// What has been looked up in an open file.
 #[derive(Default)]
 struct Indexes {
-    native: Tables,
+    native: UnwindTables,
     /// None until they have been looked for.
     own: Option<Option<(&'static TableReader, Box<dyn CodeTables>)>>,
 }
 
 impl Indexes {
     /// The verdict, if it takes no look at the file.
-    fn known_verdict(&self, image: &Image, offset: FileOffset, position: Position) -> Option<Verdict> {
+    fn known_site_rule(&self, image: &Image, offset: FileOffset, position: Position) -> Option<SiteRule> {
         let is_native_leaf = position == Position::Interrupted && matches!(self.own, Some(None));
         let rule = is_native_leaf.then(|| self.native.known_rule(&image.layout, offset))??;
-        Some(Verdict { rule, look_back: 0 })
+        Some(SiteRule { rule, look_back: 0 })
     }
 
     /// Forgets what grows with the number of sites.
@@ -70,17 +70,17 @@ impl Indexes {
     }
 
     /// A language's own tables have the functions at the place, too.
-    fn verdict(
+    fn site_rule(
         &mut self,
         readers: &'static [TableReader],
         image: &Image,
         offset: FileOffset,
         position: Position,
-    ) -> Option<(Verdict, Option<TableSite>)> {
+    ) -> Option<(SiteRule, Option<TableSite>)> {
         let own = self.own.get_or_insert_with(|| readers.iter().find_map(|it| Some((it, (it.find)(image)?))));
         match own.as_mut().and_then(|(_, tables)| tables.site(image, offset, position)) {
-            Some(site) => Some((site.verdict.clone(), Some(site))),
-            None => Some((self.native.verdict(image, offset, position)?, None)),
+            Some(site) => Some((site.site_rule.clone(), Some(site))),
+            None => Some((self.native.site_rule(image, offset, position)?, None)),
         }
     }
 }
@@ -161,14 +161,14 @@ impl Module {
     ) -> Option<Result<Site, Stop>> {
         let Open { image, mut tables, mut tables_held } = self.open.take()?;
         let readers = self.readers;
-        let (tables, (verdict, growth)) = match tables.known_verdict(&image, offset, position) {
-            Some(verdict) => (tables, (Ok(Some((verdict, None))), 0)),
+        let (tables, (site_rule, growth)) = match tables.known_site_rule(&image, offset, position) {
+            Some(site_rule) => (tables, (Ok(Some((site_rule, None))), 0)),
             None => image.read(move |image| {
                 // A parser that panics on a corrupt file costs only this rule.
-                let verdict = heap_growth(|| {
-                    catch_unwind(AssertUnwindSafe(|| tables.verdict(readers, image, offset, position)))
+                let site_rule = heap_growth(|| {
+                    catch_unwind(AssertUnwindSafe(|| tables.site_rule(readers, image, offset, position)))
                 });
-                (tables, verdict)
+                (tables, site_rule)
             })?,
         };
         tables_held.grow(growth);
@@ -176,13 +176,13 @@ impl Module {
             Some((reader, own)) => (Some(*reader), own.is_complete()),
             None => (readers.iter().find(|it| (it.has_built)(&image)), false),
         };
-        let has_frames =
-            matches!(verdict, Ok(Some((_, Some(_))))) || self.built_by.get().is_some_and(|it| it.has_frames);
+        let has_frames = matches!(site_rule, Ok(Some((_, Some(_)))))
+            || self.built_by.get().is_some_and(|it| it.has_frames);
         self.built_by.set(reader.map(|it| BuiltBy { language: it.language, is_supported, has_frames }));
         self.open.replace(Some(Open { image: Arc::clone(&image), tables, tables_held }));
-        let verdict =
-            verdict.unwrap_or(Some((Verdict { rule: Rule::Unknown(Stop::NoRule), look_back: 0 }, None)));
-        let site = verdict.map(|(Verdict { rule, look_back }, own_site)| {
+        let site_rule =
+            site_rule.unwrap_or(Some((SiteRule { rule: Rule::Unknown(Stop::NoRule), look_back: 0 }, None)));
+        let site = site_rule.map(|(SiteRule { rule, look_back }, own_site)| {
             let (binary, offset) = (Arc::clone(&self.binary), offset.wrapping_sub(look_back));
             let location = match own_site.zip(reader) {
                 Some((TableSite { functions, inlining_unknown, .. }, reader)) => {

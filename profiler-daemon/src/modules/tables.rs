@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::address::FileOffset;
 use crate::elf::Image;
 use crate::model::{Function, Language};
-use crate::unwind::{Position, Verdict};
+use crate::unwind::{Position, SiteRule};
 
 /// Finds one language's tables in a file.
 pub struct TableReader {
@@ -34,7 +34,7 @@ pub trait CodeTables: Send {
 /// A place in the code that tables describe.
 pub struct TableSite {
     /// How to leave it.
-    pub verdict: Verdict,
+    pub site_rule: SiteRule,
     /// Outermost first, and never empty.
     pub functions: Arc<[Function]>,
     /// Whether there may be more, which were inlined into the one.

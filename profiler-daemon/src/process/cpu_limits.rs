@@ -21,13 +21,13 @@ const RECHECK_UNLIMITED: Duration = Duration::from_secs(10);
 pub struct CpuGroup {
     folder: PathBuf,
     parent: Option<Rc<CpuGroup>>,
-    latest: RefCell<Reading>,
+    latest: RefCell<CpuStat>,
     /// As last reported, so that history's entries share one list.
     members: RefCell<Arc<[ProcessKey]>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Reading {
+struct CpuStat {
     time: Monotonic,
     has_had_limit: bool,
     total: Throttled,
@@ -46,7 +46,7 @@ impl CpuGroup {
     }
 
     /// How it has been throttled since the last call, if at all. `members` lists the processes in and below it.
-    pub fn news(&self, members: impl FnOnce() -> Vec<ProcessKey>) -> Option<Throttling> {
+    pub fn new_throttling(&self, members: impl FnOnce() -> Vec<ProcessKey>) -> Option<Throttling> {
         let new = read(&self.folder)?;
         let old = self.latest.replace(new);
         // The counts start over if the folder is made anew.
@@ -68,14 +68,14 @@ impl CpuGroup {
 
 /// Zeros if the cgroup is gone. None after any other failure, such as a lack of descriptors: zeros would make
 /// all of the cgroup's past look new at the next reading.
-fn read(folder: &Path) -> Option<Reading> {
+fn read(folder: &Path) -> Option<CpuStat> {
     match fs::read_to_string(folder.join("cpu.stat")) {
         Err(error) if error.kind() != ErrorKind::NotFound => None,
         text => Some(parse_stat(&text.unwrap_or_default(), Monotonic::now())),
     }
 }
 
-fn parse_stat(text: &str, time: Monotonic) -> Reading {
+fn parse_stat(text: &str, time: Monotonic) -> CpuStat {
     let field = |name: &str| {
         let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
         value.and_then(|value| value.parse().ok()).unwrap_or(0)
@@ -84,12 +84,12 @@ fn parse_stat(text: &str, time: Monotonic) -> Reading {
     let held =
         Duration::from_nanos(field("throttled_time")).max(Duration::from_micros(field("throttled_usec")));
     let total = Throttled { time: held, periods: field("nr_throttled") };
-    Reading { time, has_had_limit: field("nr_periods") > 0, total }
+    CpuStat { time, has_had_limit: field("nr_periods") > 0, total }
 }
 
 /// Where a hierarchy, from its cgroup `root` down, is mounted.
 #[derive(Debug, PartialEq)]
-struct Mount {
+struct CgroupMount {
     is_v1: bool,
     root: PathBuf,
     folder: PathBuf,
@@ -99,7 +99,7 @@ struct Mount {
 #[derive(Default)]
 pub struct CpuGroups {
     /// Widest first.
-    mounts: Option<Vec<Mount>>,
+    mounts: Option<Vec<CgroupMount>>,
     all: HashMap<PathBuf, Rc<CpuGroup>>,
 }
 
@@ -126,7 +126,7 @@ impl CpuGroups {
 }
 
 /// The mount that shows the CPU cgroup of `text`, and its path below that.
-fn locate<'a>(mounts: &'a [Mount], text: &'a str) -> Option<(&'a Mount, &'a Path)> {
+fn locate<'a>(mounts: &'a [CgroupMount], text: &'a str) -> Option<(&'a CgroupMount, &'a Path)> {
     let lines = || text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
     let v1 = lines().find(|(controllers, _)| has_cpu(controllers));
     let (_, path) = v1.or_else(|| lines().find(|(controllers, _)| controllers.is_empty()))?;
@@ -140,7 +140,7 @@ fn has_cpu(list: &str) -> bool {
     list.split(',').any(|name| name == "cpu")
 }
 
-fn find_mounts() -> Vec<Mount> {
+fn find_mounts() -> Vec<CgroupMount> {
     let of = |process: &str, root: &str| parse_mounts(&mounts::read(process), root);
     let mut mounts = of("thread-self", "");
     // A container's own mounts show only its own cgroup. With the host's pids, process 1 has the node's.
@@ -151,12 +151,12 @@ fn find_mounts() -> Vec<Mount> {
     mounts
 }
 
-fn parse_mounts(mountinfo: &str, prefix: &str) -> Vec<Mount> {
+fn parse_mounts(mountinfo: &str, prefix: &str) -> Vec<CgroupMount> {
     let has_limits =
         |it: &mounts::Mount<'_>| it.kind == "cgroup2" || (it.kind == "cgroup" && has_cpu(it.options));
     let mounts = mounts::parse(mountinfo).filter(has_limits);
     mounts
-        .map(|it| Mount {
+        .map(|it| CgroupMount {
             is_v1: it.kind == "cgroup",
             root: it.root.into(),
             folder: format!("{prefix}{}", it.point).into(),
@@ -187,15 +187,15 @@ mod tests {
     #[test]
     fn failed_reading_does_not_make_the_past_look_new() {
         let folder = tempfile::TempDir::new().unwrap();
-        let mount = Mount { is_v1: false, root: "/".into(), folder: folder.path().into() };
+        let mount = CgroupMount { is_v1: false, root: "/".into(), folder: folder.path().into() };
         let file = folder.path().join("cpu.stat");
         fs::write(&file, "nr_throttled 20\n").unwrap();
         let group = CpuGroups { mounts: Some(vec![mount]), all: HashMap::new() }.of("0::/\n").unwrap();
         // What is not UTF-8 cannot be read as text.
         fs::write(&file, b"\xff").unwrap();
-        assert!(group.news(Vec::new).is_none());
+        assert!(group.new_throttling(Vec::new).is_none());
         fs::write(&file, "nr_throttled 23\n").unwrap();
-        assert_eq!(group.news(Vec::new).unwrap().throttled.periods, 3);
+        assert_eq!(group.new_throttling(Vec::new).unwrap().throttled.periods, 3);
     }
 
     #[test]
@@ -207,9 +207,9 @@ mod tests {
         ] {
             assert_eq!(
                 parse_stat(text, Monotonic(0)),
-                Reading { time: Monotonic(0), has_had_limit: true, total }
+                CpuStat { time: Monotonic(0), has_had_limit: true, total }
             );
         }
-        assert_eq!(parse_stat("usage_usec 9\n", Monotonic(0)), Reading::default());
+        assert_eq!(parse_stat("usage_usec 9\n", Monotonic(0)), CpuStat::default());
     }
 }

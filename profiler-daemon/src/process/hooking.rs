@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::state::Process;
-use crate::hooks::{Hooks, Report, Request};
+use crate::hooks::{HookReport, HookRequest, Hooks};
 use crate::model::Pid;
 use crate::time::Monotonic;
 use crate::trace::UpdateBuffer;
@@ -13,7 +13,7 @@ use crate::trace::UpdateBuffer;
 /// What has been asked for one process.
 #[derive(Default)]
 pub struct ProcessHooks {
-    asked: Option<Request>,
+    asked: Option<HookRequest>,
     /// The latest status that was more than a passing one.
     settled: Option<Arc<str>>,
 }
@@ -72,7 +72,7 @@ impl Hooking {
             return;
         };
         self.requests += 1;
-        let request = Request { id: self.requests, pid, thread, library: library.clone(), not_before };
+        let request = HookRequest { id: self.requests, pid, thread, library: library.clone(), not_before };
         hooks.attach(request.clone());
         process.hooks.asked = Some(request);
         process.summary.set_hooks(Some("attaching"), updates);
@@ -80,7 +80,7 @@ impl Hooking {
 
     /// Passes on to history what the hooks' thread has reported.
     pub fn take_reports(&self, processes: &mut HashMap<Pid, Process>, updates: &mut UpdateBuffer) {
-        while let Some(Report { id, pid, status, is_settled }) =
+        while let Some(HookReport { id, pid, status, is_settled }) =
             self.hooks.as_ref().and_then(Hooks::next_report)
         {
             let is_current =

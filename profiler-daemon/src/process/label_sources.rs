@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::cpu_limits::CpuGroup;
-use crate::labels::{Declared, Place};
+use crate::labels::{CgroupInfo, Declared};
 use crate::modules::MmapCall;
 use crate::time::Monotonic;
 
@@ -12,9 +12,9 @@ use crate::time::Monotonic;
 pub struct LabelSources {
     /// What the BPF programs last called its set of cgroups.
     pub key: Option<u64>,
-    pub place: Option<Rc<Place>>,
+    pub cgroup_info: Option<Rc<CgroupInfo>>,
     pub cpu_group: Option<Rc<CpuGroup>>,
-    /// When `place` was read. That is after the event that brought `key`, and it may have moved in between.
+    /// When `cgroup_info` was read. That is after the event that brought `key`, and it may have moved in between.
     pub read_at: Monotonic,
     /// Whether an event from after the reading had the same key, which proves that the two go together.
     pub is_confirmed: bool,

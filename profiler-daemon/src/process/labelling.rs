@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::cpu_limits::CpuGroups;
 use super::state::Process;
-use crate::labels::{self, Declared, Facts, Labeller, Membership};
+use crate::labels::{self, Declared, LabelInputs, Labeller, Membership};
 use crate::modules::Locator;
 use crate::runtime::{Runtimes, Shared, command_line};
 use crate::target::proc;
@@ -26,8 +26,8 @@ impl Labelling {
     /// Reads from `/proc` what a new process lacks: all, unless it has a parent to take after. A daemon's parent
     /// may have ended before anything could be read of it.
     pub fn read_new(&mut self, process: &mut Process) {
-        if process.label_sources.place.is_none() {
-            self.read_place(process);
+        if process.label_sources.cgroup_info.is_none() {
+            self.read_cgroups(process);
         }
         if process.parent.is_none() {
             let path = process.living_thread().and_then(proc::program);
@@ -39,12 +39,12 @@ impl Labelling {
     }
 
     /// Learns from `/proc` where the process is now. False if it has ended.
-    pub fn read_place(&mut self, process: &mut Process) -> bool {
+    pub fn read_cgroups(&mut self, process: &mut Process) -> bool {
         let Some(text) = process.living_thread().and_then(|tid| proc::cgroups(process.pid(), tid)) else {
             return false;
         };
         let sources = &mut process.label_sources;
-        sources.place = Some(self.labeller.place(Membership::parse(&text)));
+        sources.cgroup_info = Some(self.labeller.cgroup_info(Membership::parse(&text)));
         sources.cpu_group = self.cpu_groups.of(&text);
         (sources.read_at, sources.is_confirmed) = (Monotonic::now(), false);
         true
@@ -53,7 +53,7 @@ impl Labelling {
     /// Learns what the process says of itself. One that has ended keeps what it inherited.
     pub fn read_environment(&mut self, process: &mut Process) {
         let may_read = !process.summary.is_kernel_thread()
-            && !self.labeller.excludes(process.label_sources.place.as_deref());
+            && !self.labeller.excludes(process.label_sources.cgroup_info.as_deref());
         let declared = process
             .living_thread()
             .filter(|_| may_read)
@@ -82,7 +82,7 @@ impl Labelling {
     /// Works out the labels of the process anew, and whether history may know of it at all.
     pub fn relabel(&mut self, process: &mut Process, now: Monotonic, updates: &mut UpdateBuffer) {
         let was_shown = process.summary.is_shown;
-        if self.labeller.excludes(process.label_sources.place.as_deref()) {
+        if self.labeller.excludes(process.label_sources.cgroup_info.as_deref()) {
             if was_shown {
                 // To history, it ends where it enters the namespace.
                 let record = &process.summary.record;
@@ -99,10 +99,10 @@ impl Labelling {
             self.read_environment(process);
         }
         let (summary, sources) = (&mut process.summary, &process.label_sources);
-        let labels = self.labeller.labels(Facts {
+        let labels = self.labeller.labels(LabelInputs {
             // There are several for each CPU, which as services would drown the real ones.
             comm: if summary.is_kernel_thread() { "kernel" } else { &summary.record.comm },
-            place: sources.place.as_deref(),
+            cgroup_info: sources.cgroup_info.as_deref(),
             declared: &sources.declared,
             build_id: summary.program.as_ref().map_or("", |binary| &binary.build_id),
         });

@@ -27,5 +27,5 @@ mod throttling;
 mod timesheet;
 mod tracker;
 
-pub use search::{FileSearch, Findings, FoundFile};
-pub use tracker::{Parts, Tracker, Usage};
+pub use search::{FileSearch, FoundFile, SearchResults};
+pub use tracker::{Parts, Tracker, TrackerUsage};

@@ -22,12 +22,12 @@ pub struct FileSearch {
     /// What is looked for.
     pub range: CodeRange,
     /// What has been found.
-    pub findings: Mutex<Findings>,
+    pub findings: Mutex<SearchResults>,
 }
 
 /// What a [`FileSearch`] has found.
 #[derive(Default)]
-pub struct Findings {
+pub struct SearchResults {
     /// The files at the range's path.
     pub files: Vec<FoundFile>,
     /// Other paths that may have been meant.

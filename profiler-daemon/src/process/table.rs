@@ -227,15 +227,15 @@ impl ProcessTable {
             return;
         }
         sources.is_confirmed = false;
-        if !self.labelling.read_place(process) {
+        if !self.labelling.read_cgroups(process) {
             // It has ended, but others are in the same cgroups: a container's short command, for instance.
             let mut others = self.processes.values().filter(|it| !it.has_ended()).map(|it| &it.label_sources);
-            let place =
-                others.find_map(|it| it.place.clone().filter(|_| it.key == Some(key) && it.is_confirmed));
+            let cgroup_info = others
+                .find_map(|it| it.cgroup_info.clone().filter(|_| it.key == Some(key) && it.is_confirmed));
             if let Some(process) =
-                self.processes.get_mut(&pid).filter(|_| place.is_some() || earlier.is_some())
+                self.processes.get_mut(&pid).filter(|_| cgroup_info.is_some() || earlier.is_some())
             {
-                process.label_sources.place = place;
+                process.label_sources.cgroup_info = cgroup_info;
             }
         }
         self.relabel(pid, shared);

@@ -30,8 +30,8 @@ pub fn read(table: &mut ProcessTable, filter: Option<&Filter>, updates: &mut Upd
             let inside = table.processes.values().filter(|it| lineage(it).any(|it| std::ptr::eq(it, group)));
             inside.map(|process| process.summary.record.key).collect()
         };
-        if let Some(news) = group.news(members) {
-            updates.push(Update::Throttled(news));
+        if let Some(new_throttling) = group.new_throttling(members) {
+            updates.push(Update::Throttled(new_throttling));
         }
     }
 }

@@ -65,7 +65,7 @@ impl Default for Parts {
 
 /// How much the tracker holds.
 #[derive(Clone, Copy, Debug)]
-pub struct Usage {
+pub struct TrackerUsage {
     /// Processes, living or just ended.
     pub processes: usize,
     /// Distinct binaries.
@@ -118,9 +118,9 @@ impl Tracker {
     }
 
     /// How much it holds.
-    pub fn usage(&self) -> Usage {
+    pub fn usage(&self) -> TrackerUsage {
         let (modules, open_files) = self.sampler.shared.modules.counts();
-        Usage { processes: self.table.processes.len(), modules, open_files }
+        TrackerUsage { processes: self.table.processes.len(), modules, open_files }
     }
 
     /// Whether [`Tracker::catch_up`] has work.
@@ -187,7 +187,7 @@ impl Tracker {
         }
         // An idle process that is moved between cgroups makes no event.
         if let Some(pid) = filter.pid
-            && table.processes.get_mut(&pid).is_some_and(|it| table.labelling.read_place(it))
+            && table.processes.get_mut(&pid).is_some_and(|it| table.labelling.read_cgroups(it))
         {
             table.relabel(pid, shared);
             table.identify_program(pid, shared);

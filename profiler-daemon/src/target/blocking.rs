@@ -17,10 +17,10 @@ use crate::sync::lock;
 use crate::time::Monotonic;
 
 /// A volume is left alone once it has kept its callers waiting for this long.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 /// Waits are forgiven in this many times their length, so a volume that crawls costs a tenth of the time.
-const FORGIVENESS: u32 = 10;
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+const COOL_DOWN_FACTOR: u32 = 10;
+const POLL_EVERY: Duration = Duration::from_millis(20);
 /// With this many threads left behind, no remote volume is touched. Paths get a few more.
 const MAX_STUCK: usize = 8;
 /// The same for processes. Each [`Tenant`] gets [`MAX_STUCK`], so that none can use up those of all.
@@ -28,7 +28,7 @@ const MAX_STUCK_IN_PROCESSES: usize = 256;
 /// A user may be able to make cgroups.
 const MAX_STUCK_OF_USER: usize = 64;
 /// A process is expected to answer sooner than a server.
-const LOOK_AT_PROCESS_EVERY: Duration = Duration::from_millis(4);
+const POLL_PROCESS_EVERY: Duration = Duration::from_millis(4);
 /// A wait for a process counts this many times, since anybody can start more of them.
 const PROCESS_WEIGHT: u32 = 4;
 /// For so long after a process has answered, [`Volume::has_just_answered`] holds.
@@ -36,7 +36,7 @@ const BURST: Duration = Duration::from_millis(2);
 
 type Job = Box<dyn FnOnce() + Send>;
 /// A volume, with a process by its main thread, and whose that process is.
-type Culprit = (Volume, Option<Tenant>);
+type Blocker = (Volume, Option<Tenant>);
 
 /// The processes of one user in one cgroup, which answer for each other. Containers often share a user.
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
@@ -47,7 +47,7 @@ struct Tenant {
 
 /// Who is charged for a wait.
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
-enum Debtor {
+enum Account {
     Volume(Volume),
     Tenant(Tenant),
 }
@@ -67,10 +67,10 @@ struct Stuck {
 }
 
 #[derive(Default)]
-struct Trouble {
+struct HangState {
     stuck: Vec<Stuck>,
     /// When the waits of each will have been forgiven.
-    forgiven: HashMap<Debtor, Monotonic>,
+    cools_down_at: HashMap<Account, Monotonic>,
     recoveries: u64,
 }
 
@@ -79,7 +79,7 @@ thread_local! {
 }
 /// Shared, since a job may run another, and would keep that one's thread for as long as it hangs.
 static IDLE: Mutex<Vec<Runner>> = Mutex::new(Vec::new());
-static TROUBLE: LazyLock<Mutex<Trouble>> = LazyLock::new(Mutex::default);
+static HANG_STATE: LazyLock<Mutex<HangState>> = LazyLock::new(Mutex::default);
 static SKIPPED: AtomicU64 = AtomicU64::new(0);
 
 /// What hanging file systems and processes have done.
@@ -96,27 +96,27 @@ pub struct Hangs {
 impl Hangs {
     /// The present figures.
     pub fn now() -> Self {
-        let mut trouble = lock(&TROUBLE);
-        trouble.tidy();
+        let mut state = lock(&HANG_STATE);
+        state.tidy();
         Self {
-            stuck_threads: trouble.stuck.len(),
+            stuck_threads: state.stuck.len(),
             skipped: SKIPPED.load(Relaxed),
-            recoveries: trouble.recoveries,
+            recoveries: state.recoveries,
         }
     }
 }
 
-impl Trouble {
+impl HangState {
     fn tidy(&mut self) {
         let now = Monotonic::now();
         self.recoveries += self.stuck.extract_if(.., |it| it.thread.is_finished()).count() as u64;
-        self.forgiven.retain(|_, when| *when > now);
+        self.cools_down_at.retain(|_, when| *when > now);
     }
 
     /// Whether any process has been slow of late.
     fn has_processes(&self) -> bool {
         self.stuck.iter().any(|it| it.tenant.is_some())
-            || self.forgiven.keys().any(|it| matches!(it, Debtor::Tenant(_)))
+            || self.cools_down_at.keys().any(|it| matches!(it, Account::Tenant(_)))
     }
 
     /// How many threads wait for the processes of `tenant`, or for file systems.
@@ -124,7 +124,7 @@ impl Trouble {
         self.stuck.iter().filter(|it| it.tenant == tenant).count()
     }
 
-    fn bars(&self, (volume, tenant): Culprit) -> bool {
+    fn refuses(&self, (volume, tenant): Blocker) -> bool {
         let most =
             if matches!(volume, Volume::Remote(_)) || tenant.is_some() { MAX_STUCK } else { MAX_STUCK + 4 };
         let of_user =
@@ -132,30 +132,32 @@ impl Trouble {
         self.stuck_for(tenant) >= most
             || self.stuck.len() >= MAX_STUCK_IN_PROCESSES
             || self.stuck.iter().any(|it| it.volume == volume)
-            || self.is_resting(Debtor::Volume(volume))
+            || self.is_cooling_down(Account::Volume(volume))
             || tenant.is_some_and(|it| {
-                of_user(it.user) >= MAX_STUCK_OF_USER || self.is_resting(Debtor::Tenant(it))
+                of_user(it.user) >= MAX_STUCK_OF_USER || self.is_cooling_down(Account::Tenant(it))
             })
     }
 
     /// Notes a wait, and says whether it was one too many.
-    fn charge(&mut self, (volume, tenant): Culprit, wait: Duration) -> bool {
+    fn charge(&mut self, (volume, tenant): Blocker, wait: Duration) -> bool {
         // Servers often fail together, and each would take its second.
         let together = 1 + self.stuck_for(tenant) as u32;
         let weight = if tenant.is_some() { PROCESS_WEIGHT } else { 1 };
-        let debts = tenant.map(|it| (Debtor::Tenant(it), wait)).into_iter();
+        let charges = tenant.map(|it| (Account::Tenant(it), wait)).into_iter();
         let (now, mut is_too_much) = (Monotonic::now(), false);
-        for (debtor, wait) in debts.chain([(Debtor::Volume(volume), wait * weight * together)]) {
-            let forgiven = self.forgiven.entry(debtor).or_insert(now);
-            *forgiven = (*forgiven).max(now) + wait * FORGIVENESS;
-            is_too_much |= *forgiven - now > PATIENCE * (FORGIVENESS - 1);
+        for (account, wait) in charges.chain([(Account::Volume(volume), wait * weight * together)]) {
+            let cools_down_at = self.cools_down_at.entry(account).or_insert(now);
+            *cools_down_at = (*cools_down_at).max(now) + wait * COOL_DOWN_FACTOR;
+            is_too_much |= *cools_down_at - now > TIMEOUT * (COOL_DOWN_FACTOR - 1);
         }
         is_too_much
     }
 
-    /// Whether `debtor` has so little credit that a job had better not begin.
-    fn is_resting(&self, debtor: Debtor) -> bool {
-        self.forgiven.get(&debtor).is_some_and(|when| *when - Monotonic::now() > PATIENCE * (FORGIVENESS - 2))
+    /// Whether `account` has so little credit that a job had better not begin.
+    fn is_cooling_down(&self, account: Account) -> bool {
+        self.cools_down_at
+            .get(&account)
+            .is_some_and(|when| *when - Monotonic::now() > TIMEOUT * (COOL_DOWN_FACTOR - 2))
     }
 }
 
@@ -177,7 +179,7 @@ impl Runner {
     }
 
     /// The thread ends when its job does, since its queue is closed.
-    fn leave_behind(self, (volume, tenant): Culprit) {
+    fn abandon(self, (volume, tenant): Blocker) {
         let on = |what, device| format!("{what} on device {}:{}", libc::major(device), libc::minor(device));
         let what = match volume {
             Volume::Local => return,
@@ -188,12 +190,12 @@ impl Runner {
             Volume::Memory(main) => format!("the memory of process {main}"),
             Volume::Exec(main) => format!("process {main}, which is in execve,"),
         };
-        let mut trouble = lock(&TROUBLE);
+        let mut state = lock(&HANG_STATE);
         // One that crawls would fill the log.
-        if trouble.recoveries < 8 || trouble.recoveries.is_power_of_two() {
+        if state.recoveries < 8 || state.recoveries.is_power_of_two() {
             tracing::warn!("{what} does not answer, and is left alone until it does");
         }
-        trouble.stuck.push(Stuck { volume, tenant, thread: self.thread });
+        state.stuck.push(Stuck { volume, tenant, thread: self.thread });
     }
 }
 
@@ -205,7 +207,7 @@ impl Volume {
         }
         let (reply, answer) = mpsc::sync_channel(1);
         let result = self.hand_over(Box::new(move || _ = reply.send(job()))).and_then(|runner| {
-            let step = if self.thread().is_some() { LOOK_AT_PROCESS_EVERY } else { LOOK_EVERY };
+            let step = if self.thread().is_some() { POLL_PROCESS_EVERY } else { POLL_EVERY };
             loop {
                 match answer.recv_timeout(step) {
                     Ok(result) => {
@@ -215,9 +217,9 @@ impl Volume {
                     }
                     Err(RecvTimeoutError::Disconnected) => return None,
                     Err(RecvTimeoutError::Timeout) if runner.is_asleep() => {
-                        let culprit = self.culprit();
-                        if lock(&TROUBLE).charge(culprit, step) {
-                            runner.leave_behind(culprit);
+                        let blocker = self.blocker();
+                        if lock(&HANG_STATE).charge(blocker, step) {
+                            runner.abandon(blocker);
                             return None;
                         }
                     }
@@ -237,19 +239,19 @@ impl Volume {
     }
 
     /// Whether jobs on it are refused for now.
-    pub fn is_barred(self) -> bool {
-        let mut trouble = lock(&TROUBLE);
-        trouble.tidy();
-        if self.thread().is_some() && !trouble.has_processes() {
+    pub fn refuses_jobs(self) -> bool {
+        let mut state = lock(&HANG_STATE);
+        state.tidy();
+        if self.thread().is_some() && !state.has_processes() {
             return false;
         }
-        drop(trouble);
-        let culprit = self.culprit();
-        lock(&TROUBLE).bars(culprit)
+        drop(state);
+        let blocker = self.blocker();
+        lock(&HANG_STATE).refuses(blocker)
     }
 
     fn hand_over(self, job: Job) -> Option<Runner> {
-        let runner = (!self.is_barred()).then(|| lock(&IDLE).pop().or_else(Runner::start))??;
+        let runner = (!self.refuses_jobs()).then(|| lock(&IDLE).pop().or_else(Runner::start))??;
         runner.jobs.send(job).ok().map(|()| runner)
     }
 
@@ -258,7 +260,7 @@ impl Volume {
     }
 
     /// A thread's `status` and `cgroup` files take none of the locks that it could be holding.
-    fn culprit(self) -> Culprit {
+    fn blocker(self) -> Blocker {
         let Some(tid) = self.thread() else { return (self, None) };
         let main = proc::process_of(tid).map_or(tid, Pid::main_thread);
         let user = proc::status_field(tid, "Uid:").and_then(|ids| ids.first().copied()).unwrap_or(u32::MAX);

@@ -52,7 +52,7 @@ pub fn stat(pid: Pid, tid: Tid) -> Option<Stat> {
 
 /// Whether [`stat`] fails because the process hangs in `execve`, rather than because a thread has ended.
 pub fn hangs_in_exec(pid: Pid) -> bool {
-    Volume::Exec(pid.main_thread()).is_barred()
+    Volume::Exec(pid.main_thread()).refuses_jobs()
 }
 
 fn parse_stat(line: &[u8]) -> Option<Stat> {

@@ -19,7 +19,7 @@ use crate::elf::Image;
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 /// What CFI says about one address.
-pub struct Entry {
+pub struct CfiEntry {
     /// How to leave the frame there.
     pub rule: Rule,
     /// Where the function begins.
@@ -29,18 +29,18 @@ pub struct Entry {
 }
 
 /// The start address of each function and the offset of its entry, sorted.
-type Index = Vec<(u64, usize)>;
+type FdeIndex = Vec<(u64, usize)>;
 
 /// What has been indexed of one image's CFI. Most files have an index of their own, and need none.
 #[derive(Default)]
 pub struct Cfi {
-    eh_frame: OnceCell<Index>,
-    debug_frame: OnceCell<(Vec<u8>, Index)>,
+    eh_frame: OnceCell<FdeIndex>,
+    debug_frame: OnceCell<(Vec<u8>, FdeIndex)>,
 }
 
 impl Cfi {
     /// What `image`, which must be the same in every call, says about `address`.
-    pub fn find(&self, image: &Image, address: u64) -> Option<Entry> {
+    pub fn find(&self, image: &Image, address: u64) -> Option<CfiEntry> {
         let from_eh_frame = match HeaderTable::of(image) {
             Some(table) => table.find(address),
             None => self.find_in_bare_eh_frame(image, address),
@@ -49,13 +49,13 @@ impl Cfi {
     }
 
     /// Static executables have no `.eh_frame_hdr`.
-    fn find_in_bare_eh_frame(&self, image: &Image, address: u64) -> Option<Entry> {
+    fn find_in_bare_eh_frame(&self, image: &Image, address: u64) -> Option<CfiEntry> {
         let section = EhFrame::new(image.section(".eh_frame")?, LittleEndian);
         let bases = BaseAddresses::default().set_eh_frame(image.layout.section(".eh_frame")?.address.0);
         search(&section, &bases, self.eh_frame.get_or_init(|| index(&section, &bases)), address)
     }
 
-    fn find_in_debug_frame(&self, image: &Image, address: u64) -> Option<Entry> {
+    fn find_in_debug_frame(&self, image: &Image, address: u64) -> Option<CfiEntry> {
         let bases = BaseAddresses::default();
         let (bytes, index) = self.debug_frame.get_or_init(|| {
             let mut files = std::iter::once(image).chain(image.debug.as_deref());
@@ -96,7 +96,7 @@ impl<'a> HeaderTable<'a> {
         Some(Self { header, section, bases: bases.set_eh_frame(address) })
     }
 
-    fn find(&self, address: u64) -> Option<Entry> {
+    fn find(&self, address: u64) -> Option<CfiEntry> {
         evaluate(&self.section, &self.bases, self.offset_near(address)?, address)
     }
 
@@ -106,8 +106,8 @@ impl<'a> HeaderTable<'a> {
     }
 }
 
-fn index<'a, S: UnwindSection<Bytes<'a>>>(section: &S, bases: &BaseAddresses) -> Index {
-    let mut index = Index::new();
+fn index<'a, S: UnwindSection<Bytes<'a>>>(section: &S, bases: &BaseAddresses) -> FdeIndex {
+    let mut index = FdeIndex::new();
     let mut entries = section.entries(bases);
     while let Ok(Some(entry)) = entries.next() {
         // The linker leaves the entries of discarded functions behind, at address 0.
@@ -126,9 +126,9 @@ fn index<'a, S: UnwindSection<Bytes<'a>>>(section: &S, bases: &BaseAddresses) ->
 fn search<'a, S: UnwindSection<Bytes<'a>>>(
     section: &S,
     bases: &BaseAddresses,
-    index: &Index,
+    index: &FdeIndex,
     address: u64,
-) -> Option<Entry> {
+) -> Option<CfiEntry> {
     let nearest = index.partition_point(|&(start, _)| start <= address).checked_sub(1)?;
     evaluate(section, bases, index[nearest].1, address)
 }
@@ -138,7 +138,7 @@ fn evaluate<'a, S: UnwindSection<Bytes<'a>>>(
     bases: &BaseAddresses,
     offset: usize,
     address: u64,
-) -> Option<Entry> {
+) -> Option<CfiEntry> {
     let fde: FrameDescriptionEntry<Bytes<'a>> =
         section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
     if !fde.contains(address) {
@@ -154,7 +154,7 @@ fn evaluate<'a, S: UnwindSection<Bytes<'a>>>(
         },
     };
     let row = row.start_address()..row.end_address().min(fde.end_address());
-    Some(Entry { rule, function_start: fde.initial_address(), row })
+    Some(CfiEntry { rule, function_start: fde.initial_address(), row })
 }
 
 fn ours(register: gimli::Register) -> Option<Register> {

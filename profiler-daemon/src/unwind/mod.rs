@@ -21,5 +21,5 @@ pub use registers::{Position, Registers};
 pub use sample::{Attachment, TopSource, UserState};
 pub use stack::{Stack, Window};
 pub use switch::Switch;
-pub use tables::{Tables, Verdict};
+pub use tables::{SiteRule, UnwindTables};
 pub use walk::{CodeMap, Cursor, MAX_FRAMES, RuntimeUnwinder, Site, Walk, walk};

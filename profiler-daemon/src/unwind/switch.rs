@@ -34,14 +34,14 @@ pub enum Switch {
 }
 
 /// Where the two stacks go on, as of the frame that a walk has reached. Each place serves once.
-pub(super) struct Switches {
+pub(super) struct SavedStacks {
     /// The stack pointer and the instruction pointer.
     task: Option<(u64, u64)>,
     system: Option<u64>,
     is_scheduling: bool,
 }
 
-impl Switches {
+impl SavedStacks {
     pub fn new(sample: &UserState) -> Self {
         let word = |index: usize| Some(sample.peeked[index]).filter(|&it| sample.has_two_stacks && it != 0);
         Self {
@@ -106,7 +106,7 @@ mod tests {
             let mut cursor = Cursor { registers: Registers::default(), position: Position::Interrupted };
             cursor.registers.return_to(0x40_0000, 0x1000);
             cursor.registers.set(Register::SECOND_ARGUMENT, Some(new_stack));
-            let flow = Switches::new(&sample).leave(Switch::Spawn, 8, &mut cursor, &sample);
+            let flow = SavedStacks::new(&sample).leave(Switch::Spawn, 8, &mut cursor, &sample);
             flow.map(|flow| flow.is_continue().then(|| cursor.registers.ip()))
         };
         assert_eq!([caller(0x1000), caller(0x9000)], [Ok(None), Ok(Some(0x40_1234))]);

@@ -3,7 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 
 use super::Position;
-use super::arch::instructions::{Code, Finding, analyze, call_before};
+use super::arch::instructions::{Code, HeuristicRule, analyze, call_before};
 use super::arch::{Rows, SIGNAL_RETURN, SIGNAL_RETURN_STEPS};
 use super::cfi::Cfi;
 use super::rule::Rule;
@@ -13,7 +13,7 @@ use crate::model::Stop;
 
 /// What is known about a place in code.
 #[derive(Clone, Debug)]
-pub struct Verdict {
+pub struct SiteRule {
     /// How to leave a frame that is there.
     pub rule: Rule,
     /// How far before the address the frame's own instruction is. A return address belongs to the next
@@ -21,18 +21,18 @@ pub struct Verdict {
     pub look_back: u64,
 }
 
-impl Verdict {
+impl SiteRule {
     /// The verdict on `address` from `code` alone. None if it is meant as a return address and cannot be one.
     pub fn from_instructions(code: &Code<'_>, address: u64, position: Position) -> Option<Self> {
-        Self::reach(code, address, position, |_| None, || analyze(code, address, position))
+        Self::resolve(code, address, position, |_| None, || analyze(code, address, position))
     }
 
-    fn reach(
+    fn resolve(
         code: &Code<'_>,
         address: u64,
         position: Position,
-        cfi: impl FnOnce(u64) -> Option<super::cfi::Entry>,
-        infer: impl FnOnce() -> Option<Finding>,
+        cfi: impl FnOnce(u64) -> Option<super::cfi::CfiEntry>,
+        heuristic: impl FnOnce() -> Option<HeuristicRule>,
     ) -> Option<Self> {
         let is_return = matches!(position, Position::AfterCall);
         let steps = if is_return { &SIGNAL_RETURN_STEPS[..1] } else { &SIGNAL_RETURN_STEPS[..] };
@@ -51,9 +51,9 @@ impl Verdict {
         let look_back = u64::from(is_return);
         let rule = match cfi(address.wrapping_sub(look_back)) {
             Some(entry) => entry.rule,
-            None => match infer() {
-                Some(Finding::Frame(offsets)) => Rule::Heuristic(offsets),
-                Some(Finding::Root) => Rule::Root,
+            None => match heuristic() {
+                Some(HeuristicRule::Frame(offsets)) => Rule::Heuristic(offsets),
+                Some(HeuristicRule::Root) => Rule::Root,
                 None => Rule::Unknown(Stop::NoRule),
             },
         };
@@ -63,26 +63,26 @@ impl Verdict {
 
 /// The indexes of one image, each built when it is first needed.
 #[derive(Default)]
-pub struct Tables {
+pub struct UnwindTables {
     cfi: Cfi,
     rows: RefCell<Rows>,
     function_starts: OnceCell<Vec<u64>>,
 }
 
-impl Tables {
+impl UnwindTables {
     /// The rule for a frame that is interrupted at `offset`, if that takes no look at the file.
     pub fn known_rule(&self, layout: &Layout, offset: FileOffset) -> Option<Rule> {
         self.rows.borrow().get(layout.address_of(offset)?.0).map(Rule::Cfi)
     }
 
-    /// Forgets what [`Tables::known_rule`] knows.
+    /// Forgets what [`UnwindTables::known_rule`] knows.
     pub fn forget_rows(&mut self) {
         self.rows = RefCell::default();
     }
 
     /// The verdict on the code at `offset` in `image`, which must be the same in every call.
     /// None if it is meant as a return address and cannot be one.
-    pub fn verdict(&self, image: &Image, offset: FileOffset, position: Position) -> Option<Verdict> {
+    pub fn site_rule(&self, image: &Image, offset: FileOffset, position: Position) -> Option<SiteRule> {
         let (layout, file) = (&image.layout, image.bytes());
         // A call may be the last instruction of its segment.
         let back = u64::from(matches!(position, Position::AfterCall));
@@ -90,25 +90,31 @@ impl Tables {
         let Some((inside, (start, bytes))) =
             inside.and_then(|at| Some((at, layout.segment_around(file, at)?)))
         else {
-            return (back == 0).then_some(Verdict { rule: Rule::Unknown(Stop::NoRule), look_back: 0 });
+            return (back == 0).then_some(SiteRule { rule: Rule::Unknown(Stop::NoRule), look_back: 0 });
         };
         let address = inside.checked_add(back)?.0;
         let data = |address| layout.bytes_from(file, ElfAddress(address));
         let code = Code { bytes, address: start.0, function_starts: &[], data: &data };
-        let infer =
+        let heuristic =
             || analyze(&Code { function_starts: self.function_starts(image), ..code }, address, position);
         if position == Position::AfterCall {
-            return Verdict::reach(&code, address, position, |address| self.cfi.find(image, address), infer);
+            return SiteRule::resolve(
+                &code,
+                address,
+                position,
+                |address| self.cfi.find(image, address),
+                heuristic,
+            );
         }
         // An interrupted frame needs no entry but that of its own address.
         let entry = self.cfi.find(image, address);
         if let Some(entry) = &entry {
             self.rows.borrow_mut().learn(entry, &code);
             if let Some(rule) = self.known_rule(layout, offset) {
-                return Some(Verdict { rule, look_back: 0 });
+                return Some(SiteRule { rule, look_back: 0 });
             }
         }
-        Verdict::reach(&code, address, position, |_| entry, infer)
+        SiteRule::resolve(&code, address, position, |_| entry, heuristic)
     }
 
     fn function_starts(&self, image: &Image) -> &[u64] {

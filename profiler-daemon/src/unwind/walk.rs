@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use super::arch::{CLONE_CALLS, Offsets, Register, UCONTEXT_OFFSETS, fast_path};
 use super::rule::Rule;
-use super::switch::Switches;
+use super::switch::SavedStacks;
 use super::{Position, Registers, Stack, UserState};
 use crate::model::Stop;
 use crate::trace::FrameId;
@@ -85,7 +85,7 @@ pub fn walk(
     let cursor = Cursor { registers: sample.registers, position: Position::Interrupted };
     let mut has_resumed = false;
     let mut native =
-        Native { sample, cursor, switches: Switches::new(sample), signal_frames: 0, was_cfi: false };
+        Native { sample, cursor, saved_stacks: SavedStacks::new(sample), signal_frames: 0, was_cfi: false };
     // A rule can keep its return address in a register, and so climb for ever without reading the stack.
     let steps = sample.stack.bytes() / 8 + SPARE_STEPS;
     for _ in 0..steps {
@@ -123,7 +123,7 @@ pub fn walk(
 struct Native<'a> {
     sample: &'a UserState,
     cursor: Cursor,
-    switches: Switches,
+    saved_stacks: SavedStacks,
     signal_frames: u32,
     /// Whether CFI led to the present frame.
     was_cfi: bool,
@@ -177,7 +177,7 @@ impl Native<'_> {
             Rule::Unknown(stop) => leave_by_frame_pointer(registers, stack, code).ok_or(*stop)?,
             &Rule::Switch(switch, frame_bytes) => {
                 return Ok(self
-                    .switches
+                    .saved_stacks
                     .leave(switch, frame_bytes, &mut self.cursor, sample)?
                     .map_break(|()| None));
             }

@@ -7,7 +7,7 @@ use goblin::elf::Elf;
 use goblin::elf::program_header::PT_LOAD;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use profiler_daemon::unwind::Position;
-use profiler_daemon::unwind::arch::instructions::{Code, Finding, analyze};
+use profiler_daemon::unwind::arch::instructions::{Code, HeuristicRule, analyze};
 use profiler_daemon::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
 
 /// A place to analyze.
@@ -131,7 +131,7 @@ impl Binary {
                 tally.sites += 1;
                 match analyze(code, address, position) {
                     None => tally.unanswered.push(format!("{address:x} {position:?}")),
-                    Some(Finding::Frame(rule)) if agrees(&rule, &truth) => {
+                    Some(HeuristicRule::Frame(rule)) if agrees(&rule, &truth) => {
                         tally.lost_rbp.extend(
                             (rule.saved[1] == Saved::Lost).then(|| format!("{address:x} {position:?}")),
                         );
@@ -156,9 +156,11 @@ impl Binary {
                 let place = format!("{address:x} {position:?}");
                 match analyze(code, address, position) {
                     None => tally.unanswered.push(place),
-                    Some(Finding::Root) => {}
-                    Some(Finding::Frame(rule)) if rule.saved[1] == Saved::Lost => tally.lost_rbp.push(place),
-                    Some(Finding::Frame(rule)) if is_consistent(code, &instruction, &rule) => {}
+                    Some(HeuristicRule::Root) => {}
+                    Some(HeuristicRule::Frame(rule)) if rule.saved[1] == Saved::Lost => {
+                        tally.lost_rbp.push(place)
+                    }
+                    Some(HeuristicRule::Frame(rule)) if is_consistent(code, &instruction, &rule) => {}
                     Some(found) => tally.wrong.push(format!("{place} {found:?}")),
                 }
             }
@@ -170,7 +172,7 @@ impl Binary {
 /// Whether `rule`, which holds at `instruction`, fits the rules at the places that it leads to.
 fn is_consistent(code: &Code<'_>, instruction: &Instruction, rule: &Offsets) -> bool {
     let has = |address: u64, offset: i32| match analyze(code, address, Position::Interrupted) {
-        Some(Finding::Frame(next)) if next.base == Register::SP => next.offset == offset,
+        Some(HeuristicRule::Frame(next)) if next.base == Register::SP => next.offset == offset,
         _ => true,
     };
     let (next, target) = (instruction.next_ip(), instruction.near_branch_target());

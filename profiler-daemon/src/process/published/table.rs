@@ -2,7 +2,7 @@
 
 use profiler_common::{LABEL_TABLE_MAGIC, LABEL_TABLE_SECTION, LabelTable, SLOT_TEXT_BYTES, SlotHeader};
 
-use super::workers::Workers;
+use super::workers::KokkosWorkers;
 use crate::model::Tid;
 use crate::runtime::Context;
 use crate::target::{Mapping, PageSource, ProgramMemory, RemoteMemory};
@@ -17,7 +17,7 @@ pub struct LabelTableReader {
     address: Option<u64>,
     /// The version of the address space that was last searched for it.
     examined: Option<(usize, u64)>,
-    pub workers: Workers,
+    pub workers: KokkosWorkers,
 }
 
 /// Whether `mapping` is of a library that may have a table.

@@ -17,14 +17,14 @@ const MAX_ENTRIES: usize = 2048;
 
 /// Which of one program's threads are Kokkos workers.
 #[derive(Default)]
-pub struct Workers {
+pub struct KokkosWorkers {
     /// The workers and the launching threads, each with its thread pointer, since ids are reused.
     known_threads: HashSet<(Tid, u64)>,
     /// Whether an address near a stack's root is in a pool's function.
     addresses: HashMap<u64, bool>,
 }
 
-impl Workers {
+impl KokkosWorkers {
     /// Records that thread `tid` is a worker or a launching thread.
     pub fn add(&mut self, tid: Tid, user: &UserState) {
         if self.known_threads.len() >= MAX_ENTRIES {

@@ -7,7 +7,7 @@ use profiler_common::runtime::go::GoLayout;
 
 use super::arch::{self, Pointer};
 use super::module_data;
-use super::pclntab::{Format, Function, Line, Places, Tables};
+use super::pclntab::{FuncInfo, Pclntab, PclntabFormat, SourceLine, TableAddresses};
 use crate::address::{ElfAddress, FileOffset};
 use crate::elf::Image;
 use crate::model::{self, Stop};
@@ -15,11 +15,11 @@ use crate::modules::{CodeTables, TableSite};
 use crate::unwind::arch::SIGNAL_RETURN;
 use crate::unwind::arch::instructions::call_before;
 use crate::unwind::rule::Rule;
-use crate::unwind::{Position, Switch, Verdict};
+use crate::unwind::{Position, SiteRule, Switch};
 
 /// What holds for a whole Go binary.
 #[derive(Clone, Copy, Debug)]
-pub struct Program {
+pub struct GoBuild {
     /// The releases whose form its tables have.
     pub releases: &'static str,
     /// Without it, a stack cannot be followed from the system stack to the goroutine's.
@@ -29,27 +29,27 @@ pub struct Program {
 }
 
 /// The tables of a Go binary. Each method must get the image that they were found in.
-pub struct Binary {
+pub struct GoTables {
     /// What holds for all of it.
-    pub program: Program,
-    places: Places,
+    pub build: GoBuild,
+    addresses: TableAddresses,
     texts: HashSet<Arc<str>>,
 }
 
-impl Binary {
+impl GoTables {
     /// None unless `image` has tables in a known form.
     pub fn find(image: &Image) -> Option<Self> {
-        let places = module_data::may_be_go(image).then(|| module_data::locate(image))??;
-        let tables = Tables::new(image, places)?;
+        let addresses = module_data::may_be_go(image).then(|| module_data::locate(image))??;
+        let tables = Pclntab::new(image, addresses)?;
         // A wrapper for the other calling convention has the same name.
         let code = |name: &[u8]| {
             let mut functions = tables.first_functions();
             image.bytes_from(ElfAddress(functions.find(|it| it.writes_sp && it.name == name)?.entry))
         };
         let layout = || arch::layout(code(b"runtime.systemstack")?, code(b"runtime.nanotime1")?);
-        let releases = if tables.format == Format::Go118 { "1.18 or 1.19" } else { "1.20 or later" };
-        let program = Program { releases, layout: layout(), has_inlining: places.function_data.is_some() };
-        Some(Self { program, places, texts: HashSet::new() })
+        let releases = if tables.format == PclntabFormat::Go118 { "1.18 or 1.19" } else { "1.20 or later" };
+        let build = GoBuild { releases, layout: layout(), has_inlining: addresses.function_data.is_some() };
+        Some(Self { build, addresses, texts: HashSet::new() })
     }
 
     fn share(&mut self, bytes: &[u8]) -> Arc<str> {
@@ -62,9 +62,9 @@ impl Binary {
     }
 }
 
-impl CodeTables for Binary {
+impl CodeTables for GoTables {
     fn site(&mut self, image: &Image, offset: FileOffset, position: Position) -> Option<TableSite> {
-        let tables = Tables::new(image, self.places)?;
+        let tables = Pclntab::new(image, self.addresses)?;
         let back = u64::from(position == Position::AfterCall);
         let address = image.layout.address_of(offset.wrapping_sub(back))?.checked_add(back)?.0;
         let code_from = |address| image.bytes_from(ElfAddress(address)).unwrap_or_default();
@@ -91,7 +91,7 @@ impl CodeTables for Binary {
         let lines = tables.lines(&function, inside);
         let inlining_unknown = lines.is_none();
         // The tables' line is the innermost function's, so without that there is none.
-        let lines = lines.unwrap_or_else(|| vec![Line { name: function.name, file: None, number: 0 }]);
+        let lines = lines.unwrap_or_else(|| vec![SourceLine { name: function.name, file: None, number: 0 }]);
         let functions = lines.into_iter().map(|line| model::Function {
             name: self.share(line.name),
             file: line.file.map(|file| self.share(file)),
@@ -99,7 +99,7 @@ impl CodeTables for Binary {
             definition: None,
         });
         Some(TableSite {
-            verdict: Verdict { rule, look_back },
+            site_rule: SiteRule { rule, look_back },
             functions: functions.collect(),
             inlining_unknown,
         })
@@ -110,13 +110,13 @@ impl CodeTables for Binary {
     }
 
     fn is_complete(&self) -> bool {
-        self.program.has_inlining
+        self.build.has_inlining
     }
 }
 
 /// What is special about `function` at `address`. Names stand for functions, since their ids change with
 /// the release.
-fn switch(tables: &Tables<'_>, function: &Function<'_>, code: &[u8], address: u64) -> Option<Switch> {
+fn switch(tables: &Pclntab<'_>, function: &FuncInfo<'_>, code: &[u8], address: u64) -> Option<Switch> {
     let name = function.name.strip_prefix(b"runtime.").unwrap_or_default();
     if !function.writes_sp {
         return match name {

@@ -1,6 +1,6 @@
 //! Go's tables, as a target for fuzzing.
 
-use super::Binary;
+use super::GoTables;
 use crate::address::FileOffset;
 use crate::elf::Image;
 use crate::fuzz::Target;
@@ -49,7 +49,7 @@ fn program(is_old: bool) -> Vec<u8> {
 pub fn tables() -> Target {
     Target::new([program(true), program(false)], |bytes| {
         let Some(image) = Image::from_bytes(bytes) else { return false };
-        let Some(mut binary) = Binary::find(&image) else { return false };
+        let Some(mut binary) = GoTables::find(&image) else { return false };
         let mut has_inlined = false;
         for offset in (TEXT..TEXT + 80).chain([0, u64::MAX]) {
             for position in [Position::Interrupted, Position::AfterCall] {

@@ -8,8 +8,8 @@ use bytemuck::Zeroable;
 use profiler_common::runtime::go::GoLayout;
 use profiler_common::{RED_ZONE, ThreadHints};
 
-use super::binary::Program;
-use super::thread::Stacks;
+use super::binary::GoBuild;
+use super::thread::GoStacks;
 use crate::elf::Image;
 use crate::model::Tid;
 use crate::modules::MmapCall;
@@ -20,10 +20,10 @@ use crate::unwind::{TopSource, UserState};
 
 /// What `image` holds.
 pub fn examine(image: &Image) -> Verdict {
-    super::Binary::find(image).map_or(Verdict::Other, |binary| Verdict::Supported(Arc::new(binary.program)))
+    super::GoTables::find(image).map_or(Verdict::Other, |binary| Verdict::Supported(Arc::new(binary.build)))
 }
 
-impl Binary for Program {
+impl Binary for GoBuild {
     fn attach(self: Arc<Self>, _: &mut Context<'_>, _: &Image, _: &Rc<MmapCall>) -> Box<dyn Instance> {
         Box::new(Go { layout: self.layout })
     }
@@ -70,7 +70,7 @@ impl Instance for Go {
         let Some(memory) = cx.remote_memory() else { return false };
         let read = |address: u64| memory.value(address).unwrap_or(0);
         let Some(found) =
-            Stacks::find(&layout, user.registers.sp(), user.thread_pointer, user.initial_sp, read)
+            GoStacks::find(&layout, user.registers.sp(), user.thread_pointer, user.initial_sp, read)
         else {
             return false;
         };

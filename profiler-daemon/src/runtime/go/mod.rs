@@ -13,7 +13,7 @@ mod module_data;
 mod pclntab;
 mod thread;
 
-use self::binary::Binary;
+use self::binary::GoTables;
 use super::{Loader, Trigger};
 use crate::model::Language;
 use crate::modules::TableReader;
@@ -39,6 +39,6 @@ pub const LOADER: Loader = Loader {
 pub const TABLES: TableReader = TableReader {
     language: &LANGUAGE,
     oldest_release: "1.18",
-    find: |image| Some(Box::new(Binary::find(image)?)),
+    find: |image| Some(Box::new(GoTables::find(image)?)),
     has_built: |image| image.layout.section(".go.buildinfo").is_some(),
 };

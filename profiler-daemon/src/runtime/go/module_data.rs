@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use goblin::elf::program_header::PF_W;
 
-use super::pclntab::{Format, Places, Tables};
+use super::pclntab::{Pclntab, PclntabFormat, TableAddresses};
 use crate::address::ElfAddress;
 use crate::elf::{Image, limit_pages};
 use crate::runtime::static_data::{pointer_at, relocations, word_at};
@@ -31,9 +31,9 @@ pub fn may_be_go(image: &Image) -> bool {
 }
 
 /// Where the tables of `image` are.
-pub fn locate(image: &Image) -> Option<Places> {
+pub fn locate(image: &Image) -> Option<TableAddresses> {
     let by_section = SECTIONS[..2].iter().filter_map(|name| Some(image.layout.section(name)?.address));
-    let by_search = search(image, 0, |word| Format::of(word).is_some());
+    let by_search = search(image, 0, |word| PclntabFormat::of(word).is_some());
     by_section.chain(by_search).take(MAX_CANDIDATES).find_map(|header| {
         let by_relocation = relocations(image).filter(|&(_, value)| value == header).map(|(at, _)| at);
         let modules = search(image, PF_W, move |word| word == header.0).chain(by_relocation);
@@ -42,18 +42,18 @@ pub fn locate(image: &Image) -> Option<Places> {
 }
 
 /// The places that the `moduledata` at `module` gives, if they agree with the tables at `header`.
-fn confirm(image: &Image, header: ElfAddress, module: ElfAddress) -> Option<Places> {
+fn confirm(image: &Image, header: ElfAddress, module: ElfAddress) -> Option<TableAddresses> {
     let field = |index: u64| pointer_at(image, module.checked_add(index * 8)?);
-    let places = Places { header: header.0, text: field(TEXT)?.0, function_data: None };
+    let addresses = TableAddresses { header: header.0, text: field(TEXT)?.0, function_data: None };
     let names = header.checked_add(word_at(image, header.checked_add(32)?)?)?;
-    if field(FUNCTION_NAMES)? != names || field(FIRST_PC)?.0 != Tables::new(image, places)?.entry(0)? {
+    if field(FUNCTION_NAMES)? != names || field(FIRST_PC)?.0 != Pclntab::new(image, addresses)?.entry(0)? {
         return None;
     }
     let mut candidates =
-        FUNCTION_DATA.filter_map(field).map(|it| Places { function_data: Some(it.0), ..places });
+        FUNCTION_DATA.filter_map(field).map(|it| TableAddresses { function_data: Some(it.0), ..addresses });
     let is_right =
-        |&it: &Places| Tables::new(image, it).is_some_and(|tables| tables.has_sound_inline_trees());
-    Some(candidates.find(is_right).unwrap_or(places))
+        |&it: &TableAddresses| Pclntab::new(image, it).is_some_and(|tables| tables.has_sound_inline_trees());
+    Some(candidates.find(is_right).unwrap_or(addresses))
 }
 
 /// The addresses of the aligned words that are `wanted`, in the segments that have `flags`.

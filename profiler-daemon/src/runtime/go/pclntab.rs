@@ -5,7 +5,7 @@ use std::cell::Cell;
 use crate::address::ElfAddress;
 use crate::elf::Image;
 
-/// The most entries of value tables that one [`Tables`] decodes.
+/// The most entries of value tables that one [`Pclntab`] decodes.
 const FUEL: u32 = 1 << 20;
 /// Longer names are cut.
 const MAX_TEXT_BYTES: usize = 2048;
@@ -28,12 +28,12 @@ const INLINE_TREE: usize = 3;
 
 /// The release that introduced a form of the tables.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Format {
+pub enum PclntabFormat {
     Go118,
     Go120,
 }
 
-impl Format {
+impl PclntabFormat {
     /// The format of tables for x86-64 that begin with `word`.
     pub fn of(word: u64) -> Option<Self> {
         match word {
@@ -55,7 +55,7 @@ impl Format {
 
 /// The addresses that the tables' offsets count from.
 #[derive(Clone, Copy, Debug)]
-pub struct Places {
+pub struct TableAddresses {
     pub header: u64,
     pub text: u64,
     /// None if no address was found at which the inline trees make sense.
@@ -63,8 +63,8 @@ pub struct Places {
 }
 
 /// A view of one file's tables, for one question.
-pub struct Tables<'a> {
-    pub format: Format,
+pub struct Pclntab<'a> {
+    pub format: PclntabFormat,
     /// How many functions there are.
     pub count: usize,
     text: u64,
@@ -79,7 +79,7 @@ pub struct Tables<'a> {
 
 /// One physical function.
 #[derive(Clone, Copy)]
-pub struct Function<'a> {
+pub struct FuncInfo<'a> {
     pub entry: u64,
     pub name: &'a [u8],
     /// Whether nothing calls it.
@@ -90,7 +90,7 @@ pub struct Function<'a> {
 }
 
 /// A function of the source, and a place in it.
-pub struct Line<'a> {
+pub struct SourceLine<'a> {
     pub name: &'a [u8],
     pub file: Option<&'a [u8]>,
     pub number: u32,
@@ -119,23 +119,23 @@ fn varint(bytes: &mut &[u8]) -> Option<u32> {
     None
 }
 
-impl<'a> Tables<'a> {
-    pub fn new(image: &'a Image, places: Places) -> Option<Self> {
+impl<'a> Pclntab<'a> {
+    pub fn new(image: &'a Image, addresses: TableAddresses) -> Option<Self> {
         let from = |address| image.bytes_from(ElfAddress(address));
-        let all = from(places.header)?;
+        let all = from(addresses.header)?;
         let word = |index: usize| Some(u64::from_le_bytes(*all.get(index * 8..)?.first_chunk()?));
         let part = |index: usize| all.get(word(index)? as usize..word(index + 1)? as usize);
         let functions = all.get(word(8)? as usize..)?;
         Some(Self {
-            format: Format::of(word(0)?)?,
+            format: PclntabFormat::of(word(0)?)?,
             count: Some(word(1)? as usize).filter(|&count| count < functions.len() / 8)?,
-            text: places.text,
+            text: addresses.text,
             names: part(4)?,
             units: part(5)?,
             files: part(6)?,
             values: part(7)?,
             functions,
-            function_data: places.function_data.and_then(from).unwrap_or_default(),
+            function_data: addresses.function_data.and_then(from).unwrap_or_default(),
             fuel: Cell::new(FUEL),
         })
     }
@@ -146,11 +146,11 @@ impl<'a> Tables<'a> {
     }
 
     /// The function at `index`.
-    pub fn function(&self, index: usize) -> Option<Function<'a>> {
+    pub fn function(&self, index: usize) -> Option<FuncInfo<'a>> {
         let record = self.functions.get(number(self.functions, index * 8 + 4)?..)?;
         let flags = *record.get(self.format.function_bytes() - 3)?;
         // A function's record repeats where it begins.
-        (number(record, 0)? == number(self.functions, index * 8)?).then_some(Function {
+        (number(record, 0)? == number(self.functions, index * 8)?).then_some(FuncInfo {
             entry: self.entry(index)?,
             name: text(self.names, number(record, NAME)?)?,
             is_top: flags & 1 != 0,
@@ -160,12 +160,12 @@ impl<'a> Tables<'a> {
     }
 
     /// The first functions, among which are the runtime's.
-    pub fn first_functions(&self) -> impl Iterator<Item = Function<'a>> {
+    pub fn first_functions(&self) -> impl Iterator<Item = FuncInfo<'a>> {
         (0..self.count.min(RUNTIME_FUNCTIONS)).filter_map(|index| self.function(index))
     }
 
     /// The function that `address` is in, or in the padding after.
-    pub fn function_at(&self, address: u64) -> Option<Function<'a>> {
+    pub fn function_at(&self, address: u64) -> Option<FuncInfo<'a>> {
         let offset = address.checked_sub(self.text)?;
         let entries = self.functions.as_chunks::<8>().0.get(..=self.count)?;
         let after = entries.partition_point(|entry| u64::from_le_bytes(*entry) & 0xffff_ffff <= offset);
@@ -175,7 +175,7 @@ impl<'a> Tables<'a> {
     /// The value at `address` of the table that the record of `function` names at `field`.
     ///
     /// A table is a list of pairs: a change of the value in zigzag form, and for how many bytes that holds.
-    fn value(&self, function: &Function<'_>, field: usize, address: u64) -> Option<i32> {
+    fn value(&self, function: &FuncInfo<'_>, field: usize, address: u64) -> Option<i32> {
         let mut rest = self.values.get(number(function.record, field).filter(|&offset| offset != 0)?..)?;
         let (mut value, mut end) = (-1_i32, function.entry);
         while end <= address {
@@ -188,21 +188,21 @@ impl<'a> Tables<'a> {
     }
 
     /// How far the stack pointer is below the return address before the instruction at `address`.
-    pub fn frame_size(&self, function: &Function<'_>, address: u64) -> Option<i32> {
+    pub fn frame_size(&self, function: &FuncInfo<'_>, address: u64) -> Option<i32> {
         self.value(function, FRAME_SIZES, address)
     }
 
-    fn line(&self, function: &Function<'_>, name: &'a [u8], address: u64) -> Line<'a> {
+    fn line(&self, function: &FuncInfo<'_>, name: &'a [u8], address: u64) -> SourceLine<'a> {
         let file = || {
             let index = usize::try_from(self.value(function, FILES, address)?).ok()?;
             text(self.files, number(self.units, (number(function.record, UNIT)? + index) * 4)?)
         };
         let line = self.value(function, LINES, address).and_then(|line| line.try_into().ok());
-        Line { name, file: file(), number: line.unwrap_or(0) }
+        SourceLine { name, file: file(), number: line.unwrap_or(0) }
     }
 
     /// The offset of the function's inline tree in the function data, if it has one.
-    fn inline_tree(&self, function: &Function<'_>) -> Option<usize> {
+    fn inline_tree(&self, function: &FuncInfo<'_>) -> Option<usize> {
         let (record, fixed) = (function.record, self.format.function_bytes());
         let (tables, data) = (number(record, TABLE_COUNT)?, usize::from(*record.get(fixed - 1)?));
         number(record, fixed + (tables + INLINE_TREE) * 4)
@@ -210,12 +210,12 @@ impl<'a> Tables<'a> {
     }
 
     /// The entry of the inline tree for `address`, or -1 for the function's own code.
-    fn inline_index(&self, function: &Function<'_>, address: u64) -> Option<i32> {
+    fn inline_index(&self, function: &FuncInfo<'_>, address: u64) -> Option<i32> {
         self.value(function, self.format.function_bytes() + INLINE_INDEXES * 4, address)
     }
 
     /// The name of the function at `index` in `tree`, and an address that has the place of its call.
-    fn inlined_call(&self, function: &Function<'_>, tree: usize, index: usize) -> Option<(&'a [u8], u64)> {
+    fn inlined_call(&self, function: &FuncInfo<'_>, tree: usize, index: usize) -> Option<(&'a [u8], u64)> {
         let (call_bytes, name) = self.format.inlined_call();
         let call = self.function_data.get(tree + index * call_bytes..)?;
         let (name, offset) = (number(call, name)?, number(call, name + 4)?);
@@ -237,7 +237,7 @@ impl<'a> Tables<'a> {
     }
 
     /// The functions at `address`, outermost first and never empty. None if they cannot be told.
-    pub fn lines(&self, function: &Function<'a>, mut address: u64) -> Option<Vec<Line<'a>>> {
+    pub fn lines(&self, function: &FuncInfo<'a>, mut address: u64) -> Option<Vec<SourceLine<'a>>> {
         let (tree, mut lines, mut callee) = (self.inline_tree(function), Vec::new(), usize::MAX);
         while let Some(tree) = tree
             && let Ok(index) = usize::try_from(self.inline_index(function, address)?)

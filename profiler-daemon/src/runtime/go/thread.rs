@@ -8,7 +8,7 @@ use profiler_common::{MAX_STACK_SIZE, PEEKS, saved};
 
 /// Where a thread's frames are.
 #[derive(Debug, Default, Eq, PartialEq)]
-pub struct Stacks {
+pub struct GoStacks {
     /// As [`saved`] says.
     pub words: [u64; PEEKS],
     /// The top of the stack in use, if the runtime knows it.
@@ -17,7 +17,7 @@ pub struct Stacks {
     pub other: Option<Range<u64>>,
 }
 
-impl Stacks {
+impl GoStacks {
     /// None for a thread that runs no Go. `read` gives the word at an address, or zero.
     pub fn find(
         layout: &GoLayout,
@@ -74,7 +74,7 @@ mod tests {
     const OF_LIBC: u64 = 0x9800;
 
     /// The goroutine's stack is 0x1000..0x2000, and the system stack ends at 0x9000.
-    fn find(sp: u64, thread_pointer: u64, g: u64, system_sp: u64) -> Option<Stacks> {
+    fn find(sp: u64, thread_pointer: u64, g: u64, system_sp: u64) -> Option<GoStacks> {
         let layout = GoLayout { g_slot: 8_u64.wrapping_neg(), m_goroutine: 0xc0, m_vdso_sp: 0x300 };
         let memory = HashMap::from([
             (thread_pointer - 8, g),
@@ -89,12 +89,12 @@ mod tests {
             (GOROUTINE + G_SAVED_SP, 0x1e00),
             (GOROUTINE + G_SAVED_PC, 0x40_1234),
         ]);
-        Stacks::find(&layout, sp, thread_pointer, 1 << 46, |it| memory.get(&it).copied().unwrap_or(0))
+        GoStacks::find(&layout, sp, thread_pointer, 1 << 46, |it| memory.get(&it).copied().unwrap_or(0))
     }
 
     #[test]
     fn other_stack_is_read_only_if_it_has_callers() {
-        let parts = |found: Option<Stacks>| found.map(|it| (it.top, it.other));
+        let parts = |found: Option<GoStacks>| found.map(|it| (it.top, it.other));
         // In a system call, in `systemstack`, in C, in Go that C called, and on a thread of C's.
         assert_eq!(parts(find(0x1d00, IN_M, GOROUTINE, 0x8fe0)), Some((Some(0x2000), None)));
         assert_eq!(parts(find(0x8f00, IN_M, G0, 0x8fe0)), Some((Some(0x9000), Some(0x1e00..0x2000))));

@@ -4,7 +4,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKi
 use profiler_common::runtime::go::GoLayout;
 use profiler_common::runtime::go::fixed::{G_M, G_SAVED_SP};
 
-use super::pclntab::Function;
+use super::pclntab::FuncInfo;
 use crate::unwind::Position;
 use crate::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
 
@@ -28,7 +28,7 @@ pub enum Pointer {
 
 /// What a function has done with the stack pointer so far.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct State {
+pub struct SpState {
     pub pointer: Pointer,
     /// The register that holds its own.
     copy: Option<Reg>,
@@ -36,7 +36,7 @@ pub struct State {
     pub slot: Option<u16>,
 }
 
-impl State {
+impl SpState {
     /// The register that holds the function's own stack pointer.
     pub fn register(&self) -> Option<Register> {
         COPIES.into_iter().find(|(register, _)| Some(*register) == self.copy).map(|(_, register)| register)
@@ -78,8 +78,8 @@ pub fn state_at(
     entry: u64,
     address: u64,
     frame_size: impl Fn(u64) -> Option<i32>,
-) -> Option<State> {
-    let (mut state, mut jumps) = (Some(State::default()), Vec::<(u64, State)>::new());
+) -> Option<SpState> {
+    let (mut state, mut jumps) = (Some(SpState::default()), Vec::<(u64, SpState)>::new());
     for instruction in decode(code, entry) {
         let ip = instruction.ip();
         state = state.or_else(|| Some(jumps.iter().find(|(target, _)| *target == ip)?.1));
@@ -146,7 +146,7 @@ fn g_slot(code: &[u8]) -> Option<u64> {
 }
 
 /// Go's functions preserve no register, but for the one through which C calls them.
-pub fn offsets(function: &Function<'_>, frame_bytes: i32, position: Position) -> Offsets {
+pub fn offsets(function: &FuncInfo<'_>, frame_bytes: i32, position: Position) -> Offsets {
     let mut saved = [Saved::Lost; CALLEE_SAVED.len()];
     if function.name == b"crosscall2" && position == Position::AfterCall {
         // Three arguments are at the stack pointer, and the registers above them.

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::jvm::Reader;
-use super::layout::Place;
+use super::jvm::VmReader;
+use super::layout::AddressField;
 use crate::runtime::Record;
 
 /// No frame is larger, since a method has at most 65,535 locals and as many operands.
@@ -54,7 +54,7 @@ pub struct Nmethod {
 
 impl Blob {
     /// The blob at `address`. None if it cannot be read or its block is free.
-    pub fn read(address: u64, vm: &Reader) -> Option<Self> {
+    pub fn read(address: u64, vm: &VmReader) -> Option<Self> {
         let (heaps, layout) = (&vm.layout.heaps, &vm.layout.blob);
         let mut block = Record(vm.memory.some_bytes(
             address.checked_sub(heaps.block_bytes)?,
@@ -93,21 +93,21 @@ impl Blob {
     }
 }
 
-fn locate(place: Place, header: &Record, base: u64) -> Option<u64> {
-    match place {
-        Place::Pointer(field) => field.of(header),
-        Place::Offset(field) => Some(base.wrapping_add(field.of(header)?)),
+fn locate(field: AddressField, header: &Record, base: u64) -> Option<u64> {
+    match field {
+        AddressField::Pointer(field) => field.of(header),
+        AddressField::Offset(field) => Some(base.wrapping_add(field.of(header)?)),
     }
 }
 
 impl Nmethod {
-    fn new(header: &Record, address: u64, code: u64, is_native: bool, vm: &Reader) -> Option<Self> {
+    fn new(header: &Record, address: u64, code: u64, is_native: bool, vm: &VmReader) -> Option<Self> {
         let layout = &vm.layout.nmethod;
         let data = layout.immutable_data.map_or(Some(address), |field| field.of(header))?;
         let metadata_base =
-            layout.metadata_base.map_or(Some(address), |place| locate(place, header, address))?;
+            layout.metadata_base.map_or(Some(address), |field| locate(field, header, address))?;
         let method_handle_handler =
-            layout.deopt_method_handle_handler.and_then(|place| locate(place, header, address));
+            layout.deopt_method_handle_handler.and_then(|field| locate(field, header, address));
         Some(Self {
             compile_id: layout.compile_id.of(header)?,
             is_native,

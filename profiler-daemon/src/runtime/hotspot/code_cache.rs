@@ -11,7 +11,7 @@ const FREE_SEGMENT: u8 = 0xff;
 const WINDOW: u64 = 4096;
 const MAX_WINDOWS: usize = 32;
 
-struct Heap {
+struct CodeHeap {
     /// All that is reserved for it.
     range: Range<u64>,
     segment_map: u64,
@@ -19,7 +19,7 @@ struct Heap {
 }
 
 /// The VM's code heaps. They never move once the VM has started.
-pub struct CodeCache(Vec<Heap>);
+pub struct CodeCache(Vec<CodeHeap>);
 
 impl CodeCache {
     pub fn read(layout: &HeapsLayout, memory: &Memory) -> Option<Self> {
@@ -33,7 +33,7 @@ impl CodeCache {
             }
         };
         let heaps = addresses.into_iter().map(|heap| {
-            Some(Heap {
+            Some(CodeHeap {
                 range: memory.word(heap, layout.memory + layout.space_low)?
                     ..memory.word(heap, layout.memory + layout.space_limit)?,
                 segment_map: memory.word(heap, layout.segment_map + layout.space_low)?,

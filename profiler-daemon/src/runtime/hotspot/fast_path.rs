@@ -2,14 +2,14 @@
 //!
 //! It decides nothing: at any other frame, and at any doubt, it leaves the rest to the general step.
 
-use super::Walker;
+use super::JvmUnwinder;
 use super::site::{Frames, PUSHED, UnwindRule};
-use super::walker::{METHOD_SLOT, SENDER_SP_SLOT};
+use super::unwinder::{METHOD_SLOT, SENDER_SP_SLOT};
 use crate::trace::FrameId;
 use crate::unwind::arch::Register;
 use crate::unwind::{MAX_FRAMES, Registers};
 
-impl Walker<'_> {
+impl JvmUnwinder<'_> {
     /// Appends frames from `registers` on, which are those of a frame in a call, and moves them to the next one.
     #[inline(never)]
     pub(super) fn fast_path(&self, registers: &mut Registers, frames: &mut Vec<FrameId>) {

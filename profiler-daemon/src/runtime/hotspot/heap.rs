@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 
-use super::jvm::Reader;
+use super::jvm::VmReader;
 use super::method::Pool;
 use super::stream::Stream;
-use super::vm_structs::{Field, Library, Missing, VmStructs};
+use super::vm_structs::{Field, LoadedLibjvm, Missing, VmStructs};
 use crate::runtime::{Memory, Record};
 
 const WANTED_FLAGS: [&str; 7] = [
@@ -27,7 +27,7 @@ pub struct Flags(HashMap<&'static str, bool>);
 
 impl Flags {
     /// Empty if they cannot be read.
-    pub fn read(vm: &VmStructs<'_>, library: Library<'_>, memory: &Memory) -> Self {
+    pub fn read(vm: &VmStructs<'_>, library: LoadedLibjvm<'_>, memory: &Memory) -> Self {
         let read = || {
             let value = |names| memory.word(vm.address(names).ok()?, 0);
             let (bytes, count) =
@@ -63,7 +63,7 @@ enum FieldList {
 
 /// The offsets of the Java fields on the way to a name.
 #[derive(Clone, Copy)]
-struct Offsets {
+struct NameOffsets {
     thread_name: u64,
     /// `Thread.eetop` points back to the VM's thread.
     vm_thread: u64,
@@ -90,7 +90,7 @@ impl Compression {
 }
 
 /// The shape of the heap's objects.
-pub struct Heap {
+pub struct JavaHeap {
     /// The addresses of the pointers to the two classes.
     thread_class: u64,
     string_class: u64,
@@ -103,10 +103,10 @@ pub struct Heap {
     /// Generational ZGC keeps its colour in a pointer's low bits.
     has_shifted_pointers: bool,
     release: u64,
-    offsets: Option<Offsets>,
+    offsets: Option<NameOffsets>,
 }
 
-impl Heap {
+impl JavaHeap {
     pub fn new(vm: &VmStructs<'_>, flags: &Flags, release: u64) -> Result<Self, Missing> {
         let references = Compression {
             values: Cell::default(),
@@ -163,7 +163,7 @@ impl Heap {
         root: u64,
         vm_thread: u64,
         known: Option<&str>,
-        vm: &Reader,
+        vm: &VmReader,
     ) -> Option<String> {
         if self.offsets.is_none() {
             self.offsets = self.read_offsets(vm);
@@ -232,9 +232,9 @@ impl Heap {
         }
     }
 
-    fn read_offsets(&self, vm: &Reader) -> Option<Offsets> {
+    fn read_offsets(&self, vm: &VmReader) -> Option<NameOffsets> {
         let (thread, string) = (self.fields(self.thread_class, vm)?, self.fields(self.string_class, vm)?);
-        Some(Offsets {
+        Some(NameOffsets {
             thread_name: *thread.get("name")?,
             vm_thread: *thread.get("eetop")?,
             string_value: *string.get("value")?,
@@ -243,7 +243,7 @@ impl Heap {
     }
 
     /// The offsets of the fields of the class that the pointer at `root` leads to, by name.
-    fn fields(&self, root: u64, vm: &Reader) -> Option<HashMap<String, u64>> {
+    fn fields(&self, root: u64, vm: &VmReader) -> Option<HashMap<String, u64>> {
         let memory = &vm.memory;
         let class = memory.word(root, 0)?;
         let pool = Pool::read(self.constants.at(memory, class)?, &vm.layout.method, memory)?;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::jvm::Attach;
-use super::vm_structs::Library;
-use super::{Jvm, Walker};
+use super::vm_structs::LoadedLibjvm;
+use super::{Jvm, JvmUnwinder};
 use crate::address::Bias;
 use crate::elf::Image;
 use crate::modules::MmapCall;
@@ -29,7 +29,7 @@ const BLANK: &str = "its tables are empty, or in an unknown form";
 pub fn examine(image: &Image) -> Verdict {
     if !image.layout.is_64_bit() {
         Verdict::Unsupported("it is not 64-bit code".into())
-    } else if (Library { image, bias: Bias::default() }).table_symbols().contains_key("Structs") {
+    } else if (LoadedLibjvm { image, bias: Bias::default() }).table_symbols().contains_key("Structs") {
         Verdict::Supported(Arc::new(Libjvm))
     } else {
         Verdict::Unsupported("it is not HotSpot, since it does not export gHotSpotVMStructs".into())
@@ -179,7 +179,7 @@ impl Instance for HotSpot {
     }
 
     fn unwinder<'a>(&'a mut self, cx: WalkContext<'a>) -> Option<Box<dyn RuntimeUnwinder + 'a>> {
-        Some(Box::new(Walker::new(self.jvm()?, cx.updates, cx.user, cx.time)))
+        Some(Box::new(JvmUnwinder::new(self.jvm()?, cx.updates, cx.user, cx.time)))
     }
 
     fn knows_threads(&self) -> bool {

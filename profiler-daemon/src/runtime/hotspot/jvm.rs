@@ -10,14 +10,14 @@ use hashbrown::HashMap;
 use super::arch::interpreter::Interpreter;
 use super::code_cache::CodeCache;
 use super::heap::Flags;
-use super::layout::Layout;
+use super::layout::VmLayout;
 use super::lookup::KnownBlob;
 use super::method::{self, Methods};
-use super::site::{Frames, Site};
+use super::site::{Frames, JvmSite};
 use super::stubs::Stubs;
-use super::threads::Threads;
+use super::threads::VmThreads;
 use super::unloading::Unloading;
-use super::vm_structs::{Library, VmStructs};
+use super::vm_structs::{LoadedLibjvm, VmStructs};
 use crate::address::ElfAddress;
 use crate::elf::Image;
 use crate::model::{Frame, FrameKind, Pid};
@@ -33,16 +33,16 @@ const MAX_METHODS: usize = 1 << 16;
 const KEEP_SEEN: Duration = Duration::from_mins(1);
 
 /// The JVM's memory, and the key to it.
-pub(super) struct Reader {
+pub(super) struct VmReader {
     pub memory: Memory,
-    pub layout: Layout,
+    pub layout: VmLayout,
     /// The address of the constant string that names a compiled method's blob, once one has been seen.
     pub nmethod_name: Cell<Option<u64>>,
     /// Whether it has `-XX:+DebugNonSafepoints`.
     pub debugs_non_safepoints: bool,
 }
 
-impl Reader {
+impl VmReader {
     /// Whether its memory can still be read.
     pub fn is_alive(&self) -> bool {
         self.memory.word(self.layout.call_stub_return, 0).is_some()
@@ -64,7 +64,7 @@ pub enum Attach {
 }
 
 /// Frames that stand for no one method.
-pub(super) struct Markers {
+pub(super) struct JvmMarkers {
     pub unknown: FrameGuard,
     pub gap: FrameGuard,
     pub frozen: FrameGuard,
@@ -72,7 +72,7 @@ pub(super) struct Markers {
 
 /// A HotSpot JVM. Despite the word "attach", it is only ever read.
 pub struct Jvm {
-    pub(super) vm: Reader,
+    pub(super) vm: VmReader,
     pub(super) code_cache: CodeCache,
     /// Where Java code returns to the VM.
     pub(super) call_stub_return: u64,
@@ -82,10 +82,10 @@ pub struct Jvm {
     pub(super) methods: Methods,
     pub(super) blobs: BTreeMap<u64, Rc<KnownBlob>>,
     /// By address, and whether that is a return address.
-    pub(super) sites: HashMap<(u64, bool), (Rc<KnownBlob>, Rc<Site>)>,
+    pub(super) sites: HashMap<(u64, bool), (Rc<KnownBlob>, Rc<JvmSite>)>,
     pub(super) guards: FrameGuards,
-    pub(super) markers: Markers,
-    threads: Option<Threads>,
+    pub(super) markers: JvmMarkers,
+    threads: Option<VmThreads>,
     /// When [`Jvm::forget_unused`] last ran.
     aged: Monotonic,
 }
@@ -100,7 +100,7 @@ impl Jvm {
         guards: &FrameGuards,
         updates: &mut UpdateBuffer,
     ) -> Attach {
-        let library = Library { image, bias: image.layout.bias(mapping) };
+        let library = LoadedLibjvm { image, bias: image.layout.bias(mapping) };
         let symbols = library.table_symbols();
         let Some(memory) = Memory::new(memory, image.volume) else {
             let reason = "its memory cannot be read without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
@@ -108,7 +108,7 @@ impl Jvm {
         };
         let read_once_started = || {
             let structs = VmStructs::read(library, &symbols, &memory).ok_or(Attach::Blank)?;
-            let layout = Layout::new(&structs, &memory)
+            let layout = VmLayout::new(&structs, &memory)
                 .map_err(|missing| Attach::Lacking(format!("its layout is unknown: {missing}")))?;
             // The interpreter comes after the heap, the counters and the first stubs, and classes after it.
             let is_set = |address| memory.word(address, 0).is_some_and(|value| value != 0);
@@ -124,7 +124,7 @@ impl Jvm {
         };
         let flags = Flags::read(&structs, library, &memory);
         let debugs_non_safepoints = flags.is_on("DebugNonSafepoints");
-        let vm = Reader { memory, layout, nmethod_name: Cell::default(), debugs_non_safepoints };
+        let vm = VmReader { memory, layout, nmethod_name: Cell::default(), debugs_non_safepoints };
         if !method::can_read_object_class(&vm) {
             let reason = "its layout is unknown: the methods of java.lang.Object make no sense";
             return if vm.is_alive() { Attach::Lacking(reason.into()) } else { Attach::Starting };
@@ -140,10 +140,10 @@ impl Jvm {
     }
 
     fn start(
-        vm: Reader,
+        vm: VmReader,
         code_cache: CodeCache,
         pid: Pid,
-        (structs, library, flags): (&VmStructs<'_>, Library<'_>, &Flags),
+        (structs, library, flags): (&VmStructs<'_>, LoadedLibjvm<'_>, &Flags),
         guards: &FrameGuards,
         updates: &mut UpdateBuffer,
     ) -> Option<Box<Self>> {
@@ -163,7 +163,7 @@ impl Jvm {
             blobs: BTreeMap::new(),
             sites: HashMap::new(),
             guards: guards.clone(),
-            markers: Markers {
+            markers: JvmMarkers {
                 unknown: marker(Frame {
                     named: false,
                     ..Frame::plain(FrameKind::Runtime(&super::LANGUAGE), "[unknown Java method]")
@@ -171,7 +171,7 @@ impl Jvm {
                 gap: marker(Frame::plain(FrameKind::Marker, "[native frames left out]")),
                 frozen: marker(Frame::plain(FrameKind::Marker, "[frozen frames]")),
             },
-            threads: Threads::new(structs, flags, vm.layout.release).ok(),
+            threads: VmThreads::new(structs, flags, vm.layout.release).ok(),
             aged: Monotonic(0),
             vm,
         }))

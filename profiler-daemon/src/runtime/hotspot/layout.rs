@@ -6,7 +6,7 @@ use super::vm_structs::{Field, Missing, VmStructs};
 use crate::runtime::Memory;
 
 /// All that stacks need. What only thread names need is in `threads` and `heap`.
-pub struct Layout {
+pub struct VmLayout {
     /// The JDK's feature release.
     pub release: u64,
     pub dialect: Dialect,
@@ -35,7 +35,7 @@ pub struct HeapsLayout {
 
 /// A place in a blob, which JDKs give either way.
 #[derive(Clone, Copy)]
-pub enum Place {
+pub enum AddressField {
     Pointer(Field),
     /// From the blob's start.
     Offset(Field),
@@ -44,7 +44,7 @@ pub enum Place {
 pub struct BlobLayout {
     pub name: Field,
     pub size: Field,
-    pub code: Place,
+    pub code: AddressField,
     pub frame_words: Field,
     pub frame_complete: Field,
 }
@@ -54,19 +54,19 @@ pub struct NmethodLayout {
     pub method: Field,
     pub compile_id: Field,
     /// As an offset, it counts from the code's start.
-    pub verified_entry: Place,
+    pub verified_entry: AddressField,
     pub osr_entry: Field,
     pub stubs: Field,
-    pub deopt_handler: Place,
-    pub deopt_method_handle_handler: Option<Place>,
+    pub deopt_handler: AddressField,
+    pub deopt_method_handle_handler: Option<AddressField>,
     pub original_pc: Field,
     /// From JDK 23 on, the next three count from this pointer and not from the blob.
     pub immutable_data: Option<Field>,
     pub pcs: Field,
     pub pcs_end: Field,
-    pub scopes: Place,
+    pub scopes: AddressField,
     /// The metadata is at this place plus `metadata_offset`; or without one, at that offset in the blob.
-    pub metadata_base: Option<Place>,
+    pub metadata_base: Option<AddressField>,
     pub metadata_offset: Field,
     pub pc_desc_bytes: u64,
     pub pc_desc_pc: Field,
@@ -110,7 +110,7 @@ pub struct MethodLayout {
     pub array_data: u64,
 }
 
-impl Layout {
+impl VmLayout {
     pub fn new(vm: &VmStructs<'_>, memory: &Memory) -> Result<Self, Missing> {
         let heaps = HeapsLayout::new(vm)?;
         // JDK 8 gives HotSpot's own version number, which is 25.
@@ -125,7 +125,7 @@ impl Layout {
             blob: BlobLayout {
                 name: vm.field(&["CodeBlob::_name"])?,
                 size: vm.field(&["CodeBlob::_size"])?,
-                code: place(vm, &["CodeBlob::_code_begin"], &["CodeBlob::_code_offset"])?,
+                code: address_field(vm, &["CodeBlob::_code_begin"], &["CodeBlob::_code_offset"])?,
                 frame_words: vm.field(&["CodeBlob::_frame_size"])?,
                 frame_complete: vm.field(&["CodeBlob::_frame_complete_offset"])?,
             },
@@ -144,8 +144,12 @@ impl Layout {
     }
 }
 
-fn place(vm: &VmStructs<'_>, pointer: &[&'static str], offset: &[&'static str]) -> Result<Place, Missing> {
-    vm.field(pointer).map(Place::Pointer).or_else(|_| vm.field(offset).map(Place::Offset))
+fn address_field(
+    vm: &VmStructs<'_>,
+    pointer: &[&'static str],
+    offset: &[&'static str],
+) -> Result<AddressField, Missing> {
+    vm.field(pointer).map(AddressField::Pointer).or_else(|_| vm.field(offset).map(AddressField::Offset))
 }
 
 impl HeapsLayout {
@@ -179,9 +183,9 @@ impl NmethodLayout {
         let immutable_data = vm.field(&["nmethod::_immutable_data"]).ok();
         let (metadata_base, metadata_offset) = match (vm.field(&["CodeBlob::_mutable_data"]), immutable_data)
         {
-            (Ok(data), _) => (Some(Place::Pointer(data)), vm.field(&["CodeBlob::_relocation_size"])?),
+            (Ok(data), _) => (Some(AddressField::Pointer(data)), vm.field(&["CodeBlob::_relocation_size"])?),
             (Err(_), Some(_)) => (
-                Some(Place::Offset(vm.field(&["CodeBlob::_data_offset"])?)),
+                Some(AddressField::Offset(vm.field(&["CodeBlob::_data_offset"])?)),
                 vm.field(&["nmethod::_metadata_offset"])?,
             ),
             (Err(_), None) => (None, vm.field(&["nmethod::_metadata_offset"])?),
@@ -195,14 +199,14 @@ impl NmethodLayout {
             bytes: vm.size(&["nmethod"])?,
             method: vm.field(&["nmethod::_method", "CompiledMethod::_method"])?,
             compile_id: vm.field(&["nmethod::_compile_id"])?,
-            verified_entry: place(
+            verified_entry: address_field(
                 vm,
                 &["nmethod::_verified_entry_point"],
                 &["nmethod::_verified_entry_offset"],
             )?,
             osr_entry: vm.field(&["nmethod::_osr_entry_point"])?,
             stubs: vm.field(&["nmethod::_stub_offset"])?,
-            deopt_handler: place(
+            deopt_handler: address_field(
                 vm,
                 &["CompiledMethod::_deopt_handler_begin"],
                 &[
@@ -211,7 +215,7 @@ impl NmethodLayout {
                     "nmethod::_deopt_handler_entry_offset",
                 ],
             )?,
-            deopt_method_handle_handler: place(
+            deopt_method_handle_handler: address_field(
                 vm,
                 &["CompiledMethod::_deopt_mh_handler_begin"],
                 &["nmethod::_deopt_mh_handler_offset", "nmethod::_deoptimize_mh_offset"],
@@ -221,7 +225,11 @@ impl NmethodLayout {
             immutable_data,
             pcs: vm.field(&["nmethod::_scopes_pcs_offset"])?,
             pcs_end: vm.field(&[after_pcs])?,
-            scopes: place(vm, &["CompiledMethod::_scopes_data_begin"], &["nmethod::_scopes_data_offset"])?,
+            scopes: address_field(
+                vm,
+                &["CompiledMethod::_scopes_data_begin"],
+                &["nmethod::_scopes_data_offset"],
+            )?,
             metadata_base,
             metadata_offset,
             pc_desc_bytes: vm.size(&["PcDesc"])?,

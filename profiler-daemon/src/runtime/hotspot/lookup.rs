@@ -9,9 +9,9 @@ use super::arch::interpreter::{Interpreter, Stage};
 use super::blob::{Blob, Kind, Nmethod};
 use super::method::Spot;
 use super::scopes::PcDescs;
-use super::site::{Frames, Site, UnwindRule, by_frame_pointer, frameless};
+use super::site::{Frames, JvmSite, UnwindRule, by_frame_pointer, frameless};
 use super::unloading::{Freed, Proof, Witness};
-use super::{Walker, arch, stubs};
+use super::{JvmUnwinder, arch, stubs};
 use crate::model::{Frame, FrameKind};
 use crate::time::Monotonic;
 use crate::unwind::Position;
@@ -36,17 +36,17 @@ impl KnownBlob {
 }
 
 /// A site that has just been worked out.
-enum Finding {
+enum SiteLookup {
     /// It holds for as long as its blob does.
-    Lasting(Site),
+    Cacheable(JvmSite),
     /// It has to do for this sample, since something could not be read or confirmed.
-    Makeshift(Site),
+    Provisional(JvmSite),
 }
 
-impl Walker<'_> {
+impl JvmUnwinder<'_> {
     /// The site at `address`. None if no frame can be there.
     #[inline]
-    pub(super) fn site(&mut self, address: u64, position: Position) -> Option<Rc<Site>> {
+    pub(super) fn site(&mut self, address: u64, position: Position) -> Option<Rc<JvmSite>> {
         let key = (address, position == Position::AfterCall);
         if let Some((known, site)) = self.jvm.sites.get(&key)
             && self.prove(known) == Proof::Certain
@@ -58,7 +58,7 @@ impl Walker<'_> {
 
     /// The site at `return_address`, if it is known already and is still there.
     #[inline(always)]
-    pub(super) fn proved_site(&self, return_address: u64) -> Option<&Site> {
+    pub(super) fn proved_site(&self, return_address: u64) -> Option<&JvmSite> {
         let (known, site) = self.jvm.sites.get(&(return_address, true))?;
         (self.prove(known) == Proof::Certain).then_some(site)
     }
@@ -84,11 +84,11 @@ impl Walker<'_> {
     }
 
     #[cold]
-    fn new_site(&mut self, address: u64, position: Position) -> Option<Rc<Site>> {
+    fn new_site(&mut self, address: u64, position: Position) -> Option<Rc<JvmSite>> {
         let (known, proof) = self.blob_at(address)?;
-        let (site, is_lasting) = match self.work_out(&known.blob, address, position)? {
-            Finding::Lasting(site) => (site, true),
-            Finding::Makeshift(site) => (site, false),
+        let (site, is_cacheable) = match self.compute_site(&known.blob, address, position)? {
+            SiteLookup::Cacheable(site) => (site, true),
+            SiteLookup::Provisional(site) => (site, false),
         };
         // The blob's code and tables were read after the proof, so it has to be there still.
         let is_compiled = matches!(known.blob.kind, Kind::Compiled(_));
@@ -98,10 +98,10 @@ impl Walker<'_> {
             } else {
                 Frames::Unknown
             };
-            return Some(Rc::new(Site { frames, ..site }));
+            return Some(Rc::new(JvmSite { frames, ..site }));
         }
         let site = Rc::new(site);
-        if is_lasting {
+        if is_cacheable {
             self.jvm.sites.insert((address, position == Position::AfterCall), (known, Rc::clone(&site)));
         }
         Some(site)
@@ -141,7 +141,7 @@ impl Walker<'_> {
         )
     }
 
-    fn work_out(&mut self, blob: &Blob, address: u64, position: Position) -> Option<Finding> {
+    fn compute_site(&mut self, blob: &Blob, address: u64, position: Position) -> Option<SiteLookup> {
         let (frames, rules) = match &blob.kind {
             Kind::Compiled(nmethod) => return self.in_compiled(blob, nmethod, address, position),
             Kind::Interpreter => return Some(self.in_interpreter(address)),
@@ -152,26 +152,34 @@ impl Walker<'_> {
                 (self.stub(name), arch::stubs::adapter_rules(address, position, &self.jvm.vm)?)
             }
         };
-        Some(Finding::Lasting(Site { frames, rules }))
+        Some(SiteLookup::Cacheable(JvmSite { frames, rules }))
     }
 
-    fn in_interpreter(&mut self, address: u64) -> Finding {
+    fn in_interpreter(&mut self, address: u64) -> SiteLookup {
         let jvm = &mut *self.jvm;
         if jvm.interpreter.is_none() {
             jvm.interpreter = Interpreter::read(&jvm.vm);
         }
-        let framed = || Site { frames: Frames::Interpreted, rules: vec![UnwindRule::Interpreter] };
-        Finding::Lasting(
+        let framed = || JvmSite { frames: Frames::Interpreted, rules: vec![UnwindRule::Interpreter] };
+        SiteLookup::Cacheable(
             match jvm.interpreter.as_ref().and_then(|interpreter| interpreter.stage(address, &jvm.vm)) {
-                None => return Finding::Makeshift(framed()),
+                None => return SiteLookup::Provisional(framed()),
                 Some(Stage::Framed) => framed(),
-                Some(Stage::Entering(rule)) => Site { frames: Frames::Entering, rules: vec![rule] },
-                Some(Stage::Frameless(rule)) => Site { frames: self.stub("interpreter"), rules: vec![rule] },
+                Some(Stage::Entering(rule)) => JvmSite { frames: Frames::Entering, rules: vec![rule] },
+                Some(Stage::Frameless(rule)) => {
+                    JvmSite { frames: self.stub("interpreter"), rules: vec![rule] }
+                }
             },
         )
     }
 
-    fn in_stub(&mut self, blob: &Blob, blob_name: &str, address: u64, position: Position) -> Option<Finding> {
+    fn in_stub(
+        &mut self,
+        blob: &Blob,
+        blob_name: &str,
+        address: u64,
+        position: Position,
+    ) -> Option<SiteLookup> {
         let jvm = &mut *self.jvm;
         let is_return = position == Position::AfterCall;
         let is_routine = blob_name.starts_with("StubRoutines");
@@ -182,27 +190,27 @@ impl Walker<'_> {
         let is_named = listed.is_some() || !is_routine;
         let name = listed.map_or(blob_name, |(_, name)| name).to_owned();
         let site = if is_return && address == jvm.call_stub_return {
-            Site { frames: self.stub("call_stub"), rules: vec![UnwindRule::Offsets(by_frame_pointer())] }
+            JvmSite { frames: self.stub("call_stub"), rules: vec![UnwindRule::Offsets(by_frame_pointer())] }
         } else if is_return
             && is_routine
             && jvm.vm.layout.release >= 19
             && arch::stubs::continuation_entry_offset(address, &jvm.vm).is_some()
         {
-            Site { frames: Frames::ReturnBarrier, rules: vec![UnwindRule::Carrier] }
+            JvmSite { frames: Frames::ReturnBarrier, rules: vec![UnwindRule::Carrier] }
         } else if stubs::is_continuation(&name) {
-            Site { frames: self.stub(&name), rules: vec![UnwindRule::Carrier] }
+            JvmSite { frames: self.stub(&name), rules: vec![UnwindRule::Carrier] }
         } else {
             let rules = jvm.stubs.rules(blob, address, position, &jvm.vm)?;
             match self.stub(&name) {
                 Frames::Stub(guard) if DEOPTIMIZING_BLOBS.contains(&blob_name) => {
-                    Site { frames: Frames::Deoptimizing(guard), rules }
+                    JvmSite { frames: Frames::Deoptimizing(guard), rules }
                 }
-                frames => Site { frames, rules },
+                frames => JvmSite { frames, rules },
             }
         };
         let may_get_name =
             !is_named && self.jvm.stubs.may_learn_more() && address != self.jvm.call_stub_return;
-        Some(if may_get_name { Finding::Makeshift(site) } else { Finding::Lasting(site) })
+        Some(if may_get_name { SiteLookup::Provisional(site) } else { SiteLookup::Cacheable(site) })
     }
 
     fn in_compiled(
@@ -211,11 +219,11 @@ impl Walker<'_> {
         nmethod: &Nmethod,
         address: u64,
         position: Position,
-    ) -> Option<Finding> {
+    ) -> Option<SiteLookup> {
         let vm = &self.jvm.vm;
         if position == Position::AfterCall && !nmethod.is_native && nmethod.deopt_handlers.contains(&address)
         {
-            return Some(Finding::Lasting(Site {
+            return Some(SiteLookup::Cacheable(JvmSite {
                 frames: Frames::Deoptimized(nmethod.original_pc_slot),
                 rules: Vec::new(),
             }));
@@ -227,9 +235,9 @@ impl Walker<'_> {
                     compiled::interrupted(blob, nmethod, address, vm).map(|it| (it.rules, it.is_at_edge))?
                 }
                 Position::AfterCall => {
-                    let leaf_ways = compiled::after_leaf_call(blob, nmethod, address, vm)?;
+                    let leaf_rules = compiled::after_leaf_call(blob, nmethod, address, vm)?;
                     (
-                        leaf_ways
+                        leaf_rules
                             .into_iter()
                             .chain(descs.has(offset).then(|| compiled::whole_frame(blob, 0)))
                             .collect(),
@@ -254,14 +262,17 @@ impl Walker<'_> {
                 None
             };
             let rules = vec![compiled::whole_frame(blob, 0)];
-            return Some(Finding::Makeshift(Site { frames: frames.unwrap_or(Frames::Unknown), rules }));
+            return Some(SiteLookup::Provisional(JvmSite {
+                frames: frames.unwrap_or(Frames::Unknown),
+                rules,
+            }));
         };
         if rules.is_empty() {
             return None;
         }
         Some(match methods.and_then(|methods| self.java_frames(&methods)) {
-            Some(frames) => Finding::Lasting(Site { frames, rules }),
-            None => Finding::Makeshift(Site { frames: Frames::Unknown, rules }),
+            Some(frames) => SiteLookup::Cacheable(JvmSite { frames, rules }),
+            None => SiteLookup::Provisional(JvmSite { frames: Frames::Unknown, rules }),
         })
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::jvm::Reader;
+use super::jvm::VmReader;
 use super::layout::MethodLayout;
 use super::names::{method_name, parameters, source_path, symbol_text};
 use super::stream::LineTable;
@@ -25,7 +25,7 @@ const MAX_SYMBOL_BYTES: u64 = 1024;
 
 /// What is read about a method. If all of it is the same, so is every frame that it would give.
 #[derive(Eq, PartialEq)]
-struct Facts {
+struct MethodFacts {
     name: Arc<str>,
     file: Option<Arc<str>>,
     definition: Option<Arc<Definition>>,
@@ -46,7 +46,7 @@ pub enum Spot {
 
 /// One method.
 pub struct Method {
-    facts: Facts,
+    facts: MethodFacts,
     witness: Witness,
     /// Its frames so far, by line. None is for [`Spot::Unknown`].
     frames: RefCell<Vec<(Option<u16>, FrameGuard)>>,
@@ -128,7 +128,7 @@ impl Methods {
         &mut self,
         address: u64,
         time: Monotonic,
-        vm: &Reader,
+        vm: &VmReader,
         unloading: &mut Unloading,
     ) -> Option<Rc<Method>> {
         if let Some(method) = self.by_address.get(&address) {
@@ -169,10 +169,10 @@ impl Methods {
 
 /// Whether the layout gives the names and lines that `java.lang.Object` must have. The VM's tables give
 /// offsets, but not what a member means or how it is encoded.
-pub fn can_read_object_class(vm: &Reader) -> bool {
+pub fn can_read_object_class(vm: &VmReader) -> bool {
     const MAX_METHODS: u64 = 64;
     let (memory, layout) = (&vm.memory, &vm.layout.method);
-    let read_all = || -> Option<Vec<Facts>> {
+    let read_all = || -> Option<Vec<MethodFacts>> {
         let array = layout.class_methods.at(memory, memory.word(layout.object_class, 0)?)?;
         let indexes = 0..layout.array_length.at(memory, array)?.min(MAX_METHODS);
         indexes.map(|index| read(memory.word(array, layout.array_data + 8 * index)?, vm)).collect()
@@ -182,7 +182,7 @@ pub fn can_read_object_class(vm: &Reader) -> bool {
         && methods.iter().all(|it| it.lines.fits(it.bytecodes.end - it.bytecodes.start))
 }
 
-fn read(address: u64, vm: &Reader) -> Option<Facts> {
+fn read(address: u64, vm: &VmReader) -> Option<MethodFacts> {
     let (memory, layout) = (&vm.memory, &vm.layout.method);
     if !address.is_multiple_of(8) {
         return None;
@@ -210,7 +210,7 @@ fn read(address: u64, vm: &Reader) -> Option<Facts> {
             memory.record(bytecodes.end, end.checked_sub(bytecodes.end)?.min(MAX_LINE_TABLE_BYTES))?;
         lines = LineTable::decode(&table.0, vm.layout.dialect);
     }
-    Some(Facts { name: method_name(&class, &method).into(), file, definition, bytecodes, lines })
+    Some(MethodFacts { name: method_name(&class, &method).into(), file, definition, bytecodes, lines })
 }
 
 /// A class's constant pool.

@@ -26,11 +26,11 @@ mod stubs;
 mod sweeper;
 mod threads;
 mod unloading;
+mod unwinder;
 mod vm_structs;
-mod walker;
 
 use self::jvm::Jvm;
-use self::walker::Walker;
+use self::unwinder::JvmUnwinder;
 use super::{Loader, Trigger};
 use crate::model::Language;
 

@@ -25,7 +25,7 @@ pub fn method_name(class: &str, method: &str) -> String {
     format!("{}.{method}", without_run_specifics(class).replace('/', "."))
 }
 
-/// `(int, String[], java.util.List)`, from a method's descriptor. None if that is cut, or if the VM made the
+/// `(int, String[], java.util.ThreadList)`, from a method's descriptor. None if that is cut, or if the VM made the
 /// class: many such classes go by one name.
 pub fn parameters(class: &str, descriptor: &str) -> Option<String> {
     let (mut rest, _) = descriptor.strip_prefix('(')?.rsplit_once(')')?;

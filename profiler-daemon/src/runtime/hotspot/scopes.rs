@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::blob::Nmethod;
-use super::jvm::Reader;
+use super::jvm::VmReader;
 use super::method::Spot;
 use super::stream::Stream;
 use super::vm_structs::Field;
@@ -30,7 +30,7 @@ struct Scope {
 
 impl PcDescs {
     /// None if they cannot be read.
-    pub fn read(nmethod: &Nmethod, vm: &Reader) -> Option<Self> {
+    pub fn read(nmethod: &Nmethod, vm: &VmReader) -> Option<Self> {
         let layout = &vm.layout.nmethod;
         let length = nmethod.pcs.end.saturating_sub(nmethod.pcs.start);
         if nmethod.is_native || length == 0 {
@@ -53,11 +53,12 @@ impl PcDescs {
     ///
     /// By default only safepoints have entries. The next one says nothing about the code before it, since a
     /// whole loop of another method may lie in between.
-    pub fn methods(&self, nmethod: &Nmethod, offset: u64, vm: &Reader) -> Option<Vec<(u64, Spot)>> {
+    pub fn methods(&self, nmethod: &Nmethod, offset: u64, vm: &VmReader) -> Option<Vec<(u64, Spot)>> {
         if nmethod.is_native {
             return Some(vec![(nmethod.method, Spot::Edge)]);
         }
-        let mut reader = ScopeReader { nmethod, vm, scopes: Window::default(), metadata: Window::default() };
+        let mut reader =
+            ScopeReader { nmethod, vm, scopes: TableWindow::default(), metadata: TableWindow::default() };
         match self.0.iter().find(|&&(pc, _)| pc >= offset.cast_signed()) {
             Some(&(pc, scope))
                 if scope != 0 && (pc == offset.cast_signed() || self.covers_all_code(&mut reader)?) =>
@@ -91,9 +92,9 @@ impl PcDescs {
 
 struct ScopeReader<'a> {
     nmethod: &'a Nmethod,
-    vm: &'a Reader,
-    scopes: Window,
-    metadata: Window,
+    vm: &'a VmReader,
+    scopes: TableWindow,
+    metadata: TableWindow,
 }
 
 impl ScopeReader<'_> {
@@ -121,12 +122,12 @@ impl ScopeReader<'_> {
 
 /// A part of one table. Callers come before their callees in both, so one read serves several levels.
 #[derive(Default)]
-struct Window {
+struct TableWindow {
     offsets: Range<u64>,
     bytes: Vec<u8>,
 }
 
-impl Window {
+impl TableWindow {
     /// Up to `length` bytes at `offset` in the table at `table`.
     fn at(&mut self, table: u64, offset: u64, length: u64, memory: &Memory) -> Option<&[u8]> {
         if offset < self.offsets.start || offset + length > self.offsets.end {

@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
-use super::arch::look_ahead::Value;
+use super::arch::look_ahead::Symbolic;
 use super::method::Method;
 use crate::trace::{FrameGuard, FrameId};
 use crate::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
 
 /// One address, as a return address or as an interrupted one.
-pub struct Site {
+pub struct JvmSite {
     pub frames: Frames,
     /// Likeliest first. The first that leads to a possible caller is taken.
     pub rules: Vec<UnwindRule>,
@@ -44,15 +44,15 @@ pub enum UnwindRule {
     Interpreter,
     /// The return address, the caller's stack pointer and its frame pointer.
     /// They may depend on a saved stack pointer, which is the second member.
-    Traced([Value; 3], Option<Value>),
+    Traced([Symbolic; 3], Option<Symbolic>),
     /// Up to the frame that runs the present continuation.
     Carrier,
 }
 
 impl UnwindRule {
     /// The way out of a frame that has not yet changed the frame pointer, or has restored it.
-    pub fn traced(return_address: Value, sp: Value) -> Self {
-        Self::Traced([return_address, sp, Value::Sum(Register::FP, 0)], None)
+    pub fn traced(return_address: Symbolic, sp: Symbolic) -> Self {
+        Self::Traced([return_address, sp, Symbolic::Sum(Register::FP, 0)], None)
     }
 }
 

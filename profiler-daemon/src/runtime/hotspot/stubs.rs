@@ -12,11 +12,11 @@ use super::arch::look_ahead::LookAhead;
 use super::arch::stubs::traced_rule;
 use super::blob::Blob;
 use super::code_cache::CodeCache;
-use super::jvm::Reader;
+use super::jvm::VmReader;
 use super::site::UnwindRule;
 use crate::time::Monotonic;
 use crate::unwind::Position;
-use crate::unwind::arch::instructions::{Code, Finding, analyze, call_before};
+use crate::unwind::arch::instructions::{Code, HeuristicRule, analyze, call_before};
 
 const MAX_STUBS: usize = 2048;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
@@ -50,7 +50,7 @@ impl Stubs {
     }
 
     /// The code and the name of the stub at `address`. The compilers add stubs late, so a miss reads the list again.
-    pub fn find(&mut self, address: u64, cache: &CodeCache, vm: &Reader) -> Option<&(Range<u64>, String)> {
+    pub fn find(&mut self, address: u64, cache: &CodeCache, vm: &VmReader) -> Option<&(Range<u64>, String)> {
         let position =
             |all: &[(Range<u64>, String)]| all.iter().position(|(range, _)| range.contains(&address));
         if position(&self.all).is_none() && Monotonic::now() - self.read_at > RETRY_AFTER {
@@ -65,7 +65,7 @@ impl Stubs {
         self.head.is_some() || self.searches < MAX_SEARCHES
     }
 
-    fn read(&mut self, cache: &CodeCache, vm: &Reader) {
+    fn read(&mut self, cache: &CodeCache, vm: &VmReader) {
         if self.head.is_none() && self.searches < MAX_SEARCHES {
             self.searches += 1;
             self.head = self.search(cache, vm);
@@ -87,7 +87,7 @@ impl Stubs {
         }
     }
 
-    fn search(&self, cache: &CodeCache, vm: &Reader) -> Option<u64> {
+    fn search(&self, cache: &CodeCache, vm: &VmReader) -> Option<u64> {
         let start = self.data.start.checked_next_multiple_of(8)?;
         let bytes = vm.memory.some_bytes(start, self.data.end.saturating_sub(start));
         let is_head = |&pointer: &u64| {
@@ -113,7 +113,7 @@ impl Stubs {
         blob: &Blob,
         address: u64,
         position: Position,
-        vm: &Reader,
+        vm: &VmReader,
     ) -> Option<Vec<UnwindRule>> {
         let start = address.saturating_sub(WINDOW).max(blob.code);
         let bytes = vm
@@ -126,18 +126,21 @@ impl Stubs {
         }
         let mut starts: Vec<u64> = self.all.iter().map(|(range, _)| range.start).chain([blob.code]).collect();
         starts.sort_unstable();
-        let inferred = match analyze(
+        let heuristic = match analyze(
             &Code { bytes: &bytes, address: start, function_starts: &starts, data: &|_| None },
             address,
             position,
         ) {
-            Some(Finding::Frame(offsets)) => Some(UnwindRule::Offsets(offsets)),
+            Some(HeuristicRule::Frame(offsets)) => Some(UnwindRule::Offsets(offsets)),
             _ => None,
         };
         // A stated size holds at the calls that can stop at a safepoint, and perhaps nowhere else.
-        let stated = (blob.frame_bytes != 0).then(|| whole_frame(blob, 0));
-        let rules =
-            if is_return { [stated, inferred] } else { [inferred, stated.filter(|_| inferred.is_none())] };
+        let by_frame_size = (blob.frame_bytes != 0).then(|| whole_frame(blob, 0));
+        let rules = if is_return {
+            [by_frame_size, heuristic]
+        } else {
+            [heuristic, by_frame_size.filter(|_| heuristic.is_none())]
+        };
         Some(
             rules
                 .into_iter()
@@ -149,7 +152,7 @@ impl Stubs {
 }
 
 /// The next descriptor, the name and the code of the `StubCodeDesc` at `address`.
-fn descriptor(address: u64, cache: &CodeCache, vm: &Reader) -> Option<(u64, u64, Range<u64>)> {
+fn descriptor(address: u64, cache: &CodeCache, vm: &VmReader) -> Option<(u64, u64, Range<u64>)> {
     // Its members are next, group, name, begin and end. JDK 8 has an index before the last two.
     let code = if vm.layout.release == 8 { 32 } else { 24 };
     let record = vm.memory.record(address, code + 16)?;

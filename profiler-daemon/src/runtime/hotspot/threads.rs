@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use profiler_common::{PEEKS, PeekList};
 
-use super::heap::{Flags, Heap};
-use super::jvm::Reader;
+use super::heap::{Flags, JavaHeap};
+use super::jvm::VmReader;
 use super::vm_structs::{Field, Missing, VmStructs};
 use crate::model::{Role, Tid};
 use crate::runtime::{Memory, ThreadClues, ThreadFacts};
@@ -25,7 +25,7 @@ pub mod peek {
     pub const CONTINUATION_ENTRY: usize = 3;
 }
 
-enum List {
+enum ThreadList {
     /// The address of the pointer to the list, and its length and array.
     Array(u64, Field, Field),
     /// Up to JDK 11: the address of the pointer to the first, and the link to the next.
@@ -33,8 +33,8 @@ enum List {
 }
 
 /// The VM's threads.
-pub struct Threads {
-    list: List,
+pub struct VmThreads {
+    list: ThreadList,
     os_thread: Field,
     thread_id: Field,
     thread_object: u64,
@@ -43,7 +43,7 @@ pub struct Threads {
     own_name: Field,
     /// The offsets of the last Java frame's stack pointer, address and frame pointer.
     anchor: [u64; 3],
-    heap: Heap,
+    heap: JavaHeap,
     /// The Java threads as last read, by their ids in the JVM's own pid namespace.
     listed: HashMap<u64, u64>,
     /// They are not read again before this.
@@ -54,14 +54,16 @@ pub struct Threads {
     plain_kind: Option<u64>,
 }
 
-impl Threads {
+impl VmThreads {
     pub fn new(vm: &VmStructs<'_>, flags: &Flags, release: u64) -> Result<Self, Missing> {
         let list = match vm.address(&["ThreadsSMRSupport::_java_thread_list"]) {
-            Ok(root) => {
-                List::Array(root, vm.field(&["ThreadsList::_length"])?, vm.field(&["ThreadsList::_threads"])?)
-            }
+            Ok(root) => ThreadList::Array(
+                root,
+                vm.field(&["ThreadsList::_length"])?,
+                vm.field(&["ThreadsList::_threads"])?,
+            ),
             Err(_) => {
-                List::Linked(vm.address(&["Threads::_thread_list"])?, vm.field(&["JavaThread::_next"])?)
+                ThreadList::Linked(vm.address(&["Threads::_thread_list"])?, vm.field(&["JavaThread::_next"])?)
             }
         };
         let in_anchor = |name| Ok(vm.offset(&["JavaThread::_anchor"])? + vm.offset(&[name])?);
@@ -77,7 +79,7 @@ impl Threads {
                 in_anchor("JavaFrameAnchor::_last_Java_pc")?,
                 in_anchor("JavaFrameAnchor::_last_Java_fp")?,
             ],
-            heap: Heap::new(vm, flags, release)?,
+            heap: JavaHeap::new(vm, flags, release)?,
             listed: HashMap::new(),
             listed_until: Monotonic(0),
             java_kinds: HashSet::new(),
@@ -90,7 +92,7 @@ impl Threads {
         &mut self,
         clues: &ThreadClues,
         continuation_entry: Option<u64>,
-        vm: &Reader,
+        vm: &VmReader,
     ) -> Option<ThreadFacts> {
         let memory = &vm.memory;
         let (vm_thread, id) = self.find(clues, memory)?;
@@ -124,7 +126,7 @@ impl Threads {
     }
 
     /// The name of a thread that runs no Java code. A few have no such member, and the word in its place is anything.
-    fn vm_name(&self, vm_thread: u64, comm: &str, vm: &Reader) -> Option<String> {
+    fn vm_name(&self, vm_thread: u64, comm: &str, vm: &VmReader) -> Option<String> {
         const WATCHER: &str = "VM Periodic Task Thread";
         // JDK 8 does not tell the kernel its threads' names.
         let fits = |name: &String| {
@@ -172,14 +174,14 @@ impl Threads {
             return;
         }
         let threads: Vec<u64> = match self.list {
-            List::Array(root, length, array) => {
+            ThreadList::Array(root, length, array) => {
                 let read = |list| {
                     memory.record(array.at(memory, list)?, 8 * length.at(memory, list)?.min(MAX_THREADS))
                 };
                 let bytes = memory.word(root, 0).and_then(read).map_or_else(Vec::new, |record| record.0);
                 bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect()
             }
-            List::Linked(root, next) => {
+            ThreadList::Linked(root, next) => {
                 std::iter::successors(memory.word(root, 0), |&thread| next.at(memory, thread))
                     .take_while(|&thread| thread != 0)
                     .take(MAX_THREADS as usize)
@@ -192,7 +194,8 @@ impl Threads {
             .into_iter()
             .filter_map(|thread| Some((self.id_of(thread, memory)?, thread, memory.word(thread, 0)?)));
         let described: Vec<_> = described.collect();
-        let oldest = if matches!(self.list, List::Array(..)) { described.first() } else { described.last() };
+        let oldest =
+            if matches!(self.list, ThreadList::Array(..)) { described.first() } else { described.last() };
         self.plain_kind = self.plain_kind.or(oldest.map(|&(.., kind)| kind));
         self.java_kinds = described.iter().map(|&(.., kind)| kind).collect();
         self.listed = described.into_iter().map(|(id, thread, _)| (id, thread)).collect();

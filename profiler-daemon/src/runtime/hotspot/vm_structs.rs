@@ -15,13 +15,13 @@ const MAX_OFFSET: u64 = 16 << 10;
 
 /// A libjvm.so as one process has loaded it.
 #[derive(Clone, Copy)]
-pub struct Library<'a> {
+pub struct LoadedLibjvm<'a> {
     pub image: &'a Image,
     /// What the loader has added to the file's addresses.
     pub bias: Bias,
 }
 
-impl<'a> Library<'a> {
+impl<'a> LoadedLibjvm<'a> {
     /// The constant string at `address`, read from the file.
     pub fn text(&self, address: u64) -> Option<&'a str> {
         let bytes = self.image.bytes_from(self.bias.to_elf(ProcessAddress(address)))?;
@@ -73,7 +73,7 @@ pub struct VmStructs<'a> {
 
 impl<'a> VmStructs<'a> {
     /// None until the library's initializers have filled the tables in.
-    pub fn read(library: Library<'a>, symbols: &HashMap<&str, u64>, memory: &Memory) -> Option<Self> {
+    pub fn read(library: LoadedLibjvm<'a>, symbols: &HashMap<&str, u64>, memory: &Memory) -> Option<Self> {
         let value = |name: &str| memory.word(*symbols.get(name)?, 0);
         let rows = |table: &str, stride: &str| {
             let stride = value(stride).filter(|stride| (8..=MAX_STRIDE).contains(stride))?;

@@ -22,7 +22,7 @@ const CLOCK_SLACK: Duration = Duration::from_millis(30);
 
 /// Why a process has no map that can be used.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Absence {
+pub enum MapError {
     /// There is no regular file of that name.
     Missing,
     /// Anybody can make a file in `/tmp`.
@@ -33,7 +33,7 @@ pub enum Absence {
     Remote,
 }
 
-impl fmt::Display for Absence {
+impl fmt::Display for MapError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Missing => "is missing, or is no regular file",
@@ -80,21 +80,21 @@ impl MapFile {
 
     /// The map of the process of `thread`, whose program is on `device` and began at `started`. It does
     /// not hang.
-    pub fn open(thread: Tid, device: u64, started: SystemTime) -> Result<Self, Absence> {
+    pub fn open(thread: Tid, device: u64, started: SystemTime) -> Result<Self, MapError> {
         let look = move || {
-            let path = Self::path(thread).ok_or(Absence::Missing)?;
+            let path = Self::path(thread).ok_or(MapError::Missing)?;
             let open = || Root::at(format!("/proc/{thread}/root"))?.open_unless_link(&path);
-            let file = open().ok_or(Absence::Missing)?;
+            let file = open().ok_or(MapError::Missing)?;
             if Volume::of_file(&file) != Some(Volume::Local) {
-                return Err(Absence::Remote);
+                return Err(MapError::Remote);
             }
-            let metadata = file.metadata().map_err(|_| Absence::Missing)?;
-            let users = proc::status_field(thread, "Uid:").ok_or(Absence::Missing)?;
+            let metadata = file.metadata().map_err(|_| MapError::Missing)?;
+            let users = proc::status_field(thread, "Uid:").ok_or(MapError::Missing)?;
             if !users.contains(&metadata.uid()) || metadata.nlink() > 1 {
-                return Err(Absence::Foreign);
+                return Err(MapError::Foreign);
             }
             if !metadata.modified().is_ok_and(|modified| modified >= started - CLOCK_SLACK) {
-                return Err(Absence::Stale);
+                return Err(MapError::Stale);
             }
             Ok(Self::new(if mounts::is_on_root(&file, thread) {
                 Access::Open(file.into())
@@ -102,7 +102,7 @@ impl MapFile {
                 Access::Closed(Reopener::new(thread, device, path, &metadata))
             }))
         };
-        Volume::PerfMaps(device).run(look).unwrap_or(Err(Absence::Remote))
+        Volume::PerfMaps(device).run(look).unwrap_or(Err(MapError::Remote))
     }
 
     fn new(access: Access) -> Self {

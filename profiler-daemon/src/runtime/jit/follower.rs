@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::arch::Shape;
-use super::file::{Absence, MapFile};
-use super::table::{Entry, Table};
+use super::arch::FrameShape;
+use super::file::{MapError, MapFile};
+use super::table::{MapEntry, MapTable};
 use crate::memory::{self, MIB, Promise};
 use crate::model::Tid;
 use crate::time::Monotonic;
@@ -27,19 +27,19 @@ pub struct Follower {
     file: Option<MapFile>,
     /// When to look for the file again, and the wait after that.
     next_look: (Monotonic, Duration),
-    pub(super) table: Table,
+    pub(super) table: MapTable,
     /// The table has every line that was written before this. None while there is a backlog.
     complete_until: Option<Monotonic>,
     /// When the present second began, and how much has been read in it.
     spent: (Monotonic, usize),
     last_sample: Monotonic,
     /// By address. Any new line may outdate them.
-    pub(super) shapes: HashMap<u64, Shape>,
+    pub(super) shapes: HashMap<u64, FrameShape>,
     pub(super) guards: FrameGuards,
 }
 
-fn empty_table() -> Table {
-    Table::new((memory::plan().usual_symbols / 4 * 3).min(256 * MIB))
+fn empty_table() -> MapTable {
+    MapTable::new((memory::plan().usual_symbols / 4 * 3).min(256 * MIB))
 }
 
 impl Follower {
@@ -72,7 +72,7 @@ impl Follower {
         &mut self,
         time: Monotonic,
         thread: Option<Tid>,
-        open: impl FnOnce() -> Result<MapFile, Absence>,
+        open: impl FnOnce() -> Result<MapFile, MapError>,
     ) {
         self.last_sample = time;
         if let Some((file, thread)) = self.file.as_mut().zip(thread) {
@@ -140,7 +140,7 @@ impl Follower {
 
     /// The entry that held `address` at `time`. While there is a backlog, a line in that may have replaced
     /// any but V8's built-in functions, which stay where they are.
-    pub(super) fn find(&self, address: u64, time: Monotonic) -> Option<(u64, &Entry)> {
+    pub(super) fn find(&self, address: u64, time: Monotonic) -> Option<(u64, &MapEntry)> {
         self.table
             .find(address, time)
             .filter(|(_, entry)| self.complete_until.is_some() || entry.is_v8_builtin())

@@ -1,6 +1,6 @@
 //! Perf maps, as a target for fuzzing.
 
-use super::table::Table;
+use super::table::MapTable;
 use crate::fuzz::Target;
 use crate::time::Monotonic;
 
@@ -11,7 +11,7 @@ pub fn perf_map() -> Target {
     let seeds =
         ["10 20 Builtin:JSEntry\n0x28 0x8 int32 [a] b::c()\n18 4 JS:*é /a.js:1:2\n30 1 half".into(), crowded];
     Target::new::<String>(seeds, |input| {
-        let (mut whole, mut pieces, now) = (Table::new(LIMIT), Table::new(LIMIT), Monotonic(1));
+        let (mut whole, mut pieces, now) = (MapTable::new(LIMIT), MapTable::new(LIMIT), Monotonic(1));
         whole.feed(input, now);
         input.chunks(7).for_each(|piece| pieces.feed(piece, now));
         assert!(whole.bytes() <= LIMIT);

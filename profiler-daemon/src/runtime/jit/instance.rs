@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use super::Follower;
-use super::file::{Absence, MapFile};
-use super::table::Table;
-use super::v8::Walker;
+use super::file::{MapError, MapFile};
+use super::table::MapTable;
+use super::v8::V8Unwinder;
 use crate::modules::CodeNames;
 use crate::runtime::doctor::{Findings, Subject};
 use crate::runtime::{Context, Instance, Occasion, Status, WalkContext};
@@ -24,14 +24,14 @@ pub fn attach(cx: &mut Context<'_>) -> Box<dyn Instance> {
     Box::new(PerfMap(Rc::new(Follower::new(&cx.shared.guards).into())))
 }
 
-fn open(cx: &Context<'_>) -> Result<MapFile, Absence> {
+fn open(cx: &Context<'_>) -> Result<MapFile, MapError> {
     let mmaps = || cx.space.ranges().iter().map(|range| &range.mmap);
     // The program may have replaced another, whose map had the same name.
     let loaded = mmaps().map(|mmap| mmap.mapped_at).min().flatten();
     let started = WallClock::now().to_wall(cx.started);
     let device = mmaps().map(|mmap| mmap.mapping.inode.device).find(|&it| it != 0);
     let since = loaded.map_or(started, |loaded| loaded.max(started));
-    MapFile::open(cx.thread.ok_or(Absence::Missing)?, device.unwrap_or(0), since)
+    MapFile::open(cx.thread.ok_or(MapError::Missing)?, device.unwrap_or(0), since)
 }
 
 impl CodeNames for RefCell<Follower> {
@@ -59,7 +59,7 @@ impl Instance for PerfMap {
     }
 
     fn unwinder<'a>(&'a mut self, cx: WalkContext<'a>) -> Option<Box<dyn RuntimeUnwinder + 'a>> {
-        self.0.borrow().is_v8().then(|| Box::new(Walker { map: &self.0, cx }) as _)
+        self.0.borrow().is_v8().then(|| Box::new(V8Unwinder { map: &self.0, cx }) as _)
     }
 
     fn code_names(&self) -> Option<Rc<dyn CodeNames>> {
@@ -82,15 +82,15 @@ pub fn diagnose(&Subject { pid, thread, .. }: &Subject<'_>, findings: &mut Findi
     let path = path.display();
     let mut file = match MapFile::open(thread, 0, SystemTime::now() - age.unwrap_or_default()) {
         Ok(file) => file,
-        Err(absence) => {
+        Err(error) => {
             return findings.warn(format_args!(
-                "it has generated code, whose frames read `[generated code]`, since its {path} {absence}: \
+                "it has generated code, whose frames read `[generated code]`, since its {path} {error}: \
                  start Node.js with --perf-basic-prof --interpreted-frames-native-stack, or .NET with \
                  DOTNET_PerfMapEnabled=1"
             ));
         }
     };
-    let mut table = Table::new(usize::MAX);
+    let mut table = MapTable::new(usize::MAX);
     table.feed(&file.read().map(|slice| slice.bytes).unwrap_or_default(), Monotonic(0));
     if table.bytes() == 0 {
         findings.warn(format_args!("its {path} lists no code: each line must read START SIZE NAME"));

@@ -9,9 +9,9 @@ use crate::model::Tid;
 use crate::target::{Root, Volume, open_regular};
 
 /// A file's device, inode and birth. A new file may get the inode of a deleted one.
-type Identity = (u64, u64, Option<SystemTime>);
+type MapIdentity = (u64, u64, Option<SystemTime>);
 
-fn identity(metadata: &Metadata) -> Identity {
+fn identity(metadata: &Metadata) -> MapIdentity {
     (metadata.dev(), metadata.ino(), metadata.created().ok())
 }
 
@@ -22,7 +22,7 @@ pub(super) struct Reopener {
     pub thread: Tid,
     volume: Volume,
     path: PathBuf,
-    identity: Identity,
+    identity: MapIdentity,
     /// The writer's own descriptors of it, which are sought once it has lost its name.
     descriptors: Option<Vec<PathBuf>>,
 }

@@ -11,14 +11,14 @@ use crate::trace::{FrameGuard, FrameGuards, FrameId, UnusedFrames, UpdateBuffer}
 /// The rest of a longer line is left out.
 const MAX_LINE_BYTES: usize = 1024;
 /// An entry in a half-full node of the tree, and the allocator's share of its name.
-const ENTRY_BYTES: usize = 2 * (size_of::<Entry>() + 8) + 16;
+const ENTRY_BYTES: usize = 2 * (size_of::<MapEntry>() + 8) + 16;
 const V8_STUB: &str = "Builtin:";
 /// How V8 begins the names of its built-in code, and of what it compiles.
 const V8_BUILTINS: [&str; 2] = [V8_STUB, "BytecodeHandler:"];
 const V8_COMPILED: [&str; 4] = ["JS:", "LazyCompile:", "InterpretedFunction:", "RegExp:"];
 
 /// A piece of code.
-pub struct Entry {
+pub struct MapEntry {
     end: u64,
     pub(super) name: Box<str>,
     line: u64,
@@ -29,7 +29,7 @@ pub struct Entry {
     was_needed: bool,
 }
 
-impl Entry {
+impl MapEntry {
     pub(super) fn end(&self) -> u64 {
         self.end
     }
@@ -53,8 +53,8 @@ impl Entry {
 }
 
 /// The code that a map lists. A line replaces all the earlier ones that it overlaps.
-pub struct Table {
-    entries: BTreeMap<u64, Entry>,
+pub struct MapTable {
+    entries: BTreeMap<u64, MapEntry>,
     /// The start of a line whose end has not been written.
     unfinished: Vec<u8>,
     lines: u64,
@@ -66,7 +66,7 @@ pub struct Table {
     pub(super) builtin: Option<u64>,
 }
 
-impl Table {
+impl MapTable {
     /// An empty table that takes at most `limit` bytes.
     pub fn new(limit: usize) -> Self {
         let (entries, held) = (BTreeMap::new(), Hold::new(Part::Unwinding, 0));
@@ -97,7 +97,7 @@ impl Table {
             self.held.set(self.held.bytes() - old.bytes());
         }
         self.lines += 1;
-        let entry = Entry {
+        let entry = MapEntry {
             end,
             name: name.into(),
             line: self.lines,
@@ -119,7 +119,7 @@ impl Table {
     /// Drops a quarter of the limit: the oldest entries, and last of all those that stacks need.
     fn shed(&mut self) {
         Shed::Symbols.count();
-        let rank = |it: &Entry| (it.frame.get().is_some() || it.was_needed || it.is_v8_builtin(), it.line);
+        let rank = |it: &MapEntry| (it.frame.get().is_some() || it.was_needed || it.is_v8_builtin(), it.line);
         let mut order: Vec<_> = self.entries.iter().map(|(&start, entry)| (rank(entry), start)).collect();
         order.sort_unstable();
         for (_, start) in order {
@@ -140,7 +140,7 @@ impl Table {
     }
 
     /// The entry that holds `address`, and where it starts, if that is certain for a sample at `time`.
-    pub(super) fn find(&self, address: u64, time: Monotonic) -> Option<(u64, &Entry)> {
+    pub(super) fn find(&self, address: u64, time: Monotonic) -> Option<(u64, &MapEntry)> {
         let (&start, entry) = self.entries.range(..=address).next_back()?;
         (address < entry.end && entry.certain_from <= time).then_some((start, entry))
     }
@@ -178,7 +178,7 @@ mod tests {
 
     #[test]
     fn later_line_replaces_all_that_it_touches_but_not_in_earlier_samples() {
-        let mut table = Table::new(1 << 20);
+        let mut table = MapTable::new(1 << 20);
         table.feed(b"100 10 a\n110 10 b\n0x120 0x10 c d\r\n", Monotonic(1));
         table.feed(b"108 10 new\n120 10 c d\n", Monotonic(5));
         let names =
@@ -189,7 +189,7 @@ mod tests {
 
     #[test]
     fn line_counts_once_it_is_whole_and_nonsense_never() {
-        let mut table = Table::new(1 << 20);
+        let mut table = MapTable::new(1 << 20);
         table.feed(b"100 0 empty\n100 10\nzz 1 a\nffffffffffffffff 200 wraps\n100 10 ha", Monotonic(0));
         assert_eq!(table.bytes(), 0);
         table.feed(b"lf\n", Monotonic(0));
@@ -198,7 +198,7 @@ mod tests {
 
     #[test]
     fn full_table_keeps_the_newest_lines_and_those_that_were_needed() {
-        let mut table = Table::new(64 << 10);
+        let mut table = MapTable::new(64 << 10);
         table.feed(b"0 10 needed\n", Monotonic(0));
         table.entries[&0].frame(&FrameGuards::default(), &mut UpdateBuffer::new(Default::default()));
         table.forget_unused(&UnusedFrames(vec![true; 100]));

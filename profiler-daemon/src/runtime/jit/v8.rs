@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 
 use super::Follower;
-use super::arch::{Shape, shape_at};
+use super::arch::{FrameShape, shape_at};
 use crate::address::ProcessAddress;
 use crate::model::Stop;
 use crate::modules::AddressRange;
@@ -24,7 +24,7 @@ const MAX_SEARCH_WORDS: usize = 512;
 const BASELINE_PROLOGUE_BYTES: u64 = 24;
 
 /// The walk of one sample through V8's code.
-pub struct Walker<'a> {
+pub struct V8Unwinder<'a> {
     /// The process's map.
     pub map: &'a RefCell<Follower>,
     /// The sample and its process.
@@ -32,7 +32,7 @@ pub struct Walker<'a> {
 }
 
 /// A function that the map lists, at the addresses where it runs.
-struct Function {
+struct ListedFunction {
     start: u64,
     end: u64,
     is_baseline: bool,
@@ -41,7 +41,7 @@ struct Function {
     is_stub: bool,
 }
 
-impl Walker<'_> {
+impl V8Unwinder<'_> {
     fn range_at(&self, address: u64) -> Option<&AddressRange> {
         self.cx.space.find(ProcessAddress(address))
     }
@@ -58,10 +58,10 @@ impl Walker<'_> {
             .then(|| first.address_of(mmap.mapping.offset_of(ProcessAddress(address))).0)
     }
 
-    fn function(&self, address: u64) -> Option<Function> {
+    fn function(&self, address: u64) -> Option<ListedFunction> {
         let (listed, map) = (self.listed(address)?, self.map.borrow());
         let (start, entry) = map.find(listed, self.cx.time)?;
-        Some(Function {
+        Some(ListedFunction {
             start: address.checked_sub(listed - start)?,
             end: address.checked_add(entry.end() - listed)?,
             is_baseline: entry.name.split_once(':').is_some_and(|(_, rest)| rest.starts_with('^')),
@@ -75,17 +75,17 @@ impl Walker<'_> {
         self.function(word).is_some_and(|function| function.start != word)
     }
 
-    fn shape(&self, address: u64, function: Option<&Function>) -> Shape {
+    fn shape(&self, address: u64, function: Option<&ListedFunction>) -> FrameShape {
         if let Some(shape) = self.map.borrow().shapes.get(&address) {
             return *shape;
         }
-        let Some(range) = self.range_at(address) else { return Shape::Unknown };
+        let Some(range) = self.range_at(address) else { return FrameShape::Unknown };
         let (start, end) = function.map_or((range.start.0, range.end.0), |it| (it.start, it.end));
         let start = start.max(address.saturating_sub(WINDOW_BYTES));
         let length = end.min(address.saturating_add(WINDOW_BYTES)) - start;
         let code = self.cx.memory.code(self.cx.thread, &range.mmap.mapping, start, length as usize);
         if code.is_empty() {
-            return Shape::Unknown;
+            return FrameShape::Unknown;
         }
         let shape = shape_at(&code, address - start);
         let shapes = &mut self.map.borrow_mut().shapes;
@@ -109,28 +109,28 @@ impl Walker<'_> {
         if !is_leaf {
             // A stub that calls without a frame has saved registers, among which its return address is a guess.
             let stub = function.as_ref().filter(|it| it.is_builtin);
-            let is_frameless = stub.is_some() && self.shape(ip, stub) == Shape::Frameless;
+            let is_frameless = stub.is_some() && self.shape(ip, stub) == FrameShape::Frameless;
             return if is_frameless { Err(Stop::NoRule) } else { Ok(None) };
         }
         let shape = self.shape(ip, function.as_ref());
-        if shape == Shape::Framed {
+        if shape == FrameShape::Framed {
             return Ok(None);
         }
         // Without a frame there are no unused slots, in which an old return address could linger.
         let is_code = |word| self.range_at(word).is_some() && self.function(word).is_none();
         match (shape, (sp..bp).step_by(8).take(MAX_SEARCH_WORDS).find(holds_one)) {
             // The caller is native, or is not in the map.
-            (Shape::Frameless, _) if is_code(self.cx.user.stack.read(sp)?) => Ok(Some(sp)),
-            (_, Some(slot)) if slot == sp || shape == Shape::Frameless => Ok(Some(slot)),
+            (FrameShape::Frameless, _) if is_code(self.cx.user.stack.read(sp)?) => Ok(Some(sp)),
+            (_, Some(slot)) if slot == sp || shape == FrameShape::Frameless => Ok(Some(slot)),
             // It may hold its return address in a register while it moves arguments.
-            (Shape::Unknown, None) if function.is_some_and(|it| it.is_stub) => Err(Stop::NoRule),
-            (Shape::Unknown, None) if !is_code(self.cx.user.stack.read(sp)?) => Ok(None),
+            (FrameShape::Unknown, None) if function.is_some_and(|it| it.is_stub) => Err(Stop::NoRule),
+            (FrameShape::Unknown, None) if !is_code(self.cx.user.stack.read(sp)?) => Ok(None),
             _ => Err(Stop::NoRule),
         }
     }
 }
 
-impl RuntimeUnwinder for Walker<'_> {
+impl RuntimeUnwinder for V8Unwinder<'_> {
     fn owns(&self, address: u64) -> bool {
         self.range_at(address).is_some_and(|range| range.mmap.mapping.is_generated())
             || self.function(address).is_some()

@@ -6,7 +6,7 @@ const MAX_INSTRUCTIONS: usize = 400;
 
 /// Whose frame the frame pointer points to.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Shape {
+pub enum FrameShape {
     /// The function's own.
     Framed,
     /// Its caller's.
@@ -16,7 +16,7 @@ pub enum Shape {
 }
 
 /// The shape at `offset` in `code`.
-pub fn shape_at(code: &[u8], offset: u64) -> Shape {
+pub fn shape_at(code: &[u8], offset: u64) -> FrameShape {
     let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
     let (mut pending, mut targets) = (vec![offset], Vec::new());
     let (mut calls, mut leaves) = (false, false);
@@ -30,10 +30,12 @@ pub fn shape_at(code: &[u8], offset: u64) -> Shape {
         let instruction = decoder.decode();
         match (instruction.mnemonic(), instruction.op0_register(), instruction.op1_register()) {
             (Mnemonic::Mov, Register::RSP, Register::RBP) | (Mnemonic::Pop, Register::RBP, _) => {
-                return Shape::Framed;
+                return FrameShape::Framed;
             }
-            (Mnemonic::Leave, ..) => return Shape::Framed,
-            (Mnemonic::Mov, Register::RBP, Register::RSP) | (Mnemonic::Ret, ..) => return Shape::Frameless,
+            (Mnemonic::Leave, ..) => return FrameShape::Framed,
+            (Mnemonic::Mov, Register::RBP, Register::RSP) | (Mnemonic::Ret, ..) => {
+                return FrameShape::Frameless;
+            }
             _ => {}
         }
         let flow = instruction.flow_control();
@@ -57,7 +59,7 @@ pub fn shape_at(code: &[u8], offset: u64) -> Shape {
             _ => {}
         }
     }
-    if calls && !leaves { Shape::Framed } else { Shape::Unknown }
+    if calls && !leaves { FrameShape::Framed } else { FrameShape::Unknown }
 }
 
 #[cfg(test)]
@@ -68,8 +70,9 @@ mod tests {
     fn frame_is_there_from_the_prologue_to_the_epilogue() {
         // push rbp; mov rbp, rsp; again: dec eax; jz out; jmp again; out: mov rsp, rbp; pop rbp; ret 8
         let code = b"\x55\x48\x89\xe5\xff\xc8\x74\x02\xeb\xfa\x48\x8b\xe5\x5d\xc2\x08\x00";
-        let is_framed = [0, 1, 4, 6, 8, 10, 13, 14].map(|offset| shape_at(code, offset) == Shape::Framed);
+        let is_framed =
+            [0, 1, 4, 6, 8, 10, 13, 14].map(|offset| shape_at(code, offset) == FrameShape::Framed);
         assert_eq!(is_framed, [false, false, true, true, true, true, true, false]);
-        assert_eq!(shape_at(b"\xff\xe1", 0), Shape::Unknown);
+        assert_eq!(shape_at(b"\xff\xe1", 0), FrameShape::Unknown);
     }
 }

@@ -93,9 +93,9 @@ mod tests {
     }
 
     #[test]
-    fn fast_way_finds_what_the_general_step_does() {
+    fn fast_path_finds_what_the_general_step_does() {
         const BOTTOM: u64 = 0x1000;
-        let (mut random, mut climbed) = (fastrand::Rng::with_seed(1), 0);
+        let (mut random, mut fast_steps) = (fastrand::Rng::with_seed(1), 0);
         for _ in 0..20_000 {
             let rules = [(); 8].map(|()| Offsets {
                 base: [Register::BP, Register::BX].get(random.usize(..10)).copied().unwrap_or(Register::SP),
@@ -115,11 +115,11 @@ mod tests {
             let [general, fast] = [false, true].map(|is_fast| {
                 let (mut code, mut frames) = (Rules(&rules, is_fast, 0), Vec::new());
                 let end = walk(&sample, &mut code, None, &mut frames);
-                climbed += code.2;
+                fast_steps += code.2;
                 (end, frames)
             });
             assert_eq!(general, fast, "{rules:?}");
         }
-        assert!(climbed > 50_000, "{climbed}");
+        assert!(fast_steps > 50_000, "{fast_steps}");
     }
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::instructions::Code;
 use super::{Register, SIGNAL_RETURN};
 use crate::unwind::arch::Offsets;
-use crate::unwind::cfi::Entry;
+use crate::unwind::cfi::CfiEntry;
 use crate::unwind::rule::Rule;
 
 /// Beyond this, all are forgotten.
@@ -29,7 +29,7 @@ impl Rows {
     }
 
     /// Remembers the row of `entry`, as far as its rule is sure to hold for an interrupted frame.
-    pub fn learn(&mut self, entry: &Entry, code: &Code<'_>) {
+    pub fn learn(&mut self, entry: &CfiEntry, code: &Code<'_>) {
         let (Rule::Cfi(offsets), Range { mut start, end }) = (&entry.rule, entry.row.clone()) else {
             return;
         };
@@ -69,7 +69,7 @@ mod tests {
         let code = Code { bytes: &bytes, address: 0x100, function_starts: &[], data: &|_| None };
         let rule = Rule::Cfi(Offsets { base: Register::SP, offset, saved: [Saved::Unchanged; 6] });
         let mut rows = Rows::default();
-        rows.learn(&Entry { rule, function_start: row.start, row }, &code);
+        rows.learn(&CfiEntry { rule, function_start: row.start, row }, &code);
         (0xf0..0x150).filter(|&address| rows.get(address).is_some()).collect()
     }
 

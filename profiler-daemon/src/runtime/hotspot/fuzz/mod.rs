@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use self::frozen::{Frozen, Sample};
-use super::{Jvm, Walker};
+use super::{Jvm, JvmUnwinder};
 use crate::fuzz::Target;
 use crate::fuzz::samples::built;
 use crate::fuzz::tampering::{NOTED, OVERLAY, overlay, reads_of, tamper};
@@ -50,9 +50,9 @@ fn walk_sample(jvm: &mut Jvm, sample: &Sample, shift: i8, updates: &mut UpdateBu
         ..UserState::default()
     };
     let (shared, mut frames) = (RefCell::new(&mut *updates), Vec::new());
-    let mut walker = Walker::new(jvm, &shared, &user, Monotonic::now());
-    walk(&user, &mut NoNativeCode, Some(&mut walker), &mut frames);
-    drop(walker);
+    let mut unwinder = JvmUnwinder::new(jvm, &shared, &user, Monotonic::now());
+    walk(&user, &mut NoNativeCode, Some(&mut unwinder), &mut frames);
+    drop(unwinder);
 
     let mut is_in_workload = false;
     for update in updates.take() {

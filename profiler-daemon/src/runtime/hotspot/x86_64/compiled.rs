@@ -2,9 +2,9 @@
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register as X86};
 
-use super::look_ahead::{End, LookAhead, Value};
+use super::look_ahead::{LookAhead, LookAheadEnd, Symbolic};
 use crate::runtime::hotspot::blob::{Blob, Nmethod};
-use crate::runtime::hotspot::jvm::Reader;
+use crate::runtime::hotspot::jvm::VmReader;
 use crate::runtime::hotspot::site::{PUSHED, UnwindRule, by_frame_pointer, frame, frameless};
 use crate::unwind::arch::instructions::call_before;
 use crate::unwind::arch::{Register, Saved};
@@ -16,7 +16,7 @@ const AHEAD_BYTES: u64 = 512;
 const LONGEST_CALL_BYTES: u64 = 8;
 
 /// The ways out of a frame at some address.
-pub struct Exits {
+pub struct FrameRules {
     pub rules: Vec<UnwindRule>,
     /// Whether the frame is being built or taken down, so that no inlined method is running.
     pub is_at_edge: bool,
@@ -32,13 +32,13 @@ pub fn whole_frame(blob: &Blob, extra_bytes: i64) -> UnwindRule {
 }
 
 /// For a thread that was interrupted at `address`. None if the code cannot be read.
-pub fn interrupted(blob: &Blob, nmethod: &Nmethod, address: u64, vm: &Reader) -> Option<Exits> {
-    let edge = |rule| Some(Exits { rules: vec![UnwindRule::Aligned(rule)], is_at_edge: true });
+pub fn interrupted(blob: &Blob, nmethod: &Nmethod, address: u64, vm: &VmReader) -> Option<FrameRules> {
+    let edge = |rule| Some(FrameRules { rules: vec![UnwindRule::Aligned(rule)], is_at_edge: true });
     let entry = nmethod.entries.into_iter().filter(|entry| (blob.code..=address).contains(entry)).max();
     // Before the entry is the check of the inline cache. After the code are the stubs that calls go through.
     let Some(entry) = entry else { return edge(frameless()) };
     if address >= nmethod.stubs && nmethod.stubs > entry {
-        return Some(Exits {
+        return Some(FrameRules {
             rules: vec![UnwindRule::Aligned(frameless()), whole_frame(blob, 0)],
             is_at_edge: true,
         });
@@ -52,7 +52,7 @@ pub fn interrupted(blob: &Blob, nmethod: &Nmethod, address: u64, vm: &Reader) ->
     }
     let ahead = Some(vm.memory.some_bytes(address, AHEAD_BYTES)).filter(|code| !code.is_empty())?;
     let ahead = LookAhead::new(&ahead);
-    if let (End::Return, None, Value::Sum(Register::SP, offset)) =
+    if let (LookAheadEnd::Return, None, Symbolic::Sum(Register::SP, offset)) =
         (ahead.end, ahead.frame_pointer_slot, ahead.get(Register::SP))
     {
         return edge(frame(Register::SP, offset.saturating_add(8), Saved::Unchanged));
@@ -60,15 +60,20 @@ pub fn interrupted(blob: &Blob, nmethod: &Nmethod, address: u64, vm: &Reader) ->
     // The paths that rethrow or poll for a safepoint jump away with the frame gone. Only one of the
     // two ways gives an aligned stack.
     let mut rules = in_body(blob, nmethod, &ahead);
-    rules.extend((ahead.end == End::Jump).then(|| UnwindRule::Aligned(frameless())));
+    rules.extend((ahead.end == LookAheadEnd::Jump).then(|| UnwindRule::Aligned(frameless())));
     // The string intrinsics keep a word on the stack across jumps. It shows in the alignment too.
     rules.push(whole_frame(blob, 8));
-    Some(Exits { rules, is_at_edge: ahead.frame_pointer_slot == Some(0) })
+    Some(FrameRules { rules, is_at_edge: ahead.frame_pointer_slot == Some(0) })
 }
 
 /// For the return address `address`, which has no entry of its own in the debug information: a call to a
 /// stub or into the VM that cannot stop at a safepoint. Empty if no call ends there.
-pub fn after_leaf_call(blob: &Blob, nmethod: &Nmethod, address: u64, vm: &Reader) -> Option<Vec<UnwindRule>> {
+pub fn after_leaf_call(
+    blob: &Blob,
+    nmethod: &Nmethod,
+    address: u64,
+    vm: &VmReader,
+) -> Option<Vec<UnwindRule>> {
     let start = address.checked_sub(LONGEST_CALL_BYTES)?;
     let code = vm.memory.some_bytes(start, AHEAD_BYTES);
     let ahead = LookAhead::new(code.get(LONGEST_CALL_BYTES as usize..)?);

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, Register as X86};
 
-use super::look_ahead::{End, LookAhead, Value};
+use super::look_ahead::{LookAhead, LookAheadEnd, Symbolic};
 use crate::runtime::Record;
-use crate::runtime::hotspot::jvm::Reader;
+use crate::runtime::hotspot::jvm::VmReader;
 use crate::runtime::hotspot::site::UnwindRule;
 use crate::unwind::arch::Register;
 
@@ -35,7 +35,7 @@ pub enum Stage {
 pub struct Interpreter(Vec<(Range<u64>, Codelet)>);
 
 impl Interpreter {
-    pub fn read(vm: &Reader) -> Option<Self> {
+    pub fn read(vm: &VmReader) -> Option<Self> {
         let (memory, layout) = (&vm.memory, &vm.layout.interpreter);
         let queue = memory.word(layout.queue, 0)?;
         let start = layout.queue_buffer.at(memory, queue)?;
@@ -61,7 +61,7 @@ impl Interpreter {
     }
 
     /// The state at `address`. None if the code cannot be read.
-    pub fn stage(&self, address: u64, vm: &Reader) -> Option<Stage> {
+    pub fn stage(&self, address: u64, vm: &VmReader) -> Option<Stage> {
         let ahead = Some(vm.memory.some_bytes(address, AHEAD_BYTES)).filter(|code| !code.is_empty())?;
         let ahead = LookAhead::new(&ahead);
         // The caller leaves its stack pointer in r13, since the callee's locals extend its frame.
@@ -71,11 +71,11 @@ impl Interpreter {
         Some(match (codelet, ahead.end) {
             (Some(&Codelet::Entry(Some(push))), _) if address <= push => Stage::Entering(before_frame()?),
             (Some(&Codelet::Entry(Some(push))), _) if address == push + 1 => Stage::Entering(
-                UnwindRule::traced(Value::Load(Register::SP, 8), Value::Sum(Register::R13, 0)),
+                UnwindRule::traced(Symbolic::Load(Register::SP, 8), Symbolic::Sum(Register::R13, 0)),
             ),
             _ if ahead.saw_leave => Stage::Framed,
-            (Some(Codelet::Exceptions), End::JumpTo(_)) => leaving(ahead.get(Register::DX)),
-            (_, End::JumpTo(target)) => leaving(target),
+            (Some(Codelet::Exceptions), LookAheadEnd::JumpTo(_)) => leaving(ahead.get(Register::DX)),
+            (_, LookAheadEnd::JumpTo(target)) => leaving(target),
             (Some(Codelet::Entry(None)), _) => Stage::Frameless(before_frame()?),
             _ => Stage::Framed,
         })

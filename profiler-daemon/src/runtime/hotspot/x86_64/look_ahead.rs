@@ -16,7 +16,7 @@ pub const SAVED_SP: Register = Register::IP;
 
 /// What a register or a stack slot will hold.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Value {
+pub enum Symbolic {
     /// `register + offset`, as the register is at the start.
     Sum(Register, i64),
     /// The word that is at `register + offset` at the start.
@@ -25,7 +25,7 @@ pub enum Value {
     Opaque(u32, i64),
 }
 
-impl Value {
+impl Symbolic {
     /// The value that is `more` greater.
     pub fn plus(self, more: i64) -> Option<Self> {
         match self {
@@ -49,10 +49,10 @@ impl Value {
 
 /// Where the look ahead ends. That instruction is not carried out.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum End {
+pub enum LookAheadEnd {
     Return,
     /// A jump to the address in a register.
-    JumpTo(Value),
+    JumpTo(Symbolic),
     /// A jump to a fixed address, or through memory.
     Jump,
     /// `push rbp`
@@ -63,9 +63,9 @@ pub enum End {
 
 /// The state at the end.
 pub struct LookAhead {
-    pub end: End,
-    registers: [Value; 16],
-    stores: Vec<(Value, Value)>,
+    pub end: LookAheadEnd,
+    registers: [Symbolic; 16],
+    stores: Vec<(Symbolic, Symbolic)>,
     opaque_values: u32,
     /// The farthest that the stack pointer rose above its start.
     pub rise: i64,
@@ -74,7 +74,7 @@ pub struct LookAhead {
     /// Whether `leave` came by, so that the frame pointer was good at the start.
     pub saw_leave: bool,
     /// What [`SAVED_SP`] stands for, if the stack pointer was loaded from the stack.
-    pub saved_sp: Option<Value>,
+    pub saved_sp: Option<Symbolic>,
 }
 
 /// General registers in the order of their encoding, as DWARF numbers them.
@@ -100,9 +100,9 @@ impl LookAhead {
     }
 
     fn follow(code: &[u8], start: usize, is_far: bool) -> Self {
-        let registers = std::array::from_fn(|number| Value::Sum(Register(number as u8), 0));
+        let registers = std::array::from_fn(|number| Symbolic::Sum(Register(number as u8), 0));
         let mut ahead = Self {
-            end: End::Other,
+            end: LookAheadEnd::Other,
             registers,
             stores: Vec::new(),
             opaque_values: 0,
@@ -124,7 +124,7 @@ impl LookAhead {
                         && instruction.mnemonic() == Mnemonic::Push
                         && operand == Some(Register::BP) =>
                 {
-                    End::NewFrame
+                    LookAheadEnd::NewFrame
                 }
                 FlowControl::Next | FlowControl::ConditionalBranch => {
                     ahead.carry_out(&instruction, &mut information);
@@ -142,12 +142,12 @@ impl LookAhead {
                     position = instruction.near_branch_target();
                     continue;
                 }
-                FlowControl::Return => End::Return,
+                FlowControl::Return => LookAheadEnd::Return,
                 FlowControl::IndirectBranch => {
-                    operand.map_or(End::Jump, |register| End::JumpTo(ahead.get(register)))
+                    operand.map_or(LookAheadEnd::Jump, |register| LookAheadEnd::JumpTo(ahead.get(register)))
                 }
-                FlowControl::UnconditionalBranch => End::Jump,
-                _ => End::Other,
+                FlowControl::UnconditionalBranch => LookAheadEnd::Jump,
+                _ => LookAheadEnd::Other,
             };
             break;
         }
@@ -155,44 +155,44 @@ impl LookAhead {
     }
 
     /// What `register` holds at the end.
-    pub fn get(&self, register: Register) -> Value {
+    pub fn get(&self, register: Register) -> Symbolic {
         self.registers[usize::from(register.0)]
     }
 
     /// What is on top of the stack at the end.
-    pub fn top(&self) -> Option<Value> {
+    pub fn top(&self) -> Option<Symbolic> {
         self.load(self.get(Register::SP))
     }
 
-    fn load(&self, address: Value) -> Option<Value> {
+    fn load(&self, address: Symbolic) -> Option<Symbolic> {
         let stored = self.stores.iter().rev().find(|(place, _)| *place == address).map(|&(_, value)| value);
-        stored.or(if let Value::Sum(register, offset) = address {
-            Some(Value::Load(register, offset))
+        stored.or(if let Symbolic::Sum(register, offset) = address {
+            Some(Symbolic::Load(register, offset))
         } else {
             None
         })
     }
 
-    fn known(&mut self, value: Option<Value>) -> Value {
+    fn known(&mut self, value: Option<Symbolic>) -> Symbolic {
         value.unwrap_or_else(|| {
             self.opaque_values += 1;
-            Value::Opaque(self.opaque_values, 0)
+            Symbolic::Opaque(self.opaque_values, 0)
         })
     }
 
-    fn set(&mut self, register: Register, mut value: Option<Value>) {
-        if let (Register::SP, Some(Value::Load(..)), None) = (register, value, self.saved_sp) {
-            self.saved_sp = value.replace(Value::Sum(SAVED_SP, 0));
+    fn set(&mut self, register: Register, mut value: Option<Symbolic>) {
+        if let (Register::SP, Some(Symbolic::Load(..)), None) = (register, value, self.saved_sp) {
+            self.saved_sp = value.replace(Symbolic::Sum(SAVED_SP, 0));
         }
         self.registers[usize::from(register.0)] = self.known(value);
-        if let (Register::SP, Some(Value::Sum(Register::SP, offset))) = (register, value) {
+        if let (Register::SP, Some(Symbolic::Sum(Register::SP, offset))) = (register, value) {
             self.rise = self.rise.max(offset);
         }
     }
 
     fn pop(&mut self, register: Option<Register>) {
         let (sp, value) = (self.get(Register::SP), self.top());
-        if let (Some(Register::BP), Value::Sum(Register::SP, offset)) = (register, sp) {
+        if let (Some(Register::BP), Symbolic::Sum(Register::SP, offset)) = (register, sp) {
             self.frame_pointer_slot = Some(offset);
         }
         self.set(Register::SP, sp.plus(8));
@@ -250,15 +250,15 @@ mod tests {
     fn interpreter_entry_keeps_its_return_address_in_rax() {
         // push 0; dec edx; jg -6; push rax; push rbp
         let ahead = LookAhead::new(&[0x6a, 0, 0xff, 0xca, 0x7f, 0xfa, 0x50, 0x55]);
-        assert_eq!((ahead.end, ahead.top()), (End::NewFrame, Some(Value::Sum(Register::AX, 0))));
+        assert_eq!((ahead.end, ahead.top()), (LookAheadEnd::NewFrame, Some(Symbolic::Sum(Register::AX, 0))));
     }
 
     #[test]
     fn interpreter_return_is_followed_through_its_registers() {
         // pop r13; mov rsp, rbx; jmp r13
         let ahead = LookAhead::new(&[0x41, 0x5d, 0x48, 0x8b, 0xe3, 0x41, 0xff, 0xe5]);
-        assert_eq!(ahead.end, End::JumpTo(Value::Load(Register::SP, 0)));
-        assert_eq!(ahead.get(Register::SP), Value::Sum(Register::BX, 0));
+        assert_eq!(ahead.end, LookAheadEnd::JumpTo(Symbolic::Load(Register::SP, 0)));
+        assert_eq!(ahead.get(Register::SP), Symbolic::Sum(Register::BX, 0));
     }
 
     #[test]
@@ -267,21 +267,21 @@ mod tests {
         let ahead = LookAhead::new(&[
             0x48, 0x8b, 4, 0x24, 0x48, 0x83, 0xe4, 0xf0, 0x50, 0x31, 0xc0, 0x41, 0xff, 0xe3,
         ]);
-        assert_eq!(ahead.top(), Some(Value::Load(Register::SP, 0)));
+        assert_eq!(ahead.top(), Some(Symbolic::Load(Register::SP, 0)));
     }
 
     #[test]
     fn stub_that_reloads_its_frame_pointer_is_followed_over_its_call() {
         // call +0; mov rbp, [rsp+0x50]; leave; ret
         let ahead = LookAhead::far(&[0xe8, 0, 0, 0, 0, 0x48, 0x8b, 0x6c, 0x24, 0x50, 0xc9, 0xc3], 0);
-        assert_eq!(ahead.saved_sp, Some(Value::Load(Register::SP, 0x50)));
-        assert_eq!((ahead.end, ahead.top()), (End::Return, Some(Value::Load(SAVED_SP, 8))));
+        assert_eq!(ahead.saved_sp, Some(Symbolic::Load(Register::SP, 0x50)));
+        assert_eq!((ahead.end, ahead.top()), (LookAheadEnd::Return, Some(Symbolic::Load(SAVED_SP, 8))));
     }
 
     #[test]
     fn epilogue_shows_where_the_frame_pointer_is() {
         // add rsp, 0x20; pop rbp; ret
         let ahead = LookAhead::new(&[0x48, 0x83, 0xc4, 0x20, 0x5d, 0xc3]);
-        assert_eq!((ahead.end, ahead.frame_pointer_slot), (End::Return, Some(0x20)));
+        assert_eq!((ahead.end, ahead.frame_pointer_slot), (LookAheadEnd::Return, Some(0x20)));
     }
 }

@@ -1,7 +1,7 @@
 //! The ways out of the VM's stubs and adapters.
 
-use super::look_ahead::{End, LookAhead};
-use crate::runtime::hotspot::jvm::Reader;
+use super::look_ahead::{LookAhead, LookAheadEnd};
+use crate::runtime::hotspot::jvm::VmReader;
 use crate::runtime::hotspot::site::{UnwindRule, frame, frameless};
 use crate::unwind::Position;
 use crate::unwind::arch::{Register, Saved};
@@ -13,31 +13,34 @@ const LOAD_CONTINUATION_ENTRY: [u8; 3] = [0x49, 0x8b, 0xa7];
 pub fn traced_rule(ahead: &LookAhead) -> Option<UnwindRule> {
     let (sp, bp) = (ahead.get(Register::SP), ahead.get(Register::BP));
     match ahead.end {
-        End::Return => Some(UnwindRule::Traced([ahead.top()?, sp.plus(8)?, bp], ahead.saved_sp)),
+        LookAheadEnd::Return => Some(UnwindRule::Traced([ahead.top()?, sp.plus(8)?, bp], ahead.saved_sp)),
         // An exception handler gets the address that the exception comes back to in rdx.
-        End::JumpTo(_) => Some(UnwindRule::Traced([ahead.get(Register::DX), sp, bp], ahead.saved_sp)),
+        LookAheadEnd::JumpTo(_) => {
+            Some(UnwindRule::Traced([ahead.get(Register::DX), sp, bp], ahead.saved_sp))
+        }
         _ => None,
     }
 }
 
 /// The offset of `JavaThread::_cont_entry`, if a return barrier begins at `address`.
-pub fn continuation_entry_offset(address: u64, vm: &Reader) -> Option<u64> {
+pub fn continuation_entry_offset(address: u64, vm: &VmReader) -> Option<u64> {
     let code = vm.memory.record(address, 7)?;
     code.0.starts_with(&LOAD_CONTINUATION_ENTRY).then(|| code.integer(3, 4))?
 }
 
 /// The ways out of an adapter at `address`. None if the code cannot be read.
-pub fn adapter_rules(address: u64, position: Position, vm: &Reader) -> Option<Vec<UnwindRule>> {
+pub fn adapter_rules(address: u64, position: Position, vm: &VmReader) -> Option<Vec<UnwindRule>> {
     if position == Position::AfterCall {
         // Its one call has the VM patch the caller, with the stack pointer kept in r13.
         return Some(vec![UnwindRule::Aligned(frame(Register::R13, 8, Saved::Unchanged))]);
     }
     let ahead = LookAhead::new(&Some(vm.memory.some_bytes(address, 1024)).filter(|code| !code.is_empty())?);
     // By the time it jumps on, the return address is on top and the caller's stack pointer is in r13.
-    let traced = ahead.top().filter(|_| matches!(ahead.end, End::JumpTo(_) | End::Jump));
+    let traced = ahead.top().filter(|_| matches!(ahead.end, LookAheadEnd::JumpTo(_) | LookAheadEnd::Jump));
     let traced = traced.map(|top| UnwindRule::traced(top, ahead.get(Register::R13)));
     let untouched = Some(UnwindRule::Offsets(frameless()));
     // A fixed jump early on is the miss of an inline cache, before r13 is set.
-    let rules = if matches!(ahead.end, End::JumpTo(_)) { [traced, untouched] } else { [untouched, traced] };
+    let rules =
+        if matches!(ahead.end, LookAheadEnd::JumpTo(_)) { [traced, untouched] } else { [untouched, traced] };
     Some(rules.into_iter().flatten().collect())
 }

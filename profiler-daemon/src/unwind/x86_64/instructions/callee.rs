@@ -3,11 +3,11 @@
 use super::machine::{Machine, Value};
 use super::path::{Path, aligned};
 use super::reader::is_call;
-use super::walk::{Analysis, End, Event, Scope, walk};
+use super::walk::{Analysis, Limits, PathEvent, SearchEnd, walk};
 use crate::unwind::arch::Register;
 
 /// Functions that never return are mostly short, and others show a return early.
-const SCOPE: Scope = Scope { steps: 400, examine_callees: false };
+const LIMITS: Limits = Limits { steps: 400, examine_callees: false };
 
 /// What comes of calling a function.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -27,26 +27,28 @@ pub(super) fn outcome(analysis: &Analysis<'_>, entry: u64) -> Outcome {
         return *known;
     }
     let (mut returns, mut may_return, mut needs_alignment) = (false, false, false);
-    let end = walk(analysis, Path::new(entry, Machine::new()), SCOPE, |path, event| {
+    let end = walk(analysis, Path::new(entry, Machine::new()), LIMITS, |path, event| {
         // A return at another depth belongs to the next function, which the path has fallen into.
         let stack = path.machine.get(Register::SP);
         let at_entry_depth = stack == Value::initial(Register::SP);
         match event {
-            Event::Return if at_entry_depth => returns = true,
-            Event::Return | Event::TailCall => may_return |= at_entry_depth || stack.place().is_none(),
-            Event::Lost => may_return = true,
-            Event::Instruction(instruction) if is_call(instruction) => {
+            PathEvent::Return if at_entry_depth => returns = true,
+            PathEvent::Return | PathEvent::TailCall => {
+                may_return |= at_entry_depth || stack.place().is_none()
+            }
+            PathEvent::Lost => may_return = true,
+            PathEvent::Instruction(instruction) if is_call(instruction) => {
                 needs_alignment |= stack.place().is_none_or(|top| aligned(top.offset, 8));
             }
-            Event::Instruction(_) => {}
+            PathEvent::Instruction(_) => {}
         }
         (returns && needs_alignment).then_some(())
     });
     let outcome = match end {
-        End::Found(()) => Outcome::Returns,
+        SearchEnd::Found(()) => Outcome::Returns,
         _ if returns => Outcome::ReturnsUnaligned,
-        End::Exhausted if !may_return => Outcome::Never,
-        End::Exhausted | End::OverBudget => Outcome::Unknown,
+        SearchEnd::Exhausted if !may_return => Outcome::Never,
+        SearchEnd::Exhausted | SearchEnd::OverBudget => Outcome::Unknown,
     };
     analysis.callees.borrow_mut().insert(entry, outcome);
     outcome

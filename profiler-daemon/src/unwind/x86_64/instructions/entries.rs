@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::Code;
-use super::reader::{Reader, is_call, is_padding, is_terminator, is_trap};
+use super::reader::{InstructionReader, is_call, is_padding, is_terminator, is_trap};
 
 /// How far back each sweep starts. Most functions are short, so the first is mostly enough.
 const SWEEPS: [u64; 4] = [512, 4 << 10, 16 << 10, 64 << 10];
@@ -33,7 +33,7 @@ pub(super) fn block_starts<'a>(code: &Code<'a>, address: u64) -> impl Iterator<I
 }
 
 fn sweep(code: &Code<'_>, range: RangeInclusive<u64>) -> Vec<u64> {
-    let mut reader = Reader::new(code);
+    let mut reader = InstructionReader::new(code);
     let mut starts = Vec::new();
     let mut address = *range.start();
     let mut between_blocks = true;
@@ -56,7 +56,7 @@ fn sweep(code: &Code<'_>, range: RangeInclusive<u64>) -> Vec<u64> {
 
 /// Whether the instruction at `address` is a trap.
 pub(super) fn is_trap_at(code: &Code<'_>, address: u64) -> bool {
-    Reader::new(code).at(address).is_some_and(|instruction| is_trap(&instruction))
+    InstructionReader::new(code).at(address).is_some_and(|instruction| is_trap(&instruction))
 }
 
 /// Whether a `lea` within `range` of `address` takes that address. It is matched as bytes.

@@ -6,7 +6,7 @@ use super::Code;
 use super::machine::Value;
 
 /// The most entries read from a table of known length.
-const MOST_ENTRIES: usize = 1024;
+const MAX_ENTRIES: usize = 1024;
 /// Compilers make no table shorter. Reading past the end would give the next table's entries a wrong base.
 const SHORTEST_TABLE: usize = 3;
 
@@ -18,7 +18,7 @@ pub(super) fn targets(code: &Code<'_>, destination: Value, length: Option<usize>
         return Vec::new();
     };
     let bytes = (code.data)(table).unwrap_or_else(|| code.bytes_from(table));
-    let length = length.map_or(SHORTEST_TABLE, |length| length.min(MOST_ENTRIES));
+    let length = length.map_or(SHORTEST_TABLE, |length| length.min(MAX_ENTRIES));
     let in_code = |target: &u64| code.contains(*target);
     if matches!(destination, Value::RelativeTarget(_)) {
         let target = |entry: &[u8; 4]| table.wrapping_add_signed(i32::from_le_bytes(*entry).into());

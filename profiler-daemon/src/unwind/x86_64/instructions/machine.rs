@@ -7,11 +7,11 @@ use iced_x86::{
 use crate::unwind::arch::{CALLEE_SAVED, Register};
 
 /// Enough for every callee-saved register and a long list of pushed arguments.
-const MOST_SLOTS: usize = 32;
+const MAX_SLOTS: usize = 32;
 
 /// What a register held where the walk began, plus an offset.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub(super) struct Place {
+pub(super) struct RegisterOffset {
     pub base: Register,
     pub offset: i32,
 }
@@ -21,9 +21,9 @@ pub(super) struct Place {
 pub(super) enum Value {
     Unknown,
     /// An address, or an untouched register, in terms of the walk's beginning.
-    At(Place),
+    At(RegisterOffset),
     /// The word that lay at this place when the walk began.
-    Loaded(Place),
+    Loaded(RegisterOffset),
     /// A fixed address.
     Constant(u64),
     /// A 32-bit entry of the table at this address.
@@ -37,18 +37,18 @@ pub(super) enum Value {
 impl Value {
     /// What `register` held when the walk began.
     pub fn initial(register: Register) -> Self {
-        Self::At(Place { base: register, offset: 0 })
+        Self::At(RegisterOffset { base: register, offset: 0 })
     }
 
-    pub fn place(self) -> Option<Place> {
+    pub fn place(self) -> Option<RegisterOffset> {
         if let Self::At(place) = self { Some(place) } else { None }
     }
 
     pub fn plus(self, amount: i64) -> Self {
         match self {
             _ if amount == 0 => self,
-            Self::At(Place { base, offset }) => i32::try_from(amount.saturating_add(offset.into()))
-                .map_or(Self::Unknown, |offset| Self::At(Place { base, offset })),
+            Self::At(RegisterOffset { base, offset }) => i32::try_from(amount.saturating_add(offset.into()))
+                .map_or(Self::Unknown, |offset| Self::At(RegisterOffset { base, offset })),
             Self::Constant(address) => Self::Constant(address.wrapping_add_signed(amount)),
             _ => Self::Unknown,
         }
@@ -78,7 +78,7 @@ pub(super) fn general(register: X86) -> Option<Register> {
 #[derive(Clone)]
 pub(super) struct Machine {
     registers: [Value; 16],
-    slots: Vec<(Place, Value)>,
+    slots: Vec<(RegisterOffset, Value)>,
 }
 
 impl Machine {
@@ -99,7 +99,7 @@ impl Machine {
     }
 
     /// The places that `value` was written to and not popped from, oldest first.
-    pub fn copies(&self, value: Value) -> impl Iterator<Item = Place> {
+    pub fn copies(&self, value: Value) -> impl Iterator<Item = RegisterOffset> {
         self.slots.iter().filter(move |slot| slot.1 == value).map(|slot| slot.0)
     }
 
@@ -112,7 +112,7 @@ impl Machine {
         let Some(place) = address.place() else { return };
         if let Some(slot) = self.slots.iter_mut().find(|slot| slot.0 == place) {
             slot.1 = value;
-        } else if self.slots.len() < MOST_SLOTS {
+        } else if self.slots.len() < MAX_SLOTS {
             self.slots.push((place, value));
         }
     }
@@ -229,13 +229,13 @@ impl Machine {
     /// Stores a register, spending a slot only on what may come back to matter.
     fn spill(&mut self, address: Value, value: Value) {
         let matters = match value {
-            Value::At(Place { base, offset }) => {
+            Value::At(RegisterOffset { base, offset }) => {
                 base == Register::SP || (offset == 0 && CALLEE_SAVED.contains(&base))
             }
             _ => false,
         };
         // Half of the slots are kept for pushes.
-        if (matters && self.slots.len() < MOST_SLOTS / 2)
+        if (matters && self.slots.len() < MAX_SLOTS / 2)
             || self.slots.iter().any(|slot| Value::At(slot.0) == address)
         {
             self.store(address, value);

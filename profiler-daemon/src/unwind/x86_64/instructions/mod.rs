@@ -5,9 +5,9 @@
 //! Instructions are run on symbolic values (`machine`) along the paths of the control flow (`walk`),
 //! those with the fewest guesses first. There are two ways to a rule:
 //!
-//! - `ahead` goes from the address to a return or a tail call. Where the stack pointer then stands gives
+//! - `forward` goes from the address to a return or a tail call. Where the stack pointer then stands gives
 //!   the CFA, and where the callee-saved registers were reloaded from gives their slots.
-//! - `behind` finds a place before the address whose frame is known (the function's entry, or the jump
+//! - `backward` finds a place before the address whose frame is known (the function's entry, or the jump
 //!   into a `.cold` part) and goes from there to the address. This serves code that never returns.
 //!
 //! Jump tables are read where their address and length can be seen (`indirect`). Otherwise the blocks
@@ -36,10 +36,10 @@
 //! Code is taken to keep the System V ABI, and not to write its saved registers through stray pointers.
 //! Padding is never executed, and what is said about it means nothing.
 
-mod ahead;
-mod behind;
+mod backward;
 mod callee;
 mod entries;
+mod forward;
 mod indirect;
 mod machine;
 mod path;
@@ -51,8 +51,8 @@ mod walk;
 
 use super::{Offsets, Saved};
 use crate::unwind::Position;
-use ahead::Ahead;
-use behind::Behind;
+use backward::BackwardRule;
+use forward::ForwardRule;
 pub use reader::call_before;
 use walk::Analysis;
 
@@ -71,7 +71,7 @@ pub struct Code<'a> {
 
 /// What the instructions say about a frame.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Finding {
+pub enum HeuristicRule {
     /// It has a caller, which this rule leads to.
     Frame(Offsets),
     /// It is the outermost: `_start`, the dynamic linker's entry, or the child's side of `clone`.
@@ -90,32 +90,34 @@ pub enum Call {
 /// Works out the frame at `address`, or gives `None` where the instructions leave it in doubt.
 ///
 /// Time and memory are bounded whatever the bytes are.
-pub fn analyze(code: &Code<'_>, address: u64, position: Position) -> Option<Finding> {
+pub fn analyze(code: &Code<'_>, address: u64, position: Position) -> Option<HeuristicRule> {
     if root::is_root(code, address, position) {
-        return Some(Finding::Root);
+        return Some(HeuristicRule::Root);
     }
     let analysis = Analysis::new(code);
-    let ahead = ahead::frame(&analysis, address, position);
-    if let Some(ahead) = ahead.filter(|ahead| ahead.certain && !ahead.rule.saved.contains(&Saved::Lost)) {
-        return Some(Finding::Frame(ahead.rule));
+    let forward = forward::frame(&analysis, address, position);
+    if let Some(forward) =
+        forward.filter(|forward| forward.certain && !forward.rule.saved.contains(&Saved::Lost))
+    {
+        return Some(HeuristicRule::Frame(forward.rule));
     }
-    let leap = ahead.and_then(|ahead| ahead.leap);
-    let rule = match (ahead, behind::frame(&analysis, address, position, leap)) {
-        (None, behind) => behind?.rule?,
-        (Some(ahead), None) => Some(ahead.rule).filter(|_| leap.is_none())?,
-        (Some(ahead), Some(behind)) => reconcile(ahead, behind)?,
+    let far_jump = forward.and_then(|forward| forward.far_jump);
+    let rule = match (forward, backward::frame(&analysis, address, position, far_jump)) {
+        (None, backward) => backward?.rule?,
+        (Some(forward), None) => Some(forward.rule).filter(|_| far_jump.is_none())?,
+        (Some(forward), Some(backward)) => reconcile(forward, backward)?,
     };
-    Some(Finding::Frame(rule))
+    Some(HeuristicRule::Frame(rule))
 }
 
 /// Chooses between the rule from the way ahead and the one from the way behind.
-fn reconcile(ahead: Ahead, behind: Behind) -> Option<Offsets> {
+fn reconcile(forward: ForwardRule, backward: BackwardRule) -> Option<Offsets> {
     // Rules on different registers cannot be compared. The way behind then has the better one, as it
     // has seen whether there is a frame pointer and where the registers went.
-    let agrees = |rule: &Offsets| rule.base != ahead.rule.base || rule.offset == ahead.rule.offset;
-    match behind.rule {
+    let agrees = |rule: &Offsets| rule.base != forward.rule.base || rule.offset == forward.rule.offset;
+    match backward.rule {
         Some(rule) if agrees(&rule) => Some(rule),
-        _ if ahead.certain => Some(ahead.rule),
-        rule => rule.filter(|_| behind.certain),
+        _ if forward.certain => Some(forward.rule),
+        rule => rule.filter(|_| backward.certain),
     }
 }

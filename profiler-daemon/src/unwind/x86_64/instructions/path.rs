@@ -4,7 +4,7 @@ use iced_x86::Instruction;
 
 use super::Call;
 use super::callee::Outcome;
-use super::machine::{Machine, Place};
+use super::machine::{Machine, RegisterOffset};
 use crate::unwind::arch::Register;
 
 /// The ABI's alignment of the stack pointer at a call.
@@ -15,7 +15,7 @@ const GUESS_COST: u32 = 8;
 /// The latest call that a path came back from.
 #[derive(Clone, Copy)]
 struct PassedCall {
-    stack: Place,
+    stack: RegisterOffset,
     /// A callee that is seen to return may be a local one, for which GCC skips the alignment.
     outcome: Outcome,
 }
@@ -28,7 +28,7 @@ pub(super) struct Path {
     /// How many things it takes on trust, such as that an unknown callee returns.
     pub guesses: u32,
     /// Where its first long jump forward after a guess led. The way out of a `.cold` part looks like this.
-    pub leap: Option<u64>,
+    pub far_jump: Option<u64>,
     calls: u32,
     last_call: Option<PassedCall>,
     /// The call that must return for the path to go on. Its callee is examined only if the path is needed.
@@ -45,7 +45,7 @@ impl Path {
             address,
             machine,
             guesses: 0,
-            leap: None,
+            far_jump: None,
             calls: 0,
             last_call: None,
             pending_call: None,
@@ -67,7 +67,7 @@ impl Path {
     }
 
     /// Whether the path can be real, given that `boundary` (a CFA, or the stack at a call) is aligned.
-    pub fn fits_alignment(&self, boundary: Place) -> bool {
+    pub fn fits_alignment(&self, boundary: RegisterOffset) -> bool {
         match self.last_call {
             Some(call)
                 if call.stack.base == boundary.base && !aligned(call.stack.offset, boundary.offset) =>
@@ -84,9 +84,9 @@ impl Path {
     pub fn take(&mut self, jump: &Instruction) {
         self.address = jump.near_branch_target();
         // Linkers put the `.cold` parts before the rest.
-        let is_leap = (jump.is_jmp_near() || jump.is_jcc_near()) && self.address > jump.ip();
-        if is_leap && self.guesses > 0 {
-            self.leap.get_or_insert(self.address);
+        let is_far_jump = (jump.is_jmp_near() || jump.is_jcc_near()) && self.address > jump.ip();
+        if is_far_jump && self.guesses > 0 {
+            self.far_jump.get_or_insert(self.address);
         }
     }
 

@@ -9,12 +9,12 @@ const LONGEST_CALL: usize = 8;
 const DIRECT_CALL_LENGTH: usize = 5;
 
 /// A decoder that can be sent to any address.
-pub(super) struct Reader<'a> {
+pub(super) struct InstructionReader<'a> {
     decoder: Decoder<'a>,
     start: u64,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> InstructionReader<'a> {
     pub fn new(code: &Code<'a>) -> Self {
         Self { decoder: Decoder::new(64, code.bytes, DecoderOptions::NONE), start: code.address }
     }

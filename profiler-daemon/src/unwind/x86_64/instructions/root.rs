@@ -5,12 +5,12 @@
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, Register as X86};
 
-use super::reader::{Reader, is_call, is_terminator};
+use super::reader::{InstructionReader, is_call, is_terminator};
 use super::{Code, Position};
 
 /// The longest such run, in bytes and in instructions. Older versions of glibc's loader come nearest.
 const LONGEST_RUN: u64 = 96;
-const MOST_INSTRUCTIONS: usize = 24;
+const MAX_INSTRUCTIONS: usize = 24;
 /// How soon after `clone`'s `syscall` the child's code begins, in bytes.
 const CHILD_DISTANCE: u64 = 16;
 
@@ -48,7 +48,7 @@ fn root_run(code: &Code<'_>, start: u64) -> Vec<Instruction> {
 /// The instructions from `start` up to and including the first that jumps, returns or traps.
 fn straight_run(code: &Code<'_>, start: u64) -> Vec<Instruction> {
     let mut run = Vec::new();
-    for instruction in Reader::new(code).run(start).take(MOST_INSTRUCTIONS) {
+    for instruction in InstructionReader::new(code).run(start).take(MAX_INSTRUCTIONS) {
         run.push(instruction);
         if is_terminator(&instruction) || instruction.flow_control() == FlowControl::ConditionalBranch {
             break;

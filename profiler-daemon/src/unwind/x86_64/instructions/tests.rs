@@ -26,7 +26,7 @@ fn bytes(text: &str) -> Vec<u8> {
 }
 
 impl Case<'_> {
-    fn find(&self, position: Position) -> Option<Finding> {
+    fn find(&self, position: Position) -> Option<HeuristicRule> {
         let text = self.text.replace("CALL", CALL);
         let address = START + bytes(text.split_once('|').unwrap().0).len() as u64;
         let table: Vec<u8> = self.table.iter().flat_map(|entry| entry.to_le_bytes()).collect();
@@ -37,17 +37,17 @@ impl Case<'_> {
     }
 }
 
-fn find(text: &str, position: Position) -> Option<Finding> {
+fn find(text: &str, position: Position) -> Option<HeuristicRule> {
     Case { text, ..Case::default() }.find(position)
 }
 
 /// A frame in which no register but `rbx` and `rbp` may be saved.
-fn frame(base: Register, offset: i32, rbx: Option<i16>, rbp: Option<i16>) -> Option<Finding> {
+fn frame(base: Register, offset: i32, rbx: Option<i16>, rbp: Option<i16>) -> Option<HeuristicRule> {
     let saved = [rbx, rbp, None, None, None, None].map(|slot| slot.map_or(Saved::Unchanged, Saved::At));
-    Some(Finding::Frame(Offsets { base, offset, saved }))
+    Some(HeuristicRule::Frame(Offsets { base, offset, saved }))
 }
 
-fn on_rsp(offset: i32, rbx: Option<i16>) -> Option<Finding> {
+fn on_rsp(offset: i32, rbx: Option<i16>) -> Option<HeuristicRule> {
     frame(Register::SP, offset, rbx, None)
 }
 
@@ -69,7 +69,7 @@ fn lone_jump_to_an_argument_is_a_function_if_its_address_is_taken() {
 #[test]
 fn register_that_is_never_restored_is_lost() {
     // xor ebp, ebp; pop rbx; ret
-    let Some(Finding::Frame(rule)) = find("|31ed 5b c3", Interrupted) else { panic!("no rule") };
+    let Some(HeuristicRule::Frame(rule)) = find("|31ed 5b c3", Interrupted) else { panic!("no rule") };
     assert_eq!(rule.saved[1], Saved::Lost);
 }
 
@@ -191,7 +191,7 @@ fn clone_has_the_parents_rule_until_the_child_branches_off() {
     assert_eq!(find("0f05 |4885c0 7401 c3 31ed 58 5f ffd0 b83c000000 0f05 c3", Interrupted), on_rsp(8, None));
     assert_eq!(
         find("0f05 4885c0 7401 c3 31ed 58 5f ffd0| b83c000000 0f05 c3", AfterCall),
-        Some(Finding::Root)
+        Some(HeuristicRule::Root)
     );
 }
 
@@ -199,7 +199,7 @@ fn clone_has_the_parents_rule_until_the_child_branches_off() {
 fn function_right_after_start_is_not_a_root() {
     // xor rbp, rbp; mov rdi, rsp; and rsp, -16; call 1f; 1: ret
     let text = "4831ed 4889e7 4883e4f0 e800000000| c3";
-    assert_eq!(find(text, AfterCall), Some(Finding::Root));
+    assert_eq!(find(text, AfterCall), Some(HeuristicRule::Root));
     assert_eq!(find(text, Interrupted), on_rsp(8, None));
 }
 
@@ -247,7 +247,7 @@ proptest! {
         let code = Code { bytes: &bytes, address: start, function_starts: &function_starts, data: &|_| Some(&bytes) };
         for address in (0..bytes.len() as u64 + 3).map(|offset| start.wrapping_add(offset).wrapping_sub(1)) {
             for position in [Interrupted, AfterCall] {
-                if let Some(Finding::Frame(rule)) = analyze(&code, address, position) {
+                if let Some(HeuristicRule::Frame(rule)) = analyze(&code, address, position) {
                     prop_assert!(rule.base != Register::SP || rule.offset >= 8);
                     prop_assert!(rule.saved.iter().all(|saved| !matches!(saved, Saved::At(-8..))));
                 }

@@ -9,14 +9,14 @@ use iced_x86::{Code as Opcode, FlowControl, Instruction, InstructionInfoFactory,
 use super::callee::{self, Outcome};
 use super::machine::{Machine, Value, general};
 use super::path::Path;
-use super::reader::{Reader, is_call, is_padding, is_trap};
+use super::reader::{InstructionReader, is_call, is_padding, is_trap};
 use super::{Call, Code, indirect};
 use crate::unwind::arch::{CALLEE_SAVED, Register};
 
 /// The instructions that all the walks of one analysis may execute between them.
 const FUEL: u32 = 100_000;
 /// The paths that may wait in one walk, at about a kilobyte each at most.
-const MOST_WAITING: usize = 2048;
+const MAX_WAITING: usize = 2048;
 
 /// What the walks for one address share.
 pub(super) struct Analysis<'a> {
@@ -39,7 +39,7 @@ impl<'a> Analysis<'a> {
 }
 
 /// What a path has come to.
-pub(super) enum Event<'a> {
+pub(super) enum PathEvent<'a> {
     /// It is about to execute this.
     Instruction(&'a Instruction),
     /// It returns, with the return address on top of the stack.
@@ -51,14 +51,14 @@ pub(super) enum Event<'a> {
 }
 
 /// Why a walk ended.
-pub(super) enum End<T> {
+pub(super) enum SearchEnd<T> {
     Found(T),
     /// Every path was followed to its end.
     Exhausted,
     OverBudget,
 }
 
-impl<T> End<T> {
+impl<T> SearchEnd<T> {
     pub fn found(self) -> Option<T> {
         if let Self::Found(found) = self { Some(found) } else { None }
     }
@@ -66,7 +66,7 @@ impl<T> End<T> {
 
 /// How far a walk goes.
 #[derive(Clone, Copy)]
-pub(super) struct Scope {
+pub(super) struct Limits {
     /// The most instructions to execute.
     pub steps: u32,
     /// Whether to look into callees, or to take every call's return as a guess.
@@ -77,13 +77,13 @@ pub(super) struct Scope {
 pub(super) fn walk<T>(
     analysis: &Analysis<'_>,
     start: Path,
-    scope: Scope,
-    mut visit: impl FnMut(&Path, Event<'_>) -> Option<T>,
-) -> End<T> {
-    let mut walk = Walk {
+    limits: Limits,
+    mut visit: impl FnMut(&Path, PathEvent<'_>) -> Option<T>,
+) -> SearchEnd<T> {
+    let mut walk = PathSearch {
         analysis,
-        scope,
-        reader: Reader::new(&analysis.code),
+        limits,
+        reader: InstructionReader::new(&analysis.code),
         info: InstructionInfoFactory::new(),
         waiting: BTreeMap::new(),
         waiting_count: 0,
@@ -93,16 +93,16 @@ pub(super) fn walk<T>(
     walk.postpone(start);
     while let Some(path) = walk.next_path() {
         if let Some(found) = walk.follow(path, &mut visit) {
-            return End::Found(found);
+            return SearchEnd::Found(found);
         }
     }
-    if walk.cut_short { End::OverBudget } else { End::Exhausted }
+    if walk.cut_short { SearchEnd::OverBudget } else { SearchEnd::Exhausted }
 }
 
-struct Walk<'a, 'code> {
+struct PathSearch<'a, 'code> {
     analysis: &'a Analysis<'code>,
-    scope: Scope,
-    reader: Reader<'code>,
+    limits: Limits,
+    reader: InstructionReader<'code>,
     info: InstructionInfoFactory,
     /// Paths by their cost.
     waiting: BTreeMap<u32, VecDeque<Path>>,
@@ -112,9 +112,9 @@ struct Walk<'a, 'code> {
     cut_short: bool,
 }
 
-impl Walk<'_, '_> {
+impl PathSearch<'_, '_> {
     fn postpone(&mut self, path: Path) {
-        if self.waiting_count == MOST_WAITING {
+        if self.waiting_count == MAX_WAITING {
             self.cut_short = true;
             return;
         }
@@ -123,7 +123,7 @@ impl Walk<'_, '_> {
     }
 
     fn next_path(&mut self) -> Option<Path> {
-        while self.scope.steps > 0 {
+        while self.limits.steps > 0 {
             let mut cheapest = self.waiting.first_entry()?;
             let Some(mut path) = cheapest.get_mut().pop_front() else {
                 cheapest.remove();
@@ -141,20 +141,20 @@ impl Walk<'_, '_> {
 
     /// Judges whether a path goes on after a call.
     fn come_back(&mut self, path: &mut Path, call: Call) -> bool {
-        const MOST_PADDING: usize = 16;
+        const MAX_PADDING: usize = 16;
         let code = &self.analysis.code;
         let outcome = match call {
-            Call::Direct(target) if self.scope.examine_callees => callee::outcome(self.analysis, target),
+            Call::Direct(target) if self.limits.examine_callees => callee::outcome(self.analysis, target),
             _ => Outcome::Unknown,
         };
         let mut padded = false;
-        for instruction in self.reader.run(path.address).take(MOST_PADDING) {
+        for instruction in self.reader.run(path.address).take(MAX_PADDING) {
             if code.starts_function(instruction.ip()) {
                 return false;
             }
             if !is_padding(&instruction) {
                 // The same call again is another block's way to `abort`, far more often than a repetition.
-                let repeats = self.scope.examine_callees
+                let repeats = self.limits.examine_callees
                     && outcome == Outcome::Unknown
                     && instruction.is_call_near()
                     && call == Call::Direct(instruction.near_branch_target());
@@ -186,19 +186,19 @@ impl Walk<'_, '_> {
     fn follow<T>(
         &mut self,
         mut path: Path,
-        visit: &mut impl FnMut(&Path, Event<'_>) -> Option<T>,
+        visit: &mut impl FnMut(&Path, PathEvent<'_>) -> Option<T>,
     ) -> Option<T> {
         let mut comparison = None;
         while self.is_new(&path) {
-            if self.scope.steps == 0 || !self.analysis.spend(1) {
-                self.scope.steps = 0;
+            if self.limits.steps == 0 || !self.analysis.spend(1) {
+                self.limits.steps = 0;
                 return None;
             }
-            self.scope.steps -= 1;
+            self.limits.steps -= 1;
             let Some(instruction) = self.reader.at(path.address) else {
-                return visit(&path, Event::Lost);
+                return visit(&path, PathEvent::Lost);
             };
-            if let Some(found) = visit(&path, Event::Instruction(&instruction)) {
+            if let Some(found) = visit(&path, PathEvent::Instruction(&instruction)) {
                 return Some(found);
             }
             path.address = instruction.next_ip();
@@ -211,9 +211,9 @@ impl Walk<'_, '_> {
                     return None;
                 }
                 FlowControl::Return if instruction.mnemonic() == Mnemonic::Ret => {
-                    return visit(&path, Event::Return);
+                    return visit(&path, PathEvent::Return);
                 }
-                FlowControl::Return => return visit(&path, Event::Lost),
+                FlowControl::Return => return visit(&path, PathEvent::Lost),
                 FlowControl::UnconditionalBranch => path.take(&instruction),
                 FlowControl::ConditionalBranch => self.branch(&mut path, &instruction, comparison.take()),
                 FlowControl::IndirectBranch => {
@@ -261,13 +261,13 @@ impl Walk<'_, '_> {
     }
 
     /// Puts off the targets of a jump table, or says how else the path ends.
-    fn jump_indirectly(&mut self, path: &mut Path, jump: &Instruction) -> Option<Event<'static>> {
+    fn jump_indirectly(&mut self, path: &mut Path, jump: &Instruction) -> Option<PathEvent<'static>> {
         let code = &self.analysis.code;
         if jump.is_ip_rel_memory_operand() {
             if indirect::enters_resolver(code, jump) {
                 path.machine.set(Register::SP, path.machine.get(Register::SP).plus(16));
             }
-            return Some(Event::TailCall);
+            return Some(PathEvent::TailCall);
         }
         let length = path.table_length.take();
         let mut targets = indirect::targets(code, path.machine.operand(jump, 0), length);
@@ -277,7 +277,7 @@ impl Walk<'_, '_> {
                 self.postpone(path.to(target));
             }
             // The rest of a table of unknown length is out of sight.
-            return length.is_none().then_some(Event::Lost);
+            return length.is_none().then_some(PathEvent::Lost);
         }
         // A tail call through a structure's member cannot use a register that was restored for the caller.
         let through_member = jump.memory_base() != X86::None
@@ -285,7 +285,7 @@ impl Walk<'_, '_> {
             && jump.memory_index() == X86::None
             && !is_callee_saved(jump.memory_base());
         path.guesses += 1;
-        Some(if path.in_epilogue || through_member { Event::TailCall } else { Event::Lost })
+        Some(if path.in_epilogue || through_member { PathEvent::TailCall } else { PathEvent::Lost })
     }
 }
 

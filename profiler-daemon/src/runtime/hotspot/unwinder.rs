@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::arch::look_ahead::SAVED_SP;
 use super::method::{Method, Spot};
-use super::site::{Frames, Site, UnwindRule};
+use super::site::{Frames, JvmSite, UnwindRule};
 use super::threads::peek;
 use super::{Jvm, arch};
 use crate::model::Stop;
@@ -22,18 +22,18 @@ const MAX_CONTINUATION_WORDS: u64 = 64;
 const RUNS_CONTINUATIONS: &str = "jdk.internal.vm.Continuation.run";
 
 /// A JVM, for the walk of one sample.
-pub struct Walker<'a> {
+pub struct JvmUnwinder<'a> {
     pub(super) jvm: &'a mut Jvm,
     pub(super) updates: SharedUpdates<'a>,
     pub(super) sample: &'a UserState,
     /// When the sample was taken.
     pub(super) time: Monotonic,
     /// The caller's site, found while a way to it was checked.
-    next: Option<(u64, Rc<Site>)>,
+    next: Option<(u64, Rc<JvmSite>)>,
     is_deoptimizing: bool,
 }
 
-impl<'a> Walker<'a> {
+impl<'a> JvmUnwinder<'a> {
     /// Prepares to walk `sample`, which was taken at `time`.
     pub fn new(jvm: &'a mut Jvm, updates: SharedUpdates<'a>, sample: &'a UserState, time: Monotonic) -> Self {
         jvm.unloading.catch_up(time, &jvm.vm.memory);
@@ -131,7 +131,7 @@ impl<'a> Walker<'a> {
 
     /// Leaves the usual frame, a Java method's with only one way out, without a copy of the registers.
     #[inline]
-    fn leave_plainly(&mut self, site: &Rc<Site>, cursor: &mut Cursor) -> Option<()> {
+    fn leave_simple_frame(&mut self, site: &Rc<JvmSite>, cursor: &mut Cursor) -> Option<()> {
         let stack = &self.sample.stack;
         match (&site.frames, &site.rules[..]) {
             (Frames::Interpreted, [UnwindRule::Interpreter]) => {
@@ -210,7 +210,7 @@ impl<'a> Walker<'a> {
     }
 }
 
-impl RuntimeUnwinder for Walker<'_> {
+impl RuntimeUnwinder for JvmUnwinder<'_> {
     #[inline]
     fn owns(&self, address: u64) -> bool {
         self.jvm.code_cache.contains(address)
@@ -229,7 +229,7 @@ impl RuntimeUnwinder for Walker<'_> {
             site = self.site(original, Position::AfterCall).ok_or(Stop::BadFrame)?;
         }
         self.push_frames(&site.frames, cursor, frames);
-        if self.leave_plainly(&site, cursor).is_some() {
+        if self.leave_simple_frame(&site, cursor).is_some() {
             self.fast_path(&mut cursor.registers, frames);
             return Ok(());
         }

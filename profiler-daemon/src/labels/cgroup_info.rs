@@ -14,21 +14,21 @@ const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LAST_RETRY: Duration = Duration::from_mins(5);
 
 /// A container, a unit, or neither.
-pub struct Place {
+pub struct CgroupInfo {
     pub(super) membership: Membership,
-    pub(super) found: RefCell<Found>,
+    pub(super) found: RefCell<ContainerLookup>,
 }
 
 /// What the node's files have told so far.
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct ContainerLookup {
     pub id: String,
     pub container: Container,
     /// When to look again, and how long the wait for that is. None once nothing is missing.
     retry: Option<(Monotonic, Duration)>,
 }
 
-impl Place {
+impl CgroupInfo {
     /// Whether it is a pod of which the namespace is not known.
     pub(super) fn lacks_namespace(&self) -> bool {
         self.membership.pod.is_some() && self.found.borrow().container.namespace.is_empty()
@@ -36,31 +36,31 @@ impl Place {
 }
 
 /// The places that processes are in.
-pub(super) struct Places {
+pub(super) struct CgroupCache {
     files: NodeFiles,
-    all: HashMap<Membership, Rc<Place>>,
+    all: HashMap<Membership, Rc<CgroupInfo>>,
 }
 
-impl Places {
+impl CgroupCache {
     pub fn new(files: NodeFiles) -> Self {
         Self { files, all: HashMap::new() }
     }
 
-    pub fn of(&mut self, membership: Membership) -> Rc<Place> {
+    pub fn of(&mut self, membership: Membership) -> Rc<CgroupInfo> {
         Rc::clone(self.all.entry(membership).or_insert_with_key(|membership| {
             let found = RefCell::new(look_up(&self.files, membership, FIRST_RETRY));
-            Rc::new(Place { membership: membership.clone(), found })
+            Rc::new(CgroupInfo { membership: membership.clone(), found })
         }))
     }
 
     /// Forgets empty places, and looks again for missing names. True if it finds any.
     pub fn tidy(&mut self) -> bool {
-        self.all.retain(|_, place| Rc::strong_count(place) > 1);
+        self.all.retain(|_, cgroup_info| Rc::strong_count(cgroup_info) > 1);
         let (now, mut has_news) = (Monotonic::now(), false);
-        for place in self.all.values() {
-            let mut found = place.found.borrow_mut();
+        for cgroup_info in self.all.values() {
+            let mut found = cgroup_info.found.borrow_mut();
             let Some((_, wait)) = found.retry.filter(|&(due, _)| due <= now) else { continue };
-            let again = look_up(&self.files, &place.membership, (wait * 2).min(LAST_RETRY));
+            let again = look_up(&self.files, &cgroup_info.membership, (wait * 2).min(LAST_RETRY));
             // The files of a container that has ended are removed.
             if again.container == Container::default() {
                 found.retry = again.retry;
@@ -73,7 +73,7 @@ impl Places {
     }
 }
 
-fn look_up(files: &NodeFiles, membership: &Membership, wait: Duration) -> Found {
+fn look_up(files: &NodeFiles, membership: &Membership, wait: Duration) -> ContainerLookup {
     let outermost = membership.containers.first().map_or("", String::as_str);
     let known = files.container(membership);
     let is_complete = known.is_some() || outermost.is_empty();
@@ -85,5 +85,9 @@ fn look_up(files: &NodeFiles, membership: &Membership, wait: Duration) -> Found 
         container = Container { pod: pod.pod, namespace: pod.namespace, ..container };
     }
     let is_complete = is_complete && !(membership.pod.is_some() && lacks_pod(&container));
-    Found { id: id.to_owned(), container, retry: (!is_complete).then(|| (Monotonic::now() + wait, wait)) }
+    ContainerLookup {
+        id: id.to_owned(),
+        container,
+        retry: (!is_complete).then(|| (Monotonic::now() + wait, wait)),
+    }
 }

@@ -17,52 +17,54 @@ fn host_device() -> Option<u64> {
 }
 
 /// How long a file may stay open.
-pub(super) enum Tenure {
+pub(super) enum KeepOpen {
     /// As long as it is of use: it is in memory, or on the root of the daemon or of the host.
-    Harmless,
+    WhileUseful,
     /// As long as the process lives that has this mapping. It is on that process's root, as in a container.
-    Root(Weak<MmapCall>),
+    WhileProcessLives(Weak<MmapCall>),
     /// As long as that process has this mapping. Opening it again would take a server's time.
-    Remote(Weak<MmapCall>, Locator),
+    WhileMapped { mmap: Weak<MmapCall>, locator: Locator },
     /// Until the present batch of samples is unwound.
-    Brief,
+    ForOneBatch,
 }
 
-impl Tenure {
+impl KeepOpen {
     /// Takes `image`, which is behind `mmap`, off its volume if that has to be and `room` bytes will do.
-    pub fn settle(image: &mut Image, mmap: &Rc<MmapCall>, locator: &Locator, room: usize) -> Self {
+    pub fn choose(image: &mut Image, mmap: &Rc<MmapCall>, locator: &Locator, room: usize) -> Self {
         let is_harmless = |file: &Image| file.is_in_memory() || mount_of(file) == own_root();
         if image.with_companions().all(is_harmless) {
-            return Self::Harmless;
+            return Self::WhileUseful;
         }
         let root = root_mount(locator.threads());
         let stays = |file: &Image| is_harmless(file) || (root.is_some() && mount_of(file) == root);
-        let tenure = if image.with_companions().all(stays) {
+        let keep_open = if image.with_companions().all(stays) {
             if image
                 .with_companions()
                 .all(|it| is_harmless(it) || Some(it.identity().device) == host_device())
             {
-                return Self::Harmless;
+                return Self::WhileUseful;
             }
-            Self::Root(Rc::downgrade(mmap))
+            Self::WhileProcessLives(Rc::downgrade(mmap))
         } else if image.volume != Volume::Local {
-            Self::Remote(Rc::downgrade(mmap), *locator)
+            Self::WhileMapped { mmap: Rc::downgrade(mmap), locator: *locator }
         } else if image.copy_to_memory(&is_harmless, room).is_some() {
-            return Self::Harmless;
+            return Self::WhileUseful;
         } else {
-            Self::Brief
+            Self::ForOneBatch
         };
-        (image.is_closed_early, image.is_brief) = (true, matches!(tenure, Self::Brief));
-        tenure
+        (image.is_closed_early, image.is_brief) = (true, matches!(keep_open, Self::ForOneBatch));
+        keep_open
     }
 
     /// Whether the file has to be closed by now.
-    pub fn has_ended(&self) -> bool {
+    pub fn must_close(&self) -> bool {
         match self {
-            Self::Harmless => false,
-            Self::Root(mmap) => mmap.strong_count() == 0,
-            Self::Remote(mmap, locator) => mmap.upgrade().is_none_or(|it| locator.has_unmapped(&it.mapping)),
-            Self::Brief => true,
+            Self::WhileUseful => false,
+            Self::WhileProcessLives(mmap) => mmap.strong_count() == 0,
+            Self::WhileMapped { mmap, locator } => {
+                mmap.upgrade().is_none_or(|it| locator.has_unmapped(&it.mapping))
+            }
+            Self::ForOneBatch => true,
         }
     }
 }

@@ -8,32 +8,32 @@ use std::iter::once;
 use iced_x86::{Instruction, Register as X86};
 
 use super::Position;
-use super::ahead::{self, slot_below};
 use super::entries::{self, Reference};
-use super::machine::{Machine, Place, Value};
+use super::forward::{self, slot_below};
+use super::machine::{Machine, RegisterOffset, Value};
 use super::path::{Path, aligned};
-use super::reader::{Reader, is_call};
-use super::walk::{Analysis, Event, Scope, walk};
+use super::reader::{InstructionReader, is_call};
+use super::walk::{Analysis, Limits, PathEvent, walk};
 use crate::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
 
-const CFA: Place = Place { base: Register::SP, offset: 8 };
+const CFA: RegisterOffset = RegisterOffset { base: Register::SP, offset: 8 };
 const ENTRY_RULE: Offsets =
     Offsets { base: CFA.base, offset: CFA.offset, saved: [Saved::Unchanged; CALLEE_SAVED.len()] };
 
-const TO_THE_ADDRESS: Scope = Scope { steps: 20_000, examine_callees: true };
-const TO_FIRST_CALL: Scope = Scope { steps: 3000, examine_callees: false };
-const WITHIN_FRAGMENT: Scope = Scope { steps: 300, examine_callees: true };
+const TO_THE_ADDRESS: Limits = Limits { steps: 20_000, examine_callees: true };
+const TO_FIRST_CALL: Limits = Limits { steps: 3000, examine_callees: false };
+const WITHIN_FRAGMENT: Limits = Limits { steps: 300, examine_callees: true };
 /// How many entries are tried. The nearest may be a part of the function that has no frame.
-const MOST_ENTRIES: usize = 4;
+const MAX_ENTRIES: usize = 4;
 /// How many of the nearest blocks may be the start of a piece that is entered from afar.
-const MOST_FRAGMENTS: usize = 8;
-const MOST_REFERENCES: usize = 32;
+const MAX_FRAGMENTS: usize = 8;
+const MAX_REFERENCES: usize = 32;
 /// How far to either side references are sought: of a function's hot part, and failing that of the goal.
 const HOT_PART_RANGE: u32 = 32 << 10;
 const REFERENCE_RANGE: u32 = 1 << 20;
 
 /// What a path to the address found there.
-pub(super) struct Behind {
+pub(super) struct BackwardRule {
     /// `None` if no rule can describe the frame.
     pub rule: Option<Offsets>,
     /// The path took nothing on trust.
@@ -69,24 +69,24 @@ pub(super) fn frame(
     address: u64,
     position: Position,
     hot_part: Option<u64>,
-) -> Option<Behind> {
+) -> Option<BackwardRule> {
     let goal = Goal { address, position };
     from_entry(analysis, goal)
-        .or_else(|| from_afar(analysis, goal, hot_part))
+        .or_else(|| from_reference(analysis, goal, hot_part))
         .or_else(|| from_dispatch(analysis, goal))
         .or_else(|| as_adapter(analysis, goal))
 }
 
 /// Serves a callback that is nothing but a jump to one of its arguments, as in musl's `qsort`.
-fn as_adapter(analysis: &Analysis<'_>, goal: Goal) -> Option<Behind> {
+fn as_adapter(analysis: &Analysis<'_>, goal: Goal) -> Option<BackwardRule> {
     const ARGUMENTS: [X86; 6] = [X86::RDI, X86::RSI, X86::RDX, X86::RCX, X86::R8, X86::R9];
     let code = &analysis.code;
-    let jump = Reader::new(code).at(goal.address).filter(|jump| goal.is_at(jump))?;
+    let jump = InstructionReader::new(code).at(goal.address).filter(|jump| goal.is_at(jump))?;
     let is_adapter = jump.is_jmp_near_indirect()
         && ARGUMENTS.contains(&jump.op0_register())
         && entries::block_starts(code, goal.address).next() == Some(goal.address)
         && entries::is_pointed_to(code, goal.address, HOT_PART_RANGE);
-    is_adapter.then_some(Behind { rule: Some(ENTRY_RULE), certain: false })
+    is_adapter.then_some(BackwardRule { rule: Some(ENTRY_RULE), certain: false })
 }
 
 /// The entries before the goal, nearest first.
@@ -98,21 +98,26 @@ fn entries_before(analysis: &Analysis<'_>, goal: Goal) -> impl Iterator<Item = u
 
 /// The nearby blocks that lead to the goal, nearest first.
 fn blocks_leading_to(analysis: &Analysis<'_>, goal: Goal) -> impl Iterator<Item = u64> {
-    entries::block_starts(&analysis.code, goal.inner_address()).take(MOST_FRAGMENTS).filter(move |&start| {
+    entries::block_starts(&analysis.code, goal.inner_address()).take(MAX_FRAGMENTS).filter(move |&start| {
         reach(analysis, Path::new(start, Machine::new()), WITHIN_FRAGMENT, goal).is_some()
     })
 }
 
-fn from_entry(analysis: &Analysis<'_>, goal: Goal) -> Option<Behind> {
+fn from_entry(analysis: &Analysis<'_>, goal: Goal) -> Option<BackwardRule> {
     entries_before(analysis, goal)
-        .take(MOST_ENTRIES)
+        .take(MAX_ENTRIES)
         .find_map(|entry| from_supposed_entry(analysis, entry, TO_THE_ADDRESS, goal))
 }
 
 /// Code that overwrites its caller's registers without saving them shows that `entry` is none, unless a
 /// symbol vouches for it: Clang saves nothing in a function that never returns.
-fn from_supposed_entry(analysis: &Analysis<'_>, entry: u64, scope: Scope, goal: Goal) -> Option<Behind> {
-    let found = reach(analysis, Path::new(entry, Machine::new()), scope, goal)?;
+fn from_supposed_entry(
+    analysis: &Analysis<'_>,
+    entry: u64,
+    limits: Limits,
+    goal: Goal,
+) -> Option<BackwardRule> {
+    let found = reach(analysis, Path::new(entry, Machine::new()), limits, goal)?;
     let is_believable = |rule: Offsets| {
         !rule.saved.contains(&Saved::Lost)
             || (rule.offset > CFA.offset && analysis.code.starts_function(entry))
@@ -121,12 +126,12 @@ fn from_supposed_entry(analysis: &Analysis<'_>, entry: u64, scope: Scope, goal: 
 }
 
 /// Serves `.cold` parts, and functions that neither call nor return, by what refers to them.
-fn from_afar(analysis: &Analysis<'_>, goal: Goal, hot_part: Option<u64>) -> Option<Behind> {
+fn from_reference(analysis: &Analysis<'_>, goal: Goal, hot_part: Option<u64>) -> Option<BackwardRule> {
     let arrive = |start, machine| reach(analysis, Path::new(start, machine), WITHIN_FRAGMENT, goal);
     let piece = blocks_leading_to(analysis, goal).last()?..=goal.inner_address();
     let search = |centre, range| {
         let mut found: Vec<_> =
-            entries::references(&analysis.code, piece.clone(), centre, range).take(MOST_REFERENCES).collect();
+            entries::references(&analysis.code, piece.clone(), centre, range).take(MAX_REFERENCES).collect();
         // One that lands further back may belong to another function's part.
         found.sort_by_key(|(Reference::Call { target } | Reference::Jump { target, .. })| Reverse(*target));
         found
@@ -137,8 +142,8 @@ fn from_afar(analysis: &Analysis<'_>, goal: Goal, hot_part: Option<u64>) -> Opti
             Reference::Call { target } => from_supposed_entry(analysis, target, WITHIN_FRAGMENT, goal),
             Reference::Jump { source, target } => {
                 arrive(target, Machine::new())?;
-                let rule = match ahead::frame(analysis, source, Position::Interrupted) {
-                    Some(ahead) if ahead.certain => ahead.rule,
+                let rule = match forward::frame(analysis, source, Position::Interrupted) {
+                    Some(forward) if forward.certain => forward.rule,
                     _ => {
                         from_entry(analysis, Goal { address: source, position: Position::Interrupted })?
                             .rule?
@@ -151,16 +156,16 @@ fn from_afar(analysis: &Analysis<'_>, goal: Goal, hot_part: Option<u64>) -> Opti
 }
 
 /// Serves the handlers of an interpreter, which are entered by a jump whose table is out of sight.
-fn from_dispatch(analysis: &Analysis<'_>, goal: Goal) -> Option<Behind> {
+fn from_dispatch(analysis: &Analysis<'_>, goal: Goal) -> Option<BackwardRule> {
     let handler =
         blocks_leading_to(analysis, goal).find(|&start| looks_like_entry(analysis, start) == Some(false))?;
     let entry = Path::new(entries_before(analysis, goal).next()?, Machine::new());
     let dispatch = walk(analysis, entry, TO_THE_ADDRESS, |path, event| match event {
-        Event::Lost => rule_of(&path.machine).filter(|rule| rule.offset > CFA.offset),
+        PathEvent::Lost => rule_of(&path.machine).filter(|rule| rule.offset > CFA.offset),
         _ => None,
     });
     let found = reach(analysis, Path::new(handler, machine_for(dispatch.found()?)), WITHIN_FRAGMENT, goal)?;
-    Some(Behind { certain: false, ..found })
+    Some(BackwardRule { certain: false, ..found })
 }
 
 /// Whether the stack at `start` is as at a function's entry, if the code from there shows it.
@@ -173,13 +178,13 @@ fn looks_like_entry(analysis: &Analysis<'_>, start: u64) -> Option<bool> {
         let stack = machine.get(Register::SP);
         let clobbers = || CALLEE_SAVED.into_iter().any(|register| saved(machine, register) == Saved::Lost);
         match event {
-            Event::Instruction(instruction) if is_call(instruction) => Some(match stack.place() {
+            PathEvent::Instruction(instruction) if is_call(instruction) => Some(match stack.place() {
                 Some(top) => top.base == CFA.base && top.offset < 0 && aligned(top.offset, CFA.offset),
                 None => has_frame_pointer(machine),
             }),
-            Event::Return => Some(stack == Value::initial(Register::SP)),
-            Event::Lost | Event::TailCall if clobbers() => Some(false),
-            Event::TailCall if path.guesses == 0 => Some(stack == Value::initial(Register::SP)),
+            PathEvent::Return => Some(stack == Value::initial(Register::SP)),
+            PathEvent::Lost | PathEvent::TailCall if clobbers() => Some(false),
+            PathEvent::TailCall if path.guesses == 0 => Some(stack == Value::initial(Register::SP)),
             _ => None,
         }
     });
@@ -190,13 +195,14 @@ fn looks_like_entry(analysis: &Analysis<'_>, start: u64) -> Option<bool> {
 fn is_plain_symbol(analysis: &Analysis<'_>, start: u64) -> bool {
     analysis.code.starts_function(start)
         && !entries::is_trap_at(&analysis.code, start)
-        && ahead::frame(analysis, start, Position::Interrupted).is_none_or(|ahead| ahead.rule == ENTRY_RULE)
+        && forward::frame(analysis, start, Position::Interrupted)
+            .is_none_or(|forward| forward.rule == ENTRY_RULE)
 }
 
-fn reach(analysis: &Analysis<'_>, start: Path, scope: Scope, goal: Goal) -> Option<Behind> {
-    let end = walk(analysis, start, scope, |path, event| {
-        let arrived = matches!(event, Event::Instruction(instruction) if goal.is_at(instruction));
-        arrived.then(|| Behind { rule: rule_of(&path.machine), certain: path.guesses == 0 })
+fn reach(analysis: &Analysis<'_>, start: Path, limits: Limits, goal: Goal) -> Option<BackwardRule> {
+    let end = walk(analysis, start, limits, |path, event| {
+        let arrived = matches!(event, PathEvent::Instruction(instruction) if goal.is_at(instruction));
+        arrived.then(|| BackwardRule { rule: rule_of(&path.machine), certain: path.guesses == 0 })
     });
     end.found()
 }

@@ -1,32 +1,32 @@
 //! Reads a frame from the way that the function will take it down.
 
-use super::machine::{Machine, Place, Value};
+use super::machine::{Machine, RegisterOffset, Value};
 use super::path::Path;
-use super::walk::{Analysis, Event, Scope, walk};
+use super::walk::{Analysis, Limits, PathEvent, walk};
 use super::{Position, call_before};
 use crate::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
 
-const SCOPE: Scope = Scope { steps: 10_000, examine_callees: true };
+const LIMITS: Limits = Limits { steps: 10_000, examine_callees: true };
 
 /// A rule, and how far the path that gave it can be trusted.
 #[derive(Clone, Copy)]
-pub(super) struct Ahead {
+pub(super) struct ForwardRule {
     pub rule: Offsets,
     /// The path took nothing on trust.
     pub certain: bool,
     /// Where the path went, if it may have strayed there through another function's `.cold` part.
-    pub leap: Option<u64>,
+    pub far_jump: Option<u64>,
 }
 
 /// The frame at `address`, by the likeliest path from there to a return.
-pub(super) fn frame(analysis: &Analysis<'_>, address: u64, position: Position) -> Option<Ahead> {
+pub(super) fn frame(analysis: &Analysis<'_>, address: u64, position: Position) -> Option<ForwardRule> {
     let mut start = Path::new(address, Machine::new());
     if position == Position::AfterCall {
         start = start.awaiting(call_before(analysis.code.bytes, analysis.code.address, address)?);
     }
-    let end = walk(analysis, start, SCOPE, |path, event| {
-        let rule = matches!(event, Event::Return | Event::TailCall).then(|| rule_at_exit(path))??;
-        Some(Ahead { rule, certain: path.guesses == 0, leap: path.leap })
+    let end = walk(analysis, start, LIMITS, |path, event| {
+        let rule = matches!(event, PathEvent::Return | PathEvent::TailCall).then(|| rule_at_exit(path))??;
+        Some(ForwardRule { rule, certain: path.guesses == 0, far_jump: path.far_jump })
     });
     end.found()
 }
@@ -48,9 +48,9 @@ fn rule_at_exit(path: &Path) -> Option<Offsets> {
 }
 
 /// Where the value that `register` has at the return was at the walk's beginning.
-fn saved(machine: &Machine, register: Register, cfa: Place) -> Saved {
+fn saved(machine: &Machine, register: Register, cfa: RegisterOffset) -> Saved {
     let initial = Value::initial(register);
-    let pushed_apart = |at: Place| at.base == Register::SP && cfa.base != Register::SP;
+    let pushed_apart = |at: RegisterOffset| at.base == Register::SP && cfa.base != Register::SP;
     match machine.get(register) {
         value if value == initial => Saved::Unchanged,
         // Pushed through `rsp` and reloaded through `rbp`, the slot may have been empty at the beginning.

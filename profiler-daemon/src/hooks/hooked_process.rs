@@ -5,65 +5,65 @@ use std::time::Duration;
 
 use profiler_common::{MAX_HITS_PER_SECOND, hook};
 
-use super::library::{self, Library};
+use super::library::{self, HookedLibrary};
 use super::rate::{self, Rate};
 use super::worker::Removal;
-use super::{Hook, Obstacle, Report, Request};
+use super::{AttachError, Hook, HookReport, HookRequest};
 use crate::capture::{Probe, Probes};
 use crate::model::printable;
 use crate::time::Monotonic;
 
 /// The loader relocates libjvm within milliseconds, and the VM's first threads follow at once.
-const SOONEST_RETRY: Duration = Duration::from_micros(250);
-const LATEST_RETRY: Duration = Duration::from_secs(1);
+const MIN_BACKOFF: Duration = Duration::from_micros(250);
+const MAX_BACKOFF: Duration = Duration::from_secs(1);
 
-enum State {
+enum HookState {
     Untried,
     Attached(Vec<Probe>, Rate),
-    Blocked(Obstacle),
+    Failed(AttachError),
     /// Unlike a failure, this holds whichever thread the hooks go through.
     TooBusy,
 }
 
-impl State {
+impl HookState {
     fn is_pending(&self) -> bool {
-        matches!(self, Self::Untried | Self::Blocked(Obstacle::NotYet(_)))
+        matches!(self, Self::Untried | Self::Failed(AttachError::Transient(_)))
     }
 
     /// Why the hook does not work, unless it does.
-    fn trouble(&self) -> Option<String> {
+    fn failure(&self) -> Option<String> {
         match self {
             Self::Untried => Some("attaching".into()),
             Self::Attached(..) => None,
-            Self::Blocked(obstacle) => Some(obstacle.to_string()),
+            Self::Failed(error) => Some(error.to_string()),
             Self::TooBusy => Some(format!(
                 "dropped, as it fired over {MAX_HITS_PER_SECOND} times a second for {} seconds",
-                rate::PATIENCE.as_secs()
+                rate::MAX_TIME_OVER_LIMIT.as_secs()
             )),
         }
     }
 }
 
 /// One process.
-pub struct Target {
-    request: Request,
+pub struct HookedProcess {
+    request: HookRequest,
     /// Open only while a hook is pending.
-    library: Option<Library>,
-    states: [State; hook::COUNT],
+    library: Option<HookedLibrary>,
+    states: [HookState; hook::COUNT],
     began: Monotonic,
     metered: Monotonic,
-    /// When [`Target::advance`] has work again.
+    /// When [`HookedProcess::advance`] has work again.
     pub due: Monotonic,
     reported: Arc<str>,
 }
 
-impl Target {
+impl HookedProcess {
     /// `earlier` is the target that the request replaces.
-    pub fn new(request: Request, earlier: Option<&Self>) -> Self {
+    pub fn new(request: HookRequest, earlier: Option<&Self>) -> Self {
         let earlier = earlier.filter(|earlier| earlier.request.library.is_same_load(&request.library));
         let states = Hook::ALL.map(|hook| match earlier.map(|earlier| &earlier.states[hook as usize]) {
-            Some(State::TooBusy) => State::TooBusy,
-            _ => State::Untried,
+            Some(HookState::TooBusy) => HookState::TooBusy,
+            _ => HookState::Untried,
         });
         let began = Monotonic::now().max(request.not_before);
         Self { request, library: None, states, began, metered: began, due: began, reported: "".into() }
@@ -71,14 +71,14 @@ impl Target {
 
     /// Tries the hooks that are pending, and sends those that fire too often to `removal`. Returns a
     /// report if there is news.
-    pub fn advance(&mut self, probes: &mut Probes, removal: &Removal) -> Option<Report> {
+    pub fn advance(&mut self, probes: &mut Probes, removal: &Removal) -> Option<HookReport> {
         for hook in Hook::ALL {
             if self.states[hook as usize].is_pending() {
                 self.states[hook as usize] = match self.attach(hook, probes, removal) {
-                    Ok(placed) => State::Attached(placed, Rate::new(Monotonic::now())),
+                    Ok(placed) => HookState::Attached(placed, Rate::new(Monotonic::now())),
                     // Everything fails for a thread that is ending, and another may take its place.
-                    Err(obstacle) => {
-                        State::Blocked(library::mappings(self.request.thread).err().unwrap_or(obstacle))
+                    Err(error) => {
+                        HookState::Failed(library::mappings(self.request.thread).err().unwrap_or(error))
                     }
                 };
             }
@@ -88,44 +88,51 @@ impl Target {
             self.metered = now;
             self.drop_busy_hooks(probes, now, removal);
         }
-        let is_settled = !self.states.iter().any(State::is_pending);
+        let is_settled = !self.states.iter().any(HookState::is_pending);
         self.due = self.metered + rate::READ_EVERY;
         if is_settled {
             self.library = None;
         } else {
-            self.due = self.due.min(now + ((now - self.began) / 8).clamp(SOONEST_RETRY, LATEST_RETRY));
+            self.due = self.due.min(now + ((now - self.began) / 8).clamp(MIN_BACKOFF, MAX_BACKOFF));
         }
 
-        let (Request { id, pid, .. }, status) = (&self.request, self.status());
+        let (HookRequest { id, pid, .. }, status) = (&self.request, self.status());
         if *self.reported == status {
             return None;
         }
-        if is_settled && self.states.iter().any(|state| state.trouble().is_some()) {
+        if is_settled && self.states.iter().any(|state| state.failure().is_some()) {
             tracing::warn!("thread hooks of process {pid}: {}", printable(&status));
         }
         tracing::debug!("thread hooks of process {pid} after {:?}: {}", now - self.began, printable(&status));
         self.reported = status.into();
-        Some(Report { id: *id, pid: *pid, status: Arc::clone(&self.reported), is_settled })
+        Some(HookReport { id: *id, pid: *pid, status: Arc::clone(&self.reported), is_settled })
     }
 
     /// Gives up the probes that are in place.
     pub fn into_probes(self) -> impl Iterator<Item = Probe> {
         self.states.into_iter().flat_map(|state| match state {
-            State::Attached(placed, _) => placed,
+            HookState::Attached(placed, _) => placed,
             _ => Vec::new(),
         })
     }
 
-    fn attach(&mut self, hook: Hook, probes: &mut Probes, removal: &Removal) -> Result<Vec<Probe>, Obstacle> {
+    fn attach(
+        &mut self,
+        hook: Hook,
+        probes: &mut Probes,
+        removal: &Removal,
+    ) -> Result<Vec<Probe>, AttachError> {
         if removal.is_behind() {
-            return Err(Obstacle::NotYet("earlier hooks are still being removed".into()));
+            return Err(AttachError::Transient("earlier hooks are still being removed".into()));
         }
-        let Request { pid, thread, library: mapping, .. } = &self.request;
+        let HookRequest { pid, thread, library: mapping, .. } = &self.request;
         let library = match &mut self.library {
             Some(library) => library,
             absent => {
-                let library = Library::open(*thread, mapping)?;
-                probes.admit(*pid, &library.code).map_err(|error| Obstacle::Never(error.to_string()))?;
+                let library = HookedLibrary::open(*thread, mapping)?;
+                probes
+                    .admit(*pid, &library.code)
+                    .map_err(|error| AttachError::Permanent(error.to_string()))?;
                 absent.insert(library)
             }
         };
@@ -134,9 +141,9 @@ impl Target {
 
     fn drop_busy_hooks(&mut self, probes: &Probes, now: Monotonic, removal: &Removal) {
         for (state, hits) in self.states.iter_mut().zip(probes.hits(self.request.pid).unwrap_or_default()) {
-            if let State::Attached(_, rate) = state
+            if let HookState::Attached(_, rate) = state
                 && rate.is_excessive(hits, now)
-                && let State::Attached(placed, _) = std::mem::replace(state, State::TooBusy)
+                && let HookState::Attached(placed, _) = std::mem::replace(state, HookState::TooBusy)
             {
                 placed.into_iter().for_each(|probe| removal.send(probe));
             }
@@ -144,13 +151,13 @@ impl Target {
     }
 
     fn status(&self) -> String {
-        match self.states.each_ref().map(State::trouble) {
+        match self.states.each_ref().map(HookState::failure) {
             [None, None] => "attached".into(),
             [Some(one), Some(other)] if one == other => format!("both hooks: {one}"),
-            troubles => {
-                let named = Hook::ALL.iter().zip(troubles);
+            failures => {
+                let named = Hook::ALL.iter().zip(failures);
                 let named =
-                    named.filter_map(|(hook, trouble)| Some(format!("{}: {}", hook.symbol(), trouble?)));
+                    named.filter_map(|(hook, failure)| Some(format!("{}: {}", hook.symbol(), failure?)));
                 named.collect::<Vec<_>>().join("; ")
             }
         }

@@ -98,7 +98,7 @@ impl LiveMemory {
         source: PageSource,
     ) -> Option<io::Result<usize>> {
         let file = match source {
-            PageSource::MaybeRemote(volume) | PageSource::Remote(volume) if volume.is_barred() => {
+            PageSource::MaybeRemote(volume) | PageSource::Remote(volume) if volume.refuses_jobs() => {
                 return None;
             }
             PageSource::Remote(_) => None,
