@@ -21,10 +21,22 @@ pub struct Links {
     identity: FileIdentity,
     build_id: Vec<u8>,
     has_debug_info: bool,
-    /// A name and a checksum.
-    debug: Option<(PathBuf, u32)>,
-    /// A name and a build id.
-    supplement: Option<(PathBuf, Vec<u8>)>,
+    debug: Option<DebugLink>,
+    supplement: Option<AltLink>,
+}
+
+/// The contents of `.gnu_debuglink`.
+#[derive(Clone, Debug)]
+struct DebugLink {
+    name: PathBuf,
+    checksum: u32,
+}
+
+/// The contents of `.gnu_debugaltlink`.
+#[derive(Clone, Debug)]
+struct AltLink {
+    name: PathBuf,
+    build_id: Vec<u8>,
 }
 
 impl Links {
@@ -33,7 +45,7 @@ impl Links {
         let debug = section(".gnu_debuglink").and_then(|section| {
             let (name, _) = split_name(section)?;
             let checksum = section.get((name.as_os_str().len() + 1).next_multiple_of(4)..)?.first_chunk()?;
-            Some((name.to_owned(), u32::from_le_bytes(*checksum)))
+            Some(DebugLink { name: name.to_owned(), checksum: u32::from_le_bytes(*checksum) })
         });
         let supplement = section(".gnu_debugaltlink").and_then(split_name).filter(|(_, id)| id.len() <= 64);
         Self {
@@ -41,7 +53,7 @@ impl Links {
             build_id: layout.build_id.clone(),
             has_debug_info: layout.section(".debug_info").is_some(),
             debug,
-            supplement: supplement.map(|(name, id)| (name.to_owned(), id.to_vec())),
+            supplement: supplement.map(|(name, id)| AltLink { name: name.to_owned(), build_id: id.to_vec() }),
         }
     }
 
@@ -67,7 +79,7 @@ impl Links {
 
     fn find_debug(&self, path: &Path, roots: &[Root]) -> Option<(Box<Image>, PathBuf)> {
         let mut candidates: Vec<PathBuf> = by_build_id(&self.build_id).into_iter().collect();
-        if let (Some((name, _)), Some(folder)) = (&self.debug, path.parent()) {
+        if let (Some(DebugLink { name, .. }), Some(folder)) = (&self.debug, path.parent()) {
             let mirrored = Path::new(DEBUG_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
             candidates.extend([folder.join(name), folder.join(".debug").join(name), mirrored.join(name)]);
         }
@@ -78,13 +90,13 @@ impl Links {
                 debug.layout.build_id == self.build_id
             } else {
                 debug.bytes().len() <= MAX_CHECKSUM_BYTES
-                    && self.debug.as_ref().is_some_and(|it| checksum(debug) == it.1)
+                    && self.debug.as_ref().is_some_and(|it| checksum(debug) == it.checksum)
             }
         })
     }
 
     fn find_supplement(&self, path: &Path, roots: &[Root]) -> Option<Box<Image>> {
-        let (name, id) = self.supplement.as_ref()?;
+        let AltLink { name, build_id: id } = self.supplement.as_ref()?;
         let candidates = [by_build_id(id)?, path.parent()?.join(name)];
         first_match(&candidates, roots, |file| file.layout.build_id == *id).map(|(file, _)| file)
     }

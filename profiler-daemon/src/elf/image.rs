@@ -17,8 +17,14 @@ use crate::address::ElfAddress;
 use crate::memory::{Hold, Part, Promise};
 use crate::target::{Root, Volume};
 
-/// Seconds and nanoseconds since 1970.
-pub type FileTime = (i64, i64);
+/// A file's timestamp, since 1970.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct FileTime {
+    /// The whole seconds.
+    pub seconds: i64,
+    /// The nanoseconds beyond them.
+    pub nanos: i64,
+}
 
 /// Tells one state of one file from every other.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -39,7 +45,7 @@ pub struct Fingerprint(Vec<(FileIdentity, FileTime)>);
 fn status(file: impl AsFd) -> Option<(FileIdentity, FileTime)> {
     let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
     let status = statx(file, c"", flags, StatxFlags::BASIC_STATS).ok()?;
-    let stamp = |time: StatxTimestamp| (time.tv_sec, time.tv_nsec.into());
+    let stamp = |time: StatxTimestamp| FileTime { seconds: time.tv_sec, nanos: time.tv_nsec.into() };
     let device = libc::makedev(status.stx_dev_major, status.stx_dev_minor);
     let (inode, size, modified) = (status.stx_ino, status.stx_size, stamp(status.stx_mtime));
     Some((FileIdentity { device, inode, size, modified }, stamp(status.stx_ctime)))

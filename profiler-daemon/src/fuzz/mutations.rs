@@ -15,10 +15,16 @@ const EXTREMES: [u64; 7] = [0, 1, 0x7fff_ffff, 0xffff_ffff, 1 << 63, u64::MAX - 
 enum Edit {
     Set(u8),
     Add(i8),
-    /// An aligned integer of this many bytes.
-    Extreme(usize, u64),
+    /// An aligned integer of `width` bytes.
+    Extreme {
+        width: usize,
+        value: u64,
+    },
     /// Aligned bytes from elsewhere, such as another table's offset.
-    Copy(usize, Index),
+    Copy {
+        width: usize,
+        from: Index,
+    },
     Insert(Vec<u8>),
     Remove(usize),
     Cut,
@@ -29,8 +35,8 @@ fn edit() -> impl Strategy<Value = Edit> {
     prop_oneof![
         8 => any::<u8>().prop_map(Edit::Set),
         4 => (-8i8..8).prop_map(Edit::Add),
-        8 => (width(), prop::sample::select(&EXTREMES[..])).prop_map(|(width, it)| Edit::Extreme(width, it)),
-        4 => (width(), any::<Index>()).prop_map(|(width, from)| Edit::Copy(width, from)),
+        8 => (width(), prop::sample::select(&EXTREMES[..])).prop_map(|(width, value)| Edit::Extreme { width, value }),
+        4 => (width(), any::<Index>()).prop_map(|(width, from)| Edit::Copy { width, from }),
         1 => prop::collection::vec(any::<u8>(), 1..8).prop_map(Edit::Insert),
         1 => (1usize..8).prop_map(Edit::Remove),
         1 => Just(Edit::Cut),
@@ -46,10 +52,10 @@ fn apply(bytes: &mut Vec<u8>, place: Index, edit: Edit) {
     match edit {
         Edit::Set(byte) => bytes[at] = byte,
         Edit::Add(step) => bytes[at] = bytes[at].wrapping_add_signed(step),
-        Edit::Extreme(width, value) => {
+        Edit::Extreme { width, value } => {
             bytes[aligned(at, width)].iter_mut().zip(value.to_le_bytes()).for_each(|(old, new)| *old = new);
         }
-        Edit::Copy(width, from) => {
+        Edit::Copy { width, from } => {
             let source = bytes[aligned(from.index(length), width)].to_vec();
             bytes[aligned(at, width)].iter_mut().zip(source).for_each(|(old, new)| *old = new);
         }

@@ -10,8 +10,8 @@ use super::{Container, Membership};
 use crate::time::Monotonic;
 
 /// The kubelet makes a container's log link only after it has started, so a miss is tried again.
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LAST_RETRY: Duration = Duration::from_mins(5);
+const MIN_BACKOFF: Duration = Duration::from_millis(500);
+const MAX_BACKOFF: Duration = Duration::from_mins(5);
 
 /// A container, a unit, or neither.
 pub struct CgroupInfo {
@@ -24,8 +24,14 @@ pub struct CgroupInfo {
 pub(super) struct ContainerLookup {
     pub id: String,
     pub container: Container,
-    /// When to look again, and how long the wait for that is. None once nothing is missing.
-    retry: Option<(Monotonic, Duration)>,
+    /// None once no name is missing.
+    retry: Option<Retry>,
+}
+
+#[derive(Clone, Copy)]
+struct Retry {
+    at: Monotonic,
+    backoff: Duration,
 }
 
 impl CgroupInfo {
@@ -48,7 +54,7 @@ impl CgroupCache {
 
     pub fn of(&mut self, membership: Membership) -> Rc<CgroupInfo> {
         Rc::clone(self.all.entry(membership).or_insert_with_key(|membership| {
-            let found = RefCell::new(look_up(&self.files, membership, FIRST_RETRY));
+            let found = RefCell::new(look_up(&self.files, membership, MIN_BACKOFF));
             Rc::new(CgroupInfo { membership: membership.clone(), found })
         }))
     }
@@ -59,8 +65,8 @@ impl CgroupCache {
         let (now, mut has_news) = (Monotonic::now(), false);
         for cgroup_info in self.all.values() {
             let mut found = cgroup_info.found.borrow_mut();
-            let Some((_, wait)) = found.retry.filter(|&(due, _)| due <= now) else { continue };
-            let again = look_up(&self.files, &cgroup_info.membership, (wait * 2).min(LAST_RETRY));
+            let Some(Retry { backoff, .. }) = found.retry.filter(|retry| retry.at <= now) else { continue };
+            let again = look_up(&self.files, &cgroup_info.membership, (backoff * 2).min(MAX_BACKOFF));
             // The files of a container that has ended are removed.
             if again.container == Container::default() {
                 found.retry = again.retry;
@@ -73,7 +79,7 @@ impl CgroupCache {
     }
 }
 
-fn look_up(files: &NodeFiles, membership: &Membership, wait: Duration) -> ContainerLookup {
+fn look_up(files: &NodeFiles, membership: &Membership, backoff: Duration) -> ContainerLookup {
     let outermost = membership.containers.first().map_or("", String::as_str);
     let known = files.container(membership);
     let is_complete = known.is_some() || outermost.is_empty();
@@ -88,6 +94,6 @@ fn look_up(files: &NodeFiles, membership: &Membership, wait: Duration) -> Contai
     ContainerLookup {
         id: id.to_owned(),
         container,
-        retry: (!is_complete).then(|| (Monotonic::now() + wait, wait)),
+        retry: (!is_complete).then(|| Retry { at: Monotonic::now() + backoff, backoff }),
     }
 }

@@ -12,7 +12,7 @@ use super::keep_open::KeepOpen;
 use super::locate::{Locator, is_since};
 use super::module::Module;
 use super::space::{Binding, MmapCall};
-use crate::elf::{FileIdentity, Image};
+use crate::elf::{FileIdentity, FileTime, Image};
 use crate::memory::{Relief, plan};
 use crate::model::{Binary, Tid};
 use crate::target::{Hangs, Inode, LiveMemory, PageSource, RemoteMemory, proc};
@@ -42,7 +42,7 @@ enum ModuleKey {
     /// Another file may have taken the inode, with the same size and modification time.
     File {
         identity: FileIdentity,
-        status_changed: (i64, i64),
+        status_changed: FileTime,
         name: OsString,
     },
     Unreadable(PathBuf),

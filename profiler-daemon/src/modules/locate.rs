@@ -72,7 +72,8 @@ impl Locator {
         // Finding the file waits for the process. Opening it waits for its volume.
         let file = Volume::Memory(tid).run(move || Handle::at(path))??.open_regular()?;
         let metadata = file.metadata().ok()?;
-        let is_written = is_since((metadata.mtime(), metadata.mtime_nsec()), mapped_at);
+        let is_written =
+            is_since(FileTime { seconds: metadata.mtime(), nanos: metadata.mtime_nsec() }, mapped_at);
         (is_inode(&metadata, mapping) && !is_written).then_some(file)
     }
 
@@ -83,7 +84,8 @@ impl Locator {
             let file = root.open(&mapping.path)?;
             let metadata = file.metadata().ok()?;
             // A new file may have taken both the name and the number, and kept an old modification time.
-            let is_newer = is_since((metadata.ctime(), metadata.ctime_nsec()), mapped_at);
+            let is_newer =
+                is_since(FileTime { seconds: metadata.ctime(), nanos: metadata.ctime_nsec() }, mapped_at);
             let is_device = metadata.dev() == mapping.inode.device || has_several_devices(&file);
             (is_inode(&metadata, mapping) && is_device && !is_newer).then_some(file)
         };
@@ -112,7 +114,7 @@ fn is_inode(metadata: &Metadata, mapping: &Mapping) -> bool {
 
 /// Whether a file's stamp is after `time`. One in the future comes from another machine's clock, and proves
 /// nothing.
-pub fn is_since((seconds, nanos): FileTime, time: Option<SystemTime>) -> bool {
+pub fn is_since(FileTime { seconds, nanos }: FileTime, time: Option<SystemTime>) -> bool {
     let stamp = u64::try_from(seconds).ok().map(|seconds| Duration::new(seconds, nanos as u32));
     let stamp = stamp.and_then(|stamp| SystemTime::UNIX_EPOCH.checked_add(stamp));
     stamp.zip(time).is_some_and(|(stamp, time)| time < stamp && stamp <= SystemTime::now())

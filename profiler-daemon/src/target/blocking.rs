@@ -35,8 +35,14 @@ const PROCESS_WEIGHT: u32 = 4;
 const BURST: Duration = Duration::from_millis(2);
 
 type Job = Box<dyn FnOnce() + Send>;
-/// A volume, with a process by its main thread, and whose that process is.
-type Blocker = (Volume, Option<Tenant>);
+/// What a job is waiting for.
+#[derive(Clone, Copy)]
+struct Blocker {
+    /// A process stands here by its main thread.
+    volume: Volume,
+    /// Whose process it is. None for a file system.
+    tenant: Option<Tenant>,
+}
 
 /// The processes of one user in one cgroup, which answer for each other. Containers often share a user.
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
@@ -124,7 +130,7 @@ impl HangState {
         self.stuck.iter().filter(|it| it.tenant == tenant).count()
     }
 
-    fn refuses(&self, (volume, tenant): Blocker) -> bool {
+    fn refuses(&self, Blocker { volume, tenant }: Blocker) -> bool {
         let most =
             if matches!(volume, Volume::Remote(_)) || tenant.is_some() { MAX_STUCK } else { MAX_STUCK + 4 };
         let of_user =
@@ -139,7 +145,7 @@ impl HangState {
     }
 
     /// Notes a wait, and says whether it was one too many.
-    fn charge(&mut self, (volume, tenant): Blocker, wait: Duration) -> bool {
+    fn charge(&mut self, Blocker { volume, tenant }: Blocker, wait: Duration) -> bool {
         // Servers often fail together, and each would take its second.
         let together = 1 + self.stuck_for(tenant) as u32;
         let weight = if tenant.is_some() { PROCESS_WEIGHT } else { 1 };
@@ -179,7 +185,7 @@ impl Runner {
     }
 
     /// The thread ends when its job does, since its queue is closed.
-    fn abandon(self, (volume, tenant): Blocker) {
+    fn abandon(self, Blocker { volume, tenant }: Blocker) {
         let on = |what, device| format!("{what} on device {}:{}", libc::major(device), libc::minor(device));
         let what = match volume {
             Volume::Local => return,
@@ -261,12 +267,12 @@ impl Volume {
 
     /// A thread's `status` and `cgroup` files take none of the locks that it could be holding.
     fn blocker(self) -> Blocker {
-        let Some(tid) = self.thread() else { return (self, None) };
+        let Some(tid) = self.thread() else { return Blocker { volume: self, tenant: None } };
         let main = proc::process_of(tid).map_or(tid, Pid::main_thread);
         let user = proc::status_field(tid, "Uid:").and_then(|ids| ids.first().copied()).unwrap_or(u32::MAX);
         let cgroups = std::fs::read(format!("/proc/{tid}/cgroup")).unwrap_or_default();
         let cgroups_hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(cgroups);
         let process = if self == Self::Memory(tid) { Self::Memory(main) } else { Self::Exec(main) };
-        (process, Some(Tenant { user, cgroups_hash }))
+        Blocker { volume: process, tenant: Some(Tenant { user, cgroups_hash }) }
     }
 }

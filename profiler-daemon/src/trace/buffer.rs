@@ -61,7 +61,8 @@ impl UpdateBuffer {
         {
             self.files.push(Arc::downgrade(image));
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed();
-            self.holds_new_file |= image.is_brief || image.status_changed().0 > now - SETTLED_AFTER_SECONDS;
+            self.holds_new_file |=
+                image.is_brief || image.status_changed().seconds > now - SETTLED_AFTER_SECONDS;
         }
         self.updates.push(Update::Define(id, location));
         id

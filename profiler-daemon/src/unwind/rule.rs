@@ -20,8 +20,13 @@ pub enum Rule {
     General(Arc<GeneralRule>),
     /// The kernel has left all the interrupted code's registers at the stack pointer.
     Signal,
-    /// It is a frame in which a runtime switches stacks, and has this size with its return address.
-    Switch(Switch, u32),
+    /// The frame is one in which a runtime switches stacks.
+    Switch {
+        /// What it does with them.
+        switch: Switch,
+        /// Its size, with its return address.
+        frame_bytes: u32,
+    },
     /// It cannot be left: it is the first frame of its thread.
     Root,
     /// It cannot be left: it is the first frame of a fiber, which nothing ever called.

@@ -165,8 +165,8 @@ impl Native<'_> {
                 return Ok(ControlFlow::Break(None));
             }
             Rule::Cfi(offsets) | Rule::Heuristic(offsets) => {
-                let caller @ (_, cfa) = offsets.caller(registers, stack)?;
-                check(cfa)?;
+                let caller = offsets.caller(registers, stack)?;
+                check(caller.sp)?;
                 offsets.leave(caller, registers, stack);
             }
             Rule::General(rule) => {
@@ -175,7 +175,7 @@ impl Native<'_> {
                 *registers = caller;
             }
             Rule::Unknown(stop) => leave_by_frame_pointer(registers, stack, code).ok_or(*stop)?,
-            &Rule::Switch(switch, frame_bytes) => {
+            &Rule::Switch { switch, frame_bytes } => {
                 return Ok(self
                     .saved_stacks
                     .leave(switch, frame_bytes, &mut self.cursor, sample)?

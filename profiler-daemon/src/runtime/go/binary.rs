@@ -77,12 +77,12 @@ impl CodeTables for GoTables {
             Rule::Signal
         } else if function.is_top && function.name != b"runtime.sigtramp" {
             // A new goroutine is given a return address in `goexit` that follows no call.
-            Rule::Switch(Switch::Top, 0)
+            Rule::Switch { switch: Switch::Top, frame_bytes: 0 }
         } else if back == 1 && call_before(code, function.entry, address).is_none() {
             return None;
         } else if let Ok(frame_bytes) = u32::try_from(i64::from(frame_size) + 8) {
             match switch(&tables, &function, code, address) {
-                Some(switch) => Rule::Switch(switch, frame_bytes),
+                Some(switch) => Rule::Switch { switch, frame_bytes },
                 None => Rule::Cfi(arch::offsets(&function, frame_bytes.try_into().ok()?, position)),
             }
         } else {

@@ -3,6 +3,7 @@
 //! It decides nothing: at any other frame, and at any doubt, it leaves the rest to the general step.
 
 use super::JvmUnwinder;
+use super::method::InterpretedCall;
 use super::site::{Frames, PUSHED, UnwindRule};
 use super::unwinder::{METHOD_SLOT, SENDER_SP_SLOT};
 use crate::trace::FrameId;
@@ -24,7 +25,8 @@ impl JvmUnwinder<'_> {
             let (link, caller_sp, interpreted) = match (&site.frames, &site.rules[..]) {
                 (Frames::Interpreted, [UnwindRule::Interpreter]) => {
                     let slot = |depth| stack.read(bp.checked_sub(depth).filter(|&address| address >= sp)?);
-                    let call = (slot(METHOD_SLOT)?, slot(pointer_slot)?);
+                    let call =
+                        InterpretedCall { method: slot(METHOD_SLOT)?, bytecode_pointer: slot(pointer_slot)? };
                     let frame = self.jvm.methods.call(call, self.time, &self.jvm.unloading)?;
                     (bp, slot(SENDER_SP_SLOT).filter(|&caller_sp| caller_sp > bp)?, Some(frame))
                 }

@@ -55,8 +55,8 @@ impl Flags {
 
 /// How a class lists its fields.
 enum FieldList {
-    /// Six 16-bit numbers for each, and how many there are.
-    Table(Field, Field),
+    /// An array with six 16-bit numbers for each field.
+    Table { array: Field, count: Field },
     /// From JDK 21 on, a compressed stream.
     Stream(Field),
 }
@@ -136,10 +136,10 @@ impl JavaHeap {
         };
         let field_list = match vm.field(&["InstanceKlass::_fieldinfo_stream"]) {
             Ok(stream) => FieldList::Stream(stream),
-            Err(_) => FieldList::Table(
-                vm.field(&["InstanceKlass::_fields"])?,
-                vm.field(&["InstanceKlass::_java_fields_count"])?,
-            ),
+            Err(_) => FieldList::Table {
+                array: vm.field(&["InstanceKlass::_fields"])?,
+                count: vm.field(&["InstanceKlass::_java_fields_count"])?,
+            },
         };
         Ok(Self {
             thread_class: vm.well_known_class("Thread")?,
@@ -253,7 +253,7 @@ impl JavaHeap {
             ))
         };
         let fields: Vec<(u64, u64)> = match self.field_list {
-            FieldList::Table(array, count) => {
+            FieldList::Table { array, count } => {
                 // Access, name, signature, initial value, and the offset above a two-bit tag.
                 let table = data(array)?;
                 let entries = (0..count.at(memory, class)?.min(MAX_FIELDS)).map(|index| index * 12);

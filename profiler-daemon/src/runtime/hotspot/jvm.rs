@@ -49,6 +49,13 @@ impl VmReader {
     }
 }
 
+/// What a VM says about itself. It is needed only while attaching.
+struct SelfDescription<'a> {
+    library: LoadedLibjvm<'a>,
+    structs: VmStructs<'a>,
+    flags: Flags,
+}
+
 /// The outcome of [`Jvm::attach`].
 pub enum Attach {
     /// Its stacks can be walked.
@@ -130,8 +137,10 @@ impl Jvm {
             return if vm.is_alive() { Attach::Lacking(reason.into()) } else { Attach::Starting };
         }
         match CodeCache::read(&vm.layout.heaps, &vm.memory) {
-            Some(cache) => Self::start(vm, cache, pid, (&structs, library, &flags), guards, updates)
-                .map_or(Attach::Starting, Attach::Ready),
+            Some(cache) => {
+                Self::start(vm, cache, pid, &SelfDescription { library, structs, flags }, guards, updates)
+                    .map_or(Attach::Starting, Attach::Ready)
+            }
             None if vm.is_alive() => {
                 Attach::Unsupported("its layout is unknown: its code cache makes no sense".into())
             }
@@ -143,7 +152,7 @@ impl Jvm {
         vm: VmReader,
         code_cache: CodeCache,
         pid: Pid,
-        (structs, library, flags): (&VmStructs<'_>, LoadedLibjvm<'_>, &Flags),
+        SelfDescription { library, structs, flags }: &SelfDescription<'_>,
         guards: &FrameGuards,
         updates: &mut UpdateBuffer,
     ) -> Option<Box<Self>> {

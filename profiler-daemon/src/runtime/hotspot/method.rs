@@ -98,29 +98,36 @@ impl Method {
     }
 }
 
+/// What an interpreted frame holds while it is in a call.
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+pub struct InterpretedCall {
+    /// The address of its method.
+    pub method: u64,
+    pub bytecode_pointer: u64,
+}
+
 /// The methods that have been seen.
 #[derive(Default)]
 pub struct Methods {
     by_address: HashMap<u64, Rc<Method>>,
-    /// The frames of interpreted calls, by the method's address and the bytecode pointer. Each method keeps
-    /// its frame's id valid.
-    calls: HashMap<(u64, u64), (FrameId, Rc<Method>)>,
+    /// The frames of interpreted calls. Each method keeps its frame's id valid.
+    calls: HashMap<InterpretedCall, (FrameId, Rc<Method>)>,
 }
 
 impl Methods {
     /// The frame that was given to [`Methods::note_call`], if it holds for a sample at `time`.
     #[inline]
-    pub fn call(&self, place: (u64, u64), time: Monotonic, unloading: &Unloading) -> Option<FrameId> {
-        let (frame, method) = self.calls.get(&place)?;
+    pub fn call(&self, call: InterpretedCall, time: Monotonic, unloading: &Unloading) -> Option<FrameId> {
+        let (frame, method) = self.calls.get(&call)?;
         unloading.is_proved(&method.witness, time).then_some(*frame)
     }
 
-    /// Notes that `method` has `frame` when its address and its bytecode pointer are `place`.
-    pub fn note_call(&mut self, place: (u64, u64), method: Rc<Method>, frame: FrameId) {
+    /// Caches `frame`, which is of `method`, for `call`.
+    pub fn note_call(&mut self, call: InterpretedCall, method: Rc<Method>, frame: FrameId) {
         if self.calls.len() >= MAX_CALLS {
             self.calls.clear();
         }
-        self.calls.insert(place, (frame, method));
+        self.calls.insert(call, (frame, method));
     }
 
     /// The method that a sample at `time` has at `address`, if that can be proved.

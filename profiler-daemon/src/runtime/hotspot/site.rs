@@ -42,17 +42,22 @@ pub enum UnwindRule {
     Offsets(Offsets),
     /// The interpreter's frame, which holds its caller's stack pointer.
     Interpreter,
-    /// The return address, the caller's stack pointer and its frame pointer.
-    /// They may depend on a saved stack pointer, which is the second member.
-    Traced([Symbolic; 3], Option<Symbolic>),
+    /// By symbolic look-ahead: the values that the code will have when it returns or jumps on.
+    LookAhead {
+        return_address: Symbolic,
+        sp: Symbolic,
+        bp: Symbolic,
+        /// A stack pointer that is loaded from the stack. The others may depend on it.
+        saved_sp: Option<Symbolic>,
+    },
     /// Up to the frame that runs the present continuation.
     Carrier,
 }
 
 impl UnwindRule {
     /// The way out of a frame that has not yet changed the frame pointer, or has restored it.
-    pub fn traced(return_address: Symbolic, sp: Symbolic) -> Self {
-        Self::Traced([return_address, sp, Symbolic::Sum(Register::FP, 0)], None)
+    pub fn looked_ahead(return_address: Symbolic, sp: Symbolic) -> Self {
+        Self::LookAhead { return_address, sp, bp: Symbolic::Sum(Register::FP, 0), saved_sp: None }
     }
 }
 

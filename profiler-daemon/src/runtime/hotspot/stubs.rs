@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::arch;
 use super::arch::compiled::whole_frame;
 use super::arch::look_ahead::LookAhead;
-use super::arch::stubs::traced_rule;
+use super::arch::stubs::look_ahead_rule;
 use super::blob::Blob;
 use super::code_cache::CodeCache;
 use super::jvm::VmReader;
@@ -144,7 +144,7 @@ impl Stubs {
         Some(
             rules
                 .into_iter()
-                .chain([traced_rule(&LookAhead::far(&bytes, (address - start) as usize))])
+                .chain([look_ahead_rule(&LookAhead::far(&bytes, (address - start) as usize))])
                 .flatten()
                 .collect(),
         )

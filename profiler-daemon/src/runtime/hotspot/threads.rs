@@ -26,10 +26,10 @@ pub mod peek {
 }
 
 enum ThreadList {
-    /// The address of the pointer to the list, and its length and array.
-    Array(u64, Field, Field),
-    /// Up to JDK 11: the address of the pointer to the first, and the link to the next.
-    Linked(u64, Field),
+    /// `root` is the address of the pointer to the list.
+    Array { root: u64, length: Field, array: Field },
+    /// Up to JDK 11. `root` is the address of the pointer to the first thread.
+    Linked { root: u64, next: Field },
 }
 
 /// The VM's threads.
@@ -57,14 +57,15 @@ pub struct VmThreads {
 impl VmThreads {
     pub fn new(vm: &VmStructs<'_>, flags: &Flags, release: u64) -> Result<Self, Missing> {
         let list = match vm.address(&["ThreadsSMRSupport::_java_thread_list"]) {
-            Ok(root) => ThreadList::Array(
+            Ok(root) => ThreadList::Array {
                 root,
-                vm.field(&["ThreadsList::_length"])?,
-                vm.field(&["ThreadsList::_threads"])?,
-            ),
-            Err(_) => {
-                ThreadList::Linked(vm.address(&["Threads::_thread_list"])?, vm.field(&["JavaThread::_next"])?)
-            }
+                length: vm.field(&["ThreadsList::_length"])?,
+                array: vm.field(&["ThreadsList::_threads"])?,
+            },
+            Err(_) => ThreadList::Linked {
+                root: vm.address(&["Threads::_thread_list"])?,
+                next: vm.field(&["JavaThread::_next"])?,
+            },
         };
         let in_anchor = |name| Ok(vm.offset(&["JavaThread::_anchor"])? + vm.offset(&[name])?);
         Ok(Self {
@@ -174,14 +175,14 @@ impl VmThreads {
             return;
         }
         let threads: Vec<u64> = match self.list {
-            ThreadList::Array(root, length, array) => {
+            ThreadList::Array { root, length, array } => {
                 let read = |list| {
                     memory.record(array.at(memory, list)?, 8 * length.at(memory, list)?.min(MAX_THREADS))
                 };
                 let bytes = memory.word(root, 0).and_then(read).map_or_else(Vec::new, |record| record.0);
                 bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect()
             }
-            ThreadList::Linked(root, next) => {
+            ThreadList::Linked { root, next } => {
                 std::iter::successors(memory.word(root, 0), |&thread| next.at(memory, thread))
                     .take_while(|&thread| thread != 0)
                     .take(MAX_THREADS as usize)
@@ -195,7 +196,7 @@ impl VmThreads {
             .filter_map(|thread| Some((self.id_of(thread, memory)?, thread, memory.word(thread, 0)?)));
         let described: Vec<_> = described.collect();
         let oldest =
-            if matches!(self.list, ThreadList::Array(..)) { described.first() } else { described.last() };
+            if matches!(self.list, ThreadList::Array { .. }) { described.first() } else { described.last() };
         self.plain_kind = self.plain_kind.or(oldest.map(|&(.., kind)| kind));
         self.java_kinds = described.iter().map(|&(.., kind)| kind).collect();
         self.listed = described.into_iter().map(|(id, thread, _)| (id, thread)).collect();

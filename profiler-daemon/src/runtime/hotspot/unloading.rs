@@ -65,18 +65,29 @@ impl Witness {
     }
 }
 
-type Reading = (u64, u64, Statistics);
+/// One reading of all that is watched.
+#[derive(Clone, Copy)]
+struct Reading {
+    /// The sum of the counters of collections and of unloaded classes.
+    sum: u64,
+    safepoints: u64,
+    sweeper: Statistics,
+}
+
+impl Reading {
+    const ZERO: Self = Self { sum: 0, safepoints: 0, sweeper: [0; 64] };
+}
 
 /// Watches the counters that move before the VM frees classes or code.
 pub struct Unloading {
-    /// The address and size of each counter. Any step of one ends a stretch.
+    /// The address and size of each counter. Any step of one ends a quiet period, in which nothing is freed.
     counters: Vec<(u64, usize)>,
     safepoints: Option<u64>,
     sweeper: Option<Sweeper>,
     redefinition: Option<Redefinition>,
-    /// The counters' sum, the count of safepoints, and the sweeper's statistics, as the latest stretch began.
+    /// The counters as the latest quiet period began.
     baseline: Reading,
-    /// When the latest epoch began. Each stretch begins one.
+    /// When the latest epoch began. Each quiet period begins one.
     epoch: Monotonic,
     /// By [`Freed`]: nothing was freed from then until the last reading that succeeded.
     quiet_since: [Monotonic; 2],
@@ -105,7 +116,7 @@ impl Unloading {
         }
         let safepoints = find("sun.rt.safepoints").filter(|_| release == 8);
         if release == 8 && safepoints.is_none() {
-            // Its sweeper cannot be watched, so no stretch is known to be quiet.
+            // Its sweeper cannot be watched, so no period is known to be quiet.
             counters.clear();
         }
         let sweeper = (9..=19).contains(&release).then(|| Sweeper::new(pid));
@@ -122,7 +133,7 @@ impl Unloading {
             safepoints,
             sweeper,
             redefinition: None,
-            baseline: (0, 0, [0; 64]),
+            baseline: Reading::ZERO,
             epoch,
             quiet_since,
             quiet_until,
@@ -148,7 +159,7 @@ impl Unloading {
         self.read_at = began;
         // A JVM that has exited may have freed anything since the last reading.
         if let Some(reading) = self.values(began, memory) {
-            let has_collected = reading.0 != self.baseline.0;
+            let has_collected = reading.sum != self.baseline.sum;
             let may_have_purged =
                 self.redefinition.as_mut().is_some_and(|it| it.may_have_freed(has_collected, began, memory));
             let ended = Monotonic::now();
@@ -159,10 +170,10 @@ impl Unloading {
         }
     }
 
-    fn note(&mut self, reading @ (sum, safepoints, sweeper): Reading, taken: Range<Monotonic>) {
-        let may_have_unloaded = sum != self.baseline.0;
-        let may_have_swept =
-            safepoints.wrapping_sub(self.baseline.1) >= SAFEPOINTS_TO_FREE || sweeper != self.baseline.2;
+    fn note(&mut self, reading @ Reading { sum, safepoints, sweeper }: Reading, taken: Range<Monotonic>) {
+        let may_have_unloaded = sum != self.baseline.sum;
+        let may_have_swept = safepoints.wrapping_sub(self.baseline.safepoints) >= SAFEPOINTS_TO_FREE
+            || sweeper != self.baseline.sweeper;
         if may_have_unloaded {
             self.quiet_since[Freed::Method as usize] = taken.end;
         }
@@ -179,7 +190,8 @@ impl Unloading {
         let values = self.counters.iter().map(|&(address, width)| memory.integer(address, 0, width));
         let sum = values.reduce(|sum, value| Some(sum?.wrapping_add(value?)))??;
         let safepoints = self.safepoints.map_or(Some(0), |address| memory.word(address, 0))?;
-        Some((sum, safepoints, self.sweeper.as_mut().map_or(Some([0; 64]), |it| it.statistics(now))?))
+        let sweeper = self.sweeper.as_mut().map_or(Some([0; 64]), |it| it.statistics(now))?;
+        Some(Reading { sum, safepoints, sweeper })
     }
 
     /// The witness of something that has just been read for the first time.
@@ -277,24 +289,33 @@ mod tests {
             [Freed::Method, Freed::Code]
                 .map(|kind| unloading.prove(&Witness::new(kind, seen), sampled, || Some(true)))
         };
-        assert_eq!(proofs_after((0, SAFEPOINTS_TO_FREE - 1, [0; 64])), [Proof::Certain; 2]);
-        assert_eq!(proofs_after((0, SAFEPOINTS_TO_FREE, [0; 64])), [Proof::Certain, Proof::Doubtful]);
-        assert_eq!(proofs_after((0, 0, [1; 64])), [Proof::Certain, Proof::Doubtful]);
-        assert_eq!(proofs_after((1, 0, [0; 64])), [Proof::Doubtful; 2]);
+        assert_eq!(
+            proofs_after(Reading { safepoints: SAFEPOINTS_TO_FREE - 1, ..Reading::ZERO }),
+            [Proof::Certain; 2]
+        );
+        assert_eq!(
+            proofs_after(Reading { safepoints: SAFEPOINTS_TO_FREE, ..Reading::ZERO }),
+            [Proof::Certain, Proof::Doubtful]
+        );
+        assert_eq!(
+            proofs_after(Reading { sweeper: [1; 64], ..Reading::ZERO }),
+            [Proof::Certain, Proof::Doubtful]
+        );
+        assert_eq!(proofs_after(Reading { sum: 1, ..Reading::ZERO }), [Proof::Doubtful; 2]);
     }
 
     #[test]
     fn proved_method_is_read_again_after_a_sweep_or_a_long_time() {
         let is_replaced_after = |wait: Duration, reading: Reading| {
             let (mut unloading, witness) = (Unloading::blank(), Witness::new(Freed::Method, Monotonic(20)));
-            unloading.note((0, 0, [0; 64]), Monotonic(30)..Monotonic(31));
+            unloading.note(Reading::ZERO, Monotonic(30)..Monotonic(31));
             assert_eq!(unloading.prove(&witness, Monotonic(10), || None), Proof::Certain);
             let later = Monotonic(40) + wait;
             unloading.note(reading, later..later);
             unloading.prove(&witness, later, || Some(false)) == Proof::Gone
         };
-        assert!(!is_replaced_after(LONGEST_EPOCH / 2, (0, 0, [0; 64])));
-        assert!(is_replaced_after(LONGEST_EPOCH / 2, (0, 0, [1; 64])));
-        assert!(is_replaced_after(LONGEST_EPOCH, (0, 0, [0; 64])));
+        assert!(!is_replaced_after(LONGEST_EPOCH / 2, Reading::ZERO));
+        assert!(is_replaced_after(LONGEST_EPOCH / 2, Reading { sweeper: [1; 64], ..Reading::ZERO }));
+        assert!(is_replaced_after(LONGEST_EPOCH, Reading::ZERO));
     }
 }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::arch::look_ahead::SAVED_SP;
-use super::method::{Method, Spot};
+use super::method::{InterpretedCall, Method, Spot};
 use super::site::{Frames, JvmSite, UnwindRule};
 use super::threads::peek;
 use super::{Jvm, arch};
@@ -11,7 +11,7 @@ use crate::model::Stop;
 use crate::modules::SharedUpdates;
 use crate::time::Monotonic;
 use crate::trace::FrameId;
-use crate::unwind::arch::Register;
+use crate::unwind::arch::{Caller, Register};
 use crate::unwind::{Cursor, Position, Registers, RuntimeUnwinder, UserState};
 
 /// How far below an interpreted frame's pointer its caller's stack pointer and its method are.
@@ -48,7 +48,7 @@ impl<'a> JvmUnwinder<'a> {
         if self.jvm.vm.is_alive() { Stop::BadFrame } else { Stop::NoFile }
     }
 
-    fn is_caller(&mut self, (ip, sp): (u64, u64), callee: &Cursor, may_be_native: bool) -> bool {
+    fn is_caller(&mut self, Caller { ip, sp }: Caller, callee: &Cursor, may_be_native: bool) -> bool {
         // Only a frame that is not built yet, or no more, can be empty.
         let least_sp = callee.registers.sp().saturating_add((callee.position == Position::AfterCall).into());
         if sp < least_sp {
@@ -95,7 +95,9 @@ impl<'a> JvmUnwinder<'a> {
             return self.entering(cursor).filter(|_| is_leaf);
         };
         let saved = self.slot(registers, self.jvm.vm.layout.interpreter.bytecode_pointer_slot);
-        let call = saved.filter(|_| !is_leaf).map(|pointer| (address, pointer));
+        let call = saved
+            .filter(|_| !is_leaf)
+            .map(|bytecode_pointer| InterpretedCall { method: address, bytecode_pointer });
         if let Some(frame) = call.and_then(|call| self.jvm.methods.call(call, self.time, &self.jvm.unloading))
         {
             return Some(frame);
@@ -140,13 +142,13 @@ impl<'a> JvmUnwinder<'a> {
                 if ip == cursor.registers.ip() && cursor.position == Position::AfterCall {
                     self.next = Some((ip, Rc::clone(site)));
                 } else {
-                    self.is_caller((ip, sp), cursor, false).then_some(())?;
+                    self.is_caller(Caller { ip, sp }, cursor, false).then_some(())?;
                 }
                 cursor.registers.return_with_frame_pointer(ip, sp, bp);
             }
             (Frames::Java(_), [UnwindRule::Aligned(offsets)]) => {
-                let caller @ (_, sp) = offsets.caller(&cursor.registers, stack).ok()?;
-                (sp.is_multiple_of(16) && self.is_caller(caller, cursor, false)).then_some(())?;
+                let caller = offsets.caller(&cursor.registers, stack).ok()?;
+                (caller.sp.is_multiple_of(16) && self.is_caller(caller, cursor, false)).then_some(())?;
                 offsets.leave(caller, &mut cursor.registers, stack);
             }
             _ => return None,
@@ -170,9 +172,10 @@ impl<'a> JvmUnwinder<'a> {
                 let [ip, sp, bp] = self.interpreters_caller(callee)?;
                 caller.return_with_frame_pointer(ip, sp, bp);
             }
-            UnwindRule::Traced(values, saved_sp) => {
+            UnwindRule::LookAhead { return_address, sp, bp, saved_sp } => {
                 caller.set(SAVED_SP, saved_sp.and_then(|value| value.evaluate(callee, stack)));
-                let [return_address, sp, bp] = values.map(|value| value.evaluate(&caller, stack));
+                let [return_address, sp, bp] =
+                    [return_address, sp, bp].map(|value| value.evaluate(&caller, stack));
                 caller = Registers::default();
                 caller.return_to(return_address.ok_or(Stop::BadFrame)?, sp.ok_or(Stop::BadFrame)?);
                 caller.set(Register::FP, bp);
@@ -241,7 +244,7 @@ impl RuntimeUnwinder for JvmUnwinder<'_> {
             match self.follow(rule, cursor) {
                 Ok(caller)
                     if self.is_caller(
-                        (caller.ip(), caller.sp()),
+                        Caller { ip: caller.ip(), sp: caller.sp() },
                         cursor,
                         may_return_to_native && matches!(rule, UnwindRule::Offsets(_)),
                     ) =>

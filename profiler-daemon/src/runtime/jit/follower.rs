@@ -13,8 +13,8 @@ use crate::time::Monotonic;
 use crate::trace::{FrameGuards, FrameId, UnusedFrames, UpdateBuffer};
 
 /// The waits between looks for a map that is not there.
-const FIRST_LOOK: Duration = Duration::from_millis(10);
-const LAST_LOOK: Duration = Duration::from_secs(2);
+const MIN_BACKOFF: Duration = Duration::from_millis(10);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
 /// The most of one map that is read in a second.
 const BYTES_PER_SECOND: usize = 8 * MIB;
 /// What the entries of one slice take, unless its lines are absurdly short.
@@ -25,13 +25,16 @@ const IDLE_AFTER: Duration = Duration::from_secs(300);
 /// What is known of one process's map.
 pub struct Follower {
     file: Option<MapFile>,
-    /// When to look for the file again, and the wait after that.
-    next_look: (Monotonic, Duration),
+    /// When to look for the file again.
+    retry_at: Monotonic,
+    backoff: Duration,
     pub(super) table: MapTable,
     /// The table has every line that was written before this. None while there is a backlog.
     complete_until: Option<Monotonic>,
-    /// When the present second began, and how much has been read in it.
-    spent: (Monotonic, usize),
+    /// When the present second of the read budget began.
+    budget_since: Monotonic,
+    /// How much has been read in that second.
+    bytes_read: usize,
     last_sample: Monotonic,
     /// By address. Any new line may outdate them.
     pub(super) shapes: HashMap<u64, FrameShape>,
@@ -47,10 +50,12 @@ impl Follower {
     pub fn new(guards: &FrameGuards) -> Self {
         Self {
             file: None,
-            next_look: (Monotonic(0), FIRST_LOOK),
+            retry_at: Monotonic(0),
+            backoff: MIN_BACKOFF,
             table: empty_table(),
             complete_until: None,
-            spent: (Monotonic(0), 0),
+            budget_since: Monotonic(0),
+            bytes_read: 0,
             last_sample: Monotonic(0),
             shapes: HashMap::new(),
             guards: guards.clone(),
@@ -78,9 +83,9 @@ impl Follower {
         if let Some((file, thread)) = self.file.as_mut().zip(thread) {
             file.reach_through(thread);
         }
-        let (due, wait) = self.next_look;
-        if time >= due && self.file.as_ref().is_none_or(|file| file.is_deleted) {
-            self.next_look = (Monotonic::now() + wait, (wait * 2).min(LAST_LOOK));
+        if time >= self.retry_at && self.file.as_ref().is_none_or(|file| file.is_deleted) {
+            self.retry_at = Monotonic::now() + self.backoff;
+            self.backoff = (self.backoff * 2).min(MAX_BACKOFF);
             if let Ok(file) = open() {
                 self.file = Some(file);
                 self.forget();
@@ -94,11 +99,11 @@ impl Follower {
     fn read(&mut self) {
         let Some(file) = &mut self.file else { return };
         let now = Monotonic::now();
-        if now - self.spent.0 >= Duration::from_secs(1) {
-            self.spent = (now, 0);
+        if now - self.budget_since >= Duration::from_secs(1) {
+            (self.budget_since, self.bytes_read) = (now, 0);
         }
         let has_backlog = self.complete_until.take().is_none();
-        if self.spent.1 >= BYTES_PER_SECOND || memory::is_exhausted() {
+        if self.bytes_read >= BYTES_PER_SECOND || memory::is_exhausted() {
             return;
         }
         // Asking costs too much for the few lines that a map usually gains.
@@ -114,7 +119,7 @@ impl Follower {
             self.shapes = HashMap::new();
             self.table.feed(&slice.bytes, Monotonic::now());
         }
-        self.spent.1 += slice.bytes.len();
+        self.bytes_read += slice.bytes.len();
         self.complete_until = slice.is_last.then_some(now);
     }
 

@@ -73,11 +73,15 @@ mod tests {
     use crate::unwind::{Position, Site, walk};
 
     /// A rule for each small address, with or without the fast way.
-    struct Rules<'a>(&'a [Offsets], bool, usize);
+    struct Rules<'a> {
+        offsets: &'a [Offsets],
+        is_fast: bool,
+        fast_steps: usize,
+    }
 
     impl CodeMap for Rules<'_> {
         fn site(&mut self, address: u64, _: Position) -> Result<Site, Stop> {
-            let offsets = *self.0.get(address as usize).ok_or(Stop::NoFile)?;
+            let offsets = *self.offsets.get(address as usize).ok_or(Stop::NoFile)?;
             Ok(Site { frame: FrameId(address as u32), rule: Rule::Cfi(offsets) })
         }
 
@@ -86,8 +90,8 @@ mod tests {
         }
 
         fn cfi_site(&mut self, address: u64) -> Option<(FrameId, Offsets)> {
-            let offsets = *self.0.get(address as usize).filter(|_| self.1)?;
-            self.2 += 1;
+            let offsets = *self.offsets.get(address as usize).filter(|_| self.is_fast)?;
+            self.fast_steps += 1;
             Some((FrameId(address as u32), offsets))
         }
     }
@@ -113,9 +117,9 @@ mod tests {
             sample.registers.return_to(0, BOTTOM);
             sample.stack.add(BOTTOM, bytemuck::cast_slice(&words));
             let [general, fast] = [false, true].map(|is_fast| {
-                let (mut code, mut frames) = (Rules(&rules, is_fast, 0), Vec::new());
+                let (mut code, mut frames) = (Rules { offsets: &rules, is_fast, fast_steps: 0 }, Vec::new());
                 let end = walk(&sample, &mut code, None, &mut frames);
-                fast_steps += code.2;
+                fast_steps += code.fast_steps;
                 (end, frames)
             });
             assert_eq!(general, fast, "{rules:?}");

@@ -9,7 +9,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use profiler_common::UserRegisters;
 
 pub(super) use self::fast_path::fast_path;
-pub use self::offsets::{Offsets, Saved};
+pub use self::offsets::{Caller, Offsets, Saved};
 pub(super) use self::rows::Rows;
 use super::{Registers, Stack, UserState};
 

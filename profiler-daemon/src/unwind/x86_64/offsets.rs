@@ -26,6 +26,15 @@ pub struct Offsets {
     pub saved: [Saved; CALLEE_SAVED.len()],
 }
 
+/// Where a frame's caller resumes.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller {
+    /// The return address.
+    pub ip: u64,
+    /// The caller's stack pointer.
+    pub sp: u64,
+}
+
 impl Offsets {
     /// Changes `registers` to the caller's.
     #[inline]
@@ -36,14 +45,14 @@ impl Offsets {
 
     /// The return address and the CFA of the frame that has `registers`.
     #[inline(always)]
-    pub fn caller(&self, registers: &Registers, stack: &Stack) -> Result<(u64, u64), Stop> {
+    pub fn caller(&self, registers: &Registers, stack: &Stack) -> Result<Caller, Stop> {
         let cfa = registers.get(self.base).ok_or(Stop::NoRule)?.wrapping_add_signed(self.offset.into());
-        Ok((stack.read(cfa.wrapping_add_signed(RETURN_ADDRESS_AT))?, cfa))
+        Ok(Caller { ip: stack.read(cfa.wrapping_add_signed(RETURN_ADDRESS_AT))?, sp: cfa })
     }
 
     /// Changes `registers` to those of the [`Offsets::caller`].
     #[inline(always)]
-    pub fn leave(&self, (return_address, cfa): (u64, u64), registers: &mut Registers, stack: &Stack) {
+    pub fn leave(&self, Caller { ip, sp: cfa }: Caller, registers: &mut Registers, stack: &Stack) {
         for (&register, saved) in CALLEE_SAVED.iter().zip(&self.saved) {
             match *saved {
                 Saved::Unchanged => {}
@@ -53,6 +62,6 @@ impl Offsets {
                 Saved::Lost => registers.set(register, None),
             }
         }
-        registers.return_to(return_address, cfa);
+        registers.return_to(ip, cfa);
     }
 }

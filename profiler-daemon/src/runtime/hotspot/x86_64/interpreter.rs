@@ -65,13 +65,13 @@ impl Interpreter {
         let ahead = Some(vm.memory.some_bytes(address, AHEAD_BYTES)).filter(|code| !code.is_empty())?;
         let ahead = LookAhead::new(&ahead);
         // The caller leaves its stack pointer in r13, since the callee's locals extend its frame.
-        let before_frame = || ahead.top().map(|top| UnwindRule::traced(top, ahead.get(Register::R13)));
-        let leaving = |target| Stage::Frameless(UnwindRule::traced(target, ahead.get(Register::SP)));
+        let before_frame = || ahead.top().map(|top| UnwindRule::looked_ahead(top, ahead.get(Register::R13)));
+        let leaving = |target| Stage::Frameless(UnwindRule::looked_ahead(target, ahead.get(Register::SP)));
         let codelet = self.0.iter().find(|(range, _)| range.contains(&address)).map(|(_, codelet)| codelet);
         Some(match (codelet, ahead.end) {
             (Some(&Codelet::Entry(Some(push))), _) if address <= push => Stage::Entering(before_frame()?),
             (Some(&Codelet::Entry(Some(push))), _) if address == push + 1 => Stage::Entering(
-                UnwindRule::traced(Symbolic::Load(Register::SP, 8), Symbolic::Sum(Register::R13, 0)),
+                UnwindRule::looked_ahead(Symbolic::Load(Register::SP, 8), Symbolic::Sum(Register::R13, 0)),
             ),
             _ if ahead.saw_leave => Stage::Framed,
             (Some(Codelet::Exceptions), LookAheadEnd::JumpTo(_)) => leaving(ahead.get(Register::DX)),

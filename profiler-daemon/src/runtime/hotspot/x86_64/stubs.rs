@@ -10,13 +10,15 @@ use crate::unwind::arch::{Register, Saved};
 const LOAD_CONTINUATION_ENTRY: [u8; 3] = [0x49, 0x8b, 0xa7];
 
 /// For stubs that align the stack in ways of their own, or hand an exception on instead of returning.
-pub fn traced_rule(ahead: &LookAhead) -> Option<UnwindRule> {
-    let (sp, bp) = (ahead.get(Register::SP), ahead.get(Register::BP));
+pub fn look_ahead_rule(ahead: &LookAhead) -> Option<UnwindRule> {
+    let (sp, bp, saved_sp) = (ahead.get(Register::SP), ahead.get(Register::BP), ahead.saved_sp);
     match ahead.end {
-        LookAheadEnd::Return => Some(UnwindRule::Traced([ahead.top()?, sp.plus(8)?, bp], ahead.saved_sp)),
+        LookAheadEnd::Return => {
+            Some(UnwindRule::LookAhead { return_address: ahead.top()?, sp: sp.plus(8)?, bp, saved_sp })
+        }
         // An exception handler gets the address that the exception comes back to in rdx.
         LookAheadEnd::JumpTo(_) => {
-            Some(UnwindRule::Traced([ahead.get(Register::DX), sp, bp], ahead.saved_sp))
+            Some(UnwindRule::LookAhead { return_address: ahead.get(Register::DX), sp, bp, saved_sp })
         }
         _ => None,
     }
@@ -36,11 +38,15 @@ pub fn adapter_rules(address: u64, position: Position, vm: &VmReader) -> Option<
     }
     let ahead = LookAhead::new(&Some(vm.memory.some_bytes(address, 1024)).filter(|code| !code.is_empty())?);
     // By the time it jumps on, the return address is on top and the caller's stack pointer is in r13.
-    let traced = ahead.top().filter(|_| matches!(ahead.end, LookAheadEnd::JumpTo(_) | LookAheadEnd::Jump));
-    let traced = traced.map(|top| UnwindRule::traced(top, ahead.get(Register::R13)));
+    let looked_ahead =
+        ahead.top().filter(|_| matches!(ahead.end, LookAheadEnd::JumpTo(_) | LookAheadEnd::Jump));
+    let looked_ahead = looked_ahead.map(|top| UnwindRule::looked_ahead(top, ahead.get(Register::R13)));
     let untouched = Some(UnwindRule::Offsets(frameless()));
     // A fixed jump early on is the miss of an inline cache, before r13 is set.
-    let rules =
-        if matches!(ahead.end, LookAheadEnd::JumpTo(_)) { [traced, untouched] } else { [untouched, traced] };
+    let rules = if matches!(ahead.end, LookAheadEnd::JumpTo(_)) {
+        [looked_ahead, untouched]
+    } else {
+        [untouched, looked_ahead]
+    };
     Some(rules.into_iter().flatten().collect())
 }
