@@ -11,19 +11,19 @@ mod hooks;
 mod interpreters;
 mod label_table;
 mod losses;
+mod off_cpu;
 mod records;
 pub mod runtime;
 mod settings;
-mod waits;
 
 pub use arch::*;
 pub use hooks::*;
 pub use interpreters::*;
 pub use label_table::*;
 pub use losses::*;
+pub use off_cpu::*;
 pub use records::*;
 pub use settings::*;
-pub use waits::*;
 
 /// A task's name as the kernel keeps it: at most 15 bytes, padded with zeros.
 pub type Comm = [u8; 16];

@@ -32,11 +32,11 @@ pub mod kind {
     /// A [`Stored`](super::Stored).
     pub const STORED: u32 = 8;
     /// A [`Sample`](super::Sample) of a thread that leaves its CPU.
-    pub const LEAVING: u32 = 9;
-    /// An [`Asleep`](crate::Asleep).
-    pub const ASLEEP: u32 = 10;
-    /// A [`Spent`](crate::Spent).
-    pub const SPENT: u32 = 11;
+    pub const SWITCH_OUT: u32 = 9;
+    /// A [`WaitingThread`](crate::WaitingThread).
+    pub const WAITING_THREAD: u32 = 10;
+    /// A [`TimesReading`](crate::Spent).
+    pub const TIMES_READING: u32 = 11;
     /// A [`FramePart`](crate::FramePart).
     pub const FRAME_PART: u32 = 12;
     /// A [`LabelText`](crate::LabelText).

@@ -9,11 +9,7 @@ mod arch;
 #[cfg(target_arch = "bpf")]
 mod caller;
 #[cfg(target_arch = "bpf")]
-mod census;
-#[cfg(target_arch = "bpf")]
 mod clock;
-#[cfg(target_arch = "bpf")]
-mod clock_table;
 #[cfg(target_arch = "bpf")]
 mod creation;
 #[cfg(target_arch = "bpf")]
@@ -33,6 +29,8 @@ mod losses;
 #[cfg(target_arch = "bpf")]
 mod maps;
 #[cfg(target_arch = "bpf")]
+mod off_cpu;
+#[cfg(target_arch = "bpf")]
 mod runtime;
 #[cfg(target_arch = "bpf")]
 mod sample;
@@ -41,9 +39,11 @@ mod scope;
 #[cfg(target_arch = "bpf")]
 mod stack;
 #[cfg(target_arch = "bpf")]
-mod switches;
-#[cfg(target_arch = "bpf")]
 mod task;
+#[cfg(target_arch = "bpf")]
+mod thread_snapshot;
+#[cfg(target_arch = "bpf")]
+mod thread_times;
 #[cfg(target_arch = "bpf")]
 mod timer;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use profiler_common::{FramePart, MAX_LINKS, chain_end};
 
-use super::{Event, EventKind, WaitEvent};
+use super::{Event, EventKind, OffCpuEvent};
 use crate::time::Monotonic;
 use crate::unwind::Attachment;
 
@@ -18,8 +18,8 @@ pub struct Unfinished(Vec<Event>);
 fn attachment_of(event: &mut Event) -> Option<&mut Attachment> {
     match &mut event.kind {
         EventKind::Sample(_, sample) => sample.user.as_mut()?.attachment.as_mut(),
-        EventKind::Wait(_, wait) => match wait.as_mut() {
-            WaitEvent::Leaving(sample) => sample.user.as_mut()?.attachment.as_mut(),
+        EventKind::OffCpu(_, wait) => match wait.as_mut() {
+            OffCpuEvent::SwitchOut(sample) => sample.user.as_mut()?.attachment.as_mut(),
             _ => None,
         },
         _ => None,
@@ -95,7 +95,7 @@ mod tests {
     fn stack_of_a_switch_gets_its_frames_too() {
         let (mut unfinished, mut event) = (Unfinished::default(), sample(1, Some(Attachment::default())));
         let EventKind::Sample(origin, raw) = event.kind else { unreachable!() };
-        event.kind = EventKind::Wait(origin, Box::new(WaitEvent::Leaving(*raw)));
+        event.kind = EventKind::OffCpu(origin, Box::new(OffCpuEvent::SwitchOut(*raw)));
         assert!(unfinished.hold(event).is_none());
         let part = FramePart { tid: 1, count: 3, end: chain_end::WHOLE, ..FramePart::zeroed() };
         assert_eq!(attachment_of(&mut unfinished.add(&part).unwrap()).unwrap().links.len(), 3);

@@ -2,7 +2,7 @@
 
 use profiler_common::Comm;
 
-use super::WaitEvent;
+use super::OffCpuEvent;
 use crate::model::{Pid, Tid, Uid};
 use crate::target::Mapping;
 use crate::time::Monotonic;
@@ -76,8 +76,8 @@ pub enum EventKind {
     },
     /// The thread is gone, and this many nanoseconds are its final CPU time.
     Freed(Origin, u64),
-    /// The thread's waits are being timed, and there is news of them.
-    Wait(Origin, Box<WaitEvent>),
+    /// News of a thread whose off-CPU time is being measured.
+    OffCpu(Origin, Box<OffCpuEvent>),
 }
 
 /// A call of `pthread_create` that has made a thread.

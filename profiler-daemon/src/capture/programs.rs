@@ -16,7 +16,7 @@ use super::alarm::Alarm;
 use super::cpus::Cpus;
 use super::interrupts::InterruptText;
 use super::losses::LossCounters;
-use super::switches::Tables;
+use super::off_cpu_tracer::OffCpuMaps;
 use super::walkers::Walkers;
 use super::{Clocks, Drain, HintMaps, Probes, Scope, Switches, perf};
 use crate::host::{btf, privileges};
@@ -129,7 +129,7 @@ impl Capture {
         let lost = LossCounters::new(take(&mut bpf, "LOST")?, take(&mut bpf, "LOST_SAMPLES")?);
         let alarm = Alarm::new(take(&mut bpf, "ASLEEP")?).map_err(refusal("create an epoll instance"))?;
         let hooked = take(&mut bpf, "HOOKED")?;
-        let (thread_clocks, owners) = (take(&mut bpf, "CLOCKS")?, take(&mut bpf, "CLOCK_OWNERS")?);
+        let (thread_times, owners) = (take(&mut bpf, "THREAD_TIMES")?, take(&mut bpf, "TIMES_OWNERS")?);
         let watched = take(&mut bpf, "WATCHED")?;
         let bpf = Arc::new(Mutex::new(bpf));
         let walkers = Arc::new(Walkers::new(Arc::clone(&bpf)));
@@ -150,8 +150,8 @@ impl Capture {
         (drain.decoder.interrupt_entries, drain.isolated_cpus) = (interrupts.entries, scope.isolated_cpus);
         drain.cgroups = Some(scope.watch_cgroups(cgroups));
         let members = scope.install(&pids)?;
-        let tables = Tables::new(thread_clocks, owners, watched, pids);
-        let switches = Arc::new(Switches::new(programs, walkers, tables, settings.offsets.task_on_cpu != 0));
+        let maps = OffCpuMaps::new(thread_times, owners, watched, pids);
+        let switches = Arc::new(Switches::new(programs, walkers, maps, settings.offsets.task_on_cpu != 0));
         Ok(Self { drain, clocks, hints, probes, switches, members })
     }
 }

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use profiler_common::{
-    Asleep, Exit, Fork, Header, LabelText, PAGE, Sample, Skipped, StackPage, Stored, flag, kind,
+    Exit, Fork, Header, LabelText, PAGE, Sample, Skipped, StackPage, Stored, WaitingThread, flag, kind,
 };
 
-use super::WaitEvent;
+use super::OffCpuEvent;
 use super::attachments::Unfinished;
 use super::event::{CreateCall, Event, EventKind, Origin, RawSample};
 use crate::model::{Pid, Tid, Uid};
@@ -89,17 +89,21 @@ impl Decoder {
                 last_thread: header.flags & flag::LAST_THREAD != 0,
             },
             kind::FREED => EventKind::Freed(origin, view::<Exit>(record)?.cpu_time),
-            kind::LEAVING => EventKind::Wait(origin, Box::new(WaitEvent::Leaving(self.sample(record)?))),
-            kind::ASLEEP => {
-                let &Asleep { ref sample, task, since, stack_bytes } = view(record)?;
+            kind::SWITCH_OUT => {
+                EventKind::OffCpu(origin, Box::new(OffCpuEvent::SwitchOut(self.sample(record)?)))
+            }
+            kind::WAITING_THREAD => {
+                let &WaitingThread { ref sample, index, since, stack_bytes } = view(record)?;
                 let start = sample.facts.stack_address;
                 let (sample, stack) = (self.sample(record)?, start..start.saturating_add(stack_bytes));
-                EventKind::Wait(
+                EventKind::OffCpu(
                     origin,
-                    Box::new(WaitEvent::Asleep { sample, stack, task, since: Monotonic(since) }),
+                    Box::new(OffCpuEvent::WaitingThread { sample, stack, index, since: Monotonic(since) }),
                 )
             }
-            kind::SPENT => EventKind::Wait(origin, Box::new(WaitEvent::Spent(*view(record)?))),
+            kind::TIMES_READING => {
+                EventKind::OffCpu(origin, Box::new(OffCpuEvent::TimesReading(*view(record)?)))
+            }
             _ => return None,
         };
         let (pid, tid) = (Pid(header.pid), Tid(header.tid));

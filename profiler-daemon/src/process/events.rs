@@ -43,7 +43,7 @@ impl Tracker {
                     thread_calls::note_stored(process, tid, key, value, &mut sampler.shared);
                 }
             }
-            EventKind::Wait(origin, event) => self.off_cpu.apply(pid, tid, &origin, *event, table, sampler),
+            EventKind::OffCpu(origin, event) => self.off_cpu.apply(pid, tid, &origin, *event, table, sampler),
             EventKind::Fork(origin, parent, _) => table.fork(pid, tid, &origin, parent, &mut sampler.shared),
             EventKind::Exec(origin) => {
                 table.admit(pid, tid, &origin, &mut sampler.shared);

@@ -1,6 +1,7 @@
 //! Follows processes, their threads and their code, and unwinds each sample against them as they then were.
 
 mod accounting;
+mod accumulator;
 mod cpu_limits;
 mod events;
 mod hooking;
@@ -24,7 +25,6 @@ mod thread;
 mod thread_calls;
 mod threads;
 mod throttling;
-mod timesheet;
 mod tracker;
 
 pub use search::{FileSearch, FoundFile, SearchResults};

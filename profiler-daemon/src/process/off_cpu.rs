@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::accumulator::Accumulator;
 use super::sampling::{Moment, Sampler};
 use super::state::Process;
 use super::table::ProcessTable;
-use super::timesheet::Timesheet;
-use crate::capture::{Census, MAX_TIMED_THREADS, Origin, Switches, WaitEvent};
+use crate::capture::{Census, MAX_TIMED_THREADS, OffCpuEvent, Origin, Switches};
 use crate::model::{Pid, Tid};
 use crate::runtime::Shared;
 use crate::time::Monotonic;
@@ -19,17 +19,17 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 const PART_OF_TIME: u32 = 10;
 const FULL_SNAPSHOT_EVERY: Duration = Duration::from_secs(1);
 
-/// The unwinder's part in timing waits.
+/// The daemon's side of off-CPU profiling.
 #[derive(Default)]
 pub struct OffCpu {
     switches: Option<Arc<Switches>>,
-    accumulator: Timesheet,
+    accumulator: Accumulator,
     /// When the latest snapshot began, and the latest full one.
     snapshot_at: Monotonic,
     full_snapshot_at: Monotonic,
-    /// The time that the latest has taken so far.
+    /// The time that the latest snapshot has taken so far.
     work: Duration,
-    /// Whether its findings are still in the ring. They spoil by the millisecond.
+    /// Whether that snapshot's records are still in the ring. They go stale within milliseconds.
     is_fresh: bool,
     has_warned: bool,
 }
@@ -63,7 +63,7 @@ impl OffCpu {
         }
     }
 
-    /// Takes a snapshot if one is due. A request that has just come `is_awaited`, and has none of its own yet.
+    /// Takes a snapshot if one is due, or if `is_awaited`: a new request has none of its own yet.
     pub fn tend(&mut self, is_awaited: bool, table: &mut ProcessTable, shared: &mut Shared) {
         let Some(switches) = self.active_switches() else {
             // Or the pause until the next request would count as an interval between snapshots.
@@ -118,13 +118,13 @@ impl OffCpu {
         pid: Pid,
         tid: Tid,
         origin: &Origin,
-        event: WaitEvent,
+        event: OffCpuEvent,
         table: &mut ProcessTable,
         sampler: &mut Sampler,
     ) {
         let Some(switches) = self.active_switches() else { return };
         // Only at a switch can the programs tell that a process is in the scope.
-        if !matches!(event, WaitEvent::Leaving(_)) && !table.knows(pid, origin) {
+        if !matches!(event, OffCpuEvent::SwitchOut(_)) && !table.knows(pid, origin) {
             return;
         }
         table.admit(pid, tid, origin, &mut sampler.shared);
@@ -132,29 +132,29 @@ impl OffCpu {
         let at = Moment { tid, time: table.now, parent: table.parent_thread(pid) };
         let Some(process) = table.shown(pid) else { return };
         let (mut sample, since, sleeper) = match event {
-            WaitEvent::Spent(spent) => {
-                let update = self.accumulator.enter(&spent, process.threads.owner(tid, &process.summary));
+            OffCpuEvent::TimesReading(reading) => {
+                let update = self.accumulator.enter(&reading, process.threads.owner(tid, &process.summary));
                 return sampler.shared.updates.push(Update::Wait(update));
             }
-            WaitEvent::Leaving(sample) => (sample, at.time, None),
-            WaitEvent::Asleep { mut sample, stack, task, since } => {
+            OffCpuEvent::SwitchOut(sample) => (sample, at.time, None),
+            OffCpuEvent::WaitingThread { mut sample, stack, index, since } => {
                 let began = Monotonic::now();
                 if let Some(user) = &mut sample.user {
                     sampler.read_stopped(process, at, stack, user);
                 }
-                let is_true = since != Monotonic(0) && switches.still_waits(task, since);
+                let is_true = since != Monotonic(0) && switches.still_waits(index, since);
                 self.work += Monotonic::now() - began;
                 if !is_true {
                     return;
                 }
-                (sample, since, Some(task))
+                (sample, since, Some(index))
             }
         };
         switches.trim(&mut sample.kernel_frames);
         let mut frames = sampler.unwind(process, at, &sample);
-        if let Some(task) = sleeper
+        if let Some(index) = sleeper
             && sample.user.as_mut().is_some_and(|user| sampler.read_stopped_again(process, at, user))
-            && switches.still_waits(task, since)
+            && switches.still_waits(index, since)
         {
             frames = sampler.unwind(process, at, &sample);
         }
@@ -172,7 +172,7 @@ mod tests {
     use crate::process::{Parts, Tracker};
 
     #[test]
-    fn request_that_leaves_no_clock_behind_is_forgotten_too() {
+    fn request_that_leaves_no_times_behind_is_forgotten_too() {
         let mut tracker = Tracker::new(Parts::default());
         tracker.off_cpu.snapshot_at = Monotonic::now();
         tracker.tend_waits(false);

@@ -4,7 +4,7 @@ use super::{covering, started};
 use crate::support::dialogue::AT_TEST_RATE;
 use crate::support::{Daemon, HERTZ, Scratch, Stacks};
 
-/// Only a census can find the idlers. The naps and knocks are too short for one, and take turns.
+/// Only a thread snapshot can find the idlers. The naps and knocks are too short for one, and take turns.
 #[test]
 fn long_and_short_waits_have_their_python_frames() {
     let scratch = Scratch::new();

@@ -114,7 +114,7 @@ fn sudden_storm_of_switches_meets_the_cap_on_copies() {
     let scratch = Scratch::new();
     let text = scratch.sh("gcc -O2 -pthread $W/waiting/storm.c -o storm
         $PROFILER record --type offcpu --state blocked -- nice -n -20 ./storm");
-    // Besides the copies, each census may find each thread.
+    // Besides the copies, each thread snapshot may find each thread.
     let most = (2000.0 + 50.0 * 20.0) * 0.6;
     println!("{} stacks", figure_before(&text, "taken"));
     assert!((150.0..most).contains(&figure_before(&text, "taken")) && text.contains("napper"), "{text}");

@@ -1,6 +1,7 @@
-//! Times every wait of the threads that have a clock, and copies the stacks of a few.
+//! Off-CPU profiling: times every wait of the chosen threads, and copies the stacks of a few.
 //!
-//! The scheduler holds a run queue's lock around these tracepoints, so one clock has one writer at a time.
+//! The scheduler holds a run queue's lock around these tracepoints, so one thread's times have one writer at
+//! a time.
 
 use core::ffi::c_void;
 use core::mem::zeroed;
@@ -10,23 +11,23 @@ use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::Array;
 use aya_ebpf::programs::RawTracePointContext;
-use profiler_common::{CERTAIN, SampleFacts, Spent, ThreadClock, ends, kind, member};
+use profiler_common::{CERTAIN, SampleFacts, ThreadTimes, TimesReading, ends, kind, member};
 
-use crate::clock_table::{self, clock_at, clock_of, index_of, scatter};
 use crate::maps::{RING, send, setting};
 use crate::scope::{includes_current, membership};
 use crate::task::{Task, now};
+use crate::thread_times::{self, index_of, scatter, times_at, times_of};
 use crate::{interpreters, label_table, sample};
 
-/// In each window of this many nanoseconds, the copies aim at one number and stop at the other.
+/// In each window of this many nanoseconds, the aim is `TARGET_COPIES` stacks, and the cap `MAX_COPIES`.
 const WINDOW: u64 = 100_000_000;
-const AIMED_COPIES: u64 = 50;
-const MOST_COPIES: u64 = 200;
+const TARGET_COPIES: u64 = 50;
+const MAX_COPIES: u64 = 200;
 /// A copy counts once more for each this many nanoseconds that it takes.
 const NANOS_PER_COPY: u64 = 16_384;
 /// The bounds of [`Budget::spacing`].
-const LEAST_SPACING: u64 = 1_000_000;
-const MOST_SPACING: u64 = 10_000_000_000;
+const MIN_SPACING: u64 = 1_000_000;
+const MAX_SPACING: u64 = 10_000_000_000;
 
 #[map]
 static BUDGET: Array<Budget> = Array::with_max_entries(1, 0);
@@ -44,9 +45,10 @@ struct Budget {
 
 #[raw_tracepoint(tracepoint = "sched_switch")]
 fn on_switch(context: RawTracePointContext) -> u32 {
-    // Calls are most of the cost, so the usual way makes one: both threads share a reading of the time.
-    let arrived = arrive(Task::at(context.arg(2)));
-    if leave(Task::at(context.arg(1)), context.arg(0), arrived) {
+    // Helper calls are most of the cost, so the usual path makes one: both threads share a reading of the
+    // time.
+    let switched_in_at = switch_in(Task::at(context.arg(2)));
+    if switch_out(Task::at(context.arg(1)), context.arg(0), switched_in_at) {
         send_stack(context.as_ptr());
         interpreters::follow_wait(&context);
     }
@@ -55,10 +57,10 @@ fn on_switch(context: RawTracePointContext) -> u32 {
 
 #[raw_tracepoint(tracepoint = "sched_wakeup")]
 fn on_wakeup(context: RawTracePointContext) -> u32 {
-    if let Some(clock) = clock_of(Task::at(context.arg(0)))
-        && clock.woke == 0
+    if let Some(times) = times_of(Task::at(context.arg(0)))
+        && times.woke == 0
     {
-        clock.woke = now();
+        times.woke = now();
     }
     0
 }
@@ -67,10 +69,10 @@ fn on_wakeup(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint(tracepoint = "sched_wakeup_new")]
 fn on_birth(context: RawTracePointContext) -> u32 {
     let child = Task::at(context.arg(0));
-    if clock_of(Task::current()).is_some()
+    if times_of(Task::current()).is_some()
         || child.ids().is_some_and(|ids| membership(ids.pid) == member::AFTER_EXEC)
     {
-        start_clock(child, true);
+        start_timing(child, true);
     }
     0
 }
@@ -78,8 +80,8 @@ fn on_birth(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint(tracepoint = "sched_process_exit")]
 fn on_death(_: RawTracePointContext) -> u32 {
     let task = Task::current();
-    report(task, ends::CLOCK);
-    clock_table::remove(task);
+    report(task, ends::TIMING);
+    thread_times::remove(task);
     0
 }
 
@@ -95,76 +97,77 @@ pub fn has_room() -> bool {
     RING.query(BPF_RB_AVAIL_DATA.into()) < setting!(ring_bytes) / 4
 }
 
-/// Gives `task` a clock that has it running, or else runnable.
+/// Starts to time `task`, as runnable or else as running.
 #[inline(never)]
-pub fn start_clock(task: Task, is_runnable: bool) {
+pub fn start_timing(task: Task, is_runnable: bool) {
     let began = now();
     let since = if is_runnable { began } else { 0 };
-    // SAFETY: the clock is made of integers.
-    let blank: ThreadClock = unsafe { zeroed() };
-    let clock = ThreadClock { began, since, woke: since, left: began, pace: 64 * LEAST_SPACING, ..blank };
-    clock_table::insert(task, &clock);
+    // SAFETY: the times are made of integers.
+    let blank: ThreadTimes = unsafe { zeroed() };
+    let times =
+        ThreadTimes { began, since, woke: since, left: began, mean_period: 64 * MIN_SPACING, ..blank };
+    thread_times::insert(task, &times);
 }
 
-/// Sends a reading of the clock of `task`, if it has one.
+/// Sends a reading of the times of `task`, if it is being timed.
 #[inline(never)]
 pub fn report(task: Task, ends: u64) {
     let mut index = index_of(task);
-    let Some(clock) = clock_at(index) else { return };
+    let Some(times) = times_at(index) else { return };
     sample::forget(&mut index);
     let Some(ids) = task.ids() else { return };
     // SAFETY: the record is made of integers.
-    let mut spent: Spent = unsafe { zeroed() };
-    task.describe(&mut spent.header, kind::SPENT, ids);
-    (spent.task, spent.ends, spent.clock) = (index.into(), ends, *clock);
-    send(&spent);
+    let mut reading: TimesReading = unsafe { zeroed() };
+    task.describe(&mut reading.header, kind::TIMES_READING, ids);
+    (reading.index, reading.ends, reading.times) = (index.into(), ends, *times);
+    send(&reading);
 }
 
-/// Gives the time if it has had to read it, and otherwise 0.
+/// Ends the wait of `task`. Returns the present time if it had to read that, and otherwise 0.
 #[inline(always)]
-fn arrive(task: Task) -> u64 {
-    let Some(clock) = clock_of(task) else { return 0 };
-    let since = clock.since;
+fn switch_in(task: Task) -> u64 {
+    let Some(times) = times_of(task) else { return 0 };
+    let since = times.since;
     if since == 0 {
         return 0;
     }
-    if clock.followed == since {
+    if times.followed == since {
         report(task, ends::WAIT);
     }
     let now = now().max(since);
-    let woke = if clock.woke == 0 { now } else { clock.woke.max(since).min(now) };
-    clock.since = 0;
-    clock.blocked += woke - since;
-    clock.runnable += now - woke;
+    let woke = if times.woke == 0 { now } else { times.woke.max(since).min(now) };
+    times.since = 0;
+    times.blocked += woke - since;
+    times.runnable += now - woke;
     now
 }
 
-/// True if the stack is to be copied.
+/// Begins a wait of `task`. True if its stack is to be copied.
 #[inline(always)]
-fn leave(task: Task, is_preempted: u64, known_time: u64) -> bool {
-    let Some(clock) = clock_of(task) else { return false };
+fn switch_out(task: Task, is_preempted: u64, known_time: u64) -> bool {
+    let Some(times) = times_of(task) else { return false };
     let Some(budget) = budget() else { return false };
     let now = if known_time == 0 { now() } else { known_time };
-    clock.woke = if is_preempted & 1 != 0 || Task::typed().is_runnable() { now } else { 0 };
-    clock.since = now;
-    clock.pace = clock.pace - clock.pace / 8 + now.saturating_sub(clock.left) / 8;
-    clock.left = now;
+    times.woke = if is_preempted & 1 != 0 || Task::typed().is_runnable() { now } else { 0 };
+    times.since = now;
+    times.mean_period = times.mean_period - times.mean_period / 8 + now.saturating_sub(times.left) / 8;
+    times.left = now;
 
     if now >= budget.window_end {
-        let fitting = budget.spacing * budget.wanted / AIMED_COPIES;
-        budget.spacing = fitting.max(budget.spacing / 2).clamp(LEAST_SPACING, MOST_SPACING);
+        let fitting = budget.spacing * budget.wanted / TARGET_COPIES;
+        budget.spacing = fitting.max(budget.spacing / 2).clamp(MIN_SPACING, MAX_SPACING);
         (budget.window_end, budget.wanted) = (now + WINDOW, 0);
     }
-    // The odds are fixed before the wait's length is known, so dividing by them gives true shares.
-    let spacing = budget.spacing.max(LEAST_SPACING);
-    clock.odds = (clock.pace.min(spacing) * CERTAIN / spacing).max(1);
+    // The chance is fixed before the wait's length is known, so dividing by it gives true shares.
+    let spacing = budget.spacing.max(MIN_SPACING);
+    times.copy_chance = (times.mean_period.min(spacing) * CERTAIN / spacing).max(1);
     // The low bits of these times are noise.
-    if scatter(now ^ clock.pace.rotate_left(20)) % CERTAIN >= clock.odds {
+    if scatter(now ^ times.mean_period.rotate_left(20)) % CERTAIN >= times.copy_chance {
         return false;
     }
     budget.wanted += 1;
-    if budget.wanted > MOST_COPIES || !has_room() {
-        clock.odds = 0;
+    if budget.wanted > MAX_COPIES || !has_room() {
+        times.copy_chance = 0;
         return false;
     }
     true
@@ -175,12 +178,12 @@ fn leave(task: Task, is_preempted: u64, known_time: u64) -> bool {
 fn send_stack(context: *mut c_void) {
     let task = Task::typed();
     let Some(ids) = task.ids().filter(|ids| includes_current(ids.pid)) else { return };
-    let Some(clock) = clock_of(Task::current()) else { return };
+    let Some(times) = times_of(Task::current()) else { return };
     // SAFETY: the record is made of integers.
     let mut facts: SampleFacts = unsafe { zeroed() };
-    task.describe(&mut facts.header, kind::LEAVING, ids);
-    (facts.header.time, facts.weight) = (clock.since, 1);
-    clock.followed = clock.since;
+    task.describe(&mut facts.header, kind::SWITCH_OUT, ids);
+    (facts.header.time, facts.weight) = (times.since, 1);
+    times.followed = times.since;
     let chain_nanos = interpreters::prepare_wait(&mut facts);
     // The fallback slot may change while the thread waits.
     label_table::send(&facts.header, false);

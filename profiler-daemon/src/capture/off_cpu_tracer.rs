@@ -1,4 +1,4 @@
-//! The programs that time waits. They and their tables are in the kernel only while a request wants them.
+//! Loads the off-CPU programs. They and their maps are in the kernel only while a request wants them.
 
 use std::collections::HashSet;
 use std::io::{self, Read};
@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, HashMap, IterableMap, MapData, MapError};
 use aya::programs::{Iter, Program, RawTracePoint};
 use aya::{Btf, Ebpf, Pod};
-use profiler_common::{CLOCK_ROWS, CLOCKS_PER_ROW, ThreadClock};
+use profiler_common::{TIMES_PER_ROW, TIMES_ROWS, ThreadTimes};
 
 use super::programs::refusal;
 use super::walkers::Walkers;
@@ -20,10 +20,10 @@ use crate::symbols::scheduler_text;
 use crate::sync::lock;
 use crate::time::Monotonic;
 
-/// So many threads find room in the table of clocks.
+/// The most threads whose off-CPU time can be measured at once.
 pub const MAX_TIMED_THREADS: u32 = 16_384;
 
-/// In this order, no clock is started before all that keeps it true is there.
+/// In this order, no thread is timed before all the programs that keep its times correct are attached.
 const TRACEPOINTS: [(&str, &str); 4] = [
     ("on_death", "sched_process_exit"),
     ("on_wakeup", "sched_wakeup"),
@@ -31,33 +31,33 @@ const TRACEPOINTS: [(&str, &str); 4] = [
     ("on_birth", "sched_wakeup_new"),
 ];
 
-/// A [`ThreadClock`], in a type that aya accepts.
-type Words = [u64; size_of::<ThreadClock>() / 8];
+/// A [`ThreadTimes`], in a type that aya accepts.
+type Words = [u64; size_of::<ThreadTimes>() / 8];
 
-/// A visit to every task, whose findings come through the ring.
+/// A visit to every task by a BPF iterator. Its results come through the ring.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Census {
-    /// It starts and stops clocks, and reports the waits that have no stack yet.
+    /// Starts and stops the timing of threads, and reports the waits that have no stack yet.
     Quick,
-    /// It also reads every clock.
+    /// Also reads every thread's times.
     Full,
 }
 
 impl Census {
     fn program(self) -> &'static str {
         match self {
-            Self::Quick => "census",
-            Self::Full => "full_census",
+            Self::Quick => "snapshot",
+            Self::Full => "full_snapshot",
         }
     }
 }
 
-/// What the programs need, and who wants them.
-pub(super) struct Tables {
-    clocks: Array<MapData, Words>,
+/// The off-CPU programs' maps, and the filters of the requests that want them.
+pub(super) struct OffCpuMaps {
+    times: Array<MapData, Words>,
     /// The same map. aya checks an index against the size that it has created a map with.
-    running_clocks: Option<Array<MapData, Words>>,
-    owners: Array<MapData, [u64; CLOCKS_PER_ROW]>,
+    running_times: Option<Array<MapData, Words>>,
+    owners: Array<MapData, [u64; TIMES_PER_ROW]>,
     watched: HashMap<MapData, u32, u32>,
     /// A program can be loaded only while all its maps are open.
     _scope_pids: Array<MapData, u64>,
@@ -65,30 +65,30 @@ pub(super) struct Tables {
     filters: Vec<Filter>,
 }
 
-impl Tables {
+impl OffCpuMaps {
     pub fn new(
-        clocks: Array<MapData, Words>,
-        owners: Array<MapData, [u64; CLOCKS_PER_ROW]>,
+        times: Array<MapData, Words>,
+        owners: Array<MapData, [u64; TIMES_PER_ROW]>,
         watched: HashMap<MapData, u32, u32>,
         scope_pids: Array<MapData, u64>,
     ) -> Self {
-        let (running_clocks, listed, filters) = Default::default();
-        Self { clocks, running_clocks, owners, watched, _scope_pids: scope_pids, listed, filters }
+        let (running_times, listed, filters) = Default::default();
+        Self { times, running_times, owners, watched, _scope_pids: scope_pids, listed, filters }
     }
 
-    /// Empties the maps, and gives them room for these many rows of clocks and processes.
+    /// Empties the maps, and gives them room for `rows` of threads' times and for `processes`.
     fn resize(&mut self, rows: u32, processes: u32) -> Result<()> {
-        self.running_clocks = Some(replace(&self.clocks, Array::create(rows * CLOCKS_PER_ROW as u32, 0))?);
+        self.running_times = Some(replace(&self.times, Array::create(rows * TIMES_PER_ROW as u32, 0))?);
         replace(&self.owners, Array::create(rows, 0))?;
         replace(&self.watched, HashMap::create(processes, 0)).map(drop)
     }
 }
 
-/// Switches the timing of waits on and off.
+/// Turns off-CPU tracing on and off.
 pub struct Switches {
     programs: Arc<Mutex<Ebpf>>,
     walkers: Arc<Walkers>,
-    tables: Mutex<Tables>,
+    maps: Mutex<OffCpuMaps>,
     /// Whether the kernel says which tasks are on a CPU.
     is_supported: bool,
     is_on: AtomicBool,
@@ -99,14 +99,14 @@ impl Switches {
     pub(super) fn new(
         programs: Arc<Mutex<Ebpf>>,
         walkers: Arc<Walkers>,
-        tables: Tables,
+        maps: OffCpuMaps,
         is_supported: bool,
     ) -> Self {
         let (is_on, scheduler) = Default::default();
-        Self { programs, walkers, tables: Mutex::new(tables), is_supported, is_on, scheduler }
+        Self { programs, walkers, maps: Mutex::new(maps), is_supported, is_on, scheduler }
     }
 
-    /// Whether any request wants waits timed. It never blocks.
+    /// Whether any request wants off-CPU time measured. It never blocks.
     pub fn is_on(&self) -> bool {
         self.is_on.load(Ordering::Acquire)
     }
@@ -115,29 +115,29 @@ impl Switches {
     pub fn add(&self, filter: &Filter) -> Result<()> {
         ensure!(self.is_supported, "waits cannot be timed on this kernel: use one built with CONFIG_SMP");
         self.scheduler.get_or_init(scheduler_text);
-        let mut tables = lock(&self.tables);
-        if tables.filters.is_empty() {
-            self.start(&mut tables).inspect_err(|_| self.stop(&mut tables))?;
+        let mut maps = lock(&self.maps);
+        if maps.filters.is_empty() {
+            self.start(&mut maps).inspect_err(|_| self.stop(&mut maps))?;
         }
-        tables.filters.push(filter.clone());
+        maps.filters.push(filter.clone());
         self.is_on.store(true, Ordering::Release);
         Ok(())
     }
 
     /// Undoes one [`Switches::add`].
     pub fn remove(&self, filter: &Filter) {
-        let mut tables = lock(&self.tables);
-        if let Some(index) = tables.filters.iter().position(|it| it == filter) {
-            tables.filters.swap_remove(index);
+        let mut maps = lock(&self.maps);
+        if let Some(index) = maps.filters.iter().position(|it| it == filter) {
+            maps.filters.swap_remove(index);
         }
-        if tables.filters.is_empty() {
-            self.stop(&mut tables);
+        if maps.filters.is_empty() {
+            self.stop(&mut maps);
         }
     }
 
-    /// Lists the processes that `choose` picks, given the requests' filters, for the next census.
+    /// Lists the processes that `choose` picks, given the requests' filters, for the next snapshot.
     pub fn watch(&self, choose: impl FnOnce(&[Filter]) -> HashSet<Pid>) {
-        let Tables { watched, listed, filters, .. } = &mut *lock(&self.tables);
+        let OffCpuMaps { watched, listed, filters, .. } = &mut *lock(&self.maps);
         let chosen = choose(filters);
         listed.retain(|pid| chosen.contains(pid) || watched.remove(&pid.0).is_err());
         for pid in chosen {
@@ -147,17 +147,17 @@ impl Switches {
         }
     }
 
-    /// Runs a census, if waits are being timed.
+    /// Takes a thread snapshot, if tracing is on.
     pub fn census(&self, census: Census) -> Result<()> {
-        // Holding this keeps the programs loaded, and two visits from starting one clock.
-        let tables = lock(&self.tables);
-        if tables.filters.is_empty() {
+        // Holding this keeps the programs loaded, and two snapshots from starting to time one thread.
+        let maps = lock(&self.maps);
+        if maps.filters.is_empty() {
             return Ok(());
         }
         let link = {
             let mut programs = lock(&self.programs);
             let program: &mut Iter =
-                programs.program_mut(census.program()).context("no census")?.try_into()?;
+                programs.program_mut(census.program()).context("no snapshot program")?.try_into()?;
             let id = program.attach().map_err(refusal("visit the kernel's tasks"))?;
             program.take_link(id)?
         };
@@ -166,10 +166,10 @@ impl Switches {
         Ok(())
     }
 
-    /// Whether the thread with the clock `task` is still in the wait that began at `since`.
-    pub fn still_waits(&self, task: u64, since: Monotonic) -> bool {
-        let clock = lock(&self.tables).running_clocks.as_ref().and_then(|it| it.get(&(task as u32), 0).ok());
-        clock.is_some_and(|words| bytemuck::cast::<_, ThreadClock>(words).since == since.0)
+    /// Whether the thread at `index` of the table of times is still in the wait that began at `since`.
+    pub fn still_waits(&self, index: u64, since: Monotonic) -> bool {
+        let times = lock(&self.maps).running_times.as_ref().and_then(|it| it.get(&(index as u32), 0).ok());
+        times.is_some_and(|words| bytemuck::cast::<_, ThreadTimes>(words).since == since.0)
     }
 
     /// Drops the frames of the scheduler, and those of our own that it called, from `frames`, which are leaf
@@ -180,9 +180,9 @@ impl Switches {
         frames.retain(|address| !scheduler.contains(address));
     }
 
-    fn start(&self, tables: &mut Tables) -> Result<()> {
+    fn start(&self, maps: &mut OffCpuMaps) -> Result<()> {
         let btf = Btf::from_sys_fs().map_err(refusal("read the kernel's BTF"))?;
-        tables.resize(CLOCK_ROWS, MAX_TIMED_THREADS)?;
+        maps.resize(TIMES_ROWS, MAX_TIMED_THREADS)?;
         self.walkers.start_at_switches()?;
         let mut programs = lock(&self.programs);
         for name in [Census::Quick, Census::Full].map(Census::program) {
@@ -197,7 +197,7 @@ impl Switches {
         Ok(())
     }
 
-    fn stop(&self, tables: &mut Tables) {
+    fn stop(&self, maps: &mut OffCpuMaps) {
         self.is_on.store(false, Ordering::Release);
         let mut programs = lock(&self.programs);
         // Unloading detaches too. It fails only for what was not loaded.
@@ -214,8 +214,8 @@ impl Switches {
         drop(programs);
         self.walkers.stop_at_switches();
         // A failure leaves memory in use until the next start.
-        let _ = tables.resize(1, 1);
-        tables.listed.clear();
+        let _ = maps.resize(1, 1);
+        maps.listed.clear();
     }
 }
 
