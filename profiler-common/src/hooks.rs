@@ -2,7 +2,7 @@
 
 use crate::plain_data;
 
-/// A hook that fires more often than this in a second, for long, costs its process too much.
+/// A hook that keeps firing more often than this in a second costs its process too much, and is removed.
 pub const MAX_HITS_PER_SECOND: u64 = 5_000;
 
 /// A probe in a hooked function is less than this far from its start.

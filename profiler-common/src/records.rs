@@ -4,11 +4,11 @@ use crate::{Comm, UserRegisters, plain_data};
 
 /// The size of a [`StackPage`]. The host's pages may be larger, but never smaller.
 pub const PAGE: u64 = 4096;
-/// A top farther away than this belongs to some other stack.
+/// A stack top that is farther away than this belongs to some other stack.
 pub const MAX_STACK_SIZE: u64 = 64 << 20;
 /// The most stack that one sample copies. rustc has two frames of over 500 KiB each near its root.
 pub const MAX_STACK_BYTES: u64 = 1536 * 1024;
-/// How many words of a runtime's state travel with a sample.
+/// How many words of a runtime's state are copied with a sample.
 pub const PEEKS: usize = 4;
 /// The kernel's default `perf_event_max_stack`.
 pub const MAX_KERNEL_FRAMES: usize = 127;
@@ -59,7 +59,7 @@ pub mod flag {
     pub const TOP_LEARNED: u32 = 1 << 4;
     /// The thread that ends is the last of its process.
     pub const LAST_THREAD: u32 = 1 << 5;
-    /// The thread has given up its memory, and with it what tells [`Header::user`](super::Header::user).
+    /// The thread has released its memory, so [`Header::user`](super::Header::user) cannot be told.
     pub const USER_UNKNOWN: u32 = 1 << 6;
     /// The frames of the thread's interpreter follow the sample, unless it is [`KERNEL_ONLY`].
     pub const INTERPRETED: u32 = 1 << 7;

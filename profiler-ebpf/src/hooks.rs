@@ -20,7 +20,7 @@ use crate::sample;
 use crate::scope::includes_current;
 use crate::task::{Ids, Task};
 
-/// A burst may exceed the rate at which a hook is dropped, and still be reported in full.
+/// A burst may exceed the rate at which a hook is removed, and still be reported in full.
 const MAX_REPORTS_PER_SECOND: u64 = 2 * MAX_HITS_PER_SECOND;
 
 /// Reads one of the registers that the probed instruction was about to run with.

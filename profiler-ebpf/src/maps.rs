@@ -77,8 +77,9 @@ pub struct Exiting {
     pub process_start: u64,
 }
 
-/// The flags to submit a record with. A wake-up costs the sampled thread another interrupt, so as a rule
-/// the daemon's own timer has to do. A daemon that lets the ring get half full is not waiting.
+/// The flags to submit a record with. A wake-up costs the sampled thread another interrupt, so as a rule the
+/// daemon is left to wake by its own timer. A daemon that lets the ring get half full is busy, and needs no
+/// wake-up.
 #[inline(never)]
 pub fn wake_flags() -> u64 {
     let pending = RING.query(BPF_RB_AVAIL_DATA.into());

@@ -32,7 +32,7 @@ const MAX_SPACING: u64 = 10_000_000_000;
 #[map]
 static BUDGET: Array<Budget> = Array::with_max_entries(1, 0);
 
-/// Shares the copies out. CPUs that collide may lose a count.
+/// Shares the stack copies out among threads. CPUs that collide may lose a count.
 #[repr(C)]
 struct Budget {
     /// The time between two copies of one thread, on average. A thread that switches less often than that
@@ -91,7 +91,7 @@ fn budget() -> Option<&'static mut Budget> {
     BUDGET.get_ptr_mut(0).map(|budget| unsafe { &mut *budget })
 }
 
-/// Stacks of waits leave three quarters of the ring to everything else.
+/// Whether the ring has room for the stack of a wait. Those leave three quarters of it to everything else.
 #[inline(always)]
 pub fn has_room() -> bool {
     RING.query(BPF_RB_AVAIL_DATA.into()) < setting!(ring_bytes) / 4

@@ -51,7 +51,7 @@ plain_data! {
         pub code_instructions: u8,
         /// The characters of an ASCII `str`.
         pub ascii_data: u8,
-        /// Those of any other.
+        /// The characters of any other `str`.
         pub unicode_data: u8,
     }
 

@@ -9,7 +9,7 @@ use crate::time::Monotonic;
 use crate::unwind::Attachment;
 
 /// The parts follow their sample in the same interrupt or switch. After this long, the ring has had no room for them.
-const PATIENCE: Duration = Duration::from_millis(10);
+const MAX_WAIT: Duration = Duration::from_millis(10);
 
 /// Samples whose frames are on their way. As a rule there is at most one for each CPU.
 #[derive(Default)]
@@ -27,7 +27,7 @@ fn attachment_of(event: &mut Event) -> Option<&mut Attachment> {
 }
 
 impl Unfinished {
-    /// Gives `event` back, unless it has to wait for its frames.
+    /// Returns `event`, unless it has to wait for its frames.
     pub fn hold(&mut self, mut event: Event) -> Option<Event> {
         if attachment_of(&mut event).is_none() {
             return Some(event);
@@ -48,7 +48,7 @@ impl Unfinished {
 
     /// Gives up on the rest of the frames of old samples. The ring has been read up to `time`.
     pub fn overdue(&mut self, time: Monotonic) -> impl Iterator<Item = Event> {
-        self.0.extract_if(.., move |event| time - event.time > PATIENCE)
+        self.0.extract_if(.., move |event| time - event.time > MAX_WAIT)
     }
 }
 
@@ -86,8 +86,8 @@ mod tests {
             assert!(unfinished.add(&part(tid, 32, chain_end::MORE)).is_none());
         }
         assert_eq!(unfinished.add(&part(1, 5, chain_end::WHOLE)).and_then(summary), Some((37, true)));
-        assert_eq!(unfinished.overdue(Monotonic(0) + PATIENCE).count(), 0);
-        let given_up: Vec<_> = unfinished.overdue(Monotonic(0) + 2 * PATIENCE).map(summary).collect();
+        assert_eq!(unfinished.overdue(Monotonic(0) + MAX_WAIT).count(), 0);
+        let given_up: Vec<_> = unfinished.overdue(Monotonic(0) + 2 * MAX_WAIT).map(summary).collect();
         assert_eq!(given_up, [Some((32, false))]);
     }
 

@@ -69,7 +69,7 @@ impl Walkers {
         })
     }
 
-    /// Has the walkers run at switches too, until [`Walkers::stop_at_switches`].
+    /// Runs the walkers at context switches too, until [`Walkers::stop_at_switches`].
     pub fn start_at_switches(&self) -> Result<()> {
         let (loaded, bpf) = (&mut *lock(&self.loaded), &mut *lock(&self.bpf));
         loaded.times_waits = true;

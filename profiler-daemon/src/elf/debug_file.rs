@@ -102,7 +102,7 @@ impl Links {
     }
 }
 
-/// A file on another volume is opened again and again, so the latest are remembered.
+/// The CRC32 of `file`. A file on another volume is opened again and again, so the latest results are cached.
 fn checksum(file: &Image) -> u32 {
     static LATEST: Mutex<VecDeque<(FileIdentity, u32)>> = Mutex::new(VecDeque::new());
     if let Some(&(_, sum)) = lock(&LATEST).iter().find(|it| it.0 == file.identity()) {

@@ -1,4 +1,4 @@
-//! The dynamic segment, through which the loader finds a file's tables. Section headers play no part.
+//! The dynamic segment, through which the loader finds a file's tables. It needs no section headers.
 
 use goblin::elf::dynamic::{DT_NULL, Dyn};
 use goblin::elf::program_header::PT_DYNAMIC;

@@ -58,7 +58,8 @@ impl<'a> SymbolTable<'a> {
         )
     }
 
-    /// The same, but running on to the end of its segment, as for the loader. It serves to look up indexes.
+    /// Like [`SymbolTable::dynamic`], but running on to the end of its segment, as for the loader. It serves
+    /// to look up indexes.
     pub(super) fn unbounded(dynamic: &Dynamic<'a>, layout: &Layout) -> Option<Self> {
         Self::new(layout, dynamic.table(DT_SYMTAB)?, dynamic.table(DT_STRTAB)?)
     }
@@ -115,7 +116,7 @@ impl<'a> SymbolTable<'a> {
     }
 }
 
-/// Lets go of a table's pages while it is read.
+/// Releases a table's resident pages from time to time while it is read.
 pub(super) fn paced<T>(entries: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
     entries.zip(1_usize..).map(|(entry, number)| {
         if number.is_multiple_of(1 << 14) {

@@ -26,7 +26,7 @@ pub struct FileTime {
     pub nanos: i64,
 }
 
-/// Tells one state of one file from every other.
+/// Identifies one version of one file.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub struct FileIdentity {
     /// Its file system.
@@ -37,7 +37,7 @@ pub struct FileIdentity {
     pub modified: FileTime,
 }
 
-/// Tells one state of a file and its debug files from every other, across closing and opening.
+/// Identifies one version of a file and its debug files, across closing and opening.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Fingerprint(Vec<(FileIdentity, FileTime)>);
 
@@ -58,16 +58,16 @@ pub struct Image {
     memory: Arc<Mmap>,
     identity: FileIdentity,
     status_changed: FileTime,
-    /// How many of the process's missing pages are known not to be this file's.
+    /// The count of SIGBUS faults up to which none is known to have been in this file.
     faults_seen: AtomicUsize,
     /// Set if `file` is a copy in memory of the one that `identity` describes.
     copy: Option<Hold>,
     pub(super) links: Links,
     /// Whether it may be closed while processes still run it, and then be opened again.
     pub is_closed_early: bool,
-    /// Whether it keeps a volume busy, and is to be let go of as soon as it has been read.
+    /// Whether it keeps a volume from being unmounted, and so must be closed as soon as it has been read.
     pub is_brief: bool,
-    /// Where it is, or else a debug file that is remote.
+    /// The volume that it is on; or that of one of its debug files, if that one is remote.
     pub volume: Volume,
     /// Its headers.
     pub layout: Layout,
@@ -83,7 +83,7 @@ impl Image {
         Self::on(Volume::Local, file)
     }
 
-    /// The same for a file on `volume`. It may hang, so it is a job for [`Volume::run`].
+    /// Like [`Image::new`], for a file on `volume`. It may hang, so call it through [`Volume::run`].
     pub fn on(volume: Volume, file: File) -> Option<Self> {
         let (identity, status_changed) = status(&file)?;
         let faults_seen = sigbus::count().into();
@@ -151,17 +151,17 @@ impl Image {
         Some(())
     }
 
-    /// What its copies in memory take.
+    /// The bytes that its in-memory copies take.
     pub fn copied_bytes(&self) -> usize {
         self.with_companions().filter_map(|it| it.copy.as_ref()).map(Hold::bytes).sum()
     }
 
-    /// Whether its file is on no volume.
+    /// Whether its file exists only in memory.
     pub fn is_in_memory(&self) -> bool {
         self.copy.is_some() || Volume::is_memory_file(self.identity.device)
     }
 
-    /// It, and its debug files.
+    /// This image and its debug files.
     pub fn with_companions(&self) -> impl Iterator<Item = &Self> {
         let files = std::iter::once(self).chain(self.debug.as_deref());
         files.flat_map(|file| std::iter::once(file).chain(file.supplement.as_deref()))
@@ -180,8 +180,8 @@ impl Image {
         })?
     }
 
-    /// Has what the loader maps of a remote file brought into the kernel's cache, for a reader that cannot
-    /// be a job. False if its file system hangs.
+    /// Reads the loaded segments of a remote file into the page cache, for a reader that cannot go through
+    /// [`Image::read`]. False if its file system hangs.
     pub fn prefetch(self: &Arc<Self>) -> bool {
         let touch = |image: &Self| {
             let parts = image.layout.loads().filter_map(|it| image.bytes_from(ElfAddress(it.p_vaddr)));
@@ -224,13 +224,13 @@ impl Image {
         self.status_changed
     }
 
-    /// Whether not even its `ctime` has moved. Nothing tells that of a copy's original.
+    /// Whether not even its `ctime` has changed. Always false for an in-memory copy.
     pub fn is_untouched(&self) -> bool {
         status(&self.file) == Some((self.identity, self.status_changed))
     }
 
-    /// Whether nobody has written to the file or its debug files since they were opened, and all that was
-    /// read of them was there.
+    /// Whether nobody has written to the file or its debug files since they were opened, and no read of them
+    /// has faulted.
     pub fn is_unchanged(&self) -> bool {
         self.with_companions().all(|it| {
             it.copy.is_some()

@@ -46,10 +46,11 @@ pub struct Import<'a> {
 pub fn imports<'a>(bytes: &'a [u8], layout: &'a Layout) -> Vec<Import<'a>> {
     let Some(dynamic) = Dynamic::parse(bytes, layout) else { return Vec::new() };
     let Some(symbols) = SymbolTable::unbounded(&dynamic, layout) else { return Vec::new() };
-    // `.rela.dyn` begins with this many that name no symbol. A libjvm has 100,000.
+    // `.rela.dyn` begins with this many relocations that name no symbol. A libjvm has 100,000.
     let relative = dynamic.value(DT_RELACOUNT).unwrap_or(0).saturating_mul(RELOCATION_BYTES);
     let mut found = Vec::new();
-    // Some linkers count `.rela.plt` into DT_RELASZ too. It is read first, so that it keeps its own.
+    // Some linkers count `.rela.plt` into DT_RELASZ too. It is read first, so that its entries are attributed
+    // to it.
     let mut seen = std::collections::HashSet::new();
     for (table, start, size, skipped) in [
         (RelocationTable::Plt, DT_JMPREL, DT_PLTRELSZ, 0),

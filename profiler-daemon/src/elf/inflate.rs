@@ -8,7 +8,7 @@ use goblin::elf::compression_header::{CompressionHeader, ELFCOMPRESS_ZLIB};
 use super::limit_pages;
 
 const ELFCOMPRESS_ZSTD: u32 = 2;
-/// Neither method yields more for each byte that is stored.
+/// The highest compression ratio of each method.
 const ZLIB_RATIO: u64 = 1032;
 const ZSTD_RATIO: u64 = 1 << 15;
 const CHUNK_BYTES: u64 = 512 << 10;
@@ -16,7 +16,7 @@ const CHUNK_BYTES: u64 = 512 << 10;
 /// The contents of a section.
 #[derive(Clone, Copy)]
 pub struct Contents<'a> {
-    /// How long they claim to be.
+    /// The uncompressed length, as the header claims it.
     pub length: usize,
     method: Option<u32>,
     stored: &'a [u8],
@@ -33,7 +33,8 @@ impl<'a> Contents<'a> {
         let CompressionHeader { ch_type: method, ch_size: length, .. } =
             CompressionHeader::parse(section, 0, context).ok()?;
         let stored = section.get(CompressionHeader::size(context)..)?;
-        // Room is made for what is claimed, at the cost of other files. What is cut here fails to be written.
+        // Memory is reserved for the claimed length, at the cost of other files. If the claim is cut here,
+        // `write_to` fails.
         let ratio = if method == ELFCOMPRESS_ZSTD { ZSTD_RATIO } else { ZLIB_RATIO };
         let length = length.min((stored.len() as u64 + 1).saturating_mul(ratio));
         Some(Self { length: length.min(1 << 48) as usize, method: Some(method), stored })
@@ -44,7 +45,8 @@ impl<'a> Contents<'a> {
         if self.method == Some(ELFCOMPRESS_ZSTD) { self.length } else { 0 }
     }
 
-    /// Writes them, and fails unless they are as long as they claim. It never writes much more.
+    /// Writes the uncompressed contents, and fails unless they are as long as claimed. It never writes much
+    /// more.
     pub fn write_to(&self, output: &mut impl Write) -> io::Result<()> {
         let (mut rest, mut written) = (self.stored, 0);
         match self.method {

@@ -14,7 +14,7 @@ use crate::address::{Bias, ElfAddress, FileOffset};
 use crate::memory::{self, Promise};
 use crate::target::Mapping;
 
-/// Linkers write a few dozen segments and sections. Of more, those in the middle are left out.
+/// Linkers write a few dozen segments and sections. Beyond this many, the middle ones are left out.
 const MAX_HEADERS: usize = 256;
 const NT_GNU_BUILD_ID: u32 = 3;
 const MAX_BUILD_ID_BYTES: usize = 64;

@@ -19,7 +19,7 @@ thread_local! {
     static FAULTS_SEEN: Cell<i64> = const { Cell::new(0) };
 }
 
-/// Those of the calling thread.
+/// The page faults of the calling thread so far.
 fn page_faults() -> i64 {
     // SAFETY: a zeroed `rusage` is valid, and is valid for writes.
     let usage = unsafe {
@@ -42,9 +42,10 @@ pub fn map(file: &File) -> Option<Arc<Mmap>> {
     Some(memory)
 }
 
-/// Lets go of the pages that have been read, if there are many. Whoever reads much calls it on the way.
+/// Releases the resident pages of mapped files, if there are many. Code that reads much calls this as it
+/// goes.
 pub fn limit_pages() {
-    // Only a fault makes a page resident, and to count those is several times as quick.
+    // Only a fault makes a page resident, and counting faults is several times as quick as counting pages.
     let faults = page_faults();
     if FAULTS_SEEN.replace(faults) == faults {
         return;
@@ -55,7 +56,7 @@ pub fn limit_pages() {
     }
 }
 
-/// Lets go of all pages that have been read. They stay in the kernel's cache for as long as it likes.
+/// Releases all resident pages of mapped files. They stay in the page cache.
 pub fn release_pages() {
     let all: Vec<_> = lock(&ALL).iter().filter_map(Weak::upgrade).collect();
     for memory in all {

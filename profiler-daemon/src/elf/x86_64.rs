@@ -7,9 +7,9 @@ use crate::address::ElfAddress;
 
 /// The relocations that fill a GOT slot with a symbol's address.
 pub const IMPORT_RELOCATIONS: [u32; 2] = [R_X86_64_JUMP_SLOT, R_X86_64_GLOB_DAT];
-/// The one that adds the load bias to a pointer.
+/// The relocation that adds the load bias to a pointer.
 pub const RELATIVE_RELOCATION: u32 = R_X86_64_RELATIVE;
-/// The sections of stubs, and the size of those where the section header does not say.
+/// The sections that hold stubs, each with the stub size to assume if its header gives none.
 pub const PLT_SECTIONS: [(&str, u64); 3] = [(".plt", 16), (".plt.sec", 16), (".plt.got", 8)];
 /// The size and the alignment of the stubs for `.rela.plt`.
 pub const STUB_BYTES: usize = 16;

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-/// Each gives other tables, or other code.
+/// Compiler flags that each give other tables, or other code.
 pub const FLAGS: [&str; 7] = [
     "-O2",
     "-O2 -fno-plt -fno-asynchronous-unwind-tables -Wl,--hash-style=sysv",

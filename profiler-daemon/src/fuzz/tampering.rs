@@ -10,7 +10,7 @@ use crate::target::{LiveMemory, PageSource, RemoteMemory};
 
 /// A change is the number of a read, an offset in it, a kind and a value.
 pub type Change = [u8; 6];
-/// The address and length of each.
+/// The address and length of each read.
 pub type Reads = Vec<(u64, usize)>;
 
 thread_local! {
@@ -18,7 +18,7 @@ thread_local! {
     pub static OVERLAY: RefCell<BTreeMap<u64, u8>> = const { RefCell::new(BTreeMap::new()) };
 }
 
-/// Is told of the `bytes` that were read at `address`.
+/// Records the read of `bytes` at `address`, and applies the overlay to them.
 pub fn tamper(address: u64, bytes: &mut [u8]) {
     NOTED.with_borrow_mut(|noted| noted.iter_mut().for_each(|reads| reads.push((address, bytes.len()))));
     OVERLAY.with_borrow(|overlay| {

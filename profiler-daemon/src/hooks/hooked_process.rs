@@ -44,7 +44,7 @@ impl HookState {
     }
 }
 
-/// One process.
+/// One process that has hooks, or is getting them.
 pub struct HookedProcess {
     request: HookRequest,
     /// Open only while a hook is pending.
@@ -58,7 +58,7 @@ pub struct HookedProcess {
 }
 
 impl HookedProcess {
-    /// `earlier` is the target that the request replaces.
+    /// `earlier` is the entry that the request replaces.
     pub fn new(request: HookRequest, earlier: Option<&Self>) -> Self {
         let earlier = earlier.filter(|earlier| earlier.request.library.is_same_load(&request.library));
         let states = Hook::ALL.map(|hook| match earlier.map(|earlier| &earlier.states[hook as usize]) {
@@ -108,7 +108,7 @@ impl HookedProcess {
         Some(HookReport { id: *id, pid: *pid, status: Arc::clone(&self.reported), is_settled })
     }
 
-    /// Gives up the probes that are in place.
+    /// The probes that are in place, for the caller to remove.
     pub fn into_probes(self) -> impl Iterator<Item = Probe> {
         self.states.into_iter().flat_map(|state| match state {
             HookState::Attached(placed, _) => placed,

@@ -108,7 +108,8 @@ impl HookedLibrary {
         let mapping = mappings(self.thread)?.into_iter().find(holds_it).ok_or_else(unfilled)?;
         let image = open(self.thread, &mapping)?;
         let offset = mapping.offset_of(address);
-        // The slot is the target's to write. Only the file's own word makes this an instruction's start.
+        // The target can write to the slot. Only the file's symbols prove that this is the start of an
+        // instruction.
         let is_function = |address| defines_function(image.bytes(), &image.layout, import.symbol, address);
         if !image.layout.address_of(offset).is_some_and(is_function) {
             let path = mapping.path.display();

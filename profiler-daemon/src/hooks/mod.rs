@@ -61,7 +61,7 @@ pub struct HookRequest {
     pub not_before: Monotonic,
 }
 
-/// How a request stands.
+/// The status of a request.
 #[derive(Debug)]
 pub struct HookReport {
     /// The request's id.
@@ -79,7 +79,7 @@ enum HookCommand {
     Detach(Pid),
 }
 
-/// The way to the hooks' thread, which removes all hooks and ends when this is dropped.
+/// A handle to the hooks' thread. Dropping it removes all hooks and ends the thread.
 pub struct Hooks {
     commands: Sender<HookCommand>,
     reports: Receiver<HookReport>,
@@ -93,12 +93,12 @@ impl Hooks {
         Ok(Self { commands, reports })
     }
 
-    /// Has the hooks put in place. Reports follow.
+    /// Asks for the hooks to be attached. Reports follow.
     pub fn attach(&self, request: HookRequest) {
         self.send(HookCommand::Attach(request));
     }
 
-    /// Has the hooks of process `pid` removed.
+    /// Asks for the hooks of process `pid` to be removed.
     pub fn detach(&self, pid: Pid) {
         self.send(HookCommand::Detach(pid));
     }

@@ -8,7 +8,7 @@ use crate::time::Monotonic;
 
 /// How often a hook's count is looked at.
 pub const READ_EVERY: Duration = Duration::from_secs(1);
-/// How long on end it may exceed the limit.
+/// How long a hook may exceed the limit without a break.
 pub const MAX_TIME_OVER_LIMIT: Duration = Duration::from_secs(10);
 
 /// Follows one hook's count of hits.
@@ -25,7 +25,7 @@ impl Rate {
         Self { hits: 0, read: now, last_within_limit: now }
     }
 
-    /// Takes the count as it is at `now`, and says whether the hook must go.
+    /// Takes the count as it is at `now`, and says whether the hook must be removed.
     pub fn is_excessive(&mut self, hits: u64, now: Monotonic) -> bool {
         let allowed = MAX_HITS_PER_SECOND as f64 * (now - self.read).as_secs_f64();
         if hits.saturating_sub(self.hits) as f64 <= allowed {

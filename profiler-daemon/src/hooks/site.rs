@@ -1,4 +1,4 @@
-//! The places for a hook's uprobes, and the checks that they are the right ones.
+//! Where a hook's uprobes go, and the checks that these are the right instructions.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -21,12 +21,12 @@ pub enum AttachError {
     /// A later try may succeed.
     #[error("{0}")]
     Transient(String),
-    /// None will.
+    /// No later try will succeed.
     #[error("{0}")]
     Permanent(String),
 }
 
-/// One instruction.
+/// One instruction to probe.
 pub(super) struct ProbePoint {
     /// Where it is in the file.
     pub offset: FileOffset,

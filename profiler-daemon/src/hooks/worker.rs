@@ -22,7 +22,7 @@ pub struct Removal {
 }
 
 impl Removal {
-    /// Has `probe` removed; here and now, if the thread for that is gone.
+    /// Queues `probe` for removal, or removes it at once if that thread is gone.
     pub fn send(&self, probe: Probe) {
         self.backlog.fetch_add(1, Ordering::Relaxed);
         let _ = self.queue.send(probe);

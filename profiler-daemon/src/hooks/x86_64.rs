@@ -1,6 +1,7 @@
 //! Finds instructions that the kernel emulates under a uprobe.
 //!
-//! It runs any other out of line, in a page that it maps into the process for life, and that CRIU refuses.
+//! The kernel runs any other instruction out of line, in a page that it maps into the process for life, and
+//! that CRIU refuses.
 
 use goblin::elf::program_header::PF_X;
 use iced_x86::{
@@ -29,8 +30,8 @@ fn is_emulated(instruction: &Instruction) -> bool {
     }
 }
 
-/// The first such instruction of the function at `entry`, if the stack and the arguments of `hook` are still
-/// as the caller left them there.
+/// The first emulated instruction of the function at `entry`, if the stack and the arguments of `hook` are
+/// still as the caller left them there.
 pub fn in_prologue(code: &[u8], entry: u64, hook: Hook) -> Option<u64> {
     let kept = match hook {
         Hook::Create => [Register::RSP, Register::RDX, Register::RCX],
@@ -56,7 +57,8 @@ pub fn in_prologue(code: &[u8], entry: u64, hook: Hook) -> Option<u64> {
     None
 }
 
-/// The calls of and the jumps to `stub`. None unless a probe on each of them is safe, and sees all.
+/// The calls of `stub` and the jumps to it. None unless a probe on each of them is safe, and together they
+/// see all calls.
 pub fn branches_to(image: &Image, ElfAddress(stub): ElfAddress) -> Option<Vec<ElfAddress>> {
     let mut found = Vec::new();
     for segment in image.layout.loads().filter(|segment| segment.p_flags & PF_X != 0) {

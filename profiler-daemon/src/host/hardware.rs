@@ -6,7 +6,7 @@ use std::path::Path;
 /// Where the kernel lists the sources of perf events.
 pub const EVENT_SOURCES: &str = "/sys/bus/event_source/devices";
 
-/// The processor's means of measuring, as the kernel shows them.
+/// The processor's counters and tracing, as the kernel shows them.
 #[derive(Debug, Eq, PartialEq)]
 pub struct Hardware {
     /// Whether it counts events such as cycles. Most virtual machines do not.

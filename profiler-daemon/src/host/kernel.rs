@@ -12,7 +12,7 @@ pub struct Version(pub u32, pub u32, pub u32);
 const OLDEST: Version = Version(5, 15, 0);
 
 impl Version {
-    /// The running kernel's.
+    /// The running kernel's version.
     pub fn running() -> Result<Self> {
         let name = rustix::system::uname();
         let release = name.release().to_string_lossy();
@@ -37,7 +37,8 @@ impl Version {
         Some(Self(parts.next()??, parts.next()??, parts.next().flatten().unwrap_or(0)))
     }
 
-    /// On these, `copy_from_user_nofault` takes a lock that the interrupted code may hold.
+    /// Whether sampling can freeze this kernel: its `copy_from_user_nofault` takes a lock that the
+    /// interrupted code may hold.
     pub fn can_freeze(self) -> bool {
         (Self(5, 19, 0)..Self(6, 1, 36)).contains(&self) || (Self(6, 2, 0)..Self(6, 3, 10)).contains(&self)
     }

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::{Result, bail};
 use rustix::thread::{CapabilitySet, capabilities};
 
-/// One thing that the daemon needs leave to do.
+/// One thing that the daemon needs permission to do.
 pub struct Privilege {
     /// The least capability that gives it.
     pub name: &'static str,
@@ -69,7 +69,7 @@ pub const ALL: [Privilege; 7] = [
     },
 ];
 
-/// The one sentence for a refusal by the kernel.
+/// The advice to give when the kernel refuses permission.
 pub const REMEDY: &str = "run as root, or grant the capabilities that `profiler-daemon doctor` lists";
 
 /// Fails if a required privilege is missing.

@@ -1,4 +1,5 @@
-//! Where processes run. All those with the same cgroups share one place, which is looked up once.
+//! What is known about a set of cgroups. All processes with the same cgroups share one entry, which is looked
+//! up once.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -13,7 +14,7 @@ use crate::time::Monotonic;
 const MIN_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_mins(5);
 
-/// A container, a unit, or neither.
+/// The container, pod and unit of a set of cgroups, as far as it has any.
 pub struct CgroupInfo {
     pub(super) membership: Membership,
     pub(super) found: RefCell<ContainerLookup>,
@@ -41,7 +42,7 @@ impl CgroupInfo {
     }
 }
 
-/// The places that processes are in.
+/// The [`CgroupInfo`] of each set of cgroups in use.
 pub(super) struct CgroupCache {
     files: NodeFiles,
     all: HashMap<Membership, Rc<CgroupInfo>>,
@@ -59,7 +60,7 @@ impl CgroupCache {
         }))
     }
 
-    /// Forgets empty places, and looks again for missing names. True if it finds any.
+    /// Drops unused entries, and looks again for missing names. True if it finds any.
     pub fn tidy(&mut self) -> bool {
         self.all.retain(|_, cgroup_info| Rc::strong_count(cgroup_info) > 1);
         let (now, mut has_news) = (Monotonic::now(), false);

@@ -113,7 +113,7 @@ fn version_of(image: &str, image_id: &str) -> String {
             .then(|| &digits[..DIGEST_DIGITS])
     }
     let name = image.split('@').next().and_then(|name| name.rsplit('/').next()).unwrap_or_default();
-    // Every release is `latest` in its day.
+    // `latest` does not identify a release.
     let tag =
         name.split_once(':').map(|(_, tag)| tag).filter(|&tag| tag != "latest" && digest(tag).is_none());
     tag.or_else(|| digest(image)).or_else(|| digest(image_id)).unwrap_or_default().to_owned()

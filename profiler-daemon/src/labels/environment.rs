@@ -11,7 +11,7 @@ use crate::target::Volume;
 /// A variable or an argument beyond this is not seen.
 const LARGEST_ENVIRONMENT: u64 = 256 << 10;
 
-/// A process's own word on what it is.
+/// What a process declares about itself.
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
 pub struct Declared {
     /// `OTEL_SERVICE_NAME`, or else `service.name` in `OTEL_RESOURCE_ATTRIBUTES`.

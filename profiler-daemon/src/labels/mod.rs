@@ -26,9 +26,9 @@ const MAX_SHARED: usize = 1024;
 /// What the operator says about labels.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    /// Labels for every process. They beat those that are found.
+    /// Labels for every process. They override those that are found.
     pub fixed: Labels,
-    /// The namespaces whose pods are left alone.
+    /// The namespaces whose pods are not profiled.
     pub excluded_namespaces: Vec<String>,
     /// Where the node's root folder is, if it is not process 1's.
     pub node_root: Option<PathBuf>,
@@ -47,7 +47,7 @@ impl Settings {
 pub struct LabelInputs<'a> {
     /// Its name.
     pub comm: &'a str,
-    /// Where it runs. None if it ended before that could be learned.
+    /// What its cgroups say. None if it ended before they could be read.
     pub cgroup_info: Option<&'a CgroupInfo>,
     /// What it says of itself.
     pub declared: &'a Declared,
@@ -73,12 +73,13 @@ impl Labeller {
         Self { of_host: settings.of_host(), settings, cgroups, shared: HashSet::new(), has_warned: false }
     }
 
-    /// The place of the processes with these cgroups.
+    /// The information that all processes with these cgroups share.
     pub fn cgroup_info(&mut self, membership: Membership) -> Rc<CgroupInfo> {
         self.cgroups.of(membership)
     }
 
-    /// Whether a process in `cgroup_info` has to be left alone. If it may be in an excluded namespace, it has.
+    /// Whether a process with `cgroup_info` must not be profiled. That includes one which may be in an
+    /// excluded namespace.
     pub fn excludes(&mut self, cgroup_info: Option<&CgroupInfo>) -> bool {
         let excluded = &self.settings.excluded_namespaces;
         let Some(cgroup_info) = cgroup_info.filter(|_| !excluded.is_empty()) else {
@@ -137,7 +138,7 @@ impl Labeller {
         labels
     }
 
-    /// Does the periodic work. True if labels may have changed by it.
+    /// Retries look-ups and drops unused entries. True if labels may have changed.
     pub fn tidy(&mut self) -> bool {
         self.cgroups.tidy()
     }

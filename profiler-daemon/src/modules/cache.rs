@@ -26,7 +26,7 @@ const CLOSE_IDLE_AFTER: Duration = Duration::from_secs(60);
 const FORGET_UNMAPPED_AFTER: Duration = Duration::from_secs(300);
 const MAX_UNMAPPED: usize = 256;
 const MAX_SITES: usize = 1 << 18;
-/// Short of memory, the rules of a binary are forgotten when nothing has run in it for this long.
+/// When memory is short, the rules of a binary are evicted if nothing has run in it for this long.
 const IDLE_AFTER: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -85,7 +85,7 @@ pub struct Modules {
     max_open: usize,
     readers: &'static [TableReader],
     vdso: Option<Rc<Module>>,
-    /// How often a file system had come back from a hang at the last tidying.
+    /// How many hangs had ended at the last call of `tidy`.
     recoveries: u64,
 }
 
@@ -189,7 +189,8 @@ impl Modules {
         Some(module)
     }
 
-    /// Makes `image`, which is behind `mmap`, the file of `module`, unless that has a sound one.
+    /// Makes `image`, which is behind `mmap`, the file of `module`, unless that has one which is open and
+    /// unchanged.
     fn attach(
         &mut self,
         module: &Rc<Module>,
@@ -273,7 +274,7 @@ impl Modules {
         });
     }
 
-    /// Has modules let go of the frames that are `unused`. One that is mapped but closed keeps them: it does not
+    /// Releases the frames that are `unused`. A module that is mapped but closed keeps them: it does not
     /// grow, and its file may not be there to read them from again.
     pub fn forget_unused(&self, unused: &UnusedFrames, updates: &mut UpdateBuffer) {
         let modules = self.all.values().chain(&self.vdso).filter(|it| !is_mapped(it) || it.is_active());

@@ -15,7 +15,7 @@ use crate::unwind::{CodeMap, Position, Site};
 /// The update buffer during a walk, in which both the native unwinder and a runtime's define frames.
 pub type SharedUpdates<'a> = &'a RefCell<&'a mut UpdateBuffer>;
 
-/// Names code that a process has generated.
+/// Symbolizes code that a process has generated.
 pub trait CodeNames {
     /// The frame for the code that was at `address` at `time`.
     fn frame(&self, address: u64, time: Monotonic, updates: &mut UpdateBuffer) -> Option<FrameId>;
@@ -24,7 +24,7 @@ pub trait CodeNames {
 /// A frame that the native walk has passed.
 #[derive(Clone, Copy, Debug)]
 pub struct NativeFrame {
-    /// Its place among all of the sample's frames.
+    /// Its index among all of the sample's frames.
     pub index: usize,
     /// Its instruction pointer.
     pub ip: u64,
@@ -37,7 +37,7 @@ pub struct ProcessCode<'a> {
     pub space: &'a AddressSpace,
     pub memory: &'a ProgramMemory,
     pub generated: &'a mut GeneratedCode,
-    /// What names its generated code, if anything does.
+    /// What symbolizes its generated code, if anything does.
     pub names: Option<Rc<dyn CodeNames>>,
     pub modules: &'a mut Modules,
     pub updates: SharedUpdates<'a>,

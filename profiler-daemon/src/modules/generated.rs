@@ -12,14 +12,14 @@ use crate::unwind::arch::instructions::Code;
 use crate::unwind::rule::Rule;
 use crate::unwind::{Position, SiteRule};
 
-/// Such code may be rewritten at any time, so a verdict is trusted only this long.
+/// Such code may be rewritten at any time, so a rule is cached only this long.
 const LIFETIME: Duration = Duration::from_secs(1);
 /// The most addresses that are analysed in that time, which bounds what a busy JIT costs the daemon.
 const BUDGET: usize = 512;
 const BYTES_BEFORE: u64 = 256;
 const BYTES_AFTER: u64 = 4096;
 
-/// The recent verdicts of one process.
+/// The recent rules for one process's generated code.
 #[derive(Default)]
 pub struct GeneratedCode {
     rules: HashMap<(u64, bool), Option<SiteRule>>,
@@ -27,7 +27,7 @@ pub struct GeneratedCode {
 }
 
 impl GeneratedCode {
-    /// The verdict on `address` in `range`, whose code `read` gives. None if it cannot be a return address.
+    /// The rule at `address` in `range`, whose code `read` gives. None if it cannot be a return address.
     pub fn site_rule(
         &mut self,
         read: impl FnOnce(u64, usize) -> Vec<u8>,
@@ -61,12 +61,12 @@ impl GeneratedCode {
         site_rule
     }
 
-    /// When a verdict was last asked for, to within its lifetime.
+    /// When a rule was last asked for, to within [`LIFETIME`].
     pub fn last_used(&self) -> Monotonic {
         self.since
     }
 
-    /// Drops all verdicts.
+    /// Empties the cache.
     pub fn forget(&mut self) {
         self.rules = HashMap::new();
     }

@@ -1,4 +1,4 @@
-//! Keeps the daemon's open files from holding up a volume that no target uses any more.
+//! Keeps the daemon's open files from blocking the unmount of a volume that no target uses any more.
 //!
 //! An open or mapped file makes `umount` fail, and the kernel reports an exit too late to close it in time, and
 //! `dlclose` not at all. So such a file is copied to memory, or else is open only while it is read.
@@ -18,18 +18,19 @@ fn host_device() -> Option<u64> {
 
 /// How long a file may stay open.
 pub(super) enum KeepOpen {
-    /// As long as it is of use: it is in memory, or on the root of the daemon or of the host.
+    /// It blocks nothing: it is in memory, or on the root of the daemon or of the host.
     WhileUseful,
-    /// As long as the process lives that has this mapping. It is on that process's root, as in a container.
+    /// It is on the root of the process that has this mapping, as in a container.
     WhileProcessLives(Weak<MmapCall>),
-    /// As long as that process has this mapping. Opening it again would take a server's time.
+    /// It is remote, so opening it again for each batch would be slow.
     WhileMapped { mmap: Weak<MmapCall>, locator: Locator },
     /// Until the present batch of samples is unwound.
     ForOneBatch,
 }
 
 impl KeepOpen {
-    /// Takes `image`, which is behind `mmap`, off its volume if that has to be and `room` bytes will do.
+    /// Chooses for `image`, which is behind `mmap`. Copies it to memory if it would block an unmount and fits
+    /// in `room` bytes.
     pub fn choose(image: &mut Image, mmap: &Rc<MmapCall>, locator: &Locator, room: usize) -> Self {
         let is_harmless = |file: &Image| file.is_in_memory() || mount_of(file) == own_root();
         if image.with_companions().all(is_harmless) {

@@ -9,7 +9,7 @@ use crate::elf::{FileTime, Image};
 use crate::model::Tid;
 use crate::target::{Handle, Mapping, Root, Volume, proc};
 
-/// The ways to a process's files.
+/// Finds a process's files, through its threads in `/proc`.
 #[derive(Clone, Copy)]
 pub struct Locator {
     /// A thread of the process, unless it has ended.
@@ -24,7 +24,8 @@ impl Locator {
         Self { thread, parent }
     }
 
-    /// Whether its thread is ending, though the report of that has not been read. Another may get further.
+    /// Whether its thread is ending, though that exit has not been read from the ring. Another thread may
+    /// succeed.
     pub fn has_lost_its_thread(&self) -> bool {
         self.thread.is_some_and(|tid| {
             Volume::Exec(tid).run(move || is_missing(format!("/proc/{tid}/exe"))) == Some(true)
@@ -90,8 +91,8 @@ impl Locator {
             (is_inode(&metadata, mapping) && is_device && !is_newer).then_some(file)
         };
         by_range(mapping).or_else(|| self.roots().iter().find_map(by_path)).or_else(|| {
-            // The mapping may have been split or merged since. Without the privilege for `map_files`,
-            // the program itself is still to be had.
+            // The mapping may have been split or merged since. Without the privilege for `map_files`, the
+            // program itself is still available through `exe`.
             let now = proc::executable_mappings(self.thread?);
             by_range(now.iter().find(|other| other.inode == mapping.inode)?)
                 .or_else(|| self.through_proc("exe", mapping, mapped_at))
@@ -112,8 +113,8 @@ fn is_inode(metadata: &Metadata, mapping: &Mapping) -> bool {
     metadata.ino() as u32 == mapping.inode.number as u32
 }
 
-/// Whether a file's stamp is after `time`. One in the future comes from another machine's clock, and proves
-/// nothing.
+/// Whether a file's timestamp is after `time`. One in the future comes from another machine's clock, and
+/// proves nothing.
 pub fn is_since(FileTime { seconds, nanos }: FileTime, time: Option<SystemTime>) -> bool {
     let stamp = u64::try_from(seconds).ok().map(|seconds| Duration::new(seconds, nanos as u32));
     let stamp = stamp.and_then(|stamp| SystemTime::UNIX_EPOCH.checked_add(stamp));

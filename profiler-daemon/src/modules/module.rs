@@ -18,19 +18,19 @@ use crate::unwind::arch::Offsets;
 use crate::unwind::rule::Rule;
 use crate::unwind::{Position, Site, SiteRule, UnwindTables};
 
-/// A binary with what has been learned about it. That stays when its file is closed.
+/// A binary and its cached sites, which stay when its file is closed.
 pub struct Module {
     pub binary: Arc<Binary>,
     /// When a mapping or a sample last needed it.
     pub last_used: Cell<Monotonic>,
-    /// Set once a look at its code has shown that it has a language's own tables, or should have.
+    /// Set once a look at its code has shown that a compiler with its own unwind tables has built it.
     pub built_by: Cell<Option<BuiltBy>>,
     readers: &'static [TableReader],
     /// By offset and position. None is for an address that cannot be a return address.
     sites: RefCell<HashMap<u64, Option<Site>>>,
     sites_held: RefCell<Hold>,
     open: RefCell<Option<Open>>,
-    /// What has been looked up in a file that is closed until its next use.
+    /// The indexes of a file that is closed until its next use.
     suspended: RefCell<Option<(Fingerprint, Indexes, Hold)>>,
     is_remote: Cell<bool>,
 }
@@ -47,16 +47,16 @@ impl Open {
     }
 }
 
-/// What has been looked up in an open file.
+/// The lazily built indexes of an open file.
 #[derive(Default)]
 struct Indexes {
     native: UnwindTables,
-    /// None until they have been looked for.
+    /// A language's own tables. None until they have been looked for.
     own: Option<Option<(&'static TableReader, Box<dyn CodeTables>)>>,
 }
 
 impl Indexes {
-    /// The verdict, if it takes no look at the file.
+    /// The rule at `offset`, if it is known without reading the file.
     fn known_site_rule(&self, image: &Image, offset: FileOffset, position: Position) -> Option<SiteRule> {
         let is_native_leaf = position == Position::Interrupted && matches!(self.own, Some(None));
         let rule = is_native_leaf.then(|| self.native.known_rule(&image.layout, offset))??;
@@ -69,7 +69,7 @@ impl Indexes {
         self.own.iter_mut().flatten().for_each(|(_, tables)| tables.forget_unused_names());
     }
 
-    /// A language's own tables have the functions at the place, too.
+    /// The rule at `offset`. A language's own tables also give the functions there.
     fn site_rule(
         &mut self,
         readers: &'static [TableReader],
@@ -127,12 +127,12 @@ impl Module {
         }
     }
 
-    /// Whether its file is in use, be it closed for the moment.
+    /// Whether its file is open or only suspended.
     pub fn is_active(&self) -> bool {
         self.open.borrow().is_some() || self.suspended.borrow().is_some()
     }
 
-    /// Whether the file that it last had depends on a server.
+    /// Whether its latest file was on a remote volume.
     pub fn is_remote(&self) -> bool {
         self.is_remote.get()
     }
@@ -143,7 +143,7 @@ impl Module {
         self.sites.borrow().get(&site_key(offset, position)).map(|site| site.clone().ok_or(Stop::BadFrame))
     }
 
-    /// The same for a return address whose rule is of the commonest kind.
+    /// Like [`Module::cached_site`], for a return address with a plain CFI rule.
     #[inline(always)]
     pub fn cfi_site(&self, offset: FileOffset) -> Option<(FrameId, Offsets)> {
         match *self.sites.borrow().get(&site_key(offset, Position::AfterCall))? {

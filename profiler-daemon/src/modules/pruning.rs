@@ -7,17 +7,17 @@ use super::{AddressRange, AddressSpace};
 use crate::target::Mapping;
 use crate::time::Monotonic;
 
-/// `/proc` is asked once the ranges have doubled, and grown by this many more.
+/// `/proc` is read once the number of ranges has doubled, and grown by this many more.
 const SPARE_RANGES: usize = 128;
-/// Samples from before that may be postponed, but not for this long.
+/// Unmapped ranges stay this long, which is longer than any earlier sample is postponed.
 const GRACE: Duration = Duration::from_secs(2);
 
 /// How far the pruning of one process's mappings has come.
 #[derive(Default)]
 pub struct Pruning {
-    /// How many ranges were in place at the last look.
+    /// How many ranges were still mapped at the last reading of `/proc`.
     living: usize,
-    /// When that look ended, and the ranges that it did not find, by address.
+    /// When that reading ended, and the ranges that it did not find, by address.
     gone: Option<(Monotonic, Vec<AddressRange>)>,
 }
 

@@ -15,7 +15,7 @@ pub enum Binding {
     /// It has not been looked for.
     #[default]
     Unbound,
-    /// It was not to be had at this time.
+    /// It could not be opened at this time.
     Failed(Monotonic),
     /// It was found.
     Bound(Rc<Module>),
@@ -37,7 +37,7 @@ impl MmapCall {
     }
 }
 
-/// The part of a mapping that is still in place.
+/// The part of an mmap call that is still in place.
 #[derive(Clone)]
 pub struct AddressRange {
     pub start: ProcessAddress,
@@ -87,7 +87,7 @@ impl AddressSpace {
         }
     }
 
-    /// Tells these mappings from earlier and later ones.
+    /// A value that changes whenever the mappings do.
     pub fn version(&self) -> (usize, u64) {
         (self.ranges.len(), self.checksum)
     }

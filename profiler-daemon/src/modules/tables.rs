@@ -24,30 +24,30 @@ pub trait CodeTables: Send {
     /// The site at `offset` in the file. None if the tables do not cover it, or it cannot be a return address.
     fn site(&mut self, image: &Image, offset: FileOffset, position: Position) -> Option<TableSite>;
 
-    /// Whether all of them can be read.
+    /// Whether all of the tables can be read.
     fn is_complete(&self) -> bool;
 
-    /// Lets go of the names that no frame has.
+    /// Releases the names that no frame uses.
     fn forget_unused_names(&mut self);
 }
 
 /// A place in the code that tables describe.
 pub struct TableSite {
-    /// How to leave it.
+    /// Its unwind rule.
     pub site_rule: SiteRule,
     /// Outermost first, and never empty.
     pub functions: Arc<[Function]>,
-    /// Whether there may be more, which were inlined into the one.
+    /// Whether inlined functions may be missing from `functions`.
     pub inlining_unknown: bool,
 }
 
-/// What a look at a file's code has shown of the compiler that built it.
+/// The compiler that built a file, if it is one with its own tables.
 #[derive(Clone, Copy)]
 pub struct BuiltBy {
     /// Its language.
     pub language: &'static Language,
     /// Whether all of its tables can be read.
     pub is_supported: bool,
-    /// Whether a frame has been found in them.
+    /// Whether a frame has been found in its tables.
     pub has_frames: bool,
 }

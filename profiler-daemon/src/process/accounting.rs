@@ -15,19 +15,19 @@ use crate::trace::UpdateBuffer;
 /// If events are older than this, the counts in `/proc` have run far ahead of them.
 const LONGEST_LAG: Duration = Duration::from_secs(1);
 
-/// How far one process's own CPU clock is explained.
+/// How much of one process's CPU time its threads' counts explain.
 #[derive(Default)]
 pub struct CpuAccount {
-    /// As far as its threads' counts go.
+    /// The nanoseconds that its threads' counts add up to.
     explained: u64,
-    /// When little or none of that clock was last unexplained.
+    /// When little or none of the process's CPU time was last unexplained.
     reconciled: Monotonic,
-    /// Whether that clock has been found gone.
+    /// Whether the process's CPU time could not be read the last time.
     pub was_missing: bool,
 }
 
 impl CpuAccount {
-    /// That of a process which had used `nanos` before it was followed.
+    /// The account of a process that had used `nanos` before it was followed.
     pub fn explaining(nanos: u64) -> Self {
         Self { explained: nanos, ..Self::default() }
     }

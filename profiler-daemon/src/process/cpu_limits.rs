@@ -14,7 +14,7 @@ use crate::target::mounts;
 use crate::time::Monotonic;
 use crate::trace::{ProcessKey, Throttling};
 
-/// Nobody asking, a cgroup that has never had a limit is read this often.
+/// Between queries, a cgroup that has never had a limit is read this often.
 const RECHECK_UNLIMITED: Duration = Duration::from_secs(10);
 
 /// A cgroup of the hierarchy that has the CPU controller.
@@ -34,7 +34,7 @@ struct CpuStat {
 }
 
 impl CpuGroup {
-    /// This one and those above it, any of which may have the limit: a pod has one besides its containers.
+    /// This cgroup and its ancestors, any of which may have the limit: a pod has one besides its containers.
     pub fn lineage(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |group| group.parent.as_deref())
     }

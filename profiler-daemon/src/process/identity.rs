@@ -18,7 +18,7 @@ const RENAME_CHECK: Duration = Duration::from_secs(1);
 
 /// What the daemon has just seen of a thread.
 #[derive(Clone, Copy, Default)]
-pub struct Sighting {
+pub struct ThreadObservation {
     /// The object that a hook saw it store.
     pub vm_thread: Option<u64>,
     /// The address of its control block.
@@ -35,9 +35,9 @@ pub struct ThreadIdentity {
     pub vm_thread: Option<u64>,
     /// When the runtime was last asked, and the kernel's name for the thread then.
     asked: Option<(Monotonic, Comm)>,
-    /// How often in a row it has not known the name.
+    /// How often in a row the runtime has not known the name.
     failures: u32,
-    /// The addresses of the words that travel with its samples.
+    /// The addresses of the words that BPF copies with its samples.
     pub peeks: [u64; PEEKS],
 }
 
@@ -54,7 +54,7 @@ impl ThreadIdentity {
         runtime: &mut dyn Instance,
         tid: Tid,
         comm: Comm,
-        seen: Sighting,
+        seen: ThreadObservation,
         hints: &mut dyn Hints,
     ) {
         let now = Monotonic::now();

@@ -36,7 +36,7 @@ impl KernelFrames {
         }
     }
 
-    /// Lets go of the frames that are `unused`.
+    /// Releases the frames that are `unused`.
     pub fn forget_unused(&mut self, unused: &UnusedFrames, updates: &mut UpdateBuffer) {
         updates.release(self.ids.extract_if(|_, id| unused.contains(*id)).map(|(_, id)| id));
         self.ids.shrink_to_fit();

@@ -10,11 +10,12 @@ use crate::time::Monotonic;
 /// The facts behind a process's labels.
 #[derive(Clone, Default)]
 pub struct LabelSources {
-    /// What the BPF programs last called its set of cgroups.
+    /// The key of its set of cgroups, as BPF last reported it.
     pub key: Option<u64>,
     pub cgroup_info: Option<Rc<CgroupInfo>>,
     pub cpu_group: Option<Rc<CpuGroup>>,
-    /// When `cgroup_info` was read. That is after the event that brought `key`, and it may have moved in between.
+    /// When `cgroup_info` was read. That is after the event that brought `key`, and the process may have
+    /// moved in between.
     pub read_at: Monotonic,
     /// Whether an event from after the reading had the same key, which proves that the two go together.
     pub is_confirmed: bool,

@@ -23,8 +23,8 @@ impl Labelling {
         Self { labeller: Labeller::new(settings), cpu_groups: CpuGroups::default() }
     }
 
-    /// Reads from `/proc` what a new process lacks: all, unless it has a parent to take after. A daemon's parent
-    /// may have ended before anything could be read of it.
+    /// Reads from `/proc` what a new process has not inherited. A daemon's parent may have ended before
+    /// anything could be read of it.
     pub fn read_new(&mut self, process: &mut Process) {
         if process.label_sources.cgroup_info.is_none() {
             self.read_cgroups(process);
@@ -38,7 +38,7 @@ impl Labelling {
         }
     }
 
-    /// Learns from `/proc` where the process is now. False if it has ended.
+    /// Reads the process's cgroups from `/proc`. False if it has ended.
     pub fn read_cgroups(&mut self, process: &mut Process) -> bool {
         let Some(text) = process.living_thread().and_then(|tid| proc::cgroups(process.pid(), tid)) else {
             return false;
@@ -50,7 +50,7 @@ impl Labelling {
         true
     }
 
-    /// Learns what the process says of itself. One that has ended keeps what it inherited.
+    /// Reads what the process declares about itself. One that has ended keeps what it inherited.
     pub fn read_environment(&mut self, process: &mut Process) {
         let may_read = !process.summary.is_kernel_thread()
             && !self.labeller.excludes(process.label_sources.cgroup_info.as_deref());

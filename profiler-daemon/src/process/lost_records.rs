@@ -1,11 +1,11 @@
-//! Makes up for records that the kernel had no room for.
+//! Recovers from records that the kernel had no room for.
 
 use super::sampling::Sampler;
 use super::table::ProcessTable;
 use crate::capture::Drained;
 use crate::trace::{Update, UpdateBuffer};
 
-/// What is still to be made up for.
+/// The recovery that is still to do.
 #[derive(Default)]
 pub struct LostRecords {
     /// How often `/proc` is still to be asked for threads. One counts as ended once it has been missed twice.

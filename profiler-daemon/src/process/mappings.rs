@@ -1,4 +1,5 @@
-//! Keeps one program's address space true: by perf's records, and by `/proc` where those do not tell.
+//! Keeps one program's address space up to date: by perf's mmap records, and by `/proc` where those do not
+//! tell.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -39,7 +40,7 @@ fn read_from_proc(pid: Pid, tid: Tid) -> Option<(Option<u64>, Vec<Mapping>)> {
 }
 
 impl Mappings {
-    /// Those of a child that is forked at `time`.
+    /// The mappings of a child that is forked at `time`.
     pub fn fork(&self, time: Monotonic) -> Self {
         let (space, hooked_library) = (self.space.clone(), self.hooked_library.clone());
         Self { space, hooked_library, is_stale: !self.are_known_at(time), ..Self::default() }
@@ -53,7 +54,7 @@ impl Mappings {
         self.space.map(mmap);
     }
 
-    /// Replaces them by what `/proc` shows through `tid`, unless that is nothing.
+    /// Replaces the mappings by what `/proc` shows through `tid`, unless that is nothing.
     pub fn read(&mut self, pid: Pid, tid: Tid) {
         self.read_at = Some(Monotonic::now());
         let Some((initial_sp, mappings)) = read_from_proc(pid, tid) else { return };
@@ -67,8 +68,8 @@ impl Mappings {
         }
     }
 
-    /// Makes sure that they are those of `user`, which was sampled at `time`, or says why its stack cannot be
-    /// walked. `thread` is the sample's, unless the process has ended.
+    /// Makes sure that the mappings are those of `user`, which was sampled at `time`, or says why its stack
+    /// cannot be walked. `thread` is the sample's, unless the process has ended.
     pub fn validate(
         &mut self,
         pid: Pid,
@@ -101,18 +102,18 @@ impl Mappings {
         !self.is_stale && time >= self.repaired_at
     }
 
-    /// Drops them, to save memory. They are read from `/proc` when they are next needed.
+    /// Drops the mappings, to save memory. They are read from `/proc` when they are next needed.
     pub fn discard(&mut self) {
         (self.space, self.is_stale) = (AddressSpace::default(), true);
     }
 
-    /// The same, and the reading does not wait for its turn.
+    /// Like [`Mappings::discard`], but the next reading is exempt from [`REREAD_AFTER`].
     pub fn evict(&mut self) {
         self.discard();
         self.read_at = None;
     }
 
-    /// Drops those that have been unmapped, if they may be many. Events have been applied up to `now`.
+    /// Drops the mappings that have been unmapped, if they may be many. Events have been applied up to `now`.
     pub fn prune(&mut self, pid: Pid, thread: Option<Tid>, now: Monotonic) {
         self.pruning.prune(&mut self.space, || Some(read_from_proc(pid, thread?)?.1), now);
     }

@@ -4,7 +4,7 @@ mod accounting;
 mod accumulator;
 mod cpu_limits;
 mod events;
-mod hooking;
+mod hook_manager;
 mod identity;
 mod kernel_frames;
 mod label_sources;

@@ -15,7 +15,7 @@ use crate::time::Monotonic;
 use crate::trace::{Update, WaitUpdate};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
-/// A snapshot and the stacks that it finds get one part in this many of the time.
+/// Snapshots and the stacks that they find take at most one part in this many of the time.
 const PART_OF_TIME: u32 = 10;
 const FULL_SNAPSHOT_EVERY: Duration = Duration::from_secs(1);
 
@@ -66,7 +66,8 @@ impl OffCpu {
     /// Takes a snapshot if one is due, or if `is_awaited`: a new request has none of its own yet.
     pub fn tend(&mut self, is_awaited: bool, table: &mut ProcessTable, shared: &mut Shared) {
         let Some(switches) = self.active_switches() else {
-            // Or the pause until the next request would count as an interval between snapshots.
+            // Without this reset, the pause until the next request would count as an interval between
+            // snapshots.
             if self.snapshot_at != Monotonic(0) || !self.accumulator.is_empty() {
                 *self = Self::new(self.switches.take());
                 shared.updates.push(Update::Wait(WaitUpdate::Stopped));

@@ -13,7 +13,7 @@ use crate::capture::{Drained, Event, EventKind};
 use crate::model::Pid;
 use crate::time::Monotonic;
 
-/// A drain gathers about as much.
+/// A shorter delay is not worth it: one drain of the ring gathers about as much.
 const SHORTEST: Duration = Duration::from_millis(20);
 const LONGEST: Duration = Duration::from_millis(250);
 /// The wait is at most one part in this many of the time since code may last have been freed.
@@ -24,12 +24,12 @@ const PART_OF_QUIET: u32 = 8;
 const FORGET_AFTER: Duration = Duration::from_secs(5);
 const MAX_BYTES: usize = 1 << 20;
 
-/// The samples that wait.
+/// The postponed samples.
 #[derive(Default)]
 pub struct Postponed {
-    paces: HashMap<Pid, Pace>,
+    activities: HashMap<Pid, RecentActivity>,
     waiting: HashMap<Pid, Vec<Event>>,
-    /// When the first of them has to go. The others go with it, which spares naming its wake-ups.
+    /// When the first of them is due. The others go with it, which saves wake-ups of the symbolizer.
     due: Option<Monotonic>,
     bytes: usize,
     tidied: Monotonic,
@@ -37,7 +37,7 @@ pub struct Postponed {
 
 /// What a process has done lately.
 #[derive(Default)]
-struct Pace {
+struct RecentActivity {
     busy_since: Monotonic,
     sampled: Monotonic,
     /// When it last had an event that was no sample, or was found in other cgroups.
@@ -45,8 +45,8 @@ struct Pace {
     cgroups: Option<u64>,
 }
 
-impl Pace {
-    fn patience(&self, process: &Process) -> Duration {
+impl RecentActivity {
+    fn max_delay(&self, process: &Process) -> Duration {
         if process.has_ended() {
             return Duration::ZERO;
         }
@@ -58,8 +58,8 @@ impl Pace {
 impl Postponed {
     /// Keeps the samples of `batch` that can wait for a later one. If `is_urgent`, none can.
     pub fn postpone(&mut self, batch: &mut Drained, is_urgent: bool, processes: &HashMap<Pid, Process>) {
-        self.sift(batch, is_urgent, |pid, pace| {
-            processes.get(&pid).map_or(Duration::ZERO, |it| pace.patience(it))
+        self.split_batch(batch, is_urgent, |pid, activity| {
+            processes.get(&pid).map_or(Duration::ZERO, |it| activity.max_delay(it))
         });
     }
 
@@ -69,7 +69,12 @@ impl Postponed {
     }
 
     /// Takes samples out of `batch`, and puts in those that are due. Each process's events stay in order.
-    fn sift(&mut self, batch: &mut Drained, is_urgent: bool, patience: impl Fn(Pid, &Pace) -> Duration) {
+    fn split_batch(
+        &mut self,
+        batch: &mut Drained,
+        is_urgent: bool,
+        max_delay: impl Fn(Pid, &RecentActivity) -> Duration,
+    ) {
         let incoming = std::mem::take(&mut batch.events);
         if is_urgent {
             self.release(&mut batch.events);
@@ -78,20 +83,23 @@ impl Postponed {
         for event in incoming {
             let (pid, time) = (event.pid, event.time);
             if let EventKind::Sample(origin, _) = &event.kind {
-                let pace = self.paces.entry(pid).or_insert(Pace { busy_since: time, ..Pace::default() });
-                if pace.cgroups.replace(origin.cgroups) != Some(origin.cgroups) {
-                    pace.disturbed = time;
+                let activity = self
+                    .activities
+                    .entry(pid)
+                    .or_insert(RecentActivity { busy_since: time, ..RecentActivity::default() });
+                if activity.cgroups.replace(origin.cgroups) != Some(origin.cgroups) {
+                    activity.disturbed = time;
                 }
-                pace.sampled = time;
-                let wait = if is_urgent { Duration::ZERO } else { patience(pid, pace) };
+                activity.sampled = time;
+                let wait = if is_urgent { Duration::ZERO } else { max_delay(pid, activity) };
                 if wait >= SHORTEST {
                     self.due = Some(self.due.unwrap_or(Monotonic::NEVER).min(time + wait));
                     self.bytes += event.bytes();
                     self.waiting.entry(pid).or_default().push(event);
                     continue;
                 }
-            } else if let Some(pace) = self.paces.get_mut(&pid) {
-                pace.disturbed = time;
+            } else if let Some(activity) = self.activities.get_mut(&pid) {
+                activity.disturbed = time;
             }
             batch.events.extend(self.waiting.remove(&pid).into_iter().flatten());
             batch.events.push(event);
@@ -101,8 +109,8 @@ impl Postponed {
         }
         if batch.until - self.tidied > FORGET_AFTER / 4 {
             self.tidied = batch.until;
-            self.paces.retain(|_, pace| batch.until - pace.sampled < FORGET_AFTER);
-            self.paces.shrink_to(self.paces.len() * 2);
+            self.activities.retain(|_, activity| batch.until - activity.sampled < FORGET_AFTER);
+            self.activities.shrink_to(self.activities.len() * 2);
         }
     }
 
@@ -124,7 +132,12 @@ mod tests {
     const YOUNG: u32 = 2;
 
     /// Sifts events, each of a pid at a millisecond and a sample or not, and returns the times of what goes on.
-    fn sift(postponed: &mut Postponed, events: &[(u32, u64, bool)], until: u64, is_urgent: bool) -> Vec<u64> {
+    fn split_batch(
+        postponed: &mut Postponed,
+        events: &[(u32, u64, bool)],
+        until: u64,
+        is_urgent: bool,
+    ) -> Vec<u64> {
         let event = |&(pid, millis, is_sample): &(u32, u64, bool)| {
             let sample = RawSample {
                 trigger: crate::trace::Trigger::Clock { period: 1 },
@@ -142,7 +155,7 @@ mod tests {
         };
         let (events, until) = (events.iter().map(event).collect(), Monotonic(until * 1_000_000));
         let mut batch = Drained { events, until, ..Drained::default() };
-        postponed.sift(
+        postponed.split_batch(
             &mut batch,
             is_urgent,
             |pid, _| if pid.0 == SETTLED { LONGEST } else { Duration::ZERO },
@@ -154,20 +167,23 @@ mod tests {
     fn samples_wait_until_they_are_due_or_asked_for() {
         let postponed = &mut Postponed::default();
         assert_eq!(
-            sift(postponed, &[(SETTLED, 1, true), (YOUNG, 2, true), (SETTLED, 3, true)], 10, false),
+            split_batch(postponed, &[(SETTLED, 1, true), (YOUNG, 2, true), (SETTLED, 3, true)], 10, false),
             [2]
         );
-        assert_eq!(sift(postponed, &[], 250, false), [0; 0]);
-        assert_eq!(sift(postponed, &[], 251, false), [1, 3]);
-        assert_eq!(sift(postponed, &[(SETTLED, 260, true)], 270, false), [0; 0]);
-        assert_eq!(sift(postponed, &[(SETTLED, 275, true)], 280, true), [260, 275]);
+        assert_eq!(split_batch(postponed, &[], 250, false), [0; 0]);
+        assert_eq!(split_batch(postponed, &[], 251, false), [1, 3]);
+        assert_eq!(split_batch(postponed, &[(SETTLED, 260, true)], 270, false), [0; 0]);
+        assert_eq!(split_batch(postponed, &[(SETTLED, 275, true)], 280, true), [260, 275]);
     }
 
     #[test]
     fn samples_never_see_a_later_event_of_their_process() {
         let postponed = &mut Postponed::default();
-        assert_eq!(sift(postponed, &[(SETTLED, 1, true), (YOUNG, 2, false)], 10, false), [2]);
-        assert_eq!(sift(postponed, &[(SETTLED, 11, true), (SETTLED, 12, false)], 20, false), [1, 11, 12]);
+        assert_eq!(split_batch(postponed, &[(SETTLED, 1, true), (YOUNG, 2, false)], 10, false), [2]);
+        assert_eq!(
+            split_batch(postponed, &[(SETTLED, 11, true), (SETTLED, 12, false)], 20, false),
+            [1, 11, 12]
+        );
     }
 
     #[test]
@@ -175,9 +191,14 @@ mod tests {
         let mut process = Process::stub(Pid(SETTLED));
         let at = |seconds| Monotonic(0) + Duration::from_secs(seconds);
         let millis = |process: &Process, busy_since, disturbed| {
-            Pace { busy_since: at(busy_since), sampled: at(100), disturbed: at(disturbed), cgroups: None }
-                .patience(process)
-                .as_millis()
+            RecentActivity {
+                busy_since: at(busy_since),
+                sampled: at(100),
+                disturbed: at(disturbed),
+                cgroups: None,
+            }
+            .max_delay(process)
+            .as_millis()
         };
         assert_eq!(millis(&process, 0, 0), 0);
         process

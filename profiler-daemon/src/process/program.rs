@@ -18,18 +18,19 @@ pub struct Program {
     pub label_table: LabelTableReader,
     /// The pthread key under which its runtime stores thread objects, once that is proved.
     pub thread_key: Option<u64>,
-    /// What tells it from the next, once it has had a sample.
+    /// The stack pointer that it began with, which tells it from the next program. None until its first
+    /// sample.
     initial_sp: Option<u64>,
 }
 
 impl Program {
-    /// One of which nothing is known yet.
+    /// A program of which nothing is known yet.
     pub fn new(memory: ProgramMemory) -> Self {
         let (mappings, generated, runtimes, label_table, thread_key, initial_sp) = Default::default();
         Self { mappings, memory, generated, runtimes, label_table, thread_key, initial_sp }
     }
 
-    /// That of a child which is forked at `time`.
+    /// The program of a child that is forked at `time`.
     pub fn fork(&self, time: Monotonic) -> Self {
         let (mappings, runtimes) = (self.mappings.fork(time), self.runtimes.fork());
         Self { mappings, runtimes, initial_sp: self.initial_sp, ..Self::new(self.memory.successor()) }
@@ -40,8 +41,8 @@ impl Program {
         *self = Self::new(self.memory.successor());
     }
 
-    /// Starts over, but for the mappings, if a sample's `initial_sp` shows another program: the record of an
-    /// `execve` can be lost. True if it does.
+    /// Starts over, keeping only the mappings, if a sample's `initial_sp` shows another program: the record
+    /// of an `execve` can be lost. True if it does.
     pub fn replace_unless_it_has(&mut self, initial_sp: u64) -> bool {
         let is_another = self.initial_sp.is_some_and(|known| known != initial_sp);
         if is_another {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use profiler_common::{RED_ZONE, StackTop};
 
-use super::identity::Sighting;
+use super::identity::ThreadObservation;
 use super::kernel_frames::KernelFrames;
 use super::program::Program;
 use super::published::LabelIds;
@@ -42,9 +42,9 @@ pub struct Sampler {
     label_ids: LabelIds,
     kernel: KernelFrames,
     generated_frame: FrameId,
-    /// Those of the sample that is being unwound, leaf first.
+    /// The frames of the sample that is being unwound, leaf first.
     frames: Vec<FrameId>,
-    /// The native ones among them, if anything has to be placed by them.
+    /// The native frames among them, if an interpreter or the Kokkos check needs those.
     native_frames: Vec<NativeFrame>,
     /// The outermost binary of the latest walk, if a language with tables of its own has built it.
     root: Option<(Rc<Module>, Rc<MmapCall>)>,
@@ -137,7 +137,7 @@ impl Sampler {
         process.refresh_runtimes(Occasion::Sample, &mut self.shared, time);
         process.identify(
             tid,
-            Sighting { vm_thread: None, thread_pointer: Some(user.thread_pointer) },
+            ThreadObservation { vm_thread: None, thread_pointer: Some(user.thread_pointer) },
             &mut self.shared,
         );
 
@@ -201,7 +201,7 @@ impl Sampler {
             return user.stack.add_missing(stack.start, stack.end.saturating_sub(stack.start));
         };
         process.refresh_runtimes(Occasion::Sample, &mut self.shared, at.time);
-        let seen = Sighting { vm_thread: None, thread_pointer: Some(user.thread_pointer) };
+        let seen = ThreadObservation { vm_thread: None, thread_pointer: Some(user.thread_pointer) };
         process.identify(at.tid, seen, &mut self.shared);
         let (runtimes, label_table, mut cx) = process.readers(&mut self.shared, at.time);
         runtimes.read_stopped(&mut cx, user, &mut stack);
@@ -213,7 +213,8 @@ impl Sampler {
         }
     }
 
-    /// Adds what a runtime wants, if it was the unwinding of `user` that found that runtime. False if none does.
+    /// Adds what a runtime needs, if that runtime was only found while `user` was unwound. False if there is
+    /// nothing to add.
     pub fn read_stopped_again(&mut self, process: &mut Process, at: Moment, user: &mut UserState) -> bool {
         let start = user.registers.sp().saturating_sub(RED_ZONE);
         let ((runtimes, _, mut cx), mut stack) = (process.readers(&mut self.shared, at.time), start..start);
@@ -224,7 +225,7 @@ impl Sampler {
         has_added
     }
 
-    /// Has the caches that all processes share let go of the frames that are `unused`.
+    /// Releases the frames that are `unused` from the caches that all processes share.
     pub fn forget_unused(&mut self, unused: &UnusedFrames) {
         let Shared { modules, updates, guards, .. } = &mut self.shared;
         modules.forget_unused(unused, updates);

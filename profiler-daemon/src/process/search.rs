@@ -11,7 +11,7 @@ use crate::sync::lock;
 use crate::target::Mapping;
 use crate::time::Monotonic;
 
-/// Each takes descriptors until its request has read it. Samples alone tell of any more.
+/// Each file holds descriptors until its request has read it. Any more are found only through samples.
 const MAX_FILES: usize = 8;
 const MAX_SIMILAR: usize = 3;
 
@@ -57,10 +57,10 @@ impl Searches {
         self.0.push(Arc::downgrade(search));
     }
 
-    /// Has those that are about the file behind `mapping` look at `process`, which has just mapped it.
+    /// Runs the searches for the file behind `mapping` on `process`, which has just mapped it.
     ///
-    /// One user's search does not. `execve` maps a program before it reports whose the process is now, and
-    /// that may be a program which the user can run but not read.
+    /// A search that is limited to one user is not run. `execve` maps a program before it reports whose the
+    /// process is now, and that may be a program which the user can run but not read.
     pub fn note_mapping(&self, process: &Process, mapping: &Mapping, modules: &mut Modules, now: Monotonic) {
         for search in self.0.iter().filter_map(Weak::upgrade) {
             if search.filter.user.is_none()
@@ -71,7 +71,7 @@ impl Searches {
         }
     }
 
-    /// Has each of them look at `process`.
+    /// Runs every search on `process`.
     pub fn look_at(&self, process: &Process, modules: &mut Modules, now: Monotonic) {
         self.0.iter().filter_map(Weak::upgrade).for_each(|search| search.look_at(process, modules, now));
     }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::accounting::CpuAccount;
-use super::hooking::ProcessHooks;
-use super::identity::Sighting;
+use super::hook_manager::ProcessHooks;
+use super::identity::ThreadObservation;
 use super::label_sources::LabelSources;
 use super::program::Program;
 use super::published::LabelTableReader;
@@ -20,7 +20,7 @@ use crate::trace::{Parent, ProcessKey, UpdateBuffer};
 /// The most threads of one process that are looked up at a time without anybody asking.
 const IDENTIFY_PER_TICK: usize = 64;
 
-/// A process, by its parts.
+/// One process.
 pub struct Process {
     pub summary: Summary,
     pub threads: Threads,
@@ -72,7 +72,7 @@ impl Process {
         Self { summary, threads, program, label_sources, hooks, cpu, parent, start }
     }
 
-    /// Gives it what a child has from `parent`, which has forked it at `time`.
+    /// Copies what a child inherits from `parent`, which has forked it at `time`.
     pub fn inherit(&mut self, parent: &Self, time: Monotonic) {
         (self.parent, self.program) = (Some(parent.pid()), parent.program.fork(time));
         (self.label_sources, self.summary.program) =
@@ -103,7 +103,7 @@ impl Process {
             && self.is_chosen_but_for_its_user(filter)
     }
 
-    /// The same, whoever's it is.
+    /// Like [`Process::is_chosen_by`], but ignores the filter's user.
     pub fn is_chosen_but_for_its_user(&self, filter: &Filter) -> bool {
         let Summary { record, comm, is_shown, .. } = &self.summary;
         *is_shown
@@ -122,7 +122,7 @@ impl Process {
         is_renamed
     }
 
-    /// Learns from `/proc` whose it is now. A change of credentials makes no event.
+    /// Reads its user from `/proc`. A change of credentials makes no event.
     pub fn read_user(&mut self, updates: &mut UpdateBuffer) {
         let user = self.living_thread().and_then(|tid| proc::user(self.pid(), tid));
         self.summary.set_user(user, updates);
@@ -148,7 +148,7 @@ impl Process {
         )
     }
 
-    /// Has its runtimes found, and brought up to date.
+    /// Looks for its runtimes, and brings them up to date.
     pub fn refresh_runtimes(&mut self, occasion: Occasion, shared: &mut Shared, time: Monotonic) {
         let (runtimes, label_table, mut cx) = self.readers(shared, time);
         runtimes.refresh(&mut cx, occasion);
@@ -159,7 +159,7 @@ impl Process {
     }
 
     /// Asks its runtime about thread `tid`, if that lives.
-    pub fn identify(&mut self, tid: Tid, seen: Sighting, shared: &mut Shared) {
+    pub fn identify(&mut self, tid: Tid, seen: ThreadObservation, shared: &mut Shared) {
         if let Some(runtime) = self.program.runtimes.thread_source()
             && let Some(thread) = self.threads.get_mut(tid).filter(|thread| thread.ended.is_none())
         {
@@ -167,10 +167,10 @@ impl Process {
         }
     }
 
-    /// The same by what the hooks have seen. History is told of any change.
+    /// Identifies thread `tid` by what the hooks have seen, and tells history of any change.
     pub fn refresh_identity(&mut self, tid: Tid, shared: &mut Shared) {
         if let Some(thread) = self.threads.get(tid).filter(|thread| thread.ended.is_none()) {
-            let seen = Sighting { vm_thread: thread.stored.current(), thread_pointer: None };
+            let seen = ThreadObservation { vm_thread: thread.stored.current(), thread_pointer: None };
             self.refresh_runtimes(Occasion::Thread, shared, Monotonic::now());
             self.identify(tid, seen, shared);
             self.threads.publish(tid, &self.summary, &mut shared.updates);
@@ -183,13 +183,13 @@ impl Process {
         if self.program.runtimes.thread_source().is_some() {
             let unknown = self.threads.living().filter(|(_, thread)| thread.identity.is_unasked());
             for tid in unknown.map(|(tid, _)| tid).take(IDENTIFY_PER_TICK).collect::<Vec<_>>() {
-                self.identify(tid, Sighting::default(), shared);
+                self.identify(tid, ThreadObservation::default(), shared);
             }
         }
     }
 
-    /// Has its samples come with an interpreter's frames and with labels, if it has mapped what gives those. Only
-    /// files with telling names are opened.
+    /// Looks for interpreters and label tables in its files, so that BPF captures their frames and labels.
+    /// Only files with telling names are opened.
     pub fn examine_files(&mut self, shared: &mut Shared, time: Monotonic) {
         let (runtimes, label_table, mut cx) = self.readers(shared, time);
         runtimes.examine(&mut cx, false);

@@ -30,7 +30,7 @@ pub fn no_hooks() -> Arc<str> {
 }
 
 impl Summary {
-    /// That of a process which is not shown yet.
+    /// The summary of a process that is not shown yet.
     pub fn new(key: ProcessKey, pid: Pid, comm: Comm, is_kernel_thread: bool, started: Monotonic) -> Self {
         let record = ProcessRecord {
             key,

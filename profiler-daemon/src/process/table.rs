@@ -1,11 +1,12 @@
-//! Who is in the scope: adds processes as events and `/proc` show them, each with its labels and hooks.
+//! The processes in the scope. They are added as events and `/proc` show them, each with its labels and
+//! hooks.
 
 use std::rc::Rc;
 use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
 
-use super::hooking::Hooking;
+use super::hook_manager::HookManager;
 use super::labelling::Labelling;
 use super::state::Process;
 use crate::capture::{Origin, Scope};
@@ -25,7 +26,7 @@ const HOOK_FORK_AFTER: Duration = Duration::from_millis(50);
 pub struct ProcessTable {
     pub processes: HashMap<Pid, Process>,
     pub labelling: Labelling,
-    pub hooking: Hooking,
+    pub hook_manager: HookManager,
     pub memories: Rc<MemoryPool>,
     /// The time of the latest event.
     pub now: Monotonic,
@@ -36,16 +37,25 @@ pub struct ProcessTable {
 }
 
 impl ProcessTable {
-    /// Begins with `members`, and with whoever else lives in `scope`.
+    /// Begins with `members`, and with the other processes that live in `scope`.
     pub fn new(
         scope: Scope,
         members: Vec<Pid>,
         labelling: Labelling,
-        hooking: Hooking,
+        hook_manager: HookManager,
         memories: Rc<MemoryPool>,
     ) -> Self {
         let (processes, unread) = (HashMap::new(), [scope.residents(), members].concat());
-        Self { processes, labelling, hooking, memories, now: Monotonic::now(), scope, unread, next_key: 0 }
+        Self {
+            processes,
+            labelling,
+            hook_manager,
+            memories,
+            now: Monotonic::now(),
+            scope,
+            unread,
+            next_key: 0,
+        }
     }
 
     /// Process `pid`, if history may know of it.
@@ -53,7 +63,8 @@ impl ProcessTable {
         self.processes.get_mut(&pid).filter(|process| process.summary.is_shown)
     }
 
-    /// perf reports on the whole host. Only a process that is known to be in the scope is followed.
+    /// Process `pid`, if it lives. perf reports on the whole host, but only a process that is known to be in
+    /// the scope is followed.
     pub fn living(&mut self, pid: Pid, shared: &mut Shared) -> Option<&mut Process> {
         if self.unread.contains(&pid) {
             self.adopt_if_unknown(pid, shared);
@@ -76,7 +87,7 @@ impl ProcessTable {
         !self.unread.is_empty()
     }
 
-    /// Reads some more of those.
+    /// Reads some more of the unread processes from `/proc`.
     pub fn catch_up(&mut self, shared: &mut Shared) {
         let deadline = Monotonic::now() + ADOPTION_SLICE;
         while Monotonic::now() < deadline
@@ -86,7 +97,7 @@ impl ProcessTable {
         }
     }
 
-    /// Finds and reads all of them.
+    /// Finds and reads all unread processes.
     pub fn catch_up_fully(&mut self, shared: &mut Shared) {
         self.look_for_residents(shared);
         std::mem::take(&mut self.unread).into_iter().for_each(|pid| self.adopt_if_unknown(pid, shared));
@@ -145,7 +156,7 @@ impl ProcessTable {
         let (pid, is_fork, now) = (process.pid(), process.parent.is_some(), self.now);
         if let Some(mut earlier) = self.processes.remove(&pid) {
             earlier.end(now, &mut shared.updates);
-            self.hooking.tend(&mut earlier, now, &mut shared.updates);
+            self.hook_manager.tend(&mut earlier, now, &mut shared.updates);
         }
         self.labelling.read_new(&mut process);
         // This is where history hears of it.
@@ -155,7 +166,7 @@ impl ProcessTable {
             return;
         }
         let delay = if is_fork { HOOK_FORK_AFTER } else { Duration::ZERO };
-        self.hooking.tend(process, now + delay, &mut shared.updates);
+        self.hook_manager.tend(process, now + delay, &mut shared.updates);
         if !is_fork {
             process.examine_files(shared, now);
         }
@@ -173,7 +184,8 @@ impl ProcessTable {
         }
     }
 
-    /// A process that is moved into a cgroup, or out of it, makes no event.
+    /// Queues the processes that have entered the scope, and ends those that have left it. A move between
+    /// cgroups makes no event.
     pub fn look_for_residents(&mut self, shared: &mut Shared) {
         if self.scope.is_whole_host() {
             return;
@@ -190,14 +202,14 @@ impl ProcessTable {
         };
         for (_, mut process) in self.processes.extract_if(has_left) {
             process.end(self.now, &mut shared.updates);
-            self.hooking.tend(&mut process, self.now, &mut shared.updates);
+            self.hook_manager.tend(&mut process, self.now, &mut shared.updates);
         }
     }
 
-    /// Asks for, moves or removes the hooks of process `pid`, as it now needs.
+    /// Attaches, moves or removes the hooks of process `pid`, as it now needs.
     pub fn tend_hooks(&mut self, pid: Pid, shared: &mut Shared) {
         if let Some(process) = self.processes.get_mut(&pid) {
-            self.hooking.tend(process, self.now, &mut shared.updates);
+            self.hook_manager.tend(process, self.now, &mut shared.updates);
         }
     }
 
@@ -206,7 +218,7 @@ impl ProcessTable {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         self.labelling.relabel(process, self.now, &mut shared.updates);
         if !process.summary.is_shown {
-            self.hooking.tend(process, self.now, &mut shared.updates);
+            self.hook_manager.tend(process, self.now, &mut shared.updates);
         }
     }
 
@@ -241,7 +253,7 @@ impl ProcessTable {
         self.relabel(pid, shared);
     }
 
-    /// Gives processes the names that the node's files had not yet told.
+    /// Relabels processes if the node's files now have names that were missing.
     pub fn tidy_labels(&mut self, shared: &mut Shared) {
         if self.labelling.labeller.tidy() {
             self.processes

@@ -23,11 +23,11 @@ pub struct Thread {
     pub counted: Option<u64>,
     /// Whether any of that has been charged to it. The rest is from before it was followed.
     pub is_charged: bool,
-    /// When it last was.
+    /// When it was last charged.
     pub charged_at: Monotonic,
     pub started: Monotonic,
     pub ended: Option<Monotonic>,
-    /// Whether its stack's top has been looked at, to spare it long copies.
+    /// Whether the true top of its stack has been looked for, to shorten its copies.
     pub top_is_settled: bool,
     /// When `/proc` was first found not to have it.
     missing_since: Option<Monotonic>,

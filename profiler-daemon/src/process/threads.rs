@@ -52,12 +52,12 @@ impl Threads {
         self.by_id.remove(&tid);
     }
 
-    /// Those that have not ended.
+    /// The threads that have not ended.
     pub fn living(&self) -> impl Iterator<Item = (Tid, &Thread)> {
         self.by_id.iter().filter(|(_, thread)| thread.ended.is_none()).map(|(&tid, thread)| (tid, thread))
     }
 
-    /// Their ids.
+    /// The ids of the threads that have not ended.
     pub fn living_ids(&self) -> Vec<Tid> {
         self.living().map(|(tid, _)| tid).collect()
     }
@@ -90,12 +90,12 @@ impl Threads {
         }
     }
 
-    /// Ends those that live.
+    /// Marks all living threads as ended at `time`.
     pub fn end_all(&mut self, time: Monotonic) {
         self.by_id.values_mut().for_each(|thread| thread.ended = thread.ended.or(Some(time)));
     }
 
-    /// Forgets those that ended long ago.
+    /// Forgets the threads that ended long ago.
     pub fn forget_ended(&mut self, now: Monotonic) {
         self.by_id.retain(|_, thread| thread.ended.is_none_or(|ended| now - ended < KEEP_AFTER_EXIT));
     }
@@ -119,14 +119,14 @@ impl Threads {
         }
     }
 
-    /// The same for every thread.
+    /// Tells history about every thread for which anything has changed.
     pub fn settle_all(&mut self, process: &Summary, updates: &mut UpdateBuffer) {
         if process.is_shown {
             self.by_id.iter_mut().for_each(|(&tid, thread)| thread.publish(tid, process, true, updates));
         }
     }
 
-    /// Tells history that they ended at `time`. It will hear no more of them.
+    /// Tells history that all threads ended at `time`. It will hear no more of them.
     pub fn withdraw_all(&mut self, time: Monotonic, updates: &mut UpdateBuffer) {
         self.by_id.values_mut().for_each(|thread| thread.withdraw(time, updates));
     }
@@ -141,7 +141,7 @@ impl Threads {
         }
     }
 
-    /// Adds those that only `/proc` shows.
+    /// Adds the threads that only `/proc` shows.
     pub fn adopt_new(&mut self) {
         for tid in proc::threads(self.pid) {
             if !self.by_id.contains_key(&tid) {

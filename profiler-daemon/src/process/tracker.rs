@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::hooking::Hooking;
+use super::hook_manager::HookManager;
 use super::labelling::Labelling;
 use super::lost_records::LostRecords;
 use super::off_cpu::OffCpu;
@@ -37,7 +37,7 @@ const SETTLED_AFTER: Duration = Duration::from_secs(5);
 
 /// What a tracker works with. By default it follows only what it is told of, and steers no BPF program.
 pub struct Parts {
-    /// Whom to follow.
+    /// The processes to follow.
     pub scope: Scope,
     /// The processes that `--pid` covered at the start.
     pub members: Vec<Pid>,
@@ -70,7 +70,7 @@ pub struct TrackerUsage {
     pub processes: usize,
     /// Distinct binaries.
     pub modules: usize,
-    /// Those whose files are open.
+    /// The modules whose files are open.
     pub open_files: usize,
 }
 
@@ -90,9 +90,10 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    /// One that has read nothing yet.
+    /// A tracker that has read nothing yet.
     pub fn new(Parts { scope, members, spare, hints, memories, hooks, switches, labels }: Parts) -> Self {
-        let table = ProcessTable::new(scope, members, Labelling::new(labels), Hooking::new(hooks), memories);
+        let table =
+            ProcessTable::new(scope, members, Labelling::new(labels), HookManager::new(hooks), memories);
         Self {
             sampler: Sampler::new(Shared::new(UpdateBuffer::new(spare), hints)),
             calls: PendingCalls::default(),
@@ -153,7 +154,7 @@ impl Tracker {
     /// Applies a batch of events.
     pub fn apply(&mut self, batch: Drained) {
         self.lost_records.note(&batch, &mut self.sampler);
-        self.table.hooking.take_reports(&mut self.table.processes, &mut self.sampler.shared.updates);
+        self.table.hook_manager.take_reports(&mut self.table.processes, &mut self.sampler.shared.updates);
         for event in batch.events {
             self.table.now = event.time;
             LostRecords::invalidate_mappings(&mut self.table, &mut self.sampler);
@@ -212,7 +213,7 @@ impl Tracker {
         }
     }
 
-    /// Has `search` look at all processes, and from now on at each that maps its file or ends.
+    /// Runs `search` on all processes, and from now on on each that maps its file or ends.
     pub fn search(&mut self, search: &Arc<FileSearch>) {
         self.searches.add(search);
         let (table, modules) = (&self.table, &mut self.sampler.shared.modules);
@@ -244,7 +245,7 @@ impl Tracker {
                 process.reconcile(RECONCILE_TOLERANCE, now, &mut shared.updates);
                 process.threads.forget_ended(now);
             }
-            table.hooking.tend(process, now, &mut shared.updates);
+            table.hook_manager.tend(process, now, &mut shared.updates);
             if process.summary.record.ended.is_none_or(|ended| now - ended < KEEP_PROGRAM_AFTER_EXIT) {
                 return true;
             }

@@ -18,7 +18,7 @@ use crate::unwind::{Attachment, RuntimeUnwinder, UserState};
 const CORRECT_AFTER: Duration = Duration::from_millis(100);
 
 struct Attached {
-    /// Its place in [`LOADERS`].
+    /// Its index in [`LOADERS`].
     rank: usize,
     /// The file that it was found in.
     binary: Option<Arc<model::Binary>>,
@@ -52,7 +52,7 @@ impl Runtimes {
         LOADERS.iter().any(|it| matches!(it.trigger, Trigger::File { has_name, .. } if has_name(path)))
     }
 
-    /// Those of a forked child. The BPF programs give it its parent's interpreter too.
+    /// The runtimes of a forked child. The BPF programs give it its parent's interpreter too.
     pub fn fork(&self) -> Self {
         let fork = |it: &Attached| {
             Some(Attached { rank: it.rank, binary: it.binary.clone(), instance: it.instance.fork()? })
@@ -76,7 +76,7 @@ impl Runtimes {
         self.attached.iter().any(|it| it.rank < rank && it.instance.claims_process())
     }
 
-    /// The name of the first that gives frames.
+    /// The name of the first runtime that gives frames.
     pub fn name(&self) -> Option<&'static str> {
         self.attached.iter().find(|it| it.instance.status() == Status::Ready).map(|it| LOADERS[it.rank].name)
     }
@@ -176,7 +176,7 @@ impl Runtimes {
         self.instances().find_map(Instance::code_names)
     }
 
-    /// The unwinder of the first that has one.
+    /// The unwinder of the first runtime that has one.
     pub fn unwinder<'a>(&'a mut self, cx: WalkContext<'a>) -> Option<Box<dyn RuntimeUnwinder + 'a>> {
         self.instances_mut().find_map(|instance| instance.unwinder(cx))
     }
@@ -209,7 +209,7 @@ impl Runtimes {
             .then(|| shared.registry.unsupported_marker(LOADERS[rank], &mut shared.updates))
     }
 
-    /// Whether one of them has frames to merge with the native ones.
+    /// Whether a runtime has frames to merge with the native ones.
     pub fn has_interpreter(&self) -> bool {
         self.instances().any(|instance| instance.interpreter_hint().is_some())
     }
@@ -255,7 +255,7 @@ impl Runtimes {
         self.instances_mut().fold(false, |has_added, it| it.read_stopped(cx, user, stack) || has_added)
     }
 
-    /// The one that can be asked about threads.
+    /// The runtime that can be asked about threads.
     pub fn thread_source(&mut self) -> Option<&mut Box<dyn Instance>> {
         self.instances_mut().find(|instance| instance.knows_threads())
     }

@@ -23,7 +23,7 @@ use crate::unwind::{Attachment, RuntimeUnwinder, UserState};
 pub struct Loader {
     /// What `/processes` calls it.
     pub name: &'static str,
-    /// What the marker `[unsupported …]` does.
+    /// What the marker `[unsupported …]` calls it.
     pub title: &'static str,
     /// The language of its frames.
     pub language: &'static Language,
@@ -65,7 +65,7 @@ pub enum Verdict {
     Other,
     /// A build of it whose frames cannot be read, for this reason.
     Unsupported(String),
-    /// One whose frames can.
+    /// A build of it whose frames can be read.
     Supported(Arc<dyn Binary>),
 }
 
@@ -75,11 +75,11 @@ pub trait Binary: Send + Sync {
     fn attach(self: Arc<Self>, cx: &mut Context<'_>, image: &Image, mmap: &Rc<MmapCall>)
     -> Box<dyn Instance>;
 
-    /// `doctor`'s answer for a process that has mapped it so.
+    /// `doctor`'s answer for a process that has mapped `image` as `mapping`.
     fn diagnose(&self, subject: &Subject<'_>, image: &Image, mapping: &Mapping, findings: &mut Findings);
 }
 
-/// How far an instance has come.
+/// Whether an instance gives frames.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Status {
     /// It gives no frames yet.
@@ -103,18 +103,19 @@ pub enum Occasion {
 
 /// A runtime in one process. It is dropped at `execve` and at exit. A runtime implements what it has a use for.
 pub trait Instance {
-    /// How far it has come.
+    /// Whether it gives frames.
     fn status(&self) -> Status {
         Status::Ready
     }
 
-    /// Whether the process's generated code is its own, and the hints of its threads are its to set.
+    /// Whether it owns the process's generated code and the BPF hints of its threads, to the exclusion of
+    /// later runtimes.
     fn claims_process(&self) -> bool {
         false
     }
 
-    /// Since when nothing that its frames are named by has changed. Samples wait for a part of that time, to be
-    /// unwound together.
+    /// Since when nothing that its frames are symbolized from has changed. Samples are postponed for a part
+    /// of that time, to be unwound together.
     fn stable_since(&self) -> Monotonic {
         Monotonic(0)
     }
@@ -122,7 +123,7 @@ pub trait Instance {
     /// Catches up with the process.
     fn refresh(&mut self, _cx: &mut Context<'_>, _occasion: Occasion) {}
 
-    /// Is told that a walk has failed in generated code. True if a refresh, and another walk, may do better.
+    /// Called when a walk has failed in generated code. True if a refresh, and another walk, may do better.
     fn retry_now(&mut self) -> bool {
         false
     }
@@ -132,20 +133,21 @@ pub trait Instance {
         None
     }
 
-    /// Steps through its frames on the native stack.
+    /// An unwinder for its frames on the native stack.
     fn unwinder<'a>(&'a mut self, _cx: WalkContext<'a>) -> Option<Box<dyn RuntimeUnwinder + 'a>> {
         None
     }
 
-    /// Names generated code that the native unwinder steps through.
+    /// What symbolizes the generated code that the native unwinder steps through.
     fn code_names(&self) -> Option<Rc<dyn CodeNames>> {
         None
     }
 
-    /// Is told of each sample of thread `tid` whose stack begins in its binary, if its trigger is [`Trigger::Tables`].
+    /// Called for each sample of thread `tid` whose stack begins in its binary, if its trigger is
+    /// [`Trigger::Tables`].
     fn note_root(&mut self, _cx: &mut Context<'_>, _tid: Tid, _user: &UserState) {}
 
-    /// Has its frames captured in BPF, as the attachment of each sample.
+    /// The hint that makes BPF capture its frames, as the attachment of each sample.
     fn interpreter_hint(&self) -> Option<InterpreterHint> {
         None
     }
@@ -181,7 +183,7 @@ pub trait Instance {
         None
     }
 
-    /// Lets go of the frames that are `unused`.
+    /// Releases the frames that are `unused`.
     fn forget_unused(&mut self, _unused: &UnusedFrames, _now: Monotonic) {}
 
     /// Empties its caches, since memory is short.
@@ -192,7 +194,7 @@ pub trait Instance {
 pub struct Shared {
     /// The binaries.
     pub modules: Modules,
-    /// What is on its way to history.
+    /// The updates for history.
     pub updates: UpdateBuffer,
     /// The source of frame ids for caches.
     pub guards: FrameGuards,
@@ -225,7 +227,7 @@ pub struct Context<'a> {
     pub space: &'a AddressSpace,
     /// Its memory, as it is now.
     pub memory: &'a ProgramMemory,
-    /// All else.
+    /// What all processes share.
     pub shared: &'a mut Shared,
 }
 
@@ -274,7 +276,7 @@ pub struct ThreadClues {
     pub name: Option<Arc<str>>,
 }
 
-/// What its runtime knows about it.
+/// What a runtime knows about one of its threads.
 pub struct ThreadFacts {
     /// The address of the runtime's object for it.
     pub vm_thread: u64,
@@ -282,6 +284,6 @@ pub struct ThreadFacts {
     pub name: Option<String>,
     /// What it is for.
     pub role: Role,
-    /// What has to travel with its samples.
+    /// The words that BPF has to copy with its samples.
     pub peeks: Option<PeekList>,
 }

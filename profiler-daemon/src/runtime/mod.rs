@@ -33,7 +33,7 @@ use crate::modules::TableReader;
 /// Every runtime, in order of precedence.
 pub const LOADERS: [&Loader; 4] = [&hotspot::LOADER, &python::LOADER, &go::LOADER, &jit::LOADER];
 
-/// The readers of those whose compilers keep unwind rules and names in tables of their own.
+/// The readers for the runtimes whose compilers keep unwind rules and names in tables of their own.
 pub const TABLE_READERS: &[TableReader] = &[go::TABLES];
 
 /// The library whose calls of two pthread functions get the thread hooks.

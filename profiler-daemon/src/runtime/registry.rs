@@ -12,10 +12,10 @@ use crate::trace::{FrameId, Location, UpdateBuffer};
 const MAX_VERDICTS: usize = 64;
 const MAX_REPORTED: usize = 256;
 
-/// The verdicts on files, and the markers that runtimes share.
+/// The cached verdicts on files, and the markers that runtimes share.
 #[derive(Default)]
 pub struct Registry {
-    /// With the runtime's name. The latest comes last.
+    /// Each with its file and its runtime's name. The latest comes last.
     verdicts: VecDeque<(Arc<Binary>, &'static str, Verdict)>,
     /// The files that the log has already called unsupported.
     reported: HashSet<Arc<Binary>>,

@@ -1,4 +1,5 @@
-//! Works on file systems and processes that may hang, from a thread that can be left behind.
+//! Blocking I/O with a timeout: work on a file system or a process that may hang runs on a thread that can be
+//! abandoned.
 //!
 //! No signal ends a wait for a page or a lookup, short of one that ends the process.
 
@@ -16,16 +17,18 @@ use crate::model::{Pid, Tid};
 use crate::sync::lock;
 use crate::time::Monotonic;
 
-/// A volume is left alone once it has kept its callers waiting for this long.
+/// A volume is skipped once it has kept its callers waiting for this long.
 const TIMEOUT: Duration = Duration::from_secs(1);
-/// Waits are forgiven in this many times their length, so a volume that crawls costs a tenth of the time.
+/// A wait counts against its volume for this many times its length, so a slow volume costs a tenth of the
+/// time.
 const COOL_DOWN_FACTOR: u32 = 10;
 const POLL_EVERY: Duration = Duration::from_millis(20);
-/// With this many threads left behind, no remote volume is touched. Paths get a few more.
+/// With this many threads abandoned, no remote volume is touched. Path look-ups get a few more.
 const MAX_STUCK: usize = 8;
-/// The same for processes. Each [`Tenant`] gets [`MAX_STUCK`], so that none can use up those of all.
+/// The limit on abandoned threads for all processes. Each [`Tenant`] gets [`MAX_STUCK`], so that none can use
+/// it up.
 const MAX_STUCK_IN_PROCESSES: usize = 256;
-/// A user may be able to make cgroups.
+/// The limit for one user, who may be able to make more cgroups.
 const MAX_STUCK_OF_USER: usize = 64;
 /// A process is expected to answer sooner than a server.
 const POLL_PROCESS_EVERY: Duration = Duration::from_millis(4);
@@ -44,7 +47,7 @@ struct Blocker {
     tenant: Option<Tenant>,
 }
 
-/// The processes of one user in one cgroup, which answer for each other. Containers often share a user.
+/// The processes of one user in one cgroup, which share their limits. Containers often share a user.
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
 struct Tenant {
     user: u32,
@@ -64,7 +67,7 @@ struct Runner {
     thread: JoinHandle<()>,
 }
 
-/// A thread that was left behind.
+/// An abandoned thread.
 struct Stuck {
     volume: Volume,
     /// Whose process it waits for. None if it waits for a file system.
@@ -75,7 +78,7 @@ struct Stuck {
 #[derive(Default)]
 struct HangState {
     stuck: Vec<Stuck>,
-    /// When the waits of each will have been forgiven.
+    /// When the waits charged to each account stop counting.
     cools_down_at: HashMap<Account, Monotonic>,
     recoveries: u64,
 }
@@ -83,19 +86,20 @@ struct HangState {
 thread_local! {
     static ANSWERED: Cell<(Volume, Monotonic)> = const { Cell::new((Volume::Local, Monotonic(0))) };
 }
-/// Shared, since a job may run another, and would keep that one's thread for as long as it hangs.
+/// Idle threads. They are shared, since a job may run another, and would keep that one's thread for as long
+/// as it hangs.
 static IDLE: Mutex<Vec<Runner>> = Mutex::new(Vec::new());
 static HANG_STATE: LazyLock<Mutex<HangState>> = LazyLock::new(Mutex::default);
 static SKIPPED: AtomicU64 = AtomicU64::new(0);
 
-/// What hanging file systems and processes have done.
+/// Statistics on file systems and processes that hang.
 #[derive(Clone, Copy, Debug)]
 pub struct Hangs {
-    /// Threads that wait for one now.
+    /// Abandoned threads that are still blocked.
     pub stuck_threads: usize,
     /// Reads that were given up or not tried.
     pub skipped: u64,
-    /// Threads that have come back.
+    /// Abandoned threads that have finished.
     pub recoveries: u64,
 }
 
@@ -144,7 +148,7 @@ impl HangState {
             })
     }
 
-    /// Notes a wait, and says whether it was one too many.
+    /// Charges a wait. True if the job has to be abandoned.
     fn charge(&mut self, Blocker { volume, tenant }: Blocker, wait: Duration) -> bool {
         // Servers often fail together, and each would take its second.
         let together = 1 + self.stuck_for(tenant) as u32;
@@ -159,7 +163,7 @@ impl HangState {
         is_too_much
     }
 
-    /// Whether `account` has so little credit that a job had better not begin.
+    /// Whether `account` is so near its timeout that no job should begin.
     fn is_cooling_down(&self, account: Account) -> bool {
         self.cools_down_at
             .get(&account)
@@ -197,16 +201,17 @@ impl Runner {
             Volume::Exec(main) => format!("process {main}, which is in execve,"),
         };
         let mut state = lock(&HANG_STATE);
-        // One that crawls would fill the log.
+        // A slow volume would fill the log.
         if state.recoveries < 8 || state.recoveries.is_power_of_two() {
-            tracing::warn!("{what} does not answer, and is left alone until it does");
+            tracing::warn!("{what} does not answer, and is skipped until it does");
         }
         state.stuck.push(Stuck { volume, tenant, thread: self.thread });
     }
 }
 
 impl Volume {
-    /// The result of `job`, which works on this volume. None if that hangs, or if `job` panics elsewhere.
+    /// The result of `job`, which works on this volume. None if that hangs, or if `job` panics on the other
+    /// thread.
     pub fn run<T: Send + 'static>(self, job: impl FnOnce() -> T + Send + 'static) -> Option<T> {
         if self == Self::Local {
             return Some(job());
@@ -265,7 +270,8 @@ impl Volume {
         if let Self::Memory(tid) | Self::Exec(tid) = self { Some(tid) } else { None }
     }
 
-    /// A thread's `status` and `cgroup` files take none of the locks that it could be holding.
+    /// What to charge for a wait on it. A thread's `status` and `cgroup` files take none of the locks that it
+    /// could be holding.
     fn blocker(self) -> Blocker {
         let Some(tid) = self.thread() else { return Blocker { volume: self, tenant: None } };
         let main = proc::process_of(tid).map_or(tid, Pid::main_thread);

@@ -53,7 +53,7 @@ impl Mapping {
         self.start.wrapping_add(offset.bytes_since(self.file_offset))
     }
 
-    /// Whether `other` has the same file at the same place, be it in other ranges.
+    /// Whether `other` belongs to the same load of the same file, even if it covers another range.
     pub fn is_same_load(&self, other: &Self) -> bool {
         // perf and `/proc` disagree about the device on some file systems.
         let place = |it: &Self| (it.inode.number, it.address_of(FileOffset(0)));

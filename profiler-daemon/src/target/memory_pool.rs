@@ -14,7 +14,8 @@ const CLOSE_AFTER: Duration = Duration::from_secs(5);
 
 type Opener = dyn Fn(Tid) -> Option<Rc<dyn RemoteMemory>>;
 
-/// Opens the memory of processes, and keeps the latest open. Whoever needs one for longer holds on to it.
+/// Opens the memory of processes, and keeps the latest open. A caller that needs one for longer keeps its
+/// `Rc`.
 pub struct MemoryPool {
     open: Box<Opener>,
     /// Oldest first.

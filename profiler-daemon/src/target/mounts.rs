@@ -12,9 +12,9 @@ use crate::model::Tid;
 pub struct Mount<'a> {
     /// Its file system's device.
     pub device: u64,
-    /// The folder of that file system which it shows.
+    /// The folder of that file system which is mounted.
     pub root: &'a str,
-    /// Where it shows that.
+    /// The mount point.
     pub point: &'a str,
     /// The type of the file system.
     pub kind: &'a str,

@@ -82,7 +82,7 @@ pub fn thread_cpu_time(pid: Pid, tid: Tid) -> Option<u64> {
     exact.or_else(|| Some(stat(pid, tid)?.cpu_time.as_nanos() as u64))
 }
 
-/// The same for all threads that a process has ever had. It takes one system call, and no privilege.
+/// The CPU time of all threads that a process has ever had. It takes one system call, and no privilege.
 pub fn process_cpu_time(pid: Pid) -> Option<u64> {
     const CPUCLOCK_SCHED: libc::clockid_t = 2;
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };

@@ -19,7 +19,7 @@ pub enum PageSource {
     Local,
     /// Perhaps from a file on this remote volume.
     MaybeRemote(Volume),
-    /// Surely from there.
+    /// Certainly from a file on this remote volume.
     Remote(Volume),
 }
 
@@ -86,7 +86,7 @@ impl LiveMemory {
         Some(Self { thread, file, residency, has_answered: false.into(), is_gone: false.into() })
     }
 
-    /// Reads on a thread that can be left behind. None if that hangs.
+    /// Reads on a thread that can be abandoned. None if that hangs.
     ///
     /// The file fails at a page that a userfaultfd has yet to fill, where the system call would ask for it and
     /// wait. But the system call lets go of the process's mmap lock while it waits for a server.

@@ -20,7 +20,7 @@ const MAX_KNOWN: usize = 3584;
 /// The pages of one process that were lately found in memory.
 pub(super) struct Residency {
     pagemap: Option<File>,
-    /// Since when they have been collected.
+    /// When this set was begun, and the numbers of the pages.
     known: RefCell<(Monotonic, HashSet<u64>)>,
 }
 

@@ -23,7 +23,7 @@ impl Root {
         reopen_if_regular(&openat2(&self.0, path, LOOK_ONLY, Mode::empty(), STAY_INSIDE).ok()?)
     }
 
-    /// The same, unless the last part of `path` is a symbolic link.
+    /// Like [`Root::open`], but None if the last part of `path` is a symbolic link.
     pub fn open_unless_link(&self, path: &Path) -> Option<File> {
         let flags = LOOK_ONLY | OFlags::NOFOLLOW;
         reopen_if_regular(&openat2(&self.0, path, flags, Mode::empty(), STAY_INSIDE).ok()?)

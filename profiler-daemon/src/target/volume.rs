@@ -16,8 +16,8 @@ use crate::time::Monotonic;
 
 /// The kinds that have neither a block device's number nor a server.
 const LOCAL_KINDS: [&str; 7] = ["btrfs", "erofs", "hugetlbfs", "ramfs", "rootfs", "tmpfs", "zfs"];
-/// The same and those on block devices, as `statfs` numbers them: btrfs, erofs, ext4, f2fs, overlay,
-/// squashfs, tmpfs, xfs and zfs.
+/// The local file systems, as `statfs` numbers them: btrfs, erofs, ext4, f2fs, overlay, squashfs, tmpfs, xfs
+/// and zfs.
 const LOCAL_MAGICS: [u32; 9] = [
     0x9123_683e,
     0xe0f5_e1e2,
@@ -37,7 +37,7 @@ static KNOWN: LazyLock<Mutex<HashMap<u64, (Volume, Monotonic)>>> = LazyLock::new
 static MEMORY_FILES: LazyLock<Option<u64>> =
     LazyLock::new(|| Some(File::from(memfd_create("", MemfdFlags::CLOEXEC).ok()?).metadata().ok()?.dev()));
 
-/// Where some work that may block takes place, and so who is to blame if it hangs. Each number is a device's.
+/// What some blocking work depends on, and so what is charged if it hangs. Each number is a device's.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Volume {
     /// A disk or memory of this host.

@@ -1,4 +1,4 @@
-//! Spare memory for the copies of stacks.
+//! A pool of buffers for the copies of stacks.
 //!
 //! The allocator would give a batch's memory back to the kernel, and the next batch would fault it in again.
 
@@ -40,7 +40,7 @@ impl Buffers {
         }
     }
 
-    /// Frees them all, so that a burst's memory does not stay.
+    /// Frees all pooled buffers, so that a burst's memory does not stay.
     pub fn clear(&self) {
         *lock(&self.0) = Spare::default();
     }

@@ -20,7 +20,7 @@ type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 /// What CFI says about one address.
 pub struct CfiEntry {
-    /// How to leave the frame there.
+    /// The unwind rule there.
     pub rule: Rule,
     /// Where the function begins.
     pub function_start: u64,

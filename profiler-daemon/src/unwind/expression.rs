@@ -8,10 +8,10 @@ use crate::model::Stop;
 
 const MAX_OPERATIONS: u32 = 256;
 
-/// A way to compute a value from a frame's registers and its CFA.
+/// How to compute a value from a frame's registers and its CFA.
 #[derive(Clone, Debug)]
 pub enum Formula {
-    /// The value is not to be had.
+    /// The value is unavailable.
     Undefined,
     /// `register + offset`
     Register(Register, i64),

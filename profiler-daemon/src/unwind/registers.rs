@@ -2,10 +2,10 @@
 
 use super::arch::{CALLEE_SAVED, REGISTER_COUNT, Register};
 
-/// How a thread stands at an address.
+/// Whether an address is that of the next instruction or a return address.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Position {
-    /// It is about to execute the instruction there.
+    /// The thread is about to execute the instruction there.
     Interrupted,
     /// The address is a return address: a call just before it is in progress.
     AfterCall,

@@ -9,7 +9,7 @@ use super::arch::Offsets;
 use super::expression::GeneralRule;
 use crate::model::Stop;
 
-/// How to leave a frame.
+/// An unwind rule: how to get from a frame to its caller's.
 #[derive(Clone, Debug)]
 pub enum Rule {
     /// By offsets that the file's CFI states.
@@ -27,9 +27,9 @@ pub enum Rule {
         /// Its size, with its return address.
         frame_bytes: u32,
     },
-    /// It cannot be left: it is the first frame of its thread.
+    /// The frame has no caller: it is the first of its thread.
     Root,
-    /// It cannot be left: it is the first frame of a fiber, which nothing ever called.
+    /// The frame has no caller: it is the first of a fiber.
     FiberRoot,
     /// Nothing is known, and the stack ends for this reason unless the frame pointer is sure to help.
     Unknown(Stop),

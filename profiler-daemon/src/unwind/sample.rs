@@ -48,11 +48,12 @@ pub enum TopSource {
 /// Frames that were captured with a sample. Only their runtime can read them.
 #[derive(Clone, Debug, Default)]
 pub struct Attachment {
-    /// The slot of the walker that captured them. None if nothing of them has arrived.
+    /// The slot of the walker that captured them. None if no part has arrived.
     pub slot: Option<u32>,
     /// Leaf first.
     pub links: Vec<Link>,
-    /// What helps to place them among the native frames.
+    /// The value of [`FrameWalker::anchor`](profiler_common::FrameWalker::anchor), which helps to merge them
+    /// with the native frames.
     pub anchor: u64,
     /// Whether `links` reach the thread's first frame.
     pub is_whole: bool,

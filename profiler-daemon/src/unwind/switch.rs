@@ -21,11 +21,11 @@ pub enum Switch {
     Spawn,
     /// It has moved the stack pointer, and keeps the old one in this register.
     Register(Register),
-    /// The same, at this distance above the new one.
+    /// It has moved the stack pointer, and keeps the old one at this distance above the new one.
     Slot(u16),
     /// It runs on the system stack, and its frame is where the task left its own.
     ToTask,
-    /// The same, but it has no frame: the task will go on in its caller.
+    /// It runs on the system stack, and has no frame: the task will go on in its caller.
     Growth,
     /// It runs on the task's stack, and was called by C on the system stack.
     ToSystem,
@@ -33,9 +33,9 @@ pub enum Switch {
     Lost,
 }
 
-/// Where the two stacks go on, as of the frame that a walk has reached. Each place serves once.
+/// Where each of the two stacks continues, as of the frame that a walk has reached. Each value is used once.
 pub(super) struct SavedStacks {
-    /// The stack pointer and the instruction pointer.
+    /// The task's stack pointer and instruction pointer.
     task: Option<(u64, u64)>,
     system: Option<u64>,
     is_scheduling: bool,

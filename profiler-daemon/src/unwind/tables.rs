@@ -11,10 +11,10 @@ use crate::address::{ElfAddress, FileOffset};
 use crate::elf::{Image, Layout};
 use crate::model::Stop;
 
-/// What is known about a place in code.
+/// The unwind rule at one address.
 #[derive(Clone, Debug)]
 pub struct SiteRule {
-    /// How to leave a frame that is there.
+    /// How to get to the caller of a frame that is there.
     pub rule: Rule,
     /// How far before the address the frame's own instruction is. A return address belongs to the next
     /// instruction, which after a call that never returns is the next function's.
@@ -22,7 +22,7 @@ pub struct SiteRule {
 }
 
 impl SiteRule {
-    /// The verdict on `address` from `code` alone. None if it is meant as a return address and cannot be one.
+    /// The rule at `address` from `code` alone. None if it is meant as a return address and cannot be one.
     pub fn from_instructions(code: &Code<'_>, address: u64, position: Position) -> Option<Self> {
         Self::resolve(code, address, position, |_| None, || analyze(code, address, position))
     }
@@ -44,7 +44,7 @@ impl SiteRule {
             return Some(Self { rule: Rule::Signal, look_back: step });
         }
         if is_return && call_before(code.bytes, code.address, address).is_none() {
-            // `makecontext` and its kin plant a function's first address as the return address.
+            // `makecontext` and similar functions plant a function's first address as the return address.
             let starts_function = cfi(address).is_some_and(|entry| entry.function_start == address);
             return starts_function.then_some(Self { rule: Rule::FiberRoot, look_back: 0 });
         }
@@ -70,7 +70,7 @@ pub struct UnwindTables {
 }
 
 impl UnwindTables {
-    /// The rule for a frame that is interrupted at `offset`, if that takes no look at the file.
+    /// The rule for a frame that is interrupted at `offset`, if it is known without reading the file.
     pub fn known_rule(&self, layout: &Layout, offset: FileOffset) -> Option<Rule> {
         self.rows.borrow().get(layout.address_of(offset)?.0).map(Rule::Cfi)
     }
@@ -80,8 +80,8 @@ impl UnwindTables {
         self.rows = RefCell::default();
     }
 
-    /// The verdict on the code at `offset` in `image`, which must be the same in every call.
-    /// None if it is meant as a return address and cannot be one.
+    /// The rule at `offset` in `image`, which must be the same in every call. None if it is meant as a return
+    /// address and cannot be one.
     pub fn site_rule(&self, image: &Image, offset: FileOffset, position: Position) -> Option<SiteRule> {
         let (layout, file) = (&image.layout, image.bytes());
         // A call may be the last instruction of its segment.

@@ -18,7 +18,7 @@ const MAX_SIGNAL_FRAMES: u32 = 64;
 /// A frame that is larger is not checked for skipped callers, and so not left by its frame pointer.
 const MAX_FRAME_POINTER_DISTANCE: u64 = 16 << 10;
 
-/// A place in code.
+/// One address in code, with its frame and its unwind rule.
 #[derive(Clone, Debug)]
 pub struct Site {
     /// The frame that stands for it.
@@ -40,11 +40,12 @@ pub trait CodeMap {
         None
     }
 
-    /// Is told of each native frame: its place among the sample's frames, and its instruction and stack pointers.
+    /// Called for each native frame, with its index among the sample's frames, and its instruction and stack
+    /// pointers.
     fn note_frame(&mut self, _index: usize, _ip: u64, _sp: u64) {}
 }
 
-/// A frame that is about to be left.
+/// The frame that a walk is about to unwind.
 #[derive(Clone, Copy, Debug)]
 pub struct Cursor {
     /// Its registers.
@@ -69,7 +70,7 @@ pub trait RuntimeUnwinder {
 /// How a walk ended.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Walk {
-    /// Why it did.
+    /// Why it ended.
     pub stop: Stop,
     /// The stack pointer in the thread's first frame, if the walk got there.
     pub root_sp: Option<u64>,
@@ -86,7 +87,7 @@ pub fn walk(
     let mut has_resumed = false;
     let mut native =
         Native { sample, cursor, saved_stacks: SavedStacks::new(sample), signal_frames: 0, was_cfi: false };
-    // A rule can keep its return address in a register, and so climb for ever without reading the stack.
+    // A rule can keep its return address in a register, and so go on for ever without reading the stack.
     let steps = sample.stack.bytes() / 8 + SPARE_STEPS;
     for _ in 0..steps {
         if frames.len() > MAX_FRAMES {
@@ -119,7 +120,7 @@ pub fn walk(
     Walk { stop: Stop::BadFrame, root_sp: None }
 }
 
-/// A walk's way through native frames.
+/// The state of a walk through native frames.
 struct Native<'a> {
     sample: &'a UserState,
     cursor: Cursor,

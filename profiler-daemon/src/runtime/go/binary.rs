@@ -1,4 +1,4 @@
-//! What one Go binary says about a place in its code.
+//! The unwind rules, names and lines of one Go binary.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::unwind::arch::instructions::call_before;
 use crate::unwind::rule::Rule;
 use crate::unwind::{Position, SiteRule, Switch};
 
-/// What holds for a whole Go binary.
+/// How a Go binary was built.
 #[derive(Clone, Copy, Debug)]
 pub struct GoBuild {
     /// The releases whose form its tables have.
@@ -30,7 +30,7 @@ pub struct GoBuild {
 
 /// The tables of a Go binary. Each method must get the image that they were found in.
 pub struct GoTables {
-    /// What holds for all of it.
+    /// How the binary was built.
     pub build: GoBuild,
     addresses: TableAddresses,
     texts: HashSet<Arc<str>>,

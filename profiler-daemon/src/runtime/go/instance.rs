@@ -1,4 +1,4 @@
-//! Has both stacks of each thread of a Go program travel with its samples.
+//! Tells BPF to copy both stacks of each thread of a Go program.
 
 use std::ops::Range;
 use std::rc::Rc;

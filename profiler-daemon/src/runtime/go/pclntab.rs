@@ -62,7 +62,7 @@ pub struct TableAddresses {
     pub function_data: Option<u64>,
 }
 
-/// A view of one file's tables, for one question.
+/// A view of one file's `pclntab`, for one look-up.
 pub struct Pclntab<'a> {
     pub format: PclntabFormat,
     /// How many functions there are.

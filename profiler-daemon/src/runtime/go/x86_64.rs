@@ -17,10 +17,10 @@ const COPIES: [(Reg, Register); 3] =
 /// Which stack pointer a function has.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub enum Pointer {
-    /// The one that its frame sizes describe.
+    /// The stack pointer that its frame sizes describe.
     #[default]
     Own,
-    /// A lower one, for a call of C.
+    /// A lower, aligned one, for a call of C.
     Aligned,
     /// One on another stack.
     Foreign,
@@ -30,9 +30,9 @@ pub enum Pointer {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SpState {
     pub pointer: Pointer,
-    /// The register that holds its own.
+    /// The register that holds the function's own stack pointer.
     copy: Option<Reg>,
-    /// Where it has stored that, above the present one.
+    /// Where it has stored that, as a distance above the present stack pointer.
     pub slot: Option<u16>,
 }
 

@@ -1,4 +1,4 @@
-//! The walker's fast way through a row of Java frames that have all been seen before.
+//! The fast path through a run of Java frames that have all been seen before.
 //!
 //! It decides nothing: at any other frame, and at any doubt, it leaves the rest to the general step.
 

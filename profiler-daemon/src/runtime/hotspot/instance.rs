@@ -19,7 +19,8 @@ use crate::time::Monotonic;
 use crate::trace::{FrameGuards, SpareIds, UnusedFrames, UpdateBuffer};
 use crate::unwind::RuntimeUnwinder;
 
-/// The waits between looks at a JVM that is still starting. It runs Java code some 20 ms after it is loaded.
+/// The backoff between looks at a JVM that is still starting. It runs Java code some 20 ms after it is
+/// loaded.
 const FIRST_BACKOFF: Duration = Duration::from_millis(1);
 const LAST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_EARLY_RETRIES: u8 = 16;
@@ -168,7 +169,7 @@ impl Instance for HotSpot {
         }
     }
 
-    /// A JVM that was slow to make its heap is seldom looked at, by the time that it runs its own code.
+    /// A JVM that was slow to make its heap has a long backoff by the time that it runs its own code.
     fn retry_now(&mut self) -> bool {
         let Phase::Starting { retry_at, early_retries: early @ ..MAX_EARLY_RETRIES, .. } = &mut self.phase
         else {

@@ -32,7 +32,7 @@ const MAX_METHODS: usize = 1 << 16;
 /// Blobs and methods stay for at least this long, since having seen them before is what proves them.
 const KEEP_SEEN: Duration = Duration::from_mins(1);
 
-/// The JVM's memory, and the key to it.
+/// The JVM's memory, and the layout of its structures.
 pub(super) struct VmReader {
     pub memory: Memory,
     pub layout: VmLayout,
@@ -219,10 +219,10 @@ impl Jvm {
         }
     }
 
-    /// Lets go of the frames that are `unused`, and of the code that no sample has been in since the last call.
+    /// Releases the frames that are `unused`, and the code that no sample has been in since the last call.
     pub fn forget_unused(&mut self, unused: &UnusedFrames, now: Monotonic) {
         let recent = std::mem::replace(&mut self.aged, now).min(now - KEEP_SEEN);
-        // Without the VM's counters, code is never named the first time that it is seen.
+        // Without the VM's counters, code is never symbolized the first time that it is seen.
         let recent = if self.stable_since() == Monotonic::NEVER { Monotonic(0) } else { recent };
         // Many sites share a Java frame, so it does not tell which of them are in use. Return addresses are few,
         // but a method is in time interrupted at every instruction.

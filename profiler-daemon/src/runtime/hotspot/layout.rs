@@ -1,5 +1,5 @@
-//! Where one JVM keeps what the walker reads. Differences between JDKs are told by which members exist,
-//! not by version numbers, wherever that is possible.
+//! Where one JVM keeps what the unwinder reads. Differences between JDKs are told by which members exist, not
+//! by version numbers, wherever that is possible.
 
 use super::stream::Dialect;
 use super::vm_structs::{Field, Missing, VmStructs};
@@ -33,7 +33,7 @@ pub struct HeapsLayout {
     pub block_bytes: u64,
 }
 
-/// A place in a blob, which JDKs give either way.
+/// A member that gives an address in a blob: a pointer in some JDKs, an offset in others.
 #[derive(Clone, Copy)]
 pub enum AddressField {
     Pointer(Field),
@@ -65,7 +65,7 @@ pub struct NmethodLayout {
     pub pcs: Field,
     pub pcs_end: Field,
     pub scopes: AddressField,
-    /// The metadata is at this place plus `metadata_offset`; or without one, at that offset in the blob.
+    /// The metadata is at this address plus `metadata_offset`; or without one, at that offset in the blob.
     pub metadata_base: Option<AddressField>,
     pub metadata_offset: Field,
     pub pc_desc_bytes: u64,

@@ -37,9 +37,9 @@ impl KnownBlob {
 
 /// A site that has just been worked out.
 enum SiteLookup {
-    /// It holds for as long as its blob does.
+    /// It is valid for as long as its blob is.
     Cacheable(JvmSite),
-    /// It has to do for this sample, since something could not be read or confirmed.
+    /// It serves only this sample, since something could not be read or confirmed.
     Provisional(JvmSite),
 }
 

@@ -157,8 +157,8 @@ impl Methods {
         (unloading.prove(&method.witness, time, || None) == Proof::Certain).then_some(method)
     }
 
-    /// Lets go of the frames that are `unused`, which no site may have any more, and of the methods that then
-    /// have none and were last seen before `recent`.
+    /// Releases the frames that are `unused`, which no site may hold any more, and the methods that then have
+    /// none and were last seen before `recent`.
     pub fn forget_unused(&mut self, unused: &UnusedFrames, recent: Monotonic) {
         self.calls.retain(|_, (frame, _)| !unused.contains(*frame));
         self.by_address.retain(|_, method| {

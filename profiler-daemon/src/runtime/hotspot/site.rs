@@ -1,4 +1,4 @@
-//! What is known about one address in generated code: its frames, and the ways to its caller.
+//! What is known about one address in generated code: its frames, and its unwind rules.
 
 use std::rc::Rc;
 
@@ -34,7 +34,7 @@ pub enum Frames {
     ReturnBarrier,
 }
 
-/// A way from a frame to its caller.
+/// How to get from a frame to its caller.
 #[derive(Clone, Copy, Debug)]
 pub enum UnwindRule {
     /// A frame that compiled code made. Its caller's stack pointer is a multiple of 16.
@@ -55,7 +55,7 @@ pub enum UnwindRule {
 }
 
 impl UnwindRule {
-    /// The way out of a frame that has not yet changed the frame pointer, or has restored it.
+    /// The rule for a frame that has not yet changed the frame pointer, or has restored it.
     pub fn looked_ahead(return_address: Symbolic, sp: Symbolic) -> Self {
         Self::LookAhead { return_address, sp, bp: Symbolic::Sum(Register::FP, 0), saved_sp: None }
     }

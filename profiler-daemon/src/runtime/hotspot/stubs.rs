@@ -1,4 +1,4 @@
-//! Names the VM's stub routines, such as `jbyte_disjoint_arraycopy`, and finds the ways out of them.
+//! Names the VM's stub routines, such as `jbyte_disjoint_arraycopy`, and finds their unwind rules.
 //!
 //! The VM lists them in `StubCodeDesc::_list`. The tables leave that variable out and distributions strip
 //! its symbol, so it is recognised among libjvm's zero-initialised data by what it points to.
@@ -106,8 +106,8 @@ impl Stubs {
         Some(start + 8 * index as u64)
     }
 
-    /// The ways out of a stub at `address`. None if the code cannot be read, or if it is meant as a return
-    /// address and no call ends there.
+    /// The unwind rules of a stub at `address`. None if the code cannot be read, or if it is meant as a
+    /// return address and no call ends there.
     pub fn rules(
         &self,
         blob: &Blob,
@@ -134,7 +134,7 @@ impl Stubs {
             Some(HeuristicRule::Frame(offsets)) => Some(UnwindRule::Offsets(offsets)),
             _ => None,
         };
-        // A stated size holds at the calls that can stop at a safepoint, and perhaps nowhere else.
+        // The blob's frame size holds at the calls that can stop at a safepoint, and perhaps nowhere else.
         let by_frame_size = (blob.frame_bytes != 0).then(|| whole_frame(blob, 0));
         let rules = if is_return {
             [by_frame_size, heuristic]

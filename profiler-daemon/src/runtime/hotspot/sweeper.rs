@@ -8,7 +8,7 @@ use crate::model::{Pid, comm_bytes};
 use crate::target::proc;
 use crate::time::Monotonic;
 
-/// The waits between searches. The thread begins with the compilers, so under `-Xint` it never does.
+/// The backoff between searches. The thread begins with the compilers, so under `-Xint` it never does.
 const FIRST_WAIT: Duration = Duration::from_millis(10);
 const LAST_WAIT: Duration = Duration::from_secs(30);
 

@@ -17,7 +17,7 @@ const LIST_LIFETIME: Duration = Duration::from_millis(250);
 /// glibc and musl both keep the values of `pthread_setspecific` within this much of the control block.
 const CONTROL_BLOCK_BYTES: u64 = 2304;
 
-/// The places in a sample's `peeked`.
+/// The indexes in a sample's `peeked`.
 pub mod peek {
     pub const LAST_JAVA_SP: usize = 0;
     pub const LAST_JAVA_PC: usize = 1;
@@ -46,11 +46,11 @@ pub struct VmThreads {
     heap: JavaHeap,
     /// The Java threads as last read, by their ids in the JVM's own pid namespace.
     listed: HashMap<u64, u64>,
-    /// They are not read again before this.
+    /// The list is not read again before this.
     listed_until: Monotonic,
-    /// The virtual tables of the kinds of thread that were among them.
+    /// The virtual tables of the kinds of thread in that list.
     java_kinds: HashSet<u64>,
-    /// That of the oldest, which all of the application's threads share.
+    /// The virtual table of the oldest thread, which all of the application's threads share.
     plain_kind: Option<u64>,
 }
 
@@ -189,7 +189,8 @@ impl VmThreads {
                     .collect()
             }
         };
-        // Reading it takes longer the more threads there are. That of a VM that is starting has none, and says nothing.
+        // Reading the list takes longer the more threads there are. The empty list of a VM that is starting
+        // is not cached.
         self.listed_until = now + LIST_LIFETIME * threads.len().div_ceil(100) as u32;
         let described = threads
             .into_iter()

@@ -230,7 +230,7 @@ impl Unloading {
             match is_still_there() {
                 Some(true) => witness.last_seen.set(now),
                 Some(false) => return Proof::Gone,
-                // The last word on it has to do, if nothing was freed from then until the sample.
+                // The last sighting has to do, if nothing was freed from then until the sample.
                 None if is_quiet && witness.last_seen.get() >= since => return Proof::Certain,
                 None => return Proof::Doubtful,
             }

@@ -28,7 +28,7 @@ pub struct JvmUnwinder<'a> {
     pub(super) sample: &'a UserState,
     /// When the sample was taken.
     pub(super) time: Monotonic,
-    /// The caller's site, found while a way to it was checked.
+    /// The caller's site, found while a rule was checked.
     next: Option<(u64, Rc<JvmSite>)>,
     is_deoptimizing: bool,
 }
@@ -131,7 +131,7 @@ impl<'a> JvmUnwinder<'a> {
         Ok([return_address, sp.ok_or(Stop::BadFrame)?, saved_bp])
     }
 
-    /// Leaves the usual frame, a Java method's with only one way out, without a copy of the registers.
+    /// Unwinds the usual frame, a Java method's with only one rule, without a copy of the registers.
     #[inline]
     fn leave_simple_frame(&mut self, site: &Rc<JvmSite>, cursor: &mut Cursor) -> Option<()> {
         let stack = &self.sample.stack;
@@ -264,18 +264,19 @@ impl RuntimeUnwinder for JvmUnwinder<'_> {
         Err(if failure == Stop::BadFrame { self.failure() } else { failure })
     }
 
-    /// A thread that has left Java code notes its last Java frame, and the sample has that note.
+    /// A thread that has left Java code records its last Java frame in its `JavaFrameAnchor`, which the
+    /// sample has a copy of.
     fn resume(&mut self, stuck: &Cursor, frames: &mut Vec<FrameId>) -> Option<Cursor> {
-        // While it deoptimizes, its note is on a frame that is not filled in yet.
+        // While it deoptimizes, its anchor points to a frame that is not filled in yet.
         if self.is_deoptimizing {
             return None;
         }
         let peeked = self.sample.peeked;
         let sp = Some(peeked[peek::LAST_JAVA_SP]).filter(|&sp| sp > stuck.registers.sp())?;
-        // A note that is not on this stack is that of another thread, which got a detached one's memory.
+        // An anchor that is not on this stack is that of another thread, which got a detached one's memory.
         let return_address = self.sample.stack.read(sp.wrapping_sub(8)).ok()?;
         let ip = Some(peeked[peek::LAST_JAVA_PC]).filter(|&ip| ip != 0).unwrap_or(return_address);
-        // A native method's wrapper notes an address of its own that no call returns to.
+        // A native method's wrapper records an address of its own that no call returns to.
         let position = [Position::AfterCall, Position::Interrupted]
             .into_iter()
             .find(|&it| self.owns(ip) && self.site(ip, it).is_some())?;

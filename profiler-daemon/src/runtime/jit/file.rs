@@ -25,11 +25,11 @@ const CLOCK_SLACK: Duration = Duration::from_millis(30);
 pub enum MapError {
     /// There is no regular file of that name.
     Missing,
-    /// Anybody can make a file in `/tmp`.
+    /// It belongs to another user, or has a second name. Anybody can make a file in `/tmp`.
     Foreign,
-    /// Pids are reused.
+    /// It is older than the process. Pids are reused.
     Stale,
-    /// Reading it could hang.
+    /// It is on a remote volume, so reading it could hang.
     Remote,
 }
 
@@ -58,15 +58,15 @@ pub struct MapFile {
     overlap: Vec<u8>,
     /// Its size and its modification time, as last seen.
     seen: Option<(u64, SystemTime)>,
-    /// Whether it has lost its name. Its writer need not mind.
+    /// Whether it has been deleted. Its writer may go on writing to it.
     pub(super) is_deleted: bool,
 }
 
 /// More of a map.
 pub struct Slice {
-    /// What follows the slices before.
+    /// The bytes that follow the earlier slices.
     pub bytes: Vec<u8>,
-    /// Whether those no longer count.
+    /// Whether the earlier slices no longer count.
     pub starts_over: bool,
     /// Whether it reaches the file's end.
     pub is_last: bool,
@@ -109,7 +109,7 @@ impl MapFile {
         Self { access, position: 0, overlap: Vec::new(), seen: None, is_deleted: false }
     }
 
-    /// Names a living thread of its process.
+    /// Sets the living thread through which the file is opened again.
     pub(super) fn reach_through(&mut self, thread: Tid) {
         if let Access::Closed(reopener) = &mut self.access {
             reopener.thread = thread;
@@ -147,7 +147,7 @@ impl MapFile {
         self.position += bytes.len() as u64;
         self.overlap.extend_from_slice(&bytes[bytes.len().saturating_sub(OVERLAP_BYTES)..]);
         self.overlap.drain(..self.overlap.len().saturating_sub(OVERLAP_BYTES));
-        // The end of a line can read as a whole one. This spoils it.
+        // The end of a line can parse as a whole line. This makes it invalid.
         if let Some(first) = bytes.first_mut().filter(|first| skips && **first != b'\n') {
             *first = b'?';
         }

@@ -12,7 +12,7 @@ use crate::model::Tid;
 use crate::time::Monotonic;
 use crate::trace::{FrameGuards, FrameId, UnusedFrames, UpdateBuffer};
 
-/// The waits between looks for a map that is not there.
+/// The backoff between looks for a map that is not there.
 const MIN_BACKOFF: Duration = Duration::from_millis(10);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
 /// The most of one map that is read in a second.
@@ -46,7 +46,7 @@ fn empty_table() -> MapTable {
 }
 
 impl Follower {
-    /// One that has not looked for its map yet.
+    /// A follower that has not looked for its map yet.
     pub fn new(guards: &FrameGuards) -> Self {
         Self {
             file: None,
@@ -106,7 +106,7 @@ impl Follower {
         if self.bytes_read >= BYTES_PER_SECOND || memory::is_exhausted() {
             return;
         }
-        // Asking costs too much for the few lines that a map usually gains.
+        // Reserving memory costs too much for the few lines that a map usually gains.
         let promise = has_backlog.then(|| Promise::new(SLICE_ENTRY_BYTES));
         if matches!(promise, Some(None)) {
             return;
@@ -123,7 +123,7 @@ impl Follower {
         self.complete_until = slice.is_last.then_some(now);
     }
 
-    /// Works off a backlog between samples, and lets go of what an idle process does not need.
+    /// Works off a backlog between samples, and evicts the entries of an idle process.
     pub fn tend(&mut self, now: Monotonic) {
         if now - self.last_sample > IDLE_AFTER {
             self.forget();
@@ -132,7 +132,7 @@ impl Follower {
         }
     }
 
-    /// Lets go of the frames that are `unused`. Their entries stay.
+    /// Releases the frames that are `unused`. Their entries stay.
     pub fn forget_unused(&mut self, unused: &UnusedFrames) {
         self.table.forget_unused(unused);
     }

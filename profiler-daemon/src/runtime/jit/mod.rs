@@ -1,7 +1,7 @@
 //! Any JIT compiler that lists its code in a perf map, `/tmp/perf-PID.map`.
 //!
 //! The map gives names, and the native unwinder reads the instructions. V8's code does not keep the C calling
-//! convention that this rests on, so it has a walker of its own.
+//! convention that this rests on, so it has an unwinder of its own.
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;

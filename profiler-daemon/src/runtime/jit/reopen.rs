@@ -15,7 +15,7 @@ fn identity(metadata: &Metadata) -> MapIdentity {
     (metadata.dev(), metadata.ino(), metadata.created().ok())
 }
 
-/// The ways to one map.
+/// What is needed to open one map again.
 #[derive(Clone)]
 pub(super) struct Reopener {
     /// A thread of its process.
@@ -23,7 +23,7 @@ pub(super) struct Reopener {
     volume: Volume,
     path: PathBuf,
     identity: MapIdentity,
-    /// The writer's own descriptors of it, which are sought once it has lost its name.
+    /// The writer's own descriptors of it, which are sought once it has been deleted.
     descriptors: Option<Vec<PathBuf>>,
 }
 
@@ -45,7 +45,7 @@ impl Reopener {
     fn find(&mut self) -> Option<File> {
         let Self { thread, path, identity: wanted, descriptors, .. } = self;
         let is_same = |file: &File| file.metadata().is_ok_and(|it| identity(&it) == *wanted);
-        // The others still lead to it when the process has ended.
+        // The other roots still lead to it when the process has ended.
         let roots = [&format!("/proc/{thread}/root"), "/", "/proc/1/root"];
         roots.into_iter().filter_map(|root| Root::at(root)?.open_unless_link(path)).find(is_same).or_else(
             || {

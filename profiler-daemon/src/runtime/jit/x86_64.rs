@@ -43,7 +43,7 @@ pub fn shape_at(code: &[u8], offset: u64) -> FrameShape {
             FlowControl::Next => pending.push(instruction.next_ip()),
             FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch => {
                 let target = instruction.near_branch_target();
-                // A conditional jump to other code is a way out for errors, and says nothing.
+                // A conditional jump to other code is an exit for errors, and says nothing.
                 let is_always = flow == FlowControl::UnconditionalBranch;
                 if !targets.contains(&target) && (is_always || target < code.len() as u64) {
                     targets.push(target);

@@ -1,7 +1,7 @@
-//! The walk's fast way through a row of ordinary native frames.
+//! The fast path through a run of native frames with plain CFI rules.
 //!
-//! It keeps three registers in the processor's own, and only notes where the others were saved. It decides nothing:
-//! at any other frame, and at any doubt, it leaves the rest to the general step.
+//! It keeps three registers in local variables, and only notes where the others were saved. It decides
+//! nothing: at any other frame, and at any doubt, it leaves the rest to the general step.
 
 use super::{CALLEE_SAVED, Register, Saved};
 use crate::trace::FrameId;
@@ -72,7 +72,7 @@ mod tests {
     use crate::unwind::rule::Rule;
     use crate::unwind::{Position, Site, walk};
 
-    /// A rule for each small address, with or without the fast way.
+    /// A rule for each small address, with or without the fast path.
     struct Rules<'a> {
         offsets: &'a [Offsets],
         is_fast: bool,

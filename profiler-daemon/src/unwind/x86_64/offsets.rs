@@ -18,7 +18,7 @@ pub enum Saved {
 /// The common rule: `CFA = base + offset`, and the return address is at `CFA - 8`.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub struct Offsets {
-    /// The register that the frame hangs on.
+    /// The register that the CFA is computed from.
     pub base: Register,
     /// The distance from there to the CFA.
     pub offset: i32,

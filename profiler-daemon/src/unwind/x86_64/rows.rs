@@ -1,7 +1,7 @@
 //! Remembers the rows of CFI in which samples have been taken.
 //!
-//! A large program keeps being interrupted at addresses that were never seen, but some of them share a row with
-//! one that was. Their rules then take no page of the file.
+//! A large program keeps being interrupted at addresses that were never seen, but some of them share a row
+//! with one that was. Their rules then need no page of the file.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

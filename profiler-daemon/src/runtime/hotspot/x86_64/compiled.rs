@@ -1,4 +1,4 @@
-//! How to leave the frame of a compiled method.
+//! The unwind rules of a compiled method.
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register as X86};
 
@@ -15,14 +15,14 @@ const MAX_PROLOGUE_BYTES: u64 = 128;
 const AHEAD_BYTES: u64 = 512;
 const LONGEST_CALL_BYTES: u64 = 8;
 
-/// The ways out of a frame at some address.
+/// The unwind rules at one address.
 pub struct FrameRules {
     pub rules: Vec<UnwindRule>,
     /// Whether the frame is being built or taken down, so that no inlined method is running.
     pub is_at_edge: bool,
 }
 
-/// The way out of a whole frame.
+/// The rule for a fully built frame.
 pub fn whole_frame(blob: &Blob, extra_bytes: i64) -> UnwindRule {
     UnwindRule::Aligned(frame(
         Register::SP,
@@ -57,8 +57,8 @@ pub fn interrupted(blob: &Blob, nmethod: &Nmethod, address: u64, vm: &VmReader) 
     {
         return edge(frame(Register::SP, offset.saturating_add(8), Saved::Unchanged));
     }
-    // The paths that rethrow or poll for a safepoint jump away with the frame gone. Only one of the
-    // two ways gives an aligned stack.
+    // The paths that rethrow or poll for a safepoint jump away with the frame gone. Only one of the two rules
+    // gives an aligned stack.
     let mut rules = in_body(blob, nmethod, &ahead);
     rules.extend((ahead.end == LookAheadEnd::Jump).then(|| UnwindRule::Aligned(frameless())));
     // The string intrinsics keep a word on the stack across jumps. It shows in the alignment too.

@@ -1,4 +1,5 @@
-//! Follows generated code a few instructions ahead, to see a frame that is half built or half gone.
+//! Symbolic look-ahead: follows generated code for a few instructions, to see a frame that is half built or
+//! half gone.
 //!
 //! It runs straight on past conditional jumps, and keeps each value in terms of the registers at the start.
 
@@ -69,9 +70,9 @@ pub struct LookAhead {
     opaque_values: u32,
     /// The farthest that the stack pointer rose above its start.
     pub rise: i64,
-    /// How far above the stack pointer's start `pop rbp` read, if it came by.
+    /// How far above the stack pointer's start `pop rbp` read, if one was passed.
     pub frame_pointer_slot: Option<i64>,
-    /// Whether `leave` came by, so that the frame pointer was good at the start.
+    /// Whether a `leave` was passed, so that the frame pointer was good at the start.
     pub saw_leave: bool,
     /// What [`SAVED_SP`] stands for, if the stack pointer was loaded from the stack.
     pub saved_sp: Option<Symbolic>,

@@ -1,4 +1,4 @@
-//! The ways out of the VM's stubs and adapters.
+//! The unwind rules of the VM's stubs and adapters.
 
 use super::look_ahead::{LookAhead, LookAheadEnd};
 use crate::runtime::hotspot::jvm::VmReader;
@@ -9,7 +9,8 @@ use crate::unwind::arch::{Register, Saved};
 /// `mov rsp, [r15 + offset]`, with which a return barrier goes back to the thread's continuation entry.
 const LOAD_CONTINUATION_ENTRY: [u8; 3] = [0x49, 0x8b, 0xa7];
 
-/// For stubs that align the stack in ways of their own, or hand an exception on instead of returning.
+/// The rule for a stub that aligns the stack in its own manner, or hands an exception on instead of
+/// returning.
 pub fn look_ahead_rule(ahead: &LookAhead) -> Option<UnwindRule> {
     let (sp, bp, saved_sp) = (ahead.get(Register::SP), ahead.get(Register::BP), ahead.saved_sp);
     match ahead.end {
@@ -30,7 +31,7 @@ pub fn continuation_entry_offset(address: u64, vm: &VmReader) -> Option<u64> {
     code.0.starts_with(&LOAD_CONTINUATION_ENTRY).then(|| code.integer(3, 4))?
 }
 
-/// The ways out of an adapter at `address`. None if the code cannot be read.
+/// The unwind rules of an adapter at `address`. None if the code cannot be read.
 pub fn adapter_rules(address: u64, position: Position, vm: &VmReader) -> Option<Vec<UnwindRule>> {
     if position == Position::AfterCall {
         // Its one call has the VM patch the caller, with the stack pointer kept in r13.

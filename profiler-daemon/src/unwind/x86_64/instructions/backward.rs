@@ -1,4 +1,4 @@
-//! Reads a frame from the way that the function built it.
+//! The backward search: derives a rule from how the function built its frame.
 //!
 //! In these walks, initial values are those at the function's entry, so the CFA is `rsp + 8`.
 
@@ -25,7 +25,7 @@ const TO_FIRST_CALL: Limits = Limits { steps: 3000, examine_callees: false };
 const WITHIN_FRAGMENT: Limits = Limits { steps: 300, examine_callees: true };
 /// How many entries are tried. The nearest may be a part of the function that has no frame.
 const MAX_ENTRIES: usize = 4;
-/// How many of the nearest blocks may be the start of a piece that is entered from afar.
+/// How many of the nearest blocks may be the start of a fragment that is entered by a long jump or a call.
 const MAX_FRAGMENTS: usize = 8;
 const MAX_REFERENCES: usize = 32;
 /// How far to either side references are sought: of a function's hot part, and failing that of the goal.
@@ -36,7 +36,7 @@ const REFERENCE_RANGE: u32 = 1 << 20;
 pub(super) struct BackwardRule {
     /// `None` if no rule can describe the frame.
     pub rule: Option<Offsets>,
-    /// The path took nothing on trust.
+    /// The path made no guess.
     pub certain: bool,
 }
 
@@ -110,7 +110,7 @@ fn from_entry(analysis: &Analysis<'_>, goal: Goal) -> Option<BackwardRule> {
 }
 
 /// Code that overwrites its caller's registers without saving them shows that `entry` is none, unless a
-/// symbol vouches for it: Clang saves nothing in a function that never returns.
+/// symbol confirms it: Clang saves nothing in a function that never returns.
 fn from_supposed_entry(
     analysis: &Analysis<'_>,
     entry: u64,

@@ -1,4 +1,4 @@
-//! Reads a frame from the way that the function will take it down.
+//! The forward search: derives a rule from how the function will take its frame down.
 
 use super::machine::{Machine, RegisterOffset, Value};
 use super::path::Path;
@@ -12,7 +12,7 @@ const LIMITS: Limits = Limits { steps: 10_000, examine_callees: true };
 #[derive(Clone, Copy)]
 pub(super) struct ForwardRule {
     pub rule: Offsets,
-    /// The path took nothing on trust.
+    /// The path made no guess.
     pub certain: bool,
     /// Where the path went, if it may have strayed there through another function's `.cold` part.
     pub far_jump: Option<u64>,

@@ -2,8 +2,8 @@
 //!
 //! # Method
 //!
-//! Instructions are run on symbolic values (`machine`) along the paths of the control flow (`walk`),
-//! those with the fewest guesses first. There are two ways to a rule:
+//! Instructions are run on symbolic values (`machine`) along the paths of the control flow (`walk`), those
+//! with the fewest guesses first. Two searches can give a rule:
 //!
 //! - `forward` goes from the address to a return or a tail call. Where the stack pointer then stands gives
 //!   the CFA, and where the callee-saved registers were reloaded from gives their slots.
@@ -13,10 +13,10 @@
 //! Jump tables are read where their address and length can be seen (`indirect`). Otherwise the blocks
 //! that nothing visibly leads to are given the frame of the function's unresolved jump.
 //!
-//! The chief danger is a call that never returns, since what follows it is another function or an
-//! unrelated block. So a direct call's target is searched for a return (`callee`), and a path is dropped
-//! if it runs from a call into a known function, or breaks the ABI's 16-byte alignment at calls. A path
-//! that still rests on a guess is checked against the other way, and a conflict gives no rule.
+//! The chief danger is a call that never returns, since what follows it is another function or an unrelated
+//! block. So a direct call's target is searched for a return (`callee`), and a path is dropped if it runs
+//! from a call into a known function, or breaks the ABI's 16-byte alignment at calls. A path that still rests
+//! on a guess is checked against the other search, and a conflict gives no rule.
 //!
 //! The code that starts a process or a thread is known by its shape (`root`).
 //!
@@ -110,10 +110,10 @@ pub fn analyze(code: &Code<'_>, address: u64, position: Position) -> Option<Heur
     Some(HeuristicRule::Frame(rule))
 }
 
-/// Chooses between the rule from the way ahead and the one from the way behind.
+/// Chooses between the rules of the forward and the backward search.
 fn reconcile(forward: ForwardRule, backward: BackwardRule) -> Option<Offsets> {
-    // Rules on different registers cannot be compared. The way behind then has the better one, as it
-    // has seen whether there is a frame pointer and where the registers went.
+    // Rules on different registers cannot be compared. The backward search then has the better one, as it has
+    // seen whether there is a frame pointer and where the registers went.
     let agrees = |rule: &Offsets| rule.base != forward.rule.base || rule.offset == forward.rule.offset;
     match backward.rule {
         Some(rule) if agrees(&rule) => Some(rule),

@@ -1,4 +1,4 @@
-//! One way through the code, and how much of it is guessed.
+//! One path through the code, and how much of it is guessed.
 
 use iced_x86::Instruction;
 
@@ -20,14 +20,14 @@ struct PassedCall {
     outcome: Outcome,
 }
 
-/// One way through the code.
+/// One path through the code.
 #[derive(Clone)]
 pub(super) struct Path {
     pub address: u64,
     pub machine: Machine,
-    /// How many things it takes on trust, such as that an unknown callee returns.
+    /// How many guesses it has made, such as that an unknown callee returns.
     pub guesses: u32,
-    /// Where its first long jump forward after a guess led. The way out of a `.cold` part looks like this.
+    /// Where its first long jump forward after a guess led. The jump out of a `.cold` part looks like this.
     pub far_jump: Option<u64>,
     calls: u32,
     last_call: Option<PassedCall>,
@@ -103,7 +103,7 @@ impl Path {
         fits
     }
 
-    /// Paths are followed in the order of this.
+    /// The cheapest path is followed first.
     pub fn cost(&self) -> u32 {
         self.calls + self.guesses * GUESS_COST
     }

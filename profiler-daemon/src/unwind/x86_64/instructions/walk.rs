@@ -153,7 +153,7 @@ impl PathSearch<'_, '_> {
                 return false;
             }
             if !is_padding(&instruction) {
-                // The same call again is another block's way to `abort`, far more often than a repetition.
+                // The same call again is another block's call of `abort`, far more often than a repetition.
                 let repeats = self.limits.examine_callees
                     && outcome == Outcome::Unknown
                     && instruction.is_call_near()

@@ -10,27 +10,27 @@ use crate::model::Pid;
 use crate::time::Monotonic;
 use crate::trace::UpdateBuffer;
 
-/// What has been asked for one process.
+/// The state of one process's hooks.
 #[derive(Default)]
 pub struct ProcessHooks {
     asked: Option<HookRequest>,
-    /// The latest status that was more than a passing one.
+    /// The latest status that was not transient.
     settled: Option<Arc<str>>,
 }
 
 /// The tracker's end of the hooks.
-pub struct Hooking {
+pub struct HookManager {
     /// None if they are turned off.
     hooks: Option<Hooks>,
     requests: u64,
 }
 
-impl Hooking {
+impl HookManager {
     pub fn new(hooks: Option<Hooks>) -> Self {
         Self { hooks, requests: 0 }
     }
 
-    /// Asks for, moves or removes the hooks of `process`, as it now needs. New ones wait until `not_before`.
+    /// Attaches, moves or removes the hooks of `process`, as it now needs. New ones wait until `not_before`.
     pub fn tend(&mut self, process: &mut Process, not_before: Monotonic, updates: &mut UpdateBuffer) {
         let (pid, has_ended) = (process.pid(), process.has_ended());
         let Some(library) = process
