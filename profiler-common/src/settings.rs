@@ -25,7 +25,7 @@ pub mod member {
 
     /// Sampled, and so are its children.
     pub const SAMPLED: u32 = 1;
-    /// Not sampled itself; its children become [`AFTER_EXEC`].
+    /// Not sampled itself; the children of its main thread become [`AFTER_EXEC`].
     pub const LAUNCHER: u32 = 2;
     /// Sampled once it has loaded its program.
     pub const AFTER_EXEC: u32 = 3;

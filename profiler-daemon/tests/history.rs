@@ -10,7 +10,7 @@ use profiler_daemon::model::{
     Definition, Empty, Filter, Frame, FrameKind, Linkage, Pid, Profile, ProfileType, Query, QueryError, Role,
     Task, Tid, Uid, When,
 };
-use profiler_daemon::symbols::Symbolizer;
+use profiler_daemon::symbols::{Isolation, Symbolizer};
 use profiler_daemon::time::{Monotonic, WallClock};
 use profiler_daemon::trace::{
     Creation, FrameId, Location, Loss, Owner, ProcessKey, ProcessRecord, SpareIds, ThreadKey, ThreadRecord,
@@ -45,7 +45,7 @@ impl Feed {
         Self {
             history: Mutex::new(History::new(now, PERIOD, Limits { age, bytes }, spare.clone())),
             updates: UpdateBuffer::new(spare),
-            symbolizer: Symbolizer::default(),
+            symbolizer: Symbolizer::new(Isolation::InProcess),
             owner: Arc::new(Owner {
                 process: ProcessKey(1),
                 thread: ThreadKey::fresh(),

@@ -19,7 +19,8 @@ fn on_fork(context: RawTracePointContext) -> u32 {
     let parent = Task::current().ids().unwrap_or(Ids { pid: 0, tid: 0 });
 
     let inherited = match membership(parent.pid) {
-        member::LAUNCHER if ids.pid == ids.tid => member::AFTER_EXEC,
+        // The launcher's other threads start its own helpers, such as the DWARF worker.
+        member::LAUNCHER if ids.pid == ids.tid && parent.pid == parent.tid => member::AFTER_EXEC,
         member::SAMPLED => member::SAMPLED,
         _ => 0,
     };

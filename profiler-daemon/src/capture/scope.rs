@@ -45,7 +45,7 @@ impl Scope {
         Ok(Self { pids: pids.to_vec(), cgroups, ..Self::default() })
     }
 
-    /// The programs that this process starts from now on, with their descendants.
+    /// The programs that this process's main thread starts from now on, with their descendants.
     pub fn own_children() -> Self {
         Self { own_children: true, ..Self::default() }
     }

@@ -108,8 +108,6 @@ fn record_command(
     if let Some(info) = signals.pending().next() {
         return Ok(ExitCode::from(128 + info.si_signo as u8));
     }
-    // The count survives `execve`, so it may hold the children of a shell that became this process.
-    let inherited_cpu = children_cpu_time();
     let command = &arguments.command;
     let mut child = match Command::new(&command[0]).args(&command[1..]).spawn() {
         Ok(child) => child,
@@ -134,10 +132,10 @@ fn record_command(
             }
         }
         End::TargetExited | End::TimeIsUp => {
-            child.wait()?;
             // The final counts of the last threads may still be on their way. This one is exact, but
             // lacks the descendants that nobody waited for.
-            let waited_for = children_cpu_time().saturating_sub(inherited_cpu);
+            let waited_for = final_cpu_time(&child);
+            child.wait()?;
             profile.completeness.kernel_cpu = profile.completeness.kernel_cpu.max(waited_for);
             note_survivors(engine, child.id(), &mut profile);
         }
@@ -211,11 +209,15 @@ fn is_ignored(signal: libc::c_int) -> bool {
     }
 }
 
-fn children_cpu_time() -> Duration {
-    // SAFETY: a zeroed `rusage` is valid, and is valid for writes.
+/// The CPU time of `child`, which has ended, and of the descendants that it waited for. The total of all this
+/// process's children would include DWARF workers.
+fn final_cpu_time(child: &Child) -> Duration {
+    // SAFETY: zeroed `siginfo_t` and `rusage` are valid, and are valid for writes.
     let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        let (mut info, mut usage): (libc::siginfo_t, libc::rusage) = std::mem::zeroed();
+        // The C library's wrapper lacks the last argument.
+        let options = libc::WEXITED | libc::WNOWAIT;
+        libc::syscall(libc::SYS_waitid, libc::P_PID, child.id(), &raw mut info, options, &raw mut usage);
         usage
     };
     [usage.ru_utime, usage.ru_stime]

@@ -110,9 +110,9 @@ impl Governor {
             return;
         }
         memory::set_exhausted(false);
-        // A frame is named once, so one that found no room for its symbols has to be met anew.
-        if symbolizer.unnamed_for_lack_of_room() > self.unnamed && self.rename.is_due() {
-            self.unnamed = symbolizer.unnamed_for_lack_of_room();
+        // A frame is named once, so one that found no room for its symbols, or no worker, has to be met anew.
+        if symbolizer.frames_to_retry() > self.unnamed && self.rename.is_due() {
+            self.unnamed = symbolizer.frames_to_retry();
             Relief::Rules.request();
         }
         if self.ease.is_due() {

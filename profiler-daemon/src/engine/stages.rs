@@ -19,7 +19,7 @@ use crate::labels;
 use crate::memory::{self, Hold, Part};
 use crate::model::{Filter, Pid};
 use crate::process::{FileSearch, Parts, Tracker};
-use crate::symbols::Symbolizer;
+use crate::symbols::{Isolation, Symbolizer};
 use crate::sync::lock;
 use crate::target::MemoryPool;
 use crate::time::Monotonic;
@@ -82,7 +82,7 @@ impl Stages {
                     Tracker::new(Parts { scope, members, spare, hints, memories, hooks, switches, labels });
                 unwind(drain, tracker, &requests, &parcels, &unwind_metrics);
             })?,
-            // Debug information is parsed by recursion.
+            // Names are demangled by recursion.
             named("symbols").stack_size(32 << 20).spawn(move || name(&parcel_queue, &history, &metrics))?,
         ])
     }
@@ -155,7 +155,7 @@ fn send(mut parcel: Parcel, parcels: &SyncSender<Parcel>, drain: &mut Drain) -> 
 }
 
 fn name(parcels: &Receiver<Parcel>, history: &Mutex<History>, metrics: &Metrics) {
-    let mut symbolizer = Symbolizer::default();
+    let mut symbolizer = Symbolizer::new(Isolation::Worker);
     let mut overload = OverloadLog::default();
     let mut measured = Monotonic(0);
     let mut governor = Governor::new();
@@ -195,19 +195,16 @@ pub fn absorb(
 ) {
     // Naming may take seconds, so it is done before queries are locked out.
     let definitions = updates.extract_if(.., |update| matches!(update, Update::Define(..)));
-    let frames: Vec<_> = definitions
-        .filter_map(|update| {
-            if let Update::Define(id, location) = update {
-                Some((id, symbolizer.name(location)))
-            } else {
-                None
-            }
-        })
-        .collect();
+    let (ids, locations): (Vec<_>, Vec<_>) = definitions
+        .filter_map(
+            |update| if let Update::Define(id, location) = update { Some((id, location)) } else { None },
+        )
+        .unzip();
+    let frames = symbolizer.name_all(locations);
     symbolizer.tidy();
 
     let mut history = lock(history);
-    frames.into_iter().for_each(|(id, frame)| history.define_frame(id, frame));
+    ids.into_iter().zip(frames).for_each(|(id, frame)| history.define_frame(id, frame));
     updates.into_iter().for_each(|update| history.apply(update));
     history.advance(until);
 }

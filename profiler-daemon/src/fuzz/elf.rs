@@ -13,7 +13,7 @@ use crate::address::{ElfAddress, FileOffset};
 use crate::elf::{Image, SymbolTable, defines_function, imports, plt_stubs};
 use crate::model::{Binary, CodePart, RangeReading};
 use crate::runtime::has_own_tables;
-use crate::symbols::{Symbolizer, read_range};
+use crate::symbols::{Isolation, Symbolizer, read_range};
 use crate::trace::Location;
 
 /// Some offsets in the file's code, or near its start if it does not say where that is.
@@ -74,7 +74,7 @@ pub fn symbols() -> Target {
     Target::new(FLAGS.map(library), |bytes| {
         let Some(image) = Image::from_bytes(bytes).map(Arc::new) else { return false };
         let binary = Arc::new(Binary { path: "/lib".into(), build_id: image.build_id().into() });
-        let (mut symbolizer, mut is_any_named) = (Symbolizer::default(), false);
+        let (mut symbolizer, mut is_any_named) = (Symbolizer::new(Isolation::InProcess), false);
         for offset in places(&image, 24) {
             let frame =
                 symbolizer.name(Location::File { image: image.clone(), binary: binary.clone(), offset });

@@ -11,7 +11,7 @@ use super::samples::{FLAGS, library};
 use crate::address::{ElfAddress, FileOffset};
 use crate::elf::{Image, Layout};
 use crate::model::Binary;
-use crate::symbols::Symbolizer;
+use crate::symbols::{Isolation, Symbolizer};
 use crate::trace::Location;
 
 /// The first program header is that of the segment with the code.
@@ -55,7 +55,7 @@ fn size_that_a_compressed_section_claims_is_not_allocated() {
         let binary = Arc::new(Binary { path: "/lib".into(), build_id: "".into() });
         let frames: Vec<_> = within(0, || {
             assert!(image.layout.section_data(&file, ".debug_frame").is_none());
-            let mut symbolizer = Symbolizer::default();
+            let mut symbolizer = Symbolizer::new(Isolation::InProcess);
             let location = |offset| Location::File { image: image.clone(), binary: binary.clone(), offset };
             places(&image, 24).map(|offset| symbolizer.name(location(offset))).collect()
         });

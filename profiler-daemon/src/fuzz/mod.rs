@@ -64,6 +64,7 @@ mod targets {
         cfi: super::unwind::cfi, 250;
         cgroups: super::labels::cgroups, 2000;
         containers: super::labels::containers, 2000;
+        dwarf_replies: crate::symbols::fuzz::replies, 2000;
         elf: super::elf::tables, 1500;
         expressions: super::unwind::expressions, 1500;
         go: crate::runtime::fuzz::go, 600;

@@ -2,35 +2,18 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
 thread_local! {
     /// What this thread has allocated, less what it has freed.
     static NET: Cell<isize> = const { Cell::new(0) };
-    /// When `NET` passes this, the files of `FUSED` are wiped.
-    static FUSE: Cell<isize> = const { Cell::new(isize::MAX) };
-    static FUSED: Cell<[RawFd; 2]> = const { Cell::new([-1; 2]) };
 }
 
-/// The program's global allocator. Without it, [`heap_growth`] sees nothing and no fuse blows.
+/// The program's global allocator. Without it, [`heap_growth`] sees nothing.
 pub struct Allocator;
 
 #[inline]
 fn count(bytes: isize) {
-    let net = NET.get().wrapping_add(bytes);
-    NET.set(net);
-    if net > FUSE.get() {
-        blow_fuse();
-    }
-}
-
-#[cold]
-fn blow_fuse() {
-    FUSE.set(isize::MAX);
-    for file in FUSED.get() {
-        // SAFETY: `with_fuse` borrows the descriptors for as long as the fuse is set. Nothing is allocated.
-        unsafe { libc::fallocate(file, libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE, 0, 1 << 40) };
-    }
+    NET.set(NET.get().wrapping_add(bytes));
 }
 
 // SAFETY: every call is passed on unchanged, and counting neither allocates nor unwinds.
@@ -51,7 +34,7 @@ unsafe impl GlobalAlloc for Allocator {
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        NET.set(NET.get().wrapping_sub(layout.size().cast_signed()));
+        count(-layout.size().cast_signed());
         // SAFETY: the caller's duties are the same.
         unsafe { System.dealloc(block, layout) }
     }
@@ -68,23 +51,6 @@ unsafe impl GlobalAlloc for Allocator {
 pub fn heap_growth<T>(job: impl FnOnce() -> T) -> (T, isize) {
     let before = NET.get();
     (job(), NET.get().wrapping_sub(before))
-}
-
-/// Runs `parse`, which reads the memory files `inputs`. None if it took more than `limit` bytes of heap.
-///
-/// An allocation cannot be refused without ending the program. So at the limit the inputs are wiped, and
-/// the parser, which finds nothing but zeros from then on, gives up by itself.
-pub fn with_fuse<T>(limit: usize, inputs: [BorrowedFd<'_>; 2], parse: impl FnOnce() -> T) -> Option<T> {
-    struct Disarm;
-    impl Drop for Disarm {
-        fn drop(&mut self) {
-            FUSE.set(isize::MAX);
-        }
-    }
-    let _disarm = Disarm;
-    FUSED.set(inputs.map(|input| input.as_raw_fd()));
-    FUSE.set(NET.get().saturating_add_unsigned(limit).min(isize::MAX - 1));
-    Some(parse()).filter(|_| FUSE.get() != isize::MAX)
 }
 
 /// Has freed memory serve every thread, and go back to the kernel. Call it before there are threads.

@@ -11,7 +11,7 @@ mod program;
 pub mod reply;
 mod usage;
 
-pub use allocator::{Allocator, configure_allocator, heap_growth, trim_heap, with_fuse};
+pub use allocator::{Allocator, configure_allocator, heap_growth, trim_heap};
 pub use ledger::{
     Burst, Hold, Part, Promise, Relief, Shed, headroom, is_exhausted, is_room_wanted, promised,
     set_exhausted, symbol_bytes,
@@ -19,7 +19,7 @@ pub use ledger::{
 pub use metrics::Metrics;
 pub use plan::{Plan, plan, set_limit};
 pub use program::release_program_pages;
-pub use usage::{Usage, mapped_bytes, measure_kernel, set_living_threads};
+pub use usage::{ChildUsage, Usage, mapped_bytes, measure_kernel, set_living_threads};
 
 /// A mebibyte.
 pub const MIB: usize = 1 << 20;

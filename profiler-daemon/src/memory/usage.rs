@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use profiler_common::PAGE;
 
@@ -25,6 +25,24 @@ static KERNEL_MAPPED: AtomicUsize = AtomicUsize::new(0);
 /// These stay open, so that a lack of descriptors cannot blind the daemon.
 static STATUS: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/self/status").ok());
 static STATM: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/self/statm").ok());
+static CHILD_STATUS: Mutex<Weak<File>> = Mutex::new(Weak::new());
+
+/// Counts a child process towards the budget, until it is dropped.
+pub struct ChildUsage(Arc<File>);
+
+impl ChildUsage {
+    /// Counts process `pid`, which runs this program.
+    pub fn count(pid: u32) -> std::io::Result<Self> {
+        let status = Arc::new(File::open(format!("/proc/{pid}/status"))?);
+        *lock(&CHILD_STATUS) = Arc::downgrade(&status);
+        Ok(Self(status))
+    }
+
+    /// Its private memory. The files that it maps are this process's program and memory files.
+    pub fn bytes(&self) -> usize {
+        anonymous_bytes(read(Some(&self.0), &mut [0; 4096]))
+    }
+}
 
 /// One measurement, in bytes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,24 +51,22 @@ pub struct Usage {
     pub kernel: usize,
     /// Resident pages of the program and of the binaries that it reads.
     pub files: usize,
-    /// The heap with its slack, stacks, page tables, and files that exist only in memory.
+    /// The heap with its slack, stacks, page tables, files that exist only in memory, and the DWARF worker.
     pub private: usize,
 }
 
 impl Usage {
-    /// Measures now. It takes one system call.
+    /// Measures now. It takes one system call for each process.
     pub fn now() -> Self {
         let mut buffer = [0; 4096];
-        let status = read(&STATUS, &mut buffer);
+        let status = read(STATUS.as_ref(), &mut buffer);
+        let child = lock(&CHILD_STATUS).upgrade().map_or(0, |status| ChildUsage(status).bytes());
         let bytes = |name| field(status, name).unwrap_or(0) << 10;
         Self {
             kernel: kernel_bytes(),
             files: bytes("RssFile:").saturating_sub(KERNEL_MAPPED.load(Relaxed)),
             // A memory file takes its whole size, however little of it is mapped.
-            private: bytes("RssAnon:")
-                + bytes("VmSwap:")
-                + bytes("VmPTE:")
-                + bytes("RssShmem:").max(Part::Copies.bytes()),
+            private: anonymous_bytes(status) + child + bytes("RssShmem:").max(Part::Copies.bytes()),
         }
     }
 
@@ -73,7 +89,8 @@ pub fn set_living_threads(count: usize) {
 /// The resident pages of all mapped files. It is several times as quick as [`Usage::now`].
 pub fn mapped_bytes() -> usize {
     let mut buffer = [0; 128];
-    let pages = read(&STATM, &mut buffer).split(' ').nth(2).and_then(|word| word.parse::<usize>().ok());
+    let pages =
+        read(STATM.as_ref(), &mut buffer).split(' ').nth(2).and_then(|word| word.parse::<usize>().ok());
     pages.unwrap_or(0) * PAGE as usize
 }
 
@@ -120,8 +137,12 @@ fn kernel_mappings(smaps: &str) -> (usize, usize) {
     (buffers, mapped)
 }
 
-fn read<'a>(file: &Option<File>, buffer: &'a mut [u8]) -> &'a str {
-    let length = file.as_ref().and_then(|file| file.read_at(buffer, 0).ok()).unwrap_or(0);
+fn anonymous_bytes(status: &str) -> usize {
+    ["RssAnon:", "VmSwap:", "VmPTE:"].iter().filter_map(|name| field(status, name)).sum::<usize>() << 10
+}
+
+fn read<'a>(file: Option<&File>, buffer: &'a mut [u8]) -> &'a str {
+    let length = file.and_then(|file| file.read_at(buffer, 0).ok()).unwrap_or(0);
     // The process's name comes first, and may be any bytes.
     buffer[..length].utf8_chunks().last().map_or("", |chunk| chunk.valid())
 }

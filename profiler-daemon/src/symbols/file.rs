@@ -1,12 +1,13 @@
 //! Names addresses in one ELF file, with as much of its symbols and DWARF as there is room for.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::dwarf::{Described, Dwarf, Failure};
-use super::extract::{self, Extract};
+use super::dwarf::extract::{self, Extract};
+use super::dwarf::{Described, Dwarf, Failure, Fault, Lookup, MAX_LOOKUPS};
 use super::index::Key;
 use super::shelf::Shelf;
 use super::tables::Tables;
@@ -20,10 +21,11 @@ use crate::unwind::Cfi;
 
 /// How soon what did not fit is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// The same once it has been loaded in vain.
-const RETRY_PARSING_AFTER: Duration = Duration::from_mins(10);
 /// Beyond this, the names that are remembered of one file are forgotten.
 const MAX_REMEMBERED: usize = 3584;
+
+const DWARF_TOO_LARGE: &str =
+    "its debug information does not fit in memory, so it has no lines or inlined frames";
 
 /// Something that is loaded when it is needed.
 enum Source<T> {
@@ -54,9 +56,9 @@ pub struct FileNames {
     /// Whether the file is closed between its uses.
     pub is_closed_early: bool,
     tables: Source<Arc<Tables>>,
-    dwarf: Source<Box<Dwarf>>,
+    dwarf: Source<Dwarf>,
     /// Functions without debug information. Another address in one takes no page of the file.
-    remembered: HashMap<[Option<Key>; 2], Function>,
+    remembered: HashMap<[Option<Key>; 2], Arc<[Function]>>,
     cfi: Option<Cfi>,
     cfi_held: Hold,
     pub last_used: Monotonic,
@@ -69,12 +71,13 @@ fn cpu_time() -> Duration {
 }
 
 impl FileNames {
-    pub fn new(image: &Arc<Image>) -> Self {
+    /// Its DWARF is not loaded before `dwarf_due`.
+    pub fn new(image: &Arc<Image>, dwarf_due: Monotonic) -> Self {
         Self {
             image: Arc::downgrade(image),
             is_closed_early: image.is_closed_early,
             tables: Source::after(Duration::ZERO),
-            dwarf: extract::source(image).map_or(Source::Absent, |_| Source::after(Duration::ZERO)),
+            dwarf: extract::source(image).map_or(Source::Absent, |_| Source::Unloaded(dwarf_due)),
             remembered: HashMap::new(),
             cfi: None,
             cfi_held: Hold::new(Part::Symbols, 0),
@@ -83,33 +86,56 @@ impl FileNames {
         }
     }
 
-    /// The functions at `offset`, outermost first. `others` are all other files, which may have to make room.
+    /// The functions at the first of `offsets` and at some that follow it, each outermost first. `others` are all
+    /// other files, which may have to make room.
     pub fn functions(
         &mut self,
         image: &Arc<Image>,
-        offset: u64,
+        offsets: &[u64],
         binary: &Arc<Binary>,
         others: &mut Shelf,
         texts: &mut Texts,
-    ) -> Option<Arc<[Function]>> {
+    ) -> Vec<Option<Arc<[Function]>>> {
         self.image = Arc::downgrade(image);
-        let address = image.layout.address_of(FileOffset(offset))?.0;
-        if self.tables.is_due() || self.dwarf.is_due() {
-            let began = cpu_time();
-            self.load_tables(image, binary, others)?;
-            self.load_dwarf(image, binary, others)?;
-            self.load_time = self.load_time.max(cpu_time() - began);
+        let addresses =
+            offsets.iter().map_while(|&offset| Some(image.layout.address_of(FileOffset(offset))?.0));
+        let addresses: Vec<u64> = addresses.take(MAX_LOOKUPS).collect();
+        if addresses.is_empty() {
+            return vec![None];
+        }
+        let unnamed = || vec![None; addresses.len()];
+        if self.load(image, binary, others).is_none() {
+            return unnamed();
         }
         let Some(tables) = self.tables.get().cloned() else {
-            Shed::Symbols.count();
-            others.unnamed += 1;
-            return None;
+            addresses.iter().for_each(|_| Shed::Symbols.count());
+            others.unnamed += addresses.len() as u64;
+            return unnamed();
         };
-        let described = self.describe(address, binary, others);
+        let lookup = |&address| Lookup { address, function_start: tables.start(address) };
+        let described =
+            self.describe(image, &addresses.iter().map(lookup).collect::<Vec<_>>(), binary, others);
         self.last_used = Monotonic::now();
-        let (key, start) = (tables.key(address), tables.start(address));
-        if let Some(function) = key.filter(|_| described.is_empty()).and_then(|it| self.remembered.get(&it)) {
-            return Some(Arc::new([function.clone()]));
+        // A demangler that panics on a corrupt name costs only that frame's name.
+        let combine = |(described, &address)| {
+            catch_unwind(AssertUnwindSafe(|| self.combine(image, address, described, texts))).ok()?
+        };
+        described.into_iter().zip(&addresses).map(combine).collect()
+    }
+
+    /// The functions at `address`, from the symbol tables and from what debug information has `described`.
+    fn combine(
+        &mut self,
+        image: &Arc<Image>,
+        address: u64,
+        described: Vec<Described>,
+        texts: &mut Texts,
+    ) -> Option<Arc<[Function]>> {
+        let tables = Arc::clone(self.tables.get()?);
+        let key = tables.key(address);
+        if let Some(functions) = key.filter(|_| described.is_empty()).and_then(|it| self.remembered.get(&it))
+        {
+            return Some(Arc::clone(functions));
         }
         let (mut described, name, local, is_stub) = image.read(move |image| {
             let is_true = described.first().is_some_and(|it| agrees(it, &tables, image, address));
@@ -129,13 +155,10 @@ impl FileNames {
                 definition: None,
             }]));
         }
-        let outermost = described.next();
+        let mut outermost = described.next();
         let key = key.filter(|_| outermost.is_none());
-        let first_file = || {
-            let start = outermost.as_ref().and(start)?;
-            self.describe(start, binary, others).into_iter().next()?.file
-        };
-        let definition = linkage::outlined(&name, local, first_file);
+        let definition =
+            linkage::outlined(&name, local, outermost.as_mut().and_then(|it| it.first_file.take()));
         let mut functions =
             vec![texts.function(Described { name, ..outermost.unwrap_or_default() }, definition)];
         for inlined in described.filter(|it| !it.name.is_empty()) {
@@ -145,8 +168,9 @@ impl FileNames {
         if self.remembered.len() >= MAX_REMEMBERED {
             self.remembered.clear();
         }
-        self.remembered.extend(key.zip(functions.first().cloned()));
-        Some(functions.into())
+        let functions: Arc<[Function]> = functions.into();
+        self.remembered.extend(key.map(|key| (key, Arc::clone(&functions))));
+        Some(functions)
     }
 
     /// The offset at which the function around `offset` begins, by its unwind information.
@@ -161,7 +185,17 @@ impl FileNames {
         Some(image.layout.offset_of(ElfAddress(start?))?.0)
     }
 
-    /// None if the file cannot be read now.
+    /// Loads what is due. None if the file cannot be read now.
+    fn load(&mut self, image: &Arc<Image>, binary: &Arc<Binary>, others: &mut Shelf) -> Option<()> {
+        if self.tables.is_due() || self.dwarf.is_due() {
+            let began = cpu_time();
+            self.load_tables(image, binary, others)?;
+            self.load_dwarf(image, binary, others)?;
+            self.load_time = self.load_time.max(cpu_time() - began);
+        }
+        Some(())
+    }
+
     fn load_tables(&mut self, image: &Arc<Image>, binary: &Arc<Binary>, others: &mut Shelf) -> Option<()> {
         if self.tables.is_due() {
             let mut tables = image.read(Tables::new)?;
@@ -185,36 +219,49 @@ impl FileNames {
         // The rest is for headers, and for what is parsed first.
         let needed = copied + copied / 8 + (64 << 10);
         let Some(promise) = others.make_room(needed) else {
-            self.give_up_dwarf(RETRY_AFTER, binary, others);
+            self.dwarf = Source::after(RETRY_AFTER);
+            others.report(binary, DWARF_TOO_LARGE);
             return Some(());
         };
         let extract = image.read(move |image| {
             let _promise = promise;
             Extract::new(extract::source(image)?, needed).ok()
         })?;
-        self.dwarf = extract.map_or(Source::Absent, |it| Source::Loaded(Box::new(Dwarf::new(it))));
+        self.dwarf =
+            extract.map_or(Source::Absent, |it| Source::Loaded(others.worker.add(image.fingerprint(), it)));
         Some(())
     }
 
-    fn describe(&mut self, address: u64, binary: &Arc<Binary>, others: &mut Shelf) -> Vec<Described> {
-        match self.dwarf.get().map(|dwarf| dwarf.describe(address, others.allowance())) {
+    /// What debug information says of the first of `lookups` and of some that follow it.
+    fn describe(
+        &mut self,
+        image: &Image,
+        lookups: &[Lookup],
+        binary: &Arc<Binary>,
+        others: &mut Shelf,
+    ) -> Vec<Vec<Described>> {
+        match self.dwarf.get().map(|dwarf| dwarf.describe(lookups, others.allowance())) {
             Some(Ok(described)) => return described,
             Some(Err(Failure::Corrupt)) => self.dwarf = Source::Absent,
-            Some(Err(Failure::TooLarge)) => self.give_up_dwarf(RETRY_PARSING_AFTER, binary, others),
-            None => {}
+            Some(Err(Failure::Worker(fault))) => {
+                let retry_at = others.worker.retry_at(&image.fingerprint());
+                if retry_at > Monotonic::now() {
+                    self.dwarf = Source::Unloaded(retry_at);
+                } else {
+                    others.unnamed += lookups.len() as u64;
+                }
+                if fault == Fault::OutOfMemory {
+                    others.report(binary, DWARF_TOO_LARGE);
+                } else {
+                    others.report_fault(binary, fault);
+                }
+            }
+            Some(Err(Failure::NoWorker)) | None => {}
         }
-        if matches!(self.dwarf, Source::Unloaded(_)) {
-            Shed::DebugInformation.count();
+        if !matches!(self.dwarf, Source::Absent) {
+            lookups.iter().for_each(|_| Shed::DebugInformation.count());
         }
-        Vec::new()
-    }
-
-    fn give_up_dwarf(&mut self, wait: Duration, binary: &Arc<Binary>, others: &mut Shelf) {
-        self.dwarf = Source::after(wait);
-        others.report(
-            binary,
-            "its debug information does not fit in memory, so it has no lines or inlined frames",
-        );
+        vec![Vec::new(); lookups.len()]
     }
 
     /// What its DWARF takes, and its tables.

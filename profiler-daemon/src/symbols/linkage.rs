@@ -21,17 +21,13 @@ impl Local {
     }
 }
 
-/// The definition of a function that has code of its own. `first_file` gives the file of its first line.
-pub fn outlined(
-    symbol: &str,
-    local: Option<Local>,
-    first_file: impl FnOnce() -> Option<String>,
-) -> Option<Definition> {
+/// The definition of a function that has code of its own. `first_file` is the file of its first line.
+pub fn outlined(symbol: &str, local: Option<Local>, first_file: Option<String>) -> Option<Definition> {
     let linkage = match local.filter(|_| may_be_static(symbol)) {
         None => Linkage::Global,
         Some(Local { unit, is_clone }) => {
             // A clone may begin with any line of any header.
-            let file = first_file().filter(|file| !is_clone || Path::new(file).ends_with(&unit));
+            let file = first_file.filter(|file| !is_clone || Path::new(file).ends_with(&unit));
             let file = normalized(file.as_deref().unwrap_or(&unit));
             if is_clone { Linkage::Derived(file) } else { Linkage::Static(file) }
         }

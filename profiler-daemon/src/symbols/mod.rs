@@ -2,7 +2,6 @@
 
 mod demangle;
 mod dwarf;
-mod extract;
 mod file;
 mod index;
 mod kernel;
@@ -10,10 +9,9 @@ mod linkage;
 mod plt;
 mod range;
 mod shelf;
-mod supplement;
 mod tables;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,54 +26,108 @@ use crate::model::{Binary, Definition, Frame, FrameKind, Function};
 use crate::time::Monotonic;
 use crate::trace::Location;
 
+#[cfg(test)]
+pub use dwarf::fuzz;
+pub use dwarf::{Isolation, run_dwarf_worker_if_asked};
 pub use kernel::{addresses_are_visible as kernel_addresses_are_visible, scheduler_text};
 pub use range::read_range;
 
 /// Names frames. It cannot move between threads.
-#[derive(Default)]
 pub struct Symbolizer {
     files: Shelf,
     kernel: KernelNames,
     texts: Texts,
 }
 
+/// The frames of a batch that are in one file.
+struct FileBatch {
+    image: Arc<Image>,
+    binary: Arc<Binary>,
+    offsets: Vec<u64>,
+    /// The place of each in the batch.
+    places: Vec<usize>,
+}
+
 impl Symbolizer {
-    /// The frame at `location`. What cannot be named for certain gets its file's name, and the offset at
-    /// which its function begins.
-    pub fn name(&mut self, location: Location) -> Frame {
-        match location {
-            Location::Known(frame) => frame,
-            Location::Kernel(address) => self.kernel.frame(address, &mut self.texts),
-            Location::File { image, binary, offset } => match self.functions(&image, &binary, offset) {
-                Some(functions) => Frame {
-                    kind: FrameKind::Native,
-                    binary: Some(binary),
-                    file_offset: offset,
-                    functions,
-                    named: true,
-                    inlining_unknown: false,
-                },
-                None => {
-                    let start = self.files.with(&image, |file, _| {
-                        catch_unwind(AssertUnwindSafe(|| file.function_start(&image, offset))).ok()?
-                    });
-                    Frame { file_offset: offset, ..Frame::unnamed(binary, start.unwrap_or(offset)) }
-                }
-            },
-        }
+    /// A symbolizer with empty caches. No worker is started before debug information is needed.
+    pub fn new(isolation: Isolation) -> Self {
+        Self { files: Shelf::new(isolation), kernel: KernelNames::default(), texts: Texts::default() }
     }
 
+    /// The frame at `location`. [`Symbolizer::name_all`] is quicker for many.
+    pub fn name(&mut self, location: Location) -> Frame {
+        self.name_all([location]).swap_remove(0)
+    }
+
+    /// The frames at `locations`, in their order. What cannot be named for certain gets its file's name, and the
+    /// offset at which its function begins.
+    pub fn name_all(&mut self, locations: impl IntoIterator<Item = Location>) -> Vec<Frame> {
+        let (mut frames, mut batches, mut batch_of) = (Vec::new(), Vec::new(), HashMap::new());
+        for (place, location) in locations.into_iter().enumerate() {
+            frames.push(match location {
+                Location::Known(frame) => Some(frame),
+                Location::Kernel(address) => Some(self.kernel.frame(address, &mut self.texts)),
+                Location::File { image, binary, offset } => {
+                    let index =
+                        *batch_of.entry((Arc::as_ptr(&image), Arc::as_ptr(&binary))).or_insert_with(|| {
+                            batches.push(FileBatch {
+                                image,
+                                binary,
+                                offsets: Vec::new(),
+                                places: Vec::new(),
+                            });
+                            batches.len() - 1
+                        });
+                    batches[index].offsets.push(offset);
+                    batches[index].places.push(place);
+                    None
+                }
+            });
+        }
+        for batch in batches {
+            for (index, functions) in self.functions(&batch).into_iter().enumerate() {
+                frames[batch.places[index]] =
+                    Some(self.native_frame(&batch, batch.offsets[index], functions));
+            }
+        }
+        frames.into_iter().flatten().collect()
+    }
+
+    /// The functions at each offset of `batch`.
     fn functions(
         &mut self,
-        image: &Arc<Image>,
-        binary: &Arc<Binary>,
-        offset: u64,
-    ) -> Option<Arc<[Function]>> {
-        // A parser that panics on a corrupt file costs only that file's names.
-        self.files.with(image, |file, others| {
-            catch_unwind(AssertUnwindSafe(|| file.functions(image, offset, binary, others, &mut self.texts)))
-                .ok()?
-        })
+        FileBatch { image, binary, offsets, .. }: &FileBatch,
+    ) -> Vec<Option<Arc<[Function]>>> {
+        let mut found = Vec::with_capacity(offsets.len());
+        while found.len() < offsets.len() {
+            let rest = &offsets[found.len()..];
+            // A parser that panics on a corrupt file costs only that file's names.
+            found.extend(self.files.with(image, |file, others| {
+                catch_unwind(AssertUnwindSafe(|| {
+                    file.functions(image, rest, binary, others, &mut self.texts)
+                }))
+                .unwrap_or_else(|_| vec![None; rest.len()])
+            }));
+        }
+        found
+    }
+
+    fn native_frame(&mut self, batch: &FileBatch, offset: u64, functions: Option<Arc<[Function]>>) -> Frame {
+        let binary = Arc::clone(&batch.binary);
+        let Some(functions) = functions else {
+            let start = self.files.with(&batch.image, |file, _| {
+                catch_unwind(AssertUnwindSafe(|| file.function_start(&batch.image, offset))).ok()?
+            });
+            return Frame { file_offset: offset, ..Frame::unnamed(binary, start.unwrap_or(offset)) };
+        };
+        Frame {
+            kind: FrameKind::Native,
+            binary: Some(binary),
+            file_offset: offset,
+            functions,
+            named: true,
+            inlining_unknown: false,
+        }
     }
 
     /// Lets go of the files that the unwinder has closed, of idle ones beyond their share, and of names that
@@ -85,14 +137,15 @@ impl Symbolizer {
         self.texts.tidy();
     }
 
-    /// How many frames have gone without a name, since there was no room for their file's symbols.
-    pub fn unnamed_for_lack_of_room(&self) -> u64 {
+    /// How many frames lack names or lines that a second attempt might find.
+    pub fn frames_to_retry(&self) -> u64 {
         self.files.unnamed
     }
 
     /// Drops symbols and debug information, in use or not, until `bytes` are left.
     pub fn shrink_to(&mut self, bytes: usize) {
         self.files.shrink_to(bytes);
+        self.files.worker.stop_if_empty();
         self.texts.sweep();
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::dwarf::{Fault, Isolation, Supervisor};
 use super::file::FileNames;
 use crate::elf::{Fingerprint, Image};
 use crate::memory::{self, Promise, symbol_bytes};
@@ -22,21 +23,35 @@ const WAIT_FOR: Duration = Duration::from_mins(1);
 const MAX_REPORTED: usize = 256;
 
 /// The files that frames have been named from.
-#[derive(Default)]
 pub struct Shelf {
+    pub worker: Supervisor,
     files: HashMap<Fingerprint, FileNames>,
     /// When the budget's headroom was measured, and that plus what symbols then held.
     measured: (Monotonic, usize),
+    /// The files that the log has named for lack of memory, and for a fault of the worker.
     reported: HashSet<Arc<Binary>>,
-    /// How many frames have found no room for their file's symbols.
+    blamed: HashSet<Arc<Binary>>,
+    /// How many frames have found no room for their file's symbols, or have lost their lines to chance.
     pub unnamed: u64,
 }
 
 impl Shelf {
+    pub fn new(isolation: Isolation) -> Self {
+        Self {
+            worker: Supervisor::new(isolation),
+            files: HashMap::new(),
+            measured: Default::default(),
+            reported: HashSet::new(),
+            blamed: HashSet::new(),
+            unnamed: 0,
+        }
+    }
+
     /// Runs `job` on the names of `image`, with the shelf that has all others.
     pub fn with<T>(&mut self, image: &Arc<Image>, job: impl FnOnce(&mut FileNames, &mut Self) -> T) -> T {
         let fingerprint = image.fingerprint();
-        let mut file = self.files.remove(&fingerprint).unwrap_or_else(|| FileNames::new(image));
+        let known = self.files.remove(&fingerprint);
+        let mut file = known.unwrap_or_else(|| FileNames::new(image, self.worker.retry_at(&fingerprint)));
         let result = job(&mut file, self);
         self.files.insert(fingerprint, file);
         self.shrink_to(memory::plan().most_symbols);
@@ -78,6 +93,7 @@ impl Shelf {
         let oldest = Monotonic::now() - WAIT_FOR;
         self.files.retain(|_, file| !file.is_closed() || (file.is_closed_early && file.last_used > oldest));
         self.unload(target, IDLE_FACTOR, LEAST_IDLE);
+        self.worker.tidy();
     }
 
     /// Debug information goes before symbols, and of each what was used least recently.
@@ -100,6 +116,16 @@ impl Shelf {
         if self.reported.len() < MAX_REPORTED && self.reported.insert(Arc::clone(binary)) {
             let remedy = if memory::plan().is_bounded() { "; a higher --memory would help" } else { "" };
             tracing::warn!("{}: {lack}{remedy}", printable(&binary.path));
+        }
+    }
+
+    /// Logs that the worker failed while it was reading `binary`, the first time.
+    pub fn report_fault(&mut self, binary: &Arc<Binary>, fault: Fault) {
+        if self.blamed.len() < MAX_REPORTED && self.blamed.insert(Arc::clone(binary)) {
+            tracing::warn!(
+                "{}: the DWARF worker {fault}, so some frames have no lines or inlined functions",
+                printable(&binary.path)
+            );
         }
     }
 }

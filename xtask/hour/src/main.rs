@@ -17,7 +17,7 @@ use profiler_daemon::formats::Format;
 use profiler_daemon::history::{History, Limits};
 use profiler_daemon::memory;
 use profiler_daemon::model::{Pid, Profile, Query, Sample, Source, Task, Tid, Uid, When};
-use profiler_daemon::symbols::Symbolizer;
+use profiler_daemon::symbols::{Isolation, Symbolizer};
 use profiler_daemon::sync::lock;
 use profiler_daemon::time::Monotonic;
 use profiler_daemon::trace::{
@@ -33,6 +33,9 @@ const SHORT_PART: u64 = 50;
 const AGE: Duration = Duration::from_hours(24);
 
 fn main() -> Result<()> {
+    if profiler_daemon::symbols::run_dwarf_worker_if_asked().is_some() {
+        return Ok(());
+    }
     let [_, cgroup, millis, runs, budget, kernel, other] = &std::env::args().collect::<Vec<_>>()[..] else {
         bail!("run this through `cargo xtask bench hour`");
     };
@@ -91,7 +94,7 @@ fn shuffled(real: &Profile) -> impl Iterator<Item = &Sample> {
 fn an_hour_of(real: &Profile, per_second: u64, limits: Limits) -> Mutex<History> {
     let (spare, start, period) = (SpareIds::default(), Monotonic::now(), period_of(HERTZ));
     let history = Mutex::new(History::new(start, period, limits, spare.clone()));
-    let (mut updates, mut symbolizer) = (UpdateBuffer::new(spare), Symbolizer::default());
+    let (mut updates, mut symbolizer) = (UpdateBuffer::new(spare), Symbolizer::new(Isolation::InProcess));
     let ids: Vec<_> =
         real.frames.iter().map(|frame| updates.define(Location::Known((**frame).clone()))).collect();
     let mut counts: HashMap<Pid, u64> = HashMap::new();

@@ -10,7 +10,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result, ensure};
 
 use super::cgroup::Cgroup;
-use super::{Bench, system};
+use super::{Bench, system, workers};
 
 const BPF_MAP_TYPE_RINGBUF: u64 = 27;
 
@@ -22,7 +22,7 @@ pub struct Daemon {
 
 /// What the daemon used and did in each second of a span.
 pub struct Rates {
-    /// Cores that its threads kept busy.
+    /// Cores that its threads and its worker kept busy.
     pub own: f64,
     /// Cores that its BPF programs kept busy.
     pub bpf: f64,
@@ -67,7 +67,8 @@ impl Daemon {
             || self.metrics(["samples_total", "captured_bytes_total"]).map(|it| (it, Instant::now()));
         let times = || -> Result<_> {
             let bpf: u64 = self.bpf_objects("prog_id")?.iter().filter_map(|it| it.get("run_time_ns")).sum();
-            Ok((system::process_cpu_time(self.child.id())?, Duration::from_nanos(bpf), Instant::now()))
+            let own = workers::cpu_time(self.child.id()) + system::process_cpu_time(self.child.id())?;
+            Ok((own, Duration::from_nanos(bpf), Instant::now()))
         };
         let _timing = system::time_bpf_programs().context("cannot time BPF programs")?;
         // The requests for the counts fall outside the span that is timed.
@@ -77,12 +78,18 @@ impl Daemon {
         let cores = |time: Duration| time.div_duration_f64(after.2 - before.2);
         let [samples, bytes] = [0, 1].map(|it| (last[it] - first[it]) / (recounted - counted).as_secs_f64());
         ensure!(samples == 0.0 || !after.1.is_zero(), "this kernel does not time BPF programs");
-        Ok(Rates { own: cores(after.0 - before.0), bpf: cores(after.1 - before.1), samples, bytes })
+        Ok(Rates {
+            own: cores(after.0.saturating_sub(before.0)),
+            bpf: cores(after.1 - before.1),
+            samples,
+            bytes,
+        })
     }
 
-    /// Its bytes in memory: anonymous ones, those of mapped files, and those of BPF maps and perf's buffers.
+    /// Its and its worker's bytes in memory: anonymous ones, those of mapped files, and those of BPF maps and perf's buffers.
     pub fn memory(&self) -> Result<[u64; 3]> {
-        let (mut anonymous, mut files, mut kernel) = (0, 0, 0);
+        let [mut anonymous, mut files] = workers::memory(self.child.id()).map(u64::cast_signed);
+        let mut kernel = 0;
         let smaps = fs::read_to_string(format!("/proc/{}/smaps", self.child.id()))?;
         let mut mapping = "";
         for line in smaps.lines() {

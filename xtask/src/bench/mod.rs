@@ -12,6 +12,7 @@ mod system;
 mod table;
 mod throughput;
 mod waiting;
+mod workers;
 
 use std::fs;
 use std::path::{self, PathBuf};

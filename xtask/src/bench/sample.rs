@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::peers::{ASYNC_PROFILER, HERTZ, OURS, PERF, Peer, bare_timer};
 use super::table::{Goal, Table};
-use super::{Bench, Row, system};
+use super::{Bench, Row, system, workers};
 
 const NATIVE: &str = "./deep";
 const JAVA: &str = "java-21 Deep";
@@ -62,8 +62,11 @@ fn above(bench: &Bench<'_>, floor: f64, peer: &Peer, workload: &str, seconds: u6
 }
 
 fn run(bench: &Bench<'_>, script: fn(&str) -> String, workload: &str, length: Duration) -> Result<Run> {
+    system::adopt_orphans()?;
+    workers::reap_orphans();
     let before = system::children_cpu_time();
     bench.output(&script(&format!("{workload} {}", length.as_secs_f64())))?;
+    workers::reap_orphans();
     let all = (system::children_cpu_time() - before).as_secs_f64();
     let report = fs::read_to_string(bench.folder.join("paused"))?;
     let (pause, own) = report.trim().split_once(' ').context("the workload left no report")?;

@@ -43,3 +43,25 @@ pub fn time_bpf_programs() -> io::Result<OwnedFd> {
         }
     }
 }
+
+/// Has the orphans of this process's descendants become its children, so that their CPU time can be counted.
+pub fn adopt_orphans() -> io::Result<()> {
+    // SAFETY: it takes no pointers.
+    if unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) } == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
+}
+
+/// Waits for the child `pid` to end.
+pub fn reap(pid: u32) {
+    // SAFETY: the status may be null.
+    unsafe { libc::waitpid(pid.cast_signed(), std::ptr::null_mut(), 0) };
+}
+
+/// The clock ticks in a second, which is the unit of times in `/proc/PID/stat`.
+pub fn ticks_per_second() -> f64 {
+    // SAFETY: it takes no pointers.
+    unsafe { libc::sysconf(libc::_SC_CLK_TCK) as f64 }
+}

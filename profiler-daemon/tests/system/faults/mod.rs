@@ -1,6 +1,7 @@
 //! What `docs/faults.md` promises, on a real daemon.
 
 mod clients;
+mod dwarf_worker;
 mod killed;
 mod stalls;
 mod targets;

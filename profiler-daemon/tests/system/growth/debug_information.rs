@@ -121,14 +121,19 @@ fn mini_debug_info_cannot_outgrow_the_budget() {
     daemon.assert_peak_below(56);
 }
 
-#[test]
-fn dwarf_that_swells_when_it_is_parsed_cannot_outgrow_the_budget() {
-    let scratch = built("");
+/// Gives `program` a line table that takes 96 MiB once it is parsed.
+pub fn swell_line_table(scratch: &Scratch) {
     // Each of these bytes is a row of the line table, which takes 24 when it is parsed.
-    replace_section(&scratch, ".debug_line", 0, |old, file| {
+    replace_section(scratch, ".debug_line", 0, |old, file| {
         let length = u32::from_le_bytes(*old.first_chunk().expect("a length")) as usize;
         let unit = [&old[4..4 + length], &vec![0x30; 4 << 20], &[0, 1, 1]].concat();
         file.write_all(&[&(unit.len() as u32).to_le_bytes()[..], &unit].concat()).expect("a section");
     });
+}
+
+#[test]
+fn dwarf_that_swells_when_it_is_parsed_cannot_outgrow_the_budget() {
+    let scratch = built("");
+    swell_line_table(&scratch);
     assert!(assert_plain(&scratch).shed("debug_information") > 0.0);
 }

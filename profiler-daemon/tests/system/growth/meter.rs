@@ -1,19 +1,22 @@
-//! A daemon, and what it takes by the kernel's count. None of this relies on its own metrics.
+//! A daemon, and what it and its DWARF workers take by the kernel's count. None of this relies on its own metrics.
 
 use std::collections::HashMap;
 use std::fs;
 use std::ops::Deref;
 use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use profiler_daemon::model::Pid;
+use profiler_daemon::sync::lock;
 use profiler_daemon::target::proc::process_cpu_time;
 
 use super::MIB;
+use super::workers::Workers;
 use crate::support::{Daemon, PROGRAM, Scratch, Target};
 
 /// A daemon that has 256 descriptors, and logs to the file `log`.
-pub struct Metered(pub Daemon);
+pub struct Metered(pub Daemon, Arc<Mutex<Workers>>);
 
 impl Deref for Metered {
     type Target = Daemon;
@@ -23,7 +26,7 @@ impl Deref for Metered {
     }
 }
 
-fn field(text: &str, name: &str) -> Option<u64> {
+pub(super) fn field(text: &str, name: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
 }
 
@@ -40,7 +43,28 @@ impl Metered {
             r#"ulimit -n 256; {variables} exec "$0" serve --pid {} {flags} "$@" 2>log"#,
             target.pid()
         );
-        Self(Daemon::start(scratch.shell(&script).arg(program)))
+        Self::watch(Daemon::start(scratch.shell(&script).arg(program)))
+    }
+
+    pub fn watch(daemon: Daemon) -> Self {
+        let workers = Workers::watch(daemon.child.id());
+        Self(daemon, workers)
+    }
+
+    fn workers(&self) -> MutexGuard<'_, Workers> {
+        let mut workers = lock(&self.1);
+        workers.look();
+        workers
+    }
+
+    /// The pid of its DWARF worker, if it has one now.
+    pub fn worker(&self) -> Option<u32> {
+        self.workers().current.map(|pid| pid.0)
+    }
+
+    /// How many workers it has been seen to start.
+    pub fn workers_seen(&self) -> usize {
+        self.workers().count
     }
 
     fn file(&self, name: &str) -> String {
@@ -61,17 +85,22 @@ impl Metered {
     }
 
     pub fn cpu_time(&self) -> Duration {
-        Duration::from_nanos(process_cpu_time(Pid(self.child.id())).expect("a living daemon"))
+        let own = process_cpu_time(Pid(self.child.id())).expect("a living daemon");
+        let worker = self.workers().current.and_then(process_cpu_time).unwrap_or(0);
+        let daemon = procfs::process::Process::new(self.child.id().cast_signed());
+        let stat = daemon.and_then(|it| it.stat()).expect("a living daemon");
+        let ended = (stat.cutime + stat.cstime) as f64 / procfs::ticks_per_second() as f64;
+        Duration::from_nanos(own + worker) + Duration::from_secs_f64(ended)
     }
 
-    /// Its bytes now: resident pages, BPF maps with the ring once, and all of its memory files.
+    /// Its bytes now: resident pages, BPF maps with the ring once, all of its memory files, and its worker.
     pub fn memory(&self) -> u64 {
-        self.with_kernel("VmRSS:")
+        self.with_kernel("VmRSS:") + self.workers().bytes
     }
 
-    /// The same with the most resident pages that it has ever had.
+    /// The same with the most resident pages that it has ever had, and that any worker has.
     pub fn peak(&self) -> u64 {
-        self.with_kernel("VmHWM:")
+        self.with_kernel("VmHWM:") + self.workers().peak
     }
 
     /// The bytes of its memory files.

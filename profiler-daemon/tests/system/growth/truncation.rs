@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use profiler_daemon::elf::{Image, SymbolTable};
 use profiler_daemon::model::Binary;
-use profiler_daemon::symbols::Symbolizer;
+use profiler_daemon::symbols::{Isolation, Symbolizer};
 use profiler_daemon::trace::Location;
 
 use super::meter::Metered;
@@ -46,7 +46,8 @@ fn opened(scratch: &Scratch) -> (Arc<Image>, File, u64) {
 fn naming_gives_an_offset() {
     for is_indexed in [false, true] {
         let scratch = Scratch::new();
-        let ((image, file, offset), mut symbolizer) = (opened(&scratch), Symbolizer::default());
+        let ((image, file, offset), mut symbolizer) =
+            (opened(&scratch), Symbolizer::new(Isolation::InProcess));
         let binary = Arc::new(Binary { path: "one.so".into(), build_id: "".into() });
         let mut name = || {
             let location = Location::File { image: image.clone(), binary: binary.clone(), offset };

@@ -46,7 +46,8 @@ impl Jit {
 #[test]
 fn names_follow_the_map_and_outlive_the_process() {
     let mut jit = Jit::start();
-    let daemon = Metered(Daemon::for_pid(jit.pid, &[&AT_TEST_RATE[..], &["--memory", "64MiB"]].concat()));
+    let daemon =
+        Metered::watch(Daemon::for_pid(jit.pid, &[&AT_TEST_RATE[..], &["--memory", "64MiB"]].concat()));
     let steps = [
         ("true", "[generated code]"),
         ("echo $A 8 first >$M", "first"),

@@ -1,15 +1,17 @@
-//! Copies the sections that naming needs to a small ELF file in memory.
+//! Copies a file's DWARF sections to a small ELF file in memory, which is all that the worker gets to see.
 //!
 //! Given the file itself, blazesym would inflate whatever it found, keep every page that it read, wait for
 //! the file's server, and open whatever its links name in the daemon's mounts: a FIFO, say, or a device.
 
+use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 
 use goblin::elf::header::{EM_X86_64, ET_DYN};
 use goblin::elf::section_header::{SHT_NOTE, SHT_PROGBITS, SHT_STRTAB};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
-use crate::elf::{Contents, Image, memory_file};
+use crate::elf::{Contents, Image};
 use crate::memory::{Hold, Part};
 
 const SECTIONS: [&str; 10] = [
@@ -26,12 +28,13 @@ const SECTIONS: [&str; 10] = [
 ];
 /// The build id of every supplement's copy. That of the original has been checked.
 const ID: &[u8; 20] = b"copy of a supplement";
+const LINK_SECTION: &str = ".gnu_debugaltlink";
 const HEADER_BYTES: u16 = 64;
 
 /// The DWARF of one file.
 pub struct Extract {
-    pub main: Image,
-    pub supplement: Option<Image>,
+    pub main: File,
+    pub supplement: Option<File>,
     pub held: Hold,
 }
 
@@ -39,7 +42,7 @@ pub struct Extract {
 pub fn source(image: &Image) -> Option<&Image> {
     let file = image.debug.as_deref().unwrap_or(image);
     let has = |name| file.layout.section(name).is_some();
-    let lacks_supplement = has(".debug_sup") || (has(".gnu_debugaltlink") && file.supplement.is_none());
+    let lacks_supplement = has(".debug_sup") || (has(LINK_SECTION) && file.supplement.is_none());
     (has(".debug_info") && !lacks_supplement).then_some(file)
 }
 
@@ -61,21 +64,29 @@ impl Extract {
         let note = (".note.gnu.build-id", Contents::plain(&note));
         let supplement =
             file.supplement.as_deref().map(|it| write(sections(it).chain([note]), limit)).transpose()?;
-        // The link is relative to the copy's own path, which is in `/proc/self/fd` too.
-        let link =
-            supplement.as_ref().map(|it| [format!("./{}\0", it.as_fd().as_raw_fd()).as_bytes(), ID].concat());
-        let link = link.as_deref().map(|link| (".gnu_debugaltlink", Contents::plain(link)));
-        let taken = supplement.as_ref().map_or(0, |it| it.bytes().len());
+        let link = supplement.as_ref().map(|_| link_to(0));
+        let link = link.as_deref().map(|link| (LINK_SECTION, Contents::plain(link)));
+        let length = |file: &File| file.metadata().map(|it| it.len() as usize);
+        let taken = supplement.as_ref().map_or(Ok(0), length)?;
         let main = write(sections(file).chain(link), limit.saturating_sub(taken))?;
-        Ok(Self { held: Hold::new(Part::Copies, taken + main.bytes().len()), main, supplement })
+        Ok(Self { held: Hold::new(Part::Copies, taken + length(&main)?), main, supplement })
     }
 }
 
-fn write<'a>(
-    sections: impl Iterator<Item = (&'static str, Contents<'a>)>,
-    limit: usize,
-) -> io::Result<Image> {
-    let mut file = memory_file()?;
+/// Points the copy `main` at the copy `supplement`, by the number that its descriptor has in this process.
+pub fn link(main: &Image, supplement: &Image) -> io::Result<()> {
+    let section = main.layout.section(LINK_SECTION).ok_or(io::ErrorKind::InvalidData)?;
+    rustix::io::pwrite(main, &link_to(supplement.as_fd().as_raw_fd()), section.range.start as u64)?;
+    Ok(())
+}
+
+/// A link is relative to the copy's own path, which is in `/proc/self/fd` too. Slashes give it a fixed length.
+fn link_to(descriptor: RawFd) -> Vec<u8> {
+    [format!(".{descriptor:/>12}\0").as_bytes(), ID].concat()
+}
+
+fn write<'a>(sections: impl Iterator<Item = (&'static str, Contents<'a>)>, limit: usize) -> io::Result<File> {
+    let mut file = File::from(memfd_create("dwarf", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
     file.write_all(&[0; HEADER_BYTES as usize])?;
     let (mut headers, mut names) = (vec![0; HEADER_BYTES.into()], b"\0.shstrtab\0".to_vec());
     for (name, contents) in sections {
@@ -94,7 +105,9 @@ fn write<'a>(
     file.write_all(&headers)?;
     file.rewind()?;
     file.write_all(&file_header(table, headers.len() as u16 / HEADER_BYTES))?;
-    Image::new(file).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    // Its size has been counted, so the worker may not change that.
+    fcntl_add_seals(&file, SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL)?;
+    Ok(file)
 }
 
 fn align(file: &mut impl Seek) -> io::Result<u64> {

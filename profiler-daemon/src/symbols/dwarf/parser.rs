@@ -1,0 +1,150 @@
+//! Answers requests with blazesym. This is what runs in the worker.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::{Context, Result, anyhow};
+use blazesym::symbolize::source::{Elf, Source};
+use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
+
+use super::extract;
+use super::protocol::{
+    Described, Lookup, MAX_DEPTH, MAX_FRAME_BYTES, MAX_NAME_BYTES, MAX_PATH_BYTES, Reply, ReplySize, Request,
+    cut,
+};
+use super::supplement::InlinedNames;
+use crate::elf::Image;
+use crate::memory::{heap_growth, trim_heap};
+
+/// After a file that took this much is closed, the heap's free pages go back to the kernel.
+const TRIM_AFTER_BYTES: usize = 128 << 10;
+
+/// The open files, by the daemon's numbers for them.
+#[derive(Default)]
+pub struct Parser {
+    files: HashMap<u64, ParsedFile>,
+}
+
+/// The debug information of one file, parsed as far as it has been needed.
+struct ParsedFile {
+    symbolizer: Symbolizer,
+    source: Source<'static>,
+    inlined: Option<InlinedNames>,
+    main: Image,
+    supplement: Option<Image>,
+    heap_bytes: usize,
+}
+
+impl Parser {
+    /// The encoded reply to `request`, which came with `descriptors`.
+    pub fn answer(&mut self, request: &Request, descriptors: Vec<OwnedFd>) -> Vec<u8> {
+        if request.lookups.is_empty() {
+            if self.files.remove(&request.file).is_some_and(|file| file.heap_bytes > TRIM_AFTER_BYTES) {
+                trim_heap();
+            }
+            return Reply::default().encode();
+        }
+        // A panic on a corrupt file need not cost the other files what has been parsed of them.
+        let reply = catch_unwind(AssertUnwindSafe(|| self.look_up(request, descriptors)))
+            .unwrap_or_else(|_| Err(anyhow!("the parser panicked")));
+        let failure = |error| Reply { error: Some(cut(&format!("{error:#}"), 512)), ..Reply::default() };
+        reply.unwrap_or_else(failure).encode()
+    }
+
+    fn look_up(&mut self, request: &Request, descriptors: Vec<OwnedFd>) -> Result<Reply> {
+        if !descriptors.is_empty() {
+            self.files.insert(request.file, ParsedFile::open(descriptors)?);
+        }
+        let file = self.files.get_mut(&request.file).context("the file is not open")?;
+        let (mut reply, mut size) = (Reply::default(), ReplySize::default());
+        for lookup in &request.lookups {
+            let (functions, growth) = heap_growth(|| file.describe(lookup));
+            let functions = functions?;
+            // The functions are freed with the reply.
+            let texts =
+                functions.iter().flat_map(|it| [Some(&it.name), it.file.as_ref(), it.first_file.as_ref()]);
+            let answer = functions.capacity() * size_of::<Described>()
+                + texts.flatten().map(String::capacity).sum::<usize>();
+            reply.growth += (growth - answer.cast_signed()).max(0) as u64;
+            size.add(&functions);
+            reply.frames.push(functions);
+            // The daemon can make room before it asks for the rest.
+            if size.is_full() || reply.growth > request.allowance / 8 {
+                break;
+            }
+        }
+        file.heap_bytes += reply.growth as usize;
+        Ok(reply)
+    }
+}
+
+impl ParsedFile {
+    fn open(descriptors: Vec<OwnedFd>) -> Result<Self> {
+        let mut images = descriptors.into_iter().map(|it| Image::new(File::from(it)).context("not ELF"));
+        let (main, supplement) = (images.next().context("no file")??, images.next().transpose()?);
+        if let Some(supplement) = &supplement {
+            extract::link(&main, supplement)?;
+        }
+        // Debug files are found by `elf`, in the target's mounts, so blazesym is given no folder to search.
+        let no_folders = Some(std::iter::empty::<&str>());
+        let builder = Symbolizer::builder().set_debug_dirs(no_folders).enable_auto_reload(false);
+        let symbolizer = builder.enable_demangling(false).build();
+        let source = Source::Elf(Elf { debug_syms: true, ..Elf::new(main.handle_path()) });
+        Ok(Self { symbolizer, source, inlined: None, main, supplement, heap_bytes: 0 })
+    }
+
+    /// The functions at an address, outermost first.
+    fn describe(&mut self, &Lookup { address, function_start }: &Lookup) -> Result<Vec<Described>> {
+        let Some(symbol) = symbol_at(&self.symbolizer, &self.source, address)? else { return Ok(Vec::new()) };
+        let first =
+            function_start.map(|start| symbol_at(&self.symbolizer, &self.source, start)).transpose()?;
+        let mut functions = vec![Described {
+            start: symbol.size.map(|_| symbol.addr),
+            first_file: first.flatten().and_then(|first| first.code_info.as_deref().map(path)),
+            ..described(&symbol.name, symbol.code_info.as_deref())
+        }];
+        let inlined = symbol.inlined.iter().take(MAX_DEPTH - 1);
+        functions.extend(inlined.map(|it| described(&it.name, it.code_info.as_ref())));
+        if let Some(supplement) =
+            self.supplement.as_ref().filter(|_| symbol.inlined.iter().any(|it| it.name.is_empty()))
+        {
+            let names = self.inlined.get_or_insert_with(|| InlinedNames::new(&self.main));
+            let names = names.at(&self.main, supplement, address);
+            let names = names.filter(|names| names.len() == symbol.inlined.len()).unwrap_or_default();
+            for (function, name) in functions[1..].iter_mut().zip(names) {
+                function.name = cut(&name, MAX_NAME_BYTES);
+            }
+        }
+        let mut bytes = 0;
+        functions.retain(|function| {
+            bytes += function.bytes();
+            bytes <= MAX_FRAME_BYTES
+        });
+        Ok(functions)
+    }
+}
+
+fn symbol_at<'a>(symbolizer: &'a Symbolizer, source: &Source<'_>, address: u64) -> Result<Option<Sym<'a>>> {
+    // blazesym lets a function without a size claim all the code up to the next one. One that DWARF
+    // has in several ranges has no size either, but then no address of its own.
+    let is_claimed = |symbol: &Sym<'_>| symbol.size.is_none() && symbol.offset != 0 && symbol.addr != 0;
+    Ok(symbolizer
+        .symbolize_single(source, Input::VirtOffset(address))?
+        .into_sym()
+        .filter(|it| !is_claimed(it)))
+}
+
+fn path(source: &CodeInfo<'_>) -> String {
+    cut(&source.to_path().to_string_lossy(), MAX_PATH_BYTES)
+}
+
+fn described(name: &str, source: Option<&CodeInfo<'_>>) -> Described {
+    Described {
+        name: cut(name, MAX_NAME_BYTES),
+        file: source.map(path),
+        line: source.and_then(|source| source.line).unwrap_or(0),
+        ..Described::default()
+    }
+}
