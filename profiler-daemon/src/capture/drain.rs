@@ -93,7 +93,8 @@ impl Drain {
     pub(super) fn new(
         programs: Arc<Mutex<Ebpf>>,
         logger: EbpfLogger<&'static dyn log::Log>,
-        (ring, alarm): (RingBuf<MapData>, Alarm),
+        ring: RingBuf<MapData>,
+        alarm: Alarm,
         lost: LossCounters,
         clocks: Arc<Mutex<Clocks>>,
         cpus: Cpus,

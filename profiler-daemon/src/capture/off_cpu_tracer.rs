@@ -55,7 +55,8 @@ impl Census {
 /// The off-CPU programs' maps, and the filters of the requests that want them.
 pub(super) struct OffCpuMaps {
     times: Array<MapData, Words>,
-    /// The same map. aya checks an index against the size that it has created a map with.
+    /// The map that has replaced `times`. aya checks an index against the size that it has created a map
+    /// with.
     running_times: Option<Array<MapData, Words>>,
     owners: Array<MapData, [u64; TIMES_PER_ROW]>,
     watched: HashMap<MapData, u32, u32>,
@@ -113,7 +114,10 @@ impl Switches {
 
     /// Asks for the processes of `filter` until [`Switches::remove`].
     pub fn add(&self, filter: &Filter) -> Result<()> {
-        ensure!(self.is_supported, "waits cannot be timed on this kernel: use one built with CONFIG_SMP");
+        ensure!(
+            self.is_supported,
+            "off-CPU time cannot be measured on this kernel: use one built with CONFIG_SMP"
+        );
         self.scheduler.get_or_init(scheduler_text);
         let mut maps = lock(&self.maps);
         if maps.filters.is_empty() {
@@ -187,11 +191,11 @@ impl Switches {
         let mut programs = lock(&self.programs);
         for name in [Census::Quick, Census::Full].map(Census::program) {
             let program: &mut Iter = programs.program_mut(name).context(name)?.try_into()?;
-            program.load("task", &btf).map_err(refusal("load the BPF programs that time waits"))?;
+            program.load("task", &btf).map_err(refusal("load the off-CPU BPF programs"))?;
         }
         for (name, tracepoint) in TRACEPOINTS {
             let program: &mut RawTracePoint = programs.program_mut(name).context(name)?.try_into()?;
-            program.load().map_err(refusal("load the BPF programs that time waits"))?;
+            program.load().map_err(refusal("load the off-CPU BPF programs"))?;
             program.attach(tracepoint).map_err(refusal("attach to the scheduler's tracepoints"))?;
         }
         Ok(())

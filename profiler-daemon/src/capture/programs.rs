@@ -145,7 +145,7 @@ impl Capture {
             failure: loaded.err().map(|error| format!("{error:#}")),
         });
         let programs = Arc::clone(&bpf);
-        let mut drain = Drain::new(bpf, logger, (ring, alarm), lost, Arc::clone(&clocks), cpus)
+        let mut drain = Drain::new(bpf, logger, ring, alarm, lost, Arc::clone(&clocks), cpus)
             .map_err(refusal("open perf's records of mappings"))?;
         (drain.decoder.interrupt_entries, drain.isolated_cpus) = (interrupts.entries, scope.isolated_cpus);
         drain.cgroups = Some(scope.watch_cgroups(cgroups));

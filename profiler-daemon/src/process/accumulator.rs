@@ -42,7 +42,7 @@ impl Accumulator {
             if self.interval == 0 { nanos(interval) } else { self.interval.midpoint(nanos(interval)) };
     }
 
-    /// Takes note that history has the stack of the wait that thread `tid` began at `since`.
+    /// Records that history has the stack of the wait that thread `tid` began at `since`.
     pub fn follow(&mut self, tid: Tid, since: Monotonic) {
         self.followed.insert(tid, (since.0, since.0));
     }

@@ -94,7 +94,7 @@ impl OffCpu {
         });
         if threads > MAX_TIMED_THREADS as usize {
             self.warn(format_args!(
-                "some of {threads} threads may not have their waits timed: choose at most {MAX_TIMED_THREADS}"
+                "off-CPU time may be missing for some of {threads} threads: choose at most {MAX_TIMED_THREADS}"
             ));
         }
         if let Err(error) = switches.census(snapshot) {

@@ -113,7 +113,7 @@ impl Process {
             && filter.labels.iter().all(|it| it.pattern().is_some() || it.matches(record.subject()))
     }
 
-    /// Takes note of what `origin` says about the process and its thread `tid`. True if it has a new name.
+    /// Records what `origin` says about the process and its thread `tid`. True if it has a new name.
     pub fn observe(&mut self, tid: Tid, origin: &Origin, updates: &mut UpdateBuffer) -> bool {
         self.start = Start::At(origin.process_start);
         self.threads.entry(tid).name = origin.thread_name;
@@ -197,7 +197,7 @@ impl Process {
         self.summary.set_runtime(self.program.runtimes.name(), &mut shared.updates);
     }
 
-    /// Takes note that `execve` has replaced its memory.
+    /// Records that `execve` has replaced its memory.
     pub fn exec(&mut self, updates: &mut UpdateBuffer) {
         self.program.replace();
         self.threads.exec();

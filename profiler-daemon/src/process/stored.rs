@@ -14,7 +14,7 @@ pub struct StoredValue {
 }
 
 impl StoredValue {
-    /// Takes note of a call, and says whether it concerns the VM's object. `vm_key` is the process's key
+    /// Records a call, and says whether it concerns the VM's object. `vm_key` is the process's key
     /// for that, once a thread has proved it by storing its own argument or the object that is `known`.
     /// Until then, a thread's first key stands in.
     pub fn note(&mut self, key: u64, value: u64, known: Option<u64>, vm_key: &mut Option<u64>) -> bool {

@@ -229,7 +229,7 @@ impl ProcessTable {
         }
     }
 
-    /// Takes note that the BPF programs saw the process in the set of cgroups that they call `key`.
+    /// Records that the BPF programs saw the process in the set of cgroups that they call `key`.
     fn note_cgroups(&mut self, pid: Pid, key: u64, shared: &mut Shared) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         let sources = &mut process.label_sources;

@@ -88,7 +88,7 @@ impl Thread {
         &self.text.get_or_insert_with(|| (self.name, comm_text(&self.name))).1
     }
 
-    /// Whom its time is charged to, as thread `tid` of `process`.
+    /// The owner that its time is charged to, as thread `tid` of `process`.
     pub fn owner(&mut self, tid: Tid, process: &Summary) -> Arc<Owner> {
         let (name, Summary { record, program, .. }) = (Arc::clone(self.best_name()), process);
         let is_current = |Owner { task, user, .. }: &Owner| {

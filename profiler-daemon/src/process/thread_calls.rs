@@ -78,7 +78,7 @@ impl PendingCalls {
     }
 }
 
-/// Takes note that thread `tid` gave `pthread_setspecific` this key and value.
+/// Records that thread `tid` gave `pthread_setspecific` this key and value.
 pub fn note_stored(process: &mut Process, tid: Tid, key: u64, value: u64, shared: &mut Shared) {
     let Some(thread) = process.threads.get_mut(tid) else { return };
     if thread.stored.note(key, value, thread.identity.vm_thread, &mut process.program.thread_key)

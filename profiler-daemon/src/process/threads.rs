@@ -72,7 +72,7 @@ impl Threads {
         if self.is_living(main) { Some(main) } else { self.living().next().map(|(tid, _)| tid) }
     }
 
-    /// Takes note that thread `tid` was made at `time`.
+    /// Records that thread `tid` was made at `time`.
     pub fn add(&mut self, tid: Tid, name: Comm, time: Monotonic) {
         let thread = self.entry(tid);
         // One that lives is this very thread, which `/proc` showed before its report was applied.
@@ -100,7 +100,7 @@ impl Threads {
         self.by_id.retain(|_, thread| thread.ended.is_none_or(|ended| now - ended < KEEP_AFTER_EXIT));
     }
 
-    /// Whom the time of thread `tid` is charged to.
+    /// The owner that the time of thread `tid` is charged to.
     pub fn owner(&mut self, tid: Tid, process: &Summary) -> Arc<Owner> {
         self.entry(tid).owner(tid, process)
     }

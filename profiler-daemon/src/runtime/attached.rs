@@ -181,7 +181,7 @@ impl Runtimes {
         self.instances_mut().find_map(|instance| instance.unwinder(cx))
     }
 
-    /// Takes note that the stack of `user` begins in `module`. Gives a marker for it, if that module has a
+    /// Records that the stack of `user` begins in `module`. Gives a marker for it, if that module has a
     /// language's own tables and they cannot all be read.
     pub fn note_root(
         &mut self,

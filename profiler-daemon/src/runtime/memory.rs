@@ -32,7 +32,7 @@ impl Memory {
         remote.is_pinned().then_some(Self { remote, source, budget, refilled })
     }
 
-    /// The same for the process of `cx`.
+    /// Like [`Memory::new`], for the process of `cx`.
     pub fn of(cx: &Context<'_>, volume: Volume) -> Option<Self> {
         Self::new(cx.remote_memory()?, volume)
     }

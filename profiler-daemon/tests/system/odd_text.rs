@@ -22,7 +22,7 @@ fn separators_markup_and_broken_characters_leave_every_format_valid() {
         let shares = shares_by_name(format, &daemon.get(&format!("/profile?format={format}")).1);
         let separator = if matches!(format, "folded" | "svg") { ':' } else { ';' };
         let process = format!(r#"<i>a{separator}b\n"&xxxxx"#);
-        // A symbol that is not UTF-8 gives way to the file's name and an offset.
+        // A symbol that is not UTF-8 is replaced by the file's name and an offset.
         let stand_ins = shares.iter().filter(|(name, _)| name.starts_with(&format!("{process}é+0x")));
         assert!(stand_ins.map(|(_, share)| share).sum::<f64>() > 0.9, "{format}: {shares:#?}");
         for (name, share) in [

@@ -1,4 +1,4 @@
-//! How much the timing of waits slows a target that switches 100,000 times a second.
+//! How much off-CPU tracing slows a target that switches 100,000 times a second.
 
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Stdio};

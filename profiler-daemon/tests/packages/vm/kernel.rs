@@ -46,7 +46,7 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
     step("clock steps", || clock_steps(guest, &client, targets));
     step("suspension", || sampling::suspension(guest, &client));
     step("the verifier's margin", || {
-        // This keeps the programs that time waits loaded until the end.
+        // This keeps the off-CPU programs loaded until the end.
         guest.sh(&format!("({}'/profile?type=offcpu&seconds=600&pid=1' >/dev/null 2>&1 &)", client.fetch));
         guest.eventually("the request to begin", |guest| {
             let metrics = client.get(guest, "/metrics")?;
