@@ -1,4 +1,4 @@
-//! Measures the process's memory, and has caches, live requests and history give way when it is over its plan.
+//! Measures the process's memory, and cuts back caches, live requests and history when it exceeds the plan.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -14,9 +14,9 @@ use crate::time::Monotonic;
 const SLACK_PART: usize = 16;
 
 /// Does something at most once in each period.
-struct Every(Duration, Monotonic);
+struct Periodic(Duration, Monotonic);
 
-impl Every {
+impl Periodic {
     fn new(period: Duration) -> Self {
         Self(period, Monotonic::now())
     }
@@ -27,20 +27,20 @@ impl Every {
     }
 }
 
-/// It runs on the thread that names frames, between parcels.
+/// It runs on the symbolization thread, between batches of updates.
 pub struct Governor {
-    look: Every,
-    count_history: Every,
-    trim: Every,
-    ease: Every,
-    /// Rules that were forgotten are worked out again, which takes CPU time.
-    forget_rules: Every,
-    measure_kernel: Every,
-    release_program: Every,
-    rename: Every,
-    /// How many frames had gone without a name at the last renaming.
-    unnamed: u64,
-    warn: Option<Every>,
+    check: Periodic,
+    count_history: Periodic,
+    trim: Periodic,
+    balance: Periodic,
+    /// Evicted unwind rules are computed again, which takes CPU time.
+    evict_rules: Periodic,
+    measure_kernel: Periodic,
+    release_program: Periodic,
+    resymbolize: Periodic,
+    /// The symbolizer's count of frames to retry, when frames were last symbolized again.
+    frames_to_retry: u64,
+    warn: Option<Periodic>,
     history: Hold,
     live: Hold,
     /// How much history may hold, without its frames.
@@ -53,32 +53,32 @@ pub struct Governor {
     symbols_peak: usize,
 }
 
-/// Memory without what goes by itself: queues, replies, live requests, and symbols beyond their usual share.
-fn lasting(usage: &Usage, plan: &Plan) -> usize {
-    let borrowed = symbol_bytes().saturating_sub(plan.usual_symbols);
-    let passing = Part::Queue.bytes() + Part::Replies.bytes() + Part::Live.bytes();
-    usage.total().saturating_sub(borrowed + passing)
+/// Memory without what is soon freed anyway: queues, replies, live requests, and symbols beyond their usual share.
+fn retained_bytes(usage: &Usage, plan: &Plan) -> usize {
+    let excess_symbols = symbol_bytes().saturating_sub(plan.usual_symbols);
+    let transient = Part::Queue.bytes() + Part::Replies.bytes() + Part::Live.bytes();
+    usage.total().saturating_sub(excess_symbols + transient)
 }
 
-/// How far `usage` is into the range where everything has to give way.
-fn alarming(usage: &Usage, plan: &Plan) -> usize {
+/// How far `usage` is above the level at which all caches are evicted.
+fn excess_over_alarm(usage: &Usage, plan: &Plan) -> usize {
     let over_ceiling = (usage.total() + usage.looming()).saturating_sub(plan.ceiling + Part::Queue.bytes());
-    (lasting(usage, plan) + usage.looming()).saturating_sub(plan.alarm).max(over_ceiling)
+    (retained_bytes(usage, plan) + usage.looming()).saturating_sub(plan.alarm).max(over_ceiling)
 }
 
 impl Governor {
     pub fn new() -> Self {
-        let seconds = |count| Every::new(Duration::from_secs(count));
+        let seconds = |count| Periodic::new(Duration::from_secs(count));
         Self {
-            look: Every::new(Duration::from_millis(50)),
+            check: Periodic::new(Duration::from_millis(50)),
             count_history: seconds(1),
             trim: seconds(5),
-            ease: seconds(1),
-            forget_rules: seconds(10),
+            balance: seconds(1),
+            evict_rules: seconds(10),
             measure_kernel: seconds(300),
-            release_program: Every(Duration::from_secs(30), Monotonic(0)),
-            rename: seconds(60),
-            unnamed: 0,
+            release_program: Periodic(Duration::from_secs(30), Monotonic(0)),
+            resymbolize: seconds(60),
+            frames_to_retry: 0,
             warn: None,
             history: Hold::new(Part::History, 0),
             live: Hold::new(Part::Live, 0),
@@ -93,9 +93,9 @@ impl Governor {
         let plan = memory::plan();
         if memory::is_room_wanted() {
             symbolizer.shrink_to(plan.usual_symbols);
-            self.give_back();
+            self.release_free_memory();
         }
-        if !plan.is_bounded() || Burst::end() == Monotonic::NEVER || !self.look.is_due() {
+        if !plan.is_bounded() || Burst::end() == Monotonic::NEVER || !self.check.is_due() {
             return;
         }
         if self.measure_kernel.is_due() {
@@ -105,18 +105,18 @@ impl Governor {
         self.symbols_peak = self.symbols_peak.max(symbol_bytes().min(plan.usual_symbols));
         let usage = Usage::now();
         self.count(&usage, &plan, &mut lock(history));
-        if alarming(&usage, &plan) > 0 {
-            self.rescue(&plan, symbolizer, history);
+        if excess_over_alarm(&usage, &plan) > 0 {
+            self.evict_all(&plan, symbolizer, history);
             return;
         }
         memory::set_exhausted(false);
-        // A frame is named once, so one that found no room for its symbols, or no worker, has to be met anew.
-        if symbolizer.frames_to_retry() > self.unnamed && self.rename.is_due() {
-            self.unnamed = symbolizer.frames_to_retry();
+        // A frame is symbolized only when it is first seen, so the unwinder has to forget it for a second attempt.
+        if symbolizer.frames_to_retry() > self.frames_to_retry && self.resymbolize.is_due() {
+            self.frames_to_retry = symbolizer.frames_to_retry();
             Relief::Rules.request();
         }
-        if self.ease.is_due() {
-            self.ease(usage, &plan, history);
+        if self.balance.is_due() {
+            self.balance(usage, &plan, history);
             return;
         }
         // A second's growth could fill the reserve, and the heap would keep what history then freed.
@@ -124,7 +124,7 @@ impl Governor {
             self.cut_history(&plan, &mut lock(history));
         }
         if usage.private > self.trimmed + MIB && self.trim.is_due() {
-            self.give_back();
+            self.release_free_memory();
         }
     }
 
@@ -140,14 +140,14 @@ impl Governor {
         history.allow_live((free / 2).max(plan.buffer / 2));
     }
 
-    /// What lasts, with what may come on top. Debug information that was dropped is soon needed again, so
+    /// Retained memory, with the growth that may come at any moment. Debug information that was dropped is soon needed again, so
     /// nothing else gets its room.
     fn long_lived(&self, usage: &Usage, plan: &Plan) -> usize {
-        lasting(usage, plan) + usage.looming() + self.symbols_peak.saturating_sub(symbol_bytes())
+        retained_bytes(usage, plan) + usage.looming() + self.symbols_peak.saturating_sub(symbol_bytes())
     }
 
     /// Returns to the kernel what nothing uses, and measures what is left.
-    fn give_back(&mut self) -> Usage {
+    fn release_free_memory(&mut self) -> Usage {
         elf::release_pages();
         if self.release_program.is_due() {
             memory::release_program_pages();
@@ -159,7 +159,7 @@ impl Governor {
     }
 
     /// Keeps caches near their usual size, and history within what is left.
-    fn ease(&mut self, mut usage: Usage, plan: &Plan, history: &Mutex<History>) {
+    fn balance(&mut self, mut usage: Usage, plan: &Plan, history: &Mutex<History>) {
         let (own, cached) = {
             let history = lock(history);
             (history.bytes() - history.cached_frame_bytes(), history.cached_frame_bytes())
@@ -169,13 +169,13 @@ impl Governor {
             total > plan.full || total.saturating_sub(own + usage.looming()) > plan.usual
         };
         if is_over(self, &usage) {
-            usage = self.give_back();
+            usage = self.release_free_memory();
         }
         // A frame stays for as long as a cache has its id.
         let are_caches_large = cached + Part::Unwinding.bytes() > own.max(plan.usual_symbols / 2);
         if is_over(self, &usage) {
             let is_due =
-                (are_caches_large || is_after_extra_sampling(&lock(history))) && self.forget_rules.is_due();
+                (are_caches_large || is_after_extra_sampling(&lock(history))) && self.evict_rules.is_due();
             if is_due { Relief::Rules } else { Relief::IdleRules }.request();
         }
         self.bound_history(self.long_lived(&usage, plan), plan, &mut lock(history));
@@ -208,39 +208,39 @@ impl Governor {
         }
     }
 
-    fn rescue(&mut self, plan: &Plan, symbolizer: &mut Symbolizer, history: &Mutex<History>) {
+    fn evict_all(&mut self, plan: &Plan, symbolizer: &mut Symbolizer, history: &Mutex<History>) {
         symbolizer.shrink_to(plan.usual_symbols / 2);
-        let excess = alarming(&self.give_back(), plan);
+        let excess = excess_over_alarm(&self.release_free_memory(), plan);
         memory::set_exhausted(memory::is_exhausted() && excess > 0);
         if excess == 0 {
             return;
         }
-        if self.ease.is_due() {
+        if self.balance.is_due() {
             Relief::Mappings.request();
         }
         lock(history).allow_live(plan.buffer / 2);
         symbolizer.shrink_to(0);
-        let usage = self.give_back();
+        let usage = self.release_free_memory();
         let over_ceiling = |usage: &Usage| (usage.total() + usage.looming()).saturating_sub(plan.ceiling);
         // An answer takes only what was granted, and is soon gone.
-        let excess = (lasting(&usage, plan) + usage.looming()).saturating_sub(plan.alarm);
+        let excess = (retained_bytes(&usage, plan) + usage.looming()).saturating_sub(plan.alarm);
         if excess > 0 && !is_after_extra_sampling(&lock(history)) {
             self.bound_history(self.long_lived(&usage, plan), plan, &mut lock(history));
         }
-        // What is left is living processes and threads. New ones are turned away before history gives more.
-        let usage = self.give_back();
-        let passing = Part::Replies.bytes() + memory::promised();
+        // What is left is living processes and threads. New ones are turned away before history is cut further.
+        let usage = self.release_free_memory();
+        let transient = Part::Replies.bytes() + memory::promised();
         let is_exhausted =
-            (usage.total() + usage.looming()).saturating_sub(passing) > plan.ceiling - plan.buffer;
+            (usage.total() + usage.looming()).saturating_sub(transient) > plan.ceiling - plan.buffer;
         memory::set_exhausted(is_exhausted);
-        let excess = over_ceiling(&usage).saturating_sub(passing + plan.buffer);
+        let excess = over_ceiling(&usage).saturating_sub(transient + plan.buffer);
         if excess > 0 {
             lock(history).give_up(excess);
-            let is_full = over_ceiling(&self.give_back()) > passing + plan.buffer;
+            let is_full = over_ceiling(&self.release_free_memory()) > transient + plan.buffer;
             lock(history).is_full = is_full;
         }
-        if is_exhausted && self.warn.as_mut().is_none_or(Every::is_due) {
-            self.warn = Some(Every::new(Duration::from_mins(10)));
+        if is_exhausted && self.warn.as_mut().is_none_or(Periodic::is_due) {
+            self.warn = Some(Periodic::new(Duration::from_mins(10)));
             tracing::warn!(
                 "memory is used up, so the samples of new threads are being lost: raise --memory, or narrow the scope"
             );

@@ -1,4 +1,4 @@
-//! Runs capture and unwinding on one thread and naming on another, and answers queries.
+//! Runs capture and unwinding on one thread and symbolization on another, and answers queries.
 
 mod governor;
 mod metrics;

@@ -1,6 +1,6 @@
 //! The two threads, and the bounded queue between them.
 //!
-//! When naming falls behind, its queue fills and the unwinder waits. In the end the ring
+//! When symbolization falls behind, its queue fills and the unwinder waits. In the end the ring
 //! fills, and the BPF program thins the samples; memory does not grow.
 
 use std::io;
@@ -25,11 +25,11 @@ use crate::target::MemoryPool;
 use crate::time::Monotonic;
 use crate::trace::{SpareIds, Update};
 
-/// Updates go on to naming this often, or when there are this many.
+/// Updates go on to symbolization this often, or when there are this many.
 const PUBLISH_EVERY: Duration = Duration::from_millis(250);
 const PUBLISH_AT: usize = 2048;
-/// The most parcels that may wait for naming, which stalls while it parses a large file.
-const MAX_QUEUED_PARCELS: usize = 64;
+/// The most batches that may wait for symbolization, which stalls while it parses a large file.
+const MAX_QUEUED_BATCHES: usize = 64;
 const RETRY_AFTER: Duration = Duration::from_millis(2);
 const METRICS_EVERY: Duration = Duration::from_secs(1);
 
@@ -44,7 +44,7 @@ pub struct Flush {
     pub done: Sender<()>,
 }
 
-struct Parcel {
+struct UpdateBatch {
     updates: Vec<Update>,
     held: Hold,
     until: Monotonic,
@@ -72,7 +72,7 @@ impl Stages {
         history: Arc<Mutex<History>>,
     ) -> io::Result<[JoinHandle<()>; 2]> {
         let Self { scope, members, hints, hooks, switches, labels, spare, metrics } = self;
-        let (parcels, parcel_queue) = mpsc::sync_channel(MAX_QUEUED_PARCELS);
+        let (batches, batch_queue) = mpsc::sync_channel(MAX_QUEUED_BATCHES);
         let unwind_metrics = metrics.clone();
         let named = |name: &str| thread::Builder::new().name(name.into());
         Ok([
@@ -80,10 +80,12 @@ impl Stages {
                 let (hints, memories, switches) = (Box::new(hints), MemoryPool::live(), Some(switches));
                 let tracker =
                     Tracker::new(Parts { scope, members, spare, hints, memories, hooks, switches, labels });
-                unwind(drain, tracker, &requests, &parcels, &unwind_metrics);
+                unwind(drain, tracker, &requests, &batches, &unwind_metrics);
             })?,
             // Names are demangled by recursion.
-            named("symbols").stack_size(32 << 20).spawn(move || name(&parcel_queue, &history, &metrics))?,
+            named("symbols")
+                .stack_size(32 << 20)
+                .spawn(move || symbolize(&batch_queue, &history, &metrics))?,
         ])
     }
 }
@@ -92,7 +94,7 @@ fn unwind(
     mut drain: Drain,
     mut tracker: Tracker,
     requests: &Receiver<Flush>,
-    parcels: &SyncSender<Parcel>,
+    batches: &SyncSender<UpdateBatch>,
     metrics: &Metrics,
 ) {
     let mut waiting: Vec<Flush> = Vec::new();
@@ -133,19 +135,19 @@ fn unwind(
             metrics.open_binaries.set(usage.open_files as i64);
             let updates = tracker.updates().take();
             let held = Hold::new(Part::Queue, updates.iter().map(Update::bytes).sum());
-            if !send(Parcel { updates, held, until, flushes }, parcels, &mut drain) {
+            if !send(UpdateBatch { updates, held, until, flushes }, batches, &mut drain) {
                 return;
             }
         }
     }
 }
 
-/// Waits for room for `parcel`. False if naming has ended.
-fn send(mut parcel: Parcel, parcels: &SyncSender<Parcel>, drain: &mut Drain) -> bool {
+/// Waits for room for `batch`. False if symbolization has ended.
+fn send(mut batch: UpdateBatch, batches: &SyncSender<UpdateBatch>, drain: &mut Drain) -> bool {
     loop {
-        if Part::Queue.bytes() - parcel.held.bytes() <= memory::plan().buffer {
-            match parcels.try_send(parcel) {
-                Err(TrySendError::Full(refused)) => parcel = refused,
+        if Part::Queue.bytes() - batch.held.bytes() <= memory::plan().buffer {
+            match batches.try_send(batch) {
+                Err(TrySendError::Full(refused)) => batch = refused,
                 sent => return sent.is_ok(),
             }
         }
@@ -154,12 +156,12 @@ fn send(mut parcel: Parcel, parcels: &SyncSender<Parcel>, drain: &mut Drain) -> 
     }
 }
 
-fn name(parcels: &Receiver<Parcel>, history: &Mutex<History>, metrics: &Metrics) {
+fn symbolize(batches: &Receiver<UpdateBatch>, history: &Mutex<History>, metrics: &Metrics) {
     let mut symbolizer = Symbolizer::new(Isolation::Worker);
     let mut overload = OverloadLog::default();
     let mut measured = Monotonic(0);
     let mut governor = Governor::new();
-    for Parcel { updates, held: _held, until, flushes } in parcels {
+    for UpdateBatch { updates, held: _held, until, flushes } in batches {
         for update in &updates {
             match update {
                 Update::Sample(trace) => {
@@ -186,21 +188,21 @@ fn name(parcels: &Receiver<Parcel>, history: &Mutex<History>, metrics: &Metrics)
     }
 }
 
-/// Names the new frames among `updates`, and adds it all to `history`, which is then complete up to `until`.
+/// Symbolizes the new frames among `updates`, and adds it all to `history`, which is then complete up to `until`.
 pub fn absorb(
     mut updates: Vec<Update>,
     until: Monotonic,
     symbolizer: &mut Symbolizer,
     history: &Mutex<History>,
 ) {
-    // Naming may take seconds, so it is done before queries are locked out.
+    // Symbolization may take seconds, so it is done before queries are locked out.
     let definitions = updates.extract_if(.., |update| matches!(update, Update::Define(..)));
     let (ids, locations): (Vec<_>, Vec<_>) = definitions
         .filter_map(
             |update| if let Update::Define(id, location) = update { Some((id, location)) } else { None },
         )
         .unzip();
-    let frames = symbolizer.name_all(locations);
+    let frames = symbolizer.symbolize_all(locations);
     symbolizer.tidy();
 
     let mut history = lock(history);

@@ -77,7 +77,7 @@ pub fn symbols() -> Target {
         let (mut symbolizer, mut is_any_named) = (Symbolizer::new(Isolation::InProcess), false);
         for offset in places(&image, 24) {
             let frame =
-                symbolizer.name(Location::File { image: image.clone(), binary: binary.clone(), offset });
+                symbolizer.symbolize(Location::File { image: image.clone(), binary: binary.clone(), offset });
             assert!(!frame.functions.is_empty() && frame.functions.iter().all(|it| it.name.len() <= 2048));
             assert!(frame.named || frame.functions[0].name.starts_with("lib+0x"));
             assert_eq!(frame.file_offset, offset);

@@ -57,7 +57,7 @@ fn size_that_a_compressed_section_claims_is_not_allocated() {
             assert!(image.layout.section_data(&file, ".debug_frame").is_none());
             let mut symbolizer = Symbolizer::new(Isolation::InProcess);
             let location = |offset| Location::File { image: image.clone(), binary: binary.clone(), offset };
-            places(&image, 24).map(|offset| symbolizer.name(location(offset))).collect()
+            places(&image, 24).map(|offset| symbolizer.symbolize(location(offset))).collect()
         });
         assert!(frames.iter().any(|frame| frame.named), "symbols still give names");
         assert!(frames.iter().all(|frame| frame.functions[0].line == 0));

@@ -21,7 +21,7 @@ pub enum Part {
     Copies,
     /// Cached unwind rules, and indexes to find them by.
     Unwinding,
-    /// Samples that wait for naming.
+    /// Samples that wait for symbolization.
     Queue,
     /// Answers that are being built or sent.
     Replies,

@@ -44,7 +44,7 @@ pub struct Plan {
     pub usual_symbols: usize,
     /// The most that they get.
     pub most_symbols: usize,
-    /// The size of the queue for naming, and of the resident pages of binaries.
+    /// The size of the queue for symbolization, and of the resident pages of binaries.
     pub buffer: usize,
 }
 

@@ -1,4 +1,4 @@
-//! Names addresses in one ELF file, with as much of its symbols and DWARF as there is room for.
+//! Symbolizes addresses in one ELF file, with as much of its symbols and DWARF as there is room for.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::dwarf::extract::{self, Extract};
-use super::dwarf::{Described, Dwarf, Failure, Fault, Lookup, MAX_LOOKUPS};
+use super::cache::SymbolCache;
+use super::dwarf::copy::{self, DwarfCopy};
+use super::dwarf::{Dwarf, DwarfFunction, Failure, Fault, Lookup, MAX_LOOKUPS};
 use super::index::Key;
-use super::shelf::Shelf;
-use super::tables::Tables;
-use super::{Texts, linkage};
+use super::symtab::SymbolIndexes;
+use super::{Interner, linkage};
 use crate::address::{ElfAddress, FileOffset};
 use crate::elf::Image;
 use crate::memory::{Hold, Part, Shed, heap_growth};
@@ -21,27 +21,27 @@ use crate::unwind::Cfi;
 
 /// How soon what did not fit is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// Beyond this, the names that are remembered of one file are forgotten.
-const MAX_REMEMBERED: usize = 3584;
+/// Beyond this, a file's cached functions are dropped.
+const MAX_CACHED_FUNCTIONS: usize = 3584;
 
 const DWARF_TOO_LARGE: &str =
     "its debug information does not fit in memory, so it has no lines or inlined frames";
 
 /// Something that is loaded when it is needed.
-enum Source<T> {
+enum LoadState<T> {
     /// It is not to be tried before this time.
     Unloaded(Monotonic),
     Loaded(T),
     Absent,
 }
 
-impl<T> Source<T> {
+impl<T> LoadState<T> {
     fn is_due(&self) -> bool {
         matches!(self, Self::Unloaded(time) if *time <= Monotonic::now())
     }
 
     fn get(&mut self) -> Option<&mut T> {
-        if let Self::Loaded(source) = self { Some(source) } else { None }
+        if let Self::Loaded(value) = self { Some(value) } else { None }
     }
 
     fn after(wait: Duration) -> Self {
@@ -49,16 +49,16 @@ impl<T> Source<T> {
     }
 }
 
-/// The sources of names for one file. They do not keep it open.
-pub struct FileNames {
+/// The symbols and debug information of one file. They do not keep it open.
+pub struct FileSymbols {
     /// The image that was last used.
     image: Weak<Image>,
     /// Whether the file is closed between its uses.
     pub is_closed_early: bool,
-    tables: Source<Arc<Tables>>,
-    dwarf: Source<Dwarf>,
+    indexes: LoadState<Arc<SymbolIndexes>>,
+    dwarf: LoadState<Dwarf>,
     /// Functions without debug information. Another address in one takes no page of the file.
-    remembered: HashMap<[Option<Key>; 2], Arc<[Function]>>,
+    cached_functions: HashMap<[Option<Key>; 2], Arc<[Function]>>,
     cfi: Option<Cfi>,
     cfi_held: Hold,
     pub last_used: Monotonic,
@@ -70,15 +70,15 @@ fn cpu_time() -> Duration {
     rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
-impl FileNames {
+impl FileSymbols {
     /// Its DWARF is not loaded before `dwarf_due`.
     pub fn new(image: &Arc<Image>, dwarf_due: Monotonic) -> Self {
         Self {
             image: Arc::downgrade(image),
             is_closed_early: image.is_closed_early,
-            tables: Source::after(Duration::ZERO),
-            dwarf: extract::source(image).map_or(Source::Absent, |_| Source::Unloaded(dwarf_due)),
-            remembered: HashMap::new(),
+            indexes: LoadState::after(Duration::ZERO),
+            dwarf: copy::source(image).map_or(LoadState::Absent, |_| LoadState::Unloaded(dwarf_due)),
+            cached_functions: HashMap::new(),
             cfi: None,
             cfi_held: Hold::new(Part::Symbols, 0),
             last_used: Monotonic::now(),
@@ -86,15 +86,15 @@ impl FileNames {
         }
     }
 
-    /// The functions at the first of `offsets` and at some that follow it, each outermost first. `others` are all
-    /// other files, which may have to make room.
+    /// The functions at the first of `offsets` and at some that follow it, each outermost first. `cache` has all
+    /// other files, which may be evicted.
     pub fn functions(
         &mut self,
         image: &Arc<Image>,
         offsets: &[u64],
         binary: &Arc<Binary>,
-        others: &mut Shelf,
-        texts: &mut Texts,
+        cache: &mut SymbolCache,
+        interner: &mut Interner,
     ) -> Vec<Option<Arc<[Function]>>> {
         self.image = Arc::downgrade(image);
         let addresses =
@@ -104,21 +104,21 @@ impl FileNames {
             return vec![None];
         }
         let unnamed = || vec![None; addresses.len()];
-        if self.load(image, binary, others).is_none() {
+        if self.load(image, binary, cache).is_none() {
             return unnamed();
         }
-        let Some(tables) = self.tables.get().cloned() else {
+        let Some(indexes) = self.indexes.get().cloned() else {
             addresses.iter().for_each(|_| Shed::Symbols.count());
-            others.unnamed += addresses.len() as u64;
+            cache.frames_to_retry += addresses.len() as u64;
             return unnamed();
         };
-        let lookup = |&address| Lookup { address, function_start: tables.start(address) };
+        let lookup = |&address| Lookup { address, function_start: indexes.start(address) };
         let described =
-            self.describe(image, &addresses.iter().map(lookup).collect::<Vec<_>>(), binary, others);
+            self.describe(image, &addresses.iter().map(lookup).collect::<Vec<_>>(), binary, cache);
         self.last_used = Monotonic::now();
         // A demangler that panics on a corrupt name costs only that frame's name.
         let combine = |(described, &address)| {
-            catch_unwind(AssertUnwindSafe(|| self.combine(image, address, described, texts))).ok()?
+            catch_unwind(AssertUnwindSafe(|| self.combine(image, address, described, interner))).ok()?
         };
         described.into_iter().zip(&addresses).map(combine).collect()
     }
@@ -128,28 +128,30 @@ impl FileNames {
         &mut self,
         image: &Arc<Image>,
         address: u64,
-        described: Vec<Described>,
-        texts: &mut Texts,
+        described: Vec<DwarfFunction>,
+        interner: &mut Interner,
     ) -> Option<Arc<[Function]>> {
-        let tables = Arc::clone(self.tables.get()?);
-        let key = tables.key(address);
-        if let Some(functions) = key.filter(|_| described.is_empty()).and_then(|it| self.remembered.get(&it))
+        let indexes = Arc::clone(self.indexes.get()?);
+        let key = indexes.key(address);
+        if let Some(functions) =
+            key.filter(|_| described.is_empty()).and_then(|it| self.cached_functions.get(&it))
         {
             return Some(Arc::clone(functions));
         }
         let (mut described, name, local, is_stub) = image.read(move |image| {
-            let is_true = described.first().is_some_and(|it| agrees(it, &tables, image, address));
+            let is_true =
+                described.first().is_some_and(|it| is_confirmed_by_symbols(it, &indexes, image, address));
             let described = if is_true { described } else { Vec::new() };
             let known = described.first().map(|it| it.name.as_str()).filter(|name| !name.is_empty());
-            let (name, is_stub) = match tables.name(image, address, known) {
+            let (name, is_stub) = match indexes.name(image, address, known) {
                 Some(symbol) => (symbol, false),
-                None => (tables.stub_name(image, address)?, true),
+                None => (indexes.stub_name(image, address)?, true),
             };
-            Some((described.into_iter(), name, tables.local(image, address), is_stub))
+            Some((described.into_iter(), name, indexes.local(image, address), is_stub))
         })??;
         if is_stub {
             return Some(Arc::new([Function {
-                name: texts.share(&name),
+                name: interner.intern(&name),
                 file: None,
                 line: 0,
                 definition: None,
@@ -160,16 +162,16 @@ impl FileNames {
         let definition =
             linkage::outlined(&name, local, outermost.as_mut().and_then(|it| it.first_file.take()));
         let mut functions =
-            vec![texts.function(Described { name, ..outermost.unwrap_or_default() }, definition)];
+            vec![interner.function(DwarfFunction { name, ..outermost.unwrap_or_default() }, definition)];
         for inlined in described.filter(|it| !it.name.is_empty()) {
             let definition = linkage::inlined(&inlined.name, inlined.file.as_deref());
-            functions.push(texts.function(inlined, definition));
+            functions.push(interner.function(inlined, definition));
         }
-        if self.remembered.len() >= MAX_REMEMBERED {
-            self.remembered.clear();
+        if self.cached_functions.len() >= MAX_CACHED_FUNCTIONS {
+            self.cached_functions.clear();
         }
         let functions: Arc<[Function]> = functions.into();
-        self.remembered.extend(key.map(|key| (key, Arc::clone(&functions))));
+        self.cached_functions.extend(key.map(|key| (key, Arc::clone(&functions))));
         Some(functions)
     }
 
@@ -186,49 +188,59 @@ impl FileNames {
     }
 
     /// Loads what is due. None if the file cannot be read now.
-    fn load(&mut self, image: &Arc<Image>, binary: &Arc<Binary>, others: &mut Shelf) -> Option<()> {
-        if self.tables.is_due() || self.dwarf.is_due() {
+    fn load(&mut self, image: &Arc<Image>, binary: &Arc<Binary>, cache: &mut SymbolCache) -> Option<()> {
+        if self.indexes.is_due() || self.dwarf.is_due() {
             let began = cpu_time();
-            self.load_tables(image, binary, others)?;
-            self.load_dwarf(image, binary, others)?;
+            self.load_indexes(image, binary, cache)?;
+            self.load_dwarf(image, binary, cache)?;
             self.load_time = self.load_time.max(cpu_time() - began);
         }
         Some(())
     }
 
-    fn load_tables(&mut self, image: &Arc<Image>, binary: &Arc<Binary>, others: &mut Shelf) -> Option<()> {
-        if self.tables.is_due() {
-            let mut tables = image.read(Tables::new)?;
+    fn load_indexes(
+        &mut self,
+        image: &Arc<Image>,
+        binary: &Arc<Binary>,
+        cache: &mut SymbolCache,
+    ) -> Option<()> {
+        if self.indexes.is_due() {
+            let mut indexes = image.read(SymbolIndexes::new)?;
             // Any file's symbols matter more than another's lines.
-            if tables.is_none() && others.shrink_to(0) {
-                tables = image.read(Tables::new)?;
+            if indexes.is_none() && cache.shrink_to(0) {
+                indexes = image.read(SymbolIndexes::new)?;
             }
-            self.tables = tables.map(Arc::new).map_or(Source::after(RETRY_AFTER), Source::Loaded);
-            if self.tables.get().is_none() {
-                others.report(binary, "its symbols do not fit in memory, so its frames show offsets");
+            self.indexes = indexes.map(Arc::new).map_or(LoadState::after(RETRY_AFTER), LoadState::Loaded);
+            if self.indexes.get().is_none() {
+                cache.report(binary, "its symbols do not fit in memory, so its frames show offsets");
             }
         }
         Some(())
     }
 
-    fn load_dwarf(&mut self, image: &Arc<Image>, binary: &Arc<Binary>, others: &mut Shelf) -> Option<()> {
-        if !self.dwarf.is_due() || self.tables.get().is_none() {
+    fn load_dwarf(
+        &mut self,
+        image: &Arc<Image>,
+        binary: &Arc<Binary>,
+        cache: &mut SymbolCache,
+    ) -> Option<()> {
+        if !self.dwarf.is_due() || self.indexes.get().is_none() {
             return Some(());
         }
-        let copied = image.read(|image| extract::source(image).map_or(0, Extract::bytes_for))?;
+        let copied = image.read(|image| copy::source(image).map_or(0, DwarfCopy::bytes_for))?;
         // The rest is for headers, and for what is parsed first.
         let needed = copied + copied / 8 + (64 << 10);
-        let Some(promise) = others.make_room(needed) else {
-            self.dwarf = Source::after(RETRY_AFTER);
-            others.report(binary, DWARF_TOO_LARGE);
+        let Some(promise) = cache.make_room(needed) else {
+            self.dwarf = LoadState::after(RETRY_AFTER);
+            cache.report(binary, DWARF_TOO_LARGE);
             return Some(());
         };
-        let extract = image.read(move |image| {
+        let copy = image.read(move |image| {
             let _promise = promise;
-            Extract::new(extract::source(image)?, needed).ok()
+            DwarfCopy::new(copy::source(image)?, needed).ok()
         })?;
         self.dwarf =
-            extract.map_or(Source::Absent, |it| Source::Loaded(others.worker.add(image.fingerprint(), it)));
+            copy.map_or(LoadState::Absent, |it| LoadState::Loaded(cache.worker.add(image.fingerprint(), it)));
         Some(())
     }
 
@@ -238,52 +250,52 @@ impl FileNames {
         image: &Image,
         lookups: &[Lookup],
         binary: &Arc<Binary>,
-        others: &mut Shelf,
-    ) -> Vec<Vec<Described>> {
-        match self.dwarf.get().map(|dwarf| dwarf.describe(lookups, others.allowance())) {
+        cache: &mut SymbolCache,
+    ) -> Vec<Vec<DwarfFunction>> {
+        match self.dwarf.get().map(|dwarf| dwarf.describe(lookups, cache.allowance())) {
             Some(Ok(described)) => return described,
-            Some(Err(Failure::Corrupt)) => self.dwarf = Source::Absent,
+            Some(Err(Failure::Corrupt)) => self.dwarf = LoadState::Absent,
             Some(Err(Failure::Worker(fault))) => {
-                let retry_at = others.worker.retry_at(&image.fingerprint());
+                let retry_at = cache.worker.retry_at(&image.fingerprint());
                 if retry_at > Monotonic::now() {
-                    self.dwarf = Source::Unloaded(retry_at);
+                    self.dwarf = LoadState::Unloaded(retry_at);
                 } else {
-                    others.unnamed += lookups.len() as u64;
+                    cache.frames_to_retry += lookups.len() as u64;
                 }
                 if fault == Fault::OutOfMemory {
-                    others.report(binary, DWARF_TOO_LARGE);
+                    cache.report(binary, DWARF_TOO_LARGE);
                 } else {
-                    others.report_fault(binary, fault);
+                    cache.report_fault(binary, fault);
                 }
             }
             Some(Err(Failure::NoWorker)) | None => {}
         }
-        if !matches!(self.dwarf, Source::Absent) {
+        if !matches!(self.dwarf, LoadState::Absent) {
             lookups.iter().for_each(|_| Shed::DebugInformation.count());
         }
         vec![Vec::new(); lookups.len()]
     }
 
-    /// What its DWARF takes, and its tables.
+    /// What its DWARF takes, and its indexes.
     pub fn bytes(&self) -> (usize, usize) {
-        let dwarf = if let Source::Loaded(dwarf) = &self.dwarf { dwarf.bytes() } else { 0 };
+        let dwarf = if let LoadState::Loaded(dwarf) = &self.dwarf { dwarf.bytes() } else { 0 };
         (
             dwarf,
-            if let Source::Loaded(tables) = &self.tables { tables.bytes() } else { 0 }
+            if let LoadState::Loaded(indexes) = &self.indexes { indexes.bytes() } else { 0 }
                 + self.cfi_held.bytes(),
         )
     }
 
-    /// Drops its DWARF, or else its tables, and loads no DWARF for the time `rest`.
+    /// Drops its DWARF, or else its indexes, and loads no DWARF for the time `rest`.
     pub fn unload(&mut self, rest: Duration) {
         if self.dwarf.get().is_some() {
-            self.dwarf = Source::after(rest);
+            self.dwarf = LoadState::after(rest);
             return;
         }
         self.cfi = None;
         self.cfi_held.set(0);
-        if self.tables.get().is_some() {
-            (self.tables, self.remembered) = (Source::after(Duration::ZERO), HashMap::new());
+        if self.indexes.get().is_some() {
+            (self.indexes, self.cached_functions) = (LoadState::after(Duration::ZERO), HashMap::new());
         }
     }
 
@@ -293,13 +305,18 @@ impl FileNames {
     }
 }
 
-/// Whether the symbols bear out that `function` is at `address`. The linker leaves the descriptions of the
+/// Whether the symbols confirm that `function` is at `address`. The linker leaves the descriptions of the
 /// functions that it drops behind, at address 0, from where a long one reaches over real code.
-fn agrees(function: &Described, tables: &Tables, image: &Image, address: u64) -> bool {
-    match (function.start, tables.start(address)) {
+fn is_confirmed_by_symbols(
+    function: &DwarfFunction,
+    indexes: &SymbolIndexes,
+    image: &Image,
+    address: u64,
+) -> bool {
+    match (function.start, indexes.start(address)) {
         (Some(0), _) => false,
         (described, Some(start)) => {
-            described == Some(start) || tables.confirms(image, address, &function.name)
+            described == Some(start) || indexes.confirms(image, address, &function.name)
         }
         (_, None) => true,
     }

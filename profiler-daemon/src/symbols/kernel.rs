@@ -1,4 +1,4 @@
-//! Names kernel addresses from `/proc/kallsyms`.
+//! Symbolizes kernel addresses from `/proc/kallsyms`.
 //!
 //! That list has no sizes, and goes stale when a module or a BPF program is loaded. So a symbol counts
 //! only within the kernel's own text, or within a module that is still where it was.
@@ -8,9 +8,9 @@ use std::io::{BufRead, BufReader};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Texts;
+use super::Interner;
 use super::demangle::is_clone;
-use super::dwarf::Described;
+use super::dwarf::DwarfFunction;
 use crate::model::{Binary, Definition, Frame, FrameKind, Linkage};
 
 const SYMBOLS: &str = "/proc/kallsyms";
@@ -37,17 +37,17 @@ pub fn scheduler_text() -> Range<u64> {
 
 /// The kernel's symbols, read when first needed.
 #[derive(Default)]
-pub struct KernelNames {
-    table: Option<Table>,
+pub struct KernelSymbols {
+    table: Option<Kallsyms>,
 }
 
-impl KernelNames {
-    pub fn frame(&mut self, address: u64, texts: &mut Texts) -> Frame {
-        let table = self.table.get_or_insert_with(|| Table::read(loaded_modules()));
+impl KernelSymbols {
+    pub fn frame(&mut self, address: u64, interner: &mut Interner) -> Frame {
+        let table = self.table.get_or_insert_with(|| Kallsyms::read(loaded_modules()));
         if !table.text.contains(&address) && !table.text.is_empty() {
             let modules = loaded_modules();
             if modules != table.modules {
-                *table = Table::read(modules);
+                *table = Kallsyms::read(modules);
             }
         }
         let binary = Some(Arc::clone(&table.binary));
@@ -56,19 +56,21 @@ impl KernelNames {
                 // The list names no files, so a static function is known by its place in it.
                 let linkage = Linkage::Static(place.into());
                 let definition = (!is_clone(name)).then(|| Definition { parameters: "".into(), linkage });
-                let function =
-                    texts.function(Described { name: name.into(), ..Described::default() }, definition);
+                let function = interner
+                    .function(DwarfFunction { name: name.into(), ..DwarfFunction::default() }, definition);
                 Frame { binary, functions: [function].into(), ..Frame::plain(FrameKind::Kernel, "") }
             }
             // An offset would give the kernel's layout away.
-            None => {
-                Frame { binary, named: false, ..Frame::plain(FrameKind::Kernel, texts.share("[unnamed]")) }
-            }
+            None => Frame {
+                binary,
+                named: false,
+                ..Frame::plain(FrameKind::Kernel, interner.intern("[unnamed]"))
+            },
         }
     }
 }
 
-struct Table {
+struct Kallsyms {
     /// Each function's address, and where its name is in `names`, sorted.
     symbols: Vec<(u64, Range<u32>)>,
     names: String,
@@ -77,7 +79,7 @@ struct Table {
     binary: Arc<Binary>,
 }
 
-impl Table {
+impl Kallsyms {
     fn read(modules: Vec<(String, Range<u64>)>) -> Self {
         let lines = File::open(SYMBOLS)
             .into_iter()
@@ -160,7 +162,8 @@ mod tests {
             "5010 t xfs_read\t[xfs]",
             "7000 t bpf_prog_1234\t[bpf]",
         ];
-        let table = Table::parse(lines.into_iter().map(String::from), vec![("xfs".into(), 0x5000..0x6000)]);
+        let table =
+            Kallsyms::parse(lines.into_iter().map(String::from), vec![("xfs".into(), 0x5000..0x6000)]);
         let names = [0x1000, 0x1160, 0x1200, 0x5000, 0x5020, 0x6800, 0x7900]
             .map(|address| table.symbol(address).map(|(_, name)| name));
         assert_eq!(names, [Some("first"), Some("second"), None, None, Some("xfs_read"), None, None]);
@@ -170,6 +173,6 @@ mod tests {
     #[test]
     fn hidden_addresses_name_nothing() {
         let lines = ["0 T _stext", "0 T first", "0 T _etext"].map(String::from);
-        assert_eq!(Table::parse(lines.into_iter(), Vec::new()).symbol(0xffff_ffff_8100_0000), None);
+        assert_eq!(Kallsyms::parse(lines.into_iter(), Vec::new()).symbol(0xffff_ffff_8100_0000), None);
     }
 }

@@ -1,5 +1,6 @@
-//! Gives frames their names, files and lines.
+//! Symbolization: finds the function names, source files and lines of frames.
 
+mod cache;
 mod demangle;
 mod dwarf;
 mod file;
@@ -8,18 +9,17 @@ mod kernel;
 mod linkage;
 mod plt;
 mod range;
-mod shelf;
-mod tables;
+mod symtab;
 
 use std::collections::{HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::cache::SymbolCache;
 use self::demangle::demangle;
-use self::dwarf::Described;
-use self::kernel::KernelNames;
-use self::shelf::Shelf;
+use self::dwarf::DwarfFunction;
+use self::kernel::KernelSymbols;
 use crate::elf::Image;
 use crate::memory;
 use crate::model::{Binary, Definition, Frame, FrameKind, Function};
@@ -32,11 +32,11 @@ pub use dwarf::{Isolation, run_dwarf_worker_if_asked};
 pub use kernel::{addresses_are_visible as kernel_addresses_are_visible, scheduler_text};
 pub use range::read_range;
 
-/// Names frames. It cannot move between threads.
+/// Symbolizes frames. It cannot move between threads.
 pub struct Symbolizer {
-    files: Shelf,
-    kernel: KernelNames,
-    texts: Texts,
+    files: SymbolCache,
+    kernel: KernelSymbols,
+    interner: Interner,
 }
 
 /// The frames of a batch that are in one file.
@@ -51,22 +51,26 @@ struct FileBatch {
 impl Symbolizer {
     /// A symbolizer with empty caches. No worker is started before debug information is needed.
     pub fn new(isolation: Isolation) -> Self {
-        Self { files: Shelf::new(isolation), kernel: KernelNames::default(), texts: Texts::default() }
+        Self {
+            files: SymbolCache::new(isolation),
+            kernel: KernelSymbols::default(),
+            interner: Interner::default(),
+        }
     }
 
-    /// The frame at `location`. [`Symbolizer::name_all`] is quicker for many.
-    pub fn name(&mut self, location: Location) -> Frame {
-        self.name_all([location]).swap_remove(0)
+    /// The frame at `location`. [`Symbolizer::symbolize_all`] is quicker for many.
+    pub fn symbolize(&mut self, location: Location) -> Frame {
+        self.symbolize_all([location]).swap_remove(0)
     }
 
     /// The frames at `locations`, in their order. What cannot be named for certain gets its file's name, and the
     /// offset at which its function begins.
-    pub fn name_all(&mut self, locations: impl IntoIterator<Item = Location>) -> Vec<Frame> {
+    pub fn symbolize_all(&mut self, locations: impl IntoIterator<Item = Location>) -> Vec<Frame> {
         let (mut frames, mut batches, mut batch_of) = (Vec::new(), Vec::new(), HashMap::new());
         for (place, location) in locations.into_iter().enumerate() {
             frames.push(match location {
                 Location::Known(frame) => Some(frame),
-                Location::Kernel(address) => Some(self.kernel.frame(address, &mut self.texts)),
+                Location::Kernel(address) => Some(self.kernel.frame(address, &mut self.interner)),
                 Location::File { image, binary, offset } => {
                     let index =
                         *batch_of.entry((Arc::as_ptr(&image), Arc::as_ptr(&binary))).or_insert_with(|| {
@@ -102,9 +106,9 @@ impl Symbolizer {
         while found.len() < offsets.len() {
             let rest = &offsets[found.len()..];
             // A parser that panics on a corrupt file costs only that file's names.
-            found.extend(self.files.with(image, |file, others| {
+            found.extend(self.files.with(image, |file, cache| {
                 catch_unwind(AssertUnwindSafe(|| {
-                    file.functions(image, rest, binary, others, &mut self.texts)
+                    file.functions(image, rest, binary, cache, &mut self.interner)
                 }))
                 .unwrap_or_else(|_| vec![None; rest.len()])
             }));
@@ -130,41 +134,41 @@ impl Symbolizer {
         }
     }
 
-    /// Lets go of the files that the unwinder has closed, of idle ones beyond their share, and of names that
+    /// Evicts the files that the unwinder has closed, idle ones beyond their share, and names that
     /// no frame has any more.
     pub fn tidy(&mut self) {
         self.files.tidy(memory::plan().usual_symbols);
-        self.texts.tidy();
+        self.interner.tidy();
     }
 
     /// How many frames lack names or lines that a second attempt might find.
     pub fn frames_to_retry(&self) -> u64 {
-        self.files.unnamed
+        self.files.frames_to_retry
     }
 
     /// Drops symbols and debug information, in use or not, until `bytes` are left.
     pub fn shrink_to(&mut self, bytes: usize) {
         self.files.shrink_to(bytes);
         self.files.worker.stop_if_empty();
-        self.texts.sweep();
+        self.interner.sweep();
     }
 }
 
 /// One copy of each name and path, for all the frames that have it.
 #[derive(Default)]
-struct Texts {
+struct Interner {
     all: HashSet<Arc<str>>,
     definitions: HashSet<Arc<Definition>>,
     after_tidying: usize,
     swept: Monotonic,
 }
 
-impl Texts {
+impl Interner {
     /// Longer names come from deep templates, or from a file that means to fill the daemon's memory.
     const MAX_BYTES: usize = 2048;
     const SWEEP_EVERY: Duration = Duration::from_mins(5);
 
-    fn share(&mut self, text: &str) -> Arc<str> {
+    fn intern(&mut self, text: &str) -> Arc<str> {
         let text = &text[..text.floor_char_boundary(Self::MAX_BYTES)];
         self.all.get(text).cloned().unwrap_or_else(|| {
             let shared: Arc<str> = text.into();
@@ -175,7 +179,7 @@ impl Texts {
 
     fn function(
         &mut self,
-        Described { name, file, line, .. }: Described,
+        DwarfFunction { name, file, line, .. }: DwarfFunction,
         definition: Option<Definition>,
     ) -> Function {
         let definition = definition.map(|mut definition| {
@@ -188,8 +192,8 @@ impl Texts {
             })
         });
         Function {
-            name: self.share(&demangle(&name)),
-            file: file.map(|file| self.share(&file)),
+            name: self.intern(&demangle(&name)),
+            file: file.map(|file| self.intern(&file)),
             line,
             definition,
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use goblin::elf::program_header::PF_X;
 
 use super::demangle::demangle;
-use super::tables::{full_table, mini_debug_info};
+use super::symtab::{full_table, mini_debug_info};
 use crate::address::ElfAddress;
 use crate::elf::{Image, SymbolTable};
 use crate::model::{CodePart, Offsets, RangeReading};
@@ -15,7 +15,7 @@ use crate::model::{CodePart, Offsets, RangeReading};
 /// Of a range that touches more functions, or a name that more have, the rest are not looked at.
 const MAX_FUNCTIONS: usize = 1 << 16;
 /// Symbols may share their names' bytes, so a small file can have hours of names to demangle.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Fills `reading` in for `part` of `image`. It stays empty if only samples can tell, as for stripped Go.
 ///
@@ -37,7 +37,7 @@ fn read_tables(
     has_own_tables: fn(&Image) -> bool,
     reading: &mut RangeReading,
 ) -> Result<(), String> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let is_in_time = move || Instant::now() < deadline;
     let mini = full_table(image).is_none().then(|| mini_debug_info(image)).flatten();
     let tables = [SymbolTable::dynamic(image), full_table(mini.as_ref().map_or(image, |(mini, _)| mini))];
@@ -57,9 +57,9 @@ fn read_tables(
             }
         }
         CodePart::Symbol(wanted) => {
-            let clue = clue(wanted);
+            let keyword = keyword(wanted);
             let is_wanted =
-                |name: &str| name == wanted || (name.contains(clue) && demangle(name) == **wanted);
+                |name: &str| name == wanted || (name.contains(keyword) && demangle(name) == **wanted);
             let parts = distinct(functions.filter(|(_, name)| is_wanted(name)));
             match parts.first() {
                 _ if !is_in_time() => return Ok(()),
@@ -137,7 +137,7 @@ fn check_is_code(image: &Image, wanted: &Range<u64>) -> Result<(), String> {
 }
 
 /// A word that every symbol for the function `name` contains. It spares demangling nearly all others.
-fn clue(name: &str) -> &str {
+fn keyword(name: &str) -> &str {
     let is_word = |it: &&str| it.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     let path = name.split(['<', '(']).next().unwrap_or_default();
     // Operators and the commonest names of `std` are abbreviated.
@@ -155,7 +155,7 @@ mod tests {
     }
 
     #[test]
-    fn symbol_has_the_clue_to_its_own_name() {
+    fn symbol_contains_the_keyword_of_its_own_name() {
         for (symbol, expected) in [
             ("_ZN4shop8checkoutEv.cold", "checkout"),
             ("_Z3maxIiET_S0_S0_", "max"),
@@ -167,7 +167,7 @@ mod tests {
             ("memcpy@@GLIBC_2.14", "memcpy"),
         ] {
             let name = demangle(symbol);
-            assert!(symbol.contains(clue(&name)) && clue(&name).len() >= expected.len(), "{name}");
+            assert!(symbol.contains(keyword(&name)) && keyword(&name).len() >= expected.len(), "{name}");
         }
     }
 }

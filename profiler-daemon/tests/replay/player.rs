@@ -51,7 +51,7 @@ impl Player {
         for update in self.tracker.updates().take() {
             match update {
                 Update::Define(id, location) => {
-                    _ = self.frames.insert(id, self.symbolizer.name(location).into())
+                    _ = self.frames.insert(id, self.symbolizer.symbolize(location).into())
                 }
                 Update::Sample(trace) => ids = trace.frames,
                 _ => {}

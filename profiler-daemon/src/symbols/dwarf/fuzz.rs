@@ -1,6 +1,6 @@
 //! The fuzz target for the worker's replies.
 
-use super::protocol::{Described, MAX_NAME_BYTES, Reply};
+use super::protocol::{DwarfFunction, MAX_NAME_BYTES, Reply};
 use crate::fuzz::Target;
 
 /// Replies as a worker that has been taken over might send them.
@@ -8,7 +8,7 @@ pub fn replies() -> Target {
     const LOOKUPS: usize = 4;
     let (file, first_file) = (Some("/src/shop.cpp".into()), Some("/src/shop.h".into()));
     let function =
-        Described { name: "_ZN4shop4scanEd".into(), file, line: 13, start: Some(4096), first_file };
+        DwarfFunction { name: "_ZN4shop4scanEd".into(), file, line: 13, start: Some(4096), first_file };
     let frames = vec![vec![function.clone(); 3], Vec::new(), vec![function]];
     let seeds = [
         Reply { frames, growth: 1 << 20, error: None },

@@ -1,13 +1,13 @@
 //! Finds lines and inlined functions in DWARF, which a worker process parses.
 //!
 //! A parser of untrusted files may crash, loop or allocate without end, and only a process can be stopped
-//! safely. The daemon copies a file's DWARF sections to memory (`extract`), and `supervisor` sends the copy and
+//! safely. The daemon copies a file's DWARF sections to memory (`copy`), and `supervisor` sends the copy and
 //! batches of addresses (`protocol`) over a `connection`. At its other end, `worker` enters a `sandbox` and runs
 //! the `parser`. `backoff` keeps failures from becoming a loop of restarts.
 
 mod backoff;
 mod connection;
-pub mod extract;
+pub mod copy;
 #[cfg(test)]
 pub mod fuzz;
 mod parser;
@@ -18,6 +18,6 @@ mod supplement;
 mod worker;
 
 pub use connection::Fault;
-pub use protocol::{Described, Lookup, MAX_LOOKUPS};
+pub use protocol::{DwarfFunction, Lookup, MAX_LOOKUPS};
 pub use supervisor::{Dwarf, Failure, Isolation, Supervisor};
 pub use worker::run_if_asked as run_dwarf_worker_if_asked;

@@ -9,10 +9,10 @@ use anyhow::{Context, Result, anyhow};
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 
-use super::extract;
+use super::copy;
 use super::protocol::{
-    Described, Lookup, MAX_DEPTH, MAX_FRAME_BYTES, MAX_NAME_BYTES, MAX_PATH_BYTES, Reply, ReplySize, Request,
-    cut,
+    DwarfFunction, Lookup, MAX_DEPTH, MAX_FRAME_BYTES, MAX_NAME_BYTES, MAX_PATH_BYTES, Reply, ReplySize,
+    Request, cut,
 };
 use super::supplement::InlinedNames;
 use crate::elf::Image;
@@ -65,7 +65,7 @@ impl Parser {
             // The functions are freed with the reply.
             let texts =
                 functions.iter().flat_map(|it| [Some(&it.name), it.file.as_ref(), it.first_file.as_ref()]);
-            let answer = functions.capacity() * size_of::<Described>()
+            let answer = functions.capacity() * size_of::<DwarfFunction>()
                 + texts.flatten().map(String::capacity).sum::<usize>();
             reply.growth += (growth - answer.cast_signed()).max(0) as u64;
             size.add(&functions);
@@ -85,7 +85,7 @@ impl ParsedFile {
         let mut images = descriptors.into_iter().map(|it| Image::new(File::from(it)).context("not ELF"));
         let (main, supplement) = (images.next().context("no file")??, images.next().transpose()?);
         if let Some(supplement) = &supplement {
-            extract::link(&main, supplement)?;
+            copy::link(&main, supplement)?;
         }
         // Debug files are found by `elf`, in the target's mounts, so blazesym is given no folder to search.
         let no_folders = Some(std::iter::empty::<&str>());
@@ -96,11 +96,11 @@ impl ParsedFile {
     }
 
     /// The functions at an address, outermost first.
-    fn describe(&mut self, &Lookup { address, function_start }: &Lookup) -> Result<Vec<Described>> {
+    fn describe(&mut self, &Lookup { address, function_start }: &Lookup) -> Result<Vec<DwarfFunction>> {
         let Some(symbol) = symbol_at(&self.symbolizer, &self.source, address)? else { return Ok(Vec::new()) };
         let first =
             function_start.map(|start| symbol_at(&self.symbolizer, &self.source, start)).transpose()?;
-        let mut functions = vec![Described {
+        let mut functions = vec![DwarfFunction {
             start: symbol.size.map(|_| symbol.addr),
             first_file: first.flatten().and_then(|first| first.code_info.as_deref().map(path)),
             ..described(&symbol.name, symbol.code_info.as_deref())
@@ -140,11 +140,11 @@ fn path(source: &CodeInfo<'_>) -> String {
     cut(&source.to_path().to_string_lossy(), MAX_PATH_BYTES)
 }
 
-fn described(name: &str, source: Option<&CodeInfo<'_>>) -> Described {
-    Described {
+fn described(name: &str, source: Option<&CodeInfo<'_>>) -> DwarfFunction {
+    DwarfFunction {
         name: cut(name, MAX_NAME_BYTES),
         file: source.map(path),
         line: source.and_then(|source| source.line).unwrap_or(0),
-        ..Described::default()
+        ..DwarfFunction::default()
     }
 }

@@ -41,7 +41,7 @@ pub struct Lookup {
 
 /// One function of a frame, as debug information has it.
 #[derive(Clone, Message, PartialEq)]
-pub struct Described {
+pub struct DwarfFunction {
     /// Mangled, or empty.
     #[prost(string, tag = 1)]
     pub name: String,
@@ -61,7 +61,7 @@ pub struct Described {
 #[derive(Debug, Default, PartialEq)]
 pub struct Reply {
     /// The functions at the first of the addresses, outermost first. The daemon asks again for the rest.
-    pub frames: Vec<Vec<Described>>,
+    pub frames: Vec<Vec<DwarfFunction>>,
     /// How many more bytes the parser keeps for the file.
     pub growth: u64,
     /// Why the file is of no use.
@@ -88,8 +88,8 @@ pub struct ReplySize {
 }
 
 impl ReplySize {
-    pub fn add(&mut self, frame: &[Described]) {
-        self.bytes += frame.iter().map(Described::bytes).sum::<usize>();
+    pub fn add(&mut self, frame: &[DwarfFunction]) {
+        self.bytes += frame.iter().map(DwarfFunction::bytes).sum::<usize>();
         self.functions += frame.len();
     }
 
@@ -98,7 +98,7 @@ impl ReplySize {
     }
 }
 
-impl Described {
+impl DwarfFunction {
     /// What it takes in a reply.
     pub fn bytes(&self) -> usize {
         let length = self.encoded_len();
@@ -132,8 +132,9 @@ impl Reply {
         if depths.len() > lookups || functions > FULL_FUNCTIONS + MAX_DEPTH || !makes_progress {
             return None;
         }
-        let mut next =
-            || Described::decode_length_delimited(&mut bytes).ok().filter(Described::is_within_limits);
+        let mut next = || {
+            DwarfFunction::decode_length_delimited(&mut bytes).ok().filter(DwarfFunction::is_within_limits)
+        };
         let frames =
             depths.iter().map(|&depth| (0..depth).map(|_| next()).collect()).collect::<Option<_>>()?;
         bytes.is_empty().then(|| Self { frames, growth, error: error.map(|it| cut(&it, 512)) })
@@ -150,7 +151,7 @@ mod tests {
     use super::*;
 
     fn reply(frames: usize, depth: usize, name_bytes: usize) -> Reply {
-        let function = Described { name: "f".repeat(name_bytes), line: 7, ..Described::default() };
+        let function = DwarfFunction { name: "f".repeat(name_bytes), line: 7, ..DwarfFunction::default() };
         Reply { frames: vec![vec![function; depth]; frames], growth: 9, error: None }
     }
 

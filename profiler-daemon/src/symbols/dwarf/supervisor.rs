@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::backoff::Backoff;
 use super::connection::{Connection, Fault, TIMEOUT};
-use super::extract::Extract;
+use super::copy::DwarfCopy;
 use super::parser::Parser;
-use super::protocol::{Described, Lookup, Reply, Request};
+use super::protocol::{DwarfFunction, Lookup, Reply, Request};
 use crate::elf::Fingerprint;
 use crate::memory::{Hold, MIB, Part};
 use crate::model::printable;
@@ -77,7 +77,7 @@ pub struct Dwarf {
     supervisor: Supervisor,
     number: u64,
     fingerprint: Fingerprint,
-    extract: Extract,
+    copy: DwarfCopy,
 }
 
 impl Supervisor {
@@ -88,11 +88,11 @@ impl Supervisor {
         Self(Rc::new(sessions.into()))
     }
 
-    /// Takes `extract`, which was made of the files that have `fingerprint`.
-    pub fn add(&self, fingerprint: Fingerprint, extract: Extract) -> Dwarf {
+    /// Takes `copy`, which was made of the files that have `fingerprint`.
+    pub fn add(&self, fingerprint: Fingerprint, copy: DwarfCopy) -> Dwarf {
         let mut sessions = self.0.borrow_mut();
         sessions.next_file += 1;
-        Dwarf { supervisor: self.clone(), number: sessions.next_file, fingerprint, extract }
+        Dwarf { supervisor: self.clone(), number: sessions.next_file, fingerprint, copy }
     }
 
     /// When the worker may be asked about these files, given how it has fared with them.
@@ -177,16 +177,16 @@ impl Dwarf {
     pub fn bytes(&self) -> usize {
         let sessions = self.supervisor.0.borrow();
         let parsed = sessions.current.as_ref().and_then(|session| session.files.get(&self.number));
-        self.extract.held.bytes() + parsed.map_or(0, Hold::bytes)
+        self.copy.held.bytes() + parsed.map_or(0, Hold::bytes)
     }
 
     /// The functions at the first of `lookups`, and at as many of the others as fit in one reply. Finding them
     /// may take `allowance` more bytes.
-    pub fn describe(&self, lookups: &[Lookup], allowance: usize) -> Result<Vec<Vec<Described>>, Failure> {
+    pub fn describe(&self, lookups: &[Lookup], allowance: usize) -> Result<Vec<Vec<DwarfFunction>>, Failure> {
         let mut sessions = self.supervisor.0.borrow_mut();
         let session = sessions.running().ok_or(Failure::NoWorker)?;
         let is_new = !session.files.contains_key(&self.number);
-        let copies = [&self.extract.main].into_iter().chain(&self.extract.supplement);
+        let copies = [&self.copy.main].into_iter().chain(&self.copy.supplement);
         let files: Vec<_> = copies.filter(|_| is_new).map(AsFd::as_fd).collect();
         let request = Request { file: self.number, lookups: lookups.to_vec(), allowance: allowance as u64 };
         let began = Monotonic::now();
@@ -217,7 +217,7 @@ impl Dwarf {
     }
 
     fn timeout(&self) -> Duration {
-        TIMEOUT + Duration::from_secs((self.extract.held.bytes() / BYTES_PER_SECOND) as u64)
+        TIMEOUT + Duration::from_secs((self.copy.held.bytes() / BYTES_PER_SECOND) as u64)
     }
 }
 

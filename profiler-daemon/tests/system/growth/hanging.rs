@@ -94,7 +94,7 @@ fn page_fault_that_hangs_in_unwinding_stops_neither_sampling_nor_sigterm() {
 }
 
 #[test]
-fn page_fault_that_hangs_in_naming_gives_offsets_until_the_server_is_back() {
+fn page_fault_that_hangs_in_symbolization_gives_offsets_until_the_server_is_back() {
     // All that is loaded is cached, unwind rules too.
     let mut scene = Scene::new(1, "load:mount1/one.so 'sh:head -c 196K mount1/one.so > head' WAIT");
     let daemon = scene.daemon();

@@ -43,7 +43,7 @@ fn opened(scratch: &Scratch) -> (Arc<Image>, File, u64) {
 }
 
 #[test]
-fn naming_gives_an_offset() {
+fn symbolization_gives_an_offset() {
     for is_indexed in [false, true] {
         let scratch = Scratch::new();
         let ((image, file, offset), mut symbolizer) =
@@ -51,7 +51,7 @@ fn naming_gives_an_offset() {
         let binary = Arc::new(Binary { path: "one.so".into(), build_id: "".into() });
         let mut name = || {
             let location = Location::File { image: image.clone(), binary: binary.clone(), offset };
-            symbolizer.name(location).functions[0].name.to_string()
+            symbolizer.symbolize(location).functions[0].name.to_string()
         };
         if is_indexed {
             assert_eq!(name(), "one");

@@ -32,7 +32,7 @@ const LINK_SECTION: &str = ".gnu_debugaltlink";
 const HEADER_BYTES: u16 = 64;
 
 /// The DWARF of one file.
-pub struct Extract {
+pub struct DwarfCopy {
     pub main: File,
     pub supplement: Option<File>,
     pub held: Hold,
@@ -50,7 +50,7 @@ fn sections(file: &Image) -> impl Iterator<Item = (&'static str, Contents<'_>)> 
     SECTIONS.into_iter().filter_map(|name| Some((name, file.layout.contents(file.bytes(), name)?)))
 }
 
-impl Extract {
+impl DwarfCopy {
     /// The most memory that making it takes.
     pub fn bytes_for(file: &Image) -> usize {
         let all = || sections(file).chain(file.supplement.iter().flat_map(|it| sections(it)));

@@ -1,11 +1,11 @@
-//! Chooses whose symbols and debug information stay in memory.
+//! The symbol cache: which files' symbols and debug information stay in memory.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::dwarf::{Fault, Isolation, Supervisor};
-use super::file::FileNames;
+use super::file::FileSymbols;
 use crate::elf::{Fingerprint, Image};
 use crate::memory::{self, Promise, symbol_bytes};
 use crate::model::{Binary, printable};
@@ -15,27 +15,27 @@ use crate::time::Monotonic;
 /// it again and again costs that small a part of a core.
 const IDLE_FACTOR: u32 = 200;
 /// The same when another file needs its room.
-const YIELD_FACTOR: u32 = 20;
+const PRESSURE_FACTOR: u32 = 20;
 const LEAST_IDLE: Duration = Duration::from_secs(1);
 const MEASURE_EVERY: Duration = Duration::from_millis(100);
 /// A file that is closed between its uses keeps what was loaded of it for so long.
-const WAIT_FOR: Duration = Duration::from_mins(1);
+const KEEP_CLOSED_FOR: Duration = Duration::from_mins(1);
 const MAX_REPORTED: usize = 256;
 
-/// The files that frames have been named from.
-pub struct Shelf {
+/// The files that frames have been symbolized from.
+pub struct SymbolCache {
     pub worker: Supervisor,
-    files: HashMap<Fingerprint, FileNames>,
+    files: HashMap<Fingerprint, FileSymbols>,
     /// When the budget's headroom was measured, and that plus what symbols then held.
     measured: (Monotonic, usize),
     /// The files that the log has named for lack of memory, and for a fault of the worker.
     reported: HashSet<Arc<Binary>>,
     blamed: HashSet<Arc<Binary>>,
     /// How many frames have found no room for their file's symbols, or have lost their lines to chance.
-    pub unnamed: u64,
+    pub frames_to_retry: u64,
 }
 
-impl Shelf {
+impl SymbolCache {
     pub fn new(isolation: Isolation) -> Self {
         Self {
             worker: Supervisor::new(isolation),
@@ -43,30 +43,30 @@ impl Shelf {
             measured: Default::default(),
             reported: HashSet::new(),
             blamed: HashSet::new(),
-            unnamed: 0,
+            frames_to_retry: 0,
         }
     }
 
-    /// Runs `job` on the names of `image`, with the shelf that has all others.
-    pub fn with<T>(&mut self, image: &Arc<Image>, job: impl FnOnce(&mut FileNames, &mut Self) -> T) -> T {
+    /// Runs `job` on the symbols of `image`, and on the cache with all other files.
+    pub fn with<T>(&mut self, image: &Arc<Image>, job: impl FnOnce(&mut FileSymbols, &mut Self) -> T) -> T {
         let fingerprint = image.fingerprint();
         let known = self.files.remove(&fingerprint);
-        let mut file = known.unwrap_or_else(|| FileNames::new(image, self.worker.retry_at(&fingerprint)));
+        let mut file = known.unwrap_or_else(|| FileSymbols::new(image, self.worker.retry_at(&fingerprint)));
         let result = job(&mut file, self);
         self.files.insert(fingerprint, file);
         self.shrink_to(memory::plan().most_symbols);
         result
     }
 
-    /// Leave to load `needed` bytes, for which files that are not in use make way.
+    /// Reserves `needed` bytes, and evicts files that are not in use to make room.
     pub fn make_room(&mut self, needed: usize) -> Option<Promise> {
         let plan = memory::plan();
         let target = plan.most_symbols.checked_sub(needed)?;
         self.unload(plan.usual_symbols.saturating_sub(needed), IDLE_FACTOR, LEAST_IDLE);
-        self.unload(target, YIELD_FACTOR, Duration::ZERO);
+        self.unload(target, PRESSURE_FACTOR, Duration::ZERO);
         self.measured.0 = Monotonic(0);
         (symbol_bytes() <= target).then(|| Promise::new(needed))?.or_else(|| {
-            self.unload(symbol_bytes().saturating_sub(needed), YIELD_FACTOR, Duration::ZERO)
+            self.unload(symbol_bytes().saturating_sub(needed), PRESSURE_FACTOR, Duration::ZERO)
                 .then(memory::trim_heap)?;
             Promise::new(needed)
         })
@@ -90,28 +90,28 @@ impl Shelf {
 
     /// Unloads idle files until `target` bytes are left, and forgets those that the unwinder has closed.
     pub fn tidy(&mut self, target: usize) {
-        let oldest = Monotonic::now() - WAIT_FOR;
+        let oldest = Monotonic::now() - KEEP_CLOSED_FOR;
         self.files.retain(|_, file| !file.is_closed() || (file.is_closed_early && file.last_used > oldest));
         self.unload(target, IDLE_FACTOR, LEAST_IDLE);
         self.worker.tidy();
     }
 
-    /// Debug information goes before symbols, and of each what was used least recently.
+    /// Evicts debug information before symbols, and of each the least recently used first.
     fn unload(&mut self, target: usize, factor: u32, least_idle: Duration) -> bool {
         let mut has_unloaded = false;
         while symbol_bytes() > target {
             let now = Monotonic::now();
             let is_idle =
-                |file: &&mut FileNames| now - file.last_used >= (file.load_time * factor).max(least_idle);
+                |file: &&mut FileSymbols| now - file.last_used >= (file.load_time * factor).max(least_idle);
             let loaded = self.files.values_mut().filter(|file| file.bytes() != (0, 0)).filter(is_idle);
             let Some(file) = loaded.min_by_key(|file| (file.bytes().0 == 0, file.last_used)) else { break };
-            file.unload((file.load_time * YIELD_FACTOR).saturating_sub(now - file.last_used));
+            file.unload((file.load_time * PRESSURE_FACTOR).saturating_sub(now - file.last_used));
             has_unloaded = true;
         }
         has_unloaded
     }
 
-    /// Logs what `binary` has to do without, the first time.
+    /// Logs what `binary` lacks for want of memory, the first time.
     pub fn report(&mut self, binary: &Arc<Binary>, lack: &str) {
         if self.reported.len() < MAX_REPORTED && self.reported.insert(Arc::clone(binary)) {
             let remedy = if memory::plan().is_bounded() { "; a higher --memory would help" } else { "" };

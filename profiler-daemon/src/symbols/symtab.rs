@@ -17,7 +17,7 @@ use crate::memory::{self, Hold, Part, Promise};
 const MAX_XZ_DICTIONARY_BYTES: u64 = 80 << 20;
 
 /// The indexes of one image, which must be the same in every call.
-pub struct Tables {
+pub struct SymbolIndexes {
     symbols: Index,
     exports: Index,
     /// The file in `.gnu_debugdata`, which has the symbols that are not exported.
@@ -26,7 +26,7 @@ pub struct Tables {
     held: Hold,
 }
 
-impl Tables {
+impl SymbolIndexes {
     /// None if there is no room for them.
     pub fn new(image: &Image) -> Option<Self> {
         let mini = full_table(image).is_none().then(|| mini_debug_info(image)).flatten();
@@ -89,7 +89,7 @@ impl Tables {
         })
     }
 
-    /// Addresses with the same key have the same [`Tables::name`], unless debug information describes them.
+    /// Addresses with the same key have the same [`SymbolIndexes::name`], unless debug information describes them.
     pub fn key(&self, address: u64) -> Option<[Option<Key>; 2]> {
         Some([&self.symbols, &self.exports].map(|index| index.key(address))).filter(|key| *key != [None; 2])
     }
