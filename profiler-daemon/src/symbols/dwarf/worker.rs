@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
 use prost::Message;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
 use super::parser::Parser;
@@ -16,6 +17,8 @@ use crate::memory;
 
 /// The hidden subcommand.
 pub const SUBCOMMAND: &str = "dwarf-worker";
+/// After this long without a request, the worker releases its code and its free pages.
+const RELEASE_AFTER: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 /// If this process was started as the DWARF worker, does that work and returns its exit code. A program that
 /// uses [`Isolation::Worker`](super::Isolation::Worker) calls it first in `main`.
@@ -31,13 +34,16 @@ pub fn run_if_asked() -> Option<ExitCode> {
 fn run() -> io::Result<()> {
     let sandbox = Sandbox::enter()?;
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    memory::release_program_pages();
     // An empty message says that the worker is ready.
     send(&mut socket, &[])?;
     let mut parser = Parser::default();
     while let Some((request, descriptors)) = receive(&mut socket)? {
         sandbox.allow(request.allowance)?;
         send(&mut socket, &parser.answer(&request, descriptors))?;
+        if poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&RELEASE_AFTER)) == Ok(0) {
+            memory::trim_heap();
+            memory::release_program_pages();
+        }
     }
     Ok(())
 }
