@@ -15,6 +15,7 @@ mod off_cpu;
 mod records;
 pub mod runtime;
 mod settings;
+mod trigger;
 
 pub use arch::*;
 pub use hooks::*;
@@ -24,6 +25,7 @@ pub use losses::*;
 pub use off_cpu::*;
 pub use records::*;
 pub use settings::*;
+pub use trigger::*;
 
 /// A task's name as the kernel keeps it: at most 15 bytes, padded with zeros.
 pub type Comm = [u8; 16];

@@ -1,6 +1,6 @@
 //! How the BPF programs count what they could not send.
 
-use crate::plain_data;
+use crate::{Trigger, plain_data};
 
 /// Lost samples are dated to within this many nanoseconds.
 pub const LOSS_SLOT: u64 = 100_000_000;
@@ -22,8 +22,8 @@ plain_data! {
     pub struct LossSlot {
         /// The time, in units of [`LOSS_SLOT`].
         pub index: u64,
-        /// The period of the clock.
-        pub period: u64,
+        /// The clock or counter.
+        pub trigger: Trigger,
     }
 
     /// A value of the `LOST_SAMPLES` map.

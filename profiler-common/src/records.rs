@@ -1,6 +1,6 @@
 //! What the BPF programs write to the ring.
 
-use crate::{Comm, UserRegisters, plain_data};
+use crate::{Comm, Trigger, UserRegisters, plain_data};
 
 /// The size of a [`StackPage`]. The host's pages may be larger, but never smaller.
 pub const PAGE: u64 = 4096;
@@ -15,7 +15,7 @@ pub const MAX_KERNEL_FRAMES: usize = 127;
 
 /// The values of [`Header::kind`].
 pub mod kind {
-    /// A [`Sample`](super::Sample) from a clock.
+    /// A [`Sample`](super::Sample) from a clock or a counter.
     pub const SAMPLE: u32 = 1;
     /// A [`StackPage`](super::StackPage).
     pub const STACK_PAGE: u32 = 2;
@@ -142,9 +142,9 @@ plain_data! {
     pub struct SampleFacts {
         /// The thread.
         pub header: Header,
-        /// The period of the clock that fired, which also identifies the clock.
-        pub period: u64,
-        /// The nanoseconds that the sample stands for.
+        /// What took it, or zeros if no perf event did.
+        pub trigger: Trigger,
+        /// The nanoseconds or events that the sample stands for.
         pub weight: u64,
         /// All the CPU time that the scheduler has charged to the thread, as of its last tick.
         pub cpu_time: u64,

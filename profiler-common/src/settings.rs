@@ -1,6 +1,6 @@
 //! What the daemon tells the BPF programs.
 
-use crate::{Comm, PEEKS, plain_data};
+use crate::{Comm, PEEKS, Trigger, plain_data};
 
 /// The bits of [`Settings::scope`]. With none, every process is sampled.
 pub mod scope {
@@ -39,7 +39,7 @@ plain_data! {
         /// The size of the ring.
         pub ring_bytes: u64,
         /// The `config2` of this daemon's clocks, which tells their timers from all others. Their `config1` is
-        /// their period, without the dithering.
+        /// their [`Trigger`], which has no dithering.
         pub clock_tag: u64,
         /// Where the kernel's function that runs softirqs begins.
         pub softirq_address: u64,
@@ -103,12 +103,12 @@ plain_data! {
         pub padding: u32,
     }
 
-    /// A key of the `AUDIENCE` map: tasks that an extra clock samples. At most one of `pid`, `tid` and
+    /// A key of the `AUDIENCE` map: tasks that a live request's trigger samples. At most one of `pid`, `tid` and
     /// `comm` is set; with none, the key stands for the whole scope.
     #[derive(Eq, Hash, PartialEq)]
     pub struct Audience {
-        /// The clock's period.
-        pub period: u64,
+        /// The clock or counter.
+        pub trigger: Trigger,
         /// One process.
         pub pid: u32,
         /// One thread.

@@ -1,6 +1,7 @@
-//! The program that the per-CPU clocks run.
+//! The program that the per-CPU clocks and counters run.
 
 use core::mem::zeroed;
+use profiler_common::Trigger;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::bpf_get_current_uid_gid;
@@ -11,23 +12,14 @@ use profiler_common::{Audience, Header, SampleFacts, flag, kind};
 use crate::maps::{AUDIENCE, EXITING, setting};
 use crate::scope::includes_current;
 use crate::task::{Ids, Task, read_kernel};
-use crate::{interpreters, label_table, sample, timer};
+use crate::{counter, interpreters, label_table, sample, timer};
 
 #[perf_event]
 fn on_clock(context: PerfEventContext) -> u32 {
-    timer::note_run();
-    let task = Task::typed();
-    let Some(ids) = ids_in_scope(task) else { return 0 };
-    let period = period_of(context.as_ptr() as u64);
-    let user_mode = crate::arch::user_mode_bit(&context);
-
     // SAFETY: the record is made of integers.
     let mut facts: SampleFacts = unsafe { zeroed() };
-    task.describe(&mut facts.header, kind::SAMPLE, ids);
-    if is_wanted(period, &facts.header) {
-        facts.period = period;
-        facts.weight = period;
-        facts.header.flags |= user_mode * flag::IN_USER_MODE;
+    if admit(context.as_ptr() as u64, &mut facts) {
+        facts.header.flags |= crate::arch::user_mode_bit(&context) * flag::IN_USER_MODE;
         label_table::send(&facts.header, true);
         if interpreters::prepare(&mut facts) && sample::take(context.as_ptr(), &mut facts) {
             interpreters::follow(&context, &facts);
@@ -37,9 +29,36 @@ fn on_clock(context: PerfEventContext) -> u32 {
     0
 }
 
-/// The period of the clock that runs the program with `context`, without its dithering.
+/// Whether the event with `context` is to be sampled. If so, `facts` gets its header, trigger and weight.
 #[inline(never)]
-fn period_of(mut context: u64) -> u64 {
+fn admit(context: u64, facts: &mut SampleFacts) -> bool {
+    let PerfConfig { trigger, slot } = config_of(context);
+    facts.trigger = trigger;
+    if trigger.is_clock() {
+        timer::note_run();
+        facts.weight = trigger.period.into();
+    } else {
+        facts.weight = counter::thin_before_filters(slot as u32);
+    }
+    if facts.weight == 0 {
+        return false;
+    }
+    let task = Task::typed();
+    let Some(ids) = ids_in_scope(task) else { return false };
+    task.describe(&mut facts.header, kind::SAMPLE, ids);
+    is_wanted(trigger, &facts.header) && (trigger.is_clock() || counter::thin_to_rate(slot as u32, facts))
+}
+
+/// A perf event's `config1` and `config2`.
+#[repr(C)]
+struct PerfConfig {
+    trigger: Trigger,
+    /// Only a counter has one.
+    slot: u64,
+}
+
+#[inline(always)]
+fn config_of(mut context: u64) -> PerfConfig {
     // The verifier allows no arithmetic on a context.
     sample::forget(&mut context);
     let event = read_kernel(context, setting!(offsets.bpf_perf_event_data_kern_event));
@@ -58,18 +77,18 @@ pub fn ids_in_scope(task: Task<true>) -> Option<Ids> {
     task.ids().filter(|ids| includes_current(ids.pid))
 }
 
-/// Whether the clock of `period` samples the current task, which is in the scope and has `header`.
+/// Whether `trigger` samples the current task, which is in the scope and has `header`.
 #[inline(always)]
-pub fn is_wanted(period: u64, header: &Header) -> bool {
-    period == setting!(base_period)
-        || is_audience(period, 0, header)
+pub fn is_wanted(trigger: Trigger, header: &Header) -> bool {
+    trigger == Trigger::clock(setting!(base_period))
+        || is_audience(trigger, 0, header)
         // Unlike the header's user, this one outlasts the task's memory. History applies the stricter rule.
-        || is_audience(period, bpf_get_current_uid_gid() as u32, header)
+        || is_audience(trigger, bpf_get_current_uid_gid() as u32, header)
 }
 
 #[inline(never)]
-fn is_audience(period: u64, user: u32, header: &Header) -> bool {
-    let everyone = Audience { period, pid: 0, tid: 0, comm: [0; 16], user: user.into() };
+fn is_audience(trigger: Trigger, user: u32, header: &Header) -> bool {
+    let everyone = Audience { trigger, pid: 0, tid: 0, comm: [0; 16], user: user.into() };
     let listed = |key: &Audience| AUDIENCE.get_ptr(key).is_some();
     listed(&everyone)
         || listed(&Audience { pid: header.pid, ..everyone })

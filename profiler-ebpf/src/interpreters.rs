@@ -18,7 +18,7 @@ use profiler_common::{
 use crate::maps::RING;
 use crate::task::Task;
 
-/// A clock may walk one frame for each this many nanoseconds, which is a few percent of its thread's time.
+/// A clock or a counter may walk one frame for each this many nanoseconds, which is a few percent of its thread's time.
 const NANOS_PER_FRAME: u64 = 4000;
 /// What a switch is charged for each frame, in nanoseconds.
 const FRAME_COST: u64 = 256;
@@ -100,7 +100,7 @@ pub fn prepare(facts: &mut SampleFacts) -> bool {
     // SAFETY: the pointer is into this CPU's own value.
     unsafe { ((*walk).layout, (*walk).slot) = (process.layout, process.slot) };
     facts.header.flags |= flag::INTERPRETED;
-    let one_in = 1 + u64::from(process.depth) * NANOS_PER_FRAME / (facts.period | 1);
+    let one_in = 1 + u64::from(process.depth) * NANOS_PER_FRAME / u64::from(facts.trigger.period | 1);
     facts.weight *= one_in;
     // SAFETY: the helper has no preconditions.
     u64::from(unsafe { bpf_get_prandom_u32() }).is_multiple_of(one_in)

@@ -4,6 +4,7 @@
 //! and an idle CPU has no ticks, so a clock that took samples there would be throttled when work arrived.
 
 use core::ffi::c_void;
+use profiler_common::Trigger;
 
 use aya_ebpf::helpers::generated;
 use aya_ebpf::macros::map;
@@ -31,7 +32,7 @@ pub fn sample(context: *mut c_void, period: u64) {
     let sample = unsafe { &mut *sample };
     let header = &mut sample.facts.header;
     (header.comm, header.thread_name) = (NAME, NAME);
-    if !is_wanted(period, header) {
+    if !is_wanted(Trigger::clock(period), header) {
         return;
     }
     let frames = sample.kernel_frames.as_mut_ptr().cast();
@@ -42,8 +43,9 @@ pub fn sample(context: *mut c_void, period: u64) {
     }
     let time = now();
     (header.kind, header.flags, header.time) = (kind::SAMPLE, flag::KERNEL_ONLY | flag::KERNEL_THREAD, time);
-    (sample.facts.period, sample.facts.weight, sample.kernel_depth) = (period, period, bytes as u64 / 8);
+    (sample.facts.trigger, sample.facts.weight, sample.kernel_depth) =
+        (Trigger::clock(period), period, bytes as u64 / 8);
     if RING.output::<Sample>(&*sample, wake_flags()).is_err() {
-        losses::count_samples(time, period, 1);
+        losses::count_samples(time, Trigger::clock(period), 1);
     }
 }

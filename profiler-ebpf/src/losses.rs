@@ -1,6 +1,7 @@
 //! Counts what the ring had no room for, and when. The daemon may not look until minutes later.
 
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
+use profiler_common::Trigger;
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::macros::map;
@@ -23,10 +24,10 @@ pub fn count(index: u32, count: u64) {
     }
 }
 
-/// Counts `samples` of the clock with `period` as lost at `time`.
+/// Counts `samples` of `trigger` as lost at `time`.
 #[inline(never)]
-pub fn count_samples(time: u64, period: u64, samples: u64) {
-    let slot = LossSlot { index: time / LOSS_SLOT, period };
+pub fn count_samples(time: u64, trigger: Trigger, samples: u64) {
+    let slot = LossSlot { index: time / LOSS_SLOT, trigger };
     // It fails if the slot is there already.
     let _ = LOST_SAMPLES.insert(slot, LossCount { samples: 0, time }, BPF_NOEXIST.into());
     let Some(total) = LOST_SAMPLES.get_ptr_mut(slot) else {

@@ -11,6 +11,8 @@ mod caller;
 #[cfg(target_arch = "bpf")]
 mod clock;
 #[cfg(target_arch = "bpf")]
+mod counter;
+#[cfg(target_arch = "bpf")]
 mod creation;
 #[cfg(target_arch = "bpf")]
 mod failures;

@@ -19,7 +19,7 @@ const FIXED_BYTES: u64 = size_of::<Sample>() as u64;
 const SMALLEST_RECORD: u64 = 8 + FIXED_BYTES + 0x400;
 /// One absent page fails a whole read, and a long stack is likely to have one.
 const MAX_SINGLE_READ: u64 = 32 << 10;
-/// A clock may copy one byte for each this many nanoseconds. That keeps a deep stack at a high rate
+/// A clock or a counter may copy one byte for each this many nanoseconds. That keeps a deep stack at a high rate
 /// from costing its thread more than a few percent of its time.
 const NANOS_PER_BYTE: u64 = 2;
 
@@ -85,9 +85,10 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
 
 #[inline(always)]
 fn count_lost(facts: &SampleFacts) {
-    match facts.weight.checked_div(facts.period) {
+    let unit_weight = if facts.trigger.is_clock() { facts.trigger.period } else { 1 };
+    match facts.weight.checked_div(unit_weight.into()) {
         // It stood for the samples that thinning dropped, too.
-        Some(samples) => losses::count_samples(facts.header.time, facts.period, samples),
+        Some(samples) => losses::count_samples(facts.header.time, facts.trigger, samples),
         None => losses::count(lost::EVENTS, 1),
     }
 }
@@ -123,7 +124,7 @@ fn sixteenths_full_with(facts: &SampleFacts) -> u64 {
 /// Keeps one sample in N at random and gives it the weight of N, so shares stay true.
 #[inline(never)]
 fn survives_thinning(facts: &mut SampleFacts, other_bytes: u64) -> bool {
-    if facts.period == 0 {
+    if facts.trigger.period == 0 {
         return true;
     }
     // Thinned first, the losses would come in lumps, with seconds between them that seem to have none.
@@ -133,7 +134,7 @@ fn survives_thinning(facts: &mut SampleFacts, other_bytes: u64) -> bool {
     }
     let eighths_full = sixteenths_full_with(facts) / 2;
     let for_room = 1 << (eighths_full.saturating_sub(3) & 7);
-    let for_length = 1 + (facts.stack_bytes + other_bytes) * NANOS_PER_BYTE / facts.period;
+    let for_length = 1 + (facts.stack_bytes + other_bytes) * NANOS_PER_BYTE / u64::from(facts.trigger.period);
     let one_in = for_room * for_length;
     facts.weight *= one_in;
     // SAFETY: the helper has no preconditions.

@@ -4,6 +4,7 @@
 //! count of that. Nor does it while a clock is throttled, or for the idle task. A raw tracepoint runs regardless.
 
 use core::mem::{replace, zeroed};
+use profiler_common::Trigger;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{map, raw_tracepoint};
@@ -52,6 +53,7 @@ pub fn note_run() {
 #[raw_tracepoint(tracepoint = "hrtimer_expire_exit")]
 fn on_timer(context: RawTracePointContext) -> u32 {
     let event = context.arg::<u64>(0).wrapping_sub(setting!(offsets.perf_event_hrtimer).into());
+    // A clock's trigger has the value of its period. Counters have no timers.
     let [period, tag]: [u64; 2] = read_kernel(event, setting!(offsets.perf_event_config1));
     if tag != setting!(clock_tag) {
         return 0;
@@ -86,7 +88,7 @@ fn is_missed(period: u64) -> bool {
     // SAFETY: the record is made of integers.
     let mut header: Header = unsafe { zeroed() };
     task.describe(&mut header, kind::SKIPPED, ids);
-    is_wanted(period, &header)
+    is_wanted(Trigger::clock(period), &header)
 }
 
 #[inline(never)]
@@ -106,6 +108,6 @@ fn end_throttling(event: u64, period: u64) {
 fn report(time: u64, period: u64, samples: u64) {
     let record = Skipped { kind: kind::SKIPPED, samples: samples as u32, time, period };
     if RING.output::<Skipped>(&record, wake_flags()).is_err() {
-        losses::count_samples(time, period, samples);
+        losses::count_samples(time, Trigger::clock(period), samples);
     }
 }

@@ -6,7 +6,7 @@ import { test } from "node:test";
 import { gunzipSync } from "node:zlib";
 
 import { assertNear, pageTest, shares } from "./support/browser.js";
-import { eventually, serve, start } from "./support/daemon.js";
+import { eventually, serve, sh, start } from "./support/daemon.js";
 import { daemon, deep, first, idle, odd, second, shop } from "./support/scene.js";
 
 /** Opens the page for `shop`, and returns a function that drags over a range of its timeline. */
@@ -144,6 +144,32 @@ pageTest("the running part of a wall-clock profile leaves waits out", async (tab
   await tab.page.fill("#seconds", "1");
   await tab.page.keyboard.press("Enter");
   await eventually(async () => assert.match(await tab.text("#flame"), /^No samples.* no chosen thread was in such a state/));
+});
+
+pageTest("page faults and context switches need a recording, and are shown as counts", async (tab) => {
+  sh('gcc -O2 -pthread -o events "$W/events.c"');
+  for (const type of ["page-faults", "context-switches"]) {
+    const target = start("./events");
+    await target.ask(`${type} 0.001`);
+    const own = await serve([target]);
+    target.ask(`${type} 1000`).catch(() => {});
+    await tab.open(own.url, { pid: target.pid });
+    await tab.select("type", type);
+    assert.match(await tab.text("#flame"), /record one/);
+    await tab.page.click("#record-open");
+    await tab.page.fill("#seconds", "2");
+    await tab.page.fill("#frequency", "4999");
+    await tab.page.keyboard.press("Enter");
+    const words = type.replace("-", " ");
+    await eventually(async () => {
+      assert.match(await tab.text("#summary"), new RegExp(`Events \\d+ ${words}`));
+      const [heavy, light] = [await tab.frame("heavy"), await tab.frame("light")];
+      assertNear(heavy.share / (heavy.share + light.share), 0.7);
+    });
+    assert.match(await tab.page.getAttribute("#downloads a", "href"), new RegExp(`type=${type}&seconds=`));
+    await tab.page.goto("about:blank");
+    await Promise.all([target.stop(), own.stop()]);
+  }
 });
 
 pageTest("every format downloads, for the range in view", async (tab) => {

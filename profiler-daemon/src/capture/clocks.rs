@@ -1,4 +1,4 @@
-//! The per-CPU clocks: one set at the daemon's rate, and one more for each other rate in use.
+//! The per-CPU clocks: one set at the daemon's rate, and one more for each other rate or counter in use.
 //!
 //! Separate clocks keep the rates independent. History never sees a live request's samples, and each
 //! request gets exactly the rate that it asked for.
@@ -9,15 +9,15 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use aya::maps::{self, MapData};
 use aya::programs::ProgramFd;
-use perf_event_open_sys::bindings::PERF_COUNT_SW_CPU_CLOCK;
-use profiler_common::{Comm, Settings};
+use profiler_common::{COUNTER_SLOTS, Comm, Settings};
 
 use super::dither::Dither;
 use super::perf;
 use crate::model::{Filter, Uid, comm_bytes};
 use crate::time::Monotonic;
+use crate::trace::Trigger;
 
-/// The tasks that one clock samples.
+/// The tasks that one trigger samples.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 #[repr(transparent)]
 pub struct Audience(profiler_common::Audience);
@@ -27,9 +27,15 @@ unsafe impl aya::Pod for Audience {}
 
 impl Audience {
     /// The narrowest audience that holds all that `filter` chooses.
-    pub fn new(period: u64, filter: &Filter) -> Self {
+    pub fn new(trigger: Trigger, filter: &Filter) -> Self {
         let user = filter.user.unwrap_or(Uid::ROOT).0.into();
-        let mut key = profiler_common::Audience { period, pid: 0, tid: 0, comm: Comm::default(), user };
+        let mut key = profiler_common::Audience {
+            trigger: trigger.into(),
+            pid: 0,
+            tid: 0,
+            comm: Comm::default(),
+            user,
+        };
         match filter {
             Filter { tid: Some(tid), .. } => key.tid = tid.0,
             Filter { pid: Some(pid), .. } => key.pid = pid.0,
@@ -39,9 +45,9 @@ impl Audience {
         Self(key)
     }
 
-    /// The period of its clock.
-    pub fn period(self) -> u64 {
-        self.0.period
+    /// What samples it.
+    pub fn trigger(self) -> Trigger {
+        self.0.trigger.into()
     }
 
     /// The ordinary user who has asked for it, if it is confined to the tasks of one.
@@ -50,21 +56,29 @@ impl Audience {
     }
 }
 
-/// One clock on one CPU.
-struct Timer {
-    event: OwnedFd,
-    dither: Dither,
+/// One trigger on one CPU.
+struct PerfEvent {
+    fd: OwnedFd,
+    /// Only a clock has one.
+    dither: Option<Dither>,
 }
 
-/// The running clocks.
+/// One trigger on all CPUs.
+struct EventSet {
+    /// A clock's is [`Settings::clock_tag`], and a counter's is its slot.
+    config2: u64,
+    by_cpu: HashMap<u32, PerfEvent>,
+}
+
+/// The running clocks and counters.
 pub struct Clocks {
     program: ProgramFd,
-    base_period: u64,
+    /// History's clock.
+    base: Trigger,
     /// See [`Settings::clock_tag`].
     tag: u64,
     cpus: Vec<u32>,
-    /// The timers of each period, by CPU.
-    events: HashMap<u64, HashMap<u32, Timer>>,
+    events: HashMap<Trigger, EventSet>,
     /// What each CPU's clock of the base period had counted when it was last read.
     counts: HashMap<u32, u64>,
     audience_map: maps::HashMap<MapData, Audience, u32>,
@@ -81,9 +95,9 @@ impl Clocks {
         audience_map: maps::HashMap<MapData, Audience, u32>,
     ) -> io::Result<Self> {
         let (events, counts, audiences, random) = Default::default();
-        let mut clocks =
-            Self { program, base_period, tag, cpus, events, counts, audience_map, audiences, random };
-        clocks.open(base_period)?;
+        let base = Trigger::Clock { period: base_period };
+        let mut clocks = Self { program, base, tag, cpus, events, counts, audience_map, audiences, random };
+        clocks.open(base)?;
         Ok(clocks)
     }
 
@@ -92,11 +106,11 @@ impl Clocks {
         self.audiences.keys().copied()
     }
 
-    /// Samples `audience` at its period until [`Clocks::remove`].
+    /// Samples `audience` with its trigger until [`Clocks::remove`].
     pub fn add(&mut self, audience: Audience) -> io::Result<()> {
         *self.audiences.entry(audience).or_default() += 1;
         let listed = self.audience_map.insert(audience, 1, 0).map_err(io::Error::other);
-        listed.and_then(|()| self.open(audience.0.period)).inspect_err(|_| self.remove(audience))
+        listed.and_then(|()| self.open(audience.trigger())).inspect_err(|_| self.remove(audience))
     }
 
     /// Undoes one [`Clocks::add`].
@@ -108,18 +122,20 @@ impl Clocks {
             // It fails only if the insertion did.
             let _ = self.audience_map.remove(&audience);
         }
-        let period = audience.0.period;
-        if period != self.base_period && self.audiences.keys().all(|other| other.0.period != period) {
-            self.events.remove(&period);
+        let trigger = audience.trigger();
+        if trigger != self.base && self.audiences.keys().all(|other| other.trigger() != trigger) {
+            self.events.remove(&trigger);
         }
     }
 
-    /// Gives each timer its next period, if that is due.
+    /// Gives each clock its next period, if that is due.
     pub(super) fn dither(&mut self) {
-        for timer in self.events.values_mut().flat_map(HashMap::values_mut) {
-            if let Some(period) = timer.dither.advance(Monotonic::now(), &mut self.random) {
+        for PerfEvent { fd, dither } in self.events.values_mut().flat_map(|set| set.by_cpu.values_mut()) {
+            if let Some(period) =
+                dither.as_mut().and_then(|it| it.advance(Monotonic::now(), &mut self.random))
+            {
                 // It fails only for a period that is out of range.
-                let _ = perf::set_period(&timer.event, period);
+                let _ = perf::set_period(fd, period);
             }
         }
     }
@@ -131,47 +147,63 @@ impl Clocks {
     pub(super) fn stopped(&mut self) -> Vec<u32> {
         let mut stopped = self.cpus.clone();
         stopped.retain(|cpu| {
-            let timer = self.events.get(&self.base_period).and_then(|timers| timers.get(cpu));
-            let count = timer.and_then(|timer| perf::count(&timer.event));
+            let event = self.events.get(&self.base).and_then(|set| set.by_cpu.get(cpu));
+            let count = event.and_then(|event| perf::count(&event.fd));
             count.is_none_or(|count| self.counts.insert(*cpu, count) == Some(count))
         });
         stopped
     }
 
-    /// Whether every clock has a timer on `cpu`.
+    /// Whether every trigger has an event on `cpu`.
     pub(super) fn runs_on(&self, cpu: u32) -> bool {
-        self.events.values().all(|timers| timers.contains_key(&cpu))
+        self.events.values().all(|set| set.by_cpu.contains_key(&cpu))
     }
 
     /// Closes the clocks of `cpus`, until [`Clocks::set_cpus`].
     pub(super) fn close(&mut self, cpus: &[u32]) {
-        self.events.values_mut().for_each(|events| events.retain(|cpu, _| !cpus.contains(cpu)));
+        self.events.values_mut().for_each(|set| set.by_cpu.retain(|cpu, _| !cpus.contains(cpu)));
     }
 
     /// Follows a change in which CPUs are sampled.
     pub(super) fn set_cpus(&mut self, cpus: &[u32]) -> io::Result<()> {
         self.cpus = cpus.to_vec();
-        let periods: Vec<u64> = self.events.keys().copied().collect();
-        periods.into_iter().try_for_each(|period| self.open(period))
+        let triggers: Vec<Trigger> = self.events.keys().copied().collect();
+        triggers.into_iter().try_for_each(|trigger| self.open(trigger))
     }
 
-    fn open(&mut self, period: u64) -> io::Result<()> {
-        let events = self.events.entry(period).or_default();
+    /// The `config2` of the events of `trigger`.
+    fn config2(&self, trigger: Trigger) -> io::Result<u64> {
+        let is_free = |slot: &u64| self.events.values().all(|set| set.config2 != *slot);
+        match (self.events.get(&trigger), trigger) {
+            (Some(set), _) => Ok(set.config2),
+            (None, Trigger::Clock { .. }) => Ok(self.tag),
+            (None, Trigger::Counter { .. }) => (0..COUNTER_SLOTS.into())
+                .find(is_free)
+                .ok_or_else(|| io::Error::other("too many counters are open")),
+        }
+    }
+
+    fn open(&mut self, trigger: Trigger) -> io::Result<()> {
+        let (raw, config2) = (profiler_common::Trigger::from(trigger), self.config2(trigger)?);
+        let events =
+            &mut self.events.entry(trigger).or_insert(EventSet { config2, by_cpu: HashMap::new() }).by_cpu;
         events.retain(|cpu, _| self.cpus.contains(cpu));
         for &cpu in &self.cpus {
             if events.contains_key(&cpu) {
                 continue;
             }
-            let mut attributes = perf::software_event(PERF_COUNT_SW_CPU_CLOCK);
-            let dither = Dither::new(period, Monotonic::now(), &mut self.random);
-            attributes.sample_period = dither.period();
-            // The kernel ignores these two for a clock, and the BPF programs read them.
-            (attributes.config1, attributes.config2) = (period, self.tag);
+            let mut attributes = perf::software_event(raw.counter);
+            let dither =
+                raw.is_clock().then(|| Dither::new(raw.period.into(), Monotonic::now(), &mut self.random));
+            // The program sees each event of a counter, and chooses among them. The kernel never throttles that.
+            attributes.sample_period = dither.as_ref().map_or(1, Dither::period);
+            // The kernel ignores these two for a software event, and the BPF programs read them.
+            (attributes.config1, attributes.config2) = (bytemuck::cast(raw), config2);
             attributes.set_disabled(1);
             attributes.set_exclude_idle(1);
-            if let Some(event) = perf::open_on_cpu(attributes, cpu)? {
-                perf::start_with_program(&event, self.program.as_fd())?;
-                events.insert(cpu, Timer { event, dither });
+            if let Some(fd) = perf::open_on_cpu(attributes, cpu)? {
+                perf::start_with_program(&fd, self.program.as_fd())?;
+                events.insert(cpu, PerfEvent { fd, dither });
             }
         }
         Ok(())

@@ -5,15 +5,15 @@ use std::ops::Range;
 use std::time::Duration;
 
 use aya::maps::{self, MapData, PerCpuArray};
-use profiler_common::{LOSS_SLOT, LossCount, lost};
+use profiler_common::{LOSS_SLOT, LossCount, LossSlot, lost};
 
 use crate::time::Monotonic;
-use crate::trace::{Loss, Trigger};
+use crate::trace::Loss;
 
 /// A slot whose latest loss is this old gets no more.
 const SETTLED_AFTER: Duration = Duration::from_nanos(2 * LOSS_SLOT);
 
-/// A [`profiler_common::LossSlot`] or a [`LossCount`], in a type that aya accepts.
+/// A [`LossSlot`] or a [`LossCount`], in a type that aya accepts.
 type Words = [u64; 2];
 
 /// What has been lost since the last look.
@@ -61,14 +61,11 @@ impl LossCounters {
     fn read_slots(&mut self, now: Monotonic) -> Vec<Loss> {
         let mut losses = Vec::new();
         for (slot, count) in self.slots.iter().flatten().collect::<Vec<_>>() {
-            let ([_, period], count) = (slot, bytemuck::cast::<_, LossCount>(count));
+            let trigger = bytemuck::cast::<_, LossSlot>(slot).trigger.into();
+            let count = bytemuck::cast::<_, LossCount>(count);
             let time = Monotonic(count.time);
             let samples = count.samples.saturating_sub(self.reported_slots.remove(&slot).unwrap_or(0));
-            losses.extend((samples > 0).then_some(Loss {
-                time,
-                trigger: Trigger::Clock { period },
-                samples,
-            }));
+            losses.extend((samples > 0).then_some(Loss { time, trigger, samples }));
             if now - time < SETTLED_AFTER || self.slots.remove(&slot).is_err() {
                 self.reported_slots.insert(slot, count.samples);
             }

@@ -146,7 +146,7 @@ impl Decoder {
             kernel_frames = &kernel_frames[entry.map_or(0, |entry| entry + 1)..];
         }
         Some(RawSample {
-            trigger: Trigger::Clock { period: facts.period },
+            trigger: facts.trigger.into(),
             weight: facts.weight,
             cpu_time: facts.cpu_time,
             kernel_frames: kernel_frames.to_vec(),

@@ -127,7 +127,7 @@ pub struct Serve {
 #[derive(Args)]
 #[command(group(ArgGroup::new("target").args(["pid", "command"])))]
 pub struct Record {
-    /// Samples per second of CPU time
+    /// Samples per second of CPU time; for a type that counts events, the most on each CPU
     #[arg(long, short = 'F', default_value = "997", value_name = "HZ", value_parser = frequency)]
     pub frequency: u32,
     #[arg(long = "type", default_value = "cpu", value_name = "TYPE", value_parser = ProfileType::parse, help = types_help())]

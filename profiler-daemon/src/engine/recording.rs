@@ -7,12 +7,12 @@ use super::{Inner, period_of, thread_home, vouch_for_range};
 use crate::capture::{Audience, Census, admit_rate};
 use crate::history::LiveId;
 use crate::memory::{self, Burst, MIB, Shed};
-use crate::model::{Filter, Profile, Query, QueryError, Recording, State};
+use crate::model::{DataSource, Filter, Profile, Query, QueryError, Recording, State};
 use crate::sync::lock;
 use crate::time::Monotonic;
 use crate::trace::Trigger;
 
-/// A collection in history, and the clock that feeds it if it has its own.
+/// A collection in history, and the clock or counter that feeds it if it has its own.
 pub struct LiveRecording {
     engine: Arc<Inner>,
     filter: Filter,
@@ -22,7 +22,7 @@ pub struct LiveRecording {
     timing: Option<Timing>,
 }
 
-/// A hold on an extra clock.
+/// A hold on an extra clock, or on a counter.
 struct Clock(Arc<Inner>, Audience);
 
 /// A hold on the timing of waits.
@@ -39,15 +39,20 @@ impl LiveRecording {
             )));
         }
         let period = period_of(frequency);
-        let is_extra = period != period_of(settings.frequency) && query.counts(State::Running);
-        let clock = is_extra.then(|| Clock::start(&engine, period, &query.filter)).transpose()?;
+        let (trigger, is_extra) = match query.kind.source {
+            DataSource::Counter(counter) => (Trigger::Counter { counter, period }, true),
+            _ => (
+                Trigger::Clock { period },
+                period != period_of(settings.frequency) && query.counts(State::Running),
+            ),
+        };
+        let clock = is_extra.then(|| Clock::start(&engine, trigger, &query.filter)).transpose()?;
         let timing = query.kind.has_waits().then(|| Timing::start(&engine, &query.filter)).transpose()?;
         // This settles the scheduler's count, so that no earlier time is charged to the recording, and starts
         // the threads' clocks.
         let mut narrowing = Narrowing::of(query);
         engine.flush_for(&query.filter, narrowing.as_mut(), Monotonic::now())?;
-        let id =
-            lock(&engine.history).begin_live(query, Trigger::Clock { period }, thread_home(&query.filter))?;
+        let id = lock(&engine.history).begin_live(query, trigger, thread_home(&query.filter))?;
         engine.metrics.live_requests.inc();
         let recording = Self { engine, filter: query.filter.clone(), narrowing, id, _clock: clock, timing };
         recording.narrowing.as_ref().map(Narrowing::check_start).transpose()?;
@@ -57,13 +62,13 @@ impl LiveRecording {
 }
 
 impl Clock {
-    fn start(engine: &Arc<Inner>, period: u64, filter: &Filter) -> Result<Self, QueryError> {
+    fn start(engine: &Arc<Inner>, trigger: Trigger, filter: &Filter) -> Result<Self, QueryError> {
         let mut clocks = lock(&engine.clocks);
-        let audience = Audience::new(period, filter);
+        let audience = Audience::new(trigger, filter);
         admit_rate(audience, &clocks.audiences().collect::<Vec<_>>())?;
-        clocks
-            .add(audience)
-            .map_err(|error| QueryError::Busy(format!("cannot start another clock ({error}): try later")))?;
+        clocks.add(audience).map_err(|error| {
+            QueryError::Busy(format!("cannot open another perf event ({error}): try later"))
+        })?;
         Ok(Self(Arc::clone(engine), audience))
     }
 }

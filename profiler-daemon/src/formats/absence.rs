@@ -55,6 +55,7 @@ pub fn describe_empty(empty: &Empty) -> String {
         }
         Empty::OutsideCode => "no match: no sample has a frame in that range of code".to_owned(),
         Empty::NotInState => "no match: no chosen thread was in such a state".to_owned(),
+        Empty::NoEvents(events) => format!("idle: no {events} of the chosen threads were sampled in that time"),
         Empty::NoThreads => {
             "no match: no chosen process created such a thread; only a JVM's creations are seen, and /threads \
              lists all"

@@ -107,20 +107,33 @@ fn counts(profile: &Profile) -> Vec<(&'static str, String)> {
     }
     let unnamed = percent(counts.frames_unnamed, counts.frames);
     let frames = format!("{} of {} unnamed ({unnamed:.2}%)", counts.frames_unnamed, counts.frames);
-    if let Unit::Count { heading, .. } = profile.kind.unit {
-        return vec![(heading, counts.samples.to_string()), ("Stacks", stacks), ("Frames", frames)];
+    let (mut samples, total) = match profile.kind.unit {
+        Unit::Count { heading, .. } if !profile.kind.is_sampled() => {
+            return vec![(heading, counts.samples.to_string()), ("Stacks", stacks), ("Frames", frames)];
+        }
+        Unit::Count { heading, plural, .. } => {
+            let events: u64 = profile.samples.iter().map(|sample| sample.weight).sum();
+            let total = format!("{events} {plural}, {} lost", counts.samples_lost);
+            (format!("{} taken", counts.samples), (heading, total))
+        }
+        Unit::Nanoseconds => (clock_samples(counts), time(profile)),
+    };
+    if counts.samples_thinned_for_memory > 0 {
+        let thinned = counts.samples_thinned_for_memory;
+        samples += &format!(", {thinned} left out for lack of memory (ask for less, or raise --memory)");
     }
+    vec![("Samples", samples), ("Stacks", stacks), ("Frames", frames), total]
+}
+
+/// What became of a clock's samples.
+fn clock_samples(counts: &Completeness) -> String {
     let mut samples = format!("{} taken, {} lost", counts.samples, counts.samples_lost);
     if counts.samples_thinned > 0 {
         let taken = counts.samples + counts.samples_thinned_for_memory;
         let kept = percent(taken, taken + counts.samples_thinned);
         samples += &format!(", {} skipped under load (rate lowered to {kept:.1}%)", counts.samples_thinned);
     }
-    if counts.samples_thinned_for_memory > 0 {
-        let thinned = counts.samples_thinned_for_memory;
-        samples += &format!(", {thinned} left out for lack of memory (ask for less, or raise --memory)");
-    }
-    vec![("Samples", samples), ("Stacks", stacks), ("Frames", frames), time(profile)]
+    samples
 }
 
 /// The completeness as sentences that can stand alone.

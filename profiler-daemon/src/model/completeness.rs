@@ -61,6 +61,7 @@ pub struct Completeness {
     /// Samples in the profile.
     pub samples: u64,
     /// Samples that left no trace but this count. Nobody knows whose they were, so it is the daemon's.
+    /// Here and in the next, each event of a counter is a sample that was due.
     pub samples_lost: u64,
     /// Samples that were skipped to lower the rate under load. Those in the profile carry their time.
     pub samples_thinned: u64,

@@ -42,6 +42,8 @@ pub enum Empty {
     OutsideCode,
     /// No chosen thread was in the state that was asked for.
     NotInState,
+    /// A counter has no sample of the chosen threads. This is what its events are called.
+    NoEvents(&'static str),
     /// No thread was created.
     NoThreads,
 }

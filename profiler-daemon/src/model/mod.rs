@@ -44,7 +44,7 @@ pub use pattern::Pattern;
 pub use printable::printable;
 pub use process::ProcessSummary;
 pub use profile::{Profile, Sample, Task, TimeRange};
-pub use profile_type::{DataSource, ProfileType, Unit};
+pub use profile_type::{Counter, DataSource, ProfileType, Unit};
 pub use published::Published;
 pub use query::{Filter, Group, Query, QueryError, When};
 pub use role::Role;

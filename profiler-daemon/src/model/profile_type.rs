@@ -1,5 +1,7 @@
 //! The table of what a profile can measure. Formats, exporters, the API and the page all read it.
 
+use perf_event_open_sys::bindings::{PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_COUNT_SW_PAGE_FAULTS};
+
 use super::State;
 
 /// What the weights of a profile are in.
@@ -26,13 +28,24 @@ impl Unit {
             Self::Count { .. } => "count",
         }
     }
+
+    /// What several of it are called in a sentence.
+    pub fn plural(self) -> &'static str {
+        if let Self::Count { plural, .. } = self { plural } else { self.name() }
+    }
 }
+
+/// One of perf's software events, by its number.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Counter(pub u32);
 
 /// Where the samples of a profile come from.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum DataSource {
     /// A CPU clock.
     Clock,
+    /// A perf event that is open only during a request. A sample's weight is the events that it stands for.
+    Counter(Counter),
     /// The scheduler's tracepoints, which time these states. A clock gives the stacks of running threads.
     Scheduler(&'static [State]),
     /// The uprobe on `pthread_create`. It reports every call, so a sample's weight is its count.
@@ -70,7 +83,14 @@ const THREADS: Unit = Unit::Count { singular: "thread", plural: "threads", headi
 
 impl ProfileType {
     /// Every type that can be asked for by name.
-    pub const ALL: &[&Self] = &[Self::CPU, Self::WALL, Self::OFF_CPU, Self::THREAD_CREATE];
+    pub const ALL: &[&Self] = &[
+        Self::CPU,
+        Self::WALL,
+        Self::OFF_CPU,
+        Self::THREAD_CREATE,
+        Self::PAGE_FAULTS,
+        Self::CONTEXT_SWITCHES,
+    ];
 
     /// Time on a CPU.
     pub const CPU: &Self = &Self {
@@ -145,6 +165,36 @@ impl ProfileType {
         source: DataSource::Probe,
         in_history: true,
         adds_up: false,
+        alive: None,
+    };
+
+    /// Minor and major page faults, at the instruction that faults.
+    pub const PAGE_FAULTS: &Self = &Self {
+        name: "page-faults",
+        summary: "minor and major page faults",
+        title: "Page faults",
+        menu_title: "Page faults",
+        unit: Unit::Count { singular: "page fault", plural: "page faults", heading: "Events" },
+        sample_type: "page-faults",
+        pyroscope_name: "page_faults",
+        source: DataSource::Counter(Counter(PERF_COUNT_SW_PAGE_FAULTS)),
+        in_history: false,
+        adds_up: true,
+        alive: None,
+    };
+
+    /// Voluntary and involuntary context switches, at the stack of the thread that leaves its CPU.
+    pub const CONTEXT_SWITCHES: &Self = &Self {
+        name: "context-switches",
+        summary: "where threads leave the CPU",
+        title: "Context switches",
+        menu_title: "Context switches",
+        unit: Unit::Count { singular: "context switch", plural: "context switches", heading: "Events" },
+        sample_type: "context-switches",
+        pyroscope_name: "context_switches",
+        source: DataSource::Counter(Counter(PERF_COUNT_SW_CONTEXT_SWITCHES)),
+        in_history: false,
+        adds_up: true,
         alive: None,
     };
 

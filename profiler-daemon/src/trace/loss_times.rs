@@ -23,7 +23,7 @@ pub struct LossTimes(BTreeMap<u64, u64>);
 
 impl LossTimes {
     pub fn note(&mut self, loss: &Loss) {
-        let Trigger::Clock { period } = loss.trigger;
+        let Trigger::Clock { period } = loss.trigger else { return };
         let nanos = self.0.entry(loss.time.0 / LOSS_SLOT * LOSS_SLOT).or_default();
         *nanos = LOSS_SLOT.min(*nanos + loss.samples * period);
         if self.0.len() > MAX_SLOTS {

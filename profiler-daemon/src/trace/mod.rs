@@ -177,7 +177,11 @@ pub struct Trace {
 impl Trace {
     /// How many of its clock's samples were skipped under load, and left their weight to it.
     pub fn skipped_samples(&self) -> u64 {
-        self.trigger.samples_in(self.weight) - 1
+        match self.trigger {
+            Trigger::Clock { .. } => self.trigger.samples_in(self.weight) - 1,
+            // It skips most events by design.
+            Trigger::Counter { .. } => 0,
+        }
     }
 }
 

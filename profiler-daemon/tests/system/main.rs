@@ -7,6 +7,7 @@ mod bad_input;
 mod clients;
 mod completeness;
 mod config;
+mod counters;
 mod doctor;
 mod faults;
 mod growth;

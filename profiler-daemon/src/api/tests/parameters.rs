@@ -83,6 +83,8 @@ fn each_mistake_is_named_with_what_is_accepted() {
         ("range=0x580/0@/bin/bash", "`range`", "empty"),
         ("alive=true", "`alive`", "`type=threadcreate`"),
         ("type=threadcreate&alive=maybe", "`alive`", "true or false"),
+        ("type=page-faults", "`seconds`", "history has none"),
+        ("type=context-switches&state=blocked&seconds=1", "`state`", "`type=wall`"),
         ("type=wall", "`seconds`", "history has none"),
         ("type=offcpu&since=5m", "`seconds`", "history has none"),
         ("state=blocked&seconds=1", "`state`", "`type=wall`"),

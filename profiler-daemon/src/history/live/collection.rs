@@ -58,7 +58,7 @@ impl Collection {
     /// The tally for something that happened at `time`, to `owner` if to anyone.
     pub fn tally(&mut self, time: Monotonic, owner: Option<&Owner>) -> Option<&mut Tally> {
         let takes_samples = match self.query.kind.source {
-            DataSource::Clock => true,
+            DataSource::Clock | DataSource::Counter(_) => true,
             DataSource::Scheduler(_) => self.query.counts(State::Running) || owner.is_none(),
             // Creations are taken from the table of threads.
             DataSource::Probe => false,

@@ -9,7 +9,7 @@ pub use self::collection::{Collection, Part};
 use super::select::overlap;
 use super::store::{LossCounts, ProcessTable, StackId, StackTree, Tally, ThreadTable};
 use crate::memory::Shed;
-use crate::model::Throttled;
+use crate::model::{State, Throttled};
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Loss, Owner, ProcessKey, ThreadKey, Throttling, Trace, Trigger, WaitUpdate};
 
@@ -92,7 +92,8 @@ impl LiveCollections {
     }
 
     pub fn add_kernel_cpu(&mut self, time: Monotonic, owner: &Arc<Owner>, nanos: u64) {
-        let tallies = self.collections.values_mut().filter_map(|it| it.tally(time, Some(owner)));
+        let of_time = self.collections.values_mut().filter(|it| it.query.counts(State::Running));
+        let tallies = of_time.filter_map(|it| it.tally(time, Some(owner)));
         tallies.for_each(|tally| tally.add_kernel_cpu(owner, nanos));
     }
 

@@ -117,13 +117,15 @@ impl<'a> Builder<'a> {
                 *completeness.stacks_cut.entry(stop).or_default() += count;
             }
             completeness.samples += count;
-            if kind.source == DataSource::Clock {
-                completeness.sampled_cpu += Duration::from_nanos(weight);
-            }
             let published = labels.cloned().unwrap_or_default();
             samples.push(Sample { task: Arc::clone(&owner.task), stack, count, weight, published });
         }
-        let due = crate::time::nanos(completeness.sampled_cpu) / period.max(1);
+        let total: u64 = samples.iter().map(|sample| sample.weight).sum();
+        if kind.source == DataSource::Clock {
+            completeness.sampled_cpu = Duration::from_nanos(total);
+        }
+        let has_period = matches!(kind.source, DataSource::Clock | DataSource::Counter(_));
+        let due = if has_period { total / period.max(1) } else { 0 };
         completeness.samples_thinned =
             due.saturating_sub(completeness.samples + completeness.samples_thinned_for_memory);
         // A name's detail would tell an ordinary user what others have run.

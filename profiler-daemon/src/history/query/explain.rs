@@ -45,6 +45,7 @@ impl Explainer<'_> {
                 DataSource::Clock => self.unsampled(counts.kernel_cpu, counts.samples_lost),
                 _ if counts.samples_lost > 0 => Empty::Lost,
                 DataSource::Scheduler(_) => Empty::NotInState,
+                DataSource::Counter(_) => Empty::NoEvents(profile.kind.unit.plural()),
             }),
         });
     }

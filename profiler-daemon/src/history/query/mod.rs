@@ -101,7 +101,7 @@ impl<'a> View<'a> {
                 profile.completeness.untimed = waits::untimed(store, &live.selection, &span, part.timed);
                 profile
             }
-            DataSource::Clock => {
+            DataSource::Clock | DataSource::Counter(_) => {
                 let mut builder = Builder::new(live.query.kind);
                 builder.add(&part.samples, &Selection::default(), |_| 1.0);
                 builder.finish(self, &live.query, range(span.start), live.trigger.unit_weight())
