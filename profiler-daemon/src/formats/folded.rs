@@ -11,7 +11,8 @@ type Line<'a> = (Stack<'a>, u64);
 pub(super) fn render(profile: &Profile) -> String {
     let names = names(profile);
     let mut counted = counted(profile, &names);
-    counted.sort_unstable_by(|(a, _), (b, _)| order_of_text(a, b, &names));
+    // They are in this order already, except where one name begins another, so this sort only merges runs.
+    counted.sort_by(|(a, _), (b, _)| order_of_text(a, b, &names));
     let mut text = String::new();
     counted.iter().for_each(|line| write_line(&mut text, line, &names));
     text

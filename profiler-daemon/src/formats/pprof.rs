@@ -11,14 +11,15 @@ use flate2::write::GzEncoder;
 use hashbrown::HashMap;
 use profiler_proto::pprof as pb;
 use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::{names, summary};
 use crate::model::{Binary, Frame, Profile, Published, Sample, Task, printable};
 
 /// The numbers of the fields `Profile.sample`, `Sample.location_id` and `Sample.value`.
-const SAMPLE: u8 = 2;
-const LOCATION_IDS: u8 = 1;
-const VALUES: u8 = 2;
+const SAMPLE: u32 = 2;
+const LOCATION_IDS: u32 = 1;
+const VALUES: u32 = 2;
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// Samples are nearly all of a large profile, so they are compressed as they are made. Fields may come in
@@ -32,9 +33,9 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
         let labels =
             pb::Sample { label: tables.labels(&same_task[0].task), ..Default::default() }.encode_to_vec();
         for sample in same_task {
-            locations(sample, &location_ids).for_each(|id| push_varint(id, &mut numbers));
+            locations(sample, &location_ids).for_each(|id| encode_varint(id, &mut numbers));
             move_as_field(LOCATION_IDS, &mut numbers, &mut fields);
-            values(profile, sample).for_each(|value| push_varint(value.cast_unsigned(), &mut numbers));
+            values(profile, sample).for_each(|value| encode_varint(value.cast_unsigned(), &mut numbers));
             move_as_field(VALUES, &mut numbers, &mut fields);
             fields.extend_from_slice(&labels);
             if sample.published != Published::default() {
@@ -100,20 +101,10 @@ fn values(profile: &Profile, sample: &Sample) -> impl Iterator<Item = i64> {
 }
 
 /// Empties `contents` into the field `number` of `message`.
-fn move_as_field(number: u8, contents: &mut Vec<u8>, message: &mut Vec<u8>) {
-    const LENGTH_DELIMITED: u8 = 2;
-    message.push(number << 3 | LENGTH_DELIMITED);
-    push_varint(contents.len() as u64, message);
+fn move_as_field(number: u32, contents: &mut Vec<u8>, message: &mut Vec<u8>) {
+    encode_key(number, WireType::LengthDelimited, message);
+    encode_varint(contents.len() as u64, message);
     message.append(contents);
-}
-
-/// Seven bits a byte, the lowest first.
-fn push_varint(mut value: u64, bytes: &mut Vec<u8>) {
-    while value >= 0x80 {
-        bytes.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    bytes.push(value as u8);
 }
 
 /// The programs and the files of all frames. The busiest program is first, since pprof names a profile after

@@ -43,7 +43,10 @@ struct Thread {
 
 impl Thread {
     fn new(name: String, unit: &'static str, names: &Names, samples: Vec<&Sample>) -> Self {
-        let listed = |stack: &Stack<'_>| (names.path(stack).collect::<Box<[_]>>(), stack.weight);
+        let listed = |stack: &Stack<'_>| {
+            let path: Box<[_]> = [stack.process].into_iter().chain(names.functions_in(stack)).collect();
+            (path, stack.weight)
+        };
         let (samples, weights): (_, Vec<u64>) = names.stacks(samples).iter().map(listed).unzip();
         let end_value = weights.iter().sum();
         Self { r#type: "sampled", name, unit, start_value: 0, end_value, samples, weights }

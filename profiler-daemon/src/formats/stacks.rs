@@ -107,11 +107,6 @@ impl<'a> Names<'a> {
         self.expand(stack.frames)
     }
 
-    /// The same after the name of its process.
-    pub fn path<'s>(&'s self, stack: &Stack<'s>) -> impl Iterator<Item = NameId> + use<'s, 'a> {
-        std::iter::once(stack.process).chain(self.functions_in(stack))
-    }
-
     /// The functions of two stacks, without some or all of the callers that they share.
     pub fn differing<'s>(
         &'s self,

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use hashbrown::HashSet;
+use hashbrown::{Equivalent, HashSet};
 
 use crate::model::{Binary, Frame, FrameKind, Function, Published, Stop};
 use crate::trace::{FrameId, SpareIds, UnusedFrames};
@@ -18,16 +18,25 @@ enum Meaning {
 /// A frame without its offset: one for all the addresses of a line, or of a function without lines.
 struct Shared(Arc<Frame>);
 
-impl Shared {
-    /// Without a build id, two containers may have different files at one path.
-    fn key(&self) -> (&Frame, Option<*const Binary>) {
-        (&self.0, self.0.binary.as_ref().filter(|binary| binary.build_id.is_empty()).map(Arc::as_ptr))
+/// What tells shared frames apart. Without a build id, two containers may have different files at one path.
+#[derive(Eq, Hash, PartialEq)]
+struct SharedKey<'a>(&'a Frame, Option<*const Binary>);
+
+impl<'a> SharedKey<'a> {
+    fn of(frame: &'a Frame) -> Self {
+        Self(frame, frame.binary.as_ref().filter(|binary| binary.build_id.is_empty()).map(Arc::as_ptr))
+    }
+}
+
+impl Equivalent<Shared> for SharedKey<'_> {
+    fn equivalent(&self, shared: &Shared) -> bool {
+        *self == SharedKey::of(&shared.0)
     }
 }
 
 impl PartialEq for Shared {
     fn eq(&self, other: &Self) -> bool {
-        self.key() == other.key()
+        SharedKey::of(&self.0).equivalent(other)
     }
 }
 
@@ -35,7 +44,7 @@ impl Eq for Shared {}
 
 impl Hash for Shared {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.key().hash(state);
+        SharedKey::of(&self.0).hash(state);
     }
 }
 
@@ -108,13 +117,13 @@ impl FrameTable {
         table
     }
 
-    pub fn define(&mut self, id: FrameId, frame: Frame) {
-        let (offset, known) = (frame.file_offset, self.shared.len());
-        let shared =
-            Arc::clone(&self.shared.get_or_insert(Shared(Arc::new(Frame { file_offset: 0, ..frame }))).0);
-        if self.shared.len() > known {
-            self.shared_bytes += size_of_shared(&shared);
-        }
+    pub fn define(&mut self, id: FrameId, mut frame: Frame) {
+        let offset = std::mem::take(&mut frame.file_offset);
+        let known = self.shared.get(&SharedKey::of(&frame)).map(|Shared(known)| Arc::clone(known));
+        let shared = known.unwrap_or_else(|| {
+            self.shared_bytes += size_of_shared(&frame);
+            Arc::clone(&self.shared.get_or_insert(Shared(Arc::new(frame))).0)
+        });
         self.set(id, Meaning::Frame(shared, offset));
     }
 
