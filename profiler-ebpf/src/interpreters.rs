@@ -22,7 +22,7 @@ use crate::task::Task;
 const NANOS_PER_FRAME: u64 = 4000;
 /// What a switch is charged for each frame, in nanoseconds.
 const FRAME_COST: u64 = 256;
-/// The places in [`WALKS`].
+/// The indexes in [`WALKS`].
 pub const AT_EVENT: u32 = 0;
 pub const AT_SWITCH: u32 = 1;
 
@@ -37,7 +37,7 @@ static INTERPRETERS: LruHashMap<u32, InterpreterHint> = LruHashMap::with_max_ent
 #[map]
 pub static EVENT_WALKERS: ProgramArray = ProgramArray::with_max_entries(WALKERS.len() as u32, 0);
 
-/// Those for switches, while waits are timed.
+/// The programs for context switches, by slot, while off-CPU tracing is on.
 #[map]
 pub static SWITCH_WALKERS: ProgramArray = ProgramArray::with_max_entries(WALKERS.len() as u32, 0);
 
@@ -123,7 +123,8 @@ pub fn follow(context: &PerfEventContext, facts: &SampleFacts) {
     }
 }
 
-/// The same for a thread that leaves its CPU. Gives the nanoseconds that its chain is likely to take.
+/// Like [`prepare`], for a thread that leaves its CPU. Returns the nanoseconds that its chain is likely to
+/// take.
 #[inline(never)]
 pub fn prepare_wait(facts: &mut SampleFacts) -> u64 {
     // SAFETY: as in `prepare`.

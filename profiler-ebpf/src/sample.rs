@@ -157,7 +157,7 @@ fn send_sample(kernel: *mut c_void, facts: &SampleFacts) -> bool {
     }
 }
 
-/// The same in a record that has `ROOM` for the stack.
+/// Like [`send_sample`], in a record that has `ROOM` for the stack.
 #[inline(never)]
 fn send_in<const ROOM: u64>(kernel: *mut c_void, facts: &SampleFacts) -> bool {
     let ring = (&raw const RING).cast_mut().cast();

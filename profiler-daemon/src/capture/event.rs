@@ -44,8 +44,15 @@ pub struct Origin {
 pub enum EventKind {
     /// A clock fired.
     Sample(Origin, Box<RawSample>),
-    /// The thread is new, and so is the process if the thread is its first. The ids are the parent's.
-    Fork(Origin, Pid, Tid),
+    /// The thread is new, and so is the process if the thread is its first.
+    Fork {
+        /// The new thread.
+        origin: Origin,
+        /// The process that made it.
+        parent_pid: Pid,
+        /// The thread that made it.
+        parent_tid: Tid,
+    },
     /// libjvm calls `pthread_create` on the thread.
     Creating(Origin, Box<RawSample>),
     /// The thread is new, and comes from such a call by libjvm.
@@ -74,8 +81,13 @@ pub enum EventKind {
         /// Whether the process ends with it.
         last_thread: bool,
     },
-    /// The thread is gone, and this many nanoseconds are its final CPU time.
-    Freed(Origin, u64),
+    /// The kernel has freed the thread.
+    Freed {
+        /// The thread.
+        origin: Origin,
+        /// Its final CPU time, in nanoseconds.
+        cpu_time: u64,
+    },
     /// News of a thread whose off-CPU time is being measured.
     OffCpu(Origin, Box<OffCpuEvent>),
 }

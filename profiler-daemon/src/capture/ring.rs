@@ -71,7 +71,7 @@ impl Decoder {
             kind::CREATING => EventKind::Creating(origin, Box::new(self.sample(record)?)),
             kind::FORK => match *view(record)? {
                 Fork { call_time: 0, parent_pid, parent_tid, .. } => {
-                    EventKind::Fork(origin, Pid(parent_pid), Tid(parent_tid))
+                    EventKind::Fork { origin, parent_pid: Pid(parent_pid), parent_tid: Tid(parent_tid) }
                 }
                 Fork { call_time, parent_tid, argument, .. } => EventKind::Created(
                     origin,
@@ -88,7 +88,7 @@ impl Decoder {
                 cpu_time: view::<Exit>(record)?.cpu_time,
                 last_thread: header.flags & flag::LAST_THREAD != 0,
             },
-            kind::FREED => EventKind::Freed(origin, view::<Exit>(record)?.cpu_time),
+            kind::FREED => EventKind::Freed { origin, cpu_time: view::<Exit>(record)?.cpu_time },
             kind::SWITCH_OUT => {
                 EventKind::OffCpu(origin, Box::new(OffCpuEvent::SwitchOut(self.sample(record)?)))
             }

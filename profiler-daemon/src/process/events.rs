@@ -44,7 +44,9 @@ impl Tracker {
                 }
             }
             EventKind::OffCpu(origin, event) => self.off_cpu.apply(pid, tid, &origin, *event, table, sampler),
-            EventKind::Fork(origin, parent, _) => table.fork(pid, tid, &origin, parent, &mut sampler.shared),
+            EventKind::Fork { origin, parent_pid, .. } => {
+                table.fork(pid, tid, &origin, parent_pid, &mut sampler.shared)
+            }
             EventKind::Exec(origin) => {
                 table.admit(pid, tid, &origin, &mut sampler.shared);
                 table.processes.get_mut(&pid).into_iter().for_each(|it| table.labelling.read_environment(it));
@@ -72,7 +74,7 @@ impl Tracker {
                     process.end(time, &mut shared.updates);
                 }
             }
-            EventKind::Freed(origin, cpu_time) => {
+            EventKind::Freed { origin, cpu_time } => {
                 if let Some(process) = table.processes.get_mut(&pid).filter(|process| process.is(&origin))
                     && let Some(ended) = process.threads.get(tid).and_then(|thread| thread.ended)
                 {

@@ -290,7 +290,8 @@ mod tests {
         let mut tracker = Tracker::new(Parts::default());
         // No thread has so high an id.
         let (pid, tid, time) = (Pid(std::process::id()), Tid(1 << 23), Monotonic::now());
-        let kind = EventKind::Fork(Origin::default(), pid, pid.main_thread());
+        let kind =
+            EventKind::Fork { origin: Origin::default(), parent_pid: pid, parent_tid: pid.main_thread() };
         let events = vec![Event { time, pid, tid, kind }];
         tracker.apply(Drained { events, until: time, lost_events: 1, ..Drained::default() });
         assert!(tracker.table.processes[&pid].threads.get(tid).is_some());

@@ -44,7 +44,7 @@ fn greedy_live_request_is_thinned_with_true_shares_and_costs_no_history() {
 }
 
 #[test]
-fn processes_without_samples_give_way_first() {
+fn processes_without_samples_are_dropped_first() {
     let scratch = workloads();
     std::fs::write(
         scratch.path("forks.c"),

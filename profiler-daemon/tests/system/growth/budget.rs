@@ -6,7 +6,7 @@ use crate::support::replies::{FORMATS, assert_within};
 use crate::support::{Scratch, Stacks, Target, eventually};
 
 #[test]
-fn history_and_replies_give_way_and_shares_stay_true() {
+fn history_and_replies_shrink_and_shares_stay_true() {
     let scratch = Scratch::new();
     // Stacks of 61 frames, of which no two share more than a few.
     scratch.sh(r"sed 's/path >> 2/random()/; s/random(), 12/random(), 60/; s|../spin.h|spin.h|' $W/native/distinct.c > deep.c
@@ -56,7 +56,7 @@ fn threads_beyond_the_budget_are_turned_away_until_there_is_room() {
 }
 
 #[test]
-fn caches_give_way_and_are_filled_again() {
+fn caches_are_evicted_and_filled_again() {
     let scratch = Scratch::new();
     scratch.sh("gcc -O2 -pthread $W/growth/crowd.c -o crowd; gcc -O2 $W/chain.c -o chain
         javac --release 8 -nowarn -d . $W/growth/Busy.java");
@@ -74,7 +74,7 @@ fn caches_give_way_and_are_filled_again() {
     };
     await_names();
     let before = daemon.shed("caches");
-    eventually("caches to give way", || {
+    eventually("caches to be evicted", || {
         command(&mut target, 250);
         (daemon.shed("caches") > before).then_some(())
     });

@@ -136,7 +136,7 @@ fn no_stack_has_an_impossible_edge() {
 }
 
 #[test]
-fn rule_that_climbs_for_ever_ends_as_a_cut_stack() {
+fn rule_that_goes_on_for_ever_ends_as_a_cut_stack() {
     let scratch = Scratch::new();
     scratch.sh("gcc -O2 -pthread $W/endless_rule.c -o endless");
     scratch.record("./endless").assert_time(&["[incomplete: bad frame]", "own_caller"], 0.3);

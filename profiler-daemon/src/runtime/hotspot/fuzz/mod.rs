@@ -125,7 +125,7 @@ pub fn tables() -> Target {
 }
 
 #[test]
-fn jvm_lets_go_of_code_and_methods_only_once_they_are_long_unused() {
+fn jvm_releases_code_and_methods_only_once_they_are_long_unused() {
     let classes = built("javac -nowarn -Xlint:-options --release 8 -d . $W/Busy.java");
     let updates = &mut UpdateBuffer::new(SpareIds::default());
     let frozen = Frozen::start(21, classes.path(), updates);
