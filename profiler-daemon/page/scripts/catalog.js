@@ -1,6 +1,4 @@
-// What the daemon offers, as tables. A new format is one row here; the types of profile are the daemon's.
-
-import { byId } from "./dom.js";
+// What the daemon offers, as tables. A new format is one row here.
 
 /** @typedef {{title: string, hue: number, saturation: number, dotted?: boolean}} Kind */
 
@@ -23,30 +21,6 @@ export function learnKinds(styles) {
 
 /** @param {string} name @returns {Kind} */
 export const kindOf = (name) => KINDS.get(name) ?? { title: name, hue: 270, saturation: 45 };
-
-/**
- * @typedef {object} ProfileType
- * @property {string} key
- * @property {string} title
- * @property {Record<string, string>} parameters
- * @property {[singular: string, plural: string] | null} counts What its weights count, if they are not nanoseconds.
- * @property {boolean} timeless Without a chosen range, it reaches further back than the timeline.
- * @property {boolean} recordOnly History does not have it.
- * @property {boolean} sampled A recording can choose its rate.
- */
-
-/** The states that have entries of their own in the menu, by type. @type {Record<string, Record<string, string>>} */
-const STATES = { wall: { running: "running" }, offcpu: { blocked: "blocked", runnable: "waiting for one" } };
-
-/** @type {Record<string, ProfileType>} */
-export const TYPES = {};
-for (const type of /** @type {ProfileType[]} */ (JSON.parse(byId("types").textContent ?? ""))) {
-  TYPES[type.key] = type;
-  for (const [state, words] of Object.entries(STATES[type.key] ?? {})) {
-    const parameters = { ...type.parameters, state };
-    TYPES[state] = { ...type, key: state, title: `${type.title}: ${words}`, parameters };
-  }
-}
 
 export const GROUPS = { "": "Process", thread: "Thread", creator: "Thread's creator", kernel: "Kokkos kernel" };
 

@@ -8,7 +8,7 @@ import { Tree } from "./tree.js";
  */
 export function difference(current, base, factor) {
   const { functions, ids } = mergeFunctions([current, base]);
-  /** @type {Required<import("./tree.js").Columns>} */
+  /** @type {Required<Omit<import("./tree.js").Columns, "styles">>} */
   const merged = { functions, depth: [], function: [], own: [], baseOwn: [], inlined: [] };
   // Both trees list their paths in the same order, so this is the merging of two sorted lists. Of the two
   // next nodes the deeper comes first; at one depth they have the same caller, and their names decide.

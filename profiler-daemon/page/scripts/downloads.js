@@ -1,9 +1,10 @@
 // Links to the view's profile in every format.
 
 import { address } from "./api.js";
-import { FILTERS, FORMATS, TYPES } from "./catalog.js";
+import { FILTERS, FORMATS } from "./catalog.js";
 import { byId, element, field, span } from "./dom.js";
 import { subjectOf } from "./profiles.js";
+import { TYPES } from "./types.js";
 import { fromSpan, spanOf } from "./view.js";
 
 const links = FORMATS.map(({ title, use }) =>

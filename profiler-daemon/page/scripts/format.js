@@ -24,7 +24,7 @@ export const cores = (rate) => `${Number(rate.toPrecision(3))} ${rate === 1 ? "c
 /**
  * A weight in a profile of `type`.
  * @param {number} weight
- * @param {import("./catalog.js").ProfileType} type
+ * @param {import("./types.js").ProfileType} type
  */
 export const amount = (weight, type) => (type.counts ? count(weight, ...type.counts) : duration(weight / 1e9));
 

@@ -1,11 +1,11 @@
 // Fetches the view's profile and its baseline, and makes of them what the panels show.
 
 import { asSentence, get } from "./api.js";
-import { TYPES } from "./catalog.js";
 import { difference } from "./difference.js";
 import { cores, percent } from "./format.js";
 import { Latest, onChange } from "./latest.js";
 import { Tree } from "./tree.js";
+import { TYPES } from "./types.js";
 import { baselineOf, filtersOf, fromSpan, queryOf, timesOf } from "./view.js";
 
 /** @typedef {import("./view.js").View} View */
@@ -14,7 +14,7 @@ import { baselineOf, filtersOf, fromSpan, queryOf, timesOf } from "./view.js";
  * @typedef {object} Profile
  * @property {Tree} tree
  * @property {import("./view.js").Span} span The time that it really covers.
- * @property {import("./catalog.js").ProfileType} type
+ * @property {import("./types.js").ProfileType} type
  * @property {[heading: string, figures: string][]} completeness
  * @property {number} samples
  * @property {number} seconds How much of its span has data.

@@ -1,9 +1,9 @@
 // Records the next so many seconds, and then shows them.
 
-import { TYPES } from "./catalog.js";
 import { byId, field } from "./dom.js";
 import { refresh } from "./latest.js";
 import { record } from "./profiles.js";
+import { TYPES } from "./types.js";
 import { currentView, go } from "./view.js";
 
 const [form, banner, stop] = [byId("record"), byId("recording"), byId("recording-stop")];

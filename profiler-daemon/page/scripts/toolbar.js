@@ -1,9 +1,10 @@
 // The controls that set one key of the view each, and the chips that say what is chosen.
 
-import { DIMENSIONS, FILTERS, GROUPS, SCALES, TABS, TYPES, WINDOWS } from "./catalog.js";
+import { DIMENSIONS, FILTERS, GROUPS, SCALES, TABS, WINDOWS } from "./catalog.js";
 import { byId, element, field, fill, span } from "./dom.js";
 import { period } from "./format.js";
 import { onChange, refresh } from "./latest.js";
+import { TYPES } from "./types.js";
 import { asBaseline, baselineOf, currentView, fromSpan, go, spanOf } from "./view.js";
 
 /** @typedef {import("./view.js").View} View */

@@ -1,7 +1,8 @@
 // The view: all that the user has chosen. It lives in the URL's fragment and nowhere else, so a link, a
 // reload and the back button restore it.
 
-import { DIMENSIONS, FILTERS, GROUPS, SCALES, TABS, TYPES, WINDOWS } from "./catalog.js";
+import { DIMENSIONS, FILTERS, GROUPS, SCALES, TABS, WINDOWS } from "./catalog.js";
+import { TYPES } from "./types.js";
 
 /** @typedef {Record<string, string>} View A key that is not set reads as its default, or as "". */
 /** @typedef {{from: number, until: number}} Span In Unix milliseconds. */

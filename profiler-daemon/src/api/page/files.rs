@@ -43,6 +43,7 @@ pub(super) const ALL: &[File] = files![
     "scripts/toolbar.js",
     "scripts/tooltip.js",
     "scripts/tree.js",
+    "scripts/types.js",
     "scripts/view.js",
     "styles/controls.css",
     "styles/graphs.css",

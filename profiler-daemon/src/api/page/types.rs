@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::model::{ProfileType, Unit};
 
-/// `ProfileType` in `scripts/catalog.js`.
+/// `ProfileType` in `scripts/types.js`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Row {
