@@ -4,6 +4,7 @@
 
 pub mod address;
 pub mod api;
+pub mod budget;
 pub mod capture;
 pub mod cli;
 pub mod elf;
@@ -16,7 +17,6 @@ pub mod history;
 pub mod hooks;
 pub mod host;
 pub mod labels;
-pub mod memory;
 pub mod model;
 mod modules;
 pub mod process;

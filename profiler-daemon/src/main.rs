@@ -1,10 +1,10 @@
 //! The `profiler-daemon` program.
 
 #[global_allocator]
-static ALLOCATOR: profiler_daemon::memory::Allocator = profiler_daemon::memory::Allocator;
+static ALLOCATOR: profiler_daemon::budget::Allocator = profiler_daemon::budget::Allocator;
 
 fn main() -> std::process::ExitCode {
-    profiler_daemon::memory::configure_allocator();
+    profiler_daemon::budget::configure_allocator();
     if let Some(code) = profiler_daemon::symbols::run_dwarf_worker_if_asked() {
         return code;
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use profiler_daemon::budget::Budget;
 use profiler_daemon::engine::absorb;
 use profiler_daemon::history::{History, Limits};
 use profiler_daemon::model::{
@@ -43,9 +44,15 @@ impl Feed {
             labels: Default::default(),
         });
         Self {
-            history: Mutex::new(History::new(now, PERIOD, Limits { age, bytes }, spare.clone())),
+            history: Mutex::new(History::new(
+                now,
+                PERIOD,
+                Limits { age, bytes },
+                spare.clone(),
+                &Budget::unbounded(),
+            )),
             updates: UpdateBuffer::new(spare),
-            symbolizer: Symbolizer::new(Isolation::InProcess),
+            symbolizer: Symbolizer::new(Isolation::InProcess, &Budget::unbounded()),
             owner: Arc::new(Owner {
                 process: ProcessKey(1),
                 thread: ThreadKey::fresh(),

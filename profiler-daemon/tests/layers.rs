@@ -10,7 +10,7 @@ use regex_lite::Regex;
 const LAYERS: [&[&str]; 15] = [
     &["address", "sync", "text_file", "time", "units"],
     &["model"],
-    &["memory"],
+    &["budget"],
     &["host", "target"],
     &["elf"],
     &["trace"],

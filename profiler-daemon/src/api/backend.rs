@@ -12,6 +12,7 @@ use super::error::ApiError;
 use super::limits::{MOST_LIVE, MOST_QUERIES, Places, WORKERS, Workers};
 use super::live::Live;
 use super::request::{ListRequest, ProfileRequest, Span};
+use crate::budget::Budget;
 use crate::formats::{Format, Product};
 use crate::model::{Completeness, Filter, Profile, QueryError, Source, TimeRange, When};
 
@@ -30,8 +31,13 @@ pub(super) struct Rendered {
 
 impl Rendered {
     /// Blocks.
-    pub fn new(mut profile: Profile, format: Format, delivery: Delivery) -> Result<Self, ApiError> {
-        delivery(format).make_room(&mut profile)?;
+    pub fn new(
+        budget: &Budget,
+        mut profile: Profile,
+        format: Format,
+        delivery: Delivery,
+    ) -> Result<Self, ApiError> {
+        delivery(format).make_room(budget, &mut profile)?;
         let bytes = format.render(&profile).map_err(ApiError::internal)?;
         let Profile { range, period, completeness, .. } = profile;
         Ok(Self { format, bytes, range, period, completeness })
@@ -41,6 +47,7 @@ impl Rendered {
 /// What all routes share.
 pub(super) struct Backend {
     pub source: GuardedSource,
+    pub budget: Budget,
     pub queries: Places,
     pub live: Places,
     pub workers: Workers,
@@ -51,15 +58,16 @@ pub(super) struct Backend {
 }
 
 impl Backend {
-    pub fn new(source: Arc<dyn Source>, stopping: watch::Receiver<bool>) -> Self {
+    pub fn new(source: Arc<dyn Source>, budget: Budget, stopping: watch::Receiver<bool>) -> Self {
         Self {
             source: GuardedSource::new(source),
             queries: Places::new(MOST_QUERIES, "queries of history"),
             live: Places::new(MOST_LIVE, "live requests"),
-            workers: Workers::new(WORKERS),
-            probes: Workers::new(1),
+            workers: Workers::new(WORKERS, &budget),
+            probes: Workers::new(1, &budget),
             connections: Census::default(),
             stopping,
+            budget,
         }
     }
 
@@ -73,7 +81,9 @@ impl Backend {
             ProfileRequest::Past { query, when, format } => {
                 let _place = self.queries.claim()?;
                 let source = self.source.for_client()?;
-                self.workers.run(move || Rendered::new(source.profile(&query, when)?, format, delivery)).await
+                self.workers
+                    .run(move |budget| Rendered::new(budget, source.profile(&query, when)?, format, delivery))
+                    .await
             }
         }
     }
@@ -83,7 +93,7 @@ impl Backend {
         &self,
         request: ListRequest,
         ask: impl FnOnce(&(dyn Source + 'static), &Filter, When) -> Result<List, QueryError> + Send + 'static,
-        write: fn(List) -> Result<Reply, ApiError>,
+        write: fn(&Budget, List) -> Result<Reply, ApiError>,
     ) -> Result<Reply, ApiError> {
         let (_place, when) = match request.span {
             Span::Past(when) => (self.queries.claim()?, when),
@@ -94,13 +104,13 @@ impl Backend {
             }
         };
         let source = self.source.for_client()?;
-        self.workers.run(move || write(ask(&*source, &request.filter, when)?)).await
+        self.workers.run(move |budget| write(budget, ask(&*source, &request.filter, when)?)).await
     }
 
     /// Whether samples are being taken, and will go on being taken.
     pub async fn is_ready(&self) -> bool {
         let source = self.source.clone();
-        !self.is_stopping() && self.probes.run(move || Ok(source.is_sampling())).await == Ok(true)
+        !self.is_stopping() && self.probes.run(move |_| Ok(source.is_sampling())).await == Ok(true)
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -6,13 +6,14 @@ use prost::Message;
 use serde::Serialize;
 
 use super::error::ApiError;
+use crate::budget::{Budget, heap_growth};
 use crate::formats::reserve;
-use crate::memory::heap_growth;
 
 /// Each of `rows` as a protocol has it. `later` is what such a row will take besides, where nobody can ask.
 ///
 /// Targets choose how long names and labels are, so each row is first made alone, and measured.
 pub(super) fn rows<T, Row>(
+    budget: &Budget,
     rows: Vec<T>,
     convert: impl Fn(&T) -> Row,
     later: impl Fn(&Row) -> usize,
@@ -22,21 +23,21 @@ pub(super) fn rows<T, Row>(
         // The allocator rounds small blocks up by about half.
         size_of::<Row>() + heap.unsigned_abs() * 3 / 2 + later(&row)
     };
-    reserve(rows.iter().map(bytes).sum())?;
+    reserve(budget, rows.iter().map(bytes).sum())?;
     Ok(rows.iter().map(convert).collect())
 }
 
 /// `message` in binary. It is taken, so that it is gone before any further encoding.
-pub(super) fn protobuf(message: impl Message) -> Result<Vec<u8>, ApiError> {
-    reserve(message.encoded_len())?;
+pub(super) fn protobuf(budget: &Budget, message: impl Message) -> Result<Vec<u8>, ApiError> {
+    reserve(budget, message.encoded_len())?;
     Ok(message.encode_to_vec())
 }
 
 /// `value` as JSON. It is written twice, since escapes make the length hard to foresee.
-pub(super) fn json(value: &impl Serialize) -> Result<Vec<u8>, ApiError> {
+pub(super) fn json(budget: &Budget, value: &impl Serialize) -> Result<Vec<u8>, ApiError> {
     let mut length = Length(0);
     serde_json::to_writer(&mut length, value).map_err(ApiError::internal)?;
-    reserve(length.0)?;
+    reserve(budget, length.0)?;
     let mut bytes = Vec::with_capacity(length.0);
     serde_json::to_writer(&mut bytes, value).map_err(ApiError::internal)?;
     Ok(bytes)

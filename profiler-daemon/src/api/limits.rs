@@ -8,6 +8,7 @@ use tokio::sync::Semaphore;
 
 use super::clients::Account;
 use super::error::ApiError;
+use crate::budget::Budget;
 use crate::sync::lock;
 
 /// Queries and renderings that run at once. Each holds a whole profile in memory.
@@ -101,23 +102,26 @@ impl Drop for Place {
 }
 
 /// Runs blocking jobs, a few at a time. Clients take turns, so none waits behind another's backlog.
-pub(super) struct Workers(Arc<Semaphore>);
+pub(super) struct Workers {
+    permits: Arc<Semaphore>,
+    budget: Budget,
+}
 
 impl Workers {
-    pub fn new(count: usize) -> Self {
-        Self(Arc::new(Semaphore::new(count)))
+    pub fn new(count: usize, budget: &Budget) -> Self {
+        Self { permits: Arc::new(Semaphore::new(count)), budget: budget.clone() }
     }
 
     pub async fn run<T: Send + 'static>(
         &self,
-        job: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+        job: impl FnOnce(&Budget) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let turn = Account::current().turns.clone().acquire_owned().await.map_err(ApiError::internal)?;
-        let worker = self.0.clone().acquire_owned().await.map_err(ApiError::internal)?;
-        blocking(move || {
+        let worker = self.permits.clone().acquire_owned().await.map_err(ApiError::internal)?;
+        blocking(self.budget.clone(), move |budget| {
             // A job runs on after its client has left, so it is the job that holds the permits.
             let _permits = (worker, turn);
-            job()
+            job(budget)
         })
         .await
     }
@@ -125,9 +129,12 @@ impl Workers {
 
 /// Runs `job` off the async threads. The caller bounds how many there are.
 pub(super) async fn blocking<T: Send + 'static>(
-    job: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+    budget: Budget,
+    job: impl FnOnce(&Budget) -> Result<T, ApiError> + Send + 'static,
 ) -> Result<T, ApiError> {
-    tokio::task::spawn_blocking(|| crate::memory::reply::scope(job)).await.map_err(ApiError::internal)?
+    tokio::task::spawn_blocking(move || budget.replies().scope(|| job(&budget)))
+        .await
+        .map_err(ApiError::internal)?
 }
 
 #[cfg(test)]
@@ -157,12 +164,13 @@ mod tests {
 
     #[tokio::test]
     async fn newcomer_does_not_wait_behind_a_backlog() {
-        let (workers, order) = (Arc::new(Workers::new(1)), Arc::new(Mutex::new(Vec::new())));
-        let gate = workers.0.acquire().await.unwrap();
+        let (workers, order) =
+            (Arc::new(Workers::new(1, &Budget::unbounded())), Arc::new(Mutex::new(Vec::new())));
+        let gate = workers.permits.acquire().await.unwrap();
         let (accounts, mut jobs) = ([account(0), account(1)], tokio::task::JoinSet::new());
         for user in [0; 50].into_iter().chain([1]) {
             let (workers, order) = (workers.clone(), order.clone());
-            let job = move || {
+            let job = move |_: &Budget| {
                 lock(&order).push(user);
                 Ok(())
             };

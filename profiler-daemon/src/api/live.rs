@@ -36,7 +36,7 @@ impl Live {
         let (place, backend) = (backend.live.claim()?, backend.clone());
         let LiveRequest { query, format, length, frequency } = request;
         let source = backend.source.for_client()?;
-        blocking(move || {
+        blocking(backend.budget.clone(), move |_| {
             let recording = source.record(&query, frequency)?;
             Ok(Self { backend, recording, place, format, delivery, length, due: Instant::now() + length })
         })
@@ -48,7 +48,7 @@ impl Live {
         let (Self { backend, recording, place: _place, format, delivery, .. }, profile) =
             self.take_when_due().await?;
         drop(recording);
-        backend.workers.run(move || Rendered::new(profile, format, delivery)).await
+        backend.workers.run(move |budget| Rendered::new(budget, profile, format, delivery)).await
     }
 
     /// One profile after another, until the stream is dropped, the daemon stops, or after an error.
@@ -72,7 +72,11 @@ impl Live {
             let (live, profile) = self.take_when_due().await?;
             self = live;
             let (format, delivery, is_last) = (self.format, self.delivery, self.backend.is_stopping());
-            let rendered = self.backend.workers.run(move || Rendered::new(profile, format, delivery)).await?;
+            let rendered = self
+                .backend
+                .workers
+                .run(move |budget| Rendered::new(budget, profile, format, delivery))
+                .await?;
             // A client that stops reading loses its connection, which ends this wait.
             if client.send(Ok(rendered)).await.is_err() || is_last {
                 return Ok(());
@@ -87,7 +91,7 @@ impl Live {
         if self.due < Instant::now() {
             self.due = Instant::now() + self.length;
         }
-        blocking(move || {
+        blocking(self.backend.budget.clone(), move |_| {
             let profile = self.recording.take()?;
             Ok((self, profile))
         })

@@ -13,6 +13,7 @@ use tonic::{Code, Status};
 
 use super::backend::Backend;
 use super::error::{ApiError, is_grpc};
+use crate::budget::Budget;
 
 type Requests = Family<[(&'static str, String); 2], Counter>;
 
@@ -46,7 +47,7 @@ impl Metrics {
     /// The present values, as OpenMetrics text.
     pub async fn encode(self: Arc<Self>) -> Result<String, ApiError> {
         let backend = self.backend.clone();
-        let encode = move || {
+        let encode = move |_: &Budget| {
             self.queries.set(self.backend.queries.in_use() as i64);
             self.live.set(self.backend.live.in_use() as i64);
             let mut text = String::new();

@@ -2,6 +2,8 @@
 //!
 //! The first two turn a request into `params`, which `request` validates and `backend` answers.
 
+use crate::budget::Budget;
+
 mod access;
 mod activity;
 mod backend;
@@ -71,23 +73,25 @@ pub struct Security {
 pub async fn serve(
     listener: TcpListener,
     source: Arc<dyn Source>,
+    budget: Budget,
     security: Security,
     registry: Registry,
     shutdown: impl Future<Output = ()> + Send + 'static,
 ) -> anyhow::Result<()> {
-    serve_within(ConnectionLimits::default(), listener, source, security, registry, shutdown).await
+    serve_within(ConnectionLimits::default(), listener, source, budget, security, registry, shutdown).await
 }
 
 async fn serve_within(
     limits: ConnectionLimits,
     listener: TcpListener,
     source: Arc<dyn Source>,
+    budget: Budget,
     security: Security,
     registry: Registry,
     shutdown: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let (stop, stopping) = watch::channel(false);
-    let backend = Arc::new(Backend::new(source, stopping));
+    let backend = Arc::new(Backend::new(source, budget, stopping));
     let Security { secrets, metrics_listener, push_only } = security;
     let metrics = Arc::new(Metrics::new(&backend, registry));
     let metrics_server = Server {
@@ -129,7 +133,7 @@ fn router(backend: &Arc<Backend>, metrics: Arc<Metrics>, secrets: Secrets) -> an
         .layer(from_fn(throttle::read_body))
         // It covers all routes above, and knows the few that are open.
         .layer(from_fn_with_state(secrets, access::guard))
-        .layer(from_fn_with_state(Arc::default(), throttle::admit))
+        .layer(from_fn_with_state((Arc::default(), backend.budget.clone()), throttle::admit))
         .layer(map_response(http::add_safety_headers))
         .layer(from_fn_with_state(metrics, metrics::count_request)))
 }
@@ -139,7 +143,7 @@ fn open_router(backend: &Arc<Backend>, metrics: Arc<Metrics>, refusal: fn() -> A
     http::open_routes(backend, &metrics)
         .fallback(async move |request: Request| refusal().in_protocol_of(request.headers()))
         .method_not_allowed_fallback(async || ApiError::wrong_method())
-        .layer(from_fn_with_state(Arc::default(), throttle::admit))
+        .layer(from_fn_with_state((Arc::default(), backend.budget.clone()), throttle::admit))
         .layer(map_response(http::add_safety_headers))
         .layer(from_fn_with_state(metrics, metrics::count_request))
 }

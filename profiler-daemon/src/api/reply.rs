@@ -11,7 +11,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::activity::Exchange;
 use super::clients::Account;
-use crate::memory::{Hold, Part};
+use crate::budget::{Budget, Hold, Part};
 
 /// hyper takes a frame of any size, and asks for the next once it has sent most of it. So only small frames
 /// show whether a client reads.
@@ -34,12 +34,13 @@ impl Reply {
         exchange: Exchange,
         account: Arc<Account>,
         permit: Option<OwnedSemaphorePermit>,
+        budget: &Budget,
     ) -> Self {
         exchange.wait_for_client(true);
         Self {
             body,
             rest: Bytes::new(),
-            held: Hold::new(Part::Replies, 0),
+            held: budget.hold(Part::Replies, 0),
             exchange,
             account,
             _permit: permit,

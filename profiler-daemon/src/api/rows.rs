@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::encode;
 use super::error::ApiError;
+use crate::budget::Budget;
 use crate::formats::{cpu_list, describe_empty, describe_missing, stack_names};
 use crate::model::{Empty, Labels, Listing, Missing, ProcessSummary, ThreadSummary, TimeRange, printable};
 use crate::units::format_instant;
@@ -50,17 +51,19 @@ pub(super) fn header_text(words: &str) -> String {
 
 /// `listing` as an array of `Row`s. A long one takes long enough to count as blocking.
 pub(super) fn reply<T, Row: Serialize + for<'a> From<&'a T>>(
+    budget: &Budget,
     listing: Listing<T>,
 ) -> Result<Response, ApiError> {
-    reply_with(listing, |rows| encode::rows(rows, |row| Row::from(row), |_| 0))
+    reply_with(budget, listing, |rows| encode::rows(budget, rows, |row| Row::from(row), |_| 0))
 }
 
 /// The JSON of what `body` makes of the rows, under the headers that say what they cover.
 pub(super) fn reply_with<T, Body: Serialize>(
+    budget: &Budget,
     listing: Listing<T>,
     body: impl FnOnce(Vec<T>) -> Result<Body, ApiError>,
 ) -> Result<Response, ApiError> {
-    let json = encode::json(&body(listing.rows)?)?;
+    let json = encode::json(budget, &body(listing.rows)?)?;
     let headers =
         coverage_headers(listing.range, &listing.missing, listing.empty.as_ref(), &listing.cpus_left_out);
     Ok(([(header::CONTENT_TYPE, "application/json")], headers, json).into_response())

@@ -10,6 +10,7 @@ use super::error::ApiError;
 use super::params::Params;
 use super::request::ListRequest;
 use super::rows::label_texts;
+use crate::budget::Budget;
 use crate::model::{Division, Listing, Series, label};
 use crate::units::{self, format_instant};
 
@@ -24,7 +25,7 @@ const MOST_NAMES: usize = 16;
 pub(super) async fn answer<Reply: Send + 'static>(
     backend: &Backend,
     mut params: Params,
-    write: fn(Listing<Series>) -> Result<Reply, ApiError>,
+    write: fn(&Budget, Listing<Series>) -> Result<Reply, ApiError>,
 ) -> Result<Reply, ApiError> {
     let division = take_division(&mut params)?;
     let request = ListRequest::parse(params, SystemTime::now())?;

@@ -19,6 +19,7 @@ use super::clients::{Account, Accounts, Lane};
 use super::error::ApiError;
 use super::limits::{LONGEST_URL, MOST_BODY_BYTES, MOST_HEADER_BYTES, MOST_REQUESTS, MOST_UNREAD_BYTES};
 use super::reply::Reply;
+use crate::budget::Budget;
 
 const HEALTH_CHECK: &str = "/grpc.health.v1.Health/Check";
 /// Its client sends one message after another, each once it has the last one's answer.
@@ -26,7 +27,7 @@ const REFLECTION: &str = "/grpc.reflection.";
 
 /// Stands before the access rules, so that strangers are held to the limits too.
 pub(super) async fn admit(
-    State(accounts): State<Arc<Accounts>>,
+    State((accounts, budget)): State<(Arc<Accounts>, Budget)>,
     Extension(connection): Extension<Arc<Activity>>,
     request: Request,
     next: Next,
@@ -50,7 +51,7 @@ pub(super) async fn admit(
     if response.status() == StatusCode::TOO_MANY_REQUESTS {
         response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
     }
-    response.map(|body| Body::new(Reply::new(body, exchange, account, permit)))
+    response.map(|body| Body::new(Reply::new(body, exchange, account, permit, &budget)))
 }
 
 fn check_head(request: &Request) -> Result<(), ApiError> {

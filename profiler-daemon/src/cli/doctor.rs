@@ -11,8 +11,9 @@ use super::arguments::Doctor;
 use super::doctor_hooks;
 use super::output::print;
 use super::report::Report;
+use crate::budget::Budget;
 use crate::capture::{Capture, Scope};
-use crate::elf::Image;
+use crate::elf::{Checksums, Image};
 use crate::engine::period_of;
 use crate::host::hardware::{EVENT_SOURCES, Hardware};
 use crate::host::{self, btf, kernel, privileges};
@@ -98,16 +99,17 @@ fn examine_process(report: &mut Report, pid: Pid) {
         return report.fail("its mappings cannot be read: it has ended, or the daemon needs CAP_SYS_PTRACE");
     };
     let locator = Locator::new(Some(thread), None);
-    let (subject, mut seen) = (Subject { pid, thread, mappings: &mappings }, HashSet::new());
+    let (budget, checksums) = (&Budget::unbounded(), Checksums::default());
+    let (subject, mut seen) = (Subject { pid, thread, mappings: &mappings, budget }, HashSet::new());
     for mapping in mappings.iter().filter(|mapping| mapping.is_file() && seen.insert(mapping.inode)) {
         let path = mapping.path.display();
-        match locator.open(mapping, None).map(Image::new) {
+        match locator.open(mapping, None).map(|file| Image::new(file, budget)) {
             None => report.warn(format_args!(
                 "{path} cannot be opened, so it gets no names: check the capabilities above"
             )),
             Some(None) => report.warn(format_args!("{path} is not a valid ELF file, so it gets no names")),
             Some(Some(mut image)) => {
-                image.find_debug_files(mapping.original_path(), move || locator.roots());
+                image.find_debug_files(mapping.original_path(), &checksums, move || locator.roots());
                 examine_file(report, &subject, mapping, &image);
             }
         }
@@ -115,7 +117,7 @@ fn examine_process(report: &mut Report, pid: Pid) {
     let mut findings = Findings::default();
     runtimes::examine_process(&subject, &mut findings);
     report.extend(findings);
-    doctor_hooks::examine(report, thread, &mappings);
+    doctor_hooks::examine(report, thread, &mappings, budget);
 }
 
 fn examine_file(report: &mut Report, subject: &Subject<'_>, mapping: &Mapping, image: &Image) {

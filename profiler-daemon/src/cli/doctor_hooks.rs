@@ -1,17 +1,18 @@
 //! `doctor --pid`: where the thread hooks would go. Nothing is attached.
 
 use super::report::Report;
+use crate::budget::Budget;
 use crate::hooks::{Hook, HookedLibrary, is_hooked_library};
 use crate::model::Tid;
 use crate::runtime::HOOKED_LIBRARY;
 use crate::target::Mapping;
 
 /// Reports on the libjvm.so among `mappings`, which the process of `thread` has mapped.
-pub fn examine(report: &mut Report, thread: Tid, mappings: &[Mapping]) {
+pub fn examine(report: &mut Report, thread: Tid, mappings: &[Mapping], budget: &Budget) {
     let Some(mapping) = mappings.iter().find(|mapping| is_hooked_library(mapping)) else {
         return report.ok(format_args!("it has no {HOOKED_LIBRARY}, so it needs no thread hooks"));
     };
-    let library = match HookedLibrary::open(thread, mapping) {
+    let library = match HookedLibrary::open(thread, mapping, budget) {
         Ok(library) => library,
         Err(obstacle) => return report.warn(format_args!("it gets no thread hooks: {obstacle}")),
     };

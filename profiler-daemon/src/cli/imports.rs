@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::arguments::Imports;
 use super::output::print;
+use crate::budget::Budget;
 use crate::elf::{Image, Import, plt_stubs};
 use crate::hooks::{Hook, hooked_imports};
 use crate::runtime::HOOKED_LIBRARY;
@@ -24,7 +25,7 @@ pub fn run(arguments: &Imports) -> Result<ExitCode> {
     let path = arguments.file.display();
     let file = open_regular(&arguments.file)
         .with_context(|| format!("cannot read {path}: name a regular file that you may read"))?;
-    let image = Image::new(file)
+    let image = Image::new(file, &Budget::unbounded())
         .filter(|image| image.layout.is_64_bit())
         .ok_or_else(|| anyhow!("{path} is not a 64-bit ELF file: name a library such as {HOOKED_LIBRARY}"))?;
     let imports = hooked_imports(&image);

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
+use crate::budget::Budget;
 use crate::export::{Credentials, Destination, Exporter, OtlpTransport, Protocol, Settings};
 use crate::model::Labels;
 use crate::units::{parse_duration, parse_size};
@@ -70,7 +71,7 @@ pub struct PushFlags {
 
 impl PushFlags {
     /// Checks the flags and reads their files, but sends nothing.
-    pub fn exporter(&self, labels: Labels) -> Result<Exporter> {
+    pub fn exporter(&self, labels: Labels, budget: &Budget) -> Result<Exporter> {
         let pyroscope = Credentials {
             tenant: self.pyroscope_tenant.clone(),
             user: self.pyroscope_user.clone(),
@@ -101,7 +102,7 @@ impl PushFlags {
             bail!("with --push-only, profiles would reach nobody: add --pyroscope-url or --otlp-url");
         }
         // Nothing else can shorten a queue, so together they may take no more than the caches would.
-        let most = crate::memory::plan().caches / destinations.len().max(1);
+        let most = budget.plan().caches / destinations.len().max(1);
         if !destinations.is_empty() && self.push_queue as usize > most {
             tracing::warn!("--memory leaves each push queue {} KiB: raise it for longer queues", most >> 10);
         }
@@ -111,6 +112,7 @@ impl PushFlags {
             interval: self.push_interval,
             queue_bytes: most.min(self.push_queue as usize),
             labels,
+            budget: budget.clone(),
         })
     }
 }

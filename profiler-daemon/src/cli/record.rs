@@ -18,6 +18,7 @@ use super::output::Output;
 use super::progress::Progress;
 use super::record_range::{self, Narrowed};
 use super::say;
+use crate::budget::Budget;
 use crate::capture::Scope;
 use crate::engine::{Engine, Settings};
 use crate::formats::describe_empty;
@@ -50,8 +51,9 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         let types = ProfileType::list(|it| it.states().contains(&state), |name| format!("--type {name}"));
         bail!("--state needs {types}: add that, or leave it out");
     }
+    let budget = Budget::unbounded();
     let range = match (arguments.range.clone(), arguments.pid) {
-        (Some(range), None) => Some(record_range::prepare(range)?),
+        (Some(range), None) => Some(record_range::prepare(range, &budget)?),
         (range, _) => range,
     };
     let output = Output::prepare(arguments.output.as_deref(), arguments.format)?;
@@ -70,6 +72,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         labels: Default::default(),
         // The recording holds the samples, so history needs to hold none.
         limits: Limits { age: Duration::from_secs(10), bytes: usize::MAX },
+        budget,
         patience: Duration::from_mins(10),
     })?;
     let filter = Filter { thread: arguments.thread.clone(), ..Filter::default() };

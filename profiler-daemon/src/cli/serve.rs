@@ -15,10 +15,11 @@ use tokio::sync::oneshot;
 use super::arguments::Serve;
 use super::{secret_files, supervisor};
 use crate::api::Security;
+use crate::budget::Budget;
 use crate::capture::{Scope, ring_bytes};
 use crate::engine::{Engine, Settings, period_of};
 use crate::history::Limits;
-use crate::{api, host, memory};
+use crate::{api, host};
 
 const MIB: u64 = 1 << 20;
 /// The default budget beyond the ring.
@@ -26,13 +27,14 @@ const DEFAULT_MEMORY: u64 = 120 * MIB;
 const LEAST_MEMORY: u64 = 32 * MIB;
 
 pub fn run(arguments: &Serve) -> Result<ExitCode> {
-    let limits = limits(arguments)?;
+    let budget = budget(arguments)?;
+    let limits = Limits { age: arguments.history, bytes: budget.plan().history };
     let scope =
         Scope::new(&arguments.pid, &arguments.cgroup)?.with_isolated_cpus(arguments.cpus.isolated_cpus);
     let labels = arguments.labels.settings()?;
     let secrets = secret_files::follow(arguments)?;
     check_exposure(arguments)?;
-    let exporter = arguments.push.exporter(labels.of_host())?;
+    let exporter = arguments.push.exporter(labels.of_host(), &budget)?;
     let listener = listen(arguments.listen, "--listen")?;
     let metrics_listener =
         arguments.metrics_listen.map(|address| listen(address, "--metrics-listen")).transpose()?;
@@ -50,6 +52,7 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
         hooks: !arguments.hooks.no_hooks,
         labels,
         limits,
+        budget: budget.clone(),
         patience: Duration::from_secs(10),
     };
     let engine = Arc::new(Engine::start(settings)?);
@@ -79,7 +82,8 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let metrics_listener = metrics_listener.map(tokio::net::TcpListener::from_std).transpose()?;
     let security = Security { secrets, metrics_listener, push_only: arguments.push.push_only };
-    let serving = api::serve(listener, engine.clone(), security, registry, async { drop(stopping.await) });
+    let serving =
+        api::serve(listener, engine.clone(), budget, security, registry, async { drop(stopping.await) });
     let flushing = async {
         shutdown.await;
         drop(stop_serving);
@@ -94,7 +98,7 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn limits(arguments: &Serve) -> Result<Limits> {
+fn budget(arguments: &Serve) -> Result<Budget> {
     let ring = ring_bytes(period_of(arguments.frequency));
     let rest = arguments.memory.map_or(DEFAULT_MEMORY, |memory| memory.saturating_sub(ring));
     if rest < LEAST_MEMORY {
@@ -103,8 +107,7 @@ fn limits(arguments: &Serve) -> Result<Limits> {
             (ring + LEAST_MEMORY) / MIB
         );
     }
-    memory::set_limit((ring + rest) as usize, ring as usize);
-    Ok(Limits { age: arguments.history, bytes: memory::plan().history })
+    Ok(Budget::new((ring + rest) as usize, ring as usize))
 }
 
 fn check_exposure(arguments: &Serve) -> Result<()> {

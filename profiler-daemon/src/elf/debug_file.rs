@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use super::{FileIdentity, Image, Layout, limit_pages};
+use super::{FileIdentity, Image, Layout};
+use crate::budget::Budget;
 use crate::sync::lock;
 use crate::target::{Root, Volume};
 
@@ -66,71 +67,84 @@ impl Links {
     }
 
     /// The debug file and the supplement of the file, which is at `path`.
-    pub fn follow(&self, path: &Path, roots: &[Root]) -> (Option<Box<Image>>, Option<Box<Image>>) {
+    pub fn follow(&self, path: &Path, search: &Search) -> (Option<Box<Image>>, Option<Box<Image>>) {
         if self.has_debug_info {
-            return (None, self.find_supplement(path, roots));
+            return (None, self.find_supplement(path, search));
         }
-        let debug = self.find_debug(path, roots).map(|(mut debug, path)| {
-            debug.supplement = debug.links.find_supplement(&path, roots);
+        let debug = self.find_debug(path, search).map(|(mut debug, path)| {
+            debug.supplement = debug.links.find_supplement(&path, search);
             debug
         });
         (debug, None)
     }
 
-    fn find_debug(&self, path: &Path, roots: &[Root]) -> Option<(Box<Image>, PathBuf)> {
+    fn find_debug(&self, path: &Path, search: &Search) -> Option<(Box<Image>, PathBuf)> {
         let mut candidates: Vec<PathBuf> = by_build_id(&self.build_id).into_iter().collect();
         if let (Some(DebugLink { name, .. }), Some(folder)) = (&self.debug, path.parent()) {
             let mirrored = Path::new(DEBUG_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
             candidates.extend([folder.join(name), folder.join(".debug").join(name), mirrored.join(name)]);
         }
-        first_match(&candidates, roots, |debug| {
+        search.first_match(&candidates, |debug| {
             if debug.identity() == self.identity {
                 false
             } else if !self.build_id.is_empty() && !debug.layout.build_id.is_empty() {
                 debug.layout.build_id == self.build_id
             } else {
                 debug.bytes().len() <= MAX_CHECKSUM_BYTES
-                    && self.debug.as_ref().is_some_and(|it| checksum(debug) == it.checksum)
+                    && self.debug.as_ref().is_some_and(|it| search.checksums.of(debug) == it.checksum)
             }
         })
     }
 
-    fn find_supplement(&self, path: &Path, roots: &[Root]) -> Option<Box<Image>> {
+    fn find_supplement(&self, path: &Path, search: &Search) -> Option<Box<Image>> {
         let AltLink { name, build_id: id } = self.supplement.as_ref()?;
         let candidates = [by_build_id(id)?, path.parent()?.join(name)];
-        first_match(&candidates, roots, |file| file.layout.build_id == *id).map(|(file, _)| file)
+        search.first_match(&candidates, |file| file.layout.build_id == *id).map(|(file, _)| file)
     }
 }
 
-/// The CRC32 of `file`. A file on another volume is opened again and again, so the latest results are cached.
-fn checksum(file: &Image) -> u32 {
-    static LATEST: Mutex<VecDeque<(FileIdentity, u32)>> = Mutex::new(VecDeque::new());
-    if let Some(&(_, sum)) = lock(&LATEST).iter().find(|it| it.0 == file.identity()) {
-        return sum;
+/// The CRC32 of the latest debug files. A file on another volume is opened again and again. Clones share them.
+#[derive(Clone, Default)]
+pub struct Checksums(Arc<Mutex<VecDeque<(FileIdentity, u32)>>>);
+
+impl Checksums {
+    fn of(&self, file: &Image) -> u32 {
+        if let Some(&(_, sum)) = lock(&self.0).iter().find(|it| it.0 == file.identity()) {
+            return sum;
+        }
+        let mut hasher = crc32fast::Hasher::new();
+        for chunk in file.bytes().chunks(512 << 10) {
+            hasher.update(chunk);
+            file.budget.limit_pages();
+        }
+        let (sum, mut latest) = (hasher.finalize(), lock(&self.0));
+        latest.truncate(REMEMBERED_CHECKSUMS - 1);
+        latest.push_front((file.identity(), sum));
+        sum
     }
-    let mut hasher = crc32fast::Hasher::new();
-    for chunk in file.bytes().chunks(512 << 10) {
-        hasher.update(chunk);
-        limit_pages();
-    }
-    let (sum, mut latest) = (hasher.finalize(), lock(&LATEST));
-    latest.truncate(REMEMBERED_CHECKSUMS - 1);
-    latest.push_front((file.identity(), sum));
-    sum
 }
 
-fn first_match(
-    paths: &[PathBuf],
-    roots: &[Root],
-    matches: impl Fn(&Image) -> bool,
-) -> Option<(Box<Image>, PathBuf)> {
-    roots.iter().find_map(|root| {
-        paths.iter().find_map(|path| {
-            let file = root.open(path)?;
-            let image = Image::on(Volume::of_file(&file)?, file).filter(&matches)?;
-            Some((Box::new(image), path.clone()))
+/// Where to look for debug files, and what they are opened with.
+pub struct Search {
+    pub roots: Vec<Root>,
+    pub budget: Budget,
+    pub checksums: Checksums,
+}
+
+impl Search {
+    fn first_match(
+        &self,
+        paths: &[PathBuf],
+        matches: impl Fn(&Image) -> bool,
+    ) -> Option<(Box<Image>, PathBuf)> {
+        self.roots.iter().find_map(|root| {
+            paths.iter().find_map(|path| {
+                let file = root.open(path)?;
+                let image = Image::on(Volume::of_file(&file)?, file, &self.budget).filter(&matches)?;
+                Some((Box::new(image), path.clone()))
+            })
         })
-    })
+    }
 }
 
 fn by_build_id(id: &[u8]) -> Option<PathBuf> {

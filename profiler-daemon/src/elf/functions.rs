@@ -10,8 +10,9 @@ use goblin::elf::sym::{STB_LOCAL, STT_FILE, STT_FUNC, STV_DEFAULT};
 use goblin::elf::{Sym, Symtab};
 
 use super::dynamic::Dynamic;
-use super::{Image, Layout, limit_pages};
+use super::{Image, Layout};
 use crate::address::ElfAddress;
+use crate::budget::Budget;
 
 /// No compiler writes a longer name, and a corrupt table may have no end.
 const MAX_NAME_BYTES: usize = 64 << 10;
@@ -35,12 +36,13 @@ pub struct FunctionSymbol {
 pub struct SymbolTable<'a> {
     symbols: Symtab<'a>,
     strings: &'a [u8],
+    budget: &'a Budget,
 }
 
 impl<'a> SymbolTable<'a> {
     /// `.symtab`, which `strip` removes.
     pub fn full(image: &'a Image) -> Option<Self> {
-        Self::new(&image.layout, image.section(".symtab")?, image.section(".strtab")?)
+        Self::new(&image.layout, image.section(".symtab")?, image.section(".strtab")?, &image.budget)
     }
 
     /// The table that the loader uses. Section headers may be absent or corrupt, so they play no part.
@@ -55,26 +57,27 @@ impl<'a> SymbolTable<'a> {
             &image.layout,
             dynamic.table(DT_SYMTAB)?.get(..(end - start) as usize)?,
             dynamic.table(DT_STRTAB)?,
+            &image.budget,
         )
     }
 
     /// Like [`SymbolTable::dynamic`], but running on to the end of its segment, as for the loader. It serves
     /// to look up indexes.
-    pub(super) fn unbounded(dynamic: &Dynamic<'a>, layout: &Layout) -> Option<Self> {
-        Self::new(layout, dynamic.table(DT_SYMTAB)?, dynamic.table(DT_STRTAB)?)
+    pub(super) fn unbounded(dynamic: &Dynamic<'a>, image: &'a Image) -> Option<Self> {
+        Self::new(&image.layout, dynamic.table(DT_SYMTAB)?, dynamic.table(DT_STRTAB)?, &image.budget)
     }
 
-    fn new(layout: &Layout, symbols: &'a [u8], strings: &'a [u8]) -> Option<Self> {
+    fn new(layout: &Layout, symbols: &'a [u8], strings: &'a [u8], budget: &'a Budget) -> Option<Self> {
         let context = layout.context;
         let count = symbols.len() / Sym::size(context.container);
-        Some(Self { symbols: Symtab::parse(symbols, 0, count, context).ok()?, strings })
+        Some(Self { symbols: Symtab::parse(symbols, 0, count, context).ok()?, strings, budget })
     }
 
     /// The functions that it defines, in no order. An indirect function's address is its resolver's, so
     /// those are left out.
     pub fn functions(&self) -> impl Iterator<Item = FunctionSymbol> {
         let is_defined = |it: &Sym| it.st_type() == STT_FUNC && it.st_shndx != SHN_UNDEF as usize;
-        let defined = paced(self.symbols.iter()).zip(0..).filter(move |(it, _)| is_defined(it));
+        let defined = paced(self.symbols.iter(), self.budget).zip(0..).filter(move |(it, _)| is_defined(it));
         defined.map(|(it, index)| FunctionSymbol {
             address: ElfAddress(it.st_value),
             size: it.st_size,
@@ -85,7 +88,7 @@ impl<'a> SymbolTable<'a> {
 
     /// The name and the address of all that it defines, data too.
     pub fn definitions(&self) -> impl Iterator<Item = (u32, ElfAddress)> {
-        paced(self.symbols.iter())
+        paced(self.symbols.iter(), self.budget)
             .filter(|it| it.st_value != 0)
             .map(|it| (it.st_name as u32, ElfAddress(it.st_value)))
     }
@@ -117,10 +120,10 @@ impl<'a> SymbolTable<'a> {
 }
 
 /// Releases a table's resident pages from time to time while it is read.
-pub(super) fn paced<T>(entries: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
-    entries.zip(1_usize..).map(|(entry, number)| {
+pub(super) fn paced<T>(entries: impl Iterator<Item = T>, budget: &Budget) -> impl Iterator<Item = T> {
+    entries.zip(1_usize..).map(move |(entry, number)| {
         if number.is_multiple_of(1 << 14) {
-            limit_pages();
+            budget.limit_pages();
         }
         entry
     })

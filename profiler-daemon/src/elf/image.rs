@@ -11,10 +11,10 @@ use memmap2::Mmap;
 use rustix::fs::{AtFlags, MemfdFlags, Mode, OFlags, StatxFlags, StatxTimestamp, memfd_create, statx};
 use rustix::param::page_size;
 
-use super::debug_file::{self, Links};
-use super::{Layout, limit_pages, pages, sigbus};
+use super::debug_file::{self, Checksums, Links, Search};
+use super::{Layout, sigbus};
 use crate::address::ElfAddress;
-use crate::memory::{Hold, Part, Promise};
+use crate::budget::{Budget, Hold, Part};
 use crate::target::{Root, Volume};
 
 /// A file's timestamp, since 1970.
@@ -69,6 +69,8 @@ pub struct Image {
     pub is_brief: bool,
     /// The volume that it is on; or that of one of its debug files, if that one is remote.
     pub volume: Volume,
+    /// What its pages, and all that is read from it, count against.
+    pub budget: Budget,
     /// Its headers.
     pub layout: Layout,
     /// The file that its debug information was split off to.
@@ -79,18 +81,18 @@ pub struct Image {
 
 impl Image {
     /// None if `file`, which is local, is not ELF.
-    pub fn new(file: File) -> Option<Self> {
-        Self::on(Volume::Local, file)
+    pub fn new(file: File, budget: &Budget) -> Option<Self> {
+        Self::on(Volume::Local, file, budget)
     }
 
     /// Like [`Image::new`], for a file on `volume`. It may hang, so call it through [`Volume::run`].
-    pub fn on(volume: Volume, file: File) -> Option<Self> {
+    pub fn on(volume: Volume, file: File, budget: &Budget) -> Option<Self> {
         let (identity, status_changed) = status(&file)?;
         let faults_seen = sigbus::count().into();
-        let memory = pages::map(&file)?;
+        let memory = map(&file, budget)?;
         let layout = Layout::parse(&memory)?;
         let links = Links::new(&layout, &memory, identity);
-        limit_pages();
+        budget.limit_pages();
         // Closing a file waits for its server, also when the process ends. Closing a mere path does not.
         let file = match volume {
             Volume::Local => file.into(),
@@ -108,6 +110,7 @@ impl Image {
             is_brief: false,
             links,
             volume,
+            budget: budget.clone(),
             layout,
             debug,
             supplement,
@@ -115,20 +118,27 @@ impl Image {
     }
 
     /// An image that has no file of its own.
-    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+    pub fn from_bytes(bytes: &[u8], budget: &Budget) -> Option<Self> {
         let mut file = memory_file().ok()?;
         file.write_all(bytes).ok()?;
-        Self::new(file)
+        Self::new(file, budget)
     }
 
     /// Looks below `roots` for the debug files of this image, which is at `path` there.
-    pub fn find_debug_files(&mut self, path: &Path, roots: impl FnOnce() -> Vec<Root> + Send + 'static) {
+    pub fn find_debug_files(
+        &mut self,
+        path: &Path,
+        checksums: &Checksums,
+        roots: impl FnOnce() -> Vec<Root> + Send + 'static,
+    ) {
         let (links, path) = (self.links.clone(), path.to_owned());
         let is_local = self.volume == Volume::Local;
         let volume = if is_local { Volume::DebugPaths(self.identity.device) } else { self.volume };
         if links.has_candidates() {
-            (self.debug, self.supplement) =
-                volume.run(move || links.follow(&path, &roots())).unwrap_or_default();
+            let (budget, checksums) = (self.budget.clone(), checksums.clone());
+            (self.debug, self.supplement) = volume
+                .run(move || links.follow(&path, &Search { roots: roots(), budget, checksums }))
+                .unwrap_or_default();
         }
         let remote = self.with_companions().map(|file| file.volume).find(|it| *it != Volume::Local);
         self.volume = remote.unwrap_or(Volume::Local);
@@ -137,7 +147,7 @@ impl Image {
     /// Replaces those of its files that `may_stay` refuses by copies in memory. None if they exceed `room`.
     pub fn copy_to_memory(&mut self, may_stay: &impl Fn(&Self) -> bool, room: usize) -> Option<()> {
         let needed = self.with_companions().filter(|it| !may_stay(it)).map(|it| it.bytes().len()).sum();
-        let _promise = (needed <= room).then(|| Promise::new(needed))??;
+        let _promise = (needed <= room).then(|| self.budget.promise(needed))??;
         for companion in self.debug.iter_mut().chain(&mut self.supplement) {
             companion.copy_to_memory(may_stay, room)?;
         }
@@ -145,8 +155,8 @@ impl Image {
             let (original, mut file) = (File::from(self.file.try_clone().ok()?), memory_file().ok()?);
             let length = std::io::copy(&mut original.take(self.identity.size), &mut file).ok()?;
             (length == self.identity.size && self.is_unchanged()).then_some(())?;
-            self.memory = pages::map(&file)?;
-            (self.file, self.copy) = (file.into(), Some(Hold::new(Part::Copies, length as usize)));
+            self.memory = map(&file, &self.budget)?;
+            (self.file, self.copy) = (file.into(), Some(self.budget.hold(Part::Copies, length as usize)));
         }
         Some(())
     }
@@ -175,7 +185,7 @@ impl Image {
         let image = Arc::clone(self);
         self.volume.run(move || {
             let result = job(&image);
-            limit_pages();
+            image.budget.limit_pages();
             image.is_unchanged().then_some(result)
         })?
     }
@@ -187,7 +197,7 @@ impl Image {
             let parts = image.layout.loads().filter_map(|it| image.bytes_from(ElfAddress(it.p_vaddr)));
             for chunk in parts.flat_map(|part| part.chunks(512 << 10)) {
                 chunk.iter().step_by(page_size()).for_each(|byte| _ = std::hint::black_box(*byte));
-                limit_pages();
+                image.budget.limit_pages();
             }
         };
         self.volume == Volume::Local || self.read(touch).is_some()
@@ -254,6 +264,16 @@ impl AsFd for Image {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
     }
+}
+
+/// All of `file`, read-only.
+fn map(file: &File, budget: &Budget) -> Option<Arc<Mmap>> {
+    sigbus::install();
+    // SAFETY: the file may change under the mapping. It is only ever parsed as untrusted bytes,
+    // truncation is handled by `sigbus`, and results count only if the file is unchanged afterwards.
+    let memory = Arc::new(unsafe { Mmap::map(file) }.ok()?);
+    budget.add_mapped_file(&memory);
+    Some(memory)
 }
 
 fn path_of(file: &impl AsRawFd) -> PathBuf {

@@ -4,7 +4,7 @@ use goblin::elf::dynamic::{DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELACOUNT, DT_REL
 use goblin::elf::reloc::RelocSection;
 
 use super::dynamic::Dynamic;
-use super::{Layout, SymbolTable, arch};
+use super::{Image, SymbolTable, arch};
 use crate::address::ElfAddress;
 
 /// The size of an `Elf64_Rela`.
@@ -42,10 +42,11 @@ pub struct Import<'a> {
     pub slot: ElfAddress,
 }
 
-/// Every import of the 64-bit file `bytes`, from both tables. Section headers play no part.
-pub fn imports<'a>(bytes: &'a [u8], layout: &'a Layout) -> Vec<Import<'a>> {
+/// Every import of the 64-bit file `image`, from both tables. Section headers play no part.
+pub fn imports(image: &Image) -> Vec<Import<'_>> {
+    let (bytes, layout) = (image.bytes(), &image.layout);
     let Some(dynamic) = Dynamic::parse(bytes, layout) else { return Vec::new() };
-    let Some(symbols) = SymbolTable::unbounded(&dynamic, layout) else { return Vec::new() };
+    let Some(symbols) = SymbolTable::unbounded(&dynamic, image) else { return Vec::new() };
     // `.rela.dyn` begins with this many relocations that name no symbol. A libjvm has 100,000.
     let relative = dynamic.value(DT_RELACOUNT).unwrap_or(0).saturating_mul(RELOCATION_BYTES);
     let mut found = Vec::new();
@@ -60,7 +61,7 @@ pub fn imports<'a>(bytes: &'a [u8], layout: &'a Layout) -> Vec<Import<'a>> {
             let data = data.get(skipped as usize..data.len().min(size as usize))?;
             RelocSection::parse(data, 0, data.len(), true, layout.context).ok()
         });
-        for relocation in super::functions::paced(relocations.iter().flatten()) {
+        for relocation in super::functions::paced(relocations.iter().flatten(), &image.budget) {
             if arch::IMPORT_RELOCATIONS.contains(&relocation.r_type)
                 && seen.len() < MAX_IMPORTS
                 && seen.insert(relocation.r_offset)
@@ -73,9 +74,10 @@ pub fn imports<'a>(bytes: &'a [u8], layout: &'a Layout) -> Vec<Import<'a>> {
     found
 }
 
-/// Whether the file `bytes` tells the loader that the function `name` begins at `address`.
-pub fn defines_function(bytes: &[u8], layout: &Layout, name: &str, address: ElfAddress) -> bool {
-    let symbols = Dynamic::parse(bytes, layout).and_then(|dynamic| SymbolTable::unbounded(&dynamic, layout));
+/// Whether `image` tells the loader that the function `name` begins at `address`.
+pub fn defines_function(image: &Image, name: &str, address: ElfAddress) -> bool {
+    let symbols = Dynamic::parse(image.bytes(), &image.layout)
+        .and_then(|dynamic| SymbolTable::unbounded(&dynamic, image));
     symbols.is_some_and(|table| {
         table.functions().any(|it| it.address == address && table.name(it.name) == Some(name))
     })

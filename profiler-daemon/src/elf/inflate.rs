@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use goblin::container::Ctx;
 use goblin::elf::compression_header::{CompressionHeader, ELFCOMPRESS_ZLIB};
 
-use super::limit_pages;
+use crate::budget::Budget;
 
 const ELFCOMPRESS_ZSTD: u32 = 2;
 /// The highest compression ratio of each method.
@@ -47,12 +47,12 @@ impl<'a> Contents<'a> {
 
     /// Writes the uncompressed contents, and fails unless they are as long as claimed. It never writes much
     /// more.
-    pub fn write_to(&self, output: &mut impl Write) -> io::Result<()> {
+    pub fn write_to(&self, output: &mut impl Write, budget: &Budget) -> io::Result<()> {
         let (mut rest, mut written) = (self.stored, 0);
         match self.method {
-            None => written = pour(rest, output, self.length)?,
+            None => written = pour(rest, output, self.length, budget)?,
             Some(ELFCOMPRESS_ZLIB) => {
-                written = pour(flate2::bufread::ZlibDecoder::new(rest), output, self.length)?;
+                written = pour(flate2::bufread::ZlibDecoder::new(rest), output, self.length, budget)?;
             }
             // lld and mold compress in parallel, and so write many frames.
             Some(ELFCOMPRESS_ZSTD) => {
@@ -60,7 +60,7 @@ impl<'a> Contents<'a> {
                     let window = self.length.next_power_of_two().max(8 << 20) as u64;
                     let frame =
                         ruzstd::decoding::StreamingDecoder::new_with_max_window_size(&mut rest, window);
-                    written += pour(frame.map_err(io::Error::other)?, output, self.length - written)?;
+                    written += pour(frame.map_err(io::Error::other)?, output, self.length - written, budget)?;
                 }
             }
             Some(_) => return Err(io::ErrorKind::Unsupported.into()),
@@ -70,7 +70,12 @@ impl<'a> Contents<'a> {
 }
 
 /// Copies all of `input`, and returns how much that is. It fails if that is more than `limit`.
-pub fn pour(mut input: impl Read, output: &mut impl Write, limit: usize) -> io::Result<usize> {
+pub fn pour(
+    mut input: impl Read,
+    output: &mut impl Write,
+    limit: usize,
+    budget: &Budget,
+) -> io::Result<usize> {
     let mut total = 0;
     loop {
         let wanted = CHUNK_BYTES.min((limit - total) as u64 + 1);
@@ -82,6 +87,6 @@ pub fn pour(mut input: impl Read, output: &mut impl Write, limit: usize) -> io::
         if copied < wanted {
             return Ok(total);
         }
-        limit_pages();
+        budget.limit_pages();
     }
 }

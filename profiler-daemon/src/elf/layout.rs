@@ -11,7 +11,7 @@ use goblin::elf::{Elf, ProgramHeader, SectionHeader, Symtab};
 
 use super::Contents;
 use crate::address::{Bias, ElfAddress, FileOffset};
-use crate::memory::{self, Promise};
+use crate::budget::{Budget, MIB};
 use crate::target::Mapping;
 
 /// Linkers write a few dozen segments and sections. Beyond this many, the middle ones are left out.
@@ -149,31 +149,31 @@ impl Layout {
     }
 
     /// A copy of the section called `name`, inflated if need be. None if there is no room for it.
-    pub fn section_data<'a>(&self, bytes: &'a [u8], name: &str) -> Option<Cow<'a, [u8]>> {
-        let contents = self.contents(bytes, name).filter(|it| it.length <= memory::plan().usual_symbols)?;
+    pub fn section_data<'a>(&self, bytes: &'a [u8], name: &str, budget: &Budget) -> Option<Cow<'a, [u8]>> {
+        let contents = self.contents(bytes, name).filter(|it| it.length <= budget.plan().usual_symbols)?;
         // The caller makes an index of it too.
-        let _promise = Promise::new(contents.length * 2 + contents.working_bytes())?;
+        let _promise = budget.promise(contents.length * 2 + contents.working_bytes())?;
         // The length is only a claim.
-        let mut copy = Vec::with_capacity(contents.length.min(memory::MIB));
-        contents.write_to(&mut copy).ok()?;
+        let mut copy = Vec::with_capacity(contents.length.min(MIB));
+        contents.write_to(&mut copy, budget).ok()?;
         copy.shrink_to_fit();
         Some(copy.into())
     }
 
     /// The addresses of the functions in both symbol tables, in no order. A table is left out if there is
     /// no room for them.
-    pub fn function_addresses(&self, bytes: &[u8]) -> Vec<u64> {
+    pub fn function_addresses(&self, bytes: &[u8], budget: &Budget) -> Vec<u64> {
         let symbol_bytes = goblin::elf::Sym::size(self.context.container);
         let mut addresses = Vec::new();
         for range in [".symtab", ".dynsym"].into_iter().filter_map(|name| Some(&self.section(name)?.range)) {
             let count = range.len() / symbol_bytes;
             // The caller makes a copy.
-            let _promise = match Promise::new(count * 16) {
-                Some(promise) if count * 8 <= memory::plan().usual_symbols => promise,
+            let _promise = match budget.promise(count * 16) {
+                Some(promise) if count * 8 <= budget.plan().usual_symbols => promise,
                 _ => continue,
             };
             let Ok(table) = Symtab::parse(bytes, range.start, count, self.context) else { continue };
-            let functions = super::functions::paced(table.iter()).filter(|symbol| {
+            let functions = super::functions::paced(table.iter(), budget).filter(|symbol| {
                 [STT_FUNC, STT_GNU_IFUNC].contains(&symbol.st_type()) && symbol.st_value != 0
             });
             addresses.extend(functions.map(|symbol| symbol.st_value));

@@ -9,14 +9,13 @@ mod image;
 mod imports;
 mod inflate;
 mod layout;
-mod pages;
 pub mod plt_stubs;
 mod sigbus;
 
 pub use arch::RELATIVE_RELOCATION;
+pub use debug_file::Checksums;
 pub use functions::{FunctionSymbol, SymbolTable};
 pub use image::{FileIdentity, FileTime, Fingerprint, Image, memory_file};
 pub use imports::{Import, RelocationTable, defines_function, imports};
 pub use inflate::{Contents, pour};
 pub use layout::{Layout, Section};
-pub use pages::{limit_pages, release_pages};

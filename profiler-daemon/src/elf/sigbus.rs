@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use libc::{c_int, c_void, siginfo_t};
 use rustix::param::page_size;
 
-/// The latest pages that were replaced, and how many there have been.
+/// The latest pages that were replaced, and how many there have been. A process has one handler for a signal,
+/// and it takes no arguments, so this is static.
 static PAGES: [AtomicUsize; 4096] = [const { AtomicUsize::new(0) }; 4096];
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 

@@ -3,9 +3,8 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use crate::elf;
+use crate::budget::{Budget, Hold, MIB, Part, Plan, Relief, Usage, trim_heap};
 use crate::history::{AFTER_EXTRA_SAMPLING, History};
-use crate::memory::{self, Burst, Hold, MIB, Part, Plan, Relief, Usage, symbol_bytes};
 use crate::symbols::Symbolizer;
 use crate::sync::lock;
 use crate::time::Monotonic;
@@ -29,6 +28,7 @@ impl Periodic {
 
 /// It runs on the symbolization thread, between batches of updates.
 pub struct Governor {
+    budget: Budget,
     check: Periodic,
     count_history: Periodic,
     trim: Periodic,
@@ -54,22 +54,24 @@ pub struct Governor {
 }
 
 /// Memory without what is soon freed anyway: queues, replies, live requests, and symbols beyond their usual share.
-fn retained_bytes(usage: &Usage, plan: &Plan) -> usize {
-    let excess_symbols = symbol_bytes().saturating_sub(plan.usual_symbols);
-    let transient = Part::Queue.bytes() + Part::Replies.bytes() + Part::Live.bytes();
+fn retained_bytes(budget: &Budget, usage: &Usage, plan: &Plan) -> usize {
+    let excess_symbols = budget.symbol_bytes().saturating_sub(plan.usual_symbols);
+    let transient = budget.held(Part::Queue) + budget.held(Part::Replies) + budget.held(Part::Live);
     usage.total().saturating_sub(excess_symbols + transient)
 }
 
 /// How far `usage` is above the level at which all caches are evicted.
-fn excess_over_alarm(usage: &Usage, plan: &Plan) -> usize {
-    let over_ceiling = (usage.total() + usage.looming()).saturating_sub(plan.ceiling + Part::Queue.bytes());
-    (retained_bytes(usage, plan) + usage.looming()).saturating_sub(plan.alarm).max(over_ceiling)
+fn excess_over_alarm(budget: &Budget, usage: &Usage, plan: &Plan) -> usize {
+    let over_ceiling =
+        (usage.total() + usage.looming).saturating_sub(plan.ceiling + budget.held(Part::Queue));
+    (retained_bytes(budget, usage, plan) + usage.looming).saturating_sub(plan.alarm).max(over_ceiling)
 }
 
 impl Governor {
-    pub fn new() -> Self {
+    pub fn new(budget: &Budget) -> Self {
         let seconds = |count| Periodic::new(Duration::from_secs(count));
         Self {
+            budget: budget.clone(),
             check: Periodic::new(Duration::from_millis(50)),
             count_history: seconds(1),
             trim: seconds(5),
@@ -80,9 +82,9 @@ impl Governor {
             resymbolize: seconds(60),
             frames_to_retry: 0,
             warn: None,
-            history: Hold::new(Part::History, 0),
-            live: Hold::new(Part::Live, 0),
-            history_cap: memory::plan().history / 2,
+            history: budget.hold(Part::History, 0),
+            live: budget.hold(Part::Live, 0),
+            history_cap: budget.plan().history / 2,
             high_water: 0,
             trimmed: 0,
             symbols_peak: 0,
@@ -90,30 +92,30 @@ impl Governor {
     }
 
     pub fn govern(&mut self, symbolizer: &mut Symbolizer, history: &Mutex<History>) {
-        let plan = memory::plan();
-        if memory::is_room_wanted() {
+        let plan = self.budget.plan();
+        if self.budget.is_room_wanted() {
             symbolizer.shrink_to(plan.usual_symbols);
             self.release_free_memory();
         }
-        if !plan.is_bounded() || Burst::end() == Monotonic::NEVER || !self.check.is_due() {
+        if !plan.is_bounded() || self.budget.burst_end() == Monotonic::NEVER || !self.check.is_due() {
             return;
         }
         if self.measure_kernel.is_due() {
-            memory::measure_kernel();
+            self.budget.measure_kernel();
             self.symbols_peak = self.symbols_peak / 4 * 3;
         }
-        self.symbols_peak = self.symbols_peak.max(symbol_bytes().min(plan.usual_symbols));
-        let usage = Usage::now();
+        self.symbols_peak = self.symbols_peak.max(self.budget.symbol_bytes().min(plan.usual_symbols));
+        let usage = self.budget.usage();
         self.count(&usage, &plan, &mut lock(history));
-        if excess_over_alarm(&usage, &plan) > 0 {
+        if excess_over_alarm(&self.budget, &usage, &plan) > 0 {
             self.evict_all(&plan, symbolizer, history);
             return;
         }
-        memory::set_exhausted(false);
+        self.budget.set_exhausted(false);
         // A frame is symbolized only when it is first seen, so the unwinder has to forget it for a second attempt.
         if symbolizer.frames_to_retry() > self.frames_to_retry && self.resymbolize.is_due() {
             self.frames_to_retry = symbolizer.frames_to_retry();
-            Relief::Rules.request();
+            self.budget.request_relief(Relief::Rules);
         }
         if self.balance.is_due() {
             self.balance(usage, &plan, history);
@@ -133,7 +135,7 @@ impl Governor {
         if self.count_history.is_due() {
             self.history.set(history.bytes());
         }
-        memory::set_living_threads(history.living_threads());
+        self.budget.set_living_threads(history.living_threads());
         history.is_full = false;
         self.live.set(history.live_bytes());
         let free = plan.ceiling.saturating_sub(self.long_lived(usage, plan));
@@ -143,17 +145,19 @@ impl Governor {
     /// Retained memory, with the growth that may come at any moment. Debug information that was dropped is soon needed again, so
     /// nothing else gets its room.
     fn long_lived(&self, usage: &Usage, plan: &Plan) -> usize {
-        retained_bytes(usage, plan) + usage.looming() + self.symbols_peak.saturating_sub(symbol_bytes())
+        retained_bytes(&self.budget, usage, plan)
+            + usage.looming
+            + self.symbols_peak.saturating_sub(self.budget.symbol_bytes())
     }
 
     /// Returns to the kernel what nothing uses, and measures what is left.
     fn release_free_memory(&mut self) -> Usage {
-        elf::release_pages();
+        self.budget.release_pages();
         if self.release_program.is_due() {
-            memory::release_program_pages();
+            self.budget.release_program_pages();
         }
-        memory::trim_heap();
-        let usage = Usage::now();
+        trim_heap();
+        let usage = self.budget.usage();
         self.trimmed = usage.private;
         usage
     }
@@ -166,17 +170,17 @@ impl Governor {
         };
         let is_over = |governor: &Self, usage: &Usage| {
             let total = governor.long_lived(usage, plan);
-            total > plan.full || total.saturating_sub(own + usage.looming()) > plan.usual
+            total > plan.full || total.saturating_sub(own + usage.looming) > plan.usual
         };
         if is_over(self, &usage) {
             usage = self.release_free_memory();
         }
         // A frame stays for as long as a cache has its id.
-        let are_caches_large = cached + Part::Unwinding.bytes() > own.max(plan.usual_symbols / 2);
+        let are_caches_large = cached + self.budget.held(Part::Unwinding) > own.max(plan.usual_symbols / 2);
         if is_over(self, &usage) {
-            let is_due =
-                (are_caches_large || is_after_extra_sampling(&lock(history))) && self.evict_rules.is_due();
-            if is_due { Relief::Rules } else { Relief::IdleRules }.request();
+            let is_due = (are_caches_large || is_after_extra_sampling(&self.budget, &lock(history)))
+                && self.evict_rules.is_due();
+            self.budget.request_relief(if is_due { Relief::Rules } else { Relief::IdleRules });
         }
         self.bound_history(self.long_lived(&usage, plan), plan, &mut lock(history));
     }
@@ -187,7 +191,7 @@ impl Governor {
     /// is no reason to go on cutting.
     fn bound_history(&mut self, total: usize, plan: &Plan, history: &mut History) {
         let held = history.bytes_without_frames();
-        if is_after_extra_sampling(history) {
+        if is_after_extra_sampling(&self.budget, history) {
             // What has grown since the request began may be its doing.
         } else if total <= plan.full {
             // Only a part counts, since what comes next may need room for other things than stacks.
@@ -210,29 +214,30 @@ impl Governor {
 
     fn evict_all(&mut self, plan: &Plan, symbolizer: &mut Symbolizer, history: &Mutex<History>) {
         symbolizer.shrink_to(plan.usual_symbols / 2);
-        let excess = excess_over_alarm(&self.release_free_memory(), plan);
-        memory::set_exhausted(memory::is_exhausted() && excess > 0);
+        let usage = self.release_free_memory();
+        let excess = excess_over_alarm(&self.budget, &usage, plan);
+        self.budget.set_exhausted(self.budget.is_exhausted() && excess > 0);
         if excess == 0 {
             return;
         }
         if self.balance.is_due() {
-            Relief::Mappings.request();
+            self.budget.request_relief(Relief::Mappings);
         }
         lock(history).allow_live(plan.buffer / 2);
         symbolizer.shrink_to(0);
         let usage = self.release_free_memory();
-        let over_ceiling = |usage: &Usage| (usage.total() + usage.looming()).saturating_sub(plan.ceiling);
+        let over_ceiling = |usage: &Usage| (usage.total() + usage.looming).saturating_sub(plan.ceiling);
         // An answer takes only what was granted, and is soon gone.
-        let excess = (retained_bytes(&usage, plan) + usage.looming()).saturating_sub(plan.alarm);
-        if excess > 0 && !is_after_extra_sampling(&lock(history)) {
+        let excess = (retained_bytes(&self.budget, &usage, plan) + usage.looming).saturating_sub(plan.alarm);
+        if excess > 0 && !is_after_extra_sampling(&self.budget, &lock(history)) {
             self.bound_history(self.long_lived(&usage, plan), plan, &mut lock(history));
         }
         // What is left is living processes and threads. New ones are turned away before history is cut further.
         let usage = self.release_free_memory();
-        let transient = Part::Replies.bytes() + memory::promised();
+        let transient = self.budget.held(Part::Replies) + self.budget.promised();
         let is_exhausted =
-            (usage.total() + usage.looming()).saturating_sub(transient) > plan.ceiling - plan.buffer;
-        memory::set_exhausted(is_exhausted);
+            (usage.total() + usage.looming).saturating_sub(transient) > plan.ceiling - plan.buffer;
+        self.budget.set_exhausted(is_exhausted);
         let excess = over_ceiling(&usage).saturating_sub(transient + plan.buffer);
         if excess > 0 {
             lock(history).give_up(excess);
@@ -249,8 +254,8 @@ impl Governor {
 }
 
 /// Whether memory may still hold what a request has brought in: by its samples, or by loading programs.
-fn is_after_extra_sampling(history: &History) -> bool {
-    let burst = Burst::end();
+fn is_after_extra_sampling(budget: &Budget, history: &History) -> bool {
+    let burst = budget.burst_end();
     history.is_after_extra_sampling()
         || (burst != Monotonic(0) && Monotonic::now() - burst < AFTER_EXTRA_SAMPLING)
 }

@@ -9,7 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::pulse::Pulse;
-use crate::memory;
+use crate::budget::{self, Budget};
 use crate::model::Stop;
 use crate::target::Hangs;
 
@@ -62,7 +62,7 @@ impl Metrics {
         self.stacks_by_stop[stop as usize].inc();
     }
 
-    pub fn register(&self, registry: &mut Registry) {
+    pub fn register(&self, registry: &mut Registry, budget: &Budget) {
         registry.register("profiler_samples", "Samples taken, by why their stack ends", self.stacks.clone());
         for (name, help, counter) in [
             ("profiler_samples_lost", "Samples for which the ring had no room", &self.samples_lost),
@@ -91,7 +91,7 @@ impl Metrics {
         ] {
             registry.register(name, help, gauge.clone());
         }
-        registry.register_collector(Box::new(memory::Metrics));
+        registry.register_collector(Box::new(budget::Metrics(budget.clone())));
         registry.register_collector(Box::new(HangMetrics));
     }
 }

@@ -8,7 +8,7 @@ mod pulse;
 mod recording;
 mod stages;
 
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -21,11 +21,11 @@ pub use self::narrowing::misfit;
 use self::recording::LiveRecording;
 pub use self::stages::absorb;
 use self::stages::{Flush, Stages};
+use crate::budget::{Budget, Shed};
 use crate::capture::{Capture, Clocks, Scope, Switches, Waker};
 use crate::history::{History, Limits};
 use crate::hooks::Hooks;
 use crate::labels;
-use crate::memory::{self, Shed, reply};
 use crate::model::{
     Division, Filter, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Series, Source,
     ThreadSummary, When,
@@ -55,6 +55,8 @@ pub struct Settings {
     pub labels: labels::Settings,
     /// How much history is kept.
     pub limits: Limits,
+    /// What all its memory counts against.
+    pub budget: Budget,
     /// When nothing has reached history for this long, sampling counts as stalled.
     pub patience: Duration,
 }
@@ -72,6 +74,8 @@ struct Inner {
     history: Arc<Mutex<History>>,
     clocks: Arc<Mutex<Clocks>>,
     switches: Arc<Switches>,
+    /// Held while the programs that time waits are loaded.
+    timing_turn: Mutex<()>,
     metrics: Metrics,
     flushes: mpsc::Sender<Flush>,
     waker: Waker,
@@ -84,12 +88,18 @@ impl Engine {
         let period = period_of(settings.frequency);
         let Capture { drain, clocks, hints, probes, switches, members } =
             Capture::start(&settings.scope, period, settings.hooks)?;
-        memory::measure_kernel();
-        memory::release_program_pages();
-        let hooks = probes.map(Hooks::start).transpose()?;
+        let budget = &settings.budget;
+        budget.measure_kernel();
+        budget.release_program_pages();
+        let hooks = probes.map(|probes| Hooks::start(probes, budget.clone())).transpose()?;
         let spare = SpareIds::default();
-        let history =
-            Arc::new(Mutex::new(History::new(Monotonic::now(), period, settings.limits, spare.clone())));
+        let history = Arc::new(Mutex::new(History::new(
+            Monotonic::now(),
+            period,
+            settings.limits,
+            spare.clone(),
+            budget,
+        )));
         let (metrics, waker) = (Metrics::default(), drain.waker());
         let (flushes, requests) = mpsc::channel();
         let stages = Stages {
@@ -101,9 +111,20 @@ impl Engine {
             labels: settings.labels.clone(),
             spare,
             metrics: metrics.clone(),
+            budget: budget.clone(),
         };
         let threads = stages.spawn(drain, requests, Arc::clone(&history))?;
-        Ok(Self(Arc::new(Inner { settings, history, clocks, switches, metrics, flushes, waker, threads })))
+        Ok(Self(Arc::new(Inner {
+            settings,
+            history,
+            clocks,
+            switches,
+            timing_turn: Mutex::default(),
+            metrics,
+            flushes,
+            waker,
+            threads,
+        })))
     }
 
     /// The time up to which history is complete. It advances, on an idle host too, only while every stage runs.
@@ -118,6 +139,11 @@ impl Engine {
 }
 
 impl Inner {
+    /// History, at a moment when no large answer is being built.
+    fn history_in_turn(&self) -> MutexGuard<'_, History> {
+        self.settings.budget.replies().in_turn(|| lock(&self.history))
+    }
+
     /// Waits until history has all that a query about `when` needs. A stall spares what came before it.
     fn prepare(
         &self,
@@ -186,12 +212,16 @@ fn vouch_for_range(narrowing: Option<&Narrowing>, profile: Profile) -> Result<Pr
 }
 
 /// `listing`, if there is memory to write it out, which takes `bytes` for each row.
-fn with_room<T>(listing: Listing<T>, bytes: impl Fn(&T) -> usize) -> Result<Listing<T>, QueryError> {
+fn with_room<T>(
+    budget: &Budget,
+    listing: Listing<T>,
+    bytes: impl Fn(&T) -> usize,
+) -> Result<Listing<T>, QueryError> {
     let needed = listing.rows.iter().map(bytes).sum();
-    if reply::wait_for(needed) >= needed && reply::grant(needed) {
+    if budget.replies().wait_for(needed) >= needed && budget.replies().grant(needed) {
         return Ok(listing);
     }
-    Shed::Reply.count();
+    budget.shed(Shed::Reply);
     Err(QueryError::no_memory())
 }
 
@@ -200,11 +230,7 @@ impl Source for Engine {
         let mut narrowing = Narrowing::of(query);
         self.0.prepare(&query.filter, narrowing.as_mut(), when)?;
         let narrowed = Query { range: narrowing.as_ref().map(|it| it.range.clone()), ..query.clone() };
-        let profile = reply::in_turn(|| lock(&self.0.history)).view().profile(
-            &narrowed,
-            when,
-            thread_home(&query.filter),
-        )?;
+        let profile = self.0.history_in_turn().view().profile(&narrowed, when, thread_home(&query.filter))?;
         vouch_for_range(narrowing.as_ref(), query.filter.vouch_for(profile)?)
     }
 
@@ -214,16 +240,16 @@ impl Source for Engine {
 
     fn processes(&self, filter: &Filter, when: When) -> Result<Listing<ProcessSummary>, QueryError> {
         self.0.prepare(filter, None, when)?;
-        let listing =
-            reply::in_turn(|| lock(&self.0.history)).view().processes(filter, when, thread_home(filter))?;
-        with_room(filter.vouch_for(listing)?, |process| 600 + 150 * process.labels.iter().count())
+        let listing = self.0.history_in_turn().view().processes(filter, when, thread_home(filter))?;
+        with_room(&self.0.settings.budget, filter.vouch_for(listing)?, |process| {
+            600 + 150 * process.labels.iter().count()
+        })
     }
 
     fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError> {
         self.0.prepare(filter, None, when)?;
-        let listing =
-            reply::in_turn(|| lock(&self.0.history)).view().threads(filter, when, thread_home(filter))?;
-        with_room(filter.vouch_for(listing)?, |thread| {
+        let listing = self.0.history_in_turn().view().threads(filter, when, thread_home(filter))?;
+        with_room(&self.0.settings.budget, filter.vouch_for(listing)?, |thread| {
             let frames = thread.creator.iter().flat_map(|creator| creator.stack.iter());
             800 + frames.flat_map(|frame| &*frame.functions).map(|it| 48 + 3 * it.name.len()).sum::<usize>()
         })
@@ -236,10 +262,12 @@ impl Source for Engine {
         division: &Division,
     ) -> Result<Listing<Series>, QueryError> {
         self.0.prepare(filter, None, when)?;
-        let history = reply::in_turn(|| lock(&self.0.history));
+        let history = self.0.history_in_turn();
         let listing = history.view().series(filter, when, division, thread_home(filter))?;
         drop(history);
-        with_room(filter.vouch_for(listing)?, |series| 1000 + 150 * series.points.len())
+        with_room(&self.0.settings.budget, filter.vouch_for(listing)?, |series| {
+            1000 + 150 * series.points.len()
+        })
     }
 
     fn is_sampling(&self) -> bool {
@@ -247,6 +275,6 @@ impl Source for Engine {
     }
 
     fn register_metrics(&self, registry: &mut Registry) {
-        self.0.metrics.register(registry);
+        self.0.metrics.register(registry, &self.0.settings.budget);
     }
 }

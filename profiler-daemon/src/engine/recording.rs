@@ -1,12 +1,12 @@
 //! A live request's share of the engine.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::narrowing::Narrowing;
 use super::{Inner, period_of, thread_home, vouch_for_range};
+use crate::budget::{Budget, Burst, MIB, Shed, trim_heap};
 use crate::capture::{Audience, Census, admit_rate};
 use crate::history::LiveId;
-use crate::memory::{self, Burst, MIB, Shed};
 use crate::model::{DataSource, Filter, Profile, Query, QueryError, Recording, State};
 use crate::sync::lock;
 use crate::time::Monotonic;
@@ -74,10 +74,10 @@ impl Clock {
 }
 
 /// Leave to load the programs that time waits.
-fn room_for_timing() -> Result<Burst, QueryError> {
-    let needed = memory::plan().timing;
-    Burst::wait_for(needed).ok_or_else(|| {
-        Shed::Reply.count();
+fn room_for_timing(budget: &Budget) -> Result<Burst, QueryError> {
+    let needed = budget.plan().timing;
+    budget.wait_for_burst(needed).ok_or_else(|| {
+        budget.shed(Shed::Reply);
         QueryError::Busy(format!(
             "the daemon needs {} MiB to spare to begin timing waits: try later, or raise its --memory",
             needed.div_ceil(MIB)
@@ -88,13 +88,13 @@ fn room_for_timing() -> Result<Burst, QueryError> {
 impl Timing {
     fn start(engine: &Arc<Inner>, filter: &Filter) -> Result<Self, QueryError> {
         // Of requests that come together, only the first needs room.
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = lock(&TURN);
-        let _burst = (!engine.switches.is_on()).then(room_for_timing).transpose()?;
+        let _turn = lock(&engine.timing_turn);
+        let budget = &engine.settings.budget;
+        let _burst = (!engine.switches.is_on()).then(|| room_for_timing(budget)).transpose()?;
         engine.switches.add(filter).map_err(|error| QueryError::Unavailable(format!("{error:#}")))?;
         // Or the governor would cut history for the pages that the BTF has left free.
-        memory::trim_heap();
-        memory::measure_kernel();
+        trim_heap();
+        budget.measure_kernel();
         Ok(Self(Arc::clone(engine), filter.clone()))
     }
 
@@ -144,7 +144,7 @@ impl Drop for Timing {
     fn drop(&mut self) {
         self.0.switches.remove(&self.1);
         if !self.0.switches.is_on() {
-            memory::measure_kernel();
+            self.0.settings.budget.measure_kernel();
         }
     }
 }

@@ -12,11 +12,11 @@ use std::time::Duration;
 use super::governor::Governor;
 use super::metrics::Metrics;
 use super::overload::OverloadLog;
+use crate::budget::{Budget, Hold, Part};
 use crate::capture::{Drain, Event, HintMaps, Scope, Switches};
 use crate::history::History;
 use crate::hooks::Hooks;
 use crate::labels;
-use crate::memory::{self, Hold, Part};
 use crate::model::{Filter, Pid};
 use crate::process::{FileSearch, Parts, Tracker};
 use crate::symbols::{Isolation, Symbolizer};
@@ -61,6 +61,7 @@ pub struct Stages {
     pub labels: labels::Settings,
     pub spare: SpareIds,
     pub metrics: Metrics,
+    pub budget: Budget,
 }
 
 impl Stages {
@@ -71,21 +72,30 @@ impl Stages {
         requests: Receiver<Flush>,
         history: Arc<Mutex<History>>,
     ) -> io::Result<[JoinHandle<()>; 2]> {
-        let Self { scope, members, hints, hooks, switches, labels, spare, metrics } = self;
+        let Self { scope, members, hints, hooks, switches, labels, spare, metrics, budget } = self;
         let (batches, batch_queue) = mpsc::sync_channel(MAX_QUEUED_BATCHES);
-        let unwind_metrics = metrics.clone();
+        let (unwind_metrics, unwind_budget) = (metrics.clone(), budget.clone());
         let named = |name: &str| thread::Builder::new().name(name.into());
         Ok([
             named("unwind").spawn(move || {
                 let (hints, memories, switches) = (Box::new(hints), MemoryPool::live(), Some(switches));
-                let tracker =
-                    Tracker::new(Parts { scope, members, spare, hints, memories, hooks, switches, labels });
-                unwind(drain, tracker, &requests, &batches, &unwind_metrics);
+                let tracker = Tracker::new(Parts {
+                    scope,
+                    members,
+                    spare,
+                    hints,
+                    memories,
+                    hooks,
+                    switches,
+                    labels,
+                    budget: unwind_budget.clone(),
+                });
+                unwind(drain, tracker, &requests, &batches, &unwind_metrics, &unwind_budget);
             })?,
             // Names are demangled by recursion.
             named("symbols")
                 .stack_size(32 << 20)
-                .spawn(move || symbolize(&batch_queue, &history, &metrics))?,
+                .spawn(move || symbolize(&batch_queue, &history, &metrics, &budget))?,
         ])
     }
 }
@@ -96,6 +106,7 @@ fn unwind(
     requests: &Receiver<Flush>,
     batches: &SyncSender<UpdateBatch>,
     metrics: &Metrics,
+    budget: &Budget,
 ) {
     let mut waiting: Vec<Flush> = Vec::new();
     let mut published = Monotonic::now();
@@ -134,7 +145,7 @@ fn unwind(
             metrics.binaries.set(usage.modules as i64);
             metrics.open_binaries.set(usage.open_files as i64);
             let updates = tracker.updates().take();
-            let held = Hold::new(Part::Queue, updates.iter().map(Update::bytes).sum());
+            let held = budget.hold(Part::Queue, updates.iter().map(Update::bytes).sum());
             if !send(UpdateBatch { updates, held, until, flushes }, batches, &mut drain) {
                 return;
             }
@@ -144,8 +155,9 @@ fn unwind(
 
 /// Waits for room for `batch`. False if symbolization has ended.
 fn send(mut batch: UpdateBatch, batches: &SyncSender<UpdateBatch>, drain: &mut Drain) -> bool {
+    let budget = batch.held.budget().clone();
     loop {
-        if Part::Queue.bytes() - batch.held.bytes() <= memory::plan().buffer {
+        if budget.held(Part::Queue) - batch.held.bytes() <= budget.plan().buffer {
             match batches.try_send(batch) {
                 Err(TrySendError::Full(refused)) => batch = refused,
                 sent => return sent.is_ok(),
@@ -156,11 +168,11 @@ fn send(mut batch: UpdateBatch, batches: &SyncSender<UpdateBatch>, drain: &mut D
     }
 }
 
-fn symbolize(batches: &Receiver<UpdateBatch>, history: &Mutex<History>, metrics: &Metrics) {
-    let mut symbolizer = Symbolizer::new(Isolation::Worker);
+fn symbolize(batches: &Receiver<UpdateBatch>, history: &Mutex<History>, metrics: &Metrics, budget: &Budget) {
+    let mut symbolizer = Symbolizer::new(Isolation::Worker, budget);
     let mut overload = OverloadLog::default();
     let mut measured = Monotonic(0);
-    let mut governor = Governor::new();
+    let mut governor = Governor::new(budget);
     for UpdateBatch { updates, held: _held, until, flushes } in batches {
         for update in &updates {
             match update {

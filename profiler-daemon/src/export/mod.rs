@@ -3,6 +3,8 @@
 //! One recording is cut at each interval, and encoded into a bounded `queue` for each back end. A `sender`
 //! for each empties it, so nothing that a back end does reaches sampling, or the other back end.
 
+use crate::budget::Budget;
+
 mod client;
 mod credentials;
 mod destination;
@@ -39,7 +41,6 @@ use self::metrics::Metrics;
 use self::queue::{Parcel, Queue};
 use self::sender::Sender;
 use crate::formats::Product;
-use crate::memory;
 use crate::model::{Labels, Profile, Query, Recording, Source};
 
 /// How long the last profiles get to leave. Docker kills a container 10 seconds after SIGTERM.
@@ -57,6 +58,8 @@ pub struct Settings {
     pub queue_bytes: usize,
     /// The labels that every process of this host has.
     pub labels: Labels,
+    /// What making the requests counts against.
+    pub budget: Budget,
 }
 
 /// Back ends whose settings have been checked.
@@ -64,6 +67,7 @@ pub struct Exporter {
     backends: Vec<Backend>,
     interval: Duration,
     labels: Labels,
+    budget: Budget,
     metrics: Metrics,
 }
 
@@ -90,7 +94,13 @@ impl Exporter {
             Ok(Backend { client: Arc::new(client), queue: Arc::new(queue) })
         };
         let backends = settings.destinations.into_iter().map(backend).collect::<Result<_>>()?;
-        Ok(Self { backends, interval: settings.interval, labels: settings.labels, metrics })
+        Ok(Self {
+            backends,
+            interval: settings.interval,
+            labels: settings.labels,
+            budget: settings.budget,
+            metrics,
+        })
     }
 
     /// Adds its metrics to `registry`.
@@ -102,11 +112,11 @@ impl Exporter {
 
     /// Pushes all that `source` samples from now on. It blocks for a moment, and needs a tokio context.
     pub fn start(self, source: &dyn Source) -> Result<Pushing> {
-        let Self { backends, interval, labels, .. } = self;
+        let Self { backends, interval, labels, budget, .. } = self;
         let (mut tasks, (stop, stopping)) = (JoinSet::new(), watch::channel(false));
         if !backends.is_empty() {
             let recording = source.record(&Query::default(), None)?;
-            tasks.spawn(collect(recording, interval, labels, backends.clone(), stopping));
+            tasks.spawn(collect(recording, interval, labels, budget, backends.clone(), stopping));
         }
         for Backend { client, queue } in backends.iter().cloned() {
             tracing::info!("pushing to {client} every {interval:?}");
@@ -135,6 +145,7 @@ async fn collect(
     mut recording: Box<dyn Recording>,
     interval: Duration,
     labels: Labels,
+    budget: Budget,
     backends: Vec<Backend>,
     mut stopping: watch::Receiver<bool>,
 ) {
@@ -146,12 +157,12 @@ async fn collect(
             _ = stopping.wait_for(|&stopping| stopping) => true,
             _ = beat.tick() => false,
         };
-        let (backends, labels) = (backends.clone(), labels.clone());
+        let (backends, labels, budget) = (backends.clone(), labels.clone(), budget.clone());
         let round = spawn_blocking(move || {
-            memory::reply::scope(|| match recording.take() {
+            budget.replies().scope(|| match recording.take() {
                 Ok(mut profile) => {
                     losses::add_to(&mut profile, &labels);
-                    backends.iter().for_each(|backend| backend.enqueue(&mut profile));
+                    backends.iter().for_each(|backend| backend.enqueue(&budget, &mut profile));
                 }
                 Err(error) => tracing::error!("a push has to wait for the next: {error}"),
             });
@@ -166,8 +177,8 @@ async fn collect(
 }
 
 impl Backend {
-    fn enqueue(&self, profile: &mut Profile) {
-        match self.requests(profile) {
+    fn enqueue(&self, budget: &Budget, profile: &mut Profile) {
+        match self.requests(budget, profile) {
             Ok(parcels) => self.queue.add(parcels),
             Err(error) => {
                 tracing::error!("dropped a profile for {}: {error:#}", self.client);
@@ -176,8 +187,8 @@ impl Backend {
         }
     }
 
-    fn requests(&self, profile: &mut Profile) -> Result<Vec<Parcel>> {
-        Product::Push.make_room(profile)?;
+    fn requests(&self, budget: &Budget, profile: &mut Profile) -> Result<Vec<Parcel>> {
+        Product::Push.make_room(budget, profile)?;
         match self.client.wire() {
             Wire::Connect => pyroscope::parcels(profile),
             Wire::OtlpHttp | Wire::OtlpGrpc => otlp::parcels(profile),

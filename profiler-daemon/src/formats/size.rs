@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Format;
-use crate::memory::{Shed, reply};
+use crate::budget::{Budget, Shed};
 use crate::model::{Frame, Profile, Published, QueryError, Sample, printable, thin};
 
 /// Less than this is no use to anybody.
@@ -16,11 +16,11 @@ const MOST_BOXES_IN_A_ROW: usize = 10_000;
 const PUSH_REQUEST_BYTES: usize = 12 << 20;
 
 /// Obtains `bytes` for something that cannot be thinned. They replace what this thread was granted before.
-pub fn reserve(bytes: usize) -> Result<(), QueryError> {
-    if reply::wait_for(bytes) >= bytes && reply::grant(bytes) {
+pub fn reserve(budget: &Budget, bytes: usize) -> Result<(), QueryError> {
+    if budget.replies().wait_for(bytes) >= bytes && budget.replies().grant(bytes) {
         return Ok(());
     }
-    Shed::Reply.count();
+    budget.shed(Shed::Reply);
     Err(QueryError::no_memory())
 }
 
@@ -136,19 +136,19 @@ impl Product {
     }
 
     /// Obtains the memory to make it of `profile`, which is thinned if that is the only way.
-    pub fn make_room(self, profile: &mut Profile) -> Result<(), QueryError> {
-        self.make_room_for_all(&mut [profile])
+    pub fn make_room(self, budget: &Budget, profile: &mut Profile) -> Result<(), QueryError> {
+        self.make_room_for_all(budget, &mut [profile])
     }
 
     /// The same for one product of several profiles, which are thinned alike.
-    pub fn make_room_for_all(self, profiles: &mut [&mut Profile]) -> Result<(), QueryError> {
+    pub fn make_room_for_all(self, budget: &Budget, profiles: &mut [&mut Profile]) -> Result<(), QueryError> {
         loop {
             let needed = profiles.iter().map(|profile| self.bytes_for(profile)).sum();
-            let available = reply::wait_for(needed);
-            if needed <= available && reply::grant(needed) {
+            let available = budget.replies().wait_for(needed);
+            if needed <= available && budget.replies().grant(needed) {
                 return Ok(());
             }
-            Shed::Reply.count();
+            budget.shed(Shed::Reply);
             let share = 0.9 * (available as f64 / needed as f64).min(1.0);
             let keep = |profile: &Profile| (profile.samples.len() as f64 * share) as usize;
             if profiles.iter().all(|profile| keep(profile) < FEWEST_SAMPLES) {

@@ -10,6 +10,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use super::Target;
 use super::samples::{FLAGS, library};
 use crate::address::{ElfAddress, FileOffset};
+use crate::budget::Budget;
 use crate::elf::{Image, SymbolTable, defines_function, imports, plt_stubs};
 use crate::model::{Binary, CodePart, RangeReading};
 use crate::runtime::has_own_tables;
@@ -25,15 +26,15 @@ pub fn places(image: &Image, count: usize) -> impl Iterator<Item = u64> + use<> 
 
 pub fn tables() -> Target {
     Target::new(FLAGS.map(library), |bytes| {
-        let Some(mut image) = Image::from_bytes(bytes) else { return false };
+        let Some(mut image) = Image::from_bytes(bytes, &Budget::unbounded()) else { return false };
         // With no root to look in, the links are read and nothing is opened.
-        image.find_debug_files(Path::new("/lib"), Vec::new);
+        image.find_debug_files(Path::new("/lib"), &Default::default(), Vec::new);
         let layout = &image.layout;
         assert!(layout.build_id.len() <= 64);
-        layout.section_data(bytes, ".debug_frame");
-        layout.function_addresses(bytes);
+        layout.section_data(bytes, ".debug_frame", &Budget::unbounded());
+        layout.function_addresses(bytes, &Budget::unbounded());
 
-        let (found, mut slots) = (imports(bytes, layout), HashSet::new());
+        let (found, mut slots) = (imports(&image), HashSet::new());
         for import in found.iter().take(32) {
             assert!(slots.insert(import.slot), "two imports share a slot");
             plt_stubs::stub_of_slot(&image, import.slot)
@@ -48,7 +49,7 @@ pub fn tables() -> Target {
             for (name, function) in
                 table.functions().take(16).filter_map(|it| Some((table.name(it.name)?, it)))
             {
-                defines_function(bytes, layout, name, function.address);
+                defines_function(&image, name, function.address);
                 named += 1;
             }
         }
@@ -72,9 +73,10 @@ fn check_stub(image: &Image, stub: u64, slot: u64) {
 
 pub fn symbols() -> Target {
     Target::new(FLAGS.map(library), |bytes| {
-        let Some(image) = Image::from_bytes(bytes).map(Arc::new) else { return false };
+        let Some(image) = Image::from_bytes(bytes, &Budget::unbounded()).map(Arc::new) else { return false };
         let binary = Arc::new(Binary { path: "/lib".into(), build_id: image.build_id().into() });
-        let (mut symbolizer, mut is_any_named) = (Symbolizer::new(Isolation::InProcess), false);
+        let (mut symbolizer, mut is_any_named) =
+            (Symbolizer::new(Isolation::InProcess, &Budget::unbounded()), false);
         for offset in places(&image, 24) {
             let frame =
                 symbolizer.symbolize(Location::File { image: image.clone(), binary: binary.clone(), offset });
@@ -89,7 +91,7 @@ pub fn symbols() -> Target {
 
 pub fn ranges() -> Target {
     Target::new(FLAGS.map(library), |bytes| {
-        let Some(image) = Image::from_bytes(bytes) else { return false };
+        let Some(image) = Image::from_bytes(bytes, &Budget::unbounded()) else { return false };
         let binary = Arc::new(Binary { path: "/lib".into(), build_id: image.build_id().into() });
         let symbols = ["grows", "outer::inner<int>", "operator new"].map(|it| CodePart::Symbol(it.into()));
         let mut is_any_found = false;

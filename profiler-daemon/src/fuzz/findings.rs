@@ -9,6 +9,7 @@ use super::budget::within;
 use super::elf::places;
 use super::samples::{FLAGS, library};
 use crate::address::{ElfAddress, FileOffset};
+use crate::budget::Budget;
 use crate::elf::{Image, Layout};
 use crate::model::Binary;
 use crate::symbols::{Isolation, Symbolizer};
@@ -51,11 +52,11 @@ fn size_that_a_compressed_section_claims_is_not_allocated() {
         for name in [".debug_info", ".debug_frame"] {
             claim(&mut file, name, method, length);
         }
-        let image = Arc::new(Image::from_bytes(&file).unwrap());
+        let image = Arc::new(Image::from_bytes(&file, &Budget::unbounded()).unwrap());
         let binary = Arc::new(Binary { path: "/lib".into(), build_id: "".into() });
         let frames: Vec<_> = within(0, || {
-            assert!(image.layout.section_data(&file, ".debug_frame").is_none());
-            let mut symbolizer = Symbolizer::new(Isolation::InProcess);
+            assert!(image.layout.section_data(&file, ".debug_frame", &Budget::unbounded()).is_none());
+            let mut symbolizer = Symbolizer::new(Isolation::InProcess, &Budget::unbounded());
             let location = |offset| Location::File { image: image.clone(), binary: binary.clone(), offset };
             places(&image, 24).map(|offset| symbolizer.symbolize(location(offset))).collect()
         });

@@ -6,6 +6,7 @@ use super::Target;
 use super::elf::places;
 use super::samples::{FLAGS, library};
 use crate::address::FileOffset;
+use crate::budget::Budget;
 use crate::elf::{Image, SymbolTable};
 use crate::model::Stop;
 use crate::trace::FrameId;
@@ -29,7 +30,7 @@ struct File {
 
 impl File {
     fn new(bytes: &[u8]) -> Option<Self> {
-        let image = Image::from_bytes(bytes)?;
+        let image = Image::from_bytes(bytes, &Budget::unbounded())?;
         Some(Self { image, tables: UnwindTables::default(), known: HashMap::new(), followed: Vec::new() })
     }
 
@@ -89,7 +90,7 @@ pub fn expressions() -> Target {
     const NOP: u8 = 0x96;
     let mut bytes = library(FLAGS[0]);
     let start = bytes.windows(62).position(|window| window == [NOP; 62]).unwrap() - 2;
-    let image = Image::from_bytes(&bytes).unwrap();
+    let image = Image::from_bytes(&bytes, &Budget::unbounded()).unwrap();
     let table = SymbolTable::full(&image).unwrap();
     let address = table.functions().find(|it| table.name(it.name) == Some("by_expression")).unwrap().address;
     let seeds: [&[u8]; 4] = [
@@ -113,7 +114,9 @@ pub fn expressions() -> Target {
 
 /// The input is machine code.
 pub fn instructions() -> Target {
-    let code_of = |flags| Image::from_bytes(&library(flags)).unwrap().section(".text").unwrap().to_vec();
+    let code_of = |flags| {
+        Image::from_bytes(&library(flags), &Budget::unbounded()).unwrap().section(".text").unwrap().to_vec()
+    };
     Target::new([FLAGS[0], FLAGS[2], FLAGS[3]].map(code_of), |bytes| {
         let mut has_rule = false;
         let starts = [0x1000, 0, u64::MAX - bytes.len() as u64].into_iter().cycle();

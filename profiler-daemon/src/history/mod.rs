@@ -18,7 +18,7 @@ use self::retention::Retention;
 pub use self::retention::{AFTER_EXTRA_SAMPLING, Limits};
 use self::select::{ALL_TIME, Selection};
 use self::store::Store;
-use crate::memory::Shed;
+use crate::budget::{Budget, Shed};
 use crate::model::{CodeRange, Frame, Pid, Profile, Query, QueryError};
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Loss, SpareIds, Trace, Trigger, Update, WaitUpdate};
@@ -38,10 +38,10 @@ pub struct History {
 /// Ingestion.
 impl History {
     /// An empty history from `start` on, of samples taken every `period` nanoseconds.
-    pub fn new(start: Monotonic, period: u64, limits: Limits, spare: SpareIds) -> Self {
+    pub fn new(start: Monotonic, period: u64, limits: Limits, spare: SpareIds, budget: &Budget) -> Self {
         Self {
-            store: Store::new(start, period, limits.bytes, spare),
-            live: LiveCollections::new(limits.bytes / LIVE_PART),
+            store: Store::new(start, period, limits.bytes, spare, budget),
+            live: LiveCollections::new(limits.bytes / LIVE_PART, budget),
             retention: Retention::new(start, limits),
             is_full: false,
         }
@@ -86,7 +86,7 @@ impl History {
             Update::Creation(creation) => store.add_creation(creation),
             // The wait's time is still measured. It must not go to the stack of an earlier one.
             Update::Wait(WaitUpdate::Stack(thread, _)) if self.is_full => {
-                Shed::Sample.count();
+                store.budget.shed(Shed::Sample);
                 live.forget_wait(thread);
             }
             Update::Wait(update) => live.add_wait(update, &store.threads),
@@ -99,7 +99,7 @@ impl History {
 
     #[cold]
     fn lose_sample(&mut self, trace: &Trace) {
-        Shed::Sample.count();
+        self.store.budget.shed(Shed::Sample);
         let &Trace { time, trigger, weight, .. } = trace;
         let loss = Loss { time, trigger, samples: trigger.samples_in(weight) };
         self.store.add_loss(loss);

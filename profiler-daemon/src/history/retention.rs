@@ -7,7 +7,7 @@ use hashbrown::{HashMap, HashSet};
 
 use super::live::LiveCollections;
 use super::store::{PROCESS_BYTES, Store};
-use crate::memory::Shed;
+use crate::budget::Shed;
 use crate::model::{Pid, Task, Tid};
 use crate::time::Monotonic;
 use crate::trace::{Owner, ProcessKey};
@@ -118,7 +118,7 @@ impl Retention {
         if store.bytes() <= target {
             return;
         }
-        Shed::History.count();
+        store.budget.shed(Shed::History);
         store.timeline.coarsen(store.reached, HASTE);
         while store.bytes() > target
             && let Some(time) = store.timeline.oldest_part(store.bytes() - target, store.bytes())

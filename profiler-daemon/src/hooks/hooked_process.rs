@@ -9,6 +9,7 @@ use super::library::{self, HookedLibrary};
 use super::rate::{self, Rate};
 use super::worker::Removal;
 use super::{AttachError, Hook, HookReport, HookRequest};
+use crate::budget::Budget;
 use crate::capture::{Probe, Probes};
 use crate::model::printable;
 use crate::time::Monotonic;
@@ -71,10 +72,10 @@ impl HookedProcess {
 
     /// Tries the hooks that are pending, and sends those that fire too often to `removal`. Returns a
     /// report if there is news.
-    pub fn advance(&mut self, probes: &mut Probes, removal: &Removal) -> Option<HookReport> {
+    pub fn advance(&mut self, probes: &mut Probes, removal: &Removal, budget: &Budget) -> Option<HookReport> {
         for hook in Hook::ALL {
             if self.states[hook as usize].is_pending() {
-                self.states[hook as usize] = match self.attach(hook, probes, removal) {
+                self.states[hook as usize] = match self.attach(hook, probes, removal, budget) {
                     Ok(placed) => HookState::Attached(placed, Rate::new(Monotonic::now())),
                     // Everything fails for a thread that is ending, and another may take its place.
                     Err(error) => {
@@ -121,6 +122,7 @@ impl HookedProcess {
         hook: Hook,
         probes: &mut Probes,
         removal: &Removal,
+        budget: &Budget,
     ) -> Result<Vec<Probe>, AttachError> {
         if removal.is_behind() {
             return Err(AttachError::Transient("earlier hooks are still being removed".into()));
@@ -129,7 +131,7 @@ impl HookedProcess {
         let library = match &mut self.library {
             Some(library) => library,
             absent => {
-                let library = HookedLibrary::open(*thread, mapping)?;
+                let library = HookedLibrary::open(*thread, mapping, budget)?;
                 probes
                     .admit(*pid, &library.code)
                     .map_err(|error| AttachError::Permanent(error.to_string()))?;

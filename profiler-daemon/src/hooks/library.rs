@@ -9,6 +9,7 @@ use super::Hook;
 use super::arch::{branches_to, in_prologue};
 use super::site::{AttachError, ProbePoint, ProbeSite};
 use crate::address::{Bias, ElfAddress, ProcessAddress};
+use crate::budget::Budget;
 use crate::elf::{Image, Import, RelocationTable, defines_function, imports, plt_stubs};
 use crate::model::Tid;
 use crate::modules::Locator;
@@ -22,7 +23,7 @@ pub fn is_hooked_library(mapping: &Mapping) -> bool {
 
 /// Where `image` imports the hooked functions, in either table.
 pub fn hooked_imports(image: &Image) -> Vec<Import<'static>> {
-    let all = imports(image.bytes(), &image.layout);
+    let all = imports(image);
     let of =
         |symbol| all.iter().filter(move |it| it.symbol == symbol).map(move |it| Import { symbol, ..*it });
     Hook::ALL.map(Hook::symbol).into_iter().flat_map(of).collect()
@@ -43,11 +44,11 @@ pub struct HookedLibrary {
 
 impl HookedLibrary {
     /// The library that the process of `thread` mapped as `mapping`, if it is still there.
-    pub fn open(thread: Tid, mapping: &Mapping) -> Result<Self, AttachError> {
+    pub fn open(thread: Tid, mapping: &Mapping, budget: &Budget) -> Result<Self, AttachError> {
         let mapping = mappings(thread)?.into_iter().find(|now| now.is_same_load(mapping));
         let mapping =
             mapping.ok_or_else(|| AttachError::Transient(format!("{HOOKED_LIBRARY} is no longer mapped")))?;
-        let image = open(thread, &mapping)?;
+        let image = open(thread, &mapping, budget)?;
         let segments = || image.layout.loads().filter(|segment| segment.p_flags & PF_X != 0);
         let in_file = mapping.file_offset.0..mapping.offset_of(mapping.end).0;
         let no_code = || AttachError::Permanent(format!("{HOOKED_LIBRARY} is not loaded as a library"));
@@ -106,11 +107,11 @@ impl HookedLibrary {
         let holds_it =
             |mapping: &Mapping| mapping.is_file() && (mapping.start..mapping.end).contains(&address);
         let mapping = mappings(self.thread)?.into_iter().find(holds_it).ok_or_else(unfilled)?;
-        let image = open(self.thread, &mapping)?;
+        let image = open(self.thread, &mapping, &self.image.budget)?;
         let offset = mapping.offset_of(address);
         // The target can write to the slot. Only the file's symbols prove that this is the start of an
         // instruction.
-        let is_function = |address| defines_function(image.bytes(), &image.layout, import.symbol, address);
+        let is_function = |address| defines_function(&image, import.symbol, address);
         if !image.layout.address_of(offset).is_some_and(is_function) {
             let path = mapping.path.display();
             return Err(AttachError::Permanent(format!("its GOT slot leads to some other code, in {path}")));
@@ -137,9 +138,9 @@ pub(super) fn mappings(thread: Tid) -> Result<Vec<Mapping>, AttachError> {
     })
 }
 
-fn open(thread: Tid, mapping: &Mapping) -> Result<Image, AttachError> {
+fn open(thread: Tid, mapping: &Mapping, budget: &Budget) -> Result<Image, AttachError> {
     let path = mapping.path.display();
-    let image = Locator::new(Some(thread), None).image(mapping, None).ok_or_else(|| {
+    let image = Locator::new(Some(thread), None).image(mapping, None, budget).ok_or_else(|| {
         AttachError::Permanent(format!("{path} cannot be opened: grant the capabilities that `doctor` lists"))
     })?;
     let image = Some(image).filter(|image| image.layout.is_64_bit());

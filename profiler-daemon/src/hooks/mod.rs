@@ -18,6 +18,7 @@ use profiler_common::hook;
 
 pub use self::library::{HookedLibrary, hooked_imports, is_hooked_library};
 pub use self::site::{AttachError, ProbeSite};
+use crate::budget::Budget;
 use crate::capture::Probes;
 use crate::model::{Pid, Tid};
 use crate::target::Mapping;
@@ -87,9 +88,9 @@ pub struct Hooks {
 
 impl Hooks {
     /// Starts the thread.
-    pub fn start(probes: Probes) -> io::Result<Self> {
+    pub fn start(probes: Probes, budget: Budget) -> io::Result<Self> {
         let ((commands, command_receiver), (report_sender, reports)) = (mpsc::channel(), mpsc::channel());
-        worker::spawn(probes, command_receiver, report_sender)?;
+        worker::spawn(probes, command_receiver, report_sender, budget)?;
         Ok(Self { commands, reports })
     }
 

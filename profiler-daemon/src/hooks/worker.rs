@@ -8,6 +8,7 @@ use std::{io, thread};
 
 use super::hooked_process::HookedProcess;
 use super::{HookCommand, HookReport};
+use crate::budget::Budget;
 use crate::capture::{Probe, Probes};
 use crate::model::Pid;
 use crate::time::Monotonic;
@@ -35,7 +36,12 @@ impl Removal {
 }
 
 /// Starts both threads. They end when `commands` is closed.
-pub fn spawn(probes: Probes, commands: Receiver<HookCommand>, reports: Sender<HookReport>) -> io::Result<()> {
+pub fn spawn(
+    probes: Probes,
+    commands: Receiver<HookCommand>,
+    reports: Sender<HookReport>,
+    budget: Budget,
+) -> io::Result<()> {
     let ((queue, unwanted), backlog) = (mpsc::channel::<Probe>(), Arc::new(AtomicUsize::new(0)));
     let removal = Removal { queue, backlog: Arc::clone(&backlog) };
     let named = |name: &str| thread::Builder::new().name(name.into());
@@ -45,7 +51,7 @@ pub fn spawn(probes: Probes, commands: Receiver<HookCommand>, reports: Sender<Ho
             backlog.fetch_sub(1, Ordering::Relaxed);
         }
     })?;
-    named("hooks").spawn(move || work(probes, &commands, &reports, &removal))?;
+    named("hooks").spawn(move || work(probes, &commands, &reports, &removal, &budget))?;
     Ok(())
 }
 
@@ -54,6 +60,7 @@ fn work(
     commands: &Receiver<HookCommand>,
     reports: &Sender<HookReport>,
     removal: &Removal,
+    budget: &Budget,
 ) {
     let mut processes: HashMap<Pid, HookedProcess> = HashMap::new();
     loop {
@@ -79,7 +86,7 @@ fn work(
         }
         if let Some(process) = processes.values_mut().min_by_key(|process| process.due)
             && process.due <= Monotonic::now()
-            && let Some(report) = process.advance(&mut probes, removal)
+            && let Some(report) = process.advance(&mut probes, removal, budget)
         {
             // If nobody listens, the commands have ended too.
             let _ = reports.send(report);

@@ -11,7 +11,8 @@ use profiler_common::MAX_PROLOGUE_BYTES;
 
 use super::Hook;
 use crate::address::ElfAddress;
-use crate::elf::{Image, limit_pages};
+use crate::budget::Budget;
+use crate::elf::Image;
 use crate::unwind::function_around;
 
 /// `int3`, which the kernel writes over the first byte of a probed instruction.
@@ -63,7 +64,7 @@ pub fn branches_to(image: &Image, ElfAddress(stub): ElfAddress) -> Option<Vec<El
     let mut found = Vec::new();
     for segment in image.layout.loads().filter(|segment| segment.p_flags & PF_X != 0) {
         let code = image.bytes_from(ElfAddress(segment.p_vaddr))?;
-        for start in displacements(code, segment.p_vaddr, stub) {
+        for start in displacements(code, segment.p_vaddr, stub, &image.budget) {
             // It is a branch's if the opcode says so, and if decoding from the function's start agrees.
             if !matches!(code[..start], [.., 0xe8 | 0xe9] | [.., 0x0f, 0x80..=0x8f]) {
                 continue;
@@ -85,12 +86,12 @@ pub fn branches_to(image: &Image, ElfAddress(stub): ElfAddress) -> Option<Vec<El
 }
 
 /// The places in `code`, which is at `address`, whose four bytes lead from their end to `target`.
-fn displacements(code: &[u8], address: u64, target: u64) -> impl Iterator<Item = usize> {
+fn displacements(code: &[u8], address: u64, target: u64, budget: &Budget) -> impl Iterator<Item = usize> {
     let wanted =
         move |at: usize| (target.wrapping_sub(address).wrapping_sub(at as u64 + 4) as u32).to_le_bytes();
     // There are megabytes to search while the VM starts its first threads. Within a chunk, the upper two bytes
     // have at most two values.
-    let chunks = (0..code.len()).step_by(CHUNK_BYTES).inspect(|_| limit_pages());
+    let chunks = (0..code.len()).step_by(CHUNK_BYTES).inspect(|_| budget.limit_pages());
     chunks.flat_map(move |start| {
         let end = (start + CHUNK_BYTES).min(code.len());
         let mut uppers = vec![wanted(start)[2..].to_vec(), wanted(end - 1)[2..].to_vec()];
@@ -132,7 +133,7 @@ mod tests {
         fn displacement_is_found_anywhere(chunk in 0..3_usize, near in 0..8_usize, target in 0..1_u64 << 18, fill: bool) {
             let (mut code, at) = (vec![if fill { 0xff } else { 0 }; 3 * CHUNK_BYTES], (chunk * CHUNK_BYTES + near).saturating_sub(4));
             code[at..at + 4].copy_from_slice(&(target.wrapping_sub(at as u64 + 4) as u32).to_le_bytes());
-            prop_assert!(displacements(&code, 0, target).any(|found| found == at));
+            prop_assert!(displacements(&code, 0, target, &Budget::unbounded()).any(|found| found == at));
         }
     }
 }

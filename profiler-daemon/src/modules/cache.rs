@@ -12,8 +12,8 @@ use super::keep_open::KeepOpen;
 use super::locate::{Locator, is_since};
 use super::module::Module;
 use super::space::{Binding, MmapCall};
-use crate::elf::{FileIdentity, FileTime, Image};
-use crate::memory::{Relief, plan};
+use crate::budget::{Budget, Relief};
+use crate::elf::{Checksums, FileIdentity, FileTime, Image};
 use crate::model::{Binary, Tid};
 use crate::target::{Hangs, Inode, LiveMemory, PageSource, RemoteMemory, proc};
 use crate::time::Monotonic;
@@ -84,6 +84,8 @@ pub struct Modules {
     brief: Vec<Inode>,
     max_open: usize,
     readers: &'static [TableReader],
+    budget: Budget,
+    checksums: Checksums,
     vdso: Option<Rc<Module>>,
     /// How many hangs had ended at the last call of `tidy`.
     recoveries: u64,
@@ -91,8 +93,8 @@ pub struct Modules {
 
 impl Modules {
     /// No modules yet. `readers` are tried on each file that code runs in.
-    pub fn new(readers: &'static [TableReader]) -> Self {
-        // A module takes up to eight descriptors, with its debug files and the copies for blazesym.
+    pub fn new(readers: &'static [TableReader], budget: &Budget) -> Self {
+        // A module takes up to eight descriptors, with its debug files and the copies of its DWARF.
         let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
         Self {
             all: HashMap::new(),
@@ -100,7 +102,9 @@ impl Modules {
             brief: Vec::new(),
             max_open: (limit / 12).clamp(8, 256) as usize,
             readers,
-            vdso: own_vdso(),
+            budget: budget.clone(),
+            checksums: Checksums::default(),
+            vdso: own_vdso(budget),
             recoveries: 0,
         }
     }
@@ -142,7 +146,7 @@ impl Modules {
             return false;
         }
         // The module's key checks the contents, so a file that was merely touched will do.
-        let image = locator.image(&mmap.mapping, None).filter(|image| {
+        let image = locator.image(&mmap.mapping, None, &self.budget).filter(|image| {
             let found = ModuleKey::of(image, mmap.mapping.original_path());
             self.all.iter().any(|(key, other)| Rc::ptr_eq(other, module) && key.is_same_file(&found))
         });
@@ -160,7 +164,7 @@ impl Modules {
         let module = self
             .all
             .entry(ModuleKey::Unreadable(path.to_owned()))
-            .or_insert_with(|| Rc::new(Module::new(binary(), self.readers, now)));
+            .or_insert_with(|| Rc::new(Module::new(binary(), self.readers, now, &self.budget)));
         module.last_used.set(now);
         module
     }
@@ -178,12 +182,12 @@ impl Modules {
 
     fn load(&mut self, mmap: &Rc<MmapCall>, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
         let path = mmap.mapping.original_path();
-        let image = locator.image(&mmap.mapping, mmap.mapped_at)?;
+        let image = locator.image(&mmap.mapping, mmap.mapped_at, &self.budget)?;
         let binary = || Binary { path: path.to_string_lossy().into(), build_id: image.build_id().into() };
         let module = Rc::clone(
             self.all
                 .entry(ModuleKey::of(&image, path))
-                .or_insert_with(|| Rc::new(Module::new(binary(), self.readers, now))),
+                .or_insert_with(|| Rc::new(Module::new(binary(), self.readers, now, &self.budget))),
         );
         self.attach(&module, image, mmap, locator, now);
         Some(module)
@@ -207,8 +211,9 @@ impl Modules {
             self.open.retain(|_, file| file.module.as_ptr() != Rc::as_ptr(module));
             self.close_beyond(self.max_open - 1);
             let locator = *locator;
-            image.find_debug_files(mmap.mapping.original_path(), move || locator.roots());
-            let (most, copied) = (plan().buffer, self.open.values().map(|it| it.copied_bytes).sum());
+            image.find_debug_files(mmap.mapping.original_path(), &self.checksums, move || locator.roots());
+            let (most, copied) =
+                (self.budget.plan().buffer, self.open.values().map(|it| it.copied_bytes).sum());
             let keep_open =
                 KeepOpen::choose(&mut image, mmap, &locator, most.min((2 * most).saturating_sub(copied)));
             self.brief.extend(image.is_brief.then_some(mmap.mapping.inode));
@@ -292,17 +297,18 @@ fn is_mapped(module: &Rc<Module>) -> bool {
 }
 
 /// Every 64-bit process has the same vDSO as this one.
-fn own_vdso() -> Option<Rc<Module>> {
+fn own_vdso(budget: &Budget) -> Option<Rc<Module>> {
     let this = Tid(std::process::id());
     let mapping = proc::executable_mappings(this).into_iter().find(|mapping| mapping.is_vdso())?;
     let mut bytes = vec![0; mapping.length() as usize];
     LiveMemory::open(this)?.read(mapping.start.0, &mut bytes, PageSource::Local);
-    let mut image = Image::from_bytes(&bytes)?;
-    image.find_debug_files(&mapping.path, || Locator::new(None, None).roots());
+    let mut image = Image::from_bytes(&bytes, budget)?;
+    image.find_debug_files(&mapping.path, &Checksums::default(), || Locator::new(None, None).roots());
     let module = Module::new(
         Binary { path: Arc::from("[vdso]"), build_id: image.build_id().into() },
         &[],
         Monotonic(0),
+        budget,
     );
     module.set_image(Some(image));
     Some(Rc::new(module))

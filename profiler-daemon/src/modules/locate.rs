@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
+use crate::budget::Budget;
 use crate::elf::{FileTime, Image};
 use crate::model::Tid;
 use crate::target::{Handle, Mapping, Root, Volume, proc};
@@ -58,14 +59,15 @@ impl Locator {
     }
 
     /// The ELF file behind `mapping`, with the contents that it had at `mapped_at`. It does not hang.
-    pub fn image(&self, mapping: &Mapping, mapped_at: Option<SystemTime>) -> Option<Image> {
+    pub fn image(&self, mapping: &Mapping, mapped_at: Option<SystemTime>, budget: &Budget) -> Option<Image> {
         let (this, volume, mapping) = (*self, self.volume(mapping), mapping.clone());
         if volume != Volume::Local {
-            return volume.run(move || Image::on(volume, this.open(&mapping, mapped_at)?))?;
+            let budget = budget.clone();
+            return volume.run(move || Image::on(volume, this.open(&mapping, mapped_at)?, &budget))?;
         }
         let by_range = self.through_proc(&range_name(&mapping), &mapping, mapped_at);
         let by_path = || Volume::PathTo(mapping.inode.device).run(move || this.open(&mapping, mapped_at))?;
-        Image::new(by_range.or_else(by_path)?)
+        Image::new(by_range.or_else(by_path)?, budget)
     }
 
     fn through_proc(&self, name: &str, mapping: &Mapping, mapped_at: Option<SystemTime>) -> Option<File> {

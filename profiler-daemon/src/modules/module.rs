@@ -8,8 +8,8 @@ use hashbrown::HashMap;
 
 use super::{BuiltBy, CodeTables, TableReader, TableSite};
 use crate::address::FileOffset;
+use crate::budget::{Budget, Hold, Part, heap_growth};
 use crate::elf::{Fingerprint, Image};
-use crate::memory::{Hold, Part, heap_growth};
 use crate::model::{Binary, Frame, FrameKind, Stop};
 use crate::target::Volume;
 use crate::time::Monotonic;
@@ -43,7 +43,7 @@ struct Open {
 
 impl Open {
     fn new(image: Arc<Image>) -> Self {
-        Self { image, tables: Indexes::default(), tables_held: Hold::new(Part::Unwinding, 0) }
+        Self { tables: Indexes::default(), tables_held: image.budget.hold(Part::Unwinding, 0), image }
     }
 }
 
@@ -90,14 +90,14 @@ fn site_key(offset: FileOffset, position: Position) -> u64 {
 }
 
 impl Module {
-    pub fn new(binary: Binary, readers: &'static [TableReader], now: Monotonic) -> Self {
+    pub fn new(binary: Binary, readers: &'static [TableReader], now: Monotonic, budget: &Budget) -> Self {
         Self {
             binary: Arc::new(binary),
             last_used: Cell::new(now),
             built_by: Cell::new(None),
             readers,
             sites: RefCell::default(),
-            sites_held: Hold::new(Part::Unwinding, 0).into(),
+            sites_held: budget.hold(Part::Unwinding, 0).into(),
             open: RefCell::default(),
             suspended: RefCell::default(),
             is_remote: Cell::new(false),

@@ -3,9 +3,9 @@
 use super::published::may_publish;
 use super::sampling::Moment;
 use super::{Tracker, thread_calls};
+use crate::budget::Shed;
 use crate::capture::{Event, EventKind};
 use crate::hooks::is_hooked_library;
-use crate::memory::Shed;
 use crate::model::{Pid, Tid};
 use crate::modules::{Locator, MmapCall};
 use crate::runtime::Runtimes;
@@ -131,7 +131,7 @@ impl Tracker {
             }
             _ => {}
         }
-        Shed::Event.count();
+        self.sampler.shared.budget.shed(Shed::Event);
         true
     }
 }

@@ -123,6 +123,7 @@ impl Postponed {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::budget::Budget;
     use crate::capture::{Origin, RawSample};
     use crate::runtime::Shared;
     use crate::target::NoHints;
@@ -201,8 +202,10 @@ mod tests {
             .as_millis()
         };
         assert_eq!(millis(&process, 0, 0), 0);
-        process
-            .examine_files(&mut Shared::new(UpdateBuffer::new(Default::default()), Box::new(NoHints)), at(0));
+        process.examine_files(
+            &mut Shared::new(UpdateBuffer::new(Default::default()), Box::new(NoHints), Budget::unbounded()),
+            at(0),
+        );
         assert_eq!(
             [(0, 0), (98, 0), (0, 99)].map(|(busy, disturbed)| millis(&process, busy, disturbed)),
             [250, 10, 125]

@@ -10,6 +10,7 @@ use super::program::Program;
 use super::published::LabelTableReader;
 use super::summary::{NATIVE, Summary};
 use super::threads::Threads;
+use crate::budget::Budget;
 use crate::capture::Origin;
 use crate::model::{Filter, Pid, Tid, Uid, comm_bytes};
 use crate::runtime::{Context, Occasion, Runtimes, Shared};
@@ -44,20 +45,20 @@ enum Start {
 
 impl Process {
     /// A process that the BPF programs describe as `origin`. Nothing is known of its memory yet.
-    pub fn new(key: ProcessKey, pid: Pid, origin: &Origin, memory: ProgramMemory) -> Self {
+    pub fn new(key: ProcessKey, pid: Pid, origin: &Origin, memory: ProgramMemory, budget: &Budget) -> Self {
         let mut summary = Summary::new(key, pid, origin.comm, origin.kernel_thread, origin.process_start);
         summary.record.user = origin.user.unwrap_or(Uid::ROOT);
-        Self::blank(summary, Start::At(origin.process_start), memory)
+        Self::blank(summary, Start::At(origin.process_start), memory, budget)
     }
 
     /// A process as `/proc` shows it now. None if it has ended.
-    pub fn adopt(key: ProcessKey, pid: Pid, memory: ProgramMemory) -> Option<Self> {
+    pub fn adopt(key: ProcessKey, pid: Pid, memory: ProgramMemory, budget: &Budget) -> Option<Self> {
         let seen = Monotonic::now();
         let stat = proc::stat(pid, pid.main_thread())?;
         let mut summary =
             Summary::new(key, pid, stat.comm, stat.kernel_thread, Monotonic::after_boot(stat.started));
         summary.record.parent = Some(Parent { pid: stat.parent, seen });
-        let mut process = Self::blank(summary, Start::Before(Monotonic::now()), memory);
+        let mut process = Self::blank(summary, Start::Before(Monotonic::now()), memory, budget);
         process.cpu = CpuAccount::explaining(proc::process_cpu_time(pid)?);
         process.threads.adopt_new();
         let tid = process.living_thread()?;
@@ -66,8 +67,8 @@ impl Process {
         Some(process)
     }
 
-    fn blank(summary: Summary, start: Start, memory: ProgramMemory) -> Self {
-        let (threads, program) = (Threads::new(summary.record.pid), Program::new(memory));
+    fn blank(summary: Summary, start: Start, memory: ProgramMemory, budget: &Budget) -> Self {
+        let (threads, program) = (Threads::new(summary.record.pid, budget), Program::new(memory));
         let (label_sources, hooks, cpu, parent) = Default::default();
         Self { summary, threads, program, label_sources, hooks, cpu, parent, start }
     }
@@ -237,7 +238,7 @@ impl Process {
     /// A process that is shown, and has nothing.
     pub fn stub(pid: Pid) -> Self {
         let memory = ProgramMemory::new(&crate::target::MemoryPool::new(|_| None));
-        let mut process = Self::new(ProcessKey(1), pid, &Origin::default(), memory);
+        let mut process = Self::new(ProcessKey(1), pid, &Origin::default(), memory, &Budget::unbounded());
         process.summary.is_shown = true;
         process
     }

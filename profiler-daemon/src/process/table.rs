@@ -107,8 +107,8 @@ impl ProcessTable {
     pub fn admit(&mut self, pid: Pid, tid: Tid, origin: &Origin, shared: &mut Shared) {
         if !self.knows(pid, origin) {
             let (key, memory) = (self.new_key(), || ProgramMemory::new(&self.memories));
-            let process = Process::adopt(key, pid, memory())
-                .unwrap_or_else(|| Process::new(key, pid, origin, memory()));
+            let process = Process::adopt(key, pid, memory(), &shared.budget)
+                .unwrap_or_else(|| Process::new(key, pid, origin, memory(), &shared.budget));
             self.insert(process, shared);
         }
         // First, so that history does not learn the name of a process that has entered an excluded namespace.
@@ -125,7 +125,8 @@ impl ProcessTable {
                 self.adopt_if_unknown(parent, shared);
                 self.note_cgroups(parent, origin.cgroups, shared);
             }
-            let mut child = Process::new(self.new_key(), pid, origin, ProgramMemory::new(&self.memories));
+            let mut child =
+                Process::new(self.new_key(), pid, origin, ProgramMemory::new(&self.memories), &shared.budget);
             child.summary.record.parent = Some(Parent { pid: parent, seen: self.now });
             self.processes.get(&parent).inspect(|parent| child.inherit(parent, self.now));
             child.threads.add(tid, origin.thread_name, self.now);
@@ -140,8 +141,9 @@ impl ProcessTable {
 
     fn adopt_if_unknown(&mut self, pid: Pid, shared: &mut Shared) {
         if !self.processes.contains_key(&pid)
-            && !crate::memory::is_exhausted()
-            && let Some(process) = Process::adopt(self.new_key(), pid, ProgramMemory::new(&self.memories))
+            && !shared.budget.is_exhausted()
+            && let Some(process) =
+                Process::adopt(self.new_key(), pid, ProgramMemory::new(&self.memories), &shared.budget)
         {
             self.insert(process, shared);
         }

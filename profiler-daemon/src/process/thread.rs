@@ -62,9 +62,6 @@ impl Default for Thread {
 impl Thread {
     /// A thread as `/proc` shows it now. None if it has ended.
     pub fn adopt(pid: Pid, tid: Tid) -> Option<Self> {
-        if crate::memory::is_exhausted() {
-            return None;
-        }
         let stat = proc::stat(pid, tid).filter(|stat| !stat.is_zombie)?;
         let started = Monotonic::after_boot(stat.started);
         let (counted, charged_at) = (proc::thread_cpu_time(pid, tid), Monotonic::now());

@@ -8,6 +8,7 @@ use profiler_common::Comm;
 
 use super::summary::Summary;
 use super::thread::Thread;
+use crate::budget::Budget;
 use crate::model::{Pid, Tid};
 use crate::target::proc;
 use crate::time::Monotonic;
@@ -20,11 +21,12 @@ const KEEP_AFTER_EXIT: Duration = Duration::from_secs(15);
 pub struct Threads {
     pid: Pid,
     by_id: HashMap<Tid, Thread>,
+    budget: Budget,
 }
 
 impl Threads {
-    pub fn new(pid: Pid) -> Self {
-        Self { pid, by_id: HashMap::new() }
+    pub fn new(pid: Pid, budget: &Budget) -> Self {
+        Self { pid, by_id: HashMap::new(), budget: budget.clone() }
     }
 
     pub fn count(&self) -> usize {
@@ -141,10 +143,10 @@ impl Threads {
         }
     }
 
-    /// Adds the threads that only `/proc` shows.
+    /// Adds the threads that only `/proc` shows, unless memory is used up.
     pub fn adopt_new(&mut self) {
         for tid in proc::threads(self.pid) {
-            if !self.by_id.contains_key(&tid) {
+            if !self.by_id.contains_key(&tid) && !self.budget.is_exhausted() {
                 self.by_id.extend(Thread::adopt(self.pid, tid).map(|thread| (tid, thread)));
             }
         }

@@ -15,10 +15,10 @@ use super::search::{FileSearch, Searches};
 use super::table::ProcessTable;
 use super::thread_calls::PendingCalls;
 use super::throttling;
+use crate::budget::{Budget, Relief, Shed};
 use crate::capture::{Drained, Scope, Switches};
 use crate::hooks::Hooks;
 use crate::labels;
-use crate::memory::{self, Relief, Shed};
 use crate::model::{Filter, Pid, Tid};
 use crate::runtime::Shared;
 use crate::target::{Hints, MemoryPool, NoHints};
@@ -53,13 +53,15 @@ pub struct Parts {
     pub switches: Option<Arc<Switches>>,
     /// How processes are labelled, and which are left out.
     pub labels: labels::Settings,
+    /// What its tables and caches count against.
+    pub budget: Budget,
 }
 
 impl Default for Parts {
     fn default() -> Self {
         let (members, spare, hooks, switches, labels) = Default::default();
         let (scope, hints, memories) = (Scope::own_children(), Box::new(NoHints), MemoryPool::live());
-        Self { scope, members, spare, hints, memories, hooks, switches, labels }
+        Self { scope, members, spare, hints, memories, hooks, switches, labels, budget: Budget::unbounded() }
     }
 }
 
@@ -91,11 +93,13 @@ pub struct Tracker {
 
 impl Tracker {
     /// A tracker that has read nothing yet.
-    pub fn new(Parts { scope, members, spare, hints, memories, hooks, switches, labels }: Parts) -> Self {
+    pub fn new(
+        Parts { scope, members, spare, hints, memories, hooks, switches, labels, budget }: Parts,
+    ) -> Self {
         let table =
             ProcessTable::new(scope, members, Labelling::new(labels), HookManager::new(hooks), memories);
         Self {
-            sampler: Sampler::new(Shared::new(UpdateBuffer::new(spare), hints)),
+            sampler: Sampler::new(Shared::new(UpdateBuffer::new(spare), hints, budget)),
             calls: PendingCalls::default(),
             off_cpu: OffCpu::new(switches),
             searches: Searches::default(),
@@ -158,7 +162,7 @@ impl Tracker {
         for event in batch.events {
             self.table.now = event.time;
             LostRecords::invalidate_mappings(&mut self.table, &mut self.sampler);
-            if !(memory::is_exhausted() && self.sheds(&event)) {
+            if !(self.sampler.shared.budget.is_exhausted() && self.sheds(&event)) {
                 self.apply_event(event);
             }
         }
@@ -257,7 +261,7 @@ impl Tracker {
             table.processes.values_mut().for_each(|it| it.program.runtimes.forget_unused(&unused, now));
             self.sampler.forget_unused(&unused);
         }
-        let level = Relief::take();
+        let level = self.sampler.shared.budget.take_relief();
         level.into_iter().filter(|&level| level > Relief::IdleRules).for_each(|level| self.evict(level));
         let Shared { modules, updates, .. } = &mut self.sampler.shared;
         modules.tidy(now, level, updates);
@@ -265,7 +269,7 @@ impl Tracker {
 
     /// Empties the caches of its processes, as the governor has asked.
     fn evict(&mut self, level: Relief) {
-        Shed::Caches.count();
+        self.sampler.shared.budget.shed(Shed::Caches);
         let settled = self.table.now - SETTLED_AFTER;
         for process in self.table.processes.values_mut() {
             let can_be_read = !process.has_ended() && process.summary.record.started < settled;

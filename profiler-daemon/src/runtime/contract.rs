@@ -11,6 +11,7 @@ use profiler_common::{InterpreterHint, PeekList};
 use super::command_line::Launcher;
 use super::doctor::{Findings, Subject};
 use super::{NativeStack, Registry, TABLE_READERS};
+use crate::budget::Budget;
 use crate::elf::Image;
 use crate::model::{Language, Pid, Role, Tid};
 use crate::modules::{AddressSpace, CodeNames, Locator, MmapCall, Module, Modules, SharedUpdates};
@@ -202,14 +203,16 @@ pub struct Shared {
     pub hints: Box<dyn Hints>,
     /// What is known of the runtimes' files.
     pub registry: Registry,
+    /// What caches count against.
+    pub budget: Budget,
 }
 
 impl Shared {
     /// Nothing is known yet.
-    pub fn new(updates: UpdateBuffer, hints: Box<dyn Hints>) -> Self {
+    pub fn new(updates: UpdateBuffer, hints: Box<dyn Hints>, budget: Budget) -> Self {
         let (modules, guards, registry) =
-            (Modules::new(TABLE_READERS), FrameGuards::default(), Registry::default());
-        Self { modules, updates, guards, hints, registry }
+            (Modules::new(TABLE_READERS, &budget), FrameGuards::default(), Registry::default());
+        Self { modules, updates, guards, hints, registry, budget }
     }
 }
 

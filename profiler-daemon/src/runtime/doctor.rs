@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use super::{LOADERS, TABLE_READERS, Trigger, Verdict};
+use crate::budget::Budget;
 use crate::elf::Image;
 use crate::model::{Pid, Tid};
 use crate::modules::Locator;
@@ -16,6 +17,8 @@ pub struct Subject<'a> {
     pub thread: Tid,
     /// Its executable mappings.
     pub mappings: &'a [Mapping],
+    /// What its files count against.
+    pub budget: &'a Budget,
 }
 
 /// One line of the answer.
@@ -84,8 +87,8 @@ pub fn examine_process(subject: &Subject<'_>, findings: &mut Findings) {
             Trigger::File { has_name, may_be_embedded, examine } => {
                 for (index, mapping) in subject.mappings.iter().filter(|it| it.is_file()).enumerate() {
                     let has_name = has_name(mapping.original_path());
-                    let image =
-                        (has_name || index == 0).then(|| locator.open(mapping, None).and_then(Image::new));
+                    let image = (has_name || index == 0)
+                        .then(|| locator.open(mapping, None).and_then(|it| Image::new(it, subject.budget)));
                     let Some(image) = image.flatten().filter(|it| has_name || may_be_embedded(it)) else {
                         continue;
                     };

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{Binary, Context, Loader, NativeStack, Shared, Trigger, Verdict};
+use crate::budget::Budget;
 use crate::elf::Image;
 use crate::fuzz::tampering::tampered;
 use crate::model::{Pid, Tid};
@@ -38,7 +39,8 @@ impl Blocked {
         BufReader::new(child.stdout.take().unwrap()).read_line(&mut line).unwrap();
         let mappings = proc::executable_mappings(Tid(child.id())).into_iter();
         let found = mappings.filter(|it| has_name(&it.path)).find_map(|mapping| {
-            let image = Image::new(std::fs::File::open(&mapping.path).unwrap()).unwrap();
+            let image =
+                Image::new(std::fs::File::open(&mapping.path).unwrap(), &Budget::unbounded()).unwrap();
             let Verdict::Supported(binary) = examine(&image) else { return None };
             Some((binary, image, MmapCall::new(mapping, None)))
         });
@@ -48,7 +50,8 @@ impl Blocked {
 
     /// Its named functions with their files and lines, leaf first, as a new instance reads them from tampered memory.
     pub fn functions(&self) -> Vec<String> {
-        let shared = &mut Shared::new(UpdateBuffer::new(SpareIds::default()), Box::new(NoHints));
+        let shared =
+            &mut Shared::new(UpdateBuffer::new(SpareIds::default()), Box::new(NoHints), Budget::unbounded());
         let (pid, time) = (Pid(self.child.id()), Monotonic::now());
         let (space, memory) = (&AddressSpace::default(), &ProgramMemory::new(&MemoryPool::new(tampered)));
         let cx =

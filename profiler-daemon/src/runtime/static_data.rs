@@ -1,7 +1,7 @@
 //! Reads the initial values of a runtime's variables from its file.
 
 use crate::address::ElfAddress;
-use crate::elf::{Image, RELATIVE_RELOCATION, limit_pages};
+use crate::elf::{Image, RELATIVE_RELOCATION};
 
 /// Relocations are read in chunks of 512 KiB, and no more than this many.
 const MAX_CHUNKS: usize = 1024;
@@ -22,7 +22,8 @@ pub fn pointer_at(image: &Image, address: ElfAddress) -> Option<ElfAddress> {
 pub fn relocations(image: &Image) -> impl Iterator<Item = (ElfAddress, ElfAddress)> {
     let words = image.section(".rela.dyn").unwrap_or_default().as_chunks::<8>().0;
     let chunks = words.as_chunks::<3>().0.chunks(CHUNK_RELOCATIONS).take(MAX_CHUNKS);
-    let entries = chunks.inspect(|_| limit_pages()).flatten().map(|entry| entry.map(u64::from_le_bytes));
+    let entries =
+        chunks.inspect(|_| image.budget.limit_pages()).flatten().map(|entry| entry.map(u64::from_le_bytes));
     entries
         .filter(|entry| entry[1] == u64::from(RELATIVE_RELOCATION))
         .map(|[at, _, value]| (ElfAddress(at), ElfAddress(value)))

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::dwarf::{Fault, Isolation, Supervisor};
 use super::file::FileSymbols;
+use crate::budget::{Budget, Promise, trim_heap};
 use crate::elf::{Fingerprint, Image};
-use crate::memory::{self, Promise, symbol_bytes};
 use crate::model::{Binary, printable};
 use crate::time::Monotonic;
 
@@ -24,6 +24,7 @@ const MAX_REPORTED: usize = 256;
 
 /// The files that frames have been symbolized from.
 pub struct SymbolCache {
+    pub budget: Budget,
     pub worker: Supervisor,
     files: HashMap<Fingerprint, FileSymbols>,
     /// When the budget's headroom was measured, and that plus what symbols then held.
@@ -36,9 +37,10 @@ pub struct SymbolCache {
 }
 
 impl SymbolCache {
-    pub fn new(isolation: Isolation) -> Self {
+    pub fn new(isolation: Isolation, budget: &Budget) -> Self {
         Self {
-            worker: Supervisor::new(isolation),
+            budget: budget.clone(),
+            worker: Supervisor::new(isolation, budget),
             files: HashMap::new(),
             measured: Default::default(),
             reported: HashSet::new(),
@@ -54,21 +56,21 @@ impl SymbolCache {
         let mut file = known.unwrap_or_else(|| FileSymbols::new(image, self.worker.retry_at(&fingerprint)));
         let result = job(&mut file, self);
         self.files.insert(fingerprint, file);
-        self.shrink_to(memory::plan().most_symbols);
+        self.shrink_to(self.budget.plan().most_symbols);
         result
     }
 
     /// Reserves `needed` bytes, and evicts files that are not in use to make room.
     pub fn make_room(&mut self, needed: usize) -> Option<Promise> {
-        let plan = memory::plan();
+        let plan = self.budget.plan();
         let target = plan.most_symbols.checked_sub(needed)?;
         self.unload(plan.usual_symbols.saturating_sub(needed), IDLE_FACTOR, LEAST_IDLE);
         self.unload(target, PRESSURE_FACTOR, Duration::ZERO);
         self.measured.0 = Monotonic(0);
-        (symbol_bytes() <= target).then(|| Promise::new(needed))?.or_else(|| {
-            self.unload(symbol_bytes().saturating_sub(needed), PRESSURE_FACTOR, Duration::ZERO)
-                .then(memory::trim_heap)?;
-            Promise::new(needed)
+        (self.budget.symbol_bytes() <= target).then(|| self.budget.promise(needed))?.or_else(|| {
+            self.unload(self.budget.symbol_bytes().saturating_sub(needed), PRESSURE_FACTOR, Duration::ZERO)
+                .then(trim_heap)?;
+            self.budget.promise(needed)
         })
     }
 
@@ -76,11 +78,13 @@ impl SymbolCache {
     pub fn allowance(&mut self) -> usize {
         let now = Monotonic::now();
         if now - self.measured.0 > MEASURE_EVERY {
-            self.measured = (now, memory::headroom().saturating_add(symbol_bytes()));
+            self.measured = (now, self.budget.headroom().saturating_add(self.budget.symbol_bytes()));
         }
-        let plan = memory::plan();
+        let plan = self.budget.plan();
         // A reply that is being built may leave no headroom, but small parses fit in the plan's margin.
-        (self.measured.1.saturating_sub(symbol_bytes()) / 2).min(plan.most_symbols).max(plan.buffer / 2)
+        (self.measured.1.saturating_sub(self.budget.symbol_bytes()) / 2)
+            .min(plan.most_symbols)
+            .max(plan.buffer / 2)
     }
 
     /// Unloads files until `target` bytes are left. False if there was nothing to unload.
@@ -99,7 +103,7 @@ impl SymbolCache {
     /// Evicts debug information before symbols, and of each the least recently used first.
     fn unload(&mut self, target: usize, factor: u32, least_idle: Duration) -> bool {
         let mut has_unloaded = false;
-        while symbol_bytes() > target {
+        while self.budget.symbol_bytes() > target {
             let now = Monotonic::now();
             let is_idle =
                 |file: &&mut FileSymbols| now - file.last_used >= (file.load_time * factor).max(least_idle);
@@ -114,7 +118,7 @@ impl SymbolCache {
     /// Logs what `binary` lacks for want of memory, the first time.
     pub fn report(&mut self, binary: &Arc<Binary>, lack: &str) {
         if self.reported.len() < MAX_REPORTED && self.reported.insert(Arc::clone(binary)) {
-            let remedy = if memory::plan().is_bounded() { "; a higher --memory would help" } else { "" };
+            let remedy = if self.budget.plan().is_bounded() { "; a higher --memory would help" } else { "" };
             tracing::warn!("{}: {lack}{remedy}", printable(&binary.path));
         }
     }

@@ -13,8 +13,8 @@ use super::index::Key;
 use super::symtab::SymbolIndexes;
 use super::{Interner, linkage};
 use crate::address::{ElfAddress, FileOffset};
+use crate::budget::{Hold, Part, Shed, heap_growth};
 use crate::elf::Image;
-use crate::memory::{Hold, Part, Shed, heap_growth};
 use crate::model::{Binary, Function};
 use crate::time::Monotonic;
 use crate::unwind::Cfi;
@@ -80,7 +80,7 @@ impl FileSymbols {
             dwarf: copy::source(image).map_or(LoadState::Absent, |_| LoadState::Unloaded(dwarf_due)),
             cached_functions: HashMap::new(),
             cfi: None,
-            cfi_held: Hold::new(Part::Symbols, 0),
+            cfi_held: image.budget.hold(Part::Symbols, 0),
             last_used: Monotonic::now(),
             load_time: Duration::ZERO,
         }
@@ -108,7 +108,7 @@ impl FileSymbols {
             return unnamed();
         }
         let Some(indexes) = self.indexes.get().cloned() else {
-            addresses.iter().for_each(|_| Shed::Symbols.count());
+            addresses.iter().for_each(|_| image.budget.shed(Shed::Symbols));
             cache.frames_to_retry += addresses.len() as u64;
             return unnamed();
         };
@@ -179,7 +179,7 @@ impl FileSymbols {
     pub fn function_start(&mut self, image: &Arc<Image>, offset: u64) -> Option<u64> {
         let (address, cfi) =
             (image.layout.address_of(FileOffset(offset))?.0, self.cfi.take().unwrap_or_default());
-        let held = std::mem::replace(&mut self.cfi_held, Hold::new(Part::Symbols, 0)).bytes();
+        let held = std::mem::replace(&mut self.cfi_held, image.budget.hold(Part::Symbols, 0)).bytes();
         let ((start, growth), cfi) = image
             .read(move |image| (heap_growth(|| cfi.find(image, address).map(|it| it.function_start)), cfi))?;
         self.cfi = Some(cfi);
@@ -271,7 +271,7 @@ impl FileSymbols {
             Some(Err(Failure::NoWorker)) | None => {}
         }
         if !matches!(self.dwarf, LoadState::Absent) {
-            lookups.iter().for_each(|_| Shed::DebugInformation.count());
+            lookups.iter().for_each(|_| image.budget.shed(Shed::DebugInformation));
         }
         vec![Vec::new(); lookups.len()]
     }

@@ -20,8 +20,8 @@ use self::cache::SymbolCache;
 use self::demangle::demangle;
 use self::dwarf::DwarfFunction;
 use self::kernel::KernelSymbols;
+use crate::budget::Budget;
 use crate::elf::Image;
-use crate::memory;
 use crate::model::{Binary, Definition, Frame, FrameKind, Function};
 use crate::time::Monotonic;
 use crate::trace::Location;
@@ -50,9 +50,9 @@ struct FileBatch {
 
 impl Symbolizer {
     /// A symbolizer with empty caches. No worker is started before debug information is needed.
-    pub fn new(isolation: Isolation) -> Self {
+    pub fn new(isolation: Isolation, budget: &Budget) -> Self {
         Self {
-            files: SymbolCache::new(isolation),
+            files: SymbolCache::new(isolation, budget),
             kernel: KernelSymbols::default(),
             interner: Interner::default(),
         }
@@ -137,7 +137,7 @@ impl Symbolizer {
     /// Evicts the files that the unwinder has closed, idle ones beyond their share, and names that
     /// no frame has any more.
     pub fn tidy(&mut self) {
-        self.files.tidy(memory::plan().usual_symbols);
+        self.files.tidy(self.files.budget.plan().usual_symbols);
         self.interner.tidy();
     }
 

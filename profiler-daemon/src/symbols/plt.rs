@@ -16,7 +16,7 @@ impl Plt {
             let start = name.as_ptr().addr() - image.bytes().as_ptr().addr();
             start..start + name.len()
         };
-        Self(imports(image.bytes(), &image.layout).iter().map(|it| (it.slot, place(it.symbol))).collect())
+        Self(imports(image).iter().map(|it| (it.slot, place(it.symbol))).collect())
     }
 
     /// `function@plt`, for the stub that jumps through `slot`.

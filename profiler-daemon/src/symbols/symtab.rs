@@ -10,8 +10,8 @@ use super::index::{Index, Key};
 use super::linkage::Local;
 use super::plt::Plt;
 use crate::address::ElfAddress;
+use crate::budget::{Hold, Part};
 use crate::elf::{Image, SymbolTable, memory_file, plt_stubs, pour};
-use crate::memory::{self, Hold, Part, Promise};
 
 /// `xz -9` asks for 64 MiB, but touches no more of it than it writes.
 const MAX_XZ_DICTIONARY_BYTES: u64 = 80 << 20;
@@ -32,9 +32,9 @@ impl SymbolIndexes {
         let mini = full_table(image).is_none().then(|| mini_debug_info(image)).flatten();
         let tables = [full_table(mini.as_ref().map_or(image, |(mini, _)| mini)), SymbolTable::dynamic(image)];
         let needed = tables.iter().flatten().map(Index::bytes_for).sum();
-        let (plan, promise) = (memory::plan(), Promise::new(needed));
+        let (plan, promise) = (image.budget.plan(), image.budget.promise(needed));
         // A few small indexes fit in the plan's margin.
-        let is_small = memory::symbol_bytes() + needed <= plan.buffer;
+        let is_small = image.budget.symbol_bytes() + needed <= plan.buffer;
         if !is_small && (promise.is_none() || needed > plan.most_symbols) {
             return None;
         }
@@ -42,7 +42,7 @@ impl SymbolIndexes {
         let base = code.map(|segment| segment.p_vaddr).min().unwrap_or(0);
         let [symbols, exports] =
             tables.map(|table| table.map(|it| Index::new(&it, base)).unwrap_or_default());
-        let held = Hold::new(Part::Symbols, symbols.bytes() + exports.bytes());
+        let held = image.budget.hold(Part::Symbols, symbols.bytes() + exports.bytes());
         Some(Self { symbols, exports, mini, plt: OnceLock::new(), held })
     }
 
@@ -113,10 +113,12 @@ pub(super) fn full_table(image: &Image) -> Option<SymbolTable<'_>> {
 pub(super) fn mini_debug_info(image: &Image) -> Option<(Image, Hold)> {
     let packed = image.section(".gnu_debugdata")?;
     // Its size is known only afterwards. Symbols shrink to a fifth or so.
-    let limit = (packed.len() * 32).min(memory::plan().most_symbols / 2).min(memory::headroom() / 2);
-    let _promise = Promise::new(limit * 2)?;
+    let limit =
+        (packed.len() * 32).min(image.budget.plan().most_symbols / 2).min(image.budget.headroom() / 2);
+    let _promise = image.budget.promise(limit * 2)?;
     let stream = Stream::new_stream_decoder(MAX_XZ_DICTIONARY_BYTES, 0).ok()?;
     let mut file = memory_file().ok()?;
-    let length = pour(xz2::bufread::XzDecoder::new_stream(packed, stream), &mut file, limit).ok()?;
-    Some((Image::new(file)?, Hold::new(Part::Copies, length)))
+    let length =
+        pour(xz2::bufread::XzDecoder::new_stream(packed, stream), &mut file, limit, &image.budget).ok()?;
+    Some((Image::new(file, &image.budget)?, image.budget.hold(Part::Copies, length)))
 }

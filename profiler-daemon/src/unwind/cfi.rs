@@ -59,7 +59,8 @@ impl Cfi {
         let bases = BaseAddresses::default();
         let (bytes, index) = self.debug_frame.get_or_init(|| {
             let mut files = std::iter::once(image).chain(image.debug.as_deref());
-            let bytes = files.find_map(|file| file.layout.section_data(file.bytes(), ".debug_frame"));
+            let bytes =
+                files.find_map(|file| file.layout.section_data(file.bytes(), ".debug_frame", &file.budget));
             let bytes = bytes.unwrap_or_default().into_owned();
             let index = index(&DebugFrame::new(&bytes, LittleEndian), &bases);
             (bytes, index)

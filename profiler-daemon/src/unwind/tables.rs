@@ -121,7 +121,7 @@ impl UnwindTables {
         self.function_starts.get_or_init(|| {
             let files = std::iter::once(image).chain(image.debug.as_deref());
             let mut starts: Vec<u64> =
-                files.flat_map(|file| file.layout.function_addresses(file.bytes())).collect();
+                files.flat_map(|file| file.layout.function_addresses(file.bytes(), &file.budget)).collect();
             starts.extend(Some(image.layout.entry).filter(|&entry| entry != 0));
             starts.sort_unstable();
             starts.dedup();

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use profiler_daemon::budget::Budget;
 use profiler_daemon::capture::{Drained, Event, EventKind, Origin, RawSample};
 use profiler_daemon::model::{Frame, Pid, Stop, Tid};
 use profiler_daemon::process::{Parts, Tracker};
@@ -24,8 +25,12 @@ impl Player {
     /// A player for process `pid`, whose memory comes from `memories`.
     pub fn new(pid: Pid, memories: Rc<MemoryPool>) -> Self {
         let tracker = Tracker::new(Parts { memories, ..Parts::default() });
-        let mut player =
-            Self { tracker, pid, symbolizer: Symbolizer::new(Isolation::InProcess), frames: HashMap::new() };
+        let mut player = Self {
+            tracker,
+            pid,
+            symbolizer: Symbolizer::new(Isolation::InProcess, &Budget::unbounded()),
+            frames: HashMap::new(),
+        };
         player.apply(pid.main_thread(), EventKind::Exec(Origin::default()));
         player
     }

@@ -11,11 +11,11 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use profiler_daemon::budget::Budget;
 use profiler_daemon::capture::Scope;
 use profiler_daemon::engine::{Engine, Settings, absorb, period_of};
 use profiler_daemon::formats::Format;
 use profiler_daemon::history::{History, Limits};
-use profiler_daemon::memory;
 use profiler_daemon::model::{Pid, Profile, Query, Sample, Source, Task, Tid, Uid, When};
 use profiler_daemon::symbols::{Isolation, Symbolizer};
 use profiler_daemon::sync::lock;
@@ -57,11 +57,9 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// The budget is lifted again, since this process also holds the samples that it deals out.
+/// Nothing is held to that budget, since this process also holds the samples that it deals out.
 fn room_for_history(budget: usize, kernel: usize, other: usize) -> usize {
-    memory::set_limit(budget, kernel);
-    let plan = memory::plan();
-    memory::set_limit(usize::MAX, 0);
+    let plan = Budget::new(budget, kernel).plan();
     plan.full.saturating_sub(other).min(plan.history)
 }
 
@@ -74,6 +72,7 @@ fn record(scope: Scope, length: Duration) -> Result<Profile> {
         hooks: false,
         labels: Default::default(),
         limits: Limits { age: AGE, bytes: usize::MAX },
+        budget: Budget::unbounded(),
         patience,
     };
     let engine = Engine::start(settings)?;
@@ -93,8 +92,9 @@ fn shuffled(real: &Profile) -> impl Iterator<Item = &Sample> {
 
 fn an_hour_of(real: &Profile, per_second: u64, limits: Limits) -> Mutex<History> {
     let (spare, start, period) = (SpareIds::default(), Monotonic::now(), period_of(HERTZ));
-    let history = Mutex::new(History::new(start, period, limits, spare.clone()));
-    let (mut updates, mut symbolizer) = (UpdateBuffer::new(spare), Symbolizer::new(Isolation::InProcess));
+    let history = Mutex::new(History::new(start, period, limits, spare.clone(), &Budget::unbounded()));
+    let (mut updates, mut symbolizer) =
+        (UpdateBuffer::new(spare), Symbolizer::new(Isolation::InProcess, &Budget::unbounded()));
     let ids: Vec<_> =
         real.frames.iter().map(|frame| updates.define(Location::Known((**frame).clone()))).collect();
     let mut counts: HashMap<Pid, u64> = HashMap::new();

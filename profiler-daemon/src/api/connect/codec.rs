@@ -16,6 +16,7 @@ use prost_reflect::{DescriptorPool, DeserializeOptions, DynamicMessage, MessageD
 use super::json;
 use crate::api::encode;
 use crate::api::error::ApiError;
+use crate::budget::Budget;
 
 /// Before and after unpacking.
 const LONGEST_BODY: usize = 64 << 10;
@@ -75,13 +76,13 @@ impl Codec {
     }
 
     /// Blocks.
-    pub fn reply<Reply: Name>(self, message: Reply) -> Result<Response, ApiError> {
-        let bytes = encode::protobuf(message)?;
+    pub fn reply<Reply: Name>(self, budget: &Budget, message: Reply) -> Result<Response, ApiError> {
+        let bytes = encode::protobuf(budget, message)?;
         let (kind, body) = match self {
             Self::Binary => ("application/proto", bytes),
             Self::Json => (
                 "application/json",
-                encode::json(&json::Message { descriptor: descriptor::<Reply>()?, bytes: &bytes })?,
+                encode::json(budget, &json::Message { descriptor: descriptor::<Reply>()?, bytes: &bytes })?,
             ),
         };
         Ok(([(header::CONTENT_TYPE, kind)], body).into_response())

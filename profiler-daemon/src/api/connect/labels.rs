@@ -7,6 +7,7 @@ use profiler_proto::pyroscope as pb;
 
 use super::scope::{self, TYPE, TYPE_ID, our_name, their_name, type_labels, unless_missing};
 use crate::api::error::ApiError;
+use crate::budget::Budget;
 use crate::formats::reserve;
 use crate::model::{Division, Filter, Labels, Source, When, label};
 
@@ -16,7 +17,11 @@ const MOST_SELECTORS: usize = 8;
 const LABEL_BYTES: usize = 180;
 
 /// It ignores the times, since Grafana's health check asks about 1970.
-pub(super) fn profile_types(_: &dyn Source, _: pb::Nothing) -> Result<pb::ProfileTypesResponse, ApiError> {
+pub(super) fn profile_types(
+    _: &Budget,
+    _: &dyn Source,
+    _: pb::Nothing,
+) -> Result<pb::ProfileTypesResponse, ApiError> {
     let served = pb::ProfileType {
         id: TYPE_ID.clone(),
         name: TYPE.pyroscope_name.into(),
@@ -28,26 +33,39 @@ pub(super) fn profile_types(_: &dyn Source, _: pb::Nothing) -> Result<pb::Profil
     Ok(pb::ProfileTypesResponse { profile_types: vec![served] })
 }
 
-pub(super) fn names(source: &dyn Source, ask: pb::LabelNamesRequest) -> Result<pb::NamesResponse, ApiError> {
-    let sets = label_sets(source, &ask.matchers, scope::when(ask.start, ask.end)?, &[])?;
+pub(super) fn names(
+    budget: &Budget,
+    source: &dyn Source,
+    ask: pb::LabelNamesRequest,
+) -> Result<pb::NamesResponse, ApiError> {
+    let sets = label_sets(budget, source, &ask.matchers, scope::when(ask.start, ask.end)?, &[])?;
     Ok(distinct(sets.iter().flat_map(Labels::iter).map(|(name, _)| name)))
 }
 
 pub(super) fn values(
+    budget: &Budget,
     source: &dyn Source,
     ask: pb::LabelValuesRequest,
 ) -> Result<pb::NamesResponse, ApiError> {
-    let sets = label_sets(source, &ask.matchers, scope::when(ask.start, ask.end)?, &[ask.name])?;
+    let sets = label_sets(budget, source, &ask.matchers, scope::when(ask.start, ask.end)?, &[ask.name])?;
     Ok(distinct(sets.iter().flat_map(Labels::iter).map(|(_, value)| value)))
 }
 
-pub(super) fn sets(source: &dyn Source, ask: pb::SeriesRequest) -> Result<pb::SeriesResponse, ApiError> {
-    let sets = label_sets(source, &ask.matchers, scope::when(ask.start, ask.end)?, &ask.label_names)?;
+pub(super) fn sets(
+    budget: &Budget,
+    source: &dyn Source,
+    ask: pb::SeriesRequest,
+) -> Result<pb::SeriesResponse, ApiError> {
+    let sets = label_sets(budget, source, &ask.matchers, scope::when(ask.start, ask.end)?, &ask.label_names)?;
     let labels_set = sets.iter().map(|labels| pb::Labels { labels: scope::pairs(labels) }).collect();
     Ok(pb::SeriesResponse { labels_set })
 }
 
-pub(super) fn stats(source: &dyn Source, _: pb::Nothing) -> Result<pb::GetProfileStatsResponse, ApiError> {
+pub(super) fn stats(
+    _: &Budget,
+    source: &dyn Source,
+    _: pb::Nothing,
+) -> Result<pb::GetProfileStatsResponse, ApiError> {
     let Some(listing) = unless_missing(source.processes(&Filter::default(), When::ALL))? else {
         return Ok(Default::default());
     };
@@ -60,6 +78,7 @@ pub(super) fn stats(source: &dyn Source, _: pb::Nothing) -> Result<pb::GetProfil
 
 /// The labels of the samples that meet any of `selectors`: those `wanted`, or else all.
 fn label_sets(
+    budget: &Budget,
     source: &dyn Source,
     selectors: &[String],
     when: When,
@@ -83,7 +102,7 @@ fn label_sets(
     for selector in selectors.iter().map(String::as_str).chain(selectors.is_empty().then_some("")) {
         let Some(filter) = scope::filter(selector)? else { continue };
         let rows = unless_missing(source.series(&filter, when, &division))?.map_or(Vec::new(), |it| it.rows);
-        reserve(sets.iter().chain(rows.iter().map(|it| &it.labels)).map(set_bytes).sum())?;
+        reserve(budget, sets.iter().chain(rows.iter().map(|it| &it.labels)).map(set_bytes).sum())?;
         sets.extend(rows.iter().map(|it| labels_of(&it.labels, &wanted)));
     }
     Ok(sets)

@@ -24,10 +24,11 @@ pub use self::selector::parse_selector;
 use super::access::note_query;
 use super::backend::Backend;
 use super::error::ApiError;
+use crate::budget::Budget;
 use crate::model::Source;
 
 /// Answers one kind of request. It may block.
-type Method<Ask, Reply> = fn(&dyn Source, Ask) -> Result<Reply, ApiError>;
+type Method<Ask, Reply> = fn(&Budget, &dyn Source, Ask) -> Result<Reply, ApiError>;
 
 pub(super) fn routes(backend: &Arc<Backend>) -> Router {
     let methods = [
@@ -73,8 +74,8 @@ where
     note_query(codec::to_json(&ask)?);
     let _place = backend.queries.claim()?;
     let source = Noting::new(backend.source.for_client()?);
-    let answer = move || {
-        let reply = codec.reply(method(&source, ask)?)?;
+    let answer = move |budget: &Budget| {
+        let reply = codec.reply(budget, method(budget, &source, ask)?)?;
         Ok((source.headers(), reply).into_response())
     };
     backend.workers.run(answer).await

@@ -7,6 +7,7 @@ use profiler_proto::{pprof, pyroscope as pb};
 use super::flame_graph::Tree;
 use super::scope::{self, our_name, type_labels, unless_missing};
 use crate::api::error::ApiError;
+use crate::budget::Budget;
 use crate::formats::{Product, bare_pprof};
 use crate::model::{Division, Labels, Listing, Profile, Query, QueryError, Series, Source};
 
@@ -16,20 +17,21 @@ const MOST_GROUPS: usize = 32;
 const MOST_LOST: f64 = 0.1;
 
 pub(super) fn stack_traces(
+    budget: &Budget,
     source: &dyn Source,
     ask: pb::SelectMergeStacktracesRequest,
 ) -> Result<pb::SelectMergeStacktracesResponse, ApiError> {
     let mut reply = pb::SelectMergeStacktracesResponse::default();
     match pb::ProfileFormat::try_from(ask.format) {
         Ok(pb::ProfileFormat::Unspecified | pb::ProfileFormat::Flamegraph) => {
-            let tree = Tree::new([profile(source, &ask, Product::Tree)?]);
+            let tree = Tree::new([profile(budget, source, &ask, Product::Tree)?]);
             let ([total], (names, levels, max_self)) = (tree.totals(), tree.levels(ask.max_nodes));
             // Grafana takes an absent graph for "no data", and fails on an empty one.
             reply.flamegraph = (total > 0).then_some(pb::FlameGraph { names, levels, total, max_self });
         }
         Ok(pb::ProfileFormat::Pprof) => {
             reply.pprof = Some(pb::PprofProfile {
-                profile: profile(source, &ask, Product::PprofMessage)?.as_ref().map(bare_pprof),
+                profile: profile(budget, source, &ask, Product::PprofMessage)?.as_ref().map(bare_pprof),
             });
         }
         _ => {
@@ -42,6 +44,7 @@ pub(super) fn stack_traces(
 }
 
 pub(super) fn pprof(
+    budget: &Budget,
     source: &dyn Source,
     ask: pb::SelectMergeProfileRequest,
 ) -> Result<pprof::Profile, ApiError> {
@@ -57,17 +60,21 @@ pub(super) fn pprof(
     };
     // Even an empty profile has the empty string.
     let empty = || pprof::Profile { string_table: vec![String::new()], ..Default::default() };
-    Ok(profile(source, &ask, Product::PprofMessage)?.as_ref().map_or_else(empty, bare_pprof))
+    Ok(profile(budget, source, &ask, Product::PprofMessage)?.as_ref().map_or_else(empty, bare_pprof))
 }
 
-pub(super) fn difference(source: &dyn Source, ask: pb::DiffRequest) -> Result<pb::DiffResponse, ApiError> {
+pub(super) fn difference(
+    budget: &Budget,
+    source: &dyn Source,
+    ask: pb::DiffRequest,
+) -> Result<pb::DiffResponse, ApiError> {
     let (Some(left), Some(right)) = (ask.left, ask.right) else {
         return Err(ApiError::invalid("a difference needs two profiles: give `left` and `right`"));
     };
     // Beside a side whose time is all missing, everything would look new.
     let side = |ask| Ok::<_, ApiError>(whole_profile(source, ask)?.transpose()?);
     let mut sides = [side(&left)?, side(&right)?];
-    Product::Tree.make_room_for_all(&mut sides.iter_mut().flatten().collect::<Vec<_>>())?;
+    Product::Tree.make_room_for_all(budget, &mut sides.iter_mut().flatten().collect::<Vec<_>>())?;
     let tree = Tree::new(sides);
     let (names, levels, max_self) = tree.levels(left.max_nodes.max(right.max_nodes));
     let [left_ticks, right_ticks] = tree.totals();
@@ -78,6 +85,7 @@ pub(super) fn difference(source: &dyn Source, ask: pb::DiffRequest) -> Result<pb
 }
 
 pub(super) fn series(
+    _: &Budget,
     source: &dyn Source,
     ask: pb::SelectSeriesRequest,
 ) -> Result<pb::SelectSeriesResponse, ApiError> {
@@ -122,12 +130,13 @@ fn one_series(series: &Series, ask: &pb::SelectSeriesRequest) -> pb::Series {
 
 /// A profile of which there is room to make `product`. There is none if all of the time is missing.
 fn profile(
+    budget: &Budget,
     source: &dyn Source,
     ask: &pb::SelectMergeStacktracesRequest,
     product: Product,
 ) -> Result<Option<Profile>, ApiError> {
     let mut profile = whole_profile(source, ask)?.map(unless_missing).transpose()?.flatten();
-    profile.iter_mut().try_for_each(|profile| product.make_room(profile))?;
+    profile.iter_mut().try_for_each(|profile| product.make_room(budget, profile))?;
     Ok(profile)
 }
 

@@ -11,6 +11,7 @@ use crate::api::encode;
 use crate::api::error::ApiError;
 use crate::api::params::Params;
 use crate::api::rows::label_texts;
+use crate::budget::Budget;
 use crate::formats::{describe_empty, stack_names};
 use crate::model::{
     Completeness, Empty, Listing, Missing, ProcessSummary, RangeReading, Series, State, ThreadSummary,
@@ -56,9 +57,12 @@ pub(super) fn profile(rendered: Rendered) -> Result<pb::ProfileResponse, ApiErro
     })
 }
 
-pub(super) fn processes(listing: Listing<ProcessSummary>) -> Result<pb::ListProcessesResponse, ApiError> {
+pub(super) fn processes(
+    budget: &Budget,
+    listing: Listing<ProcessSummary>,
+) -> Result<pb::ListProcessesResponse, ApiError> {
     Ok(pb::ListProcessesResponse {
-        processes: encode::rows(listing.rows, process, Message::encoded_len)?,
+        processes: encode::rows(budget, listing.rows, process, Message::encoded_len)?,
         range: time_range(listing.range),
         missing: missing(&listing.missing),
         empty: empty(listing.empty.as_ref()),
@@ -66,9 +70,12 @@ pub(super) fn processes(listing: Listing<ProcessSummary>) -> Result<pb::ListProc
     })
 }
 
-pub(super) fn threads(listing: Listing<ThreadSummary>) -> Result<pb::ListThreadsResponse, ApiError> {
+pub(super) fn threads(
+    budget: &Budget,
+    listing: Listing<ThreadSummary>,
+) -> Result<pb::ListThreadsResponse, ApiError> {
     Ok(pb::ListThreadsResponse {
-        threads: encode::rows(listing.rows, thread, Message::encoded_len)?,
+        threads: encode::rows(budget, listing.rows, thread, Message::encoded_len)?,
         range: time_range(listing.range),
         missing: missing(&listing.missing),
         empty: empty(listing.empty.as_ref()),
@@ -76,9 +83,9 @@ pub(super) fn threads(listing: Listing<ThreadSummary>) -> Result<pb::ListThreads
     })
 }
 
-pub(super) fn series(listing: Listing<Series>) -> Result<pb::ListSeriesResponse, ApiError> {
+pub(super) fn series(budget: &Budget, listing: Listing<Series>) -> Result<pb::ListSeriesResponse, ApiError> {
     Ok(pb::ListSeriesResponse {
-        series: encode::rows(listing.rows, one_series, Message::encoded_len)?,
+        series: encode::rows(budget, listing.rows, one_series, Message::encoded_len)?,
         range: time_range(listing.range),
         missing: missing(&listing.missing),
         empty: empty(listing.empty.as_ref()),

@@ -7,6 +7,7 @@ use crate::api::encode;
 use crate::api::error::ApiError;
 use crate::api::rows::reply_with;
 use crate::api::series::Row;
+use crate::budget::Budget;
 use crate::model::{Listing, Series};
 use crate::units::format_instant;
 
@@ -24,7 +25,7 @@ struct Gap {
     seconds: f64,
 }
 
-pub(super) fn reply(listing: Listing<Series>) -> Result<Response, ApiError> {
+pub(super) fn reply(budget: &Budget, listing: Listing<Series>) -> Result<Response, ApiError> {
     let gaps = listing.missing.0.iter().map(|gap| Gap {
         from: format_instant(gap.range.from),
         until: format_instant(gap.range.until),
@@ -32,7 +33,7 @@ pub(super) fn reply(listing: Listing<Series>) -> Result<Response, ApiError> {
         seconds: gap.missing.as_secs_f64(),
     });
     let gaps = gaps.collect();
-    reply_with(listing, |rows| {
-        Ok(Activity { series: encode::rows(rows, |row| Row::from(row), |_| 0)?, gaps })
+    reply_with(budget, listing, |rows| {
+        Ok(Activity { series: encode::rows(budget, rows, |row| Row::from(row), |_| 0)?, gaps })
     })
 }

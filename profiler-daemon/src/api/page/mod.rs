@@ -23,6 +23,7 @@ use super::backend::{Backend, Rendered};
 use super::error::ApiError;
 use super::params::Params;
 use super::request::{LiveRequest, ProfileRequest};
+use crate::budget::Budget;
 use crate::formats::{Format, Product, reserve};
 
 /// Only the daemon's own files run or load, and no other page may frame this one.
@@ -70,9 +71,9 @@ async fn cpu_series(State(backend): State<Arc<Backend>>, params: Params) -> Resu
 
 async fn drawing(State(backend): State<Arc<Backend>>, body: Bytes) -> Result<Response, ApiError> {
     let _place = backend.queries.claim()?;
-    let draw = move || {
+    let draw = move |budget: &Budget| {
         let outline = Outline::parse(&body)?;
-        reserve(outline.drawing_bytes())?;
+        reserve(budget, outline.drawing_bytes())?;
         outline.draw().map_err(ApiError::internal)
     };
     let svg = backend.workers.run(draw).await?;

@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use crate::api::limits::ConnectionLimits;
+use crate::budget::Budget;
 use crate::formats::tests::fixture;
 use crate::model::{
     Creator, Division, Filter, Labels, Listing, Pid, Point, ProcessSummary, Profile, Query, QueryError,
@@ -193,6 +194,7 @@ impl Server {
             limits,
             listener,
             source.clone(),
+            Budget::unbounded(),
             Default::default(),
             Registry::default(),
             async { drop(stopped.await) },

@@ -8,7 +8,7 @@ use std::sync::Arc;
 pub use self::collection::{Collection, Part};
 use super::select::overlap;
 use super::store::{LossCounts, ProcessTable, StackId, StackTree, Tally, ThreadTable};
-use crate::memory::Shed;
+use crate::budget::{Budget, Shed};
 use crate::model::{State, Throttled};
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Loss, Owner, ProcessKey, ThreadKey, Throttling, Trace, Trigger, WaitUpdate};
@@ -22,6 +22,7 @@ pub struct LiveId(u64);
 
 /// All collections, and the stacks that they share.
 pub struct LiveCollections {
+    budget: Budget,
     collections: HashMap<LiveId, Collection>,
     last_id: u64,
     stacks: StackTree,
@@ -34,9 +35,17 @@ pub struct LiveCollections {
 }
 
 impl LiveCollections {
-    pub fn new(allowance: usize) -> Self {
+    pub fn new(allowance: usize, budget: &Budget) -> Self {
         let (collections, last_id, waiting, floor) = Default::default();
-        Self { collections, last_id, stacks: StackTree::for_live_requests(), waiting, allowance, floor }
+        Self {
+            budget: budget.clone(),
+            collections,
+            last_id,
+            stacks: StackTree::for_live_requests(),
+            waiting,
+            allowance,
+            floor,
+        }
     }
 
     pub fn insert(&mut self, collection: Collection) -> LiveId {
@@ -196,7 +205,7 @@ impl LiveCollections {
         }
         self.sweep(threads);
         while used(self) > self.allowance / 3 * 2 && self.halve_largest_tallies() {
-            Shed::Reply.count();
+            self.budget.shed(Shed::Reply);
             self.sweep(threads);
         }
         // What cannot be thinned must not make every sample try again.

@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 
 use super::View;
 use super::sieve::Sieve;
+use crate::budget::Budget;
 use crate::history::select::Selection;
 use crate::history::store::{StackId, Tally};
 use crate::model::{
@@ -24,14 +25,15 @@ const NO_KERNEL: &str = "[no kernel]";
 /// A profile in the making.
 pub struct Builder<'a> {
     kind: &'static ProfileType,
+    budget: &'a Budget,
     /// The count and the weight of each thread's stacks.
     sums: HashMap<(*const Owner, StackId), (&'a Owner, u64, u64)>,
     completeness: Completeness,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(kind: &'static ProfileType) -> Self {
-        Self { kind, sums: HashMap::new(), completeness: Completeness::default() }
+    pub fn new(kind: &'static ProfileType, budget: &'a Budget) -> Self {
+        Self { kind, budget, sums: HashMap::new(), completeness: Completeness::default() }
     }
 
     /// Adds what `selection` chooses of `tally`: of each owner's samples, the part that `share` says.
@@ -57,7 +59,7 @@ impl<'a> Builder<'a> {
     pub fn add_stack(&mut self, owner: &'a Owner, stack: StackId, count: u64, weight: u64) {
         if self.sums.len() == self.sums.capacity() {
             self.completeness.samples_thinned_for_memory +=
-                super::room::before_growing(self.kind, &mut self.sums);
+                super::room::before_growing(self.budget, self.kind, &mut self.sums);
         }
         let sum = self.sums.entry((std::ptr::from_ref(owner), stack)).or_insert((owner, 0, 0));
         sum.1 += count;
@@ -65,7 +67,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn finish(self, view: &View<'_>, query: &Query, range: TimeRange, period: u64) -> Profile {
-        let Self { kind, sums, mut completeness } = self;
+        let Self { kind, sums, mut completeness, .. } = self;
         let mut list = FrameList::default();
         let mut sums: Vec<_> = sums.into_iter().collect();
         if let Some(code) = &query.range {

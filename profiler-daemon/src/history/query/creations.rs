@@ -50,7 +50,7 @@ pub fn profile<'a>(
         orphans.entry(thread.record.process).or_insert_with(|| (unknown_creator(view.store, thread), 0)).1 +=
             1;
     }
-    let mut builder = Builder::new(query.kind);
+    let mut builder = Builder::new(query.kind, &view.store.budget);
     for (creator, stack) in seen.iter().filter_map(|thread| thread.creation.as_ref()) {
         builder.add_stack(creator, *stack, 1, 1);
     }

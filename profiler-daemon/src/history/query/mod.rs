@@ -64,7 +64,7 @@ impl<'a> View<'a> {
             }
             _ => {
                 let missing = coverage.missing(when, &span, Basis::Samples)?;
-                let mut builder = Builder::new(query.kind);
+                let mut builder = Builder::new(query.kind, &self.store.budget);
                 for bucket in store.timeline.overlapping(&span) {
                     builder.add(&bucket.tally, &selection, |owner| {
                         coverage.share_of(owner, &bucket.span, when, &span)
@@ -102,7 +102,7 @@ impl<'a> View<'a> {
                 profile
             }
             DataSource::Clock | DataSource::Counter(_) => {
-                let mut builder = Builder::new(live.query.kind);
+                let mut builder = Builder::new(live.query.kind, &self.store.budget);
                 builder.add(&part.samples, &Selection::default(), |_| 1.0);
                 builder.finish(self, &live.query, range(span.start), live.trigger.unit_weight())
             }

@@ -3,8 +3,8 @@
 use hashbrown::HashMap;
 
 use super::View;
+use crate::budget::{Budget, Shed};
 use crate::history::store::{COPY_BYTES, StackId};
-use crate::memory::{Shed, reply};
 use crate::model::{ProfileType, thin};
 use crate::trace::Owner;
 
@@ -26,12 +26,12 @@ const FEW_BYTES: usize = 3 * FEW_SUMS * SUM_BYTES;
 /// Makes room in a builder's table, which is full, unless there is memory for it to grow. Returns how many
 /// samples that has left out.
 #[cold]
-pub fn before_growing<'a>(kind: &ProfileType, table: &mut HashMap<Key, Value<'a>>) -> u64 {
+pub fn before_growing<'a>(budget: &Budget, kind: &ProfileType, table: &mut HashMap<Key, Value<'a>>) -> u64 {
     let mut thinned = 0;
-    if table.len() >= FEW_SUMS && table.len() * SUM_BYTES > reply::available() / 2 {
+    if table.len() >= FEW_SUMS && table.len() * SUM_BYTES > budget.replies().available() / 2 {
         let mut sums: Vec<Sum<'a>> = table.drain().collect();
         let half = sums.len() / 2;
-        thinned = thin_sums(kind, &mut sums, half);
+        thinned = thin_sums(budget, kind, &mut sums, half);
         table.extend(sums);
     }
     table.reserve(1);
@@ -39,10 +39,10 @@ pub fn before_growing<'a>(kind: &ProfileType, table: &mut HashMap<Key, Value<'a>
 }
 
 /// Keeps about `keep` of `sums`, and sorts them. Returns how many samples it has left out.
-fn thin_sums(kind: &ProfileType, sums: &mut Vec<Sum<'_>>, keep: usize) -> u64 {
+fn thin_sums(budget: &Budget, kind: &ProfileType, sums: &mut Vec<Sum<'_>>, keep: usize) -> u64 {
     let samples = |sums: &[Sum<'_>]| sums.iter().map(|(_, (_, count, _))| count).sum::<u64>();
     let before = samples(sums);
-    Shed::Reply.count();
+    budget.shed(Shed::Reply);
     sums.sort_unstable_by_key(|((_, stack), (owner, ..))| (owner.process, owner.task.tid, *stack));
     thin(sums, keep, |(_, (_, _, weight))| weight);
     if !kind.is_sampled() {
@@ -53,6 +53,7 @@ fn thin_sums(kind: &ProfileType, sums: &mut Vec<Sum<'_>>, keep: usize) -> u64 {
 
 /// Thins `sums` until their samples leave room for rendering them. Returns how many it has left out.
 pub fn fit(view: &View<'_>, kind: &ProfileType, sums: &mut Vec<Sum<'_>>) -> u64 {
+    let budget = &view.store.budget;
     let some = sums.iter().step_by(sums.len() / 128 + 1);
     let depth = some.clone().map(|((_, stack), _)| view.frames(*stack).count()).sum::<usize>();
     let depth = depth.div_ceil(some.count().max(1));
@@ -62,9 +63,9 @@ pub fn fit(view: &View<'_>, kind: &ProfileType, sums: &mut Vec<Sum<'_>>) -> u64 
     if needed(sums.len()) < FEW_BYTES {
         return 0;
     }
-    let room = reply::available().max(FEW_BYTES);
+    let room = budget.replies().available().max(FEW_BYTES);
     let most = (room.saturating_sub(frames * LISTED_BYTES) / each).max(room / (each + depth * LISTED_BYTES));
-    let thinned = if sums.len() > most { thin_sums(kind, sums, most.max(1)) } else { 0 };
-    reply::grant(needed(sums.len()));
+    let thinned = if sums.len() > most { thin_sums(budget, kind, sums, most.max(1)) } else { 0 };
+    budget.replies().grant(needed(sums.len()));
     thinned
 }

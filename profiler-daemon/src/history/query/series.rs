@@ -8,7 +8,6 @@ use super::View;
 use super::coverage::Basis;
 use super::explain::Explainer;
 use crate::history::select::Selection;
-use crate::memory::reply;
 use crate::model::{Division, Filter, Labels, Listing, Pid, Point, QueryError, Series, TimeRange, When};
 use crate::time::{Monotonic, WallClock, nanos};
 
@@ -36,7 +35,7 @@ impl View<'_> {
             (nanos(since) + 5 * MILLISECOND) / (10 * MILLISECOND) * (10 * MILLISECOND)
         };
         let mut sums: HashMap<Labels, BTreeMap<u64, u64>> = HashMap::new();
-        let (mut points, room) = (0, reply::available() / POINT_BYTES);
+        let (mut points, room) = (0, self.store.budget.replies().available() / POINT_BYTES);
         for bucket in self.store.timeline.overlapping(&span) {
             let mut in_bucket: HashMap<Labels, u64> = HashMap::new();
             for (owner, entries) in

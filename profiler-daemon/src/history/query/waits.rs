@@ -59,7 +59,7 @@ pub fn profile(
             rows.push((key, stack, count, nanos));
         }
     }
-    let mut builder = Builder::new(live.query.kind);
+    let mut builder = Builder::new(live.query.kind, &view.store.budget);
     for (key, stack, count, nanos) in rows {
         builder.add_stack(&owners[&key], stack, count, nanos);
     }

@@ -20,6 +20,7 @@ pub use self::stacks::{StackId, StackTree};
 pub use self::tally::Tally;
 pub use self::threads::{Thread, ThreadTable};
 use self::timeline::Timeline;
+use crate::budget::Budget;
 use crate::model::Cause;
 use crate::time::Monotonic;
 use crate::trace::{Creation, Loss, Owner, SpareIds, ThreadRecord, Throttling, Trace, Trigger};
@@ -29,6 +30,8 @@ const ENDED_THREADS_PART: usize = 4;
 
 /// The samples of one clock. It knows nothing of live requests or of queries.
 pub struct Store {
+    /// What answers ask for room, and where whatever is given up is counted.
+    pub budget: Budget,
     pub frames: FrameTable,
     pub stacks: StackTree,
     pub timeline: Timeline,
@@ -46,8 +49,9 @@ pub struct Store {
 
 impl Store {
     /// An empty store from `start` on, which is meant to stay within `bytes`.
-    pub fn new(start: Monotonic, period: u64, bytes: usize, spare: SpareIds) -> Self {
+    pub fn new(start: Monotonic, period: u64, bytes: usize, spare: SpareIds, budget: &Budget) -> Self {
         Self {
+            budget: budget.clone(),
             frames: FrameTable::new(spare),
             stacks: StackTree::default(),
             timeline: Timeline::new(start, period),

@@ -2,6 +2,7 @@
 
 use super::GoTables;
 use crate::address::FileOffset;
+use crate::budget::Budget;
 use crate::elf::Image;
 use crate::fuzz::Target;
 use crate::modules::CodeTables;
@@ -48,7 +49,7 @@ fn program(is_old: bool) -> Vec<u8> {
 /// The input is a file.
 pub fn tables() -> Target {
     Target::new([program(true), program(false)], |bytes| {
-        let Some(image) = Image::from_bytes(bytes) else { return false };
+        let Some(image) = Image::from_bytes(bytes, &Budget::unbounded()) else { return false };
         let Some(mut binary) = GoTables::find(&image) else { return false };
         let mut has_inlined = false;
         for offset in (TEXT..TEXT + 80).chain([0, u64::MAX]) {

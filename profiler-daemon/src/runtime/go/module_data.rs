@@ -6,7 +6,7 @@ use goblin::elf::program_header::PF_W;
 
 use super::pclntab::{Pclntab, PclntabFormat, TableAddresses};
 use crate::address::ElfAddress;
-use crate::elf::{Image, limit_pages};
+use crate::elf::Image;
 use crate::runtime::static_data::{pointer_at, relocations, word_at};
 
 /// An external linker may merge the tables into another section, but keeps one of the last two.
@@ -69,7 +69,7 @@ fn search(
         Some(chunks.map(move |(index, chunk)| (start.wrapping_add((index * CHUNK_BYTES) as u64), chunk)))
     });
     chunks.flatten().take(SEARCH_CHUNKS).flat_map(move |(start, chunk)| {
-        limit_pages();
+        image.budget.limit_pages();
         let words = chunk.as_chunks::<8>().0.iter().enumerate();
         let found = words.filter(move |(_, word)| wanted(u64::from_le_bytes(**word)));
         found.map(move |(index, _)| start.wrapping_add(index as u64 * 8))

@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use super::arch::FrameShape;
 use super::file::{MapError, MapFile};
 use super::table::{MapEntry, MapTable};
-use crate::memory::{self, MIB, Promise};
+use crate::budget::{Budget, MIB};
 use crate::model::Tid;
 use crate::time::Monotonic;
 use crate::trace::{FrameGuards, FrameId, UnusedFrames, UpdateBuffer};
@@ -39,26 +39,28 @@ pub struct Follower {
     /// By address. Any new line may outdate them.
     pub(super) shapes: HashMap<u64, FrameShape>,
     pub(super) guards: FrameGuards,
+    budget: Budget,
 }
 
-fn empty_table() -> MapTable {
-    MapTable::new((memory::plan().usual_symbols / 4 * 3).min(256 * MIB))
+fn empty_table(budget: &Budget) -> MapTable {
+    MapTable::new((budget.plan().usual_symbols / 4 * 3).min(256 * MIB), budget)
 }
 
 impl Follower {
     /// A follower that has not looked for its map yet.
-    pub fn new(guards: &FrameGuards) -> Self {
+    pub fn new(guards: &FrameGuards, budget: &Budget) -> Self {
         Self {
             file: None,
             retry_at: Monotonic(0),
             backoff: MIN_BACKOFF,
-            table: empty_table(),
+            table: empty_table(budget),
             complete_until: None,
             budget_since: Monotonic(0),
             bytes_read: 0,
             last_sample: Monotonic(0),
             shapes: HashMap::new(),
             guards: guards.clone(),
+            budget: budget.clone(),
         }
     }
 
@@ -103,17 +105,17 @@ impl Follower {
             (self.budget_since, self.bytes_read) = (now, 0);
         }
         let has_backlog = self.complete_until.take().is_none();
-        if self.bytes_read >= BYTES_PER_SECOND || memory::is_exhausted() {
+        if self.bytes_read >= BYTES_PER_SECOND || self.budget.is_exhausted() {
             return;
         }
         // Reserving memory costs too much for the few lines that a map usually gains.
-        let promise = has_backlog.then(|| Promise::new(SLICE_ENTRY_BYTES));
+        let promise = has_backlog.then(|| self.budget.promise(SLICE_ENTRY_BYTES));
         if matches!(promise, Some(None)) {
             return;
         }
         let Some(slice) = file.read() else { return };
         if slice.starts_over {
-            self.table = empty_table();
+            self.table = empty_table(&self.budget);
         }
         if slice.starts_over || !slice.bytes.is_empty() {
             self.shapes = HashMap::new();
@@ -139,7 +141,7 @@ impl Follower {
 
     /// Drops all entries. They are read again when they are needed.
     pub fn forget(&mut self) {
-        (self.table, self.shapes, self.complete_until) = (empty_table(), HashMap::new(), None);
+        (self.table, self.shapes, self.complete_until) = (empty_table(&self.budget), HashMap::new(), None);
         self.file.iter_mut().for_each(MapFile::rewind);
     }
 

@@ -1,6 +1,7 @@
 //! Perf maps, as a target for fuzzing.
 
 use super::table::MapTable;
+use crate::budget::Budget;
 use crate::fuzz::Target;
 use crate::time::Monotonic;
 
@@ -11,7 +12,11 @@ pub fn perf_map() -> Target {
     let seeds =
         ["10 20 Builtin:JSEntry\n0x28 0x8 int32 [a] b::c()\n18 4 JS:*é /a.js:1:2\n30 1 half".into(), crowded];
     Target::new::<String>(seeds, |input| {
-        let (mut whole, mut pieces, now) = (MapTable::new(LIMIT), MapTable::new(LIMIT), Monotonic(1));
+        let (mut whole, mut pieces, now) = (
+            MapTable::new(LIMIT, &Budget::unbounded()),
+            MapTable::new(LIMIT, &Budget::unbounded()),
+            Monotonic(1),
+        );
         whole.feed(input, now);
         input.chunks(7).for_each(|piece| pieces.feed(piece, now));
         assert!(whole.bytes() <= LIMIT);

@@ -21,7 +21,7 @@ struct PerfMap(Rc<RefCell<Follower>>);
 
 /// The instance for a process with generated code, which may write its map at any time.
 pub fn attach(cx: &mut Context<'_>) -> Box<dyn Instance> {
-    Box::new(PerfMap(Rc::new(Follower::new(&cx.shared.guards).into())))
+    Box::new(PerfMap(Rc::new(Follower::new(&cx.shared.guards, &cx.shared.budget).into())))
 }
 
 fn open(cx: &Context<'_>) -> Result<MapFile, MapError> {
@@ -76,7 +76,7 @@ impl Instance for PerfMap {
 }
 
 /// Reports on the perf map of a process that has generated code.
-pub fn diagnose(&Subject { pid, thread, .. }: &Subject<'_>, findings: &mut Findings) {
+pub fn diagnose(&Subject { pid, thread, budget, .. }: &Subject<'_>, findings: &mut Findings) {
     let age = proc::stat(pid, pid.main_thread()).map(|stat| since_boot().saturating_sub(stat.started));
     let path = MapFile::path(thread).unwrap_or_default();
     let path = path.display();
@@ -90,7 +90,7 @@ pub fn diagnose(&Subject { pid, thread, .. }: &Subject<'_>, findings: &mut Findi
             ));
         }
     };
-    let mut table = MapTable::new(usize::MAX);
+    let mut table = MapTable::new(usize::MAX, budget);
     table.feed(&file.read().map(|slice| slice.bytes).unwrap_or_default(), Monotonic(0));
     if table.bytes() == 0 {
         findings.warn(format_args!("its {path} lists no code: each line must read START SIZE NAME"));

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use super::names;
-use crate::memory::{Hold, Part, Shed};
+use crate::budget::{Budget, Hold, Part, Shed};
 use crate::time::Monotonic;
 use crate::trace::{FrameGuard, FrameGuards, FrameId, UnusedFrames, UpdateBuffer};
 
@@ -68,8 +68,8 @@ pub struct MapTable {
 
 impl MapTable {
     /// An empty table that takes at most `limit` bytes.
-    pub fn new(limit: usize) -> Self {
-        let (entries, held) = (BTreeMap::new(), Hold::new(Part::Unwinding, 0));
+    pub fn new(limit: usize, budget: &Budget) -> Self {
+        let (entries, held) = (BTreeMap::new(), budget.hold(Part::Unwinding, 0));
         Self { entries, unfinished: Vec::new(), lines: 0, held, limit, is_v8: false, builtin: None }
     }
 
@@ -118,7 +118,7 @@ impl MapTable {
 
     /// Drops a quarter of the limit: the oldest entries, and last of all those that stacks need.
     fn shed(&mut self) {
-        Shed::Symbols.count();
+        self.held.budget().shed(Shed::Symbols);
         let rank = |it: &MapEntry| (it.frame.get().is_some() || it.was_needed || it.is_v8_builtin(), it.line);
         let mut order: Vec<_> = self.entries.iter().map(|(&start, entry)| (rank(entry), start)).collect();
         order.sort_unstable();
@@ -178,7 +178,7 @@ mod tests {
 
     #[test]
     fn later_line_replaces_all_that_it_touches_but_not_in_earlier_samples() {
-        let mut table = MapTable::new(1 << 20);
+        let mut table = MapTable::new(1 << 20, &Budget::unbounded());
         table.feed(b"100 10 a\n110 10 b\n0x120 0x10 c d\r\n", Monotonic(1));
         table.feed(b"108 10 new\n120 10 c d\n", Monotonic(5));
         let names =
@@ -189,7 +189,7 @@ mod tests {
 
     #[test]
     fn line_counts_once_it_is_whole_and_nonsense_never() {
-        let mut table = MapTable::new(1 << 20);
+        let mut table = MapTable::new(1 << 20, &Budget::unbounded());
         table.feed(b"100 0 empty\n100 10\nzz 1 a\nffffffffffffffff 200 wraps\n100 10 ha", Monotonic(0));
         assert_eq!(table.bytes(), 0);
         table.feed(b"lf\n", Monotonic(0));
@@ -198,7 +198,7 @@ mod tests {
 
     #[test]
     fn full_table_keeps_the_newest_lines_and_those_that_were_needed() {
-        let mut table = MapTable::new(64 << 10);
+        let mut table = MapTable::new(64 << 10, &Budget::unbounded());
         table.feed(b"0 10 needed\n", Monotonic(0));
         table.entries[&0].frame(&FrameGuards::default(), &mut UpdateBuffer::new(Default::default()));
         table.forget_unused(&UnusedFrames(vec![true; 100]));

@@ -7,7 +7,7 @@ use profiler_common::runtime::python::PythonLink;
 
 use super::Interpreter;
 use super::code::Code;
-use crate::memory::{Hold, Part};
+use crate::budget::{Budget, Hold, Part};
 use crate::model::{Frame, FrameKind};
 use crate::runtime::Memory;
 use crate::time::Monotonic;
@@ -39,18 +39,6 @@ struct Known {
     frames: HashMap<u32, FrameGuard>,
 }
 
-impl Default for Codes {
-    fn default() -> Self {
-        Self {
-            known: HashMap::new(),
-            held: Hold::new(Part::Unwinding, 0),
-            spent: 0,
-            spent_since: Monotonic(0),
-            last_used: Monotonic(0),
-        }
-    }
-}
-
 /// What a frame turns out to be.
 pub enum Named {
     /// A function at a line.
@@ -62,6 +50,16 @@ pub enum Named {
 }
 
 impl Codes {
+    pub fn new(budget: &Budget) -> Self {
+        Self {
+            known: HashMap::new(),
+            held: budget.hold(Part::Unwinding, 0),
+            spent: 0,
+            spent_since: Monotonic(0),
+            last_used: Monotonic(0),
+        }
+    }
+
     /// Whether the code of `link` would have to be read.
     pub fn lacks(&self, link: &PythonLink) -> bool {
         link.stamp != 0 && !self.known.contains_key(&(link.code, link.stamp))

@@ -42,7 +42,7 @@ impl Python {
             interpreter,
             bias: image.layout.bias(mapping),
             volume: image.volume,
-            codes: Rc::default(),
+            codes: Rc::new(Codes::new(&shared.budget).into()),
             markers: Markers::new(&LANGUAGE, shared).into(),
             last_miss: Monotonic(0),
         }

@@ -17,7 +17,7 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 use super::protocol::{MAX_MESSAGE_BYTES, Request};
 use super::sandbox::PROCESS_NAME;
 use super::worker::SUBCOMMAND;
-use crate::memory::{ChildUsage, MIB};
+use crate::budget::{Budget, ChildUsage, MIB};
 use crate::time::Monotonic;
 
 /// How long the worker may take to start, or to answer about a small file.
@@ -55,7 +55,7 @@ struct Bounds {
 
 impl Connection {
     /// Starts a worker, and waits until it has dropped its privileges.
-    pub fn start() -> io::Result<Self> {
+    pub fn start(budget: &Budget) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(MEASURE_EVERY))?;
         // This path leads to the running program, even if its file has been replaced.
@@ -68,7 +68,7 @@ impl Connection {
         let mut child = command.process_group(0).spawn()?;
         drop(command);
         let usage =
-            ChildUsage::count(child.id()).inspect_err(|_| _ = child.kill().and_then(|()| child.wait()))?;
+            budget.count_child(child.id()).inspect_err(|_| _ = child.kill().and_then(|()| child.wait()))?;
         let mut connection = Self { child, socket, usage };
         let bounds = Bounds { deadline: Monotonic::now() + TIMEOUT, bytes: usize::MAX };
         connection.receive(bounds).map_err(|fault| io::Error::other(format!("it {fault}")))?;

@@ -11,8 +11,8 @@ use goblin::elf::header::{EM_X86_64, ET_DYN};
 use goblin::elf::section_header::{SHT_NOTE, SHT_PROGBITS, SHT_STRTAB};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
+use crate::budget::{Budget, Hold, Part};
 use crate::elf::{Contents, Image};
-use crate::memory::{Hold, Part};
 
 const SECTIONS: [&str; 10] = [
     ".debug_abbrev",
@@ -62,14 +62,17 @@ impl DwarfCopy {
     pub fn new(file: &Image, limit: usize) -> io::Result<Self> {
         let note = [&[4, 0, 0, 0, 20, 0, 0, 0, 3, 0, 0, 0][..], b"GNU\0", ID].concat();
         let note = (".note.gnu.build-id", Contents::plain(&note));
-        let supplement =
-            file.supplement.as_deref().map(|it| write(sections(it).chain([note]), limit)).transpose()?;
+        let supplement = file
+            .supplement
+            .as_deref()
+            .map(|it| write(sections(it).chain([note]), limit, &file.budget))
+            .transpose()?;
         let link = supplement.as_ref().map(|_| link_to(0));
         let link = link.as_deref().map(|link| (LINK_SECTION, Contents::plain(link)));
         let length = |file: &File| file.metadata().map(|it| it.len() as usize);
         let taken = supplement.as_ref().map_or(Ok(0), length)?;
-        let main = write(sections(file).chain(link), limit.saturating_sub(taken))?;
-        Ok(Self { held: Hold::new(Part::Copies, taken + length(&main)?), main, supplement })
+        let main = write(sections(file).chain(link), limit.saturating_sub(taken), &file.budget)?;
+        Ok(Self { held: file.budget.hold(Part::Copies, taken + length(&main)?), main, supplement })
     }
 }
 
@@ -85,7 +88,11 @@ fn link_to(descriptor: RawFd) -> Vec<u8> {
     [format!(".{descriptor:/>12}\0").as_bytes(), ID].concat()
 }
 
-fn write<'a>(sections: impl Iterator<Item = (&'static str, Contents<'a>)>, limit: usize) -> io::Result<File> {
+fn write<'a>(
+    sections: impl Iterator<Item = (&'static str, Contents<'a>)>,
+    limit: usize,
+    budget: &Budget,
+) -> io::Result<File> {
     let mut file = File::from(memfd_create("dwarf", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
     file.write_all(&[0; HEADER_BYTES as usize])?;
     let (mut headers, mut names) = (vec![0; HEADER_BYTES.into()], b"\0.shstrtab\0".to_vec());
@@ -94,7 +101,7 @@ fn write<'a>(sections: impl Iterator<Item = (&'static str, Contents<'a>)>, limit
         if start as usize + contents.length > limit {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        contents.write_to(&mut file)?;
+        contents.write_to(&mut file, budget)?;
         let kind = if name.starts_with(".note") { SHT_NOTE } else { SHT_PROGBITS };
         headers.extend(section_header(names.len(), kind, start, contents.length));
         names.extend(name.bytes().chain([0]));

@@ -15,15 +15,15 @@ use super::protocol::{
     Request, cut,
 };
 use super::supplement::InlinedNames;
+use crate::budget::{Budget, heap_growth, trim_heap};
 use crate::elf::Image;
-use crate::memory::{heap_growth, trim_heap};
 
 /// After a file that took this much is closed, the heap's free pages go back to the kernel.
 const TRIM_AFTER_BYTES: usize = 128 << 10;
 
 /// The open files, by the daemon's numbers for them.
-#[derive(Default)]
 pub struct Parser {
+    budget: Budget,
     files: HashMap<u64, ParsedFile>,
 }
 
@@ -38,6 +38,10 @@ struct ParsedFile {
 }
 
 impl Parser {
+    pub fn new(budget: Budget) -> Self {
+        Self { budget, files: HashMap::new() }
+    }
+
     /// The encoded reply to `request`, which came with `descriptors`.
     pub fn answer(&mut self, request: &Request, descriptors: Vec<OwnedFd>) -> Vec<u8> {
         if request.lookups.is_empty() {
@@ -55,7 +59,7 @@ impl Parser {
 
     fn look_up(&mut self, request: &Request, descriptors: Vec<OwnedFd>) -> Result<Reply> {
         if !descriptors.is_empty() {
-            self.files.insert(request.file, ParsedFile::open(descriptors)?);
+            self.files.insert(request.file, ParsedFile::open(descriptors, &self.budget)?);
         }
         let file = self.files.get_mut(&request.file).context("the file is not open")?;
         let (mut reply, mut size) = (Reply::default(), ReplySize::default());
@@ -81,8 +85,9 @@ impl Parser {
 }
 
 impl ParsedFile {
-    fn open(descriptors: Vec<OwnedFd>) -> Result<Self> {
-        let mut images = descriptors.into_iter().map(|it| Image::new(File::from(it)).context("not ELF"));
+    fn open(descriptors: Vec<OwnedFd>, budget: &Budget) -> Result<Self> {
+        let mut images =
+            descriptors.into_iter().map(|it| Image::new(File::from(it), budget).context("not ELF"));
         let (main, supplement) = (images.next().context("no file")??, images.next().transpose()?);
         if let Some(supplement) = &supplement {
             copy::link(&main, supplement)?;

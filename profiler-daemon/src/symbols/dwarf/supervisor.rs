@@ -11,8 +11,8 @@ use super::connection::{Connection, Fault, TIMEOUT};
 use super::copy::DwarfCopy;
 use super::parser::Parser;
 use super::protocol::{DwarfFunction, Lookup, Reply, Request};
+use crate::budget::{Budget, Hold, MIB, Part};
 use crate::elf::Fingerprint;
-use crate::memory::{Hold, MIB, Part};
 use crate::model::printable;
 use crate::time::Monotonic;
 
@@ -62,6 +62,7 @@ struct Session {
 
 struct Sessions {
     isolation: Isolation,
+    budget: Budget,
     current: Option<Session>,
     backoff: Backoff<Fingerprint>,
     next_file: u64,
@@ -81,10 +82,16 @@ pub struct Dwarf {
 }
 
 impl Supervisor {
-    pub fn new(isolation: Isolation) -> Self {
+    pub fn new(isolation: Isolation, budget: &Budget) -> Self {
         let backoff = Backoff::new();
-        let sessions =
-            Sessions { isolation, current: None, backoff, next_file: 0, has_failed_to_start: false };
+        let sessions = Sessions {
+            isolation,
+            budget: budget.clone(),
+            current: None,
+            backoff,
+            next_file: 0,
+            has_failed_to_start: false,
+        };
         Self(Rc::new(sessions.into()))
     }
 
@@ -121,8 +128,8 @@ impl Sessions {
         let began = Monotonic::now();
         if self.current.is_none() && self.backoff.may_start_worker(began) {
             let backend = match self.isolation {
-                Isolation::Worker => Connection::start().map(Backend::Worker),
-                Isolation::InProcess => Ok(Backend::InProcess(Parser::default())),
+                Isolation::Worker => Connection::start(&self.budget).map(Backend::Worker),
+                Isolation::InProcess => Ok(Backend::InProcess(Parser::new(self.budget.clone()))),
             };
             let now = Monotonic::now();
             match backend {
@@ -208,7 +215,11 @@ impl Dwarf {
         }
         // The claim only decides which file is evicted. The budget goes by what the kernel measures.
         let growth = reply.growth.min(request.allowance.saturating_mul(2)) as isize;
-        session.files.entry(self.number).or_insert_with(|| Hold::new(Part::Symbols, 0)).grow(growth);
+        session
+            .files
+            .entry(self.number)
+            .or_insert_with(|| self.copy.held.budget().hold(Part::Symbols, 0))
+            .grow(growth);
         if let Some(error) = reply.error {
             tracing::debug!("unusable debug information: {}", printable(&error));
             return Err(Failure::Corrupt);

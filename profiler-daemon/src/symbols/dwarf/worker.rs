@@ -13,7 +13,7 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg}
 use super::parser::Parser;
 use super::protocol::Request;
 use super::sandbox::Sandbox;
-use crate::memory;
+use crate::budget::{Budget, release_program_pages, trim_heap};
 
 /// The hidden subcommand.
 pub const SUBCOMMAND: &str = "dwarf-worker";
@@ -36,13 +36,14 @@ fn run() -> io::Result<()> {
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // An empty message says that the worker is ready.
     send(&mut socket, &[])?;
-    let mut parser = Parser::default();
+    // The daemon keeps the accounts, and the sandbox enforces what it allows.
+    let mut parser = Parser::new(Budget::unbounded());
     while let Some((request, descriptors)) = receive(&mut socket)? {
         sandbox.allow(request.allowance)?;
         send(&mut socket, &parser.answer(&request, descriptors))?;
         if poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&RELEASE_AFTER)) == Ok(0) {
-            memory::trim_heap();
-            memory::release_program_pages();
+            trim_heap();
+            release_program_pages();
         }
     }
     Ok(())

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::sync::Arc;
 
+use profiler_daemon::budget::Budget;
 use profiler_daemon::elf::{Image, SymbolTable};
 use profiler_daemon::model::Binary;
 use profiler_daemon::symbols::{Isolation, Symbolizer};
@@ -35,7 +36,8 @@ fn unwinding_goes_on_with_a_sound_copy() {
 /// The library's image, the library for writing, and the offset of `one`.
 fn opened(scratch: &Scratch) -> (Arc<Image>, File, u64) {
     scratch.sh(BUILD);
-    let image = Image::new(File::open(scratch.path("one.so")).expect("a library")).expect("ELF");
+    let image = Image::new(File::open(scratch.path("one.so")).expect("a library"), &Budget::unbounded())
+        .expect("ELF");
     let table = SymbolTable::full(&image).expect("symbols");
     let function = table.functions().find(|it| table.name(it.name) == Some("one")).expect("the function");
     let offset = image.layout.offset_of(function.address).expect("its code").0;
@@ -47,7 +49,7 @@ fn symbolization_gives_an_offset() {
     for is_indexed in [false, true] {
         let scratch = Scratch::new();
         let ((image, file, offset), mut symbolizer) =
-            (opened(&scratch), Symbolizer::new(Isolation::InProcess));
+            (opened(&scratch), Symbolizer::new(Isolation::InProcess, &Budget::unbounded()));
         let binary = Arc::new(Binary { path: "one.so".into(), build_id: "".into() });
         let mut name = || {
             let location = Location::File { image: image.clone(), binary: binary.clone(), offset };

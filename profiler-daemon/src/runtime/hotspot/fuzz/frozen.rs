@@ -9,6 +9,7 @@ use std::time::Duration;
 use profiler_common::PEEKS;
 use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, set_parent_process_death_signal, waitid};
 
+use crate::budget::Budget;
 use crate::elf::Image;
 use crate::fuzz::tampering::tampered;
 use crate::model::{Pid, Tid};
@@ -53,7 +54,7 @@ impl Frozen {
             .into_iter()
             .find(|it| it.path.ends_with(LIBRARY))
             .unwrap();
-        let image = Image::new(std::fs::File::open(&mapping.path).unwrap()).unwrap();
+        let image = Image::new(std::fs::File::open(&mapping.path).unwrap(), &Budget::unbounded()).unwrap();
         let mut frozen = Self { child, image, mapping, guards: FrameGuards::default(), samples: Vec::new() };
         let (mut jvm, pid) =
             (frozen.attach(updates).unwrap(), rustix::process::Pid::from_child(&frozen.child));

@@ -4,7 +4,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 thread_local! {
-    /// What this thread has allocated, less what it has freed.
+    /// What this thread has allocated, less what it has freed. A process has one allocator, and it takes no
+    /// arguments, so this cannot belong to a budget.
     static NET: Cell<isize> = const { Cell::new(0) };
 }
 

@@ -6,29 +6,29 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{Counter, Gauge};
 
-use super::{Part, Shed, Usage, plan, symbol_bytes};
+use super::{Budget, Part, Shed};
 
 /// The budget, its use by part, and what was shed.
 #[derive(Debug)]
-pub struct Metrics;
+pub struct Metrics(pub Budget);
 
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let usage = Usage::now();
+        let (budget, usage) = (&self.0, self.0.usage());
         for (name, help, bytes) in [
-            ("profiler_memory_limit_bytes", "The budget, from --memory", plan().limit),
+            ("profiler_memory_limit_bytes", "The budget, from --memory", budget.plan().limit),
             ("profiler_memory_used_bytes", "All that counts against the budget", usage.total()),
         ] {
             encoder.encode_descriptor(name, help, None, Gauge)?.encode_gauge(&(bytes as i64))?;
         }
 
         let private = [
-            ("history", Part::History.bytes()),
-            ("live", Part::Live.bytes()),
-            ("symbols", symbol_bytes()),
-            ("unwinding", Part::Unwinding.bytes()),
-            ("queue", Part::Queue.bytes()),
-            ("replies", Part::Replies.bytes()),
+            ("history", budget.held(Part::History)),
+            ("live", budget.held(Part::Live)),
+            ("symbols", budget.symbol_bytes()),
+            ("unwinding", budget.held(Part::Unwinding)),
+            ("queue", budget.held(Part::Queue)),
+            ("replies", budget.held(Part::Replies)),
         ];
         let other = usage.private.saturating_sub(private.iter().map(|(_, bytes)| bytes).sum());
         let rest = [("kernel", usage.kernel), ("files", usage.files), ("other", other)];
@@ -43,7 +43,7 @@ impl Collector for Metrics {
         for (shed, what) in Shed::ALL {
             family
                 .encode_family(&[("what", what)])?
-                .encode_counter::<NoLabelSet, _, u64>(&shed.total(), None)?;
+                .encode_counter::<NoLabelSet, _, u64>(&budget.times_shed(shed), None)?;
         }
         Ok(())
     }

@@ -1,12 +1,9 @@
 //! Lets go of the program's own pages. Many were needed only at the start, or for one request.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use libc::{AT_PHDR, AT_PHNUM, Elf64_Phdr, PF_W, PT_LOAD, PT_PHDR};
 use profiler_common::PAGE;
-
-use super::Usage;
 
 /// The addresses of the program's code and constants.
 fn read_only_segments() -> impl Iterator<Item = Range<u64>> {
@@ -27,16 +24,8 @@ fn read_only_segments() -> impl Iterator<Item = Range<u64>> {
     })
 }
 
-static NEEDED: AtomicUsize = AtomicUsize::new(0);
-
-/// The most of the program that has been resident, and so may soon be again.
-pub(super) fn program_bytes() -> usize {
-    NEEDED.load(Relaxed)
-}
-
 /// Unmaps the program's code and constants. What is needed comes back from the kernel's cache.
 pub fn release_program_pages() {
-    NEEDED.fetch_max(Usage::now().files, Relaxed);
     for segment in read_only_segments() {
         let (start, end) = (segment.start.next_multiple_of(PAGE), segment.end / PAGE * PAGE);
         // SAFETY: these are whole pages of a segment that is never written, so they read the same afterwards.

@@ -1,9 +1,6 @@
 //! How the budget is divided.
 
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-use super::{MIB, usage};
+use super::MIB;
 
 /// The program's code, its threads' stacks and the kernel's symbols.
 const PROGRAM_BYTES: usize = 12 * MIB;
@@ -14,10 +11,6 @@ const MOST_SYMBOL_BYTES: usize = 2048 * MIB;
 const TIMING_BYTES: usize = 7 * MIB;
 /// While they are loaded, the kernel's BTF takes up to this many times its size.
 const BTF_FACTOR: usize = 4;
-
-static BTF_BYTES: LazyLock<usize> =
-    LazyLock::new(|| std::fs::metadata("/sys/kernel/btf/vmlinux").map_or(0, |file| file.len() as usize));
-static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 /// The budget and the levels within it, in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +42,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    fn new(limit: usize, kernel: usize, btf: usize) -> Self {
+    pub(super) fn new(limit: usize, kernel: usize, btf: usize) -> Self {
         let room = limit.saturating_sub(kernel + PROGRAM_BYTES);
         // A small budget is mostly for what lasts. The default one keeps that within 64 MiB.
         let lasting = (room / 8 * 5).min(room.saturating_sub(76 * MIB).max(30 * MIB));
@@ -79,17 +72,6 @@ impl Plan {
     pub fn is_bounded(&self) -> bool {
         self.limit != usize::MAX
     }
-}
-
-/// Sets the budget of this process, of which the ring will take `ring`.
-pub fn set_limit(bytes: usize, ring: usize) {
-    usage::KERNEL.store(ring, Relaxed);
-    LIMIT.store(bytes, Relaxed);
-}
-
-/// The present plan.
-pub fn plan() -> Plan {
-    Plan::new(LIMIT.load(Relaxed), usage::kernel_bytes(), *BTF_BYTES)
 }
 
 #[cfg(test)]

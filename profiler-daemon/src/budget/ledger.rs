@@ -1,0 +1,263 @@
+//! Who holds memory, who has been promised some, and what had to go.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::{Budget, Usage};
+use crate::sync::lock;
+use crate::time::Monotonic;
+
+const BURST_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// A use of memory that is accounted for by itself.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Part {
+    /// Samples, stacks and frames.
+    History,
+    /// What live requests have collected.
+    Live,
+    /// Indexes of symbols, and parsed debug information.
+    Symbols,
+    /// Sections of debug information, and small binaries from other volumes, copied to memory files.
+    Copies,
+    /// Cached unwind rules, and indexes to find them by.
+    Unwinding,
+    /// Samples that wait for symbolization.
+    Queue,
+    /// Answers that are being built or sent.
+    Replies,
+}
+
+/// What the unwinder is asked to forget. Each includes those before it.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Relief {
+    /// The rules of binaries in which nothing has run lately.
+    IdleRules = 1,
+    /// All rules, and all that is cached about JVMs.
+    Rules,
+    /// The mappings of processes that can be read again.
+    Mappings,
+}
+
+/// Something that was given up for lack of memory.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Shed {
+    /// History was coarsened early, or shortened.
+    History,
+    /// The unwinder's caches were emptied.
+    Caches,
+    /// A frame was named without its file's debug information.
+    DebugInformation,
+    /// A frame was not named, since its file's symbols do not fit.
+    Symbols,
+    /// A sample was counted as lost.
+    Sample,
+    /// An event of a process or thread was ignored.
+    Event,
+    /// An answer was shortened or refused.
+    Reply,
+}
+
+impl Shed {
+    /// Each kind, with its label.
+    pub(super) const ALL: [(Self, &str); 7] = [
+        (Self::History, "history"),
+        (Self::Caches, "caches"),
+        (Self::DebugInformation, "debug_information"),
+        (Self::Symbols, "symbols"),
+        (Self::Sample, "sample"),
+        (Self::Event, "event"),
+        (Self::Reply, "reply"),
+    ];
+}
+
+/// The counters of one budget.
+#[derive(Default)]
+pub(super) struct Ledger {
+    held: [AtomicUsize; Part::Replies as usize + 1],
+    shed: [AtomicU64; Shed::ALL.len()],
+    promises: Mutex<Promises>,
+    burst_end: AtomicU64,
+    is_room_wanted: AtomicBool,
+    is_exhausted: AtomicBool,
+    relief: AtomicU8,
+}
+
+#[derive(Default)]
+struct Promises {
+    bytes: usize,
+    /// The total that there will be once they are all used, as of the latest.
+    total: usize,
+}
+
+impl Promises {
+    /// What has been allocated of them shows in the measurement, and does not count twice.
+    fn expected_total(&self, usage: Usage) -> usize {
+        let now = usage.total() + usage.looming;
+        self.total.clamp(now, now.saturating_add(self.bytes))
+    }
+}
+
+impl Budget {
+    /// Counts `bytes` towards `part`, until the result is dropped.
+    pub fn hold(&self, part: Part, bytes: usize) -> Hold {
+        let mut hold = Hold { budget: self.clone(), part, bytes: 0 };
+        hold.set(bytes);
+        hold
+    }
+
+    /// What `part` holds.
+    pub fn held(&self, part: Part) -> usize {
+        self.0.ledger.held[part as usize].load(Relaxed)
+    }
+
+    /// What symbols and debug information hold, parsed or not.
+    pub fn symbol_bytes(&self) -> usize {
+        self.held(Part::Symbols) + self.held(Part::Copies)
+    }
+
+    /// None if `bytes` more do not fit.
+    pub fn promise(&self, bytes: usize) -> Option<Promise> {
+        self.promise_below(self.plan().ceiling, bytes)
+    }
+
+    fn promise_below(&self, level: usize, bytes: usize) -> Option<Promise> {
+        let mut promises = lock(&self.0.ledger.promises);
+        let total =
+            promises.expected_total(self.usage()).checked_add(bytes).filter(|&total| total <= level)?;
+        *promises = Promises { bytes: promises.bytes + bytes, total };
+        Some(Promise { budget: self.clone(), bytes })
+    }
+
+    /// What has been promised, and may not show in a measurement yet.
+    pub fn promised(&self) -> usize {
+        lock(&self.0.ledger.promises).bytes
+    }
+
+    /// The largest promise that could be had now.
+    pub fn headroom(&self) -> usize {
+        self.plan().ceiling.saturating_sub(lock(&self.0.ledger.promises).expected_total(self.usage()))
+    }
+
+    /// Waits for answers, the queue and a sweep of history to pass. None if `bytes` more still do not fit.
+    pub fn wait_for_burst(&self, bytes: usize) -> Option<Burst> {
+        let deadline = Monotonic::now() + BURST_TIMEOUT;
+        let promise = loop {
+            match self.promise_below(self.plan().limit, bytes) {
+                Some(promise) => break promise,
+                None if Monotonic::now() > deadline => return None,
+                None => self.ask_for_room(),
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        };
+        self.0.ledger.burst_end.store(Monotonic::NEVER.0, Relaxed);
+        Some(Burst(promise))
+    }
+
+    /// When the latest [`Burst`] ended; [`Monotonic::NEVER`] while there is one.
+    pub fn burst_end(&self) -> Monotonic {
+        Monotonic(self.0.ledger.burst_end.load(Relaxed))
+    }
+
+    /// Asks the governor to evict the debug information that exceeds its usual share.
+    pub(super) fn ask_for_room(&self) {
+        self.0.ledger.is_room_wanted.store(true, Relaxed);
+    }
+
+    /// Whether anybody has asked for room since the last call.
+    pub fn is_room_wanted(&self) -> bool {
+        self.0.ledger.is_room_wanted.swap(false, Relaxed)
+    }
+
+    /// Whether nothing is left to shed, so that the tables of processes and threads may not grow.
+    pub fn is_exhausted(&self) -> bool {
+        self.0.ledger.is_exhausted.load(Relaxed)
+    }
+
+    /// Sets what [`Budget::is_exhausted`] says.
+    pub fn set_exhausted(&self, is_exhausted: bool) {
+        self.0.ledger.is_exhausted.store(is_exhausted, Relaxed);
+    }
+
+    /// Asks the unwinder to evict its caches up to `level`.
+    pub fn request_relief(&self, level: Relief) {
+        self.0.ledger.relief.fetch_max(level as u8, Relaxed);
+    }
+
+    /// The highest level that was asked for since the last call.
+    pub fn take_relief(&self) -> Option<Relief> {
+        let level = self.0.ledger.relief.swap(0, Relaxed);
+        [Relief::IdleRules, Relief::Rules, Relief::Mappings].into_iter().find(|it| *it as u8 == level)
+    }
+
+    /// Counts one `what` that was given up.
+    pub fn shed(&self, what: Shed) {
+        self.0.ledger.shed[what as usize].fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn times_shed(&self, what: Shed) -> u64 {
+        self.0.ledger.shed[what as usize].load(Relaxed)
+    }
+}
+
+/// Counts some bytes towards a part, until it is dropped.
+#[derive(Debug)]
+pub struct Hold {
+    budget: Budget,
+    part: Part,
+    bytes: usize,
+}
+
+impl Hold {
+    /// How much it holds.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The budget that it counts against.
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    /// Holds `bytes` instead.
+    pub fn set(&mut self, bytes: usize) {
+        self.budget.0.ledger.held[self.part as usize].fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+        self.bytes = bytes;
+    }
+
+    /// Holds `growth` more, or less.
+    pub fn grow(&mut self, growth: isize) {
+        self.set(self.bytes.saturating_add_signed(growth));
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+/// Permission to allocate. Drop it once that is done: from then on the memory shows in every measurement.
+#[derive(Debug)]
+pub struct Promise {
+    budget: Budget,
+    bytes: usize,
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        lock(&self.budget.0.ledger.promises).bytes -= self.bytes;
+    }
+}
+
+/// A promise of memory that is freed within moments, and so may use the plan's margin. Nothing is evicted
+/// because of it. There is at most one at a time.
+#[derive(Debug)]
+pub struct Burst(Promise);
+
+impl Drop for Burst {
+    fn drop(&mut self) {
+        self.0.budget.0.ledger.burst_end.store(Monotonic::now().0, Relaxed);
+    }
+}
