@@ -55,7 +55,7 @@ impl Budget {
         self.0.meter.measure_kernel();
     }
 
-    /// Says how large the tables of processes and threads are, for [`Usage::looming`].
+    /// Says how large the tables of processes and threads are, for [`Usage::pending_growth`].
     pub fn set_living_threads(&self, count: usize) {
         self.0.meter.set_living_threads(count);
     }
@@ -101,7 +101,7 @@ impl fmt::Debug for Budget {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::budget::{Relief, Shed};
+    use crate::budget::{EvictionLevel, Shed};
 
     /// Far above what the test process takes.
     const TIB: usize = 1 << 40;
@@ -109,27 +109,27 @@ mod tests {
     #[test]
     fn two_budgets_in_one_process_keep_their_own_accounts() {
         let (small, large) = (Budget::new(TIB, 0), Budget::new(4 * TIB, 0));
-        assert!(small.promise(2 * TIB).is_none() && large.promise(2 * TIB).is_some());
+        assert!(small.reserve(2 * TIB).is_none() && large.reserve(2 * TIB).is_some());
 
-        let (promise, hold) = (small.promise(TIB / 3 * 2).unwrap(), small.clone().hold(Part::Queue, 100));
+        let (reservation, hold) = (small.reserve(TIB / 3 * 2).unwrap(), small.clone().hold(Part::Queue, 100));
         small.shed(Shed::Sample);
         small.set_exhausted(true);
-        small.request_relief(Relief::Rules);
+        small.request_eviction(EvictionLevel::Rules);
         let accounts = |it: &Budget| {
             (
-                it.promised(),
+                it.reserved(),
                 it.held(Part::Queue),
                 it.times_shed(Shed::Sample),
                 it.is_exhausted(),
-                it.take_relief(),
+                it.take_eviction_request(),
             )
         };
         assert_eq!(accounts(&large), (0, 0, 0, false, None));
-        assert_eq!(accounts(&small), (TIB / 3 * 2, 100, 1, true, Some(Relief::Rules)));
-        assert!(small.promise(TIB / 2).is_none());
+        assert_eq!(accounts(&small), (TIB / 3 * 2, 100, 1, true, Some(EvictionLevel::Rules)));
+        assert!(small.reserve(TIB / 2).is_none());
 
-        drop((promise, hold));
-        assert_eq!((small.promised(), small.held(Part::Queue)), (0, 0));
+        drop((reservation, hold));
+        assert_eq!((small.reserved(), small.held(Part::Queue)), (0, 0));
     }
 
     #[test]
@@ -144,6 +144,6 @@ mod tests {
             assert_eq!((budget.held(Part::Replies), other.held(Part::Replies)), (TIB / 2, 0));
             assert!(budget.replies().grant(TIB / 3 * 2), "it replaces the thread's earlier grant");
         });
-        assert_eq!((budget.held(Part::Replies), budget.promised()), (0, 0));
+        assert_eq!((budget.held(Part::Replies), budget.reserved()), (0, 0));
     }
 }

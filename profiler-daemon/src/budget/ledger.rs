@@ -1,4 +1,4 @@
-//! Who holds memory, who has been promised some, and what had to go.
+//! Who holds memory, who has reserved some, and what was given up.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -29,9 +29,9 @@ pub enum Part {
     Replies,
 }
 
-/// What the unwinder is asked to forget. Each includes those before it.
+/// How much of its caches the unwinder evicts. Each level includes those before it.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Relief {
+pub enum EvictionLevel {
     /// The rules of binaries in which nothing has run lately.
     IdleRules = 1,
     /// All rules, and all that is cached about JVMs.
@@ -77,24 +77,24 @@ impl Shed {
 pub(super) struct Ledger {
     held: [AtomicUsize; Part::Replies as usize + 1],
     shed: [AtomicU64; Shed::ALL.len()],
-    promises: Mutex<Promises>,
+    reservations: Mutex<Reservations>,
     burst_end: AtomicU64,
     is_room_wanted: AtomicBool,
     is_exhausted: AtomicBool,
-    relief: AtomicU8,
+    eviction: AtomicU8,
 }
 
 #[derive(Default)]
-struct Promises {
+struct Reservations {
     bytes: usize,
     /// The total that there will be once they are all used, as of the latest.
     total: usize,
 }
 
-impl Promises {
+impl Reservations {
     /// What has been allocated of them shows in the measurement, and does not count twice.
     fn expected_total(&self, usage: Usage) -> usize {
-        let now = usage.total() + usage.looming;
+        let now = usage.total() + usage.pending_growth;
         self.total.clamp(now, now.saturating_add(self.bytes))
     }
 }
@@ -118,41 +118,41 @@ impl Budget {
     }
 
     /// None if `bytes` more do not fit.
-    pub fn promise(&self, bytes: usize) -> Option<Promise> {
-        self.promise_below(self.plan().ceiling, bytes)
+    pub fn reserve(&self, bytes: usize) -> Option<Reservation> {
+        self.reserve_below(self.plan().ceiling, bytes)
     }
 
-    fn promise_below(&self, level: usize, bytes: usize) -> Option<Promise> {
-        let mut promises = lock(&self.0.ledger.promises);
+    fn reserve_below(&self, level: usize, bytes: usize) -> Option<Reservation> {
+        let mut reservations = lock(&self.0.ledger.reservations);
         let total =
-            promises.expected_total(self.usage()).checked_add(bytes).filter(|&total| total <= level)?;
-        *promises = Promises { bytes: promises.bytes + bytes, total };
-        Some(Promise { budget: self.clone(), bytes })
+            reservations.expected_total(self.usage()).checked_add(bytes).filter(|&total| total <= level)?;
+        *reservations = Reservations { bytes: reservations.bytes + bytes, total };
+        Some(Reservation { budget: self.clone(), bytes })
     }
 
-    /// What has been promised, and may not show in a measurement yet.
-    pub fn promised(&self) -> usize {
-        lock(&self.0.ledger.promises).bytes
+    /// What has been reserved, and may not show in a measurement yet.
+    pub fn reserved(&self) -> usize {
+        lock(&self.0.ledger.reservations).bytes
     }
 
-    /// The largest promise that could be had now.
+    /// The largest reservation that would be granted now.
     pub fn headroom(&self) -> usize {
-        self.plan().ceiling.saturating_sub(lock(&self.0.ledger.promises).expected_total(self.usage()))
+        self.plan().ceiling.saturating_sub(lock(&self.0.ledger.reservations).expected_total(self.usage()))
     }
 
     /// Waits for answers, the queue and a sweep of history to pass. None if `bytes` more still do not fit.
     pub fn wait_for_burst(&self, bytes: usize) -> Option<Burst> {
         let deadline = Monotonic::now() + BURST_TIMEOUT;
-        let promise = loop {
-            match self.promise_below(self.plan().limit, bytes) {
-                Some(promise) => break promise,
+        let reservation = loop {
+            match self.reserve_below(self.plan().limit, bytes) {
+                Some(reservation) => break reservation,
                 None if Monotonic::now() > deadline => return None,
                 None => self.ask_for_room(),
             }
             std::thread::sleep(Duration::from_millis(50));
         };
         self.0.ledger.burst_end.store(Monotonic::NEVER.0, Relaxed);
-        Some(Burst(promise))
+        Some(Burst(reservation))
     }
 
     /// When the latest [`Burst`] ended; [`Monotonic::NEVER`] while there is one.
@@ -181,14 +181,16 @@ impl Budget {
     }
 
     /// Asks the unwinder to evict its caches up to `level`.
-    pub fn request_relief(&self, level: Relief) {
-        self.0.ledger.relief.fetch_max(level as u8, Relaxed);
+    pub fn request_eviction(&self, level: EvictionLevel) {
+        self.0.ledger.eviction.fetch_max(level as u8, Relaxed);
     }
 
     /// The highest level that was asked for since the last call.
-    pub fn take_relief(&self) -> Option<Relief> {
-        let level = self.0.ledger.relief.swap(0, Relaxed);
-        [Relief::IdleRules, Relief::Rules, Relief::Mappings].into_iter().find(|it| *it as u8 == level)
+    pub fn take_eviction_request(&self) -> Option<EvictionLevel> {
+        let level = self.0.ledger.eviction.swap(0, Relaxed);
+        [EvictionLevel::IdleRules, EvictionLevel::Rules, EvictionLevel::Mappings]
+            .into_iter()
+            .find(|it| *it as u8 == level)
     }
 
     /// Counts one `what` that was given up.
@@ -240,21 +242,21 @@ impl Drop for Hold {
 
 /// Permission to allocate. Drop it once that is done: from then on the memory shows in every measurement.
 #[derive(Debug)]
-pub struct Promise {
+pub struct Reservation {
     budget: Budget,
     bytes: usize,
 }
 
-impl Drop for Promise {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        lock(&self.budget.0.ledger.promises).bytes -= self.bytes;
+        lock(&self.budget.0.ledger.reservations).bytes -= self.bytes;
     }
 }
 
-/// A promise of memory that is freed within moments, and so may use the plan's margin. Nothing is evicted
+/// A reservation of memory that is freed within moments, and so may use the plan's margin. Nothing is evicted
 /// because of it. There is at most one at a time.
 #[derive(Debug)]
-pub struct Burst(Promise);
+pub struct Burst(Reservation);
 
 impl Drop for Burst {
     fn drop(&mut self) {

@@ -5,7 +5,7 @@ use super::MIB;
 /// The program's code, its threads' stacks and the kernel's symbols.
 const PROGRAM_BYTES: usize = 12 * MIB;
 /// Without a budget, a file still may not inflate to more than this.
-const MOST_SYMBOL_BYTES: usize = 2048 * MIB;
+const MAX_SYMBOL_BYTES: usize = 2048 * MIB;
 
 /// The programs that time waits, with their maps.
 const TIMING_BYTES: usize = 7 * MIB;
@@ -19,12 +19,12 @@ pub struct Plan {
     pub limit: usize,
     /// Nothing is granted beyond this. The rest is for a drain, the queue and mapped pages, which do not ask.
     pub ceiling: usize,
-    /// When what lasts is above this, everything that can go does.
-    pub alarm: usize,
+    /// Above this many long-lived bytes, all caches are evicted.
+    pub high_watermark: usize,
     /// History grows until the long-lived total is this. The rest is kept for requests.
     pub full: usize,
     /// Above this many long-lived bytes besides history, caches are evicted.
-    pub usual: usize,
+    pub low_watermark: usize,
     /// The share of caches, tables and push queues.
     pub caches: usize,
     /// The most that history gets.
@@ -34,9 +34,9 @@ pub struct Plan {
     /// What it takes, for a moment, to begin timing waits.
     pub timing: usize,
     /// Symbols and debug information beyond this are dropped once they are idle.
-    pub usual_symbols: usize,
+    pub symbols_share: usize,
     /// The most that they get.
-    pub most_symbols: usize,
+    pub max_symbols: usize,
     /// The size of the queue for symbolization, and of the resident pages of binaries.
     pub buffer: usize,
 }
@@ -44,26 +44,29 @@ pub struct Plan {
 impl Plan {
     pub(super) fn new(limit: usize, kernel: usize, btf: usize) -> Self {
         let room = limit.saturating_sub(kernel + PROGRAM_BYTES);
-        // A small budget is mostly for what lasts. The default one keeps that within 64 MiB.
-        let lasting = (room / 8 * 5).min(room.saturating_sub(76 * MIB).max(30 * MIB));
+        // A small budget is mostly for long-lived memory. The default one keeps that within 64 MiB.
+        let caches = (room / 8 * 5).min(room.saturating_sub(76 * MIB).max(30 * MIB));
         let buffer = (room / 24).clamp(MIB / 2, 8 * MIB);
         let ceiling = limit.saturating_sub(4 * buffer.max(MIB));
-        let (alarm, timing) = (ceiling.saturating_sub(room / 12), TIMING_BYTES + BTF_FACTOR * btf);
-        let usual = limit - room + lasting;
-        let full = limit.saturating_sub(timing + 4 * MIB).min(alarm.saturating_sub(buffer)).max(usual);
+        let (high_watermark, timing) = (ceiling.saturating_sub(room / 12), TIMING_BYTES + BTF_FACTOR * btf);
+        let low_watermark = limit - room + caches;
+        let full = limit
+            .saturating_sub(timing + 4 * MIB)
+            .min(high_watermark.saturating_sub(buffer))
+            .max(low_watermark);
         let history = full - (limit - room);
         Self {
             limit,
             ceiling,
-            alarm,
+            high_watermark,
             full,
-            usual,
-            caches: lasting,
+            low_watermark,
+            caches,
             history,
             protected_history: history / 3,
             timing,
-            usual_symbols: (lasting / 2).min(MOST_SYMBOL_BYTES / 2),
-            most_symbols: (room / 2).min(MOST_SYMBOL_BYTES),
+            symbols_share: (caches / 2).min(MAX_SYMBOL_BYTES / 2),
+            max_symbols: (room / 2).min(MAX_SYMBOL_BYTES),
             buffer,
         }
     }
@@ -82,8 +85,11 @@ mod tests {
     fn levels_are_in_order_for_every_budget() {
         for limit in (40..4096).map(|mebibytes| mebibytes * MIB).chain([usize::MAX]) {
             let plan = Plan::new(limit, 12 * MIB, 6 * MIB);
-            assert!([plan.usual, plan.full, plan.alarm, plan.ceiling, plan.limit].is_sorted(), "{plan:?}");
-            assert!(plan.usual_symbols <= plan.most_symbols, "{plan:?}");
+            assert!(
+                [plan.low_watermark, plan.full, plan.high_watermark, plan.ceiling, plan.limit].is_sorted(),
+                "{plan:?}"
+            );
+            assert!(plan.symbols_share <= plan.max_symbols, "{plan:?}");
         }
     }
 }

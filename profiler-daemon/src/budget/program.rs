@@ -1,4 +1,4 @@
-//! Lets go of the program's own pages. Many were needed only at the start, or for one request.
+//! Releases the program's own pages. Many were needed only at the start, or for one request.
 
 use std::ops::Range;
 

@@ -5,19 +5,19 @@ use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use super::{Budget, Hold, Part, Promise};
+use super::{Budget, Hold, Part, Reservation};
 use crate::sync::lock;
 use crate::time::Monotonic;
 
 /// How long an answer waits for others to be finished, before it makes do with what they leave.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// An answer of this size fits in the plan's margin.
 const SMALL_BYTES: usize = 512 << 10;
 
 /// What each answer that is being built has been granted. One thread builds it, through layers that know nothing
 /// of budgets, so it is found by that thread.
-pub(super) type Grants = Mutex<HashMap<ThreadId, Option<(Promise, Hold)>>>;
+pub(super) type Grants = Mutex<HashMap<ThreadId, Option<(Reservation, Hold)>>>;
 
 /// A budget's room for answers.
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ impl Replies<'_> {
     }
 
     /// Replaces this thread's grant. Outside [`Replies::scope`], nothing is kept.
-    fn keep(self, grant: Option<(Promise, Hold)>) {
+    fn keep(self, grant: Option<(Reservation, Hold)>) {
         if let Some(slot) = lock(&self.0.0.grants).get_mut(&thread::current().id()) {
             *slot = grant;
         }
@@ -54,20 +54,20 @@ impl Replies<'_> {
 
     /// Grants this thread `bytes` more than it has allocated so far. False if they do not fit.
     pub fn grant(self, bytes: usize) -> bool {
-        let Some(promise) = (bytes <= self.available()).then(|| self.0.promise(bytes)).flatten() else {
+        let Some(reservation) = (bytes <= self.available()).then(|| self.0.reserve(bytes)).flatten() else {
             return bytes <= SMALL_BYTES;
         };
-        self.keep(Some((promise, self.0.hold(Part::Replies, bytes))));
+        self.keep(Some((reservation, self.0.hold(Part::Replies, bytes))));
         true
     }
 
     /// What `acquire` gives, such as a lock, at a moment when no large answer is being built.
     pub fn in_turn<T>(self, acquire: impl Fn() -> T) -> T {
-        let deadline = Monotonic::now() + PATIENCE;
+        let deadline = Monotonic::now() + TIMEOUT;
         loop {
             let (acquired, plan) = (acquire(), self.0.plan());
             if !plan.is_bounded()
-                || self.0.promised() < (plan.ceiling - plan.usual) / 3
+                || self.0.reserved() < (plan.ceiling - plan.low_watermark) / 3
                 || Monotonic::now() > deadline
             {
                 return acquired;
@@ -79,15 +79,15 @@ impl Replies<'_> {
 
     /// Has debug information evicted, and waits a little for `bytes` to become available. Returns what is.
     pub fn wait_for(self, bytes: usize) -> usize {
-        let (budget, deadline) = (self.0, Monotonic::now() + PATIENCE / 5);
+        let (budget, deadline) = (self.0, Monotonic::now() + TIMEOUT / 5);
         if self.available() < bytes {
             // Earlier answers have left free pages behind.
             super::trim_heap();
         }
         loop {
             let available = self.available();
-            let evictable = budget.symbol_bytes().saturating_sub(budget.plan().usual_symbols);
-            if available >= bytes || evictable + budget.promised() == 0 || Monotonic::now() > deadline {
+            let evictable = budget.symbol_bytes().saturating_sub(budget.plan().symbols_share);
+            if available >= bytes || evictable + budget.reserved() == 0 || Monotonic::now() > deadline {
                 return available;
             }
             budget.ask_for_room();

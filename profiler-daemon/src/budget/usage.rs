@@ -26,7 +26,7 @@ pub struct Usage {
     /// The heap with its slack, stacks, page tables, files that exist only in memory, and the DWARF worker.
     pub private: usize,
     /// What may come on top at any moment, without asking: the program's released pages, and tables that double.
-    pub looming: usize,
+    pub pending_growth: usize,
 }
 
 impl Usage {
@@ -83,7 +83,7 @@ impl Meter {
             files,
             // A memory file takes its whole size, however little of it is mapped.
             private: anonymous_bytes(status) + children + bytes("RssShmem:").max(copies),
-            looming: self.program.load(Relaxed).saturating_sub(files)
+            pending_growth: self.program.load(Relaxed).saturating_sub(files)
                 + self.living_threads.load(Relaxed) * DOUBLING_BYTES,
         }
     }

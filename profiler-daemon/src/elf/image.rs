@@ -147,7 +147,7 @@ impl Image {
     /// Replaces those of its files that `may_stay` refuses by copies in memory. None if they exceed `room`.
     pub fn copy_to_memory(&mut self, may_stay: &impl Fn(&Self) -> bool, room: usize) -> Option<()> {
         let needed = self.with_companions().filter(|it| !may_stay(it)).map(|it| it.bytes().len()).sum();
-        let _promise = (needed <= room).then(|| self.budget.promise(needed))??;
+        let _reservation = (needed <= room).then(|| self.budget.reserve(needed))??;
         for companion in self.debug.iter_mut().chain(&mut self.supplement) {
             companion.copy_to_memory(may_stay, room)?;
         }

@@ -150,9 +150,9 @@ impl Layout {
 
     /// A copy of the section called `name`, inflated if need be. None if there is no room for it.
     pub fn section_data<'a>(&self, bytes: &'a [u8], name: &str, budget: &Budget) -> Option<Cow<'a, [u8]>> {
-        let contents = self.contents(bytes, name).filter(|it| it.length <= budget.plan().usual_symbols)?;
+        let contents = self.contents(bytes, name).filter(|it| it.length <= budget.plan().symbols_share)?;
         // The caller makes an index of it too.
-        let _promise = budget.promise(contents.length * 2 + contents.working_bytes())?;
+        let _reservation = budget.reserve(contents.length * 2 + contents.working_bytes())?;
         // The length is only a claim.
         let mut copy = Vec::with_capacity(contents.length.min(MIB));
         contents.write_to(&mut copy, budget).ok()?;
@@ -168,8 +168,8 @@ impl Layout {
         for range in [".symtab", ".dynsym"].into_iter().filter_map(|name| Some(&self.section(name)?.range)) {
             let count = range.len() / symbol_bytes;
             // The caller makes a copy.
-            let _promise = match budget.promise(count * 16) {
-                Some(promise) if count * 8 <= budget.plan().usual_symbols => promise,
+            let _reservation = match budget.reserve(count * 16) {
+                Some(reservation) if count * 8 <= budget.plan().symbols_share => reservation,
                 _ => continue,
             };
             let Ok(table) = Symtab::parse(bytes, range.start, count, self.context) else { continue };

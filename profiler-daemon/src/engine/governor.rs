@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use crate::budget::{Budget, Hold, MIB, Part, Plan, Relief, Usage, trim_heap};
+use crate::budget::{Budget, EvictionLevel, Hold, MIB, Part, Plan, Usage, trim_heap};
 use crate::history::{AFTER_EXTRA_SAMPLING, History};
 use crate::symbols::Symbolizer;
 use crate::sync::lock;
@@ -55,16 +55,18 @@ pub struct Governor {
 
 /// Memory without what is soon freed anyway: queues, replies, live requests, and symbols beyond their usual share.
 fn retained_bytes(budget: &Budget, usage: &Usage, plan: &Plan) -> usize {
-    let excess_symbols = budget.symbol_bytes().saturating_sub(plan.usual_symbols);
+    let excess_symbols = budget.symbol_bytes().saturating_sub(plan.symbols_share);
     let transient = budget.held(Part::Queue) + budget.held(Part::Replies) + budget.held(Part::Live);
     usage.total().saturating_sub(excess_symbols + transient)
 }
 
 /// How far `usage` is above the level at which all caches are evicted.
-fn excess_over_alarm(budget: &Budget, usage: &Usage, plan: &Plan) -> usize {
+fn excess_over_watermark(budget: &Budget, usage: &Usage, plan: &Plan) -> usize {
     let over_ceiling =
-        (usage.total() + usage.looming).saturating_sub(plan.ceiling + budget.held(Part::Queue));
-    (retained_bytes(budget, usage, plan) + usage.looming).saturating_sub(plan.alarm).max(over_ceiling)
+        (usage.total() + usage.pending_growth).saturating_sub(plan.ceiling + budget.held(Part::Queue));
+    (retained_bytes(budget, usage, plan) + usage.pending_growth)
+        .saturating_sub(plan.high_watermark)
+        .max(over_ceiling)
 }
 
 impl Governor {
@@ -94,7 +96,7 @@ impl Governor {
     pub fn govern(&mut self, symbolizer: &mut Symbolizer, history: &Mutex<History>) {
         let plan = self.budget.plan();
         if self.budget.is_room_wanted() {
-            symbolizer.shrink_to(plan.usual_symbols);
+            symbolizer.shrink_to(plan.symbols_share);
             self.release_free_memory();
         }
         if !plan.is_bounded() || self.budget.burst_end() == Monotonic::NEVER || !self.check.is_due() {
@@ -104,10 +106,10 @@ impl Governor {
             self.budget.measure_kernel();
             self.symbols_peak = self.symbols_peak / 4 * 3;
         }
-        self.symbols_peak = self.symbols_peak.max(self.budget.symbol_bytes().min(plan.usual_symbols));
+        self.symbols_peak = self.symbols_peak.max(self.budget.symbol_bytes().min(plan.symbols_share));
         let usage = self.budget.usage();
         self.count(&usage, &plan, &mut lock(history));
-        if excess_over_alarm(&self.budget, &usage, &plan) > 0 {
+        if excess_over_watermark(&self.budget, &usage, &plan) > 0 {
             self.evict_all(&plan, symbolizer, history);
             return;
         }
@@ -115,7 +117,7 @@ impl Governor {
         // A frame is symbolized only when it is first seen, so the unwinder has to forget it for a second attempt.
         if symbolizer.frames_to_retry() > self.frames_to_retry && self.resymbolize.is_due() {
             self.frames_to_retry = symbolizer.frames_to_retry();
-            self.budget.request_relief(Relief::Rules);
+            self.budget.request_eviction(EvictionLevel::Rules);
         }
         if self.balance.is_due() {
             self.balance(usage, &plan, history);
@@ -146,7 +148,7 @@ impl Governor {
     /// nothing else gets its room.
     fn long_lived(&self, usage: &Usage, plan: &Plan) -> usize {
         retained_bytes(&self.budget, usage, plan)
-            + usage.looming
+            + usage.pending_growth
             + self.symbols_peak.saturating_sub(self.budget.symbol_bytes())
     }
 
@@ -170,17 +172,21 @@ impl Governor {
         };
         let is_over = |governor: &Self, usage: &Usage| {
             let total = governor.long_lived(usage, plan);
-            total > plan.full || total.saturating_sub(own + usage.looming) > plan.usual
+            total > plan.full || total.saturating_sub(own + usage.pending_growth) > plan.low_watermark
         };
         if is_over(self, &usage) {
             usage = self.release_free_memory();
         }
         // A frame stays for as long as a cache has its id.
-        let are_caches_large = cached + self.budget.held(Part::Unwinding) > own.max(plan.usual_symbols / 2);
+        let are_caches_large = cached + self.budget.held(Part::Unwinding) > own.max(plan.symbols_share / 2);
         if is_over(self, &usage) {
             let is_due = (are_caches_large || is_after_extra_sampling(&self.budget, &lock(history)))
                 && self.evict_rules.is_due();
-            self.budget.request_relief(if is_due { Relief::Rules } else { Relief::IdleRules });
+            self.budget.request_eviction(if is_due {
+                EvictionLevel::Rules
+            } else {
+                EvictionLevel::IdleRules
+            });
         }
         self.bound_history(self.long_lived(&usage, plan), plan, &mut lock(history));
     }
@@ -213,30 +219,32 @@ impl Governor {
     }
 
     fn evict_all(&mut self, plan: &Plan, symbolizer: &mut Symbolizer, history: &Mutex<History>) {
-        symbolizer.shrink_to(plan.usual_symbols / 2);
+        symbolizer.shrink_to(plan.symbols_share / 2);
         let usage = self.release_free_memory();
-        let excess = excess_over_alarm(&self.budget, &usage, plan);
+        let excess = excess_over_watermark(&self.budget, &usage, plan);
         self.budget.set_exhausted(self.budget.is_exhausted() && excess > 0);
         if excess == 0 {
             return;
         }
         if self.balance.is_due() {
-            self.budget.request_relief(Relief::Mappings);
+            self.budget.request_eviction(EvictionLevel::Mappings);
         }
         lock(history).allow_live(plan.buffer / 2);
         symbolizer.shrink_to(0);
         let usage = self.release_free_memory();
-        let over_ceiling = |usage: &Usage| (usage.total() + usage.looming).saturating_sub(plan.ceiling);
+        let over_ceiling =
+            |usage: &Usage| (usage.total() + usage.pending_growth).saturating_sub(plan.ceiling);
         // An answer takes only what was granted, and is soon gone.
-        let excess = (retained_bytes(&self.budget, &usage, plan) + usage.looming).saturating_sub(plan.alarm);
+        let excess = (retained_bytes(&self.budget, &usage, plan) + usage.pending_growth)
+            .saturating_sub(plan.high_watermark);
         if excess > 0 && !is_after_extra_sampling(&self.budget, &lock(history)) {
             self.bound_history(self.long_lived(&usage, plan), plan, &mut lock(history));
         }
         // What is left is living processes and threads. New ones are turned away before history is cut further.
         let usage = self.release_free_memory();
-        let transient = self.budget.held(Part::Replies) + self.budget.promised();
+        let transient = self.budget.held(Part::Replies) + self.budget.reserved();
         let is_exhausted =
-            (usage.total() + usage.looming).saturating_sub(transient) > plan.ceiling - plan.buffer;
+            (usage.total() + usage.pending_growth).saturating_sub(transient) > plan.ceiling - plan.buffer;
         self.budget.set_exhausted(is_exhausted);
         let excess = over_ceiling(&usage).saturating_sub(transient + plan.buffer);
         if excess > 0 {

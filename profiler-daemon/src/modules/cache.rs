@@ -12,7 +12,7 @@ use super::keep_open::KeepOpen;
 use super::locate::{Locator, is_since};
 use super::module::Module;
 use super::space::{Binding, MmapCall};
-use crate::budget::{Budget, Relief};
+use crate::budget::{Budget, EvictionLevel};
 use crate::elf::{Checksums, FileIdentity, FileTime, Image};
 use crate::model::{Binary, Tid};
 use crate::target::{Hangs, Inode, LiveMemory, PageSource, RemoteMemory, proc};
@@ -245,8 +245,8 @@ impl Modules {
         files.filter_map(|file| file.module.upgrade()).for_each(|module| module.suspend());
     }
 
-    /// Closes and forgets what is no longer needed, and what `relief` asks for.
-    pub fn tidy(&mut self, now: Monotonic, relief: Option<Relief>, updates: &mut UpdateBuffer) {
+    /// Closes and forgets what is no longer needed, and what `eviction` asks for.
+    pub fn tidy(&mut self, now: Monotonic, eviction: Option<EvictionLevel>, updates: &mut UpdateBuffer) {
         let mut unmapped: Vec<Monotonic> =
             self.all.values().filter(|it| !is_mapped(it)).map(|it| it.last_used.get()).collect();
         unmapped.sort_unstable_by(|a, b| b.cmp(a));
@@ -264,7 +264,7 @@ impl Modules {
             }
             let keep = is_mapped(module) || last_used > forget_until;
             let is_idle = now - last_used > IDLE_AFTER;
-            let is_evicted = relief.is_some_and(|relief| is_idle || relief >= Relief::Rules);
+            let is_evicted = eviction.is_some_and(|eviction| is_idle || eviction >= EvictionLevel::Rules);
             if !keep || too_many_sites || is_evicted || (has_recovered && module.is_remote()) {
                 module.forget_sites(updates);
             }
@@ -272,7 +272,9 @@ impl Modules {
         });
         self.open.retain(|_, file| {
             let Some(module) = file.module.upgrade() else { return false };
-            if file.keep_open.must_close() || (file.copied_bytes > 0 && relief >= Some(Relief::Rules)) {
+            if file.keep_open.must_close()
+                || (file.copied_bytes > 0 && eviction >= Some(EvictionLevel::Rules))
+            {
                 module.suspend();
             }
             module.image().is_some()

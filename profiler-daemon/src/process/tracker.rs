@@ -15,7 +15,7 @@ use super::search::{FileSearch, Searches};
 use super::table::ProcessTable;
 use super::thread_calls::PendingCalls;
 use super::throttling;
-use crate::budget::{Budget, Relief, Shed};
+use crate::budget::{Budget, EvictionLevel, Shed};
 use crate::capture::{Drained, Scope, Switches};
 use crate::hooks::Hooks;
 use crate::labels;
@@ -261,14 +261,17 @@ impl Tracker {
             table.processes.values_mut().for_each(|it| it.program.runtimes.forget_unused(&unused, now));
             self.sampler.forget_unused(&unused);
         }
-        let level = self.sampler.shared.budget.take_relief();
-        level.into_iter().filter(|&level| level > Relief::IdleRules).for_each(|level| self.evict(level));
+        let level = self.sampler.shared.budget.take_eviction_request();
+        level
+            .into_iter()
+            .filter(|&level| level > EvictionLevel::IdleRules)
+            .for_each(|level| self.evict(level));
         let Shared { modules, updates, .. } = &mut self.sampler.shared;
         modules.tidy(now, level, updates);
     }
 
     /// Empties the caches of its processes, as the governor has asked.
-    fn evict(&mut self, level: Relief) {
+    fn evict(&mut self, level: EvictionLevel) {
         self.sampler.shared.budget.shed(Shed::Caches);
         let settled = self.table.now - SETTLED_AFTER;
         for process in self.table.processes.values_mut() {
@@ -276,7 +279,7 @@ impl Tracker {
             let program = &mut process.program;
             program.generated.forget();
             program.runtimes.evict();
-            if level == Relief::Mappings && can_be_read && program.mappings.hooked_library.is_none() {
+            if level == EvictionLevel::Mappings && can_be_read && program.mappings.hooked_library.is_none() {
                 program.mappings.evict();
             }
         }

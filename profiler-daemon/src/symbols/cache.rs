@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::dwarf::{Fault, Isolation, Supervisor};
 use super::file::FileSymbols;
-use crate::budget::{Budget, Promise, trim_heap};
+use crate::budget::{Budget, Reservation, trim_heap};
 use crate::elf::{Fingerprint, Image};
 use crate::model::{Binary, printable};
 use crate::time::Monotonic;
@@ -56,21 +56,21 @@ impl SymbolCache {
         let mut file = known.unwrap_or_else(|| FileSymbols::new(image, self.worker.retry_at(&fingerprint)));
         let result = job(&mut file, self);
         self.files.insert(fingerprint, file);
-        self.shrink_to(self.budget.plan().most_symbols);
+        self.shrink_to(self.budget.plan().max_symbols);
         result
     }
 
     /// Reserves `needed` bytes, and evicts files that are not in use to make room.
-    pub fn make_room(&mut self, needed: usize) -> Option<Promise> {
+    pub fn make_room(&mut self, needed: usize) -> Option<Reservation> {
         let plan = self.budget.plan();
-        let target = plan.most_symbols.checked_sub(needed)?;
-        self.unload(plan.usual_symbols.saturating_sub(needed), IDLE_FACTOR, LEAST_IDLE);
+        let target = plan.max_symbols.checked_sub(needed)?;
+        self.unload(plan.symbols_share.saturating_sub(needed), IDLE_FACTOR, LEAST_IDLE);
         self.unload(target, PRESSURE_FACTOR, Duration::ZERO);
         self.measured.0 = Monotonic(0);
-        (self.budget.symbol_bytes() <= target).then(|| self.budget.promise(needed))?.or_else(|| {
+        (self.budget.symbol_bytes() <= target).then(|| self.budget.reserve(needed))?.or_else(|| {
             self.unload(self.budget.symbol_bytes().saturating_sub(needed), PRESSURE_FACTOR, Duration::ZERO)
                 .then(trim_heap)?;
-            self.budget.promise(needed)
+            self.budget.reserve(needed)
         })
     }
 
@@ -83,7 +83,7 @@ impl SymbolCache {
         let plan = self.budget.plan();
         // A reply that is being built may leave no headroom, but small parses fit in the plan's margin.
         (self.measured.1.saturating_sub(self.budget.symbol_bytes()) / 2)
-            .min(plan.most_symbols)
+            .min(plan.max_symbols)
             .max(plan.buffer / 2)
     }
 

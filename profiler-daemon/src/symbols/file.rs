@@ -230,13 +230,13 @@ impl FileSymbols {
         let copied = image.read(|image| copy::source(image).map_or(0, DwarfCopy::bytes_for))?;
         // The rest is for headers, and for what is parsed first.
         let needed = copied + copied / 8 + (64 << 10);
-        let Some(promise) = cache.make_room(needed) else {
+        let Some(reservation) = cache.make_room(needed) else {
             self.dwarf = LoadState::after(RETRY_AFTER);
             cache.report(binary, DWARF_TOO_LARGE);
             return Some(());
         };
         let copy = image.read(move |image| {
-            let _promise = promise;
+            let _reservation = reservation;
             DwarfCopy::new(copy::source(image)?, needed).ok()
         })?;
         self.dwarf =

@@ -137,7 +137,7 @@ impl Symbolizer {
     /// Evicts the files that the unwinder has closed, idle ones beyond their share, and names that
     /// no frame has any more.
     pub fn tidy(&mut self) {
-        self.files.tidy(self.files.budget.plan().usual_symbols);
+        self.files.tidy(self.files.budget.plan().symbols_share);
         self.interner.tidy();
     }
 

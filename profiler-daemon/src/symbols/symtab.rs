@@ -32,10 +32,10 @@ impl SymbolIndexes {
         let mini = full_table(image).is_none().then(|| mini_debug_info(image)).flatten();
         let tables = [full_table(mini.as_ref().map_or(image, |(mini, _)| mini)), SymbolTable::dynamic(image)];
         let needed = tables.iter().flatten().map(Index::bytes_for).sum();
-        let (plan, promise) = (image.budget.plan(), image.budget.promise(needed));
+        let (plan, reservation) = (image.budget.plan(), image.budget.reserve(needed));
         // A few small indexes fit in the plan's margin.
         let is_small = image.budget.symbol_bytes() + needed <= plan.buffer;
-        if !is_small && (promise.is_none() || needed > plan.most_symbols) {
+        if !is_small && (reservation.is_none() || needed > plan.max_symbols) {
             return None;
         }
         let code = image.layout.loads().filter(|segment| segment.p_flags & PF_X != 0);
@@ -113,9 +113,8 @@ pub(super) fn full_table(image: &Image) -> Option<SymbolTable<'_>> {
 pub(super) fn mini_debug_info(image: &Image) -> Option<(Image, Hold)> {
     let packed = image.section(".gnu_debugdata")?;
     // Its size is known only afterwards. Symbols shrink to a fifth or so.
-    let limit =
-        (packed.len() * 32).min(image.budget.plan().most_symbols / 2).min(image.budget.headroom() / 2);
-    let _promise = image.budget.promise(limit * 2)?;
+    let limit = (packed.len() * 32).min(image.budget.plan().max_symbols / 2).min(image.budget.headroom() / 2);
+    let _reservation = image.budget.reserve(limit * 2)?;
     let stream = Stream::new_stream_decoder(MAX_XZ_DICTIONARY_BYTES, 0).ok()?;
     let mut file = memory_file().ok()?;
     let length =

@@ -43,7 +43,7 @@ pub struct Follower {
 }
 
 fn empty_table(budget: &Budget) -> MapTable {
-    MapTable::new((budget.plan().usual_symbols / 4 * 3).min(256 * MIB), budget)
+    MapTable::new((budget.plan().symbols_share / 4 * 3).min(256 * MIB), budget)
 }
 
 impl Follower {
@@ -109,8 +109,8 @@ impl Follower {
             return;
         }
         // Reserving memory costs too much for the few lines that a map usually gains.
-        let promise = has_backlog.then(|| self.budget.promise(SLICE_ENTRY_BYTES));
-        if matches!(promise, Some(None)) {
+        let reservation = has_backlog.then(|| self.budget.reserve(SLICE_ENTRY_BYTES));
+        if matches!(reservation, Some(None)) {
             return;
         }
         let Some(slice) = file.read() else { return };
