@@ -89,6 +89,7 @@ thread_local! {
 /// Idle threads. They are shared, since a job may run another, and would keep that one's thread for as long
 /// as it hangs.
 static IDLE: Mutex<Vec<Runner>> = Mutex::new(Vec::new());
+/// One for the process: a stuck thread outlives whoever started it, and its volume hangs for every caller.
 static HANG_STATE: LazyLock<Mutex<HangState>> = LazyLock::new(Mutex::default);
 static SKIPPED: AtomicU64 = AtomicU64::new(0);
 

@@ -32,6 +32,7 @@ const LOCAL_MAGICS: [u32; 9] = [
 /// Another mount may take a device's number.
 const TRUST_FOR: Duration = Duration::from_secs(10);
 
+/// One for the process, since device numbers are the kernel's and mean the same to every caller.
 static KNOWN: LazyLock<Mutex<HashMap<u64, (Volume, Monotonic)>>> = LazyLock::new(Mutex::default);
 /// Memory files and shared anonymous memory are on a tmpfs that is mounted nowhere.
 static MEMORY_FILES: LazyLock<Option<u64>> =
