@@ -103,10 +103,10 @@ plain_data! {
         pub padding: u32,
     }
 
-    /// A key of the `AUDIENCE` map: tasks that a live request's trigger samples. At most one of `pid`, `tid` and
-    /// `comm` is set; with none, the key stands for the whole scope.
+    /// A key of the `TARGET_FILTERS` map: tasks that a live request's trigger samples. At most one of `pid`,
+    /// `tid` and `comm` is set; with none, the key stands for the whole scope.
     #[derive(Eq, Hash, PartialEq)]
-    pub struct Audience {
+    pub struct TargetFilter {
         /// The clock or counter.
         pub trigger: Trigger,
         /// One process.

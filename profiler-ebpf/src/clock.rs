@@ -7,9 +7,9 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::bpf_get_current_uid_gid;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
-use profiler_common::{Audience, Header, SampleFacts, flag, kind};
+use profiler_common::{Header, SampleFacts, TargetFilter, flag, kind};
 
-use crate::maps::{AUDIENCE, EXITING, setting};
+use crate::maps::{EXITING, TARGET_FILTERS, setting};
 use crate::scope::includes_current;
 use crate::task::{Ids, Task, read_kernel};
 use crate::{counter, interpreters, label_table, sample, timer};
@@ -81,17 +81,17 @@ pub fn ids_in_scope(task: Task<true>) -> Option<Ids> {
 #[inline(always)]
 pub fn is_wanted(trigger: Trigger, header: &Header) -> bool {
     trigger == Trigger::clock(setting!(base_period))
-        || is_audience(trigger, 0, header)
+        || matches_filter(trigger, 0, header)
         // Unlike the header's user, this one outlasts the task's memory. History applies the stricter rule.
-        || is_audience(trigger, bpf_get_current_uid_gid() as u32, header)
+        || matches_filter(trigger, bpf_get_current_uid_gid() as u32, header)
 }
 
 #[inline(never)]
-fn is_audience(trigger: Trigger, user: u32, header: &Header) -> bool {
-    let everyone = Audience { trigger, pid: 0, tid: 0, comm: [0; 16], user: user.into() };
-    let listed = |key: &Audience| AUDIENCE.get_ptr(key).is_some();
+fn matches_filter(trigger: Trigger, user: u32, header: &Header) -> bool {
+    let everyone = TargetFilter { trigger, pid: 0, tid: 0, comm: [0; 16], user: user.into() };
+    let listed = |key: &TargetFilter| TARGET_FILTERS.get_ptr(key).is_some();
     listed(&everyone)
-        || listed(&Audience { pid: header.pid, ..everyone })
-        || listed(&Audience { tid: header.tid, ..everyone })
-        || listed(&Audience { comm: header.comm, ..everyone })
+        || listed(&TargetFilter { pid: header.pid, ..everyone })
+        || listed(&TargetFilter { tid: header.tid, ..everyone })
+        || listed(&TargetFilter { comm: header.comm, ..everyone })
 }

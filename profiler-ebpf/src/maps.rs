@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, RingBuf};
-use profiler_common::{Audience, Hooked, Settings, StackTop, ThreadHints, lost};
+use profiler_common::{Hooked, Settings, StackTop, TargetFilter, ThreadHints, lost};
 
 use crate::creation::Call;
 use crate::losses;
@@ -43,9 +43,9 @@ pub static SCOPE_PIDS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static SCOPE_CGROUPS: HashMap<u64, u32> = HashMap::with_max_entries(1, 0);
 
-/// Whom the extra clocks of live requests sample.
+/// Which tasks the clocks and counters of live requests sample.
 #[map]
-pub static AUDIENCE: HashMap<Audience, u32> = HashMap::with_max_entries(256, 0);
+pub static TARGET_FILTERS: HashMap<TargetFilter, u32> = HashMap::with_max_entries(256, 0);
 
 /// True stack tops, by thread id.
 #[map]

@@ -108,7 +108,7 @@ function whyEmpty({ type, completeness }) {
 export function profileState(view) {
   ask(current, view);
   ask(baseline, baselineOf(view));
-  const error = current.error || (baseline.error && `The baseline cannot be had. ${baseline.error}`);
+  const error = current.error || (baseline.error && `The baseline is unavailable. ${baseline.error}`);
   const base = view.base ? baseline.value : undefined;
   const value = current.value && !error ? combine(current.value, base, view.scale) : undefined;
   let empty = "";

@@ -14,10 +14,10 @@ use crate::sync::lock;
 pub(super) struct Activity {
     pub client: Client,
     pub limits: ConnectionLimits,
-    state: Mutex<State>,
+    state: Mutex<ActivityState>,
 }
 
-struct State {
+struct ActivityState {
     /// The requests in progress by their numbers, and since when each reply has waited to be read.
     exchanges: HashMap<u64, Option<Instant>>,
     begun: u64,
@@ -32,7 +32,7 @@ pub(super) struct Exchange {
 
 impl Activity {
     pub fn new(client: Client, limits: ConnectionLimits) -> Self {
-        let state = State { exchanges: HashMap::new(), begun: 0, idle_since: Instant::now() };
+        let state = ActivityState { exchanges: HashMap::new(), begun: 0, idle_since: Instant::now() };
         Self { client, limits, state: Mutex::new(state) }
     }
 

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::access::GuardedSource;
-use super::connections::Census;
+use super::connections::ConnectionMetrics;
 use super::error::ApiError;
 use super::limits::{MOST_LIVE, MOST_QUERIES, Places, WORKERS, Workers};
 use super::live::Live;
@@ -53,7 +53,7 @@ pub(super) struct Backend {
     pub workers: Workers,
     /// Health checks and metrics have a worker of their own, so that a busy daemon does not look dead.
     pub probes: Workers,
-    pub connections: Census,
+    pub connections: ConnectionMetrics,
     stopping: watch::Receiver<bool>,
 }
 
@@ -65,7 +65,7 @@ impl Backend {
             live: Places::new(MOST_LIVE, "live requests"),
             workers: Workers::new(WORKERS, &budget),
             probes: Workers::new(1, &budget),
-            connections: Census::default(),
+            connections: ConnectionMetrics::default(),
             stopping,
             budget,
         }

@@ -36,12 +36,12 @@ pub(super) struct Peer {
 
 /// The metrics of connections.
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct ConnectionMetrics {
     open: Gauge,
     closed: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
-impl Census {
+impl ConnectionMetrics {
     pub fn register(&self, registry: &mut Registry) {
         registry.register("profiler_connections", "Open connections", self.open.clone());
         let help = "Connections that a limit has closed";
@@ -66,13 +66,13 @@ impl Server {
     pub async fn run(self, mut listener: TcpListener) {
         // If this fails, the socket listens as it did.
         let _ = rustix::net::listen(&listener, BACKLOG);
-        let (census, mut stopping) = (&self.backend.connections, pin!(self.backend.stopping()));
+        let (metrics, mut stopping) = (&self.backend.connections, pin!(self.backend.stopping()));
         let mut open = Connections::default();
         loop {
             tokio::select! {
                 biased;
                 () = &mut stopping => break,
-                Some(ended) = open.tasks.join_next_with_id() => open.remove(ended, census),
+                Some(ended) = open.tasks.join_next_with_id() => open.remove(ended, metrics),
                 // A connection that was closed for room has to give its descriptor back first.
                 (stream, address) = Listener::accept(&mut listener), if open.all.len() <= self.limits.count => {
                     let session = self.session(&stream, address);
@@ -82,7 +82,7 @@ impl Server {
                     let task = open.tasks.spawn(async move {
                         tokio::select! { wait = session.run(stream) => wait, () = revoked => None }
                     });
-                    census.open.inc();
+                    metrics.open.inc();
                     open.all.insert(task.id(), (activity, task));
                     if open.all.len() > self.limits.count {
                         open.make_room();
@@ -124,14 +124,14 @@ impl Connections {
         least_missed.into_iter().for_each(|(_, task)| task.abort());
     }
 
-    fn remove(&mut self, ended: Result<(Id, Option<Wait>), JoinError>, census: &Census) {
+    fn remove(&mut self, ended: Result<(Id, Option<Wait>), JoinError>, metrics: &ConnectionMetrics) {
         self.all.remove(&ended.as_ref().map_or_else(JoinError::id, |&(id, _)| id));
-        census.open.dec();
+        metrics.open.dec();
         match ended {
-            Ok((_, Some(Wait::FirstRequest))) => census.count("silent"),
-            Ok((_, Some(Wait::Request))) => census.count("idle"),
-            Ok((_, Some(Wait::Reading))) => census.count("unread"),
-            Err(error) if error.is_cancelled() => census.count("crowded"),
+            Ok((_, Some(Wait::FirstRequest))) => metrics.count("silent"),
+            Ok((_, Some(Wait::Request))) => metrics.count("idle"),
+            Ok((_, Some(Wait::Reading))) => metrics.count("unread"),
+            Err(error) if error.is_cancelled() => metrics.count("crowded"),
             _ => {}
         }
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use super::params::Params;
 use super::parse_selector;
 use super::request::{ListRequest, LiveRequest, ProfileRequest};
-use super::series::take_division;
+use super::series::take_grouping;
 use crate::fuzz::{Target, assert_one_short_line};
 use crate::model::{Labels, Matcher, Pid, Subject, When};
 
@@ -30,7 +30,7 @@ pub fn parameters() -> Target {
         // The access log has this form, and must tell what was really asked.
         assert_eq!(request, ProfileRequest::parse(Params::from_query(&params().to_query()), now));
         let mut rest = params();
-        let series = take_division(&mut rest).and_then(|_| ListRequest::parse(rest, now));
+        let series = take_grouping(&mut rest).and_then(|_| ListRequest::parse(rest, now));
         let is_series = series.is_ok();
         let others = [
             series.err(),

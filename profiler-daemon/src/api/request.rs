@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use super::error::ApiError;
 use super::params::Params;
 use crate::formats::Format;
-use crate::model::{Filter, Matcher, Pid, ProfileType, Query, State, Tid, When, label};
+use crate::model::{Filter, Matcher, Pid, ProfileType, Query, ThreadState, Tid, When, label};
 use crate::units;
 
 const LONGEST_LIVE: Duration = Duration::from_secs(3_600);
@@ -123,7 +123,7 @@ fn take_subject(params: &mut Params) -> Result<(Query, Format), ApiError> {
         let snapshot = kind.alive.ok_or_else(|| needs_type("`alive`", |it| it.alive.is_some()))?;
         kind = if is_alive { snapshot } else { kind };
     }
-    let state: Option<State> = params.take("state", str::parse)?;
+    let state: Option<ThreadState> = params.take("state", str::parse)?;
     if let Some(state) = state.filter(|state| !kind.states().contains(state)) {
         return Err(needs_type("`state`", |it| it.states().contains(&state)));
     }

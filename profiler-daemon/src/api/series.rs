@@ -11,7 +11,7 @@ use super::params::Params;
 use super::request::ListRequest;
 use super::rows::label_texts;
 use crate::budget::Budget;
-use crate::model::{Division, Listing, Series, label};
+use crate::model::{Grouping, Listing, Series, label};
 use crate::units::{self, format_instant};
 
 const DEFAULT_STEP: Duration = Duration::from_secs(10);
@@ -27,13 +27,13 @@ pub(super) async fn answer<Reply: Send + 'static>(
     mut params: Params,
     write: fn(&Budget, Listing<Series>) -> Result<Reply, ApiError>,
 ) -> Result<Reply, ApiError> {
-    let division = take_division(&mut params)?;
+    let grouping = take_grouping(&mut params)?;
     let request = ListRequest::parse(params, SystemTime::now())?;
-    backend.list(request, move |source, filter, when| source.series(filter, when, &division), write).await
+    backend.list(request, move |source, filter, when| source.series(filter, when, &grouping), write).await
 }
 
-pub(super) fn take_division(params: &mut Params) -> Result<Division, ApiError> {
-    Ok(Division {
+pub(super) fn take_grouping(params: &mut Params) -> Result<Grouping, ApiError> {
+    Ok(Grouping {
         step: params.take("step", parse_step)?.unwrap_or(DEFAULT_STEP),
         by: params.take("by", parse_names)?.unwrap_or_default(),
     })
@@ -88,24 +88,24 @@ impl From<&Series> for Row {
 mod tests {
     use super::*;
 
-    fn division(query: &str) -> Result<Division, ApiError> {
-        take_division(&mut Params::from_query(query))
+    fn grouping(query: &str) -> Result<Grouping, ApiError> {
+        take_grouping(&mut Params::from_query(query))
     }
 
     #[test]
     fn step_and_names_are_read_as_people_write_them() {
         let by = ["service", "pid", "Zone"].map(str::to_owned).to_vec();
         assert_eq!(
-            division("step=1MIN&by=Service, pid,Zone"),
-            Ok(Division { step: Duration::from_mins(1), by })
+            grouping("step=1MIN&by=Service, pid,Zone"),
+            Ok(Grouping { step: Duration::from_mins(1), by })
         );
-        assert_eq!(division(""), Ok(Division { step: DEFAULT_STEP, by: Vec::new() }));
+        assert_eq!(grouping(""), Ok(Grouping { step: DEFAULT_STEP, by: Vec::new() }));
     }
 
     #[test]
     fn bad_step_or_names_are_refused_by_name() {
         for query in ["step=0", "step=500ms", "step=2w", "step=x", "by=", "by=a,,b"] {
-            let sentence = division(query).unwrap_err().sentence;
+            let sentence = grouping(query).unwrap_err().sentence;
             assert!(sentence.starts_with(&format!("`{}`", query.split('=').next().unwrap())), "{sentence}");
         }
     }

@@ -20,16 +20,16 @@ use crate::trace::Trigger;
 /// The tasks that one trigger samples.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 #[repr(transparent)]
-pub struct Audience(profiler_common::Audience);
+pub struct TargetFilter(profiler_common::TargetFilter);
 
 // SAFETY: it is plain data without padding.
-unsafe impl aya::Pod for Audience {}
+unsafe impl aya::Pod for TargetFilter {}
 
-impl Audience {
-    /// The narrowest audience that holds all that `filter` chooses.
+impl TargetFilter {
+    /// The narrowest target filter that holds all that `filter` chooses.
     pub fn new(trigger: Trigger, filter: &Filter) -> Self {
         let user = filter.user.unwrap_or(Uid::ROOT).0.into();
-        let mut key = profiler_common::Audience {
+        let mut key = profiler_common::TargetFilter {
             trigger: trigger.into(),
             pid: 0,
             tid: 0,
@@ -81,9 +81,9 @@ pub struct Clocks {
     events: HashMap<Trigger, EventSet>,
     /// What each CPU's clock of the base period had counted when it was last read.
     counts: HashMap<u32, u64>,
-    audience_map: maps::HashMap<MapData, Audience, u32>,
-    /// How many requests share each audience.
-    audiences: HashMap<Audience, usize>,
+    filter_map: maps::HashMap<MapData, TargetFilter, u32>,
+    /// How many requests share each target filter.
+    target_filters: HashMap<TargetFilter, usize>,
     random: fastrand::Rng,
 }
 
@@ -92,38 +92,39 @@ impl Clocks {
         program: ProgramFd,
         &Settings { base_period, clock_tag: tag, .. }: &Settings,
         cpus: Vec<u32>,
-        audience_map: maps::HashMap<MapData, Audience, u32>,
+        filter_map: maps::HashMap<MapData, TargetFilter, u32>,
     ) -> io::Result<Self> {
-        let (events, counts, audiences, random) = Default::default();
+        let (events, counts, target_filters, random) = Default::default();
         let base = Trigger::Clock { period: base_period };
-        let mut clocks = Self { program, base, tag, cpus, events, counts, audience_map, audiences, random };
+        let mut clocks =
+            Self { program, base, tag, cpus, events, counts, filter_map, target_filters, random };
         clocks.open(base)?;
         Ok(clocks)
     }
 
-    /// Whom the clocks of live requests sample.
-    pub fn audiences(&self) -> impl Iterator<Item = Audience> {
-        self.audiences.keys().copied()
+    /// Which tasks the triggers of live requests sample.
+    pub fn target_filters(&self) -> impl Iterator<Item = TargetFilter> {
+        self.target_filters.keys().copied()
     }
 
-    /// Samples `audience` with its trigger until [`Clocks::remove`].
-    pub fn add(&mut self, audience: Audience) -> io::Result<()> {
-        *self.audiences.entry(audience).or_default() += 1;
-        let listed = self.audience_map.insert(audience, 1, 0).map_err(io::Error::other);
-        listed.and_then(|()| self.open(audience.trigger())).inspect_err(|_| self.remove(audience))
+    /// Samples `target_filter` with its trigger until [`Clocks::remove`].
+    pub fn add(&mut self, target_filter: TargetFilter) -> io::Result<()> {
+        *self.target_filters.entry(target_filter).or_default() += 1;
+        let listed = self.filter_map.insert(target_filter, 1, 0).map_err(io::Error::other);
+        listed.and_then(|()| self.open(target_filter.trigger())).inspect_err(|_| self.remove(target_filter))
     }
 
     /// Undoes one [`Clocks::add`].
-    pub fn remove(&mut self, audience: Audience) {
-        let Some(users) = self.audiences.get_mut(&audience) else { return };
+    pub fn remove(&mut self, target_filter: TargetFilter) {
+        let Some(users) = self.target_filters.get_mut(&target_filter) else { return };
         *users -= 1;
         if *users == 0 {
-            self.audiences.remove(&audience);
+            self.target_filters.remove(&target_filter);
             // It fails only if the insertion did.
-            let _ = self.audience_map.remove(&audience);
+            let _ = self.filter_map.remove(&target_filter);
         }
-        let trigger = audience.trigger();
-        if trigger != self.base && self.audiences.keys().all(|other| other.trigger() != trigger) {
+        let trigger = target_filter.trigger();
+        if trigger != self.base && self.target_filters.keys().all(|other| other.trigger() != trigger) {
             self.events.remove(&trigger);
         }
     }

@@ -22,7 +22,7 @@ mod sideband;
 mod walkers;
 
 pub use alarm::Waker;
-pub use clocks::{Audience, Clocks};
+pub use clocks::{Clocks, TargetFilter};
 pub use drain::{Drain, Drained};
 pub use event::{CreateCall, Event, EventKind, Origin, RawSample};
 pub use hints::HintMaps;

@@ -118,8 +118,8 @@ impl Capture {
         let program = bpf.program("on_clock").context("on_clock")?.fd()?.try_clone()?;
 
         let cpus = Cpus::read(scope.isolated_cpus).context("cannot list the CPUs: mount /sys")?;
-        let audience = take(&mut bpf, "AUDIENCE")?;
-        let clocks = Clocks::start(program, &settings, cpus.sampled.clone(), audience)
+        let target_filter = take(&mut bpf, "TARGET_FILTERS")?;
+        let clocks = Clocks::start(program, &settings, cpus.sampled.clone(), target_filter)
             .map_err(refusal("open per-CPU clocks"))?;
         let clocks = Arc::new(Mutex::new(clocks));
         let (stack_tops, threads) = (take(&mut bpf, "STACK_TOPS")?, take(&mut bpf, "THREAD_HINTS")?);

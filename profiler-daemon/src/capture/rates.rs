@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Audience;
+use super::TargetFilter;
 use crate::model::QueryError;
 use crate::trace::Trigger;
 
@@ -14,8 +14,8 @@ const MAX_RATES_OF_USERS: usize = MAX_RATES - 1;
 const MAX_HERTZ_OF_USER: u64 = 1000;
 
 /// Refuses a clock or a counter for `new` if it is too much, beside those of `running`.
-pub fn admit_rate(new: Audience, running: &[Audience]) -> Result<(), QueryError> {
-    let rates = |is_counted: &dyn Fn(&Audience) -> bool| -> BTreeSet<Trigger> {
+pub fn admit_rate(new: TargetFilter, running: &[TargetFilter]) -> Result<(), QueryError> {
+    let rates = |is_counted: &dyn Fn(&TargetFilter) -> bool| -> BTreeSet<Trigger> {
         running.iter().filter(|it| is_counted(it)).map(|it| it.trigger()).collect()
     };
     let wanted = new.trigger();

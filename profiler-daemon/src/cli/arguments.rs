@@ -12,7 +12,7 @@ use super::config;
 use super::label_flags::LabelFlags;
 use super::push::PushFlags;
 use crate::formats::Format;
-use crate::model::{CodeRange, Glob, Group, Pid, ProfileType, State};
+use crate::model::{CodeRange, Glob, Group, Pid, ProfileType, ThreadState};
 use crate::units::{parse_duration, parse_size};
 
 /// The kernel's clock does not fire more often than every 10 microseconds, and needs time to return.
@@ -134,7 +134,7 @@ pub struct Record {
     pub kind: &'static ProfileType,
     /// With --type wall or offcpu: keep only the time that is running, runnable or blocked
     #[arg(long, value_name = "STATE")]
-    pub state: Option<State>,
+    pub state: Option<ThreadState>,
     /// Keep only the threads whose names match, such as 'worker-*'
     #[arg(long, value_name = "PATTERN")]
     pub thread: Option<Glob>,

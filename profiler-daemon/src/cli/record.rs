@@ -88,11 +88,11 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     }
     let profile = recording.take()?;
     output.write(&profile)?;
-    Ok(verdict(arguments, &profile, ExitCode::SUCCESS))
+    Ok(exit_code(arguments, &profile, ExitCode::SUCCESS))
 }
 
 /// `status`, unless the range came to nothing, so that the profile is not the one that was asked for.
-fn verdict(arguments: &Record, profile: &Profile, status: ExitCode) -> ExitCode {
+fn exit_code(arguments: &Record, profile: &Profile, status: ExitCode) -> ExitCode {
     if arguments.range.is_some() && profile.completeness.ranges.is_empty() {
         ExitCode::FAILURE
     } else {
@@ -144,7 +144,7 @@ fn record_command(
         }
     }
     output.write(&profile)?;
-    Ok(verdict(arguments, &profile, exit_status(&mut child, &target, signals)?))
+    Ok(exit_code(arguments, &profile, exit_status(&mut child, &target, signals)?))
 }
 
 /// A command that daemonizes ends at once, and its profile would pass for that of the daemon.

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use super::say;
 use crate::budget::Budget;
 use crate::elf::{Checksums, Image};
-use crate::engine::misfit;
+use crate::engine::range_error;
 use crate::model::{Binary, CodeRange, Profile, Query, QueryError, RangeReading, Recording, Source};
 use crate::modules::Locator;
 use crate::runtime::has_own_tables;
@@ -29,7 +29,7 @@ pub fn prepare(mut range: CodeRange, budget: &Budget) -> Result<CodeRange> {
         let binary = Binary { path: range.path.as_str().into(), build_id: "".into() };
         let mut reading = RangeReading::empty(binary.into(), range.path.as_str().into());
         read_range(&image, &range.part, has_own_tables, &mut reading)
-            .map_err(|reason| anyhow!(misfit(&range.path, &reason)))?;
+            .map_err(|reason| anyhow!(range_error(&range.path, &reason)))?;
     }
     Ok(range)
 }

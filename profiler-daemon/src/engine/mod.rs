@@ -2,9 +2,9 @@
 
 mod governor;
 mod metrics;
-mod narrowing;
 mod overload;
 mod pulse;
+mod range_resolver;
 mod recording;
 mod stages;
 
@@ -16,8 +16,8 @@ use anyhow::Result;
 use prometheus_client::registry::Registry;
 
 use self::metrics::Metrics;
-use self::narrowing::Narrowing;
-pub use self::narrowing::misfit;
+use self::range_resolver::RangeResolver;
+pub use self::range_resolver::range_error;
 use self::recording::LiveRecording;
 pub use self::stages::absorb;
 use self::stages::{Flush, Stages};
@@ -27,7 +27,7 @@ use crate::history::{History, Limits};
 use crate::hooks::Hooks;
 use crate::labels;
 use crate::model::{
-    Division, Filter, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Series, Source,
+    Filter, Grouping, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Series, Source,
     ThreadSummary, When,
 };
 use crate::sync::lock;
@@ -148,11 +148,11 @@ impl Inner {
     fn prepare(
         &self,
         filter: &Filter,
-        narrowing: Option<&mut Narrowing>,
+        resolver: Option<&mut RangeResolver>,
         when: When,
     ) -> Result<(), QueryError> {
-        let needs_files = narrowing.is_some();
-        self.flush_for(filter, narrowing, Monotonic::now()).or_else(|error| {
+        let needs_files = resolver.is_some();
+        self.flush_for(filter, resolver, Monotonic::now()).or_else(|error| {
             let until = when.bounds().and_then(|(_, until)| until).filter(|_| !needs_files);
             let is_past = |until| WallClock::now().to_monotonic(until) <= lock(&self.history).reached();
             if until.is_some_and(is_past) { Ok(()) } else { Err(error) }
@@ -164,11 +164,11 @@ impl Inner {
     fn flush_for(
         &self,
         filter: &Filter,
-        narrowing: Option<&mut Narrowing>,
+        resolver: Option<&mut RangeResolver>,
         time: Monotonic,
     ) -> Result<(), QueryError> {
         let (done, wait) = mpsc::channel();
-        let search = narrowing.as_ref().map(|it| Arc::clone(&it.search));
+        let search = resolver.as_ref().map(|it| Arc::clone(&it.search));
         let sent = self.flushes.send(Flush { filter: filter.clone(), search, time, done });
         self.waker.wake();
         let stopped =
@@ -187,7 +187,7 @@ impl Inner {
                 ));
             }
         }
-        narrowing.into_iter().for_each(Narrowing::read_files);
+        resolver.into_iter().for_each(RangeResolver::read_files);
         Ok(())
     }
 }
@@ -200,13 +200,13 @@ impl Drop for Inner {
     }
 }
 
-fn thread_home(filter: &Filter) -> Option<Pid> {
+fn thread_pid(filter: &Filter) -> Option<Pid> {
     filter.tid.and_then(proc::process_of)
 }
 
-fn vouch_for_range(narrowing: Option<&Narrowing>, profile: Profile) -> Result<Profile, QueryError> {
-    match narrowing {
-        Some(narrowing) => narrowing.vouch_for(profile),
+fn validate_range(resolver: Option<&RangeResolver>, profile: Profile) -> Result<Profile, QueryError> {
+    match resolver {
+        Some(resolver) => resolver.validate(profile),
         None => Ok(profile),
     }
 }
@@ -227,11 +227,11 @@ fn with_room<T>(
 
 impl Source for Engine {
     fn profile(&self, query: &Query, when: When) -> Result<Profile, QueryError> {
-        let mut narrowing = Narrowing::of(query);
-        self.0.prepare(&query.filter, narrowing.as_mut(), when)?;
-        let narrowed = Query { range: narrowing.as_ref().map(|it| it.range.clone()), ..query.clone() };
-        let profile = self.0.history_in_turn().view().profile(&narrowed, when, thread_home(&query.filter))?;
-        vouch_for_range(narrowing.as_ref(), query.filter.vouch_for(profile)?)
+        let mut resolver = RangeResolver::of(query);
+        self.0.prepare(&query.filter, resolver.as_mut(), when)?;
+        let narrowed = Query { range: resolver.as_ref().map(|it| it.range.clone()), ..query.clone() };
+        let profile = self.0.history_in_turn().view().profile(&narrowed, when, thread_pid(&query.filter))?;
+        validate_range(resolver.as_ref(), query.filter.validate(profile)?)
     }
 
     fn record(&self, query: &Query, frequency: Option<u32>) -> Result<Box<dyn Recording>, QueryError> {
@@ -240,16 +240,16 @@ impl Source for Engine {
 
     fn processes(&self, filter: &Filter, when: When) -> Result<Listing<ProcessSummary>, QueryError> {
         self.0.prepare(filter, None, when)?;
-        let listing = self.0.history_in_turn().view().processes(filter, when, thread_home(filter))?;
-        with_room(&self.0.settings.budget, filter.vouch_for(listing)?, |process| {
+        let listing = self.0.history_in_turn().view().processes(filter, when, thread_pid(filter))?;
+        with_room(&self.0.settings.budget, filter.validate(listing)?, |process| {
             600 + 150 * process.labels.iter().count()
         })
     }
 
     fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError> {
         self.0.prepare(filter, None, when)?;
-        let listing = self.0.history_in_turn().view().threads(filter, when, thread_home(filter))?;
-        with_room(&self.0.settings.budget, filter.vouch_for(listing)?, |thread| {
+        let listing = self.0.history_in_turn().view().threads(filter, when, thread_pid(filter))?;
+        with_room(&self.0.settings.budget, filter.validate(listing)?, |thread| {
             let frames = thread.creator.iter().flat_map(|creator| creator.stack.iter());
             800 + frames.flat_map(|frame| &*frame.functions).map(|it| 48 + 3 * it.name.len()).sum::<usize>()
         })
@@ -259,13 +259,13 @@ impl Source for Engine {
         &self,
         filter: &Filter,
         when: When,
-        division: &Division,
+        grouping: &Grouping,
     ) -> Result<Listing<Series>, QueryError> {
         self.0.prepare(filter, None, when)?;
         let history = self.0.history_in_turn();
-        let listing = history.view().series(filter, when, division, thread_home(filter))?;
+        let listing = history.view().series(filter, when, grouping, thread_pid(filter))?;
         drop(history);
-        with_room(&self.0.settings.budget, filter.vouch_for(listing)?, |series| {
+        with_room(&self.0.settings.budget, filter.validate(listing)?, |series| {
             1000 + 150 * series.points.len()
         })
     }

@@ -1,13 +1,13 @@
-//! A live request's share of the engine.
+//! What a live request holds in the engine.
 
 use std::sync::Arc;
 
-use super::narrowing::Narrowing;
-use super::{Inner, period_of, thread_home, vouch_for_range};
+use super::range_resolver::RangeResolver;
+use super::{Inner, period_of, thread_pid, validate_range};
 use crate::budget::{Budget, Burst, MIB, Shed, trim_heap};
-use crate::capture::{Audience, Census, admit_rate};
+use crate::capture::{Census, TargetFilter, admit_rate};
 use crate::history::LiveId;
-use crate::model::{DataSource, Filter, Profile, Query, QueryError, Recording, State};
+use crate::model::{DataSource, Filter, Profile, Query, QueryError, Recording, ThreadState};
 use crate::sync::lock;
 use crate::time::Monotonic;
 use crate::trace::Trigger;
@@ -16,17 +16,17 @@ use crate::trace::Trigger;
 pub struct LiveRecording {
     engine: Arc<Inner>,
     filter: Filter,
-    narrowing: Option<Narrowing>,
+    resolver: Option<RangeResolver>,
     id: LiveId,
-    _clock: Option<Clock>,
-    timing: Option<Timing>,
+    _trigger: Option<TriggerGuard>,
+    off_cpu: Option<OffCpuGuard>,
 }
 
-/// A hold on an extra clock, or on a counter.
-struct Clock(Arc<Inner>, Audience);
+/// Keeps an extra clock or a counter open.
+struct TriggerGuard(Arc<Inner>, TargetFilter);
 
-/// A hold on the timing of waits.
-struct Timing(Arc<Inner>, Filter);
+/// Keeps the off-CPU programs loaded.
+struct OffCpuGuard(Arc<Inner>, Filter);
 
 impl LiveRecording {
     pub fn start(engine: Arc<Inner>, query: &Query, frequency: Option<u32>) -> Result<Self, QueryError> {
@@ -43,54 +43,55 @@ impl LiveRecording {
             DataSource::Counter(counter) => (Trigger::Counter { counter, period }, true),
             _ => (
                 Trigger::Clock { period },
-                period != period_of(settings.frequency) && query.counts(State::Running),
+                period != period_of(settings.frequency) && query.counts(ThreadState::Running),
             ),
         };
-        let clock = is_extra.then(|| Clock::start(&engine, trigger, &query.filter)).transpose()?;
-        let timing = query.kind.has_waits().then(|| Timing::start(&engine, &query.filter)).transpose()?;
+        let guard = is_extra.then(|| TriggerGuard::start(&engine, trigger, &query.filter)).transpose()?;
+        let off_cpu =
+            query.kind.has_off_cpu().then(|| OffCpuGuard::start(&engine, &query.filter)).transpose()?;
         // This settles the scheduler's count, so that no earlier time is charged to the recording, and starts
         // the threads' clocks.
-        let mut narrowing = Narrowing::of(query);
-        engine.flush_for(&query.filter, narrowing.as_mut(), Monotonic::now())?;
-        let id = lock(&engine.history).begin_live(query, trigger, thread_home(&query.filter))?;
+        let mut resolver = RangeResolver::of(query);
+        engine.flush_for(&query.filter, resolver.as_mut(), Monotonic::now())?;
+        let id = lock(&engine.history).begin_live(query, trigger, thread_pid(&query.filter))?;
         engine.metrics.live_requests.inc();
-        let recording = Self { engine, filter: query.filter.clone(), narrowing, id, _clock: clock, timing };
-        recording.narrowing.as_ref().map(Narrowing::check_start).transpose()?;
-        recording.timing.as_ref().map(Timing::read_clocks).transpose()?;
+        let recording = Self { engine, filter: query.filter.clone(), resolver, id, _trigger: guard, off_cpu };
+        recording.resolver.as_ref().map(RangeResolver::check_start).transpose()?;
+        recording.off_cpu.as_ref().map(OffCpuGuard::read_clocks).transpose()?;
         Ok(recording)
     }
 }
 
-impl Clock {
+impl TriggerGuard {
     fn start(engine: &Arc<Inner>, trigger: Trigger, filter: &Filter) -> Result<Self, QueryError> {
         let mut clocks = lock(&engine.clocks);
-        let audience = Audience::new(trigger, filter);
-        admit_rate(audience, &clocks.audiences().collect::<Vec<_>>())?;
-        clocks.add(audience).map_err(|error| {
+        let target_filter = TargetFilter::new(trigger, filter);
+        admit_rate(target_filter, &clocks.target_filters().collect::<Vec<_>>())?;
+        clocks.add(target_filter).map_err(|error| {
             QueryError::Busy(format!("cannot open another perf event ({error}): try later"))
         })?;
-        Ok(Self(Arc::clone(engine), audience))
+        Ok(Self(Arc::clone(engine), target_filter))
     }
 }
 
-/// Leave to load the programs that time waits.
-fn room_for_timing(budget: &Budget) -> Result<Burst, QueryError> {
+/// Memory to load the off-CPU programs.
+fn reserve_off_cpu_memory(budget: &Budget) -> Result<Burst, QueryError> {
     let needed = budget.plan().timing;
     budget.wait_for_burst(needed).ok_or_else(|| {
         budget.shed(Shed::Reply);
         QueryError::Busy(format!(
-            "the daemon needs {} MiB to spare to begin timing waits: try later, or raise its --memory",
+            "the daemon needs {} MiB of free memory to measure off-CPU time: try later, or raise its --memory",
             needed.div_ceil(MIB)
         ))
     })
 }
 
-impl Timing {
+impl OffCpuGuard {
     fn start(engine: &Arc<Inner>, filter: &Filter) -> Result<Self, QueryError> {
         // Of requests that come together, only the first needs room.
         let _turn = lock(&engine.timing_turn);
         let budget = &engine.settings.budget;
-        let _burst = (!engine.switches.is_on()).then(|| room_for_timing(budget)).transpose()?;
+        let _burst = (!engine.switches.is_on()).then(|| reserve_off_cpu_memory(budget)).transpose()?;
         engine.switches.add(filter).map_err(|error| QueryError::Unavailable(format!("{error:#}")))?;
         // Or the governor would cut history for the pages that the BTF has left free.
         trim_heap();
@@ -111,15 +112,15 @@ impl Timing {
 impl Recording for LiveRecording {
     fn take(&mut self) -> Result<Profile, QueryError> {
         let cut = lock(&self.engine.history).cut_live(self.id);
-        let read = self.timing.as_ref().map(Timing::read_clocks).transpose()?;
-        self.engine.flush_for(&self.filter, self.narrowing.as_mut(), read.unwrap_or(Monotonic(cut.0 - 1)))?;
+        let read = self.off_cpu.as_ref().map(OffCpuGuard::read_clocks).transpose()?;
+        self.engine.flush_for(&self.filter, self.resolver.as_mut(), read.unwrap_or(Monotonic(cut.0 - 1)))?;
         let mut history = lock(&self.engine.history);
-        self.narrowing.iter().for_each(|it| history.narrow_live(self.id, &it.range));
+        self.resolver.iter().for_each(|it| history.set_live_range(self.id, &it.range));
         let profile = history.take_live(self.id);
         drop(history);
         let profile = profile
             .ok_or_else(|| QueryError::Unavailable("the recording has ended: start another".into()))?;
-        vouch_for_range(self.narrowing.as_ref(), profile)
+        validate_range(self.resolver.as_ref(), profile)
     }
 
     fn samples(&self) -> u64 {
@@ -134,13 +135,13 @@ impl Drop for LiveRecording {
     }
 }
 
-impl Drop for Clock {
+impl Drop for TriggerGuard {
     fn drop(&mut self) {
         lock(&self.0.clocks).remove(self.1);
     }
 }
 
-impl Drop for Timing {
+impl Drop for OffCpuGuard {
     fn drop(&mut self) {
         self.0.switches.remove(&self.1);
         if !self.0.switches.is_on() {

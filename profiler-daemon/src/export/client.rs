@@ -75,11 +75,11 @@ impl Client {
         self.wire
     }
 
-    /// Sends the body of a parcel. The reason of a failure is fit for the log.
+    /// Sends the body of a request. The reason of a failure is fit for the log.
     pub async fn post(self: &Arc<Self>, body: &[u8]) -> Result<(), Failure> {
         let headers = lock(&self.headers).clone();
         let outcome = match self.request(body).headers(headers.map.clone()).send().await {
-            Ok(response) => read(response).await.judge(self.wire),
+            Ok(response) => read(response).await.check(self.wire),
             Err(error) => {
                 let error = anyhow::Error::from(error.without_url());
                 Err(Failure::new(Fault::Unavailable, error.root_cause().to_string()))

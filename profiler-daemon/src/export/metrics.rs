@@ -15,33 +15,33 @@ pub(super) struct Metrics {
 }
 
 /// The metrics of one back end.
-pub(super) struct Counts {
-    pub sent: Tally,
-    pub refused: Tally,
-    pub dropped: Tally,
+pub(super) struct BackendMetrics {
+    pub sent: OutcomeCounters,
+    pub refused: OutcomeCounters,
+    pub dropped: OutcomeCounters,
     pub retried: Counter,
     pub queue_bytes: Gauge,
 }
 
 /// The requests that came to one end, and their samples.
-pub(super) struct Tally {
+pub(super) struct OutcomeCounters {
     pub requests: Counter,
     pub samples: Counter,
 }
 
 impl Metrics {
-    pub fn of(&self, backend: &'static str) -> Counts {
+    pub fn of(&self, backend: &'static str) -> BackendMetrics {
         let counter = |family: &ByOutcome, outcome| {
             family.get_or_create(&[("backend", backend), ("outcome", outcome)]).clone()
         };
-        let tally = |outcome| Tally {
+        let counters = |outcome| OutcomeCounters {
             requests: counter(&self.requests, outcome),
             samples: counter(&self.samples, outcome),
         };
-        Counts {
-            sent: tally("sent"),
-            refused: tally("refused"),
-            dropped: tally("dropped"),
+        BackendMetrics {
+            sent: counters("sent"),
+            refused: counters("refused"),
+            dropped: counters("dropped"),
             retried: counter(&self.requests, "retried"),
             queue_bytes: self.queue_bytes.get_or_create(&[("backend", backend)]).clone(),
         }

@@ -38,7 +38,7 @@ pub use self::credentials::Credentials;
 use self::destination::Wire;
 pub use self::destination::{Destination, OtlpTransport, Protocol};
 use self::metrics::Metrics;
-use self::queue::{Parcel, Queue};
+use self::queue::{PushRequest, Queue};
 use self::sender::Sender;
 use crate::formats::Product;
 use crate::model::{Labels, Profile, Query, Recording, Source};
@@ -78,7 +78,7 @@ struct Backend {
 }
 
 /// An [`Exporter`] at work.
-pub struct Pushing {
+pub struct ExporterHandle {
     stop: watch::Sender<bool>,
     tasks: JoinSet<()>,
     backends: Vec<Backend>,
@@ -111,7 +111,7 @@ impl Exporter {
     }
 
     /// Pushes all that `source` samples from now on. It blocks for a moment, and needs a tokio context.
-    pub fn start(self, source: &dyn Source) -> Result<Pushing> {
+    pub fn start(self, source: &dyn Source) -> Result<ExporterHandle> {
         let Self { backends, interval, labels, budget, .. } = self;
         let (mut tasks, (stop, stopping)) = (JoinSet::new(), watch::channel(false));
         if !backends.is_empty() {
@@ -122,11 +122,11 @@ impl Exporter {
             tracing::info!("pushing to {client} every {interval:?}");
             tasks.spawn(Sender::new(client, queue).run());
         }
-        Ok(Pushing { stop, tasks, backends })
+        Ok(ExporterHandle { stop, tasks, backends })
     }
 }
 
-impl Pushing {
+impl ExporterHandle {
     /// Sends what has been sampled and what waits, within a bound. The source has to work until this returns.
     pub async fn finish(mut self) {
         self.stop.send_replace(true);
@@ -179,7 +179,7 @@ async fn collect(
 impl Backend {
     fn enqueue(&self, budget: &Budget, profile: &mut Profile) {
         match self.requests(budget, profile) {
-            Ok(parcels) => self.queue.add(parcels),
+            Ok(push_requests) => self.queue.add(push_requests),
             Err(error) => {
                 tracing::error!("dropped a profile for {}: {error:#}", self.client);
                 self.queue.count_unmade(profile.completeness.samples);
@@ -187,11 +187,11 @@ impl Backend {
         }
     }
 
-    fn requests(&self, budget: &Budget, profile: &mut Profile) -> Result<Vec<Parcel>> {
+    fn requests(&self, budget: &Budget, profile: &mut Profile) -> Result<Vec<PushRequest>> {
         Product::Push.make_room(budget, profile)?;
         match self.client.wire() {
-            Wire::Connect => pyroscope::parcels(profile),
-            Wire::OtlpHttp | Wire::OtlpGrpc => otlp::parcels(profile),
+            Wire::Connect => pyroscope::push_requests(profile),
+            Wire::OtlpHttp | Wire::OtlpGrpc => otlp::push_requests(profile),
         }
     }
 }

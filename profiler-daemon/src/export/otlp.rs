@@ -9,17 +9,17 @@ use profiler_proto::otlp as pb;
 use profiler_proto::otlp::any_value::Value;
 
 use super::gzipped;
-use super::queue::Parcel;
+use super::queue::PushRequest;
 use super::split::Splitter;
 use crate::model::{Binary, Frame, FrameKind, Profile, Sample, Task, label, printable};
 use crate::time::nanos;
 
-pub(super) fn parcels(profile: &Profile) -> Result<Vec<Parcel>> {
+pub(super) fn push_requests(profile: &Profile) -> Result<Vec<PushRequest>> {
     let mut samples: Vec<_> = profile.samples.iter().collect();
     samples.sort_by_key(|sample| (process_of(sample), sample.task.tid, &sample.task.thread));
     let splitter = Splitter::new(profile, usize::MAX);
     let parts = splitter.split(samples.into_iter().cloned());
-    parts.map(|part| Ok(Parcel::new(gzipped(&request(&part))?, part.completeness.samples))).collect()
+    parts.map(|part| Ok(PushRequest::new(gzipped(&request(&part))?, part.completeness.samples))).collect()
 }
 
 fn process_of(sample: &Sample) -> impl Ord {
@@ -27,18 +27,18 @@ fn process_of(sample: &Sample) -> impl Ord {
 }
 
 fn request(part: &Profile) -> pb::ExportRequest {
-    let mut tables = Tables::default();
-    let locations: Vec<i32> = part.frames.iter().map(|frame| tables.location(frame)).collect();
+    let mut builder = DictionaryBuilder::default();
+    let locations: Vec<i32> = part.frames.iter().map(|frame| builder.location(frame)).collect();
     let period = part.period;
     // What OpenTelemetry's own profiler sends, and so what receivers expect.
     let (sample_type, period_type) = (
-        tables.value_type("samples", "count"),
-        tables.value_type(part.kind.sample_type, part.kind.unit.name()),
+        builder.value_type("samples", "count"),
+        builder.value_type(part.kind.sample_type, part.kind.unit.name()),
     );
     let resource_profiles = |samples: &[Sample]| {
         let profile = pb::Profile {
             sample_type: Some(sample_type),
-            samples: tables.samples(samples, &locations, period),
+            samples: builder.samples(samples, &locations, period),
             time_unix_nano: nanos(part.range.from.duration_since(UNIX_EPOCH).unwrap_or_default()),
             duration_nano: nanos(part.range.duration()),
             period_type: Some(period_type),
@@ -53,7 +53,7 @@ fn request(part: &Profile) -> pb::ExportRequest {
     };
     let processes = part.samples.chunk_by(|one, next| process_of(one) == process_of(next));
     let resource_profiles = processes.map(resource_profiles).collect();
-    pb::ExportRequest { resource_profiles, dictionary: Some(tables.into_dictionary()) }
+    pb::ExportRequest { resource_profiles, dictionary: Some(builder.into_dictionary()) }
 }
 
 fn resource(task: &Task) -> pb::Resource {
@@ -92,15 +92,15 @@ fn any(value: Value) -> Option<pb::AnyValue> {
 }
 
 /// Distinct entries, of which the first is the empty one.
-struct Table<Entry>(HashMap<Entry, i32>);
+struct Interner<Entry>(HashMap<Entry, i32>);
 
-impl<Entry: Default + Eq + Hash> Default for Table<Entry> {
+impl<Entry: Default + Eq + Hash> Default for Interner<Entry> {
     fn default() -> Self {
         Self(HashMap::from([(Entry::default(), 0)]))
     }
 }
 
-impl<Entry: Eq + Hash> Table<Entry> {
+impl<Entry: Eq + Hash> Interner<Entry> {
     fn index(&mut self, entry: Entry) -> i32 {
         let next = self.0.len() as i32;
         *self.0.entry(entry).or_insert(next)
@@ -117,16 +117,16 @@ impl<Entry: Eq + Hash> Table<Entry> {
 type Location = (i32, u64, Vec<pb::Line>, Vec<i32>);
 
 #[derive(Default)]
-struct Tables {
-    mappings: Table<pb::Mapping>,
-    locations: Table<Location>,
-    functions: Table<pb::Function>,
-    strings: Table<String>,
-    attributes: Table<pb::Attribute>,
-    stacks: Table<pb::Stack>,
+struct DictionaryBuilder {
+    mappings: Interner<pb::Mapping>,
+    locations: Interner<Location>,
+    functions: Interner<pb::Function>,
+    strings: Interner<String>,
+    attributes: Interner<pb::Attribute>,
+    stacks: Interner<pb::Stack>,
 }
 
-impl Tables {
+impl DictionaryBuilder {
     fn samples(&mut self, samples: &[Sample], locations: &[i32], period: u64) -> Vec<pb::Sample> {
         let sample = |Sample { task, stack, weight, published, .. }: &Sample| {
             let mut attributes = vec![

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hashbrown::HashMap;
-use profiler_proto::pyroscope::{LabelPair, PushRequest, RawProfileSeries, RawSample};
+use profiler_proto::pyroscope::{self as pb, LabelPair, RawProfileSeries, RawSample};
 use prost::Message;
 
 use super::gzipped;
-use super::queue::Parcel;
+use super::queue::PushRequest;
 use super::split::Splitter;
 use crate::formats::bare_pprof;
 use crate::model::{Labels, Pid, Profile, ProfileType, Sample, Task, Tid, label, printable};
@@ -27,7 +27,7 @@ const LONGEST_VALUE: usize = 2048;
 /// The count and weight of each stack, by its root frame and the rest.
 type Sums<'a> = BTreeMap<(u32, &'a [u32]), (u64, u64)>;
 
-pub(super) fn parcels(profile: &Profile) -> Result<Vec<Parcel>> {
+pub(super) fn push_requests(profile: &Profile) -> Result<Vec<PushRequest>> {
     let mut splitter = Splitter::new(profile, DEEPEST);
     let (mut roots, series) = (HashMap::new(), series_by_labels(profile));
     let mut all_series: BTreeMap<Labels, Sums<'_>> = BTreeMap::new();
@@ -40,7 +40,7 @@ pub(super) fn parcels(profile: &Profile) -> Result<Vec<Parcel>> {
     }
     let (comm, thread, labels) = Default::default();
     let nobody = Arc::new(Task { pid: Pid(0), tid: Tid(0), comm, thread, labels, program: None });
-    let mut parcels = Vec::new();
+    let mut push_requests = Vec::new();
     for (labels, sums) in all_series {
         let samples = sums.into_iter().map(|((root, rest), (count, weight))| Sample {
             task: Arc::clone(&nobody),
@@ -52,10 +52,11 @@ pub(super) fn parcels(profile: &Profile) -> Result<Vec<Parcel>> {
         for (mut part, index) in splitter.split(samples).zip(0..) {
             // Pyroscope takes the profiles of one series and millisecond for replicas, and reads only one.
             part.range.from += Duration::from_millis(index);
-            parcels.push(Parcel::new(request(&labels, &part)?.encode_to_vec(), part.completeness.samples));
+            push_requests
+                .push(PushRequest::new(request(&labels, &part)?.encode_to_vec(), part.completeness.samples));
         }
     }
-    Ok(parcels)
+    Ok(push_requests)
 }
 
 /// The series for each set of labels. Where a version is a build id, each program that a unit runs has its own,
@@ -78,10 +79,10 @@ fn series_by_labels(profile: &Profile) -> HashMap<&Labels, Labels> {
     busiest_first.iter().map(|(labels, _)| *labels).zip(busiest_first.iter().copied().map(join)).collect()
 }
 
-fn request(labels: &Labels, part: &Profile) -> Result<PushRequest> {
+fn request(labels: &Labels, part: &Profile) -> Result<pb::PushRequest> {
     let labels = labels.iter().map(|(name, value)| LabelPair { name: name.into(), value: value.into() });
     let sample = RawSample { raw_profile: gzipped(&bare_pprof(part))?, id: uuid() };
-    Ok(PushRequest { series: vec![RawProfileSeries { labels: labels.collect(), samples: vec![sample] }] })
+    Ok(pb::PushRequest { series: vec![RawProfileSeries { labels: labels.collect(), samples: vec![sample] }] })
 }
 
 /// If there are too many, those that the daemon found come before those of `--label`.

@@ -55,7 +55,7 @@ impl Failure {
 }
 
 impl Reply {
-    pub fn judge(&self, wire: Wire) -> Result<(), Failure> {
+    pub fn check(&self, wire: Wire) -> Result<(), Failure> {
         if !self.status.is_success() {
             return Err(self.http_failure(wire));
         }
@@ -171,7 +171,7 @@ mod tests {
         let headers = headers.iter().map(|&(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
         let reply =
             Reply { status: status.try_into().unwrap(), headers: headers.collect(), body: Vec::new() };
-        reply.judge(wire).err().map(|failure| failure.fault)
+        reply.check(wire).err().map(|failure| failure.fault)
     }
 
     #[test]
@@ -190,7 +190,7 @@ mod tests {
         let fault = |message: &str| {
             let body = format!(r#"{{"code": "resource_exhausted", "message": "{message}"}}"#).into_bytes();
             let reply = Reply { status: StatusCode::TOO_MANY_REQUESTS, headers: HeaderMap::new(), body };
-            reply.judge(Wire::Connect).unwrap_err().fault
+            reply.check(Wire::Connect).unwrap_err().fault
         };
         assert_eq!(fault("Maximum active series limit exceeded (5001/5000)"), Fault::Refused);
         assert_eq!(fault("push rate limit (4.0 MiB) exceeded"), Fault::Unavailable);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::client::Client;
-use super::queue::{Parcel, Queue};
+use super::queue::{PushRequest, Queue};
 use super::reply::{Failure, Fault};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -89,23 +89,24 @@ impl Sender {
     }
 
     /// If something is to be tried again, returns the wait that the back end asked for, which may be zero.
-    async fn send(&mut self, batch: Vec<Parcel>) -> Option<Duration> {
-        let post = |parcel: Parcel| {
+    async fn send(&mut self, batch: Vec<PushRequest>) -> Option<Duration> {
+        let post = |push_request: PushRequest| {
             let client = Arc::clone(&self.client);
             let queue = Arc::clone(&self.queue);
             tokio::spawn(async move {
                 // Counted at once, since the daemon may stop while another request of the batch hangs.
-                let outcome = client.post(&parcel.body).await.inspect(|()| queue.count_sent(&parcel));
-                outcome.map_err(|failure| (parcel, failure))
+                let outcome =
+                    client.post(&push_request.body).await.inspect(|()| queue.count_sent(&push_request));
+                outcome.map_err(|failure| (push_request, failure))
             })
         };
         let posts: Vec<_> = batch.into_iter().map(post).collect();
         let (mut wait, mut are_all_taken) = (None, true);
         // Newest first, so that those that go back to the queue keep their order.
         for post in posts.into_iter().rev() {
-            if let Ok(Err((parcel, failure))) = post.await {
+            if let Ok(Err((push_request, failure))) = post.await {
                 are_all_taken = false;
-                wait = wait.max(self.settle(parcel, failure));
+                wait = wait.max(self.settle(push_request, failure));
             }
         }
         if are_all_taken && std::mem::take(&mut self.is_in_trouble) {
@@ -114,14 +115,18 @@ impl Sender {
         wait
     }
 
-    fn settle(&mut self, mut parcel: Parcel, Failure { fault, reason, wait }: Failure) -> Option<Duration> {
-        parcel.failures += u32::from(fault == Fault::Failed);
-        if matches!(fault, Fault::Unavailable | Fault::Failed) && parcel.failures < MOST_FAILURES {
+    fn settle(
+        &mut self,
+        mut push_request: PushRequest,
+        Failure { fault, reason, wait }: Failure,
+    ) -> Option<Duration> {
+        push_request.failures += u32::from(fault == Fault::Failed);
+        if matches!(fault, Fault::Unavailable | Fault::Failed) && push_request.failures < MOST_FAILURES {
             if self.failures.is_due() {
                 self.is_in_trouble = true;
                 tracing::warn!("cannot push to {} ({reason}); trying again", self.client);
             }
-            self.queue.retry(parcel);
+            self.queue.retry(push_request);
             return Some(wait.unwrap_or_default());
         }
         if self.refusals.is_due() {
@@ -129,7 +134,7 @@ impl Sender {
             let remedy = if fault == Fault::Unauthorized { ": check the tenant and credentials" } else { "" };
             tracing::warn!("{} refused a profile ({reason}){remedy}", self.client);
         }
-        self.queue.count_refused(&parcel);
+        self.queue.count_refused(&push_request);
         None
     }
 

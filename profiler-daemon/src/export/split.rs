@@ -53,7 +53,7 @@ impl<'a> Splitter<'a> {
         });
         let mut samples = shortened.peekable();
         std::iter::from_fn(move || {
-            let mut part = Part::new(self.whole);
+            let mut part = ProfilePart::new(self.whole);
             part.add(samples.next()?, &self.frames);
             while part.profile.samples.len() < MOST_SAMPLES
                 && let Some(sample) =
@@ -90,14 +90,14 @@ impl<'a> Splitter<'a> {
 }
 
 /// A profile that is being filled.
-struct Part {
+struct ProfilePart {
     profile: Profile,
     /// Where it has each of the splitter's frames.
     places: HashMap<u32, u32>,
     bytes: usize,
 }
 
-impl Part {
+impl ProfilePart {
     fn new(whole: &Profile) -> Self {
         let (frames, samples, completeness) = (Vec::new(), Vec::new(), Completeness::default());
         Self {

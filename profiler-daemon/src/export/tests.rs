@@ -26,7 +26,7 @@ fn pushed(profile: &Profile) -> Vec<(Labels, pprof::Profile)> {
         let labels = series.labels.into_iter().map(|pair| (pair.name, pair.value)).collect();
         (labels, pprof::Profile::decode(&*unpacked(&series.samples[0].raw_profile)).unwrap())
     };
-    pyroscope::parcels(profile).unwrap().iter().map(|parcel| read(&parcel.body)).collect()
+    pyroscope::push_requests(profile).unwrap().iter().map(|push_request| read(&push_request.body)).collect()
 }
 
 /// The periods in each OTLP request.
@@ -35,7 +35,7 @@ fn exported(profile: &Profile) -> Vec<i64> {
         let resources = otlp_pb::ExportRequest::decode(&*unpacked(body)).unwrap().resource_profiles;
         resources.iter().flat_map(|it| &it.scope_profiles[0].profiles[0].samples).map(|it| it.values[0]).sum()
     };
-    otlp::parcels(profile).unwrap().iter().map(|parcel| periods(&parcel.body)).collect()
+    otlp::push_requests(profile).unwrap().iter().map(|push_request| periods(&push_request.body)).collect()
 }
 
 fn first_stack(part: &pprof::Profile) -> Vec<&str> {

@@ -25,13 +25,13 @@ const CHUNK_BYTES: usize = 64 << 10;
 /// Samples are nearly all of a large profile, so they are compressed as they are made. Fields may come in
 /// any order, and the tables follow.
 pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
-    let mut tables = Tables::default();
-    let location_ids = tables.fill(profile);
+    let mut builder = MessageBuilder::default();
+    let location_ids = builder.fill(profile);
     let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
     let (mut chunk, mut fields, mut numbers) = (Vec::new(), Vec::new(), Vec::new());
     for same_task in sorted(profile, &location_ids).chunk_by(|a, b| a.task == b.task) {
         let labels =
-            pb::Sample { label: tables.labels(&same_task[0].task), ..Default::default() }.encode_to_vec();
+            pb::Sample { label: builder.labels(&same_task[0].task), ..Default::default() }.encode_to_vec();
         for sample in same_task {
             locations(sample, &location_ids).for_each(|id| encode_varint(id, &mut numbers));
             move_as_field(LOCATION_IDS, &mut numbers, &mut fields);
@@ -39,7 +39,7 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
             move_as_field(VALUES, &mut numbers, &mut fields);
             fields.extend_from_slice(&labels);
             if sample.published != Published::default() {
-                pb::Sample { label: tables.published(sample), ..Default::default() }.encode(&mut fields)?;
+                pb::Sample { label: builder.published(sample), ..Default::default() }.encode(&mut fields)?;
             }
             move_as_field(SAMPLE, &mut fields, &mut chunk);
             if chunk.len() >= CHUNK_BYTES {
@@ -48,21 +48,21 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
             }
         }
     }
-    tables.message.encode(&mut chunk)?;
+    builder.message.encode(&mut chunk)?;
     gzip.write_all(&chunk)?;
     Ok(gzip.finish()?)
 }
 
 /// The message without comments, and without labels, of which Pyroscope would make series.
 pub fn bare_pprof(profile: &Profile) -> pb::Profile {
-    let mut tables = Tables { is_bare: true, ..Tables::default() };
-    let location_ids = tables.fill(profile);
+    let mut builder = MessageBuilder { is_bare: true, ..MessageBuilder::default() };
+    let location_ids = builder.fill(profile);
     let samples = sorted(profile, &location_ids).into_iter().map(|sample| pb::Sample {
         location_id: locations(sample, &location_ids).collect(),
         value: values(profile, sample).collect(),
         label: Vec::new(),
     });
-    pb::Profile { sample: samples.collect(), ..tables.message }
+    pb::Profile { sample: samples.collect(), ..builder.message }
 }
 
 /// The samples in an order that follows their contents: by thread, then by stack from the root.
@@ -143,7 +143,7 @@ fn binaries(profile: &Profile) -> Vec<Option<&Binary>> {
 
 /// The message as it grows, and where to find what it already holds.
 #[derive(Default)]
-struct Tables<'a> {
+struct MessageBuilder<'a> {
     message: pb::Profile,
     is_bare: bool,
     strings: HashMap<String, i64>,
@@ -151,7 +151,7 @@ struct Tables<'a> {
     functions: HashMap<(i64, i64), u64>,
 }
 
-impl<'a> Tables<'a> {
+impl<'a> MessageBuilder<'a> {
     /// Adds all but the samples, and returns the location id of each frame.
     fn fill(&mut self, profile: &'a Profile) -> Vec<u64> {
         self.string("");

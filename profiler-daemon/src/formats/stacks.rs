@@ -42,7 +42,7 @@ impl<'a> Names<'a> {
         process: fn(String) -> String,
         function: fn(String) -> String,
     ) -> Self {
-        Self::spelt(profile, &said_by_roots(profile), process, function)
+        Self::spelt(profile, &redundant_suffixes(profile), process, function)
     }
 
     /// The functions of each binary in `redundant` lose that ending. Names that come out equal share an id.
@@ -148,7 +148,7 @@ impl<'a> Names<'a> {
 }
 
 /// For each program whose processes are all named after it, what tells its functions from those of other binaries.
-fn said_by_roots(profile: &Profile) -> HashMap<&Binary, String> {
+fn redundant_suffixes(profile: &Profile) -> HashMap<&Binary, String> {
     let mut names: HashMap<&Binary, Option<&str>> = HashMap::new();
     for task in profile.samples.chunk_by(|a, b| Arc::ptr_eq(&a.task, &b.task)).map(|run| &run[0].task) {
         if let Some(program) = task.program.as_deref() {

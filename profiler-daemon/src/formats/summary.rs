@@ -1,7 +1,7 @@
 //! The words in which every format says what a profile covers and how complete it is.
 
 use super::{describe_empty, describe_missing};
-use crate::model::{Completeness, Offsets, Profile, RangeReading, State, Throttled, Unit, printable};
+use crate::model::{Completeness, Offsets, Profile, RangeReading, ThreadState, Throttled, Unit, printable};
 use crate::units::format_instant;
 
 /// The time that the profile covers.
@@ -80,7 +80,7 @@ pub fn describe_reading(reading: &RangeReading) -> String {
     let functions =
         if functions.is_empty() { "no function with a name".to_owned() } else { functions.join(", ") };
     let source =
-        if reading.is_from_samples { ", as far as samples tell: its symbols are not to be had" } else { "" };
+        if reading.is_from_samples { ", as far as samples tell: its symbols are unavailable" } else { "" };
     let (path, offsets, size) = (printable(&reading.path), Offsets(&reading.offsets), reading.size());
     let bytes = if size == 1 { "byte" } else { "bytes" };
     format!("{path}, file offsets {offsets} ({size} {bytes}), in {functions}{source}")
@@ -89,10 +89,11 @@ pub fn describe_reading(reading: &RangeReading) -> String {
 /// The time that the profile has: by state, or else beside the kernel's count.
 fn time(profile: &Profile) -> (&'static str, String) {
     let counts = &profile.completeness;
-    if profile.kind.has_waits() {
-        let part =
-            |state: State| format!("{:.3} s {}", counts.states[state as usize].as_secs_f64(), state.name());
-        return ("Time", State::ALL.map(part).join(", "));
+    if profile.kind.has_off_cpu() {
+        let part = |state: ThreadState| {
+            format!("{:.3} s {}", counts.states[state as usize].as_secs_f64(), state.name())
+        };
+        return ("Time", ThreadState::ALL.map(part).join(", "));
     }
     let (sampled, kernel) = (counts.sampled_cpu.as_secs_f64(), counts.kernel_cpu.as_secs_f64());
     ("CPU", format!("{sampled:.3} s sampled, {kernel:.3} s by the kernel's count"))

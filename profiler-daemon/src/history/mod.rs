@@ -21,7 +21,7 @@ use self::store::Store;
 use crate::budget::{Budget, Shed};
 use crate::model::{CodeRange, Frame, Pid, Profile, Query, QueryError};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Loss, SpareIds, Trace, Trigger, Update, WaitUpdate};
+use crate::trace::{FrameId, Loss, OffCpuUpdate, SpareIds, Trace, Trigger, Update};
 
 /// Live requests may hold one part in this many of the memory, until they are allowed another amount.
 const LIVE_PART: usize = 8;
@@ -85,11 +85,11 @@ impl History {
             Update::Thread(record) => store.set_thread(record),
             Update::Creation(creation) => store.add_creation(creation),
             // The wait's time is still measured. It must not go to the stack of an earlier one.
-            Update::Wait(WaitUpdate::Stack(thread, _)) if self.is_full => {
+            Update::OffCpu(OffCpuUpdate::Stack(thread, _)) if self.is_full => {
                 store.budget.shed(Shed::Sample);
                 live.forget_wait(thread);
             }
-            Update::Wait(update) => live.add_wait(update, &store.threads),
+            Update::OffCpu(update) => live.add_off_cpu(update, &store.threads),
             Update::Throttled(throttling) => {
                 live.add_throttling(&throttling, &store.processes);
                 store.add_throttling(throttling);
@@ -131,14 +131,14 @@ impl History {
         &mut self,
         query: &Query,
         trigger: Trigger,
-        thread_home: Option<Pid>,
+        thread_pid: Option<Pid>,
     ) -> Result<LiveId, QueryError> {
-        let selection = Selection::new(&self.store, &query.filter, &ALL_TIME, thread_home)?;
+        let selection = Selection::new(&self.store, &query.filter, &ALL_TIME, thread_pid)?;
         Ok(self.live.insert(Collection::new(query.clone(), selection, trigger, Monotonic::now())))
     }
 
     /// Replaces a collection's range of code by one with more files.
-    pub fn narrow_live(&mut self, id: LiveId, range: &CodeRange) {
+    pub fn set_live_range(&mut self, id: LiveId, range: &CodeRange) {
         if let Some(collection) = self.live.get_mut(id) {
             collection.query.range = Some(range.clone());
         }

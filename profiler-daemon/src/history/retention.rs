@@ -1,4 +1,4 @@
-//! What history lets go of, and in which order. Time goes last.
+//! What history evicts, and in which order. The oldest samples go last.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +27,7 @@ const UNSAMPLED_BYTES: usize = PROCESS_BYTES + 400;
 /// What a request's extra samples have brought into the caches is evicted within this time.
 pub const AFTER_EXTRA_SAMPLING: Duration = Duration::from_secs(15);
 /// Short of memory, history coarsens this many times as fast.
-const HASTE: u32 = 10;
+const SPEEDUP_UNDER_PRESSURE: u32 = 10;
 
 /// How much history is kept.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +38,7 @@ pub struct Limits {
     pub bytes: usize,
 }
 
-/// Keeps the store within its limits, and knows when each chore was last done.
+/// Keeps the store within its limits, and knows when each task was last done.
 pub struct Retention {
     limits: Limits,
     maintained: Monotonic,
@@ -70,7 +70,7 @@ impl Retention {
         self.new_processes += 1;
     }
 
-    /// Does the chores that are due.
+    /// Does the maintenance that is due.
     pub fn maintain(&mut self, store: &mut Store, live: &mut LiveCollections) {
         let now = store.reached;
         if live.samples_more_than(store.trigger()) {
@@ -89,7 +89,7 @@ impl Retention {
         }
         store.timeline.coarsen(now, 1);
         live.sweep(&store.threads);
-        // Going well below keeps sweeps rare. Where caches alone are over, it is for them to give way.
+        // Going well below keeps sweeps rare. Where caches alone are over, they are evicted instead.
         let room = self.limits.bytes - store.frames.cached_bytes().min(self.limits.bytes / 4 * 3);
         let own = store.bytes() - store.frames.cached_bytes();
         if own > room && self.is_after_extra_sampling(store, live) {
@@ -113,13 +113,13 @@ impl Retention {
         let (before, start) = (store.bytes(), store.timeline.start);
         let target = before.saturating_sub(bytes);
         self.forget_unsampled(0, store, live);
-        store.threads.make_way();
+        store.threads.evict_ended();
         self.sweep(store, live);
         if store.bytes() <= target {
             return;
         }
         store.budget.shed(Shed::History);
-        store.timeline.coarsen(store.reached, HASTE);
+        store.timeline.coarsen(store.reached, SPEEDUP_UNDER_PRESSURE);
         while store.bytes() > target
             && let Some(time) = store.timeline.oldest_part(store.bytes() - target, store.bytes())
         {
@@ -153,9 +153,9 @@ impl Retention {
     /// Drops the processes that ended without a sample, but for the `keep` latest of the recent ones.
     fn forget_unsampled(&mut self, keep: usize, store: &mut Store, live: &mut LiveCollections) {
         self.new_processes = 0;
-        let tallies = store.timeline.tallies().chain(live.tallies());
+        let aggregates = store.timeline.aggregates().chain(live.aggregates());
         let creators = store.threads.iter().filter_map(|thread| Some(&thread.creation.as_ref()?.0));
-        let owners = tallies.flat_map(|tally| tally.entries.by_owner().map(|(owner, _)| owner));
+        let owners = aggregates.flat_map(|aggregate| aggregate.entries.by_owner().map(|(owner, _)| owner));
         let sampled: HashSet<ProcessKey> = owners.chain(creators).map(|owner| owner.process).collect();
 
         let unsampled = store.processes.iter().filter(|record| !sampled.contains(&record.key));
@@ -176,12 +176,13 @@ impl Retention {
         live.prune(processes);
 
         // What the scheduler charged to them still counts for their names, labels and users.
-        let mut stand_ins = HashMap::new();
-        for tally in store.timeline.tallies_mut() {
-            tally.reassign_kernel_cpu(|owner| {
+        let mut placeholders = HashMap::new();
+        for aggregate in store.timeline.aggregates_mut() {
+            aggregate.reassign_kernel_cpu(|owner| {
                 let is_dropped = owner.process != ProcessKey::NONE && processes.get(owner.process).is_none();
                 let key = || (owner.user, Arc::clone(&owner.task.comm), owner.task.labels.clone());
-                is_dropped.then(|| Arc::clone(stand_ins.entry(key()).or_insert_with(|| stand_in(owner))))
+                is_dropped
+                    .then(|| Arc::clone(placeholders.entry(key()).or_insert_with(|| placeholder(owner))))
             });
         }
     }
@@ -201,7 +202,7 @@ impl Retention {
 }
 
 /// Stands for all dropped processes that are like that of `owner`.
-fn stand_in(owner: &Owner) -> Arc<Owner> {
+fn placeholder(owner: &Owner) -> Arc<Owner> {
     let task =
         Task { pid: Pid(0), tid: Tid(0), thread: Arc::clone(&owner.task.comm), ..Task::clone(&owner.task) };
     Arc::new(Owner { process: ProcessKey::NONE, task: Arc::new(task), ..*owner })

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::store::{Family, ProcessTable, Store, Tally};
+use super::store::{Aggregate, Family, ProcessTable, Store};
 use crate::model::{Filter, Glob, Matcher, Pid, QueryError, Tid, Uid, When, comm_bytes, comm_text};
 use crate::time::{Monotonic, WallClock};
 use crate::trace::{Owner, ProcessKey, ProcessRecord, ThreadRecord};
@@ -26,17 +26,17 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// What `filter` chooses, preferring what lived in `span`. `thread_home` is the process of the filter's
+    /// What `filter` chooses, preferring what lived in `span`. `thread_pid` is the process of the filter's
     /// thread, if that is alive.
     pub fn new(
         store: &Store,
         filter: &Filter,
         span: &Range<Monotonic>,
-        thread_home: Option<Pid>,
+        thread_pid: Option<Pid>,
     ) -> Result<Self, QueryError> {
         let newest = |pid: Pid| {
-            let namesakes = store.processes.iter().filter(|record| record.pid == pid);
-            namesakes.max_by_key(|record| (lived_in(record, span), record.key)).map(|record| record.key)
+            let same_id = store.processes.iter().filter(|record| record.pid == pid);
+            same_id.max_by_key(|record| (lived_in(record, span), record.key)).map(|record| record.key)
         };
         let not_found = |what: String| {
             QueryError::NotFound(format!(
@@ -53,15 +53,15 @@ impl Selection {
             let in_process = |key: &ProcessKey| process.is_none_or(|wanted| wanted == *key);
             let seen_in = |span| {
                 let newest_first =
-                    store.timeline.overlapping(span).rev().flat_map(|bucket| owners(&bucket.tally));
+                    store.timeline.overlapping(span).rev().flat_map(|bucket| owners(&bucket.aggregate));
                 newest_first.filter(|owner| owner.task.tid == tid).map(|owner| owner.process).find(in_process)
             };
             let listed = || {
-                let namesakes =
+                let same_id =
                     store.threads.iter().filter(|it| it.record.tid == tid && in_process(&it.record.process));
-                namesakes.max_by_key(|it| (it.lived_in(span), it.record.key)).map(|it| it.record.process)
+                same_id.max_by_key(|it| (it.lived_in(span), it.record.key)).map(|it| it.record.process)
             };
-            let alive = thread_home.and_then(newest).filter(in_process);
+            let alive = thread_pid.and_then(newest).filter(in_process);
             let found = alive.filter(|_| span.end >= store.reached).or_else(|| seen_in(span)).or(alive);
             let whose = filter.pid.map_or(String::new(), |pid| format!(" of process {pid}"));
             process = Some(
@@ -88,10 +88,10 @@ impl Selection {
         store: &Store,
         filter: &Filter,
         when: When,
-        thread_home: Option<Pid>,
+        thread_pid: Option<Pid>,
     ) -> Result<(Self, Range<Monotonic>), QueryError> {
         let Some((from, until)) = when.bounds() else {
-            let selection = Self::new(store, filter, &ALL_TIME, thread_home)?;
+            let selection = Self::new(store, filter, &ALL_TIME, thread_pid)?;
             let chosen = store.processes.iter().filter(|record| selection.includes_process(record));
             let last_end = chosen.map(|record| record.ended.unwrap_or(Monotonic::NEVER)).max();
             let end = last_end.map_or(store.reached, |ended| (ended + AFTERMATH).min(store.reached));
@@ -100,7 +100,7 @@ impl Selection {
         let clock = WallClock::now();
         let span = from.map_or(ALL_TIME.start, |time| clock.to_monotonic(time))
             ..until.map_or(ALL_TIME.end, |time| clock.to_monotonic(time));
-        Ok((Self::new(store, filter, &span, thread_home)?, span))
+        Ok((Self::new(store, filter, &span, thread_pid)?, span))
     }
 
     pub fn includes(&self, owner: &Owner) -> bool {
@@ -167,9 +167,9 @@ impl Selection {
         records.any(|record| self.includes_process(record) && lived_in(record, span))
     }
 
-    /// What the scheduler charged to the threads that it chooses, in `tally`.
-    pub fn kernel_cpu(&self, tally: &Tally) -> Duration {
-        let chosen = tally.kernel_cpu.iter().filter(|(owner, _)| self.includes(owner));
+    /// What the scheduler charged to the threads that it chooses, in `aggregate`.
+    pub fn kernel_cpu(&self, aggregate: &Aggregate) -> Duration {
+        let chosen = aggregate.kernel_cpu.iter().filter(|(owner, _)| self.includes(owner));
         Duration::from_nanos(chosen.map(|(_, nanos)| nanos).sum())
     }
 }
@@ -195,6 +195,10 @@ fn check_user(store: &Store, filter: &Filter, process: Option<ProcessKey>) -> Re
     )))
 }
 
-fn owners(tally: &Tally) -> impl Iterator<Item = &Arc<Owner>> {
-    tally.entries.by_owner().map(|(owner, _)| owner).chain(tally.kernel_cpu.iter().map(|(owner, _)| owner))
+fn owners(aggregate: &Aggregate) -> impl Iterator<Item = &Arc<Owner>> {
+    aggregate
+        .entries
+        .by_owner()
+        .map(|(owner, _)| owner)
+        .chain(aggregate.kernel_cpu.iter().map(|(owner, _)| owner))
 }

@@ -45,7 +45,7 @@ pub struct RangeReading {
     pub functions: Vec<Arc<str>>,
     /// How many they touch in all.
     pub function_count: u64,
-    /// Whether the file's own tables were not to be had, so that this tells only of what was sampled.
+    /// Whether the file's own tables were unavailable, so that this tells only of what was sampled.
     pub is_from_samples: bool,
 }
 

@@ -79,9 +79,9 @@ pub struct Completeness {
     pub sampled_cpu: Duration,
     /// The CPU time that the kernel's scheduler charged to the same threads.
     pub kernel_cpu: Duration,
-    /// In a profile of waits, the time in each of [`State::ALL`](super::State::ALL).
+    /// In a wall-clock or off-CPU profile, the time in each of [`ThreadState::ALL`](super::ThreadState::ALL).
     pub states: [Duration; 3],
-    /// In a profile of waits, the time of the chosen threads that was not measured, and is in no state.
+    /// In such a profile, the time of the chosen threads that was not measured, and is in no state.
     pub untimed: Duration,
     /// How much CPU limits held back the cgroups of the chosen processes.
     pub throttled: Throttled,

@@ -11,13 +11,13 @@ pub fn printable(name: &str) -> Cow<'_, str> {
     if name.is_empty() {
         return Cow::Borrowed("[no name]");
     }
-    if name.len() <= LONGEST && !name.contains(acts) {
+    if name.len() <= LONGEST && !name.contains(needs_escape) {
         return Cow::Borrowed(name);
     }
     let kept = &name[..name.floor_char_boundary(LONGEST)];
     let mut shown = String::with_capacity(kept.len());
     for c in kept.chars() {
-        if acts(c) {
+        if needs_escape(c) {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);
@@ -30,7 +30,7 @@ pub fn printable(name: &str) -> Cow<'_, str> {
 }
 
 /// Whether `c` would steer a terminal, break or reorder a line, hide, or make XML invalid.
-fn acts(c: char) -> bool {
+fn needs_escape(c: char) -> bool {
     c.is_control()
         || matches!(
             c,

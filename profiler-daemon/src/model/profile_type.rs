@@ -2,7 +2,7 @@
 
 use perf_event_open_sys::bindings::{PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_COUNT_SW_PAGE_FAULTS};
 
-use super::State;
+use super::ThreadState;
 
 /// What the weights of a profile are in.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -47,7 +47,7 @@ pub enum DataSource {
     /// A perf event that is open only during a request. A sample's weight is the events that it stands for.
     Counter(Counter),
     /// The scheduler's tracepoints, which time these states. A clock gives the stacks of running threads.
-    Scheduler(&'static [State]),
+    Scheduler(&'static [ThreadState]),
     /// The uprobe on `pthread_create`. It reports every call, so a sample's weight is its count.
     Probe,
 }
@@ -116,7 +116,7 @@ impl ProfileType {
         unit: Unit::Nanoseconds,
         sample_type: "wall",
         pyroscope_name: "wall",
-        source: DataSource::Scheduler(&State::ALL),
+        source: DataSource::Scheduler(&ThreadState::ALL),
         in_history: false,
         adds_up: true,
         alive: None,
@@ -131,7 +131,7 @@ impl ProfileType {
         unit: Unit::Nanoseconds,
         sample_type: "offcpu",
         pyroscope_name: "offcpu",
-        source: DataSource::Scheduler(&[State::Runnable, State::Blocked]),
+        source: DataSource::Scheduler(&[ThreadState::Runnable, ThreadState::Blocked]),
         in_history: false,
         adds_up: true,
         alive: None,
@@ -219,12 +219,12 @@ impl ProfileType {
     }
 
     /// The states of threads that it tells apart.
-    pub fn states(&self) -> &'static [State] {
+    pub fn states(&self) -> &'static [ThreadState] {
         if let DataSource::Scheduler(states) = self.source { states } else { &[] }
     }
 
     /// Whether it needs off-CPU time measured.
-    pub fn has_waits(&self) -> bool {
+    pub fn has_off_cpu(&self) -> bool {
         matches!(self.source, DataSource::Scheduler(_))
     }
 

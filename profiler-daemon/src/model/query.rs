@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use super::{CodeRange, DataSource, Glob, Matcher, Pattern, Pid, ProfileType, State, Tid, Uid};
+use super::{CodeRange, DataSource, Glob, Matcher, Pattern, Pid, ProfileType, ThreadState, Tid, Uid};
 
 /// What to put at the root of each stack.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -50,7 +50,7 @@ pub struct Filter {
 
 impl Filter {
     /// Passes on `answer`, unless it is void because the filter's regular expressions gave up on the way.
-    pub fn vouch_for<T>(&self, answer: T) -> Result<T, QueryError> {
+    pub fn validate<T>(&self, answer: T) -> Result<T, QueryError> {
         if self.labels.iter().filter_map(Matcher::pattern).any(Pattern::is_spent) {
             return Err(QueryError::Invalid(
                 "the regular expressions take too much work: simplify them, or choose a shorter time".into(),
@@ -107,7 +107,7 @@ pub struct Query {
     /// What to measure.
     pub kind: &'static ProfileType,
     /// Only the time in this state, which is one of the type's.
-    pub state: Option<State>,
+    pub state: Option<ThreadState>,
     /// For whom.
     pub filter: Filter,
     /// What to root the stacks at.
@@ -118,9 +118,9 @@ pub struct Query {
 
 impl Query {
     /// Whether it asks for the time that threads spend in `state`.
-    pub fn counts(&self, state: State) -> bool {
+    pub fn counts(&self, state: ThreadState) -> bool {
         match self.kind.source {
-            DataSource::Clock => state == State::Running,
+            DataSource::Clock => state == ThreadState::Running,
             _ => self.kind.states().contains(&state) && self.state.is_none_or(|only| only == state),
         }
     }

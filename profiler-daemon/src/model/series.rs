@@ -6,7 +6,7 @@ use super::{Labels, TimeRange};
 
 /// How to divide CPU time.
 #[derive(Clone, Debug, Eq, PartialEq)]
-pub struct Division {
+pub struct Grouping {
     /// The width of a point. Points begin at multiples of it since 1970.
     pub step: Duration,
     /// The names, as [`Subject::value`](super::Subject::value) has them, whose values tell series apart.
@@ -16,7 +16,7 @@ pub struct Division {
 /// The CPU time of the processes that share some labels.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Series {
-    /// Those of [`Division::by`] that they have.
+    /// Those of [`Grouping::by`] that they have.
     pub labels: Labels,
     /// Oldest first, and none without time. Together they equal the profile of the same filter and span.
     pub points: Vec<Point>,

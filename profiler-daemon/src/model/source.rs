@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Division, Empty, Filter, Missing, ProcessSummary, Profile, Query, QueryError, Series, ThreadSummary,
+    Empty, Filter, Grouping, Missing, ProcessSummary, Profile, Query, QueryError, Series, ThreadSummary,
     TimeRange, When,
 };
 
@@ -37,7 +37,7 @@ pub trait Source: Send + Sync + 'static {
     fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError>;
 
     /// CPU time over time, busiest series first.
-    fn series(&self, filter: &Filter, when: When, division: &Division)
+    fn series(&self, filter: &Filter, when: When, grouping: &Grouping)
     -> Result<Listing<Series>, QueryError>;
 
     /// Whether samples are being taken, and reach history.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 /// A thread is in exactly one of these at any time.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub enum State {
+pub enum ThreadState {
     /// On a CPU.
     Running,
     /// Waiting for a CPU, or for its cgroup's next share of one.
@@ -15,7 +15,7 @@ pub enum State {
     Blocked,
 }
 
-impl State {
+impl ThreadState {
     /// Every state. Arrays with a value for each have this order.
     pub const ALL: [Self; 3] = [Self::Running, Self::Runnable, Self::Blocked];
 
@@ -29,7 +29,7 @@ impl State {
     }
 }
 
-impl FromStr for State {
+impl FromStr for ThreadState {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {

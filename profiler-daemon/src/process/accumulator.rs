@@ -8,7 +8,7 @@ use profiler_common::{CERTAIN, MIN_SNAPSHOT_WAIT, ThreadTimes, TimesReading, end
 
 use crate::model::Tid;
 use crate::time::{Monotonic, nanos};
-use crate::trace::{Credit, Owner, Shift, WaitUpdate};
+use crate::trace::{Interval, OffCpuUpdate, Owner, WeightedDuration};
 
 /// How much of a thread's times has been reported to history.
 #[derive(Clone, Copy)]
@@ -25,7 +25,7 @@ pub struct Accumulator {
     /// By the index in the table of times, which unlike a thread's id survives `execve`. An entry outlives
     /// the thread's timing, since a snapshot may have read its times just before their end.
     reported: HashMap<u64, Reported>,
-    /// The start of the wait whose stack history holds, and up to when that has been credited.
+    /// The start of the wait whose stack history holds, and up to when that has been reported.
     followed: HashMap<Tid, (u64, u64)>,
     /// The usual nanoseconds from one thread snapshot to the next.
     interval: u64,
@@ -53,7 +53,7 @@ impl Accumulator {
     }
 
     /// What is new in `reading`, which is about `owner`.
-    pub fn enter(&mut self, reading: &TimesReading, owner: Arc<Owner>) -> WaitUpdate {
+    pub fn enter(&mut self, reading: &TimesReading, owner: Arc<Owner>) -> OffCpuUpdate {
         let (times, tid) = (&reading.times, Tid(reading.header.tid));
         let fresh = Reported { began: times.began, until: times.began, runnable: 0, blocked: 0 };
         let reported = self.reported.entry(reading.index).or_insert(fresh);
@@ -76,10 +76,10 @@ impl Accumulator {
         };
 
         let followed = self.followed.get_mut(&tid).filter(|(followed, _)| *followed == times.since);
-        let credit = followed.map(|(_, credited)| {
-            let from = std::mem::replace(credited, now).min(now);
+        let wait = followed.map(|(_, reported)| {
+            let from = std::mem::replace(reported, now).min(now);
             let [from, woke, until] = [from, woke.max(from), now].map(Monotonic);
-            Credit {
+            WeightedDuration {
                 blocked: from..woke,
                 runnable: woke..until,
                 factor: factor(times, now - since, self.interval),
@@ -88,11 +88,11 @@ impl Accumulator {
         if reading.ends != ends::NOTHING {
             self.followed.remove(&tid);
         }
-        WaitUpdate::Shift(Box::new(Shift {
+        OffCpuUpdate::Interval(Box::new(Interval {
             owner,
             span: Monotonic(from)..Monotonic(now),
             nanos: [now - from - runnable - blocked, runnable, blocked],
-            credit,
+            wait,
             ends_wait: reading.ends != ends::NOTHING,
         }))
     }
@@ -116,18 +116,18 @@ mod tests {
     use crate::model::Uid;
     use crate::trace::{ProcessKey, ThreadKey};
 
-    fn enter(accumulator: &mut Accumulator, time: u64, times: ThreadTimes) -> Shift {
+    fn enter(accumulator: &mut Accumulator, time: u64, times: ThreadTimes) -> Interval {
         enter_with(accumulator, time, times, ends::NOTHING)
     }
 
-    fn enter_with(accumulator: &mut Accumulator, time: u64, times: ThreadTimes, ends: u64) -> Shift {
+    fn enter_with(accumulator: &mut Accumulator, time: u64, times: ThreadTimes, ends: u64) -> Interval {
         let mut reading = TimesReading { times, ends, ..TimesReading::zeroed() };
         reading.header.time = time;
         let (process, thread) = (ProcessKey(1), ThreadKey::fresh());
         match accumulator
             .enter(&reading, Arc::new(Owner { process, thread, task: task(0, "", ""), user: Uid::ROOT }))
         {
-            WaitUpdate::Shift(shift) => *shift,
+            OffCpuUpdate::Interval(interval) => *interval,
             _ => unreachable!(),
         }
     }
@@ -140,11 +140,8 @@ mod tests {
         assert_eq!(enter(&mut accumulator, 150, asleep).nanos, [10, 0, 40]);
         let woken = enter(&mut accumulator, 200, ThreadTimes { woke: 180, ..asleep });
         assert_eq!(woken.nanos, [0, 20, 30]);
-        let credit = woken.credit.unwrap();
-        assert_eq!(
-            [credit.blocked, credit.runnable].map(|it| (it.start.0, it.end.0)),
-            [(150, 180), (180, 200)]
-        );
+        let wait = woken.wait.unwrap();
+        assert_eq!([wait.blocked, wait.runnable].map(|it| (it.start.0, it.end.0)), [(150, 180), (180, 200)]);
         let running = ThreadTimes { blocked: 70, runnable: 25, since: 0, ..asleep };
         assert_eq!(enter(&mut accumulator, 300, running).nanos, [95, 5, 0]);
     }

@@ -12,7 +12,7 @@ use crate::capture::{Census, MAX_TIMED_THREADS, OffCpuEvent, Origin, Switches};
 use crate::model::{Pid, Tid};
 use crate::runtime::Shared;
 use crate::time::Monotonic;
-use crate::trace::{Update, WaitUpdate};
+use crate::trace::{OffCpuUpdate, Update};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 /// Snapshots and the stacks that they find take at most one part in this many of the time.
@@ -70,7 +70,7 @@ impl OffCpu {
             // snapshots.
             if self.snapshot_at != Monotonic(0) || !self.accumulator.is_empty() {
                 *self = Self::new(self.switches.take());
-                shared.updates.push(Update::Wait(WaitUpdate::Stopped));
+                shared.updates.push(Update::OffCpu(OffCpuUpdate::Stopped));
             }
             return;
         };
@@ -135,7 +135,7 @@ impl OffCpu {
         let (mut sample, since, sleeper) = match event {
             OffCpuEvent::TimesReading(reading) => {
                 let update = self.accumulator.enter(&reading, process.threads.owner(tid, &process.summary));
-                return sampler.shared.updates.push(Update::Wait(update));
+                return sampler.shared.updates.push(Update::OffCpu(update));
             }
             OffCpuEvent::SwitchOut(sample) => (sample, at.time, None),
             OffCpuEvent::WaitingThread { mut sample, stack, index, since } => {
@@ -163,7 +163,7 @@ impl OffCpu {
         let updates = &mut sampler.shared.updates;
         process.threads.publish(tid, &process.summary, updates);
         self.accumulator.follow(tid, since);
-        updates.push(Update::Wait(WaitUpdate::Stack(process.threads.entry(tid).key, frames)));
+        updates.push(Update::OffCpu(OffCpuUpdate::Stack(process.threads.entry(tid).key, frames)));
     }
 }
 

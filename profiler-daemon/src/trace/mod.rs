@@ -1,7 +1,7 @@
-//! What flows from the unwinder to naming and history.
+//! What flows from the unwinder to symbolization and history.
 //!
 //! A stack travels as a list of [`FrameId`]s. Each id is defined once, when its address is first seen, so
-//! naming costs nothing per sample.
+//! symbolization costs nothing per sample.
 
 mod buffer;
 mod guard;
@@ -196,32 +196,32 @@ pub struct Loss {
     pub samples: u64,
 }
 
-/// News of a thread whose waits are timed.
-pub enum WaitUpdate {
+/// An update of a thread whose off-CPU time is measured.
+pub enum OffCpuUpdate {
     /// Its present wait has this stack: root first, and never empty.
     Stack(ThreadKey, Vec<FrameId>),
     /// Its clock was read.
-    Shift(Box<Shift>),
-    /// No thread's waits are timed any more.
+    Interval(Box<Interval>),
+    /// Off-CPU time is no longer measured.
     Stopped,
 }
 
 /// What a thread did between two readings of its clock.
-pub struct Shift {
+pub struct Interval {
     /// The thread.
     pub owner: Arc<Owner>,
     /// From the one to the other.
     pub span: Range<Monotonic>,
-    /// Its time in each of [`State::ALL`](crate::model::State::ALL). They add up to the span.
+    /// Its time in each of [`ThreadState::ALL`](crate::model::ThreadState::ALL). They add up to the span.
     pub nanos: [u64; 3],
     /// What is new of its present wait, if that has a stack.
-    pub credit: Option<Credit>,
+    pub wait: Option<WeightedDuration>,
     /// Whether that wait is over.
     pub ends_wait: bool,
 }
 
-/// A part of one wait.
-pub struct Credit {
+/// A part of one wait, and the weight of its stack.
+pub struct WeightedDuration {
     /// When the thread was blocked.
     pub blocked: Range<Monotonic>,
     /// When it was runnable.
@@ -264,8 +264,8 @@ pub enum Update {
     Thread(ThreadRecord),
     /// A hook saw where a thread was made. It follows the thread's first record.
     Creation(Creation),
-    /// Waits are being timed, and there is news of them.
-    Wait(WaitUpdate),
+    /// Off-CPU time is being measured, and a thread has an update.
+    OffCpu(OffCpuUpdate),
     /// A cgroup was throttled.
     Throttled(Throttling),
 }
@@ -278,9 +278,9 @@ impl Update {
                 Self::Sample(Trace { frames, .. }) | Self::Creation(Creation { frames, .. }) => {
                     size_of_val(&frames[..])
                 }
-                Self::Wait(WaitUpdate::Stack(_, frames)) => size_of_val(&frames[..]),
+                Self::OffCpu(OffCpuUpdate::Stack(_, frames)) => size_of_val(&frames[..]),
                 Self::Labels(_, labels) => labels.bytes(),
-                Self::Wait(WaitUpdate::Shift(_)) => size_of::<Shift>(),
+                Self::OffCpu(OffCpuUpdate::Interval(_)) => size_of::<Interval>(),
                 _ => 0,
             }
     }

@@ -29,14 +29,14 @@ pub(super) const OPEN_PATHS: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 const CHALLENGES: [&str; 2] = [r#"Basic realm="profiler-daemon""#, r#"Bearer realm="profiler-daemon""#];
 
 /// The request that a task is answering.
-struct Visit {
+struct RequestContext {
     /// The user to whose processes it is confined, if any.
     confined_to: Option<Uid>,
     entry: Entry,
 }
 
 tokio::task_local! {
-    static VISIT: Visit;
+    static VISIT: RequestContext;
 }
 
 /// Lets a request in or refuses it, and logs it either way.
@@ -52,7 +52,7 @@ pub(super) async fn guard(
     let token = secrets.token();
     match admit(token.as_deref(), peer, &request) {
         Ok(confined_to) => {
-            let visit = Visit { confined_to, entry: Entry::admitted(peer, &request, token) };
+            let visit = RequestContext { confined_to, entry: Entry::admitted(peer, &request, token) };
             let answer = async {
                 let response = next.run(request).await;
                 VISIT.with(|visit| visit.entry.note_reply(&response));
@@ -85,7 +85,7 @@ fn admit(token: Option<&Token>, peer: Peer, request: &Request) -> Result<Option<
         (Some(_), _) => Err(ApiError::unauthenticated(
             "the token is missing or wrong: send it as a bearer token, or as the password of any user name",
         )),
-        (None, _) if let Some(name) = proxy::telltale(request.headers()) => {
+        (None, _) if let Some(name) = proxy::proxy_header(request.headers()) => {
             Err(ApiError::forbidden(format!(
                 "the header {name} shows a proxy, whose clients would all count as its user: give the daemon --token-file, or connect directly"
             )))

@@ -8,7 +8,7 @@ const NAMES: [&str; 6] =
 const PREFIXES: [&str; 3] = ["x-forwarded-", "x-original-", "x-envoy-"];
 
 /// A header that only a proxy sends. The connection is then the proxy's, and says nothing of who is asking.
-pub fn telltale(headers: &HeaderMap) -> Option<&HeaderName> {
+pub fn proxy_header(headers: &HeaderMap) -> Option<&HeaderName> {
     headers.keys().find(|name| {
         NAMES.contains(&name.as_str()) || PREFIXES.iter().any(|prefix| name.as_str().starts_with(prefix))
     })

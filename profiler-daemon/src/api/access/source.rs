@@ -8,7 +8,7 @@ use prometheus_client::registry::Registry;
 use super::VISIT;
 use crate::api::error::ApiError;
 use crate::model::{
-    Division, Filter, Listing, ProcessSummary, Profile, Query, QueryError, Recording, Series, Source,
+    Filter, Grouping, Listing, ProcessSummary, Profile, Query, QueryError, Recording, Series, Source,
     ThreadSummary, Uid, When,
 };
 
@@ -25,7 +25,7 @@ impl GuardedSource {
     pub(in crate::api) fn for_client(&self) -> Result<Arc<dyn Source>, ApiError> {
         match VISIT.try_with(|visit| visit.confined_to) {
             Ok(None) => Ok(self.0.clone()),
-            Ok(Some(user)) => Ok(Arc::new(Confined { source: self.0.clone(), user })),
+            Ok(Some(user)) => Ok(Arc::new(UserSource { source: self.0.clone(), user })),
             Err(_) => Err(ApiError::internal(anyhow!("profiles were asked for on behalf of no client"))),
         }
     }
@@ -40,12 +40,12 @@ impl GuardedSource {
 }
 
 /// A source that holds only one user's processes.
-struct Confined {
+struct UserSource {
     source: Arc<dyn Source>,
     user: Uid,
 }
 
-impl Confined {
+impl UserSource {
     fn filter(&self, filter: &Filter) -> Filter {
         Filter { user: Some(self.user), ..filter.clone() }
     }
@@ -55,7 +55,7 @@ impl Confined {
     }
 }
 
-impl Source for Confined {
+impl Source for UserSource {
     fn profile(&self, query: &Query, when: When) -> Result<Profile, QueryError> {
         self.source.profile(&self.query(query), when)
     }
@@ -76,9 +76,9 @@ impl Source for Confined {
         &self,
         filter: &Filter,
         when: When,
-        division: &Division,
+        grouping: &Grouping,
     ) -> Result<Listing<Series>, QueryError> {
-        self.source.series(&self.filter(filter), when, division)
+        self.source.series(&self.filter(filter), when, grouping)
     }
 
     fn is_sampling(&self) -> bool {

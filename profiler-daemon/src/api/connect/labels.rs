@@ -9,7 +9,7 @@ use super::scope::{self, TYPE, TYPE_ID, our_name, their_name, type_labels, unles
 use crate::api::error::ApiError;
 use crate::budget::Budget;
 use crate::formats::reserve;
-use crate::model::{Division, Filter, Labels, Source, When, label};
+use crate::model::{Filter, Grouping, Labels, Source, When, label};
 
 /// Each is a query of history.
 const MOST_SELECTORS: usize = 8;
@@ -97,11 +97,11 @@ fn label_sets(
         by.extend(names.chain(label::ALL).chain(["pid", "comm"]).map(String::from));
     }
     // A sample keeps the labels of its time, which its process may since have changed.
-    let division = Division { step: Duration::from_nanos(u64::MAX), by: by.into_iter().collect() };
+    let grouping = Grouping { step: Duration::from_nanos(u64::MAX), by: by.into_iter().collect() };
     let mut sets = BTreeSet::new();
     for selector in selectors.iter().map(String::as_str).chain(selectors.is_empty().then_some("")) {
         let Some(filter) = scope::filter(selector)? else { continue };
-        let rows = unless_missing(source.series(&filter, when, &division))?.map_or(Vec::new(), |it| it.rows);
+        let rows = unless_missing(source.series(&filter, when, &grouping))?.map_or(Vec::new(), |it| it.rows);
         reserve(budget, sets.iter().chain(rows.iter().map(|it| &it.labels)).map(set_bytes).sum())?;
         sets.extend(rows.iter().map(|it| labels_of(&it.labels, &wanted)));
     }

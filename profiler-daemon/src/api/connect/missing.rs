@@ -9,26 +9,26 @@ use prometheus_client::registry::Registry;
 use crate::api::rows::{MISSING_HEADER, cpus_header};
 use crate::formats::describe_missing;
 use crate::model::{
-    Division, Filter, Listing, Missing, ProcessSummary, Profile, Query, QueryError, Recording, Series,
+    Filter, Grouping, Listing, Missing, ProcessSummary, Profile, Query, QueryError, Recording, Series,
     Source, ThreadSummary, When,
 };
 use crate::sync::lock;
 
 /// The time and the CPUs that an answer lacks.
-type Lacks<'a> = (&'a Missing, &'a Arc<[u32]>);
+type Gaps<'a> = (&'a Missing, &'a Arc<[u32]>);
 
-fn of_listing<T>(listing: &Listing<T>) -> Lacks<'_> {
+fn of_listing<T>(listing: &Listing<T>) -> Gaps<'_> {
     (&listing.missing, &listing.cpus_left_out)
 }
 
 /// A source that remembers the most time that any of its answers lacked, and why.
-pub(super) struct Noting {
+pub(super) struct GapRecorder {
     source: Arc<dyn Source>,
     most: Mutex<(Duration, Option<String>)>,
     cpus_left_out: Mutex<Arc<[u32]>>,
 }
 
-impl Noting {
+impl GapRecorder {
     pub fn new(source: Arc<dyn Source>) -> Self {
         Self { source, most: Mutex::default(), cpus_left_out: Mutex::default() }
     }
@@ -40,7 +40,7 @@ impl Noting {
         AppendHeaders([(MISSING_HEADER, time.as_nanos().to_string())].into_iter().chain(others).collect())
     }
 
-    fn note<T>(&self, answer: Result<T, QueryError>, lacks: fn(&T) -> Lacks<'_>) -> Result<T, QueryError> {
+    fn note<T>(&self, answer: Result<T, QueryError>, lacks: fn(&T) -> Gaps<'_>) -> Result<T, QueryError> {
         let lack = match answer.as_ref().map(lacks) {
             Ok((missing, cpus)) => {
                 *lock(&self.cpus_left_out) = Arc::clone(cpus);
@@ -55,7 +55,7 @@ impl Noting {
     }
 }
 
-impl Source for Noting {
+impl Source for GapRecorder {
     fn profile(&self, query: &Query, when: When) -> Result<Profile, QueryError> {
         self.note(self.source.profile(query, when), |profile| {
             (&profile.completeness.missing, &profile.completeness.cpus_left_out)
@@ -78,9 +78,9 @@ impl Source for Noting {
         &self,
         filter: &Filter,
         when: When,
-        division: &Division,
+        grouping: &Grouping,
     ) -> Result<Listing<Series>, QueryError> {
-        self.note(self.source.series(filter, when, division), of_listing)
+        self.note(self.source.series(filter, when, grouping), of_listing)
     }
 
     fn is_sampling(&self) -> bool {

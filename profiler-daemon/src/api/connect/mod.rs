@@ -19,7 +19,7 @@ use axum::routing::{MethodRouter, any};
 use prost::Name;
 
 use self::codec::Codec;
-use self::missing::Noting;
+use self::missing::GapRecorder;
 pub use self::selector::parse_selector;
 use super::access::note_query;
 use super::backend::Backend;
@@ -73,7 +73,7 @@ where
     let (codec, ask): (Codec, Ask) = codec::read(request).await?;
     note_query(codec::to_json(&ask)?);
     let _place = backend.queries.claim()?;
-    let source = Noting::new(backend.source.for_client()?);
+    let source = GapRecorder::new(backend.source.for_client()?);
     let answer = move |budget: &Budget| {
         let reply = codec.reply(budget, method(budget, &source, ask)?)?;
         Ok((source.headers(), reply).into_response())

@@ -9,7 +9,7 @@ use super::scope::{self, our_name, type_labels, unless_missing};
 use crate::api::error::ApiError;
 use crate::budget::Budget;
 use crate::formats::{Product, bare_pprof};
-use crate::model::{Division, Labels, Listing, Profile, Query, QueryError, Series, Source};
+use crate::model::{Grouping, Labels, Listing, Profile, Query, QueryError, Series, Source};
 
 /// Labels to group by. Each is looked up for every process of every bucket.
 const MOST_GROUPS: usize = 32;
@@ -105,7 +105,7 @@ pub(super) fn series(
     let Some(filter) = scope::filter(&ask.label_selector)? else { return Ok(Default::default()) };
     let by = ask.group_by.iter().map(|name| our_name(name).to_owned()).collect();
     let Some(Listing { mut rows, missing, .. }) =
-        unless_missing(source.series(&filter, when, &Division { step, by }))?
+        unless_missing(source.series(&filter, when, &Grouping { step, by }))?
     else {
         return Ok(Default::default());
     };

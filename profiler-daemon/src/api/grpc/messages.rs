@@ -14,7 +14,7 @@ use crate::api::rows::label_texts;
 use crate::budget::Budget;
 use crate::formats::{describe_empty, stack_names};
 use crate::model::{
-    Completeness, Empty, Listing, Missing, ProcessSummary, RangeReading, Series, State, ThreadSummary,
+    Completeness, Empty, Listing, Missing, ProcessSummary, RangeReading, Series, ThreadState, ThreadSummary,
     TimeRange, printable,
 };
 
@@ -147,9 +147,9 @@ fn completeness(counts: &Completeness) -> pb::Completeness {
         frames_unnamed: counts.frames_unnamed,
         sampled_cpu: duration(counts.sampled_cpu),
         kernel_cpu: duration(counts.kernel_cpu),
-        running: duration(counts.states[State::Running as usize]),
-        runnable: duration(counts.states[State::Runnable as usize]),
-        blocked: duration(counts.states[State::Blocked as usize]),
+        running: duration(counts.states[ThreadState::Running as usize]),
+        runnable: duration(counts.states[ThreadState::Runnable as usize]),
+        blocked: duration(counts.states[ThreadState::Blocked as usize]),
         throttled: duration(counts.throttled.time),
         throttled_periods: counts.throttled.periods,
         code_ranges: counts.ranges.iter().map(code_range).collect(),

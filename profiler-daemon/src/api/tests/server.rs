@@ -16,7 +16,7 @@ use crate::api::limits::ConnectionLimits;
 use crate::budget::Budget;
 use crate::formats::tests::fixture;
 use crate::model::{
-    Creator, Division, Filter, Labels, Listing, Pid, Point, ProcessSummary, Profile, Query, QueryError,
+    Creator, Filter, Grouping, Labels, Listing, Pid, Point, ProcessSummary, Profile, Query, QueryError,
     Recording, Role, Series, Source, ThreadSummary, Tid, TimeRange, Uid, When,
 };
 
@@ -134,7 +134,7 @@ impl Source for Scripted {
         Ok(listing(vec![main, worker]))
     }
 
-    fn series(&self, filter: &Filter, when: When, _: &Division) -> Result<Listing<Series>, QueryError> {
+    fn series(&self, filter: &Filter, when: When, _: &Grouping) -> Result<Listing<Series>, QueryError> {
         check(filter)?;
         self.asked.lock().unwrap().push((filter.clone(), when));
         let range = fixture::empty().range;

@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::history::select::{Selection, overlap};
-use crate::history::store::{LossCounts, Seconds, StackId, Tally};
-use crate::model::{DataSource, Query, State, Throttled};
+use crate::history::store::{Aggregate, LossCounts, Seconds, StackId};
+use crate::model::{DataSource, Query, ThreadState, Throttled};
 use crate::time::{Monotonic, nanos};
-use crate::trace::{Owner, Shift, Trigger};
+use crate::trace::{Interval, Owner, Trigger};
 
 /// One collection. A cut divides it in two, until the part before the cut is complete and has been taken.
 pub struct Collection {
@@ -20,26 +20,32 @@ pub struct Collection {
     /// From the start to the cut.
     pub span: Range<Monotonic>,
     /// What lies before the cut, and after it.
-    parts: [Part; 2],
+    parts: [LivePart; 2],
 }
 
 /// What a collection has of one span of time.
-pub struct Part {
+pub struct LivePart {
     /// The samples of the collection's trigger.
-    pub samples: Tally,
+    pub samples: Aggregate,
     /// By state: the stacks of waits, and as the scheduler's count, the time that was measured.
-    pub states: [Tally; 3],
+    pub states: [Aggregate; 3],
     pub throttled: Throttled,
     /// All the time that was measured, in the states that are not wanted too.
     pub timed: Duration,
     pub seconds: Seconds,
 }
 
-impl Part {
+impl LivePart {
     fn new(trigger: Trigger) -> Self {
-        let tally = || Tally::new(trigger.unit_weight());
+        let aggregate = || Aggregate::new(trigger.unit_weight());
         let (throttled, timed, seconds) = Default::default();
-        Self { samples: tally(), states: [tally(), tally(), tally()], throttled, timed, seconds }
+        Self {
+            samples: aggregate(),
+            states: [aggregate(), aggregate(), aggregate()],
+            throttled,
+            timed,
+            seconds,
+        }
     }
 }
 
@@ -51,15 +57,15 @@ impl Collection {
             trigger,
             began,
             span: began..Monotonic::NEVER,
-            parts: [trigger; 2].map(Part::new),
+            parts: [trigger; 2].map(LivePart::new),
         }
     }
 
-    /// The tally for something that happened at `time`, to `owner` if to anyone.
-    pub fn tally(&mut self, time: Monotonic, owner: Option<&Owner>) -> Option<&mut Tally> {
+    /// The aggregate for something that happened at `time`, to `owner` if to anyone.
+    pub fn aggregate(&mut self, time: Monotonic, owner: Option<&Owner>) -> Option<&mut Aggregate> {
         let takes_samples = match self.query.kind.source {
             DataSource::Clock | DataSource::Counter(_) => true,
-            DataSource::Scheduler(_) => self.query.counts(State::Running) || owner.is_none(),
+            DataSource::Scheduler(_) => self.query.counts(ThreadState::Running) || owner.is_none(),
             // Creations are taken from the table of threads.
             DataSource::Probe => false,
         };
@@ -76,50 +82,51 @@ impl Collection {
     }
 
     /// The parts before and after the cut, each with its time.
-    pub fn windows(&mut self) -> impl Iterator<Item = (Range<Monotonic>, &mut Part)> {
+    pub fn windows(&mut self) -> impl Iterator<Item = (Range<Monotonic>, &mut LivePart)> {
         [self.span.clone(), self.span.end..Monotonic::NEVER].into_iter().zip(&mut self.parts)
     }
 
-    pub fn add_shift(&mut self, shift: &Shift, stack: Option<StackId>) {
-        let is_counted = State::ALL.map(|state| self.query.counts(state));
+    pub fn add_interval(&mut self, interval: &Interval, stack: Option<StackId>) {
+        let is_counted = ThreadState::ALL.map(|state| self.query.counts(state));
         for (window, part) in self.windows() {
-            part.timed += shift.span.end.min(window.end) - shift.span.start.max(window.start);
-            let states = State::ALL.into_iter().zip(shift.nanos).zip(&mut part.states);
-            for ((state, measured), tally) in states.filter(|((state, _), _)| is_counted[*state as usize]) {
-                let measured = (measured as f64 * overlap(&shift.span, &window)) as u64;
+            part.timed += interval.span.end.min(window.end) - interval.span.start.max(window.start);
+            let states = ThreadState::ALL.into_iter().zip(interval.nanos).zip(&mut part.states);
+            for ((state, measured), aggregate) in states.filter(|((state, _), _)| is_counted[*state as usize])
+            {
+                let measured = (measured as f64 * overlap(&interval.span, &window)) as u64;
                 if measured > 0 {
-                    tally.add_kernel_cpu(&shift.owner, measured);
+                    aggregate.add_kernel_cpu(&interval.owner, measured);
                 }
-                let (Some(credit), Some(stack)) = (&shift.credit, stack) else { continue };
+                let (Some(wait), Some(stack)) = (&interval.wait, stack) else { continue };
                 let span = match state {
-                    State::Running => continue,
-                    State::Runnable => &credit.runnable,
-                    State::Blocked => &credit.blocked,
+                    ThreadState::Running => continue,
+                    ThreadState::Runnable => &wait.runnable,
+                    ThreadState::Blocked => &wait.blocked,
                 };
                 let weight =
-                    (nanos(span.end - span.start) as f64 * overlap(span, &window) * credit.factor) as u64;
+                    (nanos(span.end - span.start) as f64 * overlap(span, &window) * wait.factor) as u64;
                 if weight > 0 {
-                    tally.add_sample(&shift.owner, stack, weight);
+                    aggregate.add_sample(&interval.owner, stack, weight);
                 }
             }
         }
     }
 
     /// Removes the part before the cut, and returns it with its time.
-    pub fn take(&mut self) -> (Range<Monotonic>, Part) {
-        let part = std::mem::replace(&mut self.parts[0], Part::new(self.trigger));
+    pub fn take(&mut self) -> (Range<Monotonic>, LivePart) {
+        let part = std::mem::replace(&mut self.parts[0], LivePart::new(self.trigger));
         self.parts.swap(0, 1);
         let rest = self.span.end..Monotonic::NEVER;
         (std::mem::replace(&mut self.span, rest), part)
     }
 
-    /// All its tallies.
-    pub fn tallies(&self) -> impl Iterator<Item = &Tally> {
+    /// All its aggregates.
+    pub fn aggregates(&self) -> impl Iterator<Item = &Aggregate> {
         self.parts.iter().flat_map(|part| part.states.iter().chain([&part.samples]))
     }
 
     /// The same, to be changed.
-    pub fn tallies_mut(&mut self) -> impl Iterator<Item = &mut Tally> {
+    pub fn aggregates_mut(&mut self) -> impl Iterator<Item = &mut Aggregate> {
         self.parts.iter_mut().flat_map(|part| part.states.iter_mut().chain([&mut part.samples]))
     }
 }
@@ -138,8 +145,8 @@ mod tests {
         );
         collection.span.end = Monotonic(20);
         collection.take();
-        collection.tally(Monotonic(15), None).unwrap().lost += 1;
-        assert!(collection.tally(Monotonic(9), None).is_none());
+        collection.aggregate(Monotonic(15), None).unwrap().lost += 1;
+        assert!(collection.aggregate(Monotonic(9), None).is_none());
         assert_eq!(collection.take().1.samples.lost, 1);
     }
 }

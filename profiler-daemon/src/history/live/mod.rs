@@ -5,15 +5,15 @@ mod collection;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use self::collection::{Collection, Part};
+pub use self::collection::{Collection, LivePart};
 use super::select::overlap;
-use super::store::{LossCounts, ProcessTable, StackId, StackTree, Tally, ThreadTable};
+use super::store::{Aggregate, LossCounts, ProcessTable, StackId, StackTree, ThreadTable};
 use crate::budget::{Budget, Shed};
-use crate::model::{State, Throttled};
+use crate::model::{ThreadState, Throttled};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Loss, Owner, ProcessKey, ThreadKey, Throttling, Trace, Trigger, WaitUpdate};
+use crate::trace::{FrameId, Loss, OffCpuUpdate, Owner, ProcessKey, ThreadKey, Throttling, Trace, Trigger};
 
-/// A tally is not thinned below so many entries.
+/// An aggregate is not thinned below so many entries.
 const FEWEST_ENTRIES: usize = 16;
 
 /// Names one collection.
@@ -70,8 +70,8 @@ impl LiveCollections {
         &self.stacks
     }
 
-    pub fn tallies(&self) -> impl Iterator<Item = &Tally> {
-        self.collections.values().flat_map(Collection::tallies)
+    pub fn aggregates(&self) -> impl Iterator<Item = &Aggregate> {
+        self.collections.values().flat_map(Collection::aggregates)
     }
 
     /// When the oldest part that has not been taken began.
@@ -79,67 +79,68 @@ impl LiveCollections {
         self.collections.values().map(|it| it.span.start).fold(Monotonic::NEVER, Ord::min)
     }
 
-    /// Whether a request has more sampled than `trigger` does: at another rate, or waits.
+    /// Whether a request has more sampled than `trigger` does: another rate, a counter or off-CPU time.
     pub fn samples_more_than(&self, trigger: Trigger) -> bool {
-        self.collections.values().any(|it| it.trigger != trigger || it.query.kind.has_waits())
+        self.collections.values().any(|it| it.trigger != trigger || it.query.kind.has_off_cpu())
     }
 
     /// Adds a sample to each collection that wants it.
     pub fn add_sample(&mut self, trace: &Trace, threads: &ThreadTable) {
         let &Trace { time, ref owner, trigger, weight, ref frames } = trace;
         self.loss_counts_at(time, trigger).for_each(|counts| counts.sampled_weight += weight);
-        if self.tallies_for(time, trigger, Some(owner)).next().is_some() {
+        if self.aggregates_for(time, trigger, Some(owner)).next().is_some() {
             let stack = self.intern(frames, threads);
-            self.tallies_for(time, trigger, Some(owner)).for_each(|it| it.add_sample(owner, stack, weight));
+            self.aggregates_for(time, trigger, Some(owner))
+                .for_each(|it| it.add_sample(owner, stack, weight));
         }
     }
 
     /// Counts lost samples in each collection that would have had them, as far as their `owner` is known.
     pub fn add_loss(&mut self, Loss { time, trigger, samples }: Loss, owner: Option<&Owner>) {
-        self.tallies_for(time, trigger, owner).for_each(|tally| tally.lost += samples);
+        self.aggregates_for(time, trigger, owner).for_each(|aggregate| aggregate.lost += samples);
         self.loss_counts_at(time, trigger).for_each(|counts| counts.lost_samples += samples);
     }
 
     pub fn add_kernel_cpu(&mut self, time: Monotonic, owner: &Arc<Owner>, nanos: u64) {
-        let of_time = self.collections.values_mut().filter(|it| it.query.counts(State::Running));
-        let tallies = of_time.filter_map(|it| it.tally(time, Some(owner)));
-        tallies.for_each(|tally| tally.add_kernel_cpu(owner, nanos));
+        let of_time = self.collections.values_mut().filter(|it| it.query.counts(ThreadState::Running));
+        let aggregates = of_time.filter_map(|it| it.aggregate(time, Some(owner)));
+        aggregates.for_each(|aggregate| aggregate.add_kernel_cpu(owner, nanos));
     }
 
-    fn tallies_for(
+    fn aggregates_for(
         &mut self,
         time: Monotonic,
         trigger: Trigger,
         owner: Option<&Owner>,
-    ) -> impl Iterator<Item = &mut Tally> {
+    ) -> impl Iterator<Item = &mut Aggregate> {
         let listening = self.collections.values_mut().filter(move |it| it.trigger == trigger);
-        listening.filter_map(move |it| it.tally(time, owner))
+        listening.filter_map(move |it| it.aggregate(time, owner))
     }
 
     fn loss_counts_at(&mut self, time: Monotonic, trigger: Trigger) -> impl Iterator<Item = &mut LossCounts> {
         self.collections.values_mut().filter_map(move |it| it.loss_counts_at(time, trigger))
     }
 
-    /// Takes in news of a thread whose waits are timed.
-    pub fn add_wait(&mut self, update: WaitUpdate, threads: &ThreadTable) {
+    /// Takes in an update of a thread whose off-CPU time is measured.
+    pub fn add_off_cpu(&mut self, update: OffCpuUpdate, threads: &ThreadTable) {
         match update {
-            WaitUpdate::Stack(thread, frames) => {
+            OffCpuUpdate::Stack(thread, frames) => {
                 let stack = self.intern(&frames, threads);
                 self.waiting.insert(thread, stack);
             }
-            WaitUpdate::Shift(shift) => {
-                let thread = shift.owner.thread;
-                let stack = if shift.ends_wait {
+            OffCpuUpdate::Interval(interval) => {
+                let thread = interval.owner.thread;
+                let stack = if interval.ends_wait {
                     self.waiting.remove(&thread)
                 } else {
                     self.waiting.get(&thread).copied()
                 };
-                let listening = self.collections.values_mut().filter(|it| it.query.kind.has_waits());
-                for collection in listening.filter(|it| it.selection.includes(&shift.owner)) {
-                    collection.add_shift(&shift, stack);
+                let listening = self.collections.values_mut().filter(|it| it.query.kind.has_off_cpu());
+                for collection in listening.filter(|it| it.selection.includes(&interval.owner)) {
+                    collection.add_interval(&interval, stack);
                 }
             }
-            WaitUpdate::Stopped => self.waiting = Default::default(),
+            OffCpuUpdate::Stopped => self.waiting = Default::default(),
         }
     }
 
@@ -148,7 +149,7 @@ impl LiveCollections {
         self.waiting.remove(&thread);
     }
 
-    /// Adds what one cgroup has been through to the collections that are about its processes.
+    /// Adds how much one cgroup was throttled to the collections that are about its processes.
     pub fn add_throttling(
         &mut self,
         Throttling { span, members, throttled }: &Throttling,
@@ -180,8 +181,8 @@ impl LiveCollections {
     }
 
     fn bytes_without_stacks(&self) -> usize {
-        let tallies: usize = self.tallies().map(Tally::bytes).sum();
-        tallies + self.waiting.capacity() * size_of::<(ThreadKey, StackId)>()
+        let aggregates: usize = self.aggregates().map(Aggregate::bytes).sum();
+        aggregates + self.waiting.capacity() * size_of::<(ThreadKey, StackId)>()
     }
 
     /// Lets them hold `bytes` together.
@@ -204,7 +205,7 @@ impl LiveCollections {
             return;
         }
         self.sweep(threads);
-        while used(self) > self.allowance / 3 * 2 && self.halve_largest_tallies() {
+        while used(self) > self.allowance / 3 * 2 && self.halve_largest_aggregates() {
             self.budget.shed(Shed::Reply);
             self.sweep(threads);
         }
@@ -213,21 +214,21 @@ impl LiveCollections {
     }
 
     /// False if that gains nothing.
-    fn halve_largest_tallies(&mut self) -> bool {
-        let size = |tally: &Tally| tally.entries.len().max(tally.kernel_cpu.len());
-        let largest = self.tallies().map(size).max().unwrap_or(0);
+    fn halve_largest_aggregates(&mut self) -> bool {
+        let size = |aggregate: &Aggregate| aggregate.entries.len().max(aggregate.kernel_cpu.len());
+        let largest = self.aggregates().map(size).max().unwrap_or(0);
         let keep = (largest / 2).max(FEWEST_ENTRIES);
-        let tallies = self.collections.values_mut().flat_map(Collection::tallies_mut);
-        tallies.filter(|tally| size(tally) > keep).for_each(|tally| tally.thin(keep));
-        self.tallies().map(size).max().is_some_and(|now| now < largest)
+        let aggregates = self.collections.values_mut().flat_map(Collection::aggregates_mut);
+        aggregates.filter(|aggregate| size(aggregate) > keep).for_each(|aggregate| aggregate.thin(keep));
+        self.aggregates().map(size).max().is_some_and(|now| now < largest)
     }
 
     /// Drops the stacks that no collection has, and the waits of threads that `threads` lacks.
     pub fn sweep(&mut self, threads: &ThreadTable) {
         // The record that ends a thread's last wait may have been lost.
         self.waiting.retain(|&thread, _| threads.contains(thread));
-        let tallies = self.collections.values().flat_map(Collection::tallies);
-        let sampled = tallies.flat_map(|tally| tally.entries.stacks());
+        let aggregates = self.collections.values().flat_map(Collection::aggregates);
+        let sampled = aggregates.flat_map(|aggregate| aggregate.entries.stacks());
         self.stacks.sweep(sampled.chain(self.waiting.values().copied()));
     }
 }

@@ -1,4 +1,4 @@
-//! Sums tallies into a profile.
+//! Sums aggregates into a profile.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,10 +6,10 @@ use std::time::Duration;
 use hashbrown::HashMap;
 
 use super::View;
-use super::sieve::Sieve;
+use super::address_filter::AddressFilter;
 use crate::budget::Budget;
 use crate::history::select::Selection;
-use crate::history::store::{StackId, Tally};
+use crate::history::store::{Aggregate, StackId};
 use crate::model::{
     Completeness, DataSource, Filter, Frame, FrameKind, Group, Profile, ProfileType, Published, Query,
     Sample, Stop, TimeRange, disambiguate,
@@ -36,9 +36,9 @@ impl<'a> Builder<'a> {
         Self { kind, budget, sums: HashMap::new(), completeness: Completeness::default() }
     }
 
-    /// Adds what `selection` chooses of `tally`: of each owner's samples, the part that `share` says.
-    pub fn add(&mut self, tally: &'a Tally, selection: &Selection, share: impl Fn(&Owner) -> f64) {
-        for (owner, entries) in tally.entries.by_owner().filter(|(owner, _)| selection.includes(owner)) {
+    /// Adds what `selection` chooses of `aggregate`: of each owner's samples, the part that `share` says.
+    pub fn add(&mut self, aggregate: &'a Aggregate, selection: &Selection, share: impl Fn(&Owner) -> f64) {
+        for (owner, entries) in aggregate.entries.by_owner().filter(|(owner, _)| selection.includes(owner)) {
             let (share, mut carried) = (share(owner), 0.5);
             for entry in entries {
                 // Rounding each count by itself would lose all that are 1.
@@ -50,16 +50,16 @@ impl<'a> Builder<'a> {
                 }
             }
         }
-        self.completeness.kernel_cpu += selection.kernel_cpu(tally);
-        self.completeness.samples_lost += tally.lost;
-        self.completeness.samples_thinned_for_memory += tally.thinned;
+        self.completeness.kernel_cpu += selection.kernel_cpu(aggregate);
+        self.completeness.samples_lost += aggregate.lost;
+        self.completeness.samples_thinned_for_memory += aggregate.thinned;
     }
 
     /// Adds `count` samples of one stack, which together have `weight`.
     pub fn add_stack(&mut self, owner: &'a Owner, stack: StackId, count: u64, weight: u64) {
         if self.sums.len() == self.sums.capacity() {
             self.completeness.samples_thinned_for_memory +=
-                super::room::before_growing(self.budget, self.kind, &mut self.sums);
+                super::budget::before_growing(self.budget, self.kind, &mut self.sums);
         }
         let sum = self.sums.entry((std::ptr::from_ref(owner), stack)).or_insert((owner, 0, 0));
         sum.1 += count;
@@ -71,12 +71,12 @@ impl<'a> Builder<'a> {
         let mut list = FrameList::default();
         let mut sums: Vec<_> = sums.into_iter().collect();
         if let Some(code) = &query.range {
-            let mut sieve = Sieve::new(code, view);
-            let outside = sums.extract_if(.., |((_, stack), _)| !sieve.keeps(*stack));
+            let mut filter = AddressFilter::new(code, view);
+            let outside = sums.extract_if(.., |((_, stack), _)| !filter.keeps(*stack));
             completeness.samples_outside = outside.map(|(_, (_, count, _))| count).sum();
-            completeness.ranges = sieve.readings();
+            completeness.ranges = filter.readings();
         }
-        completeness.samples_thinned_for_memory += super::room::fit(view, kind, &mut sums);
+        completeness.samples_thinned_for_memory += super::budget::fit(view, kind, &mut sums);
         let mut samples = Vec::with_capacity(sums.len());
         sums.sort_unstable_by_key(|((_, stack), (owner, ..))| (owner.process, owner.task.tid, *stack));
         // Leaf first.

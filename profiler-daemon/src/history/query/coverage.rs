@@ -75,7 +75,7 @@ impl Coverage<'_> {
     }
 
     fn losses(&self, span: &Range<Monotonic>, clock: WallClock) -> impl Iterator<Item = Gap> {
-        self.store.timeline.overlapping(span).filter(|bucket| bucket.tally.lost > 0).filter_map(
+        self.store.timeline.overlapping(span).filter(|bucket| bucket.aggregate.lost > 0).filter_map(
             move |bucket| {
                 let whole = self.elapsed_part(&bucket.span);
                 let lost = bucket.lost_time(whole.end - whole.start, self.store.timeline.period);

@@ -53,12 +53,14 @@ impl Explainer<'_> {
     /// Why there is no CPU time to list.
     pub fn why_no_time(&self) -> Empty {
         let Self { selection, span, .. } = *self;
-        let tallies = || self.store.timeline.overlapping(span).map(|bucket| &bucket.tally);
-        let charged: Duration = tallies().map(|tally| selection.kernel_cpu(tally)).sum();
+        let aggregates = || self.store.timeline.overlapping(span).map(|bucket| &bucket.aggregate);
+        let charged: Duration = aggregates().map(|aggregate| selection.kernel_cpu(aggregate)).sum();
         match self.samples_in_descendants() {
             0 => {
                 let mismatch = charged.is_zero().then(|| self.mismatch()).flatten();
-                mismatch.unwrap_or_else(|| self.unsampled(charged, tallies().map(|tally| tally.lost).sum()))
+                mismatch.unwrap_or_else(|| {
+                    self.unsampled(charged, aggregates().map(|aggregate| aggregate.lost).sum())
+                })
             }
             samples => Empty::Descendants(samples),
         }
@@ -81,7 +83,8 @@ impl Explainer<'_> {
             return 0;
         };
         let family = selection.widened_to(self.store.processes.family(root));
-        let runs = self.store.timeline.overlapping(span).flat_map(|bucket| bucket.tally.entries.by_owner());
+        let runs =
+            self.store.timeline.overlapping(span).flat_map(|bucket| bucket.aggregate.entries.by_owner());
         let theirs = runs.filter(|(owner, _)| owner.process != root && family.includes(owner));
         theirs.flat_map(|(_, entries)| entries).map(|entry| u64::from(entry.count)).sum()
     }

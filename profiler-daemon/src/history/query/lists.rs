@@ -22,13 +22,13 @@ impl View<'_> {
         &self,
         filter: &Filter,
         when: When,
-        thread_home: Option<Pid>,
+        thread_pid: Option<Pid>,
     ) -> Result<Listing<ProcessSummary>, QueryError> {
-        let (selection, span) = Selection::resolve(self.store, filter, when, thread_home)?;
+        let (selection, span) = Selection::resolve(self.store, filter, when, thread_pid)?;
         let missing = self.coverage().missing(when, &span, Basis::Samples)?;
         let mut cpu: HashMap<ProcessKey, u64> = HashMap::new();
         let entries =
-            self.store.timeline.overlapping(&span).flat_map(|bucket| bucket.tally.entries.by_owner());
+            self.store.timeline.overlapping(&span).flat_map(|bucket| bucket.aggregate.entries.by_owner());
         for (owner, run) in entries.filter(|(owner, _)| selection.includes(owner)) {
             *cpu.entry(owner.process).or_default() += run.map(|entry| entry.weight).sum::<u64>();
         }
@@ -66,9 +66,9 @@ impl View<'_> {
         &self,
         filter: &Filter,
         when: When,
-        thread_home: Option<Pid>,
+        thread_pid: Option<Pid>,
     ) -> Result<Listing<ThreadSummary>, QueryError> {
-        let (selection, span) = Selection::resolve(self.store, filter, when, thread_home)?;
+        let (selection, span) = Selection::resolve(self.store, filter, when, thread_pid)?;
         let missing = self.coverage().missing(when, &span, Basis::Records(Monotonic(0)))?;
         let (clock, known) = (WallClock::now(), span.start.max(self.store.timeline.start)..span.end);
         let mut stacks: HashMap<StackId, Arc<[Arc<Frame>]>> = HashMap::new();

@@ -1,21 +1,21 @@
 //! Answers queries. Nothing here changes what is kept.
 
+mod address_filter;
+mod budget;
 mod builder;
 mod coverage;
 mod creations;
 mod explain;
 mod lists;
-mod room;
+mod off_cpu;
 mod series;
-mod sieve;
-mod waits;
 
 use std::ops::Range;
 
 use self::builder::Builder;
 use self::coverage::{Basis, Coverage, wall_range};
 use self::explain::Explainer;
-use super::live::{Collection, Part};
+use super::live::{Collection, LivePart};
 use super::select::{ALL_TIME, Selection};
 use super::store::{StackId, StackTree, Store};
 use crate::model::{Cause, DataSource, Gap, Missing, Pid, Profile, Query, QueryError, Throttled, When};
@@ -33,15 +33,10 @@ impl<'a> View<'a> {
         Self { store, live_stacks }
     }
 
-    /// A profile of the past. `thread_home` is the process of the filter's thread, if that is alive.
-    pub fn profile(
-        &self,
-        query: &Query,
-        when: When,
-        thread_home: Option<Pid>,
-    ) -> Result<Profile, QueryError> {
+    /// A profile of the past. `thread_pid` is the process of the filter's thread, if that is alive.
+    pub fn profile(&self, query: &Query, when: When, thread_pid: Option<Pid>) -> Result<Profile, QueryError> {
         let (store, coverage) = (self.store, self.coverage());
-        let (selection, span) = Selection::resolve(store, &query.filter, when, thread_home)?;
+        let (selection, span) = Selection::resolve(store, &query.filter, when, thread_pid)?;
         query.kind.check_history().map_err(QueryError::Invalid)?;
         let throttled = self.throttled(&selection, &span);
         let (mut profile, missing, span) = match query.kind.source {
@@ -66,7 +61,7 @@ impl<'a> View<'a> {
                 let missing = coverage.missing(when, &span, Basis::Samples)?;
                 let mut builder = Builder::new(query.kind, &self.store.budget);
                 for bucket in store.timeline.overlapping(&span) {
-                    builder.add(&bucket.tally, &selection, |owner| {
+                    builder.add(&bucket.aggregate, &selection, |owner| {
                         coverage.share_of(owner, &bucket.span, when, &span)
                     });
                 }
@@ -83,7 +78,7 @@ impl<'a> View<'a> {
     }
 
     /// The profile of the `part` that `live` has collected in `span`.
-    pub(super) fn live_profile(&self, live: &Collection, span: Range<Monotonic>, part: Part) -> Profile {
+    pub(super) fn live_profile(&self, live: &Collection, span: Range<Monotonic>, part: LivePart) -> Profile {
         let store = self.store;
         let range = |start| wall_range(start..span.end.min(store.reached).max(start));
         let whole = range(span.start);
@@ -97,8 +92,8 @@ impl<'a> View<'a> {
         missing.0.sort_by_key(|gap| gap.range.from);
         let mut profile = match live.query.kind.source {
             DataSource::Scheduler(_) => {
-                let mut profile = waits::profile(self, live, part.samples, part.states, whole);
-                profile.completeness.untimed = waits::untimed(store, &live.selection, &span, part.timed);
+                let mut profile = off_cpu::profile(self, live, part.samples, part.states, whole);
+                profile.completeness.untimed = off_cpu::untimed(store, &live.selection, &span, part.timed);
                 profile
             }
             DataSource::Clock | DataSource::Counter(_) => {
@@ -130,7 +125,7 @@ impl<'a> View<'a> {
                 let alive = !live.query.kind.adds_up;
                 creations::find(self.store, &live.selection, live.span.clone(), alive).count() as u64
             }
-            _ => live.tallies().map(|tally| tally.samples).sum(),
+            _ => live.aggregates().map(|aggregate| aggregate.samples).sum(),
         }
     }
 
@@ -147,7 +142,7 @@ impl<'a> View<'a> {
     fn throttled(&self, selection: &Selection, span: &Range<Monotonic>) -> Throttled {
         let mut sum = Throttled::default();
         for bucket in self.store.timeline.overlapping(span) {
-            for (members, throttled) in &bucket.tally.throttled {
+            for (members, throttled) in &bucket.aggregate.throttled {
                 if selection.includes_any(members, &self.store.processes, &bucket.span) {
                     sum += *throttled;
                 }

@@ -8,7 +8,7 @@ use super::View;
 use super::coverage::Basis;
 use super::explain::Explainer;
 use crate::history::select::Selection;
-use crate::model::{Division, Filter, Labels, Listing, Pid, Point, QueryError, Series, TimeRange, When};
+use crate::model::{Filter, Grouping, Labels, Listing, Pid, Point, QueryError, Series, TimeRange, When};
 use crate::time::{Monotonic, WallClock, nanos};
 
 /// The most points of one answer, over all its series.
@@ -23,12 +23,12 @@ impl View<'_> {
         &self,
         filter: &Filter,
         when: When,
-        division: &Division,
-        thread_home: Option<Pid>,
+        grouping: &Grouping,
+        thread_pid: Option<Pid>,
     ) -> Result<Listing<Series>, QueryError> {
-        let (selection, span) = Selection::resolve(self.store, filter, when, thread_home)?;
+        let (selection, span) = Selection::resolve(self.store, filter, when, thread_pid)?;
         let missing = self.coverage().missing(when, &span, Basis::Samples)?;
-        let (clock, step) = (WallClock::now(), nanos(division.step).max(MILLISECOND));
+        let (clock, step) = (WallClock::now(), nanos(grouping.step).max(MILLISECOND));
         // Buckets begin on whole seconds, but the two clocks are read one after the other.
         let since_1970 = |time: Monotonic| {
             let since = clock.to_wall(time).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
@@ -39,10 +39,10 @@ impl View<'_> {
         for bucket in self.store.timeline.overlapping(&span) {
             let mut in_bucket: HashMap<Labels, u64> = HashMap::new();
             for (owner, entries) in
-                bucket.tally.entries.by_owner().filter(|(owner, _)| selection.includes(owner))
+                bucket.aggregate.entries.by_owner().filter(|(owner, _)| selection.includes(owner))
             {
                 let subject = owner.task.subject();
-                let labels = division.by.iter().map(|name| (&**name, subject.value(name))).collect();
+                let labels = grouping.by.iter().map(|name| (&**name, subject.value(name))).collect();
                 let share = self.coverage().share_of(owner, &bucket.span, when, &span);
                 // Each is rounded as in a profile, so that the two add up to the same.
                 let parts = entries.map(|it| (it.weight as f64 * share).round() as u64);

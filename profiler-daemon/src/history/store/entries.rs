@@ -1,4 +1,4 @@
-//! A tally's entries, packed. On a busy host most are a single sample, and take four bytes.
+//! An aggregate's entries, packed. On a busy host most are a single sample, and take four bytes.
 
 use std::sync::Arc;
 

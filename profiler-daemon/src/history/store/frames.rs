@@ -96,7 +96,7 @@ fn size(meaning: &Meaning) -> usize {
 }
 
 fn size_of_shared(frame: &Frame) -> usize {
-    // The lines of a function share its name, so each bears a part of it.
+    // The lines of a function share its name, so each is charged a part of it.
     let name = |it: &Function| (it.name.len() + ARC_BYTES) / if it.line == 0 { 1 } else { 2 };
     let functions =
         size_of_val(&*frame.functions) + ARC_BYTES + frame.functions.iter().map(name).sum::<usize>();

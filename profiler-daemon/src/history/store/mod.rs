@@ -1,11 +1,11 @@
 //! What history keeps: buckets of samples, and the tables that they refer to.
 
+mod aggregate;
 mod entries;
 mod frames;
 mod losses;
 mod processes;
 mod stacks;
-mod tally;
 mod threads;
 mod timeline;
 
@@ -13,11 +13,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::aggregate::Aggregate;
 pub use self::frames::{COPY_BYTES, FrameTable};
 pub use self::losses::{LossCounts, Seconds};
 pub use self::processes::{Family, PROCESS_BYTES, ProcessTable};
 pub use self::stacks::{StackId, StackTree};
-pub use self::tally::Tally;
 pub use self::threads::{Thread, ThreadTable};
 use self::timeline::Timeline;
 use crate::budget::Budget;
@@ -72,32 +72,32 @@ impl Store {
     /// Adds a sample, if it is of the store's clock.
     pub fn add_sample(&mut self, trace: &Trace) {
         if trace.trigger == self.trigger()
-            && let Some(tally) = self.timeline.at(trace.time)
+            && let Some(aggregate) = self.timeline.at(trace.time)
         {
-            tally.add_sample(&trace.owner, self.stacks.intern(&trace.frames), trace.weight);
+            aggregate.add_sample(&trace.owner, self.stacks.intern(&trace.frames), trace.weight);
         }
     }
 
     /// Counts lost samples, if they are of the store's clock.
     pub fn add_loss(&mut self, loss: Loss) {
         if loss.trigger == self.trigger()
-            && let Some(tally) = self.timeline.at(loss.time)
+            && let Some(aggregate) = self.timeline.at(loss.time)
         {
-            tally.lost += loss.samples;
+            aggregate.lost += loss.samples;
         }
     }
 
     /// Adds to the scheduler's count for `owner`.
     pub fn add_kernel_cpu(&mut self, time: Monotonic, owner: &Arc<Owner>, nanos: u64) {
-        if let Some(tally) = self.timeline.at(time) {
-            tally.add_kernel_cpu(owner, nanos);
+        if let Some(aggregate) = self.timeline.at(time) {
+            aggregate.add_kernel_cpu(owner, nanos);
         }
     }
 
-    /// Adds what one cgroup has been through between two readings.
+    /// Adds how much one cgroup was throttled between two readings.
     pub fn add_throttling(&mut self, Throttling { span, members, throttled }: Throttling) {
-        if let Some(tally) = self.timeline.at(span.start + (span.end - span.start) / 2) {
-            tally.throttled.push((members, throttled));
+        if let Some(aggregate) = self.timeline.at(span.start + (span.end - span.start) / 2) {
+            aggregate.throttled.push((members, throttled));
         }
     }
 
@@ -118,7 +118,7 @@ impl Store {
         self.gaps.retain(|(span, _)| span.end > self.timeline.start);
         self.threads.retain_ended(|_, ended| ended >= threads_from);
         let creations = self.threads.iter().filter_map(|thread| Some(thread.creation.as_ref()?.1));
-        let sampled = self.timeline.tallies().flat_map(|tally| tally.entries.stacks());
+        let sampled = self.timeline.aggregates().flat_map(|aggregate| aggregate.entries.stacks());
         self.stacks.sweep(sampled.chain(creations));
     }
 

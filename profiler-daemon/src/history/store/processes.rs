@@ -93,8 +93,8 @@ impl ProcessTable {
         let mut by_pid: HashMap<Pid, Vec<ProcessRecord>> = HashMap::new();
         let past_dropped = |by_pid: &HashMap<Pid, Vec<ProcessRecord>>, parent: Option<Parent>| {
             let parent = parent?;
-            let namesakes = by_pid.get(&parent.pid).into_iter().flatten();
-            namesakes.rev().find(|it| parent.is(it)).map_or(Some(parent), |it| it.parent)
+            let same_id = by_pid.get(&parent.pid).into_iter().flatten();
+            same_id.rev().find(|it| parent.is(it)).map_or(Some(parent), |it| it.parent)
         };
         for mut record in dropped {
             record.parent = past_dropped(&by_pid, record.parent);

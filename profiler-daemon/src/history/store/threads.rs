@@ -96,8 +96,8 @@ impl ThreadTable {
         self.threads.shrink_to(self.threads.len() * 2);
     }
 
-    /// Lets go of the threads that have ended, down to a quarter of their budget.
-    pub fn make_way(&mut self) {
+    /// Drops the threads that have ended, down to a quarter of their budget.
+    pub fn evict_ended(&mut self) {
         while self.ended_bytes > self.budget / 4 {
             self.trim();
         }

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
+use super::aggregate::Aggregate;
 use super::losses::LossCounts;
-use super::tally::Tally;
 use crate::time::{Monotonic, WallClock, nanos};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -21,8 +21,8 @@ const SLACK: Duration = Duration::from_millis(1);
 /// The samples of one span of time.
 pub struct Bucket {
     pub span: Range<Monotonic>,
-    pub tally: Tally,
-    /// The part of the tally that is from narrower buckets, and the time that those had lost.
+    pub aggregate: Aggregate,
+    /// The part of the aggregate that is from narrower buckets, and the time that those had lost.
     settled: (LossCounts, Duration),
 }
 
@@ -31,8 +31,8 @@ impl Bucket {
     pub fn lost_time(&self, length: Duration, period: u64) -> Duration {
         let (settled, lost) = self.settled;
         let rest = LossCounts {
-            lost_samples: self.tally.lost - settled.lost_samples,
-            sampled_weight: self.tally.weight - settled.sampled_weight,
+            lost_samples: self.aggregate.lost - settled.lost_samples,
+            sampled_weight: self.aggregate.weight - settled.sampled_weight,
         };
         (lost + rest.lost_time(length, period)).min(length)
     }
@@ -41,20 +41,20 @@ impl Bucket {
     fn settle(&mut self, period: u64) {
         let lost = self.lost_time(self.span.end - self.span.start, period);
         self.settled =
-            (LossCounts { lost_samples: self.tally.lost, sampled_weight: self.tally.weight }, lost);
+            (LossCounts { lost_samples: self.aggregate.lost, sampled_weight: self.aggregate.weight }, lost);
     }
 
     fn absorb(&mut self, mut next: Self, period: u64) {
         self.settle(period);
         next.settle(period);
         self.span.end = self.span.end.max(next.span.end);
-        self.tally.absorb(next.tally);
-        let counts = LossCounts { lost_samples: self.tally.lost, sampled_weight: self.tally.weight };
+        self.aggregate.absorb(next.aggregate);
+        let counts = LossCounts { lost_samples: self.aggregate.lost, sampled_weight: self.aggregate.weight };
         self.settled = (counts, self.settled.1 + next.settled.1);
     }
 
     fn bytes(&self) -> usize {
-        self.tally.bytes() + size_of::<Self>()
+        self.aggregate.bytes() + size_of::<Self>()
     }
 }
 
@@ -80,8 +80,8 @@ impl Timeline {
         time - into..time + (width - into)
     }
 
-    /// The tally for `time`. None if that is before the start.
-    pub fn at(&mut self, time: Monotonic) -> Option<&mut Tally> {
+    /// The aggregate for `time`. None if that is before the start.
+    pub fn at(&mut self, time: Monotonic) -> Option<&mut Aggregate> {
         if time < self.start {
             return None;
         }
@@ -92,10 +92,10 @@ impl Timeline {
             self.buckets.partition_point(|it| it.span.end <= time)
         };
         if self.buckets.get(index).is_none_or(|bucket| bucket.span.start > time) {
-            let (tally, settled) = (Tally::new(self.period), Default::default());
-            self.buckets.insert(index, Bucket { span: self.span(time, SECOND), tally, settled });
+            let (aggregate, settled) = (Aggregate::new(self.period), Default::default());
+            self.buckets.insert(index, Bucket { span: self.span(time, SECOND), aggregate, settled });
         }
-        Some(&mut self.buckets[index].tally)
+        Some(&mut self.buckets[index].aggregate)
     }
 
     /// The buckets that overlap `span`.
@@ -108,23 +108,23 @@ impl Timeline {
         self.buckets.range(first..end.max(first))
     }
 
-    pub fn tallies(&self) -> impl Iterator<Item = &Tally> {
-        self.buckets.iter().map(|bucket| &bucket.tally)
+    pub fn aggregates(&self) -> impl Iterator<Item = &Aggregate> {
+        self.buckets.iter().map(|bucket| &bucket.aggregate)
     }
 
-    pub fn tallies_mut(&mut self) -> impl Iterator<Item = &mut Tally> {
-        self.buckets.iter_mut().map(|bucket| &mut bucket.tally)
+    pub fn aggregates_mut(&mut self) -> impl Iterator<Item = &mut Aggregate> {
+        self.buckets.iter_mut().map(|bucket| &mut bucket.aggregate)
     }
 
-    /// Merges buckets as their age demands. With a `haste` above 1, they age that many times as fast.
-    pub fn coarsen(&mut self, now: Monotonic, haste: u32) {
+    /// Merges buckets as their age demands. With a `speedup` above 1, they age that many times as fast.
+    pub fn coarsen(&mut self, now: Monotonic, speedup: u32) {
         let period = self.period;
         let mut merged: VecDeque<Bucket> = VecDeque::with_capacity(self.buckets.len());
         for mut bucket in std::mem::take(&mut self.buckets) {
             let wider = COARSENING
                 .iter()
                 .rev()
-                .map(|&(age, width)| (age / haste, self.span(bucket.span.start, width)));
+                .map(|&(age, width)| (age / speedup, self.span(bucket.span.start, width)));
             if let Some((_, span)) = wider.into_iter().find(|(age, span)| span.end + *age <= now) {
                 bucket.settle(period);
                 bucket.span = span.start..span.end.max(bucket.span.end);
@@ -134,7 +134,7 @@ impl Timeline {
                 _ => merged.push_back(bucket),
             }
         }
-        merged.iter_mut().filter(|bucket| bucket.span.end <= now).for_each(|bucket| bucket.tally.merge());
+        merged.iter_mut().filter(|bucket| bucket.span.end <= now).for_each(|bucket| bucket.aggregate.merge());
         self.buckets = merged;
     }
 

@@ -9,7 +9,7 @@ use crate::symbols::read_range;
 use crate::sync::lock;
 
 /// What is known about one request's range.
-pub struct Narrowing {
+pub struct RangeResolver {
     /// What a flush has the tracker look for.
     pub search: Arc<FileSearch>,
     /// The range, with the files that have been read.
@@ -18,7 +18,7 @@ pub struct Narrowing {
     refusal: Option<String>,
 }
 
-impl Narrowing {
+impl RangeResolver {
     /// None if `query` has no range.
     pub fn of(query: &Query) -> Option<Self> {
         let range = CodeRange { files: Vec::new(), ..query.range.clone()? };
@@ -42,7 +42,7 @@ impl Narrowing {
             self.range.files.push(match read {
                 Some(Ok(reading)) if !reading.offsets.is_empty() => reading,
                 Some(Err(reason)) => {
-                    self.refusal.get_or_insert_with(|| misfit(&empty.path, &reason));
+                    self.refusal.get_or_insert_with(|| range_error(&empty.path, &reason));
                     empty
                 }
                 _ => RangeReading { is_from_samples: true, ..empty },
@@ -50,16 +50,15 @@ impl Narrowing {
         }
     }
 
-    /// Refuses a recording that can be seen to be in vain. With no process to look at yet, none can.
+    /// Refuses a recording whose range is in none of the files. With no process to look at yet, it is accepted.
     pub fn check_start(&self) -> Result<(), QueryError> {
-        let is_promising =
-            self.range.files.iter().any(|file| file.is_from_samples || !file.offsets.is_empty());
+        let may_match = self.range.files.iter().any(|file| file.is_from_samples || !file.offsets.is_empty());
         let has_looked = lock(&self.search.findings).has_looked;
-        if has_looked && !is_promising { Err(self.error(&[])) } else { Ok(()) }
+        if has_looked && !may_match { Err(self.error(&[])) } else { Ok(()) }
     }
 
     /// Passes on `profile`, unless the range meant nothing in any file.
-    pub fn vouch_for(&self, mut profile: Profile) -> Result<Profile, QueryError> {
+    pub fn validate(&self, mut profile: Profile) -> Result<Profile, QueryError> {
         let readings = &mut profile.completeness.ranges;
         let empty: Vec<_> = readings.extract_if(.., |reading| reading.offsets.is_empty()).collect();
         if readings.is_empty() { Err(self.error(&empty)) } else { Ok(profile) }
@@ -71,9 +70,9 @@ impl Narrowing {
             return QueryError::Invalid(refusal.clone());
         }
         if let Some(file) = sampled.iter().chain(&self.range.files).next() {
-            return QueryError::Invalid(misfit(
+            return QueryError::Invalid(range_error(
                 &file.path,
-                "its symbols are not to be had, and no sample has such a function: leave the range out to see which \
+                "its symbols are unavailable, and no sample has such a function: leave the range out to see which \
                  were sampled",
             ));
         }
@@ -92,6 +91,6 @@ impl Narrowing {
 }
 
 /// The sentence for a range that is no code of the file at `path`.
-pub fn misfit(path: &str, reason: &str) -> String {
+pub fn range_error(path: &str, reason: &str) -> String {
     format!("the range does not fit {}: {reason}", printable(path))
 }

@@ -11,7 +11,7 @@ use crate::trace::{Owner, ProcessKey};
 const OWNER_BYTES: usize = 160;
 
 /// Entries are appended as they come, and equal ones are merged now and then.
-pub struct Tally {
+pub struct Aggregate {
     pub entries: Entries,
     /// The scheduler's count, in nanoseconds.
     pub kernel_cpu: Vec<(Arc<Owner>, u64)>,
@@ -28,8 +28,8 @@ pub struct Tally {
     owners: usize,
 }
 
-impl Tally {
-    /// An empty tally, in which most samples will have `unit_weight`.
+impl Aggregate {
+    /// An empty aggregate, in which most samples will have `unit_weight`.
     pub fn new(unit_weight: u64) -> Self {
         let (kernel_cpu, throttled, lost, samples, weight, thinned, merged, owners) = Default::default();
         Self {
@@ -60,7 +60,7 @@ impl Tally {
         self.merge_if_grown();
     }
 
-    /// Adds all of `other`. Call [`Tally::merge`] afterwards.
+    /// Adds all of `other`. Call [`Aggregate::merge`] afterwards.
     pub fn absorb(&mut self, mut other: Self) {
         other.entries.iter().for_each(|(owner, entry)| self.entries.push(owner, entry));
         self.kernel_cpu.append(&mut other.kernel_cpu);
@@ -71,11 +71,11 @@ impl Tally {
         self.thinned += other.thinned;
     }
 
-    /// Moves the scheduler's count of each owner to the one that `heir` names for it, if any.
-    pub fn reassign_kernel_cpu(&mut self, mut heir: impl FnMut(&Owner) -> Option<Arc<Owner>>) {
+    /// Moves the scheduler's count of each owner to the one that `successor` names for it, if any.
+    pub fn reassign_kernel_cpu(&mut self, mut successor: impl FnMut(&Owner) -> Option<Arc<Owner>>) {
         for (owner, _) in &mut self.kernel_cpu {
-            if let Some(heir) = heir(owner) {
-                (*owner, self.merged) = (heir, 0);
+            if let Some(successor) = successor(owner) {
+                (*owner, self.merged) = (successor, 0);
             }
         }
         self.merge();
@@ -134,7 +134,7 @@ impl Tally {
         self.throttled.shrink_to_fit();
         self.kernel_cpu.shrink_to_fit();
         self.merged = self.items();
-        // An owner that lives on is shared with other tallies. One that only this has is this one's to bear.
+        // An owner that lives on is shared with other aggregates. One that only this has is counted here.
         self.owners = self.kernel_cpu.iter().filter(|(owner, _)| Arc::strong_count(owner) < 8).count();
     }
 

@@ -12,8 +12,8 @@ use super::View;
 use super::builder::Builder;
 use crate::history::live::Collection;
 use crate::history::select::Selection;
-use crate::history::store::{StackId, Store, Tally};
-use crate::model::{Frame, FrameKind, Profile, State, Task, TimeRange};
+use crate::history::store::{Aggregate, StackId, Store};
+use crate::model::{Frame, FrameKind, Profile, Task, ThreadState, TimeRange};
 use crate::time::Monotonic;
 use crate::trace::{Owner, ThreadKey, ThreadRecord};
 
@@ -39,21 +39,21 @@ pub fn untimed(store: &Store, selection: &Selection, span: &Range<Monotonic>, ti
     Some(lived.saturating_sub(timed)).filter(|&untimed| untimed > tolerated).unwrap_or_default()
 }
 
-/// The profile of `live` from the samples of `running` threads and the tallies of all `states`.
+/// The profile of `live` from the samples of `running` threads and the aggregates of all `states`.
 pub fn profile(
     view: &View<'_>,
     live: &Collection,
-    running: Tally,
-    mut states: [Tally; 3],
+    running: Aggregate,
+    mut states: [Aggregate; 3],
     range: TimeRange,
 ) -> Profile {
-    let thinned = running.thinned + states.iter().map(|tally| tally.thinned).sum::<u64>();
+    let thinned = running.thinned + states.iter().map(|aggregate| aggregate.thinned).sum::<u64>();
     states[0].entries = running.entries;
-    let mut owners: HashMap<(*const Owner, State), Owner> = HashMap::new();
+    let mut owners: HashMap<(*const Owner, ThreadState), Owner> = HashMap::new();
     let mut rows = Vec::new();
-    for (state, tally) in State::ALL.into_iter().zip(&mut states) {
-        tally.merge();
-        for (owner, stack, count, nanos) in divide(tally) {
+    for (state, aggregate) in ThreadState::ALL.into_iter().zip(&mut states) {
+        aggregate.merge();
+        for (owner, stack, count, nanos) in divide(aggregate) {
             let key = (std::ptr::from_ref(owner), state);
             owners.entry(key).or_insert_with(|| labelled(owner, state));
             rows.push((key, stack, count, nanos));
@@ -70,19 +70,19 @@ pub fn profile(
     profile
 }
 
-/// Divides each thread's measured time among its stacks. What they cannot bear has no stack, and a count of 0.
-fn divide(tally: &Tally) -> Vec<(&Owner, StackId, u64, u64)> {
+/// Divides each thread's measured time among its stacks. The rest has no stack, and a count of 0.
+fn divide(aggregate: &Aggregate) -> Vec<(&Owner, StackId, u64, u64)> {
     /// A thread's measured time, what its stacks have by themselves, and what they have been given.
     struct Sums<'a>(&'a Owner, u64, u64, u64);
     let mut threads: HashMap<ThreadKey, Sums<'_>> = HashMap::new();
-    for (owner, measured) in &tally.kernel_cpu {
+    for (owner, measured) in &aggregate.kernel_cpu {
         threads.entry(owner.thread).or_insert(Sums(owner, 0, 0, 0)).1 += measured;
     }
-    for (owner, entry) in tally.entries.iter() {
+    for (owner, entry) in aggregate.entries.iter() {
         threads.entry(owner.thread).and_modify(|sums| sums.2 += entry.weight);
     }
-    let mut rows = Vec::with_capacity(tally.entries.len());
-    for (owner, entry) in tally.entries.iter() {
+    let mut rows = Vec::with_capacity(aggregate.entries.len());
+    for (owner, entry) in aggregate.entries.iter() {
         let Some(Sums(_, measured, sampled, given)) = threads.get_mut(&owner.thread) else { continue };
         let stretch = (*measured as f64 / *sampled as f64).min(MOST_STRETCH);
         let nanos = ((entry.weight as f64 * stretch).ceil() as u64).min(*measured - *given);
@@ -95,15 +95,15 @@ fn divide(tally: &Tally) -> Vec<(&Owner, StackId, u64, u64)> {
     rows
 }
 
-fn labelled(owner: &Owner, state: State) -> Owner {
+fn labelled(owner: &Owner, state: ThreadState) -> Owner {
     let labels = [(STATE_LABEL, state.name())].into_iter().chain(owner.task.labels.iter()).collect();
     Owner { task: Arc::new(Task { labels, ..Task::clone(&owner.task) }), ..*owner }
 }
 
 /// Ends the stack of each wait with its state, for the formats that have no labels, and sums the states up.
 fn mark_states(profile: &mut Profile) {
-    let mut markers: HashMap<Option<State>, u32> = HashMap::new();
-    let mut marker = |state: Option<State>| {
+    let mut markers: HashMap<Option<ThreadState>, u32> = HashMap::new();
+    let mut marker = |state: Option<ThreadState>| {
         *markers.entry(state).or_insert_with(|| {
             let name = state.map_or(NO_STACK.to_owned(), |state| format!("[{}]", state.name()));
             profile.frames.push(Arc::new(Frame::plain(FrameKind::Marker, name)));
@@ -111,12 +111,14 @@ fn mark_states(profile: &mut Profile) {
         })
     };
     for sample in &mut profile.samples {
-        let Some(Ok(state)) = sample.task.labels.get(STATE_LABEL).map(str::parse::<State>) else { continue };
+        let Some(Ok(state)) = sample.task.labels.get(STATE_LABEL).map(str::parse::<ThreadState>) else {
+            continue;
+        };
         profile.completeness.states[state as usize] += Duration::from_nanos(sample.weight);
         if sample.count == 0 {
             sample.stack.push(marker(None));
         }
-        if state != State::Running {
+        if state != ThreadState::Running {
             sample.stack.push(marker(Some(state)));
         }
     }

@@ -14,24 +14,24 @@ use crate::model::{Binary, CodePart, CodeRange, Frame, FrameKind, RangeReading};
 use crate::trace::FrameId;
 
 /// Tries stacks against one range.
-pub struct Sieve<'a> {
+pub struct AddressFilter<'a> {
     range: &'a CodeRange,
     view: &'a View<'a>,
-    verdicts: HashMap<FrameId, bool>,
+    is_frame_inside: HashMap<FrameId, bool>,
     /// What frames tell of the files at the range's path that have not been read.
-    unread: Vec<(&'a Arc<Binary>, Sampled<'a>)>,
+    unread: Vec<(&'a Arc<Binary>, SampledRange<'a>)>,
 }
 
 /// The frames of one file that are in the range.
 #[derive(Default)]
-struct Sampled<'a> {
+struct SampledRange<'a> {
     offsets: Option<Range<u64>>,
     functions: BTreeSet<&'a Arc<str>>,
 }
 
-impl<'a> Sieve<'a> {
+impl<'a> AddressFilter<'a> {
     pub fn new(range: &'a CodeRange, view: &'a View<'a>) -> Self {
-        Self { range, view, verdicts: HashMap::new(), unread: Vec::new() }
+        Self { range, view, is_frame_inside: HashMap::new(), unread: Vec::new() }
     }
 
     /// Whether any frame of `stack` is in the range.
@@ -39,10 +39,10 @@ impl<'a> Sieve<'a> {
         let view = self.view;
         let mut is_kept = false;
         for id in view.frames(stack) {
-            is_kept |= self.verdicts.get(&id).copied().unwrap_or_else(|| {
+            is_kept |= self.is_frame_inside.get(&id).copied().unwrap_or_else(|| {
                 let is_inside =
                     view.store.frames.parts(id).is_some_and(|(frame, offset)| self.is_inside(frame, offset));
-                self.verdicts.insert(id, is_inside);
+                self.is_frame_inside.insert(id, is_inside);
                 is_inside
             });
         }
@@ -65,7 +65,7 @@ impl<'a> Sieve<'a> {
             _ => {}
         }
         let place = self.unread.iter().position(|(known, _)| *known == binary).unwrap_or_else(|| {
-            self.unread.push((binary, Sampled::default()));
+            self.unread.push((binary, SampledRange::default()));
             self.unread.len() - 1
         });
         let (is_inside, offsets) = match &self.range.part {
@@ -86,7 +86,7 @@ impl<'a> Sieve<'a> {
     /// How the range was read in each file. One that has no function of the range's name has no offsets.
     pub fn readings(self) -> Vec<RangeReading> {
         let read = self.range.files.iter().filter(|file| !file.offsets.is_empty()).cloned();
-        let unread = self.unread.into_iter().map(|(binary, Sampled { offsets, functions })| {
+        let unread = self.unread.into_iter().map(|(binary, SampledRange { offsets, functions })| {
             let empty = RangeReading::empty(Arc::clone(binary), Arc::clone(&binary.path));
             let mut reading =
                 RangeReading { offsets: Vec::from_iter(offsets), is_from_samples: true, ..empty };
