@@ -66,7 +66,8 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         Signals::new([SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&signal| !is_ignored(signal)))?;
     let engine = Engine::start(Settings {
         scope: scope.with_isolated_cpus(arguments.cpus.isolated_cpus),
-        frequency: arguments.frequency,
+        // Beside a counter, the clock would only slow the target down.
+        frequency: if matches!(kind.source, DataSource::Counter(_)) { 1 } else { arguments.frequency },
         max_frequency: arguments.frequency,
         hooks: !arguments.hooks.no_hooks,
         labels: Default::default(),
@@ -76,8 +77,8 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         patience: Duration::from_mins(10),
     })?;
     let filter = Filter { thread: arguments.thread.clone(), ..Filter::default() };
-    let mut recording =
-        Narrowed::start(&engine, &Query { kind, state, filter, group: arguments.group, range })?;
+    let query = Query { kind, state, filter, group: arguments.group, range };
+    let mut recording = Narrowed::start(&engine, &query, arguments.frequency)?;
 
     let Some(pid) = arguments.pid else {
         return record_command(arguments, &engine, &mut *recording, &mut signals, &output);

@@ -42,12 +42,16 @@ pub struct Narrowed {
 
 impl Narrowed {
     /// A recording of `query`, which is a plain one if that has no range.
-    pub fn start(source: &impl Source, query: &Query) -> Result<Box<dyn Recording>, QueryError> {
-        let narrow = source.record(query, None)?;
+    pub fn start(
+        source: &impl Source,
+        query: &Query,
+        frequency: u32,
+    ) -> Result<Box<dyn Recording>, QueryError> {
+        let narrow = source.record(query, Some(frequency))?;
         if query.range.is_none() {
             return Ok(narrow);
         }
-        let whole = source.record(&Query { range: None, ..query.clone() }, None)?;
+        let whole = source.record(&Query { range: None, ..query.clone() }, Some(frequency))?;
         Ok(Box::new(Self { narrow, whole }))
     }
 }
