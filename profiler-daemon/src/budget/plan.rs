@@ -7,7 +7,7 @@ const PROGRAM_BYTES: usize = 12 * MIB;
 /// Without a budget, a file still may not inflate to more than this.
 const MAX_SYMBOL_BYTES: usize = 2048 * MIB;
 
-/// The programs that time waits, with their maps.
+/// The off-CPU programs, with their maps.
 const TIMING_BYTES: usize = 7 * MIB;
 /// While they are loaded, the kernel's BTF takes up to this many times its size.
 const BTF_FACTOR: usize = 4;

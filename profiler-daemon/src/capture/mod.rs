@@ -27,7 +27,7 @@ pub use drain::{Drain, Drained};
 pub use event::{CreateCall, Event, EventKind, Origin, RawSample};
 pub use hints::HintMaps;
 pub use off_cpu_event::OffCpuEvent;
-pub use off_cpu_tracer::{Census, MAX_TIMED_THREADS, Switches};
+pub use off_cpu_tracer::{MAX_TIMED_THREADS, OffCpuTracer, ThreadSnapshot};
 pub use probes::{Probe, Probes};
 pub use programs::{Capture, ring_bytes};
 pub use rates::admit_rate;

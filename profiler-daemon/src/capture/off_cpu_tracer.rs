@@ -36,14 +36,14 @@ type Words = [u64; size_of::<ThreadTimes>() / 8];
 
 /// A visit to every task by a BPF iterator. Its results come through the ring.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Census {
+pub enum ThreadSnapshot {
     /// Starts and stops the timing of threads, and reports the waits that have no stack yet.
     Quick,
     /// Also reads every thread's times.
     Full,
 }
 
-impl Census {
+impl ThreadSnapshot {
     fn program(self) -> &'static str {
         match self {
             Self::Quick => "snapshot",
@@ -86,7 +86,7 @@ impl OffCpuMaps {
 }
 
 /// Turns off-CPU tracing on and off.
-pub struct Switches {
+pub struct OffCpuTracer {
     programs: Arc<Mutex<Ebpf>>,
     walkers: Arc<Walkers>,
     maps: Mutex<OffCpuMaps>,
@@ -96,7 +96,7 @@ pub struct Switches {
     scheduler: OnceLock<Range<u64>>,
 }
 
-impl Switches {
+impl OffCpuTracer {
     pub(super) fn new(
         programs: Arc<Mutex<Ebpf>>,
         walkers: Arc<Walkers>,
@@ -112,7 +112,7 @@ impl Switches {
         self.is_on.load(Ordering::Acquire)
     }
 
-    /// Asks for the processes of `filter` until [`Switches::remove`].
+    /// Asks for the processes of `filter` until [`OffCpuTracer::remove`].
     pub fn add(&self, filter: &Filter) -> Result<()> {
         ensure!(
             self.is_supported,
@@ -128,7 +128,7 @@ impl Switches {
         Ok(())
     }
 
-    /// Undoes one [`Switches::add`].
+    /// Undoes one [`OffCpuTracer::add`].
     pub fn remove(&self, filter: &Filter) {
         let mut maps = lock(&self.maps);
         if let Some(index) = maps.filters.iter().position(|it| it == filter) {
@@ -152,7 +152,7 @@ impl Switches {
     }
 
     /// Takes a thread snapshot, if tracing is on.
-    pub fn census(&self, census: Census) -> Result<()> {
+    pub fn snapshot(&self, snapshot: ThreadSnapshot) -> Result<()> {
         // Holding this keeps the programs loaded, and two snapshots from starting to time one thread.
         let maps = lock(&self.maps);
         if maps.filters.is_empty() {
@@ -161,7 +161,7 @@ impl Switches {
         let link = {
             let mut programs = lock(&self.programs);
             let program: &mut Iter =
-                programs.program_mut(census.program()).context("no snapshot program")?.try_into()?;
+                programs.program_mut(snapshot.program()).context("no snapshot program")?.try_into()?;
             let id = program.attach().map_err(refusal("visit the kernel's tasks"))?;
             program.take_link(id)?
         };
@@ -189,7 +189,7 @@ impl Switches {
         maps.resize(TIMES_ROWS, MAX_TIMED_THREADS)?;
         self.walkers.start_at_switches()?;
         let mut programs = lock(&self.programs);
-        for name in [Census::Quick, Census::Full].map(Census::program) {
+        for name in [ThreadSnapshot::Quick, ThreadSnapshot::Full].map(ThreadSnapshot::program) {
             let program: &mut Iter = programs.program_mut(name).context(name)?.try_into()?;
             program.load("task", &btf).map_err(refusal("load the off-CPU BPF programs"))?;
         }
@@ -210,7 +210,7 @@ impl Switches {
                 let _ = program.unload();
             }
         }
-        for name in [Census::Quick, Census::Full].map(Census::program) {
+        for name in [ThreadSnapshot::Quick, ThreadSnapshot::Full].map(ThreadSnapshot::program) {
             if let Some(Program::Iter(program)) = programs.program_mut(name) {
                 let _ = program.unload();
             }

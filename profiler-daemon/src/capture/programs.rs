@@ -18,7 +18,7 @@ use super::interrupts::InterruptText;
 use super::losses::LossCounters;
 use super::off_cpu_tracer::OffCpuMaps;
 use super::walkers::Walkers;
-use super::{Clocks, Drain, HintMaps, Probes, Scope, Switches, perf};
+use super::{Clocks, Drain, HintMaps, OffCpuTracer, Probes, Scope, perf};
 use crate::host::{btf, privileges};
 use crate::model::Pid;
 
@@ -43,8 +43,8 @@ pub struct Capture {
     pub hints: HintMaps,
     /// The thread hooks' programs, if they were asked for.
     pub probes: Option<Probes>,
-    /// The timing of waits, for live requests to switch on.
-    pub switches: Arc<Switches>,
+    /// Off-CPU tracing, for live requests to turn on.
+    pub off_cpu: Arc<OffCpuTracer>,
     /// The processes that `--pid` covered at the start.
     pub members: Vec<Pid>,
 }
@@ -151,8 +151,8 @@ impl Capture {
         drain.cgroups = Some(scope.watch_cgroups(cgroups));
         let members = scope.install(&pids)?;
         let maps = OffCpuMaps::new(thread_times, owners, watched, pids);
-        let switches = Arc::new(Switches::new(programs, walkers, maps, settings.offsets.task_on_cpu != 0));
-        Ok(Self { drain, clocks, hints, probes, switches, members })
+        let off_cpu = Arc::new(OffCpuTracer::new(programs, walkers, maps, settings.offsets.task_on_cpu != 0));
+        Ok(Self { drain, clocks, hints, probes, off_cpu, members })
     }
 }
 

@@ -22,7 +22,7 @@ use self::recording::LiveRecording;
 pub use self::stages::absorb;
 use self::stages::{Flush, Stages};
 use crate::budget::{Budget, Shed};
-use crate::capture::{Capture, Clocks, Scope, Switches, Waker};
+use crate::capture::{Capture, Clocks, OffCpuTracer, Scope, Waker};
 use crate::history::{History, Limits};
 use crate::hooks::Hooks;
 use crate::labels;
@@ -73,8 +73,8 @@ struct Inner {
     settings: Settings,
     history: Arc<Mutex<History>>,
     clocks: Arc<Mutex<Clocks>>,
-    switches: Arc<Switches>,
-    /// Held while the programs that time waits are loaded.
+    off_cpu: Arc<OffCpuTracer>,
+    /// Held while the off-CPU programs are loaded.
     timing_turn: Mutex<()>,
     metrics: Metrics,
     flushes: mpsc::Sender<Flush>,
@@ -86,7 +86,7 @@ impl Engine {
     /// Starts to sample. Whatever the scope does from now on is seen.
     pub fn start(settings: Settings) -> Result<Self> {
         let period = period_of(settings.frequency);
-        let Capture { drain, clocks, hints, probes, switches, members } =
+        let Capture { drain, clocks, hints, probes, off_cpu, members } =
             Capture::start(&settings.scope, period, settings.hooks)?;
         let budget = &settings.budget;
         budget.measure_kernel();
@@ -107,7 +107,7 @@ impl Engine {
             members,
             hints,
             hooks,
-            switches: Arc::clone(&switches),
+            off_cpu: Arc::clone(&off_cpu),
             labels: settings.labels.clone(),
             spare,
             metrics: metrics.clone(),
@@ -118,7 +118,7 @@ impl Engine {
             settings,
             history,
             clocks,
-            switches,
+            off_cpu,
             timing_turn: Mutex::default(),
             metrics,
             flushes,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::range_resolver::RangeResolver;
 use super::{Inner, period_of, thread_pid, validate_range};
 use crate::budget::{Budget, Burst, MIB, Shed, trim_heap};
-use crate::capture::{Census, TargetFilter, admit_rate};
+use crate::capture::{TargetFilter, ThreadSnapshot, admit_rate};
 use crate::history::LiveId;
 use crate::model::{DataSource, Filter, Profile, Query, QueryError, Recording, ThreadState};
 use crate::sync::lock;
@@ -91,8 +91,8 @@ impl OffCpuGuard {
         // Of requests that come together, only the first needs room.
         let _turn = lock(&engine.timing_turn);
         let budget = &engine.settings.budget;
-        let _burst = (!engine.switches.is_on()).then(|| reserve_off_cpu_memory(budget)).transpose()?;
-        engine.switches.add(filter).map_err(|error| QueryError::Unavailable(format!("{error:#}")))?;
+        let _burst = (!engine.off_cpu.is_on()).then(|| reserve_off_cpu_memory(budget)).transpose()?;
+        engine.off_cpu.add(filter).map_err(|error| QueryError::Unavailable(format!("{error:#}")))?;
         // Or the governor would cut history for the pages that the BTF has left free.
         trim_heap();
         budget.measure_kernel();
@@ -102,8 +102,8 @@ impl OffCpuGuard {
     /// Has every thread's time up to now reported, and returns when that was done.
     fn read_clocks(&self) -> Result<Monotonic, QueryError> {
         self.0
-            .switches
-            .census(Census::Full)
+            .off_cpu
+            .snapshot(ThreadSnapshot::Full)
             .map_err(|error| QueryError::Unavailable(format!("{error:#}")))?;
         Ok(Monotonic::now())
     }
@@ -143,8 +143,8 @@ impl Drop for TriggerGuard {
 
 impl Drop for OffCpuGuard {
     fn drop(&mut self) {
-        self.0.switches.remove(&self.1);
-        if !self.0.switches.is_on() {
+        self.0.off_cpu.remove(&self.1);
+        if !self.0.off_cpu.is_on() {
             self.0.settings.budget.measure_kernel();
         }
     }

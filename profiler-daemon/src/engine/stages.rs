@@ -13,12 +13,12 @@ use super::governor::Governor;
 use super::metrics::Metrics;
 use super::overload::OverloadLog;
 use crate::budget::{Budget, Hold, Part};
-use crate::capture::{Drain, Event, HintMaps, Scope, Switches};
+use crate::capture::{Drain, Event, HintMaps, OffCpuTracer, Scope};
 use crate::history::History;
 use crate::hooks::Hooks;
 use crate::labels;
 use crate::model::{Filter, Pid};
-use crate::process::{FileSearch, Parts, Tracker};
+use crate::process::{FileSearch, Tracker, TrackerParts};
 use crate::symbols::{Isolation, Symbolizer};
 use crate::sync::lock;
 use crate::target::MemoryPool;
@@ -57,7 +57,7 @@ pub struct Stages {
     pub members: Vec<Pid>,
     pub hints: HintMaps,
     pub hooks: Option<Hooks>,
-    pub switches: Arc<Switches>,
+    pub off_cpu: Arc<OffCpuTracer>,
     pub labels: labels::Settings,
     pub spare: SpareIds,
     pub metrics: Metrics,
@@ -72,21 +72,21 @@ impl Stages {
         requests: Receiver<Flush>,
         history: Arc<Mutex<History>>,
     ) -> io::Result<[JoinHandle<()>; 2]> {
-        let Self { scope, members, hints, hooks, switches, labels, spare, metrics, budget } = self;
+        let Self { scope, members, hints, hooks, off_cpu, labels, spare, metrics, budget } = self;
         let (batches, batch_queue) = mpsc::sync_channel(MAX_QUEUED_BATCHES);
         let (unwind_metrics, unwind_budget) = (metrics.clone(), budget.clone());
         let named = |name: &str| thread::Builder::new().name(name.into());
         Ok([
             named("unwind").spawn(move || {
-                let (hints, memories, switches) = (Box::new(hints), MemoryPool::live(), Some(switches));
-                let tracker = Tracker::new(Parts {
+                let (hints, memories, off_cpu) = (Box::new(hints), MemoryPool::live(), Some(off_cpu));
+                let tracker = Tracker::new(TrackerParts {
                     scope,
                     members,
                     spare,
                     hints,
                     memories,
                     hooks,
-                    switches,
+                    off_cpu,
                     labels,
                     budget: unwind_budget.clone(),
                 });
@@ -132,7 +132,7 @@ fn unwind(
         tracker.apply(drained);
         flushes.iter().for_each(|flush| tracker.refresh(&flush.filter, flush.time));
         flushes.iter().flat_map(|flush| &flush.search).for_each(|search| tracker.search(search));
-        tracker.tend_waits(!flushes.is_empty());
+        tracker.tend_off_cpu(!flushes.is_empty());
         tracker.end_batch();
 
         if !flushes.is_empty()

@@ -28,4 +28,4 @@ mod throttling;
 mod tracker;
 
 pub use search::{FileSearch, FoundFile, SearchResults};
-pub use tracker::{Parts, Tracker, TrackerUsage};
+pub use tracker::{Tracker, TrackerParts, TrackerUsage};

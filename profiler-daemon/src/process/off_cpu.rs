@@ -8,7 +8,7 @@ use super::accumulator::Accumulator;
 use super::sampling::{Moment, Sampler};
 use super::state::Process;
 use super::table::ProcessTable;
-use crate::capture::{Census, MAX_TIMED_THREADS, OffCpuEvent, Origin, Switches};
+use crate::capture::{MAX_TIMED_THREADS, OffCpuEvent, OffCpuTracer, Origin, ThreadSnapshot};
 use crate::model::{Pid, Tid};
 use crate::runtime::Shared;
 use crate::time::Monotonic;
@@ -22,7 +22,7 @@ const FULL_SNAPSHOT_EVERY: Duration = Duration::from_secs(1);
 /// The daemon's side of off-CPU profiling.
 #[derive(Default)]
 pub struct OffCpu {
-    switches: Option<Arc<Switches>>,
+    tracer: Option<Arc<OffCpuTracer>>,
     accumulator: Accumulator,
     /// When the latest snapshot began, and the latest full one.
     snapshot_at: Monotonic,
@@ -35,13 +35,13 @@ pub struct OffCpu {
 }
 
 impl OffCpu {
-    /// Waits are timed whenever `switches` is on.
-    pub fn new(switches: Option<Arc<Switches>>) -> Self {
-        Self { switches, ..Self::default() }
+    /// Off-CPU time is measured whenever `tracer` is on.
+    pub fn new(tracer: Option<Arc<OffCpuTracer>>) -> Self {
+        Self { tracer, ..Self::default() }
     }
 
-    fn active_switches(&self) -> Option<Arc<Switches>> {
-        self.switches.as_ref().filter(|switches| switches.is_on()).cloned()
+    fn active_tracer(&self) -> Option<Arc<OffCpuTracer>> {
+        self.tracer.as_ref().filter(|tracer| tracer.is_on()).cloned()
     }
 
     fn next_snapshot(&self) -> Monotonic {
@@ -56,7 +56,7 @@ impl OffCpu {
 
     /// When [`OffCpu::tend`] needs the next batch.
     pub fn due(&self) -> Monotonic {
-        match self.active_switches() {
+        match self.active_tracer() {
             Some(_) if self.is_fresh => Monotonic(0),
             Some(_) => self.next_snapshot(),
             None => Monotonic::NEVER,
@@ -65,11 +65,11 @@ impl OffCpu {
 
     /// Takes a snapshot if one is due, or if `is_awaited`: a new request has none of its own yet.
     pub fn tend(&mut self, is_awaited: bool, table: &mut ProcessTable, shared: &mut Shared) {
-        let Some(switches) = self.active_switches() else {
+        let Some(tracer) = self.active_tracer() else {
             // Without this reset, the pause until the next request would count as an interval between
             // snapshots.
             if self.snapshot_at != Monotonic(0) || !self.accumulator.is_empty() {
-                *self = Self::new(self.switches.take());
+                *self = Self::new(self.tracer.take());
                 shared.updates.push(Update::OffCpu(OffCpuUpdate::Stopped));
             }
             return;
@@ -79,13 +79,13 @@ impl OffCpu {
         if !self.is_fresh {
             return;
         }
-        let mut snapshot = Census::Quick;
+        let mut snapshot = ThreadSnapshot::Quick;
         if now - self.full_snapshot_at >= FULL_SNAPSHOT_EVERY {
-            (snapshot, self.full_snapshot_at) = (Census::Full, now);
+            (snapshot, self.full_snapshot_at) = (ThreadSnapshot::Full, now);
             table.look_for_residents(shared);
         }
         let mut threads = 0;
-        switches.watch(|filters| {
+        tracer.watch(|filters| {
             let is_wanted =
                 |it: &&Process| !it.has_ended() && filters.iter().any(|filter| it.is_chosen_by(filter));
             let chosen =
@@ -97,7 +97,7 @@ impl OffCpu {
                 "off-CPU time may be missing for some of {threads} threads: choose at most {MAX_TIMED_THREADS}"
             ));
         }
-        if let Err(error) = switches.census(snapshot) {
+        if let Err(error) = tracer.snapshot(snapshot) {
             self.warn(format_args!("{error:#}"));
         }
         let is_first = self.snapshot_at == Monotonic(0);
@@ -123,7 +123,7 @@ impl OffCpu {
         table: &mut ProcessTable,
         sampler: &mut Sampler,
     ) {
-        let Some(switches) = self.active_switches() else { return };
+        let Some(tracer) = self.active_tracer() else { return };
         // Only at a switch can the programs tell that a process is in the scope.
         if !matches!(event, OffCpuEvent::SwitchOut(_)) && !table.knows(pid, origin) {
             return;
@@ -143,7 +143,7 @@ impl OffCpu {
                 if let Some(user) = &mut sample.user {
                     sampler.read_stopped(process, at, stack, user);
                 }
-                let is_true = since != Monotonic(0) && switches.still_waits(index, since);
+                let is_true = since != Monotonic(0) && tracer.still_waits(index, since);
                 self.work += Monotonic::now() - began;
                 if !is_true {
                     return;
@@ -151,11 +151,11 @@ impl OffCpu {
                 (sample, since, Some(index))
             }
         };
-        switches.trim(&mut sample.kernel_frames);
+        tracer.trim(&mut sample.kernel_frames);
         let mut frames = sampler.unwind(process, at, &sample);
         if let Some(index) = sleeper
             && sample.user.as_mut().is_some_and(|user| sampler.read_stopped_again(process, at, user))
-            && switches.still_waits(index, since)
+            && tracer.still_waits(index, since)
         {
             frames = sampler.unwind(process, at, &sample);
         }
@@ -170,13 +170,13 @@ impl OffCpu {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::process::{Parts, Tracker};
+    use crate::process::{Tracker, TrackerParts};
 
     #[test]
     fn request_that_leaves_no_times_behind_is_forgotten_too() {
-        let mut tracker = Tracker::new(Parts::default());
+        let mut tracker = Tracker::new(TrackerParts::default());
         tracker.off_cpu.snapshot_at = Monotonic::now();
-        tracker.tend_waits(false);
+        tracker.tend_off_cpu(false);
         assert_eq!(tracker.off_cpu.snapshot_at, Monotonic(0));
     }
 }

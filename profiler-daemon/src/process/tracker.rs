@@ -16,7 +16,7 @@ use super::table::ProcessTable;
 use super::thread_calls::PendingCalls;
 use super::throttling;
 use crate::budget::{Budget, EvictionLevel, Shed};
-use crate::capture::{Drained, Scope, Switches};
+use crate::capture::{Drained, OffCpuTracer, Scope};
 use crate::hooks::Hooks;
 use crate::labels;
 use crate::model::{Filter, Pid, Tid};
@@ -36,7 +36,7 @@ const RECONCILE_TOLERANCE: Duration = Duration::from_millis(20);
 const SETTLED_AFTER: Duration = Duration::from_secs(5);
 
 /// What a tracker works with. By default it follows only what it is told of, and steers no BPF program.
-pub struct Parts {
+pub struct TrackerParts {
     /// The processes to follow.
     pub scope: Scope,
     /// The processes that `--pid` covered at the start.
@@ -49,19 +49,19 @@ pub struct Parts {
     pub memories: Rc<MemoryPool>,
     /// The thread hooks, unless they are turned off.
     pub hooks: Option<Hooks>,
-    /// Waits are timed whenever this is on.
-    pub switches: Option<Arc<Switches>>,
+    /// Off-CPU time is measured whenever this is on.
+    pub off_cpu: Option<Arc<OffCpuTracer>>,
     /// How processes are labelled, and which are left out.
     pub labels: labels::Settings,
     /// What its tables and caches count against.
     pub budget: Budget,
 }
 
-impl Default for Parts {
+impl Default for TrackerParts {
     fn default() -> Self {
-        let (members, spare, hooks, switches, labels) = Default::default();
+        let (members, spare, hooks, off_cpu, labels) = Default::default();
         let (scope, hints, memories) = (Scope::own_children(), Box::new(NoHints), MemoryPool::live());
-        Self { scope, members, spare, hints, memories, hooks, switches, labels, budget: Budget::unbounded() }
+        Self { scope, members, spare, hints, memories, hooks, off_cpu, labels, budget: Budget::unbounded() }
     }
 }
 
@@ -94,14 +94,14 @@ pub struct Tracker {
 impl Tracker {
     /// A tracker that has read nothing yet.
     pub fn new(
-        Parts { scope, members, spare, hints, memories, hooks, switches, labels, budget }: Parts,
+        TrackerParts { scope, members, spare, hints, memories, hooks, off_cpu, labels, budget }: TrackerParts,
     ) -> Self {
         let table =
             ProcessTable::new(scope, members, Labelling::new(labels), HookManager::new(hooks), memories);
         Self {
             sampler: Sampler::new(Shared::new(UpdateBuffer::new(spare), hints, budget)),
             calls: PendingCalls::default(),
-            off_cpu: OffCpu::new(switches),
+            off_cpu: OffCpu::new(off_cpu),
             searches: Searches::default(),
             lost_thread: Vec::new(),
             postponed: Postponed::default(),
@@ -150,8 +150,8 @@ impl Tracker {
         self.postponed.postpone(batch, is_awaited || has_losses, &self.table.processes);
     }
 
-    /// Takes a snapshot of the threads whose waits are timed, if one is due or a new request `is_awaited`.
-    pub fn tend_waits(&mut self, is_awaited: bool) {
+    /// Takes a thread snapshot for off-CPU profiling, if one is due or a new request `is_awaited`.
+    pub fn tend_off_cpu(&mut self, is_awaited: bool) {
         self.off_cpu.tend(is_awaited, &mut self.table, &mut self.sampler.shared);
     }
 
@@ -294,7 +294,7 @@ mod tests {
 
     #[test]
     fn thread_whose_exit_was_lost_is_dropped_without_any_query() {
-        let mut tracker = Tracker::new(Parts::default());
+        let mut tracker = Tracker::new(TrackerParts::default());
         // No thread has so high an id.
         let (pid, tid, time) = (Pid(std::process::id()), Tid(1 << 23), Monotonic::now());
         let kind =

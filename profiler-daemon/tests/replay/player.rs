@@ -6,7 +6,7 @@ use std::rc::Rc;
 use profiler_daemon::budget::Budget;
 use profiler_daemon::capture::{Drained, Event, EventKind, Origin, RawSample};
 use profiler_daemon::model::{Frame, Pid, Stop, Tid};
-use profiler_daemon::process::{Parts, Tracker};
+use profiler_daemon::process::{Tracker, TrackerParts};
 use profiler_daemon::symbols::{Isolation, Symbolizer};
 use profiler_daemon::target::{Mapping, MemoryPool};
 use profiler_daemon::time::Monotonic;
@@ -24,7 +24,7 @@ pub struct Player {
 impl Player {
     /// A player for process `pid`, whose memory comes from `memories`.
     pub fn new(pid: Pid, memories: Rc<MemoryPool>) -> Self {
-        let tracker = Tracker::new(Parts { memories, ..Parts::default() });
+        let tracker = Tracker::new(TrackerParts { memories, ..TrackerParts::default() });
         let mut player = Self {
             tracker,
             pid,
