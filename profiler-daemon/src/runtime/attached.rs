@@ -252,7 +252,7 @@ impl Runtimes {
         user: &mut UserState,
         stack: &mut Range<u64>,
     ) -> bool {
-        self.instances_mut().fold(false, |has_added, it| it.read_stopped(cx, user, stack) || has_added)
+        self.instances_mut().fold(false, |has_added, it| it.read_stopped(cx, user, stack) | has_added)
     }
 
     /// The runtime that can be asked about threads.
