@@ -3,6 +3,7 @@
 //! Each has a folder, and implements the [`contract`]. `docs/contributing.md` tells how to add one.
 
 mod attached;
+mod code_cache;
 pub mod command_line;
 mod contract;
 pub mod doctor;

@@ -10,6 +10,7 @@ use profiler_common::runtime::python::{
 use super::Interpreter;
 use super::lines::Lines;
 use crate::model::{Definition, Function, Linkage};
+use crate::runtime::code_cache::ScriptCode;
 use crate::runtime::interpreter::fill;
 use crate::runtime::{Memory, Record};
 
@@ -69,9 +70,10 @@ impl Code {
         // A frame that has not begun is just before its first instruction.
         if offset.cast_signed() < 0 { self.first_line } else { self.lines.at(offset) }
     }
+}
 
-    /// The function, at `line`.
-    pub fn function(&self, line: u32) -> Function {
+impl ScriptCode for Code {
+    fn function(&self, line: u32) -> Function {
         let definition = Definition {
             parameters: "".into(),
             linkage: Linkage::Script { line: self.first_line, column: 0 },
@@ -85,12 +87,11 @@ impl Code {
     }
 
     /// Whether it is the stand-in that, since 3.13, checks what an `__init__` returns. No traceback shows it.
-    pub fn is_hidden(&self) -> bool {
+    fn is_hidden(&self) -> bool {
         *self.name == *"__init__" && self.file.as_deref() == Some("__init__")
     }
 
-    /// The memory that it holds.
-    pub fn bytes(&self) -> usize {
+    fn bytes(&self) -> usize {
         self.name.len() + self.file.as_deref().map_or(0, str::len) + self.lines.bytes()
     }
 }

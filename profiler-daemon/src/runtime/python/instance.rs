@@ -4,23 +4,21 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use profiler_common::InterpreterHint;
 use profiler_common::runtime::python::{PythonLink, PythonWalker};
 
-use super::codes::{Codes, Named};
+use super::code::Code;
 use super::{Chain, Interpreter, LANGUAGE, placement};
 use crate::address::Bias;
 use crate::elf::Image;
+use crate::runtime::code_cache::{CodeCache, Named};
 use crate::runtime::interpreter::{self, Markers, Placement};
 use crate::runtime::{Context, Instance, Memory, NativeStack, Occasion, Shared};
 use crate::target::{Mapping, Volume};
 use crate::time::Monotonic;
 use crate::trace::{FrameId, UnusedFrames};
 use crate::unwind::{Attachment, UserState};
-
-const FORGET_AFTER: Duration = Duration::from_secs(60);
 
 /// The interpreter in one process. A fork shares its parent's code, for the most part, and so its cache.
 #[derive(Clone)]
@@ -29,7 +27,8 @@ pub struct Python {
     /// What the loader has added to its file's addresses.
     bias: Bias,
     volume: Volume,
-    codes: Rc<RefCell<Codes>>,
+    /// By address and stamp.
+    codes: Rc<RefCell<CodeCache<[u64; 2], Code>>>,
     markers: Rc<Markers>,
     /// When a sample last had code that was not known.
     last_miss: Monotonic,
@@ -42,7 +41,7 @@ impl Python {
             interpreter,
             bias: image.layout.bias(mapping),
             volume: image.volume,
-            codes: Rc::new(Codes::new(&shared.budget).into()),
+            codes: Rc::new(CodeCache::new(&LANGUAGE, &shared.budget).into()),
             markers: Markers::new(&LANGUAGE, shared).into(),
             last_miss: Monotonic(0),
         }
@@ -51,14 +50,15 @@ impl Python {
     fn append(&mut self, cx: &mut Context<'_>, links: &[PythonLink], frames: &mut Vec<FrameId>) {
         let mut codes = self.codes.borrow_mut();
         for link in links.iter().filter(|link| !self.interpreter.layout.is_entry_frame(link.mark)) {
-            if codes.lacks(link) {
+            let key = [link.code, link.stamp];
+            if link.stamp != 0 && codes.lacks(&key) {
                 self.last_miss = cx.time;
                 // The stamp shows whether what is read is the sample's code.
                 if let Some(memory) = Memory::of(cx, self.volume) {
-                    codes.learn(&memory, &self.interpreter, link);
+                    codes.learn(key, |cost| Code::read(&memory, &self.interpreter, link, cost));
                 }
             }
-            match codes.name(&self.interpreter, link, &cx.shared.guards, &mut cx.shared.updates) {
+            match codes.name(&key, |code| code.line(&self.interpreter, link), cx.shared) {
                 Named::Frame(id) => frames.push(id),
                 Named::Hidden => {}
                 Named::Unknown => frames.push(self.markers.unknown.id()),
@@ -73,8 +73,8 @@ impl Instance for Python {
     }
 
     fn refresh(&mut self, cx: &mut Context<'_>, occasion: Occasion) {
-        if occasion == Occasion::Upkeep && cx.time - self.codes.borrow().last_used > FORGET_AFTER {
-            self.evict();
+        if occasion == Occasion::Upkeep {
+            self.codes.borrow_mut().forget_if_idle(cx.time);
         }
     }
 

@@ -6,7 +6,6 @@
 mod binary;
 mod chain;
 mod code;
-mod codes;
 #[cfg(test)]
 pub(super) mod fuzz;
 mod instance;

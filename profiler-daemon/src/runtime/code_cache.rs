@@ -1,17 +1,15 @@
-//! The code objects that have been read, and the ids of their frames.
+//! The interpreted functions that have been read, and the ids of their frames.
 
+use std::hash::Hash;
 use std::time::Duration;
 
 use hashbrown::HashMap;
-use profiler_common::runtime::python::PythonLink;
 
-use super::Interpreter;
-use super::code::Code;
+use super::Shared;
 use crate::budget::{Budget, Hold, Part};
-use crate::model::{Frame, FrameKind};
-use crate::runtime::Memory;
+use crate::model::{Frame, FrameKind, Function, Language};
 use crate::time::Monotonic;
-use crate::trace::{FrameGuard, FrameGuards, FrameId, UnusedFrames, UpdateBuffer};
+use crate::trace::{FrameGuard, FrameId, UnusedFrames};
 
 /// Beyond this, the cache starts over. A function takes a few hundred bytes.
 const MAX_BYTES: usize = 8 << 20;
@@ -21,11 +19,26 @@ const BYTES_PER_LINE: usize = 48;
 const BUDGET: usize = 16 << 20;
 const COST_PER_ATTEMPT: usize = 1024;
 const BUDGET_PERIOD: Duration = Duration::from_secs(1);
+const FORGET_AFTER: Duration = Duration::from_secs(60);
 
-/// What is known of the code of a process and its forks.
-pub struct Codes {
-    /// By address and stamp, so an entry can never be out of date.
-    known: HashMap<(u64, u64), Known>,
+/// A function, as it was read from a process.
+pub trait ScriptCode {
+    /// The function, at `line`.
+    fn function(&self, line: u32) -> Function;
+
+    /// The memory that it holds.
+    fn bytes(&self) -> usize;
+
+    /// Whether the language's own backtraces leave it out.
+    fn is_hidden(&self) -> bool {
+        false
+    }
+}
+
+/// What is known of the code of a process. A key must have a stamp, so that an entry can never be out of date.
+pub struct CodeCache<K, C> {
+    language: &'static Language,
+    known: HashMap<K, Known<C>>,
     held: Hold,
     spent: usize,
     spent_since: Monotonic,
@@ -33,9 +46,9 @@ pub struct Codes {
     pub last_used: Monotonic,
 }
 
-/// A code object, with the frames of the lines that samples have been at.
-struct Known {
-    code: Code,
+/// A function, with the frames of the lines that samples have been at.
+struct Known<C> {
+    code: C,
     frames: HashMap<u32, FrameGuard>,
 }
 
@@ -43,15 +56,17 @@ struct Known {
 pub enum Named {
     /// A function at a line.
     Frame(FrameId),
-    /// Nothing that Python itself would show.
+    /// Nothing that the language itself would show.
     Hidden,
-    /// Its code object was gone before it could be read.
+    /// Its code was gone before it could be read.
     Unknown,
 }
 
-impl Codes {
-    pub fn new(budget: &Budget) -> Self {
+impl<K: Eq + Hash, C: ScriptCode> CodeCache<K, C> {
+    /// An empty one for frames of `language`.
+    pub fn new(language: &'static Language, budget: &Budget) -> Self {
         Self {
+            language,
             known: HashMap::new(),
             held: budget.hold(Part::Unwinding, 0),
             spent: 0,
@@ -60,13 +75,13 @@ impl Codes {
         }
     }
 
-    /// Whether the code of `link` would have to be read.
-    pub fn lacks(&self, link: &PythonLink) -> bool {
-        link.stamp != 0 && !self.known.contains_key(&(link.code, link.stamp))
+    /// Whether the code of `key` would have to be read.
+    pub fn lacks(&self, key: &K) -> bool {
+        !self.known.contains_key(key)
     }
 
-    /// Reads the code of `link`, if the budget allows.
-    pub fn learn(&mut self, memory: &Memory, interpreter: &Interpreter, link: &PythonLink) {
+    /// Keeps the code that `read` gives, if the budget allows. That adds the bytes that it reads to its argument.
+    pub fn learn(&mut self, key: K, read: impl FnOnce(&mut usize) -> Option<C>) {
         if self.last_used - self.spent_since >= BUDGET_PERIOD {
             (self.spent, self.spent_since) = (0, self.last_used);
         }
@@ -77,40 +92,34 @@ impl Codes {
             self.forget();
         }
         self.spent += COST_PER_ATTEMPT;
-        if let Some(code) = Code::read(memory, interpreter, link, &mut self.spent) {
+        if let Some(code) = read(&mut self.spent) {
             self.held.set(self.held.bytes() + BYTES_PER_CODE + code.bytes());
-            self.known.insert((link.code, link.stamp), Known { code, frames: HashMap::new() });
+            self.known.insert(key, Known { code, frames: HashMap::new() });
         }
     }
 
-    /// The frame of `link`, by what is known.
-    pub fn name(
-        &mut self,
-        interpreter: &Interpreter,
-        link: &PythonLink,
-        guards: &FrameGuards,
-        updates: &mut UpdateBuffer,
-    ) -> Named {
-        let Some(Known { code, frames }) = self.known.get_mut(&(link.code, link.stamp)) else {
+    /// The frame of the code of `key` at its `line`, by what is known.
+    pub fn name(&mut self, key: &K, line: impl FnOnce(&C) -> u32, shared: &mut Shared) -> Named {
+        let Some(Known { code, frames }) = self.known.get_mut(key) else {
             return Named::Unknown;
         };
         if code.is_hidden() {
             return Named::Hidden;
         }
-        let line = code.line(interpreter, link);
+        let line = line(code);
         let guard = frames.entry(line).or_insert_with(|| {
             self.held.set(self.held.bytes() + BYTES_PER_LINE);
             let functions = [code.function(line)].into();
-            guards.define(
+            shared.guards.define(
                 Frame {
-                    kind: FrameKind::Runtime(&super::LANGUAGE),
+                    kind: FrameKind::Runtime(self.language),
                     binary: None,
                     file_offset: 0,
                     functions,
                     named: true,
                     inlining_unknown: false,
                 },
-                updates,
+                &mut shared.updates,
             )
         });
         Named::Frame(guard.id())
@@ -123,8 +132,15 @@ impl Codes {
             !frames.is_empty() || code.is_hidden()
         });
         self.known.shrink_to_fit();
-        let bytes = |it: &Known| BYTES_PER_CODE + it.code.bytes() + it.frames.len() * BYTES_PER_LINE;
+        let bytes = |it: &Known<C>| BYTES_PER_CODE + it.code.bytes() + it.frames.len() * BYTES_PER_LINE;
         self.held.set(self.known.values().map(bytes).sum());
+    }
+
+    /// Empties the cache if no sample has needed it for a while.
+    pub fn forget_if_idle(&mut self, now: Monotonic) {
+        if now - self.last_used > FORGET_AFTER {
+            self.forget();
+        }
     }
 
     /// Empties the cache.
