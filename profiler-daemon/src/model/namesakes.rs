@@ -129,7 +129,9 @@ impl<'a> Namesakes<'a> {
     fn script_place(&self, name: &str, file: &'a str, (line, column): (u32, u32)) -> String {
         let least = if tail(file, 1) == "__init__.py" { 2 } else { 1 };
         let path = tail(file, self.scripts.parts_needed(file, |_| true).unwrap_or(0).max(least));
-        let is_anonymous = name.ends_with('>') && name != "<module>";
+        // Such as `<lambda>`, but not an operator, nor the top level of a file.
+        let is_bracketed = name.strip_suffix('>').is_some_and(|it| it.ends_with(char::is_alphabetic));
+        let is_anonymous = is_bracketed && !["<module>", "<main>"].contains(&name);
         let starts = self.script_starts.get(file);
         if starts.is_some_and(|it| it.range((line, 0)..=(line, u32::MAX)).nth(1).is_some()) {
             format!("{path}:{line}:{column}")
