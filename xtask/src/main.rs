@@ -15,6 +15,7 @@ mod page;
 mod pins;
 mod python_accuracy;
 mod root;
+mod ruby;
 mod run;
 mod scratch;
 mod setup;
@@ -72,6 +73,10 @@ enum Task {
     JavaAccuracy(java_accuracy::Options),
     /// Measure Python stacks and their cost beside py-spy (needs root and PyPI)
     PythonAccuracy(python_accuracy::Options),
+    /// Measure Ruby stacks beside rbspy (needs root)
+    RubyAccuracy(ruby::Options),
+    /// Run the tests of Ruby on the releases between the oldest and the newest (needs root)
+    RubyReleases,
     /// Fuzz the readers of untrusted bytes, guided by coverage
     Fuzz {
         /// The targets to run [default: all]
@@ -126,6 +131,8 @@ impl Task {
             Self::InstallCheck => install_check::run(&dirs),
             Self::JavaAccuracy(options) => java_accuracy::run(&dirs, &options),
             Self::PythonAccuracy(options) => python_accuracy::run(&dirs, &options),
+            Self::RubyAccuracy(options) => ruby::accuracy(&dirs, &options),
+            Self::RubyReleases => ruby::releases(&dirs),
             Self::Fuzz { targets, seconds, input } => fuzz::run(&dirs, &targets, seconds, input.as_deref()),
             Self::Bench(options) => bench::run(&dirs, &options),
             Self::Growth { word, subject } => growth::growth(&dirs, subject, &word.unwrap_or_default()),

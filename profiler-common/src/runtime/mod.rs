@@ -2,6 +2,7 @@
 
 pub mod go;
 pub mod python;
+pub mod ruby;
 
 /// Each [`FrameWalker`](crate::FrameWalker), at its slot. Its BPF programs are `NAME_frames` and `NAME_wait_frames`.
-pub const WALKERS: [&str; 1] = ["python"];
+pub const WALKERS: [&str; 2] = ["python", "ruby"];

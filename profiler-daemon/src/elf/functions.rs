@@ -6,7 +6,7 @@ use goblin::elf::dynamic::{
     DT_GNU_HASH, DT_HASH, DT_JMPREL, DT_RELA, DT_STRTAB, DT_SYMTAB, DT_VERDEF, DT_VERNEED, DT_VERSYM,
 };
 use goblin::elf::section_header::SHN_UNDEF;
-use goblin::elf::sym::{STB_LOCAL, STT_FILE, STT_FUNC, STV_DEFAULT};
+use goblin::elf::sym::{STB_LOCAL, STT_FILE, STT_FUNC, STT_TLS, STV_DEFAULT};
 use goblin::elf::{Sym, Symtab};
 
 use super::dynamic::Dynamic;
@@ -91,6 +91,13 @@ impl<'a> SymbolTable<'a> {
         paced(self.symbols.iter(), self.budget)
             .filter(|it| it.st_value != 0)
             .map(|it| (it.st_name as u32, ElfAddress(it.st_value)))
+    }
+
+    /// The offset of the thread-local variable `name` in the file's block, if it defines that.
+    pub fn thread_local(&self, name: &str) -> Option<u64> {
+        let is_defined = |it: &Sym| it.st_type() == STT_TLS && it.st_shndx != SHN_UNDEF as usize;
+        let mut variables = paced(self.symbols.iter(), self.budget).filter(is_defined);
+        variables.find(|it| self.name(it.st_name as u32) == Some(name)).map(|it| it.st_value)
     }
 
     /// How many symbols it has, of any kind.

@@ -76,6 +76,9 @@ mod targets {
         python_frames: crate::runtime::fuzz::python_frames, 1500;
         python_lines: crate::runtime::fuzz::python_lines, 2000;
         ranges: super::elf::ranges, 400;
+        ruby_frames: crate::runtime::fuzz::ruby_frames, 1000;
+        ruby_getters: crate::runtime::fuzz::ruby_getters, 2000;
+        ruby_lines: crate::runtime::fuzz::ruby_lines, 2000;
         selectors: crate::api::fuzz::selectors, 2000;
         label_slots: super::labels::label_slots, 2000;
         symbols: super::elf::symbols, 400;

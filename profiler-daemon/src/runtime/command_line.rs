@@ -26,14 +26,13 @@ pub(super) struct Syntax {
 }
 
 /// Those that have no loader.
-const OTHERS: [Syntax; 5] = [
+const OTHERS: [Syntax; 4] = [
     Syntax {
         names: &["node", "nodejs"],
         extensions: &["js", "mjs", "cjs", "ts"],
         inline: "ep",
         with_value: &["-r", "--require", "--import", "--loader", "--experimental-loader"],
     },
-    Syntax { names: &["ruby"], extensions: &["rb"], inline: "e", with_value: &["-r", "-I", "-C"] },
     Syntax { names: &["php"], extensions: &["php", "phar"], inline: "rRBES", with_value: &["-d", "-c"] },
     Syntax { names: &["perl"], extensions: &["pl"], inline: "eE", with_value: &["-I"] },
     Syntax {

@@ -20,6 +20,7 @@ pub use super::go::fuzz::tables as go;
 pub use super::hotspot::fuzz::{frames as hotspot_frames, tables as hotspot_tables};
 pub use super::jit::fuzz::perf_map;
 pub use super::python::fuzz::{frames as python_frames, lines as python_lines};
+pub use super::ruby::fuzz::{frames as ruby_frames, getters as ruby_getters, lines as ruby_lines};
 
 /// An interpreter that has printed its thread pointer, and waits for its input to end.
 pub struct Blocked {

@@ -75,6 +75,8 @@ impl NativeStack<'_> {
 pub struct Host {
     /// Its place among the native frames.
     pub native: usize,
+    /// How many of the native frames just before it are the evaluator's too.
+    pub helpers: usize,
     /// The part of the chain that it runs.
     pub links: Range<usize>,
     /// Whether it runs callers of those too, which the chain lacks.
@@ -86,7 +88,7 @@ pub struct Host {
 impl Host {
     /// One that runs `links`, and nothing else.
     pub fn new(native: usize, links: Range<usize>) -> Self {
-        Self { native, links, has_gap: false, has_true_callees: true }
+        Self { native, helpers: 0, links, has_gap: false, has_true_callees: true }
     }
 
     /// One whose interpreted frames are unknown.
@@ -145,7 +147,7 @@ impl Placement {
         for host in self.hosts {
             let index = native.frames[host.native].index;
             if host.has_true_callees {
-                merged.extend_from_slice(&frames[copied..index]);
+                merged.extend_from_slice(&frames[copied..native.frames[host.native - host.helpers].index]);
             } else {
                 merged.push(markers.native_gap.id());
             }

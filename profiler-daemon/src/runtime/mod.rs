@@ -14,6 +14,7 @@ mod jit;
 mod memory;
 mod python;
 mod registry;
+mod ruby;
 mod static_data;
 
 #[cfg(test)]
@@ -32,7 +33,8 @@ use crate::elf::Image;
 use crate::modules::TableReader;
 
 /// Every runtime, in order of precedence.
-pub const LOADERS: [&Loader; 4] = [&hotspot::LOADER, &python::LOADER, &go::LOADER, &jit::LOADER];
+pub const LOADERS: [&Loader; 5] =
+    [&hotspot::LOADER, &python::LOADER, &ruby::LOADER, &go::LOADER, &jit::LOADER];
 
 /// The readers for the runtimes whose compilers keep unwind rules and names in tables of their own.
 pub const TABLE_READERS: &[TableReader] = &[go::TABLES];

@@ -59,6 +59,11 @@ pub trait RuntimeUnwinder {
     /// Whether the code at `address` is the runtime's.
     fn owns(&self, address: u64) -> bool;
 
+    /// Whether it can leave the frame at `cursor`. A runtime that cannot tell its code from others' looks at the frame.
+    fn owns_frame(&self, cursor: &Cursor) -> bool {
+        self.owns(cursor.registers.ip())
+    }
+
     /// Appends the frames at `cursor`, whose code it owns, and moves `cursor` to their caller. Unless
     /// the frame was interrupted, that must raise the stack pointer.
     fn step(&mut self, cursor: &mut Cursor, frames: &mut Vec<FrameId>) -> Result<(), Stop>;
@@ -94,7 +99,7 @@ pub fn walk(
             break;
         }
         let outcome = match &mut runtime {
-            Some(runtime) if runtime.owns(native.cursor.registers.ip()) => {
+            Some(runtime) if runtime.owns_frame(&native.cursor) => {
                 native.was_cfi = false;
                 runtime.step(&mut native.cursor, frames).map(ControlFlow::Continue)
             }

@@ -94,6 +94,13 @@ fn cpython_replays() {
 }
 
 #[test]
+fn cruby_replays_interpreted_and_compiled() {
+    for ruby in ["/usr/bin/ruby", "ruby-4.0 --yjit --yjit-call-threshold=1"] {
+        assert_replays(&format!("exec {ruby} $W/chain.rb"), "ruby_run_node", "Object#");
+    }
+}
+
+#[test]
 fn go_replays_from_the_system_stack_to_the_goroutine() {
     assert_replays("go build -ldflags=-s -o chain $W/chain.go; exec ./chain", "runtime.main", "main.");
 }

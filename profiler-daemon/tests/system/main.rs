@@ -26,6 +26,7 @@ mod python;
 mod range;
 mod record;
 mod retention;
+mod ruby;
 mod runtimes;
 mod sampling;
 mod scope;

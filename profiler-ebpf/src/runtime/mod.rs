@@ -3,9 +3,11 @@
 mod go;
 
 use profiler_common::runtime::python::PythonWalker;
+use profiler_common::runtime::ruby::RubyWalker;
 
 /// Chooses the live parts of both stacks of a thread that switches between two.
 pub use self::go::choose as choose_stacks;
 use crate::interpreters::walker_programs;
 
 walker_programs!(PythonWalker, python_frames, python_wait_frames);
+walker_programs!(RubyWalker, ruby_frames, ruby_wait_frames);

@@ -9,7 +9,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
-use self::programs::{FOR_BENCH, FOR_DAEMON, FOR_DIST, FOR_DIST_TESTS, FOR_PAGE, FOR_TESTS, Program, Source};
+use self::programs::{
+    FOR_BENCH, FOR_DAEMON, FOR_DIST, FOR_DIST_TESTS, FOR_PAGE, FOR_RUBY, FOR_TESTS, Program, Source,
+};
 use crate::command::{Run, is_executable, path_with, which};
 use crate::dirs::Dirs;
 use crate::install::{apt, conda};
@@ -55,6 +57,12 @@ pub fn for_lint(dirs: &Dirs) -> Result<()> {
 /// Installs what the benchmark needs.
 pub fn for_bench(dirs: &Dirs) -> Result<()> {
     ensure(dirs, FOR_DAEMON.iter().chain(FOR_BENCH))
+}
+
+/// Installs what the checks of Ruby need that CI leaves out.
+pub fn for_ruby(dirs: &Dirs) -> Result<()> {
+    for_tests(dirs)?;
+    ensure(dirs, FOR_RUBY)
 }
 
 /// Installs what the tests need.

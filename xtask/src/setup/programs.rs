@@ -85,6 +85,14 @@ pub const FOR_BENCH: &[Program] = &[
     jdk("java-21", "openjdk=21"),
 ];
 
+/// The releases of Ruby between those of the tests, and the profiler that ours is compared with.
+pub const FOR_RUBY: &[Program] = &[
+    conda("ruby-3.2", "ruby=3.2", "bin/ruby"),
+    conda("ruby-3.3", "ruby=3.3", "bin/ruby"),
+    conda("ruby-3.4", "ruby=3.4", "bin/ruby"),
+    conda("rbspy", "rbspy", "bin/rbspy"),
+];
+
 /// What the tests build their targets with, profile, and use as clients.
 pub const FOR_TESTS: &[Program] = &[
     apt("gcc", "gcc"),
@@ -120,6 +128,9 @@ pub const FOR_TESTS: &[Program] = &[
     conda("python-3.13", "python=3.13", "bin/python3"),
     conda("python-3.14", "python=3.14", "bin/python3"),
     conda("python-3.14t", "python-freethreading=3.14", "bin/python3"),
+    // Debian 12 has the oldest release that can be read, stripped.
+    apt("/usr/bin/ruby", "ruby"),
+    conda("ruby-4.0", "ruby=4.0", "bin/ruby"),
     GO,
     conda("go-1.18", "go-nocgo=1.18", "bin/go"),
     Program {

@@ -3,6 +3,7 @@
 
 mod python;
 mod requests;
+mod ruby;
 mod shares;
 mod throttling;
 
