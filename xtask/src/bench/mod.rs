@@ -1,4 +1,4 @@
-//! `bench`: what the profiler costs, beside its peers. docs/cost.md has the method.
+//! `bench`: what the profiler costs, beside its peers. docs/figures.md has the method.
 
 mod cgroup;
 mod daemon;

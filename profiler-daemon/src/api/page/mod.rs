@@ -1,4 +1,4 @@
-//! The web page: its files, and the routes that only it uses. `docs/page.md` is its manual.
+//! The web page: its files, and the routes that only it uses. `docs/tasks/web-page.md` is its manual.
 //!
 //! The browser fetches a profile once, as a tree, and searches, sums and compares it there. So the daemon
 //! keeps nothing for a page, and a recording can be explored although it is not in history.

@@ -1,4 +1,4 @@
-//! What `docs/faults.md` promises, on a real daemon.
+//! What `docs/operating/faults.md` promises, on a real daemon.
 
 mod clients;
 mod dwarf_worker;
