@@ -77,7 +77,7 @@ impl<'a> SymbolTable<'a> {
     /// those are left out.
     pub fn functions(&self) -> impl Iterator<Item = FunctionSymbol> {
         let is_defined = |it: &Sym| it.st_type() == STT_FUNC && it.st_shndx != SHN_UNDEF as usize;
-        let defined = paced(self.symbols.iter(), self.budget).zip(0..).filter(move |(it, _)| is_defined(it));
+        let defined = with_page_limit(self.symbols.iter(), self.budget).zip(0..).filter(move |(it, _)| is_defined(it));
         defined.map(|(it, index)| FunctionSymbol {
             address: ElfAddress(it.st_value),
             size: it.st_size,
@@ -88,7 +88,7 @@ impl<'a> SymbolTable<'a> {
 
     /// The name and the address of all that it defines, data too.
     pub fn definitions(&self) -> impl Iterator<Item = (u32, ElfAddress)> {
-        paced(self.symbols.iter(), self.budget)
+        with_page_limit(self.symbols.iter(), self.budget)
             .filter(|it| it.st_value != 0)
             .map(|it| (it.st_name as u32, ElfAddress(it.st_value)))
     }
@@ -96,7 +96,7 @@ impl<'a> SymbolTable<'a> {
     /// The offset of the thread-local variable `name` in the file's block, if it defines that.
     pub fn thread_local(&self, name: &str) -> Option<u64> {
         let is_defined = |it: &Sym| it.st_type() == STT_TLS && it.st_shndx != SHN_UNDEF as usize;
-        let mut variables = paced(self.symbols.iter(), self.budget).filter(is_defined);
+        let mut variables = with_page_limit(self.symbols.iter(), self.budget).filter(is_defined);
         variables.find(|it| self.name(it.st_name as u32) == Some(name)).map(|it| it.st_value)
     }
 
@@ -127,7 +127,7 @@ impl<'a> SymbolTable<'a> {
 }
 
 /// Releases a table's resident pages from time to time while it is read.
-pub(super) fn paced<T>(entries: impl Iterator<Item = T>, budget: &Budget) -> impl Iterator<Item = T> {
+pub(super) fn with_page_limit<T>(entries: impl Iterator<Item = T>, budget: &Budget) -> impl Iterator<Item = T> {
     entries.zip(1_usize..).map(move |(entry, number)| {
         if number.is_multiple_of(1 << 14) {
             budget.limit_pages();

@@ -61,7 +61,7 @@ pub fn imports(image: &Image) -> Vec<Import<'_>> {
             let data = data.get(skipped as usize..data.len().min(size as usize))?;
             RelocSection::parse(data, 0, data.len(), true, layout.context).ok()
         });
-        for relocation in super::functions::paced(relocations.iter().flatten(), &image.budget) {
+        for relocation in super::functions::with_page_limit(relocations.iter().flatten(), &image.budget) {
             if arch::IMPORT_RELOCATIONS.contains(&relocation.r_type)
                 && seen.len() < MAX_IMPORTS
                 && seen.insert(relocation.r_offset)

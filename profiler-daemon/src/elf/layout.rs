@@ -173,7 +173,7 @@ impl Layout {
                 _ => continue,
             };
             let Ok(table) = Symtab::parse(bytes, range.start, count, self.context) else { continue };
-            let functions = super::functions::paced(table.iter(), budget).filter(|symbol| {
+            let functions = super::functions::with_page_limit(table.iter(), budget).filter(|symbol| {
                 [STT_FUNC, STT_GNU_IFUNC].contains(&symbol.st_type()) && symbol.st_value != 0
             });
             addresses.extend(functions.map(|symbol| symbol.st_value));

@@ -25,7 +25,7 @@ pub(super) struct Syntax {
     pub with_value: &'static [&'static str],
 }
 
-/// Those that have no loader.
+/// The runtimes that have no loader.
 const OTHERS: [Syntax; 4] = [
     Syntax {
         names: &["node", "nodejs"],

@@ -19,7 +19,7 @@ pub fn hint<W: FrameWalker<Layout: Pod>>(layout: &W::Layout) -> InterpreterHint 
     InterpreterHint { slot: W::SLOT, depth: 0, layout: words }
 }
 
-/// Runs `W` as the BPF programs do. That is true only if the thread does not run meanwhile.
+/// Runs `W` as the BPF programs do. The result is right only if the thread does not run meanwhile.
 pub fn capture<W>(layout: &W::Layout, memory: &impl Peek, thread_pointer: u64) -> Attachment
 where
     W: FrameWalker<Link: Pod> + Zeroable,
@@ -61,7 +61,7 @@ pub struct NativeStack<'a> {
 }
 
 impl NativeStack<'_> {
-    /// The places of the frames that are in `code`, which the loader has moved by `bias`.
+    /// The indexes of the frames that are in `code`, which the loader has moved by `bias`.
     pub fn places_in(&self, code: &[Range<ElfAddress>], bias: Bias) -> Vec<usize> {
         let is_inside = |frame: &NativeFrame| {
             code.iter().any(|part| part.contains(&bias.to_elf(ProcessAddress(frame.ip))))
@@ -73,7 +73,7 @@ impl NativeStack<'_> {
 /// A native frame that runs interpreted code.
 #[derive(Debug, Eq, PartialEq)]
 pub struct Host {
-    /// Its place among the native frames.
+    /// Its index among the native frames.
     pub native: usize,
     /// How many of the native frames just before it are the evaluator's too.
     pub helpers: usize,
@@ -86,12 +86,12 @@ pub struct Host {
 }
 
 impl Host {
-    /// One that runs `links`, and nothing else.
+    /// A host that runs `links`, and nothing else.
     pub fn new(native: usize, links: Range<usize>) -> Self {
         Self { native, helpers: 0, links, has_gap: false, has_true_callees: true }
     }
 
-    /// One whose interpreted frames are unknown.
+    /// A host whose interpreted frames are unknown.
     pub fn gap(native: usize) -> Self {
         Self { has_gap: true, ..Self::new(native, 0..0) }
     }
@@ -106,7 +106,7 @@ pub struct Markers {
 }
 
 impl Markers {
-    /// Those of `language`.
+    /// The markers of `language`.
     pub fn new(language: &'static Language, shared: &mut Shared) -> Self {
         let (kind, title) = (FrameKind::Runtime(language), language.title);
         let mut define = |frame| shared.guards.define(frame, &mut shared.updates);
@@ -125,7 +125,8 @@ impl Markers {
 pub struct Placement {
     /// Leaf first.
     pub hosts: Vec<Host>,
-    /// The places of the native frames that are the evaluator's. Interpreted frames say all that those would.
+    /// The indexes of the native frames that are the evaluator's. Interpreted frames say all that those
+    /// would.
     pub evaluators: Vec<usize>,
     /// How many links the chain has.
     pub links: usize,
@@ -134,7 +135,8 @@ pub struct Placement {
 }
 
 impl Placement {
-    /// Merges the chain into `frames`, which include those of `native`. `append` names a part of the chain.
+    /// Merges the chain into `frames`, which include those of `native`. `append` symbolizes a part of the
+    /// chain.
     pub fn merge(
         self,
         native: &NativeStack<'_>,

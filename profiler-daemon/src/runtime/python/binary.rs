@@ -21,26 +21,26 @@ use crate::unwind::function_around;
 
 /// The function that runs bytecode.
 const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
-/// It has under 100 KiB.
+/// The evaluator has under 100 KiB.
 const MAX_EVALUATOR_BYTES: u64 = 1 << 20;
 const MAX_EVALUATOR_PARTS: usize = 4;
 /// The level in `Py_Version` from which a release's structures no longer change.
 const FINAL_RELEASE: u8 = 0xf;
 
-/// Whether the file at `path` is called as an interpreter or its library is.
+/// Whether the file at `path` is named like an interpreter or its library.
 pub fn has_name(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_bytes();
     name.strip_prefix(b"lib").unwrap_or(name).starts_with(b"python")
 }
 
-/// Whether `image` has the section that gives away an interpreter under any name, since 3.10.
+/// Whether `image` has the section that identifies an interpreter under any name, since 3.10.
 pub fn has_section(image: &Image) -> bool {
     image.layout.section(".PyRuntime").is_some()
 }
 
 /// One build of CPython.
 #[derive(Clone, Debug)]
-pub struct Interpreter {
+pub struct PythonBuild {
     /// The second number of its version.
     pub minor: u8,
     /// Its structures.
@@ -51,14 +51,14 @@ pub struct Interpreter {
 
 /// What `image` holds.
 pub fn examine(image: &Image) -> Verdict {
-    match Interpreter::of(image) {
+    match PythonBuild::of(image) {
         Ok(Some(interpreter)) => Verdict::Supported(Arc::new(interpreter)),
         Ok(None) => Verdict::Other,
         Err(reason) => Verdict::Unsupported(reason),
     }
 }
 
-impl Binary for Interpreter {
+impl Binary for PythonBuild {
     fn attach(
         self: Arc<Self>,
         cx: &mut Context<'_>,
@@ -73,8 +73,8 @@ impl Binary for Interpreter {
     }
 }
 
-impl Interpreter {
-    /// The one in `image`, if any, or why its frames cannot be read.
+impl PythonBuild {
+    /// The build in `image`, if any, or why its frames cannot be read.
     fn of(image: &Image) -> Result<Option<Self>, String> {
         let Some(table) = SymbolTable::dynamic(image) else { return Ok(None) };
         let address = |wanted: &str| {

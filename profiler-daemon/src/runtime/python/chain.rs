@@ -4,7 +4,7 @@ use profiler_common::runtime::python::PythonLink;
 
 use crate::unwind::Attachment;
 
-/// The frames of one thread, not yet named.
+/// The frames of one thread, not yet symbolized.
 #[derive(Clone, Debug, Default)]
 pub struct Chain {
     /// Leaf first.
@@ -31,7 +31,7 @@ mod tests {
     use super::*;
     use crate::runtime::interpreter::{capture, fill};
 
-    fn read(image: &Image, layout: PythonLayout, thread_pointer: u64) -> Chain {
+    fn read(image: &FakeMemory, layout: PythonLayout, thread_pointer: u64) -> Chain {
         (&capture::<PythonWalker>(&layout, image, thread_pointer)).into()
     }
 
@@ -40,9 +40,9 @@ mod tests {
     const FRAME: u64 = 0x3000;
 
     /// Zeros but for some words.
-    struct Image(Vec<u64>);
+    struct FakeMemory(Vec<u64>);
 
-    impl Peek for Image {
+    impl Peek for FakeMemory {
         fn peek(&self, address: u64, bytes: u8, words: &mut [u64; 32]) -> bool {
             let all: &[u8] = bytemuck::cast_slice(&self.0);
             fill(words, bytes, all.get(address as usize..).unwrap_or_default())
@@ -51,7 +51,7 @@ mod tests {
 
     /// The length of the chain of a thread of 3.13 whose one frame has `caller`, and whether it is whole.
     fn walk(keys: &[(u64, u64)], caller: u64) -> (usize, bool) {
-        let mut image = Image(vec![0; 0x1000]);
+        let mut image = FakeMemory(vec![0; 0x1000]);
         for &(address, value) in
             [(STATE + 152, THREAD), (STATE + 72, FRAME), (FRAME + 8, caller)].iter().chain(keys)
         {
@@ -79,7 +79,7 @@ mod tests {
         let layout = layout::of(12).unwrap();
         let state = |offset: u8| STATE + u64::from(offset);
         for (leftover, cframe) in [(1 << 40, OUTER), (OBJECT, OUTER), (FRAME, INNER)] {
-            let mut image = Image(vec![0; 0x1000]);
+            let mut image = FakeMemory(vec![0; 0x1000]);
             let thread = [(THREAD + 0x318, STATE), (state(layout.state_thread), THREAD)];
             let cframes =
                 [(state(layout.state_frame), INNER), (INNER, leftover), (INNER + 8, OUTER), (OUTER, FRAME)];
@@ -94,7 +94,7 @@ mod tests {
     #[test]
     fn entry_frame_that_has_no_caller_yet_gets_it_from_the_cframes() {
         const ENTRY: u64 = 0x5000;
-        let (layout, mut image) = (layout::of(12).unwrap(), Image(vec![0; 0x1000]));
+        let (layout, mut image) = (layout::of(12).unwrap(), FakeMemory(vec![0; 0x1000]));
         let state = |offset: u8| STATE + u64::from(offset);
         let thread = [(THREAD + 0x318, STATE), (state(layout.state_thread), THREAD)];
         let cframes =

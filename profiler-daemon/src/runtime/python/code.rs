@@ -7,7 +7,7 @@ use profiler_common::runtime::python::{
     PYTHON_BYTES_DATA, PYTHON_LENGTH, PythonLayout, PythonLink, PythonWalker,
 };
 
-use super::Interpreter;
+use super::PythonBuild;
 use super::lines::Lines;
 use crate::model::{Definition, Function, Linkage};
 use crate::runtime::code_cache::ScriptCode;
@@ -25,23 +25,23 @@ const MAX_CHARACTERS: u64 = 1024;
 const MAX_TABLE_BYTES: u64 = 512 << 10;
 
 /// What frames show of a code object.
-pub struct Code {
+pub struct CodeObject {
     pub name: Arc<str>,
     pub file: Option<Arc<str>>,
     first_line: u32,
     lines: Lines,
 }
 
-impl Code {
+impl CodeObject {
     /// The code object of `link`. It adds the number of bytes that it has read to `cost`.
     pub fn read(
         memory: &Memory,
-        interpreter: &Interpreter,
+        interpreter: &PythonBuild,
         link: &PythonLink,
         cost: &mut usize,
     ) -> Option<Self> {
         let layout = &interpreter.layout;
-        let mut copy = Snapshot { memory, pieces: Vec::new(), cost };
+        let mut copy = ObjectCopy { memory, pieces: Vec::new(), cost };
         let object = Record(copy.take(link.code, u64::from(layout.code_lines) + 8)?.to_vec());
         let field = |offset: u8| object.word(offset.into());
         if memory.label(memory.word(object.word(OBJECT_TYPE)?, TYPE_NAME)?)? != "code" {
@@ -60,7 +60,7 @@ impl Code {
     }
 
     /// The line that the frame of `link` was at, or 0.
-    pub fn line(&self, interpreter: &Interpreter, link: &PythonLink) -> u32 {
+    pub fn line(&self, interpreter: &PythonBuild, link: &PythonLink) -> u32 {
         let instructions = (link.code as u32).wrapping_add(interpreter.layout.code_instructions.into());
         let offset = match interpreter.minor {
             ..=9 => link.position,
@@ -72,7 +72,7 @@ impl Code {
     }
 }
 
-impl ScriptCode for Code {
+impl ScriptCode for CodeObject {
     fn function(&self, line: u32) -> Function {
         let definition = Definition {
             parameters: "".into(),
@@ -97,13 +97,13 @@ impl ScriptCode for Code {
 }
 
 /// The process runs on, so the stamp is checked on the very bytes that are decoded.
-struct Snapshot<'a> {
+struct ObjectCopy<'a> {
     memory: &'a Memory,
     pieces: Vec<(u64, Vec<u8>)>,
     cost: &'a mut usize,
 }
 
-impl Snapshot<'_> {
+impl ObjectCopy<'_> {
     fn take(&mut self, address: u64, length: u64) -> Option<&[u8]> {
         *self.cost += length as usize;
         self.pieces.push((address, self.memory.record(address, length)?.0));
@@ -140,7 +140,7 @@ impl Snapshot<'_> {
     }
 }
 
-impl Peek for Snapshot<'_> {
+impl Peek for ObjectCopy<'_> {
     fn peek(&self, address: u64, bytes: u8, words: &mut [u64; 32]) -> bool {
         let mut rests = self
             .pieces

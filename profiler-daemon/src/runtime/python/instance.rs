@@ -8,8 +8,8 @@ use std::sync::Arc;
 use profiler_common::InterpreterHint;
 use profiler_common::runtime::python::{PythonLink, PythonWalker};
 
-use super::code::Code;
-use super::{Chain, Interpreter, LANGUAGE, placement};
+use super::code::CodeObject;
+use super::{Chain, PythonBuild, LANGUAGE, placement};
 use crate::address::Bias;
 use crate::elf::Image;
 use crate::runtime::code_cache::{CodeCache, Named};
@@ -23,12 +23,12 @@ use crate::unwind::{Attachment, UserState};
 /// The interpreter in one process. A fork shares its parent's code, for the most part, and so its cache.
 #[derive(Clone)]
 pub struct Python {
-    interpreter: Arc<Interpreter>,
+    interpreter: Arc<PythonBuild>,
     /// What the loader has added to its file's addresses.
     bias: Bias,
     volume: Volume,
     /// By address and stamp.
-    codes: Rc<RefCell<CodeCache<[u64; 2], Code>>>,
+    codes: Rc<RefCell<CodeCache<[u64; 2], CodeObject>>>,
     markers: Rc<Markers>,
     /// When a sample last had code that was not known.
     last_miss: Monotonic,
@@ -36,7 +36,7 @@ pub struct Python {
 
 impl Python {
     /// The `interpreter` in `image`, some of whose code is mapped as `mapping`.
-    pub fn new(interpreter: Arc<Interpreter>, image: &Image, mapping: &Mapping, shared: &mut Shared) -> Self {
+    pub fn new(interpreter: Arc<PythonBuild>, image: &Image, mapping: &Mapping, shared: &mut Shared) -> Self {
         Self {
             interpreter,
             bias: image.layout.bias(mapping),
@@ -55,7 +55,7 @@ impl Python {
                 self.last_miss = cx.time;
                 // The stamp shows whether what is read is the sample's code.
                 if let Some(memory) = Memory::of(cx, self.volume) {
-                    codes.learn(key, |cost| Code::read(&memory, &self.interpreter, link, cost));
+                    codes.learn(key, |cost| CodeObject::read(&memory, &self.interpreter, link, cost));
                 }
             }
             match codes.name(&key, |code| code.line(&self.interpreter, link), cx.shared) {

@@ -15,7 +15,7 @@ mod lines;
 mod placement;
 mod validation;
 
-use self::binary::Interpreter;
+use self::binary::PythonBuild;
 use self::chain::Chain;
 use super::{Loader, Trigger};
 use crate::model::Language;

@@ -18,7 +18,8 @@ const CFRAME_PREVIOUS: u64 = 16;
 /// A call of the evaluator that is beginning or ending has no frame. It is then the leaf, or in a short call.
 const NEAR_LEAF: usize = 2;
 
-/// The hosts, leaf first. `evaluators` are the places of the native frames that are known to be the evaluator's.
+/// The hosts, leaf first. `evaluators` are the indexes of the native frames that are known to be the
+/// evaluator's.
 pub fn hosts(
     layout: &PythonLayout,
     chain: &Chain,
