@@ -49,10 +49,13 @@ fn sources(folders: &[&str]) -> Vec<Source> {
         if path.split(['/', '.']).any(|part| ["tests", "fuzz"].contains(&part)) {
             continue;
         } else if let Ok(entries) = fs::read_dir(root.join(&path)) {
-            pending.extend(entries.map(|entry| format!("{path}/{}", entry.unwrap().file_name().display())));
+            pending.extend(
+                entries
+                    .map(|entry| format!("{path}/{}", entry.expect("list a folder").file_name().display())),
+            );
             continue;
         }
-        let text = fs::read_to_string(root.join(&path)).unwrap();
+        let text = fs::read_to_string(root.join(&path)).expect("read a source file");
         let lines = text.lines().take_while(|line| *line != "mod tests {");
         let is_comment =
             |line: &&str| ["//", "/*", "* ", "*/"].iter().any(|it| line.trim_start().starts_with(it));
@@ -75,7 +78,7 @@ fn all_sources() -> Vec<Source> {
 
 /// The top-level module of a file of the daemon.
 fn module_of(source: &Source) -> &str {
-    source.path.split(['/', '.']).nth(2).unwrap()
+    source.path.split(['/', '.']).nth(2).expect("a path under src")
 }
 
 #[test]
