@@ -2,21 +2,21 @@
 //!
 //! `docs/architecture.md` shows how the modules fit together.
 
-pub mod address;
-pub mod api;
+mod address;
+mod api;
 pub mod budget;
 pub mod capture;
 pub mod cli;
 pub mod elf;
 pub mod engine;
-pub mod export;
+mod export;
 pub mod formats;
 #[cfg(test)]
 mod fuzz;
 pub mod history;
-pub mod hooks;
+mod hooks;
 pub mod host;
-pub mod labels;
+mod labels;
 pub mod model;
 mod modules;
 pub mod process;
@@ -27,5 +27,5 @@ pub mod target;
 mod text_file;
 pub mod time;
 pub mod trace;
-pub mod units;
+mod units;
 pub mod unwind;

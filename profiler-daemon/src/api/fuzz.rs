@@ -2,8 +2,8 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use super::connect::parse_selector;
 use super::params::Params;
-use super::parse_selector;
 use super::request::{ListRequest, LiveRequest, ProfileRequest};
 use super::series::take_grouping;
 use crate::fuzz::{Target, assert_one_short_line};

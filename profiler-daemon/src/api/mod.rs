@@ -45,7 +45,6 @@ use tokio::sync::watch;
 
 pub use self::access::{Secrets, Token};
 use self::backend::Backend;
-pub use self::connect::parse_selector;
 use self::connections::Server;
 use self::error::ApiError;
 use self::limits::ConnectionLimits;

@@ -77,7 +77,8 @@ impl<'a> SymbolTable<'a> {
     /// those are left out.
     pub fn functions(&self) -> impl Iterator<Item = FunctionSymbol> {
         let is_defined = |it: &Sym| it.st_type() == STT_FUNC && it.st_shndx != SHN_UNDEF as usize;
-        let defined = with_page_limit(self.symbols.iter(), self.budget).zip(0..).filter(move |(it, _)| is_defined(it));
+        let defined =
+            with_page_limit(self.symbols.iter(), self.budget).zip(0..).filter(move |(it, _)| is_defined(it));
         defined.map(|(it, index)| FunctionSymbol {
             address: ElfAddress(it.st_value),
             size: it.st_size,
@@ -127,7 +128,10 @@ impl<'a> SymbolTable<'a> {
 }
 
 /// Releases a table's resident pages from time to time while it is read.
-pub(super) fn with_page_limit<T>(entries: impl Iterator<Item = T>, budget: &Budget) -> impl Iterator<Item = T> {
+pub(super) fn with_page_limit<T>(
+    entries: impl Iterator<Item = T>,
+    budget: &Budget,
+) -> impl Iterator<Item = T> {
     entries.zip(1_usize..).map(move |(entry, number)| {
         if number.is_multiple_of(1 << 14) {
             budget.limit_pages();

@@ -17,7 +17,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use profiler_common::hook;
 
 pub use self::library::{HookedLibrary, hooked_imports, is_hooked_library};
-pub use self::site::{AttachError, ProbeSite};
+pub use self::site::AttachError;
 use crate::budget::Budget;
 use crate::capture::Probes;
 use crate::model::{Pid, Tid};

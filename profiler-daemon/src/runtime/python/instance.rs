@@ -9,7 +9,7 @@ use profiler_common::InterpreterHint;
 use profiler_common::runtime::python::{PythonLink, PythonWalker};
 
 use super::code::CodeObject;
-use super::{Chain, PythonBuild, LANGUAGE, placement};
+use super::{Chain, LANGUAGE, PythonBuild, placement};
 use crate::address::Bias;
 use crate::elf::Image;
 use crate::runtime::code_cache::{CodeCache, Named};
