@@ -149,7 +149,9 @@ impl Placement {
         for host in self.hosts {
             let index = native.frames[host.native].index;
             if host.has_true_callees {
-                merged.extend_from_slice(&frames[copied..native.frames[host.native - host.helpers].index]);
+                // In a crafted file, one frame may pass for both a host and the next one's helper.
+                let end = native.frames[host.native - host.helpers].index.max(copied);
+                merged.extend_from_slice(&frames[copied..end]);
             } else {
                 merged.push(markers.native_gap.id());
             }
@@ -170,5 +172,32 @@ impl Placement {
             append(placed..self.links, &mut merged);
         }
         *frames = merged;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::budget::Budget;
+    use crate::runtime::LOADERS;
+    use crate::target::NoHints;
+    use crate::trace::{SpareIds, UpdateBuffer};
+
+    #[test]
+    fn host_that_is_also_the_next_ones_helper_is_replaced_once() {
+        let updates = UpdateBuffer::new(SpareIds::default());
+        let markers = Markers::new(
+            LOADERS[0].language,
+            &mut Shared::new(updates, Box::new(NoHints), Budget::unbounded()),
+        );
+        let native = [0, 1, 2, 3].map(|index| NativeFrame { index, ip: 0, sp: 0 });
+        let native = NativeStack { frames: &native, is_whole: true, copy: &Stack::default() };
+        let hosts = vec![Host::new(1, 0..1), Host { helpers: 1, ..Host::new(2, 1..2) }];
+        let placement = Placement { hosts, evaluators: vec![1, 2], links: 2, is_tail_in_doubt: false };
+        let mut frames = [100, 101, 102, 103].map(FrameId).to_vec();
+        let append =
+            |links: Range<usize>, merged: &mut Vec<_>| merged.push(FrameId(200 + links.start as u32));
+        placement.merge(&native, &markers, append, &mut frames);
+        assert_eq!(frames, [100, 200, 201, 103].map(FrameId));
     }
 }

@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 use profiler_common::runtime::ruby::{RubyLayout, body, context, frame};
 
 use super::arch::{self, Mention, Root};
-use super::evaluator::{Evaluator, Function};
+use super::evaluator::{Evaluator, Function, Text};
 use super::instance::Ruby;
 use super::release::{ClassNames, KNOWN, Release};
 use crate::address::{Bias, ElfAddress};
@@ -102,6 +102,9 @@ pub fn examine(image: &Image) -> Verdict {
         return Verdict::Other;
     };
     match Interpreter::new(&exports, version) {
+        _ if exports.text.is_spent() => Verdict::Unsupported(format!(
+            "it calls itself CRuby {version}, but its functions are far longer than in that release"
+        )),
         Ok(interpreter) => Verdict::Supported(Arc::new(interpreter)),
         Err(reason) => Verdict::Unsupported(reason),
     }
@@ -163,6 +166,7 @@ impl Interpreter {
 /// Those of [`EXPORTS`] that a file has.
 struct Exports<'a> {
     image: &'a Image,
+    text: Text<'a>,
     addresses: HashMap<&'a str, ElfAddress>,
 }
 
@@ -171,15 +175,19 @@ impl<'a> Exports<'a> {
         let table = SymbolTable::dynamic(image);
         let named =
             table.iter().flat_map(|it| it.definitions().filter_map(|(name, at)| Some((it.name(name)?, at))));
-        Self { image, addresses: named.filter(|(name, _)| EXPORTS.contains(name)).collect() }
+        Self {
+            image,
+            text: Text::new(image),
+            addresses: named.filter(|(name, _)| EXPORTS.contains(name)).collect(),
+        }
     }
 
     fn address(&self, name: &str) -> Option<ElfAddress> {
         self.addresses.get(name).copied()
     }
 
-    fn function(&self, name: &str) -> Option<Function<'a>> {
-        Function::at(self.image, self.address(name)?)
+    fn function(&self, name: &str) -> Option<Function<'_>> {
+        self.text.function_at(self.address(name)?)
     }
 
     fn returned_by(&self, name: &str) -> Option<arch::Path> {
@@ -187,10 +195,10 @@ impl<'a> Exports<'a> {
     }
 
     /// What the function `name` and its callees have in their code.
-    fn mentions(&self, name: &str) -> Vec<Mention> {
+    fn mentions(&self, name: &str) -> impl Iterator<Item = Mention> {
         let function = self.function(name);
-        let callees = function.iter().flat_map(Function::callees);
-        function.iter().cloned().chain(callees).flat_map(|it| it.mentions()).collect()
+        let callees = function.as_ref().map(Function::callees).unwrap_or_default();
+        function.into_iter().chain(callees).flat_map(|it| it.mentions())
     }
 
     fn version(&self) -> Option<&'a str> {
@@ -222,20 +230,20 @@ impl<'a> Exports<'a> {
 
     /// `rb_id2str` reads both the number of ids and their names. What is read through this is checked again.
     fn symbol_names(&self) -> Option<ElfAddress> {
-        let mentions = self.mentions("rb_id2str");
-        let variables =
-            mentions.iter().filter_map(|&it| if let Mention::Variable(at) = it { Some(at) } else { None });
+        let mut variables = self
+            .mentions("rb_id2str")
+            .filter_map(|it| if let Mention::Variable(at) = it { Some(at) } else { None });
         // It begins with the id of the last operator, and has no names yet.
         let is_table = |at: &ElfAddress| {
             word_at(self.image, *at).is_some_and(|count| (128..256).contains(&count))
                 && word_at(self.image, at.wrapping_add(SYMBOL_NAMES)) == Some(0)
         };
-        variables.into_iter().find(is_table).map(|table| table.wrapping_add(SYMBOL_NAMES))
+        variables.find(is_table).map(|table| table.wrapping_add(SYMBOL_NAMES))
     }
 
     /// `rb_shape_get_shape_by_id` reads one field of the VM, which lies behind structures of the C library's.
     fn shapes(&self) -> Option<Shapes> {
-        let mut offsets = self.mentions("rb_shape_get_shape_by_id").into_iter().filter_map(|it| match it {
+        let mut offsets = self.mentions("rb_shape_get_shape_by_id").filter_map(|it| match it {
             Mention::Number(offset @ 256..4096) => Some(offset),
             _ => None,
         });
@@ -245,8 +253,7 @@ impl<'a> Exports<'a> {
     /// What its code treats otherwise than `release` says, if anything.
     fn mismatch(&self, release: &Release) -> Option<&'static str> {
         let has = |name, numbers: &[u64]| {
-            let mentions = self.mentions(name);
-            numbers.iter().all(|&number| mentions.contains(&Mention::Number(number)))
+            numbers.iter().all(|&number| self.mentions(name).any(|it| it == Mention::Number(number)))
         };
         let gives = |name, word: usize| {
             let offsets = vec![8 * body::IN_ISEQ as u64, 8 * word as u64, 0];
@@ -314,6 +321,25 @@ mod tests {
         let attachment = capture::<RubyWalker>(&layout, &memory, line.trim().parse().unwrap());
         child.wait().unwrap();
         attachment.anchor
+    }
+
+    #[test]
+    fn file_with_endless_code_is_refused_before_all_is_decoded() {
+        let function = |name: &str, body: &str| {
+            format!(".globl {name}\n.type {name},@function\n{name}: .cfi_startproc\n{body}\n.cfi_endproc\n")
+        };
+        let calls: String = (0..12).map(|number| format!("call long{number}\n")).collect();
+        let mut source = function("rb_sourceline", &calls) + &function("rb_iseq_eval", "ret");
+        source.extend((0..12).map(|number| function(&format!("long{number}"), ".skip 1000000")));
+        source += ".section .rodata\n.globl ruby_version\n.type ruby_version,@object\nruby_version: .asciz \"3.1.2\"\n";
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("ruby.s"), source).unwrap();
+        let flags = "-shared -nostdlib -Wl,--eh-frame-hdr,-Bsymbolic ruby.s -o ruby.so".split(' ');
+        assert!(Command::new("gcc").args(flags).current_dir(&folder).status().unwrap().success());
+
+        let file = std::fs::File::open(folder.path().join("ruby.so")).unwrap();
+        let verdict = examine(&Image::new(file, &Budget::unbounded()).unwrap());
+        assert!(matches!(verdict, Verdict::Unsupported(reason) if reason.contains("far longer")));
     }
 
     #[test]

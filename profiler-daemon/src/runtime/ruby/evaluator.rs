@@ -1,6 +1,7 @@
 //! Finds the native functions that run Ruby code. Since 3.3 none of them is exported, so they are found through the
 //! functions that are.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use super::arch::{Mention, mentions};
@@ -16,25 +17,55 @@ const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 const MAX_PARTS: usize = 4;
 /// The loop calls about 150 functions.
 const MAX_CALLEES: usize = 512;
+/// A file's functions may overlap, so its size does not bound how much there is to decode.
+const MAX_DECODED_BYTES: usize = 8 << 20;
+const MAX_JIT_RETURNS: usize = 16 << 10;
+
+/// The code of one file, of which only so much is decoded.
+pub struct Text<'a> {
+    image: &'a Image,
+    decoded_bytes: Cell<usize>,
+}
+
+impl<'a> Text<'a> {
+    pub fn new(image: &'a Image) -> Self {
+        Self { image, decoded_bytes: Cell::new(0) }
+    }
+
+    /// The function that begins at `start`.
+    pub fn function_at(&self, start: ElfAddress) -> Option<Function<'_>> {
+        self.function_around(start).filter(|it| it.range.start == start)
+    }
+
+    fn function_around(&self, address: ElfAddress) -> Option<Function<'_>> {
+        let range = function_around(self.image, address)?;
+        let length = Some(range.end.bytes_since(range.start)).filter(|&it| it <= MAX_FUNCTION_BYTES)?;
+        Some(Function {
+            text: self,
+            code: self.image.bytes_from(range.start)?.get(..length as usize)?,
+            range,
+        })
+    }
+
+    /// Whether functions have been passed over, so that what was found in the others is not all.
+    pub fn is_spent(&self) -> bool {
+        self.decoded_bytes.get() > MAX_DECODED_BYTES
+    }
+}
 
 /// The code of one function, as its unwind table delimits it.
 #[derive(Clone)]
 pub struct Function<'a> {
-    image: &'a Image,
+    text: &'a Text<'a>,
     range: Range<ElfAddress>,
     pub code: &'a [u8],
 }
 
 impl<'a> Function<'a> {
-    /// The one that begins at `start`.
-    pub fn at(image: &'a Image, start: ElfAddress) -> Option<Self> {
-        Self::around(image, start).filter(|it| it.range.start == start)
-    }
-
-    fn around(image: &'a Image, address: ElfAddress) -> Option<Self> {
-        let range = function_around(image, address)?;
-        let length = Some(range.end.bytes_since(range.start)).filter(|&it| it <= MAX_FUNCTION_BYTES)?;
-        Some(Self { image, code: image.bytes_from(range.start)?.get(..length as usize)?, range })
+    /// Its code, or none once too much has been decoded.
+    fn code_to_decode(&self) -> &'a [u8] {
+        self.text.decoded_bytes.update(|bytes| bytes + self.code.len());
+        if self.text.is_spent() { &[] } else { self.code }
     }
 
     pub fn start(&self) -> ElfAddress {
@@ -42,7 +73,7 @@ impl<'a> Function<'a> {
     }
 
     pub fn mentions(&self) -> impl Iterator<Item = Mention> + use<'a> {
-        mentions(self.code, self.start())
+        mentions(self.code_to_decode(), self.start())
     }
 
     /// Those that it calls directly.
@@ -52,15 +83,15 @@ impl<'a> Function<'a> {
         let mut targets: Vec<_> = targets.filter(|target| !self.range.contains(target)).collect();
         targets.sort_unstable();
         targets.dedup();
-        targets.into_iter().take(MAX_CALLEES).filter_map(|start| Self::at(self.image, start)).collect()
+        targets.into_iter().take(MAX_CALLEES).filter_map(|start| self.text.function_at(start)).collect()
     }
 
     /// Itself, and the rare paths that the compiler has moved away. Only those are reached by a conditional jump.
     fn parts(&self) -> Vec<Self> {
         let mut parts = vec![self.clone()];
-        for target in conditional_jump_targets(self.code, self.start().0).map(ElfAddress) {
+        for target in conditional_jump_targets(self.code_to_decode(), self.start().0).map(ElfAddress) {
             if parts.len() < MAX_PARTS && !parts.iter().any(|part| part.range.contains(&target)) {
-                parts.extend(Self::around(self.image, target));
+                parts.extend(self.text.function_around(target));
             }
         }
         parts
@@ -101,6 +132,7 @@ impl Evaluator {
         let all = exec.iter().chain(&core).chain(&helpers).flat_map(Function::mentions);
         let mut jit_returns: Vec<_> = all
             .filter_map(|it| if let Mention::ReturnFromPointer(at) = it { Some(at) } else { None })
+            .take(MAX_JIT_RETURNS)
             .collect();
         jit_returns.sort_unstable();
         let ranges = |parts: Vec<Function<'_>>| parts.into_iter().map(|it| it.range).collect();

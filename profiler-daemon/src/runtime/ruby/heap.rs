@@ -10,6 +10,8 @@ use crate::address::Bias;
 use crate::runtime::Memory;
 use crate::runtime::interpreter::fill;
 
+/// What a read costs beside its bytes, whether or not it succeeds.
+const COST_PER_READ: usize = 64;
 /// A longer string is taken for none.
 const MAX_STRING_BYTES: u64 = 4096;
 /// The names of ids are kept in arrays of this many pairs, each a string and its symbol.
@@ -45,7 +47,7 @@ pub struct Heap<'a> {
 }
 
 impl<'a> Heap<'a> {
-    /// It adds the number of bytes that it reads to `cost`.
+    /// It adds its work to `cost`, in bytes read.
     pub fn new(interpreter: &'a Interpreter, bias: Bias, memory: &'a Memory, cost: &'a Cell<usize>) -> Self {
         Self { interpreter, bias, layout: interpreter.layout(bias), memory, pieces: RefCell::default(), cost }
     }
@@ -53,14 +55,16 @@ impl<'a> Heap<'a> {
     /// Exactly `length` bytes at `address`.
     pub fn bytes(&self, address: u64, length: u64) -> Option<Vec<u8>> {
         let mut pieces = self.pieces.borrow_mut();
+        self.cost.update(|cost| cost + pieces.len() / 4);
         let known = pieces.iter().find_map(|(start, piece)| {
             piece.get(address.wrapping_sub(*start) as usize..)?.get(..length as usize)
         });
         if let Some(known) = known {
             return Some(known.to_vec());
         }
-        let bytes = self.memory.record(address, length)?.0;
-        self.cost.set(self.cost.get() + bytes.len());
+        let bytes = self.memory.some_bytes(address, length);
+        self.cost.update(|cost| cost + COST_PER_READ + bytes.len());
+        let bytes = Some(bytes).filter(|bytes| bytes.len() as u64 == length)?;
         pieces.push((address, bytes.clone()));
         Some(bytes)
     }
