@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::dwarf::{Fault, Isolation, Supervisor};
 use super::file::FileSymbols;
+use super::retry::Retry;
 use crate::budget::{Budget, Reservation, trim_heap};
 use crate::elf::{Fingerprint, Image};
 use crate::model::{Binary, printable};
@@ -32,8 +33,9 @@ pub struct SymbolCache {
     /// The files that the log has named for lack of memory, and for a fault of the worker.
     reported: HashSet<Arc<Binary>>,
     blamed: HashSet<Arc<Binary>>,
-    /// How many frames have found no room for their file's symbols, or have lost their lines to chance.
+    /// It grows when frames find no room for their file's symbols, and when `retry` is due.
     pub frames_to_retry: u64,
+    pub retry: Retry,
 }
 
 impl SymbolCache {
@@ -46,6 +48,7 @@ impl SymbolCache {
             reported: HashSet::new(),
             blamed: HashSet::new(),
             frames_to_retry: 0,
+            retry: Retry::default(),
         }
     }
 
@@ -98,6 +101,7 @@ impl SymbolCache {
         self.files.retain(|_, file| !file.is_closed() || (file.is_closed_early && file.last_used > oldest));
         self.unload(target, IDLE_FACTOR, LEAST_IDLE);
         self.worker.tidy();
+        self.frames_to_retry += u64::from(self.retry.take_due(Monotonic::now()));
     }
 
     /// Evicts debug information before symbols, and of each the least recently used first.

@@ -57,6 +57,8 @@ pub struct FileSymbols {
     pub is_closed_early: bool,
     indexes: LoadState<Arc<SymbolIndexes>>,
     dwarf: LoadState<Dwarf>,
+    /// Whether the worker's last failure on it was one that need not happen again.
+    has_failed_by_chance: bool,
     /// Functions without debug information. Another address in one takes no page of the file.
     cached_functions: HashMap<[Option<Key>; 2], Arc<[Function]>>,
     cfi: Option<Cfi>,
@@ -78,6 +80,7 @@ impl FileSymbols {
             is_closed_early: image.is_closed_early,
             indexes: LoadState::after(Duration::ZERO),
             dwarf: copy::source(image).map_or(LoadState::Absent, |_| LoadState::Unloaded(dwarf_due)),
+            has_failed_by_chance: false,
             cached_functions: HashMap::new(),
             cfi: None,
             cfi_held: image.budget.hold(Part::Symbols, 0),
@@ -252,23 +255,30 @@ impl FileSymbols {
         binary: &Arc<Binary>,
         cache: &mut SymbolCache,
     ) -> Vec<Vec<DwarfFunction>> {
-        match self.dwarf.get().map(|dwarf| dwarf.describe(lookups, cache.allowance())) {
+        let outcome = self.dwarf.get().map(|dwarf| dwarf.describe(lookups, cache.allowance()));
+        let (now, retry_at) = (Monotonic::now(), || cache.worker.retry_at(&image.fingerprint()));
+        match outcome {
             Some(Ok(described)) => return described,
             Some(Err(Failure::Corrupt)) => self.dwarf = LoadState::Absent,
             Some(Err(Failure::Worker(fault))) => {
-                let retry_at = cache.worker.retry_at(&image.fingerprint());
-                if retry_at > Monotonic::now() {
+                let retry_at = retry_at();
+                if retry_at > now {
                     self.dwarf = LoadState::Unloaded(retry_at);
-                } else {
-                    cache.frames_to_retry += lookups.len() as u64;
                 }
-                if fault == Fault::OutOfMemory {
-                    cache.report(binary, DWARF_TOO_LARGE);
-                } else {
+                self.has_failed_by_chance = fault != Fault::OutOfMemory;
+                if self.has_failed_by_chance {
+                    cache.retry.note_loss(now, retry_at);
                     cache.report_fault(binary, fault);
+                } else {
+                    cache.report(binary, DWARF_TOO_LARGE);
                 }
             }
-            Some(Err(Failure::NoWorker)) | None => {}
+            Some(Err(Failure::NoWorker)) => cache.retry.note_loss(now, now),
+            None if self.has_failed_by_chance && retry_at() > now => {
+                let retry_at = retry_at();
+                cache.retry.note_loss(now, retry_at);
+            }
+            None => {}
         }
         if !matches!(self.dwarf, LoadState::Absent) {
             lookups.iter().for_each(|_| image.budget.shed(Shed::DebugInformation));

@@ -9,6 +9,7 @@ mod kernel;
 mod linkage;
 mod plt;
 mod range;
+mod retry;
 mod symtab;
 
 use std::collections::{HashMap, HashSet};
@@ -141,7 +142,7 @@ impl Symbolizer {
         self.interner.tidy();
     }
 
-    /// How many frames lack names or lines that a second attempt might find.
+    /// A count that grows whenever frames lack names or lines that a second attempt might find.
     pub fn frames_to_retry(&self) -> u64 {
         self.files.frames_to_retry
     }

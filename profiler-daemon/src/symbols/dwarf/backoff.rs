@@ -1,4 +1,4 @@
-//! Decides when to try again after the worker has failed.
+//! Decides when to try again after the worker has failed, or has been slow.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -14,7 +14,7 @@ const FORGET_AFTER: Duration = Duration::from_hours(1);
 const PAYOFF_FACTOR: u32 = 10;
 /// A failure counts as at least this long, since the next worker has to parse the other files again.
 const LEAST_COST: Duration = Duration::from_millis(500);
-/// No worker is started while more than this remains to be paid off.
+/// No worker is asked while more than this remains to be paid off.
 const MOST_DEBT: Duration = Duration::from_mins(2);
 
 /// The recent failures, by the `File` that the worker was asked about.
@@ -29,7 +29,7 @@ impl<File: Eq + Hash> Backoff<File> {
         Self { files: HashMap::new(), paid_off: Monotonic(0) }
     }
 
-    /// Notes a failure that took the time `spent`.
+    /// Notes a failure, or a slow reply, that has wasted the time `spent`.
     pub fn charge(&mut self, spent: Duration, now: Monotonic) {
         self.paid_off = self.paid_off.max(now) + spent.max(LEAST_COST) * PAYOFF_FACTOR;
     }
@@ -46,7 +46,7 @@ impl<File: Eq + Hash> Backoff<File> {
         self.files.get(file).map_or(Monotonic(0), |&(count, last)| last + FILE_DELAYS[count - 1])
     }
 
-    pub fn may_start_worker(&self, now: Monotonic) -> bool {
+    pub fn may_ask(&self, now: Monotonic) -> bool {
         self.paid_off <= now + MOST_DEBT
     }
 }
@@ -60,7 +60,7 @@ mod tests {
         let mut backoff = Backoff::new();
         let fails = |&second: &u64| {
             let now = Monotonic(1) + Duration::from_secs(second);
-            let is_tried = backoff.retry_at(&file(second)) <= now && backoff.may_start_worker(now);
+            let is_tried = backoff.retry_at(&file(second)) <= now && backoff.may_ask(now);
             if is_tried {
                 backoff.charge(Duration::ZERO, now);
                 backoff.blame(file(second), false, now);

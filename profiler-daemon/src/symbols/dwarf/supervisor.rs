@@ -18,6 +18,8 @@ use crate::time::Monotonic;
 
 /// A request may take a second longer for each so many bytes of the file's DWARF.
 const BYTES_PER_SECOND: usize = 16 * MIB;
+/// A reply is slow if it takes this much longer than that.
+const SLOW: Duration = Duration::from_millis(500);
 /// The worker is idle once it has not been needed for this many times as long as its successor would take to
 /// catch up. So starting it again and again costs that small a part of a core.
 const IDLE_FACTOR: u32 = 1000;
@@ -41,7 +43,7 @@ pub enum Failure {
     Corrupt,
     /// The worker failed during the request. [`Supervisor::retry_at`] says when the file may be tried again.
     Worker(Fault),
-    /// No worker can be started now, which is not the file's fault.
+    /// No worker can be started or asked now, which is not the file's fault.
     NoWorker,
 }
 
@@ -126,7 +128,10 @@ impl Sessions {
     fn running(&mut self) -> Option<&mut Session> {
         self.current.take_if(|session| session.has_ended());
         let began = Monotonic::now();
-        if self.current.is_none() && self.backoff.may_start_worker(began) {
+        if !self.backoff.may_ask(began) {
+            return None;
+        }
+        if self.current.is_none() {
             let backend = match self.isolation {
                 Isolation::Worker => Connection::start(&self.budget).map(Backend::Worker),
                 Isolation::InProcess => Ok(Backend::InProcess(Parser::new(self.budget.clone()))),
@@ -220,6 +225,10 @@ impl Dwarf {
             .entry(self.number)
             .or_insert_with(|| self.copy.held.budget().hold(Part::Symbols, 0))
             .grow(growth);
+        let excess = (session.last_used - began).saturating_sub(self.time_for_size());
+        if excess > SLOW && sessions.isolation == Isolation::Worker {
+            sessions.backoff.charge(excess, Monotonic::now());
+        }
         if let Some(error) = reply.error {
             tracing::debug!("unusable debug information: {}", printable(&error));
             return Err(Failure::Corrupt);
@@ -228,7 +237,11 @@ impl Dwarf {
     }
 
     fn timeout(&self) -> Duration {
-        TIMEOUT + Duration::from_secs((self.copy.held.bytes() / BYTES_PER_SECOND) as u64)
+        TIMEOUT + self.time_for_size()
+    }
+
+    fn time_for_size(&self) -> Duration {
+        Duration::from_secs((self.copy.held.bytes() / BYTES_PER_SECOND) as u64)
     }
 }
 

@@ -123,6 +123,21 @@ fn hung_worker_is_replaced() {
 }
 
 #[test]
+fn slow_replies_hold_up_history_only_for_a_while() {
+    let mut scene = Scene::new();
+    assert!(scene.run(0));
+    for step in 1..=4 {
+        scene.hang_at(step);
+        eventually("the request", || scene.is_waiting_for_worker().then_some(()));
+        // This is within the time limit of one request.
+        std::thread::sleep(std::time::Duration::from_millis(3500));
+        signal(scene.worker(), Signal::CONT);
+        scene.has_lines(step);
+    }
+    assert!(!scene.run(5));
+}
+
+#[test]
 fn file_that_ends_every_worker_is_not_given_another() {
     let scratch = Scratch::new();
     scratch.sh(BUILD);
