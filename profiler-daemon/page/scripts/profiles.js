@@ -16,9 +16,8 @@ import { baselineOf, filtersOf, fromSpan, queryOf, timesOf } from "./view.js";
  * @property {import("./view.js").Span} span The time that it really covers.
  * @property {import("./types.js").ProfileType} type
  * @property {[heading: string, figures: string][]} completeness
- * @property {number} samples
  * @property {number} seconds How much of its span has data.
- * @property {number} missing Samples that were lost, or whose stack is cut.
+ * @property {number} lacking The share that was lost, or whose stack is cut.
  */
 
 /**
@@ -56,9 +55,8 @@ const parametersOf = (view) => ({
 async function fetchProfile(view, parameters, signal) {
   const { body, span, missing: gaps } = await get("page/tree", parameters, signal);
   const seconds = Math.max(0, (span.until - span.from) / 1e3 - gaps);
-  const { completeness, samples } = body;
-  const missing = body.samples_lost + body.samples_cut;
-  return { tree: new Tree(body), span, type: TYPES[view.type], completeness, samples, seconds, missing };
+  const { completeness, lacking } = body;
+  return { tree: new Tree(body), span, type: TYPES[view.type], completeness, seconds, lacking };
 }
 
 /** @param {Latest<Profile>} latest @param {View | undefined} view */

@@ -15,8 +15,8 @@ const TOLERATED = 0.01;
 const item = (heading, figures) => span("", span("faint", `${heading} `), figures);
 
 /** @param {string} subject @param {import("./profiles.js").Profile} profile */
-const warning = (subject, { samples, missing, span, seconds }) =>
-  missing > TOLERATED * samples || seconds * 1e3 < (1 - TOLERATED) * (span.until - span.from)
+const warning = (subject, { lacking, span, seconds }) =>
+  lacking > TOLERATED || seconds * 1e3 < (1 - TOLERATED) * (span.until - span.from)
     ? [element("b", { className: "bad" }, `${subject} is incomplete`)]
     : [];
 

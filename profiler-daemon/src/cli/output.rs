@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use super::{say, stream};
 use crate::formats::{Format, caveats, describe_reading};
-use crate::model::{Completeness, Profile};
+use crate::model::{Completeness, DataSource, Profile};
 
 /// Standard output, or a path that is known to be writable.
 pub struct Output {
@@ -66,8 +66,13 @@ impl Output {
             bail!("cannot write {} ({error}), so the table went to standard output instead", path.display());
         }
         let cut: u64 = counts.stacks_cut.values().sum();
+        let due = if let DataSource::Counter(_) = profile.kind.source {
+            profile.kind.unit.plural()
+        } else {
+            "samples"
+        };
         say(format_args!(
-            "Wrote {}: {} samples, {cut} stacks cut, {} samples lost",
+            "Wrote {}: {} samples, {cut} stacks cut, {} {due} lost",
             path.display(),
             counts.samples,
             counts.samples_lost

@@ -23,7 +23,7 @@ use crate::symbols::{Isolation, Symbolizer};
 use crate::sync::lock;
 use crate::target::MemoryPool;
 use crate::time::Monotonic;
-use crate::trace::{SpareIds, Update};
+use crate::trace::{Loss, SpareIds, Trigger, Update};
 
 /// Updates go on to symbolization this often, or when there are this many.
 const PUBLISH_EVERY: Duration = Duration::from_millis(250);
@@ -180,7 +180,10 @@ fn symbolize(batches: &Receiver<UpdateBatch>, history: &Mutex<History>, metrics:
                     metrics.count_sample(trace.frames[0].stop());
                     metrics.samples_thinned.inc_by(trace.skipped_samples());
                 }
-                Update::Lost(loss) => _ = metrics.samples_lost.inc_by(loss.samples),
+                // A counter loses events, of which few would have been samples.
+                Update::Lost(Loss { trigger: Trigger::Clock { .. }, samples, .. }) => {
+                    metrics.samples_lost.inc_by(*samples);
+                }
                 _ => {}
             }
         }

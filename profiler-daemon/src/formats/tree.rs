@@ -26,9 +26,8 @@ struct Tree<'a> {
     nodes: Columns,
     /// Headings and their figures.
     completeness: Vec<(&'static str, String)>,
-    samples: u64,
-    samples_lost: u64,
-    samples_cut: u64,
+    /// The share that was lost, or whose stack is cut.
+    lacking: f64,
 }
 
 /// The nodes: each before its callees, and those in the order of their functions. The root is first.
@@ -97,14 +96,15 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     }
 
     let counts = &profile.completeness;
+    let total: u64 = profile.samples.iter().map(|sample| sample.weight).sum();
+    let lost = counts.samples_lost * profile.period;
+    let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
     Ok(serde_json::to_vec(&Tree {
         functions: distinct.into_iter().collect(),
         styles: profile.frames.iter().filter_map(|frame| frame.kind.language()).map(Style::of).collect(),
         nodes: merged.into_columns(),
         completeness: summary::completeness(profile),
-        samples: counts.samples,
-        samples_lost: counts.samples_lost,
-        samples_cut: counts.stacks_cut.values().sum(),
+        lacking: share(lost, lost + total) + share(counts.stacks_cut.values().sum(), counts.samples),
     })?)
 }
 
