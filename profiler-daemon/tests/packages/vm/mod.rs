@@ -27,7 +27,7 @@ fn workloads() -> Scratch {
     let scratch = scratch();
     scratch.sh("mkdir test; cp dist/profiler-daemon test; cd test
                 javac --release 8 -d . $W/Hirer.java 2>&1
-                for name in chain split; do gcc -O2 -fomit-frame-pointer $W/$name.c -o $name; done
+                for name in chain split; do gcc -O2 -g -fomit-frame-pointer $W/$name.c -o $name; done
                 gcc -O2 $W/sampling/datagrams.c -o datagrams
                 mkdir private; mv split private; cd private
                 objcopy --only-keep-debug split split.debug; objcopy --strip-all --add-gnu-debuglink split.debug split
