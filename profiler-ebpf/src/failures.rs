@@ -1,22 +1,28 @@
 //! Rare failures, which the daemon logs through aya-log. Each is logged once, since it may come with every sample.
+//!
+//! A failure is only noted where it happens, and logged at the CPU's next tick. aya-log builds its records byte by byte,
+//! which takes the verifier 13 ms for each path that leads to a message. So there is only one.
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use aya_log_ebpf::warn;
 
+use crate::sample::forget;
+use crate::timer;
+
+/// All messages are padded to this, or each length would be a path.
+const MESSAGE_BYTES: usize = 96;
+
 macro_rules! failures {
     ($($(#[$doc:meta])* $index:literal $name:ident: $message:literal;)*) => {
-        /// Whether each has been logged.
-        #[map]
-        static LOGGED: Array<u32> = Array::with_max_entries([$($index),*].len() as u32, 0);
+        const COUNT: usize = [$($index),*].len();
+        static MESSAGES: [[u8; MESSAGE_BYTES]; COUNT] = [$(padded($message)),*];
 
         $(
             $(#[$doc])*
-            #[inline(never)]
+            #[inline(always)]
             pub fn $name() {
-                if is_first($index) {
-                    warn!(&(), $message);
-                }
+                timer::note_failures(1 << $index);
             }
         )*
     };
@@ -34,9 +40,26 @@ failures! {
     3 walker_did_not_run: "the program that reads an interpreter's frames did not run, so they are left out";
 }
 
-/// If two CPUs race, both may log.
-#[inline(always)]
-fn is_first(index: u32) -> bool {
-    // SAFETY: the pointer is into the map's value.
-    LOGGED.get_ptr_mut(index).is_some_and(|logged| unsafe { logged.replace(1) } == 0)
+/// Whether each has been logged.
+#[map]
+static LOGGED: Array<u32> = Array::with_max_entries(COUNT as u32, 0);
+
+const fn padded(message: &str) -> [u8; MESSAGE_BYTES] {
+    let mut bytes = [b' '; MESSAGE_BYTES];
+    bytes.split_at_mut(message.len()).0.copy_from_slice(message.as_bytes());
+    bytes
+}
+
+/// Takes the first failure out of those that are `noted`, and logs it unless that has been done.
+#[inline(never)]
+pub fn log_next(noted: &mut u32) {
+    let mut index = noted.trailing_zeros();
+    *noted &= noted.wrapping_sub(1);
+    forget(&mut index);
+    // SAFETY: the pointer is into the map's value. If two CPUs race, both may log.
+    let is_first = LOGGED.get_ptr_mut(index).is_some_and(|logged| unsafe { logged.replace(1) } == 0);
+    if let Some(message) = MESSAGES.get(index as usize).filter(|_| is_first) {
+        // SAFETY: it is a string and some spaces.
+        warn!(&(), "{}", unsafe { str::from_utf8_unchecked(message) });
+    }
 }

@@ -15,7 +15,7 @@ use profiler_common::{Header, Skipped, kind};
 use crate::clock::{ids_in_scope, is_wanted};
 use crate::maps::{RING, setting, wake_flags};
 use crate::task::{Task, now, read_kernel};
-use crate::{interrupts, losses};
+use crate::{failures, interrupts, losses};
 
 /// The kernel's `MAX_INTERRUPTS`, which marks an event as throttled.
 const THROTTLED: u64 = u64::MAX;
@@ -26,6 +26,8 @@ const LONGEST_TICK: u64 = 10_000_000;
 struct CpuState {
     /// Not zero from a run of the clocks' program until its timer has returned.
     has_run: u32,
+    /// A bit for each of [`failures`] that has happened here since it was last looked at.
+    failures: u32,
 }
 
 #[map]
@@ -49,6 +51,14 @@ pub fn note_run() {
     }
 }
 
+/// Leaves `failures` for [`on_timer`] to log.
+#[inline(always)]
+pub fn note_failures(failures: u32) {
+    if let Some(state) = cpu_state() {
+        state.failures |= failures;
+    }
+}
+
 /// Runs after every high-resolution timer of the host, so it leaves those of others at once.
 #[raw_tracepoint(tracepoint = "hrtimer_expire_exit")]
 fn on_timer(context: RawTracePointContext) -> u32 {
@@ -60,6 +70,9 @@ fn on_timer(context: RawTracePointContext) -> u32 {
     }
     let Some(state) = cpu_state() else { return 0 };
     let has_run = replace(&mut state.has_run, 0) != 0;
+    if state.failures != 0 {
+        failures::log_next(&mut state.failures);
+    }
     end_throttling(event, period);
     if Task::typed().is_idle() {
         interrupts::sample(context.as_ptr(), period);
@@ -74,7 +87,7 @@ fn on_timer(context: RawTracePointContext) -> u32 {
     }
     if is_throttled {
         let _ = THROTTLED_AT.insert(event, now(), 0);
-        crate::failures::clock_is_throttled();
+        failures::clock_is_throttled();
     }
     0
 }

@@ -98,19 +98,27 @@ impl Capture {
 
         // The verifier takes most of the start-up. The hooks are loaded now, and not at the first JVM, whose
         // first threads would not wait for it.
-        let (mut for_hooks, mut for_sampling) = (Vec::new(), Vec::new());
+        let (mut for_hooks, mut for_timers, mut others) = (Vec::new(), Vec::new(), Vec::new());
         for (name, program) in bpf.programs_mut() {
             if matches!(program, Program::UProbe(_)) {
                 for_hooks.push(program);
+            } else if name == "on_timer" {
+                for_timers.push(program);
             } else if name == "on_clock" || TRACEPOINTS.iter().any(|(wanted, _)| name == *wanted) {
-                for_sampling.push(program);
+                others.push(program);
             }
         }
-        let (loaded, hooks_loaded) = side_by_side(
-            || load(for_sampling, "load BPF programs"),
-            || hooks.then(|| load(for_hooks, "load the hooks' BPF programs")),
+        // The two threads take about equally long.
+        let (loaded, (timers_loaded, hooks_loaded)) = side_by_side(
+            || load(others, "load BPF programs"),
+            || {
+                (
+                    load(for_timers, "load BPF programs"),
+                    hooks.then(|| load(for_hooks, "load the hooks' BPF programs")),
+                )
+            },
         )?;
-        loaded?;
+        loaded.and(timers_loaded)?;
         for (name, tracepoint) in TRACEPOINTS {
             let program: &mut RawTracePoint = bpf.program_mut(name).context(name)?.try_into()?;
             program.attach(tracepoint).map_err(refusal("attach to the scheduler's tracepoints"))?;
