@@ -1,10 +1,12 @@
 //! Rare failures, which the daemon logs through aya-log. Each is logged once, since it may come with every sample.
 //!
 //! A failure is only noted where it happens, and logged at the CPU's next tick. aya-log builds its records byte by byte,
-//! which takes the verifier 13 ms for each path that leads to a message. So there is only one.
+//! which takes the verifier 15 ms for each path that leads to a message. So there is only one, in a program that the
+//! daemon loads after it has started.
 
-use aya_ebpf::macros::map;
-use aya_ebpf::maps::Array;
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::{Array, ProgramArray};
+use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
 
 use crate::sample::forget;
@@ -22,7 +24,9 @@ macro_rules! failures {
             $(#[$doc])*
             #[inline(always)]
             pub fn $name() {
-                timer::note_failures(1 << $index);
+                if let Some(noted) = timer::noted_failures() {
+                    *noted |= 1 << $index;
+                }
             }
         )*
     };
@@ -44,15 +48,20 @@ failures! {
 #[map]
 static LOGGED: Array<u32> = Array::with_max_entries(COUNT as u32, 0);
 
+/// Holds [`log_failure`], once that is loaded.
+#[map]
+pub static FAILURE_LOGGER: ProgramArray = ProgramArray::with_max_entries(1, 0);
+
 const fn padded(message: &str) -> [u8; MESSAGE_BYTES] {
     let mut bytes = [b' '; MESSAGE_BYTES];
     bytes.split_at_mut(message.len()).0.copy_from_slice(message.as_bytes());
     bytes
 }
 
-/// Takes the first failure out of those that are `noted`, and logs it unless that has been done.
-#[inline(never)]
-pub fn log_next(noted: &mut u32) {
+/// Takes the first of the failures that this CPU has noted, and logs it unless that has been done.
+#[raw_tracepoint]
+fn log_failure(_: RawTracePointContext) -> u32 {
+    let Some(noted) = timer::noted_failures() else { return 0 };
     let mut index = noted.trailing_zeros();
     *noted &= noted.wrapping_sub(1);
     forget(&mut index);
@@ -62,4 +71,5 @@ pub fn log_next(noted: &mut u32) {
         // SAFETY: it is a string and some spaces.
         warn!(&(), "{}", unsafe { str::from_utf8_unchecked(message) });
     }
+    0
 }

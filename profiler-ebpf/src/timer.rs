@@ -51,12 +51,10 @@ pub fn note_run() {
     }
 }
 
-/// Leaves `failures` for [`on_timer`] to log.
+/// The failures that are yet to be logged from this CPU.
 #[inline(always)]
-pub fn note_failures(failures: u32) {
-    if let Some(state) = cpu_state() {
-        state.failures |= failures;
-    }
+pub fn noted_failures() -> Option<&'static mut u32> {
+    cpu_state().map(|state| &mut state.failures)
 }
 
 /// Runs after every high-resolution timer of the host, so it leaves those of others at once.
@@ -69,18 +67,24 @@ fn on_timer(context: RawTracePointContext) -> u32 {
         return 0;
     }
     let Some(state) = cpu_state() else { return 0 };
-    let has_run = replace(&mut state.has_run, 0) != 0;
+    account(&context, event, period, replace(&mut state.has_run, 0) != 0);
     if state.failures != 0 {
-        failures::log_next(&mut state.failures);
+        // SAFETY: the program there is a raw tracepoint's too.
+        unsafe { failures::FAILURE_LOGGER.tail_call(&context, 0) };
     }
+    0
+}
+
+/// Samples or reports the period of `event` that has just ended, unless the clocks' program has done so.
+#[inline(always)]
+fn account(context: &RawTracePointContext, event: u64, period: u64, has_run: bool) {
     end_throttling(event, period);
     if Task::typed().is_idle() {
-        interrupts::sample(context.as_ptr(), period);
-        return 0;
+        return interrupts::sample(context.as_ptr(), period);
     }
     let is_throttled = read_kernel::<u64>(event, setting!(offsets.perf_event_interrupts)) == THROTTLED;
     if (has_run && !is_throttled) || !is_missed(period) {
-        return 0;
+        return;
     }
     if !has_run {
         report(now(), period, 1);
@@ -89,7 +93,6 @@ fn on_timer(context: RawTracePointContext) -> u32 {
         let _ = THROTTLED_AT.insert(event, now(), 0);
         failures::clock_is_throttled();
     }
-    0
 }
 
 /// Whether a period that the clock skips now is missing from any profile.

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use aya::Ebpf;
 use aya::maps::{MapData, RingBuf};
-use aya_log::EbpfLogger;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::alarm::{Alarm, Call, Waker};
+use super::bpf_log::BpfLog;
 use super::cpus::Cpus;
 use super::losses::{LossCounters, NewLosses};
 use super::ring::Decoder;
@@ -61,7 +61,7 @@ pub struct Drained {
 pub struct Drain {
     /// Dropping the last hold on it detaches the programs.
     _programs: Arc<Mutex<Ebpf>>,
-    logger: EbpfLogger<&'static dyn log::Log>,
+    log: BpfLog,
     ring: RingBuf<MapData>,
     pub(super) decoder: Decoder,
     sidebands: HashMap<u32, Sideband>,
@@ -92,7 +92,7 @@ pub struct Drain {
 impl Drain {
     pub(super) fn new(
         programs: Arc<Mutex<Ebpf>>,
-        logger: EbpfLogger<&'static dyn log::Log>,
+        log: BpfLog,
         ring: RingBuf<MapData>,
         alarm: Alarm,
         lost: LossCounters,
@@ -102,7 +102,7 @@ impl Drain {
         alarm.watch(&ring, Call::Drain)?;
         let mut drain = Self {
             _programs: programs,
-            logger,
+            log,
             ring,
             decoder: Decoder::default(),
             sidebands: HashMap::new(),
@@ -197,7 +197,7 @@ impl Drain {
         let is_tick = began - self.cpus_checked >= TICK || suspension.is_some();
         if is_tick {
             self.cpus_checked = began;
-            self.logger.flush();
+            self.log.flush();
             self.decoder.buffers.clear();
             // What was mapped on a CPU before it had its buffer is as good as lost.
             let new_cpus = self.follow_cpus(suspension.is_some());

@@ -2,6 +2,7 @@
 
 mod alarm;
 mod attachments;
+mod bpf_log;
 mod clocks;
 mod cpus;
 mod dither;

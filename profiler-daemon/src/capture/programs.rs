@@ -8,11 +8,11 @@ use anyhow::{Context, Result, anyhow};
 use aya::maps::{Map, MapError};
 use aya::programs::{Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
-use aya_log::EbpfLogger;
 use profiler_common::Settings;
 use profiler_common::runtime::WALKERS;
 
 use super::alarm::Alarm;
+use super::bpf_log::BpfLog;
 use super::cpus::Cpus;
 use super::interrupts::InterruptText;
 use super::losses::LossCounters;
@@ -94,7 +94,6 @@ impl Capture {
             .map_max_entries("SCOPE_CGROUPS", cgroup_entries)
             .load(OBJECT)
             .map_err(refusal("create BPF maps"))?;
-        let logger = EbpfLogger::init(&mut bpf).context("cannot read the BPF programs' log")?;
 
         // The verifier takes most of the start-up. The hooks are loaded now, and not at the first JVM, whose
         // first threads would not wait for it.
@@ -108,7 +107,6 @@ impl Capture {
                 others.push(program);
             }
         }
-        // The two threads take about equally long.
         let (loaded, (timers_loaded, hooks_loaded)) = side_by_side(
             || load(others, "load BPF programs"),
             || {
@@ -141,8 +139,10 @@ impl Capture {
         let watched = take(&mut bpf, "WATCHED")?;
         let bpf = Arc::new(Mutex::new(bpf));
         let walkers = Arc::new(Walkers::new(Arc::clone(&bpf)));
-        // A command that is about to be started runs its first interpreted code before its walker could be loaded.
+        let mut log = BpfLog::new(&bpf)?;
+        // A command that is about to be started may need these programs, and even end, before they could be loaded.
         if scope.own_children {
+            log.flush();
             (0..WALKERS.len() as u32).for_each(|slot| _ = walkers.provide(slot));
         }
         let hints =
@@ -153,7 +153,7 @@ impl Capture {
             failure: loaded.err().map(|error| format!("{error:#}")),
         });
         let programs = Arc::clone(&bpf);
-        let mut drain = Drain::new(bpf, logger, ring, alarm, lost, Arc::clone(&clocks), cpus)
+        let mut drain = Drain::new(bpf, log, ring, alarm, lost, Arc::clone(&clocks), cpus)
             .map_err(refusal("open perf's records of mappings"))?;
         (drain.decoder.interrupt_entries, drain.isolated_cpus) = (interrupts.entries, scope.isolated_cpus);
         drain.cgroups = Some(scope.watch_cgroups(cgroups));
