@@ -51,7 +51,12 @@ fn layout_that_gives_wrong_names_is_reported_and_not_used() {
 fn corrupt_vm_costs_only_its_own_stacks(release: u32) {
     let scratch = built();
     let java = format!("java-{release} -Xmx16m -XX:+UseSerialGC");
-    let stacks = scratch.record(&tour_command(&java, 0.25, "dispatch corrupt plain"));
+    // The children put the daemon behind, and compiled code can be read only while its JVM lives.
+    let command = tour_command(&java, 0.25, "dispatch corrupt plain stay");
+    let mut target = Target::start(&scratch, &format!("read go; {command}"));
+    let daemon = Daemon::for_pid(target.pid(), &AT_TEST_RATE);
+    target.ask("go");
+    let stacks = daemon.folded("since=1h");
     assert!(stacks.count(&["Java_Tour_scribbleInChildren", "spin_alone"]) > 100, "{stacks}");
     assert!(stacks.count(&["Tour.corrupt", "spin_alone"]) > 0, "no child was read at all:\n{stacks}");
     stacks.assert_time(&["Tour.main", "Tour.plain"], 0.25);

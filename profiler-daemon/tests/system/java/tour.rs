@@ -105,8 +105,11 @@ on_each_jdk!(one_stack_runs_through_java_stubs_jni_and_the_vm);
 
 fn each_collector_leaves_stacks_whole(release: u32) {
     let mut collectors = vec!["-XX:+UseG1GC", "-XX:+UseParallelGC", "-XX:+UseSerialGC"];
-    collectors.extend((release >= 11).then_some("-XX:+UnlockExperimentalVMOptions -XX:+UseZGC"));
-    collectors.extend((release == 21).then_some("-XX:+UseZGC -XX:+ZGenerational"));
+    // Otherwise ZGC frees the loop's first compiled form within 20 ms, at times before its samples are read.
+    let [zgc, generational] = ["-XX:+UnlockExperimentalVMOptions", "-XX:+ZGenerational"]
+        .map(|flag| format!("{flag} -XX:+UseZGC -XX:-ClassUnloading"));
+    collectors.extend((release >= 11).then_some(zgc.as_str()));
+    collectors.extend((release == 21).then_some(generational.as_str()));
     let scratch = built();
     for collector in collectors {
         tour(&scratch, &format!("java-{release} -Xmx256m {collector}"), "garbage dispatch");

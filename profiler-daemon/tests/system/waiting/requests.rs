@@ -21,6 +21,9 @@ fn idle_process_has_all_its_time_in_every_format_and_programs_go_with_the_reques
     let scratch = built();
     let target = started(&scratch, "./shares");
     let daemon = Daemon::for_pid(target.pid(), &[]);
+    // The first drain after a second loads the program that logs, and a query waits for a drain.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    daemon.text("/processes");
     let before = programs(&daemon);
     let url = format!("http://{}/profile?type=offcpu&seconds=100", daemon.address);
     let client = Target::start(&scratch, &format!("exec curl -s --noproxy '*' '{url}'"));

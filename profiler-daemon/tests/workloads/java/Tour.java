@@ -189,6 +189,7 @@ public class Tour {
             case "deoptimized": deoptimized(); break;
             case "virtual": virtual(); break;
             case "corrupt": corrupt(); break;
+            case "stay": System.out.println("done"); System.in.read(); break;
             default: throw new IllegalArgumentException(args[i]);
         }
     }
