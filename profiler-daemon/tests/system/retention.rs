@@ -58,7 +58,8 @@ fn processes_without_samples_are_dropped_first() {
     let before = make_history(&mut target, &daemon);
     target.hear();
     assert_eq!((early_samples(&daemon), daemon.shed("history")), (before, 0.0));
-    assert!(daemon.process_rows("comm=forks").len() < 12_000);
+    // All of the last second's are kept, and a list with those may not fit this budget.
+    assert!(daemon.process_rows("comm=forks&until=now-2s").len() < 8000);
 
     // What the scheduler charged to those that were forgotten still counts.
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", target.pid())).unwrap();
