@@ -53,7 +53,8 @@ impl Client {
         let stacks = self.await_samples(guest, "ask split 0.5", &["_start", "main", "heavy", "spin"]);
         assert!(stacks.share(&["_start", "main"]) > 0.9, "{stacks}");
         // Only the DWARF worker can tell the header that `spin` is from.
-        guest.sh(&format!("{}'/profile?comm=split&since=1h' | gzip -d | grep -ac spin.h", self.fetch));
+        guest
+            .sh(&format!("{}'/profile?comm=split&since=1h' | busybox gzip -d | grep -ac spin.h", self.fetch));
     }
 
     pub fn assert_kernel_names(&self, guest: &mut Guest) {
