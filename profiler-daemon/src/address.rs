@@ -4,6 +4,14 @@
 
 use std::fmt;
 
+/// The size of the kernel's pages.
+///
+/// Before Linux 6.4, rustix reads it from `/proc/self/auxv`, and panics in a process that has dropped its privileges.
+pub fn page_size() -> usize {
+    // SAFETY: it takes no pointers.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 macro_rules! address_types {
     ($($(#[$doc:meta])* $name:ident;)*) => {$(
         $(#[$doc])*

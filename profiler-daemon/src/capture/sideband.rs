@@ -11,11 +11,10 @@ use perf_event_open_sys::bindings::{
     PERF_COUNT_SW_DUMMY, PERF_RECORD_COMM, PERF_RECORD_EXIT, PERF_RECORD_FORK, PERF_RECORD_LOST,
     PERF_RECORD_MISC_COMM_EXEC, PERF_RECORD_MMAP2, PERF_SAMPLE_TIME, perf_event_mmap_page,
 };
-use rustix::param::page_size;
 
 use super::event::{Event, EventKind};
 use super::perf;
-use crate::address::{FileOffset, ProcessAddress};
+use crate::address::{FileOffset, ProcessAddress, page_size};
 use crate::model::{Pid, Tid};
 use crate::target::{Inode, Mapping};
 use crate::time::Monotonic;

@@ -9,11 +9,10 @@ use std::sync::atomic::AtomicUsize;
 
 use memmap2::Mmap;
 use rustix::fs::{AtFlags, MemfdFlags, Mode, OFlags, StatxFlags, StatxTimestamp, memfd_create, statx};
-use rustix::param::page_size;
 
 use super::debug_file::{self, Checksums, Links, Search};
 use super::{Layout, sigbus};
-use crate::address::ElfAddress;
+use crate::address::{ElfAddress, page_size};
 use crate::budget::{Budget, Hold, Part};
 use crate::target::{Root, Volume};
 

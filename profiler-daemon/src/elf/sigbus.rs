@@ -4,7 +4,8 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use libc::{c_int, c_void, siginfo_t};
-use rustix::param::page_size;
+
+use crate::address::page_size;
 
 /// The latest pages that were replaced, and how many there have been. A process has one handler for a signal,
 /// and it takes no arguments, so this is static.

@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use hashbrown::HashSet;
-use rustix::param::page_size;
 
+use crate::address::page_size;
 use crate::time::Monotonic;
 
 /// In an entry of `/proc/PID/pagemap`.

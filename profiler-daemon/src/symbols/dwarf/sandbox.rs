@@ -8,6 +8,8 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use rustix::process::{self, DumpableBehavior, Gid, Resource, Rlimit, Signal, Uid, getrlimit, setrlimit};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
+use crate::address::page_size;
+
 /// The worker's name in `ps`. It differs from the daemon's, so that `pidof` and `pkill` find only that.
 pub const PROCESS_NAME: &CStr = c"profiler-dwarf";
 const NOBODY: u32 = 65534;
@@ -45,7 +47,7 @@ impl Sandbox {
         let length = self.statm.read_at(&mut buffer, 0)?;
         let data = String::from_utf8_lossy(&buffer[..length]).split(' ').nth(5).map(str::parse::<u64>);
         let pages = data.and_then(Result::ok).ok_or(io::ErrorKind::InvalidData)?;
-        let present = pages * rustix::param::page_size() as u64;
+        let present = pages * page_size() as u64;
         set_soft_limit(Resource::Data, bytes.saturating_add(present + SLACK_BYTES))
     }
 }
