@@ -52,8 +52,9 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
             let metrics = client.get(guest, "/metrics")?;
             if metrics.contains("\nprofiler_recordings 1") { Ok(()) } else { Err(metrics) }
         });
+        // A descriptor may be closed between the listing and its turn.
         assert_verifier_margin(
-            &guest.sh(&format!("cat /proc/{daemon}/fdinfo/* 2>/dev/null; true")),
+            &guest.sh(&format!("cat /proc/{daemon}/fdinfo/* 2>/dev/null || true")),
             PROGRAMS,
         );
     });
