@@ -98,7 +98,9 @@ fn assert_verifier_margin(fdinfo: &str, programs: usize) {
 
 /// Each program, map and link in the kernel.
 fn bpf_objects(guest: &mut Guest) -> BTreeSet<String> {
-    let json = guest.sh(r"printf 'prog\nmap\nlink\n' | bpftool --json batch file -");
+    // bpftool fails with EAGAIN at a link that has its id, but is still being attached.
+    let list = r"printf 'prog\nmap\nlink\n' | bpftool --json batch file -";
+    let json = guest.eventually("a whole list of BPF objects", |guest| guest.try_sh(list));
     let replies: Vec<Value> = serde_json::from_str(&json).unwrap_or_else(|_| panic!("{json}"));
     let objects = replies.iter().flat_map(|reply| {
         let list = reply["output"].as_array().expect("a list").iter();
