@@ -7,7 +7,7 @@ use profiler_proto::pprof::Profile;
 use prost::Message;
 
 use super::{assert_whole, built, on_each_jdk, tour_command};
-use crate::support::{Scratch, Stacks, require_root};
+use crate::support::{Daemon, Scratch, Stacks, Target, eventually, require_root};
 
 const SECONDS: f64 = 0.25;
 
@@ -122,6 +122,27 @@ fn jvm_that_is_slow_to_start_has_whole_stacks_from_its_first_method_on() {
     // Touching the heap takes some tenths of a second, before there is an interpreter.
     let stacks = tour(&built(), "java-21 -Xms1g -Xmx1g -XX:+UseSerialGC -XX:+AlwaysPreTouch", "dispatch");
     assert!(stacks.count(&["[incomplete*", "[generated code]"]) <= 2, "{stacks}");
+}
+
+#[test]
+fn samples_that_are_read_after_the_jvm_has_gone_are_marked_and_have_no_wrong_call() {
+    let scratch = built();
+    let command = tour_command("java-8", 0.5, "plain stay dispatch");
+    let mut target = Target::start(&scratch, &format!("read go; exec {command}"));
+    let pid = target.pid();
+    let daemon = Daemon::for_pid(pid, &[]);
+    let stacks = || daemon.folded(&format!("pid={pid}"));
+    assert_eq!(target.ask("go"), "done");
+    eventually("Java frames", || (stacks().count(&["Tour.plain"]) > 30).then_some(()));
+
+    scratch.sh(&format!("kill -STOP {}", daemon.child.id()));
+    target.tell("on");
+    assert!(target.0.wait().unwrap().success());
+    scratch.sh(&format!("kill -CONT {}", daemon.child.id()));
+    eventually("the last samples", || {
+        (stacks().count(&["[incomplete: code unreadable]"]) > 30).then_some(())
+    });
+    assert_no_impossible_call(&stacks());
 }
 
 fn deoptimized_frame_keeps_its_method(release: u32) {

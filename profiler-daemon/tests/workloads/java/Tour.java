@@ -192,5 +192,7 @@ public class Tour {
             case "stay": System.out.println("done"); System.in.read(); break;
             default: throw new IllegalArgumentException(args[i]);
         }
+        // Samples are read some milliseconds late, and new code cannot be read once the JVM has gone.
+        Thread.sleep(300);
     }
 }
