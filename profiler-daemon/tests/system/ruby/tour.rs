@@ -7,6 +7,9 @@ use crate::support::{Daemon, HERTZ, Scratch, Stacks, Target, eventually, is_name
 const SOURCE: &str = include_str!("../../workloads/ruby/tour.rb");
 /// What a phase spends.
 const SECONDS: f64 = 0.1;
+/// At the test's rate, one sample in 3 or 4 is kept of the deepest stack, and of Ruby 3.1's threads and fibers, whose
+/// stack copies are long. Over this time, chance moves their counts by about 5%.
+const THINNED_SECONDS: f64 = 1.0;
 const ROOT: &str = "__libc_start_main*";
 const GAP: &str = "[Ruby frames left out]";
 const UNKNOWN: &str = "[unknown Ruby function]";
@@ -22,9 +25,14 @@ fn has(stack: &[String], frame: &str) -> bool {
 /// Asserts that a phase's time is below `frame`, and that its stacks have `chain` and no marker.
 #[track_caller]
 fn assert_phase(stacks: &Stacks, frame: &str, chain: &[&str]) {
+    assert_phase_of(SECONDS, stacks, frame, chain);
+}
+
+#[track_caller]
+fn assert_phase_of(seconds: f64, stacks: &Stacks, frame: &str, chain: &[&str]) {
     let phase = such_that(stacks, |stack| has(stack, frame));
     let whole = such_that(&phase, |stack| !has(stack, "[*"));
-    assert!(whole.count(chain) as f64 > 0.75 * SECONDS * HERTZ, "too few have {chain:?}:\n{phase}\n{stacks}");
+    assert!(whole.count(chain) as f64 > 0.75 * seconds * HERTZ, "too few have {chain:?}:\n{phase}\n{stacks}");
     assert!(whole.count(chain) as f64 > 0.9 * phase.count(&[]) as f64, "not all have {chain:?}:\n{phase}");
 }
 
@@ -52,13 +60,24 @@ fn tour(scratch: &Scratch, ruby: &str) {
     assert_phase(&stacks, "Object#after_compaction", &plain);
     let iterated = ["Object#mixed", "Hash#each_key", "rb_hash_foreach", "block in Object#mixed"];
     assert_phase(&stacks, "Object#mixed", &[&iterated[..], &["Zlib::Deflate.deflate", "deflate"]].concat());
-    assert_phase(
+    assert_phase_of(
+        THINNED_SECONDS,
         &stacks,
         "Object#with_lock",
         &["block in Object#threads", "Object#with_lock", "Object#count"],
     );
-    assert_phase(&stacks, "Object#without_lock", &["Object#without_lock", "Object#pack", "deflate"]);
-    assert_phase(&stacks, "Object#in_fiber", &["block in Object#fibers", "Object#in_fiber", "Object#count"]);
+    assert_phase_of(
+        THINNED_SECONDS,
+        &stacks,
+        "Object#without_lock",
+        &["Object#without_lock", "Object#pack", "deflate"],
+    );
+    assert_phase_of(
+        THINNED_SECONDS,
+        &stacks,
+        "Object#in_fiber",
+        &["block in Object#fibers", "Object#in_fiber", "Object#count"],
+    );
     assert_phase(&stacks, "Object#in_child", &[ROOT, "Object#forks", "Object#in_child", "Object#count"]);
     assert_phase(&stacks, "Object#throws", &[ROOT, "<main>", "Object#throws", "Object#for_a_while"]);
     let descent = |levels| vec!["Object#descend"; levels];
@@ -68,7 +87,8 @@ fn tour(scratch: &Scratch, ruby: &str) {
         &[vec![ROOT, "Object#deep"], descent(200), vec!["Object#count"]].concat(),
     );
     assert_eq!(stacks.count(&[vec!["Object#deep"], descent(201)].concat()), 0);
-    assert!(stacks.count(&[vec![ROOT, GAP], descent(1000), vec!["Object#count"]].concat()) > 50, "{stacks}");
+    let cut = stacks.count(&[vec![ROOT, GAP], descent(1000), vec!["Object#count"]].concat());
+    assert!(cut as f64 > 0.5 * THINNED_SECONDS * HERTZ, "{stacks}");
 
     assert_entered_by(&stacks, "Object#by_hash", "rb_hash_foreach", "Kernel#catch");
     assert_eq!(stacks.count(&["Object#busy_calls", "rb_hash_foreach", "Object#by_catch"]), 0, "{stacks}");
@@ -77,7 +97,10 @@ fn tour(scratch: &Scratch, ruby: &str) {
     assert_no_name_is_of_other_code(&stacks);
     let marked =
         such_that(&stacks, |it| it.len() < 1000 && it.iter().any(|it| it.starts_with('[') && it != UNKNOWN));
-    assert!(marked.count(&[]) * 20 <= stacks.count(&[]), "{marked}");
+    let brief = such_that(&stacks, |it| {
+        it.len() < 1000 && !has(it, "block in Object#threads") && !has(it, "Object#in_fiber")
+    });
+    assert!(marked.count(&[]) * 20 <= brief.count(&[]), "{marked}");
 
     std::fs::write(scratch.path("out.pb.gz"), daemon.get("/profile?since=10m").1).expect("a file");
     let listing = scratch.sh("go tool pprof -symbolize=none -raw out.pb.gz");

@@ -2,6 +2,8 @@
 require 'zlib'
 
 SECONDS = 0.1
+# For the phases whose samples are thinned at random.
+THINNED_SECONDS = 1.0
 KEPT = []
 ONE = { one: 1 }.freeze
 NOISE = Random.new(1).bytes(1 << 10).unpack1('b*')
@@ -19,7 +21,8 @@ def count(rounds)
   total
 end
 
-def compute = for_a_while { count(20_000) }
+# Reading the clock has to stay a small part of it, under YJIT too.
+def compute(seconds = SECONDS) = for_a_while(seconds) { count(200_000) }
 
 module Shop
   def self.计算 = Table.new.sort
@@ -32,7 +35,7 @@ module Shop
 end
 
 def plain = Shop.计算
-def pack = for_a_while { Zlib::Deflate.deflate(NOISE, Zlib::BEST_COMPRESSION) }
+def pack(seconds = SECONDS) = for_a_while(seconds) { Zlib::Deflate.deflate(NOISE, Zlib::BEST_COMPRESSION) }
 def mixed = ONE.each_key { pack }
 
 # Each turn enters and leaves the interpreter, by one of two native functions.
@@ -48,11 +51,11 @@ def busy_calls
   end
 end
 
-def with_lock = compute
-def without_lock = pack
+def with_lock = compute(THINNED_SECONDS)
+def without_lock = pack(THINNED_SECONDS)
 def threads = [Thread.new { with_lock }, Thread.new { without_lock }].each(&:join)
 
-def in_fiber = compute
+def in_fiber = compute(THINNED_SECONDS)
 def left = ONE.each_key { Fiber.yield while true }
 def right = catch { Fiber.yield while true }
 
@@ -71,9 +74,9 @@ def forks
   done.gets
 end
 
-def descend(levels) = levels > 1 ? descend(levels - 1) : compute
-def deep = descend(200)
-def too_deep = descend(1500)
+def descend(levels, seconds) = levels > 1 ? descend(levels - 1, seconds) : compute(seconds)
+def deep = descend(200, SECONDS)
+def too_deep = descend(1500, THINNED_SECONDS)
 
 def throws = for_a_while { 100.times { ONE.each_key { raise 'thrown' } rescue count(20) } }
 
