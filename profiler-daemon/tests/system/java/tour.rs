@@ -5,6 +5,7 @@ use std::io::Read;
 
 use profiler_proto::pprof::Profile;
 use prost::Message;
+use rustix::process::Signal;
 
 use super::{assert_whole, built, on_each_jdk, tour_command};
 use crate::support::{Daemon, Scratch, Stacks, Target, eventually, require_root};
@@ -135,10 +136,10 @@ fn samples_that_are_read_after_the_jvm_has_gone_are_marked_and_have_no_wrong_cal
     assert_eq!(target.ask("go"), "done");
     eventually("Java frames", || (stacks().count(&["Tour.plain"]) > 30).then_some(()));
 
-    scratch.sh(&format!("kill -STOP {}", daemon.child.id()));
+    daemon.send_signal(Signal::STOP);
     target.tell("on");
-    assert!(target.0.wait().unwrap().success());
-    scratch.sh(&format!("kill -CONT {}", daemon.child.id()));
+    target.run_to_end();
+    daemon.send_signal(Signal::CONT);
     eventually("the last samples", || {
         (stacks().count(&["[incomplete: code unreadable]"]) > 30).then_some(())
     });
