@@ -1,7 +1,6 @@
 //! pprof's protocol buffer, complete enough that `go tool pprof` needs none of the binaries.
 
 use std::cmp::{Ordering, Reverse};
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
@@ -11,10 +10,10 @@ use flate2::write::GzEncoder;
 use hashbrown::HashMap;
 use profiler_proto::pprof as pb;
 use prost::Message;
-use prost::encoding::{WireType, encode_key, encode_varint};
+use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint};
 
 use super::{names, summary};
-use crate::model::{Binary, Frame, Profile, Published, Sample, Task, printable};
+use crate::model::{Binary, Frame, FrameKind, Profile, Published, Sample, Task, printable};
 
 /// The numbers of the fields `Profile.sample`, `Sample.location_id` and `Sample.value`.
 const SAMPLE: u32 = 2;
@@ -27,13 +26,18 @@ const CHUNK_BYTES: usize = 64 << 10;
 pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     let mut builder = MessageBuilder::default();
     let location_ids = builder.fill(profile);
+    let varints: Vec<_> = location_ids.iter().map(|&id| varint(id as u32)).collect();
     let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
     let (mut chunk, mut fields, mut numbers) = (Vec::new(), Vec::new(), Vec::new());
     for same_task in sorted(profile, &location_ids).chunk_by(|a, b| a.task == b.task) {
         let labels =
             pb::Sample { label: builder.labels(&same_task[0].task), ..Default::default() }.encode_to_vec();
         for sample in same_task {
-            locations(sample, &location_ids).for_each(|id| encode_varint(id, &mut numbers));
+            for &(bytes, length) in sample.stack.iter().rev().map(|&frame| &varints[frame as usize]) {
+                // A copy of fixed size needs no call.
+                numbers.extend_from_slice(&bytes);
+                numbers.truncate(numbers.len() - (bytes.len() - usize::from(length)));
+            }
             move_as_field(LOCATION_IDS, &mut numbers, &mut fields);
             values(profile, sample).for_each(|value| encode_varint(value.cast_unsigned(), &mut numbers));
             move_as_field(VALUES, &mut numbers, &mut fields);
@@ -90,6 +94,13 @@ fn sorted<'a>(profile: &'a Profile, location_ids: &[u64]) -> Vec<&'a Sample> {
     samples
 }
 
+/// The encoding of `number`, and its length.
+fn varint(number: u32) -> ([u8; 5], u8) {
+    let mut bytes = [0; 5];
+    encode_varint(number.into(), &mut &mut bytes[..]);
+    (bytes, encoded_len_varint(number.into()) as u8)
+}
+
 /// Leaf first.
 fn locations(sample: &Sample, location_ids: &[u64]) -> impl Iterator<Item = u64> {
     sample.stack.iter().rev().map(move |&frame| location_ids[frame as usize])
@@ -110,8 +121,7 @@ fn move_as_field(number: u32, contents: &mut Vec<u8>, message: &mut Vec<u8>) {
 /// The programs and the files of all frames. The busiest program is first, since pprof names a profile after
 /// its first mapping.
 fn binaries(profile: &Profile) -> Vec<Option<&Binary>> {
-    let mut weight_rooted: HashMap<_, u64> =
-        profile.frames.iter().map(|f| (f.binary.as_deref(), 0)).collect();
+    let mut weight_rooted: HashMap<_, u64> = HashMap::new();
     // Hashing a path for every sample would take long.
     let mut weight_by_frame = vec![0u64; profile.frames.len()];
     for sample in &profile.samples {
@@ -141,6 +151,16 @@ fn binaries(profile: &Profile) -> Vec<Option<&Binary>> {
     binaries.into_iter().map(|(binary, _)| binary).collect()
 }
 
+/// A frame's mapping id and address, the frame, and its place in the profile.
+type Placed<'a> = ((u64, u64), &'a Frame, usize);
+
+/// Frames that are equal by this are one location.
+fn location_order<'a>(one: &Placed<'a>, other: &Placed<'a>) -> Ordering {
+    let lines = |frame: &'a Frame| frame.functions.iter().map(|it| (&it.name, &it.file, it.line));
+    let by_kind = || one.1.kind.name().cmp(other.1.kind.name());
+    one.0.cmp(&other.0).then_with(by_kind).then_with(|| lines(one.1).cmp(lines(other.1)))
+}
+
 /// The message as it grows, and where to find what it already holds.
 #[derive(Default)]
 struct MessageBuilder<'a> {
@@ -149,6 +169,8 @@ struct MessageBuilder<'a> {
     strings: HashMap<String, i64>,
     mappings: HashMap<Option<&'a Binary>, u64>,
     functions: HashMap<(i64, i64), u64>,
+    /// The same ids by the addresses of a name and a file, which most frames of a function share.
+    shared_functions: HashMap<(FrameKind, *const str, *const str), u64>,
 }
 
 impl<'a> MessageBuilder<'a> {
@@ -197,21 +219,25 @@ impl<'a> MessageBuilder<'a> {
 
     /// Returns the location id of each frame. Ids follow the frames' contents, not their order.
     fn add_locations(&mut self, profile: &'a Profile) -> Vec<u64> {
-        let mut distinct: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-        for (index, frame) in profile.frames.iter().enumerate() {
-            let lines: Vec<_> = frame.functions.iter().map(|f| (&f.name, &f.file, f.line)).collect();
-            let key = (self.mappings[&frame.binary.as_deref()], frame.file_offset, frame.kind.name(), lines);
-            distinct.entry(key).or_default().push(index);
-        }
+        let mut mapping_ids: HashMap<Option<*const Binary>, u64> = HashMap::new();
+        let placed = |(index, frame): (usize, &'a Arc<Frame>)| {
+            let known = mapping_ids.entry(frame.binary.as_ref().map(Arc::as_ptr));
+            let mapping_id = *known.or_insert_with(|| self.mappings[&frame.binary.as_deref()]);
+            ((mapping_id, frame.file_offset), &**frame, index)
+        };
+        let mut frames: Vec<Placed<'a>> = profile.frames.iter().enumerate().map(placed).collect();
+        frames.sort_unstable_by(|one, other| location_order(one, other).then(one.2.cmp(&other.2)));
         let mut ids = vec![0; profile.frames.len()];
-        for ((mapping_id, ..), indices) in distinct {
-            let id = self.add_location(mapping_id, &profile.frames[indices[0]]);
-            indices.into_iter().for_each(|index| ids[index] = id);
+        self.message.location.reserve(frames.len());
+        for same in frames.chunk_by(|one, next| location_order(one, next).is_eq()) {
+            let ((mapping_id, _), frame, _) = same[0];
+            let id = self.add_location(mapping_id, frame);
+            same.iter().for_each(|&(.., index)| ids[index] = id);
         }
         ids
     }
 
-    fn add_location(&mut self, mapping_id: u64, frame: &Frame) -> u64 {
+    fn add_location(&mut self, mapping_id: u64, frame: &'a Frame) -> u64 {
         let mapping = &mut self.message.mapping[mapping_id as usize - 1];
         mapping.memory_limit = mapping.memory_limit.max(frame.file_offset.saturating_add(1));
         mapping.has_filenames |= frame.functions.iter().any(|function| function.file.is_some());
@@ -220,8 +246,12 @@ impl<'a> MessageBuilder<'a> {
 
         let mut line = Vec::with_capacity(frame.functions.len());
         for function in frame.functions.iter().rev() {
-            let name = names::function(frame.kind, &function.name);
-            let function_id = self.function(&name, function.file.as_deref().unwrap_or_default());
+            let (name, file) = (&*function.name, function.file.as_deref().unwrap_or_default());
+            let key = (frame.kind, std::ptr::from_ref(name), std::ptr::from_ref(file));
+            let function_id = self.shared_functions.get(&key).copied().unwrap_or_else(|| {
+                let id = self.function(&names::function(frame.kind, name), file);
+                *self.shared_functions.entry(key).or_insert(id)
+            });
             line.push(pb::Line { function_id, line: function.line.into(), column: 0 });
         }
         let id = self.message.location.len() as u64 + 1;

@@ -11,7 +11,9 @@ pub fn printable(name: &str) -> Cow<'_, str> {
     if name.is_empty() {
         return Cow::Borrowed("[no name]");
     }
-    if name.len() <= LONGEST && !name.contains(needs_escape) {
+    // Without an early exit, many bytes are checked at a time.
+    let is_plain = name.bytes().fold(true, |is_plain, byte| is_plain & (b' '..=b'~').contains(&byte));
+    if name.len() <= LONGEST && (is_plain || !name.contains(needs_escape)) {
         return Cow::Borrowed(name);
     }
     let kept = &name[..name.floor_char_boundary(LONGEST)];
