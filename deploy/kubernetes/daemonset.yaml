@@ -17,7 +17,7 @@ spec:
         app.kubernetes.io/name: profiler-daemon
     spec:
       # To see every process. Through /proc it also gives their files, and the node's own, which name the pods.
-      # So there is no hostPath volume, and no need of the cluster's API.
+      # So it needs neither the node's root as a volume nor the cluster's API.
       hostPID: true
       automountServiceAccountToken: false
       # A Service named "profiler" would otherwise set PROFILER_* variables.
@@ -83,8 +83,16 @@ spec:
             - name: token
               mountPath: /etc/profiler-daemon
               readOnly: true
+            - name: history
+              mountPath: /var/lib/profiler-daemon
       volumes:
         - name: token
           secret:
             secretName: profiler-token
             defaultMode: 0400
+        # It outlasts the pod, and takes up to PROFILER_DISK: 1GiB by default. Its files are root's alone.
+        - name: history
+          hostPath:
+            # Not the folder of the Debian package, which belongs to that one's user.
+            path: /var/lib/profiler-daemon-pod
+            type: DirectoryOrCreate

@@ -21,6 +21,7 @@ pub mod model;
 mod modules;
 pub mod process;
 pub mod runtime;
+pub mod store;
 pub mod symbols;
 pub mod sync;
 pub mod target;

@@ -63,6 +63,19 @@ pub struct WallClock {
 }
 
 impl WallClock {
+    /// For times that count from 1970. History puts the segments of all boots on this one line.
+    pub const DATES: Self = Self { origin: SystemTime::UNIX_EPOCH };
+
+    /// The relation in which `Monotonic(0)` is at `origin`.
+    pub fn with_origin(origin: SystemTime) -> Self {
+        Self { origin }
+    }
+
+    /// The nanoseconds from 1970 to `Monotonic(0)`.
+    pub fn origin_nanos(self) -> u64 {
+        Self::DATES.to_monotonic(self.origin).0
+    }
+
     /// The present relation of the two clocks.
     pub fn now() -> Self {
         // In this order, since the first reading may have a file to read.

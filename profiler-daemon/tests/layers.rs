@@ -7,7 +7,7 @@ use std::path::Path;
 use regex_lite::Regex;
 
 /// The top-level modules, from the bottom. Each may import only from the rows before its own.
-const LAYERS: [&[&str]; 15] = [
+const LAYERS: [&[&str]; 16] = [
     &["address", "sync", "text_file", "time", "units"],
     &["model"],
     &["budget"],
@@ -17,6 +17,7 @@ const LAYERS: [&[&str]; 15] = [
     &["unwind"],
     &["modules"],
     &["formats", "labels", "runtime", "symbols"],
+    &["store"],
     &["capture", "history"],
     &["hooks"],
     &["process"],

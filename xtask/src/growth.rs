@@ -1,4 +1,4 @@
-//! `growth` and `soak`: two of the system tests that are too long for CI, on an optimised daemon.
+//! `growth`, `soak` and `kills`: the system tests that are too long for CI. The first two measure an optimised daemon.
 //! docs/figures.md has the method.
 
 use std::path::{self, PathBuf};
@@ -25,6 +25,11 @@ pub fn growth(dirs: &Dirs, subject: Subject, word: &str) -> Result<()> {
 /// Fails unless memory and descriptors stay flat for `minutes`.
 pub fn soak(dirs: &Dirs, subject: Subject, minutes: u32) -> Result<()> {
     run(dirs, subject, "growth::soak::", ("PROFILER_SOAK_MINUTES", &minutes.to_string()))
+}
+
+/// Fails unless history is right after each of 200 kills.
+pub fn kills(dirs: &Dirs) -> Result<()> {
+    crate::test::run(dirs, &["--ignored", "--nocapture", "store::kills::"].map(Into::into))
 }
 
 fn run(dirs: &Dirs, subject: Subject, test: &str, (setting, value): (&str, &str)) -> Result<()> {

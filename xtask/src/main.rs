@@ -105,6 +105,8 @@ enum Task {
         #[command(flatten)]
         subject: growth::Subject,
     },
+    /// Kill a daemon 200 times, and check what its history has each time (needs root)
+    Kills,
     /// Become a program, as root. Cargo calls this as its runner
     #[command(name = root::SUBCOMMAND, hide = true)]
     AsRoot {
@@ -137,6 +139,7 @@ impl Task {
             Self::Bench(options) => bench::run(&dirs, &options),
             Self::Growth { word, subject } => growth::growth(&dirs, subject, &word.unwrap_or_default()),
             Self::Soak { minutes, subject } => growth::soak(&dirs, subject, minutes),
+            Self::Kills => growth::kills(&dirs),
             Self::AsRoot { command } => root::exec(&command),
         }
     }

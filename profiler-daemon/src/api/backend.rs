@@ -110,7 +110,7 @@ impl Backend {
     /// Whether samples are being taken, and will go on being taken.
     pub async fn is_ready(&self) -> bool {
         let source = self.source.clone();
-        !self.is_stopping() && self.probes.run(move |_| Ok(source.is_sampling())).await == Ok(true)
+        !self.is_stopping() && self.probes.run(move |_| Ok(source.is_ready())).await == Ok(true)
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -16,7 +16,7 @@ use super::error::ApiError;
 use super::metrics::Metrics;
 use super::params::Params;
 use super::request::{ListRequest, LiveRequest, ProfileRequest};
-use super::{page, rows, series};
+use super::{history, page, rows, series};
 use crate::formats::{Product, describe_reading};
 use crate::model::{Completeness, ProfileType, RangeReading, Source};
 
@@ -40,6 +40,7 @@ profiler-daemon
 /processes            Processes, busiest first, as JSON
 /threads?pid=         Threads, and who created them, as JSON
 /series               CPU time over time, as JSON; step=10s, by=service
+/history              How far history reaches, and its gaps, as JSON
 /metrics              Prometheus metrics
 /healthz, /readyz     Whether the daemon is alive, and sampling
 
@@ -56,6 +57,7 @@ pub(super) fn guarded_routes(backend: &Arc<Backend>) -> Router {
         .route("/processes", get(processes))
         .route("/threads", get(threads))
         .route("/series", get(cpu_series))
+        .route("/history", get(history::reply))
         .merge(page::routes())
         .with_state(backend.clone())
 }
@@ -149,6 +151,7 @@ impl IntoResponse for Rendered {
             ("x-profile-period-ns", self.period.to_string()),
             ("x-profile-samples", self.completeness.samples.to_string()),
             ("x-profile-samples-lost", self.completeness.samples_lost.to_string()),
+            ("x-profile-samples-merged", self.completeness.samples_merged.to_string()),
             ("x-profile-throttled-ns", self.completeness.throttled.time.as_nanos().to_string()),
         ];
         let code: Vec<_> = self.completeness.ranges.iter().take(MAX_CODE_HEADERS).map(code_header).collect();

@@ -15,6 +15,7 @@ mod error;
 #[cfg(test)]
 pub(crate) mod fuzz;
 mod grpc;
+mod history;
 mod http;
 mod limits;
 mod live;
@@ -50,7 +51,7 @@ use self::error::ApiError;
 use self::limits::ConnectionLimits;
 use self::metrics::Metrics;
 pub use self::tls::Tls;
-use crate::model::Source;
+use crate::model::{Source, Uid};
 
 /// How long clients get to fetch their last replies once the daemon stops.
 const GRACE: Duration = Duration::from_secs(3);
@@ -64,6 +65,8 @@ pub struct Security {
     pub metrics_listener: Option<TcpListener>,
     /// With this, only the routes that name no process exist.
     pub push_only: bool,
+    /// A user who sees all processes, as root does: the one who serves stored history that they could read anyway.
+    pub reader: Option<Uid>,
 }
 
 /// Serves `source`, and the metrics in `registry` beside its own, until `shutdown` completes.
@@ -91,7 +94,7 @@ async fn serve_within(
 ) -> anyhow::Result<()> {
     let (stop, stopping) = watch::channel(false);
     let backend = Arc::new(Backend::new(source, budget, stopping));
-    let Security { secrets, metrics_listener, push_only } = security;
+    let Security { secrets, metrics_listener, push_only, reader } = security;
     let metrics = Arc::new(Metrics::new(&backend, registry));
     let metrics_server = Server {
         backend: backend.clone(),
@@ -108,7 +111,7 @@ async fn serve_within(
     let router = if push_only {
         open_router(&backend, metrics, ApiError::push_only)
     } else {
-        router(&backend, metrics, secrets.clone())?
+        router(&backend, metrics, (secrets.clone(), reader))?
     };
     let server = Server { backend, router, secrets, limits };
     let deadline = async {
@@ -122,7 +125,11 @@ async fn serve_within(
     }
 }
 
-fn router(backend: &Arc<Backend>, metrics: Arc<Metrics>, secrets: Secrets) -> anyhow::Result<Router> {
+fn router(
+    backend: &Arc<Backend>,
+    metrics: Arc<Metrics>,
+    rules: (Secrets, Option<Uid>),
+) -> anyhow::Result<Router> {
     Ok(http::guarded_routes(backend)
         .merge(grpc::routes(backend)?)
         .merge(connect::routes(backend))
@@ -131,7 +138,7 @@ fn router(backend: &Arc<Backend>, metrics: Arc<Metrics>, secrets: Secrets) -> an
         .method_not_allowed_fallback(async || ApiError::wrong_method())
         .layer(from_fn(throttle::read_body))
         // It covers all routes above, and knows the few that are open.
-        .layer(from_fn_with_state(secrets, access::guard))
+        .layer(from_fn_with_state(rules, access::guard))
         .layer(from_fn_with_state((Arc::default(), backend.budget.clone()), throttle::admit))
         .layer(map_response(http::add_safety_headers))
         .layer(from_fn_with_state(metrics, metrics::count_request)))

@@ -64,8 +64,9 @@ pub(super) fn reply_with<T, Body: Serialize>(
     body: impl FnOnce(Vec<T>) -> Result<Body, ApiError>,
 ) -> Result<Response, ApiError> {
     let json = encode::json(budget, &body(listing.rows)?)?;
-    let headers =
+    let mut headers =
         coverage_headers(listing.range, &listing.missing, listing.empty.as_ref(), &listing.cpus_left_out);
+    headers.0.extend(listing.unlisted.map(|time| ("x-profile-unlisted-ns", time.as_nanos().to_string())));
     Ok(([(header::CONTENT_TYPE, "application/json")], headers, json).into_response())
 }
 

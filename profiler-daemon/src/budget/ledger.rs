@@ -8,7 +8,7 @@ use super::{Budget, Usage};
 use crate::sync::lock;
 use crate::time::Monotonic;
 
-const BURST_TIMEOUT: Duration = Duration::from_secs(4);
+const ROOM_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// A use of memory that is accounted for by itself.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -25,6 +25,8 @@ pub enum Part {
     Unwinding,
     /// Samples that wait for symbolization.
     Queue,
+    /// Segments of history that are being merged.
+    Merging,
     /// Answers that are being built or sent.
     Replies,
 }
@@ -79,6 +81,7 @@ pub(super) struct Ledger {
     shed: [AtomicU64; Shed::ALL.len()],
     reservations: Mutex<Reservations>,
     burst_end: AtomicU64,
+    waiting_bursts: AtomicUsize,
     is_room_wanted: AtomicBool,
     is_exhausted: AtomicBool,
     eviction: AtomicU8,
@@ -140,19 +143,37 @@ impl Budget {
         self.plan().ceiling.saturating_sub(lock(&self.0.ledger.reservations).expected_total(self.usage()))
     }
 
-    /// Waits for answers, the queue and a sweep of history to pass. None if `bytes` more still do not fit.
-    pub fn wait_for_burst(&self, bytes: usize) -> Option<Burst> {
-        let deadline = Monotonic::now() + BURST_TIMEOUT;
-        let reservation = loop {
+    /// Reserves `bytes`, which may lie in the plan's margin. If others have reserved any, it waits a moment for them.
+    pub fn wait_for_room(&self, bytes: usize) -> Option<Reservation> {
+        self.reserve_within(if self.reserved() > 0 { ROOM_TIMEOUT } else { Duration::ZERO }, bytes)
+    }
+
+    fn reserve_within(&self, timeout: Duration, bytes: usize) -> Option<Reservation> {
+        let deadline = Monotonic::now() + timeout;
+        loop {
             match self.reserve_below(self.plan().limit, bytes) {
-                Some(reservation) => break reservation,
-                None if Monotonic::now() > deadline => return None,
-                None => self.ask_for_room(),
+                None if Monotonic::now() < deadline => self.ask_for_room(),
+                outcome => return outcome,
             }
             std::thread::sleep(Duration::from_millis(50));
-        };
+        }
+    }
+
+    /// Waits for answers, the queue and a merge to pass. None if `bytes` more still do not fit.
+    pub fn wait_for_burst(&self, bytes: usize) -> Option<Burst> {
+        let reservation = self.reserve_below(self.plan().limit, bytes).or_else(|| {
+            self.0.ledger.waiting_bursts.fetch_add(1, Relaxed);
+            let reservation = self.reserve_within(ROOM_TIMEOUT, bytes);
+            self.0.ledger.waiting_bursts.fetch_sub(1, Relaxed);
+            reservation
+        })?;
         self.0.ledger.burst_end.store(Monotonic::NEVER.0, Relaxed);
         Some(Burst(reservation))
+    }
+
+    /// Whether a [`Burst`] waits for room, which work that can be done later should give up.
+    pub fn is_burst_waiting(&self) -> bool {
+        self.0.ledger.waiting_bursts.load(Relaxed) > 0
     }
 
     /// When the latest [`Burst`] ended; [`Monotonic::NEVER`] while there is one.

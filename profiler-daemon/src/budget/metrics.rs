@@ -23,7 +23,7 @@ impl Collector for Metrics {
         }
 
         let private = [
-            ("history", budget.held(Part::History)),
+            ("history", budget.held(Part::History) + budget.held(Part::Merging)),
             ("live", budget.held(Part::Live)),
             ("symbols", budget.symbol_bytes()),
             ("unwinding", budget.held(Part::Unwinding)),

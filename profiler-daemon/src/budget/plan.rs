@@ -29,8 +29,6 @@ pub struct Plan {
     pub caches: usize,
     /// The most that history gets.
     pub history: usize,
-    /// The part of that which nothing else can take from it.
-    pub protected_history: usize,
     /// What it takes, for a moment, to begin timing waits.
     pub timing: usize,
     /// Symbols and debug information beyond this are dropped once they are idle.
@@ -63,7 +61,6 @@ impl Plan {
             low_watermark,
             caches,
             history,
-            protected_history: history / 3,
             timing,
             symbols_share: (caches / 2).min(MAX_SYMBOL_BYTES / 2),
             max_symbols: (room / 2).min(MAX_SYMBOL_BYTES),

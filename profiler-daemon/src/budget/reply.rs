@@ -67,7 +67,7 @@ impl Replies<'_> {
         loop {
             let (acquired, plan) = (acquire(), self.0.plan());
             if !plan.is_bounded()
-                || self.0.reserved() < (plan.ceiling - plan.low_watermark) / 3
+                || self.0.held(Part::Replies) < (plan.ceiling - plan.low_watermark) / 3
                 || Monotonic::now() > deadline
             {
                 return acquired;

@@ -30,6 +30,14 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// A text that is the same for the same pids and cgroups, and empty for the whole host.
+    pub fn identity(&self) -> String {
+        let cgroups = self.cgroups.iter().map(|path| format!("cgroup {}\n", path.display()));
+        let lines: std::collections::BTreeSet<_> =
+            self.pids.iter().map(|pid| format!("pid {pid}\n")).chain(cgroups).collect();
+        lines.into_iter().collect()
+    }
+
     /// These processes with their descendants, and these cgroups with theirs.
     pub fn new(pids: &[Pid], cgroups: &[PathBuf]) -> Result<Self> {
         for &pid in pids {

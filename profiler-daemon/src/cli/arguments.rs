@@ -9,6 +9,7 @@ use clap::builder::BoolishValueParser;
 use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::config;
+use super::history_flags::{FolderFlag, HistoryFlags};
 use super::label_flags::LabelFlags;
 use super::push::PushFlags;
 use crate::formats::Format;
@@ -91,9 +92,8 @@ pub struct Serve {
     /// Sample only this cgroup (v2) and those below it; may be repeated
     #[arg(long, env = "PROFILER_CGROUP", value_name = "PATH")]
     pub cgroup: Vec<PathBuf>,
-    /// How far back history reaches
-    #[arg(long, env = "PROFILER_HISTORY", default_value = "24h", value_name = "DURATION", value_parser = span)]
-    pub history: Duration,
+    #[command(flatten)]
+    pub store: HistoryFlags,
     /// The most memory that the daemon takes, with its BPF maps [default: 128MiB, more with many CPUs]
     #[arg(long, env = "PROFILER_MEMORY", value_name = "SIZE", value_parser = parse_size)]
     pub memory: Option<u64>,
@@ -182,6 +182,8 @@ pub struct Doctor {
     #[arg(long, short, value_parser = pid)]
     pub pid: Option<Pid>,
     #[command(flatten)]
+    pub folder: FolderFlag,
+    #[command(flatten)]
     pub host: Host,
 }
 
@@ -238,7 +240,7 @@ fn pid(text: &str) -> Result<Pid, String> {
         .ok_or_else(|| "expected a process id, as `ps` shows it".into())
 }
 
-fn span(text: &str) -> Result<Duration, String> {
+pub fn span(text: &str) -> Result<Duration, String> {
     Some(parse_duration(text)?)
         .filter(|span| !span.is_zero())
         .ok_or_else(|| "expected a duration above zero".into())

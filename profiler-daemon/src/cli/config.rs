@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow, bail};
 use clap::{Arg, ArgAction, Command};
 use toml::{Spanned, Value};
 
+use super::history_flags::is_no_folder;
 use crate::text_file::{self, line_at};
 
 /// Gives the flags of `command` the values in the file at `path`.
@@ -78,7 +79,7 @@ fn values_for(flag: &Arg, value: Value, folder: &Path) -> Result<Vec<OsString>> 
         Value::Array(_) => bail!("expected one value, not a list"),
         single => vec![single],
     };
-    let is_file = takes("FILE");
+    let is_path = |text: &str| takes("FILE") || (takes("DIR") && !is_no_folder(text.as_ref()));
     let convert = |item| {
         let text = match item {
             Value::String(text) => text,
@@ -89,7 +90,7 @@ fn values_for(flag: &Arg, value: Value, folder: &Path) -> Result<Vec<OsString>> 
         };
         check(flag, &text)?;
         // A daemon's working folder is rarely the one that the file's author had in mind.
-        Ok(if is_file { folder.join(text).into() } else { text.into() })
+        Ok(if is_path(&text) { folder.join(text).into() } else { text.into() })
     };
     items.into_iter().map(convert).collect()
 }
@@ -128,10 +129,17 @@ mod tests {
                     token-file = 'token'\r\ncgroup = 'a,b'\r\nlisten = 7\r\n";
         let serve = serve(text, &[]).unwrap();
         assert_eq!(serve.pid, [1, 2, 3].map(Pid));
-        assert_eq!((serve.history, serve.max_frequency), (Duration::from_mins(5), 500));
+        assert_eq!((serve.store.history, serve.max_frequency), (Some(Duration::from_mins(5)), 500));
         assert_eq!((serve.hooks.no_hooks, serve.listen.port(), serve.frequency), (true, 7, 97));
         assert_eq!(serve.token_file.unwrap(), Path::new("/etc/p/token"));
         assert_eq!(serve.cgroup, [Path::new("a,b")]);
+    }
+
+    #[test]
+    fn data_dir_is_relative_to_the_file_unless_it_is_none() {
+        let folder = |text| serve(text, &[]).unwrap().store.folder.path(false);
+        assert_eq!(folder("data-dir = 'history'").unwrap(), Path::new("/etc/p/history"));
+        assert_eq!([folder("data-dir = 'none'"), folder("data_dir = ' None'")], [None, None]);
     }
 
     #[test]

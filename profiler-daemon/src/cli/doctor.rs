@@ -8,9 +8,9 @@ use anyhow::Result;
 use goblin::elf::program_header::PT_GNU_EH_FRAME;
 
 use super::arguments::Doctor;
-use super::doctor_hooks;
 use super::output::print;
 use super::report::Report;
+use super::{doctor_history, doctor_hooks};
 use crate::budget::Budget;
 use crate::capture::{Capture, Scope};
 use crate::elf::{Checksums, Image};
@@ -29,6 +29,9 @@ pub fn run(arguments: &Doctor) -> Result<ExitCode> {
     }
     let mut report = Report::default();
     examine_host(&mut report, arguments.host.allow_unsafe_kernel);
+    if let Some(folder) = arguments.folder.path(false) {
+        doctor_history::examine(&mut report, &folder);
+    }
     if let Some(pid) = arguments.pid {
         examine_process(&mut report, pid);
     }

@@ -3,13 +3,17 @@
 mod arguments;
 mod config;
 mod doctor;
+mod doctor_history;
 mod doctor_hooks;
+mod history_flags;
 mod imports;
 mod label_flags;
+mod listeners;
 mod manuals;
 mod output;
 mod progress;
 mod push;
+mod read_only;
 mod record;
 mod record_range;
 mod report;
@@ -38,6 +42,7 @@ fn run() -> anyhow::Result<ExitCode> {
     let command = Command::from_environment()?;
     start_log(if matches!(command, Command::Serve(_)) { LevelFilter::INFO } else { LevelFilter::WARN });
     match command {
+        Command::Serve(arguments) if arguments.store.read_only => read_only::run(&arguments),
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Record(arguments) => record::run(&arguments),
         Command::Imports(arguments) => imports::run(&arguments),

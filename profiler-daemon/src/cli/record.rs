@@ -22,9 +22,8 @@ use crate::budget::Budget;
 use crate::capture::Scope;
 use crate::engine::{Engine, Settings};
 use crate::formats::describe_empty;
-use crate::history::Limits;
 use crate::host;
-use crate::model::{DataSource, Empty, Filter, Profile, ProfileType, Query, Recording, Source, When};
+use crate::model::{DataSource, Empty, Filter, Profile, ProfileType, Query, Recording};
 
 const TICK: Duration = Duration::from_millis(100);
 /// So many of the processes that outlive a command are named.
@@ -72,7 +71,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         hooks: !arguments.hooks.no_hooks,
         labels: Default::default(),
         // The recording holds the samples, so history needs to hold none.
-        limits: Limits { age: Duration::from_secs(10), bytes: usize::MAX },
+        archive: None,
         budget,
         patience: Duration::from_mins(10),
     })?;
@@ -150,8 +149,7 @@ fn record_command(
 
 /// A command that daemonizes ends at once, and its profile would pass for that of the daemon.
 fn note_survivors(engine: &Engine, command: u32, profile: &mut Profile) {
-    let processes = engine.processes(&Filter::default(), When::ALL).into_iter().flat_map(|it| it.rows);
-    let living = processes.filter(|process| process.ended_at.is_none() && process.pid.0 != command);
+    let living = engine.living_processes().into_iter().flatten().filter(|process| process.pid.0 != command);
     let survivors: Vec<_> = living.take(MOST_SURVIVORS).map(|process| (process.pid, process.comm)).collect();
     if survivors.is_empty() {
         return;

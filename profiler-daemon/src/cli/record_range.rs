@@ -26,7 +26,7 @@ pub fn prepare(mut range: CodeRange, budget: &Budget) -> Result<CodeRange> {
     range.path = path.to_string_lossy().into_owned();
     if let Some(mut image) = open_regular(&path).and_then(|file| Image::new(file, budget)) {
         image.find_debug_files(&path, &Checksums::default(), || Locator::new(None, None).roots());
-        let binary = Binary { path: range.path.as_str().into(), build_id: "".into() };
+        let binary = Binary::new(range.path.as_str(), "");
         let mut reading = RangeReading::empty(binary.into(), range.path.as_str().into());
         read_range(&image, &range.part, has_own_tables, &mut reading)
             .map_err(|reason| anyhow!(range_error(&range.path, &reason)))?;

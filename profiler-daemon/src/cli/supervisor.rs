@@ -3,24 +3,23 @@
 use std::ffi::OsStr;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{io, thread};
 
 use sd_notify::NotifyState;
 
-use crate::engine::Engine;
+use crate::time::Monotonic;
 
 /// Progress is looked for this many times within the watchdog's limit.
 const LOOKS: u32 = 4;
 
-/// Reports that sampling has begun, and from then on feeds the watchdog, if there is one.
-pub fn ready(engine: &Arc<Engine>) -> io::Result<()> {
+/// Reports that the daemon serves, and from then on feeds the watchdog, if there is one, while `reached` advances.
+pub fn ready(reached: impl Fn() -> Option<Monotonic> + Send + 'static) -> io::Result<()> {
     tell(NotifyState::Ready);
     let mut micros = 0;
     if sd_notify::watchdog_enabled(false, &mut micros) && micros > 0 {
-        let (engine, pause) = (Arc::downgrade(engine), Duration::from_micros(micros) / LOOKS);
-        thread::Builder::new().name("watchdog".into()).spawn(move || feed(&engine, pause))?;
+        let pause = Duration::from_micros(micros) / LOOKS;
+        thread::Builder::new().name("watchdog".into()).spawn(move || feed(reached, pause))?;
     }
     Ok(())
 }
@@ -31,9 +30,9 @@ pub fn stopping() {
 }
 
 /// A stage that hangs leaves the process and its port alive, so only history's advance counts as life.
-fn feed(engine: &Weak<Engine>, pause: Duration) {
+fn feed(reached: impl Fn() -> Option<Monotonic>, pause: Duration) {
     let mut before = None;
-    while let Some(reached) = engine.upgrade().map(|engine| engine.reached()) {
+    while let Some(reached) = reached() {
         if before.replace(reached) != Some(reached) {
             tell(NotifyState::Watchdog);
         }

@@ -48,23 +48,18 @@ impl<'a> Contents<'a> {
     /// Writes the uncompressed contents, and fails unless they are as long as claimed. It never writes much
     /// more.
     pub fn write_to(&self, output: &mut impl Write, budget: &Budget) -> io::Result<()> {
-        let (mut rest, mut written) = (self.stored, 0);
-        match self.method {
-            None => written = pour(rest, output, self.length, budget)?,
+        let written = match self.method {
+            None => pour(self.stored, output, self.length, budget)?,
             Some(ELFCOMPRESS_ZLIB) => {
-                written = pour(flate2::bufread::ZlibDecoder::new(rest), output, self.length, budget)?;
+                pour(flate2::bufread::ZlibDecoder::new(self.stored), output, self.length, budget)?
             }
-            // lld and mold compress in parallel, and so write many frames.
             Some(ELFCOMPRESS_ZSTD) => {
-                while !rest.is_empty() && written < self.length {
-                    let window = self.length.next_power_of_two().max(8 << 20) as u64;
-                    let frame =
-                        ruzstd::decoding::StreamingDecoder::new_with_max_window_size(&mut rest, window);
-                    written += pour(frame.map_err(io::Error::other)?, output, self.length - written, budget)?;
-                }
+                let mut frames = zstd::Decoder::with_buffer(self.stored)?;
+                frames.window_log_max(self.length.next_power_of_two().max(8 << 20).ilog2().min(31))?;
+                pour(frames, output, self.length, budget)?
             }
             Some(_) => return Err(io::ErrorKind::Unsupported.into()),
-        }
+        };
         if written == self.length { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
     }
 }

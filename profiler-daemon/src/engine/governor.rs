@@ -33,6 +33,7 @@ pub struct Governor {
     count_history: Periodic,
     trim: Periodic,
     balance: Periodic,
+    tidy: Periodic,
     /// Evicted unwind rules are computed again, which takes CPU time.
     evict_rules: Periodic,
     measure_kernel: Periodic,
@@ -53,10 +54,13 @@ pub struct Governor {
     symbols_peak: usize,
 }
 
-/// Memory without what is soon freed anyway: queues, replies, live requests, and symbols beyond their usual share.
+/// Memory without what is soon freed anyway: queues, replies, live requests, merges, and symbols beyond their usual share.
 fn retained_bytes(budget: &Budget, usage: &Usage, plan: &Plan) -> usize {
     let excess_symbols = budget.symbol_bytes().saturating_sub(plan.symbols_share);
-    let transient = budget.held(Part::Queue) + budget.held(Part::Replies) + budget.held(Part::Live);
+    let transient = budget.held(Part::Queue)
+        + budget.held(Part::Replies)
+        + budget.held(Part::Live)
+        + budget.held(Part::Merging);
     usage.total().saturating_sub(excess_symbols + transient)
 }
 
@@ -78,6 +82,7 @@ impl Governor {
             count_history: seconds(1),
             trim: seconds(5),
             balance: seconds(1),
+            tidy: seconds(1),
             evict_rules: seconds(10),
             measure_kernel: seconds(300),
             release_program: Periodic(Duration::from_secs(30), Monotonic(0)),
@@ -122,10 +127,6 @@ impl Governor {
         if self.balance.is_due() {
             self.balance(usage, &plan, history);
             return;
-        }
-        // A second's growth could fill the reserve, and the heap would keep what history then freed.
-        if self.long_lived(&usage, &plan) > plan.full {
-            self.cut_history(&plan, &mut lock(history));
         }
         if usage.private > self.trimmed + MIB && self.trim.is_due() {
             self.release_free_memory();
@@ -180,6 +181,9 @@ impl Governor {
         // A frame stays for as long as a cache has its id.
         let are_caches_large = cached + self.budget.held(Part::Unwinding) > own.max(plan.symbols_share / 2);
         if is_over(self, &usage) {
+            if self.tidy.is_due() {
+                lock(history).tidy();
+            }
             let is_due = (are_caches_large || is_after_extra_sampling(&self.budget, &lock(history)))
                 && self.evict_rules.is_due();
             self.budget.request_eviction(if is_due {
@@ -200,22 +204,13 @@ impl Governor {
         if is_after_extra_sampling(&self.budget, history) {
             // What has grown since the request began may be its doing.
         } else if total <= plan.full {
-            // Only a part counts, since what comes next may need room for other things than stacks.
-            let reusable = history.reusable_bytes().min(held / 4);
-            (self.history_cap, self.high_water) = (held + reusable + (plan.full - total), plan.full);
+            (self.history_cap, self.high_water) = (held + (plan.full - total), plan.full);
         } else if total > self.high_water {
             let growth = total - self.high_water.max(plan.full);
             self.high_water = total;
             self.history_cap = self.history_cap.min(held + held / SLACK_PART).saturating_sub(growth);
         }
-        self.cut_history(plan, history);
-    }
-
-    fn cut_history(&self, plan: &Plan, history: &mut History) {
-        let held = history.bytes_without_frames();
-        if held > self.history_cap {
-            history.give_up(unprotected(history, plan).min(held - self.history_cap + held / SLACK_PART));
-        }
+        history.allow(self.history_cap);
     }
 
     fn evict_all(&mut self, plan: &Plan, symbolizer: &mut Symbolizer, history: &Mutex<History>) {
@@ -230,6 +225,9 @@ impl Governor {
             self.budget.request_eviction(EvictionLevel::Mappings);
         }
         lock(history).allow_live(plan.buffer / 2);
+        if self.tidy.is_due() {
+            lock(history).tidy();
+        }
         symbolizer.shrink_to(0);
         let usage = self.release_free_memory();
         let over_ceiling =
@@ -242,7 +240,8 @@ impl Governor {
         }
         // What is left is living processes and threads. New ones are turned away before history is cut further.
         let usage = self.release_free_memory();
-        let transient = self.budget.held(Part::Replies) + self.budget.reserved();
+        let transient =
+            self.budget.held(Part::Replies) + self.budget.held(Part::Merging) + self.budget.reserved();
         let is_exhausted =
             (usage.total() + usage.pending_growth).saturating_sub(transient) > plan.ceiling - plan.buffer;
         self.budget.set_exhausted(is_exhausted);
@@ -266,9 +265,4 @@ fn is_after_extra_sampling(budget: &Budget, history: &History) -> bool {
     let burst = budget.burst_end();
     history.is_after_extra_sampling()
         || (burst != Monotonic(0) && Monotonic::now() - burst < AFTER_EXTRA_SAMPLING)
-}
-
-/// How much of history may be taken from it for what else needs memory.
-fn unprotected(history: &History, plan: &Plan) -> usize {
-    (history.bytes() - history.cached_frame_bytes()).saturating_sub(plan.protected_history)
 }

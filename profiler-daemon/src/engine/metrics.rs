@@ -28,7 +28,6 @@ pub struct Metrics {
     pub open_binaries: Gauge,
     pub frames: Gauge,
     pub history_bytes: Gauge,
-    pub history_seconds: Gauge,
     pub live_requests: Gauge,
     pub pulse: Pulse,
 }
@@ -49,7 +48,6 @@ impl Default for Metrics {
             open_binaries: Gauge::default(),
             frames: Gauge::default(),
             history_bytes: Gauge::default(),
-            history_seconds: Gauge::default(),
             live_requests: Gauge::default(),
             pulse: Pulse::new(),
         }
@@ -86,7 +84,6 @@ impl Metrics {
             ("profiler_open_binaries", "Binaries whose files are open", &self.open_binaries),
             ("profiler_frames", "Named frames that history or a cache holds", &self.frames),
             ("profiler_history_bytes", "Estimated memory of history", &self.history_bytes),
-            ("profiler_history_seconds", "How far back history reaches", &self.history_seconds),
             ("profiler_recordings", "Live profiles being collected", &self.live_requests),
         ] {
             registry.register(name, help, gauge.clone());

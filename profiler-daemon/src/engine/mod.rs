@@ -4,44 +4,52 @@ mod governor;
 mod metrics;
 mod overload;
 mod pulse;
+mod queries;
 mod range_resolver;
+mod read_only;
 mod recording;
 mod stages;
 
-use std::sync::{Arc, Mutex, MutexGuard, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use prometheus_client::registry::Registry;
 
 use self::metrics::Metrics;
+use self::queries::{Asked, Queries};
 use self::range_resolver::RangeResolver;
 pub use self::range_resolver::range_error;
+pub use self::read_only::ReadOnly;
 use self::recording::LiveRecording;
 pub use self::stages::absorb;
 use self::stages::{Flush, Stages};
-use crate::budget::{Budget, Shed};
+use crate::budget::Budget;
 use crate::capture::{Capture, Clocks, OffCpuTracer, Scope, Waker};
-use crate::history::{History, Limits};
+use crate::history::History;
 use crate::hooks::Hooks;
 use crate::labels;
 use crate::model::{
-    Filter, Grouping, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Recording, Series, Source,
-    ThreadSummary, When,
+    Filter, Grouping, HistoryStatus, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Recording,
+    Series, Source, ThreadSummary, When,
 };
+use crate::store::{self, Archive, Run};
 use crate::sync::lock;
 use crate::target::proc;
 use crate::time::{Monotonic, WallClock};
-use crate::trace::SpareIds;
+use crate::trace::{ProcessRecord, SpareIds};
 
 /// A query that waits for the latest samples looks this often whether they still come.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// It waits at most this many times the engine's patience, even if they do.
 const MOST_PATIENCES: u32 = 6;
 
+/// At the end, the disk gets this long to take what is left.
+const CLOSE_WITHIN: Duration = Duration::from_secs(5);
+
 /// What to sample, and how.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Settings {
     /// Whom to sample.
     pub scope: Scope,
@@ -53,8 +61,8 @@ pub struct Settings {
     pub hooks: bool,
     /// How processes are labelled, and which are left out.
     pub labels: labels::Settings,
-    /// How much history is kept.
-    pub limits: Limits,
+    /// Where history is kept. Without one, only live requests are answered.
+    pub archive: Option<Archive>,
     /// What all its memory counts against.
     pub budget: Budget,
     /// When nothing has reached history for this long, sampling counts as stalled.
@@ -72,6 +80,7 @@ pub struct Engine(Arc<Inner>);
 struct Inner {
     settings: Settings,
     history: Arc<Mutex<History>>,
+    queries: Queries,
     clocks: Arc<Mutex<Clocks>>,
     off_cpu: Arc<OffCpuTracer>,
     /// Held while the off-CPU programs are loaded.
@@ -93,13 +102,17 @@ impl Engine {
         budget.release_program_pages();
         let hooks = probes.map(|probes| Hooks::start(probes, budget.clone())).transpose()?;
         let spare = SpareIds::default();
-        let history = Arc::new(Mutex::new(History::new(
-            Monotonic::now(),
+        let boot = procfs::sys::kernel::random::boot_id().context("cannot read the boot id from /proc")?;
+        let run = Run {
+            boot: boot.trim().into(),
+            scope: settings.scope.identity(),
+            start: Monotonic::now(),
             period,
-            settings.limits,
-            spare.clone(),
-            budget,
-        )));
+            clock: WallClock::now(),
+        };
+        let history =
+            Arc::new(Mutex::new(History::new(run, settings.archive.clone(), spare.clone(), budget)));
+        let queries = Queries::new(budget, settings.labels.excluded_namespaces.clone());
         let (metrics, waker) = (Metrics::default(), drain.waker());
         let (flushes, requests) = mpsc::channel();
         let stages = Stages {
@@ -117,6 +130,7 @@ impl Engine {
         Ok(Self(Arc::new(Inner {
             settings,
             history,
+            queries,
             clocks,
             off_cpu,
             timing_turn: Mutex::default(),
@@ -132,6 +146,20 @@ impl Engine {
         lock(&self.0.history).reached()
     }
 
+    /// The processes that are alive now, oldest first. It needs no archive.
+    pub fn living_processes(&self) -> Result<Vec<ProcessRecord>, QueryError> {
+        self.0.flush_for(&Filter::default(), None, Monotonic::now())?;
+        Ok(lock(&self.0.history).living_processes())
+    }
+
+    /// Stores the latest samples, and from then on no more. It fails if some of history is not on disk and should be.
+    pub fn close_history(&self) -> std::io::Result<()> {
+        // Without the latest samples, the rest is still worth keeping.
+        let _ = self.0.flush_for(&Filter::default(), None, Monotonic::now());
+        lock(&self.0.history).stop_recording();
+        self.0.settings.archive.as_ref().map_or(Ok(()), |archive| archive.close(CLOSE_WITHIN))
+    }
+
     /// Whether a stage has ended, so that sampling will never resume.
     pub fn has_failed(&self) -> bool {
         self.0.threads.iter().any(JoinHandle::is_finished)
@@ -139,9 +167,11 @@ impl Engine {
 }
 
 impl Inner {
-    /// History, at a moment when no large answer is being built.
-    fn history_in_turn(&self) -> MutexGuard<'_, History> {
-        self.settings.budget.replies().in_turn(|| lock(&self.history))
+    /// History as it is now.
+    fn asked(&self, filter: &Filter) -> Result<Asked, QueryError> {
+        let snapshot = lock(&self.history).snapshot();
+        let snapshot = snapshot.ok_or_else(no_history)?;
+        Ok(Asked { snapshot, thread_pid: thread_pid(filter) })
     }
 
     /// Waits until history has all that a query about `when` needs. A stall spares what came before it.
@@ -150,13 +180,15 @@ impl Inner {
         filter: &Filter,
         resolver: Option<&mut RangeResolver>,
         when: When,
-    ) -> Result<(), QueryError> {
+    ) -> Result<Asked, QueryError> {
+        self.settings.archive.iter().for_each(Archive::wait_until_loaded);
         let needs_files = resolver.is_some();
         self.flush_for(filter, resolver, Monotonic::now()).or_else(|error| {
             let until = when.bounds().and_then(|(_, until)| until).filter(|_| !needs_files);
             let is_past = |until| WallClock::now().to_monotonic(until) <= lock(&self.history).reached();
             if until.is_some_and(is_past) { Ok(()) } else { Err(error) }
-        })
+        })?;
+        self.asked(filter)
     }
 
     /// Waits until history has all that happened up to `time` to the processes of `filter`. The files of a
@@ -200,6 +232,10 @@ impl Drop for Inner {
     }
 }
 
+fn no_history() -> QueryError {
+    QueryError::Unavailable("the daemon is stopping, and has closed its history: ask its successor".into())
+}
+
 fn thread_pid(filter: &Filter) -> Option<Pid> {
     filter.tid.and_then(proc::process_of)
 }
@@ -211,27 +247,11 @@ fn validate_range(resolver: Option<&RangeResolver>, profile: Profile) -> Result<
     }
 }
 
-/// `listing`, if there is memory to write it out, which takes `bytes` for each row.
-fn with_room<T>(
-    budget: &Budget,
-    listing: Listing<T>,
-    bytes: impl Fn(&T) -> usize,
-) -> Result<Listing<T>, QueryError> {
-    let needed = listing.rows.iter().map(bytes).sum();
-    if budget.replies().wait_for(needed) >= needed && budget.replies().grant(needed) {
-        return Ok(listing);
-    }
-    budget.shed(Shed::Reply);
-    Err(QueryError::no_memory())
-}
-
 impl Source for Engine {
     fn profile(&self, query: &Query, when: When) -> Result<Profile, QueryError> {
         let mut resolver = RangeResolver::of(query);
-        self.0.prepare(&query.filter, resolver.as_mut(), when)?;
-        let narrowed = Query { range: resolver.as_ref().map(|it| it.range.clone()), ..query.clone() };
-        let profile = self.0.history_in_turn().view().profile(&narrowed, when, thread_pid(&query.filter))?;
-        validate_range(resolver.as_ref(), query.filter.validate(profile)?)
+        let asked = self.0.prepare(&query.filter, resolver.as_mut(), when)?;
+        self.0.queries.profile(&asked, query, resolver.as_ref(), when)
     }
 
     fn record(&self, query: &Query, frequency: Option<u32>) -> Result<Box<dyn Recording>, QueryError> {
@@ -239,20 +259,11 @@ impl Source for Engine {
     }
 
     fn processes(&self, filter: &Filter, when: When) -> Result<Listing<ProcessSummary>, QueryError> {
-        self.0.prepare(filter, None, when)?;
-        let listing = self.0.history_in_turn().view().processes(filter, when, thread_pid(filter))?;
-        with_room(&self.0.settings.budget, filter.validate(listing)?, |process| {
-            600 + 150 * process.labels.iter().count()
-        })
+        self.0.queries.processes(&self.0.prepare(filter, None, when)?, filter, when)
     }
 
     fn threads(&self, filter: &Filter, when: When) -> Result<Listing<ThreadSummary>, QueryError> {
-        self.0.prepare(filter, None, when)?;
-        let listing = self.0.history_in_turn().view().threads(filter, when, thread_pid(filter))?;
-        with_room(&self.0.settings.budget, filter.validate(listing)?, |thread| {
-            let frames = thread.creator.iter().flat_map(|creator| creator.stack.iter());
-            800 + frames.flat_map(|frame| &*frame.functions).map(|it| 48 + 3 * it.name.len()).sum::<usize>()
-        })
+        self.0.queries.threads(&self.0.prepare(filter, None, when)?, filter, when)
     }
 
     fn series(
@@ -261,20 +272,24 @@ impl Source for Engine {
         when: When,
         grouping: &Grouping,
     ) -> Result<Listing<Series>, QueryError> {
-        self.0.prepare(filter, None, when)?;
-        let history = self.0.history_in_turn();
-        let listing = history.view().series(filter, when, grouping, thread_pid(filter))?;
-        drop(history);
-        with_room(&self.0.settings.budget, filter.validate(listing)?, |series| {
-            1000 + 150 * series.points.len()
-        })
+        self.0.queries.series(&self.0.prepare(filter, None, when)?, filter, when, grouping)
     }
 
-    fn is_sampling(&self) -> bool {
+    fn history(&self) -> Result<HistoryStatus, QueryError> {
+        self.0.settings.archive.iter().for_each(Archive::wait_until_loaded);
+        let snapshot = self.0.asked(&Filter::default())?.snapshot;
+        let status = self.0.settings.archive.as_ref().map(|archive| archive.status(&snapshot));
+        status.ok_or_else(no_history)
+    }
+
+    fn is_ready(&self) -> bool {
         !self.has_failed() && self.0.metrics.pulse.silence() <= self.0.settings.patience
     }
 
     fn register_metrics(&self, registry: &mut Registry) {
         self.0.metrics.register(registry, &self.0.settings.budget);
+        if let Some(archive) = &self.0.settings.archive {
+            registry.register_collector(Box::new(store::Metrics(archive.clone())));
+        }
     }
 }

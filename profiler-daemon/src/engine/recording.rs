@@ -9,7 +9,7 @@ use crate::capture::{TargetFilter, ThreadSnapshot, admit_rate};
 use crate::history::LiveId;
 use crate::model::{DataSource, Filter, Profile, Query, QueryError, Recording, ThreadState};
 use crate::sync::lock;
-use crate::time::Monotonic;
+use crate::time::{Monotonic, WallClock};
 use crate::trace::Trigger;
 
 /// A collection in history, and the clock or counter that feeds it if it has its own.
@@ -53,13 +53,23 @@ impl LiveRecording {
         // the threads' clocks.
         let mut resolver = RangeResolver::of(query);
         engine.flush_for(&query.filter, resolver.as_mut(), Monotonic::now())?;
-        let id = lock(&engine.history).begin_live(query, trigger, thread_pid(&query.filter))?;
+        let begin = || lock(&engine.history).begin_live(query, trigger, thread_pid(&query.filter));
+        let id = begin().or_else(|error| recall(&engine, &query.filter, error).and_then(|()| begin()))?;
         engine.metrics.live_requests.inc();
         let recording = Self { engine, filter: query.filter.clone(), resolver, id, _trigger: guard, off_cpu };
         recording.resolver.as_ref().map(RangeResolver::check_start).transpose()?;
         recording.off_cpu.as_ref().map(OffCpuGuard::read_clocks).transpose()?;
         Ok(recording)
     }
+}
+
+/// Gives history's tables the process of `filter`, if it has ended and only the store has it. Otherwise `error` stands.
+fn recall(engine: &Inner, filter: &Filter, error: QueryError) -> Result<(), QueryError> {
+    let asked = matches!(error, QueryError::NotFound(_)).then(|| engine.asked(filter).ok()).flatten();
+    let record = asked
+        .and_then(|asked| engine.queries.ask(&asked, |past| past.ended_process(filter, WallClock::now())));
+    lock(&engine.history).recall(record.ok_or(error)?);
+    Ok(())
 }
 
 impl TriggerGuard {

@@ -22,7 +22,7 @@ use crate::process::{FileSearch, Tracker, TrackerParts};
 use crate::symbols::{Isolation, Symbolizer};
 use crate::sync::lock;
 use crate::target::MemoryPool;
-use crate::time::Monotonic;
+use crate::time::{Monotonic, WallClock};
 use crate::trace::{Loss, SpareIds, Trigger, Update};
 
 /// Updates go on to symbolization this often, or when there are this many.
@@ -195,7 +195,6 @@ fn symbolize(batches: &Receiver<UpdateBatch>, history: &Mutex<History>, metrics:
             let history = lock(history);
             metrics.history_bytes.set(history.bytes() as i64);
             metrics.frames.set(history.frame_count() as i64);
-            metrics.history_seconds.set(history.depth().as_secs() as i64);
         }
         // A client that has stopped waiting needs no answer.
         flushes.into_iter().for_each(|flush| _ = flush.done.send(()));
@@ -223,5 +222,5 @@ pub fn absorb(
     let mut history = lock(history);
     ids.into_iter().zip(frames).for_each(|(id, frame)| history.define_frame(id, frame));
     updates.into_iter().for_each(|update| history.apply(update));
-    history.advance(until);
+    history.advance(until, WallClock::now());
 }

@@ -42,6 +42,12 @@ pub(super) fn completeness(profile: &Profile) -> Vec<(&'static str, String)> {
 pub fn caveats(counts: &Completeness) -> Vec<(&'static str, String)> {
     let mut lines = Vec::from_iter(counts.empty.as_ref().map(|empty| ("Empty", describe_empty(empty))));
     lines.extend(describe_missing(&counts.missing).map(|causes| ("Missing", causes)));
+    if counts.samples_merged > 0 {
+        let (samples, share) = (counts.samples_merged, percent(counts.samples_merged, counts.samples));
+        let words =
+            "count under a similar stack, since history is old or the range is long; totals are exact";
+        lines.push(("Merged", format!("{samples} samples ({share:.2}%) {words}")));
+    }
     if !counts.untimed.is_zero() {
         let seconds = counts.untimed.as_secs_f64();
         lines.push(("Untimed", format!("{seconds:.3} s of the chosen threads' time was not measured")));

@@ -74,7 +74,7 @@ fn check_stub(image: &Image, stub: u64, slot: u64) {
 pub fn symbols() -> Target {
     Target::new(FLAGS.map(library), |bytes| {
         let Some(image) = Image::from_bytes(bytes, &Budget::unbounded()).map(Arc::new) else { return false };
-        let binary = Arc::new(Binary { path: "/lib".into(), build_id: image.build_id().into() });
+        let binary = Arc::new(Binary::new("/lib", image.build_id()));
         let (mut symbolizer, mut is_any_named) =
             (Symbolizer::new(Isolation::InProcess, &Budget::unbounded()), false);
         for offset in places(&image, 24) {
@@ -92,7 +92,7 @@ pub fn symbols() -> Target {
 pub fn ranges() -> Target {
     Target::new(FLAGS.map(library), |bytes| {
         let Some(image) = Image::from_bytes(bytes, &Budget::unbounded()) else { return false };
-        let binary = Arc::new(Binary { path: "/lib".into(), build_id: image.build_id().into() });
+        let binary = Arc::new(Binary::new("/lib", image.build_id()));
         let symbols = ["grows", "outer::inner<int>", "operator new"].map(|it| CodePart::Symbol(it.into()));
         let mut is_any_found = false;
         for part in symbols.into_iter().chain([0..1, 1..u64::MAX].map(CodePart::Offsets)) {

@@ -53,7 +53,7 @@ fn size_that_a_compressed_section_claims_is_not_allocated() {
             claim(&mut file, name, method, length);
         }
         let image = Arc::new(Image::from_bytes(&file, &Budget::unbounded()).unwrap());
-        let binary = Arc::new(Binary { path: "/lib".into(), build_id: "".into() });
+        let binary = Arc::new(Binary::new("/lib", ""));
         let frames: Vec<_> = within(0, || {
             assert!(image.layout.section_data(&file, ".debug_frame", &Budget::unbounded()).is_none());
             let mut symbolizer = Symbolizer::new(Isolation::InProcess, &Budget::unbounded());

@@ -8,6 +8,7 @@ pub mod budget;
 mod elf;
 mod findings;
 mod guided;
+mod history;
 mod labels;
 mod mutations;
 pub mod samples;
@@ -68,6 +69,8 @@ mod targets {
         elf: super::elf::tables, 1500;
         expressions: super::unwind::expressions, 1500;
         go: crate::runtime::fuzz::go, 600;
+        history_files: super::history::files, 600;
+        history_parts: super::history::parts, 3000;
         hotspot_frames: crate::runtime::fuzz::hotspot_frames, 1500;
         hotspot_tables: crate::runtime::fuzz::hotspot_tables, 60;
         instructions: super::unwind::instructions, 250;

@@ -222,7 +222,7 @@ mod tests {
 
     #[test]
     fn each_part_has_its_first_and_last_byte() {
-        let binary = Binary { path: "/a".into(), build_id: "".into() };
+        let binary = Binary::new("/a", "");
         let reading = RangeReading {
             offsets: vec![2..4, 4..5, 7..9],
             ..RangeReading::empty(binary.into(), "/a".into())

@@ -67,6 +67,8 @@ pub struct Completeness {
     pub samples_thinned: u64,
     /// Samples that were left out for lack of memory. Those in the profile carry their time too.
     pub samples_thinned_for_memory: u64,
+    /// Samples that count under a similar stack of their process, since history is old or its range is long.
+    pub samples_merged: u64,
     /// Samples whose leaf is a compiled method that may have been running one of its inlined callees.
     pub samples_inlining_unknown: u64,
     /// Samples whose stack does not reach its root, by reason. [`Stop::Root`] is never a key.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Language;
+use super::{Language, Stop};
 
 /// What sort of code a frame belongs to.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -41,6 +41,15 @@ pub struct Binary {
     pub path: Arc<str>,
     /// The GNU build id in hexadecimal, or empty.
     pub build_id: Arc<str>,
+    /// Without a build id: what tells it from other files at its path, such as another container's. Otherwise 0.
+    pub identity: u64,
+}
+
+impl Binary {
+    /// One that its `path` and `build_id` tell from all others.
+    pub fn new(path: impl Into<Arc<str>>, build_id: impl Into<Arc<str>>) -> Self {
+        Self { path: path.into(), build_id: build_id.into(), identity: 0 }
+    }
 }
 
 /// A function, and the line in it that a frame was executing.
@@ -105,6 +114,11 @@ impl Frame {
     pub fn plain(kind: FrameKind, name: impl Into<Arc<str>>) -> Self {
         let functions = Arc::new([Function { name: name.into(), file: None, line: 0, definition: None }]);
         Self { kind, binary: None, file_offset: 0, functions, named: true, inlining_unknown: false }
+    }
+
+    /// The root frame of a stack that was cut.
+    pub fn marker(stop: Stop) -> Self {
+        Self::plain(FrameKind::Marker, format!("[incomplete: {}]", stop.reason()))
     }
 
     /// The frame for native code without a name: `libfoo.so+0x1a2b`.

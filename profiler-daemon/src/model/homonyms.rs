@@ -87,8 +87,7 @@ mod tests {
         let mut frame = Frame::plain(kind, name);
         Arc::make_mut(&mut frame.functions)[0].definition =
             Some(Arc::new(Definition { parameters: parameters.into(), linkage }));
-        frame.binary =
-            (!binary.is_empty()).then(|| Arc::new(Binary { path: binary.into(), build_id: "".into() }));
+        frame.binary = (!binary.is_empty()).then(|| Arc::new(Binary::new(binary, "")));
         frame
     }
 

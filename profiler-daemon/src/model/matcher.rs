@@ -50,6 +50,16 @@ impl Matcher {
         if let Self::Matches(_, pattern) | Self::MatchesNot(_, pattern) = self { Some(pattern) } else { None }
     }
 
+    /// Whether it tells processes apart that have the same name and labels.
+    pub fn is_about_pid(&self) -> bool {
+        match self {
+            Self::Is(name, _) | Self::IsNot(name, _) | Self::Matches(name, _) | Self::MatchesNot(name, _) => {
+                name == "pid"
+            }
+            Self::Container(_) => false,
+        }
+    }
+
     /// Whether `subject` meets the condition.
     pub fn matches(&self, subject: Subject<'_>) -> bool {
         match self {

@@ -1,21 +1,29 @@
 //! Time for which there is no data, which must never read as idle.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::TimeRange;
+use crate::time::{Monotonic, WallClock};
 
 /// Why there is no data for some time.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Cause {
     /// The daemon had not started.
     BeforeStart,
-    /// History has dropped it, for its age or for lack of memory.
+    /// History has dropped it, for its age or for lack of room.
     BeforeHistory,
-    /// The host was suspended.
+    /// The daemon was stopped, or the host was suspended.
     NotRunning,
     /// Its samples were lost.
     Lost,
+    /// Its file is corrupt or gone, or could not be written.
+    Unreadable,
+    /// History no longer has the threads or addresses that were asked about.
+    DetailDropped,
+    /// Only some processes were sampled, and not the same as now. What was sampled still counts.
+    OtherScope,
 }
 
 impl Cause {
@@ -26,6 +34,9 @@ impl Cause {
             Self::BeforeHistory => "before history (dropped)",
             Self::NotRunning => "not running",
             Self::Lost => "lost",
+            Self::Unreadable => "unreadable",
+            Self::DetailDropped => "detail dropped",
+            Self::OtherScope => "other scope",
         }
     }
 }
@@ -39,6 +50,39 @@ pub struct Gap {
     pub cause: Cause,
     /// How much of it is missing. It is less than the range if only some samples were lost.
     pub missing: Duration,
+}
+
+impl Gap {
+    /// Less than this comes of reading two clocks one after the other.
+    pub const SLACK: Duration = Duration::from_millis(2);
+
+    /// The parts of `outages` that lie within `span`, oldest first. Where two overlap, the earlier counts.
+    pub fn of_outages(
+        outages: impl IntoIterator<Item = (Range<Monotonic>, Cause)>,
+        span: &Range<Monotonic>,
+        clock: WallClock,
+    ) -> Vec<Self> {
+        let mut outages = Vec::from_iter(outages);
+        outages.sort_by_key(|(outage, cause)| (outage.start, *cause));
+        let (mut joined, mut covered): (Vec<(Range<Monotonic>, Cause)>, _) = (Vec::new(), span.start);
+        for (outage, cause) in outages {
+            let part = outage.start.max(covered)..outage.end.min(span.end);
+            covered = covered.max(part.end);
+            match joined.last_mut() {
+                _ if part.is_empty() => {}
+                Some((last, its_cause)) if (last.end, *its_cause) == (part.start, cause) => {
+                    last.end = part.end
+                }
+                _ => joined.push((part, cause)),
+            }
+        }
+        let gap = |(part, cause): (Range<Monotonic>, _)| Self {
+            missing: part.end - part.start,
+            range: TimeRange::of(part, clock),
+            cause,
+        };
+        joined.into_iter().map(gap).filter(|gap| gap.missing > Self::SLACK).collect()
+    }
 }
 
 /// The gaps in the time that was asked for, oldest first.
@@ -58,15 +102,17 @@ impl Missing {
         sums
     }
 
-    /// The share of `range` that was lost, or in which the host was suspended.
+    /// The share of `range` that lacks its data although history covers it.
     pub fn lost_share(&self, range: TimeRange) -> f64 {
         let later = &self.0[self.0.partition_point(|gap| gap.range.until <= range.from)..];
         let touching = later.iter().take_while(|gap| gap.range.from < range.until);
-        let lost = touching.filter(|gap| matches!(gap.cause, Cause::Lost | Cause::NotRunning)).map(|gap| {
-            let (from, until) = (gap.range.from.max(range.from), gap.range.until.min(range.until));
-            let inside = TimeRange { from, until }.duration().div_duration_f64(gap.range.duration());
-            gap.missing.as_secs_f64() * inside
-        });
+        let lost = touching
+            .filter(|gap| !matches!(gap.cause, Cause::BeforeStart | Cause::BeforeHistory | Cause::OtherScope))
+            .map(|gap| {
+                let (from, until) = (gap.range.from.max(range.from), gap.range.until.min(range.until));
+                let inside = TimeRange { from, until }.duration().div_duration_f64(gap.range.duration());
+                gap.missing.as_secs_f64() * inside
+            });
         lost.sum::<f64>() / range.duration().as_secs_f64().max(f64::MIN_POSITIVE)
     }
 }

@@ -103,7 +103,7 @@ impl<'a> Namesakes<'a> {
                 _ => {}
             }
         }
-        let Some(Binary { path, build_id }) = it.binary else { return };
+        let Some(Binary { path, build_id, .. }) = it.binary else { return };
         self.binary_names.insert(tail(path, 1));
         if it.is_in_profile {
             self.binaries_in_profile.insert(path);

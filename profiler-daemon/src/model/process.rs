@@ -5,6 +5,11 @@ use std::time::{Duration, SystemTime};
 
 use super::{Labels, Pid, Subject};
 
+/// What runs in a process that has no known runtime.
+pub const NATIVE_RUNTIME: &str = "native";
+/// What runs in a kernel thread.
+pub const KERNEL_RUNTIME: &str = "kernel";
+
 /// A process that lives, or that ended within history.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct ProcessSummary {

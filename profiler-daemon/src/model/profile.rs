@@ -1,9 +1,11 @@
 //! A finished profile, ready for any format.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::{Binary, Completeness, Frame, Labels, Pid, ProfileType, Published, Subject, Tid};
+use crate::time::{Monotonic, WallClock};
 
 /// A span of wall-clock time.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -15,6 +17,11 @@ pub struct TimeRange {
 }
 
 impl TimeRange {
+    /// `span`, by `clock`.
+    pub fn of(span: Range<Monotonic>, clock: WallClock) -> Self {
+        Self { from: clock.to_wall(span.start), until: clock.to_wall(span.end) }
+    }
+
     /// The length of the span.
     pub fn duration(&self) -> Duration {
         self.until.duration_since(self.from).unwrap_or_default()

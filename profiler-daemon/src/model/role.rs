@@ -17,6 +17,9 @@ pub enum Role {
 }
 
 impl Role {
+    /// Every role.
+    pub const ALL: [Self; 5] = [Self::Java, Self::Gc, Self::Compiler, Self::Vm, Self::Native];
+
     /// The word for it in replies.
     pub fn name(self) -> &'static str {
         match self {

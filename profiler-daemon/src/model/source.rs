@@ -1,10 +1,11 @@
 //! What the front ends need from the sampling engine. Every call may block for a moment.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{
-    Empty, Filter, Grouping, Missing, ProcessSummary, Profile, Query, QueryError, Series, ThreadSummary,
-    TimeRange, When,
+    Empty, Filter, Grouping, HistoryStatus, Missing, ProcessSummary, Profile, Query, QueryError, Series,
+    ThreadSummary, TimeRange, When,
 };
 
 /// A list of processes or threads.
@@ -20,6 +21,8 @@ pub struct Listing<T> {
     pub empty: Option<Empty>,
     /// The CPUs that are not sampled.
     pub cpus_left_out: Arc<[u32]>,
+    /// If there were too many processes to list all: the CPU time of those that are left out.
+    pub unlisted: Option<Duration>,
 }
 
 /// Answers queries.
@@ -40,8 +43,11 @@ pub trait Source: Send + Sync + 'static {
     fn series(&self, filter: &Filter, when: When, grouping: &Grouping)
     -> Result<Listing<Series>, QueryError>;
 
-    /// Whether samples are being taken, and reach history.
-    fn is_sampling(&self) -> bool;
+    /// How far history reaches.
+    fn history(&self) -> Result<HistoryStatus, QueryError>;
+
+    /// Whether it answers as it should. If it samples, those samples reach history.
+    fn is_ready(&self) -> bool;
 
     /// Adds the engine's metrics to `registry`.
     fn register_metrics(&self, registry: &mut prometheus_client::registry::Registry);

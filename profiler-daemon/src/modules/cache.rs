@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::TableReader;
@@ -57,6 +57,11 @@ impl ModuleKey {
             }
             id => Self::Build { id, size: image.bytes().len(), name },
         }
+    }
+
+    /// A number for it, which is the same in the next run of the daemon.
+    fn digest(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(self)
     }
 
     /// Whether both are keys of one file, which may have been deleted or renamed in between.
@@ -160,7 +165,7 @@ impl Modules {
 
     /// The module that stands in for the file at `path`, which cannot be read.
     pub fn stand_in(&mut self, path: &Path, now: Monotonic) -> &Module {
-        let binary = || Binary { path: path.to_string_lossy().into(), build_id: "".into() };
+        let binary = || Binary::new(path.to_string_lossy(), "");
         let module = self
             .all
             .entry(ModuleKey::Unreadable(path.to_owned()))
@@ -183,10 +188,12 @@ impl Modules {
     fn load(&mut self, mmap: &Rc<MmapCall>, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
         let path = mmap.mapping.original_path();
         let image = locator.image(&mmap.mapping, mmap.mapped_at, &self.budget)?;
-        let binary = || Binary { path: path.to_string_lossy().into(), build_id: image.build_id().into() };
+        let key = ModuleKey::of(&image, path);
+        let identity = if let ModuleKey::File { .. } = key { key.digest() } else { 0 };
+        let binary = || Binary { identity, ..Binary::new(path.to_string_lossy(), image.build_id()) };
         let module = Rc::clone(
             self.all
-                .entry(ModuleKey::of(&image, path))
+                .entry(key)
                 .or_insert_with(|| Rc::new(Module::new(binary(), self.readers, now, &self.budget))),
         );
         self.attach(&module, image, mmap, locator, now);
@@ -306,12 +313,7 @@ fn own_vdso(budget: &Budget) -> Option<Rc<Module>> {
     LiveMemory::open(this)?.read(mapping.start.0, &mut bytes, PageSource::Local);
     let mut image = Image::from_bytes(&bytes, budget)?;
     image.find_debug_files(&mapping.path, &Checksums::default(), || Locator::new(None, None).roots());
-    let module = Module::new(
-        Binary { path: Arc::from("[vdso]"), build_id: image.build_id().into() },
-        &[],
-        Monotonic(0),
-        budget,
-    );
+    let module = Module::new(Binary::new("[vdso]", image.build_id()), &[], Monotonic(0), budget);
     module.set_image(Some(image));
     Some(Rc::new(module))
 }

@@ -11,8 +11,8 @@ use super::kernel_frames::KernelFrames;
 use super::program::Program;
 use super::published::LabelIds;
 use super::state::Process;
-use super::summary::NATIVE;
 use crate::capture::RawSample;
+use crate::model::NATIVE_RUNTIME;
 use crate::model::{Frame, FrameKind, Stop, Tid};
 use crate::modules::{Locator, MmapCall, Module, NativeFrame, ProcessCode};
 use crate::runtime::{NativeStack, Occasion, Shared, WalkContext};
@@ -132,7 +132,7 @@ impl Sampler {
             return Walk { stop, root_sp: None };
         }
         if process.program.replace_unless_it_has(user.initial_sp) {
-            process.summary.set_runtime(Some(NATIVE), &mut self.shared.updates);
+            process.summary.set_runtime(Some(NATIVE_RUNTIME), &mut self.shared.updates);
         }
         process.refresh_runtimes(Occasion::Sample, &mut self.shared, time);
         process.identify(

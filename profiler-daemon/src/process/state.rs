@@ -8,10 +8,11 @@ use super::identity::ThreadObservation;
 use super::label_sources::LabelSources;
 use super::program::Program;
 use super::published::LabelTableReader;
-use super::summary::{NATIVE, Summary};
+use super::summary::Summary;
 use super::threads::Threads;
 use crate::budget::Budget;
 use crate::capture::Origin;
+use crate::model::NATIVE_RUNTIME;
 use crate::model::{Filter, Pid, Tid, Uid, comm_bytes};
 use crate::runtime::{Context, Occasion, Runtimes, Shared};
 use crate::target::{ProgramMemory, proc};
@@ -203,7 +204,7 @@ impl Process {
         self.program.replace();
         self.threads.exec();
         self.label_sources.exec();
-        (self.summary.record.runtime, self.summary.program) = (NATIVE, None);
+        (self.summary.record.runtime, self.summary.program) = (NATIVE_RUNTIME, None);
         self.summary.publish(updates);
     }
 

@@ -4,14 +4,10 @@ use std::sync::Arc;
 
 use profiler_common::Comm;
 
-use crate::model::{Binary, Labels, Pid, Uid, comm_text};
+use crate::model::{Binary, KERNEL_RUNTIME, Labels, NATIVE_RUNTIME, Pid, Uid, comm_text};
 use crate::runtime::HOOKED_LIBRARY;
 use crate::time::Monotonic;
 use crate::trace::{ProcessKey, ProcessRecord, Update, UpdateBuffer};
-
-const KERNEL: &str = "kernel";
-/// What runs in a process that has no known runtime.
-pub const NATIVE: &str = "native";
 
 /// A process's record. Each change is published as it is made.
 pub struct Summary {
@@ -37,7 +33,7 @@ impl Summary {
             pid,
             parent: None,
             comm: comm_text(&comm),
-            runtime: if is_kernel_thread { KERNEL } else { NATIVE },
+            runtime: if is_kernel_thread { KERNEL_RUNTIME } else { NATIVE_RUNTIME },
             started,
             ended: None,
             needs_hooks: false,
@@ -49,7 +45,7 @@ impl Summary {
     }
 
     pub fn is_kernel_thread(&self) -> bool {
-        self.record.runtime == KERNEL
+        self.record.runtime == KERNEL_RUNTIME
     }
 
     /// Tells history about the process as it is now.

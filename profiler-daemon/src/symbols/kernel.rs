@@ -111,7 +111,7 @@ impl Kallsyms {
         symbols.dedup_by_key(|symbol| symbol.0);
         symbols.shrink_to_fit();
         names.shrink_to_fit();
-        let binary = Arc::new(Binary { path: "[kernel]".into(), build_id: "".into() });
+        let binary = Arc::new(Binary::new("[kernel]", ""));
         Self { symbols, names, text, modules, binary }
     }
 

@@ -7,6 +7,8 @@ mod buffer;
 mod guard;
 mod ids;
 mod loss_times;
+mod process_table;
+mod stack_tree;
 mod trigger;
 
 use std::ops::Range;
@@ -20,6 +22,8 @@ use crate::time::Monotonic;
 pub use buffer::UpdateBuffer;
 pub use guard::{FrameGuard, FrameGuards};
 pub use ids::{FrameId, SpareIds, UnusedFrames};
+pub use process_table::{Family, PROCESS_BYTES, ProcessTable};
+pub use stack_tree::{StackId, StackTree};
 pub use trigger::Trigger;
 
 /// Where a frame's name is to be found.
@@ -67,7 +71,7 @@ impl Parent {
 /// What history keeps about a process.
 #[derive(Clone, Debug)]
 pub struct ProcessRecord {
-    /// Its identity. A later process has a greater key.
+    /// Its identity. Until it is stored, a later process has a greater key.
     pub key: ProcessKey,
     /// Its id.
     pub pid: Pid,
@@ -92,6 +96,11 @@ pub struct ProcessRecord {
 }
 
 impl ProcessRecord {
+    /// Whether it lived at some time in `span`.
+    pub fn lived_in(&self, span: &Range<Monotonic>) -> bool {
+        self.started < span.end && self.ended.is_none_or(|ended| ended >= span.start)
+    }
+
     /// The process, for conditions on labels.
     pub fn subject(&self) -> Subject<'_> {
         Subject { pid: self.pid, comm: &self.comm, labels: &self.labels }
@@ -100,9 +109,12 @@ impl ProcessRecord {
 
 /// Tells a thread from all others, those with the same tid too.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct ThreadKey(u64);
+pub struct ThreadKey(pub u64);
 
 impl ThreadKey {
+    /// No thread has this key.
+    pub const NONE: Self = Self(u64::MAX);
+
     /// A key that no thread has had.
     pub fn fresh() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
@@ -135,6 +147,27 @@ pub struct ThreadRecord {
     pub ended: Option<Monotonic>,
 }
 
+impl ThreadRecord {
+    /// Whether it lived at some time in `span`.
+    pub fn lived_in(&self, span: &Range<Monotonic>) -> bool {
+        self.started < span.end && self.ended.is_none_or(|ended| ended >= span.start)
+    }
+}
+
+/// Frames with their names, root first.
+pub type NamedStack = Arc<[Arc<Frame>]>;
+
+/// A thread, and where it was made.
+#[derive(Clone, Debug)]
+pub struct Thread<Stack = NamedStack> {
+    /// The thread.
+    pub record: ThreadRecord,
+    /// Who called `pthread_create` for it, and from where.
+    pub creation: Option<(Arc<Owner>, Stack)>,
+    /// Whether its process has the hooked library, so that a hook should have seen that call.
+    pub has_hooks: bool,
+}
+
 /// The call of `pthread_create` that made a thread.
 #[derive(Debug)]
 pub struct Creation {
@@ -147,7 +180,7 @@ pub struct Creation {
 }
 
 /// The thread that time is charged to.
-#[derive(Debug)]
+#[derive(Debug, Eq, Hash, PartialEq)]
 pub struct Owner {
     /// Its process.
     pub process: ProcessKey,
@@ -157,6 +190,15 @@ pub struct Owner {
     pub task: Arc<Task>,
     /// The user who could ptrace it at the time. A process that changes hands does not bring its past along.
     pub user: Uid,
+}
+
+impl Owner {
+    /// Stands for all threads of `process`, under the name `thread`.
+    pub fn of_process(process: &ProcessRecord, thread: &str) -> Self {
+        let (comm, labels) = (Arc::clone(&process.comm), process.labels.clone());
+        let task = Task { pid: process.pid, tid: Tid(0), comm, thread: thread.into(), labels, program: None };
+        Self { process: process.key, thread: ThreadKey::NONE, task: Arc::new(task), user: process.user }
+    }
 }
 
 /// An unwound sample.

@@ -18,6 +18,10 @@ fn start(scratch: &Scratch, folder: &str) -> [Target; 2] {
     let (container, secrets) = (&pod["containers"][0], manifests::objects(scratch, folder, "Secret"));
     for mount in list(&container["volumeMounts"]) {
         let volume = list(&pod["volumes"]).find(|it| it["name"] == mount["name"]).expect("a volume");
+        // With `--pid`, history stays in memory.
+        if volume["hostPath"].is_object() {
+            continue;
+        }
         let secret = secrets.iter().find(|it| it["metadata"]["name"] == volume["secret"]["secretName"]);
         let mounted = scratch.path(format!(".{}", text(&mount["mountPath"])));
         fs::create_dir_all(&mounted).expect("a folder");

@@ -31,6 +31,7 @@ mod runtimes;
 mod sampling;
 mod scope;
 mod smoke;
+mod store;
 mod supervisor;
 mod waiting;
 

@@ -44,7 +44,7 @@ fn greedy_live_request_is_thinned_with_true_shares_and_costs_no_history() {
 }
 
 #[test]
-fn processes_without_samples_are_dropped_first() {
+fn storm_of_forks_costs_no_history_and_its_list_is_shortened() {
     let scratch = workloads();
     std::fs::write(
         scratch.path("forks.c"),
@@ -58,10 +58,9 @@ fn processes_without_samples_are_dropped_first() {
     let before = make_history(&mut target, &daemon);
     target.hear();
     assert_eq!((early_samples(&daemon), daemon.shed("history")), (before, 0.0));
-    // All of the last second's are kept, and a list with those may not fit this budget.
-    assert!(daemon.process_rows("comm=forks&until=now-2s").len() < 8000);
+    assert!(daemon.process_rows("comm=forks").len() < 12_000);
 
-    // What the scheduler charged to those that were forgotten still counts.
+    // What the scheduler charged to those that are not listed still counts.
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", target.pid())).unwrap();
     let ticks: f64 = stat.split(' ').skip(15).take(2).map(|field| field.parse::<f64>().unwrap()).sum();
     let text = daemon.text("/profile?format=text&since=1h");
@@ -71,8 +70,9 @@ fn processes_without_samples_are_dropped_first() {
 
 #[test]
 fn history_uses_the_free_budget_and_logs_its_first_drop() {
-    let scratch = workloads();
-    let target = Target::start(&scratch, "while true; do ./deep; done");
+    let scratch = Scratch::new();
+    scratch.sh("gcc -O1 -DDEPTH=400 $W/growth/scattered.c -o scattered");
+    let target = Target::start(&scratch, "exec ./scattered");
     let daemon = Metered::start(&scratch, &target, "--frequency 2999");
     let limit = daemon.metric_value("profiler_memory_limit_bytes");
     eventually("history to be cut", || (daemon.shed("history") >= 1.0).then_some(()));
@@ -80,6 +80,7 @@ fn history_uses_the_free_budget_and_logs_its_first_drop() {
 
     // A full history stays about full, and leaves room for the largest kind of request.
     let part = || daemon.metric_value(r#"profiler_memory_bytes{part="history"}"#);
+    eventually("time to be dropped", || scratch.sh("cat log").contains("drops its").then_some(()));
     eventually("history to be cut again", || (daemon.shed("history") >= 12.0).then_some(()));
     eventually("history to fill again", || (part() > 0.32 * limit).then_some(()));
     daemon.text("/profile?type=wall&seconds=0.2&format=text");

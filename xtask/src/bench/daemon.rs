@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -11,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::cgroup::Cgroup;
 use super::{Bench, system, workers};
+use crate::command::Run;
 
 const BPF_MAP_TYPE_RINGBUF: u64 = 27;
 
@@ -31,9 +33,17 @@ pub struct Rates {
 }
 
 impl Daemon {
-    /// Starts a daemon for `scope`, and waits until it listens.
+    /// Starts a daemon for `scope` with an empty folder, and waits until it listens.
     pub fn start(bench: &Bench<'_>, scope: &Cgroup, flags: &[&str]) -> Result<Self> {
+        bench.shell("rm -rf history")?.run()?;
+        Self::start_in(&bench.folder.join("history"), bench, scope, flags)
+    }
+
+    /// The same with its history in `folder`.
+    pub fn start_in(folder: &Path, bench: &Bench<'_>, scope: &Cgroup, flags: &[&str]) -> Result<Self> {
         let mut command = Command::new(&bench.profiler);
+        // As under systemd. An older release, which is measured for comparison, ignores it.
+        command.env("STATE_DIRECTORY", folder);
         command.args(["serve", "--listen", "127.0.0.1:0", "--cgroup"]).arg(&scope.folder).args(flags);
         let mut child = command.env("PROFILER_LOG", "warn").stdout(Stdio::piped()).spawn()?;
         let line = child.stdout.take().and_then(|output| BufReader::new(output).lines().next()?.ok());
@@ -59,6 +69,23 @@ impl Daemon {
             *sum = total.with_context(|| format!("the daemon has no metric profiler_{name}"))?;
         }
         Ok(sums)
+    }
+
+    /// Has it store all that it has, and end.
+    pub fn stop(mut self, bench: &Bench<'_>) -> Result<()> {
+        bench.shell(&format!("kill -TERM {}", self.child.id()))?.run()?;
+        ensure!(self.child.wait()?.success(), "the daemon failed");
+        Ok(())
+    }
+
+    /// The bytes that it has had the kernel write to storage.
+    pub fn written(&self) -> Result<f64> {
+        let counts = fs::read_to_string(format!("/proc/{}/io", self.child.id()))?;
+        Ok(counts
+            .lines()
+            .find_map(|line| line.strip_prefix("write_bytes: "))
+            .context("no count of writes")?
+            .parse()?)
     }
 
     /// Watches it for `length`.

@@ -1,11 +1,9 @@
 //! The daemon with its defaults, on a host that is busy and then idle.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::cgroup::Cgroup;
 use super::daemon::Daemon;
@@ -17,20 +15,14 @@ const HERTZ: f64 = 97.0;
 const MIB: f64 = (1 << 20) as f64;
 
 pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
-    if ![Row::Busy, Row::Memory, Row::Query, Row::Hour, Row::RealHour, Row::Idle]
-        .into_iter()
-        .any(|row| bench.wants(row))
+    if ![Row::Busy, Row::Memory, Row::Query, Row::RealHour, Row::Idle].into_iter().any(|row| bench.wants(row))
     {
         return Ok(());
     }
     let scope = Cgroup::new()?;
     let daemon = Daemon::start(bench, &scope, &[])?;
     let host = Host::start(bench, scope)?;
-    // The JIT has done most of its work by the end of this, and the daemon has read the files.
-    let mut clients = host.clients(bench)?;
-    thread::sleep(bench.length(25));
-    let mut build = host.build(bench)?;
-    thread::sleep(bench.length(20));
+    let [mut clients, mut build] = host.warm_up(bench)?;
 
     if bench.wants(Row::Busy) || bench.wants(Row::Memory) {
         busy(bench, &daemon, table)?;
@@ -48,11 +40,7 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
         real_hour(bench.length(3600), &daemon, table)?;
     }
     ensure!(clients.is_whole() && build.is_whole(), "a part of the load has ended: see the lines above");
-    if bench.wants(Row::Hour) {
-        hour(bench, &daemon, &host, [clients, build], table)?;
-    } else {
-        drop((clients, build));
-    }
+    drop((clients, build));
     if bench.wants(Row::Idle) {
         thread::sleep(bench.length(3));
         let [share] =
@@ -95,45 +83,26 @@ fn busy(bench: &Bench<'_>, daemon: &Daemon, table: &mut Table) -> Result<()> {
 }
 
 fn real_hour(length: Duration, daemon: &Daemon, table: &mut Table) -> Result<()> {
-    let (began, mut most) = (Instant::now(), 0);
+    let (began, mut memory, [samples_before]) =
+        (Instant::now(), Vec::new(), daemon.metrics(["samples_total"])?);
+    let written_before = daemon.written()?;
     while began.elapsed() < length {
-        thread::sleep(Duration::from_secs(10));
-        most = daemon.memory()?.into_iter().sum::<u64>().max(most);
+        thread::sleep(Duration::from_secs(2));
+        memory.push(daemon.memory()?.into_iter().sum::<u64>() as f64 / MIB);
     }
-    let [seconds, bytes, samples] = daemon.metrics(["history_seconds", "history_bytes", "samples_total"])?;
-    let goal = Goal::AtLeast(length.as_secs_f64() / 60.0);
-    table.row("History that the daemon keeps of a real hour", seconds / 60.0, "min", goal);
-    table.detail("its memory", bytes / MIB, "MiB");
-    table.detail("the daemon's, at most", most as f64 / MIB, "MiB");
-    table.detail("samples", samples, "");
-    Ok(())
-}
-
-/// `bench-hour` says when it has its samples, and the `load` ends then. A line for each run follows.
-fn hour(bench: &Bench<'_>, daemon: &Daemon, host: &Host, load: [Cgroup; 2], table: &mut Table) -> Result<()> {
-    let [budget, used, history] =
-        daemon.metrics(["memory_limit_bytes", "memory_used_bytes", "history_bytes"])?;
-    let [.., kernel] = daemon.memory()?;
-    let mut command = Command::new(bench.profiler.with_file_name("bench-hour"));
-    command
-        .arg(&host.cgroup.folder)
-        .args([bench.length(30).as_millis(), bench.options.runs.into()].map(|it| it.to_string()))
-        .args([budget as u64, kernel, (used - history) as u64].map(|it| it.to_string()));
-    let mut child = command.stdout(Stdio::piped()).spawn().context("cannot start bench-hour")?;
-    let mut lines = BufReader::new(child.stdout.take().context("no pipe")?).lines();
-    lines.next();
-    drop(load);
-    let numbers = |line: String| line.split(' ').filter_map(|word| word.parse().ok()).collect();
-    let runs: Vec<Vec<f64>> = lines.map_while(Result::ok).map(numbers).collect();
-    ensure!(child.wait()?.success(), "bench-hour failed");
-    let [time, query, samples, stacks, minutes, bytes, allowed] =
-        std::array::from_fn(|it| median(runs.iter().map(|run| run[it]).collect()));
-    table.row("History that the default budget keeps of an hour", minutes, "min", Goal::AtLeast(60.0));
-    table.detail("its memory", bytes / MIB, "MiB");
-    table.detail("what the daemon leaves it", allowed / MIB, "MiB");
-    table.row("An hour of the whole host, as pprof", time, "ms", Goal::Under(1000.0));
-    table.detail("before rendering", query, "ms");
-    table.detail("samples", samples, "");
-    table.detail("distinct stacks of a thread", stacks, "");
+    let written = daemon.written()? - written_before;
+    table.row("Memory over a real hour", median(memory.clone()), "MiB", Goal::Under(64.0));
+    table.detail("at most", memory.into_iter().fold(0.0, f64::max), "MiB");
+    table.row(
+        "Written to disk, at that pace",
+        written / MIB * 86_400.0 / began.elapsed().as_secs_f64(),
+        "MiB a day",
+        Goal::Under(500.0),
+    );
+    table.detail(
+        "for each sample",
+        written / (daemon.metrics(["samples_total"])?[0] - samples_before),
+        "bytes",
+    );
     Ok(())
 }

@@ -35,8 +35,18 @@ impl Host {
         Ok(Self { cgroup, service, address })
     }
 
+    /// Starts the clients and the build. When it returns them, the JIT has done most of its work, and a daemon has read
+    /// the files.
+    pub fn warm_up(&self, bench: &Bench<'_>) -> Result<[Cgroup; 2]> {
+        let clients = self.clients(bench)?;
+        thread::sleep(bench.length(25));
+        let build = self.build(bench)?;
+        thread::sleep(bench.length(20));
+        Ok([clients, build])
+    }
+
     /// Clients that send request after request, until they are dropped.
-    pub fn clients(&self, bench: &Bench<'_>) -> Result<Cgroup> {
+    fn clients(&self, bench: &Bench<'_>) -> Result<Cgroup> {
         let mut clients = self.cgroup.part("clients")?;
         let urls = format!("http://{}/orders/[1-2000000000]", self.address);
         for _ in 0..cpus() {
@@ -46,7 +56,7 @@ impl Host {
     }
 
     /// A build that keeps a compiler running for every two CPUs, until it is dropped.
-    pub fn build(&self, bench: &Bench<'_>) -> Result<Cgroup> {
+    fn build(&self, bench: &Bench<'_>) -> Result<Cgroup> {
         let mut build = self.cgroup.part("build")?;
         let sources = bench.dirs.cargo_home.join("registry/src");
         let script = format!(r#"exec sh "$W/bench/build.sh" '{}'/*/lzma-sys-*"#, sources.display());

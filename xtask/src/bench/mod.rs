@@ -2,6 +2,7 @@
 
 mod cgroup;
 mod daemon;
+mod history;
 mod host;
 mod kokkos;
 mod load;
@@ -43,10 +44,14 @@ pub enum Row {
     Memory,
     /// The profile of one process there
     Query,
-    /// The profile of an hour of it
-    Hour,
-    /// How much the daemon keeps of a real hour of it. It takes that long, so it runs only by name
+    /// What a real hour of it takes in memory and on disk. It takes that long, so it runs only by name
     RealHour,
+    /// How much of a day of it memory alone holds
+    Day,
+    /// Thirty days of it on disk, and queries of those. It takes about an hour, so it runs only by name
+    Month,
+    /// The same load on 64 CPUs. It runs only by name
+    Wide,
     /// The share of an idle host
     Idle,
     /// The slowdown of a target whose waits are timed
@@ -58,7 +63,7 @@ pub enum Row {
 /// What to measure, and for how long.
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// The rows to measure [default: all but real-hour]
+    /// The rows to measure [default: all but real-hour, month and wide]
     rows: Vec<Row>,
     /// How many runs each median is of
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
@@ -66,9 +71,12 @@ pub struct Options {
     /// The length of each run and of the warm-up, in percent of the usual
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     length: u32,
-    /// Measure this profiler-daemon, and the bench-hour beside it, instead of building them
+    /// Measure this profiler-daemon, and the bench-replay beside it, instead of building them
     #[arg(long, value_name = "FILE")]
     daemon: Option<PathBuf>,
+    /// Use the recorded load and the month of history that an earlier run has left
+    #[arg(long)]
+    reuse: bool,
 }
 
 /// The options, the programs and a folder to work in.
@@ -84,7 +92,7 @@ pub fn run(dirs: &Dirs, options: &Options) -> Result<()> {
     ensure!(root::is_root(), "the benchmark loads BPF programs and makes a cgroup: run it as root");
     setup::for_bench(dirs)?;
     if options.daemon.is_none() {
-        let packages = ["--package", "profiler-daemon", "--package", "bench-hour"];
+        let packages = ["--package", "profiler-daemon", "--package", "bench-replay"];
         cargo().args(["build", "--release", "--locked"]).args(packages).current_dir(&dirs.root).run()?;
     }
     let profiler = options.daemon.clone().unwrap_or_else(|| dirs.target.join("release/profiler-daemon"));
@@ -98,6 +106,7 @@ pub fn run(dirs: &Dirs, options: &Options) -> Result<()> {
         start::measure,
         throughput::measure,
         host::measure,
+        history::measure,
         waiting::measure,
         kokkos::measure,
     ] {
@@ -108,7 +117,8 @@ pub fn run(dirs: &Dirs, options: &Options) -> Result<()> {
 
 impl Bench<'_> {
     fn wants(&self, row: Row) -> bool {
-        (self.options.rows.is_empty() && row != Row::RealHour) || self.options.rows.contains(&row)
+        (self.options.rows.is_empty() && ![Row::RealHour, Row::Month, Row::Wide].contains(&row))
+            || self.options.rows.contains(&row)
     }
 
     /// What a run that usually takes `seconds` takes now.

@@ -17,11 +17,21 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
     if !bench.wants(Row::Start) {
         return Ok(());
     }
+    add_row("Start to first sample", bench, table, |scope| Daemon::start(bench, scope, &[]))
+}
+
+/// Adds the row `name` for the daemons that `start` gives.
+pub fn add_row(
+    name: &str,
+    bench: &Bench<'_>,
+    table: &mut Table,
+    start: impl Fn(&Cgroup) -> Result<Daemon>,
+) -> Result<()> {
     let mut scope = Cgroup::new()?;
     scope.start(bench, "exec ./deep 600")?;
     let [sampled, named] = bench.medians(|| {
         let began = Instant::now();
-        let daemon = Daemon::start(bench, &scope, &[])?;
+        let daemon = start(&scope)?;
         let until = |holds: &dyn Fn() -> Result<bool>| {
             while !holds()? {
                 ensure!(began.elapsed() < GIVE_UP_AFTER, "the daemon takes no samples");
@@ -34,7 +44,7 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
         let named = until(&|| Ok(in_folded(&String::from_utf8(daemon.get("/profile?format=folded")?)?) > 0))?;
         Ok([sampled, named])
     })?;
-    table.row("Start to first sample", sampled, "ms", Goal::Under(200.0));
+    table.row(name, sampled, "ms", Goal::Under(200.0));
     table.detail("to a profile with its names", named, "ms");
     Ok(())
 }

@@ -39,9 +39,9 @@ tokio::task_local! {
     static VISIT: RequestContext;
 }
 
-/// Lets a request in or refuses it, and logs it either way.
+/// Lets a request in or refuses it, and logs it either way. The `reader` sees all that root does.
 pub(super) async fn guard(
-    State(secrets): State<Secrets>,
+    State((secrets, reader)): State<(Secrets, Option<Uid>)>,
     ConnectInfo(peer): ConnectInfo<Peer>,
     request: Request,
     next: Next,
@@ -52,6 +52,7 @@ pub(super) async fn guard(
     let token = secrets.token();
     match admit(token.as_deref(), peer, &request) {
         Ok(confined_to) => {
+            let confined_to = confined_to.filter(|&user| Some(user) != reader);
             let visit = RequestContext { confined_to, entry: Entry::admitted(peer, &request, token) };
             let answer = async {
                 let response = next.run(request).await;

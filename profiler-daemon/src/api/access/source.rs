@@ -8,8 +8,8 @@ use prometheus_client::registry::Registry;
 use super::VISIT;
 use crate::api::error::ApiError;
 use crate::model::{
-    Filter, Grouping, Listing, ProcessSummary, Profile, Query, QueryError, Recording, Series, Source,
-    ThreadSummary, Uid, When,
+    Filter, Grouping, HistoryStatus, Listing, ProcessSummary, Profile, Query, QueryError, Recording, Series,
+    Source, ThreadSummary, Uid, When,
 };
 
 /// Keeps the source from whoever has not passed the guard.
@@ -30,8 +30,8 @@ impl GuardedSource {
         }
     }
 
-    pub fn is_sampling(&self) -> bool {
-        self.0.is_sampling()
+    pub fn is_ready(&self) -> bool {
+        self.0.is_ready()
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
@@ -81,8 +81,12 @@ impl Source for UserSource {
         self.source.series(&self.filter(filter), when, grouping)
     }
 
-    fn is_sampling(&self) -> bool {
-        self.source.is_sampling()
+    fn history(&self) -> Result<HistoryStatus, QueryError> {
+        self.source.history()
+    }
+
+    fn is_ready(&self) -> bool {
+        self.source.is_ready()
     }
 
     fn register_metrics(&self, registry: &mut Registry) {

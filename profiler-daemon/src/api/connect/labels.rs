@@ -38,8 +38,12 @@ pub(super) fn names(
     source: &dyn Source,
     ask: pb::LabelNamesRequest,
 ) -> Result<pb::NamesResponse, ApiError> {
-    let sets = label_sets(budget, source, &ask.matchers, scope::when(ask.start, ask.end)?, &[])?;
-    Ok(distinct(sets.iter().flat_map(Labels::iter).map(|(name, _)| name)))
+    let when = scope::when(ask.start, ask.end)?;
+    let wanted: Vec<_> =
+        all_names(source, when)?.into_iter().chain(type_labels().map(|(name, _)| name.into())).collect();
+    let sets = label_sets(budget, source, &ask.matchers, when, &wanted)?;
+    let names = sets.iter().flat_map(Labels::iter).map(|(name, _)| name);
+    Ok(distinct(names.chain((!sets.is_empty()).then_some("pid"))))
 }
 
 pub(super) fn values(
@@ -66,14 +70,29 @@ pub(super) fn stats(
     source: &dyn Source,
     _: pb::Nothing,
 ) -> Result<pb::GetProfileStatsResponse, ApiError> {
-    let Some(listing) = unless_missing(source.processes(&Filter::default(), When::ALL))? else {
-        return Ok(Default::default());
-    };
+    let (range, all) =
+        (source.history()?.range, Grouping { step: Duration::from_nanos(u64::MAX), by: Vec::new() });
+    let series = unless_missing(source.series(&Filter::default(), When::ALL, &all))?;
     Ok(pb::GetProfileStatsResponse {
-        data_ingested: listing.rows.iter().any(|process| !process.cpu.is_zero()),
-        oldest_profile_time: scope::millis(listing.range.from),
-        newest_profile_time: scope::millis(listing.range.until),
+        data_ingested: series.is_some_and(|it| !it.rows.is_empty()),
+        oldest_profile_time: scope::millis(range.from),
+        newest_profile_time: scope::millis(range.until),
     })
+}
+
+/// The names of all labels but `pid`, which would give a set for every process.
+fn all_names(source: &dyn Source, when: When) -> Result<Vec<String>, ApiError> {
+    // Only the processes tell the names that `--label` has added.
+    let processes =
+        unless_missing(source.processes(&Filter::default(), when))?.map_or(Vec::new(), |it| it.rows);
+    let names = processes.iter().flat_map(|process| process.labels.iter().map(|(name, _)| name));
+    Ok(names
+        .chain(label::ALL)
+        .chain(["comm"])
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .map(String::from)
+        .collect())
 }
 
 /// The labels of the samples that meet any of `selectors`: those `wanted`, or else all.
@@ -90,11 +109,7 @@ fn label_sets(
     let wanted: BTreeSet<&str> = wanted.iter().map(|name| their_name(our_name(name))).collect();
     let mut by: BTreeSet<String> = wanted.iter().map(|name| our_name(name).to_owned()).collect();
     if by.is_empty() {
-        // Only the processes tell the names that `--label` has added.
-        let processes =
-            unless_missing(source.processes(&Filter::default(), when))?.map_or(Vec::new(), |it| it.rows);
-        let names = processes.iter().flat_map(|process| process.labels.iter().map(|(name, _)| name));
-        by.extend(names.chain(label::ALL).chain(["pid", "comm"]).map(String::from));
+        by.extend(all_names(source, when)?.into_iter().chain(["pid".into()]));
     }
     // A sample keeps the labels of its time, which its process may since have changed.
     let grouping = Grouping { step: Duration::from_nanos(u64::MAX), by: by.into_iter().collect() };

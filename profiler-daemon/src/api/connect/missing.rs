@@ -9,8 +9,8 @@ use prometheus_client::registry::Registry;
 use crate::api::rows::{MISSING_HEADER, cpus_header};
 use crate::formats::describe_missing;
 use crate::model::{
-    Filter, Grouping, Listing, Missing, ProcessSummary, Profile, Query, QueryError, Recording, Series,
-    Source, ThreadSummary, When,
+    Filter, Grouping, HistoryStatus, Listing, Missing, ProcessSummary, Profile, Query, QueryError, Recording,
+    Series, Source, ThreadSummary, When,
 };
 use crate::sync::lock;
 
@@ -83,8 +83,12 @@ impl Source for GapRecorder {
         self.note(self.source.series(filter, when, grouping), of_listing)
     }
 
-    fn is_sampling(&self) -> bool {
-        self.source.is_sampling()
+    fn history(&self) -> Result<HistoryStatus, QueryError> {
+        self.source.history()
+    }
+
+    fn is_ready(&self) -> bool {
+        self.source.is_ready()
     }
 
     fn register_metrics(&self, registry: &mut Registry) {

@@ -14,8 +14,8 @@ use crate::api::rows::label_texts;
 use crate::budget::Budget;
 use crate::formats::{describe_empty, stack_names};
 use crate::model::{
-    Completeness, Empty, Listing, Missing, ProcessSummary, RangeReading, Series, ThreadState, ThreadSummary,
-    TimeRange, printable,
+    Completeness, Empty, Gap, HistoryStatus, Listing, Missing, ProcessSummary, RangeReading, Series,
+    ThreadState, ThreadSummary, TimeRange, printable,
 };
 
 /// Passes on each field of a request as the parameter of its name. A field that is not listed here is a
@@ -62,6 +62,7 @@ pub(super) fn processes(
     listing: Listing<ProcessSummary>,
 ) -> Result<pb::ListProcessesResponse, ApiError> {
     Ok(pb::ListProcessesResponse {
+        unlisted: listing.unlisted.and_then(duration),
         processes: encode::rows(budget, listing.rows, process, Message::encoded_len)?,
         range: time_range(listing.range),
         missing: missing(&listing.missing),
@@ -157,6 +158,7 @@ fn completeness(counts: &Completeness) -> pb::Completeness {
         missing: missing(&counts.missing),
         empty: empty(counts.empty.as_ref()),
         samples_thinned_for_memory: counts.samples_thinned_for_memory,
+        samples_merged: counts.samples_merged,
         samples_inlining_unknown: counts.samples_inlining_unknown,
         samples_in_descendants: counts.samples_in_descendants,
         untimed: duration(counts.untimed),
@@ -164,13 +166,29 @@ fn completeness(counts: &Completeness) -> pb::Completeness {
     }
 }
 
+pub(super) fn history(status: &HistoryStatus) -> pb::GetHistoryResponse {
+    pb::GetHistoryResponse {
+        range: time_range(status.range),
+        lines_from: Some(status.lines_from.into()),
+        bytes: status.bytes,
+        on_disk: status.is_on_disk,
+        read_only: status.is_read_only,
+        limited_by: status.limit.map_or("", |limit| limit.flag()).to_owned(),
+        trouble: printable(status.trouble.as_deref().unwrap_or_default()).into_owned(),
+        gaps: status.gaps.iter().map(gap).collect(),
+    }
+}
+
 fn missing(missing: &Missing) -> Option<pb::Missing> {
-    let gaps = missing.0.iter().map(|gap| pb::Gap {
+    Some(pb::Missing { total: duration(missing.total()), gaps: missing.0.iter().map(gap).collect() })
+}
+
+fn gap(gap: &Gap) -> pb::Gap {
+    pb::Gap {
         range: time_range(gap.range),
         reason: gap.cause.reason().to_owned(),
         missing: duration(gap.missing),
-    });
-    Some(pb::Missing { total: duration(missing.total()), gaps: gaps.collect() })
+    }
 }
 
 fn empty(empty: Option<&Empty>) -> String {

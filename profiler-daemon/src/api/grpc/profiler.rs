@@ -13,7 +13,7 @@ use crate::api::backend::Backend;
 use crate::api::live::Live;
 use crate::api::params::Params;
 use crate::api::request::{ListRequest, LiveRequest, ProfileRequest};
-use crate::api::{access, series};
+use crate::api::{access, history, series};
 use crate::formats::Product;
 use crate::model::Source;
 
@@ -61,6 +61,13 @@ impl ProfilerService for Profiler {
         request: Request<pb::ListSeriesRequest>,
     ) -> Result<Response<pb::ListSeriesResponse>, Status> {
         Ok(Response::new(series::answer(&self.0, parameters(request), messages::series).await?))
+    }
+
+    async fn get_history(
+        &self,
+        _: Request<pb::GetHistoryRequest>,
+    ) -> Result<Response<pb::GetHistoryResponse>, Status> {
+        Ok(Response::new(messages::history(&history::status(&self.0).await?)))
     }
 }
 

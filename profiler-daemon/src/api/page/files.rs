@@ -32,6 +32,7 @@ pub(super) const ALL: &[File] = files![
     "scripts/main.js",
     "scripts/outline.js",
     "scripts/paint.js",
+    "scripts/present.js",
     "scripts/profiles.js",
     "scripts/recorder.js",
     "scripts/search.js",

@@ -60,6 +60,7 @@ fn listing<T>(rows: Vec<T>) -> Listing<T> {
         missing: Default::default(),
         empty: None,
         cpus_left_out: Arc::default(),
+        unlisted: None,
     }
 }
 
@@ -142,7 +143,11 @@ impl Source for Scripted {
         Ok(listing(vec![Series { labels: Labels::from_iter([("service", "app")]), points }]))
     }
 
-    fn is_sampling(&self) -> bool {
+    fn history(&self) -> Result<crate::model::HistoryStatus, QueryError> {
+        Err(QueryError::Unavailable("it has none".into()))
+    }
+
+    fn is_ready(&self) -> bool {
         !self.halted.load(SeqCst)
     }
 

@@ -51,7 +51,7 @@ pub fn located(path: &str, file_offset: u64, functions: &[(&str, u32)]) -> Frame
         definition: None,
     };
     Frame {
-        binary: Some(Arc::new(Binary { path: path.into(), build_id: "c0ffee".into() })),
+        binary: Some(Arc::new(Binary::new(path, "c0ffee"))),
         file_offset,
         functions: functions.iter().map(function).collect(),
         ..native("")

@@ -3,16 +3,19 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use super::Aggregate;
+use crate::history::losses::{LossCounts, Seconds};
 use crate::history::select::{Selection, overlap};
-use crate::history::store::{Aggregate, LossCounts, Seconds, StackId};
 use crate::model::{DataSource, Query, ThreadState, Throttled};
 use crate::time::{Monotonic, nanos};
-use crate::trace::{Interval, Owner, Trigger};
+use crate::trace::{Interval, Owner, StackId, Trace, Trigger};
 
 /// One collection. A cut divides it in two, until the part before the cut is complete and has been taken.
 pub struct Collection {
     pub query: Query,
     pub selection: Selection,
+    /// If that is one process: the same for its whole family.
+    pub descendants: Option<Selection>,
     /// Whose samples it takes.
     pub trigger: Trigger,
     /// When the first part began. What arrives after its own part was taken joins the next, and is not lost.
@@ -33,27 +36,37 @@ pub struct LivePart {
     /// All the time that was measured, in the states that are not wanted too.
     pub timed: Duration,
     pub seconds: Seconds,
+    /// The samples that the daemon's own clock has taken of the descendants.
+    pub in_descendants: u64,
 }
 
 impl LivePart {
     fn new(trigger: Trigger) -> Self {
         let aggregate = || Aggregate::new(trigger.unit_weight());
-        let (throttled, timed, seconds) = Default::default();
+        let (throttled, timed, seconds, in_descendants) = Default::default();
         Self {
             samples: aggregate(),
             states: [aggregate(), aggregate(), aggregate()],
             throttled,
             timed,
             seconds,
+            in_descendants,
         }
     }
 }
 
 impl Collection {
-    pub fn new(query: Query, selection: Selection, trigger: Trigger, began: Monotonic) -> Self {
+    pub fn new(
+        query: Query,
+        selection: Selection,
+        descendants: Option<Selection>,
+        trigger: Trigger,
+        began: Monotonic,
+    ) -> Self {
         Self {
             query,
             selection,
+            descendants,
             trigger,
             began,
             span: began..Monotonic::NEVER,
@@ -72,6 +85,19 @@ impl Collection {
         let is_wanted =
             takes_samples && time >= self.began && owner.is_none_or(|owner| self.selection.includes(owner));
         is_wanted.then_some(&mut self.parts[usize::from(time >= self.span.end)].samples)
+    }
+
+    /// Counts `trace`, if it is a descendant's.
+    pub fn count_descendant(&mut self, &Trace { time, ref owner, .. }: &Trace) {
+        let is_theirs = Some(owner.process) != self.selection.process
+            && self.descendants.as_ref().is_some_and(|it| it.includes(owner));
+        self.parts[usize::from(time >= self.span.end)].in_descendants +=
+            u64::from(is_theirs && time >= self.began);
+    }
+
+    /// Its selections, which may have families to keep up to date.
+    pub fn selections(&mut self) -> impl Iterator<Item = &mut Selection> {
+        std::iter::once(&mut self.selection).chain(&mut self.descendants)
     }
 
     /// The counts of its trigger around `time`, if that is `trigger`.
@@ -140,6 +166,7 @@ mod tests {
         let mut collection = Collection::new(
             Query::default(),
             Selection::default(),
+            None,
             Trigger::Clock { period: 1 },
             Monotonic(10),
         );

@@ -1,17 +1,27 @@
 //! The collections of live requests. They have a budget of their own, so that none costs history.
 
+mod aggregate;
 mod collection;
+mod entries;
+mod off_cpu;
+mod profile;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use self::collection::{Collection, LivePart};
+use self::aggregate::Aggregate;
+pub use self::collection::Collection;
+pub use self::profile::{profile, samples};
+use super::losses::LossCounts;
 use super::select::overlap;
-use super::store::{Aggregate, LossCounts, ProcessTable, StackId, StackTree, ThreadTable};
+use super::threads::ThreadTable;
 use crate::budget::{Budget, Shed};
 use crate::model::{ThreadState, Throttled};
 use crate::time::Monotonic;
-use crate::trace::{FrameId, Loss, OffCpuUpdate, Owner, ProcessKey, ThreadKey, Throttling, Trace, Trigger};
+use crate::trace::{
+    FrameId, Loss, OffCpuUpdate, Owner, ProcessKey, ProcessTable, StackId, StackTree, ThreadKey, Throttling,
+    Trace, Trigger,
+};
 
 /// An aggregate is not thinned below so many entries.
 const FEWEST_ENTRIES: usize = 16;
@@ -41,7 +51,7 @@ impl LiveCollections {
             budget: budget.clone(),
             collections,
             last_id,
-            stacks: StackTree::for_live_requests(),
+            stacks: StackTree::default(),
             waiting,
             allowance,
             floor,
@@ -93,6 +103,14 @@ impl LiveCollections {
             self.aggregates_for(time, trigger, Some(owner))
                 .for_each(|it| it.add_sample(owner, stack, weight));
         }
+    }
+
+    /// Counts a sample in each collection that is about an ancestor of its process, if it is of the daemon's `own` clock.
+    pub fn count_descendant(&mut self, trace: &Trace, own: Trigger) {
+        self.collections
+            .values_mut()
+            .filter(|_| trace.trigger == own)
+            .for_each(|it| it.count_descendant(trace));
     }
 
     /// Counts lost samples in each collection that would have had them, as far as their `owner` is known.
@@ -167,12 +185,12 @@ impl LiveCollections {
     /// Adds a new process to the chosen trees that it descends from.
     pub fn adopt(&mut self, key: ProcessKey, table: &ProcessTable) {
         let Some(record) = table.get(key) else { return };
-        self.collections.values_mut().for_each(|it| it.selection.adopt(record, table));
+        self.collections.values_mut().flat_map(Collection::selections).for_each(|it| it.adopt(record, table));
     }
 
     /// Forgets the processes that `table` has dropped.
     pub fn prune(&mut self, table: &ProcessTable) {
-        self.collections.values_mut().for_each(|it| it.selection.prune(table));
+        self.collections.values_mut().flat_map(Collection::selections).for_each(|it| it.prune(table));
     }
 
     /// The memory that they have collected, roughly.
@@ -226,7 +244,7 @@ impl LiveCollections {
     /// Drops the stacks that no collection has, and the waits of threads that `threads` lacks.
     pub fn sweep(&mut self, threads: &ThreadTable) {
         // The record that ends a thread's last wait may have been lost.
-        self.waiting.retain(|&thread, _| threads.contains(thread));
+        self.waiting.retain(|&thread, _| threads.get(thread).is_some());
         let aggregates = self.collections.values().flat_map(Collection::aggregates);
         let sampled = aggregates.flat_map(|aggregate| aggregate.entries.stacks());
         self.stacks.sweep(sampled.chain(self.waiting.values().copied()));

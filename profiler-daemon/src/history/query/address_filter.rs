@@ -8,40 +8,38 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::View;
-use crate::history::store::StackId;
+use super::Context;
 use crate::model::{Binary, CodePart, CodeRange, Frame, FrameKind, RangeReading};
-use crate::trace::FrameId;
+use crate::trace::{FrameId, StackId};
 
 /// Tries stacks against one range.
 pub struct AddressFilter<'a> {
     range: &'a CodeRange,
-    view: &'a View<'a>,
+    cx: &'a Context<'a>,
     is_frame_inside: HashMap<FrameId, bool>,
     /// What frames tell of the files at the range's path that have not been read.
-    unread: Vec<(&'a Arc<Binary>, SampledRange<'a>)>,
+    unread: Vec<(Arc<Binary>, SampledRange)>,
 }
 
 /// The frames of one file that are in the range.
 #[derive(Default)]
-struct SampledRange<'a> {
+struct SampledRange {
     offsets: Option<Range<u64>>,
-    functions: BTreeSet<&'a Arc<str>>,
+    functions: BTreeSet<Arc<str>>,
 }
 
 impl<'a> AddressFilter<'a> {
-    pub fn new(range: &'a CodeRange, view: &'a View<'a>) -> Self {
-        Self { range, view, is_frame_inside: HashMap::new(), unread: Vec::new() }
+    pub fn new(range: &'a CodeRange, cx: &'a Context<'a>) -> Self {
+        Self { range, cx, is_frame_inside: HashMap::new(), unread: Vec::new() }
     }
 
     /// Whether any frame of `stack` is in the range.
     pub fn keeps(&mut self, stack: StackId) -> bool {
-        let view = self.view;
+        let cx = self.cx;
         let mut is_kept = false;
-        for id in view.frames(stack) {
+        for id in cx.tree.frames(stack) {
             is_kept |= self.is_frame_inside.get(&id).copied().unwrap_or_else(|| {
-                let is_inside =
-                    view.store.frames.parts(id).is_some_and(|(frame, offset)| self.is_inside(frame, offset));
+                let is_inside = cx.frames.frame(id).is_some_and(|frame| self.is_inside(&frame));
                 self.is_frame_inside.insert(id, is_inside);
                 is_inside
             });
@@ -49,14 +47,10 @@ impl<'a> AddressFilter<'a> {
         is_kept
     }
 
-    fn is_inside(&mut self, frame: &'a Frame, offset: u64) -> bool {
+    fn is_inside(&mut self, frame: &Frame) -> bool {
         let Some(binary) = &frame.binary else { return false };
-        let name = &frame.functions[0].name;
-        // Without a build id, two containers may have different files at one path.
-        let is_same = |other: &Arc<Binary>| {
-            Arc::ptr_eq(other, binary) || (other == binary && !other.build_id.is_empty())
-        };
-        match self.range.files.iter().find(|file| is_same(&file.binary)) {
+        let (name, offset) = (&frame.functions[0].name, frame.file_offset);
+        match self.range.files.iter().find(|file| file.binary == *binary) {
             Some(file) if !file.is_from_samples => return file.contains(offset),
             // The kernel's frames have no offsets.
             None if frame.kind == FrameKind::Kernel || !self.range.is_about(&binary.path) => {
@@ -64,8 +58,8 @@ impl<'a> AddressFilter<'a> {
             }
             _ => {}
         }
-        let place = self.unread.iter().position(|(known, _)| *known == binary).unwrap_or_else(|| {
-            self.unread.push((binary, SampledRange::default()));
+        let place = self.unread.iter().position(|(known, _)| known == binary).unwrap_or_else(|| {
+            self.unread.push((Arc::clone(binary), SampledRange::default()));
             self.unread.len() - 1
         });
         let (is_inside, offsets) = match &self.range.part {
@@ -78,7 +72,7 @@ impl<'a> AddressFilter<'a> {
             *known = known.start.min(offsets.start)..known.end.max(offsets.end);
         }
         if is_inside && frame.named {
-            sampled.functions.insert(name);
+            sampled.functions.insert(Arc::clone(name));
         }
         is_inside
     }
@@ -87,10 +81,10 @@ impl<'a> AddressFilter<'a> {
     pub fn readings(self) -> Vec<RangeReading> {
         let read = self.range.files.iter().filter(|file| !file.offsets.is_empty()).cloned();
         let unread = self.unread.into_iter().map(|(binary, SampledRange { offsets, functions })| {
-            let empty = RangeReading::empty(Arc::clone(binary), Arc::clone(&binary.path));
+            let empty = RangeReading::empty(Arc::clone(&binary), Arc::clone(&binary.path));
             let mut reading =
                 RangeReading { offsets: Vec::from_iter(offsets), is_from_samples: true, ..empty };
-            functions.into_iter().for_each(|name| reading.add_function(|| Arc::clone(name)));
+            functions.into_iter().for_each(|name| reading.add_function(|| name));
             reading
         });
         read.chain(unread).collect()

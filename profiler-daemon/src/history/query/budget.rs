@@ -2,11 +2,11 @@
 
 use hashbrown::HashMap;
 
-use super::View;
+use super::Context;
 use crate::budget::{Budget, Shed};
-use crate::history::store::{COPY_BYTES, StackId};
+use crate::history::frames::COPY_BYTES;
 use crate::model::{ProfileType, thin};
-use crate::trace::Owner;
+use crate::trace::{Owner, StackId};
 
 type Key = (*const Owner, StackId);
 /// A count and a weight.
@@ -52,13 +52,13 @@ fn thin_sums(budget: &Budget, kind: &ProfileType, sums: &mut Vec<Sum<'_>>, keep:
 }
 
 /// Thins `sums` until their samples leave room for rendering them. Returns how many it has left out.
-pub fn fit(view: &View<'_>, kind: &ProfileType, sums: &mut Vec<Sum<'_>>) -> u64 {
-    let budget = &view.store.budget;
+pub fn fit(cx: &Context<'_>, kind: &ProfileType, sums: &mut Vec<Sum<'_>>) -> u64 {
+    let budget = cx.budget;
     let some = sums.iter().step_by(sums.len() / 128 + 1);
-    let depth = some.clone().map(|((_, stack), _)| view.frames(*stack).count()).sum::<usize>();
+    let depth = some.clone().map(|((_, stack), _)| cx.tree.frames(*stack).count()).sum::<usize>();
     let depth = depth.div_ceil(some.count().max(1));
     // As much again is kept for rendering. Each frame is listed once.
-    let (each, frames) = (2 * (SAMPLE_BYTES + 4 * depth), view.store.frames.count());
+    let (each, frames) = (2 * (SAMPLE_BYTES + 4 * depth), cx.frames.count());
     let needed = |count: usize| count * each + frames.min(count * depth) * LISTED_BYTES;
     if needed(sums.len()) < FEW_BYTES {
         return 0;

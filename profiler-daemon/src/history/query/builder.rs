@@ -1,20 +1,18 @@
-//! Sums aggregates into a profile.
+//! Sums stacks into a profile.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::View;
+use super::Context;
 use super::address_filter::AddressFilter;
 use crate::budget::Budget;
-use crate::history::select::Selection;
-use crate::history::store::{Aggregate, StackId};
 use crate::model::{
     Completeness, DataSource, Filter, Frame, FrameKind, Group, Profile, ProfileType, Published, Query,
     Sample, Stop, TimeRange, disambiguate,
 };
-use crate::trace::{FrameId, Owner};
+use crate::trace::{FrameId, Owner, StackId};
 
 /// Stands for the creation stack of a thread that no hook saw being made.
 pub const NO_CREATOR: &str = "[no creator seen]";
@@ -28,31 +26,13 @@ pub struct Builder<'a> {
     budget: &'a Budget,
     /// The count and the weight of each thread's stacks.
     sums: HashMap<(*const Owner, StackId), (&'a Owner, u64, u64)>,
-    completeness: Completeness,
+    /// [`Builder::finish`] adds what the stacks tell.
+    pub completeness: Completeness,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(kind: &'static ProfileType, budget: &'a Budget) -> Self {
         Self { kind, budget, sums: HashMap::new(), completeness: Completeness::default() }
-    }
-
-    /// Adds what `selection` chooses of `aggregate`: of each owner's samples, the part that `share` says.
-    pub fn add(&mut self, aggregate: &'a Aggregate, selection: &Selection, share: impl Fn(&Owner) -> f64) {
-        for (owner, entries) in aggregate.entries.by_owner().filter(|(owner, _)| selection.includes(owner)) {
-            let (share, mut carried) = (share(owner), 0.5);
-            for entry in entries {
-                // Rounding each count by itself would lose all that are 1.
-                carried += f64::from(entry.count) * share;
-                let weight = (entry.weight as f64 * share).round() as u64;
-                if weight > 0 {
-                    self.add_stack(owner, entry.stack, carried as u64, weight);
-                    carried = carried.fract();
-                }
-            }
-        }
-        self.completeness.kernel_cpu += selection.kernel_cpu(aggregate);
-        self.completeness.samples_lost += aggregate.lost;
-        self.completeness.samples_thinned_for_memory += aggregate.thinned;
     }
 
     /// Adds `count` samples of one stack, which together have `weight`.
@@ -66,17 +46,17 @@ impl<'a> Builder<'a> {
         sum.2 += weight;
     }
 
-    pub fn finish(self, view: &View<'_>, query: &Query, range: TimeRange, period: u64) -> Profile {
+    pub fn finish(self, cx: &Context<'a>, query: &Query, range: TimeRange, period: u64) -> Profile {
         let Self { kind, sums, mut completeness, .. } = self;
         let mut list = FrameList::default();
         let mut sums: Vec<_> = sums.into_iter().collect();
         if let Some(code) = &query.range {
-            let mut filter = AddressFilter::new(code, view);
+            let mut filter = AddressFilter::new(code, cx);
             let outside = sums.extract_if(.., |((_, stack), _)| !filter.keeps(*stack));
             completeness.samples_outside = outside.map(|(_, (_, count, _))| count).sum();
             completeness.ranges = filter.readings();
         }
-        completeness.samples_thinned_for_memory += super::budget::fit(view, kind, &mut sums);
+        completeness.samples_thinned_for_memory += super::budget::fit(cx, kind, &mut sums);
         let mut samples = Vec::with_capacity(sums.len());
         sums.sort_unstable_by_key(|((_, stack), (owner, ..))| (owner.process, owner.task.tid, *stack));
         // Leaf first.
@@ -85,8 +65,8 @@ impl<'a> Builder<'a> {
         for ((_, stack_id), (owner, count, weight)) in sums {
             stack.clear();
             let (mut stop, mut code, mut unnamed) = (Stop::Root, 0, 0);
-            for id in view.frames(stack_id) {
-                let Some(listed) = list.stored(id, view) else { continue };
+            for id in cx.tree.frames(stack_id) {
+                let Some(listed) = list.stored(id, cx) else { continue };
                 if stack.is_empty() && listed.is_inlining_unknown {
                     completeness.samples_inlining_unknown += count;
                 }
@@ -97,7 +77,7 @@ impl<'a> Builder<'a> {
             }
             completeness.frames += code * count;
             completeness.frames_unnamed += unnamed * count;
-            let labels = view.frames(stack_id).next().and_then(|id| view.store.frames.labels(id));
+            let labels = cx.tree.frames(stack_id).next().and_then(|id| cx.frames.labels(id));
             match query.group {
                 _ if stack_id == StackId::EMPTY && kind.source == DataSource::Probe => {
                     stack.push(list.marker(NO_CREATOR));
@@ -106,10 +86,11 @@ impl<'a> Builder<'a> {
                 Some(Group::Kernel) => list.push_kernel(labels, &mut stack),
                 Some(Group::Thread) => stack.push(list.marker(&owner.task.thread)),
                 Some(Group::Creator) => {
-                    match view.store.threads.creation_stack(owner.thread, query.filter.user) {
-                        Some(creation) => stack.extend(
-                            view.frames(creation).filter_map(|id| Some(list.stored(id, view)?.index)),
-                        ),
+                    let is_visible = |(creator, _): &(Arc<Owner>, _)| {
+                        query.filter.user.is_none_or(|it| it == creator.user)
+                    };
+                    match (cx.creation)(owner.thread).filter(is_visible) {
+                        Some((_, frames)) => stack.extend(frames.iter().rev().map(|frame| list.named(frame))),
                         None => stack.push(list.marker(NO_CREATOR)),
                     }
                 }
@@ -131,7 +112,7 @@ impl<'a> Builder<'a> {
         completeness.samples_thinned =
             due.saturating_sub(completeness.samples + completeness.samples_thinned_for_memory);
         // A name's detail would tell an ordinary user what others have run.
-        let known = view.store.frames.iter().take_while(|_| query.filter.user.is_none());
+        let known = cx.known.iter().copied().take_while(|_| query.filter.user.is_none());
         let frames = disambiguate(&list.frames, known, query.filter == Filter::default());
         Profile { kind, range, period, frames, samples, completeness }
     }
@@ -144,6 +125,8 @@ struct FrameList<'a> {
     /// By frame id.
     stored: Vec<Option<Listed>>,
     markers: HashMap<&'a str, u32>,
+    /// Those of creation stacks, by address.
+    named: HashMap<*const Frame, u32>,
 }
 
 /// Where a frame is in the list, and what a profile's totals need of it.
@@ -157,8 +140,8 @@ struct Listed {
 
 impl<'a> FrameList<'a> {
     #[inline]
-    fn stored(&mut self, id: FrameId, view: &View<'_>) -> Option<Listed> {
-        self.stored.get(id.0 as usize).copied().flatten().or_else(|| self.add(id, view.store.frames.get(id)?))
+    fn stored(&mut self, id: FrameId, cx: &Context<'_>) -> Option<Listed> {
+        self.stored.get(id.0 as usize).copied().flatten().or_else(|| self.add(id, cx.frames.frame(id)?))
     }
 
     #[cold]
@@ -183,6 +166,13 @@ impl<'a> FrameList<'a> {
         }
         let of_kokkos = inside_out().filter(|(key, _)| [Published::KERNEL, Published::REGION].contains(key));
         stack.extend(of_kokkos.map(|(_, name)| self.marker(name)));
+    }
+
+    fn named(&mut self, frame: &Arc<Frame>) -> u32 {
+        *self.named.entry(Arc::as_ptr(frame)).or_insert_with(|| {
+            self.frames.push(Arc::clone(frame));
+            self.frames.len() as u32 - 1
+        })
     }
 
     fn marker(&mut self, name: &'a str) -> u32 {

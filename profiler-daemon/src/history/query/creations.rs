@@ -5,72 +5,72 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::View;
 use super::builder::{Builder, NO_CREATOR};
+use super::{Context, new_stack_set};
+use crate::budget::Budget;
 use crate::history::select::Selection;
-use crate::history::store::{StackId, Store, Thread};
-use crate::model::{Profile, Query, Task, Tid, TimeRange};
+use crate::model::{Frame, Profile, ProfileType, Query, TimeRange};
 use crate::time::Monotonic;
-use crate::trace::{Owner, ProcessKey};
+use crate::trace::{FrameId, Owner, ProcessKey, ProcessTable, StackId, Thread, ThreadKey};
 
-/// The threads that `selection` made in `span`; with `alive`, those that still live.
-pub fn find<'a>(
-    store: &'a Store,
-    selection: &'a Selection,
-    span: Range<Monotonic>,
-    alive: bool,
-) -> impl Iterator<Item = &'a Thread> {
-    store.threads.iter().filter(move |thread| {
-        let record = &thread.record;
-        let is_chosen = || match &thread.creation {
-            Some((creator, _)) => selection.includes(creator),
-            // Threads that have ended are kept in full only for JVMs.
-            None => {
-                (alive || thread.has_hooks)
-                    && !selection.is_about_threads()
-                    && store.processes.get(record.process).is_some_and(|process| {
-                        record.tid != process.pid.main_thread() && selection.includes_process(process)
-                    })
-            }
-        };
-        span.contains(&record.started) && !(alive && record.ended.is_some()) && is_chosen()
-    })
+/// Whether `selection` made `thread` in `span`, and it still lives if `kind` asks for that.
+pub fn counts<Stack>(
+    thread: &Thread<Stack>,
+    processes: &ProcessTable,
+    selection: &Selection,
+    span: &Range<Monotonic>,
+    kind: &ProfileType,
+) -> bool {
+    let (record, alive) = (&thread.record, !kind.adds_up);
+    let is_chosen = || match &thread.creation {
+        Some((creator, _)) => selection.includes(creator),
+        // Threads that have ended are kept in full only for processes with hooks.
+        None => {
+            (alive || thread.has_hooks)
+                && !selection.is_about_threads()
+                && processes.get(record.process).is_some_and(|process| {
+                    record.tid != process.pid.main_thread() && selection.includes_process(process)
+                })
+        }
+    };
+    span.contains(&record.started) && !(alive && record.ended.is_some()) && is_chosen()
 }
 
-/// The same as a profile, which says that it covers `range`.
+/// The profile of `threads`, which says that it covers `range`.
 pub fn profile<'a>(
-    view: &View<'a>,
     threads: impl Iterator<Item = &'a Thread>,
+    processes: &ProcessTable,
+    known: &[&Arc<Frame>],
+    budget: &Budget,
     query: &Query,
     range: TimeRange,
 ) -> Profile {
-    let (seen, unseen): (Vec<_>, Vec<_>) = threads.partition(|thread| thread.creation.is_some());
-    let mut orphans: HashMap<ProcessKey, (Option<Owner>, u64)> = HashMap::new();
-    for thread in unseen {
-        orphans.entry(thread.record.process).or_insert_with(|| (unknown_creator(view.store, thread), 0)).1 +=
-            1;
+    let threads: HashMap<ThreadKey, &Thread> = threads.map(|thread| (thread.record.key, thread)).collect();
+    let (mut set, mut stacks) = (new_stack_set(), HashMap::new());
+    let mut orphans: HashMap<ProcessKey, (Owner, u64)> = HashMap::new();
+    let mut made: HashMap<(&Owner, StackId), u64> = HashMap::new();
+    for thread in threads.values() {
+        if let Some((creator, frames)) = &thread.creation {
+            let stack = *stacks.entry(frames.as_ptr()).or_insert_with(|| {
+                let ids: Vec<_> =
+                    frames.iter().map(|it| FrameId(set.dictionary.intern(it, it.file_offset))).collect();
+                set.tree.intern(&ids)
+            });
+            *made.entry((creator, stack)).or_default() += 1;
+        } else if let Some(process) = processes.get(thread.record.process) {
+            orphans.entry(process.key).or_insert_with(|| (Owner::of_process(process, NO_CREATOR), 0)).1 += 1;
+        }
     }
-    let mut builder = Builder::new(query.kind, &view.store.budget);
-    for (creator, stack) in seen.iter().filter_map(|thread| thread.creation.as_ref()) {
-        builder.add_stack(creator, *stack, 1, 1);
-    }
-    for (creator, count) in orphans.values() {
-        creator.iter().for_each(|creator| builder.add_stack(creator, StackId::EMPTY, *count, *count));
-    }
-    builder.finish(view, query, range, 1)
-}
-
-/// Stands for whoever made `thread`, which no hook saw.
-fn unknown_creator(store: &Store, thread: &Thread) -> Option<Owner> {
-    let process = store.processes.get(thread.record.process)?;
-    let (comm, labels) = (Arc::clone(&process.comm), process.labels.clone());
-    let task = Arc::new(Task {
-        pid: process.pid,
-        tid: Tid(0),
-        comm,
-        thread: NO_CREATOR.into(),
-        labels,
-        program: None,
-    });
-    Some(Owner { process: process.key, thread: thread.record.key, task, user: process.user })
+    let frames = &set.dictionary.reader().all();
+    let cx = Context {
+        tree: &set.tree,
+        frames,
+        known,
+        creation: &|key| threads.get(&key)?.creation.clone(),
+        budget,
+    };
+    let mut builder = Builder::new(query.kind, budget);
+    made.into_iter().for_each(|((creator, stack), count)| builder.add_stack(creator, stack, count, count));
+    orphans.values().for_each(|(creator, count)| builder.add_stack(creator, StackId::EMPTY, *count, *count));
+    builder.finish(&cx, query, range, 1)
 }

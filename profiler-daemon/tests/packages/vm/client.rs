@@ -57,6 +57,35 @@ impl Client {
             .sh(&format!("{}'/profile?comm=split&since=1h' | busybox gzip -d | grep -ac spin.h", self.fetch));
     }
 
+    /// Runs a program that then ends, and returns the parameters that ask for it, with its stacks.
+    pub fn make_history(&self, guest: &mut Guest) -> (String, String) {
+        guest.eventually("a program in history", |guest| {
+            let pid = guest.sh("sh -c 'echo $$; exec ./chain 0.5 >/dev/null'; sleep 1");
+            let parameters = format!("pid={pid}&comm=chain&from=0&until={}", guest.sh("date +%s"));
+            let stacks = self.folded(guest, &parameters)?;
+            if stacks.count(&["main", "spin"]) >= 10 {
+                Ok((parameters, stacks.to_string()))
+            } else {
+                Err(stacks.to_string())
+            }
+        })
+    }
+
+    /// Asserts that what [`Client::make_history`] gave is still there, and that history has a gap for each of the `stops`.
+    pub fn assert_history(&self, guest: &mut Guest, (parameters, stacks): &(String, String), stops: usize) {
+        guest.eventually("the daemon", |guest| self.get(guest, "/readyz"));
+        let found = guest.eventually("its history", |guest| self.folded(guest, parameters));
+        assert_eq!(found.to_string(), *stacks);
+        let history: Value =
+            serde_json::from_str(&self.get(guest, "/history").expect("a reply")).expect("JSON");
+        let gaps =
+            history["gaps"].as_array().expect("a list").iter().filter(|gap| gap["reason"] == "not running");
+        assert!(
+            gaps.count() >= stops && history["trouble"].is_null() && history["on_disk"] == true,
+            "{history}"
+        );
+    }
+
     pub fn assert_kernel_names(&self, guest: &mut Guest) {
         let work = "timeout 0.7 sh -c 'echo $$; exec dd if=/dev/urandom of=/dev/null bs=64k' || true";
         self.await_samples(guest, work, &["dd", "do_syscall_64_[k]", "vfs_read_[k]"]);

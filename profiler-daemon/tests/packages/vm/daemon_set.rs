@@ -24,20 +24,22 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
     let pod = manifests::object(&guest.scratch, "DaemonSet")["spec"]["template"]["spec"].take();
     let container = &pod["containers"][0];
     let id = "5e".repeat(32);
+    let flags = [pod_flags(guest, &pod), variables(container), security(container)].concat().join(" ");
+    let run = |guest: &mut Guest, id: &str| {
+        guest.sh(&format!(
+            "ctr -n k8s.io run --detach --snapshotter native --pid-file /run/pod.pid --log-uri file:///var/log/pod.log \
+             {flags} {} test/image:1 {id}",
+            identity(id).join(" ")
+        ));
+        guest.sh("cat /run/pod.pid")
+    };
     let pid = step("start the container", || {
-        let flags = [pod_flags(guest, &pod), variables(container), security(container), identity(&id)]
-            .concat()
-            .join(" ");
         guest
             .sh(r#"printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]\n' >containerd.toml
                     containerd --log-level warn --config containerd.toml >/var/log/containerd.log 2>&1 &"#);
         guest.eventually("containerd", |guest| guest.try_sh("test -S /run/containerd/containerd.sock"));
         guest.sh("ctr -n k8s.io images import --snapshotter native --base-name test/image image.tar");
-        guest.sh(&format!(
-            "ctr -n k8s.io run --detach --snapshotter native --pid-file /run/pod.pid --log-uri file:///var/log/pod.log \
-             {flags} test/image:1 {id}"
-        ));
-        guest.sh("cat /run/pod.pid")
+        run(guest, &id)
     });
 
     let port = container["ports"][0]["containerPort"].as_u64().expect("a port");
@@ -65,6 +67,15 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
         assert_eq!(found, [NODE, "profiler", "profiler-x7", "daemon", &id], "{own}");
         let other = client.process(guest, &format!("pid={}", targets.split)).expect("a target");
         assert_eq!(other["labels"]["unit"], "agent.service", "{other}");
+    });
+    step("replacement", || {
+        let stored = client.make_history(guest);
+        guest.sh(&format!("ctr -n k8s.io task kill {id}"));
+        guest.eventually("the pod's end", |guest| {
+            guest.try_sh(&format!("ctr -n k8s.io container delete {id}"))
+        });
+        let successor = run(guest, &"6f".repeat(32));
+        Client::beside(&successor, "127.0.0.1:6070", Some(TOKEN)).assert_history(guest, &stored, 1);
     });
 }
 
@@ -94,8 +105,17 @@ fn pod_flags(guest: &mut Guest, pod: &Value) -> Vec<String> {
 
     let secret = manifests::object(&guest.scratch, "Secret");
     for mount in list(&container["volumeMounts"]) {
-        let volume =
-            &list(&pod["volumes"]).find(|it| it["name"] == mount["name"]).expect("a volume")["secret"];
+        let volume = list(&pod["volumes"]).find(|it| it["name"] == mount["name"]).expect("a volume");
+        if let Some(path) = volume["hostPath"]["path"].as_str() {
+            assert_eq!(volume["hostPath"]["type"], "DirectoryOrCreate");
+            guest.sh(&format!("mkdir -p {path}"));
+            flags.push(format!(
+                "--mount type=bind,src={path},dst={},options=rbind:rw",
+                text(&mount["mountPath"])
+            ));
+            continue;
+        }
+        let volume = &volume["secret"];
         assert_eq!(volume["secretName"], secret["metadata"]["name"]);
         let mode = volume["defaultMode"].as_u64().unwrap_or(0o644);
         for (key, value) in secret["data"].as_object().expect("keys") {

@@ -24,6 +24,30 @@ impl Guest {
         let parts = prepared("PROFILER_TEST_GUEST");
         let parts = parts.display();
         scratch.sh(&format!("sh -e '{HERE}/root.sh' '{parts}/root' '{HERE}/agent.sh'"));
+        let (qemu, lines) = Self::start_qemu(series, &scratch);
+        let mut guest = Self { qemu, lines, scratch };
+        guest.await_boot(series);
+        guest
+    }
+
+    /// Has systemd shut it down, and boots its disk again.
+    pub fn reboot(&mut self, series: &str) {
+        self.qemu.tell("systemctl reboot");
+        while self.reply(PATIENCE).is_some() {}
+        assert!(self.qemu.0.wait().expect("QEMU").success());
+        (self.qemu, self.lines) = Self::start_qemu(series, &self.scratch);
+        self.await_boot(series);
+    }
+
+    fn await_boot(&mut self, series: &str) {
+        self.reply(PATIENCE).expect("the guest did not boot");
+        let release = self.sh("uname -r");
+        assert!(release.starts_with(&format!("{series}.")), "{release}");
+    }
+
+    fn start_qemu(series: &str, scratch: &Scratch) -> (Target, Receiver<String>) {
+        let parts = prepared("PROFILER_TEST_GUEST");
+        let parts = parts.display();
         // With a thread for each CPU, QEMU 7 can crash a kernel that patches its own code, as tracing does.
         let command = format!(
             "exec qemu-system-x86_64 -nodefaults -no-reboot -display none -nic none -accel tcg,thread=single \
@@ -32,17 +56,13 @@ impl Guest {
              -append 'root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 no_timer_check mitigations=off \
                       cryptomgr.notests isolcpus=2 init=/usr/lib/systemd/systemd systemd.unit=agent.service'"
         );
-        let mut qemu = Target::start(&scratch, &command);
+        let mut qemu = Target::start(scratch, &command);
         let (sender, lines) = mpsc::channel();
         let output = BufReader::new(qemu.0.stdout.take().expect("a pipe")).split(b'\n').map_while(Result::ok);
         std::thread::spawn(move || {
             output.map(|line| String::from_utf8_lossy(&line).into_owned()).try_for_each(|it| sender.send(it))
         });
-        let mut guest = Self { qemu, lines, scratch };
-        guest.reply(PATIENCE).expect("the guest did not boot");
-        let release = guest.sh("uname -r");
-        assert!(release.starts_with(&format!("{series}.")), "{release}");
-        guest
+        (qemu, lines)
     }
 
     /// Whether the last command succeeded, and its output. None if the guest has ended or hangs.

@@ -46,6 +46,14 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
         guest.eventually("the new daemon", |guest| client.get(guest, "/readyz"));
         client.assert_native_stacks(guest);
     });
+    let stored = step("upgrade", || {
+        let (stored, pid) = (client.make_history(guest), property(guest, "MainPID"));
+        guest.sh("dpkg --install *.deb");
+        assert_ne!(property(guest, "MainPID"), pid);
+        client.assert_history(guest, &stored, 1);
+        assert_eq!(guest.sh("stat -c '%U %a' /var/lib/profiler-daemon"), "profiler-daemon 700");
+        stored
+    });
     step("without CAP_SYS_ADMIN", || {
         guest.sh(r"cd /etc/systemd/system; mkdir profiler-daemon.service.d; cd profiler-daemon.service.d
             printf '[Service]\nCapabilityBoundingSet=~CAP_SYS_ADMIN\nAmbientCapabilities=~CAP_SYS_ADMIN\n' >a.conf
@@ -59,12 +67,22 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
         client.assert_native_stacks(guest);
         client.await_hooks(guest, targets, "CAP_SYS_ADMIN");
     });
+    step("reboot", || {
+        guest.sh("rm -r /etc/systemd/system/profiler-daemon.service.d; systemctl daemon-reload");
+        let latest = client.make_history(guest);
+        guest.reboot("6.1");
+        // The guest boots no further than its agent.
+        guest.sh("systemctl start profiler-daemon");
+        client.assert_history(guest, &stored, 2);
+        client.assert_history(guest, &latest, 2);
+    });
     step("remove", || {
         let pid = property(guest, "MainPID");
         guest.sh("dpkg --remove profiler-daemon; test -e /etc/profiler-daemon/config.toml");
         guest.sh(&format!(
             "test ! -e /proc/{pid}; test ! -L /etc/systemd/system/*.wants/profiler-daemon.service"
         ));
+        guest.sh("ls /var/lib/profiler-daemon/*.seg; dpkg --purge profiler-daemon; test ! -e /var/lib/profiler-daemon");
     });
 }
 

@@ -55,7 +55,7 @@ impl Guarded {
         let script = format!("exec {prefix} $PROFILER --pid {} {flags} 2>log", target.pid());
         let mut shell = scratch.shell(&script);
         let child = shell.env("PROFILER_LOG", "trace").stdout(Stdio::piped()).spawn().expect("a shell");
-        let mut daemon = Daemon { child, address: String::new() };
+        let mut daemon = Daemon { child, address: String::new(), _history: None };
         let mut lines =
             BufReader::new(daemon.child.stdout.take().expect("a pipe")).lines().map_while(Result::ok);
         let [line, second_line] = std::array::from_fn(|_| lines.next().unwrap_or_default());

@@ -8,10 +8,8 @@ use crate::support::{Scratch, Stacks, Target, eventually};
 #[test]
 fn history_and_replies_shrink_and_shares_stay_true() {
     let scratch = Scratch::new();
-    // Stacks of 61 frames, of which no two share more than a few.
-    scratch.sh(r"sed 's/path >> 2/random()/; s/random(), 12/random(), 60/; s|../spin.h|spin.h|' $W/native/distinct.c > deep.c
-        gcc -O2 -fno-ipa-icf -I$W deep.c -o deep");
-    let target = Target::start(&scratch, "while true; do ./deep; done");
+    scratch.sh("gcc -O1 -DDEPTH=60 $W/growth/scattered.c -o scattered");
+    let target = Target::start(&scratch, "exec ./scattered");
     let daemon = Metered::start(&scratch, &target, "--memory 64MiB --frequency 4999");
     eventually("history to be cut", || (daemon.shed("history") >= 2.0).then_some(()));
 

@@ -50,7 +50,7 @@ fn symbolization_gives_an_offset() {
         let scratch = Scratch::new();
         let ((image, file, offset), mut symbolizer) =
             (opened(&scratch), Symbolizer::new(Isolation::InProcess, &Budget::unbounded()));
-        let binary = Arc::new(Binary { path: "one.so".into(), build_id: "".into() });
+        let binary = Arc::new(Binary::new("one.so", ""));
         let mut name = || {
             let location = Location::File { image: image.clone(), binary: binary.clone(), offset };
             symbolizer.symbolize(location).functions[0].name.to_string()

@@ -3,13 +3,15 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
-use super::{PROGRAM, Stacks, eventually, require_root};
+use super::{PROGRAM, Scratch, Stacks, eventually, require_root};
 
 /// `serve` on a free loopback port. It ends with the test.
 pub struct Daemon {
     pub child: Child,
     /// Such as `127.0.0.1:40000`.
     pub address: String,
+    /// Its folder, unless it was given another.
+    pub _history: Option<Scratch>,
 }
 
 impl Daemon {
@@ -23,13 +25,16 @@ impl Daemon {
         require_root();
         // The access log would bury the output of the tests.
         command.env("PROFILER_LOG", std::env::var("PROFILER_LOG").as_deref().unwrap_or("warn"));
+        let history = Scratch::new();
+        // Otherwise one without `--pid` would use the host's own folder.
+        command.env("STATE_DIRECTORY", history.path("history"));
         let mut child =
             command.args(["--listen", "127.0.0.1:0"]).stdout(Stdio::piped()).spawn().expect("the daemon");
         let mut line = String::new();
         BufReader::new(child.stdout.take().expect("a pipe")).read_line(&mut line).expect("a line");
         let address =
             line.trim().strip_prefix("Listening on http://").expect("the daemon's address").to_owned();
-        let daemon = Self { child, address };
+        let daemon = Self { child, address, _history: Some(history) };
         eventually("the daemon", || (daemon.get("/readyz").0 == 200).then_some(()));
         daemon
     }

@@ -1,0 +1,132 @@
+//! Answers queries of the past within the memory budget, for a daemon that samples and for one that only reads.
+
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use super::range_resolver::RangeResolver;
+use crate::budget::{Budget, Shed};
+use crate::history::Past;
+use crate::model::{
+    Filter, Grouping, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Series, ThreadSummary, When,
+};
+use crate::store::Snapshot;
+use crate::sync::lock;
+use crate::time::Monotonic;
+
+/// A query that has had its turn for this long may hang on the disk, and no longer holds up the next.
+const LONGEST_TURN: Duration = Duration::from_secs(5);
+
+pub struct Queries {
+    budget: Budget,
+    excluded_namespaces: Vec<String>,
+    /// When the present turn began. Queries take turns, since each sizes its answer by the memory that is free.
+    turn: Mutex<Option<Monotonic>>,
+    turn_ended: Condvar,
+}
+
+/// History as one query finds it.
+pub struct Asked {
+    pub snapshot: Snapshot,
+    /// The process of the filter's thread, if that is alive.
+    pub thread_pid: Option<Pid>,
+}
+
+struct Turn<'a>(&'a Queries, Monotonic);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.turn).take_if(|began| *began == self.1);
+        self.0.turn_ended.notify_one();
+    }
+}
+
+impl Queries {
+    pub fn new(budget: &Budget, excluded_namespaces: Vec<String>) -> Self {
+        Self {
+            budget: budget.clone(),
+            excluded_namespaces,
+            turn: Mutex::default(),
+            turn_ended: Condvar::new(),
+        }
+    }
+
+    fn take_turn(&self) -> Turn<'_> {
+        let mut turn = lock(&self.turn);
+        while let Some(left) =
+            turn.map(|began| began + LONGEST_TURN - Monotonic::now()).filter(|left| !left.is_zero())
+        {
+            turn = self.turn_ended.wait_timeout(turn, left).unwrap_or_else(PoisonError::into_inner).0;
+        }
+        Turn(self, *turn.insert(Monotonic::now()))
+    }
+
+    /// What `answer` makes of the past, at a moment when no other large answer is being built.
+    pub fn ask<T>(&self, Asked { snapshot, thread_pid }: &Asked, answer: impl FnOnce(&Past<'_>) -> T) -> T {
+        let _turn = self.budget.replies().in_turn(|| self.take_turn());
+        // It keeps a merge from beginning if only one of the two fits.
+        let _room = self.budget.wait_for_room(snapshot.reading_bytes());
+        let (budget, excluded_namespaces) = (&self.budget, &self.excluded_namespaces[..]);
+        answer(&Past { snapshot, budget, excluded_namespaces, thread_pid: *thread_pid })
+    }
+
+    /// `resolver` is that of the query's range of code.
+    pub fn profile(
+        &self,
+        asked: &Asked,
+        query: &Query,
+        resolver: Option<&RangeResolver>,
+        when: When,
+    ) -> Result<Profile, QueryError> {
+        let narrowed = Query { range: resolver.map(|it| it.range.clone()), ..query.clone() };
+        let profile = query.filter.validate(self.ask(asked, |past| past.profile(&narrowed, when))?)?;
+        super::validate_range(resolver, profile)
+    }
+
+    pub fn processes(
+        &self,
+        asked: &Asked,
+        filter: &Filter,
+        when: When,
+    ) -> Result<Listing<ProcessSummary>, QueryError> {
+        let listing = filter.validate(self.ask(asked, |past| past.processes(filter, when))?)?;
+        self.with_room(listing, |process| 600 + 150 * process.labels.iter().count())
+    }
+
+    pub fn threads(
+        &self,
+        asked: &Asked,
+        filter: &Filter,
+        when: When,
+    ) -> Result<Listing<ThreadSummary>, QueryError> {
+        let listing = filter.validate(self.ask(asked, |past| past.threads(filter, when))?)?;
+        self.with_room(listing, |thread| {
+            let frames = thread.creator.iter().flat_map(|creator| creator.stack.iter());
+            800 + frames.flat_map(|frame| &*frame.functions).map(|it| 48 + 3 * it.name.len()).sum::<usize>()
+        })
+    }
+
+    pub fn series(
+        &self,
+        asked: &Asked,
+        filter: &Filter,
+        when: When,
+        grouping: &Grouping,
+    ) -> Result<Listing<Series>, QueryError> {
+        let listing = filter.validate(self.ask(asked, |past| past.series(filter, when, grouping))?)?;
+        self.with_room(listing, |series| 1000 + 150 * series.points.len())
+    }
+
+    /// `listing`, if there is memory to write it out, which takes `bytes` for each row.
+    fn with_room<T>(
+        &self,
+        listing: Listing<T>,
+        bytes: impl Fn(&T) -> usize,
+    ) -> Result<Listing<T>, QueryError> {
+        let (needed, replies) = (listing.rows.iter().map(bytes).sum(), self.budget.replies());
+        if replies.wait_for(needed) >= needed && replies.grant(needed) {
+            return Ok(listing);
+        }
+        self.budget.shed(Shed::Reply);
+        Err(QueryError::no_memory())
+    }
+}

@@ -1,0 +1,165 @@
+//! Reads the stacks that a profile chooses from each block. Other threads decode them, while the profile takes in the
+//! block before.
+
+use std::io;
+use std::ops::Range;
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::thread::{Scope, ScopedJoinHandle};
+
+use hashbrown::HashMap;
+
+use super::coverage::Tally;
+use super::question::{Opened, Question};
+use super::reader::{Place, Reader};
+use crate::store::{
+    Cell, Dated, Dictionary, Snapshot, StoredStacks, Totals, Weighted, merge_threads, thin_at_random,
+    without_process,
+};
+use crate::time::Monotonic;
+use crate::trace::{Owner, ProcessKey};
+
+/// Opens blocks in turn.
+pub struct Chooser<'a> {
+    reader: &'a Reader<'a>,
+    question: &'a Question<'a>,
+    /// Stacks that weigh less are merged.
+    threshold: u64,
+    /// Whether it has opened no block yet.
+    is_fresh: bool,
+    /// The segment of the last block that had chosen samples.
+    segment: Option<&'a Dated>,
+    pub tally: Tally<'a>,
+    /// The number of each stratum.
+    pub owners: HashMap<Arc<Owner>, u32>,
+}
+
+/// A block that has chosen samples.
+pub struct Chosen<'a, 'scope> {
+    pub opened: Opened<'a>,
+    /// Only the first of a segment has it.
+    pub dictionary: Option<Reading<'scope, io::Result<Dictionary>>>,
+    pub stacks: Reading<'scope, Stacks>,
+}
+
+/// What another thread is reading.
+pub struct Reading<'scope, T>(ScopedJoinHandle<'scope, T>);
+
+impl<T> Reading<'_, T> {
+    pub fn wait(self) -> T {
+        self.0.join().unwrap_or_else(|panic| resume_unwind(panic))
+    }
+}
+
+/// A block's stacks.
+pub struct Stacks {
+    pub stored: StoredStacks,
+    /// The chosen ones among them, thinned.
+    pub rows: Vec<Weighted<u32>>,
+    /// The dates of the parts that could not be read.
+    pub failures: Vec<(Range<Monotonic>, io::Error)>,
+}
+
+impl<'a> Chooser<'a> {
+    pub fn new(reader: &'a Reader<'a>, question: &'a Question<'a>, threshold: u64) -> Self {
+        let (tally, owners) = (Tally::new(reader, question), HashMap::new());
+        Self { reader, question, threshold, is_fresh: true, segment: None, tally, owners }
+    }
+
+    /// Counts the block at `place`, and begins to read it if it has chosen samples.
+    pub fn begin<'scope>(
+        &mut self,
+        place: Place<'a>,
+        scope: &'scope Scope<'scope, '_>,
+    ) -> Option<Chosen<'a, 'scope>>
+    where
+        'a: 'scope,
+    {
+        let (reader, question, snapshot) = (self.reader, self.question, self.reader.snapshot);
+        let segment = &*place.dated.segment;
+        let read_dictionary =
+            || Reading(scope.spawn(move || snapshot.read(segment, || segment.dictionary())));
+        // A brief profile takes longest over that, and its first block nearly always has samples.
+        let early = std::mem::take(&mut self.is_fresh).then(read_dictionary);
+        let opened = question.open(reader, place)?;
+        self.tally.add(&opened);
+        let cells = &opened.summary.cells;
+        let shares: Vec<f64> = cells.iter().map(|it| question.share_of(reader, &opened, it)).collect();
+        cells.iter().zip(&shares).find(|&(cell, &share)| cell.weight > 0 && share > 0.0)?;
+
+        let is_first = self.segment.replace(place.dated).is_none_or(|it| !std::ptr::eq(it, place.dated));
+        let dictionary = early.or_else(|| is_first.then(read_dictionary));
+        let strata = self.strata(&opened, &shares);
+        let part = |(cell, share): (&Cell, f64)| {
+            strata[cell.owner as usize].filter(|_| share > 0.0).map(|stratum| (stratum, share))
+        };
+        let parts: Vec<_> = cells.iter().zip(shares).map(part).collect();
+        let (span, threshold) = (&question.known, self.threshold);
+        let stacks = Reading(scope.spawn(move || read(snapshot, place, span, &parts, threshold)));
+        Some(Chosen { opened, dictionary, stacks })
+    }
+
+    /// For each owner of the block that has chosen samples, the number of the owner that they go to. Threads that have less
+    /// than one stack's weight go together, and so do such processes of one name.
+    fn strata(&mut self, opened: &Opened<'_>, shares: &[f64]) -> Vec<Option<u32>> {
+        let owners = &opened.summary.owners;
+        let (mut weights, mut of_process) = (vec![0.0; owners.len()], HashMap::<ProcessKey, f64>::new());
+        for (cell, share) in opened.summary.cells.iter().zip(shares) {
+            weights[cell.owner as usize] += cell.weight as f64 * share;
+        }
+        for (owner, weight) in owners.iter().zip(&weights).filter(|(_, weight)| **weight > 0.0) {
+            *of_process.entry(owner.process).or_default() += weight;
+        }
+        let (threshold, subject) = (self.threshold as f64, self.question.selection.process);
+        let stratum = |(owner, weight): (&Arc<Owner>, f64)| {
+            let owner = match weight {
+                0.0 => return None,
+                _ if weight >= threshold || self.question.filter.tid.is_some() => Arc::clone(owner),
+                _ if of_process[&owner.process] >= threshold || subject.is_some() => {
+                    Arc::new(merge_threads(owner))
+                }
+                _ => Arc::new(without_process(owner)),
+            };
+            let next = self.owners.len() as u32;
+            Some(*self.owners.entry(owner).or_insert(next))
+        };
+        owners.iter().zip(weights).map(stratum).collect()
+    }
+}
+
+/// Reads the block at `place` as far as it may lie in `span`. `parts` has the stratum and the share of each chosen cell.
+fn read(
+    snapshot: &Snapshot,
+    place: Place<'_>,
+    span: &Range<Monotonic>,
+    parts: &[Option<(u32, f64)>],
+    threshold: u64,
+) -> Stacks {
+    let (dated, mut failures) = (place.dated, Vec::new());
+    let stored = snapshot.read(&dated.segment, || {
+        let on_error = |part, error| failures.push((dated.date(&part), error));
+        Ok(dated.segment.stacks(place.block, parts.len(), &dated.undate(span), on_error))
+    });
+    let stored = stored.map_err(|error| failures.push((place.span(), error))).unwrap_or_default();
+    let mut sums: HashMap<u32, Totals> = HashMap::new();
+    let chosen = stored.rows(dated.segment.period()).filter_map(|mut row| {
+        let (stratum, share) = parts[row.stratum as usize]?;
+        if share < 1.0 {
+            row.totals = take_share(row.totals, share, sums.entry(row.stratum).or_default());
+        }
+        (row.totals.weight > 0).then_some(Weighted { stratum, ..row })
+    });
+    let mut rows = thin_at_random(chosen, threshold, parts.len() as u64);
+    rows.sort_by_key(|row| row.stack);
+    Stacks { stored, rows, failures }
+}
+
+/// That `share` of `totals`, which are added to their cell's `sum`. Parts are rounded as running sums, so that a cell's add
+/// up to what a series has for it.
+fn take_share(totals: Totals, share: f64, sum: &mut Totals) -> Totals {
+    let (before, scaled) = (*sum, |value: u64| (value as f64 * share).round() as u64);
+    *sum += totals;
+    let samples = scaled(sum.samples) - scaled(before.samples);
+    let own = if totals.own == totals.samples { samples } else { scaled(totals.own).min(samples) };
+    Totals { samples, own, weight: scaled(sum.weight) - scaled(before.weight) }
+}

@@ -1,0 +1,10 @@
+//! History from updates to answers, on a clock that the test turns.
+
+mod ageing;
+mod crashes;
+pub mod feed;
+mod fixture;
+mod folder;
+pub mod host;
+mod present;
+mod restarts;

@@ -1,0 +1,76 @@
+//! `kill -9` at random moments, while the daemon appends, merges and drops.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{json, now, serve};
+use crate::support::{Daemon, Scratch, Target};
+
+/// Logs end every few seconds, and the folder is full within a minute.
+const FLAGS: &str = "--frequency 4999 --disk 1MiB --history 2m";
+
+/// The processes that have ended, by their start: their end in Unix milliseconds, and their CPU seconds.
+fn ended(daemon: &Daemon) -> BTreeMap<(String, u64), (u128, f64)> {
+    let rows = daemon.process_rows("comm=distinct").into_iter().filter(|row| row["alive"] == false);
+    let entry = |row: serde_json::Value| {
+        let ended: Timestamp = row["ended_at"].as_str().expect("a string").parse().expect("a time");
+        let key = (
+            row["started_at"].as_str().expect("a string").to_owned(),
+            row["pid"].as_u64().expect("a number"),
+        );
+        (key, (ended.as_millisecond() as u128, row["cpu_seconds"].as_f64().expect("a number")))
+    };
+    rows.map(entry).collect()
+}
+
+fn kill(times: u32) {
+    let scratch = Scratch::new();
+    scratch.sh("gcc -O2 -fno-ipa-icf $W/native/distinct.c -o distinct");
+    let target = Target::start(&scratch, "while true; do timeout 0.3 ./distinct >/dev/null || true; done");
+    let (mut random, mut seen, mut killed, mut checked) =
+        (fastrand::Rng::with_seed(1), BTreeMap::new(), 0, 0);
+    for number in 0..=times {
+        let (began, daemon) = (now(), serve(&scratch, &target, FLAGS));
+        let found = ended(&daemon);
+        let from: Timestamp =
+            json(&daemon, "/history")["from"].as_str().expect("a string").parse().expect("a time");
+        seen.retain(|(started, _): &(String, u64), _| {
+            started.parse::<Timestamp>().expect("a time") > from + Duration::from_secs(1)
+        });
+        seen.retain(|key, &mut (end, cpu): &mut (u128, f64)| {
+            let (kept, is_due) = (found.get(key).map_or(0.0, |it| it.1), end + 10_000 < killed);
+            assert!(
+                kept <= cpu && (kept == cpu || !is_due),
+                "kill {number}: {key:?} had {cpu} s, and has {kept}"
+            );
+            checked += u32::from(kept == cpu);
+            kept == cpu
+        });
+        if number < times {
+            std::thread::sleep(Duration::from_millis(if number == 0 { 11_000 } else { random.u64(0..7000) }));
+            // Its last samples follow a process's end.
+            let settled = now() - 300;
+            seen.extend(
+                ended(&daemon).into_iter().filter(|(_, (end, _))| (began + 1000..settled).contains(end)),
+            );
+            std::thread::sleep(Duration::from_millis(random.u64(0..300)));
+            killed = now();
+        }
+    }
+    let bytes: u64 = scratch.sh("du -sB1 history | cut -f1").trim().parse().expect("a number");
+    assert!(checked > 10 && bytes <= 1 << 20, "{checked} checks, {bytes} bytes");
+    println!("{checked} totals of processes were the same after {times} kills");
+}
+
+#[test]
+fn few_kills_count_nothing_twice_and_lose_only_the_last_seconds() {
+    kill(3);
+}
+
+#[test]
+#[ignore = "run by `cargo xtask kills`"]
+fn two_hundred_kills() {
+    kill(200);
+}
