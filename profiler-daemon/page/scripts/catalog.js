@@ -48,7 +48,10 @@ export const WINDOWS = {
   "1h": { title: "hour", seconds: 3600 },
   "6h": { title: "6 hours", seconds: 21600 },
   "24h": { title: "24 hours", seconds: 86400 },
+  "3d": { title: "3 days", seconds: 259200 },
   "7d": { title: "7 days", seconds: 604800 },
+  "2w": { title: "2 weeks", seconds: 1209600 },
+  "30d": { title: "30 days", seconds: 2592000 },
 };
 
 export const TABS = { flame: "Flame graph", functions: "Functions", threads: "Threads" };

@@ -15,7 +15,8 @@ export function duration(seconds) {
   if (seconds === 0) return "0";
   if (seconds < 0.9995) return `${(seconds * 1e3).toFixed(seconds < 0.01 ? 1 : 0)} ms`;
   if (seconds < 600) return `${seconds.toFixed(seconds < 10 ? 2 : 1)} s`;
-  return seconds < 36000 ? `${(seconds / 60).toFixed(1)} min` : `${(seconds / 3600).toFixed(1)} h`;
+  if (seconds < 36000) return `${(seconds / 60).toFixed(1)} min`;
+  return seconds < 360000 ? `${(seconds / 3600).toFixed(1)} h` : `${(seconds / 86400).toFixed(1)} days`;
 }
 
 /** @param {number} rate CPU seconds a second. */

@@ -3,6 +3,7 @@
 import { get } from "./api.js";
 import { WINDOWS } from "./catalog.js";
 import { Latest } from "./latest.js";
+import { lastOf, now } from "./present.js";
 import { baselineOf, filtersOf, spanOf } from "./view.js";
 
 /** @typedef {import("./view.js").View} View */
@@ -21,7 +22,7 @@ const LEAST_MISSING = 0.01;
 const COLOURS = 7;
 const REST = "var(--series-rest)";
 const ROUND_SECONDS = [
-  1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400,
+  1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 172800, 604800,
 ];
 
 /** @type {Latest<Activity>} */
@@ -47,7 +48,7 @@ const startOf = (view) =>
 
 /** The view's window, or a wider one if a link's ranges have since slid out of it. @param {View} view */
 function windowOf(view) {
-  const needed = Math.max(WINDOWS[view.window].seconds, (Date.now() - startOf(view)) / 1e3);
+  const needed = Math.max(WINDOWS[view.window].seconds, (now() - startOf(view)) / 1e3);
   return Object.values(WINDOWS).find((it) => it.seconds >= needed)?.seconds ?? Math.ceil(needed);
 }
 
@@ -56,7 +57,7 @@ async function fetchActivity(view, signal) {
   const seconds = windowOf(view);
   const parameters = {
     ...filtersOf(view),
-    since: String(seconds),
+    ...lastOf(seconds),
     by: view.by === "pid" ? "pid,comm" : view.by,
   };
   const fetchBy = (/** @type {number} */ step) =>

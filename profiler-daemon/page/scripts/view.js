@@ -2,6 +2,7 @@
 // reload and the back button restore it.
 
 import { DIMENSIONS, FILTERS, GROUPS, SCALES, TABS, WINDOWS } from "./catalog.js";
+import { lastOf } from "./present.js";
 import { TYPES } from "./types.js";
 
 /** @typedef {Record<string, string>} View A key that is not set reads as its default, or as "". */
@@ -59,7 +60,7 @@ export const fromSpan = ({ from, until }) => ({ from: String(from), until: Strin
 
 /** The chosen range, or else the whole window. @param {View} view @returns {View} */
 export const timesOf = (view) =>
-  view.from ? { from: view.from, until: view.until } : { since: view.window };
+  view.from ? { from: view.from, until: view.until } : lastOf(WINDOWS[view.window].seconds, view.window);
 
 /** The baseline has filters and times of its own, and shares the rest. @param {View} view */
 export function baselineOf(view) {

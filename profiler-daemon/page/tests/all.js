@@ -5,6 +5,7 @@ import { test } from "node:test";
 import "./tree.js";
 import "./graph.js";
 import "./time.js";
+import "./stored.js";
 import "./lists.js";
 import "./safety.js";
 import { browser } from "./support/browser.js";
