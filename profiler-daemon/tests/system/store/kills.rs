@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde_json::Value;
 
 use super::{json, now, serve};
 use crate::support::{Daemon, Scratch, Target};
@@ -11,18 +12,26 @@ use crate::support::{Daemon, Scratch, Target};
 /// Logs end every few seconds, and the folder is full within a minute.
 const FLAGS: &str = "--frequency 4999 --disk 1MiB --history 2m";
 
-/// The processes that have ended, by their start: their end in Unix milliseconds, and their CPU seconds.
-fn ended(daemon: &Daemon) -> BTreeMap<(String, u64), (u128, f64)> {
-    let rows = daemon.process_rows("comm=distinct").into_iter().filter(|row| row["alive"] == false);
-    let entry = |row: serde_json::Value| {
-        let ended: Timestamp = row["ended_at"].as_str().expect("a string").parse().expect("a time");
-        let key = (
-            row["started_at"].as_str().expect("a string").to_owned(),
-            row["pid"].as_u64().expect("a number"),
-        );
-        (key, (ended.as_millisecond() as u128, row["cpu_seconds"].as_f64().expect("a number")))
-    };
-    rows.map(entry).collect()
+/// A process that has ended. Its times are in Unix milliseconds.
+struct Ended {
+    start: u128,
+    end: u128,
+    cpu_seconds: f64,
+}
+
+fn millis(time: &Value) -> u128 {
+    time.as_str().expect("a string").parse::<Timestamp>().expect("a time").as_millisecond() as u128
+}
+
+/// By pid. A start would not do as a key, since a merge rounds it.
+fn ended(daemon: &Daemon) -> BTreeMap<u64, Ended> {
+    let mut all = BTreeMap::new();
+    for row in daemon.process_rows("comm=distinct").into_iter().filter(|row| row["alive"] == false) {
+        let (start, end) = (millis(&row["started_at"]), millis(&row["ended_at"]));
+        let ended = Ended { start, end, cpu_seconds: row["cpu_seconds"].as_f64().expect("a number") };
+        assert!(all.insert(row["pid"].as_u64().expect("a number"), ended).is_none(), "{row} is there twice");
+    }
+    all
 }
 
 fn kill(times: u32) {
@@ -34,16 +43,13 @@ fn kill(times: u32) {
     for number in 0..=times {
         let (began, daemon) = (now(), serve(&scratch, &target, FLAGS));
         let found = ended(&daemon);
-        let from: Timestamp =
-            json(&daemon, "/history")["from"].as_str().expect("a string").parse().expect("a time");
-        seen.retain(|(started, _): &(String, u64), _| {
-            started.parse::<Timestamp>().expect("a time") > from + Duration::from_secs(1)
-        });
-        seen.retain(|key, &mut (end, cpu): &mut (u128, f64)| {
-            let (kept, is_due) = (found.get(key).map_or(0.0, |it| it.1), end + 10_000 < killed);
+        let from = millis(&json(&daemon, "/history")["from"]);
+        seen.retain(|_, it: &mut Ended| it.start > from + 1000);
+        seen.retain(|pid, &mut Ended { end, cpu_seconds: cpu, .. }| {
+            let (kept, is_due) = (found.get(pid).map_or(0.0, |it| it.cpu_seconds), end + 10_000 < killed);
             assert!(
                 kept <= cpu && (kept == cpu || !is_due),
-                "kill {number}: {key:?} had {cpu} s, and has {kept}"
+                "kill {number}: process {pid} had {cpu} s, and has {kept}"
             );
             checked += u32::from(kept == cpu);
             kept == cpu
@@ -53,7 +59,7 @@ fn kill(times: u32) {
             // Its last samples follow a process's end.
             let settled = now() - 300;
             seen.extend(
-                ended(&daemon).into_iter().filter(|(_, (end, _))| (began + 1000..settled).contains(end)),
+                ended(&daemon).into_iter().filter(|(_, it)| (began + 1000..settled).contains(&it.end)),
             );
             std::thread::sleep(Duration::from_millis(random.u64(0..300)));
             killed = now();
