@@ -118,6 +118,9 @@ fn namespace_offset() -> Option<i64> {
     seconds.parse::<i64>().ok()?.checked_mul(1_000_000_000)?.checked_add(nanos.trim().parse().ok()?)
 }
 
+/// The nanoseconds in a second.
+pub const SECOND: u64 = 1_000_000_000;
+
 /// `duration` in nanoseconds, or the most that fit.
 pub fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)

@@ -1,8 +1,10 @@
 // Requests to the daemon.
 
-import { queryOf } from "./view.js";
-
 /** @typedef {import("./view.js").Span} Span */
+
+/** @param {Record<string, string>} parameters Those that are empty are left out. */
+export const queryOf = (parameters) =>
+  new URLSearchParams(Object.entries(parameters).filter(([, value]) => value)).toString();
 
 /**
  * The address of a route, relative to the page so that a proxy may serve both under a prefix.

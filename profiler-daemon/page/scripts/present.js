@@ -1,11 +1,10 @@
 // When "now" is. For a daemon that only reads stored history, it is where that ends.
 
+import { address, request } from "./api.js";
+
 /** @returns {Promise<number | undefined>} */
 async function fetchEnd() {
-  const url = new URL("history", location.href);
-  // `fetch` refuses a URL with a password. The browser sends the one that it has.
-  url.username = url.password = "";
-  const { read_only: isReadOnly, until } = await (await fetch(url)).json();
+  const { read_only: isReadOnly, until } = await (await request(address("history"), {})).json();
   return isReadOnly ? Date.parse(until) + 1 : undefined;
 }
 

@@ -1,12 +1,12 @@
 // Fetches the view's profile and its baseline, and makes of them what the panels show.
 
-import { asSentence, get } from "./api.js";
+import { asSentence, get, queryOf } from "./api.js";
 import { difference } from "./difference.js";
 import { cores, percent } from "./format.js";
 import { Latest, onChange } from "./latest.js";
 import { Tree } from "./tree.js";
 import { TYPES } from "./types.js";
-import { baselineOf, filtersOf, fromSpan, queryOf, timesOf } from "./view.js";
+import { baselineOf, filtersOf, fromSpan, timesOf } from "./view.js";
 
 /** @typedef {import("./view.js").View} View */
 

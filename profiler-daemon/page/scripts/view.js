@@ -1,6 +1,7 @@
 // The view: all that the user has chosen. It lives in the URL's fragment and nowhere else, so a link, a
 // reload and the back button restore it.
 
+import { queryOf } from "./api.js";
 import { DIMENSIONS, FILTERS, GROUPS, SCALES, TABS, WINDOWS } from "./catalog.js";
 import { lastOf } from "./present.js";
 import { TYPES } from "./types.js";
@@ -38,10 +39,6 @@ export function go(changes, { replace = false } = {}) {
   history[replace ? "replaceState" : "pushState"](null, "", `#${text}`);
   dispatchEvent(new Event("hashchange"));
 }
-
-/** @param {Record<string, string>} parameters Those that are empty are left out. */
-export const queryOf = (parameters) =>
-  new URLSearchParams(Object.entries(parameters).filter(([, value]) => value)).toString();
 
 /** @param {View} view @returns {View} */
 export const filtersOf = (view, names = FILTERS) =>

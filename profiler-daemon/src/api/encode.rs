@@ -7,7 +7,6 @@ use serde::Serialize;
 
 use super::error::ApiError;
 use crate::budget::{Budget, heap_growth};
-use crate::formats::reserve;
 
 /// Each of `rows` as a protocol has it. `later` is what such a row will take besides, where nobody can ask.
 ///
@@ -23,13 +22,13 @@ pub(super) fn rows<T, Row>(
         // The allocator rounds small blocks up by about half.
         size_of::<Row>() + heap.unsigned_abs() * 3 / 2 + later(&row)
     };
-    reserve(budget, rows.iter().map(bytes).sum())?;
+    budget.replies().reserve(rows.iter().map(bytes).sum())?;
     Ok(rows.iter().map(convert).collect())
 }
 
 /// `message` in binary. It is taken, so that it is gone before any further encoding.
 pub(super) fn protobuf(budget: &Budget, message: impl Message) -> Result<Vec<u8>, ApiError> {
-    reserve(budget, message.encoded_len())?;
+    budget.replies().reserve(message.encoded_len())?;
     Ok(message.encode_to_vec())
 }
 
@@ -37,7 +36,7 @@ pub(super) fn protobuf(budget: &Budget, message: impl Message) -> Result<Vec<u8>
 pub(super) fn json(budget: &Budget, value: &impl Serialize) -> Result<Vec<u8>, ApiError> {
     let mut length = Length(0);
     serde_json::to_writer(&mut length, value).map_err(ApiError::internal)?;
-    reserve(budget, length.0)?;
+    budget.replies().reserve(length.0)?;
     let mut bytes = Vec::with_capacity(length.0);
     serde_json::to_writer(&mut bytes, value).map_err(ApiError::internal)?;
     Ok(bytes)

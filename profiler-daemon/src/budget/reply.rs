@@ -5,7 +5,8 @@ use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use super::{Budget, Hold, Part, Reservation};
+use super::{Budget, Hold, Part, Reservation, Shed};
+use crate::model::QueryError;
 use crate::sync::lock;
 use crate::time::Monotonic;
 
@@ -59,6 +60,15 @@ impl Replies<'_> {
         };
         self.keep(Some((reservation, self.0.hold(Part::Replies, bytes))));
         true
+    }
+
+    /// Grants this thread `bytes` for something that cannot be thinned, after a wait if need be.
+    pub fn reserve(self, bytes: usize) -> Result<(), QueryError> {
+        if self.wait_for(bytes) >= bytes && self.grant(bytes) {
+            return Ok(());
+        }
+        self.0.shed(Shed::Reply);
+        Err(QueryError::no_memory())
     }
 
     /// What `acquire` gives, such as a lock, at a moment when no large answer is being built.

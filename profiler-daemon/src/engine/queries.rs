@@ -4,7 +4,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::range_resolver::RangeResolver;
-use crate::budget::{Budget, Shed};
+use crate::budget::Budget;
 use crate::history::Past;
 use crate::model::{
     Filter, Grouping, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Series, ThreadSummary, When,
@@ -122,11 +122,7 @@ impl Queries {
         listing: Listing<T>,
         bytes: impl Fn(&T) -> usize,
     ) -> Result<Listing<T>, QueryError> {
-        let (needed, replies) = (listing.rows.iter().map(bytes).sum(), self.budget.replies());
-        if replies.wait_for(needed) >= needed && replies.grant(needed) {
-            return Ok(listing);
-        }
-        self.budget.shed(Shed::Reply);
-        Err(QueryError::no_memory())
+        self.budget.replies().reserve(listing.rows.iter().map(bytes).sum())?;
+        Ok(listing)
     }
 }

@@ -22,7 +22,7 @@ use std::str::FromStr;
 pub use absence::{describe_empty, describe_missing};
 pub use names::stack_names;
 pub use pprof::bare_pprof;
-pub use size::{Product, reserve};
+pub use size::Product;
 pub use summary::{caveats, cpu_list, describe_reading};
 
 use crate::model::Profile;

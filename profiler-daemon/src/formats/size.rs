@@ -15,15 +15,6 @@ const MOST_BOXES_IN_A_ROW: usize = 10_000;
 /// A push is made one request at a time, and this is enough for the largest.
 const PUSH_REQUEST_BYTES: usize = 12 << 20;
 
-/// Obtains `bytes` for something that cannot be thinned. They replace what this thread was granted before.
-pub fn reserve(budget: &Budget, bytes: usize) -> Result<(), QueryError> {
-    if budget.replies().wait_for(bytes) >= bytes && budget.replies().grant(bytes) {
-        return Ok(());
-    }
-    budget.shed(Shed::Reply);
-    Err(QueryError::no_memory())
-}
-
 /// Sums over a profile's samples, and over its frames.
 #[derive(Default)]
 struct Size {

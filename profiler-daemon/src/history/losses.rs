@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::time::{Monotonic, nanos};
+use crate::time::{Monotonic, SECOND, nanos};
 
 /// Fewer samples than this say little about the share that was lost: the rest of the time was idle.
 const ENOUGH_SAMPLES: u64 = 20;
-const SECOND: u64 = 1_000_000_000;
 
 /// What became of one trigger's samples in some time, whoever they belonged to.
 #[derive(Clone, Copy, Default)]

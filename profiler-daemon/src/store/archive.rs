@@ -10,8 +10,9 @@ use hashbrown::{HashMap, HashSet};
 use super::folder::{self, Access, Contents, Folder, OpenError, Unreadable};
 use super::log::{self, Log, Run};
 use super::segment::Segment;
+use super::sizes::Sizes;
 use super::snapshot::Snapshot;
-use crate::budget::{Budget, MIB, Shed};
+use crate::budget::{Budget, Shed};
 use crate::model::{Frame, HistoryLimit, Pid};
 use crate::sync::lock;
 use crate::time::Monotonic;
@@ -48,16 +49,6 @@ impl Limits {
     pub fn in_memory(age: Duration, bytes: usize) -> Self {
         Self { age, bytes, folder: None, disk: 0, is_age_default: false, is_disk_default: false }
     }
-}
-
-/// How large the pieces are that are held in memory whole.
-#[derive(Clone, Copy)]
-pub struct Sizes {
-    pub block_rows: u64,
-    pub log_dictionary: usize,
-    pub merged_dictionary: usize,
-    /// The most that a merge of such pieces takes.
-    pub merging: usize,
 }
 
 /// All segments. Clones share them.
@@ -149,7 +140,7 @@ impl State {
 
     /// The ids of the segments in memory, and of those that they replace. Files of these may be all that a crash leaves.
     pub fn ids_in_memory(&self) -> impl Iterator<Item = u64> {
-        self.in_memory().flat_map(|segment| segment.header.replaces.iter().copied().chain([segment.id()]))
+        self.in_memory().flat_map(|segment| segment.ids())
     }
 
     fn sort(&mut self) {
@@ -276,15 +267,7 @@ impl Archive {
     }
 
     pub(super) fn sizes(&self) -> Sizes {
-        // Without a folder, segments fill the memory that merges would otherwise have.
-        let bytes = self.0.limits.bytes / if self.0.limits.folder.is_some() { 1 } else { 2 };
-        Sizes {
-            block_rows: (bytes as u64 / 1000).clamp(8000, 128_000),
-            log_dictionary: (bytes / 8).clamp(MIB, 32 * MIB),
-            merged_dictionary: (bytes / 6).clamp(2 * MIB, 48 * MIB),
-            merging: ((bytes / 3 * 2).clamp(4 * MIB, 160 * MIB) + 7 * MIB)
-                .min(self.0.budget.plan().limit / 3),
-        }
+        Sizes::new(&self.0.limits, &self.0.budget.plan())
     }
 
     /// What it has now, with the open log as `preview` has it.

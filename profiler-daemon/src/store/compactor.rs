@@ -32,8 +32,6 @@ const LEAST_STEP: Duration = Duration::from_mins(1);
 const FIND_NAMESAKES_EVERY: Duration = Duration::from_hours(24);
 /// In memory, one rewrite takes at most one part in this many of the room.
 const MEMORY_MERGE_PART: u64 = 6;
-/// A merge takes at most this many times the size of its inputs.
-const UNPACKED_FACTOR: usize = 40;
 
 pub struct Compactor {
     archive: Archive,
@@ -210,7 +208,7 @@ impl Compactor {
             Some(Job::DropOldest) => self.drop_oldest(&segments[0]),
             Some(Job::Rewrite(run, level)) => {
                 let (inputs, budget) = (&segments[run], &archive.0.budget);
-                let needed = archive.sizes().merging.min(UNPACKED_FACTOR * stored_bytes(inputs) as usize);
+                let needed = archive.sizes().before_merge(stored_bytes(inputs));
                 let reserve = || (!budget.is_burst_waiting()).then(|| budget.wait_for_room(needed)).flatten();
                 let reservation = reserve().or_else(|| {
                     trim_heap();

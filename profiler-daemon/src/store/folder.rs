@@ -229,9 +229,8 @@ impl Folder {
         contents.segments.sort_by_key(|segment| std::cmp::Reverse(segment.header.replaces.len()));
         let mut covered = HashSet::new();
         contents.segments.retain(|segment| {
-            let ids = || segment.header.replaces.iter().copied().chain([segment.id()]);
-            let is_new = ids().all(|id| !covered.contains(&id));
-            covered.extend(ids().filter(|_| is_new));
+            let is_new = segment.ids().all(|id| !covered.contains(&id));
+            covered.extend(segment.ids().filter(|_| is_new));
             is_new
         });
         contents.unreadable.retain(|file| !covered.contains(&file.id));

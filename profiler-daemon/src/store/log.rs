@@ -17,11 +17,10 @@ use super::stacks::{Totals, Weighted, encode_stacks};
 use super::summary::{Cell, LossRow};
 use super::summary_writer::SummaryWriter;
 use crate::model::{Cause, Throttled};
-use crate::time::{Monotonic, WallClock, nanos};
+use crate::time::{Monotonic, SECOND, WallClock, nanos};
 use crate::trace::{FrameId, Owner, ProcessKey, ProcessRecord, StackTree, Thread, ThreadKey};
 
 const ZSTD_LEVEL: i32 = 1;
-const SECOND: u64 = 1_000_000_000;
 
 /// One daemon's time, from its start to its end.
 #[derive(Clone, Debug)]

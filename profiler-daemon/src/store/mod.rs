@@ -19,6 +19,7 @@ mod namesakes;
 mod rewrite;
 mod roster;
 mod segment;
+mod sizes;
 mod snapshot;
 mod stacks;
 mod status;

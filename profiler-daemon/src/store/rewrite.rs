@@ -5,23 +5,19 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::archive::Sizes;
 use super::dictionary::Dictionary;
 use super::draft::{Draft, Purpose, Source};
 use super::index::{Header, Index, Outage, Part, RecordWriter, kind};
 use super::level::Level;
 use super::log::outage;
 use super::segment::{Block, Segment, is_damage};
+use super::sizes::Sizes;
 use super::snapshot::cause_between;
-use crate::budget::{Hold, MIB};
+use crate::budget::Hold;
 use crate::model::Cause;
 use crate::time::Monotonic;
 
 const ZSTD_LEVEL: i32 = 5;
-/// What zstd takes at that level.
-const COMPRESSOR_BYTES: usize = 3 * MIB;
-/// A call in a dictionary that is being added to.
-const CALL_BYTES: usize = 32;
 /// An overview has about this many stacks, or this part of the segment's if that is fewer.
 const OVERVIEW_STACKS: u64 = 4000;
 const OVERVIEW_PART: u64 = 16;
@@ -83,7 +79,7 @@ pub fn rewrite<Sink: Write + Seek>(
         level: level.0,
         sequence: last.header.sequence,
         began: used.iter().fold(u64::MAX, |began, it| began.min(it.header.began)),
-        replaces: used.iter().flat_map(|it| it.header.replaces.iter().copied().chain([it.id()])).collect(),
+        replaces: used.iter().flat_map(|it| it.ids()).collect(),
         is_full: replaced < inputs.len(),
         age_limit: last.header.age_limit,
         disk_limit: last.header.disk_limit,
@@ -140,7 +136,7 @@ impl<Sink: Write + Seek> Merge<'_, Sink> {
             }
             self.add_block(input, block, &dictionary)?;
         }
-        if self.calls * CALL_BYTES > self.sizes.log_dictionary {
+        if !self.sizes.has_room_for_calls(self.calls) {
             self.end_block(input.period())?;
         }
         Ok(())
@@ -162,9 +158,7 @@ impl<Sink: Write + Seek> Merge<'_, Sink> {
             .chain(&mut self.overview)
             .try_for_each(|draft| draft.add(&source))?;
         let drafts: usize = std::iter::once(&self.draft).chain(&self.overview).map(Draft::bytes).sum();
-        // Encoding a draft takes as much again, and may add all that its inputs have to the dictionary.
-        let dictionaries = 3 * dictionary.bytes() + self.dictionary.bytes() * 3 / 2;
-        self.held.set(2 * drafts + dictionaries + COMPRESSOR_BYTES);
+        self.held.set(Sizes::during_merge(drafts, dictionary.bytes(), self.dictionary.bytes()));
         Ok(())
     }
 

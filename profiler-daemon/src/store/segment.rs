@@ -19,11 +19,10 @@ use super::summary::{self, Summary};
 use super::table::corrupt;
 use crate::model::Cause;
 use crate::sync::lock;
-use crate::time::Monotonic;
+use crate::time::{Monotonic, SECOND};
 
 /// The causes of outages, by the numbers that they are stored as.
 pub const CAUSES: [Cause; 3] = [Cause::NotRunning, Cause::Lost, Cause::Unreadable];
-const SECOND: u64 = 1_000_000_000;
 /// What a byte of a part takes once it is decoded. A summary's become records with names.
 const DECODED: u64 = 4;
 const DECODED_SUMMARY: u64 = 16;
@@ -214,6 +213,11 @@ impl Segment {
 
     pub(super) fn id(&self) -> u64 {
         self.header.id
+    }
+
+    /// Those of the segments that it replaces, and its own.
+    pub(super) fn ids(&self) -> impl Iterator<Item = u64> {
+        self.header.replaces.iter().copied().chain([self.id()])
     }
 
     /// What it takes in storage.

@@ -219,14 +219,13 @@ pub struct StackSet {
 }
 
 impl StackSet {
-    /// Takes in the stacks of `wanted`, which are among [`StoredStacks::rows`].
+    /// Takes in the stacks of `wanted`, which are among [`StoredStacks::rows`] and in their order.
     pub fn import(
         &mut self,
         stored: &StoredStacks,
-        mut wanted: Vec<Weighted<u32>>,
+        wanted: Vec<Weighted<u32>>,
         import: &mut Import<'_>,
     ) -> io::Result<Vec<Weighted>> {
-        wanted.sort_by_key(|row| row.stack);
         let (mut rows, mut rest, mut next) = (stored.rows.iter(), &stored.calls[..], 0);
         // The present stack as call numbers, and as far as it is worked out, as frames and nodes.
         let (mut calls, mut path): (Vec<u32>, Vec<(u32, StackId)>) = Default::default();

@@ -12,7 +12,7 @@ use super::folder;
 use super::snapshot::Snapshot;
 use crate::model::{Cause, Gap, HistoryLimit, HistoryStatus, TimeRange};
 use crate::sync::lock;
-use crate::time::{WallClock, nanos};
+use crate::time::WallClock;
 
 /// Less than this between two times comes of rounding.
 const SLACK: Duration = Duration::from_secs(1);
@@ -76,14 +76,13 @@ impl fmt::Debug for Metrics {
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let status = self.0.status(&self.0.snapshot(None));
-        let seconds = |time: Duration| nanos(time) / 1_000_000_000;
         let with_lines = status.range.until.duration_since(status.lines_from).unwrap_or_default();
         for (name, help, value) in [
-            ("profiler_history_seconds", "How far back history reaches", seconds(status.range.duration())),
+            ("profiler_history_seconds", "How far back history reaches", status.range.duration().as_secs()),
             (
                 "profiler_history_lines_seconds",
                 "How far back it has addresses and lines",
-                seconds(with_lines),
+                with_lines.as_secs(),
             ),
             (
                 "profiler_history_disk_bytes",

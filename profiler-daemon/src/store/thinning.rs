@@ -42,8 +42,8 @@ struct Pending {
     group: Option<Weighted<u32>>,
 }
 
-/// Thins without looking at frames, as a lower rate would have. `rows` are in the order of their stacks, and strata are
-/// small numbers. The result depends on nothing but the arguments.
+/// Thins without looking at frames, as a lower rate would have. `rows` and the result are in the order of their
+/// stacks, and strata are small numbers. The result depends on nothing but the arguments.
 pub fn thin_at_random(
     rows: impl Iterator<Item = Weighted<u32>>,
     threshold: u64,
@@ -70,6 +70,7 @@ pub fn thin_at_random(
     }
     strata.iter_mut().for_each(|it| it.latest.into_iter().for_each(|row| pass_on(row, &mut it.group)));
     kept.extend(strata.into_iter().filter_map(|it| it.group));
+    kept.sort_by_key(|row| row.stack);
     kept
 }
 

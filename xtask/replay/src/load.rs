@@ -65,11 +65,6 @@ impl Load {
     pub fn profile(&self) -> &Profile {
         &self.profile
     }
-
-    /// The pid that the busiest process has when it is played.
-    pub fn service(&self) -> Pid {
-        Pid(1)
-    }
 }
 
 /// A process that is being played.
@@ -126,6 +121,11 @@ impl<'a> Player<'a> {
         }
         player.pids.start = player.pids.end;
         player
+    }
+
+    /// The pid of the busiest of the lasting processes.
+    pub fn service(&self) -> Option<Pid> {
+        self.lasting.iter().max_by_key(|it| it.recorded.samples.len()).map(|it| it.record.pid)
     }
 
     fn add(&mut self, time: Monotonic, update: Update) {

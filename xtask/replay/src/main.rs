@@ -73,7 +73,7 @@ fn play(load: &Load, cpus: usize, length: Duration, folder: Option<(PathBuf, u64
     let at_floor = snapshot.segments.iter().filter(|it| it.segment.level() == Level::FLOOR);
     let floor_time: Duration = at_floor.clone().map(|it| it.span().end - it.span().start).sum();
     for (name, value) in [
-        ("service", f64::from(load.service().0)),
+        ("service", f64::from(player.service().context("the load has no lasting process")?.0)),
         ("samples", player.samples as f64),
         ("seconds", began.elapsed().as_secs_f64()),
         ("merging_seconds", merging.as_secs_f64()),

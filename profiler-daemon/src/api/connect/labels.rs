@@ -8,7 +8,6 @@ use profiler_proto::pyroscope as pb;
 use super::scope::{self, TYPE, TYPE_ID, our_name, their_name, type_labels, unless_missing};
 use crate::api::error::ApiError;
 use crate::budget::Budget;
-use crate::formats::reserve;
 use crate::model::{Filter, Grouping, Labels, Source, When, label};
 
 /// Each is a query of history.
@@ -117,7 +116,7 @@ fn label_sets(
     for selector in selectors.iter().map(String::as_str).chain(selectors.is_empty().then_some("")) {
         let Some(filter) = scope::filter(selector)? else { continue };
         let rows = unless_missing(source.series(&filter, when, &grouping))?.map_or(Vec::new(), |it| it.rows);
-        reserve(budget, sets.iter().chain(rows.iter().map(|it| &it.labels)).map(set_bytes).sum())?;
+        budget.replies().reserve(sets.iter().chain(rows.iter().map(|it| &it.labels)).map(set_bytes).sum())?;
         sets.extend(rows.iter().map(|it| labels_of(&it.labels, &wanted)));
     }
     Ok(sets)

@@ -24,7 +24,7 @@ use super::error::ApiError;
 use super::params::Params;
 use super::request::{LiveRequest, ProfileRequest};
 use crate::budget::Budget;
-use crate::formats::{Format, Product, reserve};
+use crate::formats::{Format, Product};
 
 /// Only the daemon's own files run or load, and no other page may frame this one.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -73,7 +73,7 @@ async fn drawing(State(backend): State<Arc<Backend>>, body: Bytes) -> Result<Res
     let _place = backend.queries.claim()?;
     let draw = move |budget: &Budget| {
         let outline = Outline::parse(&body)?;
-        reserve(budget, outline.drawing_bytes())?;
+        budget.replies().reserve(outline.drawing_bytes())?;
         outline.draw().map_err(ApiError::internal)
     };
     let svg = backend.workers.run(draw).await?;

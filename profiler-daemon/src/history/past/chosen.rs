@@ -25,10 +25,6 @@ pub struct Chooser<'a> {
     question: &'a Question<'a>,
     /// Stacks that weigh less are merged.
     threshold: u64,
-    /// Whether it has opened no block yet.
-    is_fresh: bool,
-    /// The segment of the last block that had chosen samples.
-    segment: Option<&'a Dated>,
     pub tally: Tally<'a>,
     /// The number of each stratum.
     pub owners: HashMap<Arc<Owner>, u32>,
@@ -63,32 +59,53 @@ pub struct Stacks {
 impl<'a> Chooser<'a> {
     pub fn new(reader: &'a Reader<'a>, question: &'a Question<'a>, threshold: u64) -> Self {
         let (tally, owners) = (Tally::new(reader, question), HashMap::new());
-        Self { reader, question, threshold, is_fresh: true, segment: None, tally, owners }
+        Self { reader, question, threshold, tally, owners }
     }
 
-    /// Counts the block at `place`, and begins to read it if it has chosen samples.
-    pub fn begin<'scope>(
+    /// Counts each of `places` as it is asked for, and begins to read those that have chosen samples.
+    pub fn choose<'scope>(
+        &mut self,
+        places: &[Place<'a>],
+        scope: &'scope Scope<'scope, '_>,
+    ) -> impl Iterator<Item = Chosen<'a, 'scope>>
+    where
+        'a: 'scope,
+    {
+        let snapshot = self.reader.snapshot;
+        let read_dictionary = move |dated: &'a Dated| {
+            Reading(scope.spawn(move || snapshot.read(&dated.segment, || dated.segment.dictionary())))
+        };
+        // A brief profile takes longest over its dictionary, and its first segment nearly always has samples.
+        let mut early = places.first().map(|first| (first.dated, read_dictionary(first.dated)));
+        let mut previous: Option<&Dated> = None;
+        places.iter().filter_map(move |&place| {
+            let (opened, stacks) = self.begin(place, scope)?;
+            let is_its = |dated: &Dated| std::ptr::eq(dated, place.dated);
+            let dictionary = match early.take().filter(|(dated, _)| is_its(dated)) {
+                _ if previous.replace(place.dated).is_some_and(is_its) => None,
+                Some((_, reading)) => Some(reading),
+                None => Some(read_dictionary(place.dated)),
+            };
+            Some(Chosen { opened, dictionary, stacks })
+        })
+    }
+
+    /// Counts the block at `place`, and begins to read its stacks if any are chosen.
+    fn begin<'scope>(
         &mut self,
         place: Place<'a>,
         scope: &'scope Scope<'scope, '_>,
-    ) -> Option<Chosen<'a, 'scope>>
+    ) -> Option<(Opened<'a>, Reading<'scope, Stacks>)>
     where
         'a: 'scope,
     {
         let (reader, question, snapshot) = (self.reader, self.question, self.reader.snapshot);
-        let segment = &*place.dated.segment;
-        let read_dictionary =
-            || Reading(scope.spawn(move || snapshot.read(segment, || segment.dictionary())));
-        // A brief profile takes longest over that, and its first block nearly always has samples.
-        let early = std::mem::take(&mut self.is_fresh).then(read_dictionary);
         let opened = question.open(reader, place)?;
         self.tally.add(&opened);
         let cells = &opened.summary.cells;
         let shares: Vec<f64> = cells.iter().map(|it| question.share_of(reader, &opened, it)).collect();
         cells.iter().zip(&shares).find(|&(cell, &share)| cell.weight > 0 && share > 0.0)?;
 
-        let is_first = self.segment.replace(place.dated).is_none_or(|it| !std::ptr::eq(it, place.dated));
-        let dictionary = early.or_else(|| is_first.then(read_dictionary));
         let strata = self.strata(&opened, &shares);
         let part = |(cell, share): (&Cell, f64)| {
             strata[cell.owner as usize].filter(|_| share > 0.0).map(|stratum| (stratum, share))
@@ -96,7 +113,7 @@ impl<'a> Chooser<'a> {
         let parts: Vec<_> = cells.iter().zip(shares).map(part).collect();
         let (span, threshold) = (&question.known, self.threshold);
         let stacks = Reading(scope.spawn(move || read(snapshot, place, span, &parts, threshold)));
-        Some(Chosen { opened, dictionary, stacks })
+        Some((opened, stacks))
     }
 
     /// For each owner of the block that has chosen samples, the number of the owner that they go to. Threads that have less
@@ -149,8 +166,7 @@ fn read(
         }
         (row.totals.weight > 0).then_some(Weighted { stratum, ..row })
     });
-    let mut rows = thin_at_random(chosen, threshold, parts.len() as u64);
-    rows.sort_by_key(|row| row.stack);
+    let rows = thin_at_random(chosen, threshold, parts.len() as u64);
     Stacks { stored, rows, failures }
 }
 

@@ -63,8 +63,7 @@ pub fn profile(reader: &Reader<'_>, question: &Question<'_>, query: &Query) -> R
     for _ in 0..MOST_ATTEMPTS {
         let (mut sum, mut chooser) = (Sum::new(reader, query), Chooser::new(reader, question, threshold));
         let fits = thread::scope(|scope| {
-            let blocks = places.iter().filter_map(|&place| chooser.begin(place, scope));
-            sum.add_all(blocks, most, || (threshold == 0).then(|| chosen.weight))
+            sum.add_all(chooser.choose(&places, scope), most, || (threshold == 0).then(|| chosen.weight))
         });
         if fits {
             return sum.finish(question, chooser, &places);
