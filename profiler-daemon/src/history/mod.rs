@@ -233,7 +233,7 @@ impl History {
         let (span, part) = self.live.get_mut(id)?.take();
         let namesakes =
             self.recorder.as_ref().map(|recorder| recorder.archive.namesakes()).unwrap_or_default();
-        let known: Vec<_> = self.tables.frames.iter().chain(&*namesakes).collect();
+        let known: Vec<_> = self.tables.frames.iter().chain(namesakes.iter()).collect();
         Some(live::profile(&self.tables, self.live.stacks(), &known, self.live.get(id)?, span, part))
     }
 

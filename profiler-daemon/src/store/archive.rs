@@ -9,11 +9,12 @@ use hashbrown::{HashMap, HashSet};
 
 use super::folder::{self, Access, Contents, Folder, OpenError, Unreadable};
 use super::log::{self, Log, Run};
+use super::namesakes::{KnownNamesakes, NamesakeFinder};
 use super::segment::Segment;
 use super::sizes::Sizes;
 use super::snapshot::Snapshot;
 use crate::budget::{Budget, Shed};
-use crate::model::{Frame, HistoryLimit, Pid};
+use crate::model::{HistoryLimit, Pid};
 use crate::sync::lock;
 use crate::time::Monotonic;
 use crate::trace::Thread;
@@ -24,7 +25,6 @@ const LOAD_PATIENCE: Duration = Duration::from_secs(3);
 const SLOW_WRITE: Duration = Duration::from_secs(10);
 /// Segments in memory stay within one part in this many of their limit, on either side.
 pub(super) const MEMORY_SLACK_PART: u64 = 16;
-const MOST_NAMESAKES: usize = 8192;
 const LONGEST_LOG: Duration = Duration::from_mins(10);
 
 /// How much history is kept, and where.
@@ -88,7 +88,7 @@ pub(super) struct State {
     pub run: Option<(String, Monotonic)>,
     pub folder: Option<Arc<Folder>>,
     pub loading: Loading,
-    pub namesakes: Arc<HashSet<Arc<Frame>>>,
+    pub namesakes: KnownNamesakes,
     /// The threads that lived when the last daemon stopped, with their creations, and that daemon's boot.
     pub inherited: Option<(String, Vec<(Pid, Thread)>)>,
     /// The limits in force, which the folder may have raised.
@@ -214,7 +214,7 @@ impl Archive {
             Self::new(Limits { folder: Some(path.to_owned()), ..Limits::in_memory(age, 0) }, budget);
         archive.state().load(folder, contents);
         if access == Access::Read {
-            super::compactor::find_namesakes(&archive);
+            archive.find_namesakes();
         }
         archive.state().loading = Loading::Done;
         Ok(archive)
@@ -278,17 +278,20 @@ impl Archive {
         let mut segments: Vec<_> = others.cloned().collect();
         segments.extend(preview.map(Arc::new));
         let snapshot = Snapshot::new(&segments, &state.unreadable, state.age);
-        Snapshot { namesakes: Arc::clone(&state.namesakes), reads: Arc::clone(&self.0.reads), ..snapshot }
+        Snapshot { namesakes: state.namesakes.clone(), reads: Arc::clone(&self.0.reads), ..snapshot }
     }
 
-    /// A frame for each function that has a namesake.
-    pub fn namesakes(&self) -> Arc<HashSet<Arc<Frame>>> {
-        Arc::clone(&self.state().namesakes)
+    /// The functions that have a namesake.
+    pub fn namesakes(&self) -> KnownNamesakes {
+        self.state().namesakes.clone()
     }
 
-    pub(super) fn add_namesakes(&self, frames: Vec<Frame>) {
-        if !frames.is_empty() {
-            add_namesakes(Arc::make_mut(&mut self.state().namesakes), frames);
+    /// Finds the namesakes in all segments.
+    pub(super) fn find_namesakes(&self) {
+        let segments = self.state().segments.clone();
+        for segment in segments.iter().rev() {
+            let found = segment.dictionary().map(|it| NamesakeFinder::default().find(&it));
+            self.state().namesakes.add(found.unwrap_or_default(), segment.header.sequence);
         }
     }
 }
@@ -388,12 +391,4 @@ impl Archive {
 /// The rest of history's memory is for frames, processes, threads and the open log's dictionary.
 pub(super) fn most_in_memory(limits: &Limits) -> u64 {
     (limits.bytes as u64 / 8 * 5).min(1 << 40)
-}
-
-pub(super) fn add_namesakes(all: &mut HashSet<Arc<Frame>>, frames: Vec<Frame>) {
-    for frame in frames {
-        if all.len() < MOST_NAMESAKES && !all.contains(&frame) {
-            all.insert(Arc::new(frame));
-        }
-    }
 }

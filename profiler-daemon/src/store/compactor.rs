@@ -8,7 +8,7 @@ use std::time::Duration;
 use hashbrown::HashMap;
 
 use super::ageing::{Entry, Job, Room, next_job};
-use super::archive::{Archive, Loading, MEMORY_SLACK_PART, State, add_namesakes};
+use super::archive::{Archive, Loading, MEMORY_SLACK_PART, State};
 use super::folder::{self, Folder};
 use super::index::Index;
 use super::level::Level;
@@ -28,8 +28,6 @@ const RETRY_AFTER: Duration = Duration::from_mins(1);
 /// for this long without a step.
 const TRUST_CLOCK_AFTER: Duration = Duration::from_hours(24);
 const LEAST_STEP: Duration = Duration::from_mins(1);
-/// Namesakes that only dropped segments had are forgotten within this time.
-const FIND_NAMESAKES_EVERY: Duration = Duration::from_hours(24);
 /// In memory, one rewrite takes at most one part in this many of the room.
 const MEMORY_MERGE_PART: u64 = 6;
 
@@ -39,7 +37,6 @@ pub struct Compactor {
     retired: Vec<(u64, Weak<Segment>)>,
     /// The date at which each rewrite failed.
     failed: HashMap<u64, Monotonic>,
-    namesakes_found: Option<Monotonic>,
     /// The date of this boot, and since when the wall clock has agreed with that.
     steady_clock: Option<(Duration, Monotonic)>,
 }
@@ -62,8 +59,8 @@ fn can_join(earlier: &Segment, later: &Segment) -> bool {
 
 impl Compactor {
     pub fn new(archive: &Archive) -> Self {
-        let (retired, failed, namesakes_found, steady_clock) = Default::default();
-        Self { archive: archive.clone(), retired, failed, namesakes_found, steady_clock }
+        let (retired, failed, steady_clock) = Default::default();
+        Self { archive: archive.clone(), retired, failed, steady_clock }
     }
 
     /// Does one job. False if there was none.
@@ -95,18 +92,11 @@ impl Compactor {
     }
 
     fn finish_loading(&mut self) {
-        let now = Monotonic::now();
-        let is_listed = self.archive.state().loading == Loading::Listed;
-        if is_listed {
+        if self.archive.state().loading == Loading::Listed {
             let inherited = living_threads(&self.archive);
             self.archive.state().inherited = inherited;
-        }
-        if is_listed || now - *self.namesakes_found.get_or_insert(now) > FIND_NAMESAKES_EVERY {
-            self.namesakes_found = Some(now);
-            find_namesakes(&self.archive);
+            self.archive.find_namesakes();
             trim_heap();
-        }
-        if is_listed {
             self.archive.change(|state| state.loading = Loading::Done);
         }
     }
@@ -138,6 +128,8 @@ impl Compactor {
         // Its gap ends where the next segment begins.
         let has_expired = |date| dated.iter().any(|it| (date..=oldest).contains(&it.span().start));
         state.unreadable.retain(|file| !(trusts_clock && has_expired(file.date)));
+        let first = state.segments.iter().map(|segment| segment.header.sequence).min();
+        state.namesakes.forget_before(first.unwrap_or(0));
         Some(now)
     }
 
@@ -273,8 +265,9 @@ impl Compactor {
             let end = bytes.len() as u64;
             (segment_of(index, Home::Memory(vec![(0, bytes)]), end), replaced, dictionary)
         };
-        archive.add_namesakes(NamesakeFinder::default().find(&dictionary));
+        let namesakes = NamesakeFinder::default().find(&dictionary);
         archive.change(|state| {
+            state.namesakes.add(namesakes, segment.header.sequence);
             // Meanwhile some may have been dropped, or the folder may have been opened anew and have it already.
             let is_same_folder =
                 folder.is_none_or(|it| state.folder.as_ref().is_some_and(|now| Arc::ptr_eq(it, now)));
@@ -300,18 +293,6 @@ fn segment_of(mut index: Index, home: Home, end: u64) -> Segment {
     let mut segment = Segment::new(index.header.take().unwrap_or_default(), home);
     segment.add_record(index, end);
     segment
-}
-
-/// Finds the namesakes in all segments anew. If there are too many, those of the newest count.
-pub fn find_namesakes(archive: &Archive) {
-    let (segments, mut all) = (archive.state().segments.clone(), hashbrown::HashSet::new());
-    let known = archive.namesakes();
-    for dictionary in segments.iter().rev().filter_map(|segment| segment.dictionary().ok()) {
-        add_namesakes(&mut all, NamesakeFinder::default().find(&dictionary));
-    }
-    let mut state = archive.state();
-    all.extend(state.namesakes.difference(&known).cloned());
-    state.namesakes = Arc::new(all);
 }
 
 /// The boot of the newest segment on disk, and the threads with a creation that lived at its end.

@@ -157,7 +157,6 @@ impl Log {
         cpus_left_out: &[u32],
     ) -> io::Result<Segment> {
         let Self { dictionary, segment, summary, block, next, archive, .. } = self;
-        archive.add_namesakes(self.namesakes.find(dictionary));
         let is_first = segment.blocks.is_empty();
         if is_first {
             // Not before now, since the folder may not have been listed when the log began.
@@ -168,6 +167,8 @@ impl Log {
                 header.began = header.began.min(earlier.began);
             }
         }
+        let found = self.namesakes.find(dictionary);
+        archive.state().namesakes.add(found, segment.header.sequence);
         let (mut from, mut end) = (segment.span.end, until);
         if let Some([first, last]) = summary.new_seconds() {
             (from, end) = (from.min(segment.bucket(first).start), end.max(segment.bucket(last).end));

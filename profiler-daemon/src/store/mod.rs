@@ -37,6 +37,7 @@ pub use self::folder::{Access, OpenError};
 pub use self::keeper::Keeper;
 pub use self::level::Level;
 pub use self::log::{Log, Run};
+pub use self::namesakes::KnownNamesakes;
 pub use self::roster::Roster;
 pub use self::segment::{Block, Segment, is_damage};
 pub use self::snapshot::{Dated, Snapshot};

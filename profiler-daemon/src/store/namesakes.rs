@@ -1,7 +1,59 @@
 //! Finds the functions that share their name with another. A profile tells those apart even if it has only one of them.
 
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
 use super::dictionary::{Dictionary, FunctionRow, SCRIPT};
 use crate::model::Frame;
+
+/// A host that builds programs has another `main` every moment.
+const MOST_NAMESAKES: usize = 8192;
+
+/// A frame for each function that has a namesake in some segment. Clones are cheap.
+#[derive(Clone, Default)]
+pub struct KnownNamesakes {
+    /// Each with the `sequence` of the newest such segment.
+    frames: Arc<HashMap<Arc<Frame>, u64>>,
+    /// None has a lower one.
+    oldest: u64,
+}
+
+impl KnownNamesakes {
+    /// The frames, in no order.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Frame>> {
+        self.frames.keys()
+    }
+
+    /// Adds those of the segment with this `sequence`. If there are too many, those of older segments give way.
+    pub(super) fn add(&mut self, mut found: Vec<Frame>, sequence: u64) {
+        if found.is_empty() {
+            return;
+        }
+        let frames = Arc::make_mut(&mut self.frames);
+        found.retain(|frame| frames.get_mut(frame).map(|newest| *newest = sequence.max(*newest)).is_none());
+        if let Some(excess) = (frames.len() + found.len()).checked_sub(MOST_NAMESAKES + 1) {
+            let mut sequences: Vec<u64> = frames.values().copied().collect();
+            sequences.sort_unstable();
+            self.forget_before(sequences.get(excess).map_or(sequence, |last| sequence.min(last + 1)));
+        }
+        let frames = Arc::make_mut(&mut self.frames);
+        for frame in found {
+            if frames.len() < MOST_NAMESAKES {
+                frames.insert(Arc::new(frame), sequence);
+            }
+        }
+        self.oldest = self.oldest.min(sequence);
+    }
+
+    /// Forgets those that only segments before this `sequence` had.
+    pub(super) fn forget_before(&mut self, sequence: u64) {
+        if sequence > self.oldest {
+            Arc::make_mut(&mut self.frames).retain(|_, newest| *newest >= sequence);
+            self.oldest = sequence;
+        }
+    }
+}
 
 /// Follows one dictionary as it grows.
 #[derive(Default)]

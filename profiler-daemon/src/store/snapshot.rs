@@ -9,11 +9,10 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use hashbrown::HashSet;
-
 use super::folder::Unreadable;
+use super::namesakes::KnownNamesakes;
 use super::segment::{Block, CAUSES, Segment};
-use crate::model::{Cause, Frame};
+use crate::model::Cause;
 use crate::sync::lock;
 use crate::time::{Monotonic, nanos};
 
@@ -110,8 +109,8 @@ pub struct Snapshot {
     pub began: Monotonic,
     /// The times within it that have no samples, in no order. They may overlap.
     pub outages: Vec<(Range<Monotonic>, Cause)>,
-    /// A frame for each function that has a namesake.
-    pub namesakes: Arc<HashSet<Arc<Frame>>>,
+    /// The functions that have a namesake.
+    pub namesakes: KnownNamesakes,
     /// When each read of the disk that is in progress began.
     pub(super) reads: Arc<Mutex<Vec<Monotonic>>>,
 }

@@ -6,5 +6,6 @@ pub mod feed;
 mod fixture;
 mod folder;
 pub mod host;
+mod namesakes;
 mod present;
 mod restarts;
