@@ -292,13 +292,13 @@ fn stored_bytes(segments: &[Arc<Segment>]) -> u64 {
 fn segment_of(mut index: Index, home: Home, end: u64) -> Segment {
     let mut segment = Segment::new(index.header.take().unwrap_or_default(), home);
     segment.add_record(index, end);
-    segment
+    segment.unlisted()
 }
 
 /// The boot of the newest segment on disk, and the threads with a creation that lived at its end.
 fn living_threads(archive: &Archive) -> Option<(String, Vec<(Pid, Thread)>)> {
     let segment = archive.state().segments.iter().rfind(|segment| segment.is_on_disk()).cloned()?;
-    let summary = segment.summary(segment.blocks.last()?, Duration::ZERO).ok()?;
+    let summary = segment.summary(segment.list_blocks().ok()?.last()?, Duration::ZERO).ok()?;
     let dictionary = segment.dictionary().ok()?;
     let (mut reader, mut stacks) = (dictionary.reader(), HashMap::new());
     let living =

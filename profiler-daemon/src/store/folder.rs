@@ -214,7 +214,7 @@ impl Folder {
             let Some(((date, id), file)) = stem.and_then(parse_stem).zip(file) else { continue };
             if name.ends_with(SEGMENT) {
                 match Segment::open(Home::File(entry.path().into()), file.len()) {
-                    Ok(segment) if segment.id() == id => contents.segments.push(segment),
+                    Ok(segment) if segment.id() == id => contents.segments.push(segment.unlisted()),
                     Err(error) if error.kind() == io::ErrorKind::Unsupported => return Err(self.too_new()),
                     // One that we may not read is no reason to delete it, nor to go on as if it were corrupt.
                     Err(error) if !is_damage(&error) && error.raw_os_error() != Some(libc::EIO) => {

@@ -157,7 +157,7 @@ impl Log {
         cpus_left_out: &[u32],
     ) -> io::Result<Segment> {
         let Self { dictionary, segment, summary, block, next, archive, .. } = self;
-        let is_first = segment.blocks.is_empty();
+        let is_first = segment.outline.extent.is_none();
         if is_first {
             // Not before now, since the folder may not have been listed when the log began.
             let (header, state) = (Arc::make_mut(&mut segment.header), archive.state());

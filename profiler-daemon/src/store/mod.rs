@@ -5,6 +5,7 @@
 
 mod ageing;
 mod archive;
+mod block;
 mod compactor;
 mod dictionary;
 mod draft;
@@ -32,6 +33,7 @@ mod thinning;
 mod writer;
 
 pub use self::archive::{Archive, Limits};
+pub use self::block::{Block, Outline};
 pub use self::dictionary::{Dictionary, Import, Meaning};
 pub use self::folder::{Access, OpenError};
 pub use self::keeper::Keeper;
@@ -39,7 +41,7 @@ pub use self::level::Level;
 pub use self::log::{Log, Run};
 pub use self::namesakes::KnownNamesakes;
 pub use self::roster::Roster;
-pub use self::segment::{Block, Segment, is_damage};
+pub use self::segment::{Segment, is_damage};
 pub use self::snapshot::{Dated, Snapshot};
 pub use self::stacks::{StackSet, StoredStacks, Totals, Weighted};
 pub use self::status::Metrics;

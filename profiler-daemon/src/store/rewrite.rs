@@ -5,12 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::block::Block;
 use super::dictionary::Dictionary;
 use super::draft::{Draft, Purpose, Source};
 use super::index::{Header, Index, Outage, Part, RecordWriter, kind};
 use super::level::Level;
 use super::log::outage;
-use super::segment::{Block, Segment, is_damage};
+use super::segment::{Segment, is_damage};
 use super::sizes::Sizes;
 use super::snapshot::cause_between;
 use crate::budget::Hold;
@@ -97,7 +98,8 @@ pub fn rewrite<Sink: Write + Seek>(
 }
 
 fn overview_for(inputs: &[Arc<Segment>]) -> Option<Purpose> {
-    let blocks = || inputs.iter().flat_map(|segment| &segment.blocks);
+    let lists: Vec<_> = inputs.iter().filter_map(|segment| segment.list_blocks().ok()).collect();
+    let blocks = || lists.iter().flat_map(|list| list.iter());
     let rows = blocks().map(Block::rows).fold(0, u64::saturating_add);
     let weight = blocks().map(|block| block.stacks_in(&EVERYTHING)[2]).sum::<f64>() as u64;
     (rows >= OVERVIEW_FROM_ROWS).then(|| Purpose::Overview {
@@ -123,11 +125,12 @@ struct Merge<'a, Sink> {
 impl<Sink: Write + Seek> Merge<'_, Sink> {
     fn add_segment(&mut self, input: &Segment) -> io::Result<()> {
         self.outages.extend(&input.outages);
-        let Some(dictionary) = self.unless_damaged(input.dictionary(), input, input.span.clone())? else {
+        let read = input.list_blocks().and_then(|blocks| Ok((blocks, input.dictionary()?)));
+        let Some((blocks, dictionary)) = self.unless_damaged(read, input, input.span.clone())? else {
             return Ok(());
         };
         self.calls += dictionary.call_count();
-        for block in &input.blocks {
+        for block in &*blocks {
             if self.held.budget().is_burst_waiting() {
                 return Err(io::ErrorKind::Interrupted.into());
             }

@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use prost::bytes::Bytes;
 
+use super::block::{Block, Outline, Placed};
 use super::dictionary::Dictionary;
-use super::index::{self, Header, Index, LEAD_BYTES, MAX_PART_BYTES, Outage, PREFACE_BYTES, Part, kind};
+use super::index::{self, Header, Index, LEAD_BYTES, MAX_PART_BYTES, Outage, PREFACE_BYTES, kind};
 use super::level::Level;
 use super::stacks::StoredStacks;
 use super::summary::{self, Summary};
@@ -23,9 +24,6 @@ use crate::time::{Monotonic, SECOND};
 
 /// The causes of outages, by the numbers that they are stored as.
 pub const CAUSES: [Cause; 3] = [Cause::NotRunning, Cause::Lost, Cause::Unreadable];
-/// What a byte of a part takes once it is decoded. A summary's become records with names.
-const DECODED: u64 = 4;
-const DECODED_SUMMARY: u64 = 16;
 
 /// Whether `error` says that a file is corrupt, cut short or gone. Others may pass.
 pub fn is_damage(error: &io::Error) -> bool {
@@ -59,48 +57,6 @@ impl Home {
     }
 }
 
-/// A part, with its offset.
-#[derive(Clone, Copy)]
-pub struct Placed(u64, pub Part);
-
-impl Placed {
-    fn span(&self) -> Range<Monotonic> {
-        Monotonic(self.1.from)..Monotonic(self.1.until)
-    }
-}
-
-/// Samples that are read together, with the processes and threads of their time.
-#[derive(Clone, Default)]
-pub struct Block {
-    /// All its data lies in this time. Data that came late makes it overlap the block before.
-    pub extent: Range<Monotonic>,
-    pub(super) summary: Vec<Placed>,
-    pub(super) stacks: Vec<Placed>,
-}
-
-impl Block {
-    /// What it takes in storage.
-    pub fn bytes(&self) -> u64 {
-        self.summary.iter().chain(&self.stacks).map(|it| u64::from(it.1.length)).sum()
-    }
-
-    /// How many rows of any kind it has. Reading it takes time and memory for each.
-    pub(super) fn rows(&self) -> u64 {
-        self.summary.iter().chain(&self.stacks).fold(0, |sum, it| it.1.rows.saturating_add(sum))
-    }
-
-    /// The distinct stacks, their frames, and their weight, of the parts that overlap `span`.
-    pub fn stacks_in(&self, span: &Range<Monotonic>) -> [f64; 3] {
-        let parts = || self.stacks_overlapping(span).map(|it| it.1);
-        let fields: [fn(Part) -> u64; 3] = [|it| it.stacks, |it| it.frames, |it| it.weight];
-        fields.map(|field| parts().map(|part| field(part) as f64).sum())
-    }
-
-    fn stacks_overlapping(&self, span: &Range<Monotonic>) -> impl Iterator<Item = &Placed> {
-        self.stacks.iter().filter(|it| it.span().start < span.end && span.start < it.span().end)
-    }
-}
-
 /// A segment. It never changes: a log that grows is a new one with the same id.
 #[derive(Clone)]
 pub struct Segment {
@@ -113,8 +69,10 @@ pub struct Segment {
     /// The CPUs that were not sampled at its end.
     pub cpus_left_out: Arc<[u32]>,
     pub(super) dictionary: Vec<Placed>,
-    /// Oldest first.
-    pub blocks: Vec<Block>,
+    /// Oldest first. Those of a merged file are listed only when needed, so that memory does not grow with the folder.
+    pub(super) blocks: Option<Vec<Block>>,
+    /// What they come to.
+    pub outline: Outline,
     /// A small block for all its time, without threads or brief processes, and with few stacks.
     pub overview: Option<Block>,
     pub(super) home: Home,
@@ -136,7 +94,8 @@ impl Segment {
             outages: Vec::new(),
             cpus_left_out: Arc::default(),
             dictionary: Vec::new(),
-            blocks: Vec::new(),
+            blocks: Some(Vec::new()),
+            outline: Outline::default(),
             overview: None,
             home,
             bytes: PREFACE_BYTES as u64,
@@ -185,18 +144,21 @@ impl Segment {
 
     /// Takes in the record that follows its last, and that ends at the offset `end`.
     pub(super) fn add_record(&mut self, index: Index, end: u64) {
+        let mut blocks = self.blocks.take().unwrap_or_default();
         for placed in self.place(&index) {
             let (part, extent) = (placed.1, placed.span());
             if part.kind == kind::DICTIONARY {
                 self.dictionary.push(placed);
             } else if [kind::SUMMARY, kind::STACKS].contains(&part.kind) {
-                let new = || Block { extent: extent.clone(), ..Block::default() };
+                // Only a log's blocks have more than one part of a kind.
+                let parts = || Vec::with_capacity(1);
+                let new = || Block { extent: extent.clone(), summary: parts(), stacks: parts() };
                 let block = if part.block == 0 {
                     self.overview.get_or_insert_with(new)
                 } else {
-                    self.blocks.extend((part.block as usize > self.blocks.len()).then(new));
-                    let last = self.blocks.len() - 1;
-                    &mut self.blocks[last]
+                    blocks.extend((part.block as usize > blocks.len()).then(new));
+                    let last = blocks.len() - 1;
+                    &mut blocks[last]
                 };
                 block.extent = block.extent.start.min(extent.start)..block.extent.end.max(extent.end);
                 if part.kind == kind::SUMMARY { &mut block.summary } else { &mut block.stacks }.push(placed);
@@ -204,11 +166,26 @@ impl Segment {
         }
         self.span.end = self.span.end.max(Monotonic(index.until));
         // The processes of the last block go on living while nothing is recorded.
-        for block in self.blocks.last_mut().into_iter().chain(&mut self.overview) {
+        for block in blocks.last_mut().into_iter().chain(&mut self.overview) {
             block.extent.end = block.extent.end.max(self.span.end);
         }
+        (self.outline, self.blocks) = (Outline::of(&blocks), Some(blocks));
         self.outages.extend(index.outages);
         (self.anchor, self.cpus_left_out, self.bytes) = (index.anchor, index.cpus_left_out.into(), end);
+    }
+
+    /// The same without the list of its blocks, if that is quick to read again.
+    pub(super) fn unlisted(self) -> Self {
+        if self.is_on_disk() && self.level() != Level::LOG { Self { blocks: None, ..self } } else { self }
+    }
+
+    /// Its blocks, oldest first.
+    pub(super) fn list_blocks(&self) -> io::Result<Cow<'_, [Block]>> {
+        if let Some(blocks) = &self.blocks {
+            return Ok(blocks.into());
+        }
+        let again = Self::open(self.home.clone(), self.bytes)?;
+        again.blocks.filter(|_| again.header == self.header).map(Cow::Owned).ok_or_else(corrupt)
     }
 
     pub(super) fn id(&self) -> u64 {
@@ -227,9 +204,7 @@ impl Segment {
 
     /// About how much memory it takes to read its dictionary and any one block.
     pub(super) fn reading_bytes(&self) -> u64 {
-        let raw = |parts: &[Placed]| parts.iter().map(|it| u64::from(it.1.raw_length)).sum::<u64>();
-        let block = |it: &Block| DECODED_SUMMARY * raw(&it.summary) + DECODED * raw(&it.stacks);
-        DECODED * raw(&self.dictionary) + self.blocks.iter().map(block).max().unwrap_or(0)
+        self.outline.reading_bytes(&self.dictionary)
     }
 
     /// How much detail it has.

@@ -6,12 +6,13 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use super::block::Block;
 use super::folder::Unreadable;
 use super::namesakes::KnownNamesakes;
-use super::segment::{Block, CAUSES, Segment};
+use super::segment::{CAUSES, Segment};
 use crate::model::Cause;
 use crate::sync::lock;
 use crate::time::{Monotonic, nanos};
@@ -28,6 +29,8 @@ pub struct Dated {
     pub segment: Arc<Segment>,
     /// The date of its time 0.
     pub shift: Duration,
+    /// Its blocks, once they are listed, if the segment has no list.
+    blocks: OnceLock<Vec<Block>>,
 }
 
 impl Dated {
@@ -80,7 +83,7 @@ pub fn date_all(segments: &[Arc<Segment>]) -> Vec<Dated> {
         dated.extend(boot.iter().rev().map(|segment| {
             let grid = segment.header.grid;
             let shift = Duration::from_nanos(if grid.abs_diff(anchor) < SAME_CLOCK { grid } else { anchor });
-            Dated { segment: Arc::clone(segment), shift }
+            Dated { segment: Arc::clone(segment), shift, blocks: OnceLock::new() }
         }));
     }
     dated.reverse();
@@ -161,6 +164,15 @@ impl Snapshot {
         self.segments
             .iter()
             .flat_map(|dated| lock(&dated.segment.damage).iter().map(|it| dated.date(it)).collect::<Vec<_>>())
+    }
+
+    /// The blocks of `dated`, oldest first.
+    pub fn blocks<'a>(&self, dated: &'a Dated) -> io::Result<&'a [Block]> {
+        if let Some(blocks) = dated.segment.blocks.as_ref().or(dated.blocks.get()) {
+            return Ok(blocks);
+        }
+        let blocks = self.read(&dated.segment, || dated.segment.list_blocks())?;
+        Ok(dated.blocks.get_or_init(|| blocks.into_owned()))
     }
 
     /// What `read` makes of `segment`. It fails at once if that is on a disk which hangs.

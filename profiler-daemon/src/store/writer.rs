@@ -96,9 +96,9 @@ impl Writer {
             if let Some(home) = home {
                 self.archive.change(|state| {
                     let listed = state.segments.iter_mut().find(|it| Arc::ptr_eq(it, &segment));
-                    listed
-                        .into_iter()
-                        .for_each(|it| *it = Arc::new(Segment { home: home.clone(), ..Segment::clone(it) }));
+                    listed.into_iter().for_each(|it| {
+                        *it = Arc::new(Segment { home: home.clone(), ..Segment::clone(it) }.unlisted())
+                    });
                 });
             }
         }

@@ -10,6 +10,7 @@ use super::coverage::Tally;
 use super::plan::{Needs, plan};
 use super::question::{Opened, Question};
 use super::reader::{Place, Reader};
+use crate::history::select::ALL_TIME;
 use crate::model::{Empty, Listing, ProcessSummary, QueryError};
 use crate::store::Roster;
 use crate::time::WallClock;
@@ -135,15 +136,14 @@ pub fn follow_to_the_present<'a, Stack>(
     roster: &mut Roster<Stack>,
     last: Option<&Place<'a>>,
 ) {
-    let Some((last, newest)) = last.filter(|last| !reader.is_newest(last)).zip(reader.blocks().next_back())
-    else {
+    let Some((last, newest)) = last.filter(|last| !reader.is_newest(last)).zip(reader.newest()) else {
         return;
     };
     let Some(present) = reader.summary(newest) else { return };
     let segments = reader.segments().skip_while(|dated| !std::ptr::eq(*dated, last.dated));
     // An overview has all that outlive a block.
     let places = segments.flat_map(|dated| {
-        Place::overview_of(dated).map_or_else(|| Place::blocks_of(dated).collect(), |it| vec![it])
+        Place::overview_of(dated).map_or_else(|| reader.blocks_of(dated, &ALL_TIME).collect(), |it| vec![it])
     });
     for place in places.filter(|place| place.extent().end > last.extent().end) {
         if !roster.has_living_outside(&present) {

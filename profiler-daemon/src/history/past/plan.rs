@@ -3,6 +3,7 @@
 use super::question::{Opened, Question};
 use super::reader::{Place, Reader};
 use crate::model::Cause;
+use crate::store::Dated;
 
 /// So many bytes of blocks are as quickly read as overviews are looked at.
 const QUICK_BYTES: u64 = 2 << 20;
@@ -32,11 +33,16 @@ pub fn plan<'a>(
     allowance: u64,
 ) -> Vec<Place<'a>> {
     let (span, needs_threads) = (&question.known, needs.threads || question.selection.is_about_threads());
-    let blocks = |dated| Place::blocks_of(dated).filter(|place| place.overlaps(span));
-    let is_quick =
-        reader.segments().flat_map(blocks).map(|place| place.block.bytes()).sum::<u64>() <= QUICK_BYTES;
+    let blocks = |dated| reader.blocks_of(dated, span);
+    let mut sizes = reader.segments().flat_map(blocks).map(|place| place.block.bytes());
+    let is_quick = sizes.try_fold(QUICK_BYTES, u64::checked_sub).is_some();
+    // The blocks of a segment that is wanted whole may never have to be listed.
+    let is_whole = |dated: &Dated| {
+        let extent = dated.segment.outline.extent.as_ref().map(|extent| dated.date(extent));
+        extent.is_some_and(|it| span.start <= it.start && it.end <= span.end)
+    };
     let (mut choices, mut total) = (Vec::new(), 0_u64);
-    for dated in reader.segments().filter(|&dated| blocks(dated).next().is_some()) {
+    for dated in reader.segments().filter(|&dated| is_whole(dated) || blocks(dated).next().is_some()) {
         let level = dated.segment.level();
         if (needs_threads && !level.has_threads()) || (needs.addresses && !level.has_lines()) {
             reader.unusable.borrow_mut().push((dated.span(), Cause::DetailDropped));
@@ -60,7 +66,7 @@ pub fn plan<'a>(
     }
     let places = choices.into_iter().flat_map(|(dated, choice)| {
         let overview = choice.filter(|&(_, cost)| cost == 0 || total > allowance).map(|(place, _)| place);
-        overview.into_iter().chain(blocks(dated).filter(move |_| overview.is_none()))
+        overview.map_or_else(|| blocks(dated).collect(), |it| vec![it])
     });
     reader.has_plan.set(true);
     places.collect()

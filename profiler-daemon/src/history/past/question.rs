@@ -95,7 +95,7 @@ impl<'a> Question<'a> {
                 .and_then(|place| self.open(reader, place))
                 .is_none_or(|it| self.may_be_in(&it))
         });
-        let places = segments.flat_map(|dated| Place::blocks_of(dated).rev());
+        let places = segments.flat_map(|dated| reader.blocks_of(dated, &ALL_TIME).rev());
         let places = places.filter(|place| self.subject().is_none_or(|it| reader.mentions(place, it.pid.0)));
         let mut ends = places.filter_map(|place| self.open(reader, place)).filter_map(|opened| {
             let unseen =
@@ -216,8 +216,9 @@ fn search(
     span: &Range<Monotonic>,
     find: impl Fn(&Summary) -> Option<&ProcessRecord>,
 ) -> Option<ProcessRecord> {
-    let mut places = reader.blocks().rev().filter(|place| place.overlaps(span) && reader.mentions(place, id));
+    let places = reader.segments().flat_map(|dated| reader.blocks_of(dated, span)).rev();
     places
+        .filter(|place| reader.mentions(place, id))
         .find_map(|place| {
             let record = find(&*reader.summary(place)?)?.clone();
             // No later block has it, so it has ended unseen.

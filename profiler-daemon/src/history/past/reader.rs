@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use super::Past;
 use crate::budget::MIB;
+use crate::history::select::ALL_TIME;
 use crate::model::{Cause, Labels, label};
 use crate::store::{Block, Dated, Dictionary, Snapshot, Summary, is_damage};
 use crate::time::Monotonic;
@@ -26,10 +27,6 @@ pub struct Place<'a> {
 }
 
 impl<'a> Place<'a> {
-    pub fn blocks_of(dated: &'a Dated) -> impl DoubleEndedIterator<Item = Self> {
-        dated.segment.blocks.iter().map(move |block| Self { dated, block })
-    }
-
     pub fn overview_of(dated: &'a Dated) -> Option<Self> {
         dated.segment.overview.as_ref().map(|block| Self { dated, block })
     }
@@ -52,10 +49,10 @@ impl<'a> Place<'a> {
         let (extent, span) = (self.extent(), self.dated.span());
         extent.start.max(span.start)..extent.end.min(span.end)
     }
+}
 
-    pub fn overlaps(&self, span: &Range<Monotonic>) -> bool {
-        self.extent().start <= span.end && span.start <= self.extent().end
-    }
+fn touch(one: &Range<Monotonic>, other: &Range<Monotonic>) -> bool {
+    one.start <= other.end && other.start <= one.end
 }
 
 pub struct Reader<'a> {
@@ -93,14 +90,27 @@ impl<'a> Reader<'a> {
         self.snapshot.segments.iter().filter(move |dated| dated.span().end >= start)
     }
 
-    /// Their blocks.
-    pub fn blocks(&self) -> impl DoubleEndedIterator<Item = Place<'a>> + use<'a> {
-        self.segments().flat_map(Place::blocks_of)
+    /// The blocks of `dated` that overlap `span`. If they cannot be listed, all its time is unusable.
+    pub fn blocks_of(
+        &self,
+        dated: &'a Dated,
+        span: &Range<Monotonic>,
+    ) -> impl DoubleEndedIterator<Item = Place<'a>> + use<'a> {
+        let (extent, span) = (dated.segment.outline.extent.as_ref(), span.clone());
+        let list =
+            |_| self.snapshot.blocks(dated).inspect_err(|error| self.fail(dated, dated.span(), error)).ok();
+        let blocks = extent.filter(|extent| touch(&dated.date(extent), &span)).and_then(list);
+        let places = blocks.unwrap_or_default().iter().map(move |block| Place { dated, block });
+        places.filter(move |place| touch(&place.extent(), &span))
     }
 
-    /// Whether it is the block that has the present.
+    /// The block that has the present.
+    pub fn newest(&self) -> Option<Place<'a>> {
+        self.segments().rev().find_map(|dated| self.blocks_of(dated, &ALL_TIME).next_back())
+    }
+
     pub fn is_newest(&self, place: &Place<'_>) -> bool {
-        self.blocks().next_back().is_some_and(|newest| newest.is(place))
+        self.newest().is_some_and(|newest| newest.is(place))
     }
 
     /// Whether what has these `labels` must not be shown to anyone.

@@ -45,8 +45,7 @@ struct Extent {
 pub fn profile(reader: &Reader<'_>, question: &Question<'_>, query: &Query) -> Result<Profile, QueryError> {
     let threads = matches!(query.group, Some(Group::Thread | Group::Creator));
     let needs = Needs { threads, addresses: query.range.is_some(), whole_overviews: true, processes: false };
-    let cost =
-        |overview: &Opened<'_>| Place::blocks_of(overview.place.dated).map(|it| it.block.bytes()).sum();
+    let cost = |overview: &Opened<'_>| overview.place.dated.segment.outline.bytes;
     let places = plan(reader, question, needs, cost, MOST_BLOCK_BYTES);
 
     let budget = reader.past.budget;

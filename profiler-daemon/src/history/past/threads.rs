@@ -115,7 +115,7 @@ pub fn creations(reader: &Reader<'_>, question: &Question<'_>, query: &Query) ->
     let (is_of_living, mut tally) = (!query.kind.adds_up, Tally::new(reader, question));
     // Living threads outlast history, and the newest block has all of them.
     let (span, places) = match is_of_living {
-        true => (&question.span, Vec::from_iter(reader.blocks().next_back())),
+        true => (&question.span, Vec::from_iter(reader.newest())),
         false => (&question.known, places_with_threads(reader, question)),
     };
     let wanted = |it: &Opened<'_>, thread: &Thread<StoredStack>| {

@@ -76,6 +76,19 @@ fn damage_anywhere_in_a_file_is_a_gap_and_costs_no_other_file() {
 }
 
 #[test]
+fn blocks_of_a_merged_file_are_listed_only_for_a_query_of_its_time() {
+    let (folder, mut host) = (tempfile::tempdir().unwrap(), Host::new(1, 2));
+    let mut feed = start(folder.path(), GIB, first_run(), &mut host, 135 * MINUTE);
+    let (path, mut bytes) = contents(folder.path()).pop_first().unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    fs::write(path, bytes).unwrap();
+    let later = feed.profile(feed.between(first_run().start + 70 * MINUTE, feed.now)).completeness;
+    assert_eq!((later.samples, feed.status().damaged_files), (65 * 120, 0));
+    let all = feed.profile(When::ALL).completeness;
+    assert_eq!((all.samples, all.missing.by_cause()), (75 * 120, [(Cause::Unreadable, 60 * MINUTE)].into()));
+}
+
+#[test]
 fn corrupt_block_stays_a_gap_when_its_file_is_merged() {
     let (folder, mut host) = (tempfile::tempdir().unwrap(), Host::new(1, 2));
     let mut feed = start(folder.path(), GIB, first_run(), &mut host, 35 * MINUTE);
