@@ -4,7 +4,7 @@
 //! only within the kernel's own text, or within a module that is still where it was.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -55,9 +55,11 @@ impl KernelSymbols {
             Some((place, name)) => {
                 // The list names no files, so a static function is known by its place in it.
                 let linkage = Linkage::Static(place.into());
-                let definition = (!is_clone(name)).then(|| Definition { parameters: "".into(), linkage });
-                let function = interner
-                    .function(DwarfFunction { name: name.into(), ..DwarfFunction::default() }, definition);
+                let definition = (!is_clone(&name)).then(|| Definition { parameters: "".into(), linkage });
+                let function = interner.function(
+                    DwarfFunction { name: name.as_str().into(), ..DwarfFunction::default() },
+                    definition,
+                );
                 Frame { binary, functions: [function].into(), ..Frame::plain(FrameKind::Kernel, "") }
             }
             // An offset would give the kernel's layout away.
@@ -71,9 +73,9 @@ impl KernelSymbols {
 }
 
 struct Kallsyms {
-    /// Each function's address, and where its name is in `names`, sorted.
-    symbols: Vec<(u64, Range<u32>)>,
-    names: String,
+    /// Those of the functions, sorted.
+    addresses: Vec<u64>,
+    names: Names,
     text: Range<u64>,
     modules: Vec<(String, Range<u64>)>,
     binary: Arc<Binary>,
@@ -109,21 +111,45 @@ impl Kallsyms {
         let is_mark = |name: &Range<u32>| names[name.start as usize..name.end as usize].contains("_text_");
         symbols.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| is_mark(&a.1).cmp(&is_mark(&b.1))));
         symbols.dedup_by_key(|symbol| symbol.0);
-        symbols.shrink_to_fit();
-        names.shrink_to_fit();
+        let in_order = symbols.iter().map(|(_, name)| &names[name.start as usize..name.end as usize]);
+        let names = Names::new(&in_order.collect::<Vec<_>>()).unwrap_or_default();
+        let addresses = symbols.iter().map(|symbol| symbol.0).collect();
         let binary = Arc::new(Binary::new("[kernel]", ""));
-        Self { symbols, names, text, modules, binary }
+        Self { addresses, names, text, modules, binary }
     }
 
     /// The place and the name of the function at `address`. The place does not depend on other modules.
-    fn symbol(&self, address: u64) -> Option<(String, &str)> {
+    fn symbol(&self, address: u64) -> Option<(String, String)> {
         let modules = self.modules.iter().map(|(name, range)| (name.as_str(), range));
         let (module, area) =
             std::iter::once(("", &self.text)).chain(modules).find(|it| it.1.contains(&address))?;
-        let inside = &self.symbols[self.symbols.partition_point(|symbol| symbol.0 < area.start)..];
-        let index = inside.partition_point(|symbol| symbol.0 <= address).checked_sub(1)?;
-        let (place, name) = (format!("{module} symbol {index}"), &inside[index].1);
-        Some((place.trim_start().to_owned(), &self.names[name.start as usize..name.end as usize]))
+        let first = self.addresses.partition_point(|&start| start < area.start);
+        let index = self.addresses[first..].partition_point(|&start| start <= address).checked_sub(1)?;
+        Some((format!("{module} symbol {index}").trim_start().to_owned(), self.names.get(first + index)?))
+    }
+}
+
+/// A list of names, compressed in pages. A kernel has megabytes of them, and few are ever sampled.
+#[derive(Default)]
+struct Names {
+    /// Each has its names as lines, and their length.
+    pages: Vec<(Box<[u8]>, usize)>,
+}
+
+impl Names {
+    const IN_A_PAGE: usize = 128;
+
+    fn new(names: &[&str]) -> io::Result<Self> {
+        let mut compressor = zstd::bulk::Compressor::new(1)?;
+        let lines = names.chunks(Self::IN_A_PAGE).map(|page| page.join("\n"));
+        let pages = lines.map(|lines| Ok((compressor.compress(lines.as_bytes())?[..].into(), lines.len())));
+        Ok(Self { pages: pages.collect::<io::Result<_>>()? })
+    }
+
+    fn get(&self, index: usize) -> Option<String> {
+        let (page, length) = self.pages.get(index / Self::IN_A_PAGE)?;
+        let lines = String::from_utf8(zstd::bulk::decompress(page, *length).ok()?).ok()?;
+        lines.lines().nth(index % Self::IN_A_PAGE).map(String::from)
     }
 }
 
@@ -166,8 +192,21 @@ mod tests {
             Kallsyms::parse(lines.into_iter().map(String::from), vec![("xfs".into(), 0x5000..0x6000)]);
         let names = [0x1000, 0x1160, 0x1200, 0x5000, 0x5020, 0x6800, 0x7900]
             .map(|address| table.symbol(address).map(|(_, name)| name));
-        assert_eq!(names, [Some("first"), Some("second"), None, None, Some("xfs_read"), None, None]);
+        assert_eq!(
+            names.each_ref().map(Option::as_deref),
+            [Some("first"), Some("second"), None, None, Some("xfs_read"), None, None]
+        );
         assert_eq!(table.symbol(0x5020).unwrap().0, "xfs symbol 0");
+    }
+
+    #[test]
+    fn each_of_many_functions_has_its_own_name() {
+        let functions = (0..1000).rev().map(|number| format!("{:x} t f{number}", 0x1000 + 16 * number));
+        let lines = functions.chain(["1000 T _stext", "9000 T _etext"].map(String::from));
+        let table = Kallsyms::parse(lines, Vec::new());
+        for number in 0..1000 {
+            assert_eq!(table.symbol(0x1008 + 16 * number).unwrap().1, format!("f{number}"));
+        }
     }
 
     #[test]

@@ -12,7 +12,7 @@ use super::cgroup::Cgroup;
 use super::daemon::Daemon;
 use super::load::Host;
 use super::table::{Goal, Table};
-use super::{Bench, Row, start};
+use super::{Bench, Row, host, start};
 use crate::command::Run;
 
 const MIB: f64 = (1 << 20) as f64;
@@ -164,14 +164,10 @@ fn month(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
     })?;
     let scope = Cgroup::new()?;
     let daemon = Daemon::start_in(folder, bench, &scope, &[])?;
-    let host = Host::start(bench, scope)?;
-    let _load = host.warm_up(bench)?;
-    let [memory] = bench.medians(|| {
-        thread::sleep(bench.length(10));
-        Ok([daemon.memory()?.into_iter().sum::<u64>() as f64 / MIB])
-    })?;
-    table.row("Memory on the busy host, with that folder", memory, "MiB", Goal::Under(64.0));
-    Ok(())
+    let busy = Host::start(bench, scope)?;
+    let _load = busy.warm_up(bench)?;
+    // The first log ends after ten minutes. Frames that are no longer used go after as long.
+    host::add_memory_row("Memory on the busy host, with that folder", bench.length(900), &daemon, table)
 }
 
 fn wide(bench: &Bench<'_>, table: &mut Table) -> Result<()> {

@@ -82,17 +82,24 @@ fn busy(bench: &Bench<'_>, daemon: &Daemon, table: &mut Table) -> Result<()> {
     Ok(())
 }
 
-fn real_hour(length: Duration, daemon: &Daemon, table: &mut Table) -> Result<()> {
-    let (began, mut memory, [samples_before]) =
-        (Instant::now(), Vec::new(), daemon.metrics(["samples_total"])?);
-    let written_before = daemon.written()?;
+/// Adds the row `name` for the memory of `daemon` over the next `length`.
+pub fn add_memory_row(name: &str, length: Duration, daemon: &Daemon, table: &mut Table) -> Result<()> {
+    let (began, mut memory) = (Instant::now(), Vec::new());
     while began.elapsed() < length {
         thread::sleep(Duration::from_secs(2));
         memory.push(daemon.memory()?.into_iter().sum::<u64>() as f64 / MIB);
     }
-    let written = daemon.written()? - written_before;
-    table.row("Memory over a real hour", median(memory.clone()), "MiB", Goal::Under(64.0));
+    table.row(name, median(memory.clone()), "MiB", Goal::Under(64.0));
+    table.detail("its last quarter", median(memory[memory.len() * 3 / 4..].to_vec()), "MiB");
     table.detail("at most", memory.into_iter().fold(0.0, f64::max), "MiB");
+    Ok(())
+}
+
+fn real_hour(length: Duration, daemon: &Daemon, table: &mut Table) -> Result<()> {
+    let (began, [samples_before]) = (Instant::now(), daemon.metrics(["samples_total"])?);
+    let written_before = daemon.written()?;
+    add_memory_row("Memory over a real hour", length, daemon, table)?;
+    let written = daemon.written()? - written_before;
     table.row(
         "Written to disk, at that pace",
         written / MIB * 86_400.0 / began.elapsed().as_secs_f64(),

@@ -48,7 +48,7 @@ pub enum Row {
     RealHour,
     /// How much of a day of it memory alone holds
     Day,
-    /// Thirty days of it on disk, and queries of those. It takes about an hour, so it runs only by name
+    /// Thirty days of it on disk, and queries of those. It takes over an hour, so it runs only by name
     Month,
     /// The same load on 64 CPUs. It runs only by name
     Wide,
