@@ -15,6 +15,8 @@ use crate::units::format_instant;
 
 /// A daemon adds to its folder much more often.
 const STALE_AFTER: Duration = Duration::from_secs(20);
+/// A file system refuses writes while it still reports a few free blocks.
+const FULL_BELOW: u64 = 1 << 20;
 
 pub fn examine(report: &mut Report, folder: &Path) {
     report.heading(format_args!("History in {}", folder.display()));
@@ -72,7 +74,7 @@ fn examine_writing(report: &mut Report, folder: &Path, status: Option<&HistorySt
             report.warn(format_args!(
                 "the file system is read-only, so {MEANWHILE}: remount it, or change --data-dir"
             ));
-        } else if free == 0 {
+        } else if free < FULL_BELOW {
             report.warn(format_args!("the disk is full, so {MEANWHILE}: make room, or change --data-dir"));
         } else if free < wanted {
             report.warn(format_args!(

@@ -61,7 +61,7 @@ fn full_disk() {
         "for try in 1 2 3; do cat /dev/zero >>disk/junk || sync -f disk; done 2>/dev/null",
         "rm disk/junk",
         "No space left",
-        Some("lower that"),
+        Some("the disk is full"),
     );
 }
 
