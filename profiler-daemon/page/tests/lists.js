@@ -61,6 +61,17 @@ pageTest("threads are listed with their creators, and counted by the other types
   assertNear((await tab.frame("[no creator seen]")).share, 1, 0.001);
 });
 
+pageTest("the page is loading from the first, and while it asks where history ends", async (tab) => {
+  await tab.open(daemon.url, { pid: shop.pid });
+  const held = new Promise((resolve) => void tab.page.route(/\/history$/, resolve));
+  await tab.page.reload();
+  assert.equal(await tab.page.getAttribute("#flame", "aria-busy"), "true");
+  assert.equal((await tab.text("#flame")).trim(), "Loading…");
+  await (await held).continue();
+  await tab.settled();
+  await tab.frame("shop");
+});
+
 pageTest("nothing to show, a wait and a refusal each get a sentence", async (tab) => {
   await tab.open(daemon.url, { pid: idle.pid, ...second, by: "pod" });
   assert.match(await tab.text("#flame"), /^No samples/);
