@@ -11,6 +11,8 @@ use crate::time::Monotonic;
 
 /// History that is full drops one part in this many more than it must, so that sweeps are rare.
 const SLACK_PART: usize = 16;
+/// Unwind rules and their frames may take one part in this many of the caches' share, even if they are in use.
+const RULES_PART: usize = 6;
 
 /// Does something at most once in each period.
 struct Periodic(Duration, Monotonic);
@@ -179,7 +181,7 @@ impl Governor {
             usage = self.release_free_memory();
         }
         // A frame stays for as long as a cache has its id.
-        let are_caches_large = cached + self.budget.held(Part::Unwinding) > own.max(plan.symbols_share / 2);
+        let are_caches_large = cached + self.budget.held(Part::Unwinding) > own.max(plan.caches / RULES_PART);
         if is_over(self, &usage) {
             if self.tidy.is_due() {
                 lock(history).tidy();
