@@ -21,6 +21,7 @@ use super::walkers::Walkers;
 use super::{Clocks, Drain, HintMaps, OffCpuTracer, Probes, Scope, perf};
 use crate::host::{btf, privileges};
 use crate::model::Pid;
+use crate::time::SECOND;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/profiler.bpf.o");
 
@@ -58,7 +59,7 @@ fn ring_bytes_for(cpus: u64, period: u64) -> u64 {
     const LEAST: u64 = 8 << 20;
     // At 97 Hz that is 240 KiB for each CPU: 150 ms of 16 KiB samples.
     const BYTES_PER_HERTZ: u64 = 2530;
-    let wanted = LEAST + cpus * BYTES_PER_HERTZ * 1_000_000_000 / period.max(1);
+    let wanted = LEAST + cpus * BYTES_PER_HERTZ * SECOND / period.max(1);
     // At high rates the drain comes sooner instead.
     (1 << wanted.ilog2()).min((cpus * (512 << 10)).next_power_of_two().max(16 << 20))
 }
@@ -217,10 +218,9 @@ mod tests {
 
     #[test]
     fn each_further_cpu_adds_at_most_320_kib_of_buffers() {
-        let buffers = |cpus: u64| {
-            ring_bytes_for(cpus, 1_000_000_000 / 97) + cpus * (data_bytes(cpus as usize) as u64 + 4096)
-        };
+        let buffers =
+            |cpus: u64| ring_bytes_for(cpus, SECOND / 97) + cpus * (data_bytes(cpus as usize) as u64 + 4096);
         assert!((3..=1024).all(|cpus| buffers(cpus) <= buffers(2) + (cpus - 2) * (320 << 10)));
-        assert_eq!([2, 64, 128].map(|cpus| ring_bytes_for(cpus, 1_000_000_000 / 97) >> 20), [8, 16, 32]);
+        assert_eq!([2, 64, 128].map(|cpus| ring_bytes_for(cpus, SECOND / 97) >> 20), [8, 16, 32]);
     }
 }

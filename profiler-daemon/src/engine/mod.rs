@@ -37,7 +37,7 @@ use crate::model::{
 use crate::store::{self, Archive, Run};
 use crate::sync::lock;
 use crate::target::proc;
-use crate::time::{Monotonic, WallClock};
+use crate::time::{Monotonic, SECOND, WallClock};
 use crate::trace::{ProcessRecord, SpareIds};
 
 /// A query that waits for the latest samples looks this often whether they still come.
@@ -71,7 +71,7 @@ pub struct Settings {
 
 /// The nanoseconds between two samples at `frequency` hertz.
 pub fn period_of(frequency: u32) -> u64 {
-    1_000_000_000 / u64::from(frequency.max(1))
+    SECOND / u64::from(frequency.max(1))
 }
 
 /// A running profiler. Sampling stops once it and its recordings are dropped.

@@ -290,9 +290,7 @@ fn stored_bytes(segments: &[Arc<Segment>]) -> u64 {
 
 /// The segment that has one record, which ends with `index` at the offset `end`.
 fn segment_of(mut index: Index, home: Home, end: u64) -> Segment {
-    let mut segment = Segment::new(index.header.take().unwrap_or_default(), home);
-    segment.add_record(index, end);
-    segment.unlisted()
+    Segment::new(index.header.take().unwrap_or_default(), home).with_record(index, end).unlisted()
 }
 
 /// The boot of the newest segment on disk, and the threads with a creation that lived at its end.

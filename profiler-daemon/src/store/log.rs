@@ -193,9 +193,8 @@ impl Log {
             cpus_left_out: cpus_left_out.to_vec(),
         })?;
 
-        let (mut grown, bytes) = (segment.clone(), bytes.into_inner());
-        let start = if is_first { 0 } else { grown.bytes };
-        grown.add_record(index, start + bytes.len() as u64);
+        let (start, bytes) = (if is_first { 0 } else { segment.bytes }, bytes.into_inner());
+        let mut grown = segment.clone().with_record(index, start + bytes.len() as u64);
         if let Home::Memory(pieces) = &mut grown.home {
             pieces.push((start, bytes.into()));
         }

@@ -35,7 +35,9 @@ impl KnownNamesakes {
         if let Some(excess) = (frames.len() + found.len()).checked_sub(MOST_NAMESAKES + 1) {
             let mut sequences: Vec<u64> = frames.values().copied().collect();
             sequences.sort_unstable();
-            self.forget_before(sequences.get(excess).map_or(sequence, |last| sequence.min(last + 1)));
+            self.forget_before(
+                sequences.get(excess).map_or(sequence, |last| sequence.min(last.saturating_add(1))),
+            );
         }
         let frames = Arc::make_mut(&mut self.frames);
         for frame in found {

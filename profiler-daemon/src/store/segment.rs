@@ -114,16 +114,16 @@ impl Segment {
         let header = first.header.take().filter(|it| it.period > 0).ok_or_else(corrupt)?;
         let mut segment = Self::new(header, home);
         segment.check_parts(&first)?;
-        segment.add_record(first, end);
+        segment.add_parts(first, end);
         while segment.bytes < length && !segment.is_torn {
             let next = read_record(&segment.home, segment.bytes, length);
             match next.and_then(|(index, end)| segment.check_parts(&index).map(|()| (index, end))) {
-                Ok((index, end)) => segment.add_record(index, end),
+                Ok((index, end)) => segment.add_parts(index, end),
                 Err(error) if is_damage(&error) => segment.is_torn = true,
                 Err(error) => return Err(error),
             }
         }
-        Ok(segment)
+        Ok(segment.outlined())
     }
 
     /// A power cut can leave any page of a log's tail unwritten, and each record builds on all before it.
@@ -142,8 +142,17 @@ impl Segment {
         })
     }
 
-    /// Takes in the record that follows its last, and that ends at the offset `end`.
-    pub(super) fn add_record(&mut self, index: Index, end: u64) {
+    /// With the record that follows its last, and that ends at the offset `end`.
+    pub(super) fn with_record(mut self, index: Index, end: u64) -> Self {
+        self.add_parts(index, end);
+        self.outlined()
+    }
+
+    fn outlined(self) -> Self {
+        Self { outline: Outline::of(self.blocks.as_deref().unwrap_or_default()), ..self }
+    }
+
+    fn add_parts(&mut self, index: Index, end: u64) {
         let mut blocks = self.blocks.take().unwrap_or_default();
         for placed in self.place(&index) {
             let (part, extent) = (placed.1, placed.span());
@@ -169,7 +178,7 @@ impl Segment {
         for block in blocks.last_mut().into_iter().chain(&mut self.overview) {
             block.extent.end = block.extent.end.max(self.span.end);
         }
-        (self.outline, self.blocks) = (Outline::of(&blocks), Some(blocks));
+        self.blocks = Some(blocks);
         self.outages.extend(index.outages);
         (self.anchor, self.cpus_left_out, self.bytes) = (index.anchor, index.cpus_left_out.into(), end);
     }

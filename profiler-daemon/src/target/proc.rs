@@ -16,6 +16,7 @@ use profiler_common::Comm;
 use super::{Inode, Mapping, Volume};
 use crate::address::{FileOffset, ProcessAddress};
 use crate::model::{Pid, Tid, Uid, comm_bytes};
+use crate::time::SECOND;
 
 /// The unit of times in `stat`: USER_HZ is 100 on every architecture that we run on.
 const TICK: Duration = Duration::from_millis(10);
@@ -88,7 +89,7 @@ pub fn process_cpu_time(pid: Pid) -> Option<u64> {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is valid for writes.
     let status = unsafe { libc::clock_gettime(!pid.0.cast_signed() << 3 | CPUCLOCK_SCHED, &mut time) };
-    (status == 0).then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    (status == 0).then(|| time.tv_sec as u64 * SECOND + time.tv_nsec as u64)
 }
 
 /// The text of a thread's `cgroup` file. None once it begins to end, when v1 puts it in the root.

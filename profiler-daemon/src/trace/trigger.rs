@@ -1,6 +1,7 @@
 //! What takes a sample.
 
 use crate::model::Counter;
+use crate::time::SECOND;
 
 /// One set of perf events, one on each CPU. A sample goes to whoever listens to its trigger.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -23,7 +24,7 @@ impl Trigger {
     /// The most samples that it takes in a second on one CPU, on average.
     pub fn hertz(self) -> u64 {
         let (Self::Clock { period } | Self::Counter { period, .. }) = self;
-        1_000_000_000 / period.max(1)
+        SECOND / period.max(1)
     }
 
     /// Its counter, unless it is a clock.

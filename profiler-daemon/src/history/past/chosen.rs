@@ -81,11 +81,9 @@ impl<'a> Chooser<'a> {
         places.iter().filter_map(move |&place| {
             let (opened, stacks) = self.begin(place, scope)?;
             let is_its = |dated: &Dated| std::ptr::eq(dated, place.dated);
-            let dictionary = match early.take().filter(|(dated, _)| is_its(dated)) {
-                _ if previous.replace(place.dated).is_some_and(is_its) => None,
-                Some((_, reading)) => Some(reading),
-                None => Some(read_dictionary(place.dated)),
-            };
+            let is_first = !previous.replace(place.dated).is_some_and(is_its);
+            let begun = early.take().filter(|(dated, _)| is_its(dated)).map(|(_, reading)| reading);
+            let dictionary = is_first.then(|| begun.unwrap_or_else(|| read_dictionary(place.dated)));
             Some(Chosen { opened, dictionary, stacks })
         })
     }

@@ -136,15 +136,14 @@ pub fn follow_to_the_present<'a, Stack>(
     roster: &mut Roster<Stack>,
     last: Option<&Place<'a>>,
 ) {
-    let Some((last, newest)) = last.filter(|last| !reader.is_newest(last)).zip(reader.newest()) else {
+    let Some((last, newest)) = last.zip(reader.newest()).filter(|(last, newest)| !last.is(newest)) else {
         return;
     };
     let Some(present) = reader.summary(newest) else { return };
     let segments = reader.segments().skip_while(|dated| !std::ptr::eq(*dated, last.dated));
     // An overview has all that outlive a block.
-    let places = segments.flat_map(|dated| {
-        Place::overview_of(dated).map_or_else(|| reader.blocks_of(dated, &ALL_TIME).collect(), |it| vec![it])
-    });
+    let places =
+        segments.flat_map(|dated| reader.overview_or_blocks(Place::overview_of(dated), dated, &ALL_TIME));
     for place in places.filter(|place| place.extent().end > last.extent().end) {
         if !roster.has_living_outside(&present) {
             break;

@@ -1,9 +1,12 @@
 //! Chooses what a query reads: a segment's blocks, or only its overview.
 
+use std::ops::Range;
+
 use super::question::{Opened, Question};
 use super::reader::{Place, Reader};
 use crate::model::Cause;
 use crate::store::Dated;
+use crate::time::Monotonic;
 
 /// So many bytes of blocks are as quickly read as overviews are looked at.
 const QUICK_BYTES: u64 = 2 << 20;
@@ -36,11 +39,10 @@ pub fn plan<'a>(
     let blocks = |dated| reader.blocks_of(dated, span);
     let mut sizes = reader.segments().flat_map(blocks).map(|place| place.block.bytes());
     let is_quick = sizes.try_fold(QUICK_BYTES, u64::checked_sub).is_some();
+    let is_within = |extent: Range<Monotonic>| span.start <= extent.start && extent.end <= span.end;
     // The blocks of a segment that is wanted whole may never have to be listed.
-    let is_whole = |dated: &Dated| {
-        let extent = dated.segment.outline.extent.as_ref().map(|extent| dated.date(extent));
-        extent.is_some_and(|it| span.start <= it.start && it.end <= span.end)
-    };
+    let is_whole =
+        |dated: &Dated| dated.segment.outline.extent.as_ref().is_some_and(|it| is_within(dated.date(it)));
     let (mut choices, mut total) = (Vec::new(), 0_u64);
     for dated in reader.segments().filter(|&dated| is_whole(dated) || blocks(dated).next().is_some()) {
         let level = dated.segment.level();
@@ -52,10 +54,9 @@ pub fn plan<'a>(
             Place::overview_of(dated).filter(|_| !is_quick).and_then(|place| question.open(reader, place));
         // The overview, if it would do, and what the blocks would cost.
         let choice = overview.and_then(|overview| {
-            let (extent, summary) = (overview.place.extent(), &overview.summary);
             let will_do = !(needs_threads || needs.processes || question.is_about_pids())
-                && question.subject().is_none_or(|it| summary.processes.get(it.key).is_some())
-                && (!needs.whole_overviews || (span.start <= extent.start && extent.end <= span.end));
+                && question.subject().is_none_or(|it| overview.summary.processes.get(it.key).is_some())
+                && (!needs.whole_overviews || is_within(overview.place.extent()));
             match question.may_be_in(&overview) {
                 true => will_do.then(|| (overview.place, cost(&overview))),
                 false => Some((overview.place, 0)),
@@ -66,7 +67,7 @@ pub fn plan<'a>(
     }
     let places = choices.into_iter().flat_map(|(dated, choice)| {
         let overview = choice.filter(|&(_, cost)| cost == 0 || total > allowance).map(|(place, _)| place);
-        overview.map_or_else(|| blocks(dated).collect(), |it| vec![it])
+        reader.overview_or_blocks(overview, dated, span)
     });
     reader.has_plan.set(true);
     places.collect()

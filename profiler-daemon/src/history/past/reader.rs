@@ -104,6 +104,16 @@ impl<'a> Reader<'a> {
         places.filter(move |place| touch(&place.extent(), &span))
     }
 
+    /// The `overview` of `dated`, or without one, its blocks that overlap `span`.
+    pub fn overview_or_blocks(
+        &self,
+        overview: Option<Place<'a>>,
+        dated: &'a Dated,
+        span: &Range<Monotonic>,
+    ) -> Vec<Place<'a>> {
+        overview.map_or_else(|| self.blocks_of(dated, span).collect(), |it| vec![it])
+    }
+
     /// The block that has the present.
     pub fn newest(&self) -> Option<Place<'a>> {
         self.segments().rev().find_map(|dated| self.blocks_of(dated, &ALL_TIME).next_back())

@@ -66,6 +66,17 @@ fn full_disk() {
 }
 
 #[test]
+fn doctor_says_when_the_disk_is_smaller_than_the_limit() {
+    let scratch = Scratch::new();
+    let (_disk, mut target) = (Disk::new(&scratch), splitter(&scratch));
+    let daemon = serve(&scratch, &target, "");
+    target.ask("0.1");
+    stop(daemon);
+    let report = scratch.sh("$PROFILER doctor --data-dir history");
+    assert!(report.contains("MiB free, which is less than --disk allows: lower that"), "{report}");
+}
+
+#[test]
 fn read_only_disk() {
     survives(
         "mount -o remount,ro disk",
