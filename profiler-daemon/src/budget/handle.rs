@@ -8,6 +8,7 @@ use memmap2::Mmap;
 use super::ledger::Ledger;
 use super::mapped::MappedFiles;
 use super::reply::Grants;
+use super::turns::Turns;
 use super::usage::Meter;
 use super::{ChildUsage, Part, Plan, Replies, Usage};
 
@@ -25,14 +26,15 @@ pub(super) struct Accounts {
     mapped: MappedFiles,
     pub ledger: Ledger,
     pub grants: Grants,
+    pub turns: Turns,
 }
 
 impl Budget {
     /// A budget of `limit` bytes, of which the ring will take `ring`.
     pub fn new(limit: usize, ring: usize) -> Self {
         let btf_bytes = std::fs::metadata("/sys/kernel/btf/vmlinux").map_or(0, |file| file.len() as usize);
-        let (mapped, ledger, grants) = Default::default();
-        Self(Arc::new(Accounts { limit, btf_bytes, meter: Meter::new(ring), mapped, ledger, grants }))
+        let (mapped, ledger, grants, turns) = Default::default();
+        Self(Arc::new(Accounts { limit, btf_bytes, meter: Meter::new(ring), mapped, ledger, grants, turns }))
     }
 
     /// A budget without a limit, for commands that end by themselves.

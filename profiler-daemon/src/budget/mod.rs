@@ -12,6 +12,7 @@ mod metrics;
 mod plan;
 mod program;
 mod reply;
+mod turns;
 mod usage;
 
 pub use allocator::{Allocator, configure_allocator, heap_growth, trim_heap};

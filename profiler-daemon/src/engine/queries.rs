@@ -15,6 +15,8 @@ use crate::time::Monotonic;
 
 /// A query that has had its turn for this long may hang on the disk, and no longer holds up the next.
 const LONGEST_TURN: Duration = Duration::from_secs(5);
+/// With one part in this many of the budget free, a profile is thinned no more than its size calls for.
+const ANSWER_PART: usize = 6;
 
 pub struct Queries {
     budget: Budget,
@@ -63,8 +65,10 @@ impl Queries {
     /// What `answer` makes of the past, at a moment when no other large answer is being built.
     pub fn ask<T>(&self, Asked { snapshot, thread_pid }: &Asked, answer: impl FnOnce(&Past<'_>) -> T) -> T {
         let _turn = self.budget.replies().in_turn(|| self.take_turn());
-        // It keeps a merge from beginning if only one of the two fits.
-        let _room = self.budget.wait_for_room(snapshot.reading_bytes());
+        let reading = snapshot.reading_bytes();
+        let _before_merge =
+            self.budget.begin_query(reading.saturating_add(self.budget.plan().limit / ANSWER_PART));
+        let _room = self.budget.wait_for_room(reading);
         let (budget, excluded_namespaces) = (&self.budget, &self.excluded_namespaces[..]);
         answer(&Past { snapshot, budget, excluded_namespaces, thread_pid: *thread_pid })
     }

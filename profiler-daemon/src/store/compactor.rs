@@ -28,6 +28,8 @@ const RETRY_AFTER: Duration = Duration::from_mins(1);
 /// for this long without a step.
 const TRUST_CLOCK_AFTER: Duration = Duration::from_hours(24);
 const LEAST_STEP: Duration = Duration::from_mins(1);
+/// A merge of files lets queries go first for this long.
+const PATIENCE_FOR_QUERIES: Duration = Duration::from_secs(3);
 /// In memory, one rewrite takes at most one part in this many of the room.
 const MEMORY_MERGE_PART: u64 = 6;
 
@@ -200,6 +202,9 @@ impl Compactor {
             Some(Job::DropOldest) => self.drop_oldest(&segments[0]),
             Some(Job::Rewrite(run, level)) => {
                 let (inputs, budget) = (&segments[run], &archive.0.budget);
+                // Memory that is full cannot wait, or it would drop time.
+                let _turn =
+                    budget.begin_merge(if folder.is_some() { PATIENCE_FOR_QUERIES } else { Duration::ZERO });
                 let needed = archive.sizes().before_merge(stored_bytes(inputs));
                 let reserve = || (!budget.is_burst_waiting()).then(|| budget.wait_for_room(needed)).flatten();
                 let reservation = reserve().or_else(|| {
