@@ -11,7 +11,8 @@ use crate::time::Monotonic;
 
 /// History that is full drops one part in this many more than it must, so that sweeps are rare.
 const SLACK_PART: usize = 16;
-/// Unwind rules and their frames may take one part in this many of the caches' share, even if they are in use.
+/// Unwind rules and their frames are evicted, even if in use, above one part in this many of the caches' share. Beside a
+/// large history that would gain little, so they may also be half its size.
 const RULES_PART: usize = 6;
 
 /// Does something at most once in each period.
@@ -181,7 +182,8 @@ impl Governor {
             usage = self.release_free_memory();
         }
         // A frame stays for as long as a cache has its id.
-        let are_caches_large = cached + self.budget.held(Part::Unwinding) > own.max(plan.caches / RULES_PART);
+        let are_caches_large =
+            cached + self.budget.held(Part::Unwinding) > (own / 2).max(plan.caches / RULES_PART);
         if is_over(self, &usage) {
             if self.tidy.is_due() {
                 lock(history).tidy();
