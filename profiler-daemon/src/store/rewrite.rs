@@ -1,5 +1,6 @@
 //! Merges consecutive segments into one, which may have less detail. It holds about one block at a time.
 
+use std::borrow::Cow;
 use std::io::{self, Seek, Write};
 use std::ops::Range;
 use std::sync::Arc;
@@ -28,6 +29,9 @@ const LISTED_PART: u64 = 2000;
 const OVERVIEW_FROM_ROWS: u64 = 16_000;
 const EVERYTHING: Range<Monotonic> = Monotonic(0)..Monotonic::NEVER;
 
+/// The blocks of one input, or why they cannot be listed.
+type BlockList<'a> = io::Result<Cow<'a, [Block]>>;
+
 /// What [`rewrite`] has written.
 pub struct Rewritten<Sink> {
     pub sink: Sink,
@@ -48,11 +52,12 @@ pub fn rewrite<Sink: Write + Seek>(
     held: &mut Hold,
 ) -> io::Result<Rewritten<Sink>> {
     let period = inputs[0].period();
+    let lists: Vec<BlockList<'_>> = inputs.iter().map(|input| input.list_blocks()).collect();
     let mut merge = Merge {
         record: RecordWriter::new(sink, true, ZSTD_LEVEL)?,
         dictionary: Dictionary::default(),
         draft: Draft::new(Purpose::Block, level, period),
-        overview: overview_for(inputs).map(|purpose| Draft::new(purpose, level, period)),
+        overview: overview_for(&lists).map(|purpose| Draft::new(purpose, level, period)),
         blocks: 0,
         calls: 0,
         outages: Vec::new(),
@@ -61,12 +66,14 @@ pub fn rewrite<Sink: Write + Seek>(
         held,
     };
     let mut replaced = 0;
-    while replaced < inputs.len() && (replaced == 0 || merge.dictionary.bytes() < sizes.merged_dictionary) {
-        let input = &inputs[replaced];
+    for (input, list) in inputs.iter().zip(lists) {
+        if replaced > 0 && merge.dictionary.bytes() >= sizes.merged_dictionary {
+            break;
+        }
         if let Some(previous) = inputs[..replaced].last().filter(|it| it.span.end < input.span.start) {
             merge.outages.push(outage(previous.span.end..input.span.start, cause_between(previous, input)));
         }
-        merge.add_segment(input)?;
+        merge.add_segment(input, list)?;
         replaced += 1;
     }
     merge.end_block(period)?;
@@ -97,9 +104,8 @@ pub fn rewrite<Sink: Write + Seek>(
     Ok(Rewritten { sink, index, replaced, dictionary })
 }
 
-fn overview_for(inputs: &[Arc<Segment>]) -> Option<Purpose> {
-    let lists: Vec<_> = inputs.iter().filter_map(|segment| segment.list_blocks().ok()).collect();
-    let blocks = || lists.iter().flat_map(|list| list.iter());
+fn overview_for(lists: &[BlockList<'_>]) -> Option<Purpose> {
+    let blocks = || lists.iter().flatten().flat_map(|list| list.iter());
     let rows = blocks().map(Block::rows).fold(0, u64::saturating_add);
     let weight = blocks().map(|block| block.stacks_in(&EVERYTHING)[2]).sum::<f64>() as u64;
     (rows >= OVERVIEW_FROM_ROWS).then(|| Purpose::Overview {
@@ -123,9 +129,9 @@ struct Merge<'a, Sink> {
 }
 
 impl<Sink: Write + Seek> Merge<'_, Sink> {
-    fn add_segment(&mut self, input: &Segment) -> io::Result<()> {
+    fn add_segment(&mut self, input: &Segment, list: BlockList<'_>) -> io::Result<()> {
         self.outages.extend(&input.outages);
-        let read = input.list_blocks().and_then(|blocks| Ok((blocks, input.dictionary()?)));
+        let read = list.and_then(|blocks| Ok((blocks, input.dictionary()?)));
         let Some((blocks, dictionary)) = self.unless_damaged(read, input, input.span.clone())? else {
             return Ok(());
         };
