@@ -1,6 +1,6 @@
 //! What the BPF programs write to the ring.
 
-use crate::{Comm, Trigger, UserRegisters, plain_data};
+use crate::{Comm, FileKey, Patience, Trigger, UserRegisters, plain_data};
 
 /// The size of a [`StackPage`]. The host's pages may be larger, but never smaller.
 pub const PAGE: u64 = 4096;
@@ -21,7 +21,7 @@ pub mod kind {
     pub const STACK_PAGE: u32 = 2;
     /// A [`Fork`](super::Fork).
     pub const FORK: u32 = 3;
-    /// A bare [`Header`](super::Header): the process has finished `execve`.
+    /// An [`Exec`](super::Exec).
     pub const EXEC: u32 = 4;
     /// An [`Exit`](super::Exit), as the thread begins to end.
     pub const EXIT: u32 = 5;
@@ -43,6 +43,8 @@ pub mod kind {
     pub const LABELS: u32 = 13;
     /// A [`Skipped`](crate::Skipped).
     pub const SKIPPED: u32 = 14;
+    /// A [`MappedCode`](super::MappedCode).
+    pub const MAPPED_CODE: u32 = 15;
 }
 
 /// The bits of [`Header::flags`].
@@ -100,7 +102,10 @@ plain_data! {
         /// The name of the thread.
         pub thread_name: Comm,
         /// The user who could ptrace the thread, or 0 if only root could.
-        pub user: u64,
+        pub user: u32,
+        /// What the `PATIENCES` map had for the process. It is looked up only for clocks, counters, forks, `execve` and
+        /// exits.
+        pub patience: Patience,
         /// Stands for the process's set of cgroups, v1 and v2, for as long as any task is in that set.
         /// In a [`Fork`] it is the parent's.
         pub cgroups: u64,
@@ -114,10 +119,34 @@ plain_data! {
         pub parent_pid: u32,
         /// The thread that made it.
         pub parent_tid: u32,
+        /// When that process began.
+        pub parent_start: u64,
         /// When libjvm made the call of `pthread_create` that led to it, or 0.
         pub call_time: u64,
         /// What that call gave the thread's start routine.
         pub argument: u64,
+    }
+
+    /// The process has finished `execve`. Its arguments follow, and then its environment.
+    pub struct Exec {
+        /// The process.
+        pub header: Header,
+        /// The length of the arguments, or 0 if nothing could be copied.
+        pub argument_bytes: u64,
+        /// The length of both.
+        pub text_bytes: u64,
+    }
+
+    /// Follows perf's record of an executable mapping, and tells which version of the file it is of.
+    pub struct MappedCode {
+        /// [`kind::MAPPED_CODE`], where a [`Header`] has its kind.
+        pub kind: u32,
+        /// The thread that has made it.
+        pub tid: u32,
+        /// When.
+        pub time: u64,
+        /// Zeros for anonymous memory.
+        pub file: FileKey,
     }
 
     /// A call of `pthread_setspecific` by libjvm.

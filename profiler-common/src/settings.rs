@@ -90,6 +90,22 @@ plain_data! {
         pub cred_sgid: u32,
         pub cred_cap_permitted: u32,
         pub mm_start_stack: u32,
+        pub mm_arg_start: u32,
+        pub mm_arg_end: u32,
+        pub mm_env_end: u32,
+        pub mm_exe_file: u32,
+        pub task_files: u32,
+        pub files_fdt: u32,
+        pub fdtable_fd: u32,
+        pub vma_flags: u32,
+        pub vma_ops: u32,
+        pub vma_file: u32,
+        pub file_dentry: u32,
+        pub file_inode: u32,
+        pub inode_ino: u32,
+        pub inode_generation: u32,
+        pub inode_ctime_sec: u32,
+        pub inode_ctime_nsec: u32,
         pub signal_live: u32,
         pub pid_level: u32,
         pub pid_numbers: u32,
@@ -99,8 +115,8 @@ plain_data! {
         pub perf_event_config1: u32,
         pub perf_event_hrtimer: u32,
         pub perf_event_interrupts: u32,
-        /// Keeps the size a multiple of 8.
-        pub padding: u32,
+        /// 0 in a kernel whose mmap lock tracepoints write out a cgroup's path instead, under a global lock.
+        pub mmap_lock_event_memcg_id: u32,
     }
 
     /// A key of the `TARGET_FILTERS` map: tasks that a live request's trigger samples. At most one of `pid`,

@@ -50,4 +50,17 @@ pub mod register {
         offset_of!(UserRegisters, dx),
         offset_of!(UserRegisters, cx),
     ];
+    /// The number of the system call that the thread is in.
+    pub const SYSTEM_CALL: usize = offset_of!(UserRegisters, orig_ax);
+    /// That call's first five arguments.
+    pub const CALL_ARGUMENTS: [usize; 5] =
+        [ARGUMENTS[0], ARGUMENTS[1], ARGUMENTS[2], offset_of!(UserRegisters, r10), offset_of!(UserRegisters, r8)];
+}
+
+/// The numbers of the system calls that map code.
+pub mod system_call {
+    /// `mmap`.
+    pub const MMAP: u64 = 9;
+    /// `mprotect` and `pkey_mprotect`.
+    pub const MPROTECT: [u64; 2] = [10, 329];
 }

@@ -12,7 +12,7 @@ use profiler_common::{Header, SampleFacts, TargetFilter, flag, kind};
 use crate::maps::{EXITING, TARGET_FILTERS, setting};
 use crate::scope::includes_current;
 use crate::task::{Ids, Task, read_kernel};
-use crate::{counter, interpreters, label_table, sample, timer};
+use crate::{alarm, counter, interpreters, label_table, sample, timer};
 
 #[perf_event]
 fn on_clock(context: PerfEventContext) -> u32 {
@@ -46,6 +46,7 @@ fn admit(context: u64, facts: &mut SampleFacts) -> bool {
     let task = Task::typed();
     let Some(ids) = ids_in_scope(task) else { return false };
     task.describe(&mut facts.header, kind::SAMPLE, ids);
+    facts.header.patience = alarm::patience_of(ids.pid, &facts.header);
     is_wanted(trigger, &facts.header) && (trigger.is_clock() || counter::thin_to_rate(slot as u32, facts))
 }
 

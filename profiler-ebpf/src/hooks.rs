@@ -10,12 +10,13 @@ use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
 use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
-use profiler_common::{Hooked, MAX_HITS_PER_SECOND, Meter, SampleFacts, Stored, hook, kind, register};
+use profiler_common::{Patience, Hooked, MAX_HITS_PER_SECOND, Meter, SampleFacts, Stored, hook, kind, register};
 
+use crate::alarm::send;
 use crate::arch::return_address_at_entry;
 use crate::caller::{holds, is_from_library};
 use crate::creation::Call;
-use crate::maps::{CALLS, HOOKED, RING, send, setting};
+use crate::maps::{CALLS, HOOKED, RING, setting};
 use crate::sample;
 use crate::scope::includes_current;
 use crate::task::{Ids, Task};
@@ -87,7 +88,7 @@ fn on_pthread_setspecific(context: ProbeContext) -> u32 {
         Task::typed().describe(&mut stored.header, kind::STORED, ids);
         stored.key = key;
         stored.value = read_register(&context, register::ARGUMENTS[1]);
-        send(&stored);
+        send(&stored, Patience::SHORTEST);
     }
     0
 }

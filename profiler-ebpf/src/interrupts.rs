@@ -9,11 +9,12 @@ use profiler_common::Trigger;
 use aya_ebpf::helpers::generated;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
-use profiler_common::{Comm, MAX_KERNEL_FRAMES, Sample, flag, kind};
+use profiler_common::{Patience, Comm, MAX_KERNEL_FRAMES, Sample, flag, kind};
 
+use crate::alarm::wake_flags;
 use crate::clock::is_wanted;
 use crate::losses;
-use crate::maps::{RING, setting, wake_flags};
+use crate::maps::{RING, setting};
 use crate::task::now;
 
 /// The name of process 0, which they are charged to.
@@ -45,7 +46,7 @@ pub fn sample(context: *mut c_void, period: u64) {
     (header.kind, header.flags, header.time) = (kind::SAMPLE, flag::KERNEL_ONLY | flag::KERNEL_THREAD, time);
     (sample.facts.trigger, sample.facts.weight, sample.kernel_depth) =
         (Trigger::clock(period), period, bytes as u64 / 8);
-    if RING.output::<Sample>(&*sample, wake_flags()).is_err() {
+    if RING.output::<Sample>(&*sample, wake_flags(Patience::LONGEST)).is_err() {
         losses::count_samples(time, Trigger::clock(period), 1);
     }
 }

@@ -4,12 +4,13 @@ use core::mem::zeroed;
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use profiler_common::{Exit, Fork, Header, flag, kind, member};
+use profiler_common::{Exec, Exit, Fork, Header, Patience, flag, kind, member};
 
-use crate::maps::{CALLS, EXITING, Exiting, HOOKED, STACK_TOPS, THREAD_HINTS, send};
+use crate::alarm::{self, patience_of, send};
+use crate::maps::{CALLS, EXITING, Exiting, HOOKED, STACK_TOPS, THREAD_HINTS};
 use crate::scope::{includes_current, membership, set_membership};
 use crate::task::{Ids, Task};
-use crate::{creation, interpreters, label_table};
+use crate::{creation, exec, interpreters, label_table, mappings};
 
 /// Runs in the parent, before the child first does.
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
@@ -35,12 +36,15 @@ fn on_fork(context: RawTracePointContext) -> u32 {
         fork.header.cgroups = Task::current().cgroups();
         fork.parent_pid = parent.pid;
         fork.parent_tid = parent.tid;
+        fork.parent_start = Task::current().process_start();
         if ids.pid != ids.tid {
             creation::attribute(&mut fork, child);
         } else {
             interpreters::inherit(parent.pid, ids.pid);
+            alarm::inherit(parent.pid, fork.parent_start, &fork.header);
         }
-        send(&fork);
+        fork.header.patience = patience_of(ids.pid, &fork.header);
+        send(&fork, patience_for_thread(&fork.header));
     }
     0
 }
@@ -59,9 +63,11 @@ fn on_exec(_: RawTracePointContext) -> u32 {
         interpreters::forget(ids.pid);
         label_table::remove(ids.pid);
         // SAFETY: the record is made of integers.
-        let mut header: Header = unsafe { zeroed() };
-        task.describe(&mut header, kind::EXEC, ids);
-        send(&header);
+        let mut record: Exec = unsafe { zeroed() };
+        task.describe(&mut record.header, kind::EXEC, ids);
+        record.header.patience = patience_of(ids.pid, &record.header);
+        mappings::report_program(ids.tid);
+        exec::report(&mut record);
     }
     0
 }
@@ -78,6 +84,7 @@ fn on_exit(_: RawTracePointContext) -> u32 {
     let mut exit: Exit = unsafe { zeroed() };
     task.describe(&mut exit.header, kind::EXIT, ids);
     exit.cpu_time = task.cpu_time();
+    exit.header.patience = patience_of(ids.pid, &exit.header);
 
     let exiting = Exiting { pid: ids.pid, tid: ids.tid, process_start: exit.header.process_start };
     let _ = EXITING.insert(task.0, exiting, 0);
@@ -89,7 +96,7 @@ fn on_exit(_: RawTracePointContext) -> u32 {
         interpreters::forget(ids.pid);
         label_table::remove(ids.pid);
     }
-    send(&exit);
+    send(&exit, patience_for_thread(&exit.header));
     0
 }
 
@@ -106,8 +113,21 @@ fn on_free(context: RawTracePointContext) -> u32 {
     task.describe(&mut exit.header, kind::FREED, Ids { pid: exiting.pid, tid: exiting.tid });
     exit.header.process_start = exiting.process_start;
     exit.cpu_time = task.cpu_time();
-    send(&exit);
+    send(&exit, Patience::LONGEST);
     0
+}
+
+/// How long the start or the end of the thread that `header` describes may wait. A runtime can tell about a thread
+/// only while it lives, and may be shutting down.
+#[inline(always)]
+fn patience_for_thread(header: &Header) -> Patience {
+    if header.pid == header.tid {
+        header.patience.max(Patience::SHORTEST)
+    } else if header.patience < Patience::LONGEST {
+        Patience::NONE
+    } else {
+        Patience::LONGEST
+    }
 }
 
 /// Drops what is stored about a thread's memory.

@@ -4,6 +4,8 @@
 #![cfg_attr(target_arch = "bpf", no_std, no_main, feature(core_intrinsics), expect(internal_features))]
 
 #[cfg(target_arch = "bpf")]
+mod alarm;
+#[cfg(target_arch = "bpf")]
 #[path = "x86_64.rs"]
 mod arch;
 #[cfg(target_arch = "bpf")]
@@ -14,6 +16,8 @@ mod clock;
 mod counter;
 #[cfg(target_arch = "bpf")]
 mod creation;
+#[cfg(target_arch = "bpf")]
+mod exec;
 #[cfg(target_arch = "bpf")]
 mod failures;
 #[cfg(target_arch = "bpf")]
@@ -28,6 +32,8 @@ mod label_table;
 mod lifecycle;
 #[cfg(target_arch = "bpf")]
 mod losses;
+#[cfg(target_arch = "bpf")]
+mod mappings;
 #[cfg(target_arch = "bpf")]
 mod maps;
 #[cfg(target_arch = "bpf")]

@@ -2,16 +2,12 @@
 
 use core::mem::MaybeUninit;
 
-use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, RingBuf};
-use profiler_common::{Hooked, Settings, StackTop, TargetFilter, ThreadHints, lost};
+use profiler_common::{Hooked, Settings, StackTop, TargetFilter, ThreadHints};
 
 use crate::creation::Call;
-use crate::losses;
-
-/// So much in the ring is worth waking the daemon for. A batch of this size stays in its CPU's cache.
-const WAKE_AT_BYTES: u64 = 512 << 10;
 
 /// The daemon fills this in before loading.
 #[unsafe(no_mangle)]
@@ -30,10 +26,6 @@ pub(crate) use setting;
 /// Every record goes through this ring. The daemon chooses its size.
 #[map]
 pub static RING: RingBuf = RingBuf::with_byte_size(1 << 23, 0);
-
-/// 1 while the daemon has no timer running, and so has to be woken for the next record.
-#[map]
-static ASLEEP: Array<u32> = Array::with_max_entries(1, 0);
 
 /// One of `member` for each pid. The daemon chooses its size, and maps it to change it atomically.
 #[map]
@@ -75,23 +67,4 @@ pub struct Exiting {
     pub pid: u32,
     pub tid: u32,
     pub process_start: u64,
-}
-
-/// The flags to submit a record with. A wake-up costs the sampled thread another interrupt, so as a rule the
-/// daemon is left to wake by its own timer. A daemon that lets the ring get half full is busy, and needs no
-/// wake-up.
-#[inline(never)]
-pub fn wake_flags() -> u64 {
-    let pending = RING.query(BPF_RB_AVAIL_DATA.into());
-    let is_due = pending.wrapping_sub(WAKE_AT_BYTES) < setting!(ring_bytes) / 2;
-    let is_asleep = ASLEEP.get(0).copied().unwrap_or(0) & 1;
-    // `BPF_RB_FORCE_WAKEUP` is the next value.
-    u64::from(BPF_RB_NO_WAKEUP + (u32::from(is_due) | is_asleep))
-}
-
-/// Copies `record` to the ring, or counts its loss.
-pub fn send<T>(record: &T) {
-    if RING.output::<T>(record, wake_flags()).is_err() {
-        losses::count(lost::EVENTS, 1);
-    }
 }

@@ -11,9 +11,10 @@ use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::Array;
 use aya_ebpf::programs::RawTracePointContext;
-use profiler_common::{CERTAIN, SampleFacts, ThreadTimes, TimesReading, ends, kind, member};
+use profiler_common::{Patience, CERTAIN, SampleFacts, ThreadTimes, TimesReading, ends, kind, member};
 
-use crate::maps::{RING, send, setting};
+use crate::alarm::send;
+use crate::maps::{RING, setting};
 use crate::scope::{includes_current, membership};
 use crate::task::{Task, now};
 use crate::thread_times::{self, index_of, scatter, times_at, times_of};
@@ -120,7 +121,7 @@ pub fn report(task: Task, ends: u64) {
     let mut reading: TimesReading = unsafe { zeroed() };
     task.describe(&mut reading.header, kind::TIMES_READING, ids);
     (reading.index, reading.ends, reading.times) = (index.into(), ends, *times);
-    send(&reading);
+    send(&reading, Patience::SHORTEST);
 }
 
 /// Ends the wait of `task`. Returns the present time if it had to read that, and otherwise 0.

@@ -5,11 +5,12 @@ use core::ffi::c_void;
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_get_prandom_u32, bpf_task_pt_regs, generated};
 use profiler_common::{
-    MAX_KERNEL_FRAMES, MAX_STACK_BYTES, PAGE, PEEKS, PeekList, Sample, SampleFacts, StackPage, flag, kind,
+    MAX_KERNEL_FRAMES, MAX_STACK_BYTES, PAGE, PEEKS, Patience, PeekList, Sample, SampleFacts, StackPage, flag, kind,
     lost, register,
 };
 
-use crate::maps::{RING, THREAD_HINTS, setting, wake_flags};
+use crate::alarm::wake_flags;
+use crate::maps::{RING, THREAD_HINTS, setting};
 use crate::stack::{self, Extent};
 use crate::task::Task;
 use crate::{losses, runtime};
@@ -182,7 +183,7 @@ fn send_in<const ROOM: u64>(kernel: *mut c_void, facts: &SampleFacts) -> bool {
         }
         // An error gives a depth beyond the array, which the daemon takes for none.
         (*record).kernel_depth = kernel_bytes as u64 / 8;
-        generated::bpf_ringbuf_submit(record.cast(), wake_flags());
+        generated::bpf_ringbuf_submit(record.cast(), wake_flags(facts.header.patience.max(Patience::SHORTEST)));
     }
     true
 }
@@ -239,7 +240,7 @@ pub unsafe fn copy_kernel<T>(destination: *mut T, source: u64) {
 
 /// Hides a value from the compiler, which would drop a bounds check that the verifier needs to see.
 #[inline(always)]
-fn opaque(value: u64) -> u64 {
+pub fn opaque(value: u64) -> u64 {
     // SAFETY: a read of a local variable.
     unsafe { (&raw const value).read_volatile() }
 }

@@ -29,6 +29,12 @@ pub fn read_kernel<T>(base: u64, offset: u32) -> T {
     Task::<false>::read(base, offset)
 }
 
+/// Like [`read_kernel`], for one integer behind a pointer whose type the verifier knows. See [`Task`].
+#[inline(always)]
+pub fn read_typed<T>(base: u64, offset: u32) -> T {
+    Task::<true>::read(base, offset)
+}
+
 /// A process id and a thread id, as the daemon's pid namespace has them.
 #[derive(Clone, Copy)]
 pub struct Ids {
@@ -158,6 +164,19 @@ impl<const IS_TYPED: bool> Task<IS_TYPED> {
         Self::read(self.leader().0, setting!(offsets.task_cgroups))
     }
 
+    /// When the task's process began.
+    #[inline(always)]
+    pub fn process_start(self) -> u64 {
+        Self::read(self.leader().0, setting!(offsets.task_start_boottime))
+    }
+
+    /// Where the program's arguments begin, where its environment does, and where that ends.
+    pub fn arguments_and_environment(self) -> [u64; 3] {
+        let mm = Self::read(self.0, setting!(offsets.task_mm));
+        [setting!(offsets.mm_arg_start), setting!(offsets.mm_arg_end), setting!(offsets.mm_env_end)]
+            .map(|offset| Self::read(mm, offset))
+    }
+
     /// Zero for a task without user memory.
     pub fn initial_sp(self) -> u64 {
         match Self::read::<u64>(self.0, setting!(offsets.task_mm)) {
@@ -218,7 +237,7 @@ impl<const IS_TYPED: bool> Task<IS_TYPED> {
         if Self::read::<u64>(self.0, setting!(offsets.task_mm)) == 0 {
             header.flags |= flag::USER_UNKNOWN;
         }
-        header.user = self.user().into();
+        header.user = self.user();
         header.time = now();
         header.pid = ids.pid;
         header.tid = ids.tid;

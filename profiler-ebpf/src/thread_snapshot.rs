@@ -7,11 +7,12 @@ use aya_ebpf::bindings::task_struct;
 use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_task_pt_regs, generated};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
-use profiler_common::{
+use profiler_common::{Patience, 
     CERTAIN, MAX_KERNEL_FRAMES, MIN_SNAPSHOT_WAIT, SampleFacts, WaitingThread, ends, flag, kind, register,
 };
 
-use crate::maps::{RING, wake_flags};
+use crate::alarm::wake_flags;
+use crate::maps::RING;
 use crate::off_cpu::{has_room, report, start_timing};
 use crate::sample::{copy_kernel, forget};
 use crate::stack;
@@ -144,5 +145,5 @@ fn send_waiting_thread(pointer: *mut task_struct, task: Task) {
         ((*record).index, (*record).since, (*record).stack_bytes) = (index.into(), since, stack_bytes);
     }
     times.followed = since;
-    entry.submit(wake_flags());
+    entry.submit(wake_flags(Patience::SHORTEST));
 }

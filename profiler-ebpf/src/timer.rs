@@ -10,10 +10,11 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::{LruHashMap, PerCpuArray};
 use aya_ebpf::programs::RawTracePointContext;
-use profiler_common::{Header, Skipped, kind};
+use profiler_common::{Patience, Header, Skipped, kind};
 
+use crate::alarm::wake_flags;
 use crate::clock::{ids_in_scope, is_wanted};
-use crate::maps::{RING, setting, wake_flags};
+use crate::maps::{RING, setting};
 use crate::task::{Task, now, read_kernel};
 use crate::{failures, interrupts, losses};
 
@@ -123,7 +124,7 @@ fn end_throttling(event: u64, period: u64) {
 #[inline(never)]
 fn report(time: u64, period: u64, samples: u64) {
     let record = Skipped { kind: kind::SKIPPED, samples: samples as u32, time, period };
-    if RING.output::<Skipped>(&record, wake_flags()).is_err() {
+    if RING.output::<Skipped>(&record, wake_flags(Patience::LONGEST)).is_err() {
         losses::count_samples(time, Trigger::clock(period), samples);
     }
 }

@@ -186,8 +186,13 @@ impl Budget {
         self.0.ledger.is_room_wanted.store(true, Relaxed);
     }
 
-    /// Whether anybody has asked for room since the last call.
+    /// Whether a request for room waits for [`Budget::take_room_request`].
     pub fn is_room_wanted(&self) -> bool {
+        self.0.ledger.is_room_wanted.load(Relaxed)
+    }
+
+    /// Whether anybody has asked for room since the last call.
+    pub fn take_room_request(&self) -> bool {
         self.0.ledger.is_room_wanted.swap(false, Relaxed)
     }
 

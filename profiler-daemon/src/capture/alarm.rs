@@ -1,15 +1,15 @@
-//! Lets the daemon sleep until there is something to drain.
-//!
-//! A wake-up costs more than a sample. So while samples come, a timer wakes the daemon once for many of
-//! them, and the BPF programs wake it only if they pile up. When none come, it has them wake it for the next.
+//! Lets the daemon sleep until there is something to drain that cannot wait.
 
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::mem::{MaybeUninit, offset_of};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use aya::maps::{Array, MapData};
+use aya::maps::{Array, IterableMap, MapData};
+use memmap2::{MmapOptions, MmapRaw};
+use profiler_common::{AlarmState, Patience};
 use rustix::event::{EventfdFlags, epoll, eventfd};
 
 /// Cuts a [`Drain::wait`](super::Drain::wait) short.
@@ -24,30 +24,37 @@ impl Waker {
     }
 }
 
-/// What a source's wake-up means.
-#[derive(Clone, Copy)]
+/// What a source's wake-up means, from the weakest on.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Call {
-    /// It is time to drain.
-    Drain,
     /// There is something to look at, which may be able to wait.
     Look,
+    /// It is time to drain.
+    Drain,
+    /// A [`Waker`] has asked for a drain.
+    Request,
 }
 
 /// All that can end a wait.
 pub struct Alarm {
     epoll: OwnedFd,
     pub waker: Waker,
-    asleep: Array<MapData, u32>,
-    is_asleep: bool,
+    /// The [`AlarmState`] that the BPF programs share.
+    state: MmapRaw,
 }
 
 impl Alarm {
-    pub fn new(asleep: Array<MapData, u32>) -> io::Result<Self> {
+    pub fn new(map: &Array<MapData, [u64; size_of::<AlarmState>() / 8]>) -> io::Result<Self> {
         let waker = Waker(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?));
-        let alarm =
-            Self { epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, waker, asleep, is_asleep: false };
-        alarm.watch(&alarm.waker.0, Call::Drain)?;
+        let state = MmapOptions::new().len(size_of::<AlarmState>()).map_raw(map.map().fd().as_fd().as_raw_fd())?;
+        let alarm = Self { epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, waker, state };
+        alarm.watch(&alarm.waker.0, Call::Request)?;
         Ok(alarm)
+    }
+
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: it is the offset of a word within the mapping, which the programs too change only as a whole.
+        unsafe { AtomicU64::from_ptr(self.state.as_mut_ptr().add(offset).cast()) }
     }
 
     /// Ends a wait whenever the writer of `source` asks for that. Unread data alone does not.
@@ -56,25 +63,32 @@ impl Alarm {
         Ok(epoll::add(&self.epoll, source, epoll::EventData::new_u64(call as u64), flags)?)
     }
 
-    /// Says whether every record in the ring has to wake the daemon, and returns whether it will.
-    pub fn set_asleep(&mut self, is_asleep: bool) -> bool {
-        if is_asleep != self.is_asleep && self.asleep.set(0, u32::from(is_asleep), 0).is_ok() {
-            self.is_asleep = is_asleep;
-        }
-        self.is_asleep
+    /// Has the BPF programs wake the daemon for each record that cannot wait for `timer`, or without one, for any.
+    /// Returns the timer that is needed, given the records that have come since [`Alarm::disarm`].
+    pub fn arm(&self, timer: Option<Patience>) -> Option<Patience> {
+        let wake_below = self.word(offset_of!(AlarmState, wake_below));
+        let steps = timer.map_or(u64::BITS, |it| it.0);
+        wake_below.store(steps.into(), SeqCst);
+        let least = self.word(offset_of!(AlarmState, pending)).load(SeqCst).trailing_zeros();
+        wake_below.fetch_min(least.into(), SeqCst);
+        if least < steps { Some(Patience(least)) } else { timer }
+    }
+
+    /// Says that the daemon is awake, and about to read all records so far.
+    pub fn disarm(&self) {
+        self.word(offset_of!(AlarmState, wake_below)).store(0, SeqCst);
+        self.word(offset_of!(AlarmState, pending)).store(0, SeqCst);
     }
 
     /// Sleeps for at most `timeout`.
     pub fn wait(&self, timeout: Duration) -> Call {
         let mut events = [MaybeUninit::<epoll::Event>::uninit(); 256];
-        let is_look = |event: &epoll::Event| {
+        let call_of = |event: &epoll::Event| {
             let data = event.data;
-            data.u64() == Call::Look as u64
+            [Call::Look, Call::Drain, Call::Request].into_iter().find(|&call| call as u64 == data.u64())
         };
-        match epoll::wait(&self.epoll, &mut events, timeout.try_into().ok().as_ref()) {
-            Ok((woken, _)) if !woken.is_empty() && woken.iter().all(is_look) => Call::Look,
-            // A signal may end it early, which costs only a drain.
-            _ => Call::Drain,
-        }
+        let woken = epoll::wait(&self.epoll, &mut events, timeout.try_into().ok().as_ref());
+        // A signal may end it early, which costs only a drain.
+        woken.ok().and_then(|(woken, _)| woken.iter().filter_map(call_of).max()).unwrap_or(Call::Drain)
     }
 }

@@ -46,6 +46,11 @@ impl Unfinished {
         (part.end != chain_end::MORE).then(|| self.0.remove(at))
     }
 
+    /// Whether no sample waits.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Gives up on the rest of the frames of old samples. The ring has been read up to `time`.
     pub fn overdue(&mut self, time: Monotonic) -> impl Iterator<Item = Event> {
         self.0.extract_if(.., move |event| time - event.time > MAX_WAIT)

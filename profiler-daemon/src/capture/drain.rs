@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use aya::Ebpf;
 use aya::maps::{MapData, RingBuf};
+use profiler_common::Patience;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::alarm::{Alarm, Call, Waker};
@@ -17,17 +18,16 @@ use super::losses::{LossCounters, NewLosses};
 use super::ring::Decoder;
 use super::scope::CgroupIds;
 use super::sideband::Sideband;
+use super::timer::Timer;
 use super::{Clocks, Event, EventKind};
 use crate::model::Cause;
 use crate::sync::lock;
 use crate::time::{Monotonic, suspended};
 use crate::trace::Loss;
 
-/// Samples gather for at most this long, so that the daemon wakes once for many.
-const LONGEST_DELAY: Duration = Duration::from_millis(16);
 /// The least time between two drains.
 const SHORTEST_DELAY: Duration = Duration::from_millis(1);
-/// The longest sleep, and how often the list of CPUs is checked.
+/// How often the list of CPUs is checked, unless the host is idle.
 const TICK: Duration = Duration::from_secs(1);
 /// Less than this between the two clocks is noise, and no suspension.
 const SHORTEST_SUSPENSION: Duration = Duration::from_millis(100);
@@ -77,6 +77,9 @@ pub struct Drain {
     /// Set once all else is ready for the scope's first event.
     pub(super) cgroups: Option<CgroupIds>,
     alarm: Alarm,
+    timer: Timer,
+    /// Whether the BPF programs wake the daemon for the mappings that need it.
+    are_mappings_watched: bool,
     /// Events that were read, but are later than something that may not have been.
     held: Vec<Event>,
     lost_mappings: u64,
@@ -84,8 +87,8 @@ pub struct Drain {
     full_since: Option<Monotonic>,
     until: Monotonic,
     drained_at: Monotonic,
-    /// When the ring was last found to have something.
-    ring_used_at: Monotonic,
+    /// Whether the last drain has left something in the ring.
+    is_behind: bool,
     has_backlog: bool,
 }
 
@@ -100,7 +103,7 @@ impl Drain {
         cpus: Cpus,
     ) -> io::Result<Self> {
         alarm.watch(&ring, Call::Drain)?;
-        let mut drain = Self {
+        Ok(Self {
             _programs: programs,
             log,
             ring,
@@ -114,17 +117,23 @@ impl Drain {
             suspended: suspended(),
             cpus_checked: Monotonic::now(),
             alarm,
+            timer: Timer::new(Monotonic::now()),
+            are_mappings_watched: false,
             cgroups: None,
             held: Vec::new(),
             until: Monotonic::now(),
             lost_mappings: 0,
             full_since: None,
             drained_at: Monotonic::now(),
-            ring_used_at: Monotonic::now(),
+            is_behind: false,
             has_backlog: false,
-        };
-        drain.open_sidebands()?;
-        Ok(drain)
+        })
+    }
+
+    /// Opens perf's buffers.
+    pub(super) fn follow_mappings(&mut self, are_mappings_watched: bool) -> io::Result<()> {
+        self.are_mappings_watched = are_mappings_watched;
+        self.open_sidebands()
     }
 
     /// A handle for other threads.
@@ -132,36 +141,31 @@ impl Drain {
         self.alarm.waker.clone()
     }
 
-    /// Sleeps until it is time to drain: at once for a new mapping, a little after a sample, or at `deadline`.
-    pub fn wait(&mut self, deadline: Monotonic) {
+    /// Sleeps until a record cannot wait any longer, or until `deadline`. `patience` is the least among the processes
+    /// of the last drain. True if a [`Waker`] has ended the sleep.
+    pub fn wait(&mut self, deadline: Monotonic, patience: Option<Patience>) -> bool {
+        let mut timer = self.timer.after(self.drained_at, patience);
         if self.has_backlog {
-            return;
+            return false;
         }
-        if deadline > self.drained_at && !self.held.iter().any(|it| matches!(it.kind, EventKind::Mapped(_))) {
-            let is_idle = self.held.is_empty() && self.drained_at - self.ring_used_at >= LONGEST_DELAY;
-            // A record that came just before the programs were told has woken nobody.
-            let is_asleep = self.alarm.set_asleep(is_idle) && !self.ring_has_more();
-            let end = if is_asleep {
-                deadline.min(self.drained_at + TICK)
-            } else {
-                self.drained_at + LONGEST_DELAY
-            };
-            for _ in 0..MAX_LOOKS {
-                if matches!(self.alarm.wait(end - Monotonic::now()), Call::Drain) || self.has_urgent_records()
-                {
-                    break;
-                }
+        if self.is_behind || !self.decoder.unfinished.is_empty() {
+            timer = Some(Patience::SHORTEST);
+        }
+        let end = self.alarm.arm(timer).map_or(deadline, |it| deadline.min(self.drained_at + it.duration()));
+        let mut call = Call::Look;
+        for _ in 0..MAX_LOOKS {
+            // perf also reports each fork and exit, and cannot be told not to.
+            if !self.are_mappings_watched && self.held.iter().any(|it| matches!(it.kind, EventKind::Mapped(..))) {
+                break;
             }
+            call = self.alarm.wait(end - Monotonic::now());
+            if call != Call::Look {
+                break;
+            }
+            self.read_sidebands();
         }
         std::thread::sleep((self.drained_at + SHORTEST_DELAY) - Monotonic::now());
-    }
-
-    /// perf also reports each fork and exit, and cannot be told not to. Only those of threads are urgent: a
-    /// runtime can tell about a thread only while it lives, and may be shutting down.
-    fn has_urgent_records(&mut self) -> bool {
-        let before = self.held.len();
-        self.read_sidebands();
-        self.held.len() > before || self.sidebands.values().any(|buffer| buffer.saw_threads)
+        call == Call::Request
     }
 
     /// Empties only perf's buffers, which are small, for the next drain to report.
@@ -175,16 +179,14 @@ impl Drain {
     pub fn drain(&mut self) -> Drained {
         // The records that explain a sample were written before it was taken. So whatever is older than
         // this moment can be released once both kinds of buffer have been read.
+        self.alarm.disarm();
         let began = Monotonic::now();
         self.drained_at = began;
         let (bytes, latest) = self.read_ring();
         self.has_backlog = bytes >= BATCH_BYTES;
         // A record that is still being written hides those behind it.
-        let is_behind = self.ring_has_more();
-        if bytes > 0 || is_behind {
-            self.ring_used_at = began;
-        }
-        let until = if is_behind { latest.clamp(self.until, began) } else { began };
+        self.is_behind = self.ring_has_more();
+        let until = if self.is_behind { latest.clamp(self.until, began) } else { began };
         self.until = until;
         self.held.extend(self.decoder.unfinished.overdue(until));
         self.read_sidebands();
@@ -192,6 +194,10 @@ impl Drain {
         let mut events = std::mem::take(&mut self.held);
         events.sort_by_key(|event| event.time);
         self.held = events.split_off(events.partition_point(|event| event.time <= until));
+        self.decoder.file_keys.join(&mut events, until);
+        if events.iter().any(|it| matches!(it.kind, EventKind::Exec(..) | EventKind::Exit { last_thread: true, .. })) {
+            self.timer.note_change(began);
+        }
 
         let suspension = self.suspension();
         let is_tick = began - self.cpus_checked >= TICK || suspension.is_some();
@@ -289,9 +295,9 @@ impl Drain {
         let count = self.cpus.online().count();
         for cpu in self.cpus.online() {
             if !self.sidebands.contains_key(&cpu)
-                && let Some(buffer) = Sideband::open(cpu, count)?
+                && let Some(buffer) = Sideband::open(cpu, count, self.are_mappings_watched)?
             {
-                self.alarm.watch(&buffer, Call::Look)?;
+                self.alarm.watch(&buffer, if self.are_mappings_watched { Call::Drain } else { Call::Look })?;
                 self.sidebands.insert(cpu, buffer);
             }
         }

@@ -1,6 +1,8 @@
 //! What capture reports.
 
-use profiler_common::Comm;
+use std::fmt;
+
+use profiler_common::{Comm, FileKey, Patience};
 
 use super::OffCpuEvent;
 use crate::model::{Pid, Tid, Uid};
@@ -37,6 +39,23 @@ pub struct Origin {
     pub user: Option<Uid>,
     /// Stands for its set of cgroups. For a fork it is the parent's.
     pub cgroups: u64,
+    /// The patience that the programs had for it, if they looked. For a fork it is the parent's too.
+    pub patience: Patience,
+}
+
+/// What a program was started with, as `/proc/PID/cmdline` and `/proc/PID/environ` have it.
+pub struct Invocation {
+    /// Each ends in a zero byte.
+    pub arguments: Vec<u8>,
+    /// The same.
+    pub environment: Vec<u8>,
+}
+
+/// Both may hold secrets, so they never reach a log.
+impl fmt::Debug for Invocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Invocation")
+    }
 }
 
 /// The kinds of [`Event`].
@@ -50,8 +69,8 @@ pub enum EventKind {
         origin: Origin,
         /// The process that made it.
         parent_pid: Pid,
-        /// The thread that made it.
-        parent_tid: Tid,
+        /// When that began.
+        parent_start: Monotonic,
     },
     /// libjvm calls `pthread_create` on the thread.
     Creating(Origin, Box<RawSample>),
@@ -68,10 +87,11 @@ pub enum EventKind {
     },
     /// `execve` has replaced the process's memory. It comes from perf, for any process of the host.
     MemoryReplaced,
-    /// `execve` has finished.
-    Exec(Origin),
-    /// Executable memory was mapped. It comes from perf, for any process of the host.
-    Mapped(Box<Mapping>),
+    /// `execve` has finished. An invocation that is long, or finds the ring too full, is left out.
+    Exec(Origin, Option<Invocation>),
+    /// Executable memory was mapped. It comes from perf, for any process of the host. The file has a key if the BPF
+    /// programs have reported it too.
+    Mapped(Box<Mapping>, Option<FileKey>),
     /// The thread begins to end.
     Exit {
         /// The thread.

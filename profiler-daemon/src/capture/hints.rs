@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use aya::maps::{HashMap, MapData};
-use profiler_common::{InterpreterHint, StackTop, ThreadHints};
+use profiler_common::{FileKey, InterpreterHint, Patience, ProcessPatience, StackTop, ThreadHints};
 
 use super::walkers::Walkers;
 use crate::model::{Pid, Tid};
@@ -15,10 +15,12 @@ pub struct HintMaps {
     pub(super) threads: HashMap<MapData, u32, [u64; size_of::<ThreadHints>() / 8]>,
     pub(super) label_tables: HashMap<MapData, u32, u64>,
     pub(super) interpreters: HashMap<MapData, u32, [u64; size_of::<InterpreterHint>() / 8]>,
+    pub(super) patiences: HashMap<MapData, u32, [u64; size_of::<ProcessPatience>() / 8]>,
+    pub(super) known_files: HashMap<MapData, [u64; size_of::<FileKey>() / 8], u32>,
     pub(super) walkers: Arc<Walkers>,
 }
 
-fn store<V: aya::Pod>(map: &mut HashMap<MapData, u32, V>, key: u32, value: Option<V>) {
+fn store<K: aya::Pod, V: aya::Pod>(map: &mut HashMap<MapData, K, V>, key: K, value: Option<V>) {
     let _ = match value {
         Some(value) => map.insert(key, value, 0),
         None => map.remove(&key),
@@ -32,6 +34,14 @@ impl Hints for HintMaps {
 
     fn set_thread(&mut self, tid: Tid, hints: ThreadHints) {
         store(&mut self.threads, tid.0, Some(bytemuck::cast(hints)));
+    }
+
+    fn set_patience(&mut self, pid: Pid, patience: ProcessPatience) {
+        store(&mut self.patiences, pid.0, Some(bytemuck::cast(patience)));
+    }
+
+    fn set_known_file(&mut self, file: FileKey, patience: Option<Patience>) {
+        store(&mut self.known_files, bytemuck::cast(file), patience.map(|it| it.0));
     }
 
     fn set_label_table(&mut self, pid: Pid, address: u64) {

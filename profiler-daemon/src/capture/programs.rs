@@ -18,7 +18,7 @@ use super::interrupts::InterruptText;
 use super::losses::LossCounters;
 use super::off_cpu_tracer::OffCpuMaps;
 use super::walkers::Walkers;
-use super::{Clocks, Drain, HintMaps, OffCpuTracer, Probes, Scope, perf};
+use super::{Clocks, Drain, HintMaps, OffCpuTracer, Probes, Scope, mapping_watch, perf};
 use crate::host::{btf, privileges};
 use crate::model::Pid;
 use crate::time::SECOND;
@@ -48,6 +48,8 @@ pub struct Capture {
     pub off_cpu: Arc<OffCpuTracer>,
     /// The processes that `--pid` covered at the start.
     pub members: Vec<Pid>,
+    /// Why the BPF programs cannot tell which mappings are worth a wake-up, if they cannot.
+    pub unwatched_mappings: Option<anyhow::Error>,
 }
 
 /// The size of the ring for a clock of `period` nanoseconds on each of this host's CPUs.
@@ -99,25 +101,34 @@ impl Capture {
         // The verifier takes most of the start-up. The hooks are loaded now, and not at the first JVM, whose
         // first threads would not wait for it.
         let (mut for_hooks, mut for_timers, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        let mut for_mappings = None;
+        let watcher = mapping_watch::program_for(&settings.offsets);
         for (name, program) in bpf.programs_mut() {
             if matches!(program, Program::UProbe(_)) {
                 for_hooks.push(program);
+            } else if name == watcher {
+                for_mappings = Some(program);
             } else if name == "on_timer" {
                 for_timers.push(program);
             } else if name == "on_clock" || TRACEPOINTS.iter().any(|(wanted, _)| name == *wanted) {
                 others.push(program);
             }
         }
-        let (loaded, (timers_loaded, hooks_loaded)) = side_by_side(
+        let (loaded, (timers_loaded, hooks_loaded, watching)) = side_by_side(
             || load(others, "load BPF programs"),
             || {
                 (
                     load(for_timers, "load BPF programs"),
                     hooks.then(|| load(for_hooks, "load the hooks' BPF programs")),
+                    for_mappings.context(watcher).and_then(mapping_watch::start),
                 )
             },
         )?;
         loaded.and(timers_loaded)?;
+        let unwatched_mappings = watching.err();
+        if let Some(error) = &unwatched_mappings {
+            tracing::info!("each new mapping will wake the daemon, which costs more CPU time: {error:#}");
+        }
         for (name, tracepoint) in TRACEPOINTS {
             let program: &mut RawTracePoint = bpf.program_mut(name).context(name)?.try_into()?;
             program.attach(tracepoint).map_err(refusal("attach to the scheduler's tracepoints"))?;
@@ -132,9 +143,10 @@ impl Capture {
         let (stack_tops, threads) = (take(&mut bpf, "STACK_TOPS")?, take(&mut bpf, "THREAD_HINTS")?);
         let (label_tables, interpreters) = (take(&mut bpf, "LABEL_TABLES")?, take(&mut bpf, "INTERPRETERS")?);
         let (pids, cgroups) = (take(&mut bpf, "SCOPE_PIDS")?, take(&mut bpf, "SCOPE_CGROUPS")?);
+        let (patiences, known_files) = (take(&mut bpf, "PATIENCES")?, take(&mut bpf, "KNOWN_FILES")?);
         let ring = take(&mut bpf, "RING")?;
         let lost = LossCounters::new(take(&mut bpf, "LOST")?, take(&mut bpf, "LOST_SAMPLES")?);
-        let alarm = Alarm::new(take(&mut bpf, "ASLEEP")?).map_err(refusal("create an epoll instance"))?;
+        let alarm = Alarm::new(&take(&mut bpf, "ALARM")?).map_err(refusal("create an epoll instance"))?;
         let hooked = take(&mut bpf, "HOOKED")?;
         let (thread_times, owners) = (take(&mut bpf, "THREAD_TIMES")?, take(&mut bpf, "TIMES_OWNERS")?);
         let watched = take(&mut bpf, "WATCHED")?;
@@ -147,7 +159,7 @@ impl Capture {
             (0..WALKERS.len() as u32).for_each(|slot| _ = walkers.provide(slot));
         }
         let hints =
-            HintMaps { stack_tops, threads, label_tables, interpreters, walkers: Arc::clone(&walkers) };
+            HintMaps { stack_tops, threads, label_tables, interpreters, patiences, known_files, walkers: Arc::clone(&walkers) };
         let probes = hooks_loaded.map(|loaded| Probes {
             programs: Arc::clone(&bpf),
             hooked,
@@ -155,13 +167,14 @@ impl Capture {
         });
         let programs = Arc::clone(&bpf);
         let mut drain = Drain::new(bpf, log, ring, alarm, lost, Arc::clone(&clocks), cpus)
-            .map_err(refusal("open perf's records of mappings"))?;
+            .map_err(refusal("watch the ring"))?;
+        drain.follow_mappings(unwatched_mappings.is_none()).map_err(refusal("open perf's records of mappings"))?;
         (drain.decoder.interrupt_entries, drain.isolated_cpus) = (interrupts.entries, scope.isolated_cpus);
         drain.cgroups = Some(scope.watch_cgroups(cgroups));
         let members = scope.install(&pids)?;
         let maps = OffCpuMaps::new(thread_times, owners, watched, pids);
         let off_cpu = Arc::new(OffCpuTracer::new(programs, walkers, maps, settings.offsets.task_on_cpu != 0));
-        Ok(Self { drain, clocks, hints, probes, off_cpu, members })
+        Ok(Self { drain, clocks, hints, probes, off_cpu, members, unwatched_mappings })
     }
 }
 

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use profiler_common::{
-    Exit, Fork, Header, LabelText, PAGE, Sample, Skipped, StackPage, Stored, WaitingThread, flag, kind,
+    Exec, Exit, Fork, Header, LabelText, PAGE, Sample, Skipped, StackPage, Stored, WaitingThread, flag, kind,
 };
 
 use super::OffCpuEvent;
 use super::attachments::Unfinished;
-use super::event::{CreateCall, Event, EventKind, Origin, RawSample};
+use super::event::{CreateCall, Event, EventKind, Invocation, Origin, RawSample};
+use super::file_keys::FileKeys;
 use crate::model::{Pid, Tid, Uid};
 use crate::time::Monotonic;
 use crate::trace::{Loss, Trigger};
@@ -23,6 +24,7 @@ pub struct Decoder {
     /// Labels that do the same, with their time, by thread.
     labels: HashMap<u32, (u64, Box<[u8]>)>,
     pub unfinished: Unfinished,
+    pub file_keys: FileKeys,
     pub buffers: Buffers,
     /// The periods that the kernel has skipped, until they are taken.
     pub skipped: Vec<Loss>,
@@ -32,6 +34,13 @@ pub struct Decoder {
 
 fn view<T: bytemuck::Pod>(record: &[u8]) -> Option<&T> {
     bytemuck::try_from_bytes(record.get(..size_of::<T>())?).ok()
+}
+
+fn invocation(record: &[u8]) -> Option<Invocation> {
+    let &Exec { argument_bytes, text_bytes, .. } = view::<Exec>(record).filter(|it| it.argument_bytes != 0)?;
+    let text = record[size_of::<Exec>()..].get(..text_bytes as usize)?;
+    let (arguments, environment) = text.split_at_checked(argument_bytes as usize)?;
+    Some(Invocation { arguments: arguments.into(), environment: environment.into() })
 }
 
 impl Decoder {
@@ -44,6 +53,10 @@ impl Decoder {
                 trigger: Trigger::Clock { period },
                 samples: samples.into(),
             });
+            return None;
+        }
+        if *view::<u32>(record)? == kind::MAPPED_CODE {
+            self.file_keys.add(view(record)?);
             return None;
         }
         let header: &Header = view(record)?;
@@ -63,15 +76,16 @@ impl Decoder {
             comm: header.comm,
             thread_name: header.thread_name,
             kernel_thread: header.flags & flag::KERNEL_THREAD != 0,
-            user: (header.flags & flag::USER_UNKNOWN == 0).then_some(Uid(header.user as u32)),
+            user: (header.flags & flag::USER_UNKNOWN == 0).then_some(Uid(header.user)),
             cgroups: header.cgroups,
+            patience: header.patience,
         };
         let kind = match header.kind {
             kind::SAMPLE => EventKind::Sample(origin, Box::new(self.sample(record)?)),
             kind::CREATING => EventKind::Creating(origin, Box::new(self.sample(record)?)),
             kind::FORK => match *view(record)? {
-                Fork { call_time: 0, parent_pid, parent_tid, .. } => {
-                    EventKind::Fork { origin, parent_pid: Pid(parent_pid), parent_tid: Tid(parent_tid) }
+                Fork { call_time: 0, parent_pid, parent_start, .. } => {
+                    EventKind::Fork { origin, parent_pid: Pid(parent_pid), parent_start: Monotonic(parent_start) }
                 }
                 Fork { call_time, parent_tid, argument, .. } => EventKind::Created(
                     origin,
@@ -82,7 +96,7 @@ impl Decoder {
                 let &Stored { key, value, .. } = view(record)?;
                 EventKind::Stored { origin, key, value }
             }
-            kind::EXEC => EventKind::Exec(origin),
+            kind::EXEC => EventKind::Exec(origin, invocation(record)),
             kind::EXIT => EventKind::Exit {
                 origin,
                 cpu_time: view::<Exit>(record)?.cpu_time,

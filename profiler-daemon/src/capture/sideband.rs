@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{
-    PERF_COUNT_SW_DUMMY, PERF_RECORD_COMM, PERF_RECORD_EXIT, PERF_RECORD_FORK, PERF_RECORD_LOST,
+    PERF_COUNT_SW_DUMMY, PERF_RECORD_COMM, PERF_RECORD_LOST,
     PERF_RECORD_MISC_COMM_EXEC, PERF_RECORD_MMAP2, PERF_SAMPLE_TIME, perf_event_mmap_page,
 };
 
@@ -40,13 +40,14 @@ pub struct Sideband {
     event: OwnedFd,
     memory: MmapRaw,
     record: Vec<u8>,
-    /// Whether the last drain found that a thread other than a main one began or ended.
-    pub saw_threads: bool,
 }
 
 impl Sideband {
     /// The buffer of one of `cpus` CPUs. None if it is offline.
-    pub fn open(cpu: u32, cpus: usize) -> io::Result<Option<Self>> {
+    ///
+    /// A file has to be opened before its process or its name is gone. So unless the BPF programs watch mappings, each
+    /// record wakes the daemon.
+    pub fn open(cpu: u32, cpus: usize, are_mappings_watched: bool) -> io::Result<Option<Self>> {
         let mut attributes = perf::software_event(PERF_COUNT_SW_DUMMY);
         attributes.sample_type = PERF_SAMPLE_TIME.into();
         attributes.set_sample_id_all(1);
@@ -56,12 +57,11 @@ impl Sideband {
         attributes.set_comm_exec(1);
         attributes.set_use_clockid(1);
         attributes.clockid = libc::CLOCK_BOOTTIME;
-        // Wake at the first byte: a file has to be opened before its process or its name is gone.
         attributes.set_watermark(1);
-        attributes.wakeup_watermark = 1;
+        attributes.wakeup_watermark = if are_mappings_watched { data_bytes(cpus) as u32 / 4 } else { 1 };
         let Some(event) = perf::open_on_cpu(attributes, cpu)? else { return Ok(None) };
         let memory = MmapOptions::new().len(page_size() + data_bytes(cpus)).map_raw(&event)?;
-        Ok(Some(Self { event, memory, record: Vec::new(), saw_threads: false }))
+        Ok(Some(Self { event, memory, record: Vec::new() }))
     }
 
     /// Appends all pending events, and returns how many records the kernel says that it had to drop.
@@ -77,7 +77,6 @@ impl Sideband {
         let (end, mut position) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
         let safe_bytes = (self.memory.len() - page_size() - SPARE_BYTES) as u64;
         let (start, mut lost, mut whole_until) = (position, 0, Monotonic(0));
-        self.saw_threads = false;
         while position < end {
             self.copy(position, HEADER_BYTES);
             let size = usize::from(u16::from_ne_bytes([self.record[6], self.record[7]])).max(HEADER_BYTES);
@@ -88,10 +87,6 @@ impl Sideband {
             position += size as u64;
             match field(&self.record, 0).map(u32::from_ne_bytes) {
                 Some(PERF_RECORD_LOST) => lost += field(&self.record, 16).map_or(1, u64::from_ne_bytes),
-                Some(PERF_RECORD_FORK | PERF_RECORD_EXIT) => {
-                    let [pid, tid] = [8, 16].map(|offset| field::<4>(&self.record, offset));
-                    self.saw_threads |= pid != tid;
-                }
                 _ => events.extend(decode(&self.record)),
             }
         }
@@ -144,7 +139,7 @@ fn decode(record: &[u8]) -> Option<Event> {
             file_offset: FileOffset(long(32)?),
             inode: Inode { device: libc::makedev(word(40)?, word(44)?), number: long(48)? },
             path: OsStr::from_bytes(record.get(72..)?.split(|&byte| byte == 0).next()?).into(),
-        })),
+        }), None),
         _ => return None,
     };
     let time = time_of(record)?;

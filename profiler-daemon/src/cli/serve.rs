@@ -63,12 +63,7 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
     let watched = Arc::clone(&engine);
     let shutdown = async move {
         // A daemon that has stopped sampling is better restarted than left to serve old history.
-        let failure = async {
-            while !watched.has_failed() {
-                tokio::time::sleep(Duration::from_secs(5)).await;
-            }
-        };
-        tokio::select! { () = stop_signal => {}, () = failure => {} }
+        tokio::select! { () = stop_signal => {}, () = watched.failure() => {} }
         supervisor::stopping();
     };
     // The last requests are answered while the last profiles are pushed.

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::time::SystemTime;
 
 use memmap2::Mmap;
 use rustix::fs::{AtFlags, MemfdFlags, Mode, OFlags, StatxFlags, StatxTimestamp, memfd_create, statx};
@@ -15,6 +16,9 @@ use super::{Layout, sigbus};
 use crate::address::{ElfAddress, page_size};
 use crate::budget::{Budget, Hold, Part};
 use crate::target::{Root, Volume};
+
+/// A file that has not changed for this long is unlikely to in the next moment.
+const SETTLED_AFTER_SECONDS: i64 = 600;
 
 /// A file's timestamp, since 1970.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -231,6 +235,12 @@ impl Image {
     /// time, but renaming or deleting the file moves it too.
     pub fn status_changed(&self) -> FileTime {
         self.status_changed
+    }
+
+    /// Whether it is unlikely to be overwritten or closed in the next moment.
+    pub fn is_settled(&self) -> bool {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed();
+        !self.is_brief && self.status_changed.seconds <= now - SETTLED_AFTER_SECONDS
     }
 
     /// Whether not even its `ctime` has changed. Always false for an in-memory copy.

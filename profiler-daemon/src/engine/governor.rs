@@ -103,7 +103,7 @@ impl Governor {
 
     pub fn govern(&mut self, symbolizer: &mut Symbolizer, history: &Mutex<History>) {
         let plan = self.budget.plan();
-        if self.budget.is_room_wanted() {
+        if self.budget.take_room_request() {
             symbolizer.shrink_to(plan.symbols_share);
             self.release_free_memory();
         }

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use prometheus_client::registry::Registry;
+use tokio::sync::watch;
 
 use self::metrics::Metrics;
 use self::queries::{Asked, Queries};
@@ -89,13 +90,15 @@ struct Inner {
     flushes: mpsc::Sender<Flush>,
     waker: Waker,
     threads: [JoinHandle<()>; 2],
+    /// It closes when they end.
+    stages_alive: watch::Receiver<()>,
 }
 
 impl Engine {
     /// Starts to sample. Whatever the scope does from now on is seen.
     pub fn start(settings: Settings) -> Result<Self> {
         let period = period_of(settings.frequency);
-        let Capture { drain, clocks, hints, probes, off_cpu, members } =
+        let Capture { drain, clocks, hints, probes, off_cpu, members, .. } =
             Capture::start(&settings.scope, period, settings.hooks)?;
         let budget = &settings.budget;
         budget.measure_kernel();
@@ -115,6 +118,7 @@ impl Engine {
         let queries = Queries::new(budget, settings.labels.excluded_namespaces.clone());
         let (metrics, waker) = (Metrics::default(), drain.waker());
         let (flushes, requests) = mpsc::channel();
+        let (alive, stages_alive) = watch::channel(());
         let stages = Stages {
             scope: settings.scope.clone(),
             members,
@@ -125,6 +129,7 @@ impl Engine {
             spare,
             metrics: metrics.clone(),
             budget: budget.clone(),
+            alive,
         };
         let threads = stages.spawn(drain, requests, Arc::clone(&history))?;
         Ok(Self(Arc::new(Inner {
@@ -138,11 +143,14 @@ impl Engine {
             flushes,
             waker,
             threads,
+            stages_alive,
         })))
     }
 
-    /// The time up to which history is complete. It advances, on an idle host too, only while every stage runs.
+    /// The time up to which history is complete. It advances between two calls, on an idle host too, only while every
+    /// stage runs.
     pub fn reached(&self) -> Monotonic {
+        self.0.waker.wake();
         lock(&self.0.history).reached()
     }
 
@@ -162,7 +170,13 @@ impl Engine {
 
     /// Whether a stage has ended, so that sampling will never resume.
     pub fn has_failed(&self) -> bool {
-        self.0.threads.iter().any(JoinHandle::is_finished)
+        self.0.stages_alive.has_changed().is_err() || self.0.threads.iter().any(JoinHandle::is_finished)
+    }
+
+    /// Waits until it [has failed](Engine::has_failed).
+    pub async fn failure(&self) {
+        // Nothing is ever sent.
+        let _ = self.0.stages_alive.clone().changed().await;
     }
 }
 

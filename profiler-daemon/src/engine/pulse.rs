@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::time::Monotonic;
 
-/// When history last took in a batch, which on an idle host is every second. Clones share it.
+/// When history last took in a batch, which on an idle host is every 5 seconds. Clones share it.
 #[derive(Clone)]
 pub struct Pulse(Arc<AtomicU64>);
 

@@ -9,12 +9,14 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use tokio::sync::watch;
+
 use super::governor::Governor;
 use super::metrics::Metrics;
 use super::overload::OverloadLog;
 use crate::budget::{Budget, Hold, Part};
 use crate::capture::{Drain, Event, HintMaps, OffCpuTracer, Scope};
-use crate::history::History;
+use crate::history::{History, next_record_after};
 use crate::hooks::Hooks;
 use crate::labels;
 use crate::model::{Filter, Pid};
@@ -25,9 +27,11 @@ use crate::target::MemoryPool;
 use crate::time::{Monotonic, WallClock};
 use crate::trace::{Loss, SpareIds, Trigger, Update};
 
-/// Updates go on to symbolization this often, or when there are this many.
-const PUBLISH_EVERY: Duration = Duration::from_millis(250);
+/// Updates go on to symbolization when there are this many, or else after this long.
 const PUBLISH_AT: usize = 2048;
+const PUBLISH_EVERY: Duration = Duration::from_secs(1);
+/// Fewer than this wait until history is due to store them.
+const WORTH_A_WAKE_UP: usize = 64;
 /// The most batches that may wait for symbolization, which stalls while it parses a large file.
 const MAX_QUEUED_BATCHES: usize = 64;
 const RETRY_AFTER: Duration = Duration::from_millis(2);
@@ -62,6 +66,8 @@ pub struct Stages {
     pub spare: SpareIds,
     pub metrics: Metrics,
     pub budget: Budget,
+    /// It is dropped when the stages end.
+    pub alive: watch::Sender<()>,
 }
 
 impl Stages {
@@ -72,7 +78,7 @@ impl Stages {
         requests: Receiver<Flush>,
         history: Arc<Mutex<History>>,
     ) -> io::Result<[JoinHandle<()>; 2]> {
-        let Self { scope, members, hints, hooks, off_cpu, labels, spare, metrics, budget } = self;
+        let Self { scope, members, hints, hooks, off_cpu, labels, spare, metrics, budget, alive } = self;
         let (batches, batch_queue) = mpsc::sync_channel(MAX_QUEUED_BATCHES);
         let (unwind_metrics, unwind_budget) = (metrics.clone(), budget.clone());
         let named = |name: &str| thread::Builder::new().name(name.into());
@@ -95,7 +101,10 @@ impl Stages {
             // Names are demangled by recursion.
             named("symbols")
                 .stack_size(32 << 20)
-                .spawn(move || symbolize(&batch_queue, &history, &metrics, &budget))?,
+                .spawn(move || {
+let _alive = alive;
+symbolize(&batch_queue, &history, &metrics, &budget);
+})?,
         ])
     }
 }
@@ -111,11 +120,14 @@ fn unwind(
     let mut waiting: Vec<Flush> = Vec::new();
     let mut published = Monotonic::now();
     loop {
-        if tracker.is_behind() {
+        let record_due = next_record_after(published);
+        let is_asked = if tracker.is_behind() {
             tracker.catch_up();
+            false
         } else {
-            drain.wait(if waiting.is_empty() { tracker.due() } else { Monotonic(0) });
-        }
+            let due = if waiting.is_empty() { tracker.due().min(record_due) } else { Monotonic(0) };
+            drain.wait(due, tracker.patience())
+        };
         loop {
             match requests.try_recv() {
                 Ok(flush) => waiting.push(flush),
@@ -136,7 +148,10 @@ fn unwind(
         tracker.end_batch();
 
         if !flushes.is_empty()
-            || until - published >= PUBLISH_EVERY
+            || is_asked
+            || until >= record_due
+            || (until - published >= PUBLISH_EVERY && tracker.updates().count() >= WORTH_A_WAKE_UP)
+            || budget.is_room_wanted()
             || tracker.updates().is_urgent(PUBLISH_AT)
         {
             published = until;

@@ -22,6 +22,7 @@ pub use self::live::LiveId;
 use self::live::{Collection, LiveCollections};
 pub use self::past::Past;
 use self::recorder::Recorder;
+pub use self::recorder::next_record_after;
 pub use self::retention::AFTER_EXTRA_SAMPLING;
 use self::retention::{Kept, Retention};
 use self::select::Selection;

@@ -19,6 +19,11 @@ const RECORD_EVERY: Duration = Duration::from_secs(5);
 /// Losses are reported at most this many seconds late.
 const LOSS_SECONDS: u64 = 600;
 
+/// When the log's next record is due, after one at `time`.
+pub fn next_record_after(time: Monotonic) -> Monotonic {
+    Monotonic((time.0 / nanos(RECORD_EVERY) + 1) * nanos(RECORD_EVERY))
+}
+
 pub struct Recorder {
     pub archive: Archive,
     run: Run,
@@ -202,7 +207,7 @@ impl Recorder {
         self.clock = clock;
         let is_large =
             self.log.new_rows() + self.processes.len() + self.threads.len() >= self.archive.record_rows();
-        if is_large || tables.reached - self.log.segment().span.end >= RECORD_EVERY {
+        if is_large || tables.reached >= next_record_after(self.log.segment().span.end) {
             self.commit(tables);
         }
     }

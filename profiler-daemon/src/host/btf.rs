@@ -29,6 +29,12 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         Some(_) => ("task_struct.exec_state", "task_exec_state.dumpable"),
         None => ("task_struct.mm", "mm_struct.flags"),
     };
+    // It was renamed in Linux 6.6, and split in 6.11.
+    let ctime = |part: &str| {
+        bytes(&format!("inode.i_ctime.tv_{part}"))
+            .or_else(|_| bytes(&format!("inode.__i_ctime.tv_{part}")))
+            .or_else(|_| bytes(&format!("inode.i_ctime_{part}")))
+    };
     Ok(KernelOffsets {
         task_flags: bytes("task_struct.flags")?,
         task_state: bytes("task_struct.__state")?,
@@ -58,6 +64,22 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         cred_sgid: bytes("cred.sgid")?,
         cred_cap_permitted: bytes("cred.cap_permitted")?,
         mm_start_stack: bytes("mm_struct.start_stack")?,
+        mm_arg_start: bytes("mm_struct.arg_start")?,
+        mm_arg_end: bytes("mm_struct.arg_end")?,
+        mm_env_end: bytes("mm_struct.env_end")?,
+        mm_exe_file: bytes("mm_struct.exe_file")?,
+        task_files: bytes("task_struct.files")?,
+        files_fdt: bytes("files_struct.fdt")?,
+        fdtable_fd: bytes("fdtable.fd")?,
+        vma_flags: bytes("vm_area_struct.vm_flags").or_else(|_| bytes("vm_area_struct.flags"))?,
+        vma_ops: bytes("vm_area_struct.vm_ops")?,
+        vma_file: bytes("vm_area_struct.vm_file")?,
+        file_dentry: bytes("file.f_path.dentry")?,
+        file_inode: bytes("file.f_inode")?,
+        inode_ino: bytes("inode.i_ino")?,
+        inode_generation: bytes("inode.i_generation")?,
+        inode_ctime_sec: ctime("sec")?,
+        inode_ctime_nsec: ctime("nsec")?,
         signal_live: bytes("signal_struct.live")?,
         pid_level: bytes("pid.level")?,
         pid_numbers: bytes("pid.numbers")?,
@@ -67,7 +89,7 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         perf_event_config1: bytes("perf_event.attr.config1")?,
         perf_event_hrtimer: bytes("perf_event.hw.hrtimer")?,
         perf_event_interrupts: bytes("perf_event.hw.interrupts")?,
-        padding: 0,
+        mmap_lock_event_memcg_id: bytes("trace_event_raw_mmap_lock.memcg_id").unwrap_or(0),
     })
 }
 

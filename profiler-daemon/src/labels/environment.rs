@@ -35,8 +35,13 @@ impl Declared {
             let environment = read("environ")?;
             // A process without memory reads like one without variables, but has no arguments either.
             let arguments = read("cmdline").filter(|it| !it.is_empty() || !environment.is_empty())?;
-            Some(Self { program: program_of(&arguments).and_then(present), ..Self::parse(&environment) })
+            Some(Self::new(&arguments, &environment, program_of))
         })?
+    }
+
+    /// From the `arguments` and the `environment` of a process, as `/proc` has them.
+    pub fn new(arguments: &[u8], environment: &[u8], program_of: fn(&[u8]) -> Option<&str>) -> Self {
+        Self { program: program_of(arguments).and_then(present), ..Self::parse(environment) }
     }
 
     /// From `NAME=value` entries that each end in a zero byte.

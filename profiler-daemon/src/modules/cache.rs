@@ -94,6 +94,7 @@ pub struct Modules {
     vdso: Option<Rc<Module>>,
     /// How many hangs had ended at the last call of `tidy`.
     recoveries: u64,
+    has_closed: bool,
 }
 
 impl Modules {
@@ -111,6 +112,7 @@ impl Modules {
             checksums: Checksums::default(),
             vdso: own_vdso(budget),
             recoveries: 0,
+            has_closed: false,
         }
     }
 
@@ -180,9 +182,7 @@ impl Modules {
         let image = module.image().filter(|image| image.identity() == *identity)?;
         // Its contents are not read here. Whoever does that checks them, and the debug files too.
         image.volume.run(move || image.is_untouched()).filter(|&is_untouched| is_untouched)?;
-        let same_name =
-            Path::new(&*module.binary.path).file_name() == mmap.mapping.original_path().file_name();
-        (same_name && !is_since(identity.modified, mmap.mapped_at)).then_some(module)
+        (module.has_name_of(&mmap.mapping) && !is_since(identity.modified, mmap.mapped_at)).then_some(module)
     }
 
     fn load(&mut self, mmap: &Rc<MmapCall>, locator: &Locator, now: Monotonic) -> Option<Rc<Module>> {
@@ -242,6 +242,7 @@ impl Modules {
                 self.open.iter().min_by_key(|(_, file)| last_used(&file.module)).map(|(&inode, _)| inode);
             if let Some(module) = oldest.and_then(|inode| self.open.remove(&inode)?.module.upgrade()) {
                 module.set_image(None);
+                self.has_closed = true;
             }
         }
     }
@@ -266,7 +267,9 @@ impl Modules {
 
         self.all.retain(|_, module| {
             let last_used = module.last_used.get();
-            if now - last_used > if is_mapped(module) { CLOSE_IDLE_AFTER } else { CLOSE_UNMAPPED_AFTER } {
+            if now - last_used > if is_mapped(module) { CLOSE_IDLE_AFTER } else { CLOSE_UNMAPPED_AFTER }
+                && !module.is_expected.take()
+            {
                 module.set_image(None);
             }
             let keep = is_mapped(module) || last_used > forget_until;
@@ -284,8 +287,14 @@ impl Modules {
             {
                 module.suspend();
             }
+            self.has_closed |= module.image().is_none() && Rc::strong_count(&module) > 2;
             module.image().is_some()
         });
+    }
+
+    /// Whether a file that is mapped may have been closed since the last call.
+    pub fn take_closings(&mut self) -> bool {
+        std::mem::take(&mut self.has_closed)
     }
 
     /// Releases the frames that are `unused`. A module that is mapped but closed keeps them: it does not

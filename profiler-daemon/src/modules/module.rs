@@ -1,7 +1,8 @@
 //! One binary, shared by all the processes that map it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -11,7 +12,7 @@ use crate::address::FileOffset;
 use crate::budget::{Budget, Hold, Part, heap_growth};
 use crate::elf::{Fingerprint, Image};
 use crate::model::{Binary, Frame, FrameKind, Stop};
-use crate::target::Volume;
+use crate::target::{Mapping, Volume};
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Location, UnusedFrames, UpdateBuffer};
 use crate::unwind::arch::Offsets;
@@ -25,6 +26,10 @@ pub struct Module {
     pub last_used: Cell<Monotonic>,
     /// Set once a look at its code has shown that a compiler with its own unwind tables has built it.
     pub built_by: Cell<Option<BuiltBy>>,
+    /// Whether its samples may need more than its file, once that has been worked out.
+    pub needs_process: OnceCell<bool>,
+    /// Whether a new mapping of it may not wake the daemon. It is cleared a while before the file is closed.
+    pub is_expected: Cell<bool>,
     readers: &'static [TableReader],
     /// By offset and position. None is for an address that cannot be a return address.
     sites: RefCell<HashMap<u64, Option<Site>>>,
@@ -95,6 +100,8 @@ impl Module {
             binary: Arc::new(binary),
             last_used: Cell::new(now),
             built_by: Cell::new(None),
+            needs_process: OnceCell::new(),
+            is_expected: Cell::new(false),
             readers,
             sites: RefCell::default(),
             sites_held: budget.hold(Part::Unwinding, 0).into(),
@@ -102,6 +109,11 @@ impl Module {
             suspended: RefCell::default(),
             is_remote: Cell::new(false),
         }
+    }
+
+    /// Whether it is called as the file of `mapping` is.
+    pub fn has_name_of(&self, mapping: &Mapping) -> bool {
+        Path::new(&*self.binary.path).file_name() == mapping.original_path().file_name()
     }
 
     /// Its file, if that is open.

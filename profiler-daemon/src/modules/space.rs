@@ -35,6 +35,17 @@ impl MmapCall {
     pub fn new(mapping: Mapping, mapped_at: Option<SystemTime>) -> Rc<Self> {
         Rc::new(Self { mapping, mapped_at, binding: RefCell::default(), reopen_failed: Cell::default() })
     }
+
+    /// Its module, if that has been found.
+    pub fn module(&self) -> Option<Rc<Module>> {
+        if let Binding::Bound(module) = &*self.binding.borrow() { Some(Rc::clone(module)) } else { None }
+    }
+
+    /// Says at `now` that it is of `module`.
+    pub fn bind_to(&self, module: Rc<Module>, now: Monotonic) {
+        module.last_used.set(now);
+        self.binding.replace(Binding::Bound(module));
+    }
 }
 
 /// The part of an mmap call that is still in place.

@@ -1,7 +1,10 @@
 //! What each kind of event does to the table of processes.
 
+use profiler_common::FileKey;
+
 use super::published::may_publish;
 use super::sampling::Moment;
+use super::state::Process;
 use super::{Tracker, thread_calls};
 use crate::budget::Shed;
 use crate::capture::{Event, EventKind};
@@ -10,11 +13,39 @@ use crate::model::{Pid, Tid};
 use crate::modules::{Locator, MmapCall};
 use crate::runtime::Runtimes;
 use crate::target::Mapping;
-use crate::time::WallClock;
+use crate::time::{Monotonic, WallClock};
 use crate::trace::{Loss, Update};
 
 impl Tracker {
-    pub(super) fn apply_event(&mut self, Event { time, pid, tid, kind }: Event) {
+    pub(super) fn apply_event(&mut self, event: Event) {
+        let Event { time, pid, tid, .. } = event;
+        let (origin, parent) = match event.kind {
+            EventKind::Fork { origin, parent_pid, parent_start } => (Some(origin), (parent_pid != pid).then_some((parent_pid, parent_start))),
+            EventKind::Sample(origin, _) | EventKind::Exec(origin, _) => (Some(origin), None),
+            EventKind::Exit { origin, .. } | EventKind::Created(origin, _) => (Some(origin), None),
+            _ => (None, None),
+        };
+        let is_sample = matches!(event.kind, EventKind::Sample(..));
+        self.apply_kind(time, pid, tid, event.kind);
+        if let Some(process) = self.activate(pid) {
+            origin.inspect(|origin| process.pace.note_origin(origin, time));
+            if is_sample { process.pace.note_sample(time) } else { process.pace.disturb(time) }
+        }
+        if let Some(((pid, started), child)) = parent.zip(origin)
+            && let Some(process) = self.activate(pid)
+        {
+            process.pace.note_fork(&child, started, time);
+        }
+    }
+
+    /// Process `pid`, whose pace is then judged at the end of the batch.
+    fn activate(&mut self, pid: Pid) -> Option<&mut Process> {
+        let process = self.table.processes.get_mut(&pid)?;
+        self.active.extend((!std::mem::replace(&mut process.pace.is_due, true)).then_some(pid));
+        Some(process)
+    }
+
+    fn apply_kind(&mut self, time: Monotonic, pid: Pid, tid: Tid, kind: EventKind) {
         let (table, sampler) = (&mut self.table, &mut self.sampler);
         match kind {
             EventKind::Sample(origin, sample) => {
@@ -47,9 +78,11 @@ impl Tracker {
             EventKind::Fork { origin, parent_pid, .. } => {
                 table.fork(pid, tid, &origin, parent_pid, &mut sampler.shared)
             }
-            EventKind::Exec(origin) => {
+            EventKind::Exec(origin, invocation) => {
                 table.admit(pid, tid, &origin, &mut sampler.shared);
-                table.processes.get_mut(&pid).into_iter().for_each(|it| table.labelling.read_environment(it));
+                if let Some(process) = table.processes.get_mut(&pid) {
+                    table.labelling.read_environment(process, invocation.as_ref());
+                }
                 table.identify_program(pid, &mut sampler.shared);
                 table.relabel(pid, &mut sampler.shared);
             }
@@ -59,7 +92,7 @@ impl Tracker {
                     table.tend_hooks(pid, &mut sampler.shared);
                 }
             }
-            EventKind::Mapped(mapping) => self.map(pid, tid, *mapping),
+            EventKind::Mapped(mapping, key) => self.map(pid, tid, *mapping, key),
             EventKind::Exit { origin, cpu_time, last_thread } => {
                 table.admit(pid, tid, &origin, &mut sampler.shared);
                 let (Some(process), shared) = (table.processes.get_mut(&pid), &mut sampler.shared) else {
@@ -86,7 +119,7 @@ impl Tracker {
         }
     }
 
-    fn map(&mut self, pid: Pid, tid: Tid, mapping: Mapping) {
+    fn map(&mut self, pid: Pid, tid: Tid, mapping: Mapping, key: Option<FileKey>) {
         let (table, shared) = (&mut self.table, &mut self.sampler.shared);
         let (now, parent) = (table.now, table.parent_thread(pid));
         let Some(process) = table.living(pid, shared) else { return };
@@ -105,7 +138,7 @@ impl Tracker {
         let Some(process) = table.shown(pid) else { return };
         // Now is the best chance to open the file: it may be deleted, and the process may end.
         if mapping.is_file() {
-            shared.modules.bind(&mmap, &Locator::new(Some(tid), parent), now);
+            self.known_files.bind(&mmap, key, &Locator::new(Some(tid), parent), shared, now);
         }
         if Runtimes::is_triggered_by(mapping) || may_publish(mapping) {
             process.examine_files(shared, now);
@@ -121,8 +154,8 @@ impl Tracker {
         let is_known = process.as_ref().is_some_and(|process| process.threads.get(event.tid).is_some());
         match (&event.kind, process) {
             // The mapping may have replaced any other.
-            (EventKind::Mapped(_), Some(process)) => process.program.mappings.discard(),
-            (EventKind::Mapped(_) | EventKind::MemoryReplaced, _) => return false,
+            (EventKind::Mapped(..), Some(process)) => process.program.mappings.discard(),
+            (EventKind::Mapped(..) | EventKind::MemoryReplaced, _) => return false,
             (EventKind::Exit { last_thread: true, .. }, Some(_)) => return false,
             _ if is_known => return false,
             (EventKind::Sample(_, sample), _) => {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::cpu_limits::CpuGroups;
 use super::state::Process;
+use crate::capture::Invocation;
 use crate::labels::{self, Declared, LabelInputs, Labeller, Membership};
 use crate::modules::Locator;
 use crate::runtime::{Runtimes, Shared, command_line};
@@ -34,7 +35,7 @@ impl Labelling {
             let space = &process.program.mappings.space;
             process.label_sources.program =
                 space.files().find(|it| Some(&it.mapping.path) == path.as_ref()).cloned();
-            self.read_environment(process);
+            self.read_environment(process, None);
         }
     }
 
@@ -50,14 +51,15 @@ impl Labelling {
         true
     }
 
-    /// Reads what the process declares about itself. One that has ended keeps what it inherited.
-    pub fn read_environment(&mut self, process: &mut Process) {
+    /// Reads what the process declares about itself, from its `invocation` or else from `/proc`. Without either, it
+    /// keeps what it inherited.
+    pub fn read_environment(&mut self, process: &mut Process, invocation: Option<&Invocation>) {
         let may_read = !process.summary.is_kernel_thread()
             && !self.labeller.excludes(process.label_sources.cgroup_info.as_deref());
-        let declared = process
-            .living_thread()
-            .filter(|_| may_read)
-            .and_then(|tid| Declared::read(tid, command_line::of));
+        let declared = process.living_thread().filter(|_| may_read).and_then(|tid| match invocation {
+            Some(it) => Some(Declared::new(&it.arguments, &it.environment, command_line::of)),
+            None => Declared::read(tid, command_line::of),
+        });
         process.label_sources.is_environment_due = declared.is_none();
         if let Some(declared) = declared {
             process.label_sources.declared = declared;
@@ -96,7 +98,7 @@ impl Labelling {
             return;
         }
         if !was_shown && process.label_sources.is_environment_due {
-            self.read_environment(process);
+            self.read_environment(process, None);
         }
         let (summary, sources) = (&mut process.summary, &process.label_sources);
         let labels = self.labeller.labels(LabelInputs {

@@ -1,66 +1,57 @@
-//! Lets the samples of a settled process gather before they are unwound.
-//!
-//! At the usual rate, most of a sample's cost is that its process's tables have left the CPU's caches since
-//! the last one. But what has to be read from the living process may be gone after a wait. So a process
-//! waits only for a small part of the time for which it has been busy without any such change.
+//! Unwinds the samples of a patient process together, so that its tables stay in the CPU's caches. While another
+//! process keeps the daemon draining often, they gather over several drains.
 
 use std::time::Duration;
 
 use hashbrown::HashMap;
+use profiler_common::Patience;
 
-use super::state::Process;
 use crate::capture::{Drained, Event, EventKind};
 use crate::model::Pid;
 use crate::time::Monotonic;
 
-/// A shorter delay is not worth it: one drain of the ring gathers about as much.
-const SHORTEST: Duration = Duration::from_millis(20);
 const LONGEST: Duration = Duration::from_millis(250);
-/// The wait is at most one part in this many of the time since code may last have been freed.
-const PART_OF_STABLE: u32 = 200;
-/// And one in this many of the time since a thread began or ended, or code was mapped.
-const PART_OF_QUIET: u32 = 8;
-/// A process without a sample for this long starts over.
-const FORGET_AFTER: Duration = Duration::from_secs(5);
+/// A sample is kept for a later drain only if it can wait for this many.
+const FEWEST_DRAINS: u32 = 4;
 const MAX_BYTES: usize = 1 << 20;
 
 /// The postponed samples.
 #[derive(Default)]
 pub struct Postponed {
-    activities: HashMap<Pid, RecentActivity>,
     waiting: HashMap<Pid, Vec<Event>>,
-    /// When the first of them is due. The others go with it, which saves wake-ups of the symbolizer.
+    /// When the first of them is due. The others go with it.
     due: Option<Monotonic>,
     bytes: usize,
-    tidied: Monotonic,
 }
 
-/// What a process has done lately.
-#[derive(Default)]
-struct RecentActivity {
-    busy_since: Monotonic,
-    sampled: Monotonic,
-    /// When it last had an event that was no sample, or was found in other cgroups.
-    disturbed: Monotonic,
-    cgroups: Option<u64>,
-}
-
-impl RecentActivity {
-    fn max_delay(&self, process: &Process) -> Duration {
-        if process.has_ended() {
-            return Duration::ZERO;
-        }
-        let stable = self.sampled - self.busy_since.max(process.program.stable_since());
-        (stable / PART_OF_STABLE).min((self.sampled - self.disturbed) / PART_OF_QUIET).min(LONGEST)
-    }
+fn patience_of(event: &Event) -> Option<Patience> {
+    if let EventKind::Sample(origin, _) = &event.kind { Some(origin.patience.max(Patience::SHORTEST)) } else { None }
 }
 
 impl Postponed {
-    /// Keeps the samples of `batch` that can wait for a later one. If `is_urgent`, none can.
-    pub fn postpone(&mut self, batch: &mut Drained, is_urgent: bool, processes: &HashMap<Pid, Process>) {
-        self.split_batch(batch, is_urgent, |pid, activity| {
-            processes.get(&pid).map_or(Duration::ZERO, |it| activity.max_delay(it))
-        });
+    /// Takes the samples that can wait out of `batch`, and puts in those that are due: all, if `is_urgent`. Each
+    /// process's events stay in order.
+    pub fn postpone(&mut self, batch: &mut Drained, is_urgent: bool) {
+        let incoming = std::mem::take(&mut batch.events);
+        let least = incoming.iter().filter_map(patience_of).min().unwrap_or(Patience::LONGEST);
+        let is_hurried = least.duration() * FEWEST_DRAINS <= LONGEST;
+        batch.events.reserve(incoming.len());
+        for event in incoming {
+            if let Some(patience) = patience_of(&event).filter(|it| it.0 >= FEWEST_DRAINS) {
+                self.due = Some(self.due().min(event.time + patience.duration().min(LONGEST)));
+                self.bytes += event.bytes();
+                self.waiting.entry(event.pid).or_default().push(event);
+                continue;
+            }
+            let parent = if let EventKind::Fork { parent_pid, .. } = event.kind { Some(parent_pid) } else { None };
+            for pid in parent.into_iter().chain([event.pid]) {
+                batch.events.extend(self.waiting.remove(&pid).into_iter().flatten());
+            }
+            batch.events.push(event);
+        }
+        if is_urgent || !is_hurried || self.bytes > MAX_BYTES || self.due() <= batch.until {
+            self.release(&mut batch.events);
+        }
     }
 
     /// When the next batch is needed, even an empty one.
@@ -68,50 +59,11 @@ impl Postponed {
         self.due.unwrap_or(Monotonic::NEVER)
     }
 
-    /// Takes samples out of `batch`, and puts in those that are due. Each process's events stay in order.
-    fn split_batch(
-        &mut self,
-        batch: &mut Drained,
-        is_urgent: bool,
-        max_delay: impl Fn(Pid, &RecentActivity) -> Duration,
-    ) {
-        let incoming = std::mem::take(&mut batch.events);
-        if is_urgent {
-            self.release(&mut batch.events);
-        }
-        batch.events.reserve(incoming.len());
-        for event in incoming {
-            let (pid, time) = (event.pid, event.time);
-            if let EventKind::Sample(origin, _) = &event.kind {
-                let activity = self
-                    .activities
-                    .entry(pid)
-                    .or_insert(RecentActivity { busy_since: time, ..RecentActivity::default() });
-                if activity.cgroups.replace(origin.cgroups) != Some(origin.cgroups) {
-                    activity.disturbed = time;
-                }
-                activity.sampled = time;
-                let wait = if is_urgent { Duration::ZERO } else { max_delay(pid, activity) };
-                if wait >= SHORTEST {
-                    self.due = Some(self.due.unwrap_or(Monotonic::NEVER).min(time + wait));
-                    self.bytes += event.bytes();
-                    self.waiting.entry(pid).or_default().push(event);
-                    continue;
-                }
-            } else if let Some(activity) = self.activities.get_mut(&pid) {
-                activity.disturbed = time;
-            }
-            batch.events.extend(self.waiting.remove(&pid).into_iter().flatten());
-            batch.events.push(event);
-        }
-        if self.bytes > MAX_BYTES || self.due.is_some_and(|due| due <= batch.until) {
-            self.release(&mut batch.events);
-        }
-        if batch.until - self.tidied > FORGET_AFTER / 4 {
-            self.tidied = batch.until;
-            self.activities.retain(|_, activity| batch.until - activity.sampled < FORGET_AFTER);
-            self.activities.shrink_to(self.activities.len() * 2);
-        }
+    /// Puts all postponed samples ahead of the events of `batch`, which then stay in time order.
+    pub fn cancel(&mut self, batch: &mut Drained) {
+        let mut incoming = std::mem::take(&mut batch.events);
+        self.release(&mut batch.events);
+        batch.events.append(&mut incoming);
     }
 
     fn release(&mut self, events: &mut Vec<Event>) {
@@ -123,11 +75,7 @@ impl Postponed {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::budget::Budget;
     use crate::capture::{Origin, RawSample};
-    use crate::runtime::Shared;
-    use crate::target::NoHints;
-    use crate::trace::UpdateBuffer;
 
     const SETTLED: u32 = 1;
     const YOUNG: u32 = 2;
@@ -148,7 +96,8 @@ mod tests {
                 user: None,
             };
             let kind = if is_sample {
-                EventKind::Sample(Origin::default(), sample.into())
+                let patience = if pid == SETTLED { Patience::LONGEST } else { Patience::SHORTEST };
+EventKind::Sample(Origin { patience, ..Origin::default() }, sample.into())
             } else {
                 EventKind::MemoryReplaced
             };
@@ -156,61 +105,25 @@ mod tests {
         };
         let (events, until) = (events.iter().map(event).collect(), Monotonic(until * 1_000_000));
         let mut batch = Drained { events, until, ..Drained::default() };
-        postponed.split_batch(
-            &mut batch,
-            is_urgent,
-            |pid, _| if pid.0 == SETTLED { LONGEST } else { Duration::ZERO },
-        );
+        postponed.postpone(&mut batch, is_urgent);
         batch.events.iter().map(|event| event.time.0 / 1_000_000).collect()
     }
 
     #[test]
-    fn samples_wait_until_they_are_due_or_asked_for() {
+    fn samples_wait_beside_hurried_ones_until_they_are_due_or_asked_for() {
         let postponed = &mut Postponed::default();
-        assert_eq!(
-            split_batch(postponed, &[(SETTLED, 1, true), (YOUNG, 2, true), (SETTLED, 3, true)], 10, false),
-            [2]
-        );
-        assert_eq!(split_batch(postponed, &[], 250, false), [0; 0]);
-        assert_eq!(split_batch(postponed, &[], 251, false), [1, 3]);
-        assert_eq!(split_batch(postponed, &[(SETTLED, 260, true)], 270, false), [0; 0]);
-        assert_eq!(split_batch(postponed, &[(SETTLED, 275, true)], 280, true), [260, 275]);
+        let young = |millis| (YOUNG, millis, true);
+        assert_eq!(split_batch(postponed, &[(SETTLED, 1, true), young(2), (SETTLED, 3, true)], 10, false), [2]);
+        assert_eq!(split_batch(postponed, &[young(240)], 250, false), [240]);
+        assert_eq!(split_batch(postponed, &[young(251)], 251, false), [251, 1, 3]);
+        assert_eq!(split_batch(postponed, &[(SETTLED, 260, true), young(261)], 270, false), [261]);
+        assert_eq!(split_batch(postponed, &[(SETTLED, 275, true), young(276)], 280, true), [276, 260, 275]);
+        assert_eq!(split_batch(postponed, &[(SETTLED, 290, true)], 300, false), [290]);
     }
 
     #[test]
     fn samples_never_see_a_later_event_of_their_process() {
-        let postponed = &mut Postponed::default();
-        assert_eq!(split_batch(postponed, &[(SETTLED, 1, true), (YOUNG, 2, false)], 10, false), [2]);
-        assert_eq!(
-            split_batch(postponed, &[(SETTLED, 11, true), (SETTLED, 12, false)], 20, false),
-            [1, 11, 12]
-        );
-    }
-
-    #[test]
-    fn only_a_process_that_has_long_been_the_same_waits() {
-        let mut process = Process::stub(Pid(SETTLED));
-        let at = |seconds| Monotonic(0) + Duration::from_secs(seconds);
-        let millis = |process: &Process, busy_since, disturbed| {
-            RecentActivity {
-                busy_since: at(busy_since),
-                sampled: at(100),
-                disturbed: at(disturbed),
-                cgroups: None,
-            }
-            .max_delay(process)
-            .as_millis()
-        };
-        assert_eq!(millis(&process, 0, 0), 0);
-        process.examine_files(
-            &mut Shared::new(UpdateBuffer::new(Default::default()), Box::new(NoHints), Budget::unbounded()),
-            at(0),
-        );
-        assert_eq!(
-            [(0, 0), (98, 0), (0, 99)].map(|(busy, disturbed)| millis(&process, busy, disturbed)),
-            [250, 10, 125]
-        );
-        process.program.mappings.is_stale = true;
-        assert_eq!(millis(&process, 0, 0), 0);
+        let events = [(SETTLED, 1, true), (YOUNG, 2, true), (SETTLED, 3, false), (SETTLED, 4, true)];
+        assert_eq!(split_batch(&mut Postponed::default(), &events, 10, false), [2, 1, 3]);
     }
 }

@@ -6,6 +6,7 @@ use super::accounting::CpuAccount;
 use super::hook_manager::ProcessHooks;
 use super::identity::ThreadObservation;
 use super::label_sources::LabelSources;
+use super::pace::Pace;
 use super::program::Program;
 use super::published::LabelTableReader;
 use super::summary::Summary;
@@ -30,6 +31,7 @@ pub struct Process {
     pub label_sources: LabelSources,
     pub hooks: ProcessHooks,
     pub cpu: CpuAccount,
+    pub pace: Pace,
     /// The process that forked it, if that was seen.
     pub parent: Option<Pid>,
     start: Start,
@@ -70,8 +72,8 @@ impl Process {
 
     fn blank(summary: Summary, start: Start, memory: ProgramMemory, budget: &Budget) -> Self {
         let (threads, program) = (Threads::new(summary.record.pid, budget), Program::new(memory));
-        let (label_sources, hooks, cpu, parent) = Default::default();
-        Self { summary, threads, program, label_sources, hooks, cpu, parent, start }
+        let (label_sources, hooks, cpu, pace, parent) = Default::default();
+        Self { summary, threads, program, label_sources, hooks, cpu, pace, parent, start }
     }
 
     /// Copies what a child inherits from `parent`, which has forked it at `time`.

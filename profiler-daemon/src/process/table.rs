@@ -167,8 +167,9 @@ impl ProcessTable {
         if !process.summary.is_shown {
             return;
         }
-        let delay = if is_fork { HOOK_FORK_AFTER } else { Duration::ZERO };
-        self.hook_manager.tend(process, now + delay, &mut shared.updates);
+        // The record of its `execve` may be further on in the same batch.
+        let not_before = if is_fork { Monotonic::now() + HOOK_FORK_AFTER } else { now };
+        self.hook_manager.tend(process, not_before, &mut shared.updates);
         if !is_fork {
             process.examine_files(shared, now);
         }

@@ -5,7 +5,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use profiler_common::Patience;
+
 use super::hook_manager::HookManager;
+use super::known_files::KnownFiles;
 use super::labelling::Labelling;
 use super::lost_records::LostRecords;
 use super::off_cpu::OffCpu;
@@ -85,6 +88,11 @@ pub struct Tracker {
     pub(super) searches: Searches,
     /// Processes with hooks that have lost a thread in this batch. Their hooks may have to move.
     pub(super) lost_thread: Vec<Pid>,
+    pub(super) known_files: KnownFiles,
+    /// The processes that have had events in this batch.
+    pub(super) active: Vec<Pid>,
+    /// The least patience among those of the last batch.
+    patience: Option<Patience>,
     postponed: Postponed,
     lost_records: LostRecords,
     tidied: Monotonic,
@@ -104,6 +112,9 @@ impl Tracker {
             off_cpu: OffCpu::new(off_cpu),
             searches: Searches::default(),
             lost_thread: Vec::new(),
+            known_files: KnownFiles::default(),
+            active: Vec::new(),
+            patience: None,
             postponed: Postponed::default(),
             lost_records: LostRecords::default(),
             tidied: table.now,
@@ -143,11 +154,16 @@ impl Tracker {
         self.postponed.due().min(self.off_cpu.due())
     }
 
+    /// The least patience among the processes that had events in the last batch.
+    pub fn patience(&self) -> Option<Patience> {
+        self.patience
+    }
+
     /// Keeps the samples of `batch` that can wait for a later one. If `is_awaited`, none can.
     pub fn postpone(&mut self, batch: &mut Drained, is_awaited: bool) {
         let has_losses =
             batch.lost_events > 0 || batch.lost_mmaps.is_some() || self.sampler.lost_mmaps.is_some();
-        self.postponed.postpone(batch, is_awaited || has_losses, &self.table.processes);
+        if has_losses { self.postponed.cancel(batch) } else { self.postponed.postpone(batch, is_awaited) }
     }
 
     /// Takes a thread snapshot for off-CPU profiling, if one is due or a new request `is_awaited`.
@@ -169,6 +185,9 @@ impl Tracker {
         self.table.now = batch.until;
         // When a process ends, its threads do so one by one. Waiting spares the hooks a move for each.
         self.lost_thread.drain(..).for_each(|pid| self.table.tend_hooks(pid, &mut self.sampler.shared));
+        let Shared { modules, hints, .. } = &mut self.sampler.shared;
+        let judge = |pid| self.table.processes.get_mut(&pid)?.judge_pace(modules, &mut **hints, batch.until);
+        self.patience = self.active.drain(..).map(judge).map(|it| it.unwrap_or(Patience::LONGEST)).min();
         if batch.until - self.tidied >= TIDY_EVERY {
             self.tidy();
         }
@@ -266,8 +285,13 @@ impl Tracker {
             .into_iter()
             .filter(|&level| level > EvictionLevel::IdleRules)
             .for_each(|level| self.evict(level));
-        let Shared { modules, updates, .. } = &mut self.sampler.shared;
+        let Shared { modules, updates, hints, .. } = &mut self.sampler.shared;
         modules.tidy(now, level, updates);
+        self.known_files.tidy(&mut **hints, now);
+        let has_closed_files = modules.take_closings();
+        for process in self.table.processes.values_mut().filter(|it| it.pace.may_have_lapsed(has_closed_files, now)) {
+            process.judge_pace(modules, &mut **hints, now);
+        }
     }
 
     /// Empties the caches of its processes, as the governor has asked.
@@ -298,7 +322,7 @@ mod tests {
         // No thread has so high an id.
         let (pid, tid, time) = (Pid(std::process::id()), Tid(1 << 23), Monotonic::now());
         let kind =
-            EventKind::Fork { origin: Origin::default(), parent_pid: pid, parent_tid: pid.main_thread() };
+            EventKind::Fork { origin: Origin::default(), parent_pid: pid, parent_start: time };
         let events = vec![Event { time, pid, tid, kind }];
         tracker.apply(Drained { events, until: time, lost_events: 1, ..Drained::default() });
         assert!(tracker.table.processes[&pid].threads.get(tid).is_some());

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Context, Instance, LOADERS, NativeStack, Occasion, Status, Trigger, Verdict, WalkContext};
+use super::{Context, Instance, LOADERS, Loader, NativeStack, Occasion, Status, TABLE_READERS, Trigger, Verdict, WalkContext};
 use crate::elf::Image;
 use crate::model::{self, Tid};
 use crate::modules::{CodeNames, MmapCall, Module};
@@ -50,6 +50,19 @@ impl Runtimes {
     pub fn is_triggered_by(mapping: &Mapping) -> bool {
         let path = mapping.original_path();
         LOADERS.iter().any(|it| matches!(it.trigger, Trigger::File { has_name, .. } if has_name(path)))
+    }
+
+    /// Whether `image` may hold a runtime that its name does not tell. Without section headers, any may.
+    pub fn may_be_in(image: &Image) -> bool {
+        let embeds = |it: &&Loader| matches!(it.trigger, Trigger::File { may_be_embedded, .. } if may_be_embedded(image));
+        LOADERS.iter().any(embeds)
+            || TABLE_READERS.iter().any(|it| (it.has_built)(image))
+            || image.layout.section(".text").is_none()
+    }
+
+    /// Whether none has been found.
+    pub fn is_empty(&self) -> bool {
+        self.attached.is_empty()
     }
 
     /// The runtimes of a forked child. The BPF programs give it its parent's interpreter too.

@@ -224,7 +224,7 @@ impl Volume {
                 match answer.recv_timeout(step) {
                     Ok(result) => {
                         lock(&IDLE).push(runner);
-                        ANSWERED.set((self, Monotonic::now()));
+                        self.note_answer();
                         return Some(result);
                     }
                     Err(RecvTimeoutError::Disconnected) => return None,
@@ -241,6 +241,11 @@ impl Volume {
         });
         SKIPPED.fetch_add(result.is_none().into(), Relaxed);
         result
+    }
+
+    /// Notes that it has answered the calling thread.
+    pub fn note_answer(self) {
+        ANSWERED.set((self, Monotonic::now()));
     }
 
     /// Whether it has done a job for the calling thread a moment ago. A burst of small reads may then do

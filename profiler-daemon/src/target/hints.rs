@@ -1,6 +1,6 @@
 //! What the unwinder tells the BPF programs about single threads and processes.
 
-use profiler_common::{InterpreterHint, StackTop, ThreadHints};
+use profiler_common::{FileKey, InterpreterHint, Patience, ProcessPatience, StackTop, ThreadHints};
 
 use crate::model::{Pid, Tid};
 
@@ -13,6 +13,12 @@ pub trait Hints {
 
     /// Tells BPF what else to copy with each sample of a thread.
     fn set_thread(&mut self, _tid: Tid, _hints: ThreadHints) {}
+
+    /// Tells BPF how long the records of a process, and of its children, may wait.
+    fn set_patience(&mut self, _pid: Pid, _patience: ProcessPatience) {}
+
+    /// Tells BPF how long a mapping of `file` may wait, or with None, that it may not.
+    fn set_known_file(&mut self, _file: FileKey, _patience: Option<Patience>) {}
 
     /// Tells BPF to copy labels from the table at `address` with each sample of a process.
     fn set_label_table(&mut self, _pid: Pid, _address: u64) {}

@@ -122,7 +122,11 @@ impl RemoteMemory for LiveMemory {
         let is_quick =
             || Volume::Memory(self.thread).has_just_answered() && self.residency.holds(address, buffer.len());
         let outcome = match &self.file {
-            Some(file) if is_quick() => Some(file.read_at(buffer, address)),
+            Some(file) if is_quick() => {
+                let count = file.read_at(buffer, address);
+                Volume::Memory(self.thread).note_answer();
+                Some(count)
+            }
             _ => self.read_with_timeout(address, buffer, source),
         };
         match outcome {

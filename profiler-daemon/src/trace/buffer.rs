@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};
-use std::time::SystemTime;
 
 use super::loss_times::LossTimes;
 use super::{FrameId, Location, Owner, SpareIds, UnusedFrames, Update};
@@ -11,8 +10,6 @@ use crate::model::{Published, Stop};
 use crate::time::Monotonic;
 
 const MAX_HELD_FILES: usize = 12;
-/// A file that has not changed for this long is unlikely to in the next moment.
-const SETTLED_AFTER_SECONDS: i64 = 600;
 
 /// Collects updates, and hands out frame ids.
 pub struct UpdateBuffer {
@@ -60,9 +57,7 @@ impl UpdateBuffer {
             && !self.files.iter().any(|held| held.as_ptr() == Arc::as_ptr(image))
         {
             self.files.push(Arc::downgrade(image));
-            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed();
-            self.holds_new_file |=
-                image.is_brief || image.status_changed().seconds > now - SETTLED_AFTER_SECONDS;
+            self.holds_new_file |= !image.is_settled();
         }
         self.updates.push(Update::Define(id, location));
         id
@@ -96,6 +91,11 @@ impl UpdateBuffer {
     /// or one that may be about to be overwritten or unmounted.
     pub fn is_urgent(&self, limit: usize) -> bool {
         self.holds_new_file || self.files.len() > MAX_HELD_FILES || self.updates.len() >= limit
+    }
+
+    /// How many updates wait.
+    pub fn count(&self) -> usize {
+        self.updates.len()
     }
 
     /// Removes and returns all updates.

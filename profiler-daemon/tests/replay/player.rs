@@ -31,7 +31,7 @@ impl Player {
             symbolizer: Symbolizer::new(Isolation::InProcess, &Budget::unbounded()),
             frames: HashMap::new(),
         };
-        player.apply(pid.main_thread(), EventKind::Exec(Origin::default()));
+        player.apply(pid.main_thread(), EventKind::Exec(Origin::default(), None));
         player
     }
 
@@ -39,7 +39,7 @@ impl Player {
     pub fn map(&mut self, mappings: &[Mapping]) {
         let tid = self.pid.main_thread();
         self.apply(tid, EventKind::MemoryReplaced);
-        mappings.iter().for_each(|mapping| self.apply(tid, EventKind::Mapped(Box::new(mapping.clone()))));
+        mappings.iter().for_each(|mapping| self.apply(tid, EventKind::Mapped(Box::new(mapping.clone()), None)));
     }
 
     /// Why the stack of `user` ends, and its frames, root first and without a marker.

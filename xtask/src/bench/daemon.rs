@@ -28,6 +28,8 @@ pub struct Rates {
     pub own: f64,
     /// Cores that its BPF programs kept busy.
     pub bpf: f64,
+    /// How often any of those threads slept.
+    pub wake_ups: f64,
     pub samples: f64,
     pub bytes: f64,
 }
@@ -95,7 +97,7 @@ impl Daemon {
         let times = || -> Result<_> {
             let bpf: u64 = self.bpf_objects("prog_id")?.iter().filter_map(|it| it.get("run_time_ns")).sum();
             let own = workers::cpu_time(self.child.id()) + system::process_cpu_time(self.child.id())?;
-            Ok((own, Duration::from_nanos(bpf), Instant::now()))
+            Ok((own, Duration::from_nanos(bpf), Instant::now(), workers::sleeps(self.child.id())))
         };
         let _timing = system::time_bpf_programs().context("cannot time BPF programs")?;
         // The requests for the counts fall outside the span that is timed.
@@ -108,6 +110,8 @@ impl Daemon {
         Ok(Rates {
             own: cores(after.0.saturating_sub(before.0)),
             bpf: cores(after.1 - before.1),
+            wake_ups: after.3.iter().map(|(tid, count)| count - before.3.get(tid).unwrap_or(&0.0)).sum::<f64>()
+                / (after.2 - before.2).as_secs_f64(),
             samples,
             bytes,
         })

@@ -42,29 +42,32 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
     ensure!(clients.is_whole() && build.is_whole(), "a part of the load has ended: see the lines above");
     drop((clients, build));
     if bench.wants(Row::Idle) {
-        thread::sleep(bench.length(3));
-        let [share] =
-            bench.medians(|| daemon.watch(bench.length(3)).map(|it| [of_machine(it.own + it.bpf)]))?;
+        thread::sleep(bench.length(15));
+        let [share, wake_ups] =
+            bench.medians(|| daemon.watch(bench.length(10)).map(|it| [of_machine(it.own + it.bpf), it.wake_ups]))?;
         table.row("Share of the idle host, daemon and BPF", share, "%", Goal::Under(0.05));
+        table.row("Wake-ups in a second there", wake_ups, "", Goal::Under(2.0));
     }
     Ok(())
 }
 
-fn of_machine(cores: f64) -> f64 {
+/// So many busy `cores`, in percent of all.
+pub fn of_machine(cores: f64) -> f64 {
     cores * 100.0 / f64::from(cpus())
 }
 
 fn busy(bench: &Bench<'_>, daemon: &Daemon, table: &mut Table) -> Result<()> {
-    let [both, own, bpf, samples, memory, anonymous, files, kernel] = bench.medians(|| {
+    let [both, own, bpf, samples, wake_ups, memory, anonymous, files, kernel] = bench.medians(|| {
         let rates = daemon.watch(bench.length(10))?;
         let [both, own, bpf] = [rates.own + rates.bpf, rates.own, rates.bpf].map(of_machine);
         let [anonymous, files, kernel] = daemon.memory()?.map(|bytes| bytes as f64 / MIB);
-        Ok([both, own, bpf, rates.samples, anonymous + files + kernel, anonymous, files, kernel])
+        Ok([both, own, bpf, rates.samples, rates.wake_ups, anonymous + files + kernel, anonymous, files, kernel])
     })?;
     if bench.wants(Row::Busy) {
         table.row("Share of the busy host, daemon and BPF", both, "%", Goal::Under(0.3));
         table.detail("the daemon", own, "%");
         table.detail("BPF", bpf, "%");
+        table.row("Wake-ups in a second there", wake_ups, "", Goal::Under(15.0));
         table.row(
             "Share of its ticks that gave a sample",
             of_machine(samples / HERTZ),
@@ -73,7 +76,7 @@ fn busy(bench: &Bench<'_>, daemon: &Daemon, table: &mut Table) -> Result<()> {
         );
     }
     if bench.wants(Row::Memory) {
-        let goal = 64.0 + f64::from(cpus().saturating_sub(2)) * 320.0 / 1024.0;
+        let goal = 58.0 + f64::from(cpus().saturating_sub(2)) * 320.0 / 1024.0;
         table.row("Memory on the busy host", memory, "MiB", Goal::Under(goal));
         table.detail("anonymous", anonymous, "MiB");
         table.detail("mapped files", files, "MiB");

@@ -22,10 +22,15 @@ pub struct Host {
 
 impl Host {
     /// Starts them in `cgroup`, and waits until the service answers.
-    pub fn start(bench: &Bench<'_>, mut cgroup: Cgroup) -> Result<Self> {
+    pub fn start(bench: &Bench<'_>, cgroup: Cgroup) -> Result<Self> {
+        let command = |port| format!("java-21 -jar spring/target/shop-1.jar --server.address=127.0.0.1 --server.port={port}");
+        Self::with_service(bench, cgroup, command)
+    }
+
+    /// The same with another service, whose `command` takes its port.
+    pub fn with_service(bench: &Bench<'_>, mut cgroup: Cgroup, command: impl Fn(u16) -> String) -> Result<Self> {
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-        let flags = format!("--server.address=127.0.0.1 --server.port={}", address.port());
-        let service = cgroup.start(bench, &format!("exec java-21 -jar spring/target/shop-1.jar {flags}"))?;
+        let service = cgroup.start(bench, &format!("exec {}", command(address.port())))?;
         cgroup.start(bench, &format!("for i in $(seq {SLEEPERS}); do sleep 86400 & done; wait"))?;
         let began = Instant::now();
         while get(address, "/orders/1").is_err() {
@@ -46,7 +51,7 @@ impl Host {
     }
 
     /// Clients that send request after request, until they are dropped.
-    fn clients(&self, bench: &Bench<'_>) -> Result<Cgroup> {
+    pub fn clients(&self, bench: &Bench<'_>) -> Result<Cgroup> {
         let mut clients = self.cgroup.part("clients")?;
         let urls = format!("http://{}/orders/[1-2000000000]", self.address);
         for _ in 0..cpus() {

@@ -6,6 +6,7 @@ mod history;
 mod host;
 mod kokkos;
 mod load;
+mod others;
 mod peers;
 mod sample;
 mod start;
@@ -44,6 +45,10 @@ pub enum Row {
     Memory,
     /// The profile of one process there
     Query,
+    /// The share of a host that runs a Python service
+    Python,
+    /// The share of a host that runs nothing but short processes
+    Storm,
     /// What a real hour of it takes in memory and on disk. It takes that long, so it runs only by name
     RealHour,
     /// How much of a day of it memory alone holds
@@ -106,6 +111,7 @@ pub fn run(dirs: &Dirs, options: &Options) -> Result<()> {
         start::measure,
         throughput::measure,
         host::measure,
+        others::measure,
         history::measure,
         waiting::measure,
         kokkos::measure,

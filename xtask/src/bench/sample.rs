@@ -34,7 +34,7 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
         let [g, h] = above(bench, java, &ASYNC_PROFILER, JAVA, 5)?;
         Ok([native, java, a, b, c, d, e, f, g, h])
     })?;
-    for (index, what, part) in [(0, "Cost of a sample", 3.0), (1, "Pause of its thread", 5.0)] {
+    for (index, what, part) in [(0, "Cost of a sample", 4.0), (1, "Pause of its thread", 5.0)] {
         let [native, perf, java, peer] = [0, 2, 4, 6].map(|first| figures[first + index]);
         table.row(&format!("{what} above a bare timer, native"), native, "µs", Goal::Under(peer / part));
         table.detail(PERF.name, perf, "µs");

@@ -1,4 +1,4 @@
-//! The samples of 128 busy CPUs, from two at a high rate.
+//! The samples of 512 busy CPUs, from two at a high rate.
 
 use std::thread;
 
@@ -10,7 +10,7 @@ use super::table::{Goal, Table};
 use super::{Bench, Row};
 
 /// On a host with two CPUs the daemon takes time from the workload, so this is more than half the goal.
-const HERTZ: &str = "7039";
+const HERTZ: &str = "29009";
 /// With the return address and the padding, 100 such frames are a little over 16 KiB.
 const FRAME_BYTES: u32 = 112;
 
@@ -32,9 +32,9 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
     // The metric counts half a KiB for what comes with a stack.
     ensure!(kib >= 16.5, "the samples have only {kib:.1} KiB: raise FRAME_BYTES");
     let missing = daemon.metrics(["samples_lost_total", "samples_thinned_total"])?;
-    table.row("Samples of 16 KiB in a second", samples, "", Goal::AtLeast(12_500.0));
+    table.row("Samples of 16 KiB in a second", samples, "", Goal::AtLeast(50_000.0));
     table.row("Those lost or skipped, in all runs", missing.iter().sum(), "", Goal::Zero);
-    table.row("Share of one core that they take", both, "%", Goal::Under(25.0));
+    table.row("Share of one core that they take", both, "%", Goal::Under(50.0));
     table.detail("the daemon", own, "%");
     table.detail("BPF", bpf, "%");
     Ok(())

@@ -1,6 +1,8 @@
 //! The profiler's DWARF workers, whose CPU time and memory count as the profiler's.
 
+use std::collections::HashMap;
 use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::system;
@@ -25,6 +27,17 @@ pub fn cpu_time(daemon: u32) -> Duration {
     let fields = stat(daemon, "").unwrap_or_default();
     let ticks: f64 = fields.iter().skip(13).take(2).filter_map(|it| it.parse::<f64>().ok()).sum();
     living + Duration::from_secs_f64(ticks / system::ticks_per_second())
+}
+
+/// How often each thread of `daemon` and of its worker has gone to sleep, by its folder in `/proc`.
+pub fn sleeps(daemon: u32) -> HashMap<PathBuf, f64> {
+    let tasks = children_of(daemon).chain([daemon]).flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")));
+    let count = |task: PathBuf| {
+        let status = fs::read_to_string(task.join("status")).ok()?;
+        let line = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"))?;
+        Some((task, line.trim().parse().ok()?))
+    };
+    tasks.flatten().flatten().filter_map(|task| count(task.path())).collect()
 }
 
 /// The anonymous bytes of the worker of `daemon`, and its pages of files that no other process maps. Most of

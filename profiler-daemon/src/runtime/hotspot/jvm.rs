@@ -31,6 +31,9 @@ const MAX_SITES: usize = 1 << 16;
 const MAX_METHODS: usize = 1 << 16;
 /// Blobs and methods stay for at least this long, since having seen them before is what proves them.
 const KEEP_SEEN: Duration = Duration::from_mins(1);
+/// A VM that has had no sample for this long frees little, so its counters are read less often.
+const IDLE_AFTER: Duration = Duration::from_secs(1);
+const READ_IDLE_EVERY: Duration = Duration::from_secs(9);
 
 /// The JVM's memory, and the layout of its structures.
 pub(super) struct VmReader {
@@ -92,6 +95,8 @@ pub struct Jvm {
     pub(super) sites: HashMap<(u64, bool), (Rc<KnownBlob>, Rc<JvmSite>)>,
     pub(super) guards: FrameGuards,
     pub(super) markers: JvmMarkers,
+    /// The time of its latest sample.
+    pub(super) sampled: Monotonic,
     threads: Option<VmThreads>,
     /// When [`Jvm::forget_unused`] last ran.
     aged: Monotonic,
@@ -181,6 +186,7 @@ impl Jvm {
                 frozen: marker(Frame::plain(FrameKind::Marker, "[frozen frames]")),
             },
             threads: VmThreads::new(structs, flags, vm.layout.release).ok(),
+            sampled: Monotonic::now(),
             aged: Monotonic(0),
             vm,
         }))
@@ -213,7 +219,8 @@ impl Jvm {
 
     /// Keeps the proofs fresh and the caches bounded. Call it about once a second, between samples.
     pub fn tend(&mut self, now: Monotonic) {
-        self.unloading.catch_up(now, &self.vm.memory);
+        let is_idle = now - self.sampled > IDLE_AFTER;
+        self.unloading.catch_up(if is_idle { now - READ_IDLE_EVERY } else { now }, &self.vm.memory);
         if self.sites.len().max(self.blobs.len()) > MAX_SITES || self.methods.count() > MAX_METHODS {
             self.forget_code();
         }

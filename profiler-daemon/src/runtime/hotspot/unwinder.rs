@@ -36,6 +36,7 @@ pub struct JvmUnwinder<'a> {
 impl<'a> JvmUnwinder<'a> {
     /// Prepares to walk `sample`, which was taken at `time`.
     pub fn new(jvm: &'a mut Jvm, updates: SharedUpdates<'a>, sample: &'a UserState, time: Monotonic) -> Self {
+        jvm.sampled = time;
         jvm.unloading.catch_up(time, &jvm.vm.memory);
         Self { jvm, updates, sample, time, next: None, is_deoptimizing: false }
     }

@@ -3,6 +3,7 @@
 mod clocks;
 mod losses;
 mod rates;
+mod wake_ups;
 
 use crate::support::{Daemon, Scratch, eventually};
 
