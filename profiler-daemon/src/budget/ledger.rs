@@ -36,6 +36,8 @@ pub enum Part {
 pub enum EvictionLevel {
     /// The rules of binaries in which nothing has run lately.
     IdleRules = 1,
+    /// The addresses at which samples have lately been taken only once.
+    RareLeaves,
     /// All rules, and all that is cached about JVMs.
     Rules,
     /// The mappings of processes that can be read again.
@@ -214,7 +216,7 @@ impl Budget {
     /// The highest level that was asked for since the last call.
     pub fn take_eviction_request(&self) -> Option<EvictionLevel> {
         let level = self.0.ledger.eviction.swap(0, Relaxed);
-        [EvictionLevel::IdleRules, EvictionLevel::Rules, EvictionLevel::Mappings]
+        [EvictionLevel::IdleRules, EvictionLevel::RareLeaves, EvictionLevel::Rules, EvictionLevel::Mappings]
             .into_iter()
             .find(|it| *it as u8 == level)
     }

@@ -204,7 +204,7 @@ impl Drain {
         if is_tick {
             self.cpus_checked = began;
             self.log.flush();
-            self.decoder.buffers.clear();
+            self.decoder.buffers.trim();
             // What was mapped on a CPU before it had its buffer is as good as lost.
             let new_cpus = self.follow_cpus(suspension.is_some());
             self.lost_mappings += new_cpus;

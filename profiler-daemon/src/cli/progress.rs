@@ -21,7 +21,12 @@ impl Progress {
         Self(bar.with_style(style.progress_chars("=> ")))
     }
 
-    pub fn update(&self, samples: u64) {
+    /// Shows the count that `samples` gives, unless nothing is drawn.
+    pub fn update(&self, samples: impl FnOnce() -> u64) {
+        if self.0.is_hidden() {
+            return;
+        }
+        let samples = samples();
         self.0.set_position(self.0.elapsed().as_millis() as u64);
         self.0.set_message(format!("{samples} samples (Ctrl-C stops and writes)"));
     }

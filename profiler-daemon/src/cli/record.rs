@@ -186,7 +186,7 @@ fn wait(target: &OwnedFd, length: Option<Duration>, recording: &dyn Recording, s
         if let Some(info) = signals.pending().next() {
             return End::Signal(info);
         }
-        progress.update(recording.samples());
+        progress.update(|| recording.samples());
     }
 }
 

@@ -13,7 +13,7 @@ use rustix::fs::{AtFlags, MemfdFlags, Mode, OFlags, StatxFlags, StatxTimestamp, 
 
 use super::debug_file::{self, Checksums, Links, Search};
 use super::{Layout, sigbus};
-use crate::address::{ElfAddress, page_size};
+use crate::address::{ElfAddress, FileOffset, page_size};
 use crate::budget::{Budget, Hold, Part};
 use crate::target::{Root, Volume};
 
@@ -209,6 +209,12 @@ impl Image {
     /// The whole file. Unless it is local, reading it may hang: see [`Image::read`].
     pub fn bytes(&self) -> &[u8] {
         &self.memory
+    }
+
+    /// The bytes at `offset` in a local file. One system call costs less than a page fault, and leaves nothing resident.
+    pub fn copy_at<const N: usize>(&self, offset: FileOffset) -> Option<[u8; N]> {
+        let mut bytes = [0; N];
+        (self.volume == Volume::Local && rustix::io::pread(&self.file, &mut bytes, offset.0) == Ok(N)).then_some(bytes)
     }
 
     /// The bytes from `address` to the end of its segment.

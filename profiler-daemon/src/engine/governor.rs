@@ -11,8 +11,8 @@ use crate::time::Monotonic;
 
 /// History that is full drops one part in this many more than it must, so that sweeps are rare.
 const SLACK_PART: usize = 16;
-/// Unwind rules and their frames are evicted, even if in use, above one part in this many of the caches' share. Beside a
-/// large history that would gain little, so they may also be half its size.
+/// Rare addresses are evicted once rules and their frames take one part in this many of the caches' share, and all at
+/// twice that. Beside a large history that would gain little, so they may also be half its size.
 const RULES_PART: usize = 6;
 
 /// Does something at most once in each period.
@@ -83,7 +83,7 @@ impl Governor {
             budget: budget.clone(),
             check: Periodic::new(Duration::from_millis(50)),
             count_history: seconds(1),
-            trim: seconds(5),
+            trim: seconds(2),
             balance: seconds(1),
             tidy: seconds(1),
             evict_rules: seconds(10),
@@ -129,10 +129,13 @@ impl Governor {
         }
         if self.balance.is_due() {
             self.balance(usage, &plan, history);
-            return;
         }
-        if usage.private > self.trimmed + MIB && self.trim.is_due() {
-            self.release_free_memory();
+        if self.trim.is_due() {
+            // The pages that were read for one batch's names are seldom those of the next.
+            self.budget.release_pages();
+            if usage.private > self.trimmed + MIB {
+                self.release_free_memory();
+            }
         }
     }
 
@@ -182,19 +185,18 @@ impl Governor {
             usage = self.release_free_memory();
         }
         // A frame stays for as long as a cache has its id.
-        let are_caches_large =
-            cached + self.budget.held(Part::Unwinding) > (own / 2).max(plan.caches / RULES_PART);
+        let (rules, usual) = (cached + self.budget.held(Part::Unwinding), (own / 2).max(plan.caches / RULES_PART));
         if is_over(self, &usage) {
             if self.tidy.is_due() {
                 lock(history).tidy();
             }
-            let is_due = (are_caches_large || is_after_extra_sampling(&self.budget, &lock(history)))
-                && self.evict_rules.is_due();
-            self.budget.request_eviction(if is_due {
+            let level = if rules > 2 * usual || is_after_extra_sampling(&self.budget, &lock(history)) {
                 EvictionLevel::Rules
             } else {
-                EvictionLevel::IdleRules
-            });
+                EvictionLevel::RareLeaves
+            };
+            let is_due = (rules > usual || level == EvictionLevel::Rules) && self.evict_rules.is_due();
+            self.budget.request_eviction(if is_due { level } else { EvictionLevel::IdleRules });
         }
         self.bound_history(self.long_lived(&usage, plan), plan, &mut lock(history));
     }

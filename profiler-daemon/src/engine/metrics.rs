@@ -11,7 +11,9 @@ use prometheus_client::registry::Registry;
 use super::pulse::Pulse;
 use crate::budget::{self, Budget};
 use crate::model::Stop;
+use crate::process::TrackerUsage;
 use crate::target::Hangs;
+use crate::trace::{Loss, Trigger, Update};
 
 /// Handles to the metrics. Clones share them.
 #[derive(Clone)]
@@ -55,9 +57,27 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    /// Counts a sample whose stack ends for the reason `stop`.
-    pub fn count_sample(&self, stop: Stop) {
-        self.stacks_by_stop[stop as usize].inc();
+    /// Counts the samples among `updates`, and those that are lost.
+    pub fn count(&self, updates: &[Update]) {
+        for update in updates {
+            match update {
+                Update::Sample(trace) => {
+                    self.stacks_by_stop[trace.frames[0].stop() as usize].inc();
+                    self.samples_thinned.inc_by(trace.skipped_samples());
+                }
+                // A counter loses events, of which few would have been samples.
+                Update::Lost(Loss { trigger: Trigger::Clock { .. }, samples, .. }) => {
+                    self.samples_lost.inc_by(*samples);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn set_usage(&self, usage: TrackerUsage) {
+        self.processes.set(usage.processes as i64);
+        self.binaries.set(usage.modules as i64);
+        self.open_binaries.set(usage.open_files as i64);
     }
 
     pub fn register(&self, registry: &mut Registry, budget: &Budget) {

@@ -134,6 +134,8 @@ impl Recording for LiveRecording {
     }
 
     fn samples(&self) -> u64 {
+        // The next call then has the samples up to now.
+        self.engine.waker.wake();
         lock(&self.engine.history).live_samples(self.id)
     }
 }

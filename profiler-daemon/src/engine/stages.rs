@@ -25,13 +25,10 @@ use crate::symbols::{Isolation, Symbolizer};
 use crate::sync::lock;
 use crate::target::MemoryPool;
 use crate::time::{Monotonic, WallClock};
-use crate::trace::{Loss, SpareIds, Trigger, Update};
+use crate::trace::{SpareIds, Update};
 
-/// Updates go on to symbolization when there are this many, or else after this long.
-const PUBLISH_AT: usize = 2048;
-const PUBLISH_EVERY: Duration = Duration::from_secs(1);
-/// Fewer than this wait until history is due to store them.
-const WORTH_A_WAKE_UP: usize = 64;
+/// Updates go on to symbolization when history is due to store them, or when there are this many.
+const PUBLISH_AT: usize = 4096;
 /// The most batches that may wait for symbolization, which stalls while it parses a large file.
 const MAX_QUEUED_BATCHES: usize = 64;
 const RETRY_AFTER: Duration = Duration::from_millis(2);
@@ -141,24 +138,22 @@ fn unwind(
         metrics.events_lost.inc_by(drained.lost_events);
         metrics.stack_bytes.inc_by(drained.events.iter().map(Event::bytes).sum::<usize>() as u64);
         tracker.postpone(&mut drained, !flushes.is_empty() || metrics.live_requests.get() > 0);
+        let counted = tracker.updates().pending().len();
         tracker.apply(drained);
         flushes.iter().for_each(|flush| tracker.refresh(&flush.filter, flush.time));
         flushes.iter().flat_map(|flush| &flush.search).for_each(|search| tracker.search(search));
         tracker.tend_off_cpu(!flushes.is_empty());
         tracker.end_batch();
+        metrics.count(&tracker.updates().pending()[counted..]);
+        metrics.set_usage(tracker.usage());
 
         if !flushes.is_empty()
             || is_asked
             || until >= record_due
-            || (until - published >= PUBLISH_EVERY && tracker.updates().count() >= WORTH_A_WAKE_UP)
             || budget.is_room_wanted()
             || tracker.updates().is_urgent(PUBLISH_AT)
         {
             published = until;
-            let usage = tracker.usage();
-            metrics.processes.set(usage.processes as i64);
-            metrics.binaries.set(usage.modules as i64);
-            metrics.open_binaries.set(usage.open_files as i64);
             let updates = tracker.updates().take();
             let held = budget.hold(Part::Queue, updates.iter().map(Update::bytes).sum());
             if !send(UpdateBatch { updates, held, until, flushes }, batches, &mut drain) {
@@ -189,19 +184,6 @@ fn symbolize(batches: &Receiver<UpdateBatch>, history: &Mutex<History>, metrics:
     let mut measured = Monotonic(0);
     let mut governor = Governor::new(budget);
     for UpdateBatch { updates, held: _held, until, flushes } in batches {
-        for update in &updates {
-            match update {
-                Update::Sample(trace) => {
-                    metrics.count_sample(trace.frames[0].stop());
-                    metrics.samples_thinned.inc_by(trace.skipped_samples());
-                }
-                // A counter loses events, of which few would have been samples.
-                Update::Lost(Loss { trigger: Trigger::Clock { .. }, samples, .. }) => {
-                    metrics.samples_lost.inc_by(*samples);
-                }
-                _ => {}
-            }
-        }
         overload.check(until, metrics);
         absorb(updates, until, &mut symbolizer, history);
         metrics.pulse.beat();

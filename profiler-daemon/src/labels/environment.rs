@@ -1,9 +1,12 @@
 //! Reads what a process says of itself, in OpenTelemetry's variables and in its command line. The rest of both
 //! is dropped.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::Read;
 use std::sync::Arc;
+
+use memchr::memmem;
 
 use crate::model::Tid;
 use crate::target::Volume;
@@ -47,9 +50,10 @@ impl Declared {
     /// From `NAME=value` entries that each end in a zero byte.
     pub fn parse(environment: &[u8]) -> Self {
         let variable = |name: &str| {
-            let mut entries = environment.split_inclusive(|&byte| byte == 0);
-            let value = entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_suffix(b"\0"));
-            String::from_utf8_lossy(value.unwrap_or_default())
+            let is_entry = |&at: &usize| at == 0 || environment[at - 1] == 0;
+            let rest = memmem::find_iter(environment, name).find(is_entry).map(|at| &environment[at + name.len()..]);
+            let value = rest.and_then(|rest| CStr::from_bytes_until_nul(rest).ok());
+            value.unwrap_or_default().to_string_lossy()
         };
         let attributes = variable("OTEL_RESOURCE_ATTRIBUTES=");
         let attribute = |wanted: &str| {

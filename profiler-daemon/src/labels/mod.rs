@@ -7,9 +7,10 @@ mod container;
 mod environment;
 mod node;
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::rc::Rc;
+
+use hashbrown::HashMap;
 
 pub use self::cgroup::Membership;
 use self::cgroup_info::CgroupCache;
@@ -60,8 +61,8 @@ pub struct Labeller {
     settings: Settings,
     of_host: Labels,
     cgroups: CgroupCache,
-    /// Recent labels, so that the processes of one service share a copy.
-    shared: HashSet<Labels>,
+    /// Recent labels, by the values that they were chosen from. The processes of one program share a copy.
+    shared: HashMap<Vec<u8>, Labels>,
     has_warned: bool,
 }
 
@@ -70,7 +71,7 @@ impl Labeller {
     pub fn new(settings: Settings) -> Self {
         node::see_whole_cgroup_paths();
         let cgroups = CgroupCache::new(NodeFiles::at(settings.node_root.as_ref()));
-        Self { of_host: settings.of_host(), settings, cgroups, shared: HashSet::new(), has_warned: false }
+        Self { of_host: settings.of_host(), settings, cgroups, shared: HashMap::new(), has_warned: false }
     }
 
     /// The information that all processes with these cgroups share.
@@ -126,16 +127,13 @@ impl Labeller {
             (label::VERSION, &container.version),
             (label::VERSION, build_id.get(..label::DIGEST_DIGITS).unwrap_or(build_id)),
         ];
-        let found = candidates.into_iter().map(|(name, value)| (name, shortened(value)));
-        let labels: Labels = self.of_host.iter().chain(found).collect();
-        if let Some(shared) = self.shared.get(&labels) {
-            return shared.clone();
-        }
-        if self.shared.len() >= MAX_SHARED {
+        let found = candidates.map(|(name, value)| (name, shortened(value)));
+        // No text has this byte.
+        let key = found.map(|(_, value)| value.as_bytes()).join(&0xff);
+        if self.shared.len() >= MAX_SHARED && !self.shared.contains_key(&key) {
             self.shared.clear();
         }
-        self.shared.insert(labels.clone());
-        labels
+        self.shared.entry(key).or_insert_with(|| self.of_host.iter().chain(found).collect()).clone()
     }
 
     /// Retries look-ups and drops unused entries. True if labels may have changed.

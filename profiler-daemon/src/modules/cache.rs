@@ -277,6 +277,8 @@ impl Modules {
             let is_evicted = eviction.is_some_and(|eviction| is_idle || eviction >= EvictionLevel::Rules);
             if !keep || too_many_sites || is_evicted || (has_recovered && module.is_remote()) {
                 module.forget_sites(updates);
+            } else if eviction == Some(EvictionLevel::RareLeaves) {
+                module.forget_rare_leaves(updates);
             }
             keep
         });

@@ -7,6 +7,7 @@ mod keep_open;
 mod locate;
 mod module;
 mod pruning;
+mod sites;
 mod space;
 mod tables;
 

@@ -5,8 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
-use hashbrown::HashMap;
-
+use super::sites::Sites;
 use super::{BuiltBy, CodeTables, TableReader, TableSite};
 use crate::address::FileOffset;
 use crate::budget::{Budget, Hold, Part, heap_growth};
@@ -31,9 +30,7 @@ pub struct Module {
     /// Whether a new mapping of it may not wake the daemon. It is cleared a while before the file is closed.
     pub is_expected: Cell<bool>,
     readers: &'static [TableReader],
-    /// By offset and position. None is for an address that cannot be a return address.
-    sites: RefCell<HashMap<u64, Option<Site>>>,
-    sites_held: RefCell<Hold>,
+    sites: RefCell<Sites>,
     open: RefCell<Option<Open>>,
     /// The indexes of a file that is closed until its next use.
     suspended: RefCell<Option<(Fingerprint, Indexes, Hold)>>,
@@ -61,16 +58,14 @@ struct Indexes {
 }
 
 impl Indexes {
-    /// The rule at `offset`, if it is known without reading the file.
-    fn known_site_rule(&self, image: &Image, offset: FileOffset, position: Position) -> Option<SiteRule> {
-        let is_native_leaf = position == Position::Interrupted && matches!(self.own, Some(None));
-        let rule = is_native_leaf.then(|| self.native.known_rule(&image.layout, offset))??;
-        Some(SiteRule { rule, look_back: 0 })
+    /// The rule at `offset`, if it is known without parsing the file.
+    fn listed_rule(&self, image: &Image, offset: FileOffset, position: Position) -> Option<SiteRule> {
+        matches!(self.own, Some(None)).then(|| self.native.listed_rule(image, offset, position))?
     }
 
     /// Forgets what grows with the number of sites.
     fn trim(&mut self) {
-        self.native.forget_rows();
+        self.native.forget_unused_rows();
         self.own.iter_mut().flatten().for_each(|(_, tables)| tables.forget_unused_names());
     }
 
@@ -90,10 +85,6 @@ impl Indexes {
     }
 }
 
-fn site_key(offset: FileOffset, position: Position) -> u64 {
-    offset.0 << 1 | u64::from(matches!(position, Position::AfterCall))
-}
-
 impl Module {
     pub fn new(binary: Binary, readers: &'static [TableReader], now: Monotonic, budget: &Budget) -> Self {
         Self {
@@ -103,8 +94,7 @@ impl Module {
             needs_process: OnceCell::new(),
             is_expected: Cell::new(false),
             readers,
-            sites: RefCell::default(),
-            sites_held: budget.hold(Part::Unwinding, 0).into(),
+            sites: Sites::new(budget).into(),
             open: RefCell::default(),
             suspended: RefCell::default(),
             is_remote: Cell::new(false),
@@ -152,13 +142,13 @@ impl Module {
     /// The site at `offset`, if it has been asked for before.
     #[inline]
     pub fn cached_site(&self, offset: FileOffset, position: Position) -> Option<Result<Site, Stop>> {
-        self.sites.borrow().get(&site_key(offset, position)).map(|site| site.clone().ok_or(Stop::BadFrame))
+        self.sites.borrow().get(offset, position).map(|site| site.clone().ok_or(Stop::BadFrame))
     }
 
     /// Like [`Module::cached_site`], for a return address with a plain CFI rule.
     #[inline(always)]
     pub fn cfi_site(&self, offset: FileOffset) -> Option<(FrameId, Offsets)> {
-        match *self.sites.borrow().get(&site_key(offset, Position::AfterCall))? {
+        match *self.sites.borrow().get(offset, Position::AfterCall)? {
             Some(Site { frame, rule: Rule::Cfi(offsets) }) => Some((frame, offsets)),
             _ => None,
         }
@@ -171,18 +161,32 @@ impl Module {
         position: Position,
         updates: &mut UpdateBuffer,
     ) -> Option<Result<Site, Stop>> {
+        let listed = self.open.borrow().as_ref().and_then(|Open { image, tables, .. }| {
+            Some((tables.listed_rule(image, offset, position)?, Arc::clone(image)))
+        });
+        let site = match listed {
+            Some((SiteRule { rule, look_back }, image)) => {
+                let (binary, offset) = (Arc::clone(&self.binary), offset.wrapping_sub(look_back).0);
+                Some(Site { frame: updates.define(Location::File { image, binary, offset }), rule })
+            }
+            None => self.parse_site(offset, position, updates)?,
+        };
+        self.sites.borrow_mut().insert(offset, position, site.clone());
+        Some(site.ok_or(Stop::BadFrame))
+    }
+
+    /// Like [`Module::read_site`], from the file itself. There is no site at an address that cannot be a return address.
+    #[cold]
+    fn parse_site(&self, offset: FileOffset, position: Position, updates: &mut UpdateBuffer) -> Option<Option<Site>> {
         let Open { image, mut tables, mut tables_held } = self.open.take()?;
         let readers = self.readers;
-        let (tables, (site_rule, growth)) = match tables.known_site_rule(&image, offset, position) {
-            Some(site_rule) => (tables, (Ok(Some((site_rule, None))), 0)),
-            None => image.read(move |image| {
-                // A parser that panics on a corrupt file costs only this rule.
-                let site_rule = heap_growth(|| {
-                    catch_unwind(AssertUnwindSafe(|| tables.site_rule(readers, image, offset, position)))
-                });
-                (tables, site_rule)
-            })?,
-        };
+        let (tables, (site_rule, growth)) = image.read(move |image| {
+            // A parser that panics on a corrupt file costs only this rule.
+            let site_rule = heap_growth(|| {
+                catch_unwind(AssertUnwindSafe(|| tables.site_rule(readers, image, offset, position)))
+            });
+            (tables, site_rule)
+        })?;
         tables_held.grow(growth);
         let (reader, is_supported) = match tables.own.iter().flatten().next() {
             Some((reader, own)) => (Some(*reader), own.is_complete()),
@@ -194,7 +198,7 @@ impl Module {
         self.open.replace(Some(Open { image: Arc::clone(&image), tables, tables_held }));
         let site_rule =
             site_rule.unwrap_or(Some((SiteRule { rule: Rule::Unknown(Stop::NoRule), look_back: 0 }, None)));
-        let site = site_rule.map(|(SiteRule { rule, look_back }, own_site)| {
+        Some(site_rule.map(|(SiteRule { rule, look_back }, own_site)| {
             let (binary, offset) = (Arc::clone(&self.binary), offset.wrapping_sub(look_back));
             let location = match own_site.zip(reader) {
                 Some((TableSite { functions, inlining_unknown, .. }, reader)) => {
@@ -211,51 +215,43 @@ impl Module {
                 None => Location::File { image, binary, offset: offset.0 },
             };
             Site { frame: updates.define(location), rule }
-        });
-        self.sites.borrow_mut().insert(site_key(offset, position), site.clone());
-        self.sites_held.borrow_mut().set(self.sites.borrow().allocation_size());
-        Some(site.ok_or(Stop::BadFrame))
+        }))
     }
 
     /// The frame at `offset` of a module that stands in for a file that cannot be read.
     pub fn nameless_frame(&self, offset: FileOffset, updates: &mut UpdateBuffer) -> FrameId {
-        let mut sites = self.sites.borrow_mut();
-        let site =
-            sites.entry(site_key(offset, Position::Interrupted)).or_default().get_or_insert_with(|| {
-                let frame =
-                    updates.define(Location::Known(Frame::unnamed(Arc::clone(&self.binary), offset.0)));
-                Site { frame, rule: Rule::Unknown(Stop::NoFile) }
-            });
-        let frame = site.frame;
-        self.sites_held.borrow_mut().set(sites.allocation_size());
+        if let Some(Ok(site)) = self.cached_site(offset, Position::Interrupted) {
+            return site.frame;
+        }
+        let frame = updates.define(Location::Known(Frame::unnamed(Arc::clone(&self.binary), offset.0)));
+        let site = Site { frame, rule: Rule::Unknown(Stop::NoFile) };
+        self.sites.borrow_mut().insert(offset, Position::Interrupted, Some(site));
         frame
     }
 
     /// How many sites are cached.
     pub fn site_count(&self) -> usize {
-        self.sites.borrow().len()
+        self.sites.borrow().count()
     }
 
     /// Forgets the sites whose frames are `unused` and those without a frame.
     pub fn forget_unused(&self, unused: &UnusedFrames, updates: &mut UpdateBuffer) {
-        let mut sites = self.sites.borrow_mut();
-        let before = sites.len();
-        let forgotten = sites.extract_if(|_, site| site.as_ref().is_none_or(|it| unused.contains(it.frame)));
-        updates.release(forgotten.filter_map(|(_, site)| Some(site?.frame)));
-        if sites.len() == before {
-            return;
-        }
-        sites.shrink_to_fit();
-        self.sites_held.borrow_mut().set(sites.allocation_size());
+        self.sites.borrow_mut().forget_unused(unused, updates);
         if let Some(open) = self.open.borrow_mut().as_mut() {
             open.tables_held.grow(heap_growth(|| open.tables.trim()).1);
         }
     }
 
+    /// Forgets the addresses at which only one sample has been taken since the last call, if the file can give them again.
+    pub fn forget_rare_leaves(&self, updates: &mut UpdateBuffer) {
+        if self.is_active() {
+            self.sites.borrow_mut().forget_rare_leaves(updates);
+        }
+    }
+
     /// Empties the cache.
     pub fn forget_sites(&self, updates: &mut UpdateBuffer) {
-        updates.release(self.sites.take().into_values().flatten().map(|site| site.frame));
-        self.sites_held.borrow_mut().set(0);
+        self.sites.borrow_mut().clear(updates);
         self.suspended.take();
         self.open.replace_with(|open| open.take().map(|open| Open::new(open.image)));
     }

@@ -1,6 +1,6 @@
 //! What history is told about one process.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use profiler_common::Comm;
 
@@ -22,7 +22,8 @@ pub struct Summary {
 
 /// The status of the hooks in a process that needs none.
 pub fn no_hooks() -> Arc<str> {
-    format!("no {HOOKED_LIBRARY}").into()
+    static STATUS: LazyLock<Arc<str>> = LazyLock::new(|| format!("no {HOOKED_LIBRARY}").into());
+    Arc::clone(&STATUS)
 }
 
 impl Summary {

@@ -283,7 +283,7 @@ impl Tracker {
         let level = self.sampler.shared.budget.take_eviction_request();
         level
             .into_iter()
-            .filter(|&level| level > EvictionLevel::IdleRules)
+            .filter(|&level| level >= EvictionLevel::Rules)
             .for_each(|level| self.evict(level));
         let Shared { modules, updates, hints, .. } = &mut self.sampler.shared;
         modules.tidy(now, level, updates);

@@ -280,6 +280,7 @@ pub struct ThreadClues {
 }
 
 /// What a runtime knows about one of its threads.
+#[derive(Clone)]
 pub struct ThreadFacts {
     /// The address of the runtime's object for it.
     pub vm_thread: u64,

@@ -1,6 +1,6 @@
 //! Reads a runtime's structures in a living process. Every pointer and length in them is untrusted.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -13,6 +13,12 @@ const MAX_BYTES: usize = 1 << 20;
 /// What one process may cost in a second. A read costs one, and one more for each page: about 1 µs each.
 const BUDGET: usize = 300_000;
 const BUDGET_PERIOD: Duration = Duration::from_secs(1);
+/// So much costs little more to read than a word. It divides every size of page.
+const BLOCK_BYTES: usize = 1024;
+const MAX_BLOCKS: usize = 16;
+
+/// Blocks of memory, with their addresses.
+type Blocks = Vec<(u64, [u8; BLOCK_BYTES])>;
 
 /// One program's memory. After it has exited or called `execve`, every read fails; none can ever reach
 /// another process that has taken its pid.
@@ -21,6 +27,8 @@ pub struct Memory {
     source: PageSource,
     budget: Cell<usize>,
     refilled: Cell<Monotonic>,
+    /// What has been read within [`Memory::at_one_moment`].
+    blocks: RefCell<Option<Blocks>>,
 }
 
 impl Memory {
@@ -29,7 +37,7 @@ impl Memory {
         let source =
             if volume == Volume::Local { PageSource::Local } else { PageSource::MaybeRemote(volume) };
         let (budget, refilled) = (BUDGET.into(), Monotonic::now().into());
-        remote.is_pinned().then_some(Self { remote, source, budget, refilled })
+        remote.is_pinned().then_some(Self { remote, source, budget, refilled, blocks: RefCell::default() })
     }
 
     /// Like [`Memory::new`], for the process of `cx`.
@@ -37,8 +45,34 @@ impl Memory {
         Self::new(cx.remote_memory()?, volume)
     }
 
+    /// Runs `job`, whose reads may be answered by earlier ones of its own. So it cannot tell that anything has changed.
+    pub fn at_one_moment<T>(&self, job: impl FnOnce() -> T) -> T {
+        let outer = self.blocks.replace(Some(Vec::with_capacity(MAX_BLOCKS)));
+        let result = job();
+        self.blocks.replace(outer);
+        result
+    }
+
     /// Fills `buffer` from `address` as far as possible, and returns how far that is.
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        self.read_from_block(address, buffer).unwrap_or_else(|| self.read_now(address, buffer))
+    }
+
+    fn read_from_block(&self, address: u64, buffer: &mut [u8]) -> Option<usize> {
+        let (mut blocks, into) = (self.blocks.borrow_mut(), address as usize % BLOCK_BYTES);
+        let blocks = blocks.as_mut().filter(|_| into + buffer.len() <= BLOCK_BYTES)?;
+        let start = address - into as u64;
+        let place = blocks.iter().position(|(known, _)| *known == start).or_else(|| {
+            let mut block = [0; BLOCK_BYTES];
+            (blocks.len() < MAX_BLOCKS && self.read_now(start, &mut block) == BLOCK_BYTES).then_some(())?;
+            blocks.push((start, block));
+            Some(blocks.len() - 1)
+        })?;
+        buffer.copy_from_slice(&blocks[place].1[into..][..buffer.len()]);
+        Some(buffer.len())
+    }
+
+    fn read_now(&self, address: u64, buffer: &mut [u8]) -> usize {
         let cost = 1 + buffer.len() / 4096;
         if self.budget.get() < cost {
             let now = Monotonic::now();

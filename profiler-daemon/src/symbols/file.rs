@@ -10,6 +10,7 @@ use super::cache::SymbolCache;
 use super::dwarf::copy::{self, DwarfCopy};
 use super::dwarf::{Dwarf, DwarfFunction, Failure, Fault, Lookup, MAX_LOOKUPS};
 use super::index::Key;
+use super::symbol::Symbol;
 use super::symtab::SymbolIndexes;
 use super::{Interner, linkage};
 use crate::address::{ElfAddress, FileOffset};
@@ -22,7 +23,9 @@ use crate::unwind::Cfi;
 /// How soon what did not fit is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Beyond this, a file's cached functions are dropped.
-const MAX_CACHED_FUNCTIONS: usize = 3584;
+const MAX_CACHED_FUNCTIONS: usize = 7168;
+/// The resident pages of a file are counted after this many look-ups in it.
+const LIMIT_PAGES_EVERY: usize = 8;
 
 const DWARF_TOO_LARGE: &str =
     "its debug information does not fit in memory, so it has no lines or inlined frames";
@@ -115,50 +118,45 @@ impl FileSymbols {
             cache.frames_to_retry += addresses.len() as u64;
             return unnamed();
         };
-        let lookup = |&address| Lookup { address, function_start: indexes.start(address) };
-        let described =
-            self.describe(image, &addresses.iter().map(lookup).collect::<Vec<_>>(), binary, cache);
+        let described = self.describe(image, &addresses, &indexes, binary, cache);
         self.last_used = Monotonic::now();
-        // A demangler that panics on a corrupt name costs only that frame's name.
-        let combine = |(described, &address)| {
-            catch_unwind(AssertUnwindSafe(|| self.combine(image, address, described, interner))).ok()?
-        };
-        described.into_iter().zip(&addresses).map(combine).collect()
+        let (mut found, mut misses) = (Vec::with_capacity(described.len()), Vec::new());
+        for (described, &address) in described.into_iter().zip(&addresses) {
+            let key = indexes.key(address);
+            let cached = key.filter(|_| described.is_empty()).and_then(|key| self.cached_functions.get(&key));
+            if cached.is_none() {
+                misses.push((found.len(), key, address, described));
+            }
+            found.push(cached.cloned());
+        }
+        if misses.is_empty() {
+            return found;
+        }
+        // A parser or a demangler that panics on a corrupt name costs only that frame's name.
+        let symbols = image.read(move |image| {
+            let tables = indexes.tables(image);
+            let look_up = |(place, key, address, described)| {
+                let symbol = catch_unwind(AssertUnwindSafe(|| Symbol::at(address, described, &indexes, &tables, image)));
+                Some((place, key, symbol.ok()??))
+            };
+            with_page_limit(misses, image).filter_map(look_up).collect::<Vec<_>>()
+        });
+        for (place, key, symbol) in symbols.into_iter().flatten() {
+            found[place] = catch_unwind(AssertUnwindSafe(|| self.combine(key, symbol, interner))).ok();
+        }
+        found
     }
 
-    /// The functions at `address`, from the symbol tables and from what debug information has `described`.
+    /// The functions of `symbol`, whose address has `key`.
     fn combine(
         &mut self,
-        image: &Arc<Image>,
-        address: u64,
-        described: Vec<DwarfFunction>,
+        key: Option<[Option<Key>; 2]>,
+        Symbol { name, local, is_stub, described }: Symbol,
         interner: &mut Interner,
-    ) -> Option<Arc<[Function]>> {
-        let indexes = Arc::clone(self.indexes.get()?);
-        let key = indexes.key(address);
-        if let Some(functions) =
-            key.filter(|_| described.is_empty()).and_then(|it| self.cached_functions.get(&it))
-        {
-            return Some(Arc::clone(functions));
-        }
-        let (mut described, name, local, is_stub) = image.read(move |image| {
-            let is_true =
-                described.first().is_some_and(|it| is_confirmed_by_symbols(it, &indexes, image, address));
-            let described = if is_true { described } else { Vec::new() };
-            let known = described.first().map(|it| it.name.as_str()).filter(|name| !name.is_empty());
-            let (name, is_stub) = match indexes.name(image, address, known) {
-                Some(symbol) => (symbol, false),
-                None => (indexes.stub_name(image, address)?, true),
-            };
-            Some((described.into_iter(), name, indexes.local(image, address), is_stub))
-        })??;
+    ) -> Arc<[Function]> {
+        let mut described = described.into_iter();
         if is_stub {
-            return Some(Arc::new([Function {
-                name: interner.intern(&name),
-                file: None,
-                line: 0,
-                definition: None,
-            }]));
+            return Arc::new([Function { name: interner.intern(&name), file: None, line: 0, definition: None }]);
         }
         let mut outermost = described.next();
         let key = key.filter(|_| outermost.is_none());
@@ -175,19 +173,25 @@ impl FileSymbols {
         }
         let functions: Arc<[Function]> = functions.into();
         self.cached_functions.extend(key.map(|key| (key, Arc::clone(&functions))));
-        Some(functions)
+        functions
     }
 
-    /// The offset at which the function around `offset` begins, by its unwind information.
-    pub fn function_start(&mut self, image: &Arc<Image>, offset: u64) -> Option<u64> {
-        let (address, cfi) =
-            (image.layout.address_of(FileOffset(offset))?.0, self.cfi.take().unwrap_or_default());
+    /// For each of `offsets`, the offset at which its function begins, by its unwind information.
+    pub fn function_starts(&mut self, image: &Arc<Image>, offsets: Vec<u64>) -> Option<Vec<Option<u64>>> {
+        let cfi = self.cfi.take().unwrap_or_default();
         let held = std::mem::replace(&mut self.cfi_held, image.budget.hold(Part::Symbols, 0)).bytes();
-        let ((start, growth), cfi) = image
-            .read(move |image| (heap_growth(|| cfi.find(image, address).map(|it| it.function_start)), cfi))?;
+        let (starts, growth, cfi) = image.read(move |image| {
+            let start = |offset| {
+                let address = cfi.function_start(image, image.layout.address_of(FileOffset(offset))?.0)?;
+                Some(image.layout.offset_of(ElfAddress(address))?.0)
+            };
+            let mut starts = Vec::with_capacity(offsets.len());
+            let ((), growth) = heap_growth(|| starts.extend(with_page_limit(offsets.iter().copied(), image).map(start)));
+            (starts, growth, cfi)
+        })?;
         self.cfi = Some(cfi);
         self.cfi_held.set(held.saturating_add_signed(growth));
-        Some(image.layout.offset_of(ElfAddress(start?))?.0)
+        Some(starts)
     }
 
     /// Loads what is due. None if the file cannot be read now.
@@ -247,15 +251,17 @@ impl FileSymbols {
         Some(())
     }
 
-    /// What debug information says of the first of `lookups` and of some that follow it.
+    /// What debug information says of the first of `addresses` and of some that follow it.
     fn describe(
         &mut self,
         image: &Image,
-        lookups: &[Lookup],
+        addresses: &[u64],
+        indexes: &SymbolIndexes,
         binary: &Arc<Binary>,
         cache: &mut SymbolCache,
     ) -> Vec<Vec<DwarfFunction>> {
-        let outcome = self.dwarf.get().map(|dwarf| dwarf.describe(lookups, cache.allowance()));
+        let lookups = addresses.iter().map(|&address| Lookup { address, function_start: indexes.start(address) });
+        let outcome = self.dwarf.get().map(|dwarf| dwarf.describe(&lookups.collect::<Vec<_>>(), cache.allowance()));
         let (now, retry_at) = (Monotonic::now(), || cache.worker.retry_at(&image.fingerprint()));
         match outcome {
             Some(Ok(described)) => return described,
@@ -281,9 +287,9 @@ impl FileSymbols {
             None => {}
         }
         if !matches!(self.dwarf, LoadState::Absent) {
-            lookups.iter().for_each(|_| image.budget.shed(Shed::DebugInformation));
+            addresses.iter().for_each(|_| image.budget.shed(Shed::DebugInformation));
         }
-        vec![Vec::new(); lookups.len()]
+        vec![Vec::new(); addresses.len()]
     }
 
     /// What its DWARF takes, and its indexes.
@@ -315,19 +321,12 @@ impl FileSymbols {
     }
 }
 
-/// Whether the symbols confirm that `function` is at `address`. The linker leaves the descriptions of the
-/// functions that it drops behind, at address 0, from where a long one reaches over real code.
-fn is_confirmed_by_symbols(
-    function: &DwarfFunction,
-    indexes: &SymbolIndexes,
-    image: &Image,
-    address: u64,
-) -> bool {
-    match (function.start, indexes.start(address)) {
-        (Some(0), _) => false,
-        (described, Some(start)) => {
-            described == Some(start) || indexes.confirms(image, address, &function.name)
+/// Releases the resident pages of `image` from time to time, while `items` are looked up in it.
+fn with_page_limit<T>(items: impl IntoIterator<Item = T>, image: &Image) -> impl Iterator<Item = T> {
+    items.into_iter().zip(1_usize..).map(|(item, number)| {
+        if number.is_multiple_of(LIMIT_PAGES_EVERY) {
+            image.budget.limit_pages();
         }
-        (_, None) => true,
-    }
+        item
+    })
 }

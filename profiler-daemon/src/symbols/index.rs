@@ -65,6 +65,11 @@ impl Index {
         best(self.covering(&self.functions, address)?.filter_map(|it| table.name_at(it.index)), known)
     }
 
+    /// Where the function at `address` begins.
+    pub fn start(&self, address: u64) -> Option<u64> {
+        Some(self.base + u64::from(self.covering(&self.functions, address)?.next()?.start))
+    }
+
     /// Where the function at `address` begins, and the positions of its symbols in the table.
     pub fn symbols(&self, address: u64) -> Option<(u64, Vec<u32>)> {
         let mut aliases = self.covering(&self.functions, address)?.peekable();

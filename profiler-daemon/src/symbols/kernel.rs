@@ -8,12 +8,15 @@ use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 use std::sync::Arc;
 
+use hashbrown::HashMap;
+
 use super::Interner;
 use super::demangle::is_clone;
 use super::dwarf::DwarfFunction;
 use crate::model::{Binary, Definition, Frame, FrameKind, Linkage};
 
 const SYMBOLS: &str = "/proc/kallsyms";
+const MAX_CACHED_FRAMES: usize = 1792;
 
 /// Whether this process may see the kernel's addresses.
 pub fn addresses_are_visible() -> bool {
@@ -51,7 +54,11 @@ impl KernelSymbols {
             }
         }
         let binary = Some(Arc::clone(&table.binary));
-        match table.symbol(address) {
+        let number = table.number(address).map(|(number, ..)| number);
+        if let Some(frame) = number.and_then(|number| table.frames.get(&number)) {
+            return frame.clone();
+        }
+        let frame = match table.symbol(address) {
             Some((place, name)) => {
                 // The list names no files, so a static function is known by its place in it.
                 let linkage = Linkage::Static(place.into());
@@ -68,7 +75,12 @@ impl KernelSymbols {
                 named: false,
                 ..Frame::plain(FrameKind::Kernel, interner.intern("[unnamed]"))
             },
+        };
+        if table.frames.len() >= MAX_CACHED_FRAMES {
+            table.frames.clear();
         }
+        table.frames.extend(number.map(|number| (number, frame.clone())));
+        frame
     }
 }
 
@@ -79,6 +91,8 @@ struct Kallsyms {
     text: Range<u64>,
     modules: Vec<(String, Range<u64>)>,
     binary: Arc<Binary>,
+    /// By the number of their function. All addresses in one have the same.
+    frames: HashMap<usize, Frame>,
 }
 
 impl Kallsyms {
@@ -115,17 +129,23 @@ impl Kallsyms {
         let names = Names::new(&in_order.collect::<Vec<_>>()).unwrap_or_default();
         let addresses = symbols.iter().map(|symbol| symbol.0).collect();
         let binary = Arc::new(Binary::new("[kernel]", ""));
-        Self { addresses, names, text, modules, binary }
+        Self { addresses, names, text, modules, binary, frames: HashMap::new() }
     }
 
     /// The place and the name of the function at `address`. The place does not depend on other modules.
     fn symbol(&self, address: u64) -> Option<(String, String)> {
+        let (number, module, index) = self.number(address)?;
+        Some((format!("{module} symbol {index}").trim_start().to_owned(), self.names.get(number)?))
+    }
+
+    /// The number of the function at `address`, its module, and its index among that module's.
+    fn number(&self, address: u64) -> Option<(usize, &str, usize)> {
         let modules = self.modules.iter().map(|(name, range)| (name.as_str(), range));
         let (module, area) =
             std::iter::once(("", &self.text)).chain(modules).find(|it| it.1.contains(&address))?;
         let first = self.addresses.partition_point(|&start| start < area.start);
         let index = self.addresses[first..].partition_point(|&start| start <= address).checked_sub(1)?;
-        Some((format!("{module} symbol {index}").trim_start().to_owned(), self.names.get(first + index)?))
+        Some((first + index, module, index))
     }
 }
 

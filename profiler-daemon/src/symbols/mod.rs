@@ -10,12 +10,14 @@ mod linkage;
 mod plt;
 mod range;
 mod retry;
+mod symbol;
 mod symtab;
 
-use std::collections::{HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
+
+use hashbrown::{HashMap, HashSet};
 
 use self::cache::SymbolCache;
 use self::demangle::demangle;
@@ -44,9 +46,8 @@ pub struct Symbolizer {
 struct FileBatch {
     image: Arc<Image>,
     binary: Arc<Binary>,
-    offsets: Vec<u64>,
-    /// The place of each in the batch.
-    places: Vec<usize>,
+    /// The offset of each, and its place in the batch.
+    places: Vec<(u64, usize)>,
 }
 
 impl Symbolizer {
@@ -78,30 +79,31 @@ impl Symbolizer {
                             batches.push(FileBatch {
                                 image,
                                 binary,
-                                offsets: Vec::new(),
                                 places: Vec::new(),
                             });
                             batches.len() - 1
                         });
-                    batches[index].offsets.push(offset);
-                    batches[index].places.push(place);
+                    batches[index].places.push((offset, place));
                     None
                 }
             });
         }
-        for batch in batches {
-            for (index, functions) in self.functions(&batch).into_iter().enumerate() {
-                frames[batch.places[index]] =
-                    Some(self.native_frame(&batch, batch.offsets[index], functions));
+        for mut batch in batches {
+            // Neighbours share their pages in every table.
+            batch.places.sort_unstable();
+            let (offsets, places): (Vec<_>, Vec<_>) = batch.places.iter().copied().unzip();
+            for (place, frame) in places.into_iter().zip(self.native_frames(&batch, &offsets)) {
+                frames[place] = Some(frame);
             }
         }
         frames.into_iter().flatten().collect()
     }
 
-    /// The functions at each offset of `batch`.
+    /// The functions at each of `offsets` in the file of `batch`.
     fn functions(
         &mut self,
-        FileBatch { image, binary, offsets, .. }: &FileBatch,
+        FileBatch { image, binary, .. }: &FileBatch,
+        offsets: &[u64],
     ) -> Vec<Option<Arc<[Function]>>> {
         let mut found = Vec::with_capacity(offsets.len());
         while found.len() < offsets.len() {
@@ -117,22 +119,26 @@ impl Symbolizer {
         found
     }
 
-    fn native_frame(&mut self, batch: &FileBatch, offset: u64, functions: Option<Arc<[Function]>>) -> Frame {
-        let binary = Arc::clone(&batch.binary);
-        let Some(functions) = functions else {
-            let start = self.files.with(&batch.image, |file, _| {
-                catch_unwind(AssertUnwindSafe(|| file.function_start(&batch.image, offset))).ok()?
-            });
-            return Frame { file_offset: offset, ..Frame::unnamed(binary, start.unwrap_or(offset)) };
+    /// The frames at `offsets` in the file of `batch`.
+    fn native_frames(&mut self, batch: &FileBatch, offsets: &[u64]) -> Vec<Frame> {
+        let functions = self.functions(batch, offsets);
+        let unnamed: Vec<u64> = offsets.iter().zip(&functions).filter(|it| it.1.is_none()).map(|it| *it.0).collect();
+        let starts = (!unnamed.is_empty()).then(|| {
+            self.files.with(&batch.image, |file, _| {
+                catch_unwind(AssertUnwindSafe(|| file.function_starts(&batch.image, unnamed))).ok()?
+            })
+        });
+        let mut starts = starts.into_iter().flatten().flatten();
+        let frame = |(&offset, functions)| {
+            let binary = Arc::clone(&batch.binary);
+            let Some(functions) = functions else {
+                let start = starts.next().flatten().unwrap_or(offset);
+                return Frame { file_offset: offset, ..Frame::unnamed(binary, start) };
+            };
+            let (kind, binary) = (FrameKind::Native, Some(binary));
+            Frame { kind, binary, file_offset: offset, functions, named: true, inlining_unknown: false }
         };
-        Frame {
-            kind: FrameKind::Native,
-            binary: Some(binary),
-            file_offset: offset,
-            functions,
-            named: true,
-            inlining_unknown: false,
-        }
+        offsets.iter().zip(functions).map(frame).collect()
     }
 
     /// Evicts the files that the unwinder has closed, idle ones beyond their share, and names that

@@ -26,6 +26,12 @@ pub struct SymbolIndexes {
     held: Hold,
 }
 
+/// The tables that the indexes of an image are of.
+pub struct Tables<'a> {
+    full: Option<SymbolTable<'a>>,
+    dynamic: Option<SymbolTable<'a>>,
+}
+
 impl SymbolIndexes {
     /// None if there is no room for them.
     pub fn new(image: &Image) -> Option<Self> {
@@ -46,10 +52,14 @@ impl SymbolIndexes {
         Some(Self { symbols, exports, mini, plt: OnceLock::new(), held })
     }
 
+    /// Finds the tables in `image`, for any number of look-ups.
+    pub fn tables<'a>(&'a self, image: &'a Image) -> Tables<'a> {
+        let full = full_table(self.mini.as_ref().map_or(image, |(mini, _)| mini));
+        Tables { full, dynamic: SymbolTable::dynamic(image) }
+    }
+
     /// The symbol of the function at `address`, which debug information calls `described`.
-    pub fn name(&self, image: &Image, address: u64, described: Option<&str>) -> Option<String> {
-        let (full, dynamic) =
-            (full_table(self.mini.as_ref().map_or(image, |(mini, _)| mini)), SymbolTable::dynamic(image));
+    pub fn name(&self, Tables { full, dynamic }: &Tables<'_>, address: u64, described: Option<&str>) -> Option<String> {
         let plain =
             full.as_ref().and_then(|table| self.symbols.name(table, address, described.unwrap_or("")));
         // DWARF leaves the namespace out of the names of some C++ functions that the linker never sees.
@@ -65,24 +75,23 @@ impl SymbolIndexes {
 
     /// Where the function at `address` begins, if it has a symbol.
     pub fn start(&self, address: u64) -> Option<u64> {
-        Some(self.symbols.symbols(address).or_else(|| self.exports.symbols(address))?.0)
+        self.symbols.start(address).or_else(|| self.exports.start(address))
     }
 
     /// The symbol of the function at `address`, if all that it has are local to one object file.
-    pub fn local(&self, image: &Image, address: u64) -> Option<Local> {
-        let table = full_table(self.mini.as_ref().map_or(image, |(mini, _)| mini))?;
+    pub fn local(&self, tables: &Tables<'_>, address: u64) -> Option<Local> {
+        let table = tables.full.as_ref()?;
         let (_, aliases) = self.symbols.symbols(address)?;
         let units: Vec<&str> = aliases.iter().map(|&index| table.file_of(index)).collect::<Option<_>>()?;
         Some(Local::new(table.name_at(*aliases.first()?)?, units.first()?))
     }
 
     /// Whether a symbol at `address` is that of the function that debug information calls `described`.
-    pub fn confirms(&self, image: &Image, address: u64, described: &str) -> bool {
-        let full = full_table(self.mini.as_ref().map_or(image, |(mini, _)| mini));
+    pub fn confirms(&self, Tables { full, dynamic }: &Tables<'_>, address: u64, described: &str) -> bool {
         // Debug information may leave out a function's scope, and spells its template arguments differently.
         let described = demangle(described);
         let stem = described.split('<').next().unwrap_or_default();
-        [(&self.symbols, full), (&self.exports, SymbolTable::dynamic(image))].iter().any(|(index, table)| {
+        [(&self.symbols, full), (&self.exports, dynamic)].iter().any(|(index, table)| {
             let aliases = index.symbols(address).into_iter().flat_map(|(_, aliases)| aliases);
             let mut names = aliases.filter_map(|it| table.as_ref()?.name_at(it));
             names.any(|name| demangle(name).contains(stem))

@@ -93,9 +93,9 @@ impl UpdateBuffer {
         self.holds_new_file || self.files.len() > MAX_HELD_FILES || self.updates.len() >= limit
     }
 
-    /// How many updates wait.
-    pub fn count(&self) -> usize {
-        self.updates.len()
+    /// The updates that wait.
+    pub fn pending(&self) -> &[Update] {
+        &self.updates
     }
 
     /// Removes and returns all updates.

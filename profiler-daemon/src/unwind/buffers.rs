@@ -8,6 +8,8 @@ use crate::sync::lock;
 
 /// Enough for one batch, whose buffers are half full at worst.
 const MAX_BYTES: usize = 4 << 20;
+/// Enough for the usual batch at the default rate.
+const KEPT_BYTES: usize = 768 << 10;
 
 /// Empty buffers, whose sizes are powers of two. Clones share them.
 #[derive(Clone, Default)]
@@ -40,8 +42,11 @@ impl Buffers {
         }
     }
 
-    /// Frees all pooled buffers, so that a burst's memory does not stay.
-    pub fn clear(&self) {
-        *lock(&self.0) = Spare::default();
+    /// Frees the pooled buffers if they are many, so that a burst's memory does not stay.
+    pub fn trim(&self) {
+        let mut spare = lock(&self.0);
+        if spare.bytes > KEPT_BYTES {
+            *spare = Spare::default();
+        }
     }
 }

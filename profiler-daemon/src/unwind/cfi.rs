@@ -24,8 +24,6 @@ pub struct CfiEntry {
     pub rule: Rule,
     /// Where the function begins.
     pub function_start: u64,
-    /// The addresses that have this rule.
-    pub row: Range<u64>,
 }
 
 /// The start address of each function and the offset of its entry, sorted.
@@ -46,6 +44,12 @@ impl Cfi {
             None => self.find_in_bare_eh_frame(image, address),
         };
         from_eh_frame.or_else(|| self.find_in_debug_frame(image, address))
+    }
+
+    /// Where the function around `address` begins, by its entry.
+    pub fn function_start(&self, image: &Image, address: u64) -> Option<u64> {
+        let listed = function_around(image, ElfAddress(address)).map(|function| function.start.0);
+        listed.or_else(|| Some(self.find(image, address)?.function_start))
     }
 
     /// Static executables have no `.eh_frame_hdr`.
@@ -71,11 +75,36 @@ impl Cfi {
 
 /// The addresses that share an entry of `.eh_frame` with `address`: a function, or one part of it.
 pub fn function_around(image: &Image, address: ElfAddress) -> Option<Range<ElfAddress>> {
-    let table = HeaderTable::of(image)?;
-    let offset = table.offset_near(address.0)?.into();
-    let entry = table.section.fde_from_offset(&table.bases, offset, EhFrame::cie_from_offset).ok()?;
+    let entry = HeaderTable::of(image)?.entry_near(address.0)?;
     let start = ElfAddress(entry.initial_address());
     Some(start..start.checked_add(entry.len())?).filter(|range| range.contains(&address))
+}
+
+/// Gives `visit` the rows of `.eh_frame` within `code` that have the common form, by address, each with the start of its
+/// function. Some may be left out.
+pub fn plain_rows(image: &Image, code: Range<u64>, mut visit: impl FnMut(Range<u64>, u64, Offsets)) {
+    /// Functions begin on such a boundary as a rule, so that is where a gap is searched for its end.
+    const ALIGNMENT: u64 = 16;
+    /// A corrupt file may give each of many functions a long program.
+    const MAX_PROGRAM_BYTES: usize = 1 << 20;
+    let Some(table) = HeaderTable::of(image) else { return };
+    let (mut context, mut address, mut work) = (UnwindContext::new(), code.start, 0);
+    while address < code.end && work < MAX_PROGRAM_BYTES {
+        let Some(entry) = table.entry_near(address).filter(|entry| entry.contains(address)) else {
+            address = (address | (ALIGNMENT - 1)).saturating_add(1);
+            continue;
+        };
+        work += entry.entry_len() + entry.cie().entry_len();
+        let end = entry.end_address().min(code.end);
+        let mut rows = entry.rows(&table.section, &table.bases, &mut context).ok();
+        while let Some(row) = rows.as_mut().and_then(|rows| rows.next_row().ok()?) {
+            let part = row.start_address().max(address)..row.end_address().min(end);
+            if let Some(offsets) = offsets(row).filter(|_| !part.is_empty()) {
+                visit(part, entry.initial_address(), offsets);
+            }
+        }
+        address = end;
+    }
 }
 
 /// `.eh_frame` with the linker's index, found through the program headers.
@@ -99,6 +128,10 @@ impl<'a> HeaderTable<'a> {
 
     fn find(&self, address: u64) -> Option<CfiEntry> {
         evaluate(&self.section, &self.bases, self.offset_near(address)?, address)
+    }
+
+    fn entry_near(&self, address: u64) -> Option<FrameDescriptionEntry<Bytes<'a>>> {
+        self.section.fde_from_offset(&self.bases, self.offset_near(address)?.into(), EhFrame::cie_from_offset).ok()
     }
 
     fn offset_near(&self, address: u64) -> Option<usize> {
@@ -154,8 +187,7 @@ fn evaluate<'a, S: UnwindSection<Bytes<'a>>>(
             None => Rule::General(Arc::new(general(row, section)?)),
         },
     };
-    let row = row.start_address()..row.end_address().min(fde.end_address());
-    Some(CfiEntry { rule, function_start: fde.initial_address(), row })
+    Some(CfiEntry { rule, function_start: fde.initial_address() })
 }
 
 fn ours(register: gimli::Register) -> Option<Register> {

@@ -8,6 +8,7 @@ mod buffers;
 mod cfi;
 mod expression;
 mod registers;
+mod rows;
 pub mod rule;
 mod sample;
 mod stack;

@@ -4,12 +4,16 @@ use std::cell::{OnceCell, RefCell};
 
 use super::Position;
 use super::arch::instructions::{Code, HeuristicRule, analyze, call_before};
-use super::arch::{Rows, SIGNAL_RETURN, SIGNAL_RETURN_STEPS};
-use super::cfi::Cfi;
+use super::arch::{SIGNAL_RETURN, SIGNAL_RETURN_STEPS};
+use super::cfi::{Cfi, CfiEntry};
+use super::rows::Rows;
 use super::rule::Rule;
 use crate::address::{ElfAddress, FileOffset};
-use crate::elf::{Image, Layout};
+use crate::elf::Image;
 use crate::model::Stop;
+
+/// This much code on either side of an address shows a call before it, or a signal's trampoline.
+const MARGIN: u64 = 16;
 
 /// The unwind rule at one address.
 #[derive(Clone, Debug)]
@@ -31,7 +35,7 @@ impl SiteRule {
         code: &Code<'_>,
         address: u64,
         position: Position,
-        cfi: impl FnOnce(u64) -> Option<super::cfi::CfiEntry>,
+        cfi: impl FnOnce(u64) -> Option<CfiEntry>,
         heuristic: impl FnOnce() -> Option<HeuristicRule>,
     ) -> Option<Self> {
         let is_return = matches!(position, Position::AfterCall);
@@ -70,14 +74,25 @@ pub struct UnwindTables {
 }
 
 impl UnwindTables {
-    /// The rule for a frame that is interrupted at `offset`, if it is known without reading the file.
-    pub fn known_rule(&self, layout: &Layout, offset: FileOffset) -> Option<Rule> {
-        self.rows.borrow().get(layout.address_of(offset)?.0).map(Rule::Cfi)
+    /// Like [`UnwindTables::site_rule`], if the rule is in the table. That takes no page of the file's mapping.
+    pub fn listed_rule(&self, image: &Image, offset: FileOffset, position: Position) -> Option<SiteRule> {
+        let (back, first) = (u64::from(position == Position::AfterCall), offset.wrapping_sub(MARGIN));
+        let [start, last] = [first, offset.wrapping_add(MARGIN - 1)].map(|it| image.layout.address_of(it));
+        let start = start.filter(|start| start.checked_add(2 * MARGIN - 1) == last && last.is_some())?.0;
+        let offsets = self.rows.borrow().get(start + MARGIN - back)?;
+        // A signal's trampoline may have the CFI of a function without a frame.
+        if position == Position::Interrupted && !offsets.is_frameless() {
+            return Some(SiteRule { rule: Rule::Cfi(offsets), look_back: 0 });
+        }
+        let bytes = image.copy_at::<{ 2 * MARGIN as usize }>(first)?;
+        let code = Code { bytes: &bytes, address: start, function_starts: &[], data: &|_| None };
+        let entry = |_| Some(CfiEntry { rule: Rule::Cfi(offsets), function_start: u64::MAX });
+        SiteRule::resolve(&code, start + MARGIN, position, entry, || None).filter(|it| matches!(it.rule, Rule::Cfi(_)))
     }
 
-    /// Forgets what [`UnwindTables::known_rule`] knows.
-    pub fn forget_rows(&mut self) {
-        self.rows = RefCell::default();
+    /// Drops the parts of the table that have not been used since the last call.
+    pub fn forget_unused_rows(&mut self) {
+        self.rows.get_mut().forget_unused();
     }
 
     /// The rule at `offset` in `image`, which must be the same in every call. None if it is meant as a return
@@ -97,24 +112,8 @@ impl UnwindTables {
         let code = Code { bytes, address: start.0, function_starts: &[], data: &data };
         let heuristic =
             || analyze(&Code { function_starts: self.function_starts(image), ..code }, address, position);
-        if position == Position::AfterCall {
-            return SiteRule::resolve(
-                &code,
-                address,
-                position,
-                |address| self.cfi.find(image, address),
-                heuristic,
-            );
-        }
-        // An interrupted frame needs no entry but that of its own address.
-        let entry = self.cfi.find(image, address);
-        if let Some(entry) = &entry {
-            self.rows.borrow_mut().learn(entry, &code);
-            if let Some(rule) = self.known_rule(layout, offset) {
-                return Some(SiteRule { rule, look_back: 0 });
-            }
-        }
-        SiteRule::resolve(&code, address, position, |_| entry, heuristic)
+        self.rows.borrow_mut().note_miss(image, inside.0);
+        SiteRule::resolve(&code, address, position, |address| self.cfi.find(image, address), heuristic)
     }
 
     fn function_starts(&self, image: &Image) -> &[u64] {
@@ -127,5 +126,37 @@ impl UnwindTables {
             starts.dedup();
             starts
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+
+    use super::*;
+    use crate::budget::Budget;
+    use crate::model::Tid;
+    use crate::target::proc;
+
+    #[test]
+    fn table_has_the_rules_that_the_file_gives_at_every_address_of_the_c_library() {
+        let mappings = proc::executable_mappings(Tid(std::process::id()));
+        let libc = mappings.iter().find(|it| it.path.ends_with("libc.so.6")).unwrap();
+        let image = Image::new(File::open(&libc.path).unwrap(), &Budget::unbounded()).unwrap();
+        let (tables, code) = (UnwindTables::default(), libc.file_offset.0..libc.file_offset.0 + libc.length());
+        for offset in code.clone().step_by(512).chain(code.clone().step_by(512)) {
+            tables.site_rule(&image, FileOffset(offset), Position::Interrupted);
+        }
+        let mut listed = [0, 0];
+        for offset in code.map(FileOffset) {
+            for (count, position) in listed.iter_mut().zip([Position::Interrupted, Position::AfterCall]) {
+                let Some(found) = tables.listed_rule(&image, offset, position) else { continue };
+                let given = tables.site_rule(&image, offset, position).unwrap();
+                let are_equal = matches!((&found.rule, &given.rule), (Rule::Cfi(a), Rule::Cfi(b)) if a == b);
+                assert!(are_equal && found.look_back == given.look_back, "{offset:?}: {found:?}, not {given:?}");
+                *count += 1;
+            }
+        }
+        assert!(listed[0] > libc.length() * 9 / 10 && listed[1] > 5000, "{listed:?}");
     }
 }

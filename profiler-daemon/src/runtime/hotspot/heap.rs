@@ -173,6 +173,11 @@ impl JavaHeap {
         (known == Some(&name) || self.read_name(root, vm_thread, &vm.memory)? == name).then_some(name)
     }
 
+    /// The address of the string that names the `java.lang.Thread` which the pointer at `root` leads to.
+    pub fn name_object(&self, root: u64, memory: &Memory) -> Option<u64> {
+        self.reference(self.uncolour(memory.word(root, 0)?), self.offsets?.thread_name, memory)
+    }
+
     fn read_name(&self, root: u64, vm_thread: u64, memory: &Memory) -> Option<String> {
         let offsets = self.offsets?;
         let thread = self.uncolour(memory.word(root, 0)?);

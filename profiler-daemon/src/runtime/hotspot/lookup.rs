@@ -1,13 +1,13 @@
 //! Finds the site at an address in the code cache, as it was when the sample was taken.
 
-use std::cell::Cell;
-use std::rc::Rc;
+use std::cell::{Cell, RefCell};
+use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use super::arch::compiled;
 use super::arch::interpreter::{Interpreter, Stage};
 use super::blob::{Blob, Kind, Nmethod};
-use super::method::Spot;
+use super::method::{Method, Spot};
 use super::scopes::PcDescs;
 use super::site::{Frames, JvmSite, UnwindRule, by_frame_pointer, frameless};
 use super::unloading::{Freed, Proof, Witness};
@@ -18,6 +18,7 @@ use crate::unwind::Position;
 
 /// A blob is read again this often even if the VM seems to have freed nothing.
 const RECHECK_AFTER: Duration = Duration::from_secs(2);
+const MAX_PROVED_METHODS: usize = 128;
 
 const DEOPTIMIZING_BLOBS: [&str; 2] = ["DeoptimizationBlob", "UncommonTrapBlob"];
 
@@ -26,6 +27,8 @@ pub struct KnownBlob {
     blob: Blob,
     witness: Witness,
     is_gone: Cell<bool>,
+    /// The methods in its code that have been proved, by address. The VM frees none of them before the blob.
+    methods: RefCell<Vec<(u64, Weak<Method>)>>,
 }
 
 impl KnownBlob {
@@ -86,13 +89,14 @@ impl JvmUnwinder<'_> {
     #[cold]
     fn new_site(&mut self, address: u64, position: Position) -> Option<Rc<JvmSite>> {
         let (known, proof) = self.blob_at(address)?;
-        let (site, is_cacheable) = match self.compute_site(&known.blob, address, position)? {
+        let (site, is_cacheable) = match self.compute_site(&known, address, position)? {
             SiteLookup::Cacheable(site) => (site, true),
             SiteLookup::Provisional(site) => (site, false),
         };
         // The blob's code and tables were read after the proof, so it has to be there still.
         let is_compiled = matches!(known.blob.kind, Kind::Compiled(_));
         if is_compiled && (proof != Proof::Certain || self.is_still_there(&known.blob) == Some(false)) {
+            known.methods.take();
             let frames = if let Frames::Deoptimized(slot) = site.frames {
                 Frames::Deoptimized(slot)
             } else {
@@ -129,6 +133,7 @@ impl JvmUnwinder<'_> {
             blob,
             witness: jvm.unloading.witness(Freed::Code, &jvm.vm.memory),
             is_gone: Cell::new(false),
+            methods: RefCell::default(),
         });
         jvm.blobs.insert(start, Rc::clone(&known));
         let proof = self.prove(&known);
@@ -141,9 +146,10 @@ impl JvmUnwinder<'_> {
         )
     }
 
-    fn compute_site(&mut self, blob: &Blob, address: u64, position: Position) -> Option<SiteLookup> {
+    fn compute_site(&mut self, known: &KnownBlob, address: u64, position: Position) -> Option<SiteLookup> {
+        let blob = &known.blob;
         let (frames, rules) = match &blob.kind {
-            Kind::Compiled(nmethod) => return self.in_compiled(blob, nmethod, address, position),
+            Kind::Compiled(nmethod) => return self.in_compiled(known, nmethod, address, position),
             Kind::Interpreter => return Some(self.in_interpreter(address)),
             Kind::Stub(name) => return self.in_stub(blob, name, address, position),
             Kind::Dispatch(_) if position == Position::AfterCall => return None,
@@ -215,12 +221,12 @@ impl JvmUnwinder<'_> {
 
     fn in_compiled(
         &mut self,
-        blob: &Blob,
+        known: &KnownBlob,
         nmethod: &Nmethod,
         address: u64,
         position: Position,
     ) -> Option<SiteLookup> {
-        let vm = &self.jvm.vm;
+        let (vm, blob) = (&self.jvm.vm, &known.blob);
         if position == Position::AfterCall && !nmethod.is_native && nmethod.deopt_handlers.contains(&address)
         {
             return Some(SiteLookup::Cacheable(JvmSite {
@@ -257,7 +263,7 @@ impl JvmUnwinder<'_> {
         let Some((rules, methods)) = read else {
             // The JVM has exited. A physical frame is all that is left, and only a leaf can do without more.
             let frames = if position == Position::Interrupted {
-                self.java_frames(&[(nmethod.method, Spot::Unknown)])
+                self.java_frames(known, &[(nmethod.method, Spot::Unknown)])
             } else {
                 None
             };
@@ -270,18 +276,33 @@ impl JvmUnwinder<'_> {
         if rules.is_empty() {
             return None;
         }
-        Some(match methods.and_then(|methods| self.java_frames(&methods)) {
+        Some(match methods.and_then(|methods| self.java_frames(known, &methods)) {
             Some(frames) => SiteLookup::Cacheable(JvmSite { frames, rules }),
             None => SiteLookup::Provisional(JvmSite { frames: Frames::Unknown, rules }),
         })
     }
 
-    fn java_frames(&mut self, methods: &[(u64, Spot)]) -> Option<Frames> {
+    /// The method at `address`, which the code of `known` has.
+    fn method_in(&mut self, known: &KnownBlob, address: u64) -> Option<Rc<Method>> {
+        let mut proved = known.methods.borrow_mut();
+        if let Some(method) = proved.iter().find(|(it, _)| *it == address).and_then(|(_, method)| method.upgrade()) {
+            return Some(method);
+        }
+        let method = self.method(address)?;
+        proved.retain(|(_, method)| method.strong_count() > 0);
+        if proved.len() < MAX_PROVED_METHODS {
+            proved.reserve_exact(1);
+            proved.push((address, Rc::downgrade(&method)));
+        }
+        Some(method)
+    }
+
+    fn java_frames(&mut self, known: &KnownBlob, methods: &[(u64, Spot)]) -> Option<Frames> {
         // Every method is looked at even after a failure, so that the next sample finds it seen before.
         let frames: Vec<_> = methods
             .iter()
             .map(|&(address, spot)| {
-                let method = self.method(address)?;
+                let method = self.method_in(known, address)?;
                 Some((method.frame(spot, &self.jvm.guards, &mut self.updates.borrow_mut()), method))
             })
             .collect();

@@ -139,8 +139,10 @@ impl Methods {
         unloading: &mut Unloading,
     ) -> Option<Rc<Method>> {
         if let Some(method) = self.by_address.get(&address) {
-            let is_still_there =
-                || vm.is_alive().then(|| read(address, vm).is_some_and(|facts| facts == method.facts));
+            let is_still_there = || match read(address, vm) {
+                Some(facts) => Some(facts == method.facts),
+                None => vm.is_alive().then_some(false),
+            };
             match unloading.prove(&method.witness, time, is_still_there) {
                 Proof::Certain => return Some(Rc::clone(method)),
                 Proof::Doubtful => return None,
@@ -190,10 +192,12 @@ pub fn can_read_object_class(vm: &VmReader) -> bool {
 }
 
 fn read(address: u64, vm: &VmReader) -> Option<MethodFacts> {
+    // A class's structures, and its names, lie close together.
+    address.is_multiple_of(8).then(|| vm.memory.at_one_moment(|| read_facts(address, vm)))?
+}
+
+fn read_facts(address: u64, vm: &VmReader) -> Option<MethodFacts> {
     let (memory, layout) = (&vm.memory, &vm.layout.method);
-    if !address.is_multiple_of(8) {
-        return None;
-    }
     let constant_address = layout.const_method.at(memory, address)?;
     let constant = memory.record(constant_address, layout.const_method_bytes)?;
     let pool = Pool::read(layout.constants.of(&constant)?, layout, memory)?;

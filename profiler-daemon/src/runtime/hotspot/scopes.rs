@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use super::blob::Nmethod;
 use super::jvm::VmReader;
+use super::layout::NmethodLayout;
 use super::method::Spot;
 use super::stream::Stream;
 use super::vm_structs::Field;
-use crate::runtime::Memory;
+use crate::runtime::{Memory, Record};
 
 /// The compilers inline some tens of levels; method handles take more.
 const MAX_DEPTH: usize = 256;
@@ -18,7 +19,10 @@ const WINDOW_BYTES: u64 = 512;
 const FIRST_ENTRIES: usize = 16;
 
 /// A compiled method's entries, each with its offset in the code and that of its innermost scope, in order.
-pub struct PcDescs(Vec<(i64, u64)>);
+pub struct PcDescs<'a> {
+    table: Record,
+    layout: &'a NmethodLayout,
+}
 
 /// One level of inlining.
 struct Scope {
@@ -28,25 +32,26 @@ struct Scope {
     has_values: bool,
 }
 
-impl PcDescs {
+impl<'a> PcDescs<'a> {
     /// None if they cannot be read.
-    pub fn read(nmethod: &Nmethod, vm: &VmReader) -> Option<Self> {
-        let layout = &vm.layout.nmethod;
+    pub fn read(nmethod: &Nmethod, vm: &'a VmReader) -> Option<Self> {
         let length = nmethod.pcs.end.saturating_sub(nmethod.pcs.start);
-        if nmethod.is_native || length == 0 {
-            return Some(Self(Vec::new()));
-        }
-        let table = vm.memory.record(nmethod.pcs.start, length)?;
-        let entries = (0..length / layout.pc_desc_bytes).map(|index| {
-            let value = |field: Field| table.integer(index * layout.pc_desc_bytes + field.offset, 4);
-            Some((i64::from(value(layout.pc_desc_pc)? as i32), value(layout.pc_desc_scope)?))
-        });
-        entries.collect::<Option<_>>().map(Self)
+        let is_empty = nmethod.is_native || length == 0;
+        let table = if is_empty { Record(Vec::new()) } else { vm.memory.record(nmethod.pcs.start, length)? };
+        Some(Self { table, layout: &vm.layout.nmethod })
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (i64, u64)> {
+        let Self { table, layout } = self;
+        table.0.chunks_exact(layout.pc_desc_bytes.max(1) as usize).map_while(|entry| {
+            let value = |field: Field| Some(u32::from_le_bytes(*entry.get(field.offset as usize..)?.first_chunk()?));
+            Some((value(layout.pc_desc_pc)?.cast_signed().into(), value(layout.pc_desc_scope)?.into()))
+        })
     }
 
     /// Whether an entry is for this very `offset`, as for every call and safepoint.
     pub fn has(&self, offset: u64) -> bool {
-        self.0.iter().any(|&(pc, _)| pc == offset.cast_signed())
+        self.entries().any(|(pc, _)| pc == offset.cast_signed())
     }
 
     /// The address of each method at `offset` and the place in it, innermost first.
@@ -59,8 +64,8 @@ impl PcDescs {
         }
         let mut reader =
             ScopeReader { nmethod, vm, scopes: TableWindow::default(), metadata: TableWindow::default() };
-        match self.0.iter().find(|&&(pc, _)| pc >= offset.cast_signed()) {
-            Some(&(pc, scope))
+        match self.entries().find(|&(pc, _)| pc >= offset.cast_signed()) {
+            Some((pc, scope))
                 if scope != 0 && (pc == offset.cast_signed() || self.covers_all_code(&mut reader)?) =>
             {
                 Some(
@@ -81,7 +86,7 @@ impl PcDescs {
         if !reader.vm.debugs_non_safepoints {
             return Some(false);
         }
-        for &(_, scope) in self.0.iter().filter(|&&(_, scope)| scope != 0).take(FIRST_ENTRIES) {
+        for (_, scope) in self.entries().filter(|&(_, scope)| scope != 0).take(FIRST_ENTRIES) {
             if !reader.chain(scope)?.iter().any(|scope| scope.has_values) {
                 return Some(true);
             }

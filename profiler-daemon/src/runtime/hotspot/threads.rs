@@ -1,6 +1,7 @@
 //! Finds the VM's own object for a thread, and from it the thread's full name and its role.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use profiler_common::{PEEKS, PeekList};
@@ -14,6 +15,8 @@ use crate::time::Monotonic;
 
 const MAX_THREADS: u64 = 1 << 15;
 const LIST_LIFETIME: Duration = Duration::from_millis(250);
+/// Another string may take the address of a name, so each is read again this often.
+const DESCRIBE_EVERY: Duration = Duration::from_secs(10);
 /// glibc and musl both keep the values of `pthread_setspecific` within this much of the control block.
 const CONTROL_BLOCK_BYTES: u64 = 2304;
 
@@ -30,6 +33,17 @@ enum ThreadList {
     Array { root: u64, length: Field, array: Field },
     /// Up to JDK 11. `root` is the address of the pointer to the first thread.
     Linked { root: u64, next: Field },
+}
+
+/// The latest answer about a Java thread. Strings never change, so it holds while the thread has the same one for its name.
+struct Described {
+    facts: ThreadFacts,
+    /// What it was asked with.
+    comm: Arc<str>,
+    continuation_entry: Option<u64>,
+    /// The address of the pointer to its `java.lang.Thread`, and that of its name.
+    root: u64,
+    name_object: u64,
 }
 
 /// The VM's threads.
@@ -52,6 +66,8 @@ pub struct VmThreads {
     java_kinds: HashSet<u64>,
     /// The virtual table of the oldest thread, which all of the application's threads share.
     plain_kind: Option<u64>,
+    described: HashMap<Tid, Described>,
+    described_since: Monotonic,
 }
 
 impl VmThreads {
@@ -85,6 +101,8 @@ impl VmThreads {
             listed_until: Monotonic(0),
             java_kinds: HashSet::new(),
             plain_kind: None,
+            described: HashMap::new(),
+            described_since: Monotonic(0),
         })
     }
 
@@ -95,7 +113,17 @@ impl VmThreads {
         continuation_entry: Option<u64>,
         vm: &VmReader,
     ) -> Option<ThreadFacts> {
-        let memory = &vm.memory;
+        let (memory, now) = (&vm.memory, Monotonic::now());
+        if now - self.described_since > DESCRIBE_EVERY {
+            (self.described, self.described_since) = (HashMap::new(), now);
+        }
+        if let Some(known) = self.described.get(&clues.tid)
+            && (Some(known.facts.vm_thread), known.facts.name.as_deref()) == (clues.vm_thread, clues.name.as_deref())
+            && (known.continuation_entry, &known.comm) == (continuation_entry, &clues.comm)
+            && self.heap.name_object(known.root, memory) == Some(known.name_object)
+        {
+            return Some(known.facts.clone());
+        }
         let (vm_thread, id) = self.find(clues, memory)?;
         let kind = memory.word(vm_thread, 0)?;
         if !self.java_kinds.contains(&kind) {
@@ -106,6 +134,8 @@ impl VmThreads {
         } else {
             vm_thread.checked_add(self.thread_object)
         };
+        // It is read first, so that a name which changes in between is read again.
+        let name_object = root.and_then(|root| self.heap.name_object(root, memory));
         // The list may be too old to have this kind of thread. Only a Java thread's object points back to it.
         let java_name =
             root.and_then(|root| self.heap.thread_name(root, vm_thread, clues.name.as_deref(), vm));
@@ -123,7 +153,12 @@ impl VmThreads {
             if self.plain_kind == Some(kind) { plain_role(known_as) } else { role_of(known_as, is_java) };
         // The thread may have ended in the meantime, and another have got its object.
         self.id_of(vm_thread, memory).filter(|&still| still == id)?;
-        Some(ThreadFacts { vm_thread, name, role, peeks: is_java.then_some(PeekList { addresses }) })
+        let facts = ThreadFacts { vm_thread, name, role, peeks: is_java.then_some(PeekList { addresses }) };
+        if let Some((root, name_object)) = root.zip(name_object).filter(|_| is_java && facts.name.is_some()) {
+            let (facts, comm) = (facts.clone(), Arc::clone(&clues.comm));
+            self.described.insert(clues.tid, Described { facts, comm, continuation_entry, root, name_object });
+        }
+        Some(facts)
     }
 
     /// The name of a thread that runs no Java code. A few have no such member, and the word in its place is anything.

@@ -158,7 +158,7 @@ impl Unloading {
         let began = Monotonic::now();
         self.read_at = began;
         // A JVM that has exited may have freed anything since the last reading.
-        if let Some(reading) = self.values(began, memory) {
+        if let Some(reading) = memory.at_one_moment(|| self.values(began, memory)) {
             let has_collected = reading.sum != self.baseline.sum;
             let may_have_purged =
                 self.redefinition.as_mut().is_some_and(|it| it.may_have_freed(has_collected, began, memory));

@@ -3,14 +3,12 @@
 mod fast_path;
 pub mod instructions;
 mod offsets;
-mod rows;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use profiler_common::UserRegisters;
 
 pub(super) use self::fast_path::fast_path;
 pub use self::offsets::{Caller, Offsets, Saved};
-pub(super) use self::rows::Rows;
 use super::{Registers, Stack, UserState};
 
 /// A general register, numbered as DWARF numbers it.

@@ -36,6 +36,11 @@ pub struct Caller {
 }
 
 impl Offsets {
+    /// Whether nothing but the return address is on the stack, as at a function's first instruction.
+    pub fn is_frameless(&self) -> bool {
+        (self.base, i64::from(self.offset)) == (Register::SP, -RETURN_ADDRESS_AT)
+    }
+
     /// Changes `registers` to the caller's.
     #[inline]
     pub fn apply(&self, registers: &mut Registers, stack: &Stack) -> Result<(), Stop> {
