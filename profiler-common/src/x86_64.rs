@@ -53,8 +53,13 @@ pub mod register {
     /// The number of the system call that the thread is in.
     pub const SYSTEM_CALL: usize = offset_of!(UserRegisters, orig_ax);
     /// That call's first five arguments.
-    pub const CALL_ARGUMENTS: [usize; 5] =
-        [ARGUMENTS[0], ARGUMENTS[1], ARGUMENTS[2], offset_of!(UserRegisters, r10), offset_of!(UserRegisters, r8)];
+    pub const CALL_ARGUMENTS: [usize; 5] = [
+        ARGUMENTS[0],
+        ARGUMENTS[1],
+        ARGUMENTS[2],
+        offset_of!(UserRegisters, r10),
+        offset_of!(UserRegisters, r8),
+    ];
 }
 
 /// The numbers of the system calls that map code.

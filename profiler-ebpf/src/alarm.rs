@@ -25,7 +25,9 @@ static PATIENCES: LruHashMap<u32, ProcessPatience> = LruHashMap::with_max_entrie
 pub fn patience_of(pid: u32, header: &Header) -> Patience {
     // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
     match unsafe { PATIENCES.get(pid) } {
-        Some(it) if (it.process_start ^ header.process_start) | (it.cgroups ^ header.cgroups) == 0 => it.patience,
+        Some(it) if (it.process_start ^ header.process_start) | (it.cgroups ^ header.cgroups) == 0 => {
+            it.patience
+        }
         _ => Patience::NONE,
     }
 }

@@ -34,7 +34,8 @@ fn send_in<const ROOM: u64>(exec: &Exec, address: u64) -> bool {
     let ring = (&raw const RING).cast_mut().cast();
     // SAFETY: the helpers check their sources, and each destination is within the reserved record.
     unsafe {
-        let record: *mut Exec = generated::bpf_ringbuf_reserve(ring, size_of::<Exec>() as u64 + ROOM, 0).cast();
+        let record: *mut Exec =
+            generated::bpf_ringbuf_reserve(ring, size_of::<Exec>() as u64 + ROOM, 0).cast();
         if record.is_null() {
             return false;
         }

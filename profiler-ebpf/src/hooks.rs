@@ -10,7 +10,9 @@ use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
 use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
-use profiler_common::{Patience, Hooked, MAX_HITS_PER_SECOND, Meter, SampleFacts, Stored, hook, kind, register};
+use profiler_common::{
+    Hooked, MAX_HITS_PER_SECOND, Meter, Patience, SampleFacts, Stored, hook, kind, register,
+};
 
 use crate::alarm::send;
 use crate::arch::return_address_at_entry;

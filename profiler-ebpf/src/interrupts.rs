@@ -9,7 +9,7 @@ use profiler_common::Trigger;
 use aya_ebpf::helpers::generated;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
-use profiler_common::{Patience, Comm, MAX_KERNEL_FRAMES, Sample, flag, kind};
+use profiler_common::{Comm, MAX_KERNEL_FRAMES, Patience, Sample, flag, kind};
 
 use crate::alarm::wake_flags;
 use crate::clock::is_wanted;

@@ -37,7 +37,8 @@ fn on_mmap_unlock(context: RawTracePointContext) -> u32 {
         return 0;
     }
     let Some(tid) = thread_in_scope() else { return 0 };
-    let is_file = call == system_call::MMAP && user_register(register::CALL_ARGUMENTS[3]) & MAP_ANONYMOUS == 0;
+    let is_file =
+        call == system_call::MMAP && user_register(register::CALL_ARGUMENTS[3]) & MAP_ANONYMOUS == 0;
     report(tid, if is_file { open_file(user_register(register::CALL_ARGUMENTS[4]) as u32) } else { 0 });
     0
 }
@@ -67,7 +68,8 @@ fn thread_in_scope() -> Option<u32> {
 #[inline(always)]
 fn open_file(descriptor: u32) -> u64 {
     let files = read_kernel(Task::current().0, setting!(offsets.task_files));
-    let table: u64 = read_kernel(read_kernel(files, setting!(offsets.files_fdt)), setting!(offsets.fdtable_fd));
+    let table: u64 =
+        read_kernel(read_kernel(files, setting!(offsets.files_fdt)), setting!(offsets.fdtable_fd));
     read_kernel(table.wrapping_add(8 * u64::from(descriptor)), 0)
 }
 

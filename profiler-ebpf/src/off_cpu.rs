@@ -11,7 +11,7 @@ use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::Array;
 use aya_ebpf::programs::RawTracePointContext;
-use profiler_common::{Patience, CERTAIN, SampleFacts, ThreadTimes, TimesReading, ends, kind, member};
+use profiler_common::{CERTAIN, Patience, SampleFacts, ThreadTimes, TimesReading, ends, kind, member};
 
 use crate::alarm::send;
 use crate::maps::{RING, setting};

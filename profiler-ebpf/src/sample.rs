@@ -5,8 +5,8 @@ use core::ffi::c_void;
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_get_prandom_u32, bpf_task_pt_regs, generated};
 use profiler_common::{
-    MAX_KERNEL_FRAMES, MAX_STACK_BYTES, PAGE, PEEKS, Patience, PeekList, Sample, SampleFacts, StackPage, flag, kind,
-    lost, register,
+    MAX_KERNEL_FRAMES, MAX_STACK_BYTES, PAGE, PEEKS, Patience, PeekList, Sample, SampleFacts, StackPage,
+    flag, kind, lost, register,
 };
 
 use crate::alarm::wake_flags;
@@ -183,7 +183,10 @@ fn send_in<const ROOM: u64>(kernel: *mut c_void, facts: &SampleFacts) -> bool {
         }
         // An error gives a depth beyond the array, which the daemon takes for none.
         (*record).kernel_depth = kernel_bytes as u64 / 8;
-        generated::bpf_ringbuf_submit(record.cast(), wake_flags(facts.header.patience.max(Patience::SHORTEST)));
+        generated::bpf_ringbuf_submit(
+            record.cast(),
+            wake_flags(facts.header.patience.max(Patience::SHORTEST)),
+        );
     }
     true
 }

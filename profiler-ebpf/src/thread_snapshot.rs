@@ -7,8 +7,9 @@ use aya_ebpf::bindings::task_struct;
 use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_task_pt_regs, generated};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
-use profiler_common::{Patience, 
-    CERTAIN, MAX_KERNEL_FRAMES, MIN_SNAPSHOT_WAIT, SampleFacts, WaitingThread, ends, flag, kind, register,
+use profiler_common::{
+    CERTAIN, MAX_KERNEL_FRAMES, MIN_SNAPSHOT_WAIT, Patience, SampleFacts, WaitingThread, ends, flag, kind,
+    register,
 };
 
 use crate::alarm::wake_flags;

@@ -10,7 +10,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::{LruHashMap, PerCpuArray};
 use aya_ebpf::programs::RawTracePointContext;
-use profiler_common::{Patience, Header, Skipped, kind};
+use profiler_common::{Header, Patience, Skipped, kind};
 
 use crate::alarm::wake_flags;
 use crate::clock::{ids_in_scope, is_wanted};

@@ -60,6 +60,8 @@ pub fn configure_allocator() {
     for (setting, value) in [
         // glibc would give each thread an arena, and `malloc_trim` shrinks only the first.
         (libc::M_ARENA_MAX, 1),
+        // Small blocks that wait to be merged have left the CPU's caches by the time that they are.
+        (libc::M_MXFAST, 0),
         // These would rise to 32 and 64 MiB, with the largest block that has been freed.
         (libc::M_MMAP_THRESHOLD, 512 << 10),
         (libc::M_TRIM_THRESHOLD, 4 << 20),

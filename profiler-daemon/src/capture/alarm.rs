@@ -12,6 +12,8 @@ use memmap2::{MmapOptions, MmapRaw};
 use profiler_common::{AlarmState, Patience};
 use rustix::event::{EventfdFlags, epoll, eventfd};
 
+type StateMap = Array<MapData, [u64; size_of::<AlarmState>() / 8]>;
+
 /// Cuts a [`Drain::wait`](super::Drain::wait) short.
 #[derive(Clone)]
 pub struct Waker(Arc<OwnedFd>);
@@ -41,13 +43,16 @@ pub struct Alarm {
     pub waker: Waker,
     /// The [`AlarmState`] that the BPF programs share.
     state: MmapRaw,
+    /// Programs that are loaded later name it by its descriptor.
+    _map: StateMap,
 }
 
 impl Alarm {
-    pub fn new(map: &Array<MapData, [u64; size_of::<AlarmState>() / 8]>) -> io::Result<Self> {
+    pub fn new(map: StateMap) -> io::Result<Self> {
         let waker = Waker(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?));
-        let state = MmapOptions::new().len(size_of::<AlarmState>()).map_raw(map.map().fd().as_fd().as_raw_fd())?;
-        let alarm = Self { epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, waker, state };
+        let state =
+            MmapOptions::new().len(size_of::<AlarmState>()).map_raw(map.map().fd().as_fd().as_raw_fd())?;
+        let alarm = Self { epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, waker, state, _map: map };
         alarm.watch(&alarm.waker.0, Call::Request)?;
         Ok(alarm)
     }

@@ -31,8 +31,11 @@ const SHORTEST_DELAY: Duration = Duration::from_millis(1);
 const TICK: Duration = Duration::from_secs(1);
 /// Less than this between the two clocks is noise, and no suspension.
 const SHORTEST_SUSPENSION: Duration = Duration::from_millis(100);
-/// One drain takes this much from the ring, and leaves the rest there.
-const BATCH_BYTES: usize = 2 << 20;
+/// One drain takes this much from the ring, and the next follows at once. The copies then stay in the CPU's cache.
+const BATCH_BYTES: usize = 192 << 10;
+const USUAL_EVENTS: usize = 128;
+/// A ring that was full has at least this much.
+const FULL_BYTES: usize = 2 << 20;
 /// After so many wake-ups the daemon drains and rests, so that a storm of forks cannot keep it awake.
 const MAX_LOOKS: usize = 3;
 /// The most records of mappings that are kept while nothing can be done with them.
@@ -89,7 +92,11 @@ pub struct Drain {
     drained_at: Monotonic,
     /// Whether the last drain has left something in the ring.
     is_behind: bool,
+    /// Whether that is because a batch was full.
     has_backlog: bool,
+    /// The least patience in such batches since the last sleep, and their bytes.
+    backlog_patience: Option<Patience>,
+    backlog_bytes: usize,
 }
 
 impl Drain {
@@ -127,6 +134,8 @@ impl Drain {
             drained_at: Monotonic::now(),
             is_behind: false,
             has_backlog: false,
+            backlog_patience: None,
+            backlog_bytes: 0,
         })
     }
 
@@ -144,10 +153,12 @@ impl Drain {
     /// Sleeps until a record cannot wait any longer, or until `deadline`. `patience` is the least among the processes
     /// of the last drain. True if a [`Waker`] has ended the sleep.
     pub fn wait(&mut self, deadline: Monotonic, patience: Option<Patience>) -> bool {
-        let mut timer = self.timer.after(self.drained_at, patience);
+        let patience = patience.into_iter().chain(self.backlog_patience.take()).min();
         if self.has_backlog {
+            self.backlog_patience = patience;
             return false;
         }
+        let mut timer = self.timer.after(self.drained_at, patience);
         if self.is_behind || !self.decoder.unfinished.is_empty() {
             timer = Some(Patience::SHORTEST);
         }
@@ -155,7 +166,9 @@ impl Drain {
         let mut call = Call::Look;
         for _ in 0..MAX_LOOKS {
             // perf also reports each fork and exit, and cannot be told not to.
-            if !self.are_mappings_watched && self.held.iter().any(|it| matches!(it.kind, EventKind::Mapped(..))) {
+            if !self.are_mappings_watched
+                && self.held.iter().any(|it| matches!(it.kind, EventKind::Mapped(..)))
+            {
                 break;
             }
             call = self.alarm.wait(end - Monotonic::now());
@@ -166,6 +179,11 @@ impl Drain {
         }
         std::thread::sleep((self.drained_at + SHORTEST_DELAY) - Monotonic::now());
         call == Call::Request
+    }
+
+    /// Whether the next drain follows at once, and what has been read without a pause is still little.
+    pub fn is_continuing(&self) -> bool {
+        self.backlog_bytes > 0
     }
 
     /// Empties only perf's buffers, which are small, for the next drain to report.
@@ -185,7 +203,7 @@ impl Drain {
         let (bytes, latest) = self.read_ring();
         self.has_backlog = bytes >= BATCH_BYTES;
         // A record that is still being written hides those behind it.
-        self.is_behind = self.ring_has_more();
+        self.is_behind = self.has_backlog || self.ring_has_more();
         let until = if self.is_behind { latest.clamp(self.until, began) } else { began };
         self.until = until;
         self.held.extend(self.decoder.unfinished.overdue(until));
@@ -195,7 +213,10 @@ impl Drain {
         events.sort_by_key(|event| event.time);
         self.held = events.split_off(events.partition_point(|event| event.time <= until));
         self.decoder.file_keys.join(&mut events, until);
-        if events.iter().any(|it| matches!(it.kind, EventKind::Exec(..) | EventKind::Exit { last_thread: true, .. })) {
+        if events
+            .iter()
+            .any(|it| matches!(it.kind, EventKind::Exec(..) | EventKind::Exit { last_thread: true, .. }))
+        {
             self.timer.note_change(began);
         }
 
@@ -212,8 +233,10 @@ impl Drain {
             self.cgroups.iter_mut().for_each(CgroupIds::refresh);
             lock(&self.clocks).dither();
         }
-        // Only a ring that was full loses anything, and that is more than one batch.
-        let mut lost = if is_tick || self.has_backlog { self.lost.take(began) } else { NewLosses::default() };
+        // Only a ring that was full loses anything.
+        let was_full = self.backlog_bytes + bytes >= FULL_BYTES;
+        self.backlog_bytes = if self.has_backlog && !was_full { self.backlog_bytes + bytes } else { 0 };
+        let mut lost = if is_tick || was_full { self.lost.take(began) } else { NewLosses::default() };
         lost.samples.append(&mut self.decoder.skipped);
         let gaps = [(lost.outage, Cause::Lost), (suspension, Cause::NotRunning)];
         let cpus_left_out = (*self.reported_left_out != self.cpus.left_out).then(|| {
@@ -243,6 +266,7 @@ impl Drain {
     /// Returns the bytes read and the time of the last event.
     fn read_ring(&mut self) -> (usize, Monotonic) {
         let (mut bytes, mut latest) = (0, Monotonic(0));
+        self.held.reserve(USUAL_EVENTS);
         while bytes < BATCH_BYTES
             && let Some(record) = self.ring.next()
         {
@@ -297,7 +321,8 @@ impl Drain {
             if !self.sidebands.contains_key(&cpu)
                 && let Some(buffer) = Sideband::open(cpu, count, self.are_mappings_watched)?
             {
-                self.alarm.watch(&buffer, if self.are_mappings_watched { Call::Drain } else { Call::Look })?;
+                self.alarm
+                    .watch(&buffer, if self.are_mappings_watched { Call::Drain } else { Call::Look })?;
                 self.sidebands.insert(cpu, buffer);
             }
         }

@@ -60,13 +60,16 @@ mod tests {
             Event { time, pid: Pid(1), tid: Tid(tid), kind }
         };
         let mut keys = FileKeys::default();
-        for (tid, millis, number, dentry) in [(2, 11, 7, 20), (1, 12, 7, 10), (1, 21, 7, 11), (1, 41, 8, 12), (1, 900, 8, 13)] {
+        for (tid, millis, number, dentry) in
+            [(2, 11, 7, 20), (1, 12, 7, 10), (1, 21, 7, 11), (1, 41, 8, 12), (1, 900, 8, 13)]
+        {
             let file = FileKey { dentry, number, ..FileKey::zeroed() };
             keys.add(&MappedCode { tid, time: millis * 1_000_000, file, ..MappedCode::zeroed() });
         }
         let mut events = [(1, 10, 7), (1, 20, 7), (1, 30, 7), (1, 50, 8), (3, 10, 7)].map(mapped);
         keys.join(&mut events, Monotonic(100_000_000));
-        let dentry = |event: Event| if let EventKind::Mapped(_, key) = event.kind { Some(key?.dentry) } else { None };
+        let dentry =
+            |event: Event| if let EventKind::Mapped(_, key) = event.kind { Some(key?.dentry) } else { None };
         assert_eq!(events.map(dentry), [Some(10), Some(11), None, None, None]);
         assert_eq!(keys.0.len(), 1);
     }

@@ -146,7 +146,7 @@ impl Capture {
         let (patiences, known_files) = (take(&mut bpf, "PATIENCES")?, take(&mut bpf, "KNOWN_FILES")?);
         let ring = take(&mut bpf, "RING")?;
         let lost = LossCounters::new(take(&mut bpf, "LOST")?, take(&mut bpf, "LOST_SAMPLES")?);
-        let alarm = Alarm::new(&take(&mut bpf, "ALARM")?).map_err(refusal("create an epoll instance"))?;
+        let alarm = Alarm::new(take(&mut bpf, "ALARM")?).map_err(refusal("create an epoll instance"))?;
         let hooked = take(&mut bpf, "HOOKED")?;
         let (thread_times, owners) = (take(&mut bpf, "THREAD_TIMES")?, take(&mut bpf, "TIMES_OWNERS")?);
         let watched = take(&mut bpf, "WATCHED")?;
@@ -158,8 +158,15 @@ impl Capture {
             log.flush();
             (0..WALKERS.len() as u32).for_each(|slot| _ = walkers.provide(slot));
         }
-        let hints =
-            HintMaps { stack_tops, threads, label_tables, interpreters, patiences, known_files, walkers: Arc::clone(&walkers) };
+        let hints = HintMaps {
+            stack_tops,
+            threads,
+            label_tables,
+            interpreters,
+            patiences,
+            known_files,
+            walkers: Arc::clone(&walkers),
+        };
         let probes = hooks_loaded.map(|loaded| Probes {
             programs: Arc::clone(&bpf),
             hooked,
@@ -168,7 +175,9 @@ impl Capture {
         let programs = Arc::clone(&bpf);
         let mut drain = Drain::new(bpf, log, ring, alarm, lost, Arc::clone(&clocks), cpus)
             .map_err(refusal("watch the ring"))?;
-        drain.follow_mappings(unwatched_mappings.is_none()).map_err(refusal("open perf's records of mappings"))?;
+        drain
+            .follow_mappings(unwatched_mappings.is_none())
+            .map_err(refusal("open perf's records of mappings"))?;
         (drain.decoder.interrupt_entries, drain.isolated_cpus) = (interrupts.entries, scope.isolated_cpus);
         drain.cgroups = Some(scope.watch_cgroups(cgroups));
         let members = scope.install(&pids)?;

@@ -37,7 +37,8 @@ fn view<T: bytemuck::Pod>(record: &[u8]) -> Option<&T> {
 }
 
 fn invocation(record: &[u8]) -> Option<Invocation> {
-    let &Exec { argument_bytes, text_bytes, .. } = view::<Exec>(record).filter(|it| it.argument_bytes != 0)?;
+    let &Exec { argument_bytes, text_bytes, .. } =
+        view::<Exec>(record).filter(|it| it.argument_bytes != 0)?;
     let text = record[size_of::<Exec>()..].get(..text_bytes as usize)?;
     let (arguments, environment) = text.split_at_checked(argument_bytes as usize)?;
     Some(Invocation { arguments: arguments.into(), environment: environment.into() })
@@ -84,9 +85,11 @@ impl Decoder {
             kind::SAMPLE => EventKind::Sample(origin, Box::new(self.sample(record)?)),
             kind::CREATING => EventKind::Creating(origin, Box::new(self.sample(record)?)),
             kind::FORK => match *view(record)? {
-                Fork { call_time: 0, parent_pid, parent_start, .. } => {
-                    EventKind::Fork { origin, parent_pid: Pid(parent_pid), parent_start: Monotonic(parent_start) }
-                }
+                Fork { call_time: 0, parent_pid, parent_start, .. } => EventKind::Fork {
+                    origin,
+                    parent_pid: Pid(parent_pid),
+                    parent_start: Monotonic(parent_start),
+                },
                 Fork { call_time, parent_tid, argument, .. } => EventKind::Created(
                     origin,
                     CreateCall { creator: Tid(parent_tid), time: Monotonic(call_time), argument },

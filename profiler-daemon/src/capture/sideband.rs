@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{
-    PERF_COUNT_SW_DUMMY, PERF_RECORD_COMM, PERF_RECORD_LOST,
-    PERF_RECORD_MISC_COMM_EXEC, PERF_RECORD_MMAP2, PERF_SAMPLE_TIME, perf_event_mmap_page,
+    PERF_COUNT_SW_DUMMY, PERF_RECORD_COMM, PERF_RECORD_LOST, PERF_RECORD_MISC_COMM_EXEC, PERF_RECORD_MMAP2,
+    PERF_SAMPLE_TIME, perf_event_mmap_page,
 };
 
 use super::event::{Event, EventKind};
@@ -133,13 +133,16 @@ fn decode(record: &[u8]) -> Option<Event> {
     let misc = u32::from(u16::from_ne_bytes(field(record, 4)?));
     let kind = match word(0)? {
         PERF_RECORD_COMM if misc & PERF_RECORD_MISC_COMM_EXEC != 0 => EventKind::MemoryReplaced,
-        PERF_RECORD_MMAP2 => EventKind::Mapped(Box::new(Mapping {
-            start: ProcessAddress(long(16)?),
-            end: ProcessAddress(long(16)?).checked_add(long(24)?)?,
-            file_offset: FileOffset(long(32)?),
-            inode: Inode { device: libc::makedev(word(40)?, word(44)?), number: long(48)? },
-            path: OsStr::from_bytes(record.get(72..)?.split(|&byte| byte == 0).next()?).into(),
-        }), None),
+        PERF_RECORD_MMAP2 => EventKind::Mapped(
+            Box::new(Mapping {
+                start: ProcessAddress(long(16)?),
+                end: ProcessAddress(long(16)?).checked_add(long(24)?)?,
+                file_offset: FileOffset(long(32)?),
+                inode: Inode { device: libc::makedev(word(40)?, word(44)?), number: long(48)? },
+                path: OsStr::from_bytes(record.get(72..)?.split(|&byte| byte == 0).next()?).into(),
+            }),
+            None,
+        ),
         _ => return None,
     };
     let time = time_of(record)?;

@@ -32,7 +32,8 @@ impl Timer {
     ///
     /// After a record that has come alone, the timer would most likely find nothing.
     pub fn after(&mut self, now: Monotonic, patience: Option<Patience>) -> Option<Patience> {
-        let follows = |earlier: &mut Monotonic, it: Patience| now - std::mem::replace(earlier, now) < 3 * it.duration();
+        let follows =
+            |earlier: &mut Monotonic, it: Patience| now - std::mem::replace(earlier, now) < 3 * it.duration();
         let hurried = patience.filter(|&it| it < Patience::LONGEST && follows(&mut self.hurried_at, it));
         let is_busy = patience.is_some() && follows(&mut self.busy_at, Patience::LONGEST);
         hurried.or((is_busy || now - self.changed_at < KEEP_TICKING).then_some(Patience::LONGEST))
@@ -45,10 +46,15 @@ mod tests {
 
     #[test]
     fn timer_runs_only_while_records_follow_each_other() {
-        let (mut timer, at) = (Timer::new(Monotonic(0)), |millis| Monotonic(0) + Duration::from_millis(millis));
+        let (mut timer, at) =
+            (Timer::new(Monotonic(0)), |millis| Monotonic(0) + Duration::from_millis(millis));
         let (short, long) = (Some(Patience::SHORTEST), Some(Patience::LONGEST));
-        let drains = [(1000, None), (20_000, short), (20_010, short), (20_026, None), (20_500, short), (21_500, None)];
-        assert_eq!(drains.map(|(millis, it)| timer.after(at(millis), it)), [long, None, short, None, long, None]);
+        let drains =
+            [(1000, None), (20_000, short), (20_010, short), (20_026, None), (20_500, short), (21_500, None)];
+        assert_eq!(
+            drains.map(|(millis, it)| timer.after(at(millis), it)),
+            [long, None, short, None, long, None]
+        );
         timer.note_change(at(30_000));
         assert_eq!([39_000, 41_000].map(|millis| timer.after(at(millis), None)), [long, None]);
     }

@@ -59,7 +59,8 @@ fn examine_host(report: &mut Report, allow_unsafe_kernel: bool) {
     if !report.has_failed() {
         // This process starts no child, so the trial samples nobody.
         let trial = Capture::start(&Scope::own_children(), period_of(97), false);
-        let unwatched = trial.as_ref().ok().and_then(|it| Some(format!("{:#}", it.unwatched_mappings.as_ref()?)));
+        let unwatched =
+            trial.as_ref().ok().and_then(|it| Some(format!("{:#}", it.unwatched_mappings.as_ref()?)));
         report.check(trial.map(|_| "the BPF programs load, and the clocks run"));
         if let Some(reason) = unwatched {
             report.warn(format_args!(

@@ -9,13 +9,14 @@ use goblin::elf::section_header::SHN_UNDEF;
 use goblin::elf::sym::{STB_LOCAL, STT_FILE, STT_FUNC, STT_TLS, STV_DEFAULT};
 use goblin::elf::{Sym, Symtab};
 
+use super::Image;
 use super::dynamic::Dynamic;
-use super::{Image, Layout};
-use crate::address::ElfAddress;
+use crate::address::{ElfAddress, FileOffset};
 use crate::budget::Budget;
 
 /// No compiler writes a longer name, and a corrupt table may have no end.
 const MAX_NAME_BYTES: usize = 64 << 10;
+const USUAL_NAME_BYTES: usize = 256;
 /// More symbols than this under one file's name are those of a whole program that was optimised as one.
 const MAX_LOCALS: usize = 1 << 13;
 
@@ -28,21 +29,21 @@ pub struct FunctionSymbol {
     pub size: u64,
     /// Where its name is among the table's strings.
     pub name: u32,
-    /// Its position in the table.
-    pub index: u32,
+    /// Where the name of its source file is, if it is local to that. Otherwise 0.
+    pub file: u32,
 }
 
 /// A symbol table and its strings.
 pub struct SymbolTable<'a> {
     symbols: Symtab<'a>,
     strings: &'a [u8],
-    budget: &'a Budget,
+    image: &'a Image,
 }
 
 impl<'a> SymbolTable<'a> {
     /// `.symtab`, which `strip` removes.
     pub fn full(image: &'a Image) -> Option<Self> {
-        Self::new(&image.layout, image.section(".symtab")?, image.section(".strtab")?, &image.budget)
+        Self::new(image, image.section(".symtab")?, image.section(".strtab")?)
     }
 
     /// The table that the loader uses. Section headers may be absent or corrupt, so they play no part.
@@ -53,43 +54,44 @@ impl<'a> SymbolTable<'a> {
         // Its length is not stated, but every linker puts another of the loader's tables right after it.
         let start = dynamic.value(DT_SYMTAB)?;
         let end = TABLES.into_iter().filter_map(|tag| dynamic.value(tag)).filter(|&it| it > start).min()?;
-        Self::new(
-            &image.layout,
-            dynamic.table(DT_SYMTAB)?.get(..(end - start) as usize)?,
-            dynamic.table(DT_STRTAB)?,
-            &image.budget,
-        )
+        Self::new(image, dynamic.table(DT_SYMTAB)?.get(..(end - start) as usize)?, dynamic.table(DT_STRTAB)?)
     }
 
     /// Like [`SymbolTable::dynamic`], but running on to the end of its segment, as for the loader. It serves
     /// to look up indexes.
     pub(super) fn unbounded(dynamic: &Dynamic<'a>, image: &'a Image) -> Option<Self> {
-        Self::new(&image.layout, dynamic.table(DT_SYMTAB)?, dynamic.table(DT_STRTAB)?, &image.budget)
+        Self::new(image, dynamic.table(DT_SYMTAB)?, dynamic.table(DT_STRTAB)?)
     }
 
-    fn new(layout: &Layout, symbols: &'a [u8], strings: &'a [u8], budget: &'a Budget) -> Option<Self> {
-        let context = layout.context;
+    fn new(image: &'a Image, symbols: &'a [u8], strings: &'a [u8]) -> Option<Self> {
+        let context = image.layout.context;
         let count = symbols.len() / Sym::size(context.container);
-        Some(Self { symbols: Symtab::parse(symbols, 0, count, context).ok()?, strings, budget })
+        Some(Self { symbols: Symtab::parse(symbols, 0, count, context).ok()?, strings, image })
     }
 
     /// The functions that it defines, in no order. An indirect function's address is its resolver's, so
     /// those are left out.
     pub fn functions(&self) -> impl Iterator<Item = FunctionSymbol> {
         let is_defined = |it: &Sym| it.st_type() == STT_FUNC && it.st_shndx != SHN_UNDEF as usize;
-        let defined =
-            with_page_limit(self.symbols.iter(), self.budget).zip(0..).filter(move |(it, _)| is_defined(it));
-        defined.map(|(it, index)| FunctionSymbol {
-            address: ElfAddress(it.st_value),
-            size: it.st_size,
-            name: it.st_name as u32,
-            index,
+        let is_static = |it: &Sym| it.st_bind() == STB_LOCAL && it.st_visibility() == STV_DEFAULT;
+        // Each file's entry precedes its symbols.
+        let (mut file, mut file_index) = (0, 0);
+        with_page_limit(self.symbols.iter(), &self.image.budget).enumerate().filter_map(move |(index, it)| {
+            if it.st_type() == STT_FILE {
+                (file, file_index) = (it.st_name as u32, index);
+            }
+            is_defined(&it).then(|| FunctionSymbol {
+                address: ElfAddress(it.st_value),
+                size: it.st_size,
+                name: it.st_name as u32,
+                file: if is_static(&it) && index - file_index <= MAX_LOCALS { file } else { 0 },
+            })
         })
     }
 
     /// The name and the address of all that it defines, data too.
     pub fn definitions(&self) -> impl Iterator<Item = (u32, ElfAddress)> {
-        with_page_limit(self.symbols.iter(), self.budget)
+        with_page_limit(self.symbols.iter(), &self.image.budget)
             .filter(|it| it.st_value != 0)
             .map(|it| (it.st_name as u32, ElfAddress(it.st_value)))
     }
@@ -97,7 +99,7 @@ impl<'a> SymbolTable<'a> {
     /// The offset of the thread-local variable `name` in the file's block, if it defines that.
     pub fn thread_local(&self, name: &str) -> Option<u64> {
         let is_defined = |it: &Sym| it.st_type() == STT_TLS && it.st_shndx != SHN_UNDEF as usize;
-        let mut variables = with_page_limit(self.symbols.iter(), self.budget).filter(is_defined);
+        let mut variables = with_page_limit(self.symbols.iter(), &self.image.budget).filter(is_defined);
         variables.find(|it| self.name(it.st_name as u32) == Some(name)).map(|it| it.st_value)
     }
 
@@ -111,12 +113,18 @@ impl<'a> SymbolTable<'a> {
         self.name(self.symbols.get(index as usize)?.st_name as u32)
     }
 
-    /// The source file of the symbol at `index`, if it is local to that. Each file's entry precedes its symbols.
-    pub fn file_of(&self, index: u32) -> Option<&'a str> {
-        let is_static = |it: &Sym| it.st_bind() == STB_LOCAL && it.st_visibility() == STV_DEFAULT;
-        self.symbols.get(index as usize).filter(is_static)?;
-        let mut before = (0..index as usize).rev().take(MAX_LOCALS).filter_map(|it| self.symbols.get(it));
-        self.name(before.find(|it| it.st_type() == STT_FILE)?.st_name as u32)
+    /// Like [`SymbolTable::name`], but as a rule it takes no page of the file's mapping.
+    pub fn copy_name(&self, name: u32) -> Option<String> {
+        let rest = self.strings.get(name as usize..)?;
+        let (mut buffer, offset) =
+            ([0; USUAL_NAME_BYTES], rest.as_ptr().addr() - self.image.bytes().as_ptr().addr());
+        let buffer = &mut buffer[..rest.len().min(USUAL_NAME_BYTES)];
+        let copied = self.image.copy_at(FileOffset(offset as u64), buffer);
+        match copied.and_then(|()| CStr::from_bytes_until_nul(buffer).ok()) {
+            Some(text) => text.to_str().ok().filter(|text| !text.is_empty()),
+            None => self.name(name),
+        }
+        .map(String::from)
     }
 
     /// The text of a [`FunctionSymbol::name`].

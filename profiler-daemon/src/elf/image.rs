@@ -211,10 +211,12 @@ impl Image {
         &self.memory
     }
 
-    /// The bytes at `offset` in a local file. One system call costs less than a page fault, and leaves nothing resident.
-    pub fn copy_at<const N: usize>(&self, offset: FileOffset) -> Option<[u8; N]> {
-        let mut bytes = [0; N];
-        (self.volume == Volume::Local && rustix::io::pread(&self.file, &mut bytes, offset.0) == Ok(N)).then_some(bytes)
+    /// Fills `buffer` from `offset` in a local file. A system call costs less than a page fault, and leaves nothing
+    /// resident.
+    pub fn copy_at(&self, offset: FileOffset, buffer: &mut [u8]) -> Option<()> {
+        (self.volume == Volume::Local
+            && rustix::io::pread(&self.file, &mut *buffer, offset.0) == Ok(buffer.len()))
+        .then_some(())
     }
 
     /// The bytes from `address` to the end of its segment.

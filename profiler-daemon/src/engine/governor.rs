@@ -36,7 +36,9 @@ pub struct Governor {
     count_history: Periodic,
     trim: Periodic,
     balance: Periodic,
+    /// History is tidied this often when memory is short, and when it is only above its usual level.
     tidy: Periodic,
+    sweep: Periodic,
     /// Evicted unwind rules are computed again, which takes CPU time.
     evict_rules: Periodic,
     measure_kernel: Periodic,
@@ -86,6 +88,7 @@ impl Governor {
             trim: seconds(2),
             balance: seconds(1),
             tidy: seconds(1),
+            sweep: seconds(9),
             evict_rules: seconds(10),
             measure_kernel: seconds(300),
             release_program: Periodic(Duration::from_secs(30), Monotonic(0)),
@@ -185,9 +188,10 @@ impl Governor {
             usage = self.release_free_memory();
         }
         // A frame stays for as long as a cache has its id.
-        let (rules, usual) = (cached + self.budget.held(Part::Unwinding), (own / 2).max(plan.caches / RULES_PART));
+        let (rules, usual) =
+            (cached + self.budget.held(Part::Unwinding), (own / 2).max(plan.caches / RULES_PART));
         if is_over(self, &usage) {
-            if self.tidy.is_due() {
+            if self.sweep.is_due() {
                 lock(history).tidy();
             }
             let level = if rules > 2 * usual || is_after_extra_sampling(&self.budget, &lock(history)) {

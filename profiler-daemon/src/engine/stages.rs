@@ -28,7 +28,7 @@ use crate::time::{Monotonic, WallClock};
 use crate::trace::{SpareIds, Update};
 
 /// Updates go on to symbolization when history is due to store them, or when there are this many.
-const PUBLISH_AT: usize = 4096;
+const PUBLISH_AT: usize = 3072;
 /// The most batches that may wait for symbolization, which stalls while it parses a large file.
 const MAX_QUEUED_BATCHES: usize = 64;
 const RETRY_AFTER: Duration = Duration::from_millis(2);
@@ -96,12 +96,10 @@ impl Stages {
                 unwind(drain, tracker, &requests, &batches, &unwind_metrics, &unwind_budget);
             })?,
             // Names are demangled by recursion.
-            named("symbols")
-                .stack_size(32 << 20)
-                .spawn(move || {
-let _alive = alive;
-symbolize(&batch_queue, &history, &metrics, &budget);
-})?,
+            named("symbols").stack_size(32 << 20).spawn(move || {
+                let _alive = alive;
+                symbolize(&batch_queue, &history, &metrics, &budget);
+            })?,
         ])
     }
 }
@@ -143,10 +141,13 @@ fn unwind(
         flushes.iter().for_each(|flush| tracker.refresh(&flush.filter, flush.time));
         flushes.iter().flat_map(|flush| &flush.search).for_each(|search| tracker.search(search));
         tracker.tend_off_cpu(!flushes.is_empty());
-        tracker.end_batch();
         metrics.count(&tracker.updates().pending()[counted..]);
         metrics.set_usage(tracker.usage());
 
+        if drain.is_continuing() && flushes.is_empty() && !is_asked {
+            continue;
+        }
+        tracker.end_batch();
         if !flushes.is_empty()
             || is_asked
             || until >= record_due

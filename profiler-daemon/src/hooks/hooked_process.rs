@@ -90,7 +90,8 @@ impl HookedProcess {
             self.drop_busy_hooks(probes, now, removal);
         }
         let is_settled = !self.states.iter().any(HookState::is_pending);
-        let is_firing = self.states.iter().any(|it| matches!(it, HookState::Attached(_, rate) if !rate.is_idle));
+        let is_firing =
+            self.states.iter().any(|it| matches!(it, HookState::Attached(_, rate) if !rate.is_idle));
         self.due = self.metered + if is_firing { rate::READ_EVERY } else { rate::READ_IDLE_EVERY };
         if is_settled {
             self.library = None;

@@ -51,7 +51,8 @@ impl Declared {
     pub fn parse(environment: &[u8]) -> Self {
         let variable = |name: &str| {
             let is_entry = |&at: &usize| at == 0 || environment[at - 1] == 0;
-            let rest = memmem::find_iter(environment, name).find(is_entry).map(|at| &environment[at + name.len()..]);
+            let rest =
+                memmem::find_iter(environment, name).find(is_entry).map(|at| &environment[at + name.len()..]);
             let value = rest.and_then(|rest| CStr::from_bytes_until_nul(rest).ok());
             value.unwrap_or_default().to_string_lossy()
         };

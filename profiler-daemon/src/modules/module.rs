@@ -177,7 +177,12 @@ impl Module {
 
     /// Like [`Module::read_site`], from the file itself. There is no site at an address that cannot be a return address.
     #[cold]
-    fn parse_site(&self, offset: FileOffset, position: Position, updates: &mut UpdateBuffer) -> Option<Option<Site>> {
+    fn parse_site(
+        &self,
+        offset: FileOffset,
+        position: Position,
+        updates: &mut UpdateBuffer,
+    ) -> Option<Option<Site>> {
         let Open { image, mut tables, mut tables_held } = self.open.take()?;
         let readers = self.readers;
         let (tables, (site_rule, growth)) = image.read(move |image| {

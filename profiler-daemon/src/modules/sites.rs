@@ -63,7 +63,8 @@ impl Sites {
     }
 
     pub fn clear(&mut self, updates: &mut UpdateBuffer) {
-        let sites = self.calls.drain().map(|(_, site)| site).chain(self.leaves.drain().map(|(_, (site, _))| site));
+        let sites =
+            self.calls.drain().map(|(_, site)| site).chain(self.leaves.drain().map(|(_, (site, _))| site));
         updates.release(sites.flatten().map(|site| site.frame));
         self.shrink();
     }

@@ -20,7 +20,9 @@ impl Tracker {
     pub(super) fn apply_event(&mut self, event: Event) {
         let Event { time, pid, tid, .. } = event;
         let (origin, parent) = match event.kind {
-            EventKind::Fork { origin, parent_pid, parent_start } => (Some(origin), (parent_pid != pid).then_some((parent_pid, parent_start))),
+            EventKind::Fork { origin, parent_pid, parent_start } => {
+                (Some(origin), (parent_pid != pid).then_some((parent_pid, parent_start)))
+            }
             EventKind::Sample(origin, _) | EventKind::Exec(origin, _) => (Some(origin), None),
             EventKind::Exit { origin, .. } | EventKind::Created(origin, _) => (Some(origin), None),
             _ => (None, None),

@@ -25,7 +25,9 @@ fn is_urgent(mapping: &Mapping) -> bool {
 pub fn is_plain(module: &Module, mapping: &Mapping) -> bool {
     let Some(image) = module.image() else { return false };
     let needs_process = || {
-        is_urgent(mapping) || Runtimes::may_be_in(&image) || image.layout.section(LABEL_TABLE_SECTION).is_some()
+        is_urgent(mapping)
+            || Runtimes::may_be_in(&image)
+            || image.layout.section(LABEL_TABLE_SECTION).is_some()
     };
     !*module.needs_process.get_or_init(needs_process)
         && module.built_by.get().is_none()
@@ -83,7 +85,9 @@ impl KnownFiles {
     /// Withdraws the files that are closed, or are about to be, and those that have long not been mapped.
     pub fn tidy(&mut self, hints: &mut dyn Hints, now: Monotonic) {
         let stays = |module: Rc<Module>| module.is_expected.get() && module.image().is_some();
-        let gone = self.0.extract_if(|_, it| now - it.mapped > FORGET_AFTER || !it.module.upgrade().is_some_and(stays));
+        let gone = self
+            .0
+            .extract_if(|_, it| now - it.mapped > FORGET_AFTER || !it.module.upgrade().is_some_and(stays));
         gone.for_each(|(key, _)| hints.set_known_file(key, None));
     }
 }

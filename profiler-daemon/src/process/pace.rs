@@ -85,7 +85,9 @@ impl Pace {
             return Patience::SHORTEST;
         }
         let stable = self.sampled - self.busy_since.max(stable_since);
-        Patience::within((stable / PART_OF_STABLE).min((now - self.disturbed) / PART_OF_QUIET).min(LONGEST_WHILE_READ))
+        Patience::within(
+            (stable / PART_OF_STABLE).min((now - self.disturbed) / PART_OF_QUIET).min(LONGEST_WHILE_READ),
+        )
     }
 }
 
@@ -105,7 +107,12 @@ impl Process {
     }
 
     /// Works out its patience, and tells the BPF programs if they have another. None if it has ended.
-    pub fn judge_pace(&mut self, modules: &mut Modules, hints: &mut dyn Hints, now: Monotonic) -> Option<Patience> {
+    pub fn judge_pace(
+        &mut self,
+        modules: &mut Modules,
+        hints: &mut dyn Hints,
+        now: Monotonic,
+    ) -> Option<Patience> {
         let patience = (!self.has_ended()).then(|| {
             if !self.summary.is_shown || self.runs_plain_files(modules, now) {
                 return Patience::LONGEST;
@@ -131,7 +138,12 @@ mod tests {
     fn process_that_is_read_waits_only_once_it_has_long_been_the_same() {
         let at = |seconds| Monotonic(0) + Duration::from_secs(seconds);
         let millis = |(busy_since, stable_since, disturbed, now)| {
-            let pace = Pace { busy_since: at(busy_since), sampled: at(100), disturbed: at(disturbed), ..Pace::default() };
+            let pace = Pace {
+                busy_since: at(busy_since),
+                sampled: at(100),
+                disturbed: at(disturbed),
+                ..Pace::default()
+            };
             pace.while_read(at(stable_since), at(now)).duration().as_millis()
         };
         let cases = [(0, 0, 0, 100), (98, 0, 0, 100), (0, 90, 0, 100), (0, 0, 99, 100), (0, 0, 0, 106)];

@@ -25,7 +25,11 @@ pub struct Postponed {
 }
 
 fn patience_of(event: &Event) -> Option<Patience> {
-    if let EventKind::Sample(origin, _) = &event.kind { Some(origin.patience.max(Patience::SHORTEST)) } else { None }
+    if let EventKind::Sample(origin, _) = &event.kind {
+        Some(origin.patience.max(Patience::SHORTEST))
+    } else {
+        None
+    }
 }
 
 impl Postponed {
@@ -43,7 +47,8 @@ impl Postponed {
                 self.waiting.entry(event.pid).or_default().push(event);
                 continue;
             }
-            let parent = if let EventKind::Fork { parent_pid, .. } = event.kind { Some(parent_pid) } else { None };
+            let parent =
+                if let EventKind::Fork { parent_pid, .. } = event.kind { Some(parent_pid) } else { None };
             for pid in parent.into_iter().chain([event.pid]) {
                 batch.events.extend(self.waiting.remove(&pid).into_iter().flatten());
             }
@@ -97,7 +102,7 @@ mod tests {
             };
             let kind = if is_sample {
                 let patience = if pid == SETTLED { Patience::LONGEST } else { Patience::SHORTEST };
-EventKind::Sample(Origin { patience, ..Origin::default() }, sample.into())
+                EventKind::Sample(Origin { patience, ..Origin::default() }, sample.into())
             } else {
                 EventKind::MemoryReplaced
             };
@@ -113,7 +118,10 @@ EventKind::Sample(Origin { patience, ..Origin::default() }, sample.into())
     fn samples_wait_beside_hurried_ones_until_they_are_due_or_asked_for() {
         let postponed = &mut Postponed::default();
         let young = |millis| (YOUNG, millis, true);
-        assert_eq!(split_batch(postponed, &[(SETTLED, 1, true), young(2), (SETTLED, 3, true)], 10, false), [2]);
+        assert_eq!(
+            split_batch(postponed, &[(SETTLED, 1, true), young(2), (SETTLED, 3, true)], 10, false),
+            [2]
+        );
         assert_eq!(split_batch(postponed, &[young(240)], 250, false), [240]);
         assert_eq!(split_batch(postponed, &[young(251)], 251, false), [251, 1, 3]);
         assert_eq!(split_batch(postponed, &[(SETTLED, 260, true), young(261)], 270, false), [261]);

@@ -281,15 +281,14 @@ impl Tracker {
             self.sampler.forget_unused(&unused);
         }
         let level = self.sampler.shared.budget.take_eviction_request();
-        level
-            .into_iter()
-            .filter(|&level| level >= EvictionLevel::Rules)
-            .for_each(|level| self.evict(level));
+        level.into_iter().filter(|&level| level >= EvictionLevel::Rules).for_each(|level| self.evict(level));
         let Shared { modules, updates, hints, .. } = &mut self.sampler.shared;
         modules.tidy(now, level, updates);
         self.known_files.tidy(&mut **hints, now);
         let has_closed_files = modules.take_closings();
-        for process in self.table.processes.values_mut().filter(|it| it.pace.may_have_lapsed(has_closed_files, now)) {
+        for process in
+            self.table.processes.values_mut().filter(|it| it.pace.may_have_lapsed(has_closed_files, now))
+        {
             process.judge_pace(modules, &mut **hints, now);
         }
     }
@@ -321,8 +320,7 @@ mod tests {
         let mut tracker = Tracker::new(TrackerParts::default());
         // No thread has so high an id.
         let (pid, tid, time) = (Pid(std::process::id()), Tid(1 << 23), Monotonic::now());
-        let kind =
-            EventKind::Fork { origin: Origin::default(), parent_pid: pid, parent_start: time };
+        let kind = EventKind::Fork { origin: Origin::default(), parent_pid: pid, parent_start: time };
         let events = vec![Event { time, pid, tid, kind }];
         tracker.apply(Drained { events, until: time, lost_events: 1, ..Drained::default() });
         assert!(tracker.table.processes[&pid].threads.get(tid).is_some());

@@ -5,7 +5,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Context, Instance, LOADERS, Loader, NativeStack, Occasion, Status, TABLE_READERS, Trigger, Verdict, WalkContext};
+use super::{
+    Context, Instance, LOADERS, Loader, NativeStack, Occasion, Status, TABLE_READERS, Trigger, Verdict,
+    WalkContext,
+};
 use crate::elf::Image;
 use crate::model::{self, Tid};
 use crate::modules::{CodeNames, MmapCall, Module};

@@ -14,7 +14,7 @@ use crate::time::Monotonic;
 
 /// A file is idle once it has not been needed for this many times as long as it takes to load. So loading
 /// it again and again costs that small a part of a core.
-const IDLE_FACTOR: u32 = 200;
+const IDLE_FACTOR: u32 = 1000;
 /// The same when another file needs its room.
 const PRESSURE_FACTOR: u32 = 20;
 const LEAST_IDLE: Duration = Duration::from_secs(1);

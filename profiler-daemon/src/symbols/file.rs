@@ -12,13 +12,13 @@ use super::dwarf::{Dwarf, DwarfFunction, Failure, Fault, Lookup, MAX_LOOKUPS};
 use super::index::Key;
 use super::symbol::Symbol;
 use super::symtab::SymbolIndexes;
+use super::unnamed::UnnamedFunctions;
 use super::{Interner, linkage};
-use crate::address::{ElfAddress, FileOffset};
-use crate::budget::{Hold, Part, Shed, heap_growth};
+use crate::address::FileOffset;
+use crate::budget::Shed;
 use crate::elf::Image;
 use crate::model::{Binary, Function};
 use crate::time::Monotonic;
-use crate::unwind::Cfi;
 
 /// How soon what did not fit is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -64,8 +64,7 @@ pub struct FileSymbols {
     has_failed_by_chance: bool,
     /// Functions without debug information. Another address in one takes no page of the file.
     cached_functions: HashMap<[Option<Key>; 2], Arc<[Function]>>,
-    cfi: Option<Cfi>,
-    cfi_held: Hold,
+    pub unnamed: UnnamedFunctions,
     pub last_used: Monotonic,
     /// The CPU time that loading took, and would take again.
     pub load_time: Duration,
@@ -85,8 +84,7 @@ impl FileSymbols {
             dwarf: copy::source(image).map_or(LoadState::Absent, |_| LoadState::Unloaded(dwarf_due)),
             has_failed_by_chance: false,
             cached_functions: HashMap::new(),
-            cfi: None,
-            cfi_held: image.budget.hold(Part::Symbols, 0),
+            unnamed: UnnamedFunctions::new(&image.budget),
             last_used: Monotonic::now(),
             load_time: Duration::ZERO,
         }
@@ -136,7 +134,9 @@ impl FileSymbols {
         let symbols = image.read(move |image| {
             let tables = indexes.tables(image);
             let look_up = |(place, key, address, described)| {
-                let symbol = catch_unwind(AssertUnwindSafe(|| Symbol::at(address, described, &indexes, &tables, image)));
+                let symbol = catch_unwind(AssertUnwindSafe(|| {
+                    Symbol::at(address, described, &indexes, &tables, image)
+                }));
                 Some((place, key, symbol.ok()??))
             };
             with_page_limit(misses, image).filter_map(look_up).collect::<Vec<_>>()
@@ -156,7 +156,12 @@ impl FileSymbols {
     ) -> Arc<[Function]> {
         let mut described = described.into_iter();
         if is_stub {
-            return Arc::new([Function { name: interner.intern(&name), file: None, line: 0, definition: None }]);
+            return Arc::new([Function {
+                name: interner.intern(&name),
+                file: None,
+                line: 0,
+                definition: None,
+            }]);
         }
         let mut outermost = described.next();
         let key = key.filter(|_| outermost.is_none());
@@ -174,24 +179,6 @@ impl FileSymbols {
         let functions: Arc<[Function]> = functions.into();
         self.cached_functions.extend(key.map(|key| (key, Arc::clone(&functions))));
         functions
-    }
-
-    /// For each of `offsets`, the offset at which its function begins, by its unwind information.
-    pub fn function_starts(&mut self, image: &Arc<Image>, offsets: Vec<u64>) -> Option<Vec<Option<u64>>> {
-        let cfi = self.cfi.take().unwrap_or_default();
-        let held = std::mem::replace(&mut self.cfi_held, image.budget.hold(Part::Symbols, 0)).bytes();
-        let (starts, growth, cfi) = image.read(move |image| {
-            let start = |offset| {
-                let address = cfi.function_start(image, image.layout.address_of(FileOffset(offset))?.0)?;
-                Some(image.layout.offset_of(ElfAddress(address))?.0)
-            };
-            let mut starts = Vec::with_capacity(offsets.len());
-            let ((), growth) = heap_growth(|| starts.extend(with_page_limit(offsets.iter().copied(), image).map(start)));
-            (starts, growth, cfi)
-        })?;
-        self.cfi = Some(cfi);
-        self.cfi_held.set(held.saturating_add_signed(growth));
-        Some(starts)
     }
 
     /// Loads what is due. None if the file cannot be read now.
@@ -260,8 +247,10 @@ impl FileSymbols {
         binary: &Arc<Binary>,
         cache: &mut SymbolCache,
     ) -> Vec<Vec<DwarfFunction>> {
-        let lookups = addresses.iter().map(|&address| Lookup { address, function_start: indexes.start(address) });
-        let outcome = self.dwarf.get().map(|dwarf| dwarf.describe(&lookups.collect::<Vec<_>>(), cache.allowance()));
+        let lookups =
+            addresses.iter().map(|&address| Lookup { address, function_start: indexes.start(address) });
+        let outcome =
+            self.dwarf.get().map(|dwarf| dwarf.describe(&lookups.collect::<Vec<_>>(), cache.allowance()));
         let (now, retry_at) = (Monotonic::now(), || cache.worker.retry_at(&image.fingerprint()));
         match outcome {
             Some(Ok(described)) => return described,
@@ -298,7 +287,7 @@ impl FileSymbols {
         (
             dwarf,
             if let LoadState::Loaded(indexes) = &self.indexes { indexes.bytes() } else { 0 }
-                + self.cfi_held.bytes(),
+                + self.unnamed.bytes(),
         )
     }
 
@@ -308,8 +297,7 @@ impl FileSymbols {
             self.dwarf = LoadState::after(rest);
             return;
         }
-        self.cfi = None;
-        self.cfi_held.set(0);
+        self.unnamed.forget();
         if self.indexes.get().is_some() {
             (self.indexes, self.cached_functions) = (LoadState::after(Duration::ZERO), HashMap::new());
         }
@@ -322,7 +310,10 @@ impl FileSymbols {
 }
 
 /// Releases the resident pages of `image` from time to time, while `items` are looked up in it.
-fn with_page_limit<T>(items: impl IntoIterator<Item = T>, image: &Image) -> impl Iterator<Item = T> {
+pub(super) fn with_page_limit<T>(
+    items: impl IntoIterator<Item = T>,
+    image: &Image,
+) -> impl Iterator<Item = T> {
     items.into_iter().zip(1_usize..).map(|(item, number)| {
         if number.is_multiple_of(LIMIT_PAGES_EVERY) {
             image.budget.limit_pages();

@@ -3,6 +3,7 @@
 //! blazesym gives one of several aliases, needs section headers, loses a function behind a label in it, and
 //! keeps resident every page that it has read.
 
+use super::linkage::Local;
 use crate::elf::SymbolTable;
 
 /// More names than this at one address are the work of a linker that folds identical functions.
@@ -16,8 +17,9 @@ struct Entry {
     /// From the index's base.
     start: u32,
     size: u32,
-    /// In the table.
-    index: u32,
+    /// Among the table's strings, as [`FunctionSymbol`](crate::elf::FunctionSymbol) has them.
+    name: u32,
+    file: u32,
 }
 
 /// The functions of one table, by address.
@@ -40,7 +42,7 @@ impl Index {
         let mut functions = Vec::with_capacity(table.count());
         functions.extend(table.functions().filter_map(|it| {
             let start = it.address.0.checked_sub(base)?.try_into().ok()?;
-            Some(Entry { start, size: it.size.try_into().ok()?, index: it.index })
+            Some(Entry { start, size: it.size.try_into().ok()?, name: it.name, file: it.file })
         }));
         functions.sort_unstable_by_key(|function| function.start);
         // An alias that the linker defined has no size. Any other such symbol is a mere label.
@@ -61,8 +63,8 @@ impl Index {
 
     /// The best name of the function at `address` in `table`, from which the index was made.
     /// `known` is what other sources call that function.
-    pub fn name<'a>(&self, table: &SymbolTable<'a>, address: u64, known: &str) -> Option<&'a str> {
-        best(self.covering(&self.functions, address)?.filter_map(|it| table.name_at(it.index)), known)
+    pub fn name(&self, table: &SymbolTable<'_>, address: u64, known: &str) -> Option<String> {
+        best(self.names(table, address), known)
     }
 
     /// Where the function at `address` begins.
@@ -70,10 +72,19 @@ impl Index {
         Some(self.base + u64::from(self.covering(&self.functions, address)?.next()?.start))
     }
 
-    /// Where the function at `address` begins, and the positions of its symbols in the table.
-    pub fn symbols(&self, address: u64) -> Option<(u64, Vec<u32>)> {
-        let mut aliases = self.covering(&self.functions, address)?.peekable();
-        Some((self.base + u64::from(aliases.peek()?.start), aliases.map(|it| it.index).collect()))
+    /// All names of the function at `address`.
+    pub fn names(&self, table: &SymbolTable<'_>, address: u64) -> impl Iterator<Item = String> {
+        self.covering(&self.functions, address)
+            .into_iter()
+            .flatten()
+            .filter_map(|it| table.copy_name(it.name))
+    }
+
+    /// The symbol of the function at `address`, if all that it has are local to one object file.
+    pub fn local(&self, table: &SymbolTable<'_>, address: u64) -> Option<Local> {
+        let aliases = || self.covering(&self.functions, address).into_iter().flatten();
+        let first = aliases().next().filter(|_| aliases().all(|it| it.file != 0))?;
+        Some(Local::new(&table.copy_name(first.name)?, &table.copy_name(first.file)?))
     }
 
     /// Addresses with the same key have the same functions. None if `address` is in no function.
@@ -83,8 +94,8 @@ impl Index {
     }
 
     /// The label at `address`. A signal's trampoline has nothing else.
-    pub fn label<'a>(&self, table: &SymbolTable<'a>, address: u64) -> Option<&'a str> {
-        best(self.covering(&self.labels, address)?.filter_map(|it| table.name_at(it.index)), "")
+    pub fn label(&self, table: &SymbolTable<'_>, address: u64) -> Option<String> {
+        best(self.covering(&self.labels, address)?.filter_map(|it| table.copy_name(it.name)), "")
     }
 
     fn covering(&self, entries: &[Entry], address: u64) -> Option<impl Iterator<Item = Entry>> {
@@ -97,9 +108,10 @@ impl Index {
 }
 
 /// The name that a programmer would have written: `read`, not `__read`; `strtol`, not `strtoq`.
-fn best<'a>(aliases: impl Iterator<Item = &'a str>, known: &str) -> Option<&'a str> {
+fn best(aliases: impl Iterator<Item = String>, known: &str) -> Option<String> {
     let underscores = |name: &str| name.len() - name.trim_start_matches('_').len();
-    aliases.min_by_key(|&name| (underscores(name), name != known, !known.ends_with(name), name.len(), name))
+    let rank = |name: &str| (underscores(name), name != known, !known.ends_with(name), name.len());
+    aliases.min_by(|one, other| (rank(one), one).cmp(&(rank(other), other)))
 }
 
 #[cfg(test)]
@@ -108,7 +120,8 @@ mod tests {
 
     #[test]
     fn key_changes_wherever_the_aliases_do() {
-        let functions = [(4, 2), (4, 4), (8, 1)].map(|(start, size)| Entry { start, size, index: 1 }).into();
+        let functions =
+            [(4, 2), (4, 4), (8, 1)].map(|(start, size)| Entry { start, size, name: 1, file: 0 }).into();
         let index = Index { functions, ..Index::default() };
         let keys = [3, 4, 5, 6, 7, 8, 9].map(|address| index.key(address));
         assert_eq!(keys, [None, Some((4, 2)), Some((4, 2)), Some((4, 1)), Some((4, 1)), Some((8, 1)), None]);
@@ -123,7 +136,7 @@ mod tests {
             ("dup dup2_alias", "__dup2_alias", "dup2_alias"),
             ("lseek64 llseek lseek", "", "lseek"),
         ] {
-            assert_eq!(best(aliases.split(' '), known), Some(name));
+            assert_eq!(best(aliases.split(' ').map(String::from), known).as_deref(), Some(name));
         }
     }
 }

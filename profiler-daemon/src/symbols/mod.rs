@@ -12,6 +12,7 @@ mod range;
 mod retry;
 mod symbol;
 mod symtab;
+mod unnamed;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -76,11 +77,7 @@ impl Symbolizer {
                 Location::File { image, binary, offset } => {
                     let index =
                         *batch_of.entry((Arc::as_ptr(&image), Arc::as_ptr(&binary))).or_insert_with(|| {
-                            batches.push(FileBatch {
-                                image,
-                                binary,
-                                places: Vec::new(),
-                            });
+                            batches.push(FileBatch { image, binary, places: Vec::new() });
                             batches.len() - 1
                         });
                     batches[index].places.push((offset, place));
@@ -122,10 +119,11 @@ impl Symbolizer {
     /// The frames at `offsets` in the file of `batch`.
     fn native_frames(&mut self, batch: &FileBatch, offsets: &[u64]) -> Vec<Frame> {
         let functions = self.functions(batch, offsets);
-        let unnamed: Vec<u64> = offsets.iter().zip(&functions).filter(|it| it.1.is_none()).map(|it| *it.0).collect();
+        let unnamed: Vec<u64> =
+            offsets.iter().zip(&functions).filter(|it| it.1.is_none()).map(|it| *it.0).collect();
         let starts = (!unnamed.is_empty()).then(|| {
             self.files.with(&batch.image, |file, _| {
-                catch_unwind(AssertUnwindSafe(|| file.function_starts(&batch.image, unnamed))).ok()?
+                catch_unwind(AssertUnwindSafe(|| file.unnamed.starts(&batch.image, &unnamed))).ok()?
             })
         });
         let mut starts = starts.into_iter().flatten().flatten();

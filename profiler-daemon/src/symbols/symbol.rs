@@ -24,7 +24,8 @@ impl Symbol {
         tables: &Tables<'_>,
         image: &Image,
     ) -> Option<Self> {
-        let is_true = described.first().is_some_and(|it| is_confirmed_by_symbols(it, indexes, tables, address));
+        let is_true =
+            described.first().is_some_and(|it| is_confirmed_by_symbols(it, indexes, tables, address));
         let described = if is_true { described } else { Vec::new() };
         let known = described.first().map(|it| it.name.as_str()).filter(|name| !name.is_empty());
         let (name, is_stub) = match indexes.name(tables, address, known) {

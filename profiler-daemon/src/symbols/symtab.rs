@@ -59,18 +59,25 @@ impl SymbolIndexes {
     }
 
     /// The symbol of the function at `address`, which debug information calls `described`.
-    pub fn name(&self, Tables { full, dynamic }: &Tables<'_>, address: u64, described: Option<&str>) -> Option<String> {
+    pub fn name(
+        &self,
+        Tables { full, dynamic }: &Tables<'_>,
+        address: u64,
+        described: Option<&str>,
+    ) -> Option<String> {
         let plain =
             full.as_ref().and_then(|table| self.symbols.name(table, address, described.unwrap_or("")));
         // DWARF leaves the namespace out of the names of some C++ functions that the linker never sees.
         let is_fuller = |plain: &&str| is_mangled(plain) && !described.is_some_and(is_mangled);
+        let plain = plain.as_deref();
         let known = plain.filter(is_fuller).or(described).or(plain);
         let exported =
             dynamic.as_ref().and_then(|table| self.exports.name(table, address, known.unwrap_or("")));
         let label = || full.as_ref().and_then(|table| self.symbols.label(table, address));
-        let name =
-            exported.or(known).or_else(label).or_else(|| self.exports.label(dynamic.as_ref()?, address));
-        name.map(String::from)
+        exported
+            .or(known.map(String::from))
+            .or_else(label)
+            .or_else(|| self.exports.label(dynamic.as_ref()?, address))
     }
 
     /// Where the function at `address` begins, if it has a symbol.
@@ -80,10 +87,7 @@ impl SymbolIndexes {
 
     /// The symbol of the function at `address`, if all that it has are local to one object file.
     pub fn local(&self, tables: &Tables<'_>, address: u64) -> Option<Local> {
-        let table = tables.full.as_ref()?;
-        let (_, aliases) = self.symbols.symbols(address)?;
-        let units: Vec<&str> = aliases.iter().map(|&index| table.file_of(index)).collect::<Option<_>>()?;
-        Some(Local::new(table.name_at(*aliases.first()?)?, units.first()?))
+        self.symbols.local(tables.full.as_ref()?, address)
     }
 
     /// Whether a symbol at `address` is that of the function that debug information calls `described`.
@@ -92,9 +96,10 @@ impl SymbolIndexes {
         let described = demangle(described);
         let stem = described.split('<').next().unwrap_or_default();
         [(&self.symbols, full), (&self.exports, dynamic)].iter().any(|(index, table)| {
-            let aliases = index.symbols(address).into_iter().flat_map(|(_, aliases)| aliases);
-            let mut names = aliases.filter_map(|it| table.as_ref()?.name_at(it));
-            names.any(|name| demangle(name).contains(stem))
+            table
+                .iter()
+                .flat_map(|table| index.names(table, address))
+                .any(|name| demangle(&name).contains(stem))
         })
     }
 

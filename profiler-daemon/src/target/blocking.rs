@@ -35,7 +35,7 @@ const POLL_PROCESS_EVERY: Duration = Duration::from_millis(4);
 /// A wait for a process counts this many times, since anybody can start more of them.
 const PROCESS_WEIGHT: u32 = 4;
 /// For so long after a process has answered, [`Volume::has_just_answered`] holds.
-const BURST: Duration = Duration::from_millis(2);
+const BURST: Duration = Duration::from_millis(8);
 
 type Job = Box<dyn FnOnce() + Send>;
 /// What a job is waiting for.

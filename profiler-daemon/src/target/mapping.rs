@@ -62,12 +62,12 @@ impl Mapping {
 
     /// Whether it is the kernel's own library.
     pub fn is_vdso(&self) -> bool {
-        self.inode.number == 0 && self.path == Path::new("[vdso]")
+        self.inode.number == 0 && self.path.as_os_str() == "[vdso]"
     }
 
     /// Whether a file is behind it. Shared anonymous memory poses as a deleted `/dev/zero`.
     pub fn is_file(&self) -> bool {
-        self.inode.number != 0 && self.original_path() != Path::new("/dev/zero")
+        self.inode.number != 0 && self.original_path().as_os_str() != "/dev/zero"
     }
 
     /// Whether the process may have written it. .NET maps its code twice, through a file in memory.

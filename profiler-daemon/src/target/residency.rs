@@ -77,8 +77,13 @@ impl Residency {
 
     fn look_up(&self, group: u64) -> Option<Group> {
         let mut entries = [0_u64; GROUP as usize];
-        self.pagemap.as_ref()?.read_exact_at(bytemuck::cast_slice_mut(&mut entries), group * GROUP * 8).ok()?;
-        let bits = |mask: u64| entries.iter().rev().fold(0, |bits, it| bits << 1 | u16::from(it & mask == IS_PRESENT));
+        self.pagemap
+            .as_ref()?
+            .read_exact_at(bytemuck::cast_slice_mut(&mut entries), group * GROUP * 8)
+            .ok()?;
+        let bits = |mask: u64| {
+            entries.iter().rev().fold(0, |bits, it| bits << 1 | u16::from(it & mask == IS_PRESENT))
+        };
         Some(Group { present: bits(IS_PRESENT), anonymous: bits(IS_PRESENT | IS_OF_FILE) })
     }
 }

@@ -10,6 +10,8 @@ use crate::model::{Published, Stop};
 use crate::time::Monotonic;
 
 const MAX_HELD_FILES: usize = 12;
+/// The next batch is likely to be as long as the last, unless that was a burst.
+const MAX_RESERVED: usize = 3500;
 
 /// Collects updates, and hands out frame ids.
 pub struct UpdateBuffer {
@@ -102,7 +104,8 @@ impl UpdateBuffer {
     pub fn take(&mut self) -> Vec<Update> {
         self.files.clear();
         self.holds_new_file = false;
-        std::mem::take(&mut self.updates)
+        let next = Vec::with_capacity(self.updates.len().min(MAX_RESERVED));
+        std::mem::replace(&mut self.updates, next)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::sync::lock;
 
-/// Enough for one batch, whose buffers are half full at worst.
+/// Enough for the postponed samples and the longest stack, in buffers that are half full at worst.
 const MAX_BYTES: usize = 4 << 20;
 /// Enough for the usual batch at the default rate.
 const KEPT_BYTES: usize = 768 << 10;

@@ -46,10 +46,10 @@ impl Cfi {
         from_eh_frame.or_else(|| self.find_in_debug_frame(image, address))
     }
 
-    /// Where the function around `address` begins, by its entry.
-    pub fn function_start(&self, image: &Image, address: u64) -> Option<u64> {
-        let listed = function_around(image, ElfAddress(address)).map(|function| function.start.0);
-        listed.or_else(|| Some(self.find(image, address)?.function_start))
+    /// The function around `address`, by its entry: its start, and an end that may be early.
+    pub fn function(&self, image: &Image, address: u64) -> Option<Range<u64>> {
+        let listed = function_around(image, ElfAddress(address)).map(|it| it.start.0..it.end.0);
+        listed.or_else(|| Some(self.find(image, address)?.function_start..address.saturating_add(1)))
     }
 
     /// Static executables have no `.eh_frame_hdr`.
@@ -86,7 +86,7 @@ pub fn plain_rows(image: &Image, code: Range<u64>, mut visit: impl FnMut(Range<u
     /// Functions begin on such a boundary as a rule, so that is where a gap is searched for its end.
     const ALIGNMENT: u64 = 16;
     /// A corrupt file may give each of many functions a long program.
-    const MAX_PROGRAM_BYTES: usize = 1 << 20;
+    const MAX_PROGRAM_BYTES: usize = 4 << 20;
     let Some(table) = HeaderTable::of(image) else { return };
     let (mut context, mut address, mut work) = (UnwindContext::new(), code.start, 0);
     while address < code.end && work < MAX_PROGRAM_BYTES {
@@ -131,7 +131,9 @@ impl<'a> HeaderTable<'a> {
     }
 
     fn entry_near(&self, address: u64) -> Option<FrameDescriptionEntry<Bytes<'a>>> {
-        self.section.fde_from_offset(&self.bases, self.offset_near(address)?.into(), EhFrame::cie_from_offset).ok()
+        self.section
+            .fde_from_offset(&self.bases, self.offset_near(address)?.into(), EhFrame::cie_from_offset)
+            .ok()
     }
 
     fn offset_near(&self, address: u64) -> Option<usize> {

@@ -13,13 +13,13 @@ use super::arch::Offsets;
 use super::cfi::plain_rows;
 use crate::elf::Image;
 
-const CHUNK_BYTES: u64 = 64 << 10;
+const CHUNK_BYTES: u64 = 512 << 10;
 /// A look-up reads through the rows of this much code.
 const SLICE_BYTES: u64 = 1 << 10;
 const SLICES: usize = (CHUNK_BYTES / SLICE_BYTES) as usize;
-/// A chunk costs about as much as ten look-ups, so a binary gets none before it has needed this many.
-const FIRST_MISSES: u32 = 64;
-const MAX_CHUNKS: usize = 1024;
+/// A chunk takes about 3 ms, as much as a hundred look-ups. So a binary gets none before it has needed that many.
+const FIRST_MISSES: u32 = 100;
+const MAX_CHUNKS: usize = 256;
 const MAX_RULES: usize = 1 << 14;
 /// In place of a rule's number: the file has to be asked.
 const UNKNOWN: u64 = 0;
@@ -64,7 +64,8 @@ impl Rows {
     pub fn note_miss(&mut self, image: &Image, address: u64) {
         self.misses = self.misses.saturating_add(1);
         let number = address / CHUNK_BYTES;
-        if self.misses > FIRST_MISSES && self.chunks.len() < MAX_CHUNKS && !self.chunks.contains_key(&number) {
+        if self.misses > FIRST_MISSES && self.chunks.len() < MAX_CHUNKS && !self.chunks.contains_key(&number)
+        {
             let start = number * CHUNK_BYTES;
             let chunk = self.build(image, start..start.saturating_add(CHUNK_BYTES));
             self.chunks.insert(number, chunk.into());

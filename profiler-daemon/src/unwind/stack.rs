@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use profiler_common::{MAX_STACK_BYTES, PAGE};
+use smallvec::SmallVec;
 
 use super::Buffers;
 use crate::model::Stop;
@@ -12,7 +13,7 @@ use crate::target::{PageSource, RemoteMemory};
 /// Pieces of a thread's memory: one as a rule, more if pages were absent or a signal stack is in use.
 #[derive(Clone, Default)]
 pub struct Stack {
-    pieces: Vec<(u64, Vec<u8>)>,
+    pieces: SmallVec<[(u64, Vec<u8>); 1]>,
     missing: Vec<Range<u64>>,
     buffers: Buffers,
 }
@@ -36,7 +37,7 @@ impl Window<'_> {
 impl Stack {
     /// An empty copy, which borrows its memory from `buffers`.
     pub fn new(buffers: &Buffers) -> Self {
-        Self { pieces: Vec::new(), missing: Vec::new(), buffers: buffers.clone() }
+        Self { pieces: SmallVec::new(), missing: Vec::new(), buffers: buffers.clone() }
     }
 
     /// Adds the memory that was at `address`.

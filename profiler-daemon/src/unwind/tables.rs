@@ -84,10 +84,12 @@ impl UnwindTables {
         if position == Position::Interrupted && !offsets.is_frameless() {
             return Some(SiteRule { rule: Rule::Cfi(offsets), look_back: 0 });
         }
-        let bytes = image.copy_at::<{ 2 * MARGIN as usize }>(first)?;
+        let mut bytes = [0; 2 * MARGIN as usize];
+        image.copy_at(first, &mut bytes)?;
         let code = Code { bytes: &bytes, address: start, function_starts: &[], data: &|_| None };
         let entry = |_| Some(CfiEntry { rule: Rule::Cfi(offsets), function_start: u64::MAX });
-        SiteRule::resolve(&code, start + MARGIN, position, entry, || None).filter(|it| matches!(it.rule, Rule::Cfi(_)))
+        SiteRule::resolve(&code, start + MARGIN, position, entry, || None)
+            .filter(|it| matches!(it.rule, Rule::Cfi(_)))
     }
 
     /// Drops the parts of the table that have not been used since the last call.
@@ -143,7 +145,8 @@ mod tests {
         let mappings = proc::executable_mappings(Tid(std::process::id()));
         let libc = mappings.iter().find(|it| it.path.ends_with("libc.so.6")).unwrap();
         let image = Image::new(File::open(&libc.path).unwrap(), &Budget::unbounded()).unwrap();
-        let (tables, code) = (UnwindTables::default(), libc.file_offset.0..libc.file_offset.0 + libc.length());
+        let (tables, code) =
+            (UnwindTables::default(), libc.file_offset.0..libc.file_offset.0 + libc.length());
         for offset in code.clone().step_by(512).chain(code.clone().step_by(512)) {
             tables.site_rule(&image, FileOffset(offset), Position::Interrupted);
         }
@@ -153,7 +156,10 @@ mod tests {
                 let Some(found) = tables.listed_rule(&image, offset, position) else { continue };
                 let given = tables.site_rule(&image, offset, position).unwrap();
                 let are_equal = matches!((&found.rule, &given.rule), (Rule::Cfi(a), Rule::Cfi(b)) if a == b);
-                assert!(are_equal && found.look_back == given.look_back, "{offset:?}: {found:?}, not {given:?}");
+                assert!(
+                    are_equal && found.look_back == given.look_back,
+                    "{offset:?}: {found:?}, not {given:?}"
+                );
                 *count += 1;
             }
         }

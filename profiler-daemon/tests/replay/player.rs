@@ -39,7 +39,9 @@ impl Player {
     pub fn map(&mut self, mappings: &[Mapping]) {
         let tid = self.pid.main_thread();
         self.apply(tid, EventKind::MemoryReplaced);
-        mappings.iter().for_each(|mapping| self.apply(tid, EventKind::Mapped(Box::new(mapping.clone()), None)));
+        mappings
+            .iter()
+            .for_each(|mapping| self.apply(tid, EventKind::Mapped(Box::new(mapping.clone()), None)));
     }
 
     /// Why the stack of `user` ends, and its frames, root first and without a marker.

@@ -110,7 +110,11 @@ impl Daemon {
         Ok(Rates {
             own: cores(after.0.saturating_sub(before.0)),
             bpf: cores(after.1 - before.1),
-            wake_ups: after.3.iter().map(|(tid, count)| count - before.3.get(tid).unwrap_or(&0.0)).sum::<f64>()
+            wake_ups: after
+                .3
+                .iter()
+                .map(|(tid, count)| count - before.3.get(tid).unwrap_or(&0.0))
+                .sum::<f64>()
                 / (after.2 - before.2).as_secs_f64(),
             samples,
             bytes,

@@ -43,8 +43,9 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
     drop((clients, build));
     if bench.wants(Row::Idle) {
         thread::sleep(bench.length(15));
-        let [share, wake_ups] =
-            bench.medians(|| daemon.watch(bench.length(10)).map(|it| [of_machine(it.own + it.bpf), it.wake_ups]))?;
+        let [share, wake_ups] = bench.medians(|| {
+            daemon.watch(bench.length(10)).map(|it| [of_machine(it.own + it.bpf), it.wake_ups])
+        })?;
         table.row("Share of the idle host, daemon and BPF", share, "%", Goal::Under(0.05));
         table.row("Wake-ups in a second there", wake_ups, "", Goal::Under(2.0));
     }
@@ -61,7 +62,17 @@ fn busy(bench: &Bench<'_>, daemon: &Daemon, table: &mut Table) -> Result<()> {
         let rates = daemon.watch(bench.length(10))?;
         let [both, own, bpf] = [rates.own + rates.bpf, rates.own, rates.bpf].map(of_machine);
         let [anonymous, files, kernel] = daemon.memory()?.map(|bytes| bytes as f64 / MIB);
-        Ok([both, own, bpf, rates.samples, rates.wake_ups, anonymous + files + kernel, anonymous, files, kernel])
+        Ok([
+            both,
+            own,
+            bpf,
+            rates.samples,
+            rates.wake_ups,
+            anonymous + files + kernel,
+            anonymous,
+            files,
+            kernel,
+        ])
     })?;
     if bench.wants(Row::Busy) {
         table.row("Share of the busy host, daemon and BPF", both, "%", Goal::Under(0.3));

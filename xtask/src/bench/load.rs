@@ -23,12 +23,18 @@ pub struct Host {
 impl Host {
     /// Starts them in `cgroup`, and waits until the service answers.
     pub fn start(bench: &Bench<'_>, cgroup: Cgroup) -> Result<Self> {
-        let command = |port| format!("java-21 -jar spring/target/shop-1.jar --server.address=127.0.0.1 --server.port={port}");
+        let command = |port| {
+            format!("java-21 -jar spring/target/shop-1.jar --server.address=127.0.0.1 --server.port={port}")
+        };
         Self::with_service(bench, cgroup, command)
     }
 
     /// The same with another service, whose `command` takes its port.
-    pub fn with_service(bench: &Bench<'_>, mut cgroup: Cgroup, command: impl Fn(u16) -> String) -> Result<Self> {
+    pub fn with_service(
+        bench: &Bench<'_>,
+        mut cgroup: Cgroup,
+        command: impl Fn(u16) -> String,
+    ) -> Result<Self> {
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
         let service = cgroup.start(bench, &format!("exec {}", command(address.port())))?;
         cgroup.start(bench, &format!("for i in $(seq {SLEEPERS}); do sleep 86400 & done; wait"))?;

@@ -18,7 +18,8 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
     if bench.wants(Row::Python) {
         let scope = Cgroup::new()?;
         let daemon = Daemon::start(bench, &scope, &[])?;
-        let host = Host::with_service(bench, scope, |port| format!(r#"python3 "$W/bench/service.py" {port}"#))?;
+        let host =
+            Host::with_service(bench, scope, |port| format!(r#"python3 "$W/bench/service.py" {port}"#))?;
         let mut clients = host.clients(bench)?;
         thread::sleep(bench.length(45));
         add_rows("a Python service", 0.4, bench, &daemon, table)?;

@@ -20,6 +20,7 @@ impl JvmUnwinder<'_> {
         };
         let (stack, pointer_slot) =
             (self.sample.stack.window(sp), self.jvm.vm.layout.interpreter.bytecode_pointer_slot);
+        let mut latest: Option<(InterpretedCall, FrameId)> = None;
         let mut step = || {
             // Both kinds of frame end in the caller's frame pointer and the return address.
             let (link, caller_sp, interpreted) = match (&site.frames, &site.rules[..]) {
@@ -27,7 +28,11 @@ impl JvmUnwinder<'_> {
                     let slot = |depth| stack.read(bp.checked_sub(depth).filter(|&address| address >= sp)?);
                     let call =
                         InterpretedCall { method: slot(METHOD_SLOT)?, bytecode_pointer: slot(pointer_slot)? };
-                    let frame = self.jvm.methods.call(call, self.time, &self.jvm.unloading)?;
+                    // In a recursion the call is the same, and needs no look-up.
+                    let known = latest.filter(|&(earlier, _)| earlier == call).map(|(_, frame)| frame);
+                    let frame =
+                        known.or_else(|| self.jvm.methods.call(call, self.time, &self.jvm.unloading))?;
+                    latest = Some((call, frame));
                     (bp, slot(SENDER_SP_SLOT).filter(|&caller_sp| caller_sp > bp)?, Some(frame))
                 }
                 (Frames::Java(_), [UnwindRule::Aligned(offsets)])

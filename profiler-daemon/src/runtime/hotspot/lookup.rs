@@ -158,7 +158,7 @@ impl JvmUnwinder<'_> {
                 (self.stub(name), arch::stubs::adapter_rules(address, position, &self.jvm.vm)?)
             }
         };
-        Some(SiteLookup::Cacheable(JvmSite { frames, rules }))
+        Some(SiteLookup::Cacheable(JvmSite::new(frames, rules)))
     }
 
     fn in_interpreter(&mut self, address: u64) -> SiteLookup {
@@ -166,15 +166,13 @@ impl JvmUnwinder<'_> {
         if jvm.interpreter.is_none() {
             jvm.interpreter = Interpreter::read(&jvm.vm);
         }
-        let framed = || JvmSite { frames: Frames::Interpreted, rules: vec![UnwindRule::Interpreter] };
+        let framed = || JvmSite::new(Frames::Interpreted, [UnwindRule::Interpreter]);
         SiteLookup::Cacheable(
             match jvm.interpreter.as_ref().and_then(|interpreter| interpreter.stage(address, &jvm.vm)) {
                 None => return SiteLookup::Provisional(framed()),
                 Some(Stage::Framed) => framed(),
-                Some(Stage::Entering(rule)) => JvmSite { frames: Frames::Entering, rules: vec![rule] },
-                Some(Stage::Frameless(rule)) => {
-                    JvmSite { frames: self.stub("interpreter"), rules: vec![rule] }
-                }
+                Some(Stage::Entering(rule)) => JvmSite::new(Frames::Entering, [rule]),
+                Some(Stage::Frameless(rule)) => JvmSite::new(self.stub("interpreter"), [rule]),
             },
         )
     }
@@ -196,22 +194,22 @@ impl JvmUnwinder<'_> {
         let is_named = listed.is_some() || !is_routine;
         let name = listed.map_or(blob_name, |(_, name)| name).to_owned();
         let site = if is_return && address == jvm.call_stub_return {
-            JvmSite { frames: self.stub("call_stub"), rules: vec![UnwindRule::Offsets(by_frame_pointer())] }
+            JvmSite::new(self.stub("call_stub"), [UnwindRule::Offsets(by_frame_pointer())])
         } else if is_return
             && is_routine
             && jvm.vm.layout.release >= 19
             && arch::stubs::continuation_entry_offset(address, &jvm.vm).is_some()
         {
-            JvmSite { frames: Frames::ReturnBarrier, rules: vec![UnwindRule::Carrier] }
+            JvmSite::new(Frames::ReturnBarrier, [UnwindRule::Carrier])
         } else if stubs::is_continuation(&name) {
-            JvmSite { frames: self.stub(&name), rules: vec![UnwindRule::Carrier] }
+            JvmSite::new(self.stub(&name), [UnwindRule::Carrier])
         } else {
             let rules = jvm.stubs.rules(blob, address, position, &jvm.vm)?;
             match self.stub(&name) {
                 Frames::Stub(guard) if DEOPTIMIZING_BLOBS.contains(&blob_name) => {
-                    JvmSite { frames: Frames::Deoptimizing(guard), rules }
+                    JvmSite::new(Frames::Deoptimizing(guard), rules)
                 }
-                frames => JvmSite { frames, rules },
+                frames => JvmSite::new(frames, rules),
             }
         };
         let may_get_name =
@@ -229,10 +227,10 @@ impl JvmUnwinder<'_> {
         let (vm, blob) = (&self.jvm.vm, &known.blob);
         if position == Position::AfterCall && !nmethod.is_native && nmethod.deopt_handlers.contains(&address)
         {
-            return Some(SiteLookup::Cacheable(JvmSite {
-                frames: Frames::Deoptimized(nmethod.original_pc_slot),
-                rules: Vec::new(),
-            }));
+            return Some(SiteLookup::Cacheable(JvmSite::new(
+                Frames::Deoptimized(nmethod.original_pc_slot),
+                [],
+            )));
         }
         let offset = address.checked_sub(blob.code)?;
         let read = PcDescs::read(nmethod, vm).and_then(|descs| {
@@ -268,24 +266,23 @@ impl JvmUnwinder<'_> {
                 None
             };
             let rules = vec![compiled::whole_frame(blob, 0)];
-            return Some(SiteLookup::Provisional(JvmSite {
-                frames: frames.unwrap_or(Frames::Unknown),
-                rules,
-            }));
+            return Some(SiteLookup::Provisional(JvmSite::new(frames.unwrap_or(Frames::Unknown), rules)));
         };
         if rules.is_empty() {
             return None;
         }
         Some(match methods.and_then(|methods| self.java_frames(known, &methods)) {
-            Some(frames) => SiteLookup::Cacheable(JvmSite { frames, rules }),
-            None => SiteLookup::Provisional(JvmSite { frames: Frames::Unknown, rules }),
+            Some(frames) => SiteLookup::Cacheable(JvmSite::new(frames, rules)),
+            None => SiteLookup::Provisional(JvmSite::new(Frames::Unknown, rules)),
         })
     }
 
     /// The method at `address`, which the code of `known` has.
     fn method_in(&mut self, known: &KnownBlob, address: u64) -> Option<Rc<Method>> {
         let mut proved = known.methods.borrow_mut();
-        if let Some(method) = proved.iter().find(|(it, _)| *it == address).and_then(|(_, method)| method.upgrade()) {
+        if let Some(method) =
+            proved.iter().find(|(it, _)| *it == address).and_then(|(_, method)| method.upgrade())
+        {
             return Some(method);
         }
         let method = self.method(address)?;

@@ -37,14 +37,16 @@ impl<'a> PcDescs<'a> {
     pub fn read(nmethod: &Nmethod, vm: &'a VmReader) -> Option<Self> {
         let length = nmethod.pcs.end.saturating_sub(nmethod.pcs.start);
         let is_empty = nmethod.is_native || length == 0;
-        let table = if is_empty { Record(Vec::new()) } else { vm.memory.record(nmethod.pcs.start, length)? };
+        let table =
+            if is_empty { Record(Vec::new()) } else { vm.memory.record(nmethod.pcs.start, length)? };
         Some(Self { table, layout: &vm.layout.nmethod })
     }
 
     fn entries(&self) -> impl Iterator<Item = (i64, u64)> {
         let Self { table, layout } = self;
         table.0.chunks_exact(layout.pc_desc_bytes.max(1) as usize).map_while(|entry| {
-            let value = |field: Field| Some(u32::from_le_bytes(*entry.get(field.offset as usize..)?.first_chunk()?));
+            let value =
+                |field: Field| Some(u32::from_le_bytes(*entry.get(field.offset as usize..)?.first_chunk()?));
             Some((value(layout.pc_desc_pc)?.cast_signed().into(), value(layout.pc_desc_scope)?.into()))
         })
     }

@@ -2,22 +2,33 @@
 
 use std::rc::Rc;
 
+use smallvec::SmallVec;
+
 use super::arch::look_ahead::Symbolic;
 use super::method::Method;
 use crate::trace::{FrameGuard, FrameId};
 use crate::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
 
+/// Most sites have one, which is then found without a further cache miss.
+pub type Rules = SmallVec<[UnwindRule; 1]>;
+
 /// One address, as a return address or as an interrupted one.
 pub struct JvmSite {
     pub frames: Frames,
     /// Likeliest first. The first that leads to a possible caller is taken.
-    pub rules: Vec<UnwindRule>,
+    pub rules: Rules,
+}
+
+impl JvmSite {
+    pub fn new(frames: Frames, rules: impl IntoIterator<Item = UnwindRule>) -> Self {
+        Self { frames, rules: rules.into_iter().collect() }
+    }
 }
 
 /// The frames at a site.
 pub enum Frames {
     /// Compiled methods, innermost first. Each method keeps its frame's id valid.
-    Java(Vec<(FrameId, Rc<Method>)>),
+    Java(SmallVec<[(FrameId, Rc<Method>); 2]>),
     /// A method whose name could not be confirmed.
     Unknown,
     Stub(FrameGuard),

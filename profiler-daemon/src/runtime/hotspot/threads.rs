@@ -35,15 +35,15 @@ enum ThreadList {
     Linked { root: u64, next: Field },
 }
 
-/// The latest answer about a Java thread. Strings never change, so it holds while the thread has the same one for its name.
+/// The latest answer about a thread. Strings never change, so it holds while a Java thread has the same one for its name.
+/// The VM's other threads are never renamed.
 struct Described {
     facts: ThreadFacts,
     /// What it was asked with.
     comm: Arc<str>,
     continuation_entry: Option<u64>,
     /// The address of the pointer to its `java.lang.Thread`, and that of its name.
-    root: u64,
-    name_object: u64,
+    java_name: Option<(u64, u64)>,
 }
 
 /// The VM's threads.
@@ -118,9 +118,10 @@ impl VmThreads {
             (self.described, self.described_since) = (HashMap::new(), now);
         }
         if let Some(known) = self.described.get(&clues.tid)
-            && (Some(known.facts.vm_thread), known.facts.name.as_deref()) == (clues.vm_thread, clues.name.as_deref())
+            && (Some(known.facts.vm_thread), known.facts.name.as_deref())
+                == (clues.vm_thread, clues.name.as_deref())
             && (known.continuation_entry, &known.comm) == (continuation_entry, &clues.comm)
-            && self.heap.name_object(known.root, memory) == Some(known.name_object)
+            && known.java_name.is_none_or(|(root, name)| self.heap.name_object(root, memory) == Some(name))
         {
             return Some(known.facts.clone());
         }
@@ -154,9 +155,10 @@ impl VmThreads {
         // The thread may have ended in the meantime, and another have got its object.
         self.id_of(vm_thread, memory).filter(|&still| still == id)?;
         let facts = ThreadFacts { vm_thread, name, role, peeks: is_java.then_some(PeekList { addresses }) };
-        if let Some((root, name_object)) = root.zip(name_object).filter(|_| is_java && facts.name.is_some()) {
+        let java_name = root.zip(name_object).filter(|_| is_java);
+        if facts.name.is_some() && java_name.is_some() == is_java {
             let (facts, comm) = (facts.clone(), Arc::clone(&clues.comm));
-            self.described.insert(clues.tid, Described { facts, comm, continuation_entry, root, name_object });
+            self.described.insert(clues.tid, Described { facts, comm, continuation_entry, java_name });
         }
         Some(facts)
     }

@@ -60,7 +60,7 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
     });
     step("kill -9", || {
         let objects: Vec<String> = bpf_objects(guest).difference(&objects_before).cloned().collect();
-        for name in ["on_clock", "on_switch", "on_pthread_crea", "RING", "link"] {
+        for name in ["on_clock", "on_mapping", "on_switch", "on_pthread_crea", "RING", "link"] {
             assert!(objects.iter().any(|it| it.contains(name)), "no {name} in {objects:?}");
         }
         assert_ne!(guest.sh(&code), code_before, "the hooks are breakpoints");

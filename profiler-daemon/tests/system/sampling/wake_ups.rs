@@ -34,8 +34,12 @@ impl Shell {
     }
 
     fn under(scratch: Scratch, mut command: Command) -> Self {
-        let target = Target::start(&scratch, r#"while read -r line; do eval "$line" </dev/null >/dev/null; echo; done"#);
-        let daemon = Daemon::start(command.args(["serve", "--pid", &target.pid().to_string()]).args(AT_TEST_RATE));
+        let target = Target::start(
+            &scratch,
+            r#"while read -r line; do eval "$line" </dev/null >/dev/null; echo; done"#,
+        );
+        let daemon =
+            Daemon::start(command.args(["serve", "--pid", &target.pid().to_string()]).args(AT_TEST_RATE));
         let mut shell = Self { daemon, target, _scratch: scratch };
         // The shell is patient from here on, and its children with it.
         shell.target.ask("/bin/true");
@@ -72,12 +76,18 @@ impl Shell {
 fn assert_mostly(stacks: &Stacks, part: &str, pattern: &str) {
     let all = chosen(stacks, |stack| has(stack, part) && !stack.iter().any(|it| it.ends_with("_[k]")));
     let good = chosen(&all, |stack| is_whole(stack) && has(stack, pattern)).count(&[]);
-    assert!(good >= 150 && good * 5 >= all.count(&[]) * 4, "{good} of {} have {pattern}:\n{all}", all.count(&[]));
+    assert!(
+        good >= 150 && good * 5 >= all.count(&[]) * 4,
+        "{good} of {} have {pattern}:\n{all}",
+        all.count(&[])
+    );
 }
 
 fn assert_deleted_programs_are_named(shell: &mut Shell) {
     // Each is another file, with a name that no earlier one had.
-    shell.target.ask("for i in $(seq 60); do cp chain brief$i; ./brief$i 0.005; rm brief$i; sleep 0.02; done");
+    shell
+        .target
+        .ask("for i in $(seq 60); do cp chain brief$i; ./brief$i 0.005; rm brief$i; sleep 0.02; done");
     assert_mostly(&shell.daemon.folded("since=1h"), "brief*", "_start;...;main;outer;inner;spin");
 }
 
@@ -111,8 +121,10 @@ fn known_program_that_is_deleted_before_the_daemon_wakes_keeps_its_names() {
 
 #[test]
 fn known_program_that_is_overwritten_never_lends_its_names() {
-    let scratch = Scratch::with_workloads(&["chain"]);
-    scratch.sh("gcc -O2 -fomit-frame-pointer -Douter=upper $W/chain.c -o other; touch -r chain other");
+    let scratch = Scratch::new();
+    // Only the change time tells them apart.
+    scratch.sh("build=\"gcc -O2 -Wl,--build-id=none $W/chain.c\"
+        $build -o chain; $build -Douter=upper -o other; touch -r chain other");
     let mut shell = Shell::start(scratch);
     shell.target.ask("./chain 0.2");
     shell.daemon.process_rows("");
@@ -145,7 +157,10 @@ fn interpreter_and_jvm_that_exit_after_a_short_burst_keep_their_names() {
         let own = chosen(&stacks, |stack| has(&stack[..1], program));
         let is_gap = |frame: &String| frame.starts_with("[unknown") || frame.starts_with("[incomplete: code");
         let (named, gaps) = (own.count(&[step]), chosen(&own, |stack| stack.iter().any(is_gap)).count(&[]));
-        assert!(named > 150 && gaps * 4 < named, "{named} stacks of {program} are named, and {gaps} not:\n{own}");
+        assert!(
+            named > 150 && gaps * 4 < named,
+            "{named} stacks of {program} are named, and {gaps} not:\n{own}"
+        );
     }
 }
 
