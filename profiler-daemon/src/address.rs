@@ -8,8 +8,7 @@ use std::fmt;
 ///
 /// Before Linux 6.4, rustix reads it from `/proc/self/auxv`, and panics in a process that has dropped its privileges.
 pub fn page_size() -> usize {
-    // SAFETY: it takes no pointers.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+    rustix::param::page_size()
 }
 
 macro_rules! address_types {

@@ -7,7 +7,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::bpf_get_current_uid_gid;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
-use profiler_common::{Header, SampleFacts, TargetFilter, flag, kind};
+use profiler_common::{Header, Patience, SampleFacts, TargetFilter, flag, kind};
 
 use crate::maps::{EXITING, TARGET_FILTERS, setting};
 use crate::scope::includes_current;
@@ -20,13 +20,23 @@ fn on_clock(context: PerfEventContext) -> u32 {
     let mut facts: SampleFacts = unsafe { zeroed() };
     if admit(context.as_ptr() as u64, &mut facts) {
         facts.header.flags |= crate::arch::user_mode_bit(&context) * flag::IN_USER_MODE;
-        label_table::send(&facts.header, true);
-        if interpreters::prepare(&mut facts) && sample::take(context.as_ptr(), &mut facts) {
+        if is_prepared(&mut facts) && sample::take(context.as_ptr(), &mut facts) {
             interpreters::follow(&context, &facts);
         }
     }
     // Zero also tells perf to write no record of its own.
     0
+}
+
+/// Does what the process's runtime needs ahead of a sample. False if the sample is skipped.
+#[inline(never)]
+fn is_prepared(facts: &mut SampleFacts) -> bool {
+    // Such a process has no runtime, and each look-up would be several cache misses.
+    if facts.header.patience == Patience::LONGEST {
+        return true;
+    }
+    label_table::send(&facts.header, true);
+    interpreters::prepare(facts)
 }
 
 /// Whether the event with `context` is to be sampled. If so, `facts` gets its header, trigger and weight.

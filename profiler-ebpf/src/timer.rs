@@ -29,6 +29,8 @@ struct CpuState {
     has_run: u32,
     /// A bit for each of [`failures`] that has happened here since it was last looked at.
     failures: u32,
+    /// At least as many as this CPU has clocks in [`THROTTLED_AT`].
+    throttled: u32,
 }
 
 #[map]
@@ -68,7 +70,7 @@ fn on_timer(context: RawTracePointContext) -> u32 {
         return 0;
     }
     let Some(state) = cpu_state() else { return 0 };
-    account(&context, event, period, replace(&mut state.has_run, 0) != 0);
+    account(&context, event, period, state);
     if state.failures != 0 {
         // SAFETY: the program there is a raw tracepoint's too.
         unsafe { failures::FAILURE_LOGGER.tail_call(&context, 0) };
@@ -78,8 +80,11 @@ fn on_timer(context: RawTracePointContext) -> u32 {
 
 /// Samples or reports the period of `event` that has just ended, unless the clocks' program has done so.
 #[inline(always)]
-fn account(context: &RawTracePointContext, event: u64, period: u64, has_run: bool) {
-    end_throttling(event, period);
+fn account(context: &RawTracePointContext, event: u64, period: u64, state: &mut CpuState) {
+    let has_run = replace(&mut state.has_run, 0) != 0;
+    if state.throttled != 0 {
+        end_throttling(event, period, state);
+    }
     if Task::typed().is_idle() {
         return interrupts::sample(context.as_ptr(), period);
     }
@@ -92,6 +97,7 @@ fn account(context: &RawTracePointContext, event: u64, period: u64, has_run: boo
     }
     if is_throttled {
         let _ = THROTTLED_AT.insert(event, now(), 0);
+        state.throttled = state.throttled.saturating_add(1);
         failures::clock_is_throttled();
     }
 }
@@ -109,10 +115,11 @@ fn is_missed(period: u64) -> bool {
 }
 
 #[inline(never)]
-fn end_throttling(event: u64, period: u64) {
+fn end_throttling(event: u64, period: u64, state: &mut CpuState) {
     // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
     let Some(&since) = (unsafe { THROTTLED_AT.get(event) }) else { return };
     let _ = THROTTLED_AT.remove(event);
+    state.throttled -= 1;
     // The timer starts over with a whole period.
     let stopped = now().saturating_sub(since + period).min(LONGEST_TICK);
     let samples = (stopped + period / 2) / (period | 1);

@@ -89,10 +89,14 @@ impl Capture {
             offsets: offsets?,
         };
         let (pid_entries, cgroup_entries) = scope.map_sizes();
+        // These maps need hold only what has run a moment ago.
+        let recent_entries = (256 * aya::util::nr_cpus().unwrap_or(usize::MAX).clamp(4, 16)) as u32;
         let mut bpf = { loader }
             .btf(None)
             .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
             .map_max_entries("RING", settings.ring_bytes as u32)
+            .map_max_entries("PATIENCES", recent_entries)
+            .map_max_entries("CALLS", recent_entries)
             .map_max_entries("SCOPE_PIDS", pid_entries)
             .map_max_entries("SCOPE_CGROUPS", cgroup_entries)
             .load(OBJECT)

@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 
 use super::losses::LossCounts;
 use super::tables::Tables;
-use crate::model::Cause;
+use crate::model::{Cause, Frame};
 use crate::store::{Archive, Log, Run, Segment, Snapshot};
 use crate::time::{Monotonic, WallClock, nanos};
 use crate::trace::{FrameId, Loss, NamedStack, Owner, ProcessKey, ThreadKey, Throttling, Trace, Trigger};
@@ -18,6 +18,7 @@ use crate::trace::{FrameId, Loss, NamedStack, Owner, ProcessKey, ThreadKey, Thro
 const RECORD_EVERY: Duration = Duration::from_secs(5);
 /// Losses are reported at most this many seconds late.
 const LOSS_SECONDS: u64 = 600;
+const RECENT_FRAMES: usize = 1 << 14;
 
 /// When the log's next record is due, after one at `time`.
 pub fn next_record_after(time: Monotonic) -> Monotonic {
@@ -32,6 +33,8 @@ pub struct Recorder {
     log: Log,
     /// By frame id: its number in the log's dictionary plus 1, or 0.
     numbers: Vec<u32>,
+    /// Ids that were added lately, by a hash of the address of their frames.
+    recent: Vec<FrameId>,
     stack: Vec<FrameId>,
     /// Those whose present records the log lacks.
     processes: BTreeSet<ProcessKey>,
@@ -43,8 +46,8 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(archive: Archive, run: Run) -> Self {
         let (log, clock) = (archive.begin_log(&run, run.start), run.clock);
-        let (numbers, stack, processes, threads, seconds) = Default::default();
-        Self { archive, run, clock, log, numbers, stack, processes, threads, seconds }
+        let (numbers, recent, stack, processes, threads, seconds) = Default::default();
+        Self { archive, run, clock, log, numbers, recent, stack, processes, threads, seconds }
     }
 
     /// The clock whose samples it keeps.
@@ -102,12 +105,28 @@ impl Recorder {
     #[cold]
     fn add_frame(&mut self, id: FrameId, tables: &Tables) -> Option<u32> {
         let number = match tables.frames.parts(id) {
-            Some((frame, offset)) => self.log.dictionary.intern(frame, offset),
+            Some((frame, 0)) => self.log.dictionary.intern(frame, 0),
+            Some((frame, offset)) => self.add_address(id, frame, offset, tables),
             None => self.log.dictionary.intern_labels(tables.frames.labels(id)?),
         };
         self.numbers.resize(self.numbers.len().max(id.0 as usize + 1), 0);
         self.numbers[id.0 as usize] = number + 1;
         Some(number)
+    }
+
+    /// Most new frames are other addresses in a known function, whose names need not be looked up again.
+    fn add_address(&mut self, id: FrameId, frame: &Arc<Frame>, offset: u64, tables: &Tables) -> u32 {
+        let place = (Arc::as_ptr(frame).addr() / size_of::<Frame>()) % RECENT_FRAMES;
+        let earlier = self.recent.get(place).and_then(|&other| {
+            tables.frames.parts(other).filter(|(it, _)| Arc::ptr_eq(it, frame))?;
+            self.numbers.get(other.0 as usize)?.checked_sub(1)
+        });
+        self.recent.resize(RECENT_FRAMES, id);
+        self.recent[place] = id;
+        match earlier {
+            Some(number) => self.log.dictionary.intern_beside(number, offset),
+            None => self.log.dictionary.intern(frame, offset),
+        }
     }
 
     pub fn add_kernel_cpu(&mut self, time: Monotonic, owner: &Arc<Owner>, nanos: u64) {

@@ -15,11 +15,19 @@ use crate::modules::{Locator, Modules};
 use crate::target::Hints;
 use crate::time::Monotonic;
 
-/// The longest wait of a process that has to be read while it lives.
-const LONGEST_WHILE_READ: Duration = Duration::from_millis(256);
-/// The wait is at most one part in this many of the time since code may last have been freed.
-const PART_OF_STABLE: u32 = 200;
-/// And one in this many of the time since a thread began or ended, or code was mapped.
+/// How long a process may wait that has to be read while it lives.
+#[derive(Clone, Copy)]
+struct Bounds {
+    longest: Duration,
+    /// The wait is at most one part in this many of the time since code may last have been freed.
+    part_of_stable: u32,
+}
+
+/// What a process runs within its last wait has no names unless it has run before.
+const MAY_JUST_EXIT: Bounds = Bounds { longest: Duration::from_millis(256), part_of_stable: 200 };
+/// Its exit wakes the daemon in time. So it loses only new code that is sampled just before some is freed.
+const ANNOUNCES_EXIT: Bounds = Bounds { longest: Duration::from_millis(512), part_of_stable: 32 };
+/// The wait is also at most one part in this many of the time since a thread began or ended, or code was mapped.
 const PART_OF_QUIET: u32 = 8;
 /// A process without a sample for this long starts over.
 const FORGET_AFTER: Duration = Duration::from_secs(5);
@@ -80,13 +88,13 @@ impl Pace {
     }
 
     /// The patience of a process that has to be read while it lives, and whose code has stayed since `stable_since`.
-    fn while_read(&self, stable_since: Monotonic, now: Monotonic) -> Patience {
+    fn while_read(&self, bounds: Bounds, stable_since: Monotonic, now: Monotonic) -> Patience {
         if now - self.sampled > FORGET_AFTER {
             return Patience::SHORTEST;
         }
         let stable = self.sampled - self.busy_since.max(stable_since);
         Patience::within(
-            (stable / PART_OF_STABLE).min((now - self.disturbed) / PART_OF_QUIET).min(LONGEST_WHILE_READ),
+            (stable / bounds.part_of_stable).min((now - self.disturbed) / PART_OF_QUIET).min(bounds.longest),
         )
     }
 }
@@ -117,7 +125,8 @@ impl Process {
             if !self.summary.is_shown || self.runs_plain_files(modules, now) {
                 return Patience::LONGEST;
             }
-            self.pace.while_read(self.program.stable_since(), now)
+            let bounds = if self.program.runtimes.announce_exit() { ANNOUNCES_EXIT } else { MAY_JUST_EXIT };
+            self.pace.while_read(bounds, self.program.stable_since(), now)
         });
         (self.pace.is_due, self.pace.has_forked) = (false, false);
         if let Some((patience, (process_start, cgroups))) = patience.zip(self.pace.identity)
@@ -144,9 +153,10 @@ mod tests {
                 disturbed: at(disturbed),
                 ..Pace::default()
             };
-            pace.while_read(at(stable_since), at(now)).duration().as_millis()
+            [MAY_JUST_EXIT, ANNOUNCES_EXIT]
+                .map(|it| pace.while_read(it, at(stable_since), at(now)).duration().as_millis())
         };
         let cases = [(0, 0, 0, 100), (98, 0, 0, 100), (0, 90, 0, 100), (0, 0, 99, 100), (0, 0, 0, 106)];
-        assert_eq!(cases.map(millis), [256, 16, 48, 112, 16]);
+        assert_eq!(cases.map(millis), [[256, 512], [16, 48], [48, 304], [112, 112], [16, 16]]);
     }
 }

@@ -36,9 +36,12 @@ impl Postponed {
     /// Takes the samples that can wait out of `batch`, and puts in those that are due: all, if `is_urgent`. Each
     /// process's events stay in order.
     pub fn postpone(&mut self, batch: &mut Drained, is_urgent: bool) {
-        let incoming = std::mem::take(&mut batch.events);
-        let least = incoming.iter().filter_map(patience_of).min().unwrap_or(Patience::LONGEST);
+        let least = batch.events.iter().filter_map(patience_of).min().unwrap_or(Patience::LONGEST);
         let is_hurried = least.duration() * FEWEST_DRAINS <= LONGEST;
+        if !is_hurried && self.waiting.is_empty() {
+            return;
+        }
+        let incoming = std::mem::take(&mut batch.events);
         batch.events.reserve(incoming.len());
         for event in incoming {
             if let Some(patience) = patience_of(&event).filter(|it| it.0 >= FEWEST_DRAINS) {

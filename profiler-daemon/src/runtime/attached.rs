@@ -103,6 +103,11 @@ impl Runtimes {
         self.instances().map(Instance::stable_since).chain(unknown).max().unwrap_or_default()
     }
 
+    /// Whether there are any, and [`Instance::announces_exit`] holds for all.
+    pub fn announce_exit(&self) -> bool {
+        !self.is_empty() && self.instances().all(Instance::announces_exit)
+    }
+
     /// Looks for runtimes in the files that are mapped, if those have changed.
     pub fn examine(&mut self, cx: &mut Context<'_>, with_program: bool) {
         let version = cx.space.version();

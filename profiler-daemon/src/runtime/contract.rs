@@ -121,6 +121,11 @@ pub trait Instance {
         Monotonic(0)
     }
 
+    /// Whether threads of its own end a while before the process does, which wakes the daemon in time.
+    fn announces_exit(&self) -> bool {
+        false
+    }
+
     /// Catches up with the process.
     fn refresh(&mut self, _cx: &mut Context<'_>, _occasion: Occasion) {}
 

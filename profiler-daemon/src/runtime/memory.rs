@@ -20,6 +20,11 @@ const MAX_BLOCKS: usize = 16;
 /// Blocks of memory, with their addresses.
 type Blocks = Vec<(u64, [u8; BLOCK_BYTES])>;
 
+thread_local! {
+    /// Room for the next blocks, which is likely to be in the CPU's cache.
+    static SPARE_BLOCKS: Cell<Blocks> = const { Cell::new(Vec::new()) };
+}
+
 /// One program's memory. After it has exited or called `execve`, every read fails; none can ever reach
 /// another process that has taken its pid.
 pub struct Memory {
@@ -47,9 +52,11 @@ impl Memory {
 
     /// Runs `job`, whose reads may be answered by earlier ones of its own. So it cannot tell that anything has changed.
     pub fn at_one_moment<T>(&self, job: impl FnOnce() -> T) -> T {
-        let outer = self.blocks.replace(Some(Vec::with_capacity(MAX_BLOCKS)));
+        let outer = self.blocks.replace(Some(SPARE_BLOCKS.take()));
         let result = job();
-        self.blocks.replace(outer);
+        let mut used = self.blocks.replace(outer).unwrap_or_default();
+        used.clear();
+        SPARE_BLOCKS.set(used);
         result
     }
 

@@ -139,6 +139,11 @@ impl Dictionary {
         self.frames.intern(FrameRow { line: outer - 1, offset })
     }
 
+    /// The number of the frame that differs from frame `number` only in being at `offset`.
+    pub fn intern_beside(&mut self, number: u32, offset: u64) -> u32 {
+        self.frames.intern(FrameRow { offset, ..self.frames.rows[number as usize] })
+    }
+
     /// The number of the pseudo-frame for `labels`.
     pub fn intern_labels(&mut self, labels: &Published) -> u32 {
         let text: String = labels.iter().flat_map(|(key, value)| [key, "=", value, "\0"]).collect();

@@ -3,11 +3,12 @@
 //!
 //! No signal ends a wait for a page or a lookup, short of one that ends the process.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{LazyLock, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -37,7 +38,8 @@ const PROCESS_WEIGHT: u32 = 4;
 /// For so long after a process has answered, [`Volume::has_just_answered`] holds.
 const BURST: Duration = Duration::from_millis(8);
 
-type Job = Box<dyn FnOnce() + Send>;
+type Answer = Box<dyn Any + Send>;
+type Job = Box<dyn FnOnce() -> Answer + Send>;
 /// What a job is waiting for.
 #[derive(Clone, Copy)]
 struct Blocker {
@@ -63,6 +65,7 @@ enum Account {
 
 struct Runner {
     jobs: Sender<Job>,
+    answers: Receiver<Answer>,
     tid: Tid,
     thread: JoinHandle<()>,
 }
@@ -174,12 +177,12 @@ impl HangState {
 
 impl Runner {
     fn start() -> Option<Self> {
-        let ((jobs, queue), (tell, told)) = (mpsc::channel::<Job>(), mpsc::channel());
+        let ((jobs, queue), (reply, answers)) = (mpsc::channel::<Job>(), mpsc::channel::<Answer>());
         let thread = thread::Builder::new().name("files".into()).spawn(move || {
-            let _ = tell.send(Tid(rustix::thread::gettid().as_raw_pid().cast_unsigned()));
-            queue.into_iter().for_each(|job| job());
+            let _ = reply.send(Box::new(Tid(rustix::thread::gettid().as_raw_pid().cast_unsigned())));
+            queue.into_iter().for_each(|job| _ = reply.send(job()));
         });
-        Some(Self { jobs, thread: thread.ok()?, tid: told.recv().ok()? })
+        Some(Self { jobs, thread: thread.ok()?, tid: *answers.recv().ok()?.downcast().ok()?, answers })
     }
 
     /// A job that computes, or waits for a CPU, is not the volume's fault.
@@ -217,11 +220,15 @@ impl Volume {
         if self == Self::Local {
             return Some(job());
         }
-        let (reply, answer) = mpsc::sync_channel(1);
-        let result = self.hand_over(Box::new(move || _ = reply.send(job()))).and_then(|runner| {
+        self.run_elsewhere(Box::new(move || Box::new(job())))?.downcast().ok().map(|result| *result)
+    }
+
+    /// The code of a channel is large, so jobs of all types share this.
+    fn run_elsewhere(self, job: Job) -> Option<Answer> {
+        let result = self.hand_over(job).and_then(|runner| {
             let step = if self.thread().is_some() { POLL_PROCESS_EVERY } else { POLL_EVERY };
             loop {
-                match answer.recv_timeout(step) {
+                match runner.answers.recv_timeout(step) {
                     Ok(result) => {
                         lock(&IDLE).push(runner);
                         self.note_answer();

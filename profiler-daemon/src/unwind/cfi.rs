@@ -83,19 +83,25 @@ pub fn function_around(image: &Image, address: ElfAddress) -> Option<Range<ElfAd
 /// Gives `visit` the rows of `.eh_frame` within `code` that have the common form, by address, each with the start of its
 /// function. Some may be left out.
 pub fn plain_rows(image: &Image, code: Range<u64>, mut visit: impl FnMut(Range<u64>, u64, Offsets)) {
-    /// Functions begin on such a boundary as a rule, so that is where a gap is searched for its end.
-    const ALIGNMENT: u64 = 16;
     /// A corrupt file may give each of many functions a long program.
     const MAX_PROGRAM_BYTES: usize = 4 << 20;
+    const FAILURE_BYTES: usize = 64;
     let Some(table) = HeaderTable::of(image) else { return };
     let (mut context, mut address, mut work) = (UnwindContext::new(), code.start, 0);
-    while address < code.end && work < MAX_PROGRAM_BYTES {
-        let Some(entry) = table.entry_near(address).filter(|entry| entry.contains(address)) else {
-            address = (address | (ALIGNMENT - 1)).saturating_add(1);
-            continue;
+    let (mut listed, mut latest) = (table.listed_from(code.start).peekable(), None);
+    while let Some((start, offset)) = listed.next().filter(|&(start, _)| start < code.end)
+        && work < MAX_PROGRAM_BYTES
+    {
+        let cie = |section: &EhFrame<_>, bases: &_, offset: gimli::EhFrameOffset| match &latest {
+            Some(cie @ gimli::CommonInformationEntry { .. }) if cie.offset() == offset.0 => Ok(cie.clone()),
+            _ => section.cie_from_offset(bases, offset).inspect(|cie| latest = Some(cie.clone())),
         };
-        work += entry.entry_len() + entry.cie().entry_len();
-        let end = entry.end_address().min(code.end);
+        let entry = table.section.fde_from_offset(&table.bases, offset.into(), cie);
+        work += entry.as_ref().map_or(FAILURE_BYTES, |it| it.entry_len() + it.cie().entry_len());
+        let Ok(entry) = entry else { continue };
+        // A look-up finds the last entry that is listed before its address.
+        let end = entry.end_address().min(listed.peek().map_or(code.end, |&(next, _)| next.min(code.end)));
+        address = address.max(start);
         let mut rows = entry.rows(&table.section, &table.bases, &mut context).ok();
         while let Some(row) = rows.as_mut().and_then(|rows| rows.next_row().ok()?) {
             let part = row.start_address().max(address)..row.end_address().min(end);
@@ -103,7 +109,7 @@ pub fn plain_rows(image: &Image, code: Range<u64>, mut visit: impl FnMut(Range<u
                 visit(part, entry.initial_address(), offsets);
             }
         }
-        address = end;
+        address = address.max(end);
     }
 }
 
@@ -137,8 +143,29 @@ impl<'a> HeaderTable<'a> {
     }
 
     fn offset_near(&self, address: u64) -> Option<usize> {
-        let pointer = self.header.table()?.lookup(address, &self.bases).ok()?.direct().ok()?;
-        Some(pointer.checked_sub(self.header.eh_frame_ptr().direct().ok()?)? as usize)
+        self.offset_of(self.header.table()?.lookup(address, &self.bases).ok()?)
+    }
+
+    fn offset_of(&self, entry: gimli::Pointer) -> Option<usize> {
+        Some(entry.direct().ok()?.checked_sub(self.header.eh_frame_ptr().direct().ok()?)? as usize)
+    }
+
+    /// The start and the offset of the entry with this `number` in the index.
+    fn listed(&self, number: usize) -> Option<(u64, usize)> {
+        let (start, entry) = self.header.table()?.iter(&self.bases).nth(number).ok()??;
+        Some((start.direct().ok()?, self.offset_of(entry)?))
+    }
+
+    /// The index, from the entry that may have `address` on.
+    fn listed_from(&self, address: u64) -> impl Iterator<Item = (u64, usize)> {
+        let count = self.header.table().map_or(0, |it| Iterator::size_hint(&it.iter(&self.bases)).0);
+        let (mut first, mut beyond) = (0, count);
+        while beyond - first > 1 {
+            let middle = first.midpoint(beyond);
+            let is_before = self.listed(middle).is_some_and(|(start, _)| start <= address);
+            *if is_before { &mut first } else { &mut beyond } = middle;
+        }
+        (first..count).map_while(|number| self.listed(number))
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::time::Duration;
 
 use hashbrown::HashMap;
 use prost::encoding::{decode_varint, encode_varint};
@@ -12,13 +13,21 @@ use prost::encoding::{decode_varint, encode_varint};
 use super::arch::Offsets;
 use super::cfi::plain_rows;
 use crate::elf::Image;
+use crate::time::Monotonic;
 
 const CHUNK_BYTES: u64 = 512 << 10;
 /// A look-up reads through the rows of this much code.
-const SLICE_BYTES: u64 = 1 << 10;
+const SLICE_BYTES: u64 = 512;
 const SLICES: usize = (CHUNK_BYTES / SLICE_BYTES) as usize;
-/// A chunk takes about 3 ms, as much as a hundred look-ups. So a binary gets none before it has needed that many.
+/// A chunk takes about 2 ms, as much as a hundred look-ups. So a binary gets none before it has needed that many.
 const FIRST_MISSES: u32 = 100;
+/// Much code runs only now and then, so a chunk has to have needed this many itself.
+const CHUNK_MISSES: u8 = 4;
+/// A runtime that is starting has to be read promptly, so its samples must not queue up behind many chunks.
+const FIRST_WAIT: Duration = Duration::from_secs(2);
+const BETWEEN_CHUNKS: Duration = Duration::from_millis(50);
+/// A chunk is dropped once it has not been used between so many calls of [`Rows::forget_unused`].
+const IDLE_ROUNDS: u8 = 3;
 const MAX_CHUNKS: usize = 256;
 const MAX_RULES: usize = 1 << 14;
 /// In place of a rule's number: the file has to be asked.
@@ -33,6 +42,10 @@ pub struct Rows {
     rules: Vec<Offsets>,
     numbers: HashMap<Offsets, u64>,
     misses: u32,
+    /// Those of the chunks that are not built.
+    chunk_misses: HashMap<u64, u8>,
+    /// No chunk is built before this.
+    due: Option<Monotonic>,
 }
 
 struct Chunk {
@@ -40,36 +53,54 @@ struct Chunk {
     ends: [u32; SLICES],
     /// Each row is two varints: its length, and the number of its rule. Those of a slice cover it from its start.
     rows: Box<[u8]>,
-    is_used: Cell<bool>,
+    idle_rounds: Cell<u8>,
 }
 
 impl Rows {
     /// The rule that the CFI has for `address`, if that is in the table.
     pub fn get(&self, address: u64) -> Option<Offsets> {
         let chunk = self.chunks.get(&(address / CHUNK_BYTES))?;
-        chunk.is_used.set(true);
+        chunk.idle_rounds.set(0);
         let slice = (address % CHUNK_BYTES / SLICE_BYTES) as usize;
         let start = slice.checked_sub(1).map_or(0, |before| chunk.ends[before]);
         let (mut rows, mut end) = (&chunk.rows[start as usize..chunk.ends[slice] as usize], 0);
         loop {
-            end += decode_varint(&mut rows).ok()?;
-            let number = decode_varint(&mut rows).ok()?;
+            let (length, number) = match *rows {
+                [length @ ..0x80, number @ ..0x80, ref rest @ ..] => {
+                    rows = rest;
+                    (length.into(), number.into())
+                }
+                _ => (decode_varint(&mut rows).ok()?, decode_varint(&mut rows).ok()?),
+            };
+            end += length;
             if address % SLICE_BYTES < end {
                 return self.rules.get(number.checked_sub(1)? as usize).copied();
             }
         }
     }
 
-    /// Notes that `address` has had to be looked up in `image`, and adds its chunk if that is worth it.
-    pub fn note_miss(&mut self, image: &Image, address: u64) {
+    /// Notes that `address` has had to be looked up at `now`. True if its chunk is worth adding now.
+    pub fn note_miss(&mut self, address: u64, now: Monotonic) -> bool {
         self.misses = self.misses.saturating_add(1);
-        let number = address / CHUNK_BYTES;
-        if self.misses > FIRST_MISSES && self.chunks.len() < MAX_CHUNKS && !self.chunks.contains_key(&number)
-        {
-            let start = number * CHUNK_BYTES;
-            let chunk = self.build(image, start..start.saturating_add(CHUNK_BYTES));
-            self.chunks.insert(number, chunk.into());
+        let (number, due) = (address / CHUNK_BYTES, self.due.get_or_insert(now + FIRST_WAIT));
+        if self.chunks.len() >= MAX_CHUNKS || self.chunks.contains_key(&number) {
+            return false;
         }
+        let misses = self.chunk_misses.entry(number).or_default();
+        *misses = misses.saturating_add(1);
+        let is_worth = self.misses > FIRST_MISSES && *misses >= CHUNK_MISSES && now >= *due;
+        if is_worth {
+            *due = now + BETWEEN_CHUNKS;
+            self.chunk_misses.remove(&number);
+        }
+        is_worth
+    }
+
+    /// Adds the chunk of `image` that has `address`.
+    pub fn add(&mut self, image: &Image, address: u64) {
+        let start = address / CHUNK_BYTES * CHUNK_BYTES;
+        let chunk = self.build(image, start..start.saturating_add(CHUNK_BYTES));
+        self.chunks.insert(address / CHUNK_BYTES, chunk.into());
     }
 
     fn build(&mut self, image: &Image, code: Range<u64>) -> Chunk {
@@ -91,7 +122,7 @@ impl Rows {
             cover(row.end - code.start, self.number_of(offsets));
         });
         cover(CHUNK_BYTES, UNKNOWN);
-        Chunk { ends, rows: rows.into(), is_used: Cell::new(true) }
+        Chunk { ends, rows: rows.into(), idle_rounds: Cell::new(0) }
     }
 
     fn number_of(&mut self, offsets: Offsets) -> u64 {
@@ -104,11 +135,27 @@ impl Rows {
         })
     }
 
-    /// Drops the chunks that have not been used since the last call.
+    /// Drops the chunks that have long not been used.
     pub fn forget_unused(&mut self) {
-        self.chunks.retain(|_, chunk| chunk.is_used.take());
+        self.chunks.retain(|_, chunk| chunk.idle_rounds.replace(chunk.idle_rounds.get() + 1) < IDLE_ROUNDS);
         if self.chunks.is_empty() {
             *self = Self::default();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_are_built_only_for_lasting_misses_and_one_at_a_time() {
+        let (mut rows, start) = (Rows::default(), Monotonic(0));
+        let busy = [0, CHUNK_BYTES];
+        assert!(!(0..1000).any(|_| busy.iter().any(|&address| rows.note_miss(address, start))));
+        let later = start + FIRST_WAIT;
+        assert!(!rows.note_miss(9 * CHUNK_BYTES, later));
+        assert_eq!(busy.map(|address| rows.note_miss(address, later)), [true, false]);
+        assert!(rows.note_miss(CHUNK_BYTES, later + BETWEEN_CHUNKS));
     }
 }

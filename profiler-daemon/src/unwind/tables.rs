@@ -11,6 +11,7 @@ use super::rule::Rule;
 use crate::address::{ElfAddress, FileOffset};
 use crate::elf::Image;
 use crate::model::Stop;
+use crate::time::Monotonic;
 
 /// This much code on either side of an address shows a call before it, or a signal's trampoline.
 const MARGIN: u64 = 16;
@@ -114,7 +115,10 @@ impl UnwindTables {
         let code = Code { bytes, address: start.0, function_starts: &[], data: &data };
         let heuristic =
             || analyze(&Code { function_starts: self.function_starts(image), ..code }, address, position);
-        self.rows.borrow_mut().note_miss(image, inside.0);
+        let mut rows = self.rows.borrow_mut();
+        if rows.note_miss(inside.0, Monotonic::now()) {
+            rows.add(image, inside.0);
+        }
         SiteRule::resolve(&code, address, position, |address| self.cfi.find(image, address), heuristic)
     }
 
@@ -147,8 +151,11 @@ mod tests {
         let image = Image::new(File::open(&libc.path).unwrap(), &Budget::unbounded()).unwrap();
         let (tables, code) =
             (UnwindTables::default(), libc.file_offset.0..libc.file_offset.0 + libc.length());
-        for offset in code.clone().step_by(512).chain(code.clone().step_by(512)) {
-            tables.site_rule(&image, FileOffset(offset), Position::Interrupted);
+        for offset in code.clone().step_by(128 << 10).chain([code.end - 1]) {
+            tables
+                .rows
+                .borrow_mut()
+                .add(&image, image.layout.address_of(FileOffset(offset)).map_or(0, |it| it.0));
         }
         let mut listed = [0, 0];
         for offset in code.map(FileOffset) {

@@ -63,19 +63,18 @@ impl Blob {
         if heaps.block_used.of(&block)? == 0 {
             return None;
         }
-        let header = Record(block.0.split_off(block.0.len().min(heaps.block_bytes as usize)));
+        block.0.drain(..block.0.len().min(heaps.block_bytes as usize));
+        let header = block;
         let extent = address..address.checked_add(layout.size.of(&header)?)?;
         let code = locate(layout.code, &header, address).filter(|code| extent.contains(code))?;
         let name_at = layout.name.of(&header)?;
-        let name = if vm.nmethod_name.get() == Some(name_at) {
-            "nmethod".into()
-        } else {
-            vm.memory.label(name_at)?
-        };
+        let read_name =
+            if vm.nmethod_name.get() == Some(name_at) { None } else { Some(vm.memory.label(name_at)?) };
+        let name = read_name.as_deref().unwrap_or("nmethod");
         if name == "nmethod" {
             vm.nmethod_name.set(Some(name_at));
         }
-        let kind = match name.as_str() {
+        let kind = match name {
             name @ ("nmethod" | "native nmethod") => {
                 Kind::Compiled(Box::new(Nmethod::new(&header, address, code, name != "nmethod", vm)?))
             }

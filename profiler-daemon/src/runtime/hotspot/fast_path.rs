@@ -35,7 +35,7 @@ impl JvmUnwinder<'_> {
                     latest = Some((call, frame));
                     (bp, slot(SENDER_SP_SLOT).filter(|&caller_sp| caller_sp > bp)?, Some(frame))
                 }
-                (Frames::Java(_), [UnwindRule::Aligned(offsets)])
+                (Frames::Java(_), [UnwindRule::Aligned(offsets), ..])
                     if offsets.base == Register::SP && offsets.saved.contains(&PUSHED) =>
                 {
                     let cfa = sp.wrapping_add_signed(offsets.offset.into());

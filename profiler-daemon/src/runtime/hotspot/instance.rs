@@ -162,6 +162,10 @@ impl Instance for HotSpot {
         if let Phase::Running(jvm) = &self.phase { jvm.stable_since() } else { Monotonic::NEVER }
     }
 
+    fn announces_exit(&self) -> bool {
+        true
+    }
+
     fn refresh(&mut self, cx: &mut Context<'_>, occasion: Occasion) {
         self.try_to_attach(cx);
         if let Some(jvm) = self.jvm().filter(|_| occasion == Occasion::Upkeep) {

@@ -11,9 +11,9 @@ use super::arch::interpreter::Interpreter;
 use super::code_cache::CodeCache;
 use super::heap::Flags;
 use super::layout::VmLayout;
-use super::lookup::KnownBlob;
+use super::lookup::{KnownBlob, KnownSite, SiteKey};
 use super::method::{self, Methods};
-use super::site::{Frames, JvmSite};
+use super::site::Frames;
 use super::stubs::Stubs;
 use super::threads::VmThreads;
 use super::unloading::Unloading;
@@ -91,8 +91,7 @@ pub struct Jvm {
     pub(super) stubs: Stubs,
     pub(super) methods: Methods,
     pub(super) blobs: BTreeMap<u64, Rc<KnownBlob>>,
-    /// By address, and whether that is a return address.
-    pub(super) sites: HashMap<(u64, bool), (Rc<KnownBlob>, Rc<JvmSite>)>,
+    pub(super) sites: HashMap<SiteKey, KnownSite>,
     pub(super) guards: FrameGuards,
     pub(super) markers: JvmMarkers,
     /// The time of its latest sample.
@@ -233,10 +232,10 @@ impl Jvm {
         let recent = if self.stable_since() == Monotonic::NEVER { Monotonic(0) } else { recent };
         // Many sites share a Java frame, so it does not tell which of them are in use. Return addresses are few,
         // but a method is in time interrupted at every instruction.
-        self.sites.retain(|&(_, is_return), (blob, site)| match &site.frames {
+        self.sites.retain(|key, KnownSite { blob, site, .. }| match &site.frames {
             Frames::Stub(frame) | Frames::Deoptimizing(frame) => !unused.contains(frame.id()),
             Frames::Java(frames) if frames.iter().any(|&(frame, _)| unused.contains(frame)) => false,
-            _ => is_return && blob.is_used_since(recent),
+            _ => key.is_return() && blob.is_used_since(recent),
         });
         self.sites.shrink_to_fit();
         self.blobs.retain(|_, blob| blob.is_used_since(recent) || Rc::strong_count(blob) > 1);

@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
-use std::time::Duration;
 
 use super::arch::compiled;
 use super::arch::interpreter::{Interpreter, Stage};
@@ -10,14 +9,12 @@ use super::blob::{Blob, Kind, Nmethod};
 use super::method::{Method, Spot};
 use super::scopes::PcDescs;
 use super::site::{Frames, JvmSite, UnwindRule, by_frame_pointer, frameless};
-use super::unloading::{Freed, Proof, Witness};
+use super::unloading::{Epoch, Freed, LONGEST_EPOCH, Proof, Witness};
 use super::{JvmUnwinder, arch, stubs};
 use crate::model::{Frame, FrameKind};
 use crate::time::Monotonic;
 use crate::unwind::Position;
 
-/// A blob is read again this often even if the VM seems to have freed nothing.
-const RECHECK_AFTER: Duration = Duration::from_secs(2);
 const MAX_PROVED_METHODS: usize = 128;
 
 const DEOPTIMIZING_BLOBS: [&str; 2] = ["DeoptimizationBlob", "UncommonTrapBlob"];
@@ -34,8 +31,35 @@ pub struct KnownBlob {
 impl KnownBlob {
     /// Whether it is still there, as far as is known, and a sample has been in it since `time`.
     pub fn is_used_since(&self, time: Monotonic) -> bool {
-        !self.is_gone.get() && self.witness.last_seen() + RECHECK_AFTER >= time
+        !self.is_gone.get() && self.witness.last_seen() + LONGEST_EPOCH >= time
     }
+}
+
+/// An address, and whether it is a return address.
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+pub struct SiteKey(u64);
+
+impl SiteKey {
+    /// No code has the top bit in its address.
+    const AFTER_CALL: u64 = 1 << 63;
+
+    #[inline(always)]
+    fn new(address: u64, position: Position) -> Option<Self> {
+        let mark = if position == Position::AfterCall { Self::AFTER_CALL } else { 0 };
+        (address < Self::AFTER_CALL).then_some(Self(address | mark))
+    }
+
+    pub fn is_return(self) -> bool {
+        self.0 >= Self::AFTER_CALL
+    }
+}
+
+/// A site that is valid for as long as its blob is.
+pub struct KnownSite {
+    pub blob: Rc<KnownBlob>,
+    pub site: Rc<JvmSite>,
+    /// When its blob was last proved. To ask the blob would be another cache miss for each frame.
+    proved_in: Cell<Epoch>,
 }
 
 /// A site that has just been worked out.
@@ -50,29 +74,35 @@ impl JvmUnwinder<'_> {
     /// The site at `address`. None if no frame can be there.
     #[inline]
     pub(super) fn site(&mut self, address: u64, position: Position) -> Option<Rc<JvmSite>> {
-        let key = (address, position == Position::AfterCall);
-        if let Some((known, site)) = self.jvm.sites.get(&key)
-            && self.prove(known) == Proof::Certain
-        {
-            return Some(Rc::clone(site));
-        }
-        self.new_site(address, position)
+        let key = SiteKey::new(address, position)?;
+        self.proved_at(key).cloned().or_else(|| self.new_site(key, address, position))
     }
 
     /// The site at `return_address`, if it is known already and is still there.
     #[inline(always)]
     pub(super) fn proved_site(&self, return_address: u64) -> Option<&JvmSite> {
-        let (known, site) = self.jvm.sites.get(&(return_address, true))?;
-        (self.prove(known) == Proof::Certain).then_some(site)
+        self.proved_at(SiteKey::new(return_address, Position::AfterCall)?).map(|site| &**site)
     }
 
-    #[inline]
+    #[inline(always)]
+    fn proved_at(&self, key: SiteKey) -> Option<&Rc<JvmSite>> {
+        let known = self.jvm.sites.get(&key)?;
+        (self.jvm.unloading.covers(known.proved_in.get(), self.time) || self.prove_site(known))
+            .then_some(&known.site)
+    }
+
+    #[inline(never)]
+    fn prove_site(&self, known: &KnownSite) -> bool {
+        let is_certain = self.prove(&known.blob) == Proof::Certain;
+        if is_certain {
+            known.proved_in.set(known.blob.witness.in_use_during());
+        }
+        is_certain
+    }
+
     fn prove(&self, known: &KnownBlob) -> Proof {
         if known.is_gone.get() {
             return Proof::Gone;
-        }
-        if known.witness.last_seen() + RECHECK_AFTER < self.time {
-            known.witness.distrust();
         }
         let proof = self.jvm.unloading.prove(&known.witness, self.time, || self.is_still_there(&known.blob));
         known.is_gone.set(proof == Proof::Gone);
@@ -87,7 +117,7 @@ impl JvmUnwinder<'_> {
     }
 
     #[cold]
-    fn new_site(&mut self, address: u64, position: Position) -> Option<Rc<JvmSite>> {
+    fn new_site(&mut self, key: SiteKey, address: u64, position: Position) -> Option<Rc<JvmSite>> {
         let (known, proof) = self.blob_at(address)?;
         let (site, is_cacheable) = match self.compute_site(&known, address, position)? {
             SiteLookup::Cacheable(site) => (site, true),
@@ -106,7 +136,8 @@ impl JvmUnwinder<'_> {
         }
         let site = Rc::new(site);
         if is_cacheable {
-            self.jvm.sites.insert((address, position == Position::AfterCall), (known, Rc::clone(&site)));
+            let proved_in = Cell::new(Epoch::NONE);
+            self.jvm.sites.insert(key, KnownSite { blob: known, site: Rc::clone(&site), proved_in });
         }
         Some(site)
     }
@@ -127,6 +158,7 @@ impl JvmUnwinder<'_> {
             && old.blob.extent.end > blob.extent.start
         {
             old.is_gone.set(true);
+            jvm.unloading.retract(&old.witness);
             jvm.blobs.remove(&start);
         }
         let known = Rc::new(KnownBlob {
@@ -239,14 +271,10 @@ impl JvmUnwinder<'_> {
                     compiled::interrupted(blob, nmethod, address, vm).map(|it| (it.rules, it.is_at_edge))?
                 }
                 Position::AfterCall => {
-                    let leaf_rules = compiled::after_leaf_call(blob, nmethod, address, vm)?;
-                    (
-                        leaf_rules
-                            .into_iter()
-                            .chain(descs.has(offset).then(|| compiled::whole_frame(blob, 0)))
-                            .collect(),
-                        false,
-                    )
+                    let mut rules = compiled::after_leaf_call(blob, nmethod, address, vm)?;
+                    let whole = compiled::whole_frame(blob, 0);
+                    rules.extend((!rules.contains(&whole) && descs.has(offset)).then_some(whole));
+                    (rules, false)
                 }
             };
             Some((

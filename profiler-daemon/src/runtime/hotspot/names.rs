@@ -2,6 +2,9 @@
 
 /// The text of a symbol, which is in the class file's "modified UTF-8". None for bytes that are not.
 pub fn symbol_text(bytes: &[u8]) -> Option<String> {
+    if bytes.is_ascii() && !bytes.contains(&0) {
+        return String::from_utf8(bytes.to_vec()).ok();
+    }
     let mut rest = bytes;
     let mut units = Vec::with_capacity(bytes.len());
     while let Some(&first) = rest.split_off_first() {

@@ -9,8 +9,8 @@ use super::method::Method;
 use crate::trace::{FrameGuard, FrameId};
 use crate::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
 
-/// Most sites have one, which is then found without a further cache miss.
-pub type Rules = SmallVec<[UnwindRule; 1]>;
+/// Few sites have more, so these are found without a further cache miss.
+pub type Rules = SmallVec<[UnwindRule; 2]>;
 
 /// One address, as a return address or as an interrupted one.
 pub struct JvmSite {
@@ -21,7 +21,9 @@ pub struct JvmSite {
 
 impl JvmSite {
     pub fn new(frames: Frames, rules: impl IntoIterator<Item = UnwindRule>) -> Self {
-        Self { frames, rules: rules.into_iter().collect() }
+        let mut rules: Rules = rules.into_iter().collect();
+        rules.shrink_to_fit();
+        Self { frames, rules }
     }
 }
 
@@ -46,29 +48,39 @@ pub enum Frames {
 }
 
 /// How to get from a frame to its caller.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, Eq, PartialEq)]
 pub enum UnwindRule {
     /// A frame that compiled code made. Its caller's stack pointer is a multiple of 16.
     Aligned(Offsets),
     Offsets(Offsets),
     /// The interpreter's frame, which holds its caller's stack pointer.
     Interpreter,
-    /// By symbolic look-ahead: the values that the code will have when it returns or jumps on.
-    LookAhead {
-        return_address: Symbolic,
-        sp: Symbolic,
-        bp: Symbolic,
-        /// A stack pointer that is loaded from the stack. The others may depend on it.
-        saved_sp: Option<Symbolic>,
-    },
+    /// It is large and rare.
+    LookAhead(Box<LookedAhead>),
     /// Up to the frame that runs the present continuation.
     Carrier,
+}
+
+/// By symbolic look-ahead: the values that the code will have when it returns or jumps on.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct LookedAhead {
+    pub return_address: Symbolic,
+    pub sp: Symbolic,
+    pub bp: Symbolic,
+    /// A stack pointer that is loaded from the stack. The others may depend on it.
+    pub saved_sp: Option<Symbolic>,
+}
+
+impl From<LookedAhead> for UnwindRule {
+    fn from(values: LookedAhead) -> Self {
+        Self::LookAhead(values.into())
+    }
 }
 
 impl UnwindRule {
     /// The rule for a frame that has not yet changed the frame pointer, or has restored it.
     pub fn looked_ahead(return_address: Symbolic, sp: Symbolic) -> Self {
-        Self::LookAhead { return_address, sp, bp: Symbolic::Sum(Register::FP, 0), saved_sp: None }
+        LookedAhead { return_address, sp, bp: Symbolic::Sum(Register::FP, 0), saved_sp: None }.into()
     }
 }
 

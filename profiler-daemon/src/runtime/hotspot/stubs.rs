@@ -136,11 +136,7 @@ impl Stubs {
         };
         // The blob's frame size holds at the calls that can stop at a safepoint, and perhaps nowhere else.
         let by_frame_size = (blob.frame_bytes != 0).then(|| whole_frame(blob, 0));
-        let rules = if is_return {
-            [by_frame_size, heuristic]
-        } else {
-            [heuristic, by_frame_size.filter(|_| heuristic.is_none())]
-        };
+        let rules = if is_return { [by_frame_size, heuristic] } else { [heuristic.or(by_frame_size), None] };
         Some(
             rules
                 .into_iter()

@@ -14,6 +14,7 @@ use crate::runtime::{Memory, ThreadClues, ThreadFacts};
 use crate::time::Monotonic;
 
 const MAX_THREADS: u64 = 1 << 15;
+const MAX_KINDS: usize = 64;
 const LIST_LIFETIME: Duration = Duration::from_millis(250);
 /// Another string may take the address of a name, so each is read again this often.
 const DESCRIBE_EVERY: Duration = Duration::from_secs(10);
@@ -64,6 +65,8 @@ pub struct VmThreads {
     listed_until: Monotonic,
     /// The virtual tables of the kinds of thread in that list.
     java_kinds: HashSet<u64>,
+    /// Those of the threads that have had one of the VM's own names.
+    other_kinds: HashSet<u64>,
     /// The virtual table of the oldest thread, which all of the application's threads share.
     plain_kind: Option<u64>,
     described: HashMap<Tid, Described>,
@@ -100,6 +103,7 @@ impl VmThreads {
             listed: HashMap::new(),
             listed_until: Monotonic(0),
             java_kinds: HashSet::new(),
+            other_kinds: HashSet::new(),
             plain_kind: None,
             described: HashMap::new(),
             described_since: Monotonic(0),
@@ -127,7 +131,7 @@ impl VmThreads {
         }
         let (vm_thread, id) = self.find(clues, memory)?;
         let kind = memory.word(vm_thread, 0)?;
-        if !self.java_kinds.contains(&kind) {
+        if !self.java_kinds.contains(&kind) && !self.other_kinds.contains(&kind) {
             self.read_list(memory);
         }
         let root = if self.has_handle {
@@ -143,6 +147,9 @@ impl VmThreads {
         let is_java = java_name.is_some() || self.java_kinds.contains(&kind);
         let name = if is_java { java_name } else { self.vm_name(vm_thread, &clues.comm, vm) };
 
+        if !is_java && name.is_some() && self.other_kinds.len() < MAX_KINDS {
+            self.other_kinds.insert(kind);
+        }
         let mut addresses = [0; PEEKS];
         let [sp, pc, fp] = self.anchor.map(|offset| vm_thread.wrapping_add(offset));
         (addresses[peek::LAST_JAVA_SP], addresses[peek::LAST_JAVA_PC], addresses[peek::LAST_JAVA_FP]) =

@@ -19,7 +19,7 @@ use crate::time::Monotonic;
 /// JDK 8's sweeper takes at least this many safepoints to free code that was on a stack.
 const SAFEPOINTS_TO_FREE: u64 = 4;
 /// What is proved is read again this often, whatever the counters say.
-const LONGEST_EPOCH: Duration = Duration::from_secs(10);
+pub const LONGEST_EPOCH: Duration = Duration::from_secs(10);
 /// Collections of the young generation free neither classes nor code. These words are in their names.
 const YOUNG_COLLECTORS: [&str; 5] = ["young", "incremental", "minor", "Copy", "Scavenge"];
 
@@ -30,13 +30,22 @@ pub enum Freed {
     Code,
 }
 
+/// The number of a span in which proofs stay good. Each quiet period begins one.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub struct Epoch(u64);
+
+impl Epoch {
+    /// It is never the present one.
+    pub const NONE: Self = Self(0);
+}
+
 /// When something at an address was seen, and what that proves.
 pub struct Witness {
     kind: Freed,
     first_seen: Monotonic,
     last_seen: Cell<Monotonic>,
     /// An epoch in which it is known to have been in use.
-    in_use_during: Cell<Option<Monotonic>>,
+    in_use_during: Cell<Epoch>,
 }
 
 /// Whether a cached thing was at its address when a sample was taken.
@@ -51,7 +60,7 @@ pub enum Proof {
 
 impl Witness {
     fn new(kind: Freed, seen: Monotonic) -> Self {
-        Self { kind, first_seen: seen, last_seen: Cell::new(seen), in_use_during: Cell::new(None) }
+        Self { kind, first_seen: seen, last_seen: Cell::new(seen), in_use_during: Cell::new(Epoch::NONE) }
     }
 
     /// When it was last read.
@@ -59,9 +68,9 @@ impl Witness {
         self.last_seen.get()
     }
 
-    /// Makes the next proof look again.
-    pub fn distrust(&self) {
-        self.in_use_during.set(None);
+    /// The epoch of its latest proof that others can rest on.
+    pub fn in_use_during(&self) -> Epoch {
+        self.in_use_during.get()
     }
 }
 
@@ -87,8 +96,8 @@ pub struct Unloading {
     redefinition: Option<Redefinition>,
     /// The counters as the latest quiet period began.
     baseline: Reading,
-    /// When the latest epoch began. Each quiet period begins one.
-    epoch: Monotonic,
+    epoch: Epoch,
+    epoch_began: Monotonic,
     /// By [`Freed`]: nothing was freed from then until the last reading that succeeded.
     quiet_since: [Monotonic; 2],
     quiet_until: Monotonic,
@@ -127,14 +136,16 @@ impl Unloading {
     }
 
     fn blank() -> Self {
-        let (counters, safepoints, sweeper, quiet_since, [epoch, quiet_until, read_at]) = Default::default();
+        let (counters, safepoints, sweeper, quiet_since, [epoch_began, quiet_until, read_at]) =
+            Default::default();
         Self {
             counters,
             safepoints,
             sweeper,
             redefinition: None,
             baseline: Reading::ZERO,
-            epoch,
+            epoch: Epoch(1),
+            epoch_began,
             quiet_since,
             quiet_until,
             read_at,
@@ -164,7 +175,8 @@ impl Unloading {
                 self.redefinition.as_mut().is_some_and(|it| it.may_have_freed(has_collected, began, memory));
             let ended = Monotonic::now();
             if may_have_purged {
-                (self.quiet_since, self.epoch) = ([ended; 2], ended);
+                self.quiet_since = [ended; 2];
+                self.begin_epoch(ended);
             }
             self.note(reading, began..ended);
         }
@@ -178,12 +190,29 @@ impl Unloading {
             self.quiet_since[Freed::Method as usize] = taken.end;
         }
         if may_have_unloaded || may_have_swept {
-            (self.quiet_since[Freed::Code as usize], self.epoch) = (taken.end, taken.end);
-            self.baseline = reading;
-        } else if taken.end - self.epoch > LONGEST_EPOCH {
-            self.epoch = taken.end;
+            (self.quiet_since[Freed::Code as usize], self.baseline) = (taken.end, reading);
+        }
+        if may_have_unloaded || may_have_swept || taken.end - self.epoch_began > LONGEST_EPOCH {
+            self.begin_epoch(taken.end);
         }
         self.quiet_until = taken.start;
+    }
+
+    fn begin_epoch(&mut self, now: Monotonic) {
+        (self.epoch, self.epoch_began) = (Epoch(self.epoch.0 + 1), now);
+    }
+
+    /// Notes that the thing of `witness` is gone, so that no proof of it stays good.
+    pub fn retract(&mut self, witness: &Witness) {
+        if witness.in_use_during.get() == self.epoch {
+            self.begin_epoch(self.read_at);
+        }
+    }
+
+    /// Whether code that was in use during `epoch` is there for a sample at `time`.
+    #[inline(always)]
+    pub fn covers(&self, epoch: Epoch, time: Monotonic) -> bool {
+        epoch == self.epoch && (self.quiet_since[Freed::Code as usize]..=self.quiet_until).contains(&time)
     }
 
     fn values(&mut self, now: Monotonic, memory: &Memory) -> Option<Reading> {
@@ -209,7 +238,7 @@ impl Unloading {
     /// Whether an earlier proof of `witness` holds for a sample at `time` too.
     #[inline]
     pub fn is_proved(&self, witness: &Witness, time: Monotonic) -> bool {
-        self.is_quiet(witness, time) && witness.in_use_during.get() == Some(self.epoch)
+        self.is_quiet(witness, time) && witness.in_use_during.get() == self.epoch
     }
 
     /// Whether the thing that a sample at `time` has at some address is the one of `witness`.
@@ -236,7 +265,7 @@ impl Unloading {
             }
         }
         if is_quiet {
-            witness.in_use_during.set(Some(self.epoch));
+            witness.in_use_during.set(self.epoch);
         }
         if is_quiet || witness.first_seen <= time { Proof::Certain } else { Proof::Doubtful }
     }

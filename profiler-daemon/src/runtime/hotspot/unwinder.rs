@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::arch::look_ahead::SAVED_SP;
 use super::method::{InterpretedCall, Method, Spot};
-use super::site::{Frames, JvmSite, UnwindRule};
+use super::site::{Frames, JvmSite, LookedAhead, UnwindRule};
 use super::threads::peek;
 use super::{Jvm, arch};
 use crate::model::Stop;
@@ -132,7 +132,7 @@ impl<'a> JvmUnwinder<'a> {
         Ok([return_address, sp.ok_or(Stop::BadFrame)?, saved_bp])
     }
 
-    /// Unwinds the usual frame, a Java method's with only one rule, without a copy of the registers.
+    /// Unwinds the usual frame, a Java method's whose first rule holds, without a copy of the registers.
     #[inline]
     fn leave_simple_frame(&mut self, site: &Rc<JvmSite>, cursor: &mut Cursor) -> Option<()> {
         let stack = &self.sample.stack;
@@ -147,7 +147,7 @@ impl<'a> JvmUnwinder<'a> {
                 }
                 cursor.registers.return_with_frame_pointer(ip, sp, bp);
             }
-            (Frames::Java(_), [UnwindRule::Aligned(offsets)]) => {
+            (Frames::Java(_), [UnwindRule::Aligned(offsets), ..]) => {
                 let caller = offsets.caller(&cursor.registers, stack).ok()?;
                 (caller.sp.is_multiple_of(16) && self.is_caller(caller, cursor, false)).then_some(())?;
                 offsets.leave(caller, &mut cursor.registers, stack);
@@ -173,7 +173,8 @@ impl<'a> JvmUnwinder<'a> {
                 let [ip, sp, bp] = self.interpreters_caller(callee)?;
                 caller.return_with_frame_pointer(ip, sp, bp);
             }
-            UnwindRule::LookAhead { return_address, sp, bp, saved_sp } => {
+            UnwindRule::LookAhead(ref values) => {
+                let LookedAhead { return_address, sp, bp, saved_sp } = **values;
                 caller.set(SAVED_SP, saved_sp.and_then(|value| value.evaluate(callee, stack)));
                 let [return_address, sp, bp] =
                     [return_address, sp, bp].map(|value| value.evaluate(&caller, stack));

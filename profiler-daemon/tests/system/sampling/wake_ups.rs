@@ -146,22 +146,28 @@ fn process_that_has_ended_before_the_daemon_wakes_has_the_service_that_it_declar
     assert!(shell.daemon.folded("since=1h&service=huge").count(&["spin"]) > 300);
 }
 
-#[test]
-fn interpreter_and_jvm_that_exit_after_a_short_burst_keep_their_names() {
+/// Runs `command`, whose `program` ends in 0.3 s of new functions called `step`. Most must have their names.
+fn assert_burst_is_named(command: &str, program: &str, step: &str) {
     let scratch = Scratch::new();
     scratch.sh("javac --release 8 -nowarn -d . $W/sampling/Burst.java");
     let mut shell = Shell::start(scratch);
-    shell.target.ask("python3 $W/sampling/burst.py; java-21 -Xint Burst");
-    let stacks = shell.daemon.folded("since=1h");
-    for (program, step) in [("python3", "step_*"), ("java*", "Burst.step*")] {
-        let own = chosen(&stacks, |stack| has(&stack[..1], program));
-        let is_gap = |frame: &String| frame.starts_with("[unknown") || frame.starts_with("[incomplete: code");
-        let (named, gaps) = (own.count(&[step]), chosen(&own, |stack| stack.iter().any(is_gap)).count(&[]));
-        assert!(
-            named > 150 && gaps * 4 < named,
-            "{named} stacks of {program} are named, and {gaps} not:\n{own}"
-        );
-    }
+    shell.target.ask(command);
+    let own = chosen(&shell.daemon.folded("since=1h"), |stack| has(&stack[..1], program));
+    let is_gap = |frame: &String| frame.starts_with("[unknown") || frame.starts_with("[incomplete: code");
+    let (named, gaps) = (own.count(&[step]), chosen(&own, |stack| stack.iter().any(is_gap)).count(&[]));
+    assert!(named > 150 && gaps * 4 < named, "{named} stacks of {program} are named, and {gaps} not:\n{own}");
+}
+
+#[test]
+fn interpreter_and_jvm_that_exit_after_a_short_burst_keep_their_names() {
+    assert_burst_is_named("python3 $W/sampling/burst.py", "python3", "step_*");
+    assert_burst_is_named("java-21 -Xint Burst", "java*", "Burst.step*");
+}
+
+#[test]
+fn jvm_that_has_long_been_steady_keeps_the_names_of_its_last_moments() {
+    // By then its samples wait for as long as the burst is.
+    assert_burst_is_named("java-21 -Xint Burst 10", "java*", "Burst.step*");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 import java.lang.management.ManagementFactory;
 import java.lang.management.ThreadMXBean;
 
-/** Rests, runs ten new methods for 30 ms each, and exits without cleaning up. */
+/** Rests, or spins for the seconds given. Then it runs ten new methods for 30 ms each, and exits without cleaning up. */
 public class Burst {
     static final ThreadMXBean THREADS = ManagementFactory.getThreadMXBean();
 
@@ -24,6 +24,7 @@ public class Burst {
 
     public static void main(String[] args) throws Exception {
         Thread.sleep(300);
+        for (int turn = 0; args.length > 0 && turn < 33 * Integer.parseInt(args[0]); turn++) spin();
         step0(); step1(); step2(); step3(); step4();
         step5(); step6(); step7(); step8(); step9();
         Runtime.getRuntime().halt(0);

@@ -113,11 +113,13 @@ impl LookAhead {
             saved_sp: None,
         };
         let mut information = InstructionInfoFactory::new();
-        let mut position = start as u64;
-        for _ in 0..MAX_INSTRUCTIONS {
+        let decoder_at = |position: u64| {
             let rest = code.get(position as usize..).unwrap_or_default();
-            let instruction = Decoder::with_ip(64, rest, position, DecoderOptions::NONE).decode();
-            position = instruction.next_ip();
+            Decoder::with_ip(64, rest, position, DecoderOptions::NONE)
+        };
+        let mut decoder = decoder_at(start as u64);
+        for _ in 0..MAX_INSTRUCTIONS {
+            let instruction = decoder.decode();
             let operand = whole(instruction.op0_register());
             ahead.end = match instruction.flow_control() {
                 FlowControl::Next
@@ -140,7 +142,7 @@ impl LookAhead {
                 FlowControl::UnconditionalBranch
                     if is_far && instruction.near_branch_target() < code.len() as u64 =>
                 {
-                    position = instruction.near_branch_target();
+                    decoder = decoder_at(instruction.near_branch_target());
                     continue;
                 }
                 FlowControl::Return => LookAheadEnd::Return,

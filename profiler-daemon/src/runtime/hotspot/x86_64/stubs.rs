@@ -2,7 +2,7 @@
 
 use super::look_ahead::{LookAhead, LookAheadEnd};
 use crate::runtime::hotspot::jvm::VmReader;
-use crate::runtime::hotspot::site::{UnwindRule, frame, frameless};
+use crate::runtime::hotspot::site::{LookedAhead, UnwindRule, frame, frameless};
 use crate::unwind::Position;
 use crate::unwind::arch::{Register, Saved};
 
@@ -15,11 +15,11 @@ pub fn look_ahead_rule(ahead: &LookAhead) -> Option<UnwindRule> {
     let (sp, bp, saved_sp) = (ahead.get(Register::SP), ahead.get(Register::BP), ahead.saved_sp);
     match ahead.end {
         LookAheadEnd::Return => {
-            Some(UnwindRule::LookAhead { return_address: ahead.top()?, sp: sp.plus(8)?, bp, saved_sp })
+            Some(LookedAhead { return_address: ahead.top()?, sp: sp.plus(8)?, bp, saved_sp }.into())
         }
         // An exception handler gets the address that the exception comes back to in rdx.
         LookAheadEnd::JumpTo(_) => {
-            Some(UnwindRule::LookAhead { return_address: ahead.get(Register::DX), sp, bp, saved_sp })
+            Some(LookedAhead { return_address: ahead.get(Register::DX), sp, bp, saved_sp }.into())
         }
         _ => None,
     }
