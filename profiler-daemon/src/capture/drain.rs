@@ -200,10 +200,16 @@ impl Drain {
         self.alarm.disarm();
         let began = Monotonic::now();
         self.drained_at = began;
-        let (bytes, latest) = self.read_ring();
+        let (mut bytes, mut latest) = self.read_ring();
         self.has_backlog = bytes >= BATCH_BYTES;
-        // A record that is still being written hides those behind it.
+        // A record that is still being written hides those behind it. One that has only just come does not.
         self.is_behind = self.has_backlog || self.ring_has_more();
+        if self.is_behind && !self.has_backlog {
+            let (more, later) = self.read_ring();
+            (bytes, latest) = (bytes + more, latest.max(later));
+            self.has_backlog = more >= BATCH_BYTES;
+            self.is_behind = self.has_backlog || self.ring_has_more();
+        }
         let until = if self.is_behind { latest.clamp(self.until, began) } else { began };
         self.until = until;
         self.held.extend(self.decoder.unfinished.overdue(until));

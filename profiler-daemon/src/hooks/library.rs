@@ -18,7 +18,7 @@ use crate::target::{LiveMemory, Mapping, RemoteMemory, proc};
 
 /// Whether `mapping` is of a file called libjvm.so.
 pub fn is_hooked_library(mapping: &Mapping) -> bool {
-    mapping.is_file() && mapping.original_path().file_name().is_some_and(|name| name == HOOKED_LIBRARY)
+    mapping.file_name() == HOOKED_LIBRARY.as_bytes() && mapping.is_file()
 }
 
 /// Where `image` imports the hooked functions, in either table.

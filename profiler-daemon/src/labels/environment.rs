@@ -4,7 +4,7 @@
 use std::ffi::CStr;
 use std::fs::File;
 use std::io::Read;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use memchr::memmem;
 
@@ -49,6 +49,10 @@ impl Declared {
 
     /// From `NAME=value` entries that each end in a zero byte.
     pub fn parse(environment: &[u8]) -> Self {
+        static PREFIX: LazyLock<memmem::Finder<'_>> = LazyLock::new(|| memmem::Finder::new("OTEL_"));
+        if PREFIX.find(environment).is_none() {
+            return Self::default();
+        }
         let variable = |name: &str| {
             let is_entry = |&at: &usize| at == 0 || environment[at - 1] == 0;
             let rest =

@@ -1,5 +1,6 @@
 //! Finds the module for a mapping, and bounds how many modules and open files there are.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -78,6 +79,8 @@ struct OpenFile {
     identity: FileIdentity,
     keep_open: KeepOpen,
     copied_bytes: usize,
+    /// When it was last found untouched, which holds for all earlier mappings of it.
+    checked: Cell<Monotonic>,
 }
 
 /// All modules.
@@ -127,7 +130,7 @@ impl Modules {
             // A 32-bit process has a different one, below 4 GiB.
             self.vdso.clone().filter(|_| mmap.mapping.start.0 > u64::from(u32::MAX))
         } else {
-            self.already_open(mmap).or_else(|| self.load(mmap, locator, now))
+            self.already_open(mmap, now).or_else(|| self.load(mmap, locator, now))
         };
         if module.is_none() && locator.has_lost_its_thread() {
             return None;
@@ -176,12 +179,16 @@ impl Modules {
         module
     }
 
-    fn already_open(&self, mmap: &MmapCall) -> Option<Rc<Module>> {
-        let OpenFile { module, identity, .. } = self.open.get(&mmap.mapping.inode)?;
+    fn already_open(&self, mmap: &MmapCall, now: Monotonic) -> Option<Rc<Module>> {
+        let OpenFile { module, identity, checked, .. } = self.open.get(&mmap.mapping.inode)?;
         let module = module.upgrade()?;
         let image = module.image().filter(|image| image.identity() == *identity)?;
         // Its contents are not read here. Whoever does that checks them, and the debug files too.
-        image.volume.run(move || image.is_untouched()).filter(|&is_untouched| is_untouched)?;
+        if checked.get() <= now {
+            let began = Monotonic::now();
+            image.volume.run(move || image.is_untouched()).filter(|&is_untouched| is_untouched)?;
+            checked.set(began);
+        }
         (module.has_name_of(&mmap.mapping) && !is_since(identity.modified, mmap.mapped_at)).then_some(module)
     }
 
@@ -225,7 +232,13 @@ impl Modules {
                 KeepOpen::choose(&mut image, mmap, &locator, most.min((2 * most).saturating_sub(copied)));
             self.brief.extend(image.is_brief.then_some(mmap.mapping.inode));
             let (identity, copied_bytes) = (image.identity(), image.copied_bytes());
-            let file = OpenFile { module: Rc::downgrade(module), identity, keep_open, copied_bytes };
+            let file = OpenFile {
+                module: Rc::downgrade(module),
+                identity,
+                keep_open,
+                copied_bytes,
+                checked: Cell::default(),
+            };
             if let Some(other) = self.open.insert(mmap.mapping.inode, file).and_then(|it| it.module.upgrade())
             {
                 other.set_image(None);

@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
 use std::sync::Arc;
 
 use super::sites::Sites;
@@ -103,7 +102,7 @@ impl Module {
 
     /// Whether it is called as the file of `mapping` is.
     pub fn has_name_of(&self, mapping: &Mapping) -> bool {
-        Path::new(&*self.binary.path).file_name() == mapping.original_path().file_name()
+        self.binary.path.rsplit('/').next().map(str::as_bytes) == Some(mapping.file_name())
     }
 
     /// Its file, if that is open.

@@ -139,10 +139,9 @@ impl Tracker {
         }
         let Some(process) = table.shown(pid) else { return };
         // Now is the best chance to open the file: it may be deleted, and the process may end.
-        if mapping.is_file() {
-            self.known_files.bind(&mmap, key, &Locator::new(Some(tid), parent), shared, now);
-        }
-        if Runtimes::is_triggered_by(mapping) || may_publish(mapping) {
+        let was_known = mapping.is_file()
+            && self.known_files.bind(&mmap, key, &Locator::new(Some(tid), parent), shared, now);
+        if !was_known && (Runtimes::is_triggered_by(mapping) || may_publish(mapping)) {
             process.examine_files(shared, now);
         }
         self.searches.note_mapping(process, mapping, &mut shared.modules, now);

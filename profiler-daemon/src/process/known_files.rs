@@ -46,7 +46,8 @@ struct KnownFile {
 pub struct KnownFiles(HashMap<FileKey, KnownFile>);
 
 impl KnownFiles {
-    /// Finds the module behind `mmap`, whose file has `key`. A known file is not touched, and may be gone.
+    /// Finds the module behind `mmap`, whose file has `key`. A known file is not touched, and may be gone. True
+    /// if it was known, and so names no runtime.
     pub fn bind(
         &mut self,
         mmap: &Rc<MmapCall>,
@@ -54,17 +55,19 @@ impl KnownFiles {
         locator: &Locator,
         shared: &mut Shared,
         now: Monotonic,
-    ) {
+    ) -> bool {
         let (mapping, known) = (&mmap.mapping, key.and_then(|key| self.0.get(&key)));
         let told = known.map(|it| it.patience);
-        let module = match known.and_then(|it| it.module.upgrade()).filter(|it| it.has_name_of(mapping)) {
+        let known = known.and_then(|it| it.module.upgrade()).filter(|it| it.has_name_of(mapping));
+        let was_known = known.is_some();
+        let module = match known {
             Some(module) => {
                 mmap.bind_to(module, now);
                 shared.modules.open(mmap, locator, now)
             }
             None => shared.modules.bind(mmap, locator, now),
         };
-        let Some((key, module)) = key.zip(module) else { return };
+        let Some((key, module)) = key.zip(module) else { return was_known };
         let can_be_known = || {
             self.0.len() < MAX_KNOWN_FILES as usize
                 && !is_urgent(mapping)
@@ -72,7 +75,7 @@ impl KnownFiles {
                 && locator.volume(mapping) == Volume::Local
         };
         if told.is_none() && !can_be_known() {
-            return;
+            return false;
         }
         module.is_expected.set(true);
         let patience = if is_plain(&module, mapping) { Patience::LONGEST } else { Patience::SHORTEST };
@@ -80,6 +83,7 @@ impl KnownFiles {
         if told != Some(patience) {
             shared.hints.set_known_file(key, Some(patience));
         }
+        was_known
     }
 
     /// Withdraws the files that are closed, or are about to be, and those that have long not been mapped.

@@ -23,10 +23,10 @@ struct Bounds {
     part_of_stable: u32,
 }
 
-/// What a process runs within its last wait has no names unless it has run before.
-const MAY_JUST_EXIT: Bounds = Bounds { longest: Duration::from_millis(256), part_of_stable: 200 };
-/// Its exit wakes the daemon in time. So it loses only new code that is sampled just before some is freed.
-const ANNOUNCES_EXIT: Bounds = Bounds { longest: Duration::from_millis(512), part_of_stable: 32 };
+/// For a process whose last wait may have no names, where it has run something new.
+const CAUTIOUS: Bounds = Bounds { longest: Duration::from_millis(256), part_of_stable: 200 };
+/// For one whose exit wakes the daemon in time, or which has only idle files that are closed.
+const LENIENT: Bounds = Bounds { longest: Duration::from_millis(512), part_of_stable: 32 };
 /// The wait is also at most one part in this many of the time since a thread began or ended, or code was mapped.
 const PART_OF_QUIET: u32 = 8;
 /// A process without a sample for this long starts over.
@@ -100,18 +100,26 @@ impl Pace {
 }
 
 impl Process {
-    /// Whether its samples need nothing but files that are open. One that forks has its files opened for that, since
-    /// its children begin with its patience.
-    fn runs_plain_files(&self, modules: &mut Modules, now: Monotonic) -> bool {
+    /// How long its samples may wait. None if they need nothing but files that are open. One that forks has its files
+    /// opened for that, since its children begin with its patience.
+    fn bounds(&self, modules: &mut Modules, now: Monotonic) -> Option<Bounds> {
         let (mappings, locator) = (&self.program.mappings, Locator::new(self.living_thread(), None));
-        !mappings.is_stale
-            && !mappings.space.has_generated_code
-            && self.program.runtimes.is_empty()
-            && mappings.space.files().all(|mmap| {
-                let may_open = self.pace.has_forked && !mmap.module().is_some_and(|it| it.is_active());
-                let module = if may_open { modules.open(mmap, &locator, now) } else { mmap.module() };
-                module.is_some_and(|module| is_plain(&module, &mmap.mapping))
-            })
+        if self.program.runtimes.announce_exit() {
+            return Some(LENIENT);
+        }
+        if mappings.is_stale || mappings.space.has_generated_code || !self.program.runtimes.is_empty() {
+            return Some(CAUTIOUS);
+        }
+        let mut bounds = None;
+        for mmap in mappings.space.files() {
+            let may_open = self.pace.has_forked && !mmap.module().is_some_and(|it| it.is_active());
+            match if may_open { modules.open(mmap, &locator, now) } else { mmap.module() } {
+                Some(module) if is_plain(&module, &mmap.mapping) => {}
+                Some(module) if module.is_active() => return Some(CAUTIOUS),
+                _ => bounds = Some(LENIENT),
+            }
+        }
+        bounds
     }
 
     /// Works out its patience, and tells the BPF programs if they have another. None if it has ended.
@@ -122,11 +130,8 @@ impl Process {
         now: Monotonic,
     ) -> Option<Patience> {
         let patience = (!self.has_ended()).then(|| {
-            if !self.summary.is_shown || self.runs_plain_files(modules, now) {
-                return Patience::LONGEST;
-            }
-            let bounds = if self.program.runtimes.announce_exit() { ANNOUNCES_EXIT } else { MAY_JUST_EXIT };
-            self.pace.while_read(bounds, self.program.stable_since(), now)
+            let bounds = self.summary.is_shown.then(|| self.bounds(modules, now)).flatten();
+            bounds.map_or(Patience::LONGEST, |it| self.pace.while_read(it, self.program.stable_since(), now))
         });
         (self.pace.is_due, self.pace.has_forked) = (false, false);
         if let Some((patience, (process_start, cgroups))) = patience.zip(self.pace.identity)
@@ -153,7 +158,7 @@ mod tests {
                 disturbed: at(disturbed),
                 ..Pace::default()
             };
-            [MAY_JUST_EXIT, ANNOUNCES_EXIT]
+            [CAUTIOUS, LENIENT]
                 .map(|it| pace.while_read(it, at(stable_since), at(now)).duration().as_millis())
         };
         let cases = [(0, 0, 0, 100), (98, 0, 0, 100), (0, 90, 0, 100), (0, 0, 99, 100), (0, 0, 0, 106)];

@@ -183,6 +183,9 @@ impl Process {
 
     /// Lets its runtimes do their periodic work, and asks them about threads that have not been sampled.
     pub fn tend_runtimes(&mut self, shared: &mut Shared, now: Monotonic) {
+        if self.has_ended() && self.program.runtimes.is_empty() {
+            return;
+        }
         self.refresh_runtimes(Occasion::Upkeep, shared, now);
         if self.program.runtimes.thread_source().is_some() {
             let unknown = self.threads.living().filter(|(_, thread)| thread.identity.is_unasked());

@@ -37,6 +37,12 @@ impl Mapping {
         Path::new(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))
     }
 
+    /// The last part of [`Mapping::original_path`].
+    pub fn file_name(&self) -> &[u8] {
+        let path = self.original_path().as_os_str().as_bytes();
+        &path[memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1)..]
+    }
+
     /// Its length in bytes.
     pub fn length(&self) -> u64 {
         self.end.bytes_since(self.start)

@@ -10,9 +10,9 @@ use super::table::{Goal, Table};
 use super::{Bench, Row};
 
 /// On a host with two CPUs the daemon takes time from the workload, so this is more than half the goal.
-const HERTZ: &str = "29009";
-/// With the return address and the padding, 100 such frames are a little over 16 KiB.
-const FRAME_BYTES: u32 = 112;
+const HERTZ: &str = "30211";
+/// The bytes of each frame, and some more. They make just over 16 KiB, and a longer stack would be thinned at this rate.
+const SIZES: &str = "80 1248";
 
 pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
     if !bench.wants(Row::Throughput) {
@@ -20,7 +20,7 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
     }
     let mut scope = Cgroup::new()?;
     for _ in 0..2 {
-        scope.start(bench, &format!("exec ./deep 3600 {FRAME_BYTES}"))?;
+        scope.start(bench, &format!("exec ./deep 3600 {SIZES}"))?;
     }
     let daemon = Daemon::start(bench, &scope, &["--frequency", HERTZ])?;
     thread::sleep(bench.length(1));
@@ -30,7 +30,7 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
         Ok([rates.samples, kib, rates.own * 100.0, rates.bpf * 100.0, (rates.own + rates.bpf) * 100.0])
     })?;
     // The metric counts half a KiB for what comes with a stack.
-    ensure!(kib >= 16.5, "the samples have only {kib:.1} KiB: raise FRAME_BYTES");
+    ensure!(kib >= 16.5, "the samples have only {kib:.1} KiB: raise SIZES");
     let missing = daemon.metrics(["samples_lost_total", "samples_thinned_total"])?;
     table.row("Samples of 16 KiB in a second", samples, "", Goal::AtLeast(50_000.0));
     table.row("Those lost or skipped, in all runs", missing.iter().sum(), "", Goal::Zero);

@@ -1,5 +1,5 @@
-/* deep SECONDS [FRAME_BYTES]: spins below 100 frames. Then it writes to ./paused how long it stood still
- * as a rule when it was interrupted, in nanoseconds, and the seconds of CPU time that it used. */
+/* deep SECONDS [FRAME_BYTES [MORE_BYTES]]: spins below 100 frames. Then it writes to ./paused how long it
+ * stood still as a rule when it was interrupted, in nanoseconds, and the seconds of CPU time that it used. */
 #include <alloca.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -32,6 +32,8 @@ __attribute__((noinline)) static void nest(int frames, size_t bytes, int64_t len
 }
 
 int main(int argc, char **argv) {
+    char *more = alloca(argc > 3 ? atol(argv[3]) : 0);
+    __asm__ volatile("" ::"r"(more) : "memory");
     nest(FRAMES, argc > 2 ? atol(argv[2]) : 32, atof(argv[1]) * 1e9);
     unsigned bin = 0;
     for (unsigned below = pauses[0]; below < count / 2;) below += pauses[++bin];

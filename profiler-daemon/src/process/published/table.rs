@@ -22,10 +22,7 @@ pub struct LabelTableReader {
 
 /// Whether `mapping` is of a library that may have a table.
 pub fn may_publish(mapping: &Mapping) -> bool {
-    mapping
-        .original_path()
-        .file_name()
-        .is_some_and(|name| name.as_encoded_bytes().starts_with(LIBRARY_PREFIX))
+    mapping.file_name().starts_with(LIBRARY_PREFIX)
 }
 
 impl LabelTableReader {
