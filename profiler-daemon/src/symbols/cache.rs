@@ -23,6 +23,14 @@ const MEASURE_EVERY: Duration = Duration::from_millis(100);
 const KEEP_CLOSED_FOR: Duration = Duration::from_mins(1);
 const MAX_REPORTED: usize = 256;
 
+fn idle_after(file: &FileSymbols) -> Duration {
+    (file.reload_time() * IDLE_FACTOR).max(LEAST_IDLE)
+}
+
+fn dispensable_after(file: &FileSymbols) -> Duration {
+    file.load_time * PRESSURE_FACTOR
+}
+
 /// The files that frames have been symbolized from.
 pub struct SymbolCache {
     pub budget: Budget,
@@ -67,11 +75,11 @@ impl SymbolCache {
     pub fn make_room(&mut self, needed: usize) -> Option<Reservation> {
         let plan = self.budget.plan();
         let target = plan.max_symbols.checked_sub(needed)?;
-        self.unload(plan.symbols_share.saturating_sub(needed), IDLE_FACTOR, LEAST_IDLE);
-        self.unload(target, PRESSURE_FACTOR, Duration::ZERO);
+        self.unload(plan.symbols_share.saturating_sub(needed), idle_after);
+        self.unload(target, dispensable_after);
         self.measured.0 = Monotonic(0);
         (self.budget.symbol_bytes() <= target).then(|| self.budget.reserve(needed))?.or_else(|| {
-            self.unload(self.budget.symbol_bytes().saturating_sub(needed), PRESSURE_FACTOR, Duration::ZERO)
+            self.unload(self.budget.symbol_bytes().saturating_sub(needed), dispensable_after)
                 .then(trim_heap)?;
             self.budget.reserve(needed)
         })
@@ -92,28 +100,31 @@ impl SymbolCache {
 
     /// Unloads files until `target` bytes are left. False if there was nothing to unload.
     pub fn shrink_to(&mut self, target: usize) -> bool {
-        self.unload(target, 0, Duration::ZERO)
+        self.unload(target, |_| Duration::ZERO)
     }
 
     /// Unloads idle files until `target` bytes are left, and forgets those that the unwinder has closed.
     pub fn tidy(&mut self, target: usize) {
         let oldest = Monotonic::now() - KEEP_CLOSED_FOR;
         self.files.retain(|_, file| !file.is_closed() || (file.is_closed_early && file.last_used > oldest));
-        self.unload(target, IDLE_FACTOR, LEAST_IDLE);
+        if self.budget.symbol_bytes() > target {
+            self.files.values_mut().for_each(FileSymbols::forget_parsed);
+        }
+        self.unload(target, idle_after);
         self.worker.tidy();
         self.frames_to_retry += u64::from(self.retry.take_due(Monotonic::now()));
     }
 
-    /// Evicts debug information before symbols, and of each the least recently used first.
-    fn unload(&mut self, target: usize, factor: u32, least_idle: Duration) -> bool {
+    /// Evicts debug information before symbols, and of each the least recently used first. A file stays until it
+    /// has not been needed for its `wait`.
+    fn unload(&mut self, target: usize, wait: fn(&FileSymbols) -> Duration) -> bool {
         let mut has_unloaded = false;
         while self.budget.symbol_bytes() > target {
             let now = Monotonic::now();
-            let is_idle =
-                |file: &&mut FileSymbols| now - file.last_used >= (file.load_time * factor).max(least_idle);
+            let is_idle = |file: &&mut FileSymbols| now - file.last_used >= wait(file);
             let loaded = self.files.values_mut().filter(|file| file.bytes() != (0, 0)).filter(is_idle);
             let Some(file) = loaded.min_by_key(|file| (file.bytes().0 == 0, file.last_used)) else { break };
-            file.unload((file.load_time * PRESSURE_FACTOR).saturating_sub(now - file.last_used));
+            file.unload(dispensable_after(file).saturating_sub(now - file.last_used));
             has_unloaded = true;
         }
         has_unloaded

@@ -68,6 +68,8 @@ pub struct FileSymbols {
     pub last_used: Monotonic,
     /// The CPU time that loading took, and would take again.
     pub load_time: Duration,
+    /// How often its DWARF has been dropped.
+    unloads: u32,
 }
 
 fn cpu_time() -> Duration {
@@ -87,6 +89,7 @@ impl FileSymbols {
             unnamed: UnnamedFunctions::new(&image.budget),
             last_used: Monotonic::now(),
             load_time: Duration::ZERO,
+            unloads: 0,
         }
     }
 
@@ -291,10 +294,22 @@ impl FileSymbols {
         )
     }
 
+    /// The time that dropping it is likely to cost. One that was needed again before counts for more.
+    pub fn reload_time(&self) -> Duration {
+        let parsing =
+            if let LoadState::Loaded(dwarf) = &self.dwarf { dwarf.parse_time() } else { Duration::ZERO };
+        (self.load_time + parsing.min(self.load_time)) * 4_u32.pow(self.unloads.min(2))
+    }
+
+    /// See [`Dwarf::forget_parsed`].
+    pub fn forget_parsed(&mut self) {
+        self.dwarf.get().into_iter().for_each(Dwarf::forget_parsed);
+    }
+
     /// Drops its DWARF, or else its indexes, and loads no DWARF for the time `rest`.
     pub fn unload(&mut self, rest: Duration) {
         if self.dwarf.get().is_some() {
-            self.dwarf = LoadState::after(rest);
+            (self.dwarf, self.unloads) = (LoadState::after(rest), self.unloads.saturating_add(1));
             return;
         }
         self.unnamed.forget();

@@ -25,6 +25,10 @@ const SLOW: Duration = Duration::from_millis(500);
 const IDLE_FACTOR: u32 = 1000;
 const LEAST_IDLE: Duration = Duration::from_secs(10);
 const MOST_IDLE: Duration = Duration::from_mins(10);
+/// See [`Dwarf::forget_parsed`].
+const FIRST_KEEP_FACTOR: u32 = 250;
+const MOST_KEEP_FACTOR: u32 = 16_000;
+const WORTH_FORGETTING: usize = 3 * MIB;
 
 /// Where DWARF is parsed.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -81,6 +85,11 @@ pub struct Dwarf {
     number: u64,
     fingerprint: Fingerprint,
     copy: DwarfCopy,
+    /// When the worker last let go of it, and how long its answers have taken since.
+    closed: Monotonic,
+    parse_time: Duration,
+    /// How many times as long as that it stays open before [`Dwarf::forget_parsed`] has any effect.
+    keep_factor: u32,
 }
 
 impl Supervisor {
@@ -101,7 +110,16 @@ impl Supervisor {
     pub fn add(&self, fingerprint: Fingerprint, copy: DwarfCopy) -> Dwarf {
         let mut sessions = self.0.borrow_mut();
         sessions.next_file += 1;
-        Dwarf { supervisor: self.clone(), number: sessions.next_file, fingerprint, copy }
+        let (number, closed, parse_time) = (sessions.next_file, Monotonic::now(), Duration::ZERO);
+        Dwarf {
+            supervisor: self.clone(),
+            number,
+            fingerprint,
+            copy,
+            closed,
+            parse_time,
+            keep_factor: FIRST_KEEP_FACTOR,
+        }
     }
 
     /// When the worker may be asked about these files, given how it has fared with them.
@@ -194,7 +212,11 @@ impl Dwarf {
 
     /// The functions at the first of `lookups`, and at as many of the others as fit in one reply. Finding them
     /// may take `allowance` more bytes.
-    pub fn describe(&self, lookups: &[Lookup], allowance: usize) -> Result<Vec<Vec<DwarfFunction>>, Failure> {
+    pub fn describe(
+        &mut self,
+        lookups: &[Lookup],
+        allowance: usize,
+    ) -> Result<Vec<Vec<DwarfFunction>>, Failure> {
         let mut sessions = self.supervisor.0.borrow_mut();
         let session = sessions.running().ok_or(Failure::NoWorker)?;
         let is_new = !session.files.contains_key(&self.number);
@@ -215,6 +237,7 @@ impl Dwarf {
             }
         };
         session.last_used = Monotonic::now();
+        self.parse_time += session.last_used - began;
         if is_new {
             session.warm_up += session.last_used - began;
         }
@@ -236,6 +259,24 @@ impl Dwarf {
         Ok(reply.frames)
     }
 
+    /// The time that the worker has spent on it since it was opened.
+    pub fn parse_time(&self) -> Duration {
+        self.parse_time
+    }
+
+    /// Has the worker drop what it has parsed, if that is much, and each time after a longer while. Most units were
+    /// needed only while programs started.
+    pub fn forget_parsed(&mut self) {
+        let now = Monotonic::now();
+        if self.bytes() - self.copy.held.bytes() >= WORTH_FORGETTING
+            && now - self.closed >= self.parse_time * self.keep_factor
+        {
+            self.close();
+            (self.closed, self.parse_time) = (now, Duration::ZERO);
+            self.keep_factor = (self.keep_factor * 8).min(MOST_KEEP_FACTOR);
+        }
+    }
+
     fn timeout(&self) -> Duration {
         TIMEOUT + self.time_for_size()
     }
@@ -243,11 +284,9 @@ impl Dwarf {
     fn time_for_size(&self) -> Duration {
         Duration::from_secs((self.copy.held.bytes() / BYTES_PER_SECOND) as u64)
     }
-}
 
-impl Drop for Dwarf {
     /// Waits until the worker has freed the file, since the caller may be making room for another.
-    fn drop(&mut self) {
+    fn close(&self) {
         let mut sessions = self.supervisor.0.borrow_mut();
         let Some(session) = &mut sessions.current else { return };
         let began = Monotonic::now();
@@ -256,5 +295,11 @@ impl Drop for Dwarf {
         {
             sessions.fail(began);
         }
+    }
+}
+
+impl Drop for Dwarf {
+    fn drop(&mut self) {
+        self.close();
     }
 }
