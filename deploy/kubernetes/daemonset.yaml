@@ -56,7 +56,8 @@ spec:
             periodSeconds: 20
             timeoutSeconds: 5
           resources:
-            requests: { cpu: 50m, memory: 128Mi }
+            # For eight busy CPUs. docs/operating/resource-limits.md has the rule.
+            requests: { cpu: 25m, memory: 128Mi }
             # A last resort, well above the default of PROFILER_MEMORY. Raise the two together.
             limits: { cpu: "1", memory: 512Mi }
           securityContext:

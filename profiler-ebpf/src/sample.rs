@@ -37,8 +37,9 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
     // io_uring's workers share a process's memory but have no stack in it.
     let sp = user_register(register::SP);
     let mut on_signal_stack = 0;
+    let has_runtime = facts.header.patience != Patience::LONGEST;
     // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
-    let hints = unsafe { THREAD_HINTS.get(facts.header.tid) };
+    let hints = has_runtime.then(|| unsafe { THREAD_HINTS.get(facts.header.tid) }).flatten();
     let mut other_stack = Extent { address: 0, bytes: 0 };
     if facts.initial_sp == 0 || sp == 0 || task.is_in_execve() {
         facts.header.flags |= flag::KERNEL_ONLY;

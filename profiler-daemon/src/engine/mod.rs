@@ -24,7 +24,6 @@ use self::range_resolver::RangeResolver;
 pub use self::range_resolver::range_error;
 pub use self::read_only::ReadOnly;
 use self::recording::LiveRecording;
-pub use self::stages::absorb;
 use self::stages::{Flush, Stages};
 use crate::budget::Budget;
 use crate::capture::{Capture, Clocks, OffCpuTracer, Scope, Waker};

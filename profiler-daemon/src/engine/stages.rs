@@ -77,6 +77,7 @@ impl Stages {
     ) -> io::Result<[JoinHandle<()>; 2]> {
         let Self { scope, members, hints, hooks, off_cpu, labels, spare, metrics, budget, alive } = self;
         let (batches, batch_queue) = mpsc::sync_channel(MAX_QUEUED_BATCHES);
+        let (used, used_queue) = mpsc::sync_channel(1);
         let (unwind_metrics, unwind_budget) = (metrics.clone(), budget.clone());
         let named = |name: &str| thread::Builder::new().name(name.into());
         Ok([
@@ -93,12 +94,12 @@ impl Stages {
                     labels,
                     budget: unwind_budget.clone(),
                 });
-                unwind(drain, tracker, &requests, &batches, &unwind_metrics, &unwind_budget);
+                unwind(drain, tracker, &requests, &batches, &used_queue, &unwind_metrics, &unwind_budget);
             })?,
             // Names are demangled by recursion.
             named("symbols").stack_size(32 << 20).spawn(move || {
                 let _alive = alive;
-                symbolize(&batch_queue, &history, &metrics, &budget);
+                symbolize(&batch_queue, &used, &history, &metrics, &budget);
             })?,
         ])
     }
@@ -109,6 +110,7 @@ fn unwind(
     mut tracker: Tracker,
     requests: &Receiver<Flush>,
     batches: &SyncSender<UpdateBatch>,
+    used: &Receiver<Vec<Update>>,
     metrics: &Metrics,
     budget: &Budget,
 ) {
@@ -130,6 +132,7 @@ fn unwind(
                 Err(TryRecvError::Disconnected) => return,
             }
         }
+        used.try_recv().into_iter().for_each(|used| tracker.updates().reuse(used));
         let mut drained = drain.drain();
         let until = drained.until;
         let flushes: Vec<Flush> = waiting.extract_if(.., |flush| flush.time < until).collect();
@@ -179,14 +182,21 @@ fn send(mut batch: UpdateBatch, batches: &SyncSender<UpdateBatch>, drain: &mut D
     }
 }
 
-fn symbolize(batches: &Receiver<UpdateBatch>, history: &Mutex<History>, metrics: &Metrics, budget: &Budget) {
+fn symbolize(
+    batches: &Receiver<UpdateBatch>,
+    used: &SyncSender<Vec<Update>>,
+    history: &Mutex<History>,
+    metrics: &Metrics,
+    budget: &Budget,
+) {
     let mut symbolizer = Symbolizer::new(Isolation::Worker, budget);
     let mut overload = OverloadLog::default();
     let mut measured = Monotonic(0);
     let mut governor = Governor::new(budget);
-    for UpdateBatch { updates, held: _held, until, flushes } in batches {
+    for UpdateBatch { mut updates, held: _held, until, flushes } in batches {
         overload.check(until, metrics);
-        absorb(updates, until, &mut symbolizer, history);
+        absorb(&mut updates, until, &mut symbolizer, history);
+        drop(used.try_send(updates));
         metrics.pulse.beat();
         if until - measured >= METRICS_EVERY {
             measured = until;
@@ -200,9 +210,9 @@ fn symbolize(batches: &Receiver<UpdateBatch>, history: &Mutex<History>, metrics:
     }
 }
 
-/// Symbolizes the new frames among `updates`, and adds it all to `history`, which is then complete up to `until`.
-pub fn absorb(
-    mut updates: Vec<Update>,
+/// Symbolizes the new frames among `updates`, and moves it all to `history`, which is then complete up to `until`.
+fn absorb(
+    updates: &mut Vec<Update>,
     until: Monotonic,
     symbolizer: &mut Symbolizer,
     history: &Mutex<History>,
@@ -219,6 +229,6 @@ pub fn absorb(
 
     let mut history = lock(history);
     ids.into_iter().zip(frames).for_each(|(id, frame)| history.define_frame(id, frame));
-    updates.into_iter().for_each(|update| history.apply(update));
+    updates.drain(..).for_each(|update| history.apply(update));
     history.advance(until, WallClock::now());
 }

@@ -26,7 +26,7 @@ struct Bounds {
 /// For a process whose last wait may have no names, where it has run something new.
 const CAUTIOUS: Bounds = Bounds { longest: Duration::from_millis(256), part_of_stable: 200 };
 /// For one whose exit wakes the daemon in time, or which has only idle files that are closed.
-const LENIENT: Bounds = Bounds { longest: Duration::from_millis(512), part_of_stable: 32 };
+const LENIENT: Bounds = Bounds { longest: Duration::from_secs(1), part_of_stable: 16 };
 /// The wait is also at most one part in this many of the time since a thread began or ended, or code was mapped.
 const PART_OF_QUIET: u32 = 8;
 /// A process without a sample for this long starts over.
@@ -162,6 +162,6 @@ mod tests {
                 .map(|it| pace.while_read(it, at(stable_since), at(now)).duration().as_millis())
         };
         let cases = [(0, 0, 0, 100), (98, 0, 0, 100), (0, 90, 0, 100), (0, 0, 99, 100), (0, 0, 0, 106)];
-        assert_eq!(cases.map(millis), [[256, 512], [16, 48], [48, 304], [112, 112], [16, 16]]);
+        assert_eq!(cases.map(millis), [[256, 992], [16, 112], [48, 624], [112, 112], [16, 16]]);
     }
 }

@@ -100,6 +100,15 @@ impl UpdateBuffer {
         &self.updates
     }
 
+    /// Goes on in the memory of `used`, which is resident, unless that is small or updates wait.
+    pub fn reuse(&mut self, mut used: Vec<Update>) {
+        if self.updates.is_empty() && used.capacity() >= self.updates.capacity() {
+            used.clear();
+            used.shrink_to(MAX_RESERVED);
+            self.updates = used;
+        }
+    }
+
     /// Removes and returns all updates.
     pub fn take(&mut self) -> Vec<Update> {
         self.files.clear();
