@@ -63,9 +63,19 @@ pub fn wake_flags(patience: Patience) -> u64 {
     BPF_RB_FORCE_WAKEUP.into()
 }
 
+/// Copies `record` to the ring. False if there is no room.
+#[inline(always)]
+pub fn try_send<T: Copy + 'static>(record: &T, patience: Patience) -> bool {
+    // The daemon sees a reserved record, so it cannot fall asleep between the choice of the flags and their use.
+    let Some(mut entry) = RING.reserve::<T>(0) else { return false };
+    entry.write(*record);
+    entry.submit(wake_flags(patience));
+    true
+}
+
 /// Copies `record` to the ring, or counts its loss.
-pub fn send<T>(record: &T, patience: Patience) {
-    if RING.output::<T>(record, wake_flags(patience)).is_err() {
+pub fn send<T: Copy + 'static>(record: &T, patience: Patience) {
+    if !try_send(record, patience) {
         losses::count(lost::EVENTS, 1);
     }
 }

@@ -9,8 +9,8 @@ use aya_ebpf::maps::HashMap;
 use aya_ebpf::programs::{FExitContext, RawTracePointContext};
 use profiler_common::{FileKey, MAX_KNOWN_FILES, MappedCode, Patience, kind, register, system_call};
 
-use crate::alarm::wake_flags;
-use crate::maps::{RING, setting};
+use crate::alarm::try_send;
+use crate::maps::setting;
 use crate::sample::user_register;
 use crate::scope::includes_current;
 use crate::task::{Task, now, read_kernel, read_typed};
@@ -93,7 +93,7 @@ fn report(tid: u32, file: u64) {
         patience = unsafe { KNOWN_FILES.get(record.file) }.copied().unwrap_or(Patience::NONE);
     }
     // A full ring has woken the daemon already, and perf's record is enough to open the file.
-    let _ = RING.output::<MappedCode>(&record, wake_flags(patience));
+    try_send(&record, patience);
 }
 
 #[inline(always)]

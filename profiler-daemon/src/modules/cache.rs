@@ -97,7 +97,8 @@ pub struct Modules {
     vdso: Option<Rc<Module>>,
     /// How many hangs had ended at the last call of `tidy`.
     recoveries: u64,
-    has_closed: bool,
+    /// Whether a file that is mapped may have been closed since this was cleared.
+    pub has_closed: bool,
 }
 
 impl Modules {
@@ -305,11 +306,6 @@ impl Modules {
             self.has_closed |= module.image().is_none() && Rc::strong_count(&module) > 2;
             module.image().is_some()
         });
-    }
-
-    /// Whether a file that is mapped may have been closed since the last call.
-    pub fn take_closings(&mut self) -> bool {
-        std::mem::take(&mut self.has_closed)
     }
 
     /// Releases the frames that are `unused`. A module that is mapped but closed keeps them: it does not

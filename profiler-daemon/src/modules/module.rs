@@ -26,7 +26,7 @@ pub struct Module {
     pub built_by: Cell<Option<BuiltBy>>,
     /// Whether its samples may need more than its file, once that has been worked out.
     pub needs_process: OnceCell<bool>,
-    /// Whether a new mapping of it may not wake the daemon. It is cleared a while before the file is closed.
+    /// Whether a new mapping of it may not wake the daemon. It is cleared a while before an idle file is closed.
     pub is_expected: Cell<bool>,
     readers: &'static [TableReader],
     sites: RefCell<Sites>,

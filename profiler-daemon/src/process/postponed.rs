@@ -38,7 +38,7 @@ impl Postponed {
     pub fn postpone(&mut self, batch: &mut Drained, is_urgent: bool) {
         let least = batch.events.iter().filter_map(patience_of).min().unwrap_or(Patience::LONGEST);
         let is_hurried = least.duration() * FEWEST_DRAINS <= LONGEST;
-        if !is_hurried && self.waiting.is_empty() {
+        if !is_hurried && self.due.is_none() {
             return;
         }
         let incoming = std::mem::take(&mut batch.events);
@@ -130,6 +130,14 @@ mod tests {
         assert_eq!(split_batch(postponed, &[(SETTLED, 260, true), young(261)], 270, false), [261]);
         assert_eq!(split_batch(postponed, &[(SETTLED, 275, true), young(276)], 280, true), [276, 260, 275]);
         assert_eq!(split_batch(postponed, &[(SETTLED, 290, true)], 300, false), [290]);
+    }
+
+    #[test]
+    fn nothing_stays_due_once_the_samples_have_gone_on_with_another_event() {
+        let postponed = &mut Postponed::default();
+        split_batch(postponed, &[(SETTLED, 1, true), (YOUNG, 2, true), (SETTLED, 3, false)], 10, false);
+        split_batch(postponed, &[], 20, false);
+        assert_eq!(postponed.due(), Monotonic::NEVER);
     }
 
     #[test]

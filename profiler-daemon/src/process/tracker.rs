@@ -190,6 +190,8 @@ impl Tracker {
         self.patience = self.active.drain(..).map(judge).map(|it| it.unwrap_or(Patience::LONGEST)).min();
         if batch.until - self.tidied >= TIDY_EVERY {
             self.tidy();
+        } else if self.sampler.shared.modules.has_closed {
+            self.withdraw_patience();
         }
     }
 
@@ -282,10 +284,16 @@ impl Tracker {
         }
         let level = self.sampler.shared.budget.take_eviction_request();
         level.into_iter().filter(|&level| level >= EvictionLevel::Rules).for_each(|level| self.evict(level));
-        let Shared { modules, updates, hints, .. } = &mut self.sampler.shared;
+        let Shared { modules, updates, .. } = &mut self.sampler.shared;
         modules.tidy(now, level, updates);
+        self.withdraw_patience();
+    }
+
+    /// Tells the BPF programs of the files and processes that can no longer wait.
+    fn withdraw_patience(&mut self) {
+        let (Shared { modules, hints, .. }, now) = (&mut self.sampler.shared, self.table.now);
         self.known_files.tidy(&mut **hints, now);
-        let has_closed_files = modules.take_closings();
+        let has_closed_files = std::mem::take(&mut modules.has_closed);
         for process in
             self.table.processes.values_mut().filter(|it| it.pace.may_have_lapsed(has_closed_files, now))
         {
