@@ -29,6 +29,11 @@ use crate::trace::{SpareIds, Update};
 
 /// Updates go on to symbolization when history is due to store them, or when there are this many.
 const PUBLISH_AT: usize = 3072;
+/// Or before their frames could outgrow the budget's buffer, at so much each. History grows by a whole batch unasked.
+const FRAME_BYTES: usize = 96;
+/// This much of that buffer is for the rest of a batch, unless it would leave too few frames.
+const OTHER_BYTES: usize = 1 << 20;
+const FEWEST_FRAMES: usize = 4096;
 /// The most batches that may wait for symbolization, which stalls while it parses a large file.
 const MAX_QUEUED_BATCHES: usize = 64;
 const RETRY_AFTER: Duration = Duration::from_millis(2);
@@ -147,12 +152,15 @@ fn unwind(
         metrics.count(&tracker.updates().pending()[counted..]);
         metrics.set_usage(tracker.usage());
 
-        if drain.is_continuing() && flushes.is_empty() && !is_asked {
+        let most_frames = budget.plan().buffer.saturating_sub(OTHER_BYTES) / FRAME_BYTES;
+        let is_large = tracker.updates().frames() >= most_frames.max(FEWEST_FRAMES);
+        if drain.is_continuing() && flushes.is_empty() && !is_asked && !is_large {
             continue;
         }
         tracker.end_batch();
         if !flushes.is_empty()
             || is_asked
+            || is_large
             || until >= record_due
             || budget.is_room_wanted()
             || tracker.updates().is_urgent(PUBLISH_AT)

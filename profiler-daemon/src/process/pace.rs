@@ -23,10 +23,12 @@ struct Bounds {
     part_of_stable: u32,
 }
 
-/// For a process whose last wait may have no names, where it has run something new.
-const CAUTIOUS: Bounds = Bounds { longest: Duration::from_millis(256), part_of_stable: 200 };
-/// For one whose exit wakes the daemon in time, or which has only idle files that are closed.
+/// For a process that needs reading whenever its code has changed.
+const CAUTIOUS: Bounds = Bounds { longest: Duration::from_millis(256), part_of_stable: PART_OF_BUSY };
+/// For one that [`can_wait_longer`](crate::runtime::Instance::can_wait_longer), or has only idle files that are closed.
 const LENIENT: Bounds = Bounds { longest: Duration::from_secs(1), part_of_stable: 16 };
+/// What a process first runs in its last wait has no names. So that is at most one part in this many of its busy time.
+const PART_OF_BUSY: u32 = 200;
 /// The wait is also at most one part in this many of the time since a thread began or ended, or code was mapped.
 const PART_OF_QUIET: u32 = 8;
 /// A process without a sample for this long starts over.
@@ -92,10 +94,10 @@ impl Pace {
         if now - self.sampled > FORGET_AFTER {
             return Patience::SHORTEST;
         }
-        let stable = self.sampled - self.busy_since.max(stable_since);
-        Patience::within(
-            (stable / bounds.part_of_stable).min((now - self.disturbed) / PART_OF_QUIET).min(bounds.longest),
-        )
+        let (busy, stable) = (self.sampled - self.busy_since, self.sampled - stable_since);
+        let parts =
+            [busy / PART_OF_BUSY, stable / bounds.part_of_stable, (now - self.disturbed) / PART_OF_QUIET];
+        Patience::within(parts.into_iter().fold(bounds.longest, Duration::min))
     }
 }
 
@@ -104,7 +106,7 @@ impl Process {
     /// opened for that, since its children begin with its patience.
     fn bounds(&self, modules: &mut Modules, now: Monotonic) -> Option<Bounds> {
         let (mappings, locator) = (&self.program.mappings, Locator::new(self.living_thread(), None));
-        if self.program.runtimes.announce_exit() {
+        if self.program.runtimes.can_wait_longer() {
             return Some(LENIENT);
         }
         if mappings.is_stale || mappings.space.has_generated_code || !self.program.runtimes.is_empty() {
@@ -161,7 +163,7 @@ mod tests {
             [CAUTIOUS, LENIENT]
                 .map(|it| pace.while_read(it, at(stable_since), at(now)).duration().as_millis())
         };
-        let cases = [(0, 0, 0, 100), (98, 0, 0, 100), (0, 90, 0, 100), (0, 0, 99, 100), (0, 0, 0, 106)];
-        assert_eq!(cases.map(millis), [[256, 992], [16, 112], [48, 624], [112, 112], [16, 16]]);
+        let cases = [(0, 0, 0, 100), (98, 0, 0, 100), (0, 96, 0, 100), (0, 0, 99, 100), (0, 0, 0, 106)];
+        assert_eq!(cases.map(millis), [[256, 496], [16, 16], [16, 240], [112, 112], [16, 16]]);
     }
 }

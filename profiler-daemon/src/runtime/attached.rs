@@ -103,9 +103,9 @@ impl Runtimes {
         self.instances().map(Instance::stable_since).chain(unknown).max().unwrap_or_default()
     }
 
-    /// Whether there are any, and [`Instance::announces_exit`] holds for all.
-    pub fn announce_exit(&self) -> bool {
-        !self.is_empty() && self.instances().all(Instance::announces_exit)
+    /// Whether there are any, and [`Instance::can_wait_longer`] holds for all.
+    pub fn can_wait_longer(&self) -> bool {
+        !self.is_empty() && self.instances().all(Instance::can_wait_longer)
     }
 
     /// Looks for runtimes in the files that are mapped, if those have changed.

@@ -121,8 +121,8 @@ pub trait Instance {
         Monotonic(0)
     }
 
-    /// Whether threads of its own end a while before the process does, which wakes the daemon in time.
-    fn announces_exit(&self) -> bool {
+    /// Whether a change to its code costs only the few waiting samples that are in code which was never seen before.
+    fn can_wait_longer(&self) -> bool {
         false
     }
 

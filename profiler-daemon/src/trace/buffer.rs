@@ -19,6 +19,8 @@ pub struct UpdateBuffer {
     /// The files that the updates hold.
     files: Vec<Weak<Image>>,
     holds_new_file: bool,
+    /// The frames in the samples that wait.
+    frames: usize,
     next_id: u32,
     spare: SpareIds,
     losses: LossTimes,
@@ -31,6 +33,7 @@ impl UpdateBuffer {
             updates: Vec::new(),
             files: Vec::new(),
             holds_new_file: false,
+            frames: 0,
             next_id: Stop::ALL.len() as u32,
             spare,
             losses: LossTimes::default(),
@@ -77,8 +80,10 @@ impl UpdateBuffer {
 
     /// Adds an update.
     pub fn push(&mut self, update: Update) {
-        if let Update::Lost(loss) = &update {
-            self.losses.note(loss);
+        match &update {
+            Update::Lost(loss) => self.losses.note(loss),
+            Update::Sample(trace) => self.frames += trace.frames.len(),
+            _ => {}
         }
         self.updates.push(update);
     }
@@ -93,6 +98,11 @@ impl UpdateBuffer {
     /// or one that may be about to be overwritten or unmounted.
     pub fn is_urgent(&self, limit: usize) -> bool {
         self.holds_new_file || self.files.len() > MAX_HELD_FILES || self.updates.len() >= limit
+    }
+
+    /// How many frames the samples that wait have.
+    pub fn frames(&self) -> usize {
+        self.frames
     }
 
     /// The updates that wait.
@@ -112,7 +122,7 @@ impl UpdateBuffer {
     /// Removes and returns all updates.
     pub fn take(&mut self) -> Vec<Update> {
         self.files.clear();
-        self.holds_new_file = false;
+        (self.holds_new_file, self.frames) = (false, 0);
         let next = Vec::with_capacity(self.updates.len().min(MAX_RESERVED));
         std::mem::replace(&mut self.updates, next)
     }

@@ -162,7 +162,7 @@ impl Instance for HotSpot {
         if let Phase::Running(jvm) = &self.phase { jvm.stable_since() } else { Monotonic::NEVER }
     }
 
-    fn announces_exit(&self) -> bool {
+    fn can_wait_longer(&self) -> bool {
         true
     }
 

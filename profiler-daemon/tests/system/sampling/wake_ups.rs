@@ -166,8 +166,8 @@ fn interpreter_and_jvm_that_exit_after_a_short_burst_keep_their_names() {
 
 #[test]
 fn jvm_that_has_long_been_steady_keeps_the_names_of_its_last_moments() {
-    // By then its samples wait for as long as the burst is.
-    assert_burst_is_named("java-21 -Xint Burst 10", "java*", "Burst.step*");
+    // By then it has freed no code for long enough to let the whole burst wait.
+    assert_burst_is_named("java-21 -Xint Burst 7", "java*", "Burst.step*");
 }
 
 #[test]
