@@ -12,7 +12,7 @@ use super::{Bench, Row};
 /// On a host with two CPUs the daemon takes time from the workload, so this is more than half the goal.
 const HERTZ: &str = "30211";
 /// The bytes of each frame, and some more. They make just over 16 KiB, and a longer stack would be thinned at this rate.
-const SIZES: &str = "80 1248";
+const SIZES: &str = "80 1408";
 
 pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
     if !bench.wants(Row::Throughput) {
