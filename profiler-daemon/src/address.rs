@@ -8,7 +8,6 @@ use std::fmt;
 ///
 /// Before Linux 6.4, rustix reads it from `/proc/self/auxv`, and panics in a process that has dropped its privileges.
 pub fn page_size() -> usize {
-    // Before Linux 6.4, rustix would read /proc/self/auxv, which the DWARF worker may not.
     // SAFETY: it takes no pointers.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
