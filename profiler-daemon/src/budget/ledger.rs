@@ -147,14 +147,16 @@ impl Budget {
 
     /// Reserves `bytes`, which may lie in the plan's margin. If others have reserved any, it waits a moment for them.
     pub fn wait_for_room(&self, bytes: usize) -> Option<Reservation> {
-        self.reserve_within(if self.reserved() > 0 { ROOM_TIMEOUT } else { Duration::ZERO }, bytes)
+        self.reserve_while(|| self.reserved() > 0, bytes)
     }
 
-    fn reserve_within(&self, timeout: Duration, bytes: usize) -> Option<Reservation> {
-        let deadline = Monotonic::now() + timeout;
+    /// Tries again for as long as room `may_come`, up to [`ROOM_TIMEOUT`].
+    fn reserve_while(&self, may_come: impl Fn() -> bool, bytes: usize) -> Option<Reservation> {
+        let deadline = Monotonic::now() + ROOM_TIMEOUT;
         loop {
+            let is_last = !may_come() || Monotonic::now() >= deadline;
             match self.reserve_below(self.plan().limit, bytes) {
-                None if Monotonic::now() < deadline => self.ask_for_room(),
+                None if !is_last => self.ask_for_room(),
                 outcome => return outcome,
             }
             std::thread::sleep(Duration::from_millis(50));
@@ -165,7 +167,7 @@ impl Budget {
     pub fn wait_for_burst(&self, bytes: usize) -> Option<Burst> {
         let reservation = self.reserve_below(self.plan().limit, bytes).or_else(|| {
             self.0.ledger.waiting_bursts.fetch_add(1, Relaxed);
-            let reservation = self.reserve_within(ROOM_TIMEOUT, bytes);
+            let reservation = self.reserve_while(|| true, bytes);
             self.0.ledger.waiting_bursts.fetch_sub(1, Relaxed);
             reservation
         })?;

@@ -52,24 +52,27 @@ pub struct Capture {
     pub unwatched_mappings: Option<anyhow::Error>,
 }
 
-/// The size of the ring for a clock of `period` nanoseconds on each of this host's CPUs.
-pub fn ring_bytes(period: u64) -> u64 {
-    ring_bytes_for(Cpus::read(true).map_or(1, |cpus| cpus.sampled.len() as u64), period)
+/// The size of the ring for a clock of `period` nanoseconds on each of this host's CPUs. `memory` is the budget, if the
+/// user has chosen one.
+pub fn ring_bytes(period: u64, memory: Option<u64>) -> u64 {
+    ring_bytes_for(Cpus::read(true).map_or(1, |cpus| cpus.sampled.len() as u64), period, memory)
 }
 
-fn ring_bytes_for(cpus: u64, period: u64) -> u64 {
+fn ring_bytes_for(cpus: u64, period: u64, memory: Option<u64>) -> u64 {
     const LEAST: u64 = 8 << 20;
+    const MOST_FOR_RATE: u64 = 128 << 20;
     // At 97 Hz that is 240 KiB for each CPU: 150 ms of 16 KiB samples.
     const BYTES_PER_HERTZ: u64 = 2530;
     let wanted = LEAST + cpus * BYTES_PER_HERTZ * SECOND / period.max(1);
-    // At high rates the drain comes sooner instead.
-    (1 << wanted.ilog2()).min((cpus * (512 << 10)).next_power_of_two().max(16 << 20))
+    // At high rates the drain comes sooner instead, unless there is memory to spare.
+    let usual = (cpus * (512 << 10)).next_power_of_two().max(16 << 20);
+    1 << wanted.min(usual.max((memory.unwrap_or(0) / 8).min(MOST_FOR_RATE))).ilog2()
 }
 
 impl Capture {
-    /// Starts to sample `scope` every `period` nanoseconds of CPU time. With `hooks`, the thread hooks'
-    /// programs are loaded too.
-    pub fn start(scope: &Scope, period: u64, hooks: bool) -> Result<Self> {
+    /// Starts to sample `scope` every `period` nanoseconds of CPU time, into a ring of `ring_bytes`. With
+    /// `hooks`, the thread hooks' programs are loaded too.
+    pub fn start(scope: &Scope, period: u64, ring_bytes: u64, hooks: bool) -> Result<Self> {
         let pid_namespace = perf::pid_namespace().context("cannot read /proc/self/ns/pid")?;
         // An idle CPU's work belongs to no process, cgroup or pid namespace.
         let sees_interrupts = scope.is_whole_host() && pid_namespace == 0;
@@ -79,7 +82,7 @@ impl Capture {
         })?;
         let settings = Settings {
             base_period: period,
-            ring_bytes: ring_bytes(period),
+            ring_bytes,
             clock_tag: fastrand::u64(1 << 63..),
             softirq_address: interrupts.softirq.start,
             softirq_bytes: (interrupts.softirq.end - interrupts.softirq.start) as u32,
@@ -244,9 +247,18 @@ mod tests {
 
     #[test]
     fn each_further_cpu_adds_at_most_320_kib_of_buffers() {
-        let buffers =
-            |cpus: u64| ring_bytes_for(cpus, SECOND / 97) + cpus * (data_bytes(cpus as usize) as u64 + 4096);
+        let buffers = |cpus: u64| {
+            ring_bytes_for(cpus, SECOND / 97, None) + cpus * (data_bytes(cpus as usize) as u64 + 4096)
+        };
         assert!((3..=1024).all(|cpus| buffers(cpus) <= buffers(2) + (cpus - 2) * (320 << 10)));
-        assert_eq!([2, 64, 128].map(|cpus| ring_bytes_for(cpus, SECOND / 97) >> 20), [8, 16, 32]);
+        assert_eq!([2, 64, 128].map(|cpus| ring_bytes_for(cpus, SECOND / 97, None) >> 20), [8, 16, 32]);
+    }
+
+    #[test]
+    fn high_rate_gets_an_eighth_of_a_large_budget() {
+        let mebibytes =
+            |(hertz, memory): (u64, u64)| ring_bytes_for(2, SECOND / hertz, Some(memory << 20)) >> 20;
+        let cases = [(97, 4096), (30_000, 64), (30_000, 255), (30_000, 600), (100_000, 65_536)];
+        assert_eq!(cases.map(mebibytes), [8, 16, 16, 64, 128]);
     }
 }

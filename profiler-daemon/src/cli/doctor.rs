@@ -12,7 +12,7 @@ use super::output::print;
 use super::report::Report;
 use super::{doctor_history, doctor_hooks};
 use crate::budget::Budget;
-use crate::capture::{Capture, Scope};
+use crate::capture::{Capture, Scope, ring_bytes};
 use crate::elf::{Checksums, Image};
 use crate::engine::period_of;
 use crate::host::hardware::{EVENT_SOURCES, Hardware};
@@ -58,7 +58,8 @@ fn examine_host(report: &mut Report, allow_unsafe_kernel: bool) {
     }
     if !report.has_failed() {
         // This process starts no child, so the trial samples nobody.
-        let trial = Capture::start(&Scope::own_children(), period_of(97), false);
+        let period = period_of(97);
+        let trial = Capture::start(&Scope::own_children(), period, ring_bytes(period, None), false);
         let unwatched =
             trial.as_ref().ok().and_then(|it| Some(format!("{:#}", it.unwatched_mappings.as_ref()?)));
         report.check(trial.map(|_| "the BPF programs load, and the clocks run"));

@@ -19,8 +19,8 @@ use super::progress::Progress;
 use super::record_range::{self, Narrowed};
 use super::say;
 use crate::budget::Budget;
-use crate::capture::Scope;
-use crate::engine::{Engine, Settings};
+use crate::capture::{Scope, ring_bytes};
+use crate::engine::{Engine, Settings, period_of};
 use crate::formats::describe_empty;
 use crate::host;
 use crate::model::{DataSource, Empty, Filter, Profile, ProfileType, Query, Recording};
@@ -63,10 +63,12 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
     host::check(arguments.host.allow_unsafe_kernel)?;
     let mut signals =
         Signals::new([SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&signal| !is_ignored(signal)))?;
+    // Beside a counter, the clock would only slow the target down.
+    let frequency = if matches!(kind.source, DataSource::Counter(_)) { 1 } else { arguments.frequency };
     let engine = Engine::start(Settings {
         scope: scope.with_isolated_cpus(arguments.cpus.isolated_cpus),
-        // Beside a counter, the clock would only slow the target down.
-        frequency: if matches!(kind.source, DataSource::Counter(_)) { 1 } else { arguments.frequency },
+        frequency,
+        ring_bytes: ring_bytes(period_of(frequency), None),
         max_frequency: arguments.frequency,
         hooks: !arguments.hooks.no_hooks,
         labels: Default::default(),

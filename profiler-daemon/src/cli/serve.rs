@@ -42,6 +42,7 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
     Keeper::new(&archive).spawn()?;
     let (frequency, max_frequency) = (arguments.frequency, arguments.max_frequency);
     let settings = Settings {
+        ring_bytes: ring_bytes(period_of(arguments.frequency), arguments.memory),
         scope,
         frequency,
         max_frequency,
@@ -90,7 +91,7 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
 }
 
 pub fn budget(arguments: &Serve) -> Result<Budget> {
-    let ring = ring_bytes(period_of(arguments.frequency));
+    let ring = ring_bytes(period_of(arguments.frequency), arguments.memory);
     let rest = arguments.memory.map_or(DEFAULT_MEMORY, |memory| memory.saturating_sub(ring));
     if rest < LEAST_MEMORY {
         bail!(

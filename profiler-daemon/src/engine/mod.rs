@@ -57,6 +57,8 @@ pub struct Settings {
     pub frequency: u32,
     /// The highest rate that a live request may ask for.
     pub max_frequency: u32,
+    /// The size of the ring buffer: see [`ring_bytes`](crate::capture::ring_bytes).
+    pub ring_bytes: u64,
     /// Whether processes with a libjvm.so get the thread hooks.
     pub hooks: bool,
     /// How processes are labelled, and which are left out.
@@ -98,7 +100,7 @@ impl Engine {
     pub fn start(settings: Settings) -> Result<Self> {
         let period = period_of(settings.frequency);
         let Capture { drain, clocks, hints, probes, off_cpu, members, .. } =
-            Capture::start(&settings.scope, period, settings.hooks)?;
+            Capture::start(&settings.scope, period, settings.ring_bytes, settings.hooks)?;
         let budget = &settings.budget;
         budget.measure_kernel();
         budget.release_program_pages();
@@ -180,11 +182,9 @@ impl Engine {
 }
 
 impl Inner {
-    /// History as it is now.
-    fn asked(&self, filter: &Filter) -> Result<Asked, QueryError> {
-        let snapshot = lock(&self.history).snapshot();
-        let snapshot = snapshot.ok_or_else(no_history)?;
-        Ok(Asked { snapshot, thread_pid: thread_pid(filter) })
+    fn asked(&self, filter: &Filter) -> Result<Asked<'_>, QueryError> {
+        let archive = self.settings.archive.as_ref().ok_or_else(no_history)?;
+        Ok(Asked { archive, history: Some(&self.history), thread_pid: thread_pid(filter) })
     }
 
     /// Waits until history has all that a query about `when` needs. A stall spares what came before it.
@@ -193,7 +193,7 @@ impl Inner {
         filter: &Filter,
         resolver: Option<&mut RangeResolver>,
         when: When,
-    ) -> Result<Asked, QueryError> {
+    ) -> Result<Asked<'_>, QueryError> {
         self.settings.archive.iter().for_each(Archive::wait_until_loaded);
         let needs_files = resolver.is_some();
         self.flush_for(filter, resolver, Monotonic::now()).or_else(|error| {
@@ -290,9 +290,8 @@ impl Source for Engine {
 
     fn history(&self) -> Result<HistoryStatus, QueryError> {
         self.0.settings.archive.iter().for_each(Archive::wait_until_loaded);
-        let snapshot = self.0.asked(&Filter::default())?.snapshot;
-        let status = self.0.settings.archive.as_ref().map(|archive| archive.status(&snapshot));
-        status.ok_or_else(no_history)
+        let asked = self.0.asked(&Filter::default())?;
+        Ok(asked.archive.status(&asked.snapshot()?))
     }
 
     fn is_ready(&self) -> bool {

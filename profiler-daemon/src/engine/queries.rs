@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::range_resolver::RangeResolver;
 use crate::budget::Budget;
-use crate::history::Past;
+use crate::history::{History, Past};
 use crate::model::{
     Filter, Grouping, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Series, ThreadSummary, When,
 };
-use crate::store::Snapshot;
+use crate::store::{Archive, Snapshot};
 use crate::sync::lock;
 use crate::time::Monotonic;
 
@@ -26,11 +26,24 @@ pub struct Queries {
     turn_ended: Condvar,
 }
 
-/// History as one query finds it.
-pub struct Asked {
-    pub snapshot: Snapshot,
+/// Where one query finds history. A snapshot keeps the segments that are dropped meanwhile in memory, so a query takes
+/// none until it has done waiting.
+pub struct Asked<'a> {
+    pub archive: &'a Archive,
+    /// What records into it, unless it is only read.
+    pub history: Option<&'a Mutex<History>>,
     /// The process of the filter's thread, if that is alive.
     pub thread_pid: Option<Pid>,
+}
+
+impl Asked<'_> {
+    /// History as it is now.
+    pub fn snapshot(&self) -> Result<Snapshot, QueryError> {
+        match self.history {
+            Some(history) => lock(history).snapshot().ok_or_else(super::no_history),
+            None => Ok(self.archive.snapshot(None)),
+        }
+    }
 }
 
 struct Turn<'a>(&'a Queries, Monotonic);
@@ -63,20 +76,29 @@ impl Queries {
     }
 
     /// What `answer` makes of the past, at a moment when no other large answer is being built.
-    pub fn ask<T>(&self, Asked { snapshot, thread_pid }: &Asked, answer: impl FnOnce(&Past<'_>) -> T) -> T {
+    pub fn ask<T>(
+        &self,
+        asked: &Asked<'_>,
+        answer: impl FnOnce(&Past<'_>) -> Result<T, QueryError>,
+    ) -> Result<T, QueryError> {
         let _turn = self.budget.replies().in_turn(|| self.take_turn());
-        let reading = snapshot.reading_bytes();
+        let reading = asked.archive.snapshot(None).reading_bytes();
         let _before_merge =
             self.budget.begin_query(reading.saturating_add(self.budget.plan().limit / ANSWER_PART));
         let _room = self.budget.wait_for_room(reading);
         let (budget, excluded_namespaces) = (&self.budget, &self.excluded_namespaces[..]);
-        answer(&Past { snapshot, budget, excluded_namespaces, thread_pid: *thread_pid })
+        answer(&Past {
+            snapshot: &asked.snapshot()?,
+            budget,
+            excluded_namespaces,
+            thread_pid: asked.thread_pid,
+        })
     }
 
     /// `resolver` is that of the query's range of code.
     pub fn profile(
         &self,
-        asked: &Asked,
+        asked: &Asked<'_>,
         query: &Query,
         resolver: Option<&RangeResolver>,
         when: When,
@@ -88,7 +110,7 @@ impl Queries {
 
     pub fn processes(
         &self,
-        asked: &Asked,
+        asked: &Asked<'_>,
         filter: &Filter,
         when: When,
     ) -> Result<Listing<ProcessSummary>, QueryError> {
@@ -98,7 +120,7 @@ impl Queries {
 
     pub fn threads(
         &self,
-        asked: &Asked,
+        asked: &Asked<'_>,
         filter: &Filter,
         when: When,
     ) -> Result<Listing<ThreadSummary>, QueryError> {
@@ -111,7 +133,7 @@ impl Queries {
 
     pub fn series(
         &self,
-        asked: &Asked,
+        asked: &Asked<'_>,
         filter: &Filter,
         when: When,
         grouping: &Grouping,

@@ -24,8 +24,8 @@ impl ReadOnly {
         Self { archive, queries: Queries::new(budget, excluded_namespaces), budget: budget.clone() }
     }
 
-    fn asked(&self) -> Asked {
-        Asked { snapshot: self.archive.snapshot(None), thread_pid: None }
+    fn asked(&self) -> Asked<'_> {
+        Asked { archive: &self.archive, history: None, thread_pid: None }
     }
 }
 
@@ -58,7 +58,7 @@ impl Source for ReadOnly {
     }
 
     fn history(&self) -> Result<HistoryStatus, QueryError> {
-        Ok(self.archive.status(&self.asked().snapshot))
+        Ok(self.archive.status(&self.archive.snapshot(None)))
     }
 
     fn is_ready(&self) -> bool {

@@ -66,8 +66,9 @@ impl LiveRecording {
 /// Gives history's tables the process of `filter`, if it has ended and only the store has it. Otherwise `error` stands.
 fn recall(engine: &Inner, filter: &Filter, error: QueryError) -> Result<(), QueryError> {
     let asked = matches!(error, QueryError::NotFound(_)).then(|| engine.asked(filter).ok()).flatten();
-    let record = asked
-        .and_then(|asked| engine.queries.ask(&asked, |past| past.ended_process(filter, WallClock::now())));
+    let record = asked.and_then(|asked| {
+        engine.queries.ask(&asked, |past| Ok(past.ended_process(filter, WallClock::now()))).ok()?
+    });
     lock(&engine.history).recall(record.ok_or(error)?);
     Ok(())
 }

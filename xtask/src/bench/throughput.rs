@@ -11,6 +11,8 @@ use super::{Bench, Row};
 
 /// On a host with two CPUs the daemon takes time from the workload, so this is more than half the goal.
 const HERTZ: &str = "30211";
+/// The ring buffer is then half that of a host with 512 CPUs. That of two CPUs would hold only 16 ms.
+const MEMORY: &str = "512MiB";
 /// The bytes of each frame, and some more. They make just over 16 KiB, and a longer stack would be thinned at this rate.
 const SIZES: &str = "80 1408";
 
@@ -22,7 +24,7 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
     for _ in 0..2 {
         scope.start(bench, &format!("exec ./deep 3600 {SIZES}"))?;
     }
-    let daemon = Daemon::start(bench, &scope, &["--frequency", HERTZ])?;
+    let daemon = Daemon::start(bench, &scope, &["--frequency", HERTZ, "--memory", MEMORY])?;
     thread::sleep(bench.length(1));
     let [samples, kib, own, bpf, both] = bench.medians(|| {
         let rates = daemon.watch(bench.length(4))?;
