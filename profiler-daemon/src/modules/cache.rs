@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::TableReader;
@@ -16,12 +17,15 @@ use super::space::{Binding, MmapCall};
 use crate::budget::{Budget, EvictionLevel};
 use crate::elf::{Checksums, FileIdentity, FileTime, Image};
 use crate::model::{Binary, Tid};
-use crate::target::{Hangs, Inode, LiveMemory, PageSource, RemoteMemory, proc};
+use crate::target::{Hangs, Inode, LiveMemory, PageSource, RemoteMemory, Volume, proc};
 use crate::time::Monotonic;
 use crate::trace::{UnusedFrames, UpdateBuffer};
 
 /// An open file keeps its blocks when it is deleted, so it is closed this soon after its last process.
 const CLOSE_UNMAPPED_AFTER: Duration = Duration::from_secs(2);
+/// A program that has been started again is likely to be a loop's or a health check's. To open it each time would take
+/// tens of wake-ups, so it stays open for this long, unless it is deleted.
+const CLOSE_RECURRING_AFTER: Duration = Duration::from_secs(15);
 /// The kernel does not report `dlclose`, so a file in which nothing runs is closed too.
 const CLOSE_IDLE_AFTER: Duration = Duration::from_secs(60);
 const FORGET_UNMAPPED_AFTER: Duration = Duration::from_secs(300);
@@ -202,6 +206,7 @@ impl Modules {
         let module = Rc::clone(
             self.all
                 .entry(key)
+                .and_modify(|module| module.is_recurring.set(true))
                 .or_insert_with(|| Rc::new(Module::new(binary(), self.readers, now, &self.budget))),
         );
         self.attach(&module, image, mmap, locator, now);
@@ -281,9 +286,7 @@ impl Modules {
 
         self.all.retain(|_, module| {
             let last_used = module.last_used.get();
-            if now - last_used > if is_mapped(module) { CLOSE_IDLE_AFTER } else { CLOSE_UNMAPPED_AFTER }
-                && !module.is_expected.take()
-            {
+            if is_due_to_close(module, now - last_used) && !module.is_expected.take() {
                 module.set_image(None);
             }
             let keep = is_mapped(module) || last_used > forget_until;
@@ -323,6 +326,21 @@ impl Modules {
 
 fn is_mapped(module: &Rc<Module>) -> bool {
     Rc::strong_count(module) > 1
+}
+
+/// Whether the file of `module` is to be closed, when nothing has needed it for the time `unused`.
+fn is_due_to_close(module: &Rc<Module>, unused: Duration) -> bool {
+    if is_mapped(module) {
+        return unused > CLOSE_IDLE_AFTER;
+    }
+    let is_in_place =
+        |image: Arc<Image>| image.volume == Volume::Local && image.with_companions().all(Image::is_untouched);
+    let may_stay = || {
+        unused <= CLOSE_RECURRING_AFTER
+            && module.is_recurring.get()
+            && module.image().is_some_and(is_in_place)
+    };
+    unused > CLOSE_UNMAPPED_AFTER && !may_stay()
 }
 
 /// Every 64-bit process has the same vDSO as this one.

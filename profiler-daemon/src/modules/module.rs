@@ -28,6 +28,8 @@ pub struct Module {
     pub needs_process: OnceCell<bool>,
     /// Whether a new mapping of it may not wake the daemon. It is cleared a while before an idle file is closed.
     pub is_expected: Cell<bool>,
+    /// Whether its file has had to be opened for a new mapping more than once.
+    pub is_recurring: Cell<bool>,
     readers: &'static [TableReader],
     sites: RefCell<Sites>,
     open: RefCell<Option<Open>>,
@@ -92,6 +94,7 @@ impl Module {
             built_by: Cell::new(None),
             needs_process: OnceCell::new(),
             is_expected: Cell::new(false),
+            is_recurring: Cell::new(false),
             readers,
             sites: Sites::new(budget).into(),
             open: RefCell::default(),

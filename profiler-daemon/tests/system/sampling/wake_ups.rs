@@ -120,6 +120,25 @@ fn known_program_that_is_deleted_before_the_daemon_wakes_keeps_its_names() {
 }
 
 #[test]
+fn program_that_comes_again_stays_open_until_it_is_deleted() {
+    let mut shell = Shell::start(Scratch::with_workloads(&["chain"]));
+    let descriptors = format!("/proc/{}/fd", shell.daemon.child.id());
+    let is_open = |name: &str| {
+        let mut links =
+            fs::read_dir(&descriptors).unwrap().filter_map(|it| fs::read_link(it.ok()?.path()).ok());
+        links.any(|path| path.file_name().is_some_and(|it| it.to_string_lossy().starts_with(name)))
+    };
+    let mut run_and_await_closing = |line, names: [&str; 2]| {
+        shell.target.ask(line);
+        shell.daemon.process_rows("");
+        eventually("the files to be closed", || (!names.into_iter().any(is_open)).then_some(()));
+    };
+    run_and_await_closing("cp chain again; cp chain gone; ./again 0.2; ./gone 0.2", ["again", "gone"]);
+    run_and_await_closing("./again 0.2; ./gone 0.2; ./chain 0.2; rm gone", ["chain", "gone"]);
+    assert!(is_open("again"));
+}
+
+#[test]
 fn known_program_that_is_overwritten_never_lends_its_names() {
     let scratch = Scratch::new();
     // Only the change time tells them apart.
