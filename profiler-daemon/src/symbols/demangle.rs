@@ -69,12 +69,13 @@ fn demangle_function(symbol: &str) -> Cow<'_, str> {
 /// Debug information names `f.constprop.0` and `f.cold` as `f`, and so do we, with or without it.
 fn without_clone_suffix(symbol: &str) -> &str {
     const SUFFIXES: [&str; 6] = [".cold", ".constprop.", ".isra.", ".llvm.", ".lto_priv.", ".part."];
-    let is_suffix = |&(at, suffix): &(usize, &str)| {
-        let rest = &symbol[at + suffix.len()..];
-        at > 0 && (rest.starts_with(|c: char| c.is_ascii_digit()) || rest.is_empty() || rest.starts_with('.'))
+    let is_suffix = |at: usize, suffix: &str| {
+        symbol[at..]
+            .strip_prefix(suffix)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(|c: char| c.is_ascii_digit() || c == '.'))
     };
-    let found = SUFFIXES.iter().flat_map(|suffix| symbol.match_indices(suffix).find(is_suffix));
-    &symbol[..found.map(|(at, _)| at).min().unwrap_or(symbol.len())]
+    let mut dots = symbol.match_indices('.').map(|(at, _)| at);
+    &symbol[..dots.find(|&at| at > 0 && SUFFIXES.iter().any(|it| is_suffix(at, it))).unwrap_or(symbol.len())]
 }
 
 struct Bounded(String);

@@ -3,6 +3,7 @@
 //! That list has no sizes, and goes stale when a module or a BPF program is loaded. So a symbol counts
 //! only within the kernel's own text, or within a module that is still where it was.
 
+use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
@@ -154,6 +155,8 @@ impl Kallsyms {
 struct Names {
     /// Each has its names as lines, and their length.
     pages: Vec<(Box<[u8]>, usize)>,
+    /// A new one would run `cpuid`, which traps in a virtual machine.
+    decompressor: RefCell<zstd::bulk::Decompressor<'static>>,
 }
 
 impl Names {
@@ -163,12 +166,12 @@ impl Names {
         let mut compressor = zstd::bulk::Compressor::new(1)?;
         let lines = names.chunks(Self::IN_A_PAGE).map(|page| page.join("\n"));
         let pages = lines.map(|lines| Ok((compressor.compress(lines.as_bytes())?[..].into(), lines.len())));
-        Ok(Self { pages: pages.collect::<io::Result<_>>()? })
+        Ok(Self { pages: pages.collect::<io::Result<_>>()?, ..Self::default() })
     }
 
     fn get(&self, index: usize) -> Option<String> {
         let (page, length) = self.pages.get(index / Self::IN_A_PAGE)?;
-        let lines = String::from_utf8(zstd::bulk::decompress(page, *length).ok()?).ok()?;
+        let lines = String::from_utf8(self.decompressor.borrow_mut().decompress(page, *length).ok()?).ok()?;
         lines.lines().nth(index % Self::IN_A_PAGE).map(String::from)
     }
 }
