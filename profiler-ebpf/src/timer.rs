@@ -12,9 +12,9 @@ use aya_ebpf::maps::{LruHashMap, PerCpuArray};
 use aya_ebpf::programs::RawTracePointContext;
 use profiler_common::{Header, Patience, Skipped, kind};
 
-use crate::alarm::wake_flags;
+use crate::alarm::try_send;
 use crate::clock::{ids_in_scope, is_wanted};
-use crate::maps::{RING, setting};
+use crate::maps::setting;
 use crate::task::{Task, now, read_kernel};
 use crate::{failures, interrupts, losses};
 
@@ -131,7 +131,7 @@ fn end_throttling(event: u64, period: u64, state: &mut CpuState) {
 #[inline(never)]
 fn report(time: u64, period: u64, samples: u64) {
     let record = Skipped { kind: kind::SKIPPED, samples: samples as u32, time, period };
-    if RING.output::<Skipped>(&record, wake_flags(Patience::LONGEST)).is_err() {
+    if !try_send(&record, Patience::LONGEST) {
         losses::count_samples(time, Trigger::clock(period), samples);
     }
 }
