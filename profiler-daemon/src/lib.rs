@@ -3,6 +3,7 @@
 //! `docs/architecture.md` shows how the modules fit together.
 
 mod address;
+pub mod analysis;
 mod api;
 pub mod budget;
 pub mod capture;

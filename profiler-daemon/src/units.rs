@@ -25,15 +25,18 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
         .ok_or_else(|| "expected a size such as 128MiB, 512K, 1G or a number of bytes".to_owned())
 }
 
-/// Reads RFC 3339, Unix seconds or milliseconds, `now` or `now-5m`. Earlier times than 1970 read as 1970.
+/// Reads RFC 3339, Unix seconds or milliseconds, `now`, `now-5m` or `-5m`. Earlier times than 1970 read as 1970.
 pub fn parse_instant(text: &str, now: SystemTime) -> Result<SystemTime, String> {
     let text = text.trim().to_lowercase();
     let instant = match text.strip_prefix("now") {
         Some(offset) => relative_instant(offset.trim_start(), now),
+        // A bare `-1` is more likely a mistake than a second ago.
+        None if text.starts_with('-') && text.ends_with(char::is_alphabetic) => relative_instant(&text, now),
         None => unix_instant(&text).or_else(|| rfc3339_instant(&text)),
     };
     instant.ok_or_else(|| {
-        "expected a time such as 2026-01-31T12:00:00Z, Unix seconds or milliseconds, now or now-5m".to_owned()
+        "expected a time such as 2026-01-31T12:00:00Z, Unix seconds or milliseconds, now, now-5m or -5m"
+            .to_owned()
     })
 }
 
@@ -200,7 +203,7 @@ mod tests {
         ] {
             assert_eq!(unix_millis(text), Some(u128::from(NOON) * 1_000), "{text}");
         }
-        assert_eq!(unix_millis("now-5m"), Some(1_769_860_500_000));
+        assert_eq!(["now-5m", "-5m"].map(unix_millis), [Some(1_769_860_500_000); 2]);
         assert_eq!(unix_millis("1769860800.25"), Some(1_769_860_800_250));
     }
 

@@ -10,7 +10,7 @@ use regex_lite::Regex;
 const LAYERS: [&[&str]; 16] = [
     &["address", "sync", "text_file", "time", "units"],
     &["model"],
-    &["budget"],
+    &["analysis", "budget"],
     &["host", "target"],
     &["elf"],
     &["trace"],

@@ -9,11 +9,14 @@ use tokio::time::Instant;
 use super::access::GuardedSource;
 use super::connections::ConnectionMetrics;
 use super::error::ApiError;
-use super::limits::{MOST_LIVE, MOST_QUERIES, Places, WORKERS, Workers};
+use super::file_name::stem;
+use super::limits::{MOST_LIVE, MOST_QUERIES, Place, Places, WORKERS, Workers};
 use super::live::Live;
-use super::request::{ListRequest, ProfileRequest, Span};
+use super::recordings::{RecordingId, Recordings};
+use super::request::{ListRequest, ProfileRequest, Samples, Span, check_type};
+use crate::analysis::select;
 use crate::budget::Budget;
-use crate::formats::{Format, Product};
+use crate::formats::{Format, Presentation, Product};
 use crate::model::{Completeness, Filter, Profile, QueryError, Source, TimeRange, When};
 
 /// What a protocol makes of a format: [`Product::Rendering`] or [`Product::GrpcMessage`].
@@ -27,6 +30,10 @@ pub(super) struct Rendered {
     /// In nanoseconds. A profile of events states 1.
     pub period: u64,
     pub completeness: Completeness,
+    /// By which it can be asked for again.
+    pub id: Option<RecordingId>,
+    /// The start of a name for its file.
+    pub stem: String,
 }
 
 impl Rendered {
@@ -34,13 +41,42 @@ impl Rendered {
     pub fn new(
         budget: &Budget,
         mut profile: Profile,
-        format: Format,
+        presentation: &Presentation,
         delivery: Delivery,
     ) -> Result<Self, ApiError> {
-        delivery(format).make_room(budget, &mut profile)?;
-        let bytes = format.render(&profile).map_err(ApiError::internal)?;
+        presentation.shape(&mut profile)?;
+        presentation.product(delivery).make_room(budget, &mut profile)?;
+        let bytes = presentation.render(&profile).map_err(ApiError::of_rendering)?;
         let Profile { range, period, completeness, .. } = profile;
-        Ok(Self { format, bytes, range, period, completeness })
+        Ok(Self {
+            format: presentation.format,
+            bytes,
+            range,
+            period,
+            completeness,
+            id: None,
+            stem: String::new(),
+        })
+    }
+}
+
+/// What is left to do for a profile, by a worker.
+pub(super) struct Job {
+    work: Box<dyn FnOnce() -> Result<(Profile, Option<RecordingId>), ApiError> + Send>,
+    place: Place,
+}
+
+/// A profile that is yet to be shaped. Its request keeps its place until this is dropped.
+pub(super) struct Fetched {
+    pub profile: Profile,
+    id: Option<RecordingId>,
+    _place: Place,
+}
+
+impl Job {
+    /// Blocks.
+    pub fn run(self) -> Result<Fetched, ApiError> {
+        (self.work)().map(|(profile, id)| Fetched { profile, id, _place: self.place })
     }
 }
 
@@ -51,6 +87,7 @@ pub(super) struct Backend {
     pub queries: Places,
     pub live: Places,
     pub workers: Workers,
+    pub recordings: Recordings,
     /// Health checks and metrics have a worker of their own, so that a busy daemon does not look dead.
     pub probes: Workers,
     pub connections: ConnectionMetrics,
@@ -64,6 +101,7 @@ impl Backend {
             queries: Places::new(MOST_QUERIES, "queries of history"),
             live: Places::new(MOST_LIVE, "live requests"),
             workers: Workers::new(WORKERS, &budget),
+            recordings: Recordings::new(&budget),
             probes: Workers::new(1, &budget),
             connections: ConnectionMetrics::default(),
             stopping,
@@ -76,16 +114,62 @@ impl Backend {
         request: ProfileRequest,
         delivery: Delivery,
     ) -> Result<Rendered, ApiError> {
-        match request {
-            ProfileRequest::Live(request) => Live::start(self, request, delivery).await?.finish().await,
-            ProfileRequest::Past { query, when, format } => {
-                let _place = self.queries.claim()?;
-                let source = self.source.for_client()?;
-                self.workers
-                    .run(move |budget| Rendered::new(budget, source.profile(&query, when)?, format, delivery))
-                    .await
+        let (stem, ProfileRequest { samples, presentation }) = (stem(&request), request);
+        let job = self.prepare(samples, &presentation).await?;
+        let render = move |budget: &Budget| {
+            let Fetched { profile, id, _place } = job.run()?;
+            Ok(Rendered { id, stem, ..Rendered::new(budget, profile, &presentation, delivery)? })
+        };
+        self.workers.run(render).await
+    }
+
+    /// Does all that needs no worker to get `samples`, such as waiting for the time to come.
+    pub async fn prepare(
+        self: &Arc<Self>,
+        samples: Samples,
+        presentation: &Presentation,
+    ) -> Result<Job, ApiError> {
+        let (source, user, recordings) =
+            (self.source.for_client()?, self.source.client()?, self.recordings.clone());
+        Ok(match samples {
+            Samples::Past { query, when } => Job {
+                place: self.queries.claim()?,
+                work: Box::new(move || Ok((source.profile(&query, when)?, None))),
+            },
+            Samples::Live(request) => {
+                let is_kept = request.is_kept;
+                let (profile, place) = Live::start(self, request).await?.finish().await?;
+                let keep = move || {
+                    let id = is_kept.then(|| recordings.keep(&profile, user)).flatten();
+                    Ok((profile, id))
+                };
+                Job { place, work: Box::new(keep) }
             }
-        }
+            Samples::Kept { id, kind, state, mut filter } => {
+                let presentation = presentation.clone();
+                let recall = move || {
+                    let mut profile = recordings.get(id, user)?;
+                    if kind.is_some_and(|kind| kind.name != profile.kind.name) {
+                        let sentence =
+                            format!("that recording is of `type={}`: ask for that type", profile.kind.name);
+                        return Err(ApiError::invalid(sentence));
+                    }
+                    check_type(profile.kind, state, &filter, &presentation)?;
+                    if !filter.trees.is_empty() {
+                        let when = When::Between {
+                            from: Some(profile.range.from),
+                            until: Some(profile.range.until),
+                        };
+                        let family = source
+                            .processes(&Filter { trees: filter.trees.clone(), ..Filter::default() }, when)?;
+                        filter.trees.extend(family.rows.iter().map(|process| process.pid));
+                    }
+                    select(&mut profile, &filter, state);
+                    Ok((profile, Some(id)))
+                };
+                Job { place: self.queries.claim()?, work: Box::new(recall) }
+            }
+        })
     }
 
     /// Gets a list from the source with `ask`, and makes it a reply with `write`.

@@ -31,6 +31,20 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, Code::InvalidArgument, sentence)
     }
 
+    pub fn not_found(sentence: impl Into<String>) -> Self {
+        Self::new(StatusCode::NOT_FOUND, Code::NotFound, sentence)
+    }
+
+    /// For a failure to write a profile, which a client's pattern may have caused.
+    pub fn of_rendering(error: anyhow::Error) -> Self {
+        error.downcast::<QueryError>().map_or_else(Self::internal, Self::from)
+    }
+
+    /// The same error, said of one `side` of a comparison.
+    pub fn about(self, side: &str) -> Self {
+        Self { sentence: format!("for {side}, {}", self.sentence), ..self }
+    }
+
     pub fn unauthenticated(sentence: impl Into<String>) -> Self {
         Self::new(StatusCode::UNAUTHORIZED, Code::Unauthenticated, sentence)
     }
@@ -129,14 +143,20 @@ impl From<QueryError> for ApiError {
     fn from(error: QueryError) -> Self {
         match error {
             QueryError::Invalid(sentence) => Self::invalid(sentence),
-            QueryError::NotFound(sentence) => Self::new(StatusCode::NOT_FOUND, Code::NotFound, sentence),
+            QueryError::NotFound(sentence) => Self::not_found(sentence),
             QueryError::Missing { sentence, time } => {
-                Self { missing: Some(time), ..Self::new(StatusCode::NOT_FOUND, Code::NotFound, sentence) }
+                Self { missing: Some(time), ..Self::not_found(sentence) }
             }
             QueryError::Forbidden(sentence) => Self::forbidden(sentence),
             QueryError::Busy(sentence) => Self::busy(sentence),
             QueryError::Unavailable(sentence) => Self::unavailable(sentence),
         }
+    }
+}
+
+impl From<ApiError> for anyhow::Error {
+    fn from(error: ApiError) -> Self {
+        Self::msg(error.sentence)
     }
 }
 

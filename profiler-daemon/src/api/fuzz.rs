@@ -3,8 +3,9 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::connect::parse_selector;
+use super::diff_request::DiffRequest;
 use super::params::Params;
-use super::request::{ListRequest, LiveRequest, ProfileRequest};
+use super::request::{ListRequest, LiveRequest, ProfileRequest, Samples};
 use super::series::take_grouping;
 use crate::fuzz::{Target, assert_one_short_line};
 use crate::model::{Labels, Matcher, Pid, Subject, When};
@@ -20,6 +21,8 @@ pub fn parameters() -> Target {
         "from=1769860000.5&until=1769860800000",
         "type=wall&state=blocked&seconds=2&label=a%3Db",
         "type=offcpu&state=runnable&seconds=1m&thread=pool-*",
+        "pid=1,2+3&focus=^a|b%2B&hide=x&frames=java,kernel&view=callers&rows=9&invert=1&group=label:a",
+        "id=00ff&role=gc&base.id=&base.since=1m&base.label=a%3Db&by=share&per=9&fail_above=10",
         "step=10s&by=pid,comm,service&since=5m",
         "container=0123456789ab&pod=é&namespace=b&service=c",
     ];
@@ -31,9 +34,11 @@ pub fn parameters() -> Target {
         assert_eq!(request, ProfileRequest::parse(Params::from_query(&params().to_query()), now));
         let mut rest = params();
         let series = take_grouping(&mut rest).and_then(|_| ListRequest::parse(rest, now));
-        let is_series = series.is_ok();
+        let diff = DiffRequest::parse(params(), now);
+        let is_other = series.is_ok() || diff.is_ok();
         let others = [
             series.err(),
+            diff.err(),
             LiveRequest::parse_stream(params()).err(),
             ListRequest::parse_for_threads(params(), now).err(),
         ];
@@ -42,20 +47,20 @@ pub fn parameters() -> Target {
             .flatten()
             .chain(request.as_ref().err())
             .for_each(|it| assert_one_short_line(&it.sentence));
-        match &request {
-            Ok(ProfileRequest::Live(live)) => {
+        match request.as_ref().map(|request| &request.samples) {
+            Ok(Samples::Live(live)) => {
                 assert!(!live.length.is_zero() && live.length <= Duration::from_secs(3_600));
                 assert_ne!(live.frequency, Some(0));
             }
-            Ok(ProfileRequest::Past { query: asked, when, .. }) => {
+            Ok(Samples::Past { query: asked, when }) => {
                 if let When::Between { from: Some(from), until } = *when {
                     assert!(from <= until.unwrap_or(now));
                 }
                 asked.filter.thread.iter().for_each(|pattern| _ = pattern.matches(&query));
             }
-            Err(_) => {}
+            Ok(Samples::Kept { .. }) | Err(_) => {}
         }
-        request.is_ok() || is_series
+        request.is_ok() || is_other
     })
 }
 

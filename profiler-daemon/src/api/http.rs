@@ -12,10 +12,13 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::routing::get;
 
 use super::backend::{Backend, Rendered};
+use super::diff::{self, Compared};
+use super::diff_request::DiffRequest;
 use super::error::ApiError;
+use super::file_name::disposition;
 use super::metrics::Metrics;
 use super::params::Params;
-use super::request::{ListRequest, LiveRequest, ProfileRequest};
+use super::request::{ListRequest, ProfileRequest};
 use super::{history, page, rows, series};
 use crate::formats::{Product, describe_reading};
 use crate::model::{Completeness, ProfileType, RangeReading, Source};
@@ -27,15 +30,20 @@ const INDEX: &str = "\
 profiler-daemon
 
 /profile              The last 30 seconds; try /profile?format=text
-    whose             pid= (with tree=true, its descendants too), tid=, comm=, thread=,
+    whose             pid=1,2 (with tree=true, descendants too), tid=, comm=, thread=, role=,
                       service=, version=, container=, pod=, namespace=, unit=, node=, label=KEY=VALUE
-    when              since=5m, or from= and until=, or the next seconds=10 at frequency=997
+    when              since=5m, or from= and until=, or the next seconds=10 at frequency=997;
+                      id= gives a recording again
     type=             {types}
     state=            running, runnable or blocked, with wall or offcpu
     alive=true        Only what still lives, with threadcreate
-    group=            thread, creator, kernel
+    group=            thread, creator, kernel, pid, role, label:KEY, none
+    frames            focus=REGEX, ignore=REGEX, hide=REGEX, frames=native,kernel, invert=true
     range=            START/SIZE@PATH in file offsets, or SYMBOL@PATH
-    format=           pprof, folded, svg, text, speedscope
+    format=           pprof, folded, svg, text, speedscope, json
+    view=             functions, own, tree, callers, callees, lines, binaries, stacks; rows=20
+/diff                 What has changed: the same, and base.since= and so on for the baseline;
+                      by=seconds, cores or share; per=, fail_above=
 /debug/pprof/profile  The next 30 seconds, as Go programs serve them
 /processes            Processes, busiest first, as JSON
 /threads?pid=         Threads, and who created them, as JSON
@@ -53,6 +61,7 @@ pub(super) fn guarded_routes(backend: &Arc<Backend>) -> Router {
     Router::new()
         .route("/", get(index))
         .route("/profile", get(profile))
+        .route("/diff", get(comparison))
         .route("/debug/pprof/profile", get(go_profile))
         .route("/processes", get(processes))
         .route("/threads", get(threads))
@@ -95,7 +104,11 @@ async fn profile(State(backend): State<Arc<Backend>>, params: Params) -> Result<
 }
 
 async fn go_profile(State(backend): State<Arc<Backend>>, params: Params) -> Result<Rendered, ApiError> {
-    backend.profile(ProfileRequest::Live(LiveRequest::parse_as_go(params)?), Product::Rendering).await
+    backend.profile(ProfileRequest::parse_as_go(params)?, Product::Rendering).await
+}
+
+async fn comparison(State(backend): State<Arc<Backend>>, params: Params) -> Result<Compared, ApiError> {
+    diff::answer(&backend, DiffRequest::parse(params, SystemTime::now())?, Product::Rendering).await
 }
 
 async fn processes(State(backend): State<Arc<Backend>>, params: Params) -> Result<Response, ApiError> {
@@ -147,19 +160,21 @@ impl IntoResponse for Rendered {
     fn into_response(self) -> Response {
         let headers = [
             ("content-type", self.format.content_type().to_owned()),
-            ("content-disposition", format!("inline; filename=\"profile{}\"", self.format.extension())),
             ("x-profile-period-ns", self.period.to_string()),
             ("x-profile-samples", self.completeness.samples.to_string()),
             ("x-profile-samples-lost", self.completeness.samples_lost.to_string()),
             ("x-profile-samples-merged", self.completeness.samples_merged.to_string()),
             ("x-profile-throttled-ns", self.completeness.throttled.time.as_nanos().to_string()),
         ];
-        let code: Vec<_> = self.completeness.ranges.iter().take(MAX_CODE_HEADERS).map(code_header).collect();
+        let mut others: Vec<_> =
+            self.completeness.ranges.iter().take(MAX_CODE_HEADERS).map(code_header).collect();
+        others.extend(disposition(&self.stem, self.range, self.format));
+        others.extend(self.id.map(|id| ("x-profile-id", id.to_string())));
         let Completeness { missing, empty, cpus_left_out, .. } = &self.completeness;
         (
             headers,
             rows::coverage_headers(self.range, missing, empty.as_ref(), cpus_left_out),
-            AppendHeaders(code),
+            AppendHeaders(others),
             self.bytes,
         )
             .into_response()

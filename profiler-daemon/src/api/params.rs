@@ -6,8 +6,8 @@ use super::error::ApiError;
 const LONGEST_QUOTE: usize = 60;
 
 /// Names and values. A route takes those that it knows; any that remain are mistakes.
-#[derive(Default)]
-pub(super) struct Params {
+#[derive(Clone, Default, PartialEq)]
+pub struct Params {
     pairs: Vec<(String, String)>,
     known: Vec<&'static str>,
 }
@@ -27,6 +27,37 @@ impl Params {
         self
     }
 
+    /// Adds all of `other`, each with `prefix` before its name.
+    pub fn with_all(mut self, prefix: &str, other: Self) -> Self {
+        self.pairs.extend(other.pairs.into_iter().map(|(name, value)| (format!("{prefix}{name}"), value)));
+        self
+    }
+
+    /// The last value of a parameter, as it was written.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.pairs.iter().rfind(|(given, _)| given == name).map(|(_, value)| &**value)
+    }
+
+    /// Each name with its value.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.pairs.iter().map(|(name, value)| (&**name, &**value))
+    }
+
+    /// Keeps those whose name and value pass `test`.
+    pub fn retaining(mut self, test: impl Fn(&str, &str) -> bool) -> Self {
+        self.pairs.retain(|(name, value)| test(name, value));
+        self
+    }
+
+    /// Takes out those whose names begin with `prefix`, without that.
+    pub(super) fn split_off(&mut self, prefix: &str) -> Self {
+        let pairs = self.pairs.extract_if(.., |(name, _)| name.starts_with(prefix));
+        Self {
+            pairs: pairs.map(|(name, value)| (name[prefix.len()..].to_owned(), value)).collect(),
+            known: Vec::new(),
+        }
+    }
+
     /// The parameters as a URL would have them.
     pub fn to_query(&self) -> String {
         form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.pairs).finish()
@@ -35,7 +66,7 @@ impl Params {
     /// Reads a parameter with `parse`, whose error says what is accepted.
     ///
     /// It may be repeated with the same meaning, as scrapers that append `seconds` do.
-    pub fn take<T: PartialEq>(
+    pub(super) fn take<T: PartialEq>(
         &mut self,
         name: &'static str,
         parse: impl Fn(&str) -> Result<T, String>,
@@ -59,7 +90,7 @@ impl Params {
     }
 
     /// Reads every value of a parameter that may have many.
-    pub fn take_all<T>(
+    pub(super) fn take_all<T>(
         &mut self,
         name: &'static str,
         parse: impl Fn(&str) -> Result<T, String>,
@@ -72,7 +103,7 @@ impl Params {
     }
 
     /// Refuses any parameter that was not taken.
-    pub fn finish(self) -> Result<(), ApiError> {
+    pub(super) fn finish(self) -> Result<(), ApiError> {
         let Some((name, _)) = self.pairs.first() else { return Ok(()) };
         Err(ApiError::invalid(format!(
             "unknown parameter {}: expected {}",

@@ -4,8 +4,12 @@ use std::time::{Duration, SystemTime};
 
 use super::error::ApiError;
 use super::params::Params;
-use crate::formats::Format;
-use crate::model::{Filter, Matcher, Pid, ProfileType, Query, ThreadState, Tid, When, label};
+use super::presentation::take_presentation;
+use super::recordings::RecordingId;
+use crate::formats::{Format, Presentation};
+use crate::model::{
+    DataSource, Detail, Filter, Matcher, Pid, ProfileType, Query, ThreadState, Tid, When, label,
+};
 use crate::units;
 
 const LONGEST_LIVE: Duration = Duration::from_secs(3_600);
@@ -14,23 +18,35 @@ const GO_DEFAULT: Duration = Duration::from_secs(30);
 const STREAM_DEFAULT: Duration = Duration::from_secs(10);
 /// Any shorter, and one stream would keep a worker busy.
 const STREAM_SHORTEST: Duration = Duration::from_millis(100);
+/// Each is looked for in history by itself.
+const MOST_PIDS: usize = 256;
 
 /// A request for one profile.
 #[derive(Debug, PartialEq)]
-pub(super) enum ProfileRequest {
+pub(super) struct ProfileRequest {
+    pub samples: Samples,
+    pub presentation: Presentation,
+}
+
+/// Where a request's samples come from.
+#[derive(Debug, PartialEq)]
+pub(super) enum Samples {
     /// From history.
-    Past { query: Query, when: When, format: Format },
-    /// Of the time to come.
+    Past { query: Query, when: When },
+    /// From the time to come.
     Live(LiveRequest),
+    /// From a live profile that has finished. Its type must be `kind`, if that is given.
+    Kept { id: RecordingId, kind: Option<&'static ProfileType>, state: Option<ThreadState>, filter: Filter },
 }
 
 /// A request for a profile of the time to come, or for one after another.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct LiveRequest {
     pub query: Query,
-    pub format: Format,
     pub length: Duration,
     pub frequency: Option<u32>,
+    /// Whether it can be asked for again. That of a scraper, or of a stream, would push out those of people.
+    pub is_kept: bool,
 }
 
 /// A request for the list of processes or of threads.
@@ -48,50 +64,84 @@ pub(super) enum Span {
 }
 
 impl ProfileRequest {
-    pub fn parse(mut params: Params, now: SystemTime) -> Result<Self, ApiError> {
-        let (query, format) = take_subject(&mut params)?;
+    pub fn parse(params: Params, now: SystemTime) -> Result<Self, ApiError> {
+        Self::parse_with(params, now, Format::Pprof)
+    }
+
+    /// The same with another default format.
+    pub fn parse_with(mut params: Params, now: SystemTime, format: Format) -> Result<Self, ApiError> {
+        let id = params.take("id", str::parse)?;
+        let has_type = params.get("type").is_some();
+        let (query, presentation) = take_subject(&mut params, format, id.is_none() || has_type)?;
         let span = take_span(&mut params, now)?;
         let frequency = take_frequency(&mut params, &query)?;
         params.finish()?;
-        match span.unwrap_or(Span::Past(When::Recent)) {
-            Span::Next(length) => Ok(Self::Live(LiveRequest { query, format, length, frequency })),
-            Span::Past(when) => {
+        let samples = match (id, span) {
+            (Some(id), None) if frequency.is_none() && query.range.is_none() => Samples::Kept {
+                id,
+                kind: has_type.then_some(query.kind),
+                state: query.state,
+                filter: query.filter,
+            },
+            (Some(_), _) => {
+                return Err(ApiError::invalid(
+                    "`id` is of a finished recording, so it takes no times, `frequency` or `range`: leave those out",
+                ));
+            }
+            (None, Some(Span::Next(length))) => {
+                let query = Query { detail: Detail::ALL, ..query };
+                Samples::Live(LiveRequest { query, length, frequency, is_kept: true })
+            }
+            (None, past) => {
                 query.kind.check_history().map_err(ApiError::invalid)?;
                 if frequency.is_some() {
                     return Err(ApiError::invalid(
                         "`frequency` needs `seconds`: history keeps the rate at which it was sampled",
                     ));
                 }
-                Ok(Self::Past { query, when, format })
+                Samples::Past {
+                    query,
+                    when: if let Some(Span::Past(when)) = past { when } else { When::Recent },
+                }
             }
+        };
+        Ok(Self { samples, presentation })
+    }
+
+    /// A request as Go's own profile route takes it.
+    pub fn parse_as_go(params: Params) -> Result<Self, ApiError> {
+        LiveRequest::parse(params, GO_DEFAULT)
+            .map(|(live, presentation)| Self { samples: Samples::Live(live), presentation })
+    }
+
+    /// Whose samples it asks for.
+    pub fn filter(&self) -> &Filter {
+        match &self.samples {
+            Samples::Past { query, .. } | Samples::Live(LiveRequest { query, .. }) => &query.filter,
+            Samples::Kept { filter, .. } => filter,
         }
     }
 }
 
 impl LiveRequest {
-    /// A request as Go's own profile route takes it.
-    pub fn parse_as_go(params: Params) -> Result<Self, ApiError> {
-        Self::parse(params, GO_DEFAULT)
-    }
-
     /// A request for a stream, where `seconds` is the length of each profile.
-    pub fn parse_stream(params: Params) -> Result<Self, ApiError> {
-        let request = Self::parse(params, STREAM_DEFAULT)?;
+    pub fn parse_stream(params: Params) -> Result<(Self, Presentation), ApiError> {
+        let (request, presentation) = Self::parse(params, STREAM_DEFAULT)?;
         if request.length < STREAM_SHORTEST {
             let shortest = STREAM_SHORTEST.as_secs_f64();
             return Err(ApiError::invalid(format!(
                 "`seconds` is too short for a stream: expected at least {shortest}"
             )));
         }
-        Ok(request)
+        Ok((request, presentation))
     }
 
-    fn parse(mut params: Params, default_length: Duration) -> Result<Self, ApiError> {
-        let (query, format) = take_subject(&mut params)?;
+    fn parse(mut params: Params, default_length: Duration) -> Result<(Self, Presentation), ApiError> {
+        let (query, presentation) = take_subject(&mut params, Format::Pprof, true)?;
         let length = params.take("seconds", parse_seconds)?.unwrap_or(default_length);
         let frequency = take_frequency(&mut params, &query)?;
         params.finish()?;
-        Ok(Self { query, format, length, frequency })
+        Ok((Self { query, length, frequency, is_kept: false }, presentation))
     }
 }
 
@@ -115,8 +165,12 @@ impl ListRequest {
     }
 }
 
-/// What every request for a profile has, whatever time it is about.
-fn take_subject(params: &mut Params) -> Result<(Query, Format), ApiError> {
+/// What every request for a profile has, whatever time it is about. A recording's type may not be known yet.
+fn take_subject(
+    params: &mut Params,
+    format: Format,
+    knows_type: bool,
+) -> Result<(Query, Presentation), ApiError> {
     let filter = take_filter(params)?;
     let mut kind = params.take("type", ProfileType::parse)?.unwrap_or_default();
     if let Some(is_alive) = params.take("alive", parse_truth)? {
@@ -124,13 +178,30 @@ fn take_subject(params: &mut Params) -> Result<(Query, Format), ApiError> {
         kind = if is_alive { snapshot } else { kind };
     }
     let state: Option<ThreadState> = params.take("state", str::parse)?;
+    let (range, presentation) = (params.take("range", str::parse)?, take_presentation(params, format)?);
+    if knows_type {
+        check_type(kind, state, &filter, &presentation)?;
+    }
+    Ok((Query { kind, state, filter, detail: presentation.detail(), range }, presentation))
+}
+
+/// Refuses what a profile of `kind` cannot tell.
+pub(super) fn check_type(
+    kind: &ProfileType,
+    state: Option<ThreadState>,
+    filter: &Filter,
+    presentation: &Presentation,
+) -> Result<(), ApiError> {
     if let Some(state) = state.filter(|state| !kind.states().contains(state)) {
         return Err(needs_type("`state`", |it| it.states().contains(&state)));
     }
-    let group = params.take("group", str::parse)?;
-    let range = params.take("range", str::parse)?;
-    let format = params.take("format", str::parse)?.unwrap_or_default();
-    Ok((Query { kind, state, filter, group, range }, format))
+    if kind.source == DataSource::Probe && (filter.role.is_some() || presentation.detail().roles) {
+        return Err(ApiError::invalid(format!(
+            "`type={}` does not tell roles: leave `role` out, or ask /threads, which has each role and creator",
+            kind.name
+        )));
+    }
+    Ok(())
 }
 
 fn take_frequency(params: &mut Params, query: &Query) -> Result<Option<u32>, ApiError> {
@@ -147,18 +218,21 @@ fn needs_type(parameter: &str, test: impl Fn(&ProfileType) -> bool) -> ApiError 
     ApiError::invalid(format!("{parameter} needs {types}: add that, or leave it out"))
 }
 
-fn take_filter(params: &mut Params) -> Result<Filter, ApiError> {
-    let pid = params.take("pid", |text| parse_positive(text, "a process id"))?.map(Pid);
+pub(super) fn take_filter(params: &mut Params) -> Result<Filter, ApiError> {
+    let mut pids = params.take("pid", parse_pids)?.unwrap_or_default();
     let is_tree = params.take("tree", parse_truth)?.unwrap_or(false);
-    if is_tree && pid.is_none() {
+    if is_tree && pids.is_empty() {
         return Err(ApiError::invalid("`tree` needs `pid`: give the process whose descendants are wanted"));
     }
+    let trees = if is_tree { std::mem::take(&mut pids) } else { Vec::new() };
     Ok(Filter {
-        pid: pid.filter(|_| !is_tree),
-        tree: pid.filter(|_| is_tree),
+        pid: if pids.len() == 1 { pids.pop() } else { None },
+        among: pids,
+        trees,
         tid: params.take("tid", |text| parse_positive(text, "a thread id"))?.map(Tid),
         comm: params.take("comm", parse_comm)?,
         thread: params.take("thread", str::parse)?,
+        role: params.take("role", str::parse)?,
         labels: take_labels(params)?,
         user: None,
     })
@@ -202,7 +276,19 @@ fn take_span(params: &mut Params, now: SystemTime) -> Result<Option<Span>, ApiEr
     Ok(past.or(seconds.map(Span::Next)))
 }
 
-fn parse_positive(text: &str, meaning: &str) -> Result<u32, String> {
+/// With commas between, or with white space as `pgrep` and `pidof` write them.
+fn parse_pids(text: &str) -> Result<Vec<Pid>, String> {
+    let words = text.split(|it: char| it == ',' || it.is_whitespace()).filter(|word| !word.is_empty());
+    let pids: Result<Vec<_>, _> = words.map(|word| parse_positive(word, "").map(Pid)).collect();
+    let mut pids = pids.ok().filter(|pids| (1..=MOST_PIDS).contains(&pids.len())).ok_or_else(|| {
+        format!("expected a process id, a whole number from 1, or up to {MOST_PIDS} with commas between")
+    })?;
+    pids.sort_unstable();
+    pids.dedup();
+    Ok(pids)
+}
+
+pub(super) fn parse_positive(text: &str, meaning: &str) -> Result<u32, String> {
     text.parse()
         .ok()
         .filter(|&number| number > 0)
@@ -219,7 +305,7 @@ fn parse_comm(text: &str) -> Result<String, String> {
     if text.is_empty() { Err("expected a process name".to_owned()) } else { Ok(text.to_owned()) }
 }
 
-fn parse_truth(text: &str) -> Result<bool, String> {
+pub(super) fn parse_truth(text: &str) -> Result<bool, String> {
     match &*text.to_ascii_lowercase() {
         "true" | "1" => Ok(true),
         "false" | "0" => Ok(false),

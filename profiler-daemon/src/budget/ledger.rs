@@ -17,6 +17,8 @@ pub enum Part {
     History,
     /// What live requests have collected.
     Live,
+    /// Finished live profiles, which are kept for a while.
+    Recordings,
     /// Indexes of symbols, and parsed debug information.
     Symbols,
     /// Sections of debug information, and small binaries from other volumes, copied to memory files.

@@ -24,7 +24,7 @@ impl Collector for Metrics {
 
         let private = [
             ("history", budget.held(Part::History) + budget.held(Part::Merging)),
-            ("live", budget.held(Part::Live)),
+            ("live", budget.held(Part::Live) + budget.held(Part::Recordings)),
             ("symbols", budget.symbol_bytes()),
             ("unwinding", budget.held(Part::Unwinding)),
             ("queue", budget.held(Part::Queue)),

@@ -68,6 +68,11 @@ impl Plan {
         }
     }
 
+    /// The most that finished live profiles get. It lies above the level to which history grows.
+    pub fn recordings(&self) -> usize {
+        (self.ceiling.saturating_sub(self.full) / 3 * 2).min(self.limit / 8)
+    }
+
     /// Whether there is a budget. `record` has none.
     pub fn is_bounded(&self) -> bool {
         self.limit != usize::MAX

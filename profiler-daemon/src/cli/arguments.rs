@@ -9,11 +9,15 @@ use clap::builder::BoolishValueParser;
 use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::config;
+use super::diff::Diff;
 use super::history_flags::{FolderFlag, HistoryFlags};
 use super::label_flags::LabelFlags;
+use super::parameter_flags::{FRAMES, ParameterFlags, TABLES, join_switches};
 use super::push::PushFlags;
+use super::query::Query;
+use super::top::Top;
 use crate::formats::Format;
-use crate::model::{CodeRange, Glob, Group, Pid, ProfileType, ThreadState};
+use crate::model::{CodeRange, Glob, Pid, ProfileType, Role, ThreadState};
 use crate::units::{parse_duration, parse_size};
 
 /// The kernel's clock does not fire more often than every 10 microseconds, and needs time to return.
@@ -43,6 +47,9 @@ impl Command {
         if words.get(1).is_none_or(is_for_serve) {
             words.insert(words.len().min(1), "serve".into());
         }
+        if ["query", "diff", "top"].iter().any(|name| words.get(1).is_some_and(|word| word == name)) {
+            join_switches(&mut words);
+        }
         let command = Arguments::parse_from(&words).command;
         let Self::Serve(serve) = &command else { return Ok(command) };
         let Some(path) = &serve.config else { return Ok(command) };
@@ -57,7 +64,13 @@ pub enum Command {
     /// Sample all the time, and answer HTTP and gRPC requests
     Serve(Box<Serve>),
     /// Profile one command or process, with no daemon
-    Record(Record),
+    Record(Box<Record>),
+    /// Show a profile from a daemon or a pprof file
+    Query(Query),
+    /// Say what has changed between two profiles, and whether that is more than noise
+    Diff(Diff),
+    /// Watch a daemon's services, processes and functions in the terminal
+    Top(Top),
     /// Show where a library imports the functions that the thread hooks watch
     Imports(Imports),
     /// Say what works on this host, or for one process, and how to mend what does not
@@ -141,21 +154,26 @@ pub struct Record {
     /// Keep only samples with a frame in START/SIZE@PATH (file offsets, as in perf's filters) or SYMBOL@PATH
     #[arg(long, value_name = "FILTER")]
     pub range: Option<CodeRange>,
-    /// Root each stack at its thread, its thread's creator, or its Kokkos kernel: thread, creator or kernel
-    #[arg(long, value_name = "ROOT")]
-    pub group: Option<Group>,
-    /// Write FILE instead of a table; it ends in .pb.gz, .folded, .svg, .txt or .json (speedscope)
+    /// Keep only the threads of this role, such as gc or compiler
+    #[arg(long, value_name = "ROLE")]
+    pub role: Option<Role>,
+    /// Write FILE instead of a report; it ends in .pb.gz, .folded, .svg, .txt or .json (speedscope), or is - for
+    /// standard output; may be repeated
     #[arg(long, short, value_name = "FILE")]
-    pub output: Option<PathBuf>,
-    /// Write this format, whatever the name of --output: pprof, folded, svg, text or speedscope
+    pub output: Vec<PathBuf>,
+    /// Write pprof, folded, svg, text, speedscope or json, whatever the name of --output; of several outputs, to those
+    /// whose names do not tell
     #[arg(long, value_name = "FORMAT")]
     pub format: Option<Format>,
     /// Profile this process and its descendants, until it ends or Ctrl-C
     #[arg(long, short, value_parser = pid)]
     pub pid: Option<Pid>,
-    /// With --pid: stop after this long
-    #[arg(long, value_name = "N", conflicts_with = "command", value_parser = span)]
+    /// Stop after this long; a command and its descendants then get SIGTERM
+    #[arg(long, value_name = "N", value_parser = span)]
     pub seconds: Option<Duration>,
+    /// Run the command as this user, and give the user the files
+    #[arg(long, short, value_name = "NAME", conflicts_with = "pid")]
+    pub user: Option<String>,
     #[command(flatten)]
     pub hooks: HookFlags,
     #[command(flatten)]
@@ -165,6 +183,8 @@ pub struct Record {
     /// The command to run and profile, with its descendants
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub parameters: ParameterFlags<{ FRAMES | TABLES }>,
 }
 
 #[derive(Args)]

@@ -1,7 +1,10 @@
-//! The command line: `serve`, `record`, `imports`, `doctor`, `completions` and `man`.
+//! The command line: `serve`, `record`, `query`, `diff`, `top`, `imports`, `doctor`, `completions` and `man`.
 
+mod account;
 mod arguments;
+mod client;
 mod config;
+mod diff;
 mod doctor;
 mod doctor_history;
 mod doctor_hooks;
@@ -9,18 +12,24 @@ mod history_flags;
 mod imports;
 mod label_flags;
 mod listeners;
+mod local_time;
 mod manuals;
 mod output;
+mod parameter_flags;
 mod progress;
 mod push;
+mod query;
 mod read_only;
 mod record;
+mod record_command;
+mod record_outputs;
 mod record_range;
 mod report;
 mod secret_files;
 mod serve;
 mod stream;
 mod supervisor;
+mod top;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -45,6 +54,9 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Serve(arguments) if arguments.store.read_only => read_only::run(&arguments),
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Record(arguments) => record::run(&arguments),
+        Command::Query(arguments) => query::run(arguments),
+        Command::Diff(arguments) => diff::run(arguments),
+        Command::Top(arguments) => top::run(arguments),
         Command::Imports(arguments) => imports::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
         Command::Completions { shell } => manuals::completions(shell),

@@ -1,29 +1,48 @@
-//! Where `record` puts its profile.
+//! Where a command puts a profile.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Args;
 
-use super::{say, stream};
-use crate::formats::{Format, caveats, describe_reading};
-use crate::model::{Completeness, DataSource, Profile};
+use super::account::Account;
+use super::stream;
+use crate::formats::Format;
+
+/// The flags of the commands that have one output.
+#[derive(Args)]
+pub struct OutputFlags {
+    /// Write FILE instead of a report; its name tells its format, as in .pb.gz, .svg, .folded, .txt or .json
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Write pprof, folded, svg, text, speedscope or json, whatever the name of --output
+    #[arg(long, value_name = "FORMAT")]
+    pub format: Option<Format>,
+}
 
 /// Standard output, or a path that is known to be writable.
 pub struct Output {
-    format: Format,
+    pub format: Format,
     path: Option<PathBuf>,
     /// What the path leads to, unless that is a regular file.
     stream: Option<File>,
+    /// The user and the group that a file is given to.
+    owner: Option<(u32, u32)>,
 }
 
 impl Output {
     /// Checks `path` before anything is recorded. A file that is already there is left as it is.
     pub fn prepare(path: Option<&Path>, format: Option<Format>) -> Result<Self> {
-        let Some(path) = path else {
-            return Ok(Self { format: format.unwrap_or(Format::Text), path: None, stream: None });
+        let Some(path) = path.filter(|path| *path != Path::new("-")) else {
+            let format = format.unwrap_or(Format::Text);
+            ensure!(
+                format.is_text() || !io::stdout().is_terminal(),
+                "pprof is binary: send it to a pipe, or give -o FILE.pb.gz"
+            );
+            return Ok(Self { format, path: None, stream: None, owner: None });
         };
         if path.is_dir() {
             bail!("--output {} is a folder: name a file", path.display());
@@ -42,56 +61,48 @@ impl Output {
             let trial = OpenOptions::new().write(true).create_new(true).open(&draft);
             trial.and_then(|_| fs::remove_file(&draft)).map_err(unwritable)?;
         }
-        Ok(Self { format, path: Some(path.to_owned()), stream })
+        Ok(Self { format, path: Some(path.to_owned()), stream, owner: None })
     }
 
-    /// Writes `profile`. An earlier file is replaced only by a whole new one.
-    pub fn write(&self, profile: &Profile) -> Result<()> {
-        let bytes = self.format.render(profile)?;
-        let counts = &profile.completeness;
-        let Some(path) = &self.path else {
-            print(&bytes)?;
-            if self.format != Format::Text {
-                say_caveats(counts);
+    /// Gives the file to `account`, if there is one.
+    pub fn owned_by(self, account: Option<&Account>) -> Self {
+        Self { owner: account.map(|it| (it.uid.as_raw(), it.gid.as_raw())), ..self }
+    }
+
+    /// None for standard output.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// Writes `bytes`. An earlier file is replaced only by a whole new one.
+    pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        let written = match (&self.path, &self.stream) {
+            (None, _) if self.format.is_text() && io::stdout().is_terminal() => {
+                return print(defused(bytes).as_bytes());
             }
-            return Ok(());
+            (None, _) => return print(bytes),
+            (_, Some(stream)) => send(stream, bytes),
+            (Some(path), None) => replace(path, bytes, self.owner),
         };
-        let written = match &self.stream {
-            Some(stream) => send(stream, &bytes),
-            None => replace(path, &bytes),
-        };
-        if let Err(error) = written {
-            // The run may be hard to repeat, so the user gets what can be shown.
-            print(&Format::Text.render(profile)?)?;
-            bail!("cannot write {} ({error}), so the table went to standard output instead", path.display());
-        }
-        let cut: u64 = counts.stacks_cut.values().sum();
-        let due = if let DataSource::Counter(_) = profile.kind.source {
-            profile.kind.unit.plural()
-        } else {
-            "samples"
-        };
-        say(format_args!(
-            "Wrote {}: {} samples, {cut} stacks cut, {} {due} lost",
-            path.display(),
-            counts.samples,
-            counts.samples_lost
-        ));
-        say_caveats(counts);
-        Ok(())
+        written.map_err(|error| {
+            anyhow!("cannot write {} ({error})", self.path().unwrap_or(Path::new("-")).display())
+        })
     }
 }
 
-fn say_caveats(counts: &Completeness) {
-    caveats(counts).iter().for_each(|(heading, words)| say(format_args!("{heading}: {words}")));
-    counts.ranges.iter().for_each(|reading| say(format_args!("Code: {}", describe_reading(reading))));
+/// `text` without control characters. A daemon sends none, but what answers at `--url` may be anything.
+fn defused(text: &[u8]) -> String {
+    String::from_utf8_lossy(text)
+        .replace(|it: char| it.is_control() && !matches!(it, '\n' | '\t'), "\u{fffd}")
 }
 
 /// A file that was private stays so. A link is replaced and never followed, since this may be root.
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+fn replace(path: &Path, bytes: &[u8], owner: Option<(u32, u32)>) -> io::Result<()> {
     let earlier = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file);
     let (draft, mode) = (draft_path(path), earlier.map_or(0o666, |file| file.mode() & 0o666));
     let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
+    // Some file systems have no owners, and the profile matters more.
+    let _ = owner.map(|(user, group)| fchown(&file, Some(user), Some(group)));
     file.write_all(bytes).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
 }
 

@@ -2,37 +2,35 @@
 
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command, ExitCode};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::{PidfdFlags, pidfd_open};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
+use super::account::Account;
 use super::arguments::Record;
-use super::output::Output;
 use super::progress::Progress;
+use super::record_command;
+use super::record_outputs::Outputs;
 use super::record_range::{self, Narrowed};
-use super::say;
+use crate::api::files::parse_presentation;
 use crate::budget::Budget;
 use crate::capture::{Scope, ring_bytes};
 use crate::engine::{Engine, Settings, period_of};
-use crate::formats::describe_empty;
 use crate::host;
-use crate::model::{DataSource, Empty, Filter, Profile, ProfileType, Query, Recording};
+use crate::model::{DataSource, Filter, Profile, ProfileType, Query, Recording};
 
-const TICK: Duration = Duration::from_millis(100);
-/// So many of the processes that outlive a command are named.
-const MOST_SURVIVORS: usize = 5;
+pub const TICK: Duration = Duration::from_millis(100);
 
-type Signals = SignalsInfo<WithRawSiginfo>;
+pub type Signals = SignalsInfo<WithRawSiginfo>;
 
 /// Why a recording ends.
-enum End {
+pub enum End {
     TargetExited,
     TimeIsUp,
     Signal(libc::siginfo_t),
@@ -50,12 +48,17 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         let types = ProfileType::list(|it| it.states().contains(&state), |name| format!("--type {name}"));
         bail!("--state needs {types}: add that, or leave it out");
     }
-    let budget = Budget::unbounded();
+    let presentation = parse_presentation(arguments.parameters.0.clone())?;
+    let detail = presentation.detail();
+    if kind.source == DataSource::Probe && (arguments.role.is_some() || detail.roles) {
+        bail!("--type {} does not tell roles: leave --role or --group out", kind.name);
+    }
+    let (account, budget) = (arguments.user.as_deref().map(Account::find).transpose()?, Budget::unbounded());
     let range = match (arguments.range.clone(), arguments.pid) {
         (Some(range), None) => Some(record_range::prepare(range, &budget)?),
         (range, _) => range,
     };
-    let output = Output::prepare(arguments.output.as_deref(), arguments.format)?;
+    let outputs = Outputs::prepare(&arguments.output, arguments.format, presentation, account.as_ref())?;
     let scope = match arguments.pid {
         Some(pid) => Scope::new(&[pid], &[])?,
         None => Scope::own_children(),
@@ -77,105 +80,40 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         budget,
         patience: Duration::from_mins(10),
     })?;
-    let filter = Filter { thread: arguments.thread.clone(), ..Filter::default() };
-    let query = Query { kind, state, filter, group: arguments.group, range };
+    let filter = Filter { thread: arguments.thread.clone(), role: arguments.role, ..Filter::default() };
+    let query = Query { kind, state, filter, detail, range };
     let mut recording = Narrowed::start(&engine, &query, arguments.frequency)?;
 
     let Some(pid) = arguments.pid else {
-        return record_command(arguments, &engine, &mut *recording, &mut signals, &output);
+        return record_command::run(
+            arguments,
+            account.as_ref(),
+            &engine,
+            &mut *recording,
+            &mut signals,
+            &outputs,
+        );
     };
     // Without a handle, the process has ended already.
     if let Ok(target) = handle(pid.0) {
         wait(&target, arguments.seconds, &*recording, &mut signals);
     }
-    let profile = recording.take()?;
-    output.write(&profile)?;
-    Ok(exit_code(arguments, &profile, ExitCode::SUCCESS))
+    let is_as_asked = write(arguments, &outputs, recording.take()?)?;
+    Ok(if is_as_asked { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// `status`, unless the range came to nothing, so that the profile is not the one that was asked for.
-fn exit_code(arguments: &Record, profile: &Profile, status: ExitCode) -> ExitCode {
-    if arguments.range.is_some() && profile.completeness.ranges.is_empty() {
-        ExitCode::FAILURE
-    } else {
-        status
-    }
+/// Writes `profile`. False if the range came to nothing, so that it is not the profile that was asked for.
+pub fn write(arguments: &Record, outputs: &Outputs, profile: Profile) -> Result<bool> {
+    let is_as_asked = arguments.range.is_none() || !profile.completeness.ranges.is_empty();
+    outputs.write(profile).map(|()| is_as_asked)
 }
 
-fn record_command(
-    arguments: &Record,
-    engine: &Engine,
-    recording: &mut dyn Recording,
+pub fn wait(
+    target: &OwnedFd,
+    length: Option<Duration>,
+    recording: &dyn Recording,
     signals: &mut Signals,
-    output: &Output,
-) -> Result<ExitCode> {
-    // A Ctrl-C during start-up came too early to reach the command, which would then run unrecorded.
-    if let Some(info) = signals.pending().next() {
-        return Ok(ExitCode::from(128 + info.si_signo as u8));
-    }
-    let command = &arguments.command;
-    let mut child = match Command::new(&command[0]).args(&command[1..]).spawn() {
-        Ok(child) => child,
-        Err(error) => {
-            say(format_args!(
-                "error: cannot run {:?} ({error}): check its name, PATH and permissions",
-                command[0]
-            ));
-            // As a shell does.
-            return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
-        }
-    };
-    let target = handle(child.id()).context("cannot watch the command")?;
-    let end = wait(&target, None, recording, signals);
-    let mut profile = recording.take()?;
-    match end {
-        End::Signal(info) => {
-            // A terminal's Ctrl-C has reached the command too. Its hang-up goes to the session's leader alone.
-            let is_ctrl_c = info.si_signo == SIGINT && info.si_code == libc::SI_KERNEL;
-            if let Some(signal) = Signal::from_named_raw(info.si_signo).filter(|_| !is_ctrl_c) {
-                let _ = pidfd_send_signal(&target, signal);
-            }
-        }
-        End::TargetExited | End::TimeIsUp => {
-            // The final counts of the last threads may still be on their way. This one is exact, but
-            // lacks the descendants that nobody waited for.
-            let waited_for = final_cpu_time(&child);
-            child.wait()?;
-            profile.completeness.kernel_cpu = profile.completeness.kernel_cpu.max(waited_for);
-            note_survivors(engine, child.id(), &mut profile);
-        }
-    }
-    output.write(&profile)?;
-    Ok(exit_code(arguments, &profile, exit_status(&mut child, &target, signals)?))
-}
-
-/// A command that daemonizes ends at once, and its profile would pass for that of the daemon.
-fn note_survivors(engine: &Engine, command: u32, profile: &mut Profile) {
-    let living = engine.living_processes().into_iter().flatten().filter(|process| process.pid.0 != command);
-    let survivors: Vec<_> = living.take(MOST_SURVIVORS).map(|process| (process.pid, process.comm)).collect();
-    if survivors.is_empty() {
-        return;
-    }
-    let reason = Empty::Daemonized(survivors);
-    match &mut profile.completeness.empty {
-        Some(empty) => *empty = reason,
-        None => say(format_args!("Left out are its {}", describe_empty(&reason))),
-    }
-}
-
-/// Waits for the command, unless another signal says not to.
-fn exit_status(child: &mut Child, target: &OwnedFd, signals: &mut Signals) -> Result<ExitCode> {
-    while !has_exited(target, TICK) {
-        if let Some(info) = signals.pending().next() {
-            say(format_args!("The command, process {}, is still running.", child.id()));
-            return Ok(ExitCode::from(128 + info.si_signo as u8));
-        }
-    }
-    let status = child.wait()?;
-    Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
-}
-
-fn wait(target: &OwnedFd, length: Option<Duration>, recording: &dyn Recording, signals: &mut Signals) -> End {
+) -> End {
     let (progress, began) = (Progress::new(length), Instant::now());
     loop {
         let left = length.map_or(TICK, |length| length.saturating_sub(began.elapsed()));
@@ -192,12 +130,12 @@ fn wait(target: &OwnedFd, length: Option<Duration>, recording: &dyn Recording, s
     }
 }
 
-fn handle(pid: u32) -> std::io::Result<OwnedFd> {
+pub fn handle(pid: u32) -> std::io::Result<OwnedFd> {
     let pid = rustix::process::Pid::from_raw(pid.cast_signed()).ok_or(ErrorKind::NotFound)?;
     Ok(pidfd_open(pid, PidfdFlags::empty())?)
 }
 
-fn has_exited(target: &OwnedFd, timeout: Duration) -> bool {
+pub fn has_exited(target: &OwnedFd, timeout: Duration) -> bool {
     poll(&mut [PollFd::new(target, PollFlags::IN)], timeout.try_into().ok().as_ref())
         .is_ok_and(|ready| ready > 0)
 }
@@ -211,21 +149,4 @@ fn is_ignored(signal: libc::c_int) -> bool {
             && libc::sigaction(signal, std::ptr::null(), &mut action) == 0
             && action.sa_sigaction == libc::SIG_IGN
     }
-}
-
-/// The CPU time of `child`, which has ended, and of the descendants that it waited for. The total of all this
-/// process's children would include DWARF workers.
-fn final_cpu_time(child: &Child) -> Duration {
-    // SAFETY: zeroed `siginfo_t` and `rusage` are valid, and are valid for writes.
-    let usage = unsafe {
-        let (mut info, mut usage): (libc::siginfo_t, libc::rusage) = std::mem::zeroed();
-        // The C library's wrapper lacks the last argument.
-        let options = libc::WEXITED | libc::WNOWAIT;
-        libc::syscall(libc::SYS_waitid, libc::P_PID, child.id(), &raw mut info, options, &raw mut usage);
-        usage
-    };
-    [usage.ru_utime, usage.ru_stime]
-        .iter()
-        .map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
-        .sum()
 }

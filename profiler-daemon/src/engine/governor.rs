@@ -65,6 +65,7 @@ fn retained_bytes(budget: &Budget, usage: &Usage, plan: &Plan) -> usize {
     let transient = budget.held(Part::Queue)
         + budget.held(Part::Replies)
         + budget.held(Part::Live)
+        + budget.held(Part::Recordings)
         + budget.held(Part::Merging);
     usage.total().saturating_sub(excess_symbols + transient)
 }

@@ -7,7 +7,8 @@ use super::range_resolver::RangeResolver;
 use crate::budget::Budget;
 use crate::history::{History, Past};
 use crate::model::{
-    Filter, Grouping, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Series, ThreadSummary, When,
+    Empty, Filter, Grouping, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Series, ThreadSummary,
+    When,
 };
 use crate::store::{Archive, Snapshot};
 use crate::sync::lock;
@@ -124,7 +125,14 @@ impl Queries {
         filter: &Filter,
         when: When,
     ) -> Result<Listing<ThreadSummary>, QueryError> {
-        let listing = filter.validate(self.ask(asked, |past| past.threads(filter, when))?)?;
+        // A row may have a role that only its creation stack proves.
+        let of_any_role = Filter { role: None, ..filter.clone() };
+        let mut listing = filter.validate(self.ask(asked, |past| past.threads(&of_any_role, when))?)?;
+        if let Some(role) = filter.role.filter(|_| !listing.rows.is_empty()) {
+            listing.rows.retain(|thread| thread.role == role);
+            listing.empty =
+                listing.rows.is_empty().then(|| Empty::no_match("role", role.name(), [].into_iter()));
+        }
         self.with_room(listing, |thread| {
             let frames = thread.creator.iter().flat_map(|creator| creator.stack.iter());
             800 + frames.flat_map(|frame| &*frame.functions).map(|it| 48 + 3 * it.name.len()).sum::<usize>()

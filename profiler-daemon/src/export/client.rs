@@ -42,7 +42,7 @@ impl Client {
             tracing::warn!("credentials cross the network in the clear: give --{name}-url an https URL");
         }
         let roots = match ca_file {
-            Some(path) => tls::roots_in(path)?,
+            Some(path) => tls::roots_in(path, "--push-ca-file")?,
             None if is_plain => RootCertStore::empty(),
             None => tls::usual_roots(),
         };

@@ -18,7 +18,7 @@ mod sender;
 mod split;
 #[cfg(test)]
 mod tests;
-mod tls;
+pub mod tls;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -36,7 +36,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 use self::client::Client;
 pub use self::credentials::Credentials;
 use self::destination::Wire;
-pub use self::destination::{Destination, OtlpTransport, Protocol};
+pub use self::destination::{Destination, OtlpTransport, Protocol, is_local};
 use self::metrics::Metrics;
 use self::queue::{PushRequest, Queue};
 use self::sender::Sender;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 
-use crate::model::{Completeness, Frame, FrameKind, Profile, Sample, Task, printable};
+use crate::model::{Frame, FrameKind, Profile, Sample, Task, printable};
 
 /// Pyroscope's default limit.
 pub(super) const MOST_SAMPLES: usize = 16_000;
@@ -99,9 +99,8 @@ struct ProfilePart {
 
 impl ProfilePart {
     fn new(whole: &Profile) -> Self {
-        let (frames, samples, completeness) = (Vec::new(), Vec::new(), Completeness::default());
         Self {
-            profile: Profile { frames, samples, completeness, ..*whole },
+            profile: Profile::empty(whole.kind, whole.range, whole.period),
             places: HashMap::new(),
             bytes: 0,
         }

@@ -11,19 +11,19 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use crate::text_file;
 
-/// The certificates in the file of `--push-ca-file`.
-pub(super) fn roots_in(path: &Path) -> Result<RootCertStore> {
-    let text = text_file::read(path, "--push-ca-file")?;
+/// The certificates in the file that `flag` names.
+pub fn roots_in(path: &Path, flag: &str) -> Result<RootCertStore> {
+    let text = text_file::read(path, flag)?;
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(text.as_bytes()).map_while(Result::ok));
     if roots.is_empty() {
-        bail!("--push-ca-file {} holds no certificate: give a PEM file", path.display());
+        bail!("{flag} {} holds no certificate: give a PEM file", path.display());
     }
     Ok(roots)
 }
 
 /// The system's certificates, or Mozilla's where it has none, as in an image that holds only the daemon.
-pub(super) fn usual_roots() -> RootCertStore {
+pub fn usual_roots() -> RootCertStore {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     if roots.is_empty() {
@@ -33,7 +33,7 @@ pub(super) fn usual_roots() -> RootCertStore {
 }
 
 /// TLS 1.2 and 1.3, offering the application `protocols`.
-pub(super) fn config(roots: RootCertStore, protocols: &[&str]) -> Result<ClientConfig> {
+pub fn config(roots: RootCertStore, protocols: &[&str]) -> Result<ClientConfig> {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is a far smaller C build")]
     let provider = Arc::new(ring::default_provider());
     let mut config = ClientConfig::builder_with_provider(provider)

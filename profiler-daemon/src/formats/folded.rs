@@ -24,14 +24,16 @@ fn order_of_text(a: &Stack<'_>, b: &Stack<'_>, names: &Names) -> Ordering {
         let [a, b] = names.differing(a, b).map(|rest| pieces("", rest, names).flat_map(str::bytes));
         return a.cmp(b);
     }
-    let [a, b] =
-        [a, b].map(|it| pieces(names.get(it.process), names.functions_in(it), names).flat_map(str::bytes));
+    let [a, b] = [a, b].map(|it| whole_line(it, names).flat_map(str::bytes));
     a.cmp(b)
 }
 
 /// The profile's names, spelt so that no reader takes part of one for syntax.
 pub(super) fn names(profile: &Profile) -> Names<'_> {
-    Names::respelt(profile, spell_process, spell_function)
+    // Without processes, any function may begin a line.
+    let function =
+        if profile.has_process_roots { spell_function } else { |name| spell_process(spell_function(name)) };
+    Names::respelt(profile, spell_process, function)
 }
 
 /// The lines with their newlines, those that share callers next to each other.
@@ -46,8 +48,14 @@ pub(super) fn lines(profile: &Profile, names: &Names) -> Vec<String> {
 }
 
 fn write_line(text: &mut String, (stack, count): &Line<'_>, names: &Names) {
-    text.extend(pieces(names.get(stack.process), names.functions_in(stack), names));
+    text.extend(whole_line(stack, names));
     text.extend([&count.to_string(), "\n"]);
+}
+
+/// The text of the line of `stack`, up to its count.
+fn whole_line<'a>(stack: &Stack<'a>, names: &'a Names<'a>) -> impl Iterator<Item = &'a str> {
+    let mut ids = stack.process.into_iter().chain(names.functions_in(stack));
+    pieces(ids.next().map_or("", |root| names.get(root)), ids, names)
 }
 
 /// The text of a line from `start` up to its count.

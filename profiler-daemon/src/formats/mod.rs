@@ -1,11 +1,14 @@
-//! Writes a [`Profile`] in each of the formats that people and tools read.
+//! Writes a [`Profile`] in each of the formats that people and tools read, and reads pprof.
 //!
 //! The same profile gives the same bytes, whatever the order of its samples and frames.
 
 mod absence;
+mod diff;
 mod folded;
-mod names;
+mod json;
 mod pprof;
+mod pprof_reader;
+mod presentation;
 mod size;
 mod speedscope;
 mod stacks;
@@ -20,9 +23,12 @@ use std::path::Path;
 use std::str::FromStr;
 
 pub use absence::{describe_empty, describe_missing};
-pub use names::stack_names;
+pub use diff::{RenderedDiff, render_diff};
 pub use pprof::bare_pprof;
+pub use pprof_reader::read_pprof;
+pub use presentation::{Presentation, View};
 pub use size::Product;
+pub use stacks::stack_names;
 pub use summary::{caveats, cpu_list, describe_reading};
 
 use crate::model::Profile;
@@ -41,13 +47,16 @@ pub enum Format {
     Text,
     /// speedscope's JSON.
     Speedscope,
+    /// A table as JSON.
+    Json,
     /// The web page's call tree. It changes with the page, so it is not offered by name.
     Tree,
 }
 
 impl Format {
     /// Every format that can be asked for.
-    pub const ALL: [Self; 5] = [Self::Pprof, Self::Folded, Self::Svg, Self::Text, Self::Speedscope];
+    pub const ALL: [Self; 6] =
+        [Self::Pprof, Self::Folded, Self::Svg, Self::Text, Self::Speedscope, Self::Json];
 
     /// The format that a file's extension stands for.
     pub fn from_path(path: &Path) -> Result<Self, String> {
@@ -66,6 +75,7 @@ impl Format {
             Self::Svg => "svg",
             Self::Text => "text",
             Self::Speedscope => "speedscope",
+            Self::Json => "json",
             Self::Tree => "tree",
         }
     }
@@ -77,7 +87,7 @@ impl Format {
             Self::Folded => ".folded",
             Self::Svg => ".svg",
             Self::Text => ".txt",
-            Self::Speedscope | Self::Tree => ".json",
+            Self::Speedscope | Self::Json | Self::Tree => ".json",
         }
     }
 
@@ -87,7 +97,7 @@ impl Format {
             Self::Pprof => "application/octet-stream",
             Self::Folded | Self::Text => "text/plain; charset=utf-8",
             Self::Svg => "image/svg+xml",
-            Self::Speedscope | Self::Tree => "application/json",
+            Self::Speedscope | Self::Json | Self::Tree => "application/json",
         }
     }
 
@@ -96,16 +106,14 @@ impl Format {
         self != Self::Pprof
     }
 
-    /// Writes `profile`. A large one takes long enough to count as blocking.
+    /// Whether it has tables, and so takes a [`View`].
+    pub fn has_tables(self) -> bool {
+        matches!(self, Self::Text | Self::Json)
+    }
+
+    /// Writes `profile` as it is by default. A large one takes long enough to count as blocking.
     pub fn render(self, profile: &Profile) -> anyhow::Result<Vec<u8>> {
-        match self {
-            Self::Pprof => pprof::render(profile),
-            Self::Folded => Ok(folded::render(profile).into_bytes()),
-            Self::Svg => svg::render(profile),
-            Self::Text => Ok(text::render(profile)?.into_bytes()),
-            Self::Speedscope => speedscope::render(profile),
-            Self::Tree => tree::render(profile),
-        }
+        Presentation::of(self).render(profile)
     }
 }
 
@@ -116,6 +124,6 @@ impl FromStr for Format {
         Self::ALL
             .into_iter()
             .find(|format| text.trim().eq_ignore_ascii_case(format.name()))
-            .ok_or_else(|| "expected pprof, folded, svg, text or speedscope".to_owned())
+            .ok_or_else(|| "expected pprof, folded, svg, text, speedscope or json".to_owned())
     }
 }

@@ -1,6 +1,7 @@
 //! pprof's protocol buffer, complete enough that `go tool pprof` needs none of the binaries.
 
 use std::cmp::{Ordering, Reverse};
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
@@ -12,14 +13,20 @@ use profiler_proto::pprof as pb;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint};
 
-use super::{names, summary};
-use crate::model::{Binary, Frame, FrameKind, Profile, Published, Sample, Task, printable};
+use super::summary;
+use crate::model::{
+    Binary, Frame, FrameKind, Profile, Published, Sample, Task, function_name, printable, process_name,
+};
 
 /// The numbers of the fields `Profile.sample`, `Sample.location_id` and `Sample.value`.
 const SAMPLE: u32 = 2;
 const LOCATION_IDS: u32 = 1;
 const VALUES: u32 = 2;
 const CHUNK_BYTES: usize = 64 << 10;
+/// The mapping of markers.
+pub(super) const NO_FILE: &str = "[no file]";
+/// The label by which pprof knows a baseline's samples. Their values are negative.
+pub(super) const BASE_LABEL: &str = "pprof::base";
 
 /// Samples are nearly all of a large profile, so they are compressed as they are made. Fields may come in
 /// any order, and the tables follow.
@@ -32,6 +39,7 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     for same_task in sorted(profile, &location_ids).chunk_by(|a, b| a.task == b.task) {
         let labels =
             pb::Sample { label: builder.labels(&same_task[0].task), ..Default::default() }.encode_to_vec();
+        let sign = if same_task[0].task.labels.get(BASE_LABEL).is_some() { -1 } else { 1 };
         for sample in same_task {
             for &(bytes, length) in sample.stack.iter().rev().map(|&frame| &varints[frame as usize]) {
                 // A copy of fixed size needs no call.
@@ -39,7 +47,8 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
                 numbers.truncate(numbers.len() - (bytes.len() - usize::from(length)));
             }
             move_as_field(LOCATION_IDS, &mut numbers, &mut fields);
-            values(profile, sample).for_each(|value| encode_varint(value.cast_unsigned(), &mut numbers));
+            values(profile, sample)
+                .for_each(|value| encode_varint((sign * value).cast_unsigned(), &mut numbers));
             move_as_field(VALUES, &mut numbers, &mut fields);
             fields.extend_from_slice(&labels);
             if sample.published != Published::default() {
@@ -168,6 +177,8 @@ struct MessageBuilder<'a> {
     is_bare: bool,
     strings: HashMap<String, i64>,
     mappings: HashMap<Option<&'a Binary>, u64>,
+    /// Those of the frames that have a language and no binary.
+    language_mappings: HashMap<FrameKind, u64>,
     functions: HashMap<(i64, i64), u64>,
     /// The same ids by the addresses of a name and a file, which most frames of a function share.
     shared_functions: HashMap<(FrameKind, *const str, *const str), u64>,
@@ -179,7 +190,15 @@ impl<'a> MessageBuilder<'a> {
         self.string("");
         self.describe(profile);
         for binary in binaries(profile) {
-            self.add_mapping(binary);
+            let (path, build_id) = binary.map_or((NO_FILE, ""), |binary| (&binary.path, &binary.build_id));
+            let id = self.add_mapping(path, build_id);
+            self.mappings.insert(binary, id);
+        }
+        let hosted =
+            profile.frames.iter().filter(|frame| frame.binary.is_none() && frame.kind != FrameKind::Marker);
+        for (name, kind) in hosted.map(|frame| (frame.kind.name(), frame.kind)).collect::<BTreeMap<_, _>>() {
+            let id = self.add_mapping(&format!("[{name}]"), "");
+            self.language_mappings.insert(kind, id);
         }
         self.add_locations(profile)
     }
@@ -204,25 +223,28 @@ impl<'a> MessageBuilder<'a> {
     }
 
     /// A mapping starts at 0, so that addresses are file offsets and say nothing of a process's layout.
-    fn add_mapping(&mut self, binary: Option<&'a Binary>) {
+    fn add_mapping(&mut self, path: &str, build_id: &str) -> u64 {
         let mapping = pb::Mapping {
             id: self.message.mapping.len() as u64 + 1,
-            filename: self.untrusted_string(binary.map_or("[no file]", |binary| &binary.path)),
-            build_id: self.untrusted_string(binary.map_or("", |binary| &binary.build_id)),
+            filename: self.untrusted_string(path),
+            build_id: self.untrusted_string(build_id),
             // Otherwise pprof opens the path on the client's machine, and asks the server for names.
             has_functions: true,
             ..pb::Mapping::default()
         };
-        self.mappings.insert(binary, mapping.id);
         self.message.mapping.push(mapping);
+        self.message.mapping.len() as u64
     }
 
     /// Returns the location id of each frame. Ids follow the frames' contents, not their order.
     fn add_locations(&mut self, profile: &'a Profile) -> Vec<u64> {
-        let mut mapping_ids: HashMap<Option<*const Binary>, u64> = HashMap::new();
+        let mut mapping_ids: HashMap<(Option<*const Binary>, FrameKind), u64> = HashMap::new();
         let placed = |(index, frame): (usize, &'a Arc<Frame>)| {
-            let known = mapping_ids.entry(frame.binary.as_ref().map(Arc::as_ptr));
-            let mapping_id = *known.or_insert_with(|| self.mappings[&frame.binary.as_deref()]);
+            let known = mapping_ids.entry((frame.binary.as_ref().map(Arc::as_ptr), frame.kind));
+            let mapping_id = *known.or_insert_with(|| {
+                let of_language = self.language_mappings.get(&frame.kind).filter(|_| frame.binary.is_none());
+                *of_language.unwrap_or_else(|| &self.mappings[&frame.binary.as_deref()])
+            });
             ((mapping_id, frame.file_offset), &**frame, index)
         };
         let mut frames: Vec<Placed<'a>> = profile.frames.iter().enumerate().map(placed).collect();
@@ -249,7 +271,7 @@ impl<'a> MessageBuilder<'a> {
             let (name, file) = (&*function.name, function.file.as_deref().unwrap_or_default());
             let key = (frame.kind, std::ptr::from_ref(name), std::ptr::from_ref(file));
             let function_id = self.shared_functions.get(&key).copied().unwrap_or_else(|| {
-                let id = self.function(&names::function(frame.kind, name), file);
+                let id = self.function(&function_name(frame.kind, name), file);
                 *self.shared_functions.entry(key).or_insert(id)
             });
             line.push(pb::Line { function_id, line: function.line.into(), column: 0 });
@@ -266,7 +288,7 @@ impl<'a> MessageBuilder<'a> {
         for (key, id) in [("pid", task.pid.0), ("tid", task.tid.0)] {
             labels.push(pb::Label { key: self.string(key), num: id.into(), ..pb::Label::default() });
         }
-        for (key, name) in [("comm", &*names::process(&task.comm)), ("thread", &printable(&task.thread))] {
+        for (key, name) in [("comm", &*process_name(&task.comm)), ("thread", &printable(&task.thread))] {
             let (key, str) = (self.string(key), self.string(name));
             labels.push(pb::Label { key, str, ..pb::Label::default() });
         }

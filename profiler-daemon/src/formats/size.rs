@@ -76,6 +76,8 @@ pub enum Product {
     Rendering(Format),
     /// The same inside a gRPC message, into which they are copied.
     GrpcMessage(Format),
+    /// A table of sums, in any format and protocol.
+    Table,
     /// pprof's message as a structure, then in binary, and perhaps as JSON.
     PprofMessage,
     /// A tree of calls, and its flame graph in either of Connect's encodings.
@@ -90,7 +92,7 @@ impl Product {
         use Format::{Folded, Pprof, Speedscope, Svg, Text};
         let counts_nodes = match self {
             Self::Rendering(format) | Self::GrpcMessage(format) => matches!(format, Svg | Format::Tree),
-            Self::PprofMessage | Self::Push => false,
+            Self::Table | Self::PprofMessage | Self::Push => false,
             Self::Tree => true,
         };
         let Size { samples, names, name_bytes, nodes, functions, function_bytes, path_bytes } =
@@ -104,7 +106,7 @@ impl Product {
         let rendering = |format| match format {
             Pprof => (tables * 2 + samples * 16 + GZIP_BYTES, tables + samples * 16 + names * 2),
             Folded => (tables + stacks, samples * 32 + name_bytes),
-            Text => (tables + stacks + samples * 220 + names * 24, 0),
+            Text | Format::Json => (tables * 2 + stacks + samples * 220 + names * 24, 0),
             Speedscope => (tables / 2 + stacks + copies, tables / 2 + samples * 32 + names * 7),
             Svg => {
                 let boxes = nodes.min(MOST_BOXES_IN_A_ROW * names / samples.max(1));
@@ -118,6 +120,7 @@ impl Product {
                 let (meanwhile, result) = rendering(format);
                 meanwhile + result * if matches!(self, Self::GrpcMessage(_)) { 2 } else { 1 }
             }
+            Self::Table => tables * 3,
             Self::PprofMessage => pprof_message,
             Self::Tree => tree,
             Self::Push => {
@@ -164,15 +167,7 @@ fn thin_profile(profile: &mut Profile, keep: usize) {
     } else {
         profile.samples.iter_mut().for_each(|sample| sample.count = sample.weight);
     }
-    let (mut frames, mut places) = (Vec::new(), vec![None; profile.frames.len()]);
-    for index in profile.samples.iter_mut().flat_map(|sample| &mut sample.stack) {
-        let old = *index as usize;
-        *index = *places[old].get_or_insert_with(|| {
-            frames.push(profile.frames[old].clone());
-            frames.len() as u32 - 1
-        });
-    }
-    profile.frames = frames;
+    profile.drop_unused_frames();
 }
 
 #[cfg(test)]
@@ -190,7 +185,7 @@ mod tests {
             let stack = |number: u32| (0..depth).map(|level| number >> (level % 8 * 2) & 3).collect();
             profile.samples =
                 (0..8000).map(|number| Sample { stack: stack(number), ..model.clone() }).collect();
-            for format in [Format::Pprof, Format::Folded, Format::Text, Format::Speedscope] {
+            for format in [Format::Pprof, Format::Folded, Format::Text, Format::Speedscope, Format::Json] {
                 let (bytes, peak) = crate::fuzz::budget::peak_of(|| format.render(&profile).unwrap());
                 // A buffer that doubles counts three times here. The kernel moves its pages, and backs only those in use.
                 let (held, asked) =

@@ -44,7 +44,7 @@ struct Thread {
 impl Thread {
     fn new(name: String, unit: &'static str, names: &Names, samples: Vec<&Sample>) -> Self {
         let listed = |stack: &Stack<'_>| {
-            let path: Box<[_]> = [stack.process].into_iter().chain(names.functions_in(stack)).collect();
+            let path: Box<[_]> = stack.process.into_iter().chain(names.functions_in(stack)).collect();
             (path, stack.weight)
         };
         let (samples, weights): (_, Vec<u64>) = names.stacks(samples).iter().map(listed).unzip();
@@ -57,6 +57,7 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     let names = Names::new(profile);
     let unit = match profile.kind.unit {
         Unit::Nanoseconds => "nanoseconds",
+        Unit::Bytes => "bytes",
         Unit::Count { .. } => "none",
     };
     let mut by_thread: BTreeMap<_, Vec<&Sample>> = BTreeMap::new();
@@ -80,7 +81,7 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     Ok(serde_json::to_vec(&File {
         schema: "https://www.speedscope.app/file-format-schema.json",
         exporter: concat!(env!("CARGO_PKG_NAME"), "@", env!("CARGO_PKG_VERSION")),
-        name: format!("{}, {} | {remarks}", profile.kind.title, summary::range(profile)),
+        name: format!("{}, {} | {remarks}", profile.kind.title, summary::range(profile.range)),
         shared: Shared { frames: names.all().iter().map(|name| Frame { name }).collect() },
         profiles: threads,
     })?)

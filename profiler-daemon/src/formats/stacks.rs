@@ -5,8 +5,14 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::names;
-use crate::model::{Binary, FrameKind, Profile, Sample, comm_bytes};
+use crate::model::{Binary, Frame, FrameKind, Profile, Sample, comm_bytes, function_name, process_name};
+
+/// The printable names of the functions of `stack`, inlined ones too, in its order.
+pub fn stack_names(stack: &[Arc<Frame>]) -> Vec<String> {
+    let names =
+        stack.iter().flat_map(|frame| frame.functions.iter().map(|it| function_name(frame.kind, &it.name)));
+    names.map(String::from).collect()
+}
 
 /// A position in [`Names`]. Ids sort as their names do.
 pub(super) type NameId = u32;
@@ -15,7 +21,8 @@ pub(super) type NameId = u32;
 /// take as much memory as the profile.
 #[derive(Clone, Copy)]
 pub(super) struct Stack<'a> {
-    pub process: NameId,
+    /// None in a profile without such roots.
+    pub process: Option<NameId>,
     frames: &'a [u32],
     pub weight: u64,
 }
@@ -42,7 +49,8 @@ impl<'a> Names<'a> {
         process: fn(String) -> String,
         function: fn(String) -> String,
     ) -> Self {
-        Self::spelt(profile, &redundant_suffixes(profile), process, function)
+        let redundant = if profile.has_process_roots { redundant_suffixes(profile) } else { HashMap::new() };
+        Self::spelt(profile, &redundant, process, function)
     }
 
     /// The functions of each binary in `redundant` lose that ending. Names that come out equal share an id.
@@ -52,8 +60,10 @@ impl<'a> Names<'a> {
         process: fn(String) -> String,
         function: fn(String) -> String,
     ) -> Self {
-        let comms: BTreeSet<&str> = profile.samples.iter().map(|sample| &*sample.task.comm).collect();
-        let comms: Vec<_> = comms.into_iter().map(|comm| (comm, process(names::process(comm)))).collect();
+        let rooted = profile.samples.iter().filter(|_| profile.has_process_roots);
+        let comms: BTreeSet<&str> = rooted.map(|sample| &*sample.task.comm).collect();
+        let comms: Vec<_> =
+            comms.into_iter().map(|comm| (comm, process(process_name(comm).into()))).collect();
         let frames: Vec<Vec<String>> = profile
             .frames
             .iter()
@@ -61,7 +71,7 @@ impl<'a> Names<'a> {
                 let ending =
                     frame.binary.as_deref().and_then(|it| redundant.get(it)).map_or("", String::as_str);
                 let plain = frame.functions.iter().map(|it| it.name.strip_suffix(ending).unwrap_or(&it.name));
-                plain.map(|name| function(names::function(frame.kind, name))).collect()
+                plain.map(|name| function(function_name(frame.kind, name).into())).collect()
             })
             .collect();
 
@@ -126,7 +136,7 @@ impl<'a> Names<'a> {
     /// Merges the samples that read the same. Callers sort before callees.
     pub fn stacks<'s>(&self, samples: impl IntoIterator<Item = &'s Sample>) -> Vec<Stack<'s>> {
         let stack = |sample: &'s Sample| Stack {
-            process: self.of_process[&*sample.task.comm],
+            process: self.of_process.get(&*sample.task.comm).copied(),
             frames: &sample.stack,
             weight: sample.weight,
         };

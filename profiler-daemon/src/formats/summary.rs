@@ -1,12 +1,17 @@
 //! The words in which every format says what a profile covers and how complete it is.
 
+use std::time::Duration;
+
 use super::{describe_empty, describe_missing};
-use crate::model::{Completeness, Offsets, Profile, RangeReading, ThreadState, Throttled, Unit, printable};
+use crate::analysis::Side;
+use crate::model::{
+    Completeness, Offsets, Profile, ProfileType, RangeReading, ThreadState, Throttled, TimeRange, Unit,
+    printable,
+};
 use crate::units::format_instant;
 
-/// The time that the profile covers.
-pub(super) fn range(profile: &Profile) -> String {
-    let range = profile.range;
+/// The time that a profile covers.
+pub(super) fn range(range: TimeRange) -> String {
     let seconds = range.duration().as_secs_f64();
     format!("{} to {} ({seconds:.3} s)", format_instant(range.from), format_instant(range.until))
 }
@@ -14,14 +19,55 @@ pub(super) fn range(profile: &Profile) -> String {
 /// The sampling period and rate, if there are such.
 pub(super) fn period(profile: &Profile) -> Option<String> {
     let seconds = profile.period as f64 / 1e9;
-    (profile.kind.unit == Unit::Nanoseconds)
+    (profile.kind.unit == Unit::Nanoseconds && profile.period > 1)
         .then(|| format!("{:.3} ms ({:.0} Hz)", seconds * 1e3, seconds.recip()))
 }
 
 /// Headings and their figures.
-pub(super) fn completeness(profile: &Profile) -> Vec<(&'static str, String)> {
-    let (mut lines, throttled) = (counts(profile), profile.completeness.throttled);
+pub(super) fn completeness(profile: &Profile) -> Vec<(String, String)> {
+    with_comments(profile, profile.total())
+}
+
+/// The same for one side of a comparison of profiles of `kind`.
+pub(super) fn of_side(kind: &'static ProfileType, side: &Side) -> Vec<(String, String)> {
+    let profile = Profile { completeness: side.completeness.clone(), ..Profile::empty(kind, side.range, 1) };
+    with_comments(&profile, side.total.weight)
+}
+
+fn with_comments(profile: &Profile, total: u64) -> Vec<(String, String)> {
+    let comments = profile.completeness.comments.iter().flatten().cloned();
+    comments
+        .chain(figures(profile, total).into_iter().map(|(heading, words)| (heading.to_owned(), words)))
+        .collect()
+}
+
+fn figures(profile: &Profile, total: u64) -> Vec<(&'static str, String)> {
+    let Completeness { throttled, lived, samples_filtered, ref kinds_hidden, ref comments, .. } =
+        profile.completeness;
+    let mut lines = if comments.is_some() { Vec::new() } else { counts(profile, total) };
     lines.extend(caveats(&profile.completeness));
+    if let Some(lived) =
+        lived.filter(|lived| !lived.is_zero() && *lived < profile.range.duration().mul_f64(0.9))
+    {
+        lines.push((
+            "Lived",
+            format!("{:.3} s of the range had a chosen process, and data", lived.as_secs_f64()),
+        ));
+    }
+    if samples_filtered > 0 {
+        let all = profile.completeness.samples + samples_filtered;
+        lines.push((
+            "Filter",
+            format!(
+                "{samples_filtered} of {all} samples ({:.2}%) are left out",
+                percent(samples_filtered, all)
+            ),
+        ));
+    }
+    if !kinds_hidden.is_empty() {
+        let kinds: Vec<_> = kinds_hidden.iter().map(|kind| kind.name()).collect();
+        lines.push(("Hidden", format!("{} frames, whose time is their callers'", kinds.join(", "))));
+    }
     if throttled != Throttled::default() {
         let seconds = throttled.time.as_secs_f64();
         lines.push(("Limit", format!("{seconds:.3} s throttled, in {} periods", throttled.periods)));
@@ -46,7 +92,11 @@ pub fn caveats(counts: &Completeness) -> Vec<(&'static str, String)> {
         let (samples, share) = (counts.samples_merged, percent(counts.samples_merged, counts.samples));
         let words =
             "count under a similar stack, since history is old or the range is long; totals are exact";
-        lines.push(("Merged", format!("{samples} samples ({share:.2}%) {words}")));
+        let lump = Duration::from_nanos(counts.merged_at_once).as_secs_f64();
+        lines.push((
+            "Merged",
+            format!("{samples} samples ({share:.2}%) {words}; {lump:.3} s moved at a time"),
+        ));
     }
     if !counts.untimed.is_zero() {
         let seconds = counts.untimed.as_secs_f64();
@@ -105,7 +155,7 @@ fn time(profile: &Profile) -> (&'static str, String) {
     ("CPU", format!("{sampled:.3} s sampled, {kernel:.3} s by the kernel's count"))
 }
 
-fn counts(profile: &Profile) -> Vec<(&'static str, String)> {
+fn counts(profile: &Profile, total: u64) -> Vec<(&'static str, String)> {
     let counts = &profile.completeness;
     let cut: u64 = counts.stacks_cut.values().sum();
     let mut stacks = format!("{cut} cut ({:.2}%)", percent(cut, counts.samples));
@@ -119,10 +169,10 @@ fn counts(profile: &Profile) -> Vec<(&'static str, String)> {
             return vec![(heading, counts.samples.to_string()), ("Stacks", stacks), ("Frames", frames)];
         }
         Unit::Count { heading, plural, .. } => {
-            let events: u64 = profile.samples.iter().map(|sample| sample.weight).sum();
-            let total = format!("{events} {plural}, {} lost", counts.samples_lost);
+            let total = format!("{total} {plural}, {} lost", counts.samples_lost);
             (format!("{} taken", counts.samples), (heading, total))
         }
+        Unit::Bytes => (format!("{} taken", counts.samples), ("Bytes", total.to_string())),
         Unit::Nanoseconds => (clock_samples(counts), time(profile)),
     };
     if counts.samples_thinned_for_memory > 0 {

@@ -14,7 +14,7 @@ const WHITE: Color = Color { r: 255, g: 255, b: 255 };
 const SUBTITLE_WIDTH: usize = 165;
 
 pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
-    let title = format!("{}, {}", profile.kind.title, summary::range(profile));
+    let title = format!("{}, {}", profile.kind.title, summary::range(profile.range));
     let subtitle = subtitle(profile);
     let names = folded::names(profile);
     let lines = folded::lines(profile, &names);
@@ -26,12 +26,17 @@ pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
     let mut options = Options::default();
     options.title = title;
     options.subtitle = Some(subtitle);
-    if let Unit::Count { plural, .. } = profile.kind.unit {
-        options.count_name = plural.to_owned();
+    options.palette_map = Some(&mut palette);
+    draw(options, profile.kind.unit, &lines)
+}
+
+/// Draws folded `lines`, of which those that share callers are next to each other.
+pub(super) fn draw(mut options: Options<'_>, unit: Unit, lines: &[String]) -> anyhow::Result<Vec<u8>> {
+    if unit != Unit::Nanoseconds {
+        options.count_name = unit.plural().to_owned();
     }
     options.deterministic = true;
     options.bgcolors = Some(BackgroundColor::Flat(WHITE));
-    options.palette_map = Some(&mut palette);
     options.text_truncate_direction = TextTruncateDirection::Right;
     // inferno sorts lines as strings, which puts `a::b` between `a` and `a;c` and so draws `a` in two
     // pieces. As a flame chart, it keeps our order, but reversed.
@@ -84,7 +89,7 @@ fn shade(name: &str) -> u8 {
 }
 
 /// inferno takes a profile without samples for an error.
-fn empty(title: &str, subtitle: &str) -> String {
+pub(super) fn empty(title: &str, subtitle: &str) -> String {
     let subtitle = subtitle.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     format!(
         r#"<?xml version="1.0" standalone="no"?>

@@ -9,29 +9,29 @@ use hashbrown::HashMap;
 use serde::Serialize;
 
 use super::summary;
-use crate::model::{Language, Profile, printable};
-
-/// A name, and a key of the page's table of kinds.
-type Function = (String, &'static str);
-
-const PROCESS: &str = "process";
+use crate::analysis::{Amount, Comparison, Functions, NoiseTest, Symbol};
+use crate::model::{Completeness, FrameKind, Language, Profile, Sample};
 
 #[derive(Serialize)]
 struct Tree<'a> {
-    /// Sorted.
-    functions: Vec<&'a Function>,
+    /// Each name with a key of the page's table of kinds.
+    functions: Vec<(&'a str, &'static str)>,
     /// Of the kinds of function that are languages.
     styles: BTreeMap<&'static str, Style>,
+    /// The kinds that `frames` can choose from, with their titles.
+    languages: Vec<(&'static str, &'static str)>,
     #[serde(flatten)]
     nodes: Columns,
     /// Headings and their figures.
-    completeness: Vec<(&'static str, String)>,
+    completeness: Vec<(String, String)>,
     /// The share that was lost, or whose stack is cut.
     lacking: f64,
+    #[serde(flatten)]
+    difference: Option<Difference>,
 }
 
 /// The nodes: each before its callees, and those in the order of their functions. The root is first.
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 struct Columns {
     depth: Vec<u32>,
     function: Vec<u32>,
@@ -41,10 +41,27 @@ struct Columns {
     inlined: Vec<u8>,
 }
 
+/// What a tree has of its baseline.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Difference {
+    by: &'static str,
+    /// What a weight is divided by, to give that measure.
+    extent: f64,
+    /// For each node, on the scale of its `own`.
+    base_own: Vec<u64>,
+    /// 1 for each node whose total differs by more than noise.
+    significant: Vec<u8>,
+    base_completeness: Vec<(String, String)>,
+    base_lacking: f64,
+}
+
 #[derive(Default)]
 struct Node {
+    caller: u32,
     function: u32,
-    own: u64,
+    /// Of the baseline, and of the profile itself.
+    own: [u64; 2],
     /// The weight with which it was inlined, less that with which it was called.
     inlining: i64,
 }
@@ -66,82 +83,134 @@ impl Style {
 }
 
 pub(super) fn render(profile: &Profile) -> anyhow::Result<Vec<u8>> {
-    let function = |name: &str, kind| (printable(name).into_owned(), kind);
-    let root = function("all", "root");
-    let comms: BTreeSet<&str> = profile.samples.iter().map(|sample| &*sample.task.comm).collect();
-    let comms: Vec<_> = comms.into_iter().map(|comm| (comm, function(comm, PROCESS))).collect();
-    let frames: Vec<Vec<Function>> = profile
-        .frames
-        .iter()
-        .map(|frame| frame.functions.iter().map(|it| function(&it.name, frame.kind.name())).collect())
-        .collect();
-    let distinct: BTreeSet<&Function> =
-        frames.iter().flatten().chain(comms.iter().map(|(_, it)| it)).chain([&root]).collect();
-    let ids: HashMap<&Function, u32> = distinct.iter().copied().zip(0..).collect();
-    let of_frame: Vec<Vec<u32>> = frames.iter().map(|all| all.iter().map(|it| ids[&it]).collect()).collect();
-    let of_process: HashMap<&str, u32> = comms.iter().map(|(comm, it)| (*comm, ids[&it])).collect();
+    let functions = Functions::new(profile);
+    let merged = Merged::new(&functions, [&[], &profile.samples]);
+    Ok(serde_json::to_vec(&merged.tree(&functions, &merged.order(), profile.total()))?)
+}
 
-    let mut merged = Merged::new(ids[&&root]);
-    for sample in &profile.samples {
-        let weight = i64::try_from(sample.weight).unwrap_or(i64::MAX);
-        let mut at = merged.callee(0, of_process[&*sample.task.comm]);
-        for &frame in &sample.stack {
-            for (level, &function) in of_frame[frame as usize].iter().enumerate() {
-                at = merged.callee(at, function);
-                let node = &mut merged.nodes[at as usize];
-                node.inlining = node.inlining.saturating_add(if level == 0 { -weight } else { weight });
-            }
-        }
-        merged.nodes[at as usize].own += sample.weight;
+/// The tree of both sides.
+pub(super) fn render_difference(comparison: &Comparison) -> anyhow::Result<Vec<u8>> {
+    let (functions, [base, new]) = (Functions::new(&comparison.both), &comparison.sides);
+    let merged = Merged::new(&functions, comparison.samples());
+    let mut totals: Vec<[u64; 2]> = merged.nodes.iter().map(|node| node.own).collect();
+    // A callee is made after its caller.
+    for (at, node) in merged.nodes.iter().enumerate().skip(1).rev() {
+        totals[node.caller as usize] =
+            [0, 1].map(|side| totals[node.caller as usize][side] + totals[at][side]);
     }
-
-    let counts = &profile.completeness;
-    let total: u64 = profile.samples.iter().map(|sample| sample.weight).sum();
-    let lost = counts.samples_lost * profile.period;
-    let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
+    let deviation = |&(at, _): &(u32, u32)| {
+        comparison.deviation([0, 1].map(|side| {
+            let weight = totals[at as usize][side];
+            Amount { weight, variance: weight as f64 * comparison.sides[side].unit() }
+        }))
+    };
+    let (order, factor, by) = (merged.order(), comparison.base_factor(), comparison.terms.by);
+    let test = NoiseTest::of(order.iter().map(deviation));
+    let difference = Difference {
+        by: by.name(),
+        extent: new.extent(by),
+        base_own: order
+            .iter()
+            .map(|&(at, _)| (merged.nodes[at as usize].own[0] as f64 * factor).ceil() as u64)
+            .collect(),
+        significant: order.iter().map(|node| test.is_significant(deviation(node)).into()).collect(),
+        base_completeness: summary::of_side(comparison.both.kind, base),
+        base_lacking: lacking(&base.completeness, base.total.weight, comparison.both.period),
+    };
     Ok(serde_json::to_vec(&Tree {
-        functions: distinct.into_iter().collect(),
-        styles: profile.frames.iter().filter_map(|frame| frame.kind.language()).map(Style::of).collect(),
-        nodes: merged.into_columns(),
-        completeness: summary::completeness(profile),
-        lacking: share(lost, lost + total) + share(counts.stacks_cut.values().sum(), counts.samples),
+        difference: Some(difference),
+        completeness: summary::of_side(comparison.both.kind, new),
+        ..merged.tree(&functions, &order, new.total.weight)
     })?)
 }
 
-/// A tree in the making. Node 0 is the root.
+fn lacking(counts: &Completeness, total: u64, period: u64) -> f64 {
+    let (lost, share) =
+        (counts.samples_lost * period, |part: u64, whole: u64| part as f64 / whole.max(1) as f64);
+    share(lost, lost + total) + share(counts.stacks_cut.values().sum(), counts.samples)
+}
+
+/// The nodes of a tree. Node 0 is the root.
 struct Merged {
     nodes: Vec<Node>,
-    /// The node for a caller's node and a function.
-    callees: HashMap<(u32, u32), u32>,
 }
 
 impl Merged {
-    fn new(root: u32) -> Self {
-        Self { nodes: vec![Node { function: root, ..Node::default() }], callees: HashMap::new() }
-    }
-
-    fn callee(&mut self, caller: u32, function: u32) -> u32 {
-        *self.callees.entry((caller, function)).or_insert_with(|| {
-            self.nodes.push(Node { function, ..Node::default() });
-            self.nodes.len() as u32 - 1
-        })
-    }
-
-    fn into_columns(self) -> Columns {
-        let mut edges: Vec<_> = self.callees.into_iter().collect();
-        edges.sort_unstable();
-        let (mut columns, mut pending) = (Columns::default(), vec![(0, 0)]);
-        while let Some((at, depth)) = pending.pop() {
-            let node = &self.nodes[at as usize];
-            columns.depth.push(depth);
-            columns.function.push(node.function);
-            columns.own.push(node.own);
-            columns.inlined.push((node.inlining > 0).into());
-            let from_here = &edges[edges.partition_point(|((caller, _), _)| *caller < at)..];
-            let count = from_here.iter().take_while(|((caller, _), _)| *caller == at).count();
-            pending.extend(from_here[..count].iter().rev().map(|&(_, callee)| (callee, depth + 1)));
+    fn new(functions: &Functions<'_>, sides: [&[Sample]; 2]) -> Self {
+        let mut nodes = vec![Node { function: functions.symbols.len() as u32, ..Node::default() }];
+        let mut callees: HashMap<(u32, u32), u32> = HashMap::new();
+        let mut callee = |nodes: &mut Vec<Node>, caller: u32, function: u32| {
+            *callees.entry((caller, function)).or_insert_with(|| {
+                nodes.push(Node { caller, function, ..Node::default() });
+                nodes.len() as u32 - 1
+            })
+        };
+        for (side, sample) in
+            sides.into_iter().enumerate().flat_map(|(side, all)| all.iter().map(move |it| (side, it)))
+        {
+            let weight = i64::try_from(sample.weight).unwrap_or(i64::MAX);
+            let mut at = if functions.profile.has_process_roots {
+                callee(&mut nodes, 0, functions.process_of(sample))
+            } else {
+                0
+            };
+            for &frame in &sample.stack {
+                for (level, &function) in functions.of_frame[frame as usize].iter().enumerate() {
+                    at = callee(&mut nodes, at, function);
+                    let node = &mut nodes[at as usize];
+                    node.inlining = node.inlining.saturating_add(if level == 0 { -weight } else { weight });
+                }
+            }
+            nodes[at as usize].own[side] += sample.weight;
         }
-        columns
+        Self { nodes }
+    }
+
+    /// Each node with its depth, in the order of [`Columns`].
+    fn order(&self) -> Vec<(u32, u32)> {
+        let mut edges: Vec<_> =
+            self.nodes.iter().zip(0..).skip(1).map(|(it, at)| (it.caller, it.function, at)).collect();
+        edges.sort_unstable();
+        let (mut order, mut pending) = (Vec::with_capacity(self.nodes.len()), vec![(0, 0)]);
+        while let Some((at, depth)) = pending.pop() {
+            order.push((at, depth));
+            let from_here = &edges[edges.partition_point(|&(caller, ..)| caller < at)..];
+            let count = from_here.iter().take_while(|&&(caller, ..)| caller == at).count();
+            pending.extend(from_here[..count].iter().rev().map(|&(.., callee)| (callee, depth + 1)));
+        }
+        order
+    }
+
+    /// `total` is the weight of the profile's own samples.
+    fn tree<'a>(&self, functions: &'a Functions<'_>, order: &[(u32, u32)], total: u64) -> Tree<'a> {
+        let (profile, counts) = (functions.profile, &functions.profile.completeness);
+        let named = |Symbol { name, kind, .. }: &'a Symbol| match kind {
+            Some(FrameKind::Kernel) => (name.strip_suffix("_[k]").unwrap_or(name), FrameKind::Kernel.name()),
+            _ => (&**name, kind.map_or("process", FrameKind::name)),
+        };
+        let kinds =
+            || functions.symbols.iter().filter_map(|it| it.kind).chain(counts.kinds_hidden.iter().copied());
+        let titled = |kind: FrameKind| match kind {
+            FrameKind::Native => Some((kind.name(), "Native")),
+            FrameKind::Runtime(language) => Some((language.name, language.title)),
+            FrameKind::Kernel => Some((kind.name(), "Kernel")),
+            FrameKind::Marker => None,
+        };
+        let nodes = || order.iter().map(|&(at, _)| &self.nodes[at as usize]);
+        Tree {
+            functions: functions.symbols.iter().map(named).chain([("all", "root")]).collect(),
+            styles: kinds().filter_map(FrameKind::language).map(Style::of).collect(),
+            languages: kinds().filter_map(titled).collect::<BTreeSet<_>>().into_iter().collect(),
+            nodes: Columns {
+                depth: order.iter().map(|&(_, depth)| depth).collect(),
+                function: nodes().map(|node| node.function).collect(),
+                own: nodes().map(|node| node.own[1]).collect(),
+                inlined: nodes().map(|node| (node.inlining > 0).into()).collect(),
+            },
+            completeness: summary::completeness(profile),
+            lacking: lacking(counts, total, profile.period),
+            difference: None,
+        }
     }
 }
 

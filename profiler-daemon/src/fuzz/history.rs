@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::Target;
+use crate::analysis::Group;
 use crate::budget::Budget;
 use crate::history::Past;
 use crate::history::tests::feed::{CLOCK, DAY, Feed, SECOND, first_run};
 use crate::history::tests::host::{Host, MAKE, SERVICE};
-use crate::model::{Filter, Group, Grouping, ProfileType, Query, Throttled, When};
+use crate::model::{Filter, Grouping, ProfileType, Query, Throttled, When};
 use crate::store::{self, Limits, Snapshot};
 use crate::trace::{Loss, ProcessKey, Throttling, Update};
 
@@ -28,23 +29,27 @@ fn seeds() -> Snapshot {
 fn ask(snapshot: &Snapshot) -> bool {
     let past = Past { snapshot, budget: &Budget::unbounded(), excluded_namespaces: &[], thread_pid: None };
     let grouping = Grouping { step: Duration::from_nanos(u64::MAX), by: vec!["comm".into()] };
-    for filter in
-        [Filter { pid: Some(SERVICE), ..Filter::default() }, Filter { tree: Some(MAKE), ..Filter::default() }]
-    {
+    for filter in [
+        Filter { pid: Some(SERVICE), ..Filter::default() },
+        Filter { trees: vec![MAKE], ..Filter::default() },
+    ] {
         drop((past.processes(&filter, When::Recent), past.threads(&filter, When::ALL)));
         drop(past.series(&filter, When::Exactly { from: None, until: None }, &grouping));
     }
     drop(past.profile(&Query { kind: ProfileType::THREAD_CREATE, ..Query::default() }, When::ALL));
-    past.profile(&Query { group: Some(Group::Creator), ..Query::default() }, When::ALL).is_ok_and(|profile| {
-        assert!(
-            profile
-                .samples
-                .iter()
-                .flat_map(|it| &it.stack)
-                .all(|&frame| (frame as usize) < profile.frames.len())
-        );
-        crate::formats::Format::Pprof.render(&profile).is_ok() && !profile.samples.is_empty()
-    })
+    past.profile(&Query { detail: Group::Creator.detail(), ..Query::default() }, When::ALL).is_ok_and(
+        |mut profile| {
+            Group::Creator.apply(&mut profile);
+            assert!(
+                profile
+                    .samples
+                    .iter()
+                    .flat_map(|it| &it.stack)
+                    .all(|&frame| (frame as usize) < profile.frames.len())
+            );
+            crate::formats::Format::Pprof.render(&profile).is_ok() && !profile.samples.is_empty()
+        },
+    )
 }
 
 pub fn files() -> Target {

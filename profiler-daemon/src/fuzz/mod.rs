@@ -76,6 +76,7 @@ mod targets {
         instructions: super::unwind::instructions, 250;
         parameters: crate::api::fuzz::parameters, 3000;
         perf_map: crate::runtime::fuzz::perf_map, 600;
+        pprof: crate::formats::tests::files::target, 3000;
         python_frames: crate::runtime::fuzz::python_frames, 1500;
         python_lines: crate::runtime::fuzz::python_lines, 2000;
         ranges: super::elf::ranges, 400;

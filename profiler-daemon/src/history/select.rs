@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::tables::Tables;
-use crate::model::{Filter, Glob, Matcher, Pid, QueryError, Tid, Uid, comm_bytes, comm_text};
+use crate::model::{Filter, Glob, Matcher, Pid, QueryError, Role, Tid, Uid, comm_bytes, comm_text};
 use crate::time::Monotonic;
 use crate::trace::{Family, Owner, ProcessKey, ProcessRecord, ProcessTable, ThreadRecord};
 
@@ -15,7 +15,10 @@ pub const ALL_TIME: Range<Monotonic> = Monotonic(0)..Monotonic::NEVER;
 pub struct Selection {
     pub process: Option<ProcessKey>,
     pub family: Option<Family>,
+    /// Empty unless the filter has a list of processes.
+    pub among: Vec<ProcessKey>,
     tid: Option<Tid>,
+    role: Option<Role>,
     pub comm: Option<Arc<str>>,
     thread: Option<Glob>,
     labels: Vec<Matcher>,
@@ -28,7 +31,9 @@ impl Selection {
         Self {
             process,
             family,
+            among: Vec::new(),
             tid: filter.tid,
+            role: filter.role,
             comm: filter.comm.as_ref().map(|comm| comm_text(&comm_bytes(comm))),
             thread: filter.thread.clone(),
             labels: filter.labels.clone(),
@@ -42,7 +47,9 @@ impl Selection {
             tables.processes.iter().filter(|it| it.pid == pid).max_by_key(|it| (it.started, it.key))
         };
         let find = |pid: Pid| check_user(filter, newest(pid).ok_or_else(|| no_such_process(pid))?);
-        let (mut process, root) = (filter.pid.map(find).transpose()?, filter.tree.map(find).transpose()?);
+        let keys = |pids: &[Pid]| pids.iter().map(|&pid| Ok(find(pid)?.key)).collect::<Result<Vec<_>, _>>();
+        let (mut process, roots, among) =
+            (filter.pid.map(find).transpose()?, keys(&filter.trees)?, keys(&filter.among)?);
         if let Some(tid) = filter.tid {
             let in_process = |record: &&ProcessRecord| process.is_none_or(|wanted| wanted.key == record.key);
             let same_id = tables.threads.iter().map(|thread| &thread.record).filter(|it| it.tid == tid);
@@ -54,7 +61,7 @@ impl Selection {
                 .or(listed.max_by_key(|it| it.0).map(|it| it.1));
             process = Some(check_user(filter, found.ok_or_else(|| no_such_thread(tid, filter))?)?);
         }
-        Ok(Self::new(filter, process.map(|it| it.key), root.map(|root| tables.processes.family(root.key))))
+        Ok(Self { among, ..Self::new(filter, process.map(|it| it.key), families(&tables.processes, roots)) })
     }
 
     /// The same for all of the chosen process's family in `table`, if `filter` chooses just one whole process.
@@ -63,6 +70,7 @@ impl Selection {
         Some(Self { process: None, family: Some(table.family(root)), ..self.clone() })
     }
 
+    /// Whether it chooses `owner`, whatever its role. An owner does not tell that: see [`Selection::includes_role`].
     pub fn includes(&self, owner: &Owner) -> bool {
         self.tid.is_none_or(|tid| tid == owner.task.tid)
             && self.includes_process_of(owner)
@@ -79,12 +87,18 @@ impl Selection {
 
     fn chooses(&self, process: ProcessKey) -> bool {
         self.process.is_none_or(|key| key == process)
+            && (self.among.is_empty() || self.among.contains(&process))
             && self.family.as_ref().is_none_or(|it| it.contains(process))
+    }
+
+    /// Whether it chooses threads of the role that `role` looks up.
+    pub fn includes_role(&self, role: impl FnOnce() -> Role) -> bool {
+        self.role.is_none_or(|wanted| wanted == role())
     }
 
     /// Whether it tells the threads of one process apart.
     pub fn is_about_threads(&self) -> bool {
-        self.tid.is_some() || self.thread.is_some()
+        self.tid.is_some() || self.thread.is_some() || self.role.is_some()
     }
 
     /// Chooses a new process too, if it descends from a chosen tree.
@@ -105,6 +119,7 @@ impl Selection {
     /// Whether it chooses the thread as it is now, given that it chooses its process.
     pub fn includes_thread(&self, record: &ThreadRecord) -> bool {
         self.tid.is_none_or(|tid| tid == record.tid)
+            && self.includes_role(|| record.role)
             && self.thread.as_ref().is_none_or(|glob| glob.matches(&record.name))
     }
 
@@ -126,6 +141,14 @@ impl Selection {
         let mut records = members.iter().filter_map(|&key| table.get(key));
         records.any(|record| self.includes_process(record) && record.lived_in(span))
     }
+}
+
+/// The `roots`, and all in `table` that descend from them. None without roots.
+pub fn families(table: &ProcessTable, roots: impl IntoIterator<Item = ProcessKey>) -> Option<Family> {
+    roots.into_iter().map(|root| table.family(root)).reduce(|mut all, next| {
+        table.iter().filter(|record| next.contains(record.key)).for_each(|record| _ = all.add(record));
+        all
+    })
 }
 
 /// The share of `span` that lies in `window`.

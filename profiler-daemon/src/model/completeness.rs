@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Empty, Missing, RangeReading, Throttled};
+use super::{Empty, FrameKind, Missing, RangeReading, Throttled};
 
 /// Why a stack ends where it does.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -69,6 +69,8 @@ pub struct Completeness {
     pub samples_thinned_for_memory: u64,
     /// Samples that count under a similar stack of their process, since history is old or its range is long.
     pub samples_merged: u64,
+    /// The weight that was moved at a time in that merging, as a mean by weight.
+    pub merged_at_once: u64,
     /// Samples whose leaf is a compiled method that may have been running one of its inlined callees.
     pub samples_inlining_unknown: u64,
     /// Samples whose stack does not reach its root, by reason. [`Stop::Root`] is never a key.
@@ -91,6 +93,16 @@ pub struct Completeness {
     pub ranges: Vec<RangeReading>,
     /// Samples that were left out, since they have no frame there.
     pub samples_outside: u64,
+    /// Samples that a filter has left out of the finished profile.
+    pub samples_filtered: u64,
+    /// The weight of those among them that were left out for their frames. Shares in tables are of the whole with this.
+    pub weight_filtered: u64,
+    /// The kinds of frame that a filter has left out.
+    pub kinds_hidden: Vec<FrameKind>,
+    /// For how long any chosen process lived in the time that has data, if that is known.
+    pub lived: Option<Duration>,
+    /// If the profile is from a file: what that says of it, as headings and their figures. It stands for the counts here.
+    pub comments: Option<Vec<(String, String)>>,
     /// Samples of the chosen process's descendants, which the profile does not have.
     pub samples_in_descendants: u64,
     /// The CPUs that are not sampled.

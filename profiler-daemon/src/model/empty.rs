@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::Pid;
+use super::near::{near_names, shortened};
 
 /// Why a profile has no samples, or a list no rows. Its names are a target's or a client's.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -40,10 +41,21 @@ pub enum Empty {
     Daemonized(Vec<(Pid, Arc<str>)>),
     /// No sample has a frame in the query's range of code.
     OutsideCode,
+    /// No stack passes the filters on frames. These are the names nearest to a `focus` that matches none.
+    NoFrame(Vec<Arc<str>>),
+    /// The file that it was read from has no samples.
+    InFile,
     /// No chosen thread was in the state that was asked for.
     NotInState,
     /// A counter has no sample of the chosen threads. This is what its events are called.
     NoEvents(&'static str),
     /// No thread was created.
     NoThreads,
+}
+
+impl Empty {
+    /// Nothing has `value` for `name`, but some things have the `known` values.
+    pub fn no_match<'a>(name: &str, value: &str, known: impl Iterator<Item = &'a str>) -> Self {
+        Self::NoMatch { name: shortened(name), value: shortened(value), near: near_names(value, known) }
+    }
 }

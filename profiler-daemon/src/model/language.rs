@@ -2,6 +2,17 @@
 
 use std::hash::{Hash, Hasher};
 
+/// Whose code a function is, as far as its name and place tell. Reports lead with the greatest.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Origin {
+    /// The kernel, a runtime or a standard library.
+    Platform,
+    /// A framework or another dependency.
+    Library,
+    /// The user's own.
+    Application,
+}
+
 /// One language. Each runtime declares its own.
 #[derive(Debug)]
 pub struct Language {
@@ -19,6 +30,10 @@ pub struct Language {
     pub has_dotted_names: bool,
     /// Whether a name's overloads are told apart even if only one of them is in a profile.
     pub has_overloads: bool,
+    /// How the names of its source files end. They tell its frames in another profiler's file.
+    pub source_endings: &'static [&'static str],
+    /// Whose code the function is that has this name, and this source file or an empty one.
+    pub origin: fn(&str, &str) -> Origin,
 }
 
 impl PartialEq for Language {

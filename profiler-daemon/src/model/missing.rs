@@ -27,6 +27,17 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Every cause.
+    pub const ALL: [Self; 7] = [
+        Self::BeforeStart,
+        Self::BeforeHistory,
+        Self::NotRunning,
+        Self::Lost,
+        Self::Unreadable,
+        Self::DetailDropped,
+        Self::OtherScope,
+    ];
+
     /// The words for it in every reply.
     pub fn reason(self) -> &'static str {
         match self {

@@ -4,8 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{Binary, Completeness, Frame, Labels, Pid, ProfileType, Published, Subject, Tid};
+use super::{Binary, Completeness, Frame, Labels, Pid, ProfileType, Published, Role, Subject, Tid, Uid};
 use crate::time::{Monotonic, WallClock};
+
+/// Stands for the creation stack of a thread that no hook saw being made.
+pub const NO_CREATOR: &str = "[no creator seen]";
 
 /// A span of wall-clock time.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -67,6 +70,17 @@ pub struct Sample {
     pub published: Published,
 }
 
+/// What is known of the thread of some samples, beyond its names.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct ThreadDetail {
+    /// The very task that those samples have. An equal one may be a later thread's with the same id.
+    pub task: Arc<Task>,
+    /// What it is for.
+    pub role: Role,
+    /// The stack that made it, root first.
+    pub creation: Option<Arc<[Arc<Frame>]>>,
+}
+
 /// Weighted stacks, and how complete they are.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Profile {
@@ -82,4 +96,52 @@ pub struct Profile {
     pub samples: Vec<Sample>,
     /// What is missing.
     pub completeness: Completeness,
+    /// Empty unless the query's [`Detail`](super::Detail) asked for roles or creators.
+    pub threads: Vec<ThreadDetail>,
+    /// The user whose all of it is, if there is one.
+    pub sole_user: Option<Uid>,
+    /// Whether formats without labels begin each stack with the name of its process.
+    pub has_process_roots: bool,
+}
+
+impl Profile {
+    /// One without samples.
+    pub fn empty(kind: &'static ProfileType, range: TimeRange, period: u64) -> Self {
+        let (frames, samples, completeness, threads, sole_user) = Default::default();
+        Self {
+            kind,
+            range,
+            period,
+            frames,
+            samples,
+            completeness,
+            threads,
+            sole_user,
+            has_process_roots: true,
+        }
+    }
+
+    /// The weight of all samples.
+    pub fn total(&self) -> u64 {
+        self.samples.iter().map(|sample| sample.weight).sum()
+    }
+
+    /// Lists `frame`, and returns its index.
+    pub fn add_frame(&mut self, frame: impl Into<Arc<Frame>>) -> u32 {
+        self.frames.push(frame.into());
+        self.frames.len() as u32 - 1
+    }
+
+    /// Drops the frames that no stack has.
+    pub fn drop_unused_frames(&mut self) {
+        let (mut frames, mut places) = (Vec::new(), vec![None; self.frames.len()]);
+        for index in self.samples.iter_mut().flat_map(|sample| &mut sample.stack) {
+            let old = *index as usize;
+            *index = *places[old].get_or_insert_with(|| {
+                frames.push(Arc::clone(&self.frames[old]));
+                frames.len() as u32 - 1
+            });
+        }
+        self.frames = frames;
+    }
 }

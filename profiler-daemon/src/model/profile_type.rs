@@ -9,6 +9,8 @@ use super::ThreadState;
 pub enum Unit {
     /// Time.
     Nanoseconds,
+    /// Memory.
+    Bytes,
     /// A number of things.
     Count {
         /// What one is called.
@@ -25,6 +27,7 @@ impl Unit {
     pub fn name(self) -> &'static str {
         match self {
             Self::Nanoseconds => "nanoseconds",
+            Self::Bytes => "bytes",
             Self::Count { .. } => "count",
         }
     }

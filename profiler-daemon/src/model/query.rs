@@ -1,32 +1,25 @@
 //! A request for a profile, whichever way it arrived.
 
-use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use super::{CodeRange, DataSource, Glob, Matcher, Pattern, Pid, ProfileType, ThreadState, Tid, Uid};
+use super::{CodeRange, DataSource, Glob, Matcher, Pattern, Pid, ProfileType, Role, ThreadState, Tid, Uid};
 
-/// What to put at the root of each stack.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Group {
-    /// The name of its thread.
-    Thread,
-    /// The stack that made its thread.
-    Creator,
-    /// The Kokkos regions and kernel that it was in.
-    Kernel,
+/// What a profile must tell about each sample. A long range may otherwise have less.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Detail {
+    /// Its own process, however brief.
+    pub processes: bool,
+    /// Its thread.
+    pub threads: bool,
+    /// That thread's role, in [`Profile::threads`](super::Profile::threads).
+    pub roles: bool,
+    /// The stack that made that thread, in the same place.
+    pub creators: bool,
 }
 
-impl FromStr for Group {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match &*text.trim().to_ascii_lowercase() {
-            "thread" => Ok(Self::Thread),
-            "creator" => Ok(Self::Creator),
-            "kernel" => Ok(Self::Kernel),
-            _ => Err("expected thread, creator or kernel".to_owned()),
-        }
-    }
+impl Detail {
+    /// Enough for any grouping.
+    pub const ALL: Self = Self { processes: true, threads: true, roles: true, creators: true };
 }
 
 /// Whose samples are wanted. A sample must meet every condition that is set.
@@ -34,14 +27,18 @@ impl FromStr for Group {
 pub struct Filter {
     /// One process: if several had this pid, the newest in range.
     pub pid: Option<Pid>,
-    /// One process and its descendants, those that have ended too.
-    pub tree: Option<Pid>,
+    /// Any of several processes.
+    pub among: Vec<Pid>,
+    /// Any of these processes and their descendants, those that have ended too.
+    pub trees: Vec<Pid>,
     /// One thread.
     pub tid: Option<Tid>,
     /// A process name. Only its first 15 bytes count, since the kernel keeps no more.
     pub comm: Option<String>,
     /// A pattern for the names of threads: their full names, where a runtime has such.
     pub thread: Option<Glob>,
+    /// What a thread is for.
+    pub role: Option<Role>,
     /// Conditions on labels.
     pub labels: Vec<Matcher>,
     /// Only what this user could ptrace. It comes from who asks, never from a parameter.
@@ -110,8 +107,8 @@ pub struct Query {
     pub state: Option<ThreadState>,
     /// For whom.
     pub filter: Filter,
-    /// What to root the stacks at.
-    pub group: Option<Group>,
+    /// What it must tell about each sample.
+    pub detail: Detail,
     /// The code in which each stack must have a frame.
     pub range: Option<CodeRange>,
 }

@@ -1,5 +1,7 @@
 //! What a thread is for.
 
+use std::str::FromStr;
+
 /// A thread's part in its runtime.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 pub enum Role {
@@ -29,5 +31,14 @@ impl Role {
             Self::Vm => "vm",
             Self::Native => "native",
         }
+    }
+}
+
+impl FromStr for Role {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|role| text.trim().eq_ignore_ascii_case(role.name()));
+        found.ok_or_else(|| format!("expected one of {}", Self::ALL.map(Self::name).join(", ")))
     }
 }

@@ -19,6 +19,9 @@ impl ThreadState {
     /// Every state. Arrays with a value for each have this order.
     pub const ALL: [Self; 3] = [Self::Running, Self::Runnable, Self::Blocked];
 
+    /// The label in which the samples of a profile with waits have it.
+    pub const LABEL: &str = "state";
+
     /// Its name in parameters and labels.
     pub fn name(self) -> &'static str {
         match self {

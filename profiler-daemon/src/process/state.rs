@@ -112,6 +112,7 @@ impl Process {
         let Summary { record, comm, is_shown, .. } = &self.summary;
         *is_shown
             && filter.pid.is_none_or(|pid| pid == record.pid)
+            && (filter.among.is_empty() || filter.among.contains(&record.pid))
             && filter.tid.is_none_or(|tid| self.threads.get(tid).is_some())
             && filter.comm.as_ref().is_none_or(|wanted| comm_bytes(wanted) == *comm)
             && filter.labels.iter().all(|it| it.pattern().is_some() || it.matches(record.subject()))

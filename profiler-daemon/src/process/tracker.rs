@@ -220,7 +220,7 @@ impl Tracker {
         }
         throttling::read(table, Some(filter), &mut shared.updates);
         // Labels or a tree may choose the whole host.
-        let is_broad = Filter { labels: Vec::new(), tree: None, ..filter.clone() }.is_broad();
+        let is_broad = Filter { labels: Vec::new(), trees: Vec::new(), ..filter.clone() }.is_broad();
         let tolerance = if is_broad { RECONCILE_TOLERANCE } else { Duration::ZERO };
         for process in table.processes.values_mut().filter(|it| it.is_chosen_but_for_its_user(filter)) {
             if filter.user.is_some() {

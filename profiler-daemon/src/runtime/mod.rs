@@ -47,8 +47,13 @@ pub fn has_own_tables(image: &Image) -> bool {
     TABLE_READERS.iter().any(|reader| (reader.find)(image).is_some())
 }
 
+/// Every language whose frames a runtime reads.
+pub fn languages() -> [&'static crate::model::Language; LOADERS.len()] {
+    LOADERS.map(|loader| loader.language)
+}
+
 /// The kind of the frames of the language called `name`.
 #[cfg(test)]
 pub fn kind_named(name: &str) -> crate::model::FrameKind {
-    crate::model::FrameKind::Runtime(LOADERS.iter().map(|it| it.language).find(|it| it.name == name).unwrap())
+    crate::model::FrameKind::Runtime(languages().into_iter().find(|it| it.name == name).unwrap())
 }

@@ -88,7 +88,7 @@ fn bad_value_names_its_flag_and_what_it_accepts() {
     }
     refusal("env PROFILER_FREQUENCY=fast $PROFILER --pid $P", 2, &["--frequency", "fast", "expected"]);
     refusal("$PROFILER record --type heap -- true", 2, &["--type", "cpu"]);
-    refusal("$PROFILER record --seconds 1 -- true", 2, &["--seconds"]);
+    refusal("$PROFILER record --user nobody --pid $P", 2, &["--user"]);
     refusal("$PROFILER serve --pid $P --frequncy 9", 2, &["--frequncy"]);
 }
 

@@ -23,11 +23,16 @@ impl GuardedSource {
 
     /// What the client of this request may see. Call it in the handler's own task: elsewhere it fails.
     pub(in crate::api) fn for_client(&self) -> Result<Arc<dyn Source>, ApiError> {
-        match VISIT.try_with(|visit| visit.confined_to) {
-            Ok(None) => Ok(self.0.clone()),
-            Ok(Some(user)) => Ok(Arc::new(UserSource { source: self.0.clone(), user })),
-            Err(_) => Err(ApiError::internal(anyhow!("profiles were asked for on behalf of no client"))),
-        }
+        Ok(match self.client()? {
+            None => self.0.clone(),
+            Some(user) => Arc::new(UserSource { source: self.0.clone(), user }),
+        })
+    }
+
+    /// The user to whose processes the client of this request is confined, if it is. Call it likewise.
+    pub(in crate::api) fn client(&self) -> Result<Option<Uid>, ApiError> {
+        let user = VISIT.try_with(|visit| visit.confined_to);
+        user.map_err(|_| ApiError::internal(anyhow!("profiles were asked for on behalf of no client")))
     }
 
     pub fn is_ready(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, HeaderValue, header};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use subtle::ConstantTimeEq;
@@ -30,6 +30,13 @@ impl Token {
             bail!("has several lines or a control character: leave only the token in it");
         }
         Ok(Self(token.to_owned()))
+    }
+
+    /// The header with which a client presents it.
+    pub fn authorization(&self) -> Result<HeaderValue> {
+        let mut value = HeaderValue::from_bytes(format!("Bearer {}", self.0).as_bytes())?;
+        value.set_sensitive(true);
+        Ok(value)
     }
 
     /// Whether `headers` have it as a bearer token or as a Basic password.

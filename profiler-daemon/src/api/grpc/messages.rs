@@ -7,6 +7,7 @@ use profiler_proto::v1::profile_response::Content;
 use prost::Message;
 
 use crate::api::backend::Rendered;
+use crate::api::diff::Compared;
 use crate::api::encode;
 use crate::api::error::ApiError;
 use crate::api::params::Params;
@@ -18,31 +19,58 @@ use crate::model::{
     ThreadState, ThreadSummary, TimeRange, printable,
 };
 
-/// Passes on each field of a request as the parameter of its name. A field that is not listed here is a
+/// Passes on each field of a request as the parameter of its name, and `pids` as a list in `pid`. A field that is not listed here is a
 /// compile error.
 macro_rules! pass_on {
     ($request:ident: $($own:ident),*) => {
         pass_on!(
-            @all $request: pid, tree, tid, comm, thread, container, pod, namespace, service, version, unit, node, label,
+            @all $request: pid, tree, tid, comm, thread, role, container, pod, namespace, service, version, unit, node, label,
             since, from, until, seconds $(, $own)*
         );
     };
     (@all $request:ident: $($field:ident),*) => {
         impl From<pb::$request> for Params {
-            fn from(pb::$request { $($field),* }: pb::$request) -> Self {
-                Self::default()$(.with(stringify!($field).trim_start_matches("r#"), $field))*
+            fn from(pb::$request { pids, $($field),* }: pb::$request) -> Self {
+                let list = Vec::from_iter(pids.iter().map(u32::to_string)).join(",");
+                Self::default().with("pid", (!list.is_empty()).then_some(list))$(.with(stringify!($field).trim_start_matches("r#"), $field))*
             }
         }
     };
 }
 
-pass_on!(ProfileRequest: frequency, r#type, format, alive, group, state, range);
+pass_on!(ProfileRequest: frequency, r#type, format, alive, group, state, range, id, focus, ignore, hide, frames, invert, view, rows, own);
 pass_on!(ListProcessesRequest:);
 pass_on!(ListThreadsRequest:);
 pass_on!(ListSeriesRequest: step, by);
 
+impl From<pb::DiffRequest> for Params {
+    fn from(pb::DiffRequest { profile, base, by, per, base_per, fail_above }: pb::DiffRequest) -> Self {
+        let sides =
+            Self::from(profile.unwrap_or_default()).with_all("base.", base.unwrap_or_default().into());
+        sides.with("by", by).with("per", per).with("base.per", base_per).with("fail_above", fail_above)
+    }
+}
+
+pub(super) fn diff(compared: Compared) -> Result<pb::DiffResponse, ApiError> {
+    let Compared { format, rendered, sides: [(base_range, base), (range, new)], .. } = compared;
+    let content = if format.is_text() {
+        pb::diff_response::Content::Text(String::from_utf8(rendered.bytes).map_err(ApiError::internal)?)
+    } else {
+        pb::diff_response::Content::Data(rendered.bytes)
+    };
+    Ok(pb::DiffResponse {
+        content: Some(content),
+        content_type: format.content_type().to_owned(),
+        verdict: rendered.verdict.map(|(word, why)| format!("{word}: {why}")).unwrap_or_default(),
+        range: time_range(range),
+        completeness: Some(completeness(&new)),
+        base_range: time_range(base_range),
+        base_completeness: Some(completeness(&base)),
+    })
+}
+
 pub(super) fn profile(rendered: Rendered) -> Result<pb::ProfileResponse, ApiError> {
-    let Rendered { format, bytes, range, period, completeness: counts } = rendered;
+    let Rendered { format, bytes, range, period, completeness: counts, id, .. } = rendered;
     let content = if format.is_text() {
         Content::Text(String::from_utf8(bytes).map_err(ApiError::internal)?)
     } else {
@@ -50,6 +78,7 @@ pub(super) fn profile(rendered: Rendered) -> Result<pb::ProfileResponse, ApiErro
     };
     Ok(pb::ProfileResponse {
         content: Some(content),
+        id: id.map(|id| id.to_string()).unwrap_or_default(),
         content_type: format.content_type().to_owned(),
         range: time_range(range),
         period: duration(Duration::from_nanos(period)),
@@ -162,6 +191,8 @@ fn completeness(counts: &Completeness) -> pb::Completeness {
         samples_inlining_unknown: counts.samples_inlining_unknown,
         samples_in_descendants: counts.samples_in_descendants,
         untimed: duration(counts.untimed),
+        samples_filtered: counts.samples_filtered,
+        lived: counts.lived.and_then(duration),
         cpus_left_out: counts.cpus_left_out.to_vec(),
     }
 }

@@ -10,10 +10,11 @@ use tonic::{Request, Response, Status};
 
 use super::{Replies, messages};
 use crate::api::backend::Backend;
+use crate::api::diff_request::DiffRequest;
 use crate::api::live::Live;
 use crate::api::params::Params;
 use crate::api::request::{ListRequest, LiveRequest, ProfileRequest};
-use crate::api::{access, history, series};
+use crate::api::{access, diff, history, series};
 use crate::formats::Product;
 use crate::model::Source;
 
@@ -31,12 +32,20 @@ impl ProfilerService for Profiler {
         Ok(Response::new(messages::profile(self.0.profile(request, Product::GrpcMessage).await?)?))
     }
 
+    async fn get_diff(
+        &self,
+        request: Request<pb::DiffRequest>,
+    ) -> Result<Response<pb::DiffResponse>, Status> {
+        let request = DiffRequest::parse(parameters(request), SystemTime::now())?;
+        Ok(Response::new(messages::diff(diff::answer(&self.0, request, Product::GrpcMessage).await?)?))
+    }
+
     async fn stream_profiles(
         &self,
         request: Request<pb::ProfileRequest>,
     ) -> Result<Response<Self::StreamProfilesStream>, Status> {
-        let request = LiveRequest::parse_stream(parameters(request))?;
-        let profiles = Live::start(&self.0, request, Product::GrpcMessage).await?.into_stream();
+        let (request, presentation) = LiveRequest::parse_stream(parameters(request))?;
+        let profiles = Live::start(&self.0, request).await?.into_stream(presentation, Product::GrpcMessage);
         Ok(Response::new(Box::pin(profiles.map(|rendered| Ok(messages::profile(rendered?)?)))))
     }
 

@@ -1,7 +1,7 @@
 //! The web page: its files, and the routes that only it uses. `docs/tasks/web-page.md` is its manual.
 //!
-//! The browser fetches a profile once, as a tree, and searches, sums and compares it there. So the daemon
-//! keeps nothing for a page, and a recording can be explored although it is not in history.
+//! The browser fetches a profile or a comparison as a tree, which it zooms and searches. Filtering, tables and comparing
+//! are the daemon's.
 
 mod activity;
 mod drawing;
@@ -20,9 +20,11 @@ use axum::routing::{get, post};
 
 use self::drawing::Outline;
 use super::backend::{Backend, Rendered};
+use super::diff::{self, Compared};
+use super::diff_request::DiffRequest;
 use super::error::ApiError;
 use super::params::Params;
-use super::request::{LiveRequest, ProfileRequest};
+use super::request::ProfileRequest;
 use crate::budget::Budget;
 use crate::formats::{Format, Product};
 
@@ -34,6 +36,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 pub(super) fn routes() -> Router<Arc<Backend>> {
     let routes = Router::new()
         .route("/page/tree", get(tree))
+        .route("/page/difference", get(difference))
         .route("/page/series", get(cpu_series))
         .route("/page/drawing", post(drawing));
     files::ALL.iter().fold(routes, |routes, file| {
@@ -58,10 +61,15 @@ pub(super) fn for_browser(headers: &HeaderMap) -> Option<Response> {
 /// As `/profile`, in the page's own format.
 async fn tree(State(backend): State<Arc<Backend>>, params: Params) -> Result<Rendered, ApiError> {
     let mut request = ProfileRequest::parse(params, SystemTime::now())?;
-    let (ProfileRequest::Past { format, .. } | ProfileRequest::Live(LiveRequest { format, .. })) =
-        &mut request;
-    *format = Format::Tree;
+    request.presentation.format = Format::Tree;
     backend.profile(request, Product::Rendering).await
+}
+
+/// As `/diff`, likewise.
+async fn difference(State(backend): State<Arc<Backend>>, params: Params) -> Result<Compared, ApiError> {
+    let mut request = DiffRequest::parse(params, SystemTime::now())?;
+    request.sides[1].presentation.format = Format::Tree;
+    diff::answer(&backend, request, Product::Rendering).await
 }
 
 /// As `/series`, with the gaps.

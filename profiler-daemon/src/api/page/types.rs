@@ -26,6 +26,7 @@ pub(super) fn json() -> String {
         parameters,
         counts: match kind.unit {
             Unit::Nanoseconds => None,
+            Unit::Bytes => Some(["byte", "bytes"]),
             Unit::Count { singular, plural, .. } => Some([singular, plural]),
         },
         timeless: !kind.adds_up,

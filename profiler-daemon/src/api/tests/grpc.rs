@@ -58,12 +58,11 @@ async fn profile_comes_with_its_range_and_completeness() {
     let [from, until] = [100, 200].map(|seconds| Some(UNIX_EPOCH + Duration::from_secs(seconds)));
     let filter = Filter {
         pid: Some(Pid(7)),
-        tree: None,
         tid: Some(Tid(8)),
         comm: Some("app".into()),
         thread: "w*".parse().ok(),
-        labels: Vec::new(),
         user: own_user(),
+        ..Filter::default()
     };
     assert_eq!(server.source.asked.lock().unwrap()[0], (filter, When::Between { from, until }));
 }

@@ -5,10 +5,12 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use crate::analysis::{By, Group};
+use crate::api::diff_request::DiffRequest;
 use crate::api::params::Params;
-use crate::api::request::{ListRequest, LiveRequest, ProfileRequest, Span};
-use crate::formats::Format;
-use crate::model::{Filter, Group, Pid, ProfileType, Query, Tid, When};
+use crate::api::request::{ListRequest, LiveRequest, ProfileRequest, Samples, Span};
+use crate::formats::{Format, Presentation};
+use crate::model::{Detail, Filter, Pid, ProfileType, Query, Tid, When};
 
 const NOW: u64 = 1_769_860_800;
 
@@ -21,7 +23,10 @@ fn parse(query: &str) -> Result<ProfileRequest, String> {
 }
 
 fn past(when: When) -> Result<ProfileRequest, String> {
-    Ok(ProfileRequest::Past { query: Query::default(), when, format: Format::Pprof })
+    Ok(ProfileRequest {
+        samples: Samples::Past { query: Query::default(), when },
+        presentation: Presentation::of(Format::Pprof),
+    })
 }
 
 #[test]
@@ -34,27 +39,20 @@ fn no_parameters_mean_the_recent_past_of_everything_as_pprof() {
 fn every_parameter_reaches_the_request_whatever_its_case_and_spaces() {
     let filter = Filter {
         pid: Some(Pid(7)),
-        tree: None,
         tid: Some(Tid(8)),
         comm: Some("Web Content".to_owned()),
         thread: "w-*".parse().ok(),
-        labels: Vec::new(),
-        user: None,
+        ..Filter::default()
     };
     let expected = LiveRequest {
-        query: Query {
-            kind: ProfileType::CPU,
-            state: None,
-            filter,
-            group: Some(Group::Creator),
-            range: None,
-        },
-        format: Format::Svg,
+        query: Query { kind: ProfileType::CPU, state: None, filter, detail: Detail::ALL, range: None },
+        is_kept: true,
         length: Duration::from_secs(3_600),
         frequency: Some(997),
     };
     let query = "PID=+7+&tid=8&comm=%20Web+Content&thread=w-*&group=Creator&type=CPU&format=Svg&seconds=1H&frequency=997Hz";
-    assert_eq!(parse(query), Ok(ProfileRequest::Live(expected)));
+    let presentation = Presentation { group: Some(Group::Creator), ..Presentation::of(Format::Svg) };
+    assert_eq!(parse(query), Ok(ProfileRequest { samples: Samples::Live(expected), presentation }));
 }
 
 #[test]
@@ -79,7 +77,20 @@ fn each_mistake_is_named_with_what_is_accepted() {
         ("type=heap", "`type`", "cpu"),
         ("thread=", "`thread`", "worker-*"),
         ("thread=a[", "`thread`", "[0-3]"),
-        ("group=pid", "`group`", "thread, creator or kernel"),
+        ("group=label", "`group`", "label:KEY"),
+        ("pid=1,x", "`pid`", "with commas"),
+        ("role=cook", "`role`", "gc"),
+        ("type=threadcreate&group=role", "`role`", "/threads"),
+        ("focus=a(", "`focus`", "unclosed group"),
+        ("ignore=", "`ignore`", "a regular expression"),
+        ("hide=(a{999}){999}", "`hide`", "size limit"),
+        ("frames=cobol", "`frames`", "native, kernel, java"),
+        ("view=flame", "`view`", "callers"),
+        ("view=callers", "`focus`", "callers"),
+        ("view=tree&format=svg", "`view`", "`format=text`"),
+        ("rows=0", "`rows`", "from 1"),
+        ("id=xyz", "`id`", "X-Profile-Id"),
+        ("id=1&since=1m", "`id`", "no times"),
         ("range=0x580/0@/bin/bash", "`range`", "empty"),
         ("alive=true", "`alive`", "`type=threadcreate`"),
         ("type=threadcreate&alive=maybe", "`alive`", "true or false"),
@@ -91,7 +102,7 @@ fn each_mistake_is_named_with_what_is_accepted() {
         ("type=offcpu&state=running&seconds=1", "`state`", "`type=wall`"),
         ("type=wall&state=asleep&seconds=1", "`state`", "running, runnable or blocked"),
         ("type=threadcreate&seconds=1&frequency=99", "`frequency`", "`type=cpu`"),
-        ("format=png", "`format`", "pprof, folded, svg, text or speedscope"),
+        ("format=png", "`format`", "pprof, folded, svg, text, speedscope or json"),
         ("since=yesterday", "`since`", "5m"),
         ("since=0", "`since`", "above 0"),
         ("from=5m", "`from`", "now-5m"),
@@ -112,7 +123,7 @@ fn each_mistake_is_named_with_what_is_accepted() {
         (
             "duration=5",
             "\"duration\"",
-            "pid, tree, tid, comm, thread, container, pod, namespace, service, version, unit, node, label, type, alive",
+            "pid, tree, tid, comm, thread, role, container, pod, namespace, service, version, unit, node, label, type, alive",
         ),
     ] {
         let sentence = parse(query).unwrap_err();
@@ -122,13 +133,60 @@ fn each_mistake_is_named_with_what_is_accepted() {
 
 #[test]
 fn go_route_and_streams_are_always_live() {
-    let go = |query| LiveRequest::parse_as_go(Params::from_query(query)).map_err(|error| error.sentence);
+    let go = |query| match ProfileRequest::parse_as_go(Params::from_query(query))
+        .map_err(|error| error.sentence)?
+        .samples
+    {
+        Samples::Live(live) if !live.is_kept => Ok::<_, String>(live),
+        other => panic!("{other:?}"),
+    };
     let stream = |query| LiveRequest::parse_stream(Params::from_query(query)).map_err(|error| error.sentence);
     assert_eq!(go("frequency=99").unwrap().length, Duration::from_secs(30));
     assert_eq!(go("seconds=14&seconds=14").unwrap().length, Duration::from_secs(14));
-    assert_eq!(stream("").unwrap().length, Duration::from_secs(10));
+    assert_eq!(stream("").unwrap().0.length, Duration::from_secs(10));
     assert!(go("since=5m").unwrap_err().contains("\"since\""));
     assert!(stream("seconds=0.01").unwrap_err().contains("at least 0.1"));
+}
+
+#[test]
+fn baseline_inherits_what_it_does_not_set() {
+    for (query, base) in [
+        ("service=a&version=2&base.version=1&since=1h", "service=a&version=1&since=1h"),
+        ("since=5m&base.from=-2h&base.until=-1h", "from=-2h&until=-1h"),
+        ("from=-9m&until=-1m&base.from=-1h", "from=-1h&until=-1m"),
+        ("from=-9m&until=-1m&base.id=7", "id=7"),
+        ("seconds=1&frequency=99&base.since=1m", "since=1m"),
+        ("label=a%3D1&label=b%3D2&base.label=b%3D3", "label=a%3D1&label=b%3D3"),
+        ("pid=1&tree=true&base.pid=2,3&focus=f", "pid=2,3&tree=true&focus=f"),
+        ("pid=1&tree=true&base.pid=&base.comm=x", "comm=x"),
+    ] {
+        let [found, _] = DiffRequest::parse(Params::from_query(query), ago(0)).unwrap().sides;
+        assert_eq!(found, parse(&format!("{base}&format=text")).unwrap(), "{query}");
+    }
+}
+
+#[test]
+fn comparison_has_its_own_defaults_and_mistakes() {
+    let diff = |query| {
+        DiffRequest::parse(Params::from_query(query), ago(0)).map(|it| it.terms).map_err(|it| it.sentence)
+    };
+    assert_eq!(diff("").unwrap().by, By::Cores);
+    assert_eq!(
+        diff("per=5&fail_above=10%25").map(|it| (it.by, it.per, it.fail_above)),
+        Ok((By::Seconds, Some([5.0; 2]), Some(10.0)))
+    );
+    for (query, words) in [
+        ("base.pid=x", "for the baseline, `pid`"),
+        ("base.per=3", "needs `per`"),
+        ("per=0", "`per`"),
+        ("fail_above=nan", "`fail_above`"),
+        ("by=bytes", "seconds, cores or share"),
+        ("base.format=svg", "`base.format`"),
+        ("format=folded", "text, json, svg or pprof"),
+        ("view=lines&fail_above=1", "judges functions"),
+    ] {
+        assert!(diff(query).unwrap_err().contains(words), "{query}");
+    }
 }
 
 #[test]

@@ -63,38 +63,6 @@ fn flame_graph_tells_kernel_and_markers_from_user_code() {
 }
 
 #[test]
-fn text_report_reads_from_the_kernel_down_to_main() {
-    let expected = "\
-CPU profile
-  Range    2026-01-31T12:00:00.000Z to 2026-01-31T12:00:30.000Z (30.000 s)
-  Period   10.000 ms (100 Hz)
-  Samples  80 taken, 5 lost
-  Stacks   4 cut (5.00%): 3 no unwind rule, 1 stack copy ended
-  Frames   2 of 200 unnamed (1.00%)
-  CPU      1.000 s sampled, 1.050 s by the kernel's count
-  Programs app 100.0%
-
-  Self%       Self  Total%      Total  Function
- 70.00%     0.700s  70.00%     0.700s  hot
- 30.00%     0.300s  30.00%     0.300s  read_[k]
-  0.00%     0.000s 100.00%     1.000s  main
-  0.00%     0.000s  30.00%     0.300s  cold
-
-Hottest stacks, innermost frame first (2 of 2)
-
- 70.00%     0.700s  in app
-    hot
-    main
-
- 30.00%     0.300s  in app
-    read_[k]
-    cold
-    main
-";
-    assert_eq!(written(Format::Text, &fixture::seventy_thirty()), expected);
-}
-
-#[test]
 fn text_report_names_the_busiest_programs() {
     let mut profile = fixture::empty();
     for (tid, (name, periods)) in (7..).zip([("a", 1), ("b", 50), ("c", 2), ("d", 30), ("e", 10), ("f", 7)]) {
@@ -114,8 +82,12 @@ fn flame_graph_subtitle_drops_reasons_that_would_not_fit() {
 #[test]
 fn text_report_counts_recursion_once_and_folds_it() {
     let walk = |depth| [vec!["main"], vec!["walk"; depth]].concat();
-    let text = written(Format::Text, &profile_of(&[(&walk(2_000), PERIOD), (&walk(1_500), PERIOD)]));
-    assert!(text.contains("100.00%     0.020s 100.00%     0.020s  walk\n"), "{text}");
+    let profile = profile_of(&[(&walk(2_000), PERIOD), (&walk(1_500), PERIOD)]);
+    let (report, text) = (written(Format::Text, &profile), read::hottest(Format::Text, &profile));
+    assert!(
+        report.contains("100.00%     0.020s 100.00%     0.020s  walk\n") && report.lines().count() < 20,
+        "{report}"
+    );
     assert!(
         text.ends_with("100.00%     0.020s  in app\n    walk  (1500 to 2000 deep)\n    main\n"),
         "{text}"
@@ -125,7 +97,7 @@ fn text_report_counts_recursion_once_and_folds_it() {
 #[test]
 fn text_report_keeps_both_ends_of_mutual_recursion() {
     let stack = [vec!["main"], ["even", "odd"].repeat(1_000), vec!["leaf"]].concat();
-    let text = written(Format::Text, &profile_of(&[(&stack, PERIOD)]));
+    let text = read::hottest(Format::Text, &profile_of(&[(&stack, PERIOD)]));
     assert!(text.contains("in app\n    leaf\n    odd\n") && text.ends_with("    even\n    main\n"), "{text}");
     assert!(text.contains("    ... 1882 more ...\n") && text.lines().count() < 150, "{text}");
 }
@@ -137,7 +109,7 @@ fn text_report_lists_main_however_many_functions_have_more_self_time() {
         add(&mut profile, &task(7, "app", "app"), [native("main"), native(&format!("f{leaf}"))], PERIOD);
     }
     let text = written(Format::Text, &profile);
-    assert!(text.contains("100.00%     1.000s  main\n") && text.contains("... and 60 more\n"), "{text}");
+    assert!(text.contains("100.00%     1.000s  main\n") && text.contains("... and 86 more\n"), "{text}");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use proptest::test_runner::RngSeed;
 
 use super::fixture::{self, PERIOD, add, located, native, task};
 use super::read::{self, Stacks};
+use crate::analysis::FrameFilter;
 use crate::formats::Format;
 use crate::model::Sample;
 
@@ -169,6 +170,14 @@ fn shares_hold_among_100_000_distinct_stacks() {
         assert_eq!((under_f3, stacks.values().sum()), (10_000 * PERIOD, 100_000 * PERIOD), "{format:?}");
     }
     assert!(read::written(Format::Text, &profile).contains("10.00%   100.000s  f3\n"));
+    let mut focused = profile.clone();
+    focused.frames =
+        (0..100_000).map(|index| Arc::new(native(&format!("shop::orders::Table::method_{index}")))).collect();
+    focused.samples.iter_mut().zip(0..).for_each(|(sample, frame)| sample.stack = vec![frame]);
+    FrameFilter { focus: r"(?i)table::\w+_\d*77$".parse().ok(), ..FrameFilter::default() }
+        .apply(&mut focused)
+        .unwrap();
+    assert_eq!(focused.total(), 1000 * PERIOD);
 }
 
 #[test]
@@ -184,11 +193,11 @@ fn stack_of_2000_frames_keeps_them_all() {
 #[test]
 fn formats_are_known_by_name_and_by_extension() {
     let paths = ["a.pb.gz", "dir.svg/a.folded", "A.SVG", "a.b.txt", "a.json"];
-    let names = ["pprof", "Folded", " SVG ", "text", "speedscope"];
-    assert_eq!(paths.map(|path| Format::from_path(Path::new(path))), Format::ALL.map(Ok));
+    let names = ["pprof", "Folded", " SVG ", "text", "speedscope", "json"];
+    assert_eq!(paths.map(|path| Format::from_path(Path::new(path))), Format::ALL.map(Ok)[..5]);
     assert_eq!(names.map(str::parse::<Format>), Format::ALL.map(Ok));
     assert!(Format::from_path(Path::new("a.gz")).unwrap_err().contains(".pb.gz"));
-    assert!("json".parse::<Format>().unwrap_err().contains("speedscope"));
+    assert!("png".parse::<Format>().unwrap_err().contains("speedscope"));
 }
 
 proptest! {

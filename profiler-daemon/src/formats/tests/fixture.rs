@@ -15,14 +15,7 @@ pub const PERIOD: u64 = 10_000_000;
 /// Thirty seconds from 2026-01-31T12:00:00Z, without samples.
 pub fn empty() -> Profile {
     let from = UNIX_EPOCH + Duration::from_secs(1_769_860_800);
-    Profile {
-        kind: ProfileType::CPU,
-        range: TimeRange { from, until: from + Duration::from_secs(30) },
-        period: PERIOD,
-        frames: Vec::new(),
-        samples: Vec::new(),
-        completeness: Completeness::default(),
-    }
+    Profile::empty(ProfileType::CPU, TimeRange { from, until: from + Duration::from_secs(30) }, PERIOD)
 }
 
 /// A thread of process 7.
@@ -70,6 +63,31 @@ pub fn add(profile: &mut Profile, task: &Arc<Task>, frames: impl IntoIterator<It
         weight: nanos,
         published: Default::default(),
     });
+}
+
+/// The frame that `name` spells: `java:a.B.c`, `read_[k]`, `[marker]`, `read@/lib/libc.so.6`, or one of `/srv/app`.
+pub fn spelt(name: &str) -> Frame {
+    match (name.split_once(':'), name.strip_suffix("_[k]"), name.split_once('@')) {
+        (Some((language @ ("java" | "python"), name)), ..) => {
+            Frame::plain(crate::runtime::kind_named(language), name)
+        }
+        (_, Some(name), _) => Frame::plain(FrameKind::Kernel, name),
+        (.., Some((name, path))) => located(path, 1, &[(name, 1)]),
+        _ if name.starts_with('[') => Frame::plain(FrameKind::Marker, name),
+        _ => located("/srv/app", 1, &[(name, 1)]),
+    }
+}
+
+/// The profile of lines such as `app;main;hot 70`, whose frames are [`spelt`].
+pub fn folded(lines: &str) -> Profile {
+    let mut profile = empty();
+    for (stack, periods) in lines.lines().filter_map(|line| line.trim().rsplit_once(' ')) {
+        let (mut names, periods) = (stack.split(';'), periods.parse::<u64>().unwrap());
+        let comm = names.next().unwrap();
+        add(&mut profile, &task(7, comm, comm), names.map(spelt), periods * PERIOD);
+        profile.completeness.samples += periods;
+    }
+    profile
 }
 
 /// `app` spends 70% in `hot`, over two threads, and 30% in the kernel under `cold`, in thinned samples.

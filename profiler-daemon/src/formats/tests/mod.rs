@@ -2,5 +2,7 @@
 
 mod details;
 mod every_format;
+pub mod files;
 pub(crate) mod fixture;
 pub(crate) mod read;
+mod report;

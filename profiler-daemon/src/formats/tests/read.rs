@@ -9,7 +9,7 @@ use prost::Message;
 use serde_json::Value;
 
 use super::fixture::PERIOD;
-use crate::formats::Format;
+use crate::formats::{Format, Presentation, View};
 use crate::model::Profile;
 
 /// Nanoseconds by stack: the process, then the functions from root to leaf.
@@ -20,13 +20,27 @@ pub fn written(format: Format, profile: &Profile) -> String {
     String::from_utf8(format.render(profile).unwrap()).unwrap()
 }
 
+/// `view=stacks`.
+pub fn hottest(format: Format, profile: &Profile) -> String {
+    let presentation = Presentation { view: Some(View::Stacks), ..Presentation::of(format) };
+    String::from_utf8(presentation.render(profile).unwrap()).unwrap()
+}
+
+fn json_stacks(json: &str) -> Vec<(Vec<String>, u64)> {
+    let table: Value = serde_json::from_str(json).unwrap();
+    let stack =
+        |row: &Value| (serde_json::from_value(row["stack"].clone()).unwrap(), row["total"].as_u64().unwrap());
+    table["rows"].as_array().unwrap().iter().map(stack).collect()
+}
+
 /// The stacks that a reader of `format` finds. Those of the text report are only its hottest.
 pub fn stacks(format: Format, profile: &Profile) -> Stacks {
     let found = match format {
         Format::Pprof => pprof_stacks(&pprof(&format.render(profile).unwrap())),
         Format::Folded => folded_stacks(&written(format, profile)),
         Format::Svg => svg_stacks(&written(format, profile)),
-        Format::Text => text_stacks(&written(format, profile)),
+        Format::Text => text_stacks(&hottest(format, profile)),
+        Format::Json => json_stacks(&hottest(format, profile)),
         Format::Speedscope => speedscope_stacks(&written(format, profile)),
         Format::Tree => panic!("only the page reads its tree"),
     };
@@ -132,7 +146,7 @@ fn text_stacks(text: &str) -> Vec<(Vec<String>, u64)> {
         let functions = lines.rev().map(|line| line.strip_prefix("    ").unwrap());
         ([process].into_iter().chain(functions).map(str::to_owned).collect(), (seconds * 1e9).round() as u64)
     };
-    text.split("\n\n").skip(3).map(stack).collect()
+    text.split("\n\n").skip(2).map(stack).collect()
 }
 
 fn speedscope_stacks(json: &str) -> Vec<(Vec<String>, u64)> {

@@ -44,6 +44,12 @@ impl Aggregate {
         self.merge_if_grown();
     }
 
+    /// Drops all that is not of an owner that `is_wanted`.
+    pub fn retain(&mut self, is_wanted: impl Fn(&Owner) -> bool) {
+        self.entries.rewrite(|list| list.retain(|(owner, _)| is_wanted(owner)));
+        self.kernel_cpu.retain(|(owner, _)| is_wanted(owner));
+    }
+
     /// Keeps about `keep` entries, which then carry the weight of all, and as many of the scheduler's counts.
     pub fn thin(&mut self, keep: usize) {
         self.repack(keep);

@@ -16,7 +16,6 @@ use crate::model::{Frame, FrameKind, Profile, Task, ThreadState, TimeRange};
 use crate::time::Monotonic;
 use crate::trace::{Owner, StackId, ThreadKey, ThreadRecord};
 
-const STATE_LABEL: &str = "state";
 const NO_STACK: &str = "[no stack sampled]";
 /// Stacks may stand for this much more time than they were seen to have. Any more would be a guess.
 const MOST_STRETCH: f64 = 1.25;
@@ -95,7 +94,7 @@ fn divide(aggregate: &Aggregate) -> Vec<(&Owner, StackId, u64, u64)> {
 }
 
 fn labelled(owner: &Owner, state: ThreadState) -> Owner {
-    let labels = [(STATE_LABEL, state.name())].into_iter().chain(owner.task.labels.iter()).collect();
+    let labels = [(ThreadState::LABEL, state.name())].into_iter().chain(owner.task.labels.iter()).collect();
     Owner { task: Arc::new(Task { labels, ..Task::clone(&owner.task) }), ..*owner }
 }
 
@@ -110,7 +109,8 @@ fn mark_states(profile: &mut Profile) {
         })
     };
     for sample in &mut profile.samples {
-        let Some(Ok(state)) = sample.task.labels.get(STATE_LABEL).map(str::parse::<ThreadState>) else {
+        let Some(Ok(state)) = sample.task.labels.get(ThreadState::LABEL).map(str::parse::<ThreadState>)
+        else {
             continue;
         };
         profile.completeness.states[state as usize] += Duration::from_nanos(sample.weight);

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use super::collection::LivePart;
 use super::{Collection, off_cpu};
+use crate::history::lifetimes::Lifetimes;
 use crate::history::query::{Builder, Context, Explainer, creations};
 use crate::history::tables::Tables;
-use crate::model::{Cause, DataSource, Frame, Gap, Missing, Profile, TimeRange};
+use crate::model::{Cause, DataSource, Frame, Gap, Missing, Profile, Role, TimeRange};
 use crate::time::{Monotonic, WallClock};
-use crate::trace::{StackTree, Thread};
+use crate::trace::{Owner, StackTree, Thread};
 
 /// The profile of the `part` that `live` has collected in `span`. Its stacks are in `tree`, and its names are told apart
 /// from those of the `known` frames.
@@ -20,7 +21,7 @@ pub fn profile(
     known: &[&Arc<Frame>],
     live: &Collection,
     span: Range<Monotonic>,
-    part: LivePart,
+    mut part: LivePart,
 ) -> Profile {
     let (clock, query) = (WallClock::now(), &live.query);
     let range = |start| TimeRange::of(start..span.end.min(tables.reached).max(start), clock);
@@ -34,7 +35,15 @@ pub fn profile(
     missing.0.sort_by_key(|gap| gap.range.from);
 
     let creation = &|key| tables.threads.get(key)?.creation.clone();
-    let cx = Context { tree, frames: &tables.frames, known, creation, budget: &tables.budget };
+    let role =
+        &|owner: &Owner| tables.threads.get(owner.thread).map_or_else(Role::default, |it| it.record.role);
+    // A thread's role may be learnt after its first samples, so it is looked at only now.
+    if query.filter.role.is_some() {
+        for aggregate in part.states.iter_mut().chain([&mut part.samples]) {
+            aggregate.retain(|owner| live.selection.includes_role(|| role(owner)));
+        }
+    }
+    let cx = Context { tree, frames: &tables.frames, known, role, creation, budget: &tables.budget };
     let mut profile = match query.kind.source {
         DataSource::Scheduler(_) => {
             let mut profile = off_cpu::profile(&cx, live, part.samples, part.states, range(span.start));
@@ -61,7 +70,12 @@ pub fn profile(
             creations::profile(threads, &tables.processes, known, &tables.budget, query, range(start))
         }
     };
+    let mut lifetimes = Lifetimes::default();
+    for process in tables.processes.iter().filter(|it| live.selection.includes_process(it)) {
+        lifetimes.add(process.started..process.ended.unwrap_or(Monotonic::NEVER));
+    }
     let counts = &mut profile.completeness;
+    counts.lived = Some(lifetimes.with_data(profile.range, &missing, clock));
     (counts.throttled, counts.missing) = (part.throttled, missing);
     counts.cpus_left_out = Arc::clone(&tables.cpus_left_out);
     if query.kind.source == DataSource::Clock {

@@ -10,8 +10,10 @@ use std::thread::{Scope, ScopedJoinHandle};
 use hashbrown::HashMap;
 
 use super::coverage::Tally;
-use super::question::{Opened, Question};
+use super::question::{Opened, Question, role_of};
 use super::reader::{Place, Reader};
+use crate::history::lifetimes::Lifetimes;
+use crate::model::{Detail, Role};
 use crate::store::{
     Cell, Dated, Dictionary, Snapshot, StoredStacks, Totals, Weighted, merge_threads, thin_at_random,
     without_process,
@@ -25,9 +27,11 @@ pub struct Chooser<'a> {
     question: &'a Question<'a>,
     /// Stacks that weigh less are merged.
     threshold: u64,
+    detail: Detail,
     pub tally: Tally<'a>,
-    /// The number of each stratum.
-    pub owners: HashMap<Arc<Owner>, u32>,
+    pub lifetimes: Lifetimes,
+    /// The number of each stratum. Roles keep strata apart only if they are asked for.
+    pub owners: HashMap<(Arc<Owner>, Role), u32>,
 }
 
 /// A block that has chosen samples.
@@ -57,9 +61,9 @@ pub struct Stacks {
 }
 
 impl<'a> Chooser<'a> {
-    pub fn new(reader: &'a Reader<'a>, question: &'a Question<'a>, threshold: u64) -> Self {
+    pub fn new(reader: &'a Reader<'a>, question: &'a Question<'a>, threshold: u64, detail: Detail) -> Self {
         let (tally, owners) = (Tally::new(reader, question), HashMap::new());
-        Self { reader, question, threshold, tally, owners }
+        Self { reader, question, threshold, detail, tally, lifetimes: Lifetimes::default(), owners }
     }
 
     /// Counts each of `places` as it is asked for, and begins to read those that have chosen samples.
@@ -100,6 +104,7 @@ impl<'a> Chooser<'a> {
         let (reader, question, snapshot) = (self.reader, self.question, self.reader.snapshot);
         let opened = question.open(reader, place)?;
         self.tally.add(&opened);
+        add_lives(&opened, &mut self.lifetimes);
         let cells = &opened.summary.cells;
         let shares: Vec<f64> = cells.iter().map(|it| question.share_of(reader, &opened, it)).collect();
         cells.iter().zip(&shares).find(|&(cell, &share)| cell.weight > 0 && share > 0.0)?;
@@ -125,20 +130,55 @@ impl<'a> Chooser<'a> {
         for (owner, weight) in owners.iter().zip(&weights).filter(|(_, weight)| **weight > 0.0) {
             *of_process.entry(owner.process).or_default() += weight;
         }
-        let (threshold, subject) = (self.threshold as f64, self.question.selection.process);
+        let (threshold, detail) = (self.threshold as f64, self.detail);
+        let keeps_processes = detail.processes || self.question.selection.process.is_some();
         let stratum = |(owner, weight): (&Arc<Owner>, f64)| {
+            let role = if detail.roles { role_of(owner, &opened.summary) } else { Role::default() };
             let owner = match weight {
                 0.0 => return None,
                 _ if weight >= threshold || self.question.filter.tid.is_some() => Arc::clone(owner),
-                _ if of_process[&owner.process] >= threshold || subject.is_some() => {
+                _ if of_process[&owner.process] >= threshold || keeps_processes => {
                     Arc::new(merge_threads(owner))
                 }
                 _ => Arc::new(without_process(owner)),
             };
             let next = self.owners.len() as u32;
-            Some(*self.owners.entry(owner).or_insert(next))
+            Some(*self.owners.entry((owner, role)).or_insert(next))
         };
         owners.iter().zip(weights).map(stratum).collect()
+    }
+}
+
+/// Adds when the chosen processes lived within one block.
+fn add_lives(opened: &Opened<'_>, lifetimes: &mut Lifetimes) {
+    let (summary, selection, block) = (&opened.summary, &opened.selection, opened.place.span());
+    let is_chosen: Vec<bool> =
+        summary.owners.iter().map(|owner| selection.includes_process_of(owner)).collect();
+    // For each process, when it ran under a name and labels that are not chosen, and under ones that are.
+    let mut ran: HashMap<ProcessKey, [Option<Range<Monotonic>>; 2]> = HashMap::new();
+    for cell in &summary.cells {
+        let (owner, bucket) = (cell.owner as usize, opened.bucket(cell.second));
+        match summary.owners[owner].process {
+            // An overview has brief processes only as their sums.
+            ProcessKey::NONE if is_chosen[owner] => lifetimes.add(bucket),
+            process => {
+                let span = ran.entry(process).or_default()[usize::from(is_chosen[owner])]
+                    .get_or_insert(bucket.clone());
+                *span = span.start.min(bucket.start)..span.end.max(bucket.end);
+            }
+        }
+    }
+    for record in summary.processes.iter() {
+        let life =
+            record.started.max(block.start)..record.ended.map_or(block.end, |ended| ended.min(block.end));
+        let span = match (ran.get(&record.key), selection.includes_process(record)) {
+            (Some([Some(_), Some(chosen)]), true) => chosen.start..life.end,
+            (Some([_, Some(chosen)]), false) => life.start..chosen.end,
+            (Some([Some(other), None]), true) => other.end..life.end,
+            (_, true) => life.clone(),
+            (_, false) => continue,
+        };
+        lifetimes.add(span.start.max(life.start)..span.end.min(life.end));
     }
 }
 

@@ -8,8 +8,10 @@ use hashbrown::HashSet;
 
 use super::reader::{Place, Reader};
 use crate::history::query::Explainer;
-use crate::history::select::{ALL_TIME, Selection, check_user, no_such_process, no_such_thread, overlap};
-use crate::model::{Filter, Matcher, Pid, QueryError, Tid, When};
+use crate::history::select::{
+    ALL_TIME, Selection, check_user, families, no_such_process, no_such_thread, overlap,
+};
+use crate::model::{Filter, Matcher, Pid, QueryError, Role, Tid, When};
 use crate::store::{Cell, Summary};
 use crate::time::{Monotonic, WallClock};
 use crate::trace::{Family, Owner, ProcessKey, ProcessRecord, ProcessTable};
@@ -28,10 +30,10 @@ pub struct Question<'a> {
     pub span: Range<Monotonic>,
     /// The part of that which lies after the start of history.
     pub known: Range<Monotonic>,
-    /// It leaves out the filter's tree, whose members differ from block to block.
+    /// It leaves out the filter's trees, whose members differ from block to block.
     pub selection: Selection,
     process: Option<ProcessRecord>,
-    root: Option<ProcessRecord>,
+    roots: Vec<ProcessRecord>,
 }
 
 /// A block, as one question sees it.
@@ -52,7 +54,8 @@ impl<'a> Question<'a> {
             let found = find_process(reader, pid, &span).or_else(|| find_process(reader, pid, &ALL_TIME));
             check_user(filter, &found.ok_or_else(|| no_such_process(pid))?).cloned()
         };
-        let (mut process, root) = (filter.pid.map(find).transpose()?, filter.tree.map(find).transpose()?);
+        let all = |pids: &[Pid]| pids.iter().map(|&pid| find(pid)).collect::<Result<Vec<_>, _>>();
+        let (mut process, roots) = (filter.pid.map(find).transpose()?, all(&filter.trees)?);
         if let Some(tid) = filter.tid {
             let wanted = process.map(|record| record.key);
             let alive = reader.past.thread_pid.and_then(|pid| find_process(reader, pid, &ALL_TIME));
@@ -62,8 +65,9 @@ impl<'a> Question<'a> {
             let found = found.or_else(|| find_thread(reader, tid, wanted, &ALL_TIME));
             process = Some(check_user(filter, &found.ok_or_else(|| no_such_thread(tid, filter))?)?.clone());
         }
-        let selection = Selection::new(filter, process.as_ref().map(|record| record.key), None);
-        let mut question = Self { filter, when, known: span.clone(), span, selection, process, root };
+        let mut selection = Selection::new(filter, process.as_ref().map(|record| record.key), None);
+        selection.among = all(&filter.among)?.iter().map(|record| record.key).collect();
+        let mut question = Self { filter, when, known: span.clone(), span, selection, process, roots };
         if when == When::Recent {
             let end = question.last_end(reader).map_or(Monotonic::NEVER, |ended| ended + AFTERMATH);
             let end = end.min(reader.snapshot.span.end);
@@ -75,19 +79,21 @@ impl<'a> Question<'a> {
 
     /// The process that the filter's pid or tid stands for.
     pub fn subject(&self) -> Option<&ProcessRecord> {
-        self.process.as_ref().or(self.root.as_ref())
+        self.process.as_ref().or(self.roots.first().filter(|_| self.roots.len() == 1))
     }
 
     /// Whether it may tell apart processes that an overview has as one.
     pub fn is_about_pids(&self) -> bool {
-        self.root.is_some() || self.filter.labels.iter().any(Matcher::is_about_pid)
+        !self.roots.is_empty()
+            || !self.filter.among.is_empty()
+            || self.filter.labels.iter().any(Matcher::is_about_pid)
     }
 
     /// When the last of the chosen processes ended. None if one lives, or there is none.
     fn last_end(&self, reader: &Reader<'_>) -> Option<Monotonic> {
         if *self.filter == Filter::default() {
             return None;
-        } else if let (Some(process), None) = (&self.process, &self.root) {
+        } else if let (Some(process), []) = (&self.process, &self.roots[..]) {
             return process.ended.filter(|_| self.selection.includes_process(process));
         }
         let segments = reader.segments().rev().filter(|dated| {
@@ -120,9 +126,12 @@ impl<'a> Question<'a> {
 
     pub fn open<'r>(&self, reader: &Reader<'r>, place: Place<'r>) -> Option<Opened<'r>> {
         let (summary, mut selection) = (reader.summary(place)?, self.selection.clone());
-        selection.family = self.root.as_ref().map(|root| summary.processes.family(root.key));
-        let is_chosen =
-            |owner: &Owner| selection.includes(owner) && !reader.is_owner_excluded(owner, &summary);
+        selection.family = families(&summary.processes, self.roots.iter().map(|root| root.key));
+        let is_chosen = |owner: &Owner| {
+            selection.includes(owner)
+                && selection.includes_role(|| role_of(owner, &summary))
+                && !reader.is_owner_excluded(owner, &summary)
+        };
         let chosen = summary.owners.iter().map(|owner| is_chosen(owner)).collect();
         Some(Opened { place, summary, selection, chosen })
     }
@@ -178,7 +187,7 @@ impl<'a> Question<'a> {
         }
         self.process.iter().for_each(|record| _ = processes.set(record.clone()));
         let mut selection = self.selection.clone();
-        selection.family = self.root.is_some().then_some(family);
+        selection.family = (!self.roots.is_empty()).then_some(family);
         let (threads, filter) = (&threads.iter().collect::<Vec<_>>(), self.filter);
         explain(&Explainer {
             processes: &processes,
@@ -201,6 +210,11 @@ impl Opened<'_> {
     pub fn processes(&self) -> impl Iterator<Item = &ProcessRecord> {
         self.summary.processes.iter().filter(|record| self.selection.includes_process(record))
     }
+}
+
+/// What the thread of `owner` is for.
+pub fn role_of(owner: &Owner, summary: &Summary) -> Role {
+    summary.threads.get(&owner.thread).map_or_else(Role::default, |thread| thread.record.role)
 }
 
 /// The part of `bucket` in which its samples can have been taken.

@@ -15,8 +15,9 @@ use super::question::{Opened, Question};
 use super::reader::{Place, Reader};
 use crate::history::query::{Builder, Context, new_stack_set};
 use crate::history::select::overlap;
-use crate::model::{Filter, Group, Profile, Query, QueryError};
+use crate::model::{Detail, Filter, Profile, Query, QueryError, Role};
 use crate::store::{Dictionary, Import, Level, StackSet, Totals, Weighted};
+use crate::time::WallClock;
 use crate::trace::{NamedStack, Owner, StackId, ThreadKey};
 
 /// A profile's size is counted in frames. A stack counts as so many more.
@@ -43,8 +44,8 @@ struct Extent {
 }
 
 pub fn profile(reader: &Reader<'_>, question: &Question<'_>, query: &Query) -> Result<Profile, QueryError> {
-    let threads = matches!(query.group, Some(Group::Thread | Group::Creator));
-    let needs = Needs { threads, addresses: query.range.is_some(), whole_overviews: true, processes: false };
+    let Detail { threads, processes, .. } = query.detail;
+    let needs = Needs { threads, addresses: query.range.is_some(), whole_overviews: true, processes };
     let cost = |overview: &Opened<'_>| overview.place.dated.segment.outline.bytes;
     let places = plan(reader, question, needs, cost, MOST_BLOCK_BYTES);
 
@@ -60,7 +61,8 @@ pub fn profile(reader: &Reader<'_>, question: &Question<'_>, query: &Query) -> R
         thinned()
     };
     for _ in 0..MOST_ATTEMPTS {
-        let (mut sum, mut chooser) = (Sum::new(reader, query), Chooser::new(reader, question, threshold));
+        let (mut sum, mut chooser) =
+            (Sum::new(reader, query), Chooser::new(reader, question, threshold, query.detail));
         let fits = thread::scope(|scope| {
             sum.add_all(chooser.choose(&places, scope), most, || (threshold == 0).then(|| chosen.weight))
         });
@@ -110,12 +112,14 @@ struct Sum<'a> {
     weight: f64,
     /// How many samples the weights stand for, each at its own segment's rate.
     due: f64,
+    /// The sum of the weights that merging has moved to other stacks, and of their squares.
+    moved: (f64, f64),
 }
 
 impl<'a> Sum<'a> {
     fn new(reader: &'a Reader<'a>, query: &'a Query) -> Self {
-        let (totals, creations, size, weight, due) = Default::default();
-        Self { reader, query, set: new_stack_set(), totals, creations, size, weight, due }
+        let (totals, creations, size, weight, due, moved) = Default::default();
+        Self { reader, query, set: new_stack_set(), totals, creations, size, weight, due, moved }
     }
 
     /// Adds `blocks`. False once its size is over `most`, or is bound to be by the time that it has the `whole` weight.
@@ -165,9 +169,13 @@ impl<'a> Sum<'a> {
             *self.totals.entry((stratum, stack)).or_default() += totals;
             self.weight += totals.weight as f64;
             self.due += totals.weight as f64 / period as f64;
+            if totals.own < totals.samples {
+                let moved = totals.weight as f64 * (1.0 - totals.own as f64 / totals.samples as f64);
+                self.moved = (self.moved.0 + moved, self.moved.1 + moved * moved);
+            }
         }
         self.size += (self.totals.len() - known) as f64 * (frames / stacks.max(1.0) + STACK_SIZE);
-        if self.query.group == Some(Group::Creator) {
+        if self.query.detail.creators {
             self.add_creations(opened, import.from);
         }
     }
@@ -188,10 +196,10 @@ impl<'a> Sum<'a> {
     fn finish(
         self,
         question: &Question<'_>,
-        Chooser { tally, owners, .. }: Chooser<'_>,
+        Chooser { tally, lifetimes, owners, .. }: Chooser<'_>,
         places: &[Place<'a>],
     ) -> Result<Profile, QueryError> {
-        let Self { reader, query, set, totals, creations, due, .. } = self;
+        let Self { reader, query, set, totals, creations, due, moved, .. } = self;
         let (missing, range) = (tally.missing()?, tally.range());
         let mut owners: Vec<_> = owners.into_iter().collect();
         owners.sort_unstable_by_key(|(_, number)| *number);
@@ -199,18 +207,23 @@ impl<'a> Sum<'a> {
         let frames = &dictionary.reader().all();
         drop(dictionary);
         let (known, budget) = (&reader.snapshot.namesakes.iter().collect::<Vec<_>>(), reader.past.budget);
-        let cx =
-            Context { tree: &tree, frames, known, creation: &|key| creations.get(&key).cloned(), budget };
+        let roles: HashMap<_, Role> =
+            owners.iter().map(|((owner, role), _)| (Arc::as_ptr(owner), *role)).collect();
+        let (role, creation) =
+            (&|it: &Owner| roles[&std::ptr::from_ref(it)], &|key| creations.get(&key).cloned());
+        let cx = Context { tree: &tree, frames, known, role, creation, budget };
 
         let (mut builder, mut sum) = (Builder::new(query.kind, budget), Totals::default());
         builder.completeness = tally.counts;
         for ((owner, stack), totals) in totals {
-            builder.add_stack(&owners[owner as usize].0, stack, totals.samples, totals.weight);
+            builder.add_stack(&owners[owner as usize].0.0, stack, totals.samples, totals.weight);
             sum += totals;
         }
         let newest = places.last().map(|place| place.dated).or(reader.snapshot.segments.last());
         let mut profile = builder.finish(&cx, query, range, newest.map_or(1, |dated| dated.segment.period()));
         let counts = &mut profile.completeness;
+        counts.lived = Some(lifetimes.with_data(range, &missing, WallClock::DATES));
+        counts.merged_at_once = (moved.1 / moved.0.max(1.0)) as u64;
         let shown = (counts.samples + counts.samples_thinned_for_memory) as f64 / sum.samples.max(1) as f64;
         counts.samples_thinned = ((due - sum.samples as f64) * shown + 0.001) as u64;
         (counts.samples_merged, counts.missing) =

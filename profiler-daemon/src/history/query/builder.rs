@@ -3,22 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::Context;
 use super::address_filter::AddressFilter;
 use crate::budget::Budget;
 use crate::model::{
-    Completeness, DataSource, Filter, Frame, FrameKind, Group, Profile, ProfileType, Published, Query,
-    Sample, Stop, TimeRange, disambiguate,
+    Completeness, DataSource, Filter, Frame, FrameKind, NO_CREATOR, Profile, ProfileType, Query, Sample,
+    Stop, ThreadDetail, TimeRange, Uid, disambiguate,
 };
-use crate::trace::{FrameId, Owner, StackId};
-
-/// Stands for the creation stack of a thread that no hook saw being made.
-pub const NO_CREATOR: &str = "[no creator seen]";
-
-/// Stands for the kernel of a sample that is in none.
-const NO_KERNEL: &str = "[no kernel]";
+use crate::trace::{FrameId, NamedStack, Owner, StackId};
 
 /// A profile in the making.
 pub struct Builder<'a> {
@@ -61,6 +55,7 @@ impl<'a> Builder<'a> {
         sums.sort_unstable_by_key(|((_, stack), (owner, ..))| (owner.process, owner.task.tid, *stack));
         // Leaf first.
         let mut stack = Vec::new();
+        let (mut owners, mut users) = (HashMap::new(), HashSet::new());
 
         for ((_, stack_id), (owner, count, weight)) in sums {
             stack.clear();
@@ -78,23 +73,13 @@ impl<'a> Builder<'a> {
             completeness.frames += code * count;
             completeness.frames_unnamed += unnamed * count;
             let labels = cx.tree.frames(stack_id).next().and_then(|id| cx.frames.labels(id));
-            match query.group {
-                _ if stack_id == StackId::EMPTY && kind.source == DataSource::Probe => {
-                    stack.push(list.marker(NO_CREATOR));
-                }
-                None => {}
-                Some(Group::Kernel) => list.push_kernel(labels, &mut stack),
-                Some(Group::Thread) => stack.push(list.marker(&owner.task.thread)),
-                Some(Group::Creator) => {
-                    let is_visible = |(creator, _): &(Arc<Owner>, _)| {
-                        query.filter.user.is_none_or(|it| it == creator.user)
-                    };
-                    match (cx.creation)(owner.thread).filter(is_visible) {
-                        Some((_, frames)) => stack.extend(frames.iter().rev().map(|frame| list.named(frame))),
-                        None => stack.push(list.marker(NO_CREATOR)),
-                    }
-                }
+            if stack_id == StackId::EMPTY && kind.source == DataSource::Probe {
+                stack.push(list.no_creator());
             }
+            if query.detail.roles || query.detail.creators {
+                owners.insert(Arc::as_ptr(&owner.task), owner);
+            }
+            users.insert(owner.user);
             let stack = stack.iter().rev().copied().collect();
             if stop != Stop::Root {
                 *completeness.stacks_cut.entry(stop).or_default() += count;
@@ -113,20 +98,38 @@ impl<'a> Builder<'a> {
             due.saturating_sub(completeness.samples + completeness.samples_thinned_for_memory);
         // A name's detail would tell an ordinary user what others have run.
         let known = cx.known.iter().copied().take_while(|_| query.filter.user.is_none());
-        let frames = disambiguate(&list.frames, known, query.filter == Filter::default());
-        Profile { kind, range, period, frames, samples, completeness }
+        let in_stacks = list.frames.len();
+        let creations: Vec<_> = owners.values().map(|it| list.creation(it, cx, query, &mut users)).collect();
+        let mut frames = disambiguate(&list.frames, known, query.filter == Filter::default());
+        let named: Vec<NamedStack> = list
+            .creations
+            .iter()
+            .map(|stack| stack.iter().map(|&it| Arc::clone(&frames[it as usize])).collect())
+            .collect();
+        frames.truncate(in_stacks);
+        let detail = |(owner, creation): (&&Owner, Option<usize>)| ThreadDetail {
+            task: Arc::clone(&owner.task),
+            role: (cx.role)(owner),
+            creation: creation.map(|number| Arc::clone(&named[number])),
+        };
+        let threads = owners.values().zip(creations).map(detail).collect();
+        let sole_user = users.iter().next().copied().filter(|_| users.len() == 1);
+        Profile { frames, samples, completeness, threads, sole_user, ..Profile::empty(kind, range, period) }
     }
 }
 
 /// A profile's frames, each listed once.
 #[derive(Default)]
-struct FrameList<'a> {
+struct FrameList {
     frames: Vec<Arc<Frame>>,
     /// By frame id.
     stored: Vec<Option<Listed>>,
-    markers: HashMap<&'a str, u32>,
+    no_creator: Option<u32>,
     /// Those of creation stacks, by address.
     named: HashMap<*const Frame, u32>,
+    /// The creation stacks, and the number of each by its address.
+    creations: Vec<Vec<u32>>,
+    creation_numbers: HashMap<*const Arc<Frame>, usize>,
 }
 
 /// Where a frame is in the list, and what a profile's totals need of it.
@@ -138,7 +141,7 @@ struct Listed {
     is_inlining_unknown: bool,
 }
 
-impl<'a> FrameList<'a> {
+impl FrameList {
     #[inline]
     fn stored(&mut self, id: FrameId, cx: &Context<'_>) -> Option<Listed> {
         self.stored.get(id.0 as usize).copied().flatten().or_else(|| self.add(id, cx.frames.frame(id)?))
@@ -158,14 +161,25 @@ impl<'a> FrameList<'a> {
         self.stored[slot]
     }
 
-    /// Adds the Kokkos kernel and regions among `labels` to `stack`, which is leaf first.
-    fn push_kernel(&mut self, labels: Option<&'a Published>, stack: &mut Vec<u32>) {
-        let inside_out = || labels.into_iter().flat_map(|labels| labels.iter().rev());
-        if !inside_out().any(|(key, _)| key == Published::KERNEL) {
-            stack.push(self.marker(NO_KERNEL));
+    /// Lists the stack that made the thread of `owner`, if that is wanted and may be seen, and returns its number.
+    fn creation(
+        &mut self,
+        owner: &Owner,
+        cx: &Context<'_>,
+        query: &Query,
+        users: &mut HashSet<Uid>,
+    ) -> Option<usize> {
+        let (creator, stack) = query.detail.creators.then(|| (cx.creation)(owner.thread))??;
+        if query.filter.user.is_some_and(|user| user != creator.user) {
+            return None;
         }
-        let of_kokkos = inside_out().filter(|(key, _)| [Published::KERNEL, Published::REGION].contains(key));
-        stack.extend(of_kokkos.map(|(_, name)| self.marker(name)));
+        users.insert(creator.user);
+        let number = *self.creation_numbers.entry(stack.as_ptr()).or_insert(self.creations.len());
+        if number == self.creations.len() {
+            let listed = stack.iter().map(|frame| self.named(frame)).collect();
+            self.creations.push(listed);
+        }
+        Some(number)
     }
 
     fn named(&mut self, frame: &Arc<Frame>) -> u32 {
@@ -175,9 +189,9 @@ impl<'a> FrameList<'a> {
         })
     }
 
-    fn marker(&mut self, name: &'a str) -> u32 {
-        *self.markers.entry(name).or_insert_with(|| {
-            self.frames.push(Arc::new(Frame::plain(FrameKind::Marker, name)));
+    fn no_creator(&mut self) -> u32 {
+        *self.no_creator.get_or_insert_with(|| {
+            self.frames.push(Arc::new(Frame::plain(FrameKind::Marker, NO_CREATOR)));
             self.frames.len() as u32 - 1
         })
     }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::builder::{Builder, NO_CREATOR};
+use super::builder::Builder;
 use super::{Context, new_stack_set};
 use crate::budget::Budget;
 use crate::history::select::Selection;
-use crate::model::{Frame, Profile, ProfileType, Query, TimeRange};
+use crate::model::{Frame, NO_CREATOR, Profile, ProfileType, Query, Role, TimeRange};
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Owner, ProcessKey, ProcessTable, StackId, Thread, ThreadKey};
 
@@ -66,6 +66,8 @@ pub fn profile<'a>(
         tree: &set.tree,
         frames,
         known,
+        // A request for the roles of creators is refused.
+        role: &|_| Role::default(),
         creation: &|key| threads.get(&key)?.creation.clone(),
         budget,
     };

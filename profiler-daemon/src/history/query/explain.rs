@@ -1,18 +1,11 @@
 //! Says why an answer is empty. It tells only of processes that the client may see.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use crate::history::select::Selection;
 use crate::model::{Completeness, DataSource, Empty, Filter, Matcher, ProfileType, label};
 use crate::time::{Monotonic, WallClock};
 use crate::trace::{ProcessRecord, ProcessTable, ThreadRecord};
-
-const MOST_NEAR_NAMES: usize = 5;
-/// By Jaro and Winkler's measure, from 0 to 1.
-const LEAST_SIMILARITY: f64 = 0.8;
-/// A client's text is compared, and repeated, up to so many characters.
-const LONGEST_VALUE: usize = 64;
 
 /// A query, and what lived in its time.
 pub struct Explainer<'a> {
@@ -59,13 +52,13 @@ impl Explainer<'_> {
             lived.filter(move |it| self.processes.get(it.process).is_some_and(is_chosen))
         };
         if visible().any(|process| selection.includes_process(process)) {
-            let is_narrow = filter.thread.is_some() || filter.tid.is_some();
-            if !is_narrow || threads().any(|thread| selection.includes_thread(thread)) {
+            if !selection.is_about_threads() || threads().any(|thread| selection.includes_thread(thread)) {
                 return None;
             }
-            return Some(match &filter.thread {
-                Some(glob) => no_match("thread", glob.as_str(), threads().map(|it| &*it.name)),
-                None => Empty::NoneMeetsAll,
+            return Some(match (&filter.thread, filter.role) {
+                (Some(glob), None) => Empty::no_match("thread", glob.as_str(), threads().map(|it| &*it.name)),
+                (None, Some(role)) => Empty::no_match("role", role.name(), std::iter::empty()),
+                _ => Empty::NoneMeetsAll,
             });
         }
         let chosen = selection.process.and_then(|key| self.processes.get(key));
@@ -77,7 +70,7 @@ impl Explainer<'_> {
             return Some(Empty::NoProcess);
         }
         if let Some(comm) = selection.comm.as_ref().filter(|comm| visible().all(|it| it.comm != **comm)) {
-            return Some(no_match("comm", comm, visible().map(|it| &*it.comm)));
+            return Some(Empty::no_match("comm", comm, visible().map(|it| &*it.comm)));
         }
         let unmet = filter.labels.iter().find(|matcher| !visible().any(|it| matcher.matches(it.subject())));
         let (name, value) = match unmet {
@@ -85,22 +78,6 @@ impl Explainer<'_> {
             Some(Matcher::Container(value)) => (label::CONTAINER, value),
             _ => return Some(Empty::NoneMeetsAll),
         };
-        Some(no_match(name, value, visible().filter_map(|it: &ProcessRecord| it.labels.get(name))))
+        Some(Empty::no_match(name, value, visible().filter_map(|it: &ProcessRecord| it.labels.get(name))))
     }
-}
-
-fn no_match<'a>(name: &str, value: &str, known: impl Iterator<Item = &'a str>) -> Empty {
-    let shortened = |text: &str| text.chars().take(LONGEST_VALUE).collect::<String>();
-    let wanted = shortened(value.trim_matches('*')).to_lowercase();
-    let similarity = |other: &str| {
-        let other = shortened(other).to_lowercase();
-        let least = if other.contains(&wanted) { LEAST_SIMILARITY } else { 0.0 };
-        strsim::jaro_winkler(&wanted, &other).max(least)
-    };
-    let distinct: BTreeSet<&str> = known.collect();
-    let mut near: Vec<_> = distinct.into_iter().map(|other| (similarity(other), other)).collect();
-    near.retain(|(similarity, _)| *similarity >= LEAST_SIMILARITY);
-    near.sort_by(|one, other| other.0.total_cmp(&one.0));
-    let near = near.into_iter().take(MOST_NEAR_NAMES).map(|(_, other)| shortened(other).into()).collect();
-    Empty::NoMatch { name: shortened(name), value: shortened(value), near }
 }

@@ -12,7 +12,7 @@ pub use self::builder::Builder;
 pub use self::explain::Explainer;
 use super::frames::FrameTable;
 use crate::budget::Budget;
-use crate::model::{Frame, Published, Stop};
+use crate::model::{Frame, Published, Role, Stop};
 use crate::store::{Meaning, StackSet};
 use crate::trace::{FrameId, NamedStack, Owner, StackTree, ThreadKey};
 
@@ -67,6 +67,8 @@ pub struct Context<'a> {
     pub frames: &'a dyn Frames,
     /// Frames beyond the profile's, whose names its own are told apart from.
     pub known: &'a [&'a Arc<Frame>],
+    /// What the thread of an owner is for.
+    pub role: &'a dyn Fn(&Owner) -> Role,
     /// Who made a thread, and from where.
     pub creation: &'a dyn Fn(ThreadKey) -> Option<(Arc<Owner>, NamedStack)>,
     pub budget: &'a Budget,

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use super::feed::{CLOCK, DAY, Feed, PERIOD, SECOND, USUAL_BYTES, first_run, leaves, on_disk};
 use super::host::{BUILDER, FUNCTIONS, Host, MAKE, SERVICE, Taken, by_process};
+use crate::analysis::Group;
 use crate::budget::Budget;
 use crate::history::Past;
 use crate::model::{
-    Cause, Filter, Group, Grouping, HistoryLimit, Pid, Profile, Query, QueryError, Throttled, Uid, When,
+    Cause, Filter, Grouping, HistoryLimit, Pid, Profile, Query, QueryError, Throttled, Uid, When,
 };
 use crate::store::{Level, Limits};
 use crate::time::Monotonic;
@@ -128,7 +129,7 @@ fn question_about_detail_that_is_gone_gets_a_gap_and_no_guess() {
     assert_eq!(profile.completeness.samples, truth as u64);
 
     let worker = of(Filter { thread: Some("worker-1".parse().unwrap()), ..Filter::default() });
-    for query in [worker, Query { group: Some(Group::Thread), ..Query::default() }] {
+    for query in [worker, Query { detail: Group::Thread.detail(), ..Query::default() }] {
         let refusal = feed.try_profile(&query, feed.between(start, start + 60 * SECOND));
         assert!(
             matches!(refusal, Err(QueryError::Missing { sentence, .. }) if sentence.contains("detail dropped"))
@@ -150,7 +151,7 @@ fn overviews_give_the_totals_that_blocks_do_and_keep_users_apart() {
         (Filter { user: Some(Uid::ROOT), ..Filter::default() }, of_service(true)),
         (Filter { user: Some(BUILDER), ..Filter::default() }, of_service(false)),
         (Filter { comm: Some("cc1".into()), ..Filter::default() }, of_service(false)),
-        (Filter { tree: Some(MAKE), ..Filter::default() }, of_service(false)),
+        (Filter { trees: vec![MAKE], ..Filter::default() }, of_service(false)),
     ] {
         let time = Duration::from_nanos(truth.len() as u64 * PERIOD);
         let profile = past.profile(&of(filter.clone()), When::ALL).unwrap();
@@ -158,7 +159,7 @@ fn overviews_give_the_totals_that_blocks_do_and_keep_users_apart() {
         let (merged, error) = (profile.completeness.samples_merged, worst_error(&profile, &truth));
         // Only blocks tell who is whose child.
         assert!(
-            (merged > 0) == filter.tree.is_none() && error < 0.5,
+            (merged > 0) == filter.trees.is_empty() && error < 0.5,
             "{merged} merged, {error} points, with {filter:?}"
         );
         let series =

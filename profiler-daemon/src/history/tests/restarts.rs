@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use super::feed::{Feed, SECOND, first_run, in_full, leaves, on_disk, run};
 use super::host::{Host, MAKE, SERVICE};
+use crate::analysis::Group;
 use crate::budget::Budget;
 use crate::history::Past;
 use crate::model::{
-    Cause, Definition, Filter, Frame, FrameKind, Group, Grouping, Labels, Linkage, ProfileType, Published,
-    Query, QueryError, Stop, When,
+    Cause, Definition, Filter, Frame, FrameKind, Grouping, Labels, Linkage, ProfileType, Published, Query,
+    QueryError, Stop, When,
 };
 use crate::store::Run;
 use crate::time::{Monotonic, WallClock};
@@ -25,11 +26,14 @@ fn service() -> Filter {
 
 /// All answers about `when`, but for what later times change: who still lives.
 fn answers(feed: &mut Feed, when: When) -> Vec<String> {
-    let by_creator = Query { group: Some(Group::Creator), ..Query::default() };
+    let by_creator = Query { detail: Group::Creator.detail(), ..Query::default() };
     let queries =
         [Query::default(), by_creator, Query { kind: ProfileType::THREAD_CREATE, ..Query::default() }];
     let mut lines = Vec::new();
-    for profile in queries.map(|query| feed.try_profile(&query, when).unwrap()) {
+    for mut profile in queries.map(|query| feed.try_profile(&query, when).unwrap()) {
+        if !profile.threads.is_empty() {
+            Group::Creator.apply(&mut profile);
+        }
         assert!(!profile.samples.is_empty());
         lines.extend(
             in_full(&profile).into_iter().chain([format!("{:?} {:?}", profile.range, profile.completeness)]),
@@ -130,7 +134,7 @@ fn process_of_an_earlier_boot_is_another_one_and_has_ended() {
     }
     let all = feed.profile(When::ALL).completeness;
     assert_eq!((all.samples, all.sampled_cpu, all.samples_thinned), (1200, 18 * SECOND, 0));
-    let tree = Query { filter: Filter { tree: Some(MAKE), ..Filter::default() }, ..Query::default() };
+    let tree = Query { filter: Filter { trees: vec![MAKE], ..Filter::default() }, ..Query::default() };
     let [old, new] =
         [first, When::ALL].map(|when| feed.try_profile(&tree, when).unwrap().completeness.samples);
     assert_eq!(old + new, host.taken.iter().filter(|it| it.pid != SERVICE).count() as u64);

@@ -10,6 +10,7 @@ mod binary;
 pub(super) mod fuzz;
 mod instance;
 mod module_data;
+mod origin;
 mod pclntab;
 mod thread;
 
@@ -26,6 +27,8 @@ static LANGUAGE: Language = Language {
     rgb: |shade| [60 + shade, 200 + shade / 2, 200 + shade / 2],
     has_dotted_names: false,
     has_overloads: false,
+    source_endings: &[".go", "_amd64.s", "_arm64.s"],
+    origin: origin::of,
 };
 
 pub const LOADER: Loader = Loader {

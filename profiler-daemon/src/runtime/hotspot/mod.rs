@@ -18,6 +18,7 @@ mod layout;
 mod lookup;
 mod method;
 mod names;
+mod origin;
 mod redefinition;
 mod scopes;
 mod site;
@@ -45,6 +46,8 @@ static LANGUAGE: Language = Language {
     rgb: |shade| [70 + shade, 190 + shade / 2, 80 + shade],
     has_dotted_names: true,
     has_overloads: true,
+    source_endings: &[".java", ".kt", ".scala", ".groovy", ".clj"],
+    origin: origin::of,
 };
 
 pub const LOADER: Loader = Loader {

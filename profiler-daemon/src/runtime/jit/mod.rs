@@ -11,6 +11,7 @@ mod follower;
 pub(super) mod fuzz;
 mod instance;
 mod names;
+mod origin;
 mod reopen;
 mod table;
 mod v8;
@@ -28,6 +29,8 @@ static LANGUAGE: Language = Language {
     rgb: |shade| [205 + shade / 2, 140 + shade, 230],
     has_dotted_names: false,
     has_overloads: false,
+    source_endings: &[".js", ".mjs", ".cjs", ".ts"],
+    origin: origin::of,
 };
 
 pub const LOADER: Loader = Loader {

@@ -12,6 +12,7 @@ mod instance;
 mod launcher;
 mod layout;
 mod lines;
+mod origin;
 mod placement;
 mod validation;
 
@@ -28,6 +29,8 @@ static LANGUAGE: Language = Language {
     rgb: |shade| [235 + shade / 2, 205 + shade, 60 + shade],
     has_dotted_names: true,
     has_overloads: false,
+    source_endings: &[".py"],
+    origin: origin::of,
 };
 
 pub const LOADER: Loader = Loader {

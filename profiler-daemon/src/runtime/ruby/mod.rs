@@ -14,6 +14,7 @@ pub(super) mod fuzz;
 mod heap;
 mod instance;
 mod lines;
+mod origin;
 mod placement;
 mod release;
 #[cfg(test)]
@@ -32,6 +33,8 @@ static LANGUAGE: Language = Language {
     rgb: |shade| [235 + shade / 2, 115 + shade, 150 + shade],
     has_dotted_names: false,
     has_overloads: false,
+    source_endings: &[".rb"],
+    origin: origin::of,
 };
 
 const SYNTAX: Syntax =

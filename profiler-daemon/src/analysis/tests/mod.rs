@@ -1,0 +1,5 @@
+//! Answers from profiles whose contents are known.
+
+mod comparing;
+mod shaping;
+mod tables;
