@@ -59,7 +59,7 @@ impl FrameFilter {
                 focused.as_ref().is_none_or(|it| has(it, &sample.stack))
                     && !ignored.as_ref().is_some_and(|it| has(it, &sample.stack))
             },
-            |_| Empty::NoFrame(near.unwrap_or_default()),
+            |_| near.map_or(Empty::AllIgnored, Empty::NoFrame),
         );
         profile.completeness.weight_filtered += before - profile.total();
         Ok(())

@@ -144,6 +144,16 @@ impl<'a> Functions<'a> {
         }
     }
 
+    /// The functions of `sample` as far as they tell anything. Below the one that waits, that is only what the user's
+    /// code has called, and that the thread was runnable.
+    pub(super) fn telling_ids<'s>(&'s self, sample: &'s Sample) -> impl Iterator<Item = u32> + use<'s, 'a> {
+        let (last, below) =
+            self.charged(sample).map_or(((0, 0), 0), |(call, id)| (call, usize::from(self.is_own(id))));
+        let length = self.calls(sample).take_while(|(call, _)| *call <= last).count() + below;
+        let is_runnable = sample.task.labels.get(ThreadState::LABEL) == Some(ThreadState::Runnable.name());
+        self.ids(sample).take(length).chain(self.ids(sample).next_back().filter(|_| is_runnable))
+    }
+
     /// Whether `sample` is the self time of one of the user's own functions.
     pub fn is_charged_to_own(&self, sample: &Sample) -> bool {
         self.charged(sample).is_some_and(|(_, id)| self.is_own(id))

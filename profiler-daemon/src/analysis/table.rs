@@ -51,6 +51,8 @@ pub struct Sums {
     pub own: Amount,
     /// With all that it calls. A sample counts once, however often its stack has the row.
     pub total: Amount,
+    /// In a table of functions: the weight in which it is the innermost of the user's own.
+    pub as_own_code: u64,
 }
 
 /// What a row is about.
@@ -163,6 +165,14 @@ impl<'a> Table<'a> {
                         .copied()
                 };
                 rows().for_each(&mut count);
+                if self.tabulation == Tabulation::Functions
+                    && let Some(row) = functions
+                        .calls(sample)
+                        .rfind(|&(_, id)| functions.is_own(id))
+                        .and_then(|it| row_of(it.0))
+                {
+                    sums[row as usize].as_own_code += sample.weight;
+                }
                 match self.tabulation {
                     Tabulation::OwnCode => rows().next_back(),
                     _ => functions.charged(sample).and_then(|(call, _)| row_of(call)),
@@ -194,7 +204,7 @@ impl<'a> Table<'a> {
         let sums = self.sums(&self.functions.profile.samples);
         let mut rows: Vec<_> = self.keys.iter().zip(sums).filter(|(_, sums)| sums.total.weight > 0).collect();
         let is_by_total = matches!(self.tabulation, Tabulation::Callers | Tabulation::Callees);
-        rows.sort_unstable_by_key(|&(key, Sums { own, total })| {
+        rows.sort_unstable_by_key(|&(key, Sums { own, total, .. })| {
             let weights = if is_by_total { [total.weight, own.weight] } else { [own.weight, total.weight] };
             (Reverse(weights), &key.name, key.kind.name())
         });

@@ -54,11 +54,12 @@ pub fn describe_empty(empty: &Empty) -> String {
             )
         }
         Empty::OutsideCode => "no match: no sample has a frame in that range of code".to_owned(),
-        Empty::NoFrame(near) if near.is_empty() => "no match: no stack passes `focus` and `ignore`".to_owned(),
+        Empty::NoFrame(near) if near.is_empty() => "no match: no frame matches `focus`".to_owned(),
         Empty::NoFrame(near) => {
             let near: Vec<_> = near.iter().map(|name| format!("{:.80}", printable(name))).collect();
             format!("no match: no frame matches `focus`; near names are {}", near.join(", "))
         }
+        Empty::AllIgnored => "no match: `ignore` drops every stack".to_owned(),
         Empty::InFile => "idle: the file has no samples".to_owned(),
         Empty::NotInState => "no match: no chosen thread was in such a state".to_owned(),
         Empty::NoEvents(events) => format!("idle: no {events} of the chosen threads were sampled in that time"),

@@ -75,7 +75,7 @@ fn palette(names: &Names) -> PaletteMap {
         let color = match kind {
             FrameKind::Native => Color { r: 250, g: 135 + shade * 3 / 2, b: 80 + shade / 2 },
             FrameKind::Marker => MARKER_GREY,
-            FrameKind::Runtime(language) => (language.rgb)(shade).into(),
+            FrameKind::Runtime(language) => (language.rgb)(shade / 2).into(),
             FrameKind::Kernel => Color { r: 100 + shade, g: 160 + shade, b: 245 },
         };
         palette.insert(name, color);

@@ -41,8 +41,10 @@ pub enum Empty {
     Daemonized(Vec<(Pid, Arc<str>)>),
     /// No sample has a frame in the query's range of code.
     OutsideCode,
-    /// No stack passes the filters on frames. These are the names nearest to a `focus` that matches none.
+    /// No frame matches `focus`. These are the nearest names.
     NoFrame(Vec<Arc<str>>),
+    /// `ignore` drops every stack that is left.
+    AllIgnored,
     /// The file that it was read from has no samples.
     InFile,
     /// No chosen thread was in the state that was asked for.

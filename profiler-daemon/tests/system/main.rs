@@ -2,6 +2,7 @@
 
 mod absence;
 mod access;
+mod asking;
 mod backends;
 mod bad_input;
 mod clients;

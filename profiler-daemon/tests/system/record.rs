@@ -194,3 +194,52 @@ fn device_is_never_replaced() {
         "0 character special file\n1 character special file\n1 block special file\n0 regular file\n";
     assert_eq!(scratch.sh(&format!("mkdir folder; unshare --mount sh -ec '{script}'")), expected);
 }
+
+#[test]
+fn one_run_goes_to_several_outputs_and_a_dash_keeps_standard_output_to_itself() {
+    let scratch = scratch_with(&["split"]);
+    let script = "echo 0.3 | $PROFILER record -o a.pb.gz -o - -o a.svg --format folded --hide '^spin$' -- ./split 2>log";
+    let stacks = Stacks::parse(&scratch.sh(script));
+    stacks.assert_time(&["main", "heavy"], 0.21);
+    assert_eq!(stacks.count(&["spin"]), 0);
+    for (format, file) in [("pprof", "a.pb.gz"), ("svg", "a.svg")] {
+        let share = shares_by_name(format, &fs::read(scratch.path(file)).unwrap())["heavy"];
+        assert_within(share, stacks.share(&["heavy"]), 0.02);
+    }
+    assert!(
+        scratch.sh("head -1 log").trim().parse::<u32>().is_ok(),
+        "the command's own line is on standard error"
+    );
+}
+
+#[test]
+fn seconds_end_a_command_with_its_descendants() {
+    let scratch = scratch_with(&["chain"]);
+    // Its output is read to the end, which comes only when the shell's child has ended too.
+    scratch.sh("$PROFILER record --seconds 1 -o out.folded -- sh -c './chain 100000; exit 9'");
+    assert!(written(&scratch).count(&["main", "inner"]) > 0);
+    assert_eq!(
+        scratch.sh("$PROFILER record --seconds 0.5 -o out.txt -- sh -c 'sleep 100000; echo late' | cat"),
+        ""
+    );
+    let output = scratch.shell("exec $PROFILER record --seconds 1000 -- sh -c 'exit 7'").output().unwrap();
+    assert_eq!(output.status.code(), Some(7));
+}
+
+#[test]
+fn command_runs_as_the_user_who_then_owns_the_files() {
+    let scratch = scratch_with(&["chain"]);
+    let probe = "id -u; id -G; echo $USER; grep ^CapEff /proc/self/status; ./chain 0.2";
+    let said = scratch.sh(&format!(
+        "chmod a+rx .; $PROFILER record --user nobody -o out.folded -- sh -c '{probe}'; stat -c %U out.folded"
+    ));
+    let expected = scratch.sh("id -u nobody; id -G nobody") + "nobody\nCapEff:\t0000000000000000\nnobody\n";
+    assert_eq!(said, expected);
+    written(&scratch).assert_time(&["main", "inner"], 0.2);
+    assert_eq!(scratch.sh("$PROFILER record --user 54321 -o out.txt -- id -u"), "54321\n");
+    assert!(
+        scratch
+            .sh("! $PROFILER record --user nobody-at-all -- touch ran 2>&1; test ! -e ran")
+            .contains("is no user here")
+    );
+}

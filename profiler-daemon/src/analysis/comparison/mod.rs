@@ -15,8 +15,9 @@ use crate::model::{Cause, Completeness, FrameKind, Profile, QueryError, Sample, 
 const LEAST_GATED_SHARE: f64 = 0.01;
 /// A side may have lost this share of its samples, and still be judged. One lost sample must not fail a build.
 const TOLERATED_LOSS: f64 = 0.01;
-/// Of a function and its callers, which all grow by as much, this puts first the one whose self time has grown.
-const SELF_WEIGHT: f64 = 0.25;
+/// A function's callers and sole callees change about as much as it does. Of such rows, the innermost of the user's own
+/// comes first, and then the leaf: each gets up to so many standard deviations, by how much of its change is there.
+const BONUSES: [f64; 2] = [0.4, 0.2];
 
 /// What is compared.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -242,7 +243,10 @@ impl Comparison {
         let [base, new] = self.samples().map(|samples| table.sums(samples));
         let rows = table.keys.iter().map(Some).zip(base.into_iter().zip(new).map(<[Sums; 2]>::from));
         let rows: Vec<_> = rows.filter(|(_, sums)| sums.iter().any(|it| it.total.weight > 0)).collect();
-        let whole = (None, self.sides.each_ref().map(|side| Sums { own: side.total, total: side.total }));
+        let whole = (
+            None,
+            self.sides.each_ref().map(|side| Sums { own: side.total, total: side.total, as_own_code: 0 }),
+        );
         let test = NoiseTest::of(
             rows.iter().chain([&whole]).map(|(_, sums)| self.deviation(sums.map(|it| it.total))),
         );
@@ -252,13 +256,19 @@ impl Comparison {
             let figures =
                 |amounts: [Amount; 2]| [0, 1].map(|side| self.sides[side].figures(amounts[side].weight));
             let (deviation, [before, after]) = (self.deviation(total), figures(total));
+            let growth = |weights: [u64; 2]| weights[1] as f64 - weights[0] as f64 * self.base_factor();
+            let parts = [sums.map(|it| it.as_own_code), own.map(|it| it.weight)].map(growth);
+            let bonus =
+                |(part, most): (f64, f64)| most * (part / growth(total.map(|it| it.weight))).clamp(0.0, 1.0);
             Change {
                 key,
                 total: [before, after],
                 own: figures(own),
                 factor: after.get(self.terms.by) / before.get(self.terms.by),
                 is_significant: test.is_significant(deviation),
-                score: (deviation.unwrap_or(0.0) + SELF_WEIGHT * self.deviation(own).unwrap_or(0.0)).abs(),
+                score: deviation.map_or(0.0, |it| {
+                    it.abs() + parts.into_iter().zip(BONUSES).map(bonus).fold(0.0, f64::max)
+                }),
             }
         };
         let mut changes: Vec<_> = rows.into_iter().map(change).collect();

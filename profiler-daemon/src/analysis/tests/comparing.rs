@@ -57,6 +57,15 @@ fn gate_is_quiet_on_identical_runs_and_names_a_slower_function_first() {
 }
 
 #[test]
+fn of_a_chain_that_has_grown_alike_the_innermost_own_function_is_first() {
+    let side = |count: u32| {
+        folded(&format!("a;main;api;checksum;crc32@/usr/lib/libz.so.1 {count}\na;main;rest 3000"))
+    };
+    let found = compared(side(300), side(450), GATE);
+    assert_eq!([0, 1, 2].map(|row| found["rows"][row]["name"].clone()), ["checksum", "crc32", "api"]);
+}
+
+#[test]
 fn bar_rises_with_the_number_of_functions() {
     let with_others = |hot: u32, others: u32| {
         folded(&format!(

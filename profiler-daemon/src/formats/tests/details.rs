@@ -148,3 +148,20 @@ fn speedscope_has_one_profile_for_each_thread_busiest_first() {
     let names: Vec<_> = file["profiles"].as_array().unwrap().iter().map(|thread| &thread["name"]).collect();
     assert_eq!(names, ["worker (pid 7, tid 8)", "app (pid 7, tid 7)"]);
 }
+
+#[test]
+fn flame_graph_keeps_each_language_in_its_colour_whatever_the_name() {
+    for language in crate::runtime::languages() {
+        let mut profile = fixture::empty();
+        let frames = (0..300).map(|number| Frame::plain(FrameKind::Runtime(language), format!("f{number}")));
+        add(&mut profile, &task(7, "app", "app"), frames, PERIOD);
+        for rectangle in &read::rectangles(&written(Format::Svg, &profile))[1..] {
+            let rgb = rectangle.fill.split(['(', ',', ')']).flat_map(str::parse::<u8>);
+            assert!(
+                rgb.zip((language.rgb)(0)).all(|(found, darkest)| found.abs_diff(darkest) < 32),
+                "{}",
+                rectangle.fill
+            );
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! `id=`: a finished live profile again.
+
+use super::with_stages;
+use crate::support::{Daemon, Target};
+
+#[test]
+fn recording_comes_again_in_any_format_grouping_and_filter() {
+    let scratch = with_stages(&["api", "other"]);
+    let mut target = Target::start(&scratch, "echo 1000000 | ./other 1 & exec ./api 1");
+    target.tell("1000000");
+    let daemon = Daemon::for_pid(target.pid(), &[]);
+    let url = format!("http://{}/profile", daemon.address);
+    let headers = scratch.sh(&format!(
+        "curl -sf --noproxy '*' -D - -o first '{url}?type=wall&seconds=1&frequency=997&format=folded'"
+    ));
+    let id = headers.lines().find_map(|line| line.strip_prefix("x-profile-id: ")).unwrap().trim();
+    let pid = target.pid();
+    drop(target);
+
+    assert_eq!(daemon.text(&format!("/profile?id={id}&format=folded")), scratch.sh("cat first"));
+    let again = |parameters: &str| daemon.folded(&format!("id={id}&{parameters}"));
+    let all = again("");
+    assert!(
+        all.count(&["api", "main", "rest", "[blocked]"]) > 50 && all.count(&["other", "main", "render"]) > 20,
+        "{all}"
+    );
+    let near = |one: u64, other: u64| one.abs_diff(other) <= 2;
+    assert!(near(again("group=pid").count(&["api", &pid.to_string()]), all.count(&["api"])));
+    assert!(near(again("group=role").count(&["native"]), all.count(&[])));
+    assert!(near(again("comm=other&group=creator").count(&["[no creator seen]"]), all.count(&["other"])));
+    assert!(near(again(&format!("pid={pid}")).count(&[]), all.count(&["api"])));
+    assert!(near(again(&format!("pid={pid}&tree=true")).count(&[]), all.count(&[])));
+    assert_eq!(again("state=blocked").share(&["[blocked]"]), 1.0);
+    assert!(
+        daemon
+            .text(&format!("/diff?id={id}&comm=api&base.comm=other"))
+            .starts_with("Wall-clock profile, compared by cores")
+    );
+
+    let name = |parameters: &str| {
+        scratch.sh(&format!("curl -sfI --noproxy '*' '{url}?id={id}&{parameters}' | grep -i disposition"))
+    };
+    assert!(
+        name("format=svg&comm=api").contains("\"api-recording-2")
+            && name("format=svg") != name("format=svg&group=thread")
+    );
+    assert_eq!(
+        [format!("id={id}&type=cpu"), "id=1".to_owned()].map(|it| daemon.get(&format!("/profile?{it}")).0),
+        [400, 404]
+    );
+    // Root's recording of root's processes is not another user's to see.
+    let as_nobody =
+        format!("setpriv --reuid 65534 --regid 65534 --clear-groups curl -s --noproxy '*' '{url}?id={id}'");
+    assert!(scratch.sh(&as_nobody).contains("other users"));
+}
