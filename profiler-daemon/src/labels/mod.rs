@@ -7,10 +7,12 @@ mod container;
 mod environment;
 mod node;
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 pub use self::cgroup::Membership;
 use self::cgroup_info::CgroupCache;
@@ -63,6 +65,8 @@ pub struct Labeller {
     cgroups: CgroupCache,
     /// Recent labels, by the values that they were chosen from. The processes of one program share a copy.
     shared: HashMap<Vec<u8>, Labels>,
+    /// Recent programs, which are shared likewise.
+    programs: HashSet<Arc<str>>,
     has_warned: bool,
 }
 
@@ -71,7 +75,8 @@ impl Labeller {
     pub fn new(settings: Settings) -> Self {
         node::see_whole_cgroup_paths();
         let cgroups = CgroupCache::new(NodeFiles::at(settings.node_root.as_ref()));
-        Self { of_host: settings.of_host(), settings, cgroups, shared: HashMap::new(), has_warned: false }
+        let (shared, programs) = Default::default();
+        Self { of_host: settings.of_host(), settings, cgroups, shared, programs, has_warned: false }
     }
 
     /// The information that all processes with these cgroups share.
@@ -134,6 +139,23 @@ impl Labeller {
             self.shared.clear();
         }
         self.shared.entry(key).or_insert_with(|| self.of_host.iter().chain(found).collect()).clone()
+    }
+
+    /// The program of a process: the path of its `executable`, and what a runtime is `declared` to run.
+    pub fn program(&mut self, executable: &str, declared: &Declared) -> Arc<str> {
+        // The end of a path tells most.
+        let cut = executable.ceil_char_boundary(executable.len().saturating_sub(MAX_VALUE_BYTES));
+        let mut text = Cow::Borrowed(executable);
+        if cut > 0 {
+            text = format!("…{}", &executable[cut..]).into();
+        }
+        if let Some(script) = &declared.program {
+            text = format!("{text} {script}").into();
+        }
+        if self.programs.len() >= MAX_SHARED && !self.programs.contains(&*text) {
+            self.programs.clear();
+        }
+        Arc::clone(self.programs.get_or_insert_with(&*text, |text| text.into()))
     }
 
     /// Retries look-ups and drops unused entries. True if labels may have changed.

@@ -2,6 +2,7 @@
 
 use profiler_common::FileKey;
 
+use super::label_sources::executable_path;
 use super::published::may_publish;
 use super::sampling::Moment;
 use super::state::Process;
@@ -83,7 +84,7 @@ impl Tracker {
             EventKind::Exec(origin, invocation) => {
                 table.admit(pid, tid, &origin, &mut sampler.shared);
                 if let Some(process) = table.processes.get_mut(&pid) {
-                    table.labelling.read_environment(process, invocation.as_ref());
+                    table.labelling.finish_exec(process, invocation.as_ref());
                 }
                 table.identify_program(pid, &mut sampler.shared);
                 table.relabel(pid, &mut sampler.shared);
@@ -133,6 +134,7 @@ impl Tracker {
             && !process.program.mappings.is_stale
         {
             process.label_sources.program = Some(mmap.clone());
+            process.label_sources.executable = Some(executable_path(&mapping.path));
         }
         if is_hooked_library(mapping) {
             table.tend_hooks(pid, shared);

@@ -1,5 +1,6 @@
 //! What one process's labels are made from. A child begins with its parent's.
 
+use std::path::Path;
 use std::rc::Rc;
 
 use super::cpu_limits::CpuGroup;
@@ -26,11 +27,22 @@ pub struct LabelSources {
     pub awaits_program: bool,
     /// The mapping of its program, until that has been identified.
     pub program: Option<Rc<MmapCall>>,
+    /// The path of its program, as the kernel has it. The process chooses its first argument, but not this.
+    pub executable: Option<Rc<str>>,
+    /// Whether perf has reported an `execve` that the BPF programs are yet to report.
+    pub is_in_exec: bool,
 }
 
 impl LabelSources {
     /// Forgets the program, which `execve` has replaced.
     pub fn exec(&mut self) {
         (self.awaits_program, self.program, self.declared.program) = (true, None, None);
+        (self.executable, self.is_in_exec) = (None, true);
     }
+}
+
+/// `path` without the kernel's remark on a deleted file.
+pub fn executable_path(path: &Path) -> Rc<str> {
+    let path = path.to_string_lossy();
+    path.strip_suffix(" (deleted)").unwrap_or(&path).into()
 }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::cpu_limits::CpuGroups;
+use super::label_sources::executable_path;
 use super::state::Process;
 use crate::capture::Invocation;
 use crate::labels::{self, Declared, LabelInputs, Labeller, Membership};
@@ -35,8 +36,21 @@ impl Labelling {
             let space = &process.program.mappings.space;
             process.label_sources.program =
                 space.files().find(|it| Some(&it.mapping.path) == path.as_ref()).cloned();
+            process.label_sources.executable = path.as_deref().map(executable_path);
             self.read_environment(process, None);
         }
+    }
+
+    /// Learns what the process runs, now that `execve` has returned.
+    pub fn finish_exec(&mut self, process: &mut Process, invocation: Option<&Invocation>) {
+        let thread = process.living_thread();
+        let sources = &mut process.label_sources;
+        // Without perf's records, what is known is of the program before.
+        if !std::mem::take(&mut sources.is_in_exec) || sources.executable.is_none() {
+            sources.executable = thread.and_then(proc::program).as_deref().map(executable_path);
+            sources.declared.program = None;
+        }
+        self.read_environment(process, invocation);
     }
 
     /// Reads the process's cgroups from `/proc`. False if it has ended.
@@ -53,7 +67,7 @@ impl Labelling {
 
     /// Reads what the process declares about itself, from its `invocation` or else from `/proc`. Without either, it
     /// keeps what it inherited.
-    pub fn read_environment(&mut self, process: &mut Process, invocation: Option<&Invocation>) {
+    fn read_environment(&mut self, process: &mut Process, invocation: Option<&Invocation>) {
         let may_read = !process.summary.is_kernel_thread()
             && !self.labeller.excludes(process.label_sources.cgroup_info.as_deref());
         let declared = process.living_thread().filter(|_| may_read).and_then(|tid| match invocation {
@@ -61,7 +75,9 @@ impl Labelling {
             None => Declared::read(tid, command_line::of),
         });
         process.label_sources.is_environment_due = declared.is_none();
-        if let Some(declared) = declared {
+        if let Some(mut declared) = declared {
+            let executable = process.label_sources.executable.as_deref();
+            declared.program.take_if(|_| executable.is_some_and(|it| !command_line::may_be_launcher(it)));
             process.label_sources.declared = declared;
         }
     }
@@ -108,8 +124,9 @@ impl Labelling {
             declared: &sources.declared,
             build_id: summary.program.as_ref().map_or("", |binary| &binary.build_id),
         });
-        if !was_shown || labels != summary.record.labels {
-            (summary.record.labels, summary.is_shown) = (labels, true);
+        let program = sources.executable.as_deref().map(|it| self.labeller.program(it, &sources.declared));
+        if !was_shown || labels != summary.record.labels || program != summary.record.program {
+            (summary.record.labels, summary.record.program, summary.is_shown) = (labels, program, true);
             summary.publish(updates);
         }
         if !was_shown {

@@ -133,6 +133,7 @@ impl Sampler {
         }
         if process.program.replace_unless_it_has(user.initial_sp) {
             process.summary.set_runtime(Some(NATIVE_RUNTIME), &mut self.shared.updates);
+            process.verify_executable(&mut self.shared.updates);
         }
         process.refresh_runtimes(Occasion::Sample, &mut self.shared, time);
         process.identify(

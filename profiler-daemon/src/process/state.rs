@@ -1,11 +1,12 @@
 //! One process, across its calls of `execve`.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::accounting::CpuAccount;
 use super::hook_manager::ProcessHooks;
 use super::identity::ThreadObservation;
-use super::label_sources::LabelSources;
+use super::label_sources::{LabelSources, executable_path};
 use super::pace::Pace;
 use super::program::Program;
 use super::published::LabelTableReader;
@@ -60,7 +61,7 @@ impl Process {
         let stat = proc::stat(pid, pid.main_thread())?;
         let mut summary =
             Summary::new(key, pid, stat.comm, stat.kernel_thread, Monotonic::after_boot(stat.started));
-        summary.record.parent = Some(Parent { pid: stat.parent, seen });
+        summary.set_parent(Parent { pid: stat.parent, seen });
         let mut process = Self::blank(summary, Start::Before(Monotonic::now()), memory, budget);
         process.cpu = CpuAccount::explaining(proc::process_cpu_time(pid)?);
         process.threads.adopt_new();
@@ -210,7 +211,18 @@ impl Process {
         self.threads.exec();
         self.label_sources.exec();
         (self.summary.record.runtime, self.summary.program) = (NATIVE_RUNTIME, None);
+        self.summary.record.program = None;
         self.summary.publish(updates);
+    }
+
+    /// Forgets its executable unless that is still mapped, since all reports of an `execve` may have been lost.
+    pub fn verify_executable(&mut self, updates: &mut UpdateBuffer) {
+        let mut files = self.program.mappings.space.files();
+        let is_gone = |path: &mut Rc<str>| !files.any(|it| executable_path(&it.mapping.path) == *path);
+        if self.label_sources.executable.take_if(is_gone).is_some() {
+            self.summary.record.program = None;
+            self.summary.publish(updates);
+        }
     }
 
     /// Charges thread `tid` with what is new in its count, which was `total` nanoseconds at `time`.

@@ -7,7 +7,7 @@ use profiler_common::Comm;
 use crate::model::{Binary, KERNEL_RUNTIME, Labels, NATIVE_RUNTIME, Pid, Uid, comm_text};
 use crate::runtime::HOOKED_LIBRARY;
 use crate::time::Monotonic;
-use crate::trace::{ProcessKey, ProcessRecord, Update, UpdateBuffer};
+use crate::trace::{Parent, ProcessKey, ProcessRecord, Update, UpdateBuffer};
 
 /// A process's record. Each change is published as it is made.
 pub struct Summary {
@@ -33,7 +33,9 @@ impl Summary {
             key,
             pid,
             parent: None,
+            ppid: None,
             comm: comm_text(&comm),
+            program: None,
             runtime: if is_kernel_thread { KERNEL_RUNTIME } else { NATIVE_RUNTIME },
             started,
             ended: None,
@@ -43,6 +45,11 @@ impl Summary {
             user: Uid::ROOT,
         };
         Self { record, comm, program: None, is_shown: false }
+    }
+
+    /// Call it before the process is shown. A parent outside the daemon's pid namespace has the id 0.
+    pub fn set_parent(&mut self, parent: Parent) {
+        (self.record.parent, self.record.ppid) = (Some(parent), Some(parent.pid).filter(|pid| pid.0 != 0));
     }
 
     pub fn is_kernel_thread(&self) -> bool {

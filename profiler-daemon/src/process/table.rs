@@ -127,7 +127,7 @@ impl ProcessTable {
             }
             let mut child =
                 Process::new(self.new_key(), pid, origin, ProgramMemory::new(&self.memories), &shared.budget);
-            child.summary.record.parent = Some(Parent { pid: parent, seen: self.now });
+            child.summary.set_parent(Parent { pid: parent, seen: self.now });
             self.processes.get(&parent).inspect(|parent| child.inherit(parent, self.now));
             child.threads.add(tid, origin.thread_name, self.now);
             self.insert(child, shared);

@@ -46,12 +46,26 @@ const OTHERS: [Syntax; 4] = [
 /// What a runtime runs, from arguments that each end in a zero byte. None for any other program.
 pub fn of(command_line: &[u8]) -> Option<&str> {
     let whole = command_line.split_inclusive(|&byte| byte == 0).map_while(|it| it.strip_suffix(b"\0"));
-    let mut arguments = whole.map_while(|it| std::str::from_utf8(it).ok());
+    let mut last = "";
+    let mut arguments = whole.map_while(|it| std::str::from_utf8(it).ok()).inspect(|it| last = *it);
     let name = without_version(file_name(arguments.next()?));
-    match LOADERS.iter().filter_map(|it| it.launcher.as_ref()).find(|it| it.names.contains(&name)) {
+    let program = match launchers().find(|it| it.names.contains(&name)) {
         Some(launcher) => (launcher.program)(&mut arguments),
         None => OTHERS.iter().find(|it| it.names.contains(&name))?.script(&mut arguments),
-    }
+    }?;
+    // Wrong quotes and rewritten titles join several arguments into one.
+    (!last.contains(char::is_whitespace) && !last.contains("://") && !program.contains('='))
+        .then_some(program)
+}
+
+/// Whether `executable` is named like a runtime's. Any other program can claim to be one in its first argument.
+pub fn may_be_launcher(executable: &str) -> bool {
+    let mut names = launchers().flat_map(|it| it.names).chain(OTHERS.iter().flat_map(|it| it.names));
+    names.any(|name| file_name(executable).contains(name))
+}
+
+fn launchers() -> impl Iterator<Item = &'static Launcher> {
+    LOADERS.into_iter().filter_map(|it| it.launcher.as_ref())
 }
 
 /// `python` for `python3.13t` and `java` for `java-21`, but all of `node-exporter`.
@@ -106,7 +120,7 @@ mod tests {
 
     const KNOWN: [(&str, &str); 12] = [
         ("/jdk/bin/java -Dkey=SECRET -cp a.jar:b.jar shop.Main", "shop.Main"),
-        ("java -jar -Xmx1g /srv/shop.jar", "shop.jar"),
+        ("java --enable-preview -jar -Xmx1g /srv/shop.jar", "shop.jar"),
         ("java @options -jar shop.jar", "shop.jar"),
         ("java -p mods -m shop/shop.Main", "shop/shop.Main"),
         ("java --source 21 src/Shop.java", "Shop.java"),
@@ -123,6 +137,11 @@ mod tests {
     fn other_arguments_are_never_taken_for_the_program() {
         for line in [
             "java @options SECRET",
+            "java --password SECRET Main",
+            "java -D key=SECRET Main",
+            "ruby -e SECRET a.rb",
+            "ruby -W0 -ne SECRET",
+            "node --db https://me:SECRET@host/SECRET.js a.js",
             "python -c SECRET a.py",
             "python -Ic SECRET",
             "python - SECRET",
@@ -138,6 +157,7 @@ mod tests {
             assert_eq!(found(line), None, "{line}");
         }
         assert_eq!(of(b"python\0cut_sho"), None);
+        assert_eq!(of(b"python\0a.py --key /SECRET\0"), None);
     }
 
     proptest! {

@@ -59,10 +59,8 @@ impl<Stack> Roster<Stack> {
     /// Adds a process, or updates it. The daemon that saw it begin knew its start and its parent best.
     pub fn add_process(&mut self, record: &ProcessRecord) {
         let first = self.processes.get(&record.key).unwrap_or(record);
-        self.processes.insert(
-            record.key,
-            ProcessRecord { started: first.started, parent: first.parent, ..record.clone() },
-        );
+        let (started, parent, ppid) = (first.started, first.parent, first.ppid.or(record.ppid));
+        self.processes.insert(record.key, ProcessRecord { started, parent, ppid, ..record.clone() });
         self.living_processes.extend(record.ended.is_none().then_some(record.key));
     }
 

@@ -25,6 +25,8 @@ const THREAD_TICK: u64 = 1_000_000_000;
 
 pub const NEEDS_HOOKS: u32 = 1;
 pub const NAME_IS_CUT: u32 = 2;
+/// Nearly every process has this, so the column takes next to no room.
+pub const PPID_IS_PARENT: u32 = 1;
 
 row! {
     /// What many processes or owners have in common. All but numbers are strings or lists.
@@ -39,6 +41,8 @@ row! {
         program: u32 = Plain,
         build_id: u32 = Plain,
         identity: u64 = Plain,
+        /// A process's [`ProcessRecord::program`]. The three before are an owner's executable.
+        process_program: u32 = Plain,
     }
 }
 
@@ -55,6 +59,8 @@ row! {
         parent: u32 = Delta,
         /// How long after its start that was seen.
         parent_seen: i64 = Plain,
+        /// 0 if it is unknown, [`PPID_IS_PARENT`], or else [`ProcessRecord::ppid`] plus 2.
+        ppid: u32 = Plain,
     }
 }
 
@@ -268,6 +274,7 @@ struct Class {
     hooks: Arc<str>,
     needs_hooks: bool,
     program: Option<Arc<Binary>>,
+    process_program: Option<Arc<str>>,
 }
 
 /// Turns [`Rows`] into a [`Summary`]. Each method gives None for a number that refers to nothing.
@@ -317,6 +324,7 @@ impl Decoder<'_> {
             hooks: self.text(row.hooks)?,
             needs_hooks: row.flags & NEEDS_HOOKS != 0,
             program: (row.program != 0).then(|| Arc::new(Binary { path, build_id, identity: row.identity })),
+            process_program: Some(self.text(row.process_program)?).filter(|text| !text.is_empty()),
         })
     }
 
@@ -324,11 +332,14 @@ impl Decoder<'_> {
         let (class, (started, ended)) =
             (self.classes.get(row.class as usize)?, self.life(row.started, row.lasted));
         let seen = Monotonic(started.0.saturating_add_signed(row.parent_seen));
+        let parent = row.parent.checked_sub(1).map(Pid);
         Some(ProcessRecord {
             key: self.process_keys[&row.slot],
             pid: Pid(row.pid),
-            parent: row.parent.checked_sub(1).map(|pid| Parent { pid: Pid(pid), seen }),
+            parent: parent.map(|pid| Parent { pid, seen }),
+            ppid: if row.ppid == PPID_IS_PARENT { parent } else { row.ppid.checked_sub(2).map(Pid) },
             comm: Arc::clone(&class.comm),
+            program: class.process_program.clone(),
             runtime: class.runtime,
             started,
             ended,

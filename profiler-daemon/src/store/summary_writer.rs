@@ -7,8 +7,8 @@ use hashbrown::HashMap;
 
 use super::level::Level;
 use super::summary::{
-    Cell, CellRow, ClassRow, LossRow, NAME_IS_CUT, NEEDS_HOOKS, OwnerRow, ProcessRow, SummaryMessage,
-    ThreadRow, ThrottlingRow,
+    Cell, CellRow, ClassRow, LossRow, NAME_IS_CUT, NEEDS_HOOKS, OwnerRow, PPID_IS_PARENT, ProcessRow,
+    SummaryMessage, ThreadRow, ThrottlingRow,
 };
 use super::table::{Coding, Column, Interned, Pool, encode};
 use crate::model::{Labels, Throttled};
@@ -113,9 +113,11 @@ impl SummaryWriter {
 
     /// Adds a process, or replaces what was added of it.
     pub fn add_process(&mut self, record: &ProcessRecord) {
-        let [runtime, hooks] = [record.runtime, &record.hooks].map(|text| self.strings.intern_text(text));
+        let texts = [record.runtime, &record.hooks, record.program.as_deref().unwrap_or_default()];
+        let [runtime, hooks, process_program] = texts.map(|text| self.strings.intern_text(text));
         let flags = u32::from(record.needs_hooks) * NEEDS_HOOKS;
-        let class = ClassRow { user: record.user.0, runtime, hooks, flags, ..ClassRow::default() };
+        let class =
+            ClassRow { user: record.user.0, runtime, hooks, flags, process_program, ..ClassRow::default() };
         let (started, lasted) = self.life(record.started, record.ended);
         let row = ProcessRow {
             slot: self.process_slot(record.key),
@@ -127,6 +129,11 @@ impl SummaryWriter {
             parent_seen: record
                 .parent
                 .map_or(0, |it| (it.seen.0 / self.time_unit).wrapping_sub(started).cast_signed()),
+            ppid: match record.ppid {
+                None => 0,
+                Some(ppid) if record.parent.is_some_and(|it| it.pid == ppid) => PPID_IS_PARENT,
+                Some(ppid) => ppid.0.wrapping_add(2),
+            },
         };
         self.new.processes.push(row);
     }

@@ -77,8 +77,12 @@ pub struct ProcessRecord {
     pub pid: Pid,
     /// The process that made it; for one that is older than the daemon, its parent when first seen.
     pub parent: Option<Parent>,
+    /// That process's id. It stays when an ancestor takes the place of a `parent` that is dropped.
+    pub ppid: Option<Pid>,
     /// Its latest name.
     pub comm: Arc<str>,
+    /// The path of its latest executable, and after a space, what a runtime runs.
+    pub program: Option<Arc<str>>,
     /// What runs in it.
     pub runtime: &'static str,
     /// When it began.

@@ -5,7 +5,7 @@ use hashbrown::{HashMap, HashSet};
 use super::{Parent, ProcessKey, ProcessRecord};
 use crate::model::Pid;
 
-/// A process's record, its slot with the table's slack, and its name. Labels are shared.
+/// A process's record, its slot with the table's slack, and its name. Labels and programs are shared.
 pub const PROCESS_BYTES: usize = size_of::<ProcessRecord>() + 16 + 32 + 32;
 
 /// A process that has ended counts as an ancestor over at most this many generations of such.
@@ -145,7 +145,9 @@ mod tests {
             key: ProcessKey(key),
             pid: Pid(pid),
             parent: Some(Parent { pid: Pid(parent), seen: Monotonic(life.start) }),
+            ppid: Some(Pid(parent)),
             comm: "app".into(),
+            program: None,
             runtime: "native",
             started: Monotonic(life.start),
             ended: Some(Monotonic(life.end)),
@@ -171,5 +173,6 @@ mod tests {
         table.retain(|record| record.ended == Some(Monotonic(99)));
         table.set(grandchild);
         assert_eq!(members(&table), [1, 4]);
+        assert_eq!(table.get(ProcessKey(4)).unwrap().ppid, Some(Pid(12)));
     }
 }

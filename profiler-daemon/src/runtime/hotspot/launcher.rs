@@ -25,6 +25,10 @@ const WITH_VALUE: [&str; 17] = [
     "--enable-final-field-mutation",
 ];
 
+/// Its long options that have no value.
+const FLAGS: [&str; 4] =
+    ["--enable-preview", "--show-version", "--show-module-resolution", "--disable-@files"];
+
 fn program<'a>(mut arguments: &mut dyn Iterator<Item = &'a str>) -> Option<&'a str> {
     // A file of arguments may name the main class, and what follows is then the program's.
     let mut is_certain = true;
@@ -39,6 +43,10 @@ fn program<'a>(mut arguments: &mut dyn Iterator<Item = &'a str>) -> Option<&'a s
             option if WITH_VALUE.contains(&option) => _ = arguments.next(),
             option if option.starts_with("--module=") => {
                 return option.strip_prefix("--module=").filter(|_| is_certain);
+            }
+            // An unknown option may have the next argument as its value.
+            option if option.starts_with("--") => {
+                is_certain &= option.contains('=') || FLAGS.contains(&option)
             }
             option if option.starts_with('-') => {}
             file if file.starts_with('@') => is_certain = false,
