@@ -15,10 +15,10 @@ use super::backend::{Backend, Rendered};
 use super::error::ApiError;
 use super::metrics::Metrics;
 use super::params::Params;
-use super::request::{ListRequest, LiveRequest, ProfileRequest};
-use super::{history, page, rows, series};
+use super::request::{LiveRequest, ProfileRequest};
+use super::{history, lists, page, rows, series};
 use crate::formats::{Product, describe_reading};
-use crate::model::{Completeness, ProfileType, RangeReading, Source};
+use crate::model::{Completeness, ProfileType, RangeReading};
 
 /// Proxies allow all of a reply's headers 4 KiB.
 const MAX_CODE_HEADERS: usize = 4;
@@ -99,17 +99,15 @@ async fn go_profile(State(backend): State<Arc<Backend>>, params: Params) -> Resu
 }
 
 async fn processes(State(backend): State<Arc<Backend>>, params: Params) -> Result<Response, ApiError> {
-    let request = ListRequest::parse(params, SystemTime::now())?;
-    backend.list(request, <dyn Source>::processes, rows::reply::<_, rows::Process>).await
+    lists::processes(&backend, params, rows::reply::<_, rows::Process>).await
 }
 
 async fn threads(State(backend): State<Arc<Backend>>, params: Params) -> Result<Response, ApiError> {
-    let request = ListRequest::parse_for_threads(params, SystemTime::now())?;
-    backend.list(request, <dyn Source>::threads, rows::reply::<_, rows::Thread>).await
+    lists::threads(&backend, params, rows::reply::<_, rows::Thread>).await
 }
 
 async fn cpu_series(State(backend): State<Arc<Backend>>, params: Params) -> Result<Response, ApiError> {
-    series::answer(&backend, params, rows::reply::<_, series::Row>).await
+    lists::series(&backend, params, rows::reply::<_, series::Row>).await
 }
 
 async fn readiness(State(backend): State<Arc<Backend>>) -> Result<&'static str, ApiError> {

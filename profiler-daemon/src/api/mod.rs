@@ -18,6 +18,7 @@ mod grpc;
 mod history;
 mod http;
 mod limits;
+mod lists;
 mod live;
 mod metrics;
 mod page;

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::encode;
 use super::error::ApiError;
+use super::lists::Answer;
 use crate::budget::Budget;
 use crate::formats::{cpu_list, describe_empty, describe_missing, stack_names};
 use crate::model::{Empty, Labels, Listing, Missing, ProcessSummary, ThreadSummary, TimeRange, printable};
@@ -49,12 +50,15 @@ pub(super) fn header_text(words: &str) -> String {
     text
 }
 
-/// `listing` as an array of `Row`s. A long one takes long enough to count as blocking.
+/// The text of `answer`, or else its listing as an array of `Row`s. A long one takes long enough to count as blocking.
 pub(super) fn reply<T, Row: Serialize + for<'a> From<&'a T>>(
     budget: &Budget,
-    listing: Listing<T>,
+    Answer { listing, text }: Answer<T>,
 ) -> Result<Response, ApiError> {
-    reply_with(budget, listing, |rows| encode::rows(budget, rows, |row| Row::from(row), |_| 0))
+    match text {
+        Some(text) => Ok((list_headers(&listing), text).into_response()),
+        None => reply_with(budget, listing, |rows| encode::rows(budget, rows, |row| Row::from(row), |_| 0)),
+    }
 }
 
 /// The JSON of what `body` makes of the rows, under the headers that say what they cover.
@@ -63,11 +67,16 @@ pub(super) fn reply_with<T, Body: Serialize>(
     listing: Listing<T>,
     body: impl FnOnce(Vec<T>) -> Result<Body, ApiError>,
 ) -> Result<Response, ApiError> {
+    let headers = list_headers(&listing);
     let json = encode::json(budget, &body(listing.rows)?)?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], headers, json).into_response())
+}
+
+fn list_headers<T>(listing: &Listing<T>) -> AppendHeaders<Vec<(&'static str, String)>> {
     let mut headers =
         coverage_headers(listing.range, &listing.missing, listing.empty.as_ref(), &listing.cpus_left_out);
     headers.0.extend(listing.unlisted.map(|time| ("x-profile-unlisted-ns", time.as_nanos().to_string())));
-    Ok(([(header::CONTENT_TYPE, "application/json")], headers, json).into_response())
+    headers
 }
 
 /// `labels` as a map that is safe to print.
@@ -79,7 +88,9 @@ pub(super) fn label_texts<Map: FromIterator<(String, String)>>(labels: &Labels) 
 #[derive(Serialize)]
 pub(super) struct Process {
     pid: u32,
+    ppid: Option<u32>,
     comm: String,
+    program: Option<String>,
     runtime: &'static str,
     cpu_seconds: f64,
     alive: bool,
@@ -87,13 +98,29 @@ pub(super) struct Process {
     ended_at: Option<String>,
     hooks: String,
     labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    earlier: Vec<Earlier>,
+}
+
+#[derive(Serialize)]
+struct Earlier {
+    comm: String,
+    labels: BTreeMap<String, String>,
+    cpu_seconds: f64,
 }
 
 impl From<&ProcessSummary> for Process {
     fn from(process: &ProcessSummary) -> Self {
+        let earlier = process.earlier.iter().map(|it| Earlier {
+            comm: printable(&it.comm).into_owned(),
+            labels: label_texts(&it.labels),
+            cpu_seconds: it.cpu.as_secs_f64(),
+        });
         Self {
             pid: process.pid.0,
+            ppid: process.ppid.map(|ppid| ppid.0),
             comm: printable(&process.comm).into_owned(),
+            program: process.program.as_deref().map(|program| printable(program).into_owned()),
             runtime: process.runtime,
             cpu_seconds: process.cpu.as_secs_f64(),
             alive: process.ended_at.is_none(),
@@ -101,6 +128,7 @@ impl From<&ProcessSummary> for Process {
             ended_at: process.ended_at.map(format_instant),
             hooks: printable(&process.hooks).into_owned(),
             labels: label_texts(&process.labels),
+            earlier: earlier.collect(),
         }
     }
 }
@@ -114,6 +142,7 @@ pub(super) struct Thread {
     name_cut: bool,
     role: &'static str,
     cpu_seconds: f64,
+    sampled_seconds: f64,
     alive: bool,
     started_at: String,
     ended_at: Option<String>,
@@ -134,6 +163,7 @@ impl From<&ThreadSummary> for Thread {
             name_cut: thread.name_is_cut,
             role: thread.role.name(),
             cpu_seconds: thread.cpu.as_secs_f64(),
+            sampled_seconds: thread.sampled.as_secs_f64(),
             alive: thread.ended_at.is_none(),
             started_at: format_instant(thread.started_at),
             ended_at: thread.ended_at.map(format_instant),

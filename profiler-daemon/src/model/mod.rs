@@ -44,7 +44,7 @@ pub use matcher::{Matcher, Subject};
 pub use missing::{Cause, Gap, Missing};
 pub use pattern::Pattern;
 pub use printable::printable;
-pub use process::{KERNEL_RUNTIME, NATIVE_RUNTIME, ProcessSummary};
+pub use process::{EarlierCpu, KERNEL_RUNTIME, NATIVE_RUNTIME, ProcessSummary};
 pub use profile::{Profile, Sample, Task, TimeRange};
 pub use profile_type::{Counter, DataSource, ProfileType, Unit};
 pub use published::Published;

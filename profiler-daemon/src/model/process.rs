@@ -15,8 +15,12 @@ pub const KERNEL_RUNTIME: &str = "kernel";
 pub struct ProcessSummary {
     /// Its id, which an earlier or later process may share.
     pub pid: Pid,
-    /// Its latest name.
+    /// The process that forked it; for one that is older than the daemon, its parent when first seen.
+    pub ppid: Option<Pid>,
+    /// Its latest name, of those that the filter and the range choose.
     pub comm: Arc<str>,
+    /// The path of its executable, and after a space, the jar, main class, script or module that a runtime runs.
+    pub program: Option<Arc<str>>,
     /// What runs in it: `native`, `hotspot`, `cpython`, `go`, `jit` or `kernel`.
     pub runtime: &'static str,
     /// The CPU time that its samples in the requested range stand for.
@@ -27,8 +31,21 @@ pub struct ProcessSummary {
     pub ended_at: Option<SystemTime>,
     /// `attached`, or why the thread hooks are not.
     pub hooks: Arc<str>,
-    /// Its latest labels.
+    /// The labels that it had with that name.
     pub labels: Labels,
+    /// The parts of `cpu` that it used under other names or labels, largest first.
+    pub earlier: Vec<EarlierCpu>,
+}
+
+/// CPU time that a process used before it changed its name or labels.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct EarlierCpu {
+    /// Its name then.
+    pub comm: Arc<str>,
+    /// Its labels then.
+    pub labels: Labels,
+    /// The time that those samples stand for.
+    pub cpu: Duration,
 }
 
 impl ProcessSummary {

@@ -20,6 +20,8 @@ pub struct ThreadSummary {
     pub role: Role,
     /// All the CPU time that the scheduler has charged to it.
     pub cpu: Duration,
+    /// The CPU time that its samples in the requested range stand for.
+    pub sampled: Duration,
     /// When it began.
     pub started_at: SystemTime,
     /// When it ended.

@@ -140,12 +140,15 @@ impl<'a> Player<'a> {
     }
 
     fn begin(&mut self, recorded: &'a Recorded, time: Monotonic) -> Played<'a> {
-        let (ProcessSummary { comm, runtime, hooks, labels, pid: old, .. }, pid) =
+        let (ProcessSummary { comm, program, runtime, hooks, labels, pid: old, .. }, pid) =
             (recorded.summary.clone(), self.next_id());
+        let ppid = Pid(pid.saturating_sub(self.random.u32(1..4)));
         let record = ProcessRecord {
             key: ProcessKey(self.serial + 1),
             pid: Pid(pid),
-            parent: Some(Parent { pid: Pid(pid.saturating_sub(self.random.u32(1..4))), seen: time }),
+            parent: Some(Parent { pid: ppid, seen: time }),
+            ppid: Some(ppid),
+            program,
             needs_hooks: &*hooks == "attached",
             comm,
             runtime,

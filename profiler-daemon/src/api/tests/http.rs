@@ -133,9 +133,10 @@ async fn processes_are_listed_as_json() {
     let first = json!({
         "pid": 7, "comm": "app", "runtime": "native", "cpu_seconds": 1.5, "alive": true,
         "started_at": "2026-01-31T12:00:00.000Z", "ended_at": null, "hooks": "attached",
-        "labels": {"service": "app"},
+        "labels": {"service": "app"}, "ppid": null, "program": null,
     });
     assert_eq!(list[0], first);
+    assert_eq!([&list[1]["ppid"], &list[1]["program"]], [&json!(7), &json!(r"/bin/a\u{202e}b")]);
     let second = ["comm", "alive", "ended_at"].map(|key| list[1][key].clone());
     assert_eq!(second, [json!(r"a\u{202e}b"), json!(false), json!("2026-01-31T12:00:30.000Z")]);
     assert_eq!(
@@ -151,11 +152,11 @@ async fn threads_have_a_creator_only_where_one_was_seen() {
     let (start, end) = ("2026-01-31T12:00:00.000Z", "2026-01-31T12:00:30.000Z");
     let main = json!({
         "pid": 7, "tid": 7, "name": "app", "name_cut": false, "role": "native", "cpu_seconds": 1.5,
-        "alive": true, "started_at": start, "ended_at": null,
+        "alive": true, "started_at": start, "ended_at": null, "sampled_seconds": 0.25,
     });
     let worker = json!({
         "pid": 7, "tid": 8, "name": "pool-1-thread-1", "name_cut": true, "role": "java", "cpu_seconds": 1.5,
-        "alive": false, "started_at": start, "ended_at": end,
+        "alive": false, "started_at": start, "ended_at": end, "sampled_seconds": 0.25,
         "creator_tid": 7, "creation_stack": ["main", "start", r"a\nb"], "vm_thread": "0x7f00",
     });
     assert_eq!(list, json!([main, worker]));

@@ -91,7 +91,10 @@ impl Source for Scripted {
         let range = fixture::empty().range;
         let process = |pid, comm: &str, ended_at| ProcessSummary {
             pid: Pid(pid),
+            ppid: (pid != 7).then_some(Pid(7)),
             comm: comm.into(),
+            program: (pid == 9).then(|| format!("/bin/{comm}").into()),
+            earlier: Vec::new(),
             runtime: "native",
             cpu: Duration::from_millis(1_500),
             started_at: range.from,
@@ -115,6 +118,7 @@ impl Source for Scripted {
             name_is_cut: false,
             role: Role::Native,
             cpu: Duration::from_millis(1_500),
+            sampled: Duration::from_millis(250),
             started_at: range.from,
             ended_at: None,
             creator: None,

@@ -1,7 +1,6 @@
 //! The list of processes.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
@@ -10,6 +9,7 @@ use super::coverage::Tally;
 use super::plan::{Needs, plan};
 use super::question::{Opened, Question};
 use super::reader::{Place, Reader};
+use super::usage::{self, Usage};
 use crate::history::select::ALL_TIME;
 use crate::model::{Empty, Listing, ProcessSummary, QueryError};
 use crate::store::Roster;
@@ -30,7 +30,7 @@ const SOON: Duration = Duration::from_secs(10);
 #[derive(Default)]
 struct List {
     roster: Roster<()>,
-    cpu: HashMap<ProcessKey, u64>,
+    cpu: HashMap<ProcessKey, Usage>,
     /// The time of those that are left out, if any are.
     unlisted: Option<u64>,
 }
@@ -39,13 +39,11 @@ impl List {
     fn add(&mut self, reader: &Reader<'_>, question: &Question<'_>, opened: &Opened<'_>) {
         let (summary, selection) = (&opened.summary, &opened.selection);
         self.roster.follow(summary, opened.place.span().end);
-        for cell in summary.cells.iter().filter(|it| it.weight > 0 && opened.chosen[it.owner as usize]) {
-            if question.takes(&opened.bucket(cell.second)) {
-                let sum = match summary.owners[cell.owner as usize].process {
-                    ProcessKey::NONE if opened.place.is_overview() => self.unlisted.get_or_insert(0),
-                    process => self.cpu.entry(process).or_default(),
-                };
-                *sum = sum.saturating_add(cell.weight);
+        for (owner, sampled) in usage::by_owner(reader, question, opened) {
+            if owner.process == ProcessKey::NONE && opened.place.is_overview() {
+                self.unlisted = Some(self.unlisted.unwrap_or(0).saturating_add(sampled.nanos));
+            } else {
+                self.cpu.entry(owner.process).or_default().add(owner, sampled);
             }
         }
         let with_thread: Option<HashSet<ProcessKey>> = question.filter.thread.as_ref().map(|_| {
@@ -72,8 +70,9 @@ impl List {
     /// Leaves out all but the `most` busiest of those that have ended, if they are over `tolerated`.
     fn shorten(&mut self, most: usize, tolerated: usize) {
         let ended = self.roster.processes.values().filter(|record| record.ended.is_some());
-        let rank =
-            |it: &ProcessRecord| (Reverse((self.cpu.get(&it.key).copied().unwrap_or(0), it.started)), it.key);
+        let rank = |it: &ProcessRecord| {
+            (Reverse((self.cpu.get(&it.key).map_or(0, Usage::nanos), it.started)), it.key)
+        };
         let mut ranks: Vec<_> = ended.map(rank).collect();
         if ranks.len() > tolerated {
             ranks.select_nth_unstable(most);
@@ -114,15 +113,26 @@ pub fn processes(
     });
     list.shorten(most, most);
 
-    let summary = |record: ProcessRecord| ProcessSummary {
-        pid: record.pid,
-        comm: Arc::clone(&record.comm),
-        runtime: record.runtime,
-        cpu: Duration::from_nanos(list.cpu.get(&record.key).copied().unwrap_or(0)),
-        started_at: WallClock::DATES.to_wall(record.started),
-        ended_at: record.ended.map(|ended| WallClock::DATES.to_wall(ended)),
-        hooks: record.hooks,
-        labels: record.labels,
+    let summary = |mut record: ProcessRecord| {
+        let usage = list.cpu.remove(&record.key).unwrap_or_default();
+        // A record has the latest name and labels, which may be from after the range, or not the chosen ones.
+        let outlasts_range = record.ended.unwrap_or(reader.snapshot.span.end) > question.known.end;
+        if outlasts_range || !question.selection.includes_process(&record) {
+            usage.rewind(&mut record);
+        }
+        ProcessSummary {
+            cpu: Duration::from_nanos(usage.nanos()),
+            earlier: usage.apart_from(&record),
+            pid: record.pid,
+            ppid: record.ppid,
+            comm: record.comm,
+            program: record.program,
+            runtime: record.runtime,
+            started_at: WallClock::DATES.to_wall(record.started),
+            ended_at: record.ended.map(|ended| WallClock::DATES.to_wall(ended)),
+            hooks: record.hooks,
+            labels: record.labels,
+        }
     };
     let mut rows: Vec<ProcessSummary> = list.roster.processes.into_values().map(summary).collect();
     rows.sort_by_key(|summary| (Reverse(summary.cpu), summary.pid, summary.started_at));

@@ -9,6 +9,7 @@ mod reader;
 mod samples;
 mod series;
 mod threads;
+mod usage;
 
 use self::question::Question;
 use self::reader::Reader;

@@ -1,5 +1,6 @@
 //! The list of threads, and profiles of where they were made.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,26 +11,28 @@ use super::lists::follow_to_the_present;
 use super::plan::{Needs, plan};
 use super::question::{Opened, Question};
 use super::reader::{Place, Reader};
+use super::usage;
 use crate::history::query::creations;
 use crate::model::{Creator, Empty, Listing, Profile, Query, QueryError, Role, ThreadSummary};
 use crate::store::{Dated, Roster, StoredStack};
 use crate::time::WallClock;
-use crate::trace::{NamedStack, ProcessTable, Thread};
+use crate::trace::{NamedStack, ProcessTable, Thread, ThreadKey};
 
 /// A thread while the answer is built.
 const THREAD_BYTES: usize = 500;
 
-/// The threads in `places` that are `wanted`, as they last were, and their processes.
+/// The threads in `places` that are `wanted`, as they last were, and their processes. `count` sees each block
+/// first.
 fn collect<'a>(
     reader: &Reader<'a>,
     question: &Question<'_>,
     places: &[Place<'a>],
-    tally: &mut Tally<'_>,
+    mut count: impl FnMut(&Opened<'_>),
     wanted: impl Fn(&Opened<'_>, &Thread<StoredStack>) -> bool,
 ) -> Result<(Vec<Thread>, ProcessTable), QueryError> {
     let (mut roster, most) = (Roster::<(&Dated, StoredStack)>::default(), reader.room / THREAD_BYTES);
     for opened in places.iter().filter_map(|&place| question.open(reader, place)) {
-        tally.add_throttling(&opened);
+        count(&opened);
         roster.follow(&opened.summary, opened.place.span().end);
         for thread in opened.summary.threads.values() {
             let is_wanted = roster.threads.contains_key(&thread.record.key) || wanted(&opened, thread);
@@ -72,30 +75,44 @@ fn places_with_threads<'a>(reader: &Reader<'a>, question: &Question<'_>) -> Vec<
 pub fn list(reader: &Reader<'_>, question: &Question<'_>) -> Result<Listing<ThreadSummary>, QueryError> {
     let (selection, places, mut tally) =
         (&question.selection, places_with_threads(reader, question), Tally::new(reader, question));
-    let wanted = |opened: &Opened<'_>, Thread { record, .. }: &Thread<StoredStack>| {
-        record.lived_in(&question.known)
-            && opened
-                .summary
-                .processes
-                .get(record.process)
-                .is_some_and(|it| opened.selection.includes_process(it))
-            && selection.includes_thread(record)
+    let sampled = RefCell::new(HashMap::<ThreadKey, u64>::new());
+    let count = |opened: &Opened<'_>| {
+        tally.add(opened);
+        let mut sampled = sampled.borrow_mut();
+        for (owner, more) in usage::by_owner(reader, question, opened) {
+            let sum = sampled.entry(owner.thread).or_default();
+            *sum = sum.saturating_add(more.nanos);
+        }
     };
-    let (threads, processes) = collect(reader, question, &places, &mut tally, wanted)?;
+    // One that has chosen samples is listed, whatever it or its process has been called since.
+    let wanted = |opened: &Opened<'_>, Thread { record, .. }: &Thread<StoredStack>| {
+        let process = opened.summary.processes.get(record.process);
+        sampled.borrow().contains_key(&record.key)
+            || (record.lived_in(&question.known)
+                && process.is_some_and(|it| opened.selection.includes_process(it))
+                && selection.includes_thread(record))
+    };
+    let (threads, processes) = collect(reader, question, &places, count, wanted)?;
+    let sampled = sampled.into_inner();
     let summary = |Thread { record, creation, .. }: Thread| {
-        let process = processes.get(record.process).filter(|it| selection.includes_process(it))?;
+        let process = processes.get(record.process).filter(|it| selection.may_see(it.user))?;
+        let is_chosen = selection.includes_process(process)
+            && record.lived_in(&question.known)
+            && selection.includes_thread(&record);
+        let sampled = sampled.get(&record.key).copied();
         let creation = creation.filter(|(creator, _)| selection.may_see(creator.user));
         let creator = creation.map(|(creator, stack)| Creator { tid: creator.task.tid, stack });
         // A Java thread whose object is being destroyed looks like one of the VM's own.
         let is_doubtful = matches!(record.role, Role::Native | Role::Vm);
         let implied = creator.as_ref().filter(|_| is_doubtful).and_then(Creator::implied_role);
-        (record.lived_in(&question.known) && selection.includes_thread(&record)).then(|| ThreadSummary {
+        (is_chosen || sampled.is_some()).then(|| ThreadSummary {
             pid: process.pid,
             tid: record.tid,
             name: record.name,
             name_is_cut: record.name_is_cut,
             role: implied.unwrap_or(record.role),
             cpu: Duration::from_nanos(record.cpu),
+            sampled: Duration::from_nanos(sampled.unwrap_or(0)),
             started_at: WallClock::DATES.to_wall(record.started),
             ended_at: record.ended.map(|ended| WallClock::DATES.to_wall(ended)),
             creator,
@@ -121,7 +138,7 @@ pub fn creations(reader: &Reader<'_>, question: &Question<'_>, query: &Query) ->
     let wanted = |it: &Opened<'_>, thread: &Thread<StoredStack>| {
         creations::counts(thread, &it.summary.processes, &it.selection, span, query.kind)
     };
-    let (mut threads, processes) = collect(reader, question, &places, &mut tally, wanted)?;
+    let (mut threads, processes) = collect(reader, question, &places, |it| tally.add_throttling(it), wanted)?;
     // A block may have had a thread before it had its creator.
     threads.retain(|thread| creations::counts(thread, &processes, &question.selection, span, query.kind));
 

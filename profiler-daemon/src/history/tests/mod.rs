@@ -6,6 +6,7 @@ pub mod feed;
 mod fixture;
 mod folder;
 pub mod host;
+mod lists;
 mod namesakes;
 mod present;
 mod restarts;
