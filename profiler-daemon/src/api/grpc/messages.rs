@@ -9,13 +9,14 @@ use prost::Message;
 use crate::api::backend::Rendered;
 use crate::api::encode;
 use crate::api::error::ApiError;
+use crate::api::lists::Answer;
 use crate::api::params::Params;
 use crate::api::rows::label_texts;
 use crate::budget::Budget;
 use crate::formats::{describe_empty, stack_names};
 use crate::model::{
-    Completeness, Empty, Gap, HistoryStatus, Listing, Missing, ProcessSummary, RangeReading, Series,
-    ThreadState, ThreadSummary, TimeRange, printable,
+    Completeness, Empty, Gap, HistoryStatus, Missing, ProcessSummary, RangeReading, Series, ThreadState,
+    ThreadSummary, TimeRange, printable,
 };
 
 /// Passes on each field of a request as the parameter of its name. A field that is not listed here is a
@@ -37,9 +38,9 @@ macro_rules! pass_on {
 }
 
 pass_on!(ProfileRequest: frequency, r#type, format, alive, group, state, range);
-pass_on!(ListProcessesRequest:);
-pass_on!(ListThreadsRequest:);
-pass_on!(ListSeriesRequest: step, by);
+pass_on!(ListProcessesRequest: format, rows);
+pass_on!(ListThreadsRequest: format, rows);
+pass_on!(ListSeriesRequest: step, by, format, rows);
 
 pub(super) fn profile(rendered: Rendered) -> Result<pb::ProfileResponse, ApiError> {
     let Rendered { format, bytes, range, period, completeness: counts } = rendered;
@@ -59,9 +60,10 @@ pub(super) fn profile(rendered: Rendered) -> Result<pb::ProfileResponse, ApiErro
 
 pub(super) fn processes(
     budget: &Budget,
-    listing: Listing<ProcessSummary>,
+    Answer { listing, text }: Answer<ProcessSummary>,
 ) -> Result<pb::ListProcessesResponse, ApiError> {
     Ok(pb::ListProcessesResponse {
+        text: text.unwrap_or_default(),
         unlisted: listing.unlisted.and_then(duration),
         processes: encode::rows(budget, listing.rows, process, Message::encoded_len)?,
         range: time_range(listing.range),
@@ -73,9 +75,10 @@ pub(super) fn processes(
 
 pub(super) fn threads(
     budget: &Budget,
-    listing: Listing<ThreadSummary>,
+    Answer { listing, text }: Answer<ThreadSummary>,
 ) -> Result<pb::ListThreadsResponse, ApiError> {
     Ok(pb::ListThreadsResponse {
+        text: text.unwrap_or_default(),
         threads: encode::rows(budget, listing.rows, thread, Message::encoded_len)?,
         range: time_range(listing.range),
         missing: missing(&listing.missing),
@@ -84,8 +87,12 @@ pub(super) fn threads(
     })
 }
 
-pub(super) fn series(budget: &Budget, listing: Listing<Series>) -> Result<pb::ListSeriesResponse, ApiError> {
+pub(super) fn series(
+    budget: &Budget,
+    Answer { listing, text }: Answer<Series>,
+) -> Result<pb::ListSeriesResponse, ApiError> {
     Ok(pb::ListSeriesResponse {
+        text: text.unwrap_or_default(),
         series: encode::rows(budget, listing.rows, one_series, Message::encoded_len)?,
         range: time_range(listing.range),
         missing: missing(&listing.missing),
@@ -112,6 +119,7 @@ fn thread(thread: &ThreadSummary) -> pb::Thread {
         name_cut: thread.name_is_cut,
         role: thread.role.name().to_owned(),
         cpu_seconds: thread.cpu.as_secs_f64(),
+        sampled_seconds: thread.sampled.as_secs_f64(),
         alive: thread.ended_at.is_none(),
         started_at: Some(thread.started_at.into()),
         ended_at: thread.ended_at.map(Into::into),
@@ -122,7 +130,15 @@ fn thread(thread: &ThreadSummary) -> pb::Thread {
 }
 
 fn process(process: &ProcessSummary) -> pb::Process {
+    let earlier = process.earlier.iter().map(|it| pb::EarlierCpu {
+        comm: printable(&it.comm).into_owned(),
+        labels: label_texts(&it.labels),
+        cpu_seconds: it.cpu.as_secs_f64(),
+    });
     pb::Process {
+        ppid: process.ppid.map(|ppid| ppid.0),
+        program: process.program.as_deref().map(|program| printable(program).into_owned()),
+        earlier: earlier.collect(),
         pid: process.pid.0,
         comm: printable(&process.comm).into_owned(),
         runtime: process.runtime.to_owned(),

@@ -12,10 +12,9 @@ use super::{Replies, messages};
 use crate::api::backend::Backend;
 use crate::api::live::Live;
 use crate::api::params::Params;
-use crate::api::request::{ListRequest, LiveRequest, ProfileRequest};
-use crate::api::{access, history, series};
+use crate::api::request::{LiveRequest, ProfileRequest};
+use crate::api::{access, history, lists};
 use crate::formats::Product;
-use crate::model::Source;
 
 pub(super) struct Profiler(pub Arc<Backend>);
 
@@ -44,23 +43,21 @@ impl ProfilerService for Profiler {
         &self,
         request: Request<pb::ListProcessesRequest>,
     ) -> Result<Response<pb::ListProcessesResponse>, Status> {
-        let request = ListRequest::parse(parameters(request), SystemTime::now())?;
-        Ok(Response::new(self.0.list(request, <dyn Source>::processes, messages::processes).await?))
+        Ok(Response::new(lists::processes(&self.0, parameters(request), messages::processes).await?))
     }
 
     async fn list_threads(
         &self,
         request: Request<pb::ListThreadsRequest>,
     ) -> Result<Response<pb::ListThreadsResponse>, Status> {
-        let request = ListRequest::parse_for_threads(parameters(request), SystemTime::now())?;
-        Ok(Response::new(self.0.list(request, <dyn Source>::threads, messages::threads).await?))
+        Ok(Response::new(lists::threads(&self.0, parameters(request), messages::threads).await?))
     }
 
     async fn list_series(
         &self,
         request: Request<pb::ListSeriesRequest>,
     ) -> Result<Response<pb::ListSeriesResponse>, Status> {
-        Ok(Response::new(series::answer(&self.0, parameters(request), messages::series).await?))
+        Ok(Response::new(lists::series(&self.0, parameters(request), messages::series).await?))
     }
 
     async fn get_history(
