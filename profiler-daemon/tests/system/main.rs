@@ -16,6 +16,7 @@ mod hooks;
 mod java;
 mod kokkos;
 mod labels;
+mod lists;
 mod live;
 mod namespaces;
 mod native;
