@@ -78,6 +78,7 @@ mod targets {
         perf_map: crate::runtime::fuzz::perf_map, 600;
         python_frames: crate::runtime::fuzz::python_frames, 1500;
         python_lines: crate::runtime::fuzz::python_lines, 2000;
+        python_threads: crate::runtime::fuzz::python_threads, 1500;
         ranges: super::elf::ranges, 400;
         ruby_frames: crate::runtime::fuzz::ruby_frames, 1000;
         ruby_getters: crate::runtime::fuzz::ruby_getters, 2000;

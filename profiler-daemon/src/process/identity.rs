@@ -7,12 +7,13 @@ use bytemuck::Zeroable;
 use profiler_common::{Comm, PEEKS, ThreadHints};
 
 use crate::model::{Role, Tid, comm_text};
-use crate::runtime::{Instance, ThreadClues};
-use crate::target::Hints;
+use crate::runtime::{Context, Instance, ThreadClues};
 use crate::time::Monotonic;
 
 /// The first wait for the name of a new thread, which gets it a moment after it begins.
 const FIRST_RETRY: Duration = Duration::from_millis(1);
+/// A thread that is not sampled, and has no name by this age, is asked about again only for a query.
+const NAMED_WITHIN: Duration = Duration::from_secs(1);
 /// A thread's name is read again this often, since the kernel's 15 bytes need not show a change.
 const RENAME_CHECK: Duration = Duration::from_secs(1);
 
@@ -42,9 +43,10 @@ pub struct ThreadIdentity {
 }
 
 impl ThreadIdentity {
-    /// Whether the runtime has never been asked.
-    pub fn is_unasked(&self) -> bool {
-        self.asked.is_none()
+    /// Whether the runtime has never been asked, or only so soon after the thread `started` that its name may have
+    /// come later.
+    pub fn is_pending(&self, started: Monotonic) -> bool {
+        self.asked.is_none_or(|(when, _)| self.full_name.is_none() && when - started < NAMED_WITHIN)
     }
 
     /// Asks `runtime` about the living thread `tid`, whose name in the kernel is `comm`, unless it was asked lately
@@ -55,7 +57,7 @@ impl ThreadIdentity {
         tid: Tid,
         comm: Comm,
         seen: ThreadObservation,
-        hints: &mut dyn Hints,
+        cx: &mut Context<'_>,
     ) {
         let now = Monotonic::now();
         let wait = match self.failures {
@@ -74,7 +76,7 @@ impl ThreadIdentity {
             thread_pointer: seen.thread_pointer,
             name: self.full_name.clone(),
         };
-        let facts = runtime.describe_thread(&clues);
+        let facts = runtime.describe_thread(cx, &clues);
         let name = facts.as_ref().and_then(|facts| facts.name.as_deref());
         self.failures = if name.is_some() { 0 } else { self.failures.saturating_add(1) };
         if let Some(name) = name.filter(|&name| self.full_name.as_deref() != Some(name)) {
@@ -87,10 +89,10 @@ impl ThreadIdentity {
         if facts.name.is_some() || self.full_name.is_none() {
             self.role = facts.role;
         }
-        self.vm_thread = Some(facts.vm_thread);
+        self.vm_thread = facts.vm_thread;
         if let Some(peeks) = facts.peeks.filter(|list| list.addresses != self.peeks) {
             self.peeks = peeks.addresses;
-            hints.set_thread(tid, ThreadHints { peeks, ..ThreadHints::zeroed() });
+            cx.shared.hints.set_thread(tid, ThreadHints { peeks, ..ThreadHints::zeroed() });
         }
     }
 }

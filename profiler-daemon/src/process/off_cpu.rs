@@ -134,6 +134,7 @@ impl OffCpu {
         let Some(process) = table.shown(pid) else { return };
         let (mut sample, since, sleeper) = match event {
             OffCpuEvent::TimesReading(reading) => {
+                process.identify_if_pending(tid, &mut sampler.shared);
                 let update = self.accumulator.enter(&reading, process.threads.owner(tid, &process.summary));
                 return sampler.shared.updates.push(Update::OffCpu(update));
             }

@@ -165,10 +165,23 @@ impl Process {
 
     /// Asks its runtime about thread `tid`, if that lives.
     pub fn identify(&mut self, tid: Tid, seen: ThreadObservation, shared: &mut Shared) {
-        if let Some(runtime) = self.program.runtimes.thread_source()
+        let (Program { runtimes, mappings, memory, .. }, record) = (&mut self.program, &self.summary.record);
+        if let Some(runtime) = runtimes.thread_source()
             && let Some(thread) = self.threads.get_mut(tid).filter(|thread| thread.ended.is_none())
         {
-            thread.identity.refresh(&mut **runtime, tid, thread.name, seen, &mut *shared.hints);
+            let (pid, started, space, time) = (record.pid, record.started, &mappings.space, Monotonic::now());
+            let cx = &mut Context { pid, started, thread: Some(tid), time, space, memory, shared };
+            thread.identity.refresh(&mut **runtime, tid, thread.name, seen, cx);
+        }
+    }
+
+    /// Identifies thread `tid` if its name may be yet to come, since one that only waits has no further sample.
+    pub fn identify_if_pending(&mut self, tid: Tid, shared: &mut Shared) {
+        if self.program.runtimes.thread_source().is_some()
+            && self.threads.get(tid).is_some_and(|it| it.identity.is_pending(it.started))
+        {
+            self.identify(tid, ThreadObservation::default(), shared);
+            self.threads.publish(tid, &self.summary, &mut shared.updates);
         }
     }
 
@@ -189,9 +202,10 @@ impl Process {
         }
         self.refresh_runtimes(Occasion::Upkeep, shared, now);
         if self.program.runtimes.thread_source().is_some() {
-            let unknown = self.threads.living().filter(|(_, thread)| thread.identity.is_unasked());
+            let unknown =
+                self.threads.living().filter(|(_, thread)| thread.identity.is_pending(thread.started));
             for tid in unknown.map(|(tid, _)| tid).take(IDENTIFY_PER_TICK).collect::<Vec<_>>() {
-                self.identify(tid, ThreadObservation::default(), shared);
+                self.identify_if_pending(tid, shared);
             }
         }
     }

@@ -229,11 +229,16 @@ impl Tracker {
             // The report of an exit may be more than a query away.
             process.cpu.was_missing = false;
             process.reconcile(tolerance, time, &mut shared.updates);
-            // Reading a file for every thread of the host would take too long.
-            if !is_broad || process.program.mappings.hooked_library.is_some() {
+            // Reading a file for every thread of the host would take too long, and pushes would poll idle processes.
+            let reads_all = !is_broad || process.program.mappings.hooked_library.is_some();
+            if reads_all {
                 process.threads.read_from_proc(table.now);
             }
-            process.threads.living_ids().into_iter().for_each(|tid| process.refresh_identity(tid, shared));
+            let due =
+                process.threads.living().filter(|(_, it)| reads_all || it.identity.is_pending(it.started));
+            for tid in due.map(|(tid, _)| tid).collect::<Vec<_>>() {
+                process.refresh_identity(tid, shared);
+            }
             process.threads.settle_all(&process.summary, &mut shared.updates);
         }
     }

@@ -185,7 +185,7 @@ pub trait Instance {
     }
 
     /// What it knows about one of its living threads.
-    fn describe_thread(&mut self, _clues: &ThreadClues) -> Option<ThreadFacts> {
+    fn describe_thread(&mut self, _cx: &mut Context<'_>, _clues: &ThreadClues) -> Option<ThreadFacts> {
         None
     }
 
@@ -287,8 +287,8 @@ pub struct ThreadClues {
 /// What a runtime knows about one of its threads.
 #[derive(Clone)]
 pub struct ThreadFacts {
-    /// The address of the runtime's object for it.
-    pub vm_thread: u64,
+    /// The address of the VM's object for it, if the runtime has a use for that.
+    pub vm_thread: Option<u64>,
     /// Its whole name, if that could be read.
     pub name: Option<String>,
     /// What it is for.

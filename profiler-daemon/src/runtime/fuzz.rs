@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Binary, Context, Loader, NativeStack, Shared, Trigger, Verdict};
+use super::{Binary, Context, Instance, Loader, NativeStack, Shared, ThreadClues, Trigger, Verdict};
 use crate::budget::Budget;
 use crate::elf::Image;
 use crate::fuzz::tampering::tampered;
@@ -19,7 +19,7 @@ use crate::unwind::UserState;
 pub use super::go::fuzz::tables as go;
 pub use super::hotspot::fuzz::{frames as hotspot_frames, tables as hotspot_tables};
 pub use super::jit::fuzz::perf_map;
-pub use super::python::fuzz::{frames as python_frames, lines as python_lines};
+pub use super::python::fuzz::{frames as python_frames, lines as python_lines, threads as python_threads};
 pub use super::ruby::fuzz::{frames as ruby_frames, getters as ruby_getters, lines as ruby_lines};
 
 /// An interpreter that has printed its thread pointer, and waits for its input to end.
@@ -49,15 +49,36 @@ impl Blocked {
         Self { child, binary, image, mmap, thread_pointer: line.trim().parse().unwrap() }
     }
 
-    /// Its named functions with their files and lines, leaf first, as a new instance reads them from tampered memory.
-    pub fn functions(&self) -> Vec<String> {
+    /// What `read` makes of a new instance, whose memory is tampered with.
+    fn attach<T>(&self, read: impl FnOnce(&mut dyn Instance, &mut Context<'_>) -> T) -> T {
         let shared =
             &mut Shared::new(UpdateBuffer::new(SpareIds::default()), Box::new(NoHints), Budget::unbounded());
         let (pid, time) = (Pid(self.child.id()), Monotonic::now());
         let (space, memory) = (&AddressSpace::default(), &ProgramMemory::new(&MemoryPool::new(tampered)));
         let cx =
             &mut Context { pid, started: time, thread: Some(pid.main_thread()), time, space, memory, shared };
-        let mut instance = Arc::clone(&self.binary).attach(cx, &self.image, &self.mmap);
+        read(&mut *Arc::clone(&self.binary).attach(cx, &self.image, &self.mmap), cx)
+    }
+
+    /// The names of its threads, oldest first, and then that of the first as found by its thread pointer.
+    pub fn thread_names(&self) -> Vec<Option<String>> {
+        let pid = Pid(self.child.id());
+        let threads = proc::threads(pid).into_iter().map(|tid| (tid, None));
+        self.attach(|instance, cx| {
+            let name = |(tid, thread_pointer)| {
+                let clues = ThreadClues { tid, comm: "".into(), vm_thread: None, thread_pointer, name: None };
+                instance.describe_thread(cx, &clues)?.name
+            };
+            threads.chain([(pid.main_thread(), Some(self.thread_pointer))]).map(name).collect()
+        })
+    }
+
+    /// Its named functions with their files and lines, leaf first.
+    pub fn functions(&self) -> Vec<String> {
+        self.attach(|instance, cx| self.read_functions(instance, cx))
+    }
+
+    fn read_functions(&self, instance: &mut dyn Instance, cx: &mut Context<'_>) -> Vec<String> {
         let (mut user, mut frames) =
             (UserState { thread_pointer: self.thread_pointer, ..Default::default() }, Vec::new());
         instance.read_stopped(cx, &mut user, &mut (0..0));
@@ -69,7 +90,7 @@ impl Blocked {
             &mut frames,
         );
         assert!(frames.len() <= attachment.links.len() + 1);
-        let functions = shared.updates.take().into_iter().filter_map(|update| match update {
+        let functions = cx.shared.updates.take().into_iter().filter_map(|update| match update {
             Update::Define(_, Location::Known(frame)) if frame.kind.language().is_some() && frame.named => {
                 let function = &frame.functions[0];
                 assert!(function.name.chars().count() <= 1024);

@@ -191,7 +191,7 @@ impl Instance for HotSpot {
         self.status() == Status::Ready
     }
 
-    fn describe_thread(&mut self, clues: &ThreadClues) -> Option<ThreadFacts> {
+    fn describe_thread(&mut self, _: &mut Context<'_>, clues: &ThreadClues) -> Option<ThreadFacts> {
         self.jvm()?.describe_thread(clues)
     }
 

@@ -122,7 +122,7 @@ impl VmThreads {
             (self.described, self.described_since) = (HashMap::new(), now);
         }
         if let Some(known) = self.described.get(&clues.tid)
-            && (Some(known.facts.vm_thread), known.facts.name.as_deref())
+            && (known.facts.vm_thread, known.facts.name.as_deref())
                 == (clues.vm_thread, clues.name.as_deref())
             && (known.continuation_entry, &known.comm) == (continuation_entry, &clues.comm)
             && known.java_name.is_none_or(|(root, name)| self.heap.name_object(root, memory) == Some(name))
@@ -161,7 +161,12 @@ impl VmThreads {
             if self.plain_kind == Some(kind) { plain_role(known_as) } else { role_of(known_as, is_java) };
         // The thread may have ended in the meantime, and another have got its object.
         self.id_of(vm_thread, memory).filter(|&still| still == id)?;
-        let facts = ThreadFacts { vm_thread, name, role, peeks: is_java.then_some(PeekList { addresses }) };
+        let facts = ThreadFacts {
+            vm_thread: Some(vm_thread),
+            name,
+            role,
+            peeks: is_java.then_some(PeekList { addresses }),
+        };
         let java_name = root.zip(name_object).filter(|_| is_java);
         if facts.name.is_some() && java_name.is_some() == is_java {
             let (facts, comm) = (facts.clone(), Arc::clone(&clues.comm));

@@ -9,11 +9,13 @@ use std::sync::Arc;
 use profiler_common::runtime::python::PythonLayout;
 
 use super::instance::Python;
+use super::threads::Roots;
 use super::{layout, validation};
 use crate::address::ElfAddress;
 use crate::elf::{Image, SymbolTable};
 use crate::modules::MmapCall;
 use crate::runtime::doctor::{Findings, Subject};
+use crate::runtime::static_data::word_at;
 use crate::runtime::{Binary, Context, Instance, Verdict};
 use crate::target::Mapping;
 use crate::unwind::arch::conditional_jump_targets;
@@ -47,6 +49,8 @@ pub struct PythonBuild {
     pub layout: PythonLayout,
     /// The addresses of the evaluator's parts, as linked.
     pub(super) evaluator: Vec<Range<ElfAddress>>,
+    /// The way to its modules. Without it, threads keep the kernel's names.
+    pub(super) roots: Option<Roots>,
 }
 
 /// What `image` holds.
@@ -111,9 +115,11 @@ impl PythonBuild {
                 "it calls itself CPython 3.{minor}, but its {what} are not laid out as in that release"
             ));
         }
+        let roots =
+            address("_PyRuntime").and_then(|runtime| Roots::of(minor, runtime, |at| word_at(image, at)));
         let symbol = table.functions().find(|it| table.name(it.name) == Some(EVALUATOR));
         match symbol.and_then(|it| evaluator_parts(image, it.address, it.size.min(MAX_EVALUATOR_BYTES))) {
-            Some(evaluator) => Ok(Some(Self { minor, layout, evaluator })),
+            Some(evaluator) => Ok(Some(Self { minor, layout, evaluator, roots })),
             None => Err(format!("it is CPython 3.{minor}, but does not export {EVALUATOR}")),
         }
     }

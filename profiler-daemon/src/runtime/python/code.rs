@@ -14,12 +14,12 @@ use crate::runtime::code_cache::ScriptCode;
 use crate::runtime::interpreter::fill;
 use crate::runtime::{Memory, Record};
 
-const OBJECT_TYPE: u64 = 8;
-const TYPE_NAME: u64 = 24;
+pub const OBJECT_TYPE: u64 = 8;
+pub const TYPE_NAME: u64 = 24;
 /// The bits of a `str` that give its form.
-const TEXT_STATE: u64 = 32;
-const IS_COMPACT: u64 = 1 << 5;
-const IS_ASCII: u64 = 1 << 6;
+pub const TEXT_STATE: u64 = 32;
+pub const IS_COMPACT: u64 = 1 << 5;
+pub const IS_ASCII: u64 = 1 << 6;
 const MAX_CHARACTERS: u64 = 1024;
 /// A function with a longer table gets no lines.
 const MAX_TABLE_BYTES: u64 = 512 << 10;
@@ -94,6 +94,11 @@ impl ScriptCode for CodeObject {
     fn bytes(&self) -> usize {
         self.name.len() + self.file.as_deref().map_or(0, str::len) + self.lines.bytes()
     }
+}
+
+/// The start of the `str` at `address`.
+pub fn read_text(memory: &Memory, layout: &PythonLayout, address: u64) -> Option<Arc<str>> {
+    ObjectCopy { memory, pieces: Vec::new(), cost: &mut 0 }.text(layout, address)
 }
 
 /// The process runs on, so the stamp is checked on the very bytes that are decoded.

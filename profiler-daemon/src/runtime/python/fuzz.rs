@@ -16,14 +16,30 @@ def items():
     yield größe()
 list(items())";
 
-/// Whether the frames of an interpreter that waits in [`SCRIPT`] are found to be what they are.
-fn walk(blocked: &Blocked) -> bool {
-    blocked.functions() == ["größe <string>:3", "items <string>:5", "<module> <string>:6"]
-}
+/// One thread has a `__dict__`, and the other only its values.
+const THREADS: &str = "import os, threading
+def start(name):
+    thread = threading.Thread(target=threading.Event().wait, name=name, daemon=True); thread.start(); return thread
+start('größe'); vars(start('worker'))
+while threading._limbo: pass
+os.write(1, b'%d\\n' % threading.get_ident()); os.read(0, 1)";
 
 pub fn frames() -> Target {
+    tampering(SCRIPT, |it| it.functions() == ["größe <string>:3", "items <string>:5", "<module> <string>:6"])
+}
+
+pub fn threads() -> Target {
+    tampering(THREADS, |blocked| {
+        let names = blocked.thread_names();
+        assert!(names.iter().flatten().all(|name| (1..=1024).contains(&name.chars().count())));
+        names == ["MainThread", "größe", "worker", "MainThread"].map(|name| Some(name.to_owned()))
+    })
+}
+
+/// `walk` tells whether an interpreter that waits in `script` is found to be as it is.
+fn tampering(script: &str, walk: fn(&Blocked) -> bool) -> Target {
     let subjects = [9, 10, 11, 12, 13, 14].map(|minor| {
-        let blocked = Blocked::start(&LOADER, &[&format!("python-3.{minor}"), "-X", "utf8", "-c", SCRIPT]);
+        let blocked = Blocked::start(&LOADER, &[&format!("python-3.{minor}"), "-X", "utf8", "-c", script]);
         let reads = reads_of(|| assert!(walk(&blocked), "3.{minor}"));
         (blocked, reads)
     });

@@ -9,12 +9,15 @@ use profiler_common::InterpreterHint;
 use profiler_common::runtime::python::{PythonLink, PythonWalker};
 
 use super::code::CodeObject;
+use super::objects::Objects;
+use super::threads::ThreadNames;
 use super::{Chain, LANGUAGE, PythonBuild, placement};
 use crate::address::Bias;
 use crate::elf::Image;
+use crate::model::Role;
 use crate::runtime::code_cache::{CodeCache, Named};
 use crate::runtime::interpreter::{self, Markers, Placement};
-use crate::runtime::{Context, Instance, Memory, NativeStack, Occasion, Shared};
+use crate::runtime::{Context, Instance, Memory, NativeStack, Occasion, Shared, ThreadClues, ThreadFacts};
 use crate::target::{Mapping, Volume};
 use crate::time::Monotonic;
 use crate::trace::{FrameId, UnusedFrames};
@@ -32,6 +35,7 @@ pub struct Python {
     markers: Rc<Markers>,
     /// When a sample last had code that was not known.
     last_miss: Monotonic,
+    threads: ThreadNames,
 }
 
 impl Python {
@@ -44,6 +48,7 @@ impl Python {
             codes: Rc::new(CodeCache::new(&LANGUAGE, &shared.budget).into()),
             markers: Markers::new(&LANGUAGE, shared).into(),
             last_miss: Monotonic(0),
+            threads: ThreadNames::default(),
         }
     }
 
@@ -79,7 +84,7 @@ impl Instance for Python {
     }
 
     fn fork(&self) -> Option<Box<dyn Instance>> {
-        Some(Box::new(self.clone()))
+        Some(Box::new(Self { threads: self.threads.fork(), ..self.clone() }))
     }
 
     fn interpreter_hint(&self) -> Option<InterpreterHint> {
@@ -121,11 +126,22 @@ impl Instance for Python {
         true
     }
 
+    fn knows_threads(&self) -> bool {
+        self.interpreter.roots.is_some()
+    }
+
+    fn describe_thread(&mut self, cx: &mut Context<'_>, clues: &ThreadClues) -> Option<ThreadFacts> {
+        let objects = Objects::new(Memory::of(cx, self.volume)?, &self.interpreter);
+        let name = self.threads.name(&objects, self.interpreter.roots?, self.bias, cx.pid, clues)?;
+        Some(ThreadFacts { vm_thread: None, name: Some(name.to_string()), role: Role::Native, peeks: None })
+    }
+
     fn forget_unused(&mut self, unused: &UnusedFrames, _: Monotonic) {
         self.codes.borrow_mut().forget_unused(unused);
     }
 
     fn evict(&mut self) {
         self.codes.borrow_mut().forget();
+        self.threads = self.threads.fork();
     }
 }

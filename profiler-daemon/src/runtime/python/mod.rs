@@ -12,7 +12,9 @@ mod instance;
 mod launcher;
 mod layout;
 mod lines;
+mod objects;
 mod placement;
+mod threads;
 mod validation;
 
 use self::binary::PythonBuild;

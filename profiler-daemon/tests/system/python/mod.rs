@@ -1,6 +1,7 @@
 //! Stacks of real CPython interpreters, started with no flag for the profiler's sake.
 
 mod counting;
+mod threads;
 mod tour;
 mod unsupported;
 
