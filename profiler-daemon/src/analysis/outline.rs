@@ -140,9 +140,11 @@ impl<'a> Tree<'a> {
         let mut ids = Vec::new();
         let path = |sample: &Sample| {
             ids.clear();
-            ids.extend(
-                has_roots.then(|| functions.process_of(sample)).into_iter().chain(functions.ids(sample)),
-            );
+            ids.extend(has_roots.then(|| functions.process_of(sample)));
+            match folding {
+                Folding::HotPath => ids.extend(functions.telling_ids(sample)),
+                _ => ids.extend(functions.ids(sample)),
+            }
             if folding != Folding::None {
                 ids.dedup();
             }

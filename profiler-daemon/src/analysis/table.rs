@@ -62,6 +62,8 @@ pub struct Key<'a> {
     pub name: Cow<'a, str>,
     /// What sort of code it is.
     pub kind: FrameKind,
+    /// Whether it is in the user's own code.
+    pub is_own: bool,
     /// For a line: its function, its file or nothing, and its number or 0.
     pub line: Option<(&'a str, &'a str, u32)>,
 }
@@ -120,7 +122,7 @@ impl<'a> Table<'a> {
                         (_, (_, "", line)) => format!("{name} :{line}").into(),
                         (_, (_, file, line)) => format!("{name} {}:{line}", printable(file)).into(),
                     };
-                    keys.push(Key { name, kind, line });
+                    keys.push(Key { name, kind, is_own: functions.is_own(id), line });
                     keys.len() as u32 - 1
                 }))
             };

@@ -22,6 +22,7 @@ mod grpc;
 mod history;
 mod http;
 mod limits;
+mod lists;
 mod live;
 mod metrics;
 mod page;

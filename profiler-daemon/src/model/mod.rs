@@ -46,7 +46,7 @@ pub use missing::{Cause, Gap, Missing};
 pub use near::near_names;
 pub use pattern::Pattern;
 pub use printable::{function_name, printable, process_name};
-pub use process::{KERNEL_RUNTIME, NATIVE_RUNTIME, ProcessSummary};
+pub use process::{EarlierCpu, KERNEL_RUNTIME, NATIVE_RUNTIME, ProcessSummary};
 pub use profile::{NO_CREATOR, Profile, Sample, Task, ThreadDetail, TimeRange};
 pub use profile_type::{Counter, DataSource, ProfileType, Unit};
 pub use published::Published;

@@ -1,11 +1,12 @@
 //! One process, across its calls of `execve`.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::accounting::CpuAccount;
 use super::hook_manager::ProcessHooks;
 use super::identity::ThreadObservation;
-use super::label_sources::LabelSources;
+use super::label_sources::{LabelSources, executable_path};
 use super::pace::Pace;
 use super::program::Program;
 use super::published::LabelTableReader;
@@ -60,7 +61,7 @@ impl Process {
         let stat = proc::stat(pid, pid.main_thread())?;
         let mut summary =
             Summary::new(key, pid, stat.comm, stat.kernel_thread, Monotonic::after_boot(stat.started));
-        summary.record.parent = Some(Parent { pid: stat.parent, seen });
+        summary.set_parent(Parent { pid: stat.parent, seen });
         let mut process = Self::blank(summary, Start::Before(Monotonic::now()), memory, budget);
         process.cpu = CpuAccount::explaining(proc::process_cpu_time(pid)?);
         process.threads.adopt_new();
@@ -165,10 +166,23 @@ impl Process {
 
     /// Asks its runtime about thread `tid`, if that lives.
     pub fn identify(&mut self, tid: Tid, seen: ThreadObservation, shared: &mut Shared) {
-        if let Some(runtime) = self.program.runtimes.thread_source()
+        let (Program { runtimes, mappings, memory, .. }, record) = (&mut self.program, &self.summary.record);
+        if let Some(runtime) = runtimes.thread_source()
             && let Some(thread) = self.threads.get_mut(tid).filter(|thread| thread.ended.is_none())
         {
-            thread.identity.refresh(&mut **runtime, tid, thread.name, seen, &mut *shared.hints);
+            let (pid, started, space, time) = (record.pid, record.started, &mappings.space, Monotonic::now());
+            let cx = &mut Context { pid, started, thread: Some(tid), time, space, memory, shared };
+            thread.identity.refresh(&mut **runtime, tid, thread.name, seen, cx);
+        }
+    }
+
+    /// Identifies thread `tid` if its name may be yet to come, since one that only waits has no further sample.
+    pub fn identify_if_pending(&mut self, tid: Tid, shared: &mut Shared) {
+        if self.program.runtimes.thread_source().is_some()
+            && self.threads.get(tid).is_some_and(|it| it.identity.is_pending(it.started))
+        {
+            self.identify(tid, ThreadObservation::default(), shared);
+            self.threads.publish(tid, &self.summary, &mut shared.updates);
         }
     }
 
@@ -189,9 +203,10 @@ impl Process {
         }
         self.refresh_runtimes(Occasion::Upkeep, shared, now);
         if self.program.runtimes.thread_source().is_some() {
-            let unknown = self.threads.living().filter(|(_, thread)| thread.identity.is_unasked());
+            let unknown =
+                self.threads.living().filter(|(_, thread)| thread.identity.is_pending(thread.started));
             for tid in unknown.map(|(tid, _)| tid).take(IDENTIFY_PER_TICK).collect::<Vec<_>>() {
-                self.identify(tid, ThreadObservation::default(), shared);
+                self.identify_if_pending(tid, shared);
             }
         }
     }
@@ -211,7 +226,18 @@ impl Process {
         self.threads.exec();
         self.label_sources.exec();
         (self.summary.record.runtime, self.summary.program) = (NATIVE_RUNTIME, None);
+        self.summary.record.program = None;
         self.summary.publish(updates);
+    }
+
+    /// Forgets its executable unless that is still mapped, since all reports of an `execve` may have been lost.
+    pub fn verify_executable(&mut self, updates: &mut UpdateBuffer) {
+        let mut files = self.program.mappings.space.files();
+        let is_gone = |path: &mut Rc<str>| !files.any(|it| executable_path(&it.mapping.path) == *path);
+        if self.label_sources.executable.take_if(is_gone).is_some() {
+            self.summary.record.program = None;
+            self.summary.publish(updates);
+        }
     }
 
     /// Charges thread `tid` with what is new in its count, which was `total` nanoseconds at `time`.

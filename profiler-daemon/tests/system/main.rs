@@ -17,6 +17,7 @@ mod hooks;
 mod java;
 mod kokkos;
 mod labels;
+mod lists;
 mod live;
 mod namespaces;
 mod native;

@@ -24,7 +24,7 @@ const DAY: u64 = 24 * HOUR;
 type Figures = HashMap<String, f64>;
 
 pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
-    if ![Row::Day, Row::Month, Row::Wide].into_iter().any(|row| bench.wants(row)) {
+    if ![Row::Day, Row::Month, Row::Wide, Row::Views].into_iter().any(|row| bench.wants(row)) {
         return Ok(());
     }
     if !(bench.options.reuse && bench.folder.join("load").exists()) {
@@ -42,6 +42,9 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
     }
     if bench.wants(Row::Wide) {
         wide(bench, table)?;
+    }
+    if bench.wants(Row::Views) {
+        views(bench, table)?;
     }
     Ok(())
 }
@@ -168,6 +171,29 @@ fn month(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
     let _load = busy.warm_up(bench)?;
     // The first log ends after ten minutes. Frames that are no longer used go after as long.
     host::add_memory_row("Memory on the busy host, with that folder", bench.length(900), &daemon, table)
+}
+
+fn views(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
+    let folder = &bench.folder.join("views");
+    let figures = replay(bench, 2, 3, Some((folder, GIB)))?;
+    let (end, daemon) = (end_of(folder, &figures)?, Daemon::start_in(folder, bench, &Cgroup::new()?, &[])?);
+    let baseline = format!("base.from={}&base.until={}", end - 2 * HOUR, end - HOUR);
+    let views = ["functions", "own", "tree", "tree&invert=true", "lines", "binaries", "stacks"];
+    let groups = ["thread", "pid", "role", "label:service"];
+    let mut paths = vec!["/profile?format=text".to_owned(), "/profile?format=json".to_owned()];
+    paths.extend(views.map(|view| format!("/profile?view={view}")));
+    paths.extend(["callers", "callees"].map(|view| format!("/profile?view={view}&focus=(?i)alloc")));
+    paths.extend(groups.map(|group| format!("/profile?view=tree&group={group}")));
+    paths.extend(
+        ["/page/tree?frames=java", "/page/tree?invert=true", "/page/tree?type=cpu"].map(str::to_owned),
+    );
+    paths.extend(["/processes?format=text", "/series?format=text&by=service"].map(str::to_owned));
+    paths.extend(["/diff", "/page/difference"].map(|route| format!("{route}?{baseline}")));
+    for path in paths {
+        let name = format!("An hour of {}", path.trim_end_matches(&format!("?{baseline}")));
+        table.row(&name, time(bench, &daemon, &format!("{path}&"), end, HOUR)?, "ms", Goal::Under(500.0));
+    }
+    Ok(())
 }
 
 fn wide(bench: &Bench<'_>, table: &mut Table) -> Result<()> {

@@ -58,9 +58,14 @@ impl Host {
 
     /// Clients that send request after request, until they are dropped.
     pub fn clients(&self, bench: &Bench<'_>) -> Result<Cgroup> {
-        let mut clients = self.cgroup.part("clients")?;
-        let urls = format!("http://{}/orders/[1-2000000000]", self.address);
-        for _ in 0..cpus() {
+        self.clients_of(bench, "clients", "orders", cpus())
+    }
+
+    /// So many of them for `route`, in a cgroup of that `name`.
+    pub fn clients_of(&self, bench: &Bench<'_>, name: &str, route: &str, count: u32) -> Result<Cgroup> {
+        let mut clients = self.cgroup.part(name)?;
+        let urls = format!("http://{}/{route}/[1-2000000000]", self.address);
+        for _ in 0..count {
             clients.start(bench, &format!("exec curl --silent --noproxy '*' '{urls}'"))?;
         }
         Ok(clients)

@@ -2,12 +2,14 @@
 
 mod cgroup;
 mod daemon;
+mod gate;
 mod history;
 mod host;
 mod kokkos;
 mod load;
 mod others;
 mod peers;
+mod report;
 mod sample;
 mod start;
 mod system;
@@ -57,6 +59,12 @@ pub enum Row {
     Month,
     /// The same load on 64 CPUs. It runs only by name
     Wide,
+    /// Each view of an hour of it
+    Views,
+    /// Where the default report has the Spring service's own code
+    Report,
+    /// How often `diff --fail-above` is right. It takes a quarter of an hour, so it runs only by name
+    Gate,
     /// The share of an idle host
     Idle,
     /// The slowdown of a target whose waits are timed
@@ -68,7 +76,7 @@ pub enum Row {
 /// What to measure, and for how long.
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// The rows to measure [default: all but real-hour, month and wide]
+    /// The rows to measure [default: all but real-hour, month, wide and gate]
     rows: Vec<Row>,
     /// How many runs each median is of
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
@@ -113,6 +121,8 @@ pub fn run(dirs: &Dirs, options: &Options) -> Result<()> {
         host::measure,
         others::measure,
         history::measure,
+        report::measure,
+        gate::measure,
         waiting::measure,
         kokkos::measure,
     ] {
@@ -123,7 +133,7 @@ pub fn run(dirs: &Dirs, options: &Options) -> Result<()> {
 
 impl Bench<'_> {
     fn wants(&self, row: Row) -> bool {
-        (self.options.rows.is_empty() && ![Row::RealHour, Row::Month, Row::Wide].contains(&row))
+        (self.options.rows.is_empty() && ![Row::RealHour, Row::Month, Row::Wide, Row::Gate].contains(&row))
             || self.options.rows.contains(&row)
     }
 
@@ -163,7 +173,7 @@ impl Bench<'_> {
                 mvn -q -B dependency:copy -Dartifact={PEER} -DoutputDirectory=.
                 jar xf async-profiler-*.jar linux-x64/libasyncProfiler.so
             }}
-            [ -f spring/target/shop-1.jar ] || {{
+            [ spring/target/shop-1.jar -nt "$W/spring/src/main/java/shop/Shop.java" ] || {{
                 cp -r "$W/spring" . && cd spring && mvn -q -B package -Dmaven.test.skip
             }}"#
         );

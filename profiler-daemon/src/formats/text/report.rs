@@ -26,8 +26,9 @@ pub(super) fn write(
         Table::new(functions, Tabulation::OwnCode, None)?,
         Table::new(functions, Tabulation::Functions, None)?,
     );
-    let (mut own_rows, function_rows) = (own_table.rows(), table.rows());
+    let (mut own_rows, mut function_rows) = (own_table.rows(), table.rows());
     own_rows.retain(|(_, sums)| sums.own.weight > 0);
+    function_rows.retain(|(key, sums)| sums.own.weight > 0 || key.is_own);
     let write_table = |out: &mut String, tabulation, rows: &[Row<'_, '_>], usual| {
         write_rows(out, heading(tabulation, profile), rows, most(usual), whole, NAME_WIDTH)
     };

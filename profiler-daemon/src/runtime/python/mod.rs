@@ -12,8 +12,10 @@ mod instance;
 mod launcher;
 mod layout;
 mod lines;
+mod objects;
 mod origin;
 mod placement;
+mod threads;
 mod validation;
 
 use self::binary::PythonBuild;

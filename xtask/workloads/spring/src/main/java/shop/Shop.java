@@ -27,6 +27,17 @@ public class Shop {
             .toList();
     }
 
+    /** Its callers queue for one lock, which each holds while it waits for the supplier. */
+    @GetMapping("/stock/{id}")
+    int stock(@PathVariable int id) throws InterruptedException {
+        synchronized (this) { return askSupplier(id); }
+    }
+
+    private static int askSupplier(int id) throws InterruptedException {
+        Thread.sleep(5);
+        return id % 7;
+    }
+
     @GetMapping("/close")
     void close() { new Thread(() -> System.exit(0)).start(); }
 
