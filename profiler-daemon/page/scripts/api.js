@@ -1,51 +1,52 @@
 // Requests to the daemon.
 
-/** @typedef {import("./view.js").Span} Span */
+import { fetchWhole, isDaemonsError, locate } from "./connection.js";
 
-/** @param {Record<string, string>} parameters Those that are empty are left out. */
-export const queryOf = (parameters) =>
-  new URLSearchParams(Object.entries(parameters).filter(([, value]) => value)).toString();
+/** @typedef {import("./view.js").Span} Span */
+/** @typedef {Record<string, string>} Parameters */
+
+/** The daemon has no data for any of the time that was asked for. */
+export class MissingTime extends Error {}
 
 /**
- * The address of a route, relative to the page so that a proxy may serve both under a prefix.
- * @param {string} route @param {Record<string, string>} parameters
+ * Parameters that are empty are left out, except a baseline's, which would inherit a value.
+ * @param {Parameters} parameters
  */
+export const queryOf = (parameters) =>
+  new URLSearchParams(
+    Object.entries(parameters).filter(([name, value]) => value || name.startsWith("base.")),
+  ).toString();
+
+/** @param {string} route @param {Parameters} parameters */
 export function address(route, parameters = {}) {
-  const url = new URL(route, location.href);
-  // `fetch` refuses a URL with a password. The browser sends the one that it has.
-  url.username = url.password = "";
+  const url = locate(route);
   url.search = queryOf(parameters);
   return url.href;
-}
-
-/** Fails with a sentence for the user. @param {string} url @param {RequestInit} options */
-export async function request(url, options) {
-  const reply = await fetch(url, options).catch(() => {
-    throw new Error("The daemon does not answer. Check that it runs, and any tunnel to it.");
-  });
-  if (reply.ok) return reply;
-  // The daemon's errors are plain text. Anything else is a proxy's.
-  const isOurs = reply.headers.get("content-type")?.startsWith("text/plain");
-  const sentence = isOurs ? (await reply.text()).trim() : `the reply was HTTP ${reply.status}`;
-  throw new Error(asSentence(sentence));
 }
 
 /** @param {string} words */
 export const asSentence = (words) => `${words.charAt(0).toUpperCase()}${words.slice(1)}.`;
 
+/** @param {ArrayBuffer} body */
+export const textOf = (body) => new TextDecoder().decode(body);
+
+/** Fails with a sentence for the user. @param {string} url @param {RequestInit} options */
+export async function request(url, options = {}) {
+  const { reply, body } = await fetchWhole(url, options);
+  if (reply.ok) return { headers: reply.headers, body };
+  const words = isDaemonsError(reply) ? textOf(body).trim() : `the reply was HTTP ${reply.status}`;
+  throw new (reply.headers.has("x-profile-missing-ns") ? MissingTime : Error)(asSentence(words));
+}
+
 /**
- * A reply in JSON, the time that it covers, and how many seconds of that have no data.
- * @param {string} route @param {Record<string, string>} parameters @param {AbortSignal} signal
- * @returns {Promise<{body: any, span: Span, missing: number}>}
+ * A reply in JSON, and the time that it covers.
+ * @param {string} route @param {Parameters} parameters @param {AbortSignal} [signal]
+ * @returns {Promise<{body: any, span: Span, headers: Headers}>}
  */
 export async function get(route, parameters, signal) {
-  const reply = await request(address(route, parameters), { signal });
+  const { headers, body } = await request(address(route, parameters), { signal });
   // The daemon converts between two clocks, so a whole second may come as 59.999.
-  const instant = (/** @type {string} */ header) =>
-    10 * Math.round(Date.parse(reply.headers.get(header) ?? "") / 10);
+  const instant = (/** @type {string} */ name) => 10 * Math.round(Date.parse(headers.get(name) ?? "") / 10);
   const [from, until] = ["x-profile-from", "x-profile-until"].map(instant);
-  // What is before history lies outside the time that it covers.
-  const causes = reply.headers.get("x-profile-missing")?.split(", ") ?? [];
-  const missing = causes.reduce((sum, it) => sum + (it.includes("before history") ? 0 : parseFloat(it)), 0);
-  return { body: await reply.json(), span: { from, until }, missing };
+  return { body: JSON.parse(textOf(body)), span: { from, until }, headers };
 }

@@ -22,7 +22,27 @@ export function learnKinds(styles) {
 /** @param {string} name @returns {Kind} */
 export const kindOf = (name) => KINDS.get(name) ?? { title: name, hue: 270, saturation: 45 };
 
-export const GROUPS = { "": "Process", thread: "Thread", creator: "Thread's creator", kernel: "Kokkos kernel" };
+/** Tables and patterns tell the kernel's functions by this ending. A graph has colours for that. */
+const KERNEL_SUFFIX = "_[k]";
+
+/** @param {string} name As a graph has it. @param {string} kind */
+export const tableName = (name, kind) => (kind === "kernel" ? name + KERNEL_SUFFIX : name);
+
+/** @param {string} name As a table has it. @param {string} kind */
+export const graphName = (name, kind) =>
+  kind === "kernel" && name.endsWith(KERNEL_SUFFIX) ? name.slice(0, -KERNEL_SUFFIX.length) : name;
+
+export const GROUPS = {
+  "": "Program",
+  pid: "Process",
+  thread: "Thread",
+  role: "Thread's role",
+  creator: "Thread's creator",
+  "label:service": "Service",
+  "label:version": "Version",
+  kernel: "Kokkos kernel",
+  none: "First frame",
+};
 
 /** What processes can be listed and chosen by. Each lies within those before it. */
 export const DIMENSIONS = {
@@ -54,14 +74,27 @@ export const WINDOWS = {
   "30d": { title: "30 days", seconds: 2592000 },
 };
 
-export const TABS = { flame: "Flame graph", functions: "Functions", threads: "Threads" };
+export const TABS = {
+  flame: "Flame graph",
+  functions: "Functions",
+  callers: "Callers",
+  lines: "Lines",
+  threads: "Threads",
+};
 
-export const SCALES = { share: "Compare shares", rate: "Compare per second" };
+/** The values of `/diff`'s `by`. */
+export const SCALES = { cores: "Compare per second", seconds: "Compare totals", share: "Compare shares" };
 
 export const FORMATS = [
-  { name: "pprof", extension: ".pb.gz", title: "pprof", use: "For go tool pprof, with files and lines" },
-  { name: "svg", extension: ".svg", title: "Flame graph", use: "One interactive SVG file" },
-  { name: "speedscope", extension: ".json", title: "speedscope", use: "A profile for each thread" },
-  { name: "folded", extension: ".folded", title: "Folded stacks", use: "A line for each stack" },
-  { name: "text", extension: ".txt", title: "Text", use: "Top functions and stacks" },
+  { name: "pprof", title: "pprof", use: "For go tool pprof, with files and lines" },
+  { name: "svg", title: "Flame graph", use: "One interactive SVG file" },
+  { name: "speedscope", title: "speedscope", use: "A profile for each thread" },
+  { name: "folded", title: "Folded stacks", use: "A line for each stack" },
+  { name: "text", title: "Text", use: "A report of a screen or two" },
+];
+
+export const DIFF_FORMATS = [
+  { name: "text", title: "Text", use: "What changed, and by what factor" },
+  { name: "svg", title: "Flame graph", use: "In red and blue" },
+  { name: "pprof", title: "pprof", use: "Both sides, for go tool pprof" },
 ];

@@ -37,12 +37,16 @@ export function styled(target, style) {
 export const swatch = (background) => styled(span("swatch"), { background });
 
 /**
- * Replaces the children. If a button among them had the focus, the new one of its `name` gets it.
+ * Replaces the children. If a button among them had the focus, the new one of its `name` gets it, or else the one
+ * in its place.
  * @param {HTMLElement} parent @param {Child[]} children
  */
 export function fill(parent, children) {
-  const name = parent.contains(document.activeElement) && document.activeElement?.getAttribute("name");
+  const before = [...parent.querySelectorAll("button")];
+  const at = before.findIndex((it) => it === document.activeElement);
   parent.replaceChildren(...children);
-  if (name)
-    [...parent.querySelectorAll("button")].find((it) => it.name === name)?.focus({ preventScroll: true });
+  if (at < 0) return;
+  const after = [...parent.querySelectorAll("button")];
+  const namesake = after.find((it) => it.name && it.name === before[at].name);
+  (namesake ?? after[at] ?? after.at(-1))?.focus({ preventScroll: true });
 }

@@ -1,6 +1,6 @@
 // Gets the shapes of a flame graph from inferno, in the daemon.
 
-import { address, request } from "./api.js";
+import { address, request, textOf } from "./api.js";
 import { SVG } from "./dom.js";
 import { outline } from "./outline.js";
 
@@ -10,21 +10,21 @@ import { outline } from "./outline.js";
  *   left: number, width: number}} Box
  */
 /**
- * @typedef {{shown: import("./profiles.js").Shown, top: number, svg: SVGSVGElement, boxes: Box[]}} Drawing
+ * @typedef {{profile: import("./profiles.js").Profile, top: number, svg: SVGSVGElement, boxes: Box[]}} Drawing
  */
 
 /** inferno takes whole numbers. With longer ones, the most frames would not fit a request's body. */
 const FULL_WIDTH = 1e6;
 
 /**
- * @param {import("./profiles.js").Shown} shown @param {number} top @param {AbortSignal} signal
+ * @param {import("./profiles.js").Profile} profile @param {number} top @param {AbortSignal} signal
  * @returns {Promise<Drawing>}
  */
-export async function draw(shown, top, signal) {
-  const frames = outline(shown.tree, top);
+export async function draw(profile, top, signal) {
+  const frames = outline(profile.tree, top);
   const body = JSON.stringify(frames.map((frame) => [frame.row, Math.round(frame.uncovered * FULL_WIDTH)]));
   const reply = await request(address("page/drawing"), { method: "POST", body, signal });
-  const drawn = new DOMParser().parseFromString(await reply.text(), "image/svg+xml");
+  const drawn = new DOMParser().parseFromString(textOf(reply.body), "image/svg+xml");
 
   /** @type {Box[]} */
   const boxes = [];
@@ -47,5 +47,5 @@ export async function draw(shown, top, signal) {
   rows.setAttribute("transform", `translate(0 ${1 - measure(first, "y")})`);
   svg.setAttribute("height", String(measure(last, "y") + measure(last, "height") - measure(first, "y") + 2));
   rows.append(...boxes.map((box) => box.group));
-  return { shown, top, svg, boxes };
+  return { profile, top, svg, boxes };
 }

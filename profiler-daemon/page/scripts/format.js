@@ -19,15 +19,45 @@ export function duration(seconds) {
   return seconds < 360000 ? `${(seconds / 3600).toFixed(1)} h` : `${(seconds / 86400).toFixed(1)} days`;
 }
 
+/** At most three digits, and none beyond thousandths. @param {number} number */
+function rounded(number) {
+  if (number > 0 && number < 0.0005) return "<0.001";
+  return number.toLocaleString("en", {
+    maximumFractionDigits: number < 1 ? 3 : number < 10 ? 2 : number < 100 ? 1 : 0,
+  });
+}
+
 /** @param {number} rate CPU seconds a second. */
-export const cores = (rate) => `${Number(rate.toPrecision(3))} ${rate === 1 ? "core" : "cores"}`;
+export const cores = (rate) => `${rounded(rate)} ${rate === 1 ? "core" : "cores"}`;
+
+/**
+ * A figure of a comparison.
+ * @param {number} figure @param {string} by As `/diff` has it. @param {import("./types.js").ProfileType} type
+ */
+export function measureOf(figure, by, type) {
+  if (by === "share") return percent(figure, 1);
+  if (by === "seconds") return type.counts ? count(Math.round(figure), ...type.counts) : duration(figure);
+  if (type.counts) return `${rounded(figure)}/s`;
+  // Seconds a second that include waits are so many threads on average.
+  return type.recordOnly ? `${rounded(figure)} threads` : cores(figure);
+}
+
+/** @param {number} factor From the baseline. @param {boolean} isSignificant It is more than sampling noise. */
+export function change(factor, isSignificant) {
+  if (!isSignificant) return "within noise";
+  if (factor === 0) return "gone";
+  if (factor === Infinity) return "new";
+  if (factor < 0.01) return "<0.01 times";
+  return `${factor.toFixed(factor < 1.2 ? 2 : factor < 100 ? 1 : 0)} times`;
+}
 
 /**
  * A weight in a profile of `type`.
  * @param {number} weight
  * @param {import("./types.js").ProfileType} type
  */
-export const amount = (weight, type) => (type.counts ? count(weight, ...type.counts) : duration(weight / 1e9));
+export const amount = (weight, type) =>
+  type.counts ? count(weight, ...type.counts) : duration(weight / 1e9);
 
 /** The local time, with the date unless that is today's. @param {number} time In Unix milliseconds. */
 export function clock(time, { seconds = true } = {}) {

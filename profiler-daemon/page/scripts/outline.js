@@ -19,6 +19,10 @@ const MOST_ROWS = 256;
 /** About a pixel. */
 const NARROWEST = 1 / 1500;
 const CALLERS_SHOWN = 4;
+/** The share of the graph's width at which a frame is easily seen, and has some of its name. */
+const LEGIBLE = 0.05;
+/** Below a frame that is so deep, there are still rows for its callees. */
+const DEEPEST_SHOWN = 200;
 
 /** The frames at and under `top`, each before its callees. @param {Tree} tree @param {number} top */
 export function outline(tree, top) {
@@ -26,6 +30,18 @@ export function outline(tree, top) {
     const frames = framesWiderThan(tree, top, narrowest * tree.width(top));
     if (frames) return frames;
   }
+}
+
+/**
+ * `top` if `node` is legible at that zoom, or else the widest zoom at which it is.
+ * @param {Tree} tree @param {number} node @param {number} top
+ */
+export function zoomThatShows(tree, node, top) {
+  const shows = (/** @type {number} */ caller) =>
+    tree.width(node) >= LEGIBLE * tree.width(caller) && tree.depth[node] - tree.depth[caller] < DEEPEST_SHOWN;
+  let widest = node;
+  while (widest !== top && widest > 0 && shows(tree.parent[widest])) widest = tree.parent[widest];
+  return widest;
 }
 
 /** The root and the nearest callers. @param {Tree} tree @param {number} top @returns {Frame[]} */

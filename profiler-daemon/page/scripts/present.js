@@ -1,22 +1,38 @@
-// When "now" is. For a daemon that only reads stored history, it is where that ends.
+// When "now" is. It is read from the daemon's clock, and stands still until a refresh, so that all panels
+// cover the same time. For a daemon that only reads stored history, it is where that ends.
 
-import { address, request } from "./api.js";
+import { MissingTime, get } from "./api.js";
+import { generation, onChange } from "./redraw.js";
 
-/** @returns {Promise<number | undefined>} */
-async function fetchEnd() {
-  const { read_only: isReadOnly, until } = await (await request(address("history"), {})).json();
-  return isReadOnly ? Date.parse(until) + 1 : undefined;
+/** @typedef {import("./api.js").Parameters} Parameters */
+
+async function fetchPresent() {
+  const { read_only: isReadOnly, until } = (await get("history", {})).body;
+  if (isReadOnly) return Date.parse(until) + 1;
+  // History's own end lags until a query collects the latest samples.
+  try {
+    return (await get("series", { since: "10s" })).span.until;
+  } catch (error) {
+    if (error instanceof MissingTime) return Date.now();
+    throw error;
+  }
 }
 
-// Whatever is wrong, the panels' own requests will say it.
-const end = await fetchEnd().catch(() => undefined);
+const presentOf = onChange((/** @type {number} */ _generation) => fetchPresent());
 
 /** In Unix milliseconds. */
-export const now = () => end ?? Date.now();
+export const present = () => presentOf(generation());
 
 /**
- * The parameters for the last so many `seconds`, which the daemon calls `name`.
- * @param {number} seconds @returns {Record<string, string>}
+ * As `get`, but a `since`, in seconds, ends at the page's present.
+ * @param {string} route @param {Parameters} parameters @param {AbortSignal} signal
  */
-export const lastOf = (seconds, name = String(seconds)) =>
-  end === undefined ? { since: name } : { from: String(end - seconds * 1e3), until: String(end) };
+export async function query(route, { since, ...parameters }, signal) {
+  if (!since) return get(route, parameters, signal);
+  const until = await present();
+  return get(
+    route,
+    { ...parameters, from: String(until - Number(since) * 1e3), until: String(until) },
+    signal,
+  );
+}

@@ -1,41 +1,52 @@
-// Records the next so many seconds, and then shows them.
+// Records the next so many seconds, and then shows them unless the user has gone on to something else.
 
-import { byId, field } from "./dom.js";
-import { refresh } from "./latest.js";
-import { record } from "./profiles.js";
+import { Banner } from "./banner.js";
+import { byId, element, field } from "./dom.js";
+import { period } from "./format.js";
+import { NOT_KEPT, record } from "./profiles.js";
 import { TYPES } from "./types.js";
 import { currentView, go } from "./view.js";
 
-const [form, banner, stop] = [byId("record"), byId("recording"), byId("recording-stop")];
-const progress = /** @type {HTMLProgressElement} */ (byId("recording-progress"));
+/** @typedef {import("./view.js").View} View */
+
+const ONLY_HERE =
+  "The daemon had no memory to keep this recording, so there is only its flame graph, until you reload.";
+
+const [form, banner] = [byId("record"), new Banner("recording")];
 let running = new AbortController();
 
-/** @param {string} text */
-function announce(text, { failed = false } = {}) {
-  Object.assign(byId("recording-text"), { textContent: text, className: failed ? "bad gap" : "" });
-  stop.textContent = failed ? "Close" : "Cancel";
-  progress.hidden = failed;
-  banner.hidden = false;
+/** @param {View} recorded */
+function show(recorded) {
+  banner.hide();
+  go(recorded);
+  if (recorded.id === NOT_KEPT) banner.fail(ONLY_HERE);
+}
+
+/** @param {View} recorded */
+function offer(recorded) {
+  const times = period({ from: Number(recorded.from), until: Number(recorded.until) });
+  const actions = [
+    { title: "Show it", run: () => show(recorded) },
+    { title: "Discard", run() {} },
+  ];
+  banner.show([`The recording of ${times} is ready.`], actions);
 }
 
 async function start() {
   running.abort();
-  const { signal } = (running = new AbortController());
+  const controller = (running = new AbortController());
   const seconds = field("seconds").value;
   const frequency = byId("rate").hidden ? "" : field("frequency").value;
-  const began = performance.now();
-  progress.value = 0;
-  const timer = setInterval(
-    () => (progress.value = (performance.now() - began) / 1e3 / Number(seconds)),
-    100,
-  );
-  announce(`Recording for ${seconds} s`);
+  const [began, startedAt] = [performance.now(), location.hash];
+  const progress = element("progress", { value: 0, max: Number(seconds), ariaLabel: "Recording" });
+  const timer = setInterval(() => (progress.value = (performance.now() - began) / 1e3), 100);
+  banner.show([`Recording for ${seconds} s`, progress], [{ title: "Cancel", run: () => controller.abort() }]);
   try {
-    go(await record(currentView(), { seconds, frequency }, signal));
-    refresh();
-    banner.hidden = true;
+    const recorded = await record(currentView(), { seconds, frequency }, controller.signal);
+    (location.hash === startedAt ? show : offer)(recorded);
   } catch (error) {
-    if (!signal.aborted) announce(/** @type {Error} */ (error).message, { failed: true });
+    if (!controller.signal.aborted)
+      banner.fail(`The recording failed. ${/** @type {Error} */ (error).message}`);
   } finally {
     clearInterval(timer);
   }
@@ -46,8 +57,4 @@ form.addEventListener("submit", (event) => {
   event.preventDefault();
   form.hidePopover();
   void start();
-});
-stop.addEventListener("click", () => {
-  running.abort();
-  banner.hidden = true;
 });

@@ -1,14 +1,16 @@
 // Fetches CPU over time, as the layers that the timeline stacks.
 
-import { get } from "./api.js";
+import { MissingTime } from "./api.js";
 import { WINDOWS } from "./catalog.js";
 import { Latest } from "./latest.js";
-import { lastOf, now } from "./present.js";
+import { COLOURS, REST, assignColours, colourOf } from "./palette.js";
+import { present, query } from "./present.js";
+import { refresh } from "./redraw.js";
 import { baselineOf, filtersOf, spanOf } from "./view.js";
 
 /** @typedef {import("./view.js").View} View */
 /** @typedef {import("./view.js").Span} Span */
-/** @typedef {{value?: string, title: string, colour: string, cores: number[]}} Layer */
+/** @typedef {{title: string, colour: string, cores: number[]}} Layer */
 /** @typedef {Span & {reason: string, seconds: number}} Gap So many seconds of it have no data. */
 /**
  * @typedef {{span: Span, step: number, bars: Span[], layers: Layer[], gaps: Gap[]}} Activity The step is in
@@ -18,9 +20,6 @@ import { baselineOf, filtersOf, spanOf } from "./view.js";
 const MOST_BARS = 300;
 /** A time that lacks a smaller share of its samples is not marked: no bar would show the difference. */
 const LEAST_MISSING = 0.01;
-/** As many as `theme.css` has. */
-const COLOURS = 7;
-const REST = "var(--series-rest)";
 const ROUND_SECONDS = [
   1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 172800, 604800,
 ];
@@ -29,6 +28,8 @@ const ROUND_SECONDS = [
 const latest = new Latest();
 /** The last start of a range that the timeline had to be fetched again for. */
 let reachedFor = 0;
+/** The last range that showed the timeline to be out of date. */
+let refreshedFor = "";
 
 /**
  * A round length that divides `length` into at most so many parts.
@@ -38,30 +39,29 @@ let reachedFor = 0;
 export const roundStep = (length, parts) =>
   1e3 * (ROUND_SECONDS.find((seconds) => seconds * 1e3 * parts >= length) ?? Math.ceil(length / parts / 1e3));
 
-/** @param {Activity | undefined} activity @param {string} value */
-export const colourOf = (activity, value) =>
-  activity?.layers.find((it) => it.value === value)?.colour ?? REST;
-
 /** Where the range or the baseline begins; infinity if there is neither. @param {View} view */
 const startOf = (view) =>
   Math.min(...[view, baselineOf(view)].map((it) => (it && spanOf(it)?.from) ?? Infinity));
 
-/** The view's window, or a wider one if a link's ranges have since slid out of it. @param {View} view */
-function windowOf(view) {
-  const needed = Math.max(WINDOWS[view.window].seconds, (now() - startOf(view)) / 1e3);
+/** The view's window, or a wider one if a link's ranges have since slid out of it. @param {View} view @param {number} now */
+function windowOf(view, now) {
+  const needed = Math.max(WINDOWS[view.window].seconds, (now - startOf(view)) / 1e3);
   return Object.values(WINDOWS).find((it) => it.seconds >= needed)?.seconds ?? Math.ceil(needed);
 }
 
 /** @param {View} view @param {AbortSignal} signal @returns {Promise<Activity>} */
 async function fetchActivity(view, signal) {
-  const seconds = windowOf(view);
+  const seconds = windowOf(view, await present());
   const parameters = {
     ...filtersOf(view),
-    ...lastOf(seconds),
+    since: String(seconds),
     by: view.by === "pid" ? "pid,comm" : view.by,
   };
-  const fetchBy = (/** @type {number} */ step) =>
-    get("page/series", { ...parameters, step: `${step}ms` }, signal);
+  const fetchBy = async (/** @type {number} */ step) => {
+    const { body, span } = await query("page/series", { ...parameters, step: `${step}ms` }, signal);
+    // A range from before history is drawn too, as missing.
+    return { body, span: { from: Math.min(span.from, startOf(view)), until: span.until } };
+  };
   let step = roundStep(seconds * 1e3, MOST_BARS);
   let { body, span } = await fetchBy(step);
   // History may be much shorter than the window.
@@ -76,11 +76,13 @@ async function fetchActivity(view, signal) {
   /** @type {Layer[]} */
   const layers = [];
   const rest = { title: "Others", colour: REST, cores: bars.map(() => 0) };
+  const values = body.series.map((/** @type {any} */ it) => it.labels[view.by]).filter(Boolean);
+  assignColours(view.by, [...new Set(values)], !view[view.by]);
   for (const { labels, points } of body.series) {
-    const [value, colour] = [labels[view.by], `var(--series-${layers.length})`];
+    const value = labels[view.by];
+    const colour = colourOf(view.by, value);
     const title = view.by === "pid" ? `${labels.comm} (${value})` : value;
-    const layer =
-      value && layers.length < COLOURS ? { value, title, colour, cores: bars.map(() => 0) } : rest;
+    const layer = value && layers.length < COLOURS ? { title, colour, cores: bars.map(() => 0) } : rest;
     if (layer !== rest) layers.push(layer);
     for (const point of points) {
       const at = Math.floor(Date.parse(point.from) / step) - first;
@@ -116,4 +118,23 @@ export function activityState(view) {
   if (drawn && startOf(view) < drawn.span.from - drawn.step) reachedFor = startOf(view);
   latest.ask([filtersOf(view), view.by, view.window, reachedFor], (signal) => fetchActivity(view, signal));
   return latest;
+}
+
+/** @param {Activity} activity @param {Span} range */
+const hasCpu = ({ bars, layers }, { from, until }) =>
+  bars.some((bar, at) => bar.from < until && bar.until > from && layers.some((layer) => layer.cores[at]));
+
+/**
+ * Refreshes, once for each range, if the range shows that the timeline is out of date: it ends later, as a
+ * recording does, or the daemon has lost the samples that are drawn there, as after a restart.
+ * @param {View} view @param {Error | undefined} error Of the view's profile.
+ */
+export function refreshIfOutdated(view, error) {
+  if (latest.busy) return;
+  const drawn = latest.value;
+  const isLost = error instanceof MissingTime && (!drawn || hasCpu(drawn, spanOf(view) ?? drawn.span));
+  const isLater = drawn && Number(view.until) > drawn.span.until;
+  const key = isLost || isLater ? `${view.from} ${view.until} ${isLost}` : "";
+  if (key && key !== refreshedFor) queueMicrotask(refresh);
+  refreshedFor = key;
 }

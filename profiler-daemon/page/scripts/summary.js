@@ -1,68 +1,71 @@
-// What stands around the profile: the zoom, how much the search matches, and how complete it is.
+// What stands around the profile: the zoom, the verdict of a comparison, and how complete the profile is.
 
 import { byId, element, fill, span } from "./dom.js";
-import { amount, duration, percent, period } from "./format.js";
-import { onChange } from "./latest.js";
-import { matchedWeight, matches } from "./search.js";
+import { change, duration, period } from "./format.js";
+import { onChange } from "./redraw.js";
 import { go } from "./view.js";
 
-/** @typedef {import("./profiles.js").Shown} Shown */
+/** @typedef {import("./profiles.js").Profile} Profile */
 
-/** The share of samples or of time that may be lost or cut before the profile is called incomplete. */
-const TOLERATED = 0.01;
+/** Of the baseline's figures, those that say how far it can be trusted. */
+const BASELINE_HEADINGS = ["Samples", "Events", "Missing"];
 
 /** @param {string} heading @param {string} figures */
 const item = (heading, figures) => span("", span("faint", `${heading} `), figures);
 
-/** @param {string} subject @param {import("./profiles.js").Profile} profile */
-const warning = (subject, { lacking, span, seconds }) =>
-  lacking > TOLERATED || seconds * 1e3 < (1 - TOLERATED) * (span.until - span.from)
-    ? [element("b", { className: "bad" }, `${subject} is incomplete`)]
-    : [];
+/** @param {string} subject @param {boolean | undefined} isIncomplete */
+const warning = (subject, isIncomplete) =>
+  isIncomplete ? element("b", { className: "bad" }, `${subject} is incomplete`) : "";
 
-const showCompleteness = onChange((/** @type {Shown | undefined} */ shown) => {
-  if (!shown) return fill(byId("summary"), []);
-  const { profile, base } = shown;
+const showCompleteness = onChange((/** @type {Profile | undefined} */ profile) => {
+  if (!profile) return fill(byId("summary"), []);
+  const { span: covered, base } = profile;
+  const ofBase = base?.completeness.filter(([heading]) => BASELINE_HEADINGS.includes(heading)) ?? [];
   fill(byId("summary"), [
-    ...warning("This profile", profile),
-    item("Covers", `${period(profile.span)} (${duration((profile.span.until - profile.span.from) / 1e3)})`),
+    warning("This profile", profile.isIncomplete),
+    warning("The baseline", base?.isIncomplete),
+    item("Covers", `${period(covered)} (${duration((covered.until - covered.from) / 1e3)})`),
     ...profile.completeness.map(([heading, figures]) => item(heading, figures)),
-    ...(base
-      ? [item("Baseline", amount(base.tree.total[0], base.type)), ...warning("The baseline", base)]
-      : []),
+    ...ofBase.map(([heading, figures]) => item(`Baseline ${heading.toLowerCase()}`, figures)),
   ]);
 });
 
-const showZoom = onChange((/** @type {Shown | undefined} */ shown, /** @type {number} */ node) => {
-  byId("unzoom").hidden = !shown || node === 0;
-  const name = node < 0 ? "a frame that is not in this profile" : (shown?.tree.name(node) ?? "");
+const showZoom = onChange((/** @type {Profile | undefined} */ profile, /** @type {number} */ node) => {
+  byId("unzoom").hidden = !profile || node === 0;
+  const name = node < 0 ? "a frame that is not in this profile" : (profile?.tree.name(node) ?? "");
   fill(byId("unzoom"), [span("faint", "zoom"), element("b", {}, name)]);
 });
 
-const showMatched = onChange(
-  /** @param {Shown | undefined} shown @param {number} top @param {string} search */
-  (shown, top, search) => {
-    const matching = shown && matches(shown.tree, search);
-    if (!matching) return fill(byId("matched"), []);
-    const { tree, profile, measure } = shown;
-    const weight = matchedWeight(tree, top, matching);
-    const base = tree.baseTotal && matchedWeight(tree, top, matching, tree.baseTotal);
-    let text = `${percent(weight, tree.total[0])} match, ${amount(weight, profile.type)}`;
-    if (base !== undefined) text = `${measure(base)} → ${measure(weight)} match`;
-    fill(byId("matched"), [weight || base ? text : "No match"]);
-  },
-);
+/** @param {Profile} profile @param {string} tab @returns {import("./dom.js").Child[]} */
+function verdict({ tree, base, measure }, tab) {
+  if (!base || !tree.baseTotal) return [];
+  if (tab !== "flame" && tab !== "functions") return [span("faint", "This view leaves the baseline out.")];
+  // Shares add up to the same on both sides.
+  if (base.by === "share") return [];
+  const [factor, isSignificant] = [tree.factor(0), tree.isSignificant(0)];
+  const className = !isSignificant ? "" : factor > 1 ? "more" : "less";
+  return [
+    span("faint", "In all "),
+    element("b", { className }, change(factor, isSignificant)),
+    `: ${measure(tree.baseTotal[0])} → ${measure(tree.total[0])}`,
+  ];
+}
+
+const showVerdict = onChange((/** @type {Profile | undefined} */ profile, /** @type {string} */ tab) => {
+  const parts = profile ? verdict(profile, tab) : [];
+  fill(byId("verdict"), parts);
+  byId("verdict").hidden = !parts.length;
+});
 
 /**
  * @param {import("./view.js").View} view
- * @param {Shown | undefined} shown
+ * @param {Profile | undefined} profile
  * @param {number} zoomed A node, or -1.
  */
-export function showSummary(view, shown, zoomed) {
-  const explored = view.tab === "threads" ? undefined : shown;
-  showCompleteness(shown);
-  showZoom(explored, zoomed);
-  showMatched(explored, Math.max(0, zoomed), view.search);
+export function showSummary(view, profile, zoomed) {
+  showCompleteness(profile);
+  showVerdict(profile, view.tab);
+  showZoom(view.tab === "flame" ? profile : undefined, zoomed);
 }
 
 byId("unzoom").onclick = () => go({ zoom: "" });

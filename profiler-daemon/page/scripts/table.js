@@ -1,7 +1,9 @@
 // A table that sorts by the column that the view names, and shows only its first rows.
 
 import { element, fill } from "./dom.js";
+import { withArrowKeys } from "./focus.js";
 import { count } from "./format.js";
+import { showState } from "./notice.js";
 import { go } from "./view.js";
 
 /**
@@ -10,7 +12,7 @@ import { go } from "./view.js";
  * @property {string} title
  * @property {(row: Row) => number | string} value Numbers sort from the largest, and text from A.
  * @property {(row: Row) => import("./dom.js").Child} [cell] By default, the value.
- * @property {"number" | "wide"} [style]
+ * @property {string} [style] Classes: `number`, `wide`, and `optional` for one that a narrow screen drops.
  */
 
 const MOST_ROWS = 200;
@@ -48,7 +50,17 @@ export function showTable(parent, columns, rows, sort) {
   const head = element("thead", {}, element("tr", {}, ...headings));
   const rest = `${count(rows.length - MOST_ROWS, "more row")}: search, or sort by another column.`;
   fill(parent, [
-    element("table", {}, head, element("tbody", {}, ...lines)),
+    element("table", {}, head, withArrowKeys(element("tbody", {}, ...lines))),
     rows.length > MOST_ROWS ? element("p", { className: "rest" }, rest) : "",
   ]);
+}
+
+/**
+ * The notice of a table of the profile. Whatever keeps the profile from showing comes first.
+ * @param {HTMLElement} panel @param {import("./profiles.js").ProfileState} profile
+ * @param {import("./notice.js").State} table @param {string} empty
+ */
+export function showTableState(panel, profile, { value, error, busy }, empty) {
+  const state = { ...profile, value, error: profile.error ?? error, busy: profile.busy || busy };
+  showState(panel, state, profile.empty || empty);
 }

@@ -2,10 +2,11 @@
 
 import { SVG, byId, span, styled, swatch } from "./dom.js";
 import { clock, cores, duration, period } from "./format.js";
-import { onChange, redraw, showState } from "./latest.js";
+import { showState } from "./notice.js";
+import { onChange, redraw } from "./redraw.js";
 import { roundStep } from "./series.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
-import { asBaseline, baselineOf, currentView, fromSpan, go, spanOf } from "./view.js";
+import { asBaseline, baselineOf, choosingRange, currentView, go, spanOf } from "./view.js";
 
 /** @typedef {import("./series.js").Activity} Activity */
 /** @typedef {import("./view.js").Span} Span */
@@ -31,7 +32,8 @@ function drawGaps(drawn) {
     .map((gap) => {
       const [left, right] = [position(drawn, gap.from), position(drawn, gap.until)];
       const place = { left: `${100 * left}%`, width: `${100 * (right - left)}%` };
-      return styled(span("missing", span("", `${duration(gap.seconds)} ${gap.reason}`)), place);
+      const inView = (gap.until - Math.max(gap.from, drawn.span.from)) / (gap.until - gap.from);
+      return styled(span("missing", span("", `${duration(gap.seconds * inView)} ${gap.reason}`)), place);
     });
   byId("gaps").replaceChildren(...marks);
   const earlier = drawn.gaps.filter(isEarlier).map((gap) => `${duration(gap.seconds)} ${gap.reason}`);
@@ -124,7 +126,9 @@ plot.addEventListener("pointermove", (event) => {
   const busy = layers.filter((layer) => layer.cores[at]);
   /** @type {[import("./dom.js").Child, string][]} */
   const rows = busy.map((it) => [span("", swatch(it.colour), it.title), cores(it.cores[at])]);
-  const gaps = activity.gaps.filter((gap) => gap.from + 10 < bars[at].until && gap.until - 10 > bars[at].from);
+  const gaps = activity.gaps.filter(
+    (gap) => gap.from + 10 < bars[at].until && gap.until - 10 > bars[at].from,
+  );
   for (const gap of gaps) rows.push([span("bad", "Missing"), gap.reason]);
   showTooltip(event, period(bars[at]), rows);
 });
@@ -133,8 +137,8 @@ plot.addEventListener("pointerup", () => {
   if (!drag) return;
   const { span: range, isBaseline } = drag;
   drag = undefined;
-  if (isBaseline) go(range ? asBaseline(currentView(), range) : { base: "" });
-  else go(range ? fromSpan(range) : { from: "", until: "" });
+  if (isBaseline) go(range ? asBaseline({ ...currentView(), id: "" }, range) : { base: "" });
+  else go(choosingRange(range));
 });
 
 plot.addEventListener("lostpointercapture", () => {
@@ -157,5 +161,5 @@ plot.addEventListener("keydown", (event) => {
     const shift = Math.min(Math.max(direction * stride, whole.from - from), whole.until - until);
     [from, until] = [from + shift, until + shift];
   }
-  go(fromSpan({ from, until }), { replace: event.repeat });
+  go(choosingRange({ from, until }), { replace: event.repeat });
 });

@@ -1,18 +1,20 @@
-// The controls that set one key of the view each, and the chips that say what is chosen.
+// The controls that set one key of the view each.
 
-import { DIMENSIONS, FILTERS, GROUPS, SCALES, TABS, WINDOWS } from "./catalog.js";
-import { byId, element, field, fill, span } from "./dom.js";
-import { period } from "./format.js";
-import { onChange, refresh } from "./latest.js";
+import { DIMENSIONS, GROUPS, SCALES, TABS, WINDOWS } from "./catalog.js";
+import { locate } from "./connection.js";
+import { byId, element, field } from "./dom.js";
+import { functionAt } from "./flame.js";
+import { onChange, refresh } from "./redraw.js";
 import { TYPES } from "./types.js";
-import { asBaseline, baselineOf, currentView, fromSpan, go, spanOf } from "./view.js";
+import { asBaseline, choosingRange, currentView, fromSpan, go, spanOf } from "./view.js";
 
 /** @typedef {import("./view.js").View} View */
+/** @typedef {import("./profiles.js").Profile} Profile */
 
 /** @type {Record<string, Record<string, string | {title: string}>>} */
 const SELECTS = { type: TYPES, group: GROUPS, window: WINDOWS, by: DIMENSIONS, scale: SCALES };
 /** What a change of each leaves without meaning. @type {Record<string, View>} */
-const RESETS = { type: { zoom: "" }, group: { zoom: "" }, window: { from: "", until: "" } };
+const RESETS = { type: { zoom: "" }, group: { zoom: "" }, window: choosingRange() };
 /** In milliseconds. */
 const CONFIRMATION = 1500;
 
@@ -23,68 +25,45 @@ for (const [key, choices] of Object.entries(SELECTS)) {
   byId(key).onchange = () => go({ [key]: field(key).value, ...RESETS[key] });
 }
 
+/** From the flame graph, the callers are those of the frame under the cursor. @param {string} tab */
+export function openTab(tab) {
+  const view = currentView();
+  const subject = tab === "callers" && view.tab === "flame" && functionAt();
+  if (tab !== view.tab) go({ tab, sort: "", function: subject || view.function });
+}
+
+export const toggleInversion = () =>
+  go({ invert: currentView().invert ? "" : "true", tab: "flame", zoom: "" });
+
 const tabs = Object.entries(TABS).map(([tab, title]) =>
-  element("button", { name: tab, onclick: () => go({ tab }) }, title),
+  element("button", { name: tab, onclick: () => openTab(tab) }, title),
 );
 byId("tabs").append(...tabs);
 byId("refresh").onclick = refresh;
+byId("invert").onclick = toggleInversion;
+byId("language").onchange = () => go({ frames: field("language").value, zoom: "" });
 
-const search = field("search");
-// One search is one step for the back button, not one for each letter.
-search.oninput = () =>
-  go({ search: search.value }, { replace: Boolean(search.value && currentView().search) });
-
-/** @param {string} name @param {string} text @param {View} removal */
-const chip = (name, text, removal, style = "") =>
-  element(
-    "button",
-    { className: `chip ${style}`, name, title: `Remove: ${text}`, onclick: () => go(removal) },
-    span("faint", name),
-    element("b", {}, text),
-  );
-
-const showChips = onChange((/** @type {string} */ _address) => {
-  const view = currentView();
-  const [range, base] = [spanOf(view), baselineOf(view)];
-  /** @type {HTMLElement[]} */
-  const chips = FILTERS.filter((name) => view[name]).map((name) =>
-    chip(name, name === "tree" ? "with descendants" : view[name], { [name]: "", zoom: "" }),
-  );
-  if (view.pid && !view.tree) {
-    const onclick = () => go({ tree: "true", zoom: "" });
-    chips.push(element("button", { name: "tree", title: "tree=true", onclick }, "Add its descendants"));
+/** Offers each kind of frame alone, and all but each. */
+const showLanguages = onChange((/** @type {Profile | undefined} */ profile, /** @type {string} */ chosen) => {
+  const kinds = profile?.languages.filter(([kind]) => kind !== "marker") ?? [];
+  const options = new Map([["", "All frames"]]);
+  for (const [kind, title] of kinds) options.set(kind, `Only ${title}`);
+  for (const [kind, title] of kinds.length > 2 ? kinds : []) {
+    options.set(kinds.flatMap(([other]) => (other === kind ? [] : [other])).join(), `All but ${title}`);
   }
-  if (!chips.length) chips.push(element("h2", {}, "All processes"));
-  if (range) chips.push(chip("range", period(range), { from: "", until: "" }, "chosen"));
-  if (base) {
-    const differing = FILTERS.filter((name) => base[name] !== view[name]).map(
-      (name) => `${name} ${base[name] || "any"}`,
-    );
-    const times = spanOf(base);
-    chips.push(
-      chip(
-        "baseline",
-        [...differing, ...(times ? [period(times)] : [])].join(", "),
-        { base: "" },
-        "baseline",
-      ),
-    );
-  }
-  if (!range)
-    chips.push(span("faint", base ? "Choose a range or a version to compare." : "Drag to choose a range."));
-  fill(byId("chips"), chips);
-  const chosen = FILTERS.map((name) => name !== "tree" && view[name]).filter(Boolean);
-  document.title = [...chosen, "Profiler"].join(" · ");
+  if (!options.has(chosen)) options.set(chosen, `Only ${chosen}`);
+  byId("language").replaceChildren(
+    ...[...options].map(([value, title]) => element("option", { value }, title)),
+  );
+  field("language").value = chosen;
 });
 
 /** @param {View} view @param {import("./view.js").Span} covered */
 async function copyLink(view, covered) {
   if (!view.from && !TYPES[view.type].timeless) go(fromSpan(covered));
-  const link = new URL(location.href);
-  link.username = link.password = "";
   const button = byId("link");
   try {
-    await navigator.clipboard.writeText(link.href);
+    await navigator.clipboard.writeText(locate(location.href).href);
     button.textContent = "Copied";
   } catch {
     // Over plain HTTP, only a page on localhost has a clipboard.
@@ -93,19 +72,25 @@ async function copyLink(view, covered) {
   setTimeout(() => (button.textContent = "Copy link"), CONFIRMATION);
 }
 
-/** @param {View} view @param {import("./view.js").Span | undefined} covered By the view's profile. */
-export function showToolbar(view, covered) {
-  for (const key of [...Object.keys(SELECTS), "search"]) {
+/**
+ * @param {View} view @param {Profile | undefined} profile
+ * @param {import("./view.js").Span | undefined} covered By the profile, if that is current.
+ */
+export function showToolbar(view, profile, covered) {
+  for (const key of Object.keys(SELECTS)) {
     if (field(key).value !== view[key]) field(key).value = view[key];
   }
   for (const tab of tabs) {
-    tab.ariaPressed = String(tab.name === view.tab);
+    tab.setAttribute("aria-pressed", String(tab.name === view.tab));
     byId(tab.name).hidden = tab.name !== view.tab;
   }
-  showChips(location.hash);
+  showLanguages(profile, view.frames);
+  byId("language").hidden = view.tab === "threads";
+  byId("invert").hidden = view.tab !== "flame";
+  byId("invert").setAttribute("aria-pressed", String(Boolean(view.invert)));
   byId("scale").hidden = !view.base;
-  field("compare").disabled = field("link").disabled = !covered;
-  if (!covered) return;
-  byId("compare").onclick = () => go(asBaseline(view, spanOf(view) ?? covered));
-  byId("link").onclick = () => copyLink(view, covered);
+  // These stay enabled while a profile loads, or they would lose the focus.
+  byId("compare").onclick = () => covered && go(asBaseline(view, spanOf(view) ?? covered));
+  byId("link").onclick = () => covered && copyLink(view, covered);
+  for (const id of ["compare", "link"]) byId(id).setAttribute("aria-disabled", String(!covered));
 }

@@ -12,6 +12,7 @@ import { learnKinds } from "./catalog.js";
  * @property {number[]} own The weight of the stacks that end here.
  * @property {number[]} inlined
  * @property {number[]} [baseOwn] In a difference: the baseline's `own`, scaled to compare.
+ * @property {number[]} [significant] In a difference: 1 if the totals differ by more than sampling noise.
  */
 
 let treesMade = 0;
@@ -30,6 +31,7 @@ export class Tree {
     this.own = columns.own;
     this.inlined = columns.inlined;
     this.baseOwn = columns.baseOwn;
+    this.significant = columns.significant;
     this.size = this.depth.length;
 
     this.parent = new Int32Array(this.size);
@@ -67,6 +69,16 @@ export class Tree {
   /** A difference draws both sides, so that what has gone shows too. @param {number} node */
   width(node) {
     return this.total[node] + (this.baseTotal?.[node] ?? 0);
+  }
+
+  /** In a difference: its total over the baseline's. @param {number} node */
+  factor(node) {
+    return this.total[node] / (this.baseTotal?.[node] ?? NaN);
+  }
+
+  /** @param {number} node */
+  isSignificant(node) {
+    return this.significant?.[node] === 1;
   }
 
   /** @param {number} node */

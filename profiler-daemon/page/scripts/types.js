@@ -5,6 +5,7 @@ import { byId } from "./dom.js";
 /**
  * @typedef {object} ProfileType
  * @property {string} key
+ * @property {string} family The key of the type that this is one state of, or else its own.
  * @property {string} title
  * @property {Record<string, string>} parameters
  * @property {[singular: string, plural: string] | null} counts What its weights count, if they are not nanoseconds.
@@ -18,7 +19,10 @@ const STATES = { wall: { running: "running" }, offcpu: { blocked: "blocked", run
 
 /** @type {Record<string, ProfileType>} */
 export const TYPES = {};
-for (const type of /** @type {ProfileType[]} */ (JSON.parse(byId("types").textContent ?? ""))) {
+for (const row of /** @type {Omit<ProfileType, "family">[]} */ (
+  JSON.parse(byId("types").textContent ?? "")
+)) {
+  const type = { ...row, family: row.key };
   TYPES[type.key] = type;
   for (const [state, words] of Object.entries(STATES[type.key] ?? {})) {
     const parameters = { ...type.parameters, state };

@@ -4,10 +4,16 @@ import { test } from "node:test";
 
 import "./tree.js";
 import "./graph.js";
+import "./calls.js";
 import "./time.js";
+import "./comparison.js";
 import "./stored.js";
 import "./lists.js";
+import "./access.js";
+import "./recordings.js";
 import "./safety.js";
+import "./outages.js";
+import "./firefox.js";
 import { browser } from "./support/browser.js";
 import { stopAll } from "./support/daemon.js";
 

@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer, request } from "node:http";
 
+import { FOLDED, download } from "./support/actions.js";
 import { assertNear, pageTest } from "./support/browser.js";
 import { eventually, serve, sh, start } from "./support/daemon.js";
 import { HOSTILE, daemon, first, odd, second, shop } from "./support/scene.js";
@@ -28,11 +29,20 @@ pageTest("hostile names stay text in every panel", async (tab) => {
   await frame.hover();
   await shows("#tooltip", HOSTILE.function);
   await frame.click();
+  await tab.settled();
   await shows("#unzoom", HOSTILE.function);
   await tab.press("2");
   await shows("#functions", HOSTILE.function);
-  await tab.press("3");
+  await tab.page.locator("#functions td button", { hasText: HOSTILE.function }).click();
+  await tab.settled();
+  await shows("#subject", HOSTILE.function);
+  await tab.click('#callee-rows [name="spin"]');
+  await shows("#caller-rows", HOSTILE.function);
+  await tab.press("5");
   await shows("#threads", HOSTILE.process);
+  await tab.click("#threads td button");
+  await tab.page.locator("#thread").waitFor();
+  await shows("#thread", HOSTILE.process);
   await tab.open(daemon.url, { pid: HOSTILE.process });
   await shows("#flame", HOSTILE.process);
 });
@@ -51,26 +61,35 @@ pageTest("the policy stops inline script and framing, and other clients get text
   assert.match(await (await fetch(daemon.url)).text(), /^profiler-daemon\n/);
 });
 
-pageTest("the page works through another port and under a prefix, and says when that breaks", async (tab) => {
-  const proxy = createServer((incoming, outgoing) => {
-    const { method, headers, url } = incoming;
-    const forward = (reply) => reply.pipe(outgoing.writeHead(reply.statusCode, reply.headers));
-    incoming.pipe(request(daemon.url + url.replace("/tools/profiler/", ""), { method, headers }, forward));
-  }).unref();
-  await once(proxy.listen(0, "127.0.0.1"), "listening");
-  const { port } = proxy.address();
-  await tab.open(`http://127.0.0.1:${port}/tools/profiler/`, { pid: shop.pid, ...first });
-  assertNear((await tab.frame("heavy")).share, 0.7);
+pageTest(
+  "the page works through another port and under a prefix, and outlasts a break in that",
+  async (tab) => {
+    const proxy = createServer((incoming, outgoing) => {
+      const { method, headers, url } = incoming;
+      const forward = (reply) => reply.pipe(outgoing.writeHead(reply.statusCode, reply.headers));
+      incoming.pipe(request(daemon.url + url.replace("/tools/profiler/", ""), { method, headers }, forward));
+    }).unref();
+    await once(proxy.listen(0, "127.0.0.1"), "listening");
+    const { port } = proxy.address();
+    await tab.open(`http://127.0.0.1:${port}/tools/profiler/`, { pid: shop.pid, ...first });
+    assertNear((await tab.frame("heavy")).share, 0.7);
 
-  proxy.close();
-  proxy.closeAllConnections();
-  await tab.press("r");
-  assert.match(await tab.text("#flame"), /^The daemon does not answer/);
-  await once(proxy.listen(port, "127.0.0.1"), "listening");
-  await tab.click('#flame button:text("Try again")');
-  assertNear((await tab.frame("heavy")).share, 0.7);
-  proxy.close();
-});
+    proxy.close();
+    proxy.closeAllConnections();
+    const file = download(tab, FOLDED);
+    await tab.page.locator("#outage").waitFor();
+    assert.match(await tab.text("#downloading"), /^Waiting for the download/);
+    await tab.press("r");
+    assert.equal(await tab.text("#flame .notice"), "No answer from the daemon.");
+    await once(proxy.listen(port, "127.0.0.1"), "listening");
+    await tab.page.locator("#frames").waitFor();
+    await tab.settled();
+    assertNear((await tab.frame("heavy")).share, 0.7);
+    assert.equal(await tab.page.locator("#outage:visible, .notice:visible").count(), 0);
+    assert.match(`${(await file).bytes}`, /;heavy/);
+    proxy.close();
+  },
+);
 
 pageTest("with a token, the page needs it as the password", async (tab) => {
   const token = "a-token-that-is-long-enough-for-the-daemon";

@@ -3,8 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { difference } from "../scripts/difference.js";
-import { outline } from "../scripts/outline.js";
+import { outline, zoomThatShows } from "../scripts/outline.js";
 import { Tree } from "../scripts/tree.js";
 import { frameNamed, pageTest } from "./support/browser.js";
 import { largeTree } from "./support/large.js";
@@ -26,33 +25,21 @@ function columnsOf(...nodes) {
 
 const treeOf = (...nodes) => new Tree(columnsOf(...nodes));
 
-test("a difference has each path once, with the weights of both sides and the same key", () => {
-  const current = treeOf([0, "all"], [1, "a", 1], [2, "c", 2], [1, "c", 3], [1, "😀", 4]);
-  const base = treeOf(
-    [0, "all"],
-    [1, "a"],
-    [2, "b", 5],
-    [3, "c", 6],
-    [1, "b", 7],
-    [1, "ｚ", 8],
-    [1, "😀", 9],
-  );
-  const merged = difference(current, base, 10);
-  assert.deepEqual(
-    merged.depth.map((depth, node) => [depth, merged.name(node), merged.total[node], merged.baseTotal[node]]),
-    [
-      [0, "all", 10, 350],
-      [1, "a", 3, 110],
-      [2, "b", 0, 110],
-      [3, "c", 0, 60],
-      [2, "c", 2, 0],
-      [1, "b", 0, 70],
-      [1, "c", 3, 0],
-      [1, "ｚ", 0, 80],
-      [1, "😀", 4, 90],
-    ],
-  );
-  assert.deepEqual([merged.find(current.keyOf(2)), current.find(base.keyOf(3))], [4, -1]);
+test("a path has the same key in every tree", () => {
+  const one = treeOf([0, "all"], [1, "a", 1], [2, "c", 2], [1, "c", 3]);
+  const other = treeOf([0, "all"], [1, "a"], [2, "b", 5], [2, "c", 6]);
+  assert.deepEqual([other.find(one.keyOf(2)), other.find(one.keyOf(3))], [3, -1]);
+});
+
+test("the zoom changes only for a frame that it does not show well", () => {
+  const tree = treeOf([0, "all"], [1, "a", 90], [1, "b", 9], [2, "c", 1]);
+  const zooms = [
+    [2, 0],
+    [3, 0],
+    [3, 3],
+    [1, 2],
+  ].map(([node, top]) => zoomThatShows(tree, node, top));
+  assert.deepEqual(zooms, [0, 2, 3, 0]);
 });
 
 test("direct recursion is one frame, until it narrows", () => {
@@ -77,7 +64,7 @@ async function standIn(tab, columns) {
   });
 }
 
-pageTest("a large profile draws few frames, and its search and table count them all", async (tab) => {
+pageTest("a large profile draws few frames, and its search counts them all", async (tab) => {
   const large = largeTree();
   await standIn(tab, large);
   const tree = new Tree(large);
@@ -88,8 +75,6 @@ pageTest("a large profile draws few frames, and its search and table count them 
   await tab.click(frameNamed("function_00012"));
   assert.equal(await tab.page.locator("#frames rect").count(), 6 + 10 + 100 + 1000);
   assert.match(await tab.text("#unzoom"), /function_00012/);
-  await tab.press("Escape", "2");
-  assert.equal((await tab.rows()).length, 200);
 });
 
 pageTest("the densest graph is within the daemon's limits", async (tab) => {

@@ -1,11 +1,11 @@
-//! The web page in headless Chromium. The tests themselves are in `page/tests`.
+//! The web page in headless Chromium and Firefox. The tests themselves are in `page/tests`.
 
 use std::process::Command;
 
 use crate::support::{PROGRAM, require_root};
 
 #[test]
-fn page_works_in_chromium() {
+fn page_works_in_browsers() {
     require_root();
     let status = Command::new("node")
         .arg("tests/all.js")

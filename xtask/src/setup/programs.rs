@@ -112,6 +112,7 @@ pub const FOR_TESTS: &[Program] = &[
     apt("openssl", "openssl"),
     apt("curl", "curl"),
     apt("chromium", "chromium"),
+    apt("firefox-esr", "firefox-esr"),
     // Distributions strip their libjvm.so, and conda-forge does not.
     apt("javac", "default-jdk-headless"),
     jdk("java-8", "openjdk=8"),

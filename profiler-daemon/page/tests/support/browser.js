@@ -14,8 +14,25 @@ export const browser = await chromium.launch({
   args: ["--disable-gpu", "--disable-quic"],
 });
 
+/** Matches once no panel in view is loading. */
+export const SETTLED = 'body:not(:has([aria-busy="true"]:not([hidden])))';
+
+/** The labelled frames, each with its share of the graph's width, its place and its colour. Runs in the browser. */
+export function readFrames(rects) {
+  const pen = document.createElement("canvas").getContext("2d", { willReadFrequently: true });
+  return rects.flatMap((rect) => {
+    const name = rect.nextElementSibling.textContent;
+    if (!name) return [];
+    pen.fillStyle = getComputedStyle(rect).fill;
+    pen.fillRect(0, 0, 1, 1);
+    const [red, green, blue] = pen.getImageData(0, 0, 1, 1).data;
+    const { width, top } = rect.getBoundingClientRect();
+    return [{ name, share: width / rect.ownerSVGElement.clientWidth, top, red, green, blue }];
+  });
+}
+
 /** A tab that notes whatever the page must never do. */
-class Tab {
+export class Tab {
   faults = [];
 
   constructor(page) {
@@ -40,7 +57,7 @@ class Tab {
   }
 
   settled() {
-    return this.page.locator('body:not(:has([aria-busy="true"]:not([hidden])))').waitFor();
+    return this.page.locator(SETTLED).waitFor();
   }
 
   async click(selector) {
@@ -66,20 +83,8 @@ class Tab {
     return Object.fromEntries(new URLSearchParams(await this.page.evaluate(() => location.hash.slice(1))));
   }
 
-  /** The labelled frames, each with its share of the graph's width on the screen, and its colour. */
   frames() {
-    return this.page.$$eval("#frames rect", (rects) => {
-      const pen = document.createElement("canvas").getContext("2d", { willReadFrequently: true });
-      return rects.flatMap((rect) => {
-        const name = rect.nextElementSibling.textContent;
-        if (!name) return [];
-        pen.fillStyle = getComputedStyle(rect).fill;
-        pen.fillRect(0, 0, 1, 1);
-        const [red, green, blue] = pen.getImageData(0, 0, 1, 1).data;
-        const share = rect.getBoundingClientRect().width / rect.ownerSVGElement.clientWidth;
-        return [{ name, share, red, green, blue }];
-      });
-    });
+    return this.page.$$eval("#frames rect", readFrames);
   }
 
   async frame(name) {
@@ -89,9 +94,9 @@ class Tab {
     );
   }
 
-  /** The text of each cell of the table that is in view. */
-  rows() {
-    return this.page.$$eval(".view:not([hidden]) tbody tr", (rows) =>
+  /** The text of each cell of a table, by default the one in view. */
+  rows(table = ".view:not([hidden])") {
+    return this.page.$$eval(`${table} tbody tr`, (rows) =>
       rows.map((row) => [...row.cells].map((it) => it.innerText)),
     );
   }
@@ -103,7 +108,8 @@ export const frameNamed = (start) =>
 
 // A new tab costs more than most tests. The page keeps nothing from one load to the next.
 const permissions = ["clipboard-read", "clipboard-write"];
-const tab = new Tab(await browser.newPage({ viewport: { width: 1400, height: 900 }, permissions }));
+const viewport = { width: 1400, height: 900 };
+const tab = new Tab(await browser.newPage({ viewport, permissions }));
 
 /** A test that also fails on a script error, a breach of the policy or an outside request. */
 export function pageTest(name, body) {
@@ -113,6 +119,7 @@ export function pageTest(name, body) {
     } finally {
       await tab.page.unrouteAll({ behavior: "ignoreErrors" });
       await tab.page.emulateMedia({ colorScheme: "light" });
+      await tab.page.setViewportSize(viewport);
       assert.deepEqual(tab.faults.splice(0), []);
     }
   });

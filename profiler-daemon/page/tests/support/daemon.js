@@ -40,7 +40,8 @@ export async function serve(targets, ...flags) {
   const program =
     process.env.PROFILER ?? assert.fail("set PROFILER to the daemon, or run `cargo xtask test`");
   const scope = targets.flatMap(({ pid }) => ["--pid", String(pid)]);
-  const daemon = start(program, ["serve", ...scope, "--listen", "127.0.0.1:0", ...flags], {
+  const daemon = start(program, ["serve", ...scope, ...flags], {
+    PROFILER_LISTEN: "127.0.0.1:0",
     PROFILER_LOG: "warn",
   });
   const url = `${(await daemon.line()).replace("Listening on ", "")}/`;
@@ -57,6 +58,15 @@ export async function eventually(check) {
       if (Date.now() > limit) throw error;
     }
   }
+}
+
+/** The whole seconds in which `work` runs. History's buckets are those, so two phases share none. */
+export async function phase(work) {
+  const from = Math.floor(Date.now() / 1e3) * 1e3;
+  await work();
+  const until = Math.ceil(Date.now() / 1e3) * 1e3;
+  await eventually(() => assert.ok(Date.now() > until + 20));
+  return { from, until };
 }
 
 process.on("exit", () => {
