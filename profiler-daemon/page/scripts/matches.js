@@ -2,7 +2,7 @@
 
 import { byId, field, fill, span } from "./dom.js";
 import { reveal } from "./flame.js";
-import { amount } from "./format.js";
+import { amount, count } from "./format.js";
 import { onChange, redraw } from "./redraw.js";
 import { matchedWeight, matches, matchingNodes, parseSearch } from "./search.js";
 import { currentView, go } from "./view.js";
@@ -46,7 +46,8 @@ export function showMatches(view, profile, top) {
   showMatched(view.tab === "flame" ? profile : undefined, top, view.search);
   const { nodes, at } = tour;
   byId("steps").hidden = !nodes.length;
-  byId("position").textContent = `${at < 0 ? "–" : at + 1} of ${nodes.length.toLocaleString("en")}`;
+  byId("position").textContent =
+    at < 0 ? count(nodes.length, "frame") : `${at + 1} of ${nodes.length.toLocaleString("en")}`;
 }
 
 /** @param {1 | -1} direction */

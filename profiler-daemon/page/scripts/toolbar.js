@@ -24,6 +24,8 @@ for (const [key, choices] of Object.entries(SELECTS)) {
   }
   byId(key).onchange = () => go({ [key]: field(key).value, ...RESETS[key] });
 }
+// "The last hour" means until now, however long the page has been open.
+byId("window").addEventListener("change", refresh);
 
 /** From the flame graph, the callers are those of the frame under the cursor. @param {string} tab */
 export function openTab(tab) {

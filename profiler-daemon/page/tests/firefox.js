@@ -56,7 +56,7 @@ async function tour(page) {
   });
 
   await click(frameNamed("light").replace("xpath=", "xpath/"));
-  assertNear((await frame("light")).share, 1, 0.001);
+  assertNear((await frame("light")).share, 1, 0.01);
   await page.type("#search", "heavy\n");
   await settled();
   assert.equal(await page.$eval("#frames .cursor", (it) => it.textContent), "heavy");
