@@ -31,7 +31,9 @@ byId("window").addEventListener("change", refresh);
 export function openTab(tab) {
   const view = currentView();
   const subject = tab === "callers" && view.tab === "flame" && functionAt();
-  if (tab !== view.tab) go({ tab, sort: "", function: subject || view.function });
+  // A search for a function finds no thread, nor the other way round.
+  const search = [tab, view.tab].includes("threads") ? "" : view.search;
+  if (tab !== view.tab) go({ tab, search, sort: "", function: subject || view.function });
 }
 
 export const toggleInversion = () =>

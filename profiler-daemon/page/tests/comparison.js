@@ -74,7 +74,7 @@ pageTest("a baseline keeps its own filters, and what has gone is still drawn", a
   await tab.open(daemon.url, { service: "before", scale: "share" });
   await tab.click("#compare");
   await tab.click('#choices [name="storefront"]');
-  assert.ok(isBlue(await tab.frame("burn")) && isRed(await tab.frame("heavy")));
+  assert.ok(isBlue(await tab.frame("burn (worker.py)")) && isRed(await tab.frame("heavy")));
   await tab.page.hover(frameNamed("burn"));
   assert.match(await tab.text("#tooltip"), /Change\s+gone/);
 });

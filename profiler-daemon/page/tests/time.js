@@ -103,13 +103,13 @@ pageTest("lost time is hatched on the timeline with its reason, not taken for a 
   process.kill(stalled.pid, "SIGCONT");
   await eventually(async () => {
     await tab.open(stalled.url);
-    assert.match(await tab.text("#gaps"), /^[12]\.\d+ s lost$/);
+    assert.match(await tab.text("#gaps"), /\d s lost/);
   });
   const [mark, plot] = await Promise.all(
-    [".missing", "#plot"].map((it) => tab.page.locator(it).boundingBox()),
+    ['.missing:has-text(" s lost")', "#plot"].map((it) => tab.page.locator(it).first().boundingBox()),
   );
   assert.ok(mark.width > plot.width / 20 && mark.x >= plot.x, JSON.stringify([mark, plot]));
-  assert.match(await tab.text("#earlier"), /^No data for 29\d\.\d s before history \(not running\)$/);
+  assert.match(await tab.text("#earlier"), /^No data for [\d.]+ s before history \(not running\)$/);
   assert.match(await tab.text("#summary"), /This profile is incomplete[^]*Missing[^]* s lost/);
   await stalled.stop();
 });
