@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
+use std::num::NonZeroU16;
 use std::process::{Child, ExitStatus};
 use std::sync::{Arc, Mutex};
 
@@ -18,6 +19,10 @@ pub struct Terminal {
     seen: Arc<Mutex<(vt100::Parser, Vec<u8>)>>,
 }
 
+fn size(cells: u16) -> NonZeroU16 {
+    NonZeroU16::new(cells).expect("a cell or more")
+}
+
 impl Terminal {
     /// Starts `command` at 80 columns and 24 rows.
     pub fn start(scratch: &Scratch, command: &str) -> Self {
@@ -31,7 +36,7 @@ impl Terminal {
         let mut shell = scratch.shell(&format!("exec setsid --ctty {command}"));
         let child =
             shell.env("TERM", "xterm").stdin(end()).stdout(end()).stderr(end()).spawn().expect("a shell");
-        let seen = Arc::new(Mutex::new((vt100::Parser::new(24, 80, 0), Vec::new())));
+        let seen = Arc::new(Mutex::new((vt100::Parser::new(size(24), size(80), 0), Vec::new())));
         let (mut output, shared) = (master.try_clone().expect("a descriptor"), Arc::clone(&seen));
         std::thread::spawn(move || {
             let mut buffer = [0; 4096];
@@ -49,7 +54,7 @@ impl Terminal {
     }
 
     pub fn resize(&self, rows: u16, columns: u16) {
-        self.seen.lock().expect("no panic").0.screen_mut().set_size(rows, columns);
+        self.seen.lock().expect("no panic").0.screen_mut().set_size(size(rows), size(columns));
         tcsetwinsize(&self.master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
             .expect("a size");
     }
