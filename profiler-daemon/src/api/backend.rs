@@ -60,9 +60,12 @@ impl Rendered {
     }
 }
 
+/// Gives a profile, and the id under which it is kept.
+type Work = dyn FnOnce() -> Result<(Profile, Option<RecordingId>), ApiError> + Send;
+
 /// What is left to do for a profile, by a worker.
 pub(super) struct Job {
-    work: Box<dyn FnOnce() -> Result<(Profile, Option<RecordingId>), ApiError> + Send>,
+    work: Box<Work>,
     place: Place,
 }
 

@@ -45,9 +45,9 @@ profiler-daemon
 /diff                 What has changed: the same, and base.since= and so on for the baseline;
                       by=seconds, cores or share; per=, fail_above=
 /debug/pprof/profile  The next 30 seconds, as Go programs serve them
-/processes            Processes, busiest first, as JSON
-/threads?pid=         Threads, and who created them, as JSON
-/series               CPU time over time, as JSON; step=10s, by=service
+/processes            Processes, busiest first, as JSON or with format=text
+/threads?pid=         Threads, and who created them, likewise
+/series               CPU time over time, likewise; step=10s, by=service
 /history              How far history reaches, and its gaps, as JSON
 /metrics              Prometheus metrics
 /healthz, /readyz     Whether the daemon is alive, and sampling

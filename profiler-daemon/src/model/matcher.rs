@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Labels, Pattern, Pid, label};
+use super::{Labels, Pattern, Pid, label, printable};
 
 /// `docker ps` and `crictl ps` show at least this much of an id.
 const SHORT_ID: usize = 12;
@@ -63,8 +63,8 @@ impl Matcher {
     /// Whether `subject` meets the condition.
     pub fn matches(&self, subject: Subject<'_>) -> bool {
         match self {
-            Self::Is(name, value) => subject.value(name) == **value,
-            Self::IsNot(name, value) => subject.value(name) != **value,
+            Self::Is(name, value) => is_spelt(&subject.value(name), value),
+            Self::IsNot(name, value) => !is_spelt(&subject.value(name), value),
             Self::Matches(name, pattern) => pattern.matches(&subject.value(name)),
             Self::MatchesNot(name, pattern) => !pattern.matches(&subject.value(name)),
             Self::Container(text) => {
@@ -73,6 +73,11 @@ impl Matcher {
             }
         }
     }
+}
+
+/// Whether `text` is `value`, or how replies show it. A client can only choose from what it is shown.
+fn is_spelt(value: &str, text: &str) -> bool {
+    value == text || (text.contains('\\') && printable(value) == text)
 }
 
 #[cfg(test)]

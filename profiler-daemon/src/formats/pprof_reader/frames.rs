@@ -16,11 +16,10 @@ const MOST_NAME_BYTES: usize = 512 << 20;
 /// What a function of a frame takes besides.
 const FUNCTION_BYTES: usize = 64;
 
-/// The frames, and the place among them of each location's id.
-pub fn read(
-    message: &Message<'_>,
-    languages: &[&'static Language],
-) -> Result<(Vec<Arc<Frame>>, HashMap<u64, u32>)> {
+/// The index of a frame, by the id of its location.
+type Places = HashMap<u64, u32>;
+
+pub fn read(message: &Message<'_>, languages: &[&'static Language]) -> Result<(Vec<Arc<Frame>>, Places)> {
     let functions: HashMap<u64, &pb::Function> = message.rest.function.iter().map(|it| (it.id, it)).collect();
     let mut mappings = HashMap::new();
     for mapping in &message.rest.mapping {

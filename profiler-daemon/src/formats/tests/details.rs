@@ -109,7 +109,7 @@ fn text_report_lists_main_however_many_functions_have_more_self_time() {
         add(&mut profile, &task(7, "app", "app"), [native("main"), native(&format!("f{leaf}"))], PERIOD);
     }
     let text = written(Format::Text, &profile);
-    assert!(text.contains("100.00%     1.000s  main\n") && text.contains("... and 86 more\n"), "{text}");
+    assert!(text.contains("100.00%     1.000s  main\n") && text.contains("... and 83 more\n"), "{text}");
 }
 
 #[test]

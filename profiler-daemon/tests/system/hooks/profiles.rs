@@ -25,7 +25,7 @@ fn threadcreate_counts_threads_in_every_format() {
     assert_eq!(counts("type=threadcreate&alive=true"), (3, 3));
     assert_eq!(counts("type=threadcreate&thread=vm-*"), (0, 0));
 
-    let text = daemon.text("/profile?type=threadcreate&format=text");
+    let text = daemon.text("/profile?type=threadcreate&view=functions");
     assert!(text.starts_with("Threads created\n") && text.contains(" 7  pthread_create\n"), "{text}");
     assert!(daemon.text("/profile?type=threadcreate&format=svg").contains("pthread_create (7 threads"));
     let file: Value =

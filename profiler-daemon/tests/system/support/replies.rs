@@ -100,12 +100,11 @@ fn svg_shares(svg: &str) -> BTreeMap<String, f64> {
 
 fn text_shares(text: &str) -> BTreeMap<String, f64> {
     assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
-    let table = text.lines().skip_while(|line| !line.ends_with("Function")).skip(1);
+    let table = text.lines().skip_while(|line| !line.contains("Total  Function")).skip(1);
     let functions = table.map_while(|row| Some((row.rsplit_once("s  ")?.1, row.split_whitespace().nth(2)?)));
-    let processes = text.lines().filter_map(|line| {
-        let (figures, name) = line.split_once("s  in ")?;
-        Some((name, figures.split_whitespace().next()?))
-    });
+    let programs = text.lines().find_map(|line| line.strip_prefix("  Programs ")).unwrap_or_default();
+    let processes =
+        programs.split_inclusive("%, ").filter_map(|it| it.trim_end_matches(", ").rsplit_once(' '));
     let mut shares = BTreeMap::new();
     for (name, share) in functions.chain(processes) {
         *shares.entry(name.to_owned()).or_default() += percentage(share);

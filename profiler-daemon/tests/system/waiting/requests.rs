@@ -32,7 +32,8 @@ fn idle_process_has_all_its_time_in_every_format_and_programs_go_with_the_reques
 
     // These join waits that are being followed already.
     for (format, _) in FORMATS {
-        let path = format!("/profile?type=wall&seconds=0.2&frequency=997&format={format}");
+        let table = if format == "text" { "&view=functions&rows=1000" } else { "" };
+        let path = format!("/profile?type=wall&seconds=0.2&frequency=997&format={format}{table}");
         let shares = shares_by_name(format, &daemon.get(&path).1);
         for (name, share) in [("idle_forever", 1.0 / 3.0), ("main", 1.0 / 3.0), ("[blocked]", 1.0)] {
             assert!((shares[name] - share).abs() < 0.01, "{format}: {shares:?}");
