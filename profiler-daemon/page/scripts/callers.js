@@ -1,7 +1,7 @@
 // One function with its callers, its callees and its lines, from all the stacks that it is on.
 
 import { graphName, kindOf } from "./catalog.js";
-import { LINE_COLUMN, nameColumn, shareColumn } from "./columns.js";
+import { LINE_COLUMN, breakable, nameColumn, shareColumn } from "./columns.js";
 import { byId, element, fill, span, swatch } from "./dom.js";
 import { amount, percent } from "./format.js";
 import { Latest } from "./latest.js";
@@ -59,7 +59,7 @@ function heading({ subject, whole, type }) {
     span("number", span("faint", `${title} `), `${amount(weight, type)}, ${percent(weight, whole)}`);
   const onclick = () => go({ tab: "flame", search: `"${name}"`, zoom: "" });
   return [
-    element("h2", { title: kindOf(subject.kind).title }, swatch(colour(subject.kind)), name),
+    element("h2", { title: kindOf(subject.kind).title }, swatch(colour(subject.kind)), ...breakable(name)),
     figure("Total", subject.total),
     figure("Self", subject.self),
     element("button", { name: "locate", onclick }, "Show in the graph"),

@@ -2,7 +2,7 @@
 
 import { graphName, kindOf } from "./catalog.js";
 import { element, span, styled, swatch } from "./dom.js";
-import { amount, change, measureOf, percent } from "./format.js";
+import { amount, change, fromTo, measureOf, percent } from "./format.js";
 import { colour } from "./paint.js";
 import { go } from "./view.js";
 
@@ -38,12 +38,19 @@ export const shareColumn = (title, key, whole, type) => ({
   },
 });
 
+/** A name that wraps after its dots and colons, if it must wrap. @param {string} name */
+export const breakable = (name) => name.split(/(?<=\.|::)/).flatMap((part) => [part, element("wbr", {})]);
+
 /** A function's name, which leads to its callers and callees. @param {string} name @param {string} kind */
 export function functionLink(name, kind) {
   const text = graphName(name, kind);
   if (kind === "process") return span("named", swatch(colour(kind)), text);
   const onclick = () => go({ tab: "callers", function: name, sort: "" });
-  const button = element("button", { name, onclick, title: "Show its callers and callees" }, text);
+  const button = element(
+    "button",
+    { name, onclick, title: "Show its callers and callees" },
+    ...breakable(text),
+  );
   return span("named", swatch(colour(kind)), button);
 }
 
@@ -64,9 +71,8 @@ export const LINE_COLUMN = {
   style: "place",
   value: (row) => `${row.file}:${row.line}`,
   cell: ({ file, line }) => {
-    if (!file) return span("faint", "Unknown");
-    const suffix = line ? `:${line}` : "";
-    return element("span", { title: file + suffix }, file.slice(file.lastIndexOf("/") + 1) + suffix);
+    const base = file.slice(file.lastIndexOf("/") + 1);
+    return element("span", { title: `${file}:${line}` }, base, element("wbr", {}), `:${line}`);
   },
 };
 
@@ -87,8 +93,12 @@ export function changeColumns(rows, by, type) {
     title,
     style: "number optional",
     value: (row) => row[key],
-    cell: (row) =>
-      span("", span("faint", `${measureOf(row[`base_${key}`], by, type)} → `), measureOf(row[key], by, type)),
+    cell: (row) => {
+      const [before, after] = [row[`base_${key}`], row[key]];
+      return before || after
+        ? fromTo(measureOf(before, by, type), measureOf(after, by, type))
+        : span("faint", "0");
+    },
   });
   return [
     {

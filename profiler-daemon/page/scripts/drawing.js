@@ -21,7 +21,7 @@ const FULL_WIDTH = 1e6;
  * @returns {Promise<Drawing>}
  */
 export async function draw(profile, top, signal) {
-  const frames = outline(profile.tree, top);
+  const frames = outline(profile.tree, top, { widestFirst: profile.isInverted });
   const body = JSON.stringify(frames.map((frame) => [frame.row, Math.round(frame.uncovered * FULL_WIDTH)]));
   const reply = await request(address("page/drawing"), { method: "POST", body, signal });
   const drawn = new DOMParser().parseFromString(textOf(reply.body), "image/svg+xml");

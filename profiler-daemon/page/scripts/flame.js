@@ -3,7 +3,7 @@
 import { kindOf, tableName } from "./catalog.js";
 import { byId, fill } from "./dom.js";
 import { draw } from "./drawing.js";
-import { amount, change, count } from "./format.js";
+import { amount, change, count, fromTo } from "./format.js";
 import { Latest } from "./latest.js";
 import { showState } from "./notice.js";
 import { zoomThatShows } from "./outline.js";
@@ -80,7 +80,7 @@ function describe({ node, calls }, point) {
   const figures = (/** @type {number} */ weight, /** @type {number | undefined} */ base) =>
     base === undefined
       ? `${amount(weight, type)}, ${measure(weight)}`
-      : `${measure(base)} → ${measure(weight)}`;
+      : fromTo(measure(base), measure(weight));
   /** @type {[string, string][]} */
   const rows = [];
   if (tree.baseTotal) rows.push(["Change", change(tree.factor(node), tree.isSignificant(node))]);

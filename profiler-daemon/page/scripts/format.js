@@ -21,14 +21,14 @@ export function duration(seconds) {
 
 /** At most three digits, and none beyond thousandths. @param {number} number */
 function rounded(number) {
-  if (number > 0 && number < 0.0005) return "<0.001";
-  return number.toLocaleString("en", {
-    maximumFractionDigits: number < 1 ? 3 : number < 10 ? 2 : number < 100 ? 1 : 0,
-  });
+  if (number === 0) return "0";
+  if (number < 0.0005) return "<0.001";
+  return number.toFixed(number < 1 ? 3 : number < 10 ? 2 : number < 100 ? 1 : 0);
 }
 
 /** @param {number} rate CPU seconds a second. */
-export const cores = (rate) => `${rounded(rate)} ${rate === 1 ? "core" : "cores"}`;
+export const cores = (rate) =>
+  `${rounded(rate).replace(/\.0+$|(?<=\.\d+?)0+$/, "")} ${rate === 1 ? "core" : "cores"}`;
 
 /**
  * A figure of a comparison.
@@ -39,7 +39,13 @@ export function measureOf(figure, by, type) {
   if (by === "seconds") return type.counts ? count(Math.round(figure), ...type.counts) : duration(figure);
   if (type.counts) return `${rounded(figure)}/s`;
   // Seconds a second that include waits are so many threads on average.
-  return type.recordOnly ? `${rounded(figure)} threads` : cores(figure);
+  return `${rounded(figure)} ${type.recordOnly ? "threads" : "cores"}`;
+}
+
+/** Two figures, with their unit once if they share it. @param {string} before @param {string} after */
+export function fromTo(before, after) {
+  const unit = after.replace(/^\S*/, "");
+  return `${unit && before.endsWith(unit) ? before.slice(0, -unit.length) : before} → ${after}`;
 }
 
 /** @param {number} factor From the baseline. @param {boolean} isSignificant It is more than sampling noise. */

@@ -28,6 +28,13 @@ const FUNCTION_COLUMN = {
   cell: (row) => functionLink(row.function, row.kind),
 };
 
+/** Functions without lines are left out. @param {import("./api.js").Parameters} parameters @param {AbortSignal} signal */
+async function fetchLines(parameters, signal) {
+  /** @type {Table} */
+  const table = (await query("profile", parameters, signal)).body;
+  return { ...table, rows: table.rows.filter((row) => row.line) };
+}
+
 /** Returns whether there are any rows. */
 const list = onChange(
   /** @param {Table} table @param {import("./types.js").ProfileType} type @param {string} search @param {string} sort */
@@ -49,7 +56,7 @@ const list = onChange(
 /** @param {import("./view.js").View} view @param {import("./profiles.js").ProfileState} state */
 export function showLines(view, state) {
   const parameters = state.empty ? null : { ...samplesOf(view), format: "json", view: "lines" };
-  latest.ask(parameters, async (signal) => parameters && (await query("profile", parameters, signal)).body);
+  latest.ask(parameters, async (signal) => (parameters ? fetchLines(parameters, signal) : undefined));
   const table = latest.value;
   let empty = NO_LINES;
   if (table?.rows.length) {

@@ -2,7 +2,7 @@
 
 import { byId, field, fill, span } from "./dom.js";
 import { reveal } from "./flame.js";
-import { amount, count } from "./format.js";
+import { amount, count, fromTo } from "./format.js";
 import { onChange, redraw } from "./redraw.js";
 import { matchedWeight, matches, matchingNodes, parseSearch } from "./search.js";
 import { currentView, go } from "./view.js";
@@ -20,7 +20,7 @@ function describe({ tree, type, measure }, top, matching) {
   const weight = matchedWeight(tree, 0, matching);
   const base = tree.baseTotal && matchedWeight(tree, 0, matching, tree.baseTotal);
   if (!weight && !base) return "No match";
-  if (base !== undefined) return `${measure(base)} → ${measure(weight)} match`;
+  if (base !== undefined) return `${fromTo(measure(base), measure(weight))} match`;
   const whole = `${measure(weight)} match, ${amount(weight, type)}`;
   const inside = matchedWeight(tree, top, matching);
   if (inside === weight) return whole;

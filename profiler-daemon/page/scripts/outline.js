@@ -24,10 +24,13 @@ const LEGIBLE = 0.05;
 /** Below a frame that is so deep, there are still rows for its callees. */
 const DEEPEST_SHOWN = 200;
 
-/** The frames at and under `top`, each before its callees. @param {Tree} tree @param {number} top */
-export function outline(tree, top) {
+/**
+ * The frames at and under `top`, each before its callees, which are in the order of their names or widest first.
+ * @param {Tree} tree @param {number} top
+ */
+export function outline(tree, top, { widestFirst = false } = {}) {
   for (let narrowest = NARROWEST; ; narrowest *= 1.5) {
-    const frames = framesWiderThan(tree, top, narrowest * tree.width(top));
+    const frames = framesWiderThan(tree, top, narrowest * tree.width(top), widestFirst);
     if (frames) return frames;
   }
 }
@@ -56,8 +59,11 @@ function callers(tree, top) {
   });
 }
 
-/** Nothing if they are too many. @param {Tree} tree @param {number} top @param {number} least */
-function framesWiderThan(tree, top, least) {
+/**
+ * Nothing if they are too many.
+ * @param {Tree} tree @param {number} top @param {number} least @param {boolean} widestFirst
+ */
+function framesWiderThan(tree, top, least, widestFirst) {
   const frames = callers(tree, top);
   const wideCallees = (/** @type {number} */ node) =>
     [...tree.callees(node)].filter((it) => tree.width(it) >= least);
@@ -73,6 +79,7 @@ function framesWiderThan(tree, top, least) {
 
     const isCut = row === MOST_ROWS - 1 && callees.length > 0;
     if (isCut) callees = [];
+    if (widestFirst) callees.sort((one, other) => tree.width(other) - tree.width(one));
     const covered = callees.reduce((sum, callee) => sum + tree.width(callee), 0);
     const uncovered = Math.max(0, 1 - covered / tree.width(node)) * (tree.width(node) / tree.width(top));
     if (frames.push({ node, row, uncovered, calls, isCut }) > MOST_FRAMES) return undefined;

@@ -134,7 +134,7 @@ export function legend({ profile: { tree, isInverted }, boxes }) {
     : [...colours].sort(([one], [other]) => one.localeCompare(other));
   const items = entries.map(([title, background]) => span("", swatch(background), title));
   if (tree.baseTotal) items.push(span("", "Widths are the mean of both."));
-  if (isInverted) items.push(span("", "Inverted: callers are below."));
+  if (isInverted) items.push(span("", "Inverted: widest first, with callers below."));
   if (boxes.some((box) => box.isCut))
     items.push(span("", "▾ Stacks go deeper: zoom to a frame of the last row."));
   return items;

@@ -1,7 +1,7 @@
 // What stands around the profile: the zoom, the verdict of a comparison, and how complete the profile is.
 
 import { byId, element, fill, span } from "./dom.js";
-import { change, duration, period } from "./format.js";
+import { change, duration, fromTo, period } from "./format.js";
 import { onChange } from "./redraw.js";
 import { go } from "./view.js";
 
@@ -45,9 +45,9 @@ function verdict({ tree, base, measure }, tab) {
   const [factor, isSignificant] = [tree.factor(0), tree.isSignificant(0)];
   const className = !isSignificant ? "" : factor > 1 ? "more" : "less";
   return [
-    span("faint", "In all "),
+    span("faint", "Overall "),
+    `${fromTo(measure(tree.baseTotal[0]), measure(tree.total[0]))}, `,
     element("b", { className }, change(factor, isSignificant)),
-    `: ${measure(tree.baseTotal[0])} → ${measure(tree.total[0])}`,
   ];
 }
 

@@ -42,6 +42,15 @@ test("the zoom changes only for a frame that it does not show well", () => {
   assert.deepEqual(zooms, [0, 2, 3, 0]);
 });
 
+test("callees are in the order of their names, or widest first", () => {
+  const tree = treeOf([0, "all"], [1, "a", 1], [1, "b", 3], [1, "c", 2]);
+  const names = (options) =>
+    outline(tree, 0, options)
+      .map((it) => tree.name(it.node))
+      .join(" ");
+  assert.deepEqual([names({}), names({ widestFirst: true })], ["all a b c", "all b c a"]);
+});
+
 test("direct recursion is one frame, until it narrows", () => {
   const calls = Array.from({ length: 3000 }, (_, at) => [at + 1, "f", at === 1999 ? 1 : 0]);
   const frames = outline(treeOf([0, "all"], ...calls, [3001, "leaf", 1]), 0);
