@@ -8,7 +8,7 @@ import { go } from "./view.js";
 /** @typedef {import("./profiles.js").Profile} Profile */
 
 /** Of the baseline's figures, those that say how far it can be trusted. */
-const BASELINE_HEADINGS = ["Samples", "Events", "Missing"];
+const BASELINE_HEADINGS = ["Samples", "Events", "Missing", "Lived"];
 
 /** @param {string} heading @param {string} figures */
 const item = (heading, figures) => span("", span("faint", `${heading} `), figures);

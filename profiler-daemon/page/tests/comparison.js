@@ -21,17 +21,19 @@ async function compareVersions(tab) {
 }
 
 pageTest("after a rollout, each version's time is divided by how long it ran", async (tab) => {
-  const lifetimes = await Promise.all(
-    [1, 2].map(async (version) => {
-      const [process] = await (await fetch(`${daemon.url}processes?service=api&version=${version}`)).json();
-      return Date.parse(process.ended_at) - Date.parse(process.started_at);
-    }),
-  );
   await compareVersions(tab);
+  // Time in which samples were lost does not count, so each side may state less than its process's life.
+  const summary = await tab.text("#summary");
+  const lived = [/Baseline lived ([\d.]+) s/, /Lived ([\d.]+) s/].map((it) => Number(it.exec(summary)[1]));
+  for (const [at, seconds] of lived.entries()) {
+    const [api] = await (await fetch(`${daemon.url}processes?service=api&version=${at + 1}`)).json();
+    assert.ok(seconds * 1e3 <= Date.parse(api.ended_at) - Date.parse(api.started_at) + 10, summary);
+  }
   assert.ok(isRed(await tab.frame("heavy")));
   await tab.press("2");
-  const [factor] = (await tab.rows()).find((row) => row[3] === "heavy");
-  assertNear(parseFloat(factor) / ((3 * lifetimes[0]) / lifetimes[1]), 1, 0.25);
+  const rows = (await tab.rows()).filter((row) => ["heavy", "light"].includes(row[3]));
+  assert.equal(rows[0][3], "heavy");
+  assertNear(parseFloat(rows[0][0]) / ((3 * lived[0]) / lived[1]), 1, 0.25);
 });
 
 pageTest(

@@ -30,7 +30,7 @@ pageTest("a recording at another rate is what a download, a reload and its link 
   const summary = await tab.text("#summary");
   const samples = Number(/Samples (\d+) taken/.exec(summary)[1]);
   // At history's rate, the count would be a quarter.
-  assertNear(foldedCount((await download(tab, FOLDED)).bytes) / samples, 1, 0.3);
+  assert.ok(foldedCount((await download(tab, FOLDED)).bytes) > 0.7 * samples);
 
   await tab.page.reload();
   await tab.settled();

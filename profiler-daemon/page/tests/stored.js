@@ -10,7 +10,7 @@ const FOLDER = fileURLToPath(new URL("../../tests/fixtures/history-v1/folder", i
 
 pageTest("a drag reaches the day before, across the time in which no daemon ran", async (tab) => {
   const daemon = await serve([], "--read-only", "--data-dir", FOLDER);
-  await tab.open(daemon.url);
+  await tab.open(daemon.url, { window: "5m" });
   const windows = await tab.page.locator("#window option").allInnerTexts();
   assert.deepEqual(windows.slice(-4), ["3 days", "7 days", "2 weeks", "30 days"]);
   // The last run took 2,020 samples, the one before it 18,020, and that of the day before 12,020.

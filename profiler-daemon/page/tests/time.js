@@ -102,7 +102,7 @@ pageTest("lost time is hatched on the timeline with its reason, not taken for a 
   await target.ask("3 0 800");
   process.kill(stalled.pid, "SIGCONT");
   await eventually(async () => {
-    await tab.open(stalled.url);
+    await tab.open(stalled.url, { window: "5m" });
     assert.match(await tab.text("#gaps"), /\d s lost/);
   });
   const [mark, plot] = await Promise.all(

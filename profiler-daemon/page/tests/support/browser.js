@@ -14,6 +14,9 @@ export const browser = await chromium.launch({
   args: ["--disable-gpu", "--disable-quic"],
 });
 
+/** The scene must stay in view however slowly the tests run, which the default of five minutes does not ensure. */
+const WINDOW = "1h";
+
 /** Matches once no panel in view is loading. */
 export const SETTLED = 'body:not(:has([aria-busy="true"]:not([hidden])))';
 
@@ -52,7 +55,9 @@ export class Tab {
   async open(url, view = {}) {
     await this.page.goto("about:blank");
     this.home = url.replace(/\/\/[^/]*@/, "//").replace(/#.*/, "");
-    await this.page.goto(url.includes("#") ? url : `${url}#${new URLSearchParams(view)}`);
+    await this.page.goto(
+      url.includes("#") ? url : `${url}#${new URLSearchParams({ window: WINDOW, ...view })}`,
+    );
     await this.settled();
   }
 
@@ -80,7 +85,9 @@ export class Tab {
 
   /** The view, as the address has it. */
   async view() {
-    return Object.fromEntries(new URLSearchParams(await this.page.evaluate(() => location.hash.slice(1))));
+    const view = new URLSearchParams(await this.page.evaluate(() => location.hash.slice(1)));
+    if (view.get("window") === WINDOW) view.delete("window");
+    return Object.fromEntries(view);
   }
 
   frames() {
