@@ -79,6 +79,17 @@ pageTest("an off-CPU recording shows where a process waits, and an expired one s
   assert.match(await tab.text("#flame .bad"), /15 minutes|expired/);
 });
 
+pageTest("two recordings are compared", async (tab) => {
+  await tab.open(daemon.url, { pid: idle.pid, type: "wall" });
+  await record(tab);
+  await tab.click("#compare");
+  await tab.click('#chips [name="recording"]');
+  await record(tab);
+  // Its one thread waits throughout both.
+  const threads = /([\d.]+) → ([\d.]+) threads/.exec(await tab.text("#verdict")).slice(1);
+  for (const side of threads) assertNear(Number(side), 1, 0.2);
+});
+
 pageTest("the view stays if it was changed during a recording, which is then offered", async (tab) => {
   await tab.open(daemon.url, { pid: jvm.pid, type: "wall" });
   const held = new Promise((resolve) => void tab.page.route(/seconds=/, resolve));
