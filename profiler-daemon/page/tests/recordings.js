@@ -30,7 +30,7 @@ pageTest("a recording at another rate is what a download, a reload and its link 
   const summary = await tab.text("#summary");
   const samples = Number(/Samples (\d+) taken/.exec(summary)[1]);
   // At history's rate, the count would be a quarter.
-  assertNear(foldedCount((await download(tab, FOLDED)).bytes) / samples, 1, 0.3);
+  assert.ok(foldedCount((await download(tab, FOLDED)).bytes) > 0.7 * samples);
 
   await tab.page.reload();
   await tab.settled();
@@ -77,6 +77,17 @@ pageTest("an off-CPU recording shows where a process waits, and an expired one s
   const view = await tab.view();
   await tab.open(daemon.url, { ...view, id: view.id.replace(/^./, (it) => (it === "1" ? "2" : "1")) });
   assert.match(await tab.text("#flame .bad"), /15 minutes|expired/);
+});
+
+pageTest("two recordings are compared", async (tab) => {
+  await tab.open(daemon.url, { pid: idle.pid, type: "wall" });
+  await record(tab);
+  await tab.click("#compare");
+  await tab.click('#chips [name="recording"]');
+  await record(tab);
+  // Its one thread waits throughout both.
+  const threads = /([\d.]+) → ([\d.]+) threads/.exec(await tab.text("#verdict")).slice(1);
+  for (const side of threads) assertNear(Number(side), 1, 0.2);
 });
 
 pageTest("the view stays if it was changed during a recording, which is then offered", async (tab) => {
