@@ -23,13 +23,14 @@ pub struct FrameFilter {
 }
 
 impl FrameFilter {
-    /// Filters `profile`. The time of a frame that is left out goes to its caller.
-    pub fn apply(&self, profile: &mut Profile) -> Result<(), QueryError> {
+    /// Filters `profile`. The time of a frame that is left out goes to its caller. With `spares_focus`, the focus is
+    /// never left out: a view of its callers needs it.
+    pub fn apply(&self, profile: &mut Profile, spares_focus: bool) -> Result<(), QueryError> {
         if self.focus.is_some() || self.ignore.is_some() {
             self.choose_stacks(profile)?;
         }
         if self.hide.is_some() || !self.kinds.is_empty() {
-            self.hide_frames(profile)?;
+            self.hide_frames(profile, self.focus.as_ref().filter(|_| spares_focus))?;
         }
         Ok(())
     }
@@ -65,7 +66,10 @@ impl FrameFilter {
         Ok(())
     }
 
-    fn hide_frames(&self, profile: &mut Profile) -> Result<(), QueryError> {
+    fn hide_frames(&self, profile: &mut Profile, spared: Option<&NamePattern>) -> Result<(), QueryError> {
+        let spared = spared.map(|pattern| pattern.find_in(profile)).transpose()?;
+        let is_by_name = spared.iter().flatten().flatten().any(|it| *it == Match::InName);
+        let focus = if is_by_name { Match::InName } else { Match::InPath };
         let matches = self.hide.as_ref().map(|pattern| pattern.find_in(profile)).transpose()?;
         let mut is_shown = Vec::with_capacity(profile.frames.len());
         for (index, frame) in profile.frames.iter_mut().enumerate() {
@@ -75,13 +79,15 @@ impl FrameFilter {
             if !is_wanted && !hidden_kinds.contains(&frame.kind) {
                 hidden_kinds.push(frame.kind);
             }
-            let of_frame = matches.as_ref().map_or(&[][..], |it| &it[index]);
-            let hidden = of_frame.iter().filter(|it| **it != Match::Nowhere).count();
-            is_shown.push(is_wanted && hidden < frame.functions.len());
-            if (1..frame.functions.len()).contains(&hidden) {
-                let left = frame.functions.iter().zip(of_frame).filter(|(_, it)| **it == Match::Nowhere);
+            let is_left = |level: &usize| {
+                spared.as_ref().is_some_and(|it| it[index][*level] == focus)
+                    || (is_wanted && matches.as_ref().is_none_or(|it| it[index][*level] == Match::Nowhere))
+            };
+            let left = || (0..frame.functions.len()).filter(is_left);
+            is_shown.push(left().next().is_some());
+            if (1..frame.functions.len()).contains(&left().count()) {
                 *frame = Arc::new(Frame {
-                    functions: left.map(|(it, _)| it.clone()).collect(),
+                    functions: left().map(|level| frame.functions[level].clone()).collect(),
                     ..Frame::clone(frame)
                 });
             }

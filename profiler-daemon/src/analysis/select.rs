@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use crate::model::{
     Empty, Filter, Frame, FrameKind, Matcher, Profile, Role, Sample, Stop, Task, ThreadState, comm_bytes,
 };
 
 /// Keeps the samples that `filter` and `state` choose. A profile does not tell who descends from whom, so the
-/// filter's trees must list their members.
+/// filter's trees must list their members. Nor does it tell when each process lived: if one is left out, `lived`
+/// becomes zero.
 pub fn select(profile: &mut Profile, filter: &Filter, state: Option<ThreadState>) {
     if filter.is_broad() && state.is_none() {
         return;
@@ -27,7 +28,13 @@ pub fn select(profile: &mut Profile, filter: &Filter, state: Option<ThreadState>
             && filter.labels.iter().all(|matcher| matcher.matches(task.subject()))
             && state.is_none_or(|state| task.labels.get(ThreadState::LABEL) == Some(state.name()))
     };
+    let processes =
+        |profile: &Profile| profile.samples.iter().map(|it| it.task.pid).collect::<HashSet<_>>().len();
+    let before = processes(profile);
     retain_samples(profile, is_chosen, |all| why_none(all, filter));
+    if processes(profile) < before {
+        profile.completeness.lived = Some(Duration::ZERO);
+    }
 }
 
 fn why_none(samples: &[Sample], filter: &Filter) -> Empty {

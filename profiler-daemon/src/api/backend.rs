@@ -1,7 +1,8 @@
 //! Answers valid requests from the source, within the limits.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -17,7 +18,8 @@ use super::request::{ListRequest, ProfileRequest, Samples, Span, check_type};
 use crate::analysis::select;
 use crate::budget::Budget;
 use crate::formats::{Format, Presentation, Product};
-use crate::model::{Completeness, Filter, Profile, QueryError, Source, TimeRange, When};
+use crate::model::{Completeness, Filter, Lifetimes, Profile, QueryError, Source, TimeRange, When};
+use crate::time::WallClock;
 
 /// What a protocol makes of a format: [`Product::Rendering`] or [`Product::GrpcMessage`].
 pub(super) type Delivery = fn(Format) -> Product;
@@ -81,6 +83,18 @@ impl Job {
     pub fn run(self) -> Result<Fetched, ApiError> {
         (self.work)().map(|(profile, id)| Fetched { profile, id, _place: self.place })
     }
+}
+
+/// For how long the processes of `profile` lived in its time, which is `when`. None if history does not have them.
+fn lived(source: &dyn Source, profile: &Profile, when: When) -> Option<Duration> {
+    let pids: BTreeSet<_> = profile.samples.iter().map(|sample| sample.task.pid).collect();
+    let filter = Filter { among: pids.into_iter().collect(), ..Filter::default() };
+    let (mut lifetimes, clock) = (Lifetimes::default(), WallClock::DATES);
+    for process in source.processes(Some(&filter).filter(|it| !it.among.is_empty())?, when).ok()?.rows {
+        let life = [process.started_at, process.ended_at.unwrap_or(profile.range.until)];
+        lifetimes.add(clock.to_monotonic(life[0])..clock.to_monotonic(life[1]));
+    }
+    Some(lifetimes.with_data(profile.range, &profile.completeness.missing, clock))
 }
 
 /// What all routes share.
@@ -158,16 +172,18 @@ impl Backend {
                         return Err(ApiError::invalid(sentence));
                     }
                     check_type(profile.kind, state, &filter, &presentation)?;
+                    let when =
+                        When::Between { from: Some(profile.range.from), until: Some(profile.range.until) };
                     if !filter.trees.is_empty() {
-                        let when = When::Between {
-                            from: Some(profile.range.from),
-                            until: Some(profile.range.until),
-                        };
                         let family = source
                             .processes(&Filter { trees: filter.trees.clone(), ..Filter::default() }, when)?;
                         filter.trees.extend(family.rows.iter().map(|process| process.pid));
                     }
                     select(&mut profile, &filter, state);
+                    if profile.completeness.lived == Some(Duration::ZERO) {
+                        profile.completeness.lived =
+                            Some(lived(&*source, &profile, when).unwrap_or_default());
+                    }
                     Ok((profile, Some(id)))
                 };
                 Job { place: self.queries.claim()?, work: Box::new(recall) }

@@ -25,7 +25,13 @@ pub(super) struct DiffRequest {
 
 impl DiffRequest {
     pub fn parse(params: Params, now: SystemTime) -> Result<Self, ApiError> {
+        let has_baseline = params.iter().any(|(name, _)| name.starts_with("base."));
         let ([base, new], terms) = split(params, By::Cores)?;
+        if terms.fail_above.is_some() && !has_baseline {
+            return Err(ApiError::invalid(
+                "`fail_above` would judge a profile against itself: choose a baseline, such as with `base.version`",
+            ));
+        }
         // A mistake in what the baseline inherits is not reported as its own.
         let new = ProfileRequest::parse_with(new, now, Format::Text)?;
         let base =

@@ -21,6 +21,8 @@ use crate::runtime::languages;
 /// Only a daemon can answer these.
 const NEEDING_A_DAEMON: [&str; 9] =
     ["since", "from", "until", "seconds", "frequency", "id", "alive", "range", "role"];
+/// A small file of deep stacks can be a huge text.
+const MOST_BYTES_TO_WRITE: usize = 2 << 30;
 
 /// The presentation that `params` ask for. They may have nothing else.
 pub fn parse_presentation(mut params: Params) -> Result<Presentation> {
@@ -32,6 +34,7 @@ pub fn parse_presentation(mut params: Params) -> Result<Presentation> {
 /// What `/profile` would answer if it had the samples of the pprof file at `path`.
 pub fn profile(path: &Path, params: Params) -> Result<(Vec<u8>, Completeness)> {
     let (profile, presentation) = read(path, params)?;
+    check_size(&profile, presentation.product(Product::Rendering))?;
     let rendered = Rendered::new(&Budget::unbounded(), profile, &presentation, Product::Rendering)?;
     Ok((rendered.bytes, rendered.completeness))
 }
@@ -41,7 +44,19 @@ pub fn diff(paths: [&Path; 2], params: Params) -> Result<RenderedDiff> {
     let ([base, new], terms) = split(params, By::Seconds)?;
     let sides = [read(paths[0], base)?, read(paths[1], new)?];
     check(&sides[1].1, &terms)?;
+    sides
+        .iter()
+        .try_for_each(|(profile, its)| check_size(profile, its.product_of_diff(Product::Rendering)))?;
     Ok(Compared::new(&Budget::unbounded(), sides, terms, Product::Rendering)?.rendered)
+}
+
+fn check_size(profile: &Profile, product: Product) -> Result<()> {
+    ensure!(
+        product.bytes_for(profile) <= MOST_BYTES_TO_WRITE,
+        "writing that would take over 2 GiB of memory: ask for `--view functions`, or write a part of it with \
+         `--focus NAME -o part.pb.gz` and read that"
+    );
+    Ok(())
 }
 
 fn read(path: &Path, mut params: Params) -> Result<(Profile, Presentation)> {

@@ -1,15 +1,16 @@
 //! Times in the user's own zone, which the daemon does not know.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::civil::{DateTime, Time};
 use jiff::{Timestamp, ToSpan, ZonedDateTime};
 
 use crate::api::Params;
-use crate::units::parse_instant;
+use crate::units::{before, format_instant, parse_duration, parse_instant};
 
 /// `params` with each local time made absolute. A time of day is the latest such that has passed; one that ends a range
-/// is the first after its start.
+/// is the first after its start. A length in `since` is counted back from `until`.
 pub fn resolve(mut params: Params, now: &ZonedDateTime) -> Result<Params> {
+    let mut length = None;
     for side in ["", "base."] {
         let [since, from, until] = ["since", "from", "until"].map(|name| format!("{side}{name}"));
         // `--since` takes an instant too, as journalctl's does.
@@ -20,8 +21,8 @@ pub fn resolve(mut params: Params, now: &ZonedDateTime) -> Result<Params> {
             params = params.retaining(|name, _| name != since).with(&from, [instant]);
         }
         let mut start = None;
-        for name in [from, until] {
-            let Some(text) = params.get(&name) else { continue };
+        for name in [&from, &until] {
+            let Some(text) = params.get(name) else { continue };
             let flag = || format!("--{} cannot be {text:.60?}", name.replace('.', "-"));
             let local = local_instant(text.trim(), start, now).with_context(flag)?;
             start = match local {
@@ -39,8 +40,16 @@ pub fn resolve(mut params: Params, now: &ZonedDateTime) -> Result<Params> {
                 }
             };
             if let Some(instant) = local {
-                params = params.retaining(|other, _| other != name).with(&name, [instant]);
+                params = params.retaining(|other, _| other != name).with(name, [instant]);
             }
+        }
+        // The baseline inherits the length.
+        length = params.get(&since).map_or(length, |text| parse_duration(text).ok());
+        if let (None, Some(_), Some(end), Some(length)) =
+            (params.get(&from), params.get(&until), start, length)
+        {
+            let start = format_instant(before(end.try_into()?, length));
+            params = params.retaining(|name, _| name != since).with(&from, [start]);
         }
     }
     Ok(params)
@@ -65,10 +74,21 @@ fn local_instant(text: &str, start: Option<Timestamp>, now: &ZonedDateTime) -> R
         let date = zone.to_ambiguous_timestamp(day.checked_add(days.days())?.to_datetime(time));
         candidates.extend([date.earlier()?, date.later()?]);
     }
-    Ok(match start {
-        Some(start) => candidates.into_iter().filter(|it| *it > start).min(),
-        None => candidates.into_iter().filter(|it| *it <= now.timestamp()).max(),
-    })
+    let Some(start) = start else {
+        return Ok(candidates.into_iter().filter(|it| *it <= now.timestamp()).max());
+    };
+    let end = candidates.into_iter().filter(|it| *it > start).min();
+    let is_swapped = |end: Timestamp| {
+        end > now.timestamp()
+            && zone.to_datetime(end).date() != day
+            && end.duration_since(start).as_hours() >= 12
+    };
+    ensure!(
+        !end.is_some_and(is_swapped),
+        "expected a time after the start, which is {}",
+        zone.to_datetime(start).time()
+    );
+    Ok(end)
 }
 
 #[cfg(test)]
@@ -100,6 +120,11 @@ mod tests {
             ("since=-10m", "from=-10m"),
             ("since=now-10m", "from=now-10m"),
             ("since=10m", "since=10m"),
+            ("since=10m&until=00:05", "until=2026-01-31T22:05:00Z&from=2026-01-31T21:55:00.000Z"),
+            (
+                "since=1h&base.until=23:00",
+                "since=1h&base.until=2026-01-31T21:00:00Z&base.from=2026-01-31T20:00:00.000Z",
+            ),
             (
                 "from=1769860800&until=2026-01-31T14:00:00-05:00",
                 "from=1769860800&until=2026-01-31T14:00:00-05:00",
@@ -111,6 +136,8 @@ mod tests {
 
     #[test]
     fn bad_time_is_named() {
+        let swapped = format!("{:#}", resolved("from=00:05&until=00:01").unwrap_err());
+        assert!(swapped.ends_with("expected a time after the start, which is 00:05:00"), "{swapped}");
         for text in ["25:61", "yesterday", "2026-13-01", "-10"] {
             let error = format!("{:#}", resolved(&format!("base.until={text}")).unwrap_err());
             assert!(error.starts_with(&format!("--base-until cannot be \"{text}\": expected")), "{error}");

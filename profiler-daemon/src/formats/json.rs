@@ -11,8 +11,9 @@ use crate::analysis::{Folding, Functions, Outline, Table, Tabulation};
 use crate::model::{FrameKind, Profile, printable};
 use crate::units::format_instant;
 
-/// The rows of a tree, and stacks. Other tables have all their rows.
-const DEFAULT_ROWS: usize = 1000;
+/// The rows of a tree. A table of sums has all its rows.
+pub(super) const DEFAULT_NODES: usize = 1000;
+pub(super) const DEFAULT_STACKS: usize = 100;
 
 #[derive(Serialize)]
 struct Reply<'a> {
@@ -98,7 +99,7 @@ pub(super) fn render(profile: &Profile, presentation: &Presentation) -> anyhow::
             write(focus, rows.collect(), all.len().saturating_sub(most))
         }
         View::Tree => {
-            let (functions, most) = (Functions::new(profile), presentation.rows.unwrap_or(DEFAULT_ROWS));
+            let (functions, most) = (Functions::new(profile), presentation.rows.unwrap_or(DEFAULT_NODES));
             let outline = Outline::new(&functions, profile.samples.iter(), Folding::None, most);
             let rows = outline.rows.iter().map(|row| Row {
                 name: Cow::Borrowed(&functions.get(row.id).name),
@@ -111,7 +112,7 @@ pub(super) fn render(profile: &Profile, presentation: &Presentation) -> anyhow::
             write(None, rows.collect(), outline.more)
         }
         View::Stacks => {
-            let (names, most) = (Names::new(profile), presentation.rows.unwrap_or(DEFAULT_ROWS));
+            let (names, most) = (Names::new(profile), presentation.rows.unwrap_or(DEFAULT_STACKS));
             let mut stacks = names.stacks(&profile.samples);
             stacks.sort_by_key(|stack| Reverse(stack.weight));
             let rows = stacks.iter().take(most).map(|it| {

@@ -94,7 +94,8 @@ impl Presentation {
     /// Groups and filters `profile`.
     pub fn filter(&self, profile: &mut Profile) -> Result<(), QueryError> {
         self.group.iter().for_each(|group| group.apply(profile));
-        self.frames.apply(profile)
+        let is_about_focus = |view: View| view.needs_focus() || view == View::Table(Tabulation::Lines);
+        self.frames.apply(profile, self.effective_view().is_some_and(is_about_focus))
     }
 
     /// Inverts `profile`, if that is wanted and would show.
@@ -127,7 +128,12 @@ impl Presentation {
 
     /// What takes memory, if `delivery` is what a protocol makes of a format.
     pub fn product(&self, delivery: fn(Format) -> Product) -> Product {
-        if let Some(View::Table(_)) = self.effective_view() { Product::Table } else { delivery(self.format) }
+        match self.effective_view() {
+            Some(View::Table(_)) => Product::Table,
+            Some(View::Tree) => Product::Outline(self.rows.unwrap_or(json::DEFAULT_NODES)),
+            Some(View::Stacks) => Product::Stacks(self.rows.unwrap_or(json::DEFAULT_STACKS)),
+            None => delivery(self.format),
+        }
     }
 
     /// The same for a comparison, whose text is one table.

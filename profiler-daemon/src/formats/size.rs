@@ -22,6 +22,8 @@ struct Size {
     /// Names in stacks, those of inlined functions too.
     names: usize,
     name_bytes: usize,
+    /// Those of the longest stack, with room for what stands between its names.
+    longest_stack: usize,
     /// The same without those that a stack shares with the one before it.
     nodes: usize,
     functions: usize,
@@ -57,6 +59,7 @@ impl Size {
                 previous.replace(sample).filter(|it| counts_nodes && it.task.comm == sample.task.comm);
             let shared =
                 before.map_or(0, |it| it.stack.iter().zip(&sample.stack).take_while(|(a, b)| a == b).count());
+            let (names, name_bytes) = (size.names, size.name_bytes);
             for (depth, &(functions, bytes)) in
                 sample.stack.iter().map(|&it| &frames[it as usize]).enumerate()
             {
@@ -64,6 +67,8 @@ impl Size {
                 size.name_bytes += bytes;
                 size.nodes += if depth < shared { 0 } else { functions };
             }
+            size.longest_stack =
+                size.longest_stack.max(size.name_bytes - name_bytes + (size.names - names) * 20);
         }
         size
     }
@@ -78,6 +83,10 @@ pub enum Product {
     GrpcMessage(Format),
     /// A table of sums, in any format and protocol.
     Table,
+    /// A call tree of at most so many rows, as text or JSON.
+    Outline(usize),
+    /// At most so many stacks, as text or JSON.
+    Stacks(usize),
     /// pprof's message as a structure, then in binary, and perhaps as JSON.
     PprofMessage,
     /// A tree of calls, and its flame graph in either of Connect's encodings.
@@ -88,14 +97,14 @@ pub enum Product {
 
 impl Product {
     /// The most memory that making it of `profile` takes.
-    fn bytes_for(self, profile: &Profile) -> usize {
+    pub fn bytes_for(self, profile: &Profile) -> usize {
         use Format::{Folded, Pprof, Speedscope, Svg, Text};
         let counts_nodes = match self {
             Self::Rendering(format) | Self::GrpcMessage(format) => matches!(format, Svg | Format::Tree),
-            Self::Table | Self::PprofMessage | Self::Push => false,
+            Self::Table | Self::Outline(_) | Self::Stacks(_) | Self::PprofMessage | Self::Push => false,
             Self::Tree => true,
         };
-        let Size { samples, names, name_bytes, nodes, functions, function_bytes, path_bytes } =
+        let Size { samples, names, name_bytes, longest_stack, nodes, functions, function_bytes, path_bytes } =
             Size::of(profile, counts_nodes);
         let tables = functions * 200 + (function_bytes + path_bytes) * 3;
         // Stacks that borrow their frames, with their counts; and copies of their names.
@@ -121,6 +130,12 @@ impl Product {
                 meanwhile + result * if matches!(self, Self::GrpcMessage(_)) { 2 } else { 1 }
             }
             Self::Table => tables * 3,
+            Self::Outline(rows) => {
+                rendering(Text).0 + rows.min(names) * (400 + 2 * name_bytes / names.max(1))
+            }
+            Self::Stacks(rows) => {
+                rendering(Text).0 + 2 * rows.saturating_mul(longest_stack).min(name_bytes + names * 20)
+            }
             Self::PprofMessage => pprof_message,
             Self::Tree => tree,
             Self::Push => {
@@ -174,6 +189,7 @@ fn thin_profile(profile: &mut Profile, keep: usize) {
 mod tests {
     use super::*;
     use crate::formats::tests::fixture::{add, empty, native, task};
+    use crate::formats::{Presentation, View};
     use crate::model::ProfileType;
 
     #[test]
@@ -195,6 +211,13 @@ mod tests {
                     "{format:?} at depth {depth} took {held} bytes, and asked for {asked}"
                 );
             }
+            let all_stacks =
+                Presentation { view: Some(View::Stacks), rows: Some(8000), ..Presentation::of(Format::Json) };
+            let (bytes, peak) = crate::fuzz::budget::peak_of(|| all_stacks.render(&profile).unwrap());
+            assert!(
+                peak - bytes.len() <= all_stacks.product(Product::Rendering).bytes_for(&profile),
+                "{peak}"
+            );
         }
     }
 

@@ -4,7 +4,6 @@
 //! want them. [`Past`] answers queries from a snapshot of the store, with no lock held.
 
 mod frames;
-mod lifetimes;
 mod live;
 mod losses;
 mod past;

@@ -99,7 +99,7 @@ pub struct Completeness {
     pub weight_filtered: u64,
     /// The kinds of frame that a filter has left out.
     pub kinds_hidden: Vec<FrameKind>,
-    /// For how long any chosen process lived in the time that has data, if that is known.
+    /// For how long any chosen process lived in the time that has data. None stands for the whole range, and zero for unknown.
     pub lived: Option<Duration>,
     /// If the profile is from a file: what that says of it, as headings and their figures. It stands for the counts here.
     pub comments: Option<Vec<(String, String)>>,

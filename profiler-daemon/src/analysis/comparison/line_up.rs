@@ -1,7 +1,8 @@
 //! Gives two versions the same names for the same things: `api-1.0` and `api-2.0`, or a lambda that has moved.
 //!
-//! Only a name that one side alone has is ever changed.
+//! Names that both sides have stay, unless they differ from others only by a line that may have moved.
 
+use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -14,7 +15,8 @@ use crate::model::{Binary, Frame, FrameKind, Function, Profile, Task};
 type Renames = HashMap<Arc<str>, Arc<str>>;
 
 /// Renames the processes, binaries and functions of `base` as `new` has them, or those of both to something coarser.
-pub fn line_up(base: &mut Profile, new: &mut Profile) {
+/// Returns the renames of processes.
+pub fn line_up(base: &mut Profile, new: &mut Profile) -> Renames {
     let processes = pair_programs(process_weights(base), process_weights(new));
     let mut tasks: HashMap<*const Task, (Arc<Task>, Arc<Task>)> = HashMap::new();
     for task in base.samples.iter_mut().map(|sample| &mut sample.task) {
@@ -42,6 +44,7 @@ pub fn line_up(base: &mut Profile, new: &mut Profile) {
         };
         renames.extend(names.concat().into_iter().map(|name| (Arc::clone(name), Arc::clone(&common))));
     }
+    renames.extend(merge_moved(&keys));
     for frame in base.frames.iter_mut().chain(&mut new.frames) {
         for level in 0..frame.functions.len() {
             if let Some(name) = renames.get(&frame.functions[level].name) {
@@ -49,6 +52,68 @@ pub fn line_up(base: &mut Profile, new: &mut Profile) {
             }
         }
     }
+    adopt_paths(base, new, &binaries);
+    processes
+}
+
+/// Namesakes in a script are told apart by their lines. Unless both sides have the same lines, one may have moved to
+/// where another was, so they all become one function.
+fn merge_moved(sides: &[HashMap<Arc<str>, FunctionKey>; 2]) -> Renames {
+    let mut namesakes: HashMap<&FunctionKey, [BTreeSet<&Arc<str>>; 2]> = HashMap::new();
+    for (side, keys) in sides.iter().enumerate() {
+        for (name, key) in
+            keys.iter().filter(|(name, key)| !key.script.is_empty() && split_places(name).1.contains(':'))
+        {
+            namesakes.entry(key).or_default()[side].insert(name);
+        }
+    }
+    let mut renames = Renames::new();
+    for (key, [old, new]) in namesakes {
+        if let Some(first) =
+            new.first().filter(|_| old != new && !old.is_empty() && old.len() + new.len() > 2)
+        {
+            let common: Arc<str> = format!("{} ({})", key.bare, script_of(first)).into();
+            renames.extend(old.union(&new).map(|&name| (Arc::clone(name), Arc::clone(&common))));
+        }
+    }
+    renames
+}
+
+/// Two versions are built and installed in different folders. Gives the binaries and sources of `base` the paths of `new`.
+fn adopt_paths(base: &mut Profile, new: &Profile, binaries: &Renames) {
+    let paths = |profile: &Profile, renames: &Renames| -> HashMap<Arc<str>, Arc<str>> {
+        let distinct: HashSet<&Arc<str>> =
+            profile.frames.iter().filter_map(|it| Some(&it.binary.as_ref()?.path)).collect();
+        let name = |path| renames.get(file_name(path)).cloned().unwrap_or_else(|| file_name(path).into());
+        distinct.into_iter().map(|path| (Arc::clone(path), name(path))).collect()
+    };
+    let moved = sole_pairs(&[paths(base, binaries), paths(new, &Renames::new())]);
+    let functions = new.frames.iter().flat_map(|frame| &*frame.functions);
+    let files: HashMap<&str, &Arc<str>> =
+        functions.filter_map(|it| Some((&*it.name, it.file.as_ref()?))).collect();
+    for frame in &mut base.frames {
+        if let Some((binary, path)) = frame.binary.as_ref().and_then(|it| Some((it, moved.get(&it.path)?))) {
+            let binary = Binary { path: Arc::clone(path), ..Binary::clone(binary) };
+            Arc::make_mut(frame).binary = Some(Arc::new(binary));
+        }
+        for level in 0..frame.functions.len() {
+            let Function { name, file: Some(old), .. } = &frame.functions[level] else { continue };
+            if let Some(&file) =
+                files.get(&**name).filter(|&&new| new != old && file_name(new) == file_name(old))
+            {
+                Arc::make_mut(&mut Arc::make_mut(frame).functions)[level].file = Some(Arc::clone(file));
+            }
+        }
+    }
+}
+
+/// Pairs the one-sided names that are alone with their key on each side.
+fn sole_pairs<Key: Eq + Hash>(sides: &[HashMap<Arc<str>, Key>; 2]) -> Renames {
+    let sole = |[old, new]: [Vec<&Arc<str>>; 2]| match (&old[..], &new[..]) {
+        ([old], [new]) => Some((Arc::clone(old), Arc::clone(new))),
+        _ => None,
+    };
+    one_sided(sides).into_values().filter_map(sole).collect()
 }
 
 /// By their keys, the names that only the first side has, and those that only the second has.
@@ -72,11 +137,7 @@ fn without_numbers(name: &str) -> String {
 fn pair_programs(base: HashMap<Arc<str>, f64>, new: HashMap<Arc<str>, f64>) -> Renames {
     let stems =
         |side: &HashMap<Arc<str>, f64>| side.keys().map(|it| (Arc::clone(it), without_numbers(it))).collect();
-    let sole = |[old, new]: [Vec<&Arc<str>>; 2]| match (&old[..], &new[..]) {
-        ([old], [new]) => Some((Arc::clone(old), Arc::clone(new))),
-        _ => None,
-    };
-    let mut pairs: Renames = one_sided(&[stems(&base), stems(&new)]).into_values().filter_map(sole).collect();
+    let mut pairs = sole_pairs(&[stems(&base), stems(&new)]);
     let is_paired = |name: &Arc<str>| pairs.iter().any(|(old, new)| old == name || new == name);
     let dominant = |own: &HashMap<Arc<str>, f64>, other: &HashMap<Arc<str>, f64>| {
         let (name, _) = own.iter().find(|(_, share)| **share > 0.5)?;

@@ -3,6 +3,7 @@
 mod line_up;
 mod significance;
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -71,7 +72,7 @@ pub struct Side {
     pub completeness: Completeness,
     /// All its samples.
     pub total: Amount,
-    /// The seconds in which its processes lived.
+    /// The seconds in which its processes lived, or 0 if that is unknown.
     pub lived: f64,
     /// The weight of a second or of one event, times the number of requests.
     scale: f64,
@@ -103,7 +104,7 @@ impl Side {
     fn new(profile: &Profile, per: f64) -> Self {
         let (mut total, counts) = (Amount::default(), &profile.completeness);
         profile.samples.iter().for_each(|sample| total.add(sample, profile.period));
-        let lived = counts.lived.filter(|lived| !lived.is_zero()).unwrap_or(profile.range.duration());
+        let lived = counts.lived.unwrap_or(profile.range.duration());
         let scale = per * if profile.kind.unit == Unit::Nanoseconds { 1e9 } else { 1.0 };
         Self { range: profile.range, completeness: counts.clone(), total, lived: lived.as_secs_f64(), scale }
     }
@@ -161,6 +162,8 @@ pub struct Change<'a> {
     pub factor: f64,
     /// Whether its total has changed by more than sampling noise.
     pub is_significant: bool,
+    /// Whether it has enough samples to tell.
+    pub is_tested: bool,
     score: f64,
 }
 
@@ -172,6 +175,8 @@ pub enum Verdict<'c, 'a> {
     Fail(&'c Change<'a>),
     /// A side lacks some of its time, so nothing can be said.
     Incomplete,
+    /// There are too few samples for any test.
+    TooFew,
 }
 
 impl Verdict<'_, '_> {
@@ -180,7 +185,7 @@ impl Verdict<'_, '_> {
         match self {
             Self::Pass => "pass",
             Self::Fail(_) => "fail",
-            Self::Incomplete => "incomplete",
+            Self::Incomplete | Self::TooFew => "incomplete",
         }
     }
 }
@@ -195,6 +200,8 @@ pub struct Comparison {
     pub sides: [Side; 2],
     /// How they are compared.
     pub terms: Terms,
+    /// For each process of the baseline that has been renamed: its own name, by the new side's.
+    pub base_names: BTreeMap<Arc<str>, Arc<str>>,
 }
 
 impl Comparison {
@@ -210,15 +217,17 @@ impl Comparison {
         let sides = [Side::new(&base, base_per), Side::new(&new, per)];
         if terms.by == By::Cores && sides.iter().any(|side| side.lived == 0.0) {
             return Err(QueryError::Invalid(
-                "a side does not say how long it took: compare by seconds or by share".into(),
+                "a side does not say for how long its chosen processes lived: compare by seconds or by share"
+                    .into(),
             ));
         }
-        line_up::line_up(&mut base, &mut new);
+        let base_names =
+            line_up::line_up(&mut base, &mut new).into_iter().map(|(old, new)| (new, old)).collect();
         let (split, first_frame) = (base.samples.len(), new.frames.len() as u32);
         base.samples.iter_mut().flat_map(|sample| &mut sample.stack).for_each(|frame| *frame += first_frame);
         new.frames.extend(base.frames.iter().map(Arc::clone));
         new.samples.splice(..0, base.samples);
-        Ok(Self { both: new, split, sides, terms })
+        Ok(Self { both: new, split, sides, terms, base_names })
     }
 
     /// The samples of the baseline, and those of the new side.
@@ -266,6 +275,7 @@ impl Comparison {
                 own: figures(own),
                 factor: after.get(self.terms.by) / before.get(self.terms.by),
                 is_significant: test.is_significant(deviation),
+                is_tested: deviation.is_some(),
                 score: deviation.map_or(0.0, |it| {
                     it.abs() + parts.into_iter().zip(BONUSES).map(bonus).fold(0.0, f64::max)
                 }),
@@ -285,6 +295,8 @@ impl Comparison {
         let limit = 1.0 + self.terms.fail_above? / 100.0;
         if self.sides.iter().any(Side::is_incomplete) {
             return Some(Verdict::Incomplete);
+        } else if !whole.is_tested {
+            return Some(Verdict::TooFew);
         }
         let is_gated = |it: &&Change<'_>| {
             it.key.is_some_and(|key| key.kind != FrameKind::Marker)

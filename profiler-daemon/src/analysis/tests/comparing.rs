@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::analysis::{By, Comparison, Terms};
+use crate::analysis::{By, Comparison, Tabulation, Terms};
 use crate::formats::tests::fixture::{self, PERIOD, folded};
 use crate::formats::tests::read;
-use crate::formats::{Format, Presentation, render_diff};
+use crate::formats::{Format, Presentation, View, render_diff};
 use crate::model::{Binary, Cause, Frame, Gap, Profile, ProfileType};
 
 const GATE: Terms = Terms { by: By::Seconds, per: None, fail_above: Some(10.0) };
@@ -134,6 +134,49 @@ fn missing_time_leaves_the_gate_without_a_verdict_but_for_a_few_lost_samples() {
             missing: Duration::from_millis(millis),
         });
         assert_eq!(compared(base, folded("a;x 100"), GATE)["verdict"], verdict);
+    }
+}
+
+#[test]
+fn gate_gives_no_verdict_on_a_handful_of_samples() {
+    let text = String::from_utf8(written(folded("a;x 1"), folded("a;x 8"), GATE, Format::Text)).unwrap();
+    assert!(text.contains("incomplete: there are too few samples") && !text.contains("noise"), "{text}");
+}
+
+#[test]
+fn lambda_that_has_moved_to_the_line_of_another_is_no_change() {
+    let side = |[hot, cold]: [u32; 2]| {
+        folded(&format!("a;python:<lambda> (a.py:{hot}) 900\na;python:<lambda> (a.py:{cold}) 100"))
+    };
+    let rows = |new| compared(side([3, 7]), side(new), GATE)["rows"].as_array().unwrap().clone();
+    assert_eq!([[3, 7], [7, 11]].map(|new| rows(new).len()), [2, 1]);
+    assert_eq!(
+        (&rows([7, 11])[0]["name"], &rows([7, 11])[0]["factor"]),
+        (&"<lambda> (a.py)".into(), &1.0.into())
+    );
+}
+
+#[test]
+fn binaries_and_sources_line_up_across_folders_and_paired_programs_are_named() {
+    let side = |version: u32| {
+        let mut profile = folded(&format!("api-{version};main@/v{version}/api-{version} 100"));
+        Arc::make_mut(&mut Arc::make_mut(&mut profile.frames[0]).functions)[0].file =
+            Some(format!("/build{version}/main.c").into());
+        profile
+    };
+    for (tabulation, name) in
+        [(Tabulation::Binaries, "/v2/api-2"), (Tabulation::Lines, "main /build2/main.c")]
+    {
+        let presentation =
+            Presentation { view: Some(View::Table(tabulation)), ..Presentation::of(Format::Text) };
+        let comparison = Comparison::new(side(1), side(2), Terms { fail_above: None, ..GATE }).unwrap();
+        let text = String::from_utf8(render_diff(comparison, &presentation).unwrap().bytes).unwrap();
+        let row = text.lines().last().unwrap().trim();
+        assert!(row.starts_with("1.00x") && row.contains(name), "{text}");
+        assert!(
+            text.contains("samples: api-1 100.0%") && text.contains("api-1 is compared as api-2"),
+            "{text}"
+        );
     }
 }
 

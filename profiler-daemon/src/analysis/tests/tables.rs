@@ -44,6 +44,8 @@ fn each_view_has_its_sums_and_recursion_counts_once() {
         ("view=callers&focus=parse", "load 2 7|check 0 3|save 0 3"),
         ("view=callees&focus=parse", "scan 5 5|memcpy 3 3|check 0 3"),
         ("view=callers&focus=libc", "parse 3 3"),
+        ("view=callers&focus=memcpy&hide=libc|parse", "check 3 3"),
+        ("view=callers&focus=write&frames=native", "save 10 10"),
         ("view=callers&focus=^main$", ""),
         ("view=binaries", "[kernel] 10 10|/srv/app 7 20|/lib/libc.so.6 3 3"),
         ("view=tree&rows=5", "app 0 20|.main 0 20|..save 0 13|...write_[k] 10 10|..load 0 7"),

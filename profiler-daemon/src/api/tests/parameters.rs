@@ -172,7 +172,7 @@ fn comparison_has_its_own_defaults_and_mistakes() {
     };
     assert_eq!(diff("").unwrap().by, By::Cores);
     assert_eq!(
-        diff("per=5&fail_above=10%25").map(|it| (it.by, it.per, it.fail_above)),
+        diff("per=5&base.pid=1&fail_above=10%25").map(|it| (it.by, it.per, it.fail_above)),
         Ok((By::Seconds, Some([5.0; 2]), Some(10.0)))
     );
     for (query, words) in [
@@ -183,7 +183,8 @@ fn comparison_has_its_own_defaults_and_mistakes() {
         ("by=bytes", "seconds, cores or share"),
         ("base.format=svg", "`base.format`"),
         ("format=folded", "text, json, svg or pprof"),
-        ("view=lines&fail_above=1", "judges functions"),
+        ("view=lines&base.pid=1&fail_above=1", "judges functions"),
+        ("fail_above=1", "choose a baseline"),
     ] {
         assert!(diff(query).unwrap_err().contains(words), "{query}");
     }

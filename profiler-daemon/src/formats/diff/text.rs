@@ -1,34 +1,51 @@
 //! A comparison for a terminal, or for the log of a build.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 use super::Findings;
 use crate::analysis::{By, Change, Comparison, Figures, Verdict};
 use crate::formats::text::programs;
 use crate::formats::{caveats, summary};
-use crate::model::Unit;
+use crate::model::{Unit, process_name};
 
 /// Significant changes, and the largest of the others.
 const DEFAULT_ROWS: [usize; 2] = [25, 5];
+const MOST_PAIRS: usize = 10;
 
 pub(super) fn render(findings: &Findings<'_, '_>, rows: Option<usize>) -> Result<String, fmt::Error> {
     let Findings { comparison, whole, test, .. } = *findings;
     let mut out = format!("{}\n", title(comparison));
-    for ((name, side), samples) in
-        ["Base", "New"].into_iter().zip(&comparison.sides).zip(comparison.samples())
+    let no_names = BTreeMap::new();
+    for (index, (name, own_names)) in
+        [("Base", &comparison.base_names), ("New", &no_names)].into_iter().enumerate()
     {
+        let (side, samples) = (&comparison.sides[index], comparison.samples()[index]);
         writeln!(out, "  {name:<8} {}", summary::range(side.range))?;
         let lived = if comparison.terms.by == By::Cores {
             format!(" in {:.1} s of life", side.lived)
         } else {
             String::new()
         };
-        writeln!(out, "{:11}{} samples{lived}: {}", "", side.completeness.samples, programs(samples))?;
+        writeln!(
+            out,
+            "{:11}{} samples{lived}: {}",
+            "",
+            side.completeness.samples,
+            programs(samples, own_names)
+        )?;
+        for (new, old) in own_names.iter().take(MOST_PAIRS) {
+            writeln!(out, "{:11}{} is compared as {}", "", process_name(old), process_name(new))?;
+        }
         caveats(&side.completeness)
             .iter()
             .try_for_each(|(heading, words)| writeln!(out, "{:11}{heading}: {words}", ""))?;
     }
-    let judgement = if whole.is_significant { "significant" } else { "within noise" };
+    let judgement = match (whole.is_tested, whole.is_significant) {
+        (false, _) => "with too few samples to tell",
+        (true, false) => "within noise",
+        (true, true) => "significant",
+    };
     writeln!(out, "  Whole    {}, {judgement}", describe_change(comparison, whole))?;
     if let Some(verdict) = &findings.verdict {
         writeln!(out, "  Verdict  {}: {}", verdict.name(), describe_verdict(comparison, verdict))?;
@@ -36,11 +53,12 @@ pub(super) fn render(findings: &Findings<'_, '_>, rows: Option<usize>) -> Result
 
     let (significant, noise) = findings.rows.split_at(findings.rows.partition_point(|it| it.is_significant));
     let most = rows.map_or(DEFAULT_ROWS, |rows| [rows, rows.saturating_sub(significant.len())]);
-    if significant.is_empty() {
+    if significant.is_empty() && whole.is_tested {
         writeln!(out, "\nNothing has changed by more than sampling noise, in {} tests.", test.tests)?;
     }
     write_table(&mut out, comparison, "More than noise", significant, most[0])?;
-    write_table(&mut out, comparison, "Within noise", noise, most[1])?;
+    let heading = if whole.is_tested { "Within noise" } else { "Untested" };
+    write_table(&mut out, comparison, heading, noise, most[1])?;
     Ok(out)
 }
 
@@ -65,6 +83,7 @@ pub(super) fn describe_verdict(comparison: &Comparison, verdict: &Verdict<'_, '_
             let name = change.key.map_or("the whole", |key| &key.name);
             format!("{name:.200} has grown by over {limit}%: {}", describe_change(comparison, change))
         }
+        Verdict::TooFew => "there are too few samples to judge; record for longer".to_owned(),
         Verdict::Incomplete => {
             "a side lacks some of the time that was asked for; choose times that have data".to_owned()
         }

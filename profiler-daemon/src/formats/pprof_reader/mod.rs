@@ -130,8 +130,8 @@ fn task(message: &Message<'_>, key: &[[i64; 3]]) -> Result<Task> {
 struct Values {
     kind: &'static ProfileType,
     weight_at: usize,
-    /// Where the number of samples is, if the file has that.
-    count_at: Option<usize>,
+    /// Values that each give an upper bound for the number of samples taken: their places, and what to divide them by.
+    counts: Vec<(usize, i64)>,
     /// From the file's unit to ours.
     scale: i64,
     period: Option<u64>,
@@ -152,17 +152,32 @@ impl Values {
         };
         let (name, unit_name) = types[weight_at];
         let (unit, scale) = unit(unit_name);
-        let period_scale = match &message.rest.period_type {
-            Some(of) => Some(self::unit(message.string(of.unit)?))
-                .filter(|(its, _)| *its == unit)
-                .map(|(_, scale)| scale),
-            None => None,
+        let period_type = message
+            .rest
+            .period_type
+            .as_ref()
+            .map(|it| message.string(it.unit))
+            .transpose()?
+            .map(|it| self::unit(it));
+        let period_in = |unit: Unit| {
+            let (_, scale) = period_type.filter(|(its, _)| *its == unit)?;
+            message.rest.period.checked_mul(scale).filter(|period| *period > 0)
         };
-        let period = period_scale.and_then(|scale| message.rest.period.checked_mul(scale)?.try_into().ok());
-        // Other counts, such as a heap's objects, are estimates from fewer samples.
-        let count_at = types.iter().position(|it| *it == ("samples", "count"));
-        let period = period.filter(|&period| period > 0 && unit.name() != "count");
-        Ok(Self { kind: kind(name, unit), weight_at, count_at, scale, period })
+        // A heap's objects and bytes, and a lock's contentions, have been scaled up from fewer samples.
+        let family = |name: &str| name.split_once('_').map(|(prefix, _)| prefix.to_owned());
+        let bound = |(at, &(its_name, its_unit)): (usize, &(&str, &str))| {
+            let (unit, scale) = self::unit(its_unit);
+            let divisor = period_in(unit)
+                .map(|period| (period / scale).max(1))
+                .or((unit.name() == "count").then_some(1))?;
+            (family(its_name) == family(name)).then_some((at, divisor))
+        };
+        let counts = match types.iter().position(|it| *it == ("samples", "count")) {
+            Some(at) => vec![(at, 1)],
+            None => types.iter().enumerate().filter_map(bound).collect(),
+        };
+        let period = period_in(unit).filter(|_| unit.name() != "count").map(i64::cast_unsigned);
+        Ok(Self { kind: kind(name, unit), weight_at, counts, scale, period })
     }
 
     /// The count and the weight of `sample`.
@@ -175,12 +190,9 @@ impl Values {
             Some(&value) => Ok(value),
         };
         let weight = value(self.weight_at)?.saturating_mul(self.scale);
-        let count = match (self.count_at, self.period, self.kind.unit) {
-            (Some(at), ..) => value(at)?,
-            (None, Some(period), _) => (weight / period.cast_signed()).max(1),
-            (None, None, Unit::Count { .. }) => weight,
-            (None, None, _) => 1,
-        };
+        let bounds =
+            self.counts.iter().map(|&(at, divisor)| value(at).map(|it| (it / divisor).max(it.min(1))));
+        let count = bounds.collect::<Result<Vec<_>>>()?.into_iter().min().unwrap_or(1);
         Ok((count, weight))
     }
 }

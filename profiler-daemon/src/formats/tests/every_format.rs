@@ -175,7 +175,7 @@ fn shares_hold_among_100_000_distinct_stacks() {
         (0..100_000).map(|index| Arc::new(native(&format!("shop::orders::Table::method_{index}")))).collect();
     focused.samples.iter_mut().zip(0..).for_each(|(sample, frame)| sample.stack = vec![frame]);
     FrameFilter { focus: r"(?i)table::\w+_\d*77$".parse().ok(), ..FrameFilter::default() }
-        .apply(&mut focused)
+        .apply(&mut focused, false)
         .unwrap();
     assert_eq!(focused.total(), 1000 * PERIOD);
 }

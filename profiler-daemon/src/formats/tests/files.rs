@@ -109,6 +109,24 @@ fn another_profilers_file_has_its_units_names_and_languages() {
 }
 
 #[test]
+fn values_that_were_scaled_up_count_as_the_samples_that_were_taken() {
+    let samples = |names: [&str; 4], period_unit, period, value: [i64; 2], wanted| {
+        let mut message = foreign();
+        message.string_table.splice(1..5, names.map(str::to_owned));
+        message.period_type = Some(pb::ValueType { r#type: 1, unit: period_unit });
+        (message.period, message.sample[0].value) = (period, vec![value[1], value[0]]);
+        read(&message.encode_to_vec(), Some(wanted)).unwrap().completeness.samples
+    };
+    let heap = ["alloc_objects", "count", "alloc_space", "bytes"];
+    assert_eq!(samples(heap, 4, 512 << 10, [3 << 15, 3 << 19], "alloc_objects"), 3);
+    assert_eq!(samples(heap, 4, 512 << 10, [2, 64 << 20], "alloc_space"), 2);
+    assert_eq!(
+        samples(["contentions", "count", "delay", "nanoseconds"], 2, 5, [5000, 1 << 30], "delay"),
+        1000
+    );
+}
+
+#[test]
 fn bad_file_is_refused_with_its_fault() {
     let changed = |change: fn(&mut pb::Profile)| {
         let mut message = foreign();

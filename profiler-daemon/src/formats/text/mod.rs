@@ -7,6 +7,7 @@ mod tables;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
+use std::sync::Arc;
 
 use indicatif::BinaryBytes;
 
@@ -26,7 +27,7 @@ pub(super) fn render(profile: &Profile, presentation: &Presentation) -> anyhow::
     if profile.samples.is_empty() {
         return Ok(out + "\nNo samples.\n");
     }
-    writeln!(out, "  Programs {}", programs(&profile.samples))?;
+    writeln!(out, "  Programs {}", programs(&profile.samples, &BTreeMap::new()))?;
     let whole =
         Whole { weight: profile.total() + profile.completeness.weight_filtered, unit: profile.kind.unit };
     let functions = || Functions::with_origins(profile, presentation.own.as_ref());
@@ -72,10 +73,12 @@ fn write_header(out: &mut String, profile: &Profile) -> fmt::Result {
         .try_for_each(|(heading, figures)| writeln!(out, "  {heading:<8} {figures}"))
 }
 
-/// The busiest programs of `samples`, with their shares.
-pub(super) fn programs(samples: &[Sample]) -> String {
+/// The busiest programs of `samples`, with their shares. Those in `renames` go by the name there.
+pub(super) fn programs(samples: &[Sample], renames: &BTreeMap<Arc<str>, Arc<str>>) -> String {
     let mut weights: BTreeMap<&str, u64> = BTreeMap::new();
-    samples.iter().for_each(|sample| *weights.entry(&sample.task.comm).or_default() += sample.weight);
+    for Sample { task, weight, .. } in samples {
+        *weights.entry(renames.get(&task.comm).unwrap_or(&task.comm)).or_default() += weight;
+    }
     let (whole, mut programs): (u64, Vec<_>) = (weights.values().sum(), weights.into_iter().collect());
     programs.sort_by_key(|&(_, weight)| Reverse(weight));
     let top = programs.iter().take(TOP_PROGRAMS);

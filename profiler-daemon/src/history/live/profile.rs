@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use super::collection::LivePart;
 use super::{Collection, off_cpu};
-use crate::history::lifetimes::Lifetimes;
 use crate::history::query::{Builder, Context, Explainer, creations};
 use crate::history::tables::Tables;
-use crate::model::{Cause, DataSource, Frame, Gap, Missing, Profile, Role, TimeRange};
+use crate::model::{Cause, DataSource, Frame, Gap, Lifetimes, Missing, Profile, Role, TimeRange};
 use crate::time::{Monotonic, WallClock};
 use crate::trace::{Owner, StackTree, Thread};
 

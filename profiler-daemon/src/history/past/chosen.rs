@@ -12,8 +12,7 @@ use hashbrown::HashMap;
 use super::coverage::Tally;
 use super::question::{Opened, Question, role_of};
 use super::reader::{Place, Reader};
-use crate::history::lifetimes::Lifetimes;
-use crate::model::{Detail, Role};
+use crate::model::{Detail, Lifetimes, Role};
 use crate::store::{
     Cell, Dated, Dictionary, Snapshot, StoredStacks, Totals, Weighted, merge_threads, thin_at_random,
     without_process,

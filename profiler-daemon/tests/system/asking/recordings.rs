@@ -1,6 +1,6 @@
 //! `id=`: a finished live profile again.
 
-use super::with_stages;
+use super::{assert_refused, with_stages};
 use crate::support::{Daemon, Target};
 
 #[test]
@@ -35,6 +35,12 @@ fn recording_comes_again_in_any_format_grouping_and_filter() {
         daemon
             .text(&format!("/diff?id={id}&comm=api&base.comm=other"))
             .starts_with("Wall-clock profile, compared by cores")
+    );
+    scratch.sh(&format!("curl -sf --noproxy '*' -o all.pb.gz '{url}?id={id}'"));
+    assert_refused(
+        &scratch,
+        "$PROFILER diff all.pb.gz all.pb.gz --comm api --base-comm other --by cores",
+        "for how long",
     );
 
     let name = |parameters: &str| {

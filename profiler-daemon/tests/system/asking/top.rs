@@ -120,7 +120,11 @@ fn names_send_no_escapes_to_a_terminal() {
         top.wait_for(&[text]);
         top.press("\r");
     }
-    let others = [format!("query {url}"), "query a.pb.gz --view lines".into(), "diff a.pb.gz a.pb.gz".into()];
+    let others = [
+        format!("query {url}"),
+        "query a.pb.gz --view lines".into(),
+        "diff a.pb.gz a.pb.gz --view callees --focus '^heavy$'".into(),
+    ];
     let others = others.map(|it| Terminal::start(&scratch, &format!("$PROFILER {it} --rows 3")));
     others.iter().for_each(|terminal| drop(terminal.wait_for(&[r"f\u{1b}]0;owned"])));
     for bytes in others.iter().chain([&top]).map(Terminal::bytes) {

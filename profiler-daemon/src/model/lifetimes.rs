@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::model::{Cause, Missing, TimeRange};
+use super::{Cause, Missing, TimeRange};
 use crate::time::{Monotonic, WallClock};
 
 /// A union of spans.
@@ -16,6 +16,7 @@ pub struct Lifetimes {
 }
 
 impl Lifetimes {
+    /// Adds one life.
     pub fn add(&mut self, span: Range<Monotonic>) {
         self.spans.extend(Some(span).filter(|span| !span.is_empty()));
         if self.spans.len() > 2 * self.joined + 1024 {
