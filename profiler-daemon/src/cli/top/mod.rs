@@ -74,10 +74,13 @@ fn show(
 ) -> Result<()> {
     let ((ask, questions), (reply, answers)) = (mpsc::channel::<Question>(), mpsc::channel());
     std::thread::spawn(move || questions.into_iter().try_for_each(|it| reply.send(fetch(&client, &it)).ok()));
+    // Once the terminal has hung up, crossterm never returns from reading it, whatever the timeout.
+    let (typed, events) = mpsc::channel();
+    std::thread::spawn(move || while typed.send(event::read()).is_ok() {});
     let (mut asked, mut waiting_since, mut answered_at): (Option<Question>, Option<Instant>, _) =
         (None, None, Instant::now());
     let (mut is_drawn, mut is_late) = (false, false);
-    while !is_ending.load(Ordering::Relaxed) {
+    while !is_ending.load(Ordering::Relaxed) && io::stdin().is_terminal() {
         let question = state.question(terminal.size()?.width);
         if let Ok(answer) = answers.try_recv() {
             if asked.as_ref() == Some(&question) {
@@ -98,9 +101,9 @@ fn show(
         if !std::mem::replace(&mut is_drawn, true) || is_late != was_late {
             terminal.draw(|frame| draw::draw(frame, &mut state, is_late))?;
         }
-        if event::poll(TICK)? {
+        if let Ok(event) = events.recv_timeout(TICK) {
             is_drawn = false;
-            if let Event::Key(key) = event::read()?
+            if let Event::Key(key) = event?
                 && key.kind != KeyEventKind::Release
                 && state.press(key).is_break()
             {

@@ -23,19 +23,22 @@ fn size(cells: u16) -> NonZeroU16 {
     NonZeroU16::new(cells).expect("a cell or more")
 }
 
+/// Starts `command` on a new terminal, whose other end is returned.
+fn spawn(scratch: &Scratch, command: &str) -> (File, Child) {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = File::from(openpt(flags).expect("a pseudo-terminal"));
+    tcsetwinsize(&master, Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 }).expect("a size");
+    let slave = unlockpt(&master).and_then(|()| ioctl_tiocgptpeer(&master, flags)).expect("its other end");
+    let end = || slave.try_clone().expect("a descriptor");
+    let mut shell = scratch.shell(&format!("exec setsid --ctty {command}"));
+    let child = shell.env("TERM", "xterm").stdin(end()).stdout(end()).stderr(end()).spawn().expect("a shell");
+    (master, child)
+}
+
 impl Terminal {
     /// Starts `command` at 80 columns and 24 rows.
     pub fn start(scratch: &Scratch, command: &str) -> Self {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let master = File::from(openpt(flags).expect("a pseudo-terminal"));
-        tcsetwinsize(&master, Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 })
-            .expect("a size");
-        let slave =
-            unlockpt(&master).and_then(|()| ioctl_tiocgptpeer(&master, flags)).expect("its other end");
-        let end = || slave.try_clone().expect("a descriptor");
-        let mut shell = scratch.shell(&format!("exec setsid --ctty {command}"));
-        let child =
-            shell.env("TERM", "xterm").stdin(end()).stdout(end()).stderr(end()).spawn().expect("a shell");
+        let (master, child) = spawn(scratch, command);
         let seen = Arc::new(Mutex::new((vt100::Parser::new(size(24), size(80), 0), Vec::new())));
         let (mut output, shared) = (master.try_clone().expect("a descriptor"), Arc::clone(&seen));
         std::thread::spawn(move || {
@@ -47,6 +50,18 @@ impl Terminal {
             }
         });
         Self { child, master, seen }
+    }
+
+    /// Starts `command`, and closes its terminal once it has written `text`, as a broken ssh connection does.
+    pub fn hung_up_after(scratch: &Scratch, command: &str, text: &str) -> Self {
+        let (mut master, child) = spawn(scratch, command);
+        let (mut bytes, mut buffer) = (Vec::new(), [0; 4096]);
+        while !String::from_utf8_lossy(&bytes).contains(text) {
+            let length = master.read(&mut buffer).expect("more output");
+            bytes.extend(&buffer[..length]);
+        }
+        let seen = Arc::new(Mutex::new((vt100::Parser::new(size(24), size(80), 0), bytes)));
+        Self { child, master: File::open("/dev/null").expect("a file"), seen }
     }
 
     pub fn press(&mut self, keys: &str) {

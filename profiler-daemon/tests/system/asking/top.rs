@@ -105,6 +105,19 @@ fn left_goes_back_to_work_that_has_ended_and_then_to_missing_time() {
 }
 
 #[test]
+fn it_ends_when_its_terminal_hangs_up() {
+    let scratch = Scratch::with_workloads(&["split"]);
+    let target = Target::start(&scratch, "exec ./split");
+    let daemon = Daemon::for_pid(target.pid(), &[]);
+    let top = format!("$PROFILER top --url {}", daemon.address);
+    // A shell that ignores SIGHUP does not pass it on.
+    for command in [top.clone(), format!("sh -c \"trap '' HUP; {top}; true\"")] {
+        let mut terminal = Terminal::hung_up_after(&scratch, &command, "quit");
+        crate::support::eventually("its end", || terminal.child.try_wait().unwrap());
+    }
+}
+
+#[test]
 fn names_send_no_escapes_to_a_terminal() {
     let scratch = Scratch::with_workloads(&["split"]);
     scratch
