@@ -27,20 +27,28 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
     let bytes = trial_bytes * (share / (1.0 - share)) / (found / (1.0 - found));
     let rounds = trial_rounds * SECONDS_OF_A_RUN / (seconds * (1.0 - found) / (1.0 - share));
 
-    let comparisons = bench.length(100).as_secs().max(1);
+    let comparisons = bench.length(100).as_secs().max(1) as usize;
+    let cpus = std::thread::available_parallelism()?.get();
     let (mut false_alarms, mut fired, mut named, mut shares) = (0.0, 0.0, 0.0, 0.0);
-    record("gate-0", rounds, bytes)?;
-    // Each run is the baseline of the next, as in the builds of a branch.
-    for round in 0..comparisons {
-        let [base, same, slow] = [round.to_string(), (round + 1).to_string(), format!("{round}-slow")]
-            .map(|it| format!("gate-{it}"));
-        record(&slow, rounds, bytes * factor)?;
-        record(&same, rounds, bytes)?;
-        shares += share_of(bench, &base, function)?;
-        false_alarms += f64::from(first_if_failed(bench, &base, &same)?.is_some());
-        let first = first_if_failed(bench, &base, &slow)?;
-        fired += f64::from(first.is_some());
-        named += f64::from(first.as_deref() == Some(function));
+    for batch in Vec::from_iter(0..comparisons).chunks(cpus) {
+        let files = |round: usize| ["base", "same", "slow"].map(|side| format!("gate-{round}-{side}"));
+        // As in the manual's recipe, the runs to compare take turns on one CPU, and so meet the same neighbours.
+        let mut script = String::new();
+        for (cpu, &round) in batch.iter().enumerate() {
+            for (file, bytes) in files(round).iter().zip([bytes, bytes, bytes * factor]) {
+                let program = format!("taskset -c {cpu} setarch -R ./indexer {rounds:.0} {bytes:.0}");
+                script +=
+                    &format!(r#"rm -f {file}.pb.gz; "$PROFILER" record -o {file}.pb.gz -- {program} & "#);
+            }
+        }
+        bench.output(&format!("{script} wait"))?;
+        for [base, same, slow] in batch.iter().copied().map(files) {
+            shares += share_of(bench, &base, function)?;
+            false_alarms += f64::from(first_if_failed(bench, &base, &same)?.is_some());
+            let first = first_if_failed(bench, &base, &slow)?;
+            fired += f64::from(first.is_some());
+            named += f64::from(first.as_deref() == Some(function));
+        }
     }
     let of_100 = |count: f64| count * 100.0 / comparisons as f64;
     table.row("The gate fires on identical runs", of_100(false_alarms), "%", Goal::Under(2.5));

@@ -298,8 +298,10 @@ impl Comparison {
         } else if !whole.is_tested {
             return Some(Verdict::TooFew);
         }
+        // What is in every stack, such as `main`, is the whole under another name.
         let is_gated = |it: &&Change<'_>| {
-            it.key.is_some_and(|key| key.kind != FrameKind::Marker)
+            it.total != whole.total
+                && it.key.is_some_and(|key| key.kind != FrameKind::Marker)
                 && it.total[1].share >= LEAST_GATED_SHARE * whole.total[1].share
         };
         let first =

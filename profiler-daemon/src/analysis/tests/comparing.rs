@@ -117,7 +117,7 @@ fn gate_needs_growth_that_is_significant_and_over_the_limit_in_a_function_that_m
             "{new}"
         );
     }
-    let spread = |each: u32| folded(&String::from_iter((0..200).map(|it| format!("a;f{it} {each}\n"))));
+    let spread = |each: u32| folded(&String::from_iter((0..200).map(|it| format!("a;main;f{it} {each}\n"))));
     let text = String::from_utf8(written(spread(10), spread(13), GATE, Format::Text)).unwrap();
     assert!(text.contains("fail: the whole has grown by over 10%: 20.0s to 26.0s, 1.30 times"), "{text}");
 }
