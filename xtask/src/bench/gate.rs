@@ -24,7 +24,8 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
     let (trial_rounds, trial_bytes, began) = (2000.0, 100_000.0, Instant::now());
     record("trial", trial_rounds, trial_bytes)?;
     let (seconds, found) = (began.elapsed().as_secs_f64(), share_of(bench, "trial", function)?);
-    let bytes = trial_bytes * (share / (1.0 - share)) / (found / (1.0 - found));
+    let correction = |found: f64| (share / (1.0 - share)) / (found / (1.0 - found));
+    let mut bytes = trial_bytes * correction(found);
     let rounds = trial_rounds * SECONDS_OF_A_RUN / (seconds * (1.0 - found) / (1.0 - share));
 
     let comparisons = bench.length(100).as_secs().max(1) as usize;
@@ -43,7 +44,10 @@ pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
         }
         bench.output(&format!("{script} wait"))?;
         for [base, same, slow] in batch.iter().copied().map(files) {
-            shares += share_of(bench, &base, function)?;
+            let found = share_of(bench, &base, function)?;
+            shares += found;
+            // Neighbours slow some code more than other code, so the share would drift.
+            bytes *= correction(found).powf(0.5 / cpus as f64);
             false_alarms += f64::from(first_if_failed(bench, &base, &same)?.is_some());
             let first = first_if_failed(bench, &base, &slow)?;
             fired += f64::from(first.is_some());
