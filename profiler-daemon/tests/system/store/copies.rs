@@ -1,7 +1,12 @@
 //! `--read-only`, and who may see what was stored.
 
+use std::time::Duration;
+
+use profiler_daemon::history::next_record_after;
+use profiler_daemon::time::Monotonic;
+
 use super::{files, json, serve, splitter, stop};
-use crate::support::{Daemon, Scratch};
+use crate::support::{Daemon, Scratch, eventually};
 
 const AS_USER: &str = "setpriv --reuid 4242 --regid 4242 --clear-groups";
 
@@ -21,6 +26,16 @@ fn get_as(user: u32, scratch: &Scratch, daemon: &Daemon, path: &str) -> (String,
     reply.rsplit_once('\n').map(|(body, status)| (status.into(), body.into())).expect("a status")
 }
 
+/// Waits until the folder has all that has happened so far. A record that was due earlier may be written at any moment,
+/// and lacks the latest samples.
+fn wait_for_record(scratch: &Scratch) {
+    let margin = Duration::from_secs(1);
+    let due = next_record_after(Monotonic::now() + margin);
+    std::thread::sleep((due - Monotonic::now()).saturating_sub(margin));
+    let earlier = files(scratch);
+    eventually("a record", || (files(scratch) != earlier).then_some(()));
+}
+
 #[test]
 fn copy_from_a_killed_daemon_opens_without_root_and_shows_all_only_to_its_owner() {
     let scratch = Scratch::new();
@@ -28,11 +43,11 @@ fn copy_from_a_killed_daemon_opens_without_root_and_shows_all_only_to_its_owner(
     let daemon = serve(&scratch, &target, "--frequency 997");
     let pid = target.ask("0.4");
     let path = format!("/profile?pid={pid}&comm=split&format=folded");
-    crate::support::eventually("a record", || {
-        (files(&scratch).values().any(|it| it.len() > 500)).then_some(())
-    });
-    let (before, stored) = (daemon.text(&path), files(&scratch));
+    eventually("its end", || (daemon.process_rows(&format!("pid={pid}"))[0]["alive"] == false).then_some(()));
+    wait_for_record(&scratch);
+    let before = daemon.text(&path);
     drop(daemon);
+    let stored = files(&scratch);
 
     let daemon = read_copy(&scratch, "history");
     assert_eq!(get_as(4242, &scratch, &daemon, &path), ("200".into(), before.clone()));
