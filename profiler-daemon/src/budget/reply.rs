@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
+use super::turns::QueryTurn;
 use super::{Budget, Hold, Part, Reservation, Shed};
 use crate::model::QueryError;
 use crate::sync::lock;
@@ -24,7 +25,7 @@ pub(super) type Grants = Mutex<HashMap<ThreadId, Option<(Reservation, Hold)>>>;
 #[derive(Clone, Copy)]
 pub struct Replies<'a>(pub(super) &'a Budget);
 
-impl Replies<'_> {
+impl<'a> Replies<'a> {
     /// Runs `job`, which builds an answer. What it is granted is kept for it until it ends.
     pub fn scope<T>(self, job: impl FnOnce() -> T) -> T {
         struct End<'a>(&'a Grants);
@@ -64,11 +65,18 @@ impl Replies<'_> {
 
     /// Grants this thread `bytes` for something that cannot be thinned, after a wait if need be.
     pub fn reserve(self, bytes: usize) -> Result<(), QueryError> {
+        let _turn = self.after_merge(bytes);
         if self.wait_for(bytes) >= bytes && self.grant(bytes) {
             return Ok(());
         }
         self.0.shed(Shed::Reply);
         Err(QueryError::no_memory())
+    }
+
+    /// Waits for a merge of history, if `bytes` are not available beside it.
+    pub fn after_merge(self, bytes: usize) -> QueryTurn<'a> {
+        self.keep(None);
+        self.0.begin_query(if bytes > SMALL_BYTES { bytes.saturating_add(self.0.plan().buffer) } else { 0 })
     }
 
     /// What `acquire` gives, such as a lock, at a moment when no large answer is being built.

@@ -10,6 +10,11 @@ use crate::time::Monotonic;
 
 /// A merge that has run for this long may hang on the disk, and no longer holds up queries.
 const LONGEST_MERGE: Duration = Duration::from_secs(15);
+/// Every merge waits this long for the queries that the one before it has held up. Otherwise merges that follow each
+/// other would take the memory again before those have any.
+const HANDOVER: Duration = Duration::from_secs(2);
+/// With one part in this many of the budget free, a profile is thinned no more than its size calls for.
+const PROFILE_PART: usize = 6;
 
 #[derive(Default)]
 pub(super) struct Turns {
@@ -21,11 +26,16 @@ pub(super) struct Turns {
 struct State {
     /// Those that run or wait.
     queries: usize,
+    /// Those among them that a merge has held up.
+    held_up: usize,
     merging_since: Option<Monotonic>,
 }
 
 /// Holds up the next merge, until it is dropped.
-pub struct QueryTurn<'a>(&'a Turns);
+pub struct QueryTurn<'a> {
+    turns: &'a Turns,
+    was_held_up: bool,
+}
 
 /// Holds up the queries that do not fit beside it, until it is dropped. There is at most one at a time.
 pub struct MergeTurn<'a>(&'a Turns);
@@ -36,26 +46,39 @@ impl Budget {
         let turns = &self.0.turns;
         let mut state = lock(&turns.state);
         state.queries += 1;
-        if let Some(since) = state.merging_since.filter(|_| self.headroom() < bytes) {
+        let merge = state.merging_since.filter(|_| self.headroom() < bytes);
+        if let Some(since) = merge {
+            state.held_up += 1;
             let left = since + LONGEST_MERGE - Monotonic::now();
             drop(turns.ended.wait_timeout_while(state, left, |it| it.merging_since == Some(since)));
         }
-        QueryTurn(turns)
+        QueryTurn { turns, was_held_up: merge.is_some() }
+    }
+
+    /// The same for building a profile, which is thinned to what is free, after `more` bytes for other things.
+    pub fn begin_profile(&self, more: usize) -> QueryTurn<'_> {
+        self.begin_query(more.saturating_add(self.plan().limit / PROFILE_PART))
     }
 
     /// Waits for queries to end, but no longer than `patience`, since more may keep coming.
     pub fn begin_merge(&self, patience: Duration) -> MergeTurn<'_> {
         let turns = &self.0.turns;
-        let waited = turns.ended.wait_timeout_while(lock(&turns.state), patience, |it| it.queries > 0);
-        waited.unwrap_or_else(PoisonError::into_inner).0.merging_since = Some(Monotonic::now());
+        let wait = |state, time, is_busy: fn(&mut State) -> bool| {
+            turns.ended.wait_timeout_while(state, time, is_busy).unwrap_or_else(PoisonError::into_inner).0
+        };
+        let state = wait(lock(&turns.state), patience, |it| it.queries > 0);
+        let mut state = wait(state, HANDOVER.saturating_sub(patience), |it| it.held_up > 0);
+        state.merging_since = Some(Monotonic::now());
         MergeTurn(turns)
     }
 }
 
 impl Drop for QueryTurn<'_> {
     fn drop(&mut self) {
-        lock(&self.0.state).queries -= 1;
-        self.0.ended.notify_all();
+        let mut state = lock(&self.turns.state);
+        state.queries -= 1;
+        state.held_up -= usize::from(self.was_held_up);
+        self.turns.ended.notify_all();
     }
 }
 
@@ -74,6 +97,26 @@ mod tests {
 
     #[test]
     fn query_that_does_not_fit_beside_a_merge_runs_before_the_next() {
+        [Duration::from_mins(1), Duration::ZERO].into_iter().for_each(check_handover);
+    }
+
+    #[test]
+    fn answer_that_does_not_fit_beside_a_merge_is_granted_after_it() {
+        const TIB: usize = 1 << 40;
+        let budget = Budget::new(TIB, 0);
+        let merge = (budget.reserve(TIB / 4 * 3).unwrap(), budget.begin_merge(Duration::ZERO));
+        assert!(budget.replies().reserve(1 << 20).is_ok());
+        thread::scope(|scope| {
+            let answer = scope.spawn(|| budget.replies().reserve(TIB / 2));
+            while lock(&budget.0.turns.state).held_up == 0 && !answer.is_finished() {
+                thread::yield_now();
+            }
+            drop(merge);
+            assert!(answer.join().unwrap().is_ok());
+        });
+    }
+
+    fn check_handover(patience: Duration) {
         let budget = Budget::unbounded();
         let state = || {
             let state = lock(&budget.0.turns.state);
@@ -92,7 +135,7 @@ mod tests {
             }
             thread::sleep(Duration::from_millis(100));
             drop(merge);
-            let _next = budget.begin_merge(Duration::from_mins(1));
+            let _next = budget.begin_merge(patience);
             assert_eq!(query.join().unwrap(), (1, false));
         });
     }

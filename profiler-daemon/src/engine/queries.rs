@@ -16,8 +16,6 @@ use crate::time::Monotonic;
 
 /// A query that has had its turn for this long may hang on the disk, and no longer holds up the next.
 const LONGEST_TURN: Duration = Duration::from_secs(5);
-/// With one part in this many of the budget free, a profile is thinned no more than its size calls for.
-const ANSWER_PART: usize = 6;
 
 pub struct Queries {
     budget: Budget,
@@ -84,8 +82,7 @@ impl Queries {
     ) -> Result<T, QueryError> {
         let _turn = self.budget.replies().in_turn(|| self.take_turn());
         let reading = asked.archive.snapshot(None).reading_bytes();
-        let _before_merge =
-            self.budget.begin_query(reading.saturating_add(self.budget.plan().limit / ANSWER_PART));
+        let _before_merge = self.budget.begin_profile(reading);
         let _room = self.budget.wait_for_room(reading);
         let (budget, excluded_namespaces) = (&self.budget, &self.excluded_namespaces[..]);
         answer(&Past {

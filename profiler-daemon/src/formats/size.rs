@@ -144,6 +144,11 @@ impl Product {
         }
     }
 
+    /// The same for one product of several profiles.
+    pub fn bytes_for_all(self, profiles: &[&mut Profile]) -> usize {
+        profiles.iter().map(|profile| self.bytes_for(profile)).sum()
+    }
+
     /// Obtains the memory to make it of `profile`, which is thinned if that is the only way.
     pub fn make_room(self, budget: &Budget, profile: &mut Profile) -> Result<(), QueryError> {
         self.make_room_for_all(budget, &mut [profile])
@@ -151,8 +156,9 @@ impl Product {
 
     /// The same for one product of several profiles, which are thinned alike.
     pub fn make_room_for_all(self, budget: &Budget, profiles: &mut [&mut Profile]) -> Result<(), QueryError> {
+        let mut needed = self.bytes_for_all(profiles);
+        let _turn = budget.replies().after_merge(needed);
         loop {
-            let needed = profiles.iter().map(|profile| self.bytes_for(profile)).sum();
             let available = budget.replies().wait_for(needed);
             if needed <= available && budget.replies().grant(needed) {
                 return Ok(());
@@ -164,6 +170,7 @@ impl Product {
                 return Err(QueryError::no_memory());
             }
             profiles.iter_mut().for_each(|profile| thin_profile(profile, keep(profile).max(FEWEST_SAMPLES)));
+            needed = self.bytes_for_all(profiles);
         }
     }
 }

@@ -202,7 +202,7 @@ impl Compactor {
             Some(Job::DropOldest) => self.drop_oldest(&segments[0]),
             Some(Job::Rewrite(run, level)) => {
                 let (inputs, budget) = (&segments[run], &archive.0.budget);
-                // Memory that is full cannot wait, or it would drop time.
+                // Memory that is full cannot wait for every query, or it would drop time.
                 let _turn =
                     budget.begin_merge(if folder.is_some() { PATIENCE_FOR_QUERIES } else { Duration::ZERO });
                 let needed = archive.sizes().before_merge(stored_bytes(inputs));

@@ -83,7 +83,8 @@ fn history_uses_the_free_budget_and_logs_its_first_drop() {
     eventually("time to be dropped", || scratch.sh("cat log").contains("drops its").then_some(()));
     eventually("history to be cut again", || (daemon.shed("history") >= 12.0).then_some(()));
     eventually("history to fill again", || (part() > 0.32 * limit).then_some(()));
-    daemon.text("/profile?type=wall&seconds=0.2&format=text");
+    // Merges now run about half of the time, so some of these meet one.
+    (0..6).for_each(|_| drop(daemon.text("/profile?type=wall&seconds=0.2&format=text")));
     let log = scratch.sh("cat log");
     assert_eq!(log.matches("drops its oldest time").count(), 1, "{log}");
     daemon.assert_peak_below(limit as u64 >> 20);
