@@ -6,12 +6,13 @@ use std::time::Duration;
 use hashbrown::{HashMap, HashSet};
 
 use crate::model::{
-    Empty, Filter, Frame, FrameKind, Matcher, Profile, Role, Sample, Stop, Task, ThreadState, comm_bytes,
+    Empty, Filter, Frame, FrameKind, Lived, Matcher, Profile, Role, Sample, Stop, Task, ThreadState,
+    comm_bytes,
 };
 
 /// Keeps the samples that `filter` and `state` choose. A profile does not tell who descends from whom, so the
 /// filter's trees must list their members. Nor does it tell when each process lived: if one is left out, `lived`
-/// becomes zero.
+/// becomes unknown.
 pub fn select(profile: &mut Profile, filter: &Filter, state: Option<ThreadState>) {
     if filter.is_broad() && state.is_none() {
         return;
@@ -33,7 +34,7 @@ pub fn select(profile: &mut Profile, filter: &Filter, state: Option<ThreadState>
     let before = processes(profile);
     retain_samples(profile, is_chosen, |all| why_none(all, filter));
     if processes(profile) < before {
-        profile.completeness.lived = Some(Duration::ZERO);
+        profile.completeness.lived = Lived::Unknown;
     }
 }
 

@@ -18,7 +18,7 @@ use super::request::{ListRequest, ProfileRequest, Samples, Span, check_type};
 use crate::analysis::select;
 use crate::budget::Budget;
 use crate::formats::{Format, Presentation, Product};
-use crate::model::{Completeness, Filter, Lifetimes, Profile, QueryError, Source, TimeRange, When};
+use crate::model::{Completeness, Filter, Lifetimes, Lived, Profile, QueryError, Source, TimeRange, When};
 use crate::time::WallClock;
 
 /// What a protocol makes of a format: [`Product::Rendering`] or [`Product::GrpcMessage`].
@@ -85,16 +85,17 @@ impl Job {
     }
 }
 
-/// For how long the processes of `profile` lived in its time, which is `when`. None if history does not have them.
+/// For how long the processes of `profile` lived in its time, which is `when`. None if history lacks any of them.
 fn lived(source: &dyn Source, profile: &Profile, when: When) -> Option<Duration> {
-    let pids: BTreeSet<_> = profile.samples.iter().map(|sample| sample.task.pid).collect();
-    let filter = Filter { among: pids.into_iter().collect(), ..Filter::default() };
+    let mut pids: BTreeSet<_> = profile.samples.iter().map(|sample| sample.task.pid).collect();
+    let filter = Filter { among: pids.iter().copied().collect(), ..Filter::default() };
     let (mut lifetimes, clock) = (Lifetimes::default(), WallClock::DATES);
     for process in source.processes(Some(&filter).filter(|it| !it.among.is_empty())?, when).ok()?.rows {
+        pids.remove(&process.pid);
         let life = [process.started_at, process.ended_at.unwrap_or(profile.range.until)];
         lifetimes.add(clock.to_monotonic(life[0])..clock.to_monotonic(life[1]));
     }
-    Some(lifetimes.with_data(profile.range, &profile.completeness.missing, clock))
+    pids.is_empty().then(|| lifetimes.with_data(profile.range, &profile.completeness.missing, clock))
 }
 
 /// What all routes share.
@@ -180,9 +181,9 @@ impl Backend {
                         filter.trees.extend(family.rows.iter().map(|process| process.pid));
                     }
                     select(&mut profile, &filter, state);
-                    if profile.completeness.lived == Some(Duration::ZERO) {
+                    if profile.completeness.lived == Lived::Unknown {
                         profile.completeness.lived =
-                            Some(lived(&*source, &profile, when).unwrap_or_default());
+                            lived(&*source, &profile, when).map_or(Lived::Unknown, Lived::For);
                     }
                     Ok((profile, Some(id)))
                 };

@@ -218,7 +218,7 @@ impl<'a> MessageBuilder<'a> {
             profile.range.from.duration_since(UNIX_EPOCH).map_or(0, |d| signed(d.as_nanos()));
         self.message.duration_nanos = signed(profile.range.duration().as_nanos());
         if !self.is_bare {
-            self.message.comment = summary::remarks(profile).iter().map(|text| self.string(text)).collect();
+            self.message.comment = summary::comments(profile).iter().map(|text| self.string(text)).collect();
         }
     }
 

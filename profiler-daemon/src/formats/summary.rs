@@ -5,10 +5,16 @@ use std::time::Duration;
 use super::{describe_empty, describe_missing};
 use crate::analysis::Side;
 use crate::model::{
-    Completeness, Offsets, Profile, ProfileType, RangeReading, ThreadState, Throttled, TimeRange, Unit,
-    printable,
+    Completeness, Lived, Offsets, Profile, ProfileType, RangeReading, ThreadState, Throttled, TimeRange,
+    Unit, printable,
 };
 use crate::units::format_instant;
+
+pub(super) const LIVED: &str = "Lived";
+pub(super) const UNKNOWN_LIFE: &str = "unknown, since a filter has left processes out";
+/// Parts of the range: a shorter life is worth a reader's notice, and a longer one makes no difference to a comparison.
+const NOTEWORTHY_LIFE: f64 = 0.9;
+const WHOLE_LIFE: f64 = 0.999;
 
 /// The time that a profile covers.
 pub(super) fn range(range: TimeRange) -> String {
@@ -41,19 +47,22 @@ fn with_comments(profile: &Profile, total: u64) -> Vec<(String, String)> {
         .collect()
 }
 
+/// For how long the chosen processes lived, unless that is more than such a `part` of the range.
+fn life(profile: &Profile, part: f64) -> Option<String> {
+    match profile.completeness.lived {
+        Lived::For(time) if !time.is_zero() && time < profile.range.duration().mul_f64(part) => {
+            Some(format!("{:.3} s of the range had a chosen process, and data", time.as_secs_f64()))
+        }
+        Lived::For(_) | Lived::Throughout | Lived::Unknown => None,
+    }
+}
+
 fn figures(profile: &Profile, total: u64) -> Vec<(&'static str, String)> {
-    let Completeness { throttled, lived, samples_filtered, ref kinds_hidden, ref comments, .. } =
+    let Completeness { throttled, samples_filtered, ref kinds_hidden, ref comments, .. } =
         profile.completeness;
     let mut lines = if comments.is_some() { Vec::new() } else { counts(profile, total) };
     lines.extend(caveats(&profile.completeness));
-    if let Some(lived) =
-        lived.filter(|lived| !lived.is_zero() && *lived < profile.range.duration().mul_f64(0.9))
-    {
-        lines.push((
-            "Lived",
-            format!("{:.3} s of the range had a chosen process, and data", lived.as_secs_f64()),
-        ));
-    }
+    lines.extend(life(profile, NOTEWORTHY_LIFE).map(|words| (LIVED, words)));
     if samples_filtered > 0 {
         let all = profile.completeness.samples + samples_filtered;
         lines.push((
@@ -196,6 +205,16 @@ fn clock_samples(counts: &Completeness) -> String {
 /// The completeness as sentences that can stand alone.
 pub(super) fn remarks(profile: &Profile) -> Vec<String> {
     completeness(profile).into_iter().map(|(heading, figures)| format!("{heading}: {figures}")).collect()
+}
+
+/// The same for a file that may be read back and compared. It has the life that a reader would not care about, too.
+pub(super) fn comments(profile: &Profile) -> Vec<String> {
+    let life = match profile.completeness.lived {
+        Lived::Unknown => Some(UNKNOWN_LIFE.to_owned()),
+        _ if life(profile, NOTEWORTHY_LIFE).is_some() => None,
+        _ => life(profile, WHOLE_LIFE),
+    };
+    remarks(profile).into_iter().chain(life.map(|words| format!("{LIVED}: {words}"))).collect()
 }
 
 /// `part` in hundredths of `whole`; 0 of nothing.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Empty, FrameKind, Missing, RangeReading, Throttled};
+use super::{Empty, FrameKind, Lived, Missing, RangeReading, Throttled};
 
 /// Why a stack ends where it does.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -99,8 +99,8 @@ pub struct Completeness {
     pub weight_filtered: u64,
     /// The kinds of frame that a filter has left out.
     pub kinds_hidden: Vec<FrameKind>,
-    /// For how long any chosen process lived in the time that has data. None stands for the whole range, and zero for unknown.
-    pub lived: Option<Duration>,
+    /// For how long any chosen process lived in the time that has data.
+    pub lived: Lived,
     /// If the profile is from a file: what that says of it, as headings and their figures. It stands for the counts here.
     pub comments: Option<Vec<(String, String)>>,
     /// Samples of the chosen process's descendants, which the profile does not have.

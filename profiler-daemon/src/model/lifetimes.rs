@@ -7,6 +7,29 @@ use std::time::Duration;
 use super::{Cause, Missing, TimeRange};
 use crate::time::{Monotonic, WallClock};
 
+/// For how long any chosen process lived, in the part of a profile's range that has data.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Lived {
+    /// All the time, as is assumed of another profiler's file.
+    #[default]
+    Throughout,
+    /// For so long.
+    For(Duration),
+    /// A filter has left processes out of a finished profile, which does not say when each lived.
+    Unknown,
+}
+
+impl Lived {
+    /// The time in a profile of `range`, if it is known.
+    pub fn within(self, range: TimeRange) -> Option<Duration> {
+        match self {
+            Self::Throughout => Some(range.duration()),
+            Self::For(time) => Some(time),
+            Self::Unknown => None,
+        }
+    }
+}
+
 /// A union of spans.
 #[derive(Default)]
 pub struct Lifetimes {

@@ -42,7 +42,7 @@ pub use homonyms::disambiguate;
 pub use ids::{Pid, Tid, Uid};
 pub use labels::{Labels, label};
 pub use language::{Language, Origin};
-pub use lifetimes::Lifetimes;
+pub use lifetimes::{Lifetimes, Lived};
 pub use matcher::{Matcher, Subject};
 pub use missing::{Cause, Gap, Missing};
 pub use near::near_names;

@@ -72,8 +72,8 @@ pub struct Side {
     pub completeness: Completeness,
     /// All its samples.
     pub total: Amount,
-    /// The seconds in which its processes lived, or 0 if that is unknown.
-    pub lived: f64,
+    /// The seconds in which its processes lived, if that is known.
+    pub lived: Option<f64>,
     /// The weight of a second or of one event, times the number of requests.
     scale: f64,
 }
@@ -104,16 +104,16 @@ impl Side {
     fn new(profile: &Profile, per: f64) -> Self {
         let (mut total, counts) = (Amount::default(), &profile.completeness);
         profile.samples.iter().for_each(|sample| total.add(sample, profile.period));
-        let lived = counts.lived.unwrap_or(profile.range.duration());
+        let lived = counts.lived.within(profile.range).map(|time| time.as_secs_f64()).filter(|&it| it > 0.0);
         let scale = per * if profile.kind.unit == Unit::Nanoseconds { 1e9 } else { 1.0 };
-        Self { range: profile.range, completeness: counts.clone(), total, lived: lived.as_secs_f64(), scale }
+        Self { range: profile.range, completeness: counts.clone(), total, lived, scale }
     }
 
-    /// What a weight is divided by, to give that measure.
+    /// What a weight is divided by, to give that measure. It is NaN if that is unknown.
     pub fn extent(&self, by: By) -> f64 {
         match by {
             By::Seconds => self.scale,
-            By::Cores => self.scale * self.lived,
+            By::Cores => self.scale * self.lived.unwrap_or(f64::NAN),
             By::Share => (self.total.weight + self.completeness.weight_filtered) as f64,
         }
     }
@@ -215,7 +215,7 @@ impl Comparison {
         }
         let [base_per, per] = terms.per.unwrap_or([1.0; 2]);
         let sides = [Side::new(&base, base_per), Side::new(&new, per)];
-        if terms.by == By::Cores && sides.iter().any(|side| side.lived == 0.0) {
+        if terms.by == By::Cores && sides.iter().any(|side| side.lived.is_none()) {
             return Err(QueryError::Invalid(
                 "a side does not say for how long its chosen processes lived: compare by seconds or by share"
                     .into(),

@@ -9,7 +9,7 @@ use crate::analysis::{By, Comparison, Tabulation, Terms};
 use crate::formats::tests::fixture::{self, PERIOD, folded};
 use crate::formats::tests::read;
 use crate::formats::{Format, Presentation, View, render_diff};
-use crate::model::{Binary, Cause, Frame, Gap, Profile, ProfileType};
+use crate::model::{Binary, Cause, Frame, Gap, Lived, Profile, ProfileType};
 
 const GATE: Terms = Terms { by: By::Seconds, per: None, fail_above: Some(10.0) };
 
@@ -83,7 +83,7 @@ fn bar_rises_with_the_number_of_functions() {
 fn each_measure_divides_by_its_own_extent() {
     let side = |lines, seconds| {
         let mut profile = folded(lines);
-        profile.completeness.lived = Some(Duration::from_secs(seconds));
+        profile.completeness.lived = Lived::For(Duration::from_secs(seconds));
         profile
     };
     for (by, per, factor) in [

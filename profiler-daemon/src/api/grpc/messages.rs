@@ -16,8 +16,8 @@ use crate::api::rows::label_texts;
 use crate::budget::Budget;
 use crate::formats::{describe_empty, stack_names};
 use crate::model::{
-    Completeness, Empty, Gap, HistoryStatus, Missing, ProcessSummary, RangeReading, Series, ThreadState,
-    ThreadSummary, TimeRange, printable,
+    Completeness, Empty, Gap, HistoryStatus, Lived, Missing, ProcessSummary, RangeReading, Series,
+    ThreadState, ThreadSummary, TimeRange, printable,
 };
 
 /// Passes on each field of a request as the parameter of its name, and `pids` as a list in `pid`. A field that is
@@ -211,7 +211,7 @@ fn completeness(counts: &Completeness) -> pb::Completeness {
         samples_in_descendants: counts.samples_in_descendants,
         untimed: duration(counts.untimed),
         samples_filtered: counts.samples_filtered,
-        lived: counts.lived.and_then(duration),
+        lived: if let Lived::For(time) = counts.lived { duration(time) } else { None },
         cpus_left_out: counts.cpus_left_out.to_vec(),
     }
 }

@@ -24,7 +24,7 @@ struct Reply<'a> {
 struct Coverage {
     from: String,
     until: String,
-    lived_seconds: f64,
+    lived_seconds: Option<f64>,
     completeness: Vec<(String, String)>,
 }
 

@@ -1,10 +1,9 @@
 //! A comparison for a terminal, or for the log of a build.
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 use super::Findings;
-use crate::analysis::{By, Change, Comparison, Figures, Verdict};
+use crate::analysis::{By, Change, Comparison, Verdict};
 use crate::formats::text::programs;
 use crate::formats::{caveats, summary};
 use crate::model::{Unit, process_name};
@@ -16,25 +15,21 @@ const MOST_PAIRS: usize = 10;
 pub(super) fn render(findings: &Findings<'_, '_>, rows: Option<usize>) -> Result<String, fmt::Error> {
     let Findings { comparison, whole, test, .. } = *findings;
     let mut out = format!("{}\n", title(comparison));
-    let no_names = BTreeMap::new();
-    for (index, (name, own_names)) in
-        [("Base", &comparison.base_names), ("New", &no_names)].into_iter().enumerate()
-    {
+    for (index, name) in ["Base", "New"].into_iter().enumerate() {
         let (side, samples) = (&comparison.sides[index], comparison.samples()[index]);
         writeln!(out, "  {name:<8} {}", summary::range(side.range))?;
-        let lived = if comparison.terms.by == By::Cores {
-            format!(" in {:.1} s of life", side.lived)
-        } else {
-            String::new()
-        };
+        let lived = side.lived.filter(|_| comparison.terms.by == By::Cores);
+        let lived = lived.map(|seconds| format!(" in {seconds:.1} s of life")).unwrap_or_default();
+        let renames = (index == 0).then_some(&comparison.base_names);
+        let own_name = |comm| renames.and_then(|it| it.get(comm)).unwrap_or(comm);
         writeln!(
             out,
             "{:11}{} samples{lived}: {}",
             "",
             side.completeness.samples,
-            programs(samples, own_names)
+            programs(samples.iter().map(|sample| (&**own_name(&sample.task.comm), sample.weight)))
         )?;
-        for (new, old) in own_names.iter().take(MOST_PAIRS) {
+        for (new, old) in renames.into_iter().flatten().take(MOST_PAIRS) {
             writeln!(out, "{:11}{} is compared as {}", "", process_name(old), process_name(new))?;
         }
         caveats(&side.completeness)
@@ -92,7 +87,7 @@ pub(super) fn describe_verdict(comparison: &Comparison, verdict: &Verdict<'_, '_
 
 /// Such as `200ms to 304ms, 1.52 times`.
 pub(super) fn describe_change(comparison: &Comparison, change: &Change<'_>) -> String {
-    let [before, after] = change.total.map(|it| measure(comparison, value(comparison, it)));
+    let [before, after] = change.total.map(|it| measure(comparison, it.get(comparison.terms.by)));
     let factor =
         if change.factor.is_finite() { format!("{:.2} times", change.factor) } else { "new".to_owned() };
     format!("{before} to {after}, {factor}")
@@ -119,9 +114,9 @@ fn write_table(
             f64::INFINITY => "new".to_owned(),
             factor => format!("{factor:.2}x"),
         };
-        let [before, after] = change.total.map(|it| measure(comparison, value(comparison, it)));
+        let [before, after] = change.total.map(|it| measure(comparison, it.get(comparison.terms.by)));
         let [total, own] = [change.total, change.own].map(|[before, after]| {
-            let difference = value(comparison, after) - value(comparison, before);
+            let difference = after.get(comparison.terms.by) - before.get(comparison.terms.by);
             let sign = if difference > 0.0 {
                 "+"
             } else if difference < 0.0 {
@@ -135,10 +130,6 @@ fn write_table(
         writeln!(out, "{factor:>7} {before:>9} {after:>9} {total:>10} {own:>10}  {name}")?;
     }
     if rows.len() > most { writeln!(out, "{:51}... and {} more", "", rows.len() - most) } else { Ok(()) }
-}
-
-fn value(comparison: &Comparison, figures: Figures) -> f64 {
-    figures.get(comparison.terms.by)
 }
 
 /// `value` to three digits or so, with its unit.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::message::Message;
-use crate::model::{Cause, Completeness, Gap, Profile, TimeRange, printable};
+use crate::formats::summary::{LIVED, UNKNOWN_LIFE};
+use crate::model::{Cause, Completeness, Gap, Lived, Profile, TimeRange, printable};
 
 /// More would bury a report.
 const MOST_COMMENTS: usize = 20;
@@ -32,7 +33,8 @@ pub fn read(message: &Message<'_>, profile: &mut Profile) -> Result<()> {
 fn take(heading: &str, words: &str, range: TimeRange, counts: &mut Completeness) -> Option<()> {
     match heading {
         "Empty" => {}
-        "Lived" => counts.lived = Some(seconds(words)?.0),
+        LIVED if words == UNKNOWN_LIFE => counts.lived = Lived::Unknown,
+        LIVED => counts.lived = Lived::For(seconds(words)?.0),
         "Merged" => {
             let (samples, lump) =
                 (words.split(' ').next()?.parse().ok()?, seconds(words.rsplit("; ").next()?)?.0);

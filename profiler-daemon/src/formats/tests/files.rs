@@ -11,7 +11,7 @@ use super::read::{self, written};
 use crate::analysis::{By, Comparison, Terms};
 use crate::formats::{Format, Presentation, read_pprof, render_diff};
 use crate::fuzz::{Target, assert_one_short_line};
-use crate::model::{Cause, Gap, Profile, Unit};
+use crate::model::{Cause, Gap, Lived, Profile, Unit};
 use crate::runtime::languages;
 
 fn ours() -> Profile {
@@ -23,7 +23,7 @@ fn ours() -> Profile {
     let (range, counts) = (profile.range, &mut profile.completeness);
     counts.missing.0.push(Gap { range, cause: Cause::NotRunning, missing: Duration::from_millis(1500) });
     (counts.samples_merged, counts.merged_at_once, counts.lived) =
-        (2, 50_000_000, Some(Duration::from_secs(9)));
+        (2, 50_000_000, Lived::For(Duration::from_secs(9)));
     profile
 }
 
@@ -96,6 +96,19 @@ fn our_own_file_gives_the_same_answers() {
     }
     let counts = after.completeness;
     assert_eq!((counts.missing.total(), counts.merged_at_once), (Duration::from_millis(1500), 50_000_000));
+}
+
+#[test]
+fn our_own_file_says_for_how_long_its_processes_lived() {
+    let part = |share| Lived::For(ours().range.duration() / 100 * share);
+    for lived in [Lived::Throughout, Lived::Unknown, part(50), part(91), part(99)] {
+        let mut profile = ours();
+        profile.completeness.lived = lived;
+        for _ in 0..2 {
+            profile = read(&Format::Pprof.render(&profile).unwrap(), None).unwrap();
+            assert_eq!(profile.completeness.lived, lived);
+        }
+    }
 }
 
 #[test]

@@ -7,14 +7,13 @@ mod tables;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
-use std::sync::Arc;
 
 use indicatif::BinaryBytes;
 
 use super::summary::{self, percent};
 use super::{Presentation, View};
 use crate::analysis::{Folding, Functions, Outline, Table, Tabulation};
-use crate::model::{Profile, Sample, Unit, process_name};
+use crate::model::{Profile, Unit, process_name};
 
 const TOP_PROGRAMS: usize = 5;
 /// The rows of a table that stands alone, and the stacks of `view=stacks`.
@@ -27,7 +26,7 @@ pub(super) fn render(profile: &Profile, presentation: &Presentation) -> anyhow::
     if profile.samples.is_empty() {
         return Ok(out + "\nNo samples.\n");
     }
-    writeln!(out, "  Programs {}", programs(&profile.samples, &BTreeMap::new()))?;
+    writeln!(out, "  Programs {}", programs(profile.samples.iter().map(|it| (&*it.task.comm, it.weight))))?;
     let whole =
         Whole { weight: profile.total() + profile.completeness.weight_filtered, unit: profile.kind.unit };
     let functions = || Functions::with_origins(profile, presentation.own.as_ref());
@@ -73,12 +72,10 @@ fn write_header(out: &mut String, profile: &Profile) -> fmt::Result {
         .try_for_each(|(heading, figures)| writeln!(out, "  {heading:<8} {figures}"))
 }
 
-/// The busiest programs of `samples`, with their shares. Those in `renames` go by the name there.
-pub(super) fn programs(samples: &[Sample], renames: &BTreeMap<Arc<str>, Arc<str>>) -> String {
+/// The busiest programs with their shares, from the name and the weight of each of some `samples`.
+pub(super) fn programs<'a>(samples: impl Iterator<Item = (&'a str, u64)>) -> String {
     let mut weights: BTreeMap<&str, u64> = BTreeMap::new();
-    for Sample { task, weight, .. } in samples {
-        *weights.entry(renames.get(&task.comm).unwrap_or(&task.comm)).or_default() += weight;
-    }
+    samples.for_each(|(comm, weight)| *weights.entry(comm).or_default() += weight);
     let (whole, mut programs): (u64, Vec<_>) = (weights.values().sum(), weights.into_iter().collect());
     programs.sort_by_key(|&(_, weight)| Reverse(weight));
     let top = programs.iter().take(TOP_PROGRAMS);

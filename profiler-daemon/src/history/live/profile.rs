@@ -8,7 +8,7 @@ use super::collection::LivePart;
 use super::{Collection, off_cpu};
 use crate::history::query::{Builder, Context, Explainer, creations};
 use crate::history::tables::Tables;
-use crate::model::{Cause, DataSource, Frame, Gap, Lifetimes, Missing, Profile, Role, TimeRange};
+use crate::model::{Cause, DataSource, Frame, Gap, Lifetimes, Lived, Missing, Profile, Role, TimeRange};
 use crate::time::{Monotonic, WallClock};
 use crate::trace::{Owner, StackTree, Thread};
 
@@ -74,7 +74,7 @@ pub fn profile(
         lifetimes.add(process.started..process.ended.unwrap_or(Monotonic::NEVER));
     }
     let counts = &mut profile.completeness;
-    counts.lived = Some(lifetimes.with_data(profile.range, &missing, clock));
+    counts.lived = Lived::For(lifetimes.with_data(profile.range, &missing, clock));
     (counts.throttled, counts.missing) = (part.throttled, missing);
     counts.cpus_left_out = Arc::clone(&tables.cpus_left_out);
     if query.kind.source == DataSource::Clock {

@@ -15,7 +15,7 @@ use super::question::{Opened, Question};
 use super::reader::{Place, Reader};
 use crate::history::query::{Builder, Context, new_stack_set};
 use crate::history::select::overlap;
-use crate::model::{Detail, Filter, Profile, Query, QueryError, Role};
+use crate::model::{Detail, Filter, Lived, Profile, Query, QueryError, Role};
 use crate::store::{Dictionary, Import, Level, StackSet, Totals, Weighted};
 use crate::time::WallClock;
 use crate::trace::{NamedStack, Owner, StackId, ThreadKey};
@@ -222,7 +222,7 @@ impl<'a> Sum<'a> {
         let newest = places.last().map(|place| place.dated).or(reader.snapshot.segments.last());
         let mut profile = builder.finish(&cx, query, range, newest.map_or(1, |dated| dated.segment.period()));
         let counts = &mut profile.completeness;
-        counts.lived = Some(lifetimes.with_data(range, &missing, WallClock::DATES));
+        counts.lived = Lived::For(lifetimes.with_data(range, &missing, WallClock::DATES));
         counts.merged_at_once = (moved.1 / moved.0.max(1.0)) as u64;
         let shown = (counts.samples + counts.samples_thinned_for_memory) as f64 / sum.samples.max(1) as f64;
         counts.samples_thinned = ((due - sum.samples as f64) * shown + 0.001) as u64;

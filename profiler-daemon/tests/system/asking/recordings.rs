@@ -1,7 +1,11 @@
 //! `id=`: a finished live profile again.
 
+use std::time::Instant;
+
+use serde_json::Value;
+
 use super::{assert_refused, with_stages};
-use crate::support::{Daemon, Target};
+use crate::support::{Daemon, Target, eventually};
 
 #[test]
 fn recording_comes_again_in_any_format_grouping_and_filter() {
@@ -42,6 +46,8 @@ fn recording_comes_again_in_any_format_grouping_and_filter() {
         "$PROFILER diff all.pb.gz all.pb.gz --comm api --base-comm other --by cores",
         "for how long",
     );
+    scratch.sh("$PROFILER query all.pb.gz --comm api -o api.pb.gz");
+    assert_refused(&scratch, "$PROFILER diff all.pb.gz api.pb.gz --by cores", "for how long");
 
     let name = |parameters: &str| {
         scratch.sh(&format!("curl -sfI --noproxy '*' '{url}?id={id}&{parameters}' | grep -i disposition"))
@@ -58,4 +64,27 @@ fn recording_comes_again_in_any_format_grouping_and_filter() {
     let as_nobody =
         format!("setpriv --reuid 65534 --regid 65534 --clear-groups curl -s --noproxy '*' '{url}?id={id}'");
     assert!(scratch.sh(&as_nobody).contains("other users"));
+}
+
+#[test]
+fn part_of_a_recording_is_compared_by_the_life_of_its_own_processes() {
+    let scratch = with_stages(&["api", "other"]);
+    let script =
+        "echo 1000000 | ./other 1 & read go; echo 1000000 | timeout 0.5 ./api 1 || echo done; read end";
+    let mut target = Target::start(&scratch, script);
+    let daemon = Daemon::for_pid(target.pid(), &[]);
+    let curl = format!("curl -sf --noproxy '*' -D - -o first 'http://{}/profile?seconds=3'", daemon.address);
+    let (headers, took) = std::thread::scope(|scope| {
+        let reply = scope.spawn(|| scratch.sh(&curl));
+        eventually("the recording", || (daemon.metric_value("profiler_recordings") == 1.0).then_some(()));
+        let began = Instant::now();
+        target.ask("go");
+        let took = began.elapsed().as_secs_f64();
+        (reply.join().unwrap(), took)
+    });
+    let id = headers.lines().find_map(|line| line.strip_prefix("x-profile-id: ")).unwrap().trim();
+    let diff = daemon.text(&format!("/diff?id={id}&comm=api&base.comm=other&format=json"));
+    let diff: Value = serde_json::from_str(&diff).unwrap();
+    let lived = |side: &str| diff[side]["lived_seconds"].as_f64().unwrap();
+    assert!(lived("base") > 2.9 && (0.49..took).contains(&lived("new")), "{took}: {diff}");
 }
