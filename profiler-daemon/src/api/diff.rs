@@ -11,8 +11,8 @@ use super::file_name::{disposition, stem};
 use super::rows::{coverage_headers, header_text};
 use crate::analysis::{Comparison, Terms};
 use crate::budget::Budget;
-use crate::formats::{Format, Presentation, RenderedDiff, describe_empty, render_diff};
-use crate::model::{Completeness, Profile, TimeRange};
+use crate::formats::{Format, Presentation, Product, RenderedDiff, describe_empty, render_diff};
+use crate::model::{Completeness, Profile, QueryError, TimeRange};
 
 /// A comparison in its format, and what each protocol states beside it.
 pub(super) struct Compared {
@@ -25,12 +25,12 @@ pub(super) struct Compared {
 }
 
 impl Compared {
-    /// Compares two profiles, each with its presentation. It blocks.
+    /// Compares two profiles, each with its presentation. `make_room` gets them once they are filtered. It blocks.
     pub fn new(
-        budget: &Budget,
         [(mut base, base_presentation), (mut new, presentation)]: [(Profile, Presentation); 2],
         terms: Terms,
         delivery: Delivery,
+        make_room: impl FnOnce(Product, &mut [&mut Profile]) -> Result<(), QueryError>,
     ) -> Result<Self, ApiError> {
         for (side, (profile, presentation)) in
             SIDES.into_iter().zip([(&mut base, &base_presentation), (&mut new, &presentation)])
@@ -41,7 +41,7 @@ impl Compared {
                 return Err(ApiError::not_found(format!("{side} has no samples ({reason})")));
             }
         }
-        presentation.product_of_diff(delivery).make_room_for_all(budget, &mut [&mut base, &mut new])?;
+        make_room(presentation.product_of_diff(delivery), &mut [&mut base, &mut new])?;
         let comparison = Comparison::new(base, new, terms)?;
         let sides = comparison.sides.each_ref().map(|side| (side.range, side.completeness.clone()));
         let rendered = render_diff(comparison, &presentation).map_err(ApiError::of_rendering)?;
@@ -66,10 +66,10 @@ pub(super) async fn answer(
         let (base_profile, profile) =
             (base_job.run().map_err(about(0))?.profile, job.run().map_err(about(1))?.profile);
         Compared::new(
-            budget,
             [(base_profile, base.presentation), (profile, new.presentation)],
             terms,
             delivery,
+            |product, profiles| product.make_room_for_all(budget, profiles),
         )
     };
     Ok(Compared { stem, ..backend.workers.run(compare).await? })

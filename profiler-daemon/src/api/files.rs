@@ -6,16 +6,14 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::backend::Rendered;
 use super::diff::Compared;
 use super::diff_request::{check, split};
 use super::params::Params;
 use super::presentation::take_presentation;
 use super::request::{check_type, take_filter};
 use crate::analysis::{By, select};
-use crate::budget::Budget;
 use crate::formats::{Format, Presentation, Product, RenderedDiff, read_pprof};
-use crate::model::{Completeness, Profile};
+use crate::model::{Completeness, Profile, QueryError};
 use crate::runtime::languages;
 
 /// Only a daemon can answer these.
@@ -33,10 +31,10 @@ pub fn parse_presentation(mut params: Params) -> Result<Presentation> {
 
 /// What `/profile` would answer if it had the samples of the pprof file at `path`.
 pub fn profile(path: &Path, params: Params) -> Result<(Vec<u8>, Completeness)> {
-    let (profile, presentation) = read(path, params)?;
-    check_size(&profile, presentation.product(Product::Rendering))?;
-    let rendered = Rendered::new(&Budget::unbounded(), profile, &presentation, Product::Rendering)?;
-    Ok((rendered.bytes, rendered.completeness))
+    let (mut profile, presentation) = read(path, params)?;
+    presentation.shape(&mut profile)?;
+    check_size(presentation.product(Product::Rendering), &mut [&mut profile])?;
+    Ok((presentation.render(&profile)?, profile.completeness))
 }
 
 /// What `/diff` would answer for a baseline's file and a new one. It compares seconds by default.
@@ -44,19 +42,17 @@ pub fn diff(paths: [&Path; 2], params: Params) -> Result<RenderedDiff> {
     let ([base, new], terms) = split(params, By::Seconds)?;
     let sides = [read(paths[0], base)?, read(paths[1], new)?];
     check(&sides[1].1, &terms)?;
-    sides
-        .iter()
-        .try_for_each(|(profile, its)| check_size(profile, its.product_of_diff(Product::Rendering)))?;
-    Ok(Compared::new(&Budget::unbounded(), sides, terms, Product::Rendering)?.rendered)
+    Ok(Compared::new(sides, terms, Product::Rendering, check_size)?.rendered)
 }
 
-fn check_size(profile: &Profile, product: Product) -> Result<()> {
-    ensure!(
-        product.bytes_for(profile) <= MOST_BYTES_TO_WRITE,
-        "writing that would take over 2 GiB of memory: ask for `--view functions`, or write a part of it with \
-         `--focus NAME -o part.pb.gz` and read that"
-    );
-    Ok(())
+/// A file is never thinned to fit.
+fn check_size(product: Product, profiles: &mut [&mut Profile]) -> Result<(), QueryError> {
+    if product.bytes_for_all(profiles) <= MOST_BYTES_TO_WRITE {
+        return Ok(());
+    }
+    Err(QueryError::Invalid(
+        "writing that would take over 2 GiB of memory: ask for `--view functions`, or narrow it with `--focus`".into(),
+    ))
 }
 
 fn read(path: &Path, mut params: Params) -> Result<(Profile, Presentation)> {
@@ -85,4 +81,30 @@ fn read(path: &Path, mut params: Params) -> Result<(Profile, Presentation)> {
     check_type(profile.kind, state, &filter, &presentation)?;
     select(&mut profile, &filter, state);
     Ok((profile, presentation))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::formats::tests::fixture::folded;
+
+    #[test]
+    fn huge_output_of_a_small_file_is_refused_unless_a_filter_leaves_little() {
+        let mut deep = folded(&format!("app;{} 1\napp;main;small 2", "f".repeat(4000)));
+        deep.samples[0].stack = deep.samples[0].stack.repeat(600_000);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, Format::Pprof.render(&deep).unwrap()).unwrap();
+        for (filter, is_refused) in [("", true), ("&focus=small", false)] {
+            let params = || Params::from_query(&format!("format=svg{filter}"));
+            for outcome in [
+                profile(file.path(), params()).map(|(bytes, _)| bytes),
+                diff([file.path(); 2], params()).map(|it| it.bytes),
+            ] {
+                match outcome {
+                    Ok(bytes) => assert!(!is_refused && String::from_utf8(bytes).unwrap().contains("small")),
+                    Err(error) => assert!(is_refused && error.to_string().contains("2 GiB"), "{error}"),
+                }
+            }
+        }
+    }
 }
