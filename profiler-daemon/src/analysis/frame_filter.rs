@@ -67,9 +67,7 @@ impl FrameFilter {
     }
 
     fn hide_frames(&self, profile: &mut Profile, spared: Option<&NamePattern>) -> Result<(), QueryError> {
-        let spared = spared.map(|pattern| pattern.find_in(profile)).transpose()?;
-        let is_by_name = spared.iter().flatten().flatten().any(|it| *it == Match::InName);
-        let focus = if is_by_name { Match::InName } else { Match::InPath };
+        let spared = spared.map(|pattern| pattern.subjects_in(profile)).transpose()?;
         let matches = self.hide.as_ref().map(|pattern| pattern.find_in(profile)).transpose()?;
         let mut is_shown = Vec::with_capacity(profile.frames.len());
         for (index, frame) in profile.frames.iter_mut().enumerate() {
@@ -80,7 +78,7 @@ impl FrameFilter {
                 hidden_kinds.push(frame.kind);
             }
             let is_left = |level: &usize| {
-                spared.as_ref().is_some_and(|it| it[index][*level] == focus)
+                spared.as_ref().is_some_and(|it| it[index][*level])
                     || (is_wanted && matches.as_ref().is_none_or(|it| it[index][*level] == Match::Nowhere))
             };
             let left = || (0..frame.functions.len()).filter(is_left);

@@ -30,6 +30,14 @@ impl NamePattern {
         self.0.as_str()
     }
 
+    /// For each function of each frame, whether a view of this focus is about it. Paths count only if it matches no
+    /// name: `parse` means the function, and not all of `parse.c`.
+    pub(super) fn subjects_in(&self, profile: &Profile) -> Result<Vec<Vec<bool>>, QueryError> {
+        let matches = self.find_in(profile)?;
+        let best = matches.iter().flatten().copied().fold(Match::InPath, Ord::max);
+        Ok(matches.into_iter().map(|all| all.into_iter().map(|found| found == best).collect()).collect())
+    }
+
     /// Where it occurs, for each function of each frame.
     pub(super) fn find_in(&self, profile: &Profile) -> Result<Vec<Vec<Match>>, QueryError> {
         let (began, mut known) = (Instant::now(), HashMap::new());

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use hashbrown::HashMap;
 
 use super::functions::{Call, Functions};
-use super::name_pattern::{Match, NamePattern};
+use super::name_pattern::NamePattern;
 use crate::model::{FrameKind, Function, QueryError, Sample, printable};
 
 /// What the rows of a table are.
@@ -24,6 +24,13 @@ pub enum Tabulation {
     Lines,
     /// Executables and libraries, and a row for the code of each language that has none.
     Binaries,
+}
+
+impl Tabulation {
+    /// Whether a focus chooses what the rows are of, and not only the stacks.
+    pub fn is_about_focus(self) -> bool {
+        matches!(self, Self::Callers | Self::Callees | Self::Lines)
+    }
 }
 
 /// A weight, and how much it would differ if it were sampled again.
@@ -90,9 +97,7 @@ impl<'a> Table<'a> {
         tabulation: Tabulation,
         focus: Option<&NamePattern>,
     ) -> Result<Self, QueryError> {
-        let is_about_focus =
-            matches!(tabulation, Tabulation::Callers | Tabulation::Callees | Tabulation::Lines);
-        let is_subject = match focus.filter(|_| is_about_focus) {
+        let is_subject = match focus.filter(|_| tabulation.is_about_focus()) {
             Some(focus) => subjects(functions, focus)?,
             None => vec![true; functions.symbols.len()],
         };
@@ -229,14 +234,12 @@ impl<'a> Table<'a> {
     }
 }
 
-/// By id, whether `focus` is about the function. Paths count only if it matches no name: `parse` means the function,
-/// and not all of `parse.c`.
+/// By id, whether `focus` is about the function.
 fn subjects(functions: &Functions<'_>, focus: &NamePattern) -> Result<Vec<bool>, QueryError> {
-    let matches = focus.find_in(functions.profile)?;
-    let best = matches.iter().flatten().copied().fold(Match::InPath, Ord::max);
+    let matches = focus.subjects_in(functions.profile)?;
     let mut is_subject = vec![false; functions.symbols.len()];
     for (&id, &found) in functions.of_frame.iter().flatten().zip(matches.iter().flatten()) {
-        is_subject[id as usize] |= found == best;
+        is_subject[id as usize] |= found;
     }
     Ok(is_subject)
 }

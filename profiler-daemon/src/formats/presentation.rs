@@ -94,8 +94,8 @@ impl Presentation {
     /// Groups and filters `profile`.
     pub fn filter(&self, profile: &mut Profile) -> Result<(), QueryError> {
         self.group.iter().for_each(|group| group.apply(profile));
-        let is_about_focus = |view: View| view.needs_focus() || view == View::Table(Tabulation::Lines);
-        self.frames.apply(profile, self.effective_view().is_some_and(is_about_focus))
+        let is_about_focus = matches!(self.effective_view(), Some(View::Table(it)) if it.is_about_focus());
+        self.frames.apply(profile, is_about_focus)
     }
 
     /// Inverts `profile`, if that is wanted and would show.
