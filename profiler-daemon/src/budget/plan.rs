@@ -73,6 +73,11 @@ impl Plan {
         (self.ceiling.saturating_sub(self.full) / 3 * 2).min(self.limit / 8)
     }
 
+    /// With this much free, a profile is thinned no more than its size calls for.
+    pub fn profile(&self) -> usize {
+        self.limit / 6
+    }
+
     /// Whether there is a budget. `record` has none.
     pub fn is_bounded(&self) -> bool {
         self.limit != usize::MAX

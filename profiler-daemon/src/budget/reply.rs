@@ -76,7 +76,11 @@ impl<'a> Replies<'a> {
     /// Waits for a merge of history, if `bytes` are not available beside it.
     pub fn after_merge(self, bytes: usize) -> QueryTurn<'a> {
         self.keep(None);
-        self.0.begin_query(if bytes > SMALL_BYTES { bytes.saturating_add(self.0.plan().buffer) } else { 0 })
+        self.0.begin_brief_query(if bytes > SMALL_BYTES {
+            bytes.saturating_add(self.0.plan().buffer)
+        } else {
+            0
+        })
     }
 
     /// What `acquire` gives, such as a lock, at a moment when no large answer is being built.

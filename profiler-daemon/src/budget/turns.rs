@@ -10,11 +10,9 @@ use crate::time::Monotonic;
 
 /// A merge that has run for this long may hang on the disk, and no longer holds up queries.
 const LONGEST_MERGE: Duration = Duration::from_secs(15);
-/// Every merge waits this long for the queries that the one before it has held up. Otherwise merges that follow each
-/// other would take the memory again before those have any.
+/// Every merge waits this long for brief queries, and for those that the merge before it has held up. Otherwise merges
+/// that follow each other would take the memory again before those have any.
 const HANDOVER: Duration = Duration::from_secs(2);
-/// With one part in this many of the budget free, a profile is thinned no more than its size calls for.
-const PROFILE_PART: usize = 6;
 
 #[derive(Default)]
 pub(super) struct Turns {
@@ -26,15 +24,15 @@ pub(super) struct Turns {
 struct State {
     /// Those that run or wait.
     queries: usize,
-    /// Those among them that a merge has held up.
-    held_up: usize,
+    /// Those among them that get the [`HANDOVER`].
+    urgent: usize,
     merging_since: Option<Monotonic>,
 }
 
 /// Holds up the next merge, until it is dropped.
 pub struct QueryTurn<'a> {
     turns: &'a Turns,
-    was_held_up: bool,
+    is_urgent: bool,
 }
 
 /// Holds up the queries that do not fit beside it, until it is dropped. There is at most one at a time.
@@ -43,21 +41,26 @@ pub struct MergeTurn<'a>(&'a Turns);
 impl Budget {
     /// Waits for the merge that is running, unless `bytes` fit beside it.
     pub fn begin_query(&self, bytes: usize) -> QueryTurn<'_> {
+        self.take_turn(bytes, false)
+    }
+
+    /// The same for a step that reads no history, and so is soon over.
+    pub fn begin_brief_query(&self, bytes: usize) -> QueryTurn<'_> {
+        self.take_turn(bytes, true)
+    }
+
+    fn take_turn(&self, bytes: usize, is_brief: bool) -> QueryTurn<'_> {
         let turns = &self.0.turns;
         let mut state = lock(&turns.state);
-        state.queries += 1;
         let merge = state.merging_since.filter(|_| self.headroom() < bytes);
+        let is_urgent = is_brief || merge.is_some();
+        state.queries += 1;
+        state.urgent += usize::from(is_urgent);
         if let Some(since) = merge {
-            state.held_up += 1;
             let left = since + LONGEST_MERGE - Monotonic::now();
             drop(turns.ended.wait_timeout_while(state, left, |it| it.merging_since == Some(since)));
         }
-        QueryTurn { turns, was_held_up: merge.is_some() }
-    }
-
-    /// The same for building a profile, which is thinned to what is free, after `more` bytes for other things.
-    pub fn begin_profile(&self, more: usize) -> QueryTurn<'_> {
-        self.begin_query(more.saturating_add(self.plan().limit / PROFILE_PART))
+        QueryTurn { turns, is_urgent }
     }
 
     /// Waits for queries to end, but no longer than `patience`, since more may keep coming.
@@ -67,7 +70,7 @@ impl Budget {
             turns.ended.wait_timeout_while(state, time, is_busy).unwrap_or_else(PoisonError::into_inner).0
         };
         let state = wait(lock(&turns.state), patience, |it| it.queries > 0);
-        let mut state = wait(state, HANDOVER.saturating_sub(patience), |it| it.held_up > 0);
+        let mut state = wait(state, HANDOVER.saturating_sub(patience), |it| it.urgent > 0);
         state.merging_since = Some(Monotonic::now());
         MergeTurn(turns)
     }
@@ -77,7 +80,7 @@ impl Drop for QueryTurn<'_> {
     fn drop(&mut self) {
         let mut state = lock(&self.turns.state);
         state.queries -= 1;
-        state.held_up -= usize::from(self.was_held_up);
+        state.urgent -= usize::from(self.is_urgent);
         self.turns.ended.notify_all();
     }
 }
@@ -108,11 +111,23 @@ mod tests {
         assert!(budget.replies().reserve(1 << 20).is_ok());
         thread::scope(|scope| {
             let answer = scope.spawn(|| budget.replies().reserve(TIB / 2));
-            while lock(&budget.0.turns.state).held_up == 0 && !answer.is_finished() {
+            while lock(&budget.0.turns.state).urgent == 0 && !answer.is_finished() {
                 thread::yield_now();
             }
             drop(merge);
             assert!(answer.join().unwrap().is_ok());
+        });
+    }
+
+    #[test]
+    fn merge_that_cannot_wait_for_every_query_waits_for_a_brief_one() {
+        let budget = Budget::unbounded();
+        let (_long, brief) = (budget.begin_query(0), budget.begin_brief_query(0));
+        thread::scope(|scope| {
+            scope.spawn(|| std::mem::forget(budget.begin_merge(Duration::ZERO)));
+            thread::sleep(Duration::from_millis(100));
+            assert!(lock(&budget.0.turns.state).merging_since.is_none());
+            drop(brief);
         });
     }
 

@@ -82,7 +82,7 @@ impl Queries {
     ) -> Result<T, QueryError> {
         let _turn = self.budget.replies().in_turn(|| self.take_turn());
         let reading = asked.archive.snapshot(None).reading_bytes();
-        let _before_merge = self.budget.begin_profile(reading);
+        let _before_merge = self.budget.begin_query(reading.saturating_add(self.budget.plan().profile()));
         let _room = self.budget.wait_for_room(reading);
         let (budget, excluded_namespaces) = (&self.budget, &self.excluded_namespaces[..]);
         answer(&Past {

@@ -125,7 +125,8 @@ impl Recording for LiveRecording {
         let cut = lock(&self.engine.history).cut_live(self.id);
         let read = self.off_cpu.as_ref().map(OffCpuGuard::read_clocks).transpose()?;
         self.engine.flush_for(&self.filter, self.resolver.as_mut(), read.unwrap_or(Monotonic(cut.0 - 1)))?;
-        let _before_merge = self.engine.settings.budget.begin_profile(0);
+        let budget = &self.engine.settings.budget;
+        let _before_merge = budget.begin_brief_query(budget.plan().profile());
         let mut history = lock(&self.engine.history);
         self.resolver.iter().for_each(|it| history.set_live_range(self.id, &it.range));
         let profile = history.take_live(self.id);
