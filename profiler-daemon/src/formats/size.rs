@@ -1,7 +1,8 @@
 //! The memory that rendering takes, and thinning for a profile that would take more than is left.
 
-use std::collections::HashSet;
 use std::sync::Arc;
+
+use hashbrown::HashSet;
 
 use super::Format;
 use crate::budget::{Budget, Shed};
@@ -44,10 +45,14 @@ impl Size {
             size.function_bytes += bytes;
         }
         let functions = profile.frames.iter().flat_map(|frame| &*frame.functions);
-        let paths: HashSet<&str> = functions.filter_map(|function| function.file.as_deref()).collect();
+        // Functions share their paths, so few need to be read.
+        let mut addresses = HashSet::new();
+        let paths = functions.filter_map(|function| function.file.as_deref());
+        let paths: HashSet<&str> = paths.filter(|path| addresses.insert(path.as_ptr())).collect();
         size.path_bytes = paths.into_iter().map(|path| printable(path).len()).sum();
         // pprof keeps each distinct value of a published label, as it does a function's name.
-        let published: HashSet<&Published> = profile.samples.iter().map(|sample| &sample.published).collect();
+        let published = profile.samples.iter().map(|sample| &sample.published).filter(|it| it.bytes() > 0);
+        let published: HashSet<&Published> = published.collect();
         size.function_bytes += published.into_iter().map(Published::bytes).sum::<usize>();
         let mut samples: Vec<&Sample> = profile.samples.iter().collect();
         if counts_nodes {
@@ -59,16 +64,15 @@ impl Size {
                 previous.replace(sample).filter(|it| counts_nodes && it.task.comm == sample.task.comm);
             let shared =
                 before.map_or(0, |it| it.stack.iter().zip(&sample.stack).take_while(|(a, b)| a == b).count());
-            let (names, name_bytes) = (size.names, size.name_bytes);
-            for (depth, &(functions, bytes)) in
-                sample.stack.iter().map(|&it| &frames[it as usize]).enumerate()
-            {
-                size.names += functions;
-                size.name_bytes += bytes;
-                size.nodes += if depth < shared { 0 } else { functions };
-            }
-            size.longest_stack =
-                size.longest_stack.max(size.name_bytes - name_bytes + (size.names - names) * 20);
+            let sum = |stack: &[u32]| {
+                let each = stack.iter().map(|&frame| frames[frame as usize]);
+                each.fold((0, 0), |(names, bytes), frame| (names + frame.0, bytes + frame.1))
+            };
+            let (names, name_bytes) = sum(&sample.stack);
+            size.names += names;
+            size.name_bytes += name_bytes;
+            size.nodes += names - sum(&sample.stack[..shared]).0;
+            size.longest_stack = size.longest_stack.max(name_bytes + names * 20);
         }
         size
     }

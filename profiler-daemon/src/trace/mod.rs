@@ -11,6 +11,7 @@ mod process_table;
 mod stack_tree;
 mod trigger;
 
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -184,7 +185,7 @@ pub struct Creation {
 }
 
 /// The thread that time is charged to.
-#[derive(Debug, Eq, Hash, PartialEq)]
+#[derive(Debug, Eq, PartialEq)]
 pub struct Owner {
     /// Its process.
     pub process: ProcessKey,
@@ -194,6 +195,18 @@ pub struct Owner {
     pub task: Arc<Task>,
     /// The user who could ptrace it at the time. A process that changes hands does not bring its past along.
     pub user: Uid,
+}
+
+/// A process has one program and few sets of labels, so those long texts are hashed only for sums of processes.
+impl Hash for Owner {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.process, self.thread, self.user).hash(state);
+        if self.process == ProcessKey::NONE {
+            self.task.hash(state);
+        } else {
+            (self.task.tid, &self.task.comm, &self.task.thread).hash(state);
+        }
+    }
 }
 
 impl Owner {

@@ -14,8 +14,8 @@ use super::question::{Opened, Question, role_of};
 use super::reader::{Place, Reader};
 use crate::model::{Detail, Lifetimes, Role};
 use crate::store::{
-    Cell, Dated, Dictionary, Snapshot, StoredStacks, Totals, Weighted, merge_threads, thin_at_random,
-    without_process,
+    Cell, Dated, Dictionary, Snapshot, StoredStacks, Summary, Totals, Weighted, merge_threads,
+    thin_at_random, without_process,
 };
 use crate::time::Monotonic;
 use crate::trace::{Owner, ProcessKey};
@@ -74,14 +74,25 @@ impl<'a> Chooser<'a> {
     where
         'a: 'scope,
     {
-        let snapshot = self.reader.snapshot;
+        let (reader, snapshot) = (self.reader, self.reader.snapshot);
         let read_dictionary = move |dated: &'a Dated| {
             Reading(scope.spawn(move || snapshot.read(&dated.segment, || dated.segment.dictionary())))
         };
         // A brief profile takes longest over its dictionary, and its first segment nearly always has samples.
         let mut early = places.first().map(|first| (first.dated, read_dictionary(first.dated)));
         let mut previous: Option<&Dated> = None;
-        places.iter().filter_map(move |&place| {
+        let mut ahead: Option<Reading<'scope, io::Result<Summary>>> = None;
+        places.iter().enumerate().filter_map(move |(index, &place)| {
+            // One that has failed is read again, and reported then.
+            if let Some(Ok(summary)) = ahead.take().map(Reading::wait) {
+                reader.keep_summary(&place, summary);
+            }
+            let next =
+                places.get(index + 1).filter(|next| reader.has_room() && reader.cached(next).is_none());
+            ahead = next.map(|&next| {
+                reader.make_room_for_summary();
+                Reading(scope.spawn(move || snapshot.read(&next.dated.segment, || next.summary())))
+            });
             let (opened, stacks) = self.begin(place, scope)?;
             let is_its = |dated: &Dated| std::ptr::eq(dated, place.dated);
             let is_first = !previous.replace(place.dated).is_some_and(is_its);

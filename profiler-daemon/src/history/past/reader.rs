@@ -39,6 +39,10 @@ impl<'a> Place<'a> {
         std::ptr::eq(self.block, other.block)
     }
 
+    pub fn summary(&self) -> io::Result<Summary> {
+        self.dated.segment.summary(self.block, self.dated.shift)
+    }
+
     /// All its data lies in this time.
     pub fn extent(&self) -> Range<Monotonic> {
         self.dated.date(&self.block.extent)
@@ -152,25 +156,38 @@ impl<'a> Reader<'a> {
     }
 
     pub fn summary(&self, place: Place<'_>) -> Option<Rc<Summary>> {
-        let mut cache = self.summaries.borrow_mut();
-        if let Some((_, summary)) = cache.iter().find(|(known, _)| std::ptr::eq(*known, place.block)) {
-            return Some(Rc::clone(summary));
-        }
-        cache.truncate(if self.has_room() { CACHED_SUMMARIES - 1 } else { 0 });
-        let mut summary =
-            self.read(&place, || place.dated.segment.summary(place.block, place.dated.shift))?;
+        self.cached(&place).or_else(|| {
+            self.make_room_for_summary();
+            let summary = self.read(&place, || place.summary())?;
+            Some(self.keep_summary(&place, summary))
+        })
+    }
+
+    pub fn cached(&self, place: &Place<'_>) -> Option<Rc<Summary>> {
+        let cache = self.summaries.borrow();
+        cache.iter().find(|(known, _)| std::ptr::eq(*known, place.block)).map(|(_, it)| Rc::clone(it))
+    }
+
+    /// Call it before one more is read.
+    pub fn make_room_for_summary(&self) {
+        self.summaries.borrow_mut().truncate(if self.has_room() { CACHED_SUMMARIES - 1 } else { 0 });
+    }
+
+    /// Caches the `summary` that has been read from `place`, without what is excluded.
+    pub fn keep_summary(&self, place: &Place<'_>, mut summary: Summary) -> Rc<Summary> {
         if !self.past.excluded_namespaces.is_empty() {
             summary.processes.retain(|record| !self.is_excluded(&record.labels));
             summary.threads.retain(|_, thread| summary.processes.get(thread.record.process).is_some());
         }
-        cache.push_front((place.block, Rc::new(summary)));
-        cache.front().map(|(_, summary)| Rc::clone(summary))
+        let summary = Rc::new(summary);
+        self.summaries.borrow_mut().push_front((place.block, Rc::clone(&summary)));
+        summary
     }
 
     /// Whether the block has a process or thread with this `id`.
     pub fn mentions(&self, place: &Place<'_>, id: u32) -> bool {
-        let is_cached = self.summaries.borrow().iter().any(|(known, _)| std::ptr::eq(*known, place.block));
-        is_cached || self.read(place, || place.dated.segment.mentions(place.block, id)) == Some(true)
+        self.cached(place).is_some()
+            || self.read(place, || place.dated.segment.mentions(place.block, id)) == Some(true)
     }
 
     /// The frames of `dated`. If they cannot be read, all its time is unusable.
