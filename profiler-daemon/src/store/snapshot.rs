@@ -145,10 +145,14 @@ impl Snapshot {
             Monotonic(it.segment.header.began) + it.shift - Duration::from_nanos(it.segment.header.grid)
         };
         let began = segments.iter().map(began).fold(start, Ord::min);
-        // A bucket counts whole, so history begins where one does.
-        let oldest = segments.iter().find(|it| it.span().contains(&(end - age))).map_or(end - age, |it| {
-            let (time, segment) = (end - age - it.shift, &it.segment);
-            segment.bucket_start(time).max(segment.span.start) + it.shift
+        // A bucket counts whole, so history begins where one does. A log that ends within a bucket has a part of it too.
+        let oldest = segments.iter().rev().fold(end - age, |date, it| {
+            let (time, segment) = (date - it.shift, &it.segment);
+            let reach = segment.outline.extent.iter().map(|it| it.end).fold(segment.span.end, Ord::max);
+            match (segment.span.start..reach).contains(&time) {
+                true => segment.bucket_start(time).max(segment.span.start) + it.shift,
+                false => date,
+            }
         });
         let (namesakes, reads) = Default::default();
         Self { segments, span: start.max(oldest)..end, began, outages, namesakes, reads }

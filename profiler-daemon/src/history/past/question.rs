@@ -239,7 +239,7 @@ fn search(
             let is_gone = *span == ALL_TIME && !reader.is_newest(&place);
             Some(ProcessRecord { ended: record.ended.or(is_gone.then(|| place.span().end)), ..record })
         })
-        .filter(|record| record.ended.is_none_or(|ended| ended >= reader.snapshot.span.start))
+        .filter(|record| record.ended.is_none_or(|ended| ended + AFTERMATH >= reader.snapshot.span.start))
 }
 
 /// The newest process with `pid` that lived in `span`.

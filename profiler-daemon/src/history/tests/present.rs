@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
-use super::feed::{CLOCK, DAY, Feed, PERIOD, SECOND, leaves};
+use super::feed::{CLOCK, DAY, Feed, PERIOD, SECOND, first_run, leaves};
 use crate::model::{
     Definition, Empty, Filter, Frame, FrameKind, Linkage, Pid, ProfileType, Query, QueryError, Uid, When,
 };
+use crate::store::{Limits, Run};
+use crate::time::WallClock;
 use crate::trace::{
     Creation, FrameId, Location, Loss, Owner, ProcessRecord, ThreadRecord, Trace, Trigger, Update,
 };
@@ -128,6 +130,27 @@ fn process_that_was_forgotten_for_having_no_samples_still_matches() {
     assert!(feed.ask(|past| past.processes(&filter, When::ALL)).unwrap().rows.is_empty());
     let profile = feed.try_profile(&Query { filter, ..Query::default() }, When::ALL).unwrap();
     assert_eq!(profile.completeness.empty, Some(Empty::Idle(Duration::from_micros(1))));
+}
+
+#[test]
+fn samples_leave_history_with_their_time_and_their_process_though_logs_end_within_a_second() {
+    let (step, date) = (SECOND / 10, UNIX_EPOCH + Duration::from_millis(1_800_000_000_700));
+    let run = Run { clock: WallClock::with_origin(date), ..first_run() };
+    let mut feed = Feed::new(Limits::in_memory(3 * SECOND, usize::MAX), run);
+    let main = feed.frame("main");
+    for pid in 1..200 {
+        feed.pass(step / 2);
+        let process = feed.process(pid, "app", None);
+        let (thread, owner) = feed.thread(&process, pid, "app");
+        feed.sample(&owner, &[main]);
+        feed.end(&process, &thread);
+        feed.pass(step / 2);
+        let all = feed.profile(When::ALL);
+        assert_eq!(all.range.duration(), step * all.completeness.samples as u32, "after {pid}");
+        let filter = Filter { pid: all.samples.iter().map(|it| it.task.pid).min(), ..Filter::default() };
+        let oldest = feed.try_profile(&Query { filter, ..Query::default() }, When::Recent);
+        assert_eq!(oldest.unwrap().completeness.samples, 1, "after {pid}");
+    }
 }
 
 #[test]
