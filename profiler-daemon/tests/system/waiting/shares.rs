@@ -22,39 +22,22 @@ const IN_JAVA: [&[&str]; 4] = [
 /// Where in the kernel the last three wait.
 const KERNEL: [&str; 3] = ["do_syscall_64_[k]", "futex_wait*", "vfs_read_[k]"];
 
-/// The seconds that a target has measured itself.
-struct Truth {
-    seconds: Vec<f64>,
-    /// What a hypervisor took from the CPUs meanwhile. A thread holds its CPU through such a pause, so it is running,
-    /// but its own CPU clock stands still, and no sample tells where it was.
-    stolen: f64,
-}
-
-impl Truth {
-    /// From the line that `work` gives.
-    fn of(work: impl FnOnce() -> String) -> Self {
-        let ticks = || KernelStats::current().expect("/proc/stat").total.steal.unwrap_or(0);
-        let (before, line) = (ticks(), work());
-        Self {
-            seconds: figures(&line),
-            stolen: (ticks() - before) as f64 / procfs::ticks_per_second() as f64,
-        }
-    }
-}
-
-/// Asserts that each of `chains` has its seconds of `truth`, within `points` of their sum and what was `stolen`.
+/// Asserts that each of `chains` has its seconds of `truth`, within `points` of their sum.
 #[track_caller]
-fn assert_shares(stacks: &Stacks, chains: &[&[&str]], (truth, stolen): (&[f64], f64), points: f64) {
+fn assert_shares(stacks: &Stacks, chains: &[&[&str]], truth: &[f64], points: f64) {
     let whole: f64 = truth.iter().sum();
     for (chain, seconds) in chains.iter().zip(truth) {
         let found = stacks.count(chain) as f64 / HERTZ;
         let error = 100.0 * (found - seconds) / whole;
         println!("{chain:?}: {error:+.2} points");
-        assert!(
-            error.abs() <= points + 100.0 * stolen / whole,
-            "{found:.3} s under {chain:?}, not {seconds:.3} s, with {stolen} s stolen:\n{stacks}"
-        );
+        assert!(error.abs() <= points, "{found:.3} s under {chain:?}, not {seconds:.3} s:\n{stacks}");
     }
+}
+
+/// The seconds that a hypervisor has taken from the CPUs so far.
+fn steal_time() -> f64 {
+    let ticks = KernelStats::current().expect("/proc/stat").total.steal.unwrap_or(0);
+    ticks as f64 / procfs::ticks_per_second() as f64
 }
 
 fn check(mut target: Target, chains: [&[&str]; 4], idler: &str, idle_chain: &[&str]) {
@@ -66,12 +49,12 @@ fn check(mut target: Target, chains: [&[&str]; 4], idler: &str, idle_chain: &[&s
         "type=wall&state=running&format=folded",
         &idler,
     ];
-    let (replies, Truth { seconds: truth, stolen }) =
-        covering(&daemon, requests, || Truth::of(|| target.ask("2.5")));
+    let (replies, (before, truth, after)) =
+        covering(&daemon, requests, || (steal_time(), figures(&target.ask("2.5")), steal_time()));
     let [wall, off, running, idle] = replies.map(|folded| Stacks::parse(&folded));
 
-    assert_shares(&wall, &chains, (&truth[..4], stolen), 3.0);
-    assert_shares(&off, &chains, (&truth[4..], stolen), 3.0);
+    assert_shares(&wall, &chains, &truth[..4], 3.0);
+    assert_shares(&off, &chains, &truth[4..], 3.0);
     for (chain, kernel) in chains[1..].iter().zip(KERNEL) {
         let blocked = [*chain, &[kernel, "[blocked]"][..]].concat();
         assert!(
@@ -86,7 +69,13 @@ fn check(mut target: Target, chains: [&[&str]; 4], idler: &str, idle_chain: &[&s
     assert_eq!(off.count(&["[blocked]"]) + off.count(&["[runnable]"]), off.count(&[]), "{off}");
     assert_eq!(off.count(&["bpf_*"]) + off.count(&["__schedule_[k]"]), 0, "{off}");
     assert_eq!(running.count(&["[blocked]"]) + running.count(&["[runnable]"]), 0, "{running}");
-    assert_shares(&running, &chains[..1], (&[truth[0] - truth[4]], stolen), 10.0);
+    // A thread holds its CPU while a hypervisor pauses it, so it is running, but its own CPU clock stands still.
+    let (found, used, stolen) =
+        (running.count(chains[0]) as f64 / HERTZ, truth[0] - truth[4], after - before);
+    assert!(
+        (0.9 * used..=1.1 * used + stolen).contains(&found),
+        "{found:.3} s running, not {used:.3} s with up to {stolen:.2} s stolen:\n{running}"
+    );
     // It has not run since before the daemon began.
     assert!(idle.share(idle_chain) > 0.999 && idle.count(&[]) as f64 > 2.5 * HERTZ, "{idle}");
     assert_eq!(idle.count(&["[incomplete*"]), 0, "{idle}");
@@ -121,13 +110,8 @@ fn waits_too_many_to_copy_keep_their_shares_and_totals() {
         "type=offcpu&thread=partner&format=text",
         "type=offcpu&format=text",
     ];
-    let ([main, wall, off, all], truth) = covering(&daemon, requests, || Truth::of(|| target.ask("3")));
-    assert_shares(
-        &Stacks::parse(&main),
-        &[&["main", "brief"], &["main", "longer"]],
-        (&truth.seconds[..2], truth.stolen),
-        10.0,
-    );
+    let ([main, wall, off, all], truth) = covering(&daemon, requests, || figures(&target.ask("3")));
+    assert_shares(&Stacks::parse(&main), &[&["main", "brief"], &["main", "longer"]], &truth[..2], 10.0);
 
     let total = |text: &str| ["s running", "s runnable", "s blocked"].map(|it| figure_before(text, it));
     assert!((total(&wall).iter().sum::<f64>() - elapsed(&wall)).abs() < 0.005, "{wall}");
@@ -156,9 +140,9 @@ fn record_times_a_command_from_its_birth_to_its_end() {
     let scratch = built();
     for (flags, phases) in [("--type wall", 0..4), ("--type offcpu", 4..8)] {
         let truth =
-            Truth::of(|| scratch.sh(&format!("echo 1 | $PROFILER record {flags} -o out.folded -- ./shares")));
+            figures(&scratch.sh(&format!("echo 1 | $PROFILER record {flags} -o out.folded -- ./shares")));
         let stacks = Stacks::parse(&scratch.sh("cat out.folded"));
-        assert_shares(&stacks, &IN_C, (&truth.seconds[phases], truth.stolen), 3.0);
+        assert_shares(&stacks, &IN_C, &truth[phases], 3.0);
         assert!(stacks.count(&["idle_forever", "[blocked]"]) as f64 > 0.9 * HERTZ, "{stacks}");
     }
     scratch.sh("echo 0.3 | $PROFILER record --type wall --thread 'idl*' -o out.folded -- ./shares");
