@@ -7,6 +7,10 @@ use serde_json::Value;
 use super::{assert_refused, with_stages};
 use crate::support::{Daemon, Target, eventually};
 
+fn id_in(headers: &str) -> &str {
+    headers.lines().find_map(|line| line.strip_prefix("x-profile-id: ")).expect("an id").trim()
+}
+
 #[test]
 fn recording_comes_again_in_any_format_grouping_and_filter() {
     let scratch = with_stages(&["api", "other"]);
@@ -17,7 +21,7 @@ fn recording_comes_again_in_any_format_grouping_and_filter() {
     let headers = scratch.sh(&format!(
         "curl -sf --noproxy '*' -D - -o first '{url}?type=wall&seconds=1&frequency=997&format=folded'"
     ));
-    let id = headers.lines().find_map(|line| line.strip_prefix("x-profile-id: ")).unwrap().trim();
+    let id = id_in(&headers);
     let pid = target.pid();
     drop(target);
 
@@ -82,7 +86,7 @@ fn part_of_a_recording_is_compared_by_the_life_of_its_own_processes() {
         let took = began.elapsed().as_secs_f64();
         (reply.join().unwrap(), took)
     });
-    let id = headers.lines().find_map(|line| line.strip_prefix("x-profile-id: ")).unwrap().trim();
+    let id = id_in(&headers);
     let diff = daemon.text(&format!("/diff?id={id}&comm=api&base.comm=other&format=json"));
     let diff: Value = serde_json::from_str(&diff).unwrap();
     let lived = |side: &str| diff[side]["lived_seconds"].as_f64().unwrap();
