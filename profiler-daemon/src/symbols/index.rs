@@ -108,9 +108,14 @@ impl Index {
 }
 
 /// The name that a programmer would have written: `read`, not `__read`; `strtol`, not `strtoq`.
+///
+/// The vDSO's functions keep their prefix. The plain names are those of libc's wrappers, which would be renamed from the
+/// first sample in the vDSO on, and so be two functions to a back end.
 fn best(aliases: impl Iterator<Item = String>, known: &str) -> Option<String> {
     let underscores = |name: &str| name.len() - name.trim_start_matches('_').len();
-    let rank = |name: &str| (underscores(name), name != known, !known.ends_with(name), name.len());
+    let rank = |name: &str| {
+        (!name.starts_with("__vdso_"), underscores(name), name != known, !known.ends_with(name), name.len())
+    };
     aliases.min_by(|one, other| (rank(one), one).cmp(&(rank(other), other)))
 }
 
@@ -135,6 +140,7 @@ mod tests {
             ("labs imaxabs", "imaxabs", "imaxabs"),
             ("dup dup2_alias", "__dup2_alias", "dup2_alias"),
             ("lseek64 llseek lseek", "", "lseek"),
+            ("time __vdso_time", "", "__vdso_time"),
         ] {
             assert_eq!(best(aliases.split(' ').map(String::from), known).as_deref(), Some(name));
         }
