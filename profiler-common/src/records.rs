@@ -9,9 +9,11 @@ pub const MAX_STACK_SIZE: u64 = 64 << 20;
 /// The most stack that one sample copies. rustc has two frames of over 500 KiB each near its root.
 pub const MAX_STACK_BYTES: u64 = 1536 * 1024;
 /// How many words of a runtime's state are copied with a sample.
-pub const PEEKS: usize = 4;
+pub const PEEKS: usize = 5;
 /// The kernel's default `perf_event_max_stack`.
 pub const MAX_KERNEL_FRAMES: usize = 127;
+/// The kernel's `MAX_URETPROBE_DEPTH`.
+pub const MAX_PROBED_RETURNS: usize = 64;
 
 /// The values of [`Header::kind`].
 pub mod kind {
@@ -45,6 +47,8 @@ pub mod kind {
     pub const SKIPPED: u32 = 14;
     /// A [`MappedCode`](super::MappedCode).
     pub const MAPPED_CODE: u32 = 15;
+    /// A [`ProbedReturns`](super::ProbedReturns).
+    pub const PROBED_RETURNS: u32 = 16;
 }
 
 /// The bits of [`Header::flags`].
@@ -199,6 +203,21 @@ plain_data! {
         pub kernel_depth: u64,
         /// Kernel addresses, leaf first.
         pub kernel_frames: [u64; MAX_KERNEL_FRAMES],
+    }
+
+    /// The return addresses that another tool's return probes have replaced on a thread's stack. It goes ahead of
+    /// the sample of the same thread and time.
+    pub struct ProbedReturns {
+        /// [`kind::PROBED_RETURNS`], where a [`Header`] has its kind.
+        pub kind: u32,
+        /// The thread.
+        pub tid: u32,
+        /// The sample's time.
+        pub time: u64,
+        /// What they were replaced with.
+        pub trampoline: u64,
+        /// Where each was, and its value, innermost first. A zero ends the list.
+        pub returns: [[u64; 2]; MAX_PROBED_RETURNS],
     }
 
     /// One page of a stack that is long, has gaps, or was interrupted by a handler on a signal stack.

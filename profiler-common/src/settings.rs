@@ -94,6 +94,16 @@ plain_data! {
         pub mm_arg_end: u32,
         pub mm_env_end: u32,
         pub mm_exe_file: u32,
+        /// 0 in a kernel without uprobes, as are the next six.
+        pub task_utask: u32,
+        pub mm_xol_area: u32,
+        pub xol_area_vaddr: u32,
+        pub uprobe_task_return_instances: u32,
+        pub return_instance_stack: u32,
+        pub return_instance_orig_ret_vaddr: u32,
+        pub return_instance_next: u32,
+        /// Keeps the size a multiple of 8.
+        pub padding: u32,
         pub task_files: u32,
         pub files_fdt: u32,
         pub fdtable_fd: u32,
@@ -141,7 +151,8 @@ plain_data! {
         pub peeks: PeekList,
         /// The initial stack pointer of the program that `stack_layout` is for, or 0.
         pub program: u64,
-        /// How to find both stacks of a thread that switches between two. Its runtime knows what the words mean.
+        /// How to find both stacks of a thread that switches between two; or without a `program`, the frames that it
+        /// keeps on the heap. Its runtime knows what the words mean.
         pub stack_layout: [u64; 3],
     }
 

@@ -8,6 +8,7 @@ mod api;
 pub mod budget;
 pub mod capture;
 pub mod cli;
+mod debuginfod;
 pub mod elf;
 pub mod engine;
 mod export;

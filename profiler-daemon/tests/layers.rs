@@ -7,7 +7,7 @@ use std::path::Path;
 use regex_lite::Regex;
 
 /// The top-level modules, from the bottom. Each may import only from the rows before its own.
-const LAYERS: [&[&str]; 16] = [
+const LAYERS: [&[&str]; 17] = [
     &["address", "sync", "text_file", "time", "units"],
     &["model"],
     &["analysis", "budget"],
@@ -23,6 +23,7 @@ const LAYERS: [&[&str]; 16] = [
     &["process"],
     &["engine"],
     &["api", "export"],
+    &["debuginfod"],
     &["cli"],
 ];
 

@@ -39,6 +39,7 @@ mod maps;
 #[cfg(target_arch = "bpf")]
 mod off_cpu;
 #[cfg(target_arch = "bpf")]
+mod return_probes;
 mod runtime;
 #[cfg(target_arch = "bpf")]
 mod sample;

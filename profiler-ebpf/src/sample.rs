@@ -13,7 +13,7 @@ use crate::alarm::wake_flags;
 use crate::maps::{RING, THREAD_HINTS, setting};
 use crate::stack::{self, Extent};
 use crate::task::Task;
-use crate::{losses, runtime};
+use crate::{losses, return_probes, runtime};
 
 const FIXED_BYTES: u64 = size_of::<Sample>() as u64;
 /// With the ring's own header, and the least room for a stack.
@@ -28,6 +28,7 @@ const NANOS_PER_BYTE: u64 = 2;
 /// False if it was not sent.
 #[inline(always)]
 pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
+    return_probes::send(&facts.header);
     forget(facts);
     let task = Task::typed();
     facts.cpu_time = task.cpu_time();
@@ -62,6 +63,10 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
     if !survives_thinning(facts, other_stack.bytes) {
         return false;
     }
+    if let Some(hints) = hints.filter(|hints| hints.program == 0) {
+        runtime::send_heap_frames(facts, &hints.stack_layout);
+    }
+    forget(facts);
     if other_stack.bytes != 0 {
         other_stack.swap(facts);
         send_pages(facts);
@@ -119,7 +124,7 @@ pub fn user_register(offset: usize) -> u64 {
 
 /// How full the ring would be with the stack of `facts` in it.
 #[inline(always)]
-fn sixteenths_full_with(facts: &SampleFacts) -> u64 {
+pub fn sixteenths_full_with(facts: &SampleFacts) -> u64 {
     (RING.query(BPF_RB_AVAIL_DATA.into()) + facts.stack_bytes) * 16 / (setting!(ring_bytes) | 1)
 }
 
@@ -209,22 +214,29 @@ fn send_pages(facts: &mut SampleFacts) {
         if address >= end {
             return;
         }
-        let Some(mut entry) = RING.reserve::<StackPage>(0) else {
+        if !send_page(facts, address) {
             facts.header.flags |= flag::NO_ROOM;
             return;
-        };
-        let page = entry.as_mut_ptr();
-        // SAFETY: each is a field of the reserved record.
-        unsafe {
-            (*page).kind = kind::STACK_PAGE;
-            (*page).tid = facts.header.tid;
-            (*page).time = facts.header.time;
-            (*page).address = address;
-            (*page).error = copy_user(&raw mut (*page).bytes, PAGE, address);
         }
-        entry.submit(BPF_RB_NO_WAKEUP.into());
         address += PAGE;
     }
+}
+
+/// Sends the page at `address` for the sample of `facts`. False if there is no room.
+#[inline(always)]
+pub fn send_page(facts: &SampleFacts, address: u64) -> bool {
+    let Some(mut entry) = RING.reserve::<StackPage>(0) else { return false };
+    let page = entry.as_mut_ptr();
+    // SAFETY: each is a field of the reserved record.
+    unsafe {
+        (*page).kind = kind::STACK_PAGE;
+        (*page).tid = facts.header.tid;
+        (*page).time = facts.header.time;
+        (*page).address = address;
+        (*page).error = copy_user(&raw mut (*page).bytes, PAGE, address);
+    }
+    entry.submit(BPF_RB_NO_WAKEUP.into());
+    true
 }
 
 /// Copies `bytes` of the current process's memory. Zero is success.

@@ -1,6 +1,7 @@
 //! What the BPF programs know of each language runtime.
 
 pub mod go;
+pub mod hotspot;
 pub mod python;
 pub mod ruby;
 

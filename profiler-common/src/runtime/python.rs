@@ -4,17 +4,21 @@
 
 use crate::{FrameWalker, Peek, chain_end, mix, plain_data};
 
-/// Where a `str` and a `bytes` have their length. Their hash follows it.
-pub const PYTHON_LENGTH: u8 = 16;
-/// Where the contents of a `bytes` begin.
-pub const PYTHON_BYTES_DATA: u8 = 32;
-
-/// glibc keeps the values of this many keys in the control block itself.
+/// How many blocks of [`KEYS`] glibc has. musl has fewer keys.
+pub const KEY_BLOCKS: u8 = 32;
+/// glibc keeps the values of pthread keys in blocks of this many, each after a sequence number.
 const KEYS: u64 = 32;
-/// The first of them, each after a sequence number.
-const GLIBC_VALUES: u64 = 0x318;
+/// The first block, which is in the control block itself.
+const GLIBC_VALUES: u64 = 0x310;
+/// The addresses of all blocks.
+const GLIBC_BLOCKS: u64 = 0x510;
 /// musl has the address of its values here, and glibc has zero.
 const MUSL_VALUES: u64 = 0x80;
+/// Where a thread state has the next one of its interpreter, and that interpreter.
+const STATE_NEXT: u8 = 8;
+const STATE_INTERPRETER: u8 = 16;
+/// How many interpreters and thread states are looked at, in a process that has subinterpreters.
+const MAX_STATES: u32 = 96;
 /// How much of the end of a text counts towards a stamp.
 const TAIL_BYTES: u8 = 24;
 
@@ -53,6 +57,26 @@ plain_data! {
         pub ascii_data: u8,
         /// The characters of any other `str`.
         pub unicode_data: u8,
+        /// The bit at which a `str` has the width of its characters, from its [`PythonLayout::text_state`].
+        pub text_width_bit: u8,
+        /// By how much the header of every object is longer than usual, as it is in a free-threaded build.
+        pub longer_header: u8,
+        /// Which copy of its code's instructions a frame runs, or 0 if threads have none of their own.
+        pub frame_copy: u8,
+    }
+
+    /// What a walk has to know of one process.
+    pub struct PythonHint {
+        /// The address of `_PyRuntime.interpreters.head`, or 0.
+        pub interpreters: u64,
+        /// Where an interpreter has the next, which is older.
+        pub interpreter_next: u16,
+        /// Where it has its first thread state.
+        pub interpreter_states: u16,
+        /// The block of pthread keys that has the interpreter's.
+        pub key_block: u8,
+        /// The structures of its release.
+        pub layout: PythonLayout,
     }
 
     /// One frame.
@@ -60,7 +84,7 @@ plain_data! {
     pub struct PythonLink {
         /// Where it is.
         pub address: u64,
-        /// Where its code object is.
+        /// Where its code object is, or [`NEXT_INTERPRETER`].
         pub code: u64,
         /// Tells that object from others that have had its address. 0 if it could not be read.
         pub stamp: u64,
@@ -71,7 +95,22 @@ plain_data! {
     }
 }
 
+/// Marks the link that parts the frames of two interpreters. Its address is the outer one's innermost `_PyCFrame`.
+pub const NEXT_INTERPRETER: u64 = 1;
+
 impl PythonLayout {
+    /// Where a `str` and a `bytes` have their length. Their hash follows it.
+    #[inline(always)]
+    pub fn length(&self) -> u8 {
+        self.longer_header.wrapping_add(16)
+    }
+
+    /// Where a `str` has the bits that give its form, and where the contents of a `bytes` begin.
+    #[inline(always)]
+    pub fn text_state(&self) -> u8 {
+        self.longer_header.wrapping_add(32)
+    }
+
     /// Whether a frame with `mark` has no code.
     pub fn is_entry_frame(&self, mark: u32) -> bool {
         self.entry_mark != 0 && mark >= u32::from(self.entry_mark)
@@ -84,6 +123,10 @@ impl PythonLayout {
 pub struct PythonWalker {
     /// The interpreter's layout.
     pub layout: PythonLayout,
+    /// The thread's state in the interpreter that has called into the present one, or 0.
+    outer: u64,
+    /// Where the search of all interpreters has come to.
+    search: [u64; 2],
     cframe: u64,
     next: u64,
     /// The caller of the first entry frame, as the `_PyCFrame` before has it; or 0.
@@ -95,14 +138,17 @@ pub struct PythonWalker {
 // SAFETY: all three are made of integers.
 unsafe impl FrameWalker for PythonWalker {
     const SLOT: u32 = 0;
-    type Layout = PythonLayout;
+    type Layout = PythonHint;
     type Link = PythonLink;
 
     #[inline(never)]
-    fn start(&mut self, layout: &PythonLayout, memory: &impl Peek, thread_pointer: u64) {
-        self.layout = *layout;
-        (self.cframe, self.next, self.beyond_entry, self.has_failed) = (0, 0, 0, 1);
-        let state = self.find_state(memory, thread_pointer);
+    fn start(&mut self, hint: &PythonHint, memory: &impl Peek, thread_pointer: u64) {
+        self.layout = hint.layout;
+        (self.cframe, self.next, self.beyond_entry, self.outer, self.has_failed) = (0, 0, 0, 0, 1);
+        let mut state = self.find_state(memory, hint.key_block, thread_pointer);
+        if state != 0 && hint.interpreters != 0 {
+            state = self.choose_interpreter(memory, hint, state, thread_pointer);
+        }
         if state == 0 || !self.load_word(memory, state, self.layout.state_frame) {
             return;
         }
@@ -119,7 +165,13 @@ unsafe impl FrameWalker for PythonWalker {
     #[inline(never)]
     fn step(&mut self, memory: &impl Peek, link: &mut PythonLink) -> bool {
         if self.next == 0 {
-            return false;
+            if self.outer == 0 || self.has_failed != 0 {
+                return false;
+            }
+            let state = core::mem::take(&mut self.outer);
+            (link.address, self.next) = self.innermost(memory, state);
+            (link.code, link.stamp, link.position, link.mark) = (NEXT_INTERPRETER, 0, 0, 0);
+            return true;
         }
         link.address = self.next;
         let bytes = (self.layout.frame_position.max(self.layout.frame_mark) | 7).wrapping_add(1);
@@ -134,6 +186,9 @@ unsafe impl FrameWalker for PythonWalker {
         link.mark = self.field(self.layout.frame_mark) as u32 & 0xff;
         link.stamp = 0;
         if !self.layout.is_entry_frame(link.mark) {
+            if self.layout.frame_copy != 0 {
+                self.leave_copy(memory, link);
+            }
             link.stamp = self.stamp(memory, link.code);
         } else if self.beyond_entry != 0 {
             self.next = core::mem::take(&mut self.beyond_entry);
@@ -142,9 +197,9 @@ unsafe impl FrameWalker for PythonWalker {
     }
 
     fn end(&self) -> u32 {
-        match (self.next, self.has_failed) {
-            (0, 0) => chain_end::WHOLE,
-            (0, _) => chain_end::CUT,
+        match (self.next, self.outer, self.has_failed) {
+            (0, 0, 0) => chain_end::WHOLE,
+            (0, _, 1..) => chain_end::CUT,
             _ => chain_end::MORE,
         }
     }
@@ -179,12 +234,20 @@ impl PythonWalker {
 
     /// Each thread keeps its state under a pthread key, whether or not it holds the GIL. Which key that is
     /// shows in the state, which names its thread.
-    #[inline(always)]
-    fn find_state(&mut self, memory: &impl Peek, thread_pointer: u64) -> u64 {
+    #[inline(never)]
+    pub fn find_state(&mut self, memory: &impl Peek, key_block: u8, thread_pointer: u64) -> u64 {
         memory.peek(thread_pointer.wrapping_add(MUSL_VALUES), 8, &mut self.words);
+        let block = u64::from(key_block);
         let (mut slot, stride) = match self.words[0] {
-            0 => (thread_pointer.wrapping_add(GLIBC_VALUES), 16),
-            values => (values, 8),
+            0 if block == 0 => (thread_pointer.wrapping_add(GLIBC_VALUES + 8), 16),
+            0 => {
+                memory.peek(thread_pointer.wrapping_add(GLIBC_BLOCKS + 8 * block), 8, &mut self.words);
+                if self.words[0] == 0 {
+                    return 0;
+                }
+                (self.words[0].wrapping_add(8), 16)
+            }
+            values => (values.wrapping_add(8 * KEYS * block), 8),
         };
         for _ in 0..KEYS {
             if !self.load_word(memory, slot, 0) {
@@ -203,6 +266,96 @@ impl PythonWalker {
         0
     }
 
+    /// A thread has a state in each interpreter that it uses, and only one is under its key: the first that it got until
+    /// 3.11, and then the one that runs. Gives the innermost that has frames, and notes the one that has called it.
+    #[inline(never)]
+    fn choose_interpreter(
+        &mut self,
+        memory: &impl Peek,
+        hint: &PythonHint,
+        own: u64,
+        thread_pointer: u64,
+    ) -> u64 {
+        self.load_word(memory, hint.interpreters, 0);
+        self.search = [self.words[0], 0];
+        self.load_word(memory, self.search[0].wrapping_add(hint.interpreter_next.into()), 0);
+        if self.words[0] == 0 {
+            return own;
+        }
+        for _ in 0..MAX_STATES {
+            if !self.search_on(memory, hint, own, thread_pointer) {
+                break;
+            }
+        }
+        let other = self.outer;
+        if other == 0 || self.layout.entry_mark != 0 {
+            return own;
+        }
+        self.outer = 0;
+        if self.innermost(memory, own).1 == 0 {
+            return other;
+        }
+        // The main interpreter is the oldest. Between two others, nothing tells which has called which.
+        self.load_word(memory, own, STATE_INTERPRETER);
+        self.load_word(memory, self.words[0].wrapping_add(hint.interpreter_next.into()), 0);
+        if self.words[0] != 0 {
+            return own;
+        }
+        self.outer = own;
+        other
+    }
+
+    /// Looks at one more interpreter or state. False at the end, or if it has put another of the thread's in `outer`.
+    #[inline(never)]
+    fn search_on(&mut self, memory: &impl Peek, hint: &PythonHint, own: u64, thread_pointer: u64) -> bool {
+        let [interpreter, state] = self.search;
+        if state == 0 {
+            if interpreter == 0 {
+                return false;
+            }
+            self.load_word(memory, interpreter.wrapping_add(hint.interpreter_states.into()), 0);
+            self.search[1] = self.words[0];
+            self.load_word(memory, interpreter.wrapping_add(hint.interpreter_next.into()), 0);
+            self.search[0] = self.words[0];
+            return true;
+        }
+        memory.peek(state, self.layout.state_thread.wrapping_add(8), &mut self.words);
+        self.search[1] = self.field(STATE_NEXT);
+        if state != own
+            && self.field(self.layout.state_thread) == thread_pointer
+            && self.innermost(memory, state).1 != 0
+        {
+            self.outer = state;
+            return false;
+        }
+        true
+    }
+
+    /// The innermost `_PyCFrame` of `state`, if the release has them, and its innermost frame.
+    #[inline(always)]
+    fn innermost(&mut self, memory: &impl Peek, state: u64) -> (u64, u64) {
+        self.load_word(memory, state, self.layout.state_frame);
+        let first = self.words[0];
+        if self.layout.cframe_bytes == 0 {
+            return (0, first);
+        }
+        self.load_word(memory, first, self.layout.cframe_bytes.wrapping_sub(8));
+        (first, self.words[0])
+    }
+
+    /// Moves the position of `link`, whose frame was read last, from its thread's copy of the instructions to the
+    /// code object's own. The list of copies is just before those, and begins with its length.
+    #[inline(always)]
+    fn leave_copy(&mut self, memory: &impl Peek, link: &mut PythonLink) {
+        let copy = self.field(self.layout.frame_copy) & 0xffff_ffff;
+        if copy != 0 {
+            self.load_word(memory, link.code, self.layout.code_instructions.wrapping_sub(8));
+            self.load_word(memory, self.words[0].wrapping_add(8 * copy), 8);
+            let own = link.code.wrapping_add(self.layout.code_instructions.into());
+            link.position = link.position.wrapping_add(own.wrapping_sub(self.words[0]) as u32);
+        }
+    }
+
     /// A digest of the code object at `code`, or 0. Python's allocator gives the addresses of a freed object and
     /// of its strings to the very next ones, so their contents have to count.
     #[inline(always)]
@@ -216,13 +369,13 @@ impl PythonWalker {
         let mut stamp = mix(0, self.field(self.layout.code_serial) << 32 | first_line);
         stamp = self.mix_text(memory, stamp, name, self.layout.ascii_data);
         stamp = self.mix_text(memory, stamp, file, self.layout.ascii_data);
-        self.mix_text(memory, stamp, lines, PYTHON_BYTES_DATA) | 1
+        self.mix_text(memory, stamp, lines, self.layout.text_state()) | 1
     }
 
     /// Adds the length, the hash and the end of a `str` or `bytes`. Most have never been hashed.
     #[inline(always)]
     fn mix_text(&mut self, memory: &impl Peek, stamp: u64, object: u64, data: u8) -> u64 {
-        memory.peek(object.wrapping_add(PYTHON_LENGTH.into()), 16, &mut self.words);
+        memory.peek(object.wrapping_add(self.layout.length().into()), 16, &mut self.words);
         let (length, hash) = (self.words[0], self.words[1]);
         let end = object.wrapping_add(data.into()).wrapping_add(length);
         let stamp = mix(stamp, length ^ hash);

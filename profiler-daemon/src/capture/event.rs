@@ -63,6 +63,9 @@ impl fmt::Debug for Invocation {
 pub enum EventKind {
     /// A clock fired.
     Sample(Origin, Box<RawSample>),
+    /// The kernel has generated code with this name, such as a BPF program's, or without one, freed it. The event is
+    /// no process's.
+    KernelCode(Box<(std::ops::Range<u64>, Option<std::sync::Arc<str>>)>),
     /// The thread is new, and so is the process if the thread is its first.
     Fork {
         /// The new thread.

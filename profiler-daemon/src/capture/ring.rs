@@ -11,6 +11,7 @@ use super::OffCpuEvent;
 use super::attachments::Unfinished;
 use super::event::{CreateCall, Event, EventKind, Invocation, Origin, RawSample};
 use super::file_keys::FileKeys;
+use super::return_probes::ReturnProbes;
 use crate::model::{Pid, Tid, Uid};
 use crate::time::Monotonic;
 use crate::trace::{Loss, Trigger};
@@ -23,6 +24,7 @@ pub struct Decoder {
     early: HashMap<(u32, u64), Stack>,
     /// Labels that do the same, with their time, by thread.
     labels: HashMap<u32, (u64, Box<[u8]>)>,
+    return_probes: ReturnProbes,
     pub unfinished: Unfinished,
     pub file_keys: FileKeys,
     pub buffers: Buffers,
@@ -67,6 +69,10 @@ impl Decoder {
         }
         if header.kind == kind::LABELS {
             self.add_labels(view(record)?);
+            return None;
+        }
+        if header.kind == kind::PROBED_RETURNS {
+            self.return_probes.add(view(record)?);
             return None;
         }
         if header.kind == kind::FRAME_PART {
@@ -140,7 +146,7 @@ impl Decoder {
                 record.get(size_of::<Sample>()..)?.get(..facts.stack_bytes as usize)?,
             );
             let labels = (!self.labels.is_empty()).then(|| self.labels.remove(&facts.header.tid)).flatten();
-            user = Some(UserState {
+            let user = user.insert(UserState {
                 labels: labels.filter(|(time, _)| *time == facts.header.time).map(|(_, text)| text),
                 initial_sp: facts.initial_sp,
                 thread_pointer: facts.thread_pointer,
@@ -155,6 +161,7 @@ impl Decoder {
                 },
                 ..arch::user_state(registers, stack)
             });
+            self.return_probes.undo(&facts.header, user);
         }
         let mut kernel_frames = kernel_frames.get(..*kernel_depth as usize).unwrap_or_default();
         if Pid(facts.header.pid) == Pid::INTERRUPTS {

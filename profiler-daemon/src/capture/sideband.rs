@@ -1,4 +1,4 @@
-//! perf's records of new mappings and of `execve`, for one CPU.
+//! perf's records of new mappings, of `execve` and of the kernel's generated code, for one CPU.
 
 use std::ffi::OsStr;
 use std::io;
@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{
-    PERF_COUNT_SW_DUMMY, PERF_RECORD_COMM, PERF_RECORD_LOST, PERF_RECORD_MISC_COMM_EXEC, PERF_RECORD_MMAP2,
-    PERF_SAMPLE_TIME, perf_event_mmap_page,
+    PERF_COUNT_SW_DUMMY, PERF_RECORD_COMM, PERF_RECORD_KSYMBOL, PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER,
+    PERF_RECORD_LOST, PERF_RECORD_MISC_COMM_EXEC, PERF_RECORD_MMAP2, PERF_SAMPLE_TIME, perf_event_mmap_page,
 };
 
 use super::event::{Event, EventKind};
@@ -53,6 +53,7 @@ impl Sideband {
         attributes.set_sample_id_all(1);
         attributes.set_mmap(1);
         attributes.set_mmap2(1);
+        attributes.set_ksymbol(1);
         attributes.set_comm(1);
         attributes.set_comm_exec(1);
         attributes.set_use_clockid(1);
@@ -132,6 +133,13 @@ fn decode(record: &[u8]) -> Option<Event> {
     let long = |offset| field(record, offset).map(u64::from_ne_bytes);
     let misc = u32::from(u16::from_ne_bytes(field(record, 4)?));
     let kind = match word(0)? {
+        PERF_RECORD_KSYMBOL => {
+            let code = long(8)?..long(8)?.checked_add(word(16)?.into())?;
+            let is_loaded = word(20)? >> 16 & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER == 0;
+            let name = String::from_utf8_lossy(record.get(24..)?.split(|&byte| byte == 0).next()?);
+            let kind = EventKind::KernelCode(Box::new((code, is_loaded.then(|| name.into()))));
+            return Some(Event { time: time_of(record)?, pid: Pid(0), tid: Tid(0), kind });
+        }
         PERF_RECORD_COMM if misc & PERF_RECORD_MISC_COMM_EXEC != 0 => EventKind::MemoryReplaced,
         PERF_RECORD_MMAP2 => EventKind::Mapped(
             Box::new(Mapping {

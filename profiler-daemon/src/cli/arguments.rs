@@ -9,6 +9,7 @@ use clap::builder::BoolishValueParser;
 use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::config;
+use super::debug_flags::DebugFlags;
 use super::diff::Diff;
 use super::history_flags::{FolderFlag, HistoryFlags};
 use super::label_flags::LabelFlags;
@@ -128,6 +129,8 @@ pub struct Serve {
     #[command(flatten)]
     pub labels: LabelFlags,
     #[command(flatten)]
+    pub debug: DebugFlags,
+    #[command(flatten)]
     pub hooks: HookFlags,
     #[command(flatten)]
     pub cpus: CpuFlags,
@@ -175,6 +178,8 @@ pub struct Record {
     #[arg(long, short, value_name = "NAME", conflicts_with = "pid")]
     pub user: Option<String>,
     #[command(flatten)]
+    pub debug: DebugFlags,
+    #[command(flatten)]
     pub hooks: HookFlags,
     #[command(flatten)]
     pub cpus: CpuFlags,
@@ -203,6 +208,8 @@ pub struct Doctor {
     pub pid: Option<Pid>,
     #[command(flatten)]
     pub folder: FolderFlag,
+    #[command(flatten)]
+    pub debug: DebugFlags,
     #[command(flatten)]
     pub host: Host,
 }

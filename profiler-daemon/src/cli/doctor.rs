@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
 use goblin::elf::program_header::PT_GNU_EH_FRAME;
@@ -10,10 +11,10 @@ use goblin::elf::program_header::PT_GNU_EH_FRAME;
 use super::arguments::Doctor;
 use super::output::print;
 use super::report::Report;
-use super::{doctor_history, doctor_hooks};
+use super::{doctor_history, doctor_hooks, doctor_names};
 use crate::budget::Budget;
 use crate::capture::{Capture, Scope, ring_bytes};
-use crate::elf::{Checksums, Image};
+use crate::elf::{DebugSources, Image};
 use crate::engine::period_of;
 use crate::host::hardware::{EVENT_SOURCES, Hardware};
 use crate::host::{self, btf, kernel, privileges};
@@ -27,13 +28,14 @@ pub fn run(arguments: &Doctor) -> Result<ExitCode> {
     if let Some(pid) = arguments.pid {
         Scope::new(&[pid], &[])?;
     }
-    let mut report = Report::default();
+    let (mut report, folder) = (Report::default(), arguments.folder.path(false));
+    let sources = arguments.debug.for_reader(folder.as_deref(), false, &Budget::unbounded())?;
     examine_host(&mut report, arguments.host.allow_unsafe_kernel);
-    if let Some(folder) = arguments.folder.path(false) {
+    if let Some(folder) = folder {
         doctor_history::examine(&mut report, &folder);
     }
     if let Some(pid) = arguments.pid {
-        examine_process(&mut report, pid);
+        examine_process(&mut report, pid, &sources);
     }
     print(report.text().as_bytes())?;
     Ok(if report.has_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
@@ -96,7 +98,7 @@ fn examine_hardware(report: &mut Report, hardware: &Hardware) {
     }
 }
 
-fn examine_process(report: &mut Report, pid: Pid) {
+fn examine_process(report: &mut Report, pid: Pid, sources: &DebugSources) {
     let stat = proc::stat(pid, pid.main_thread());
     report.heading(format_args!(
         "Process {pid} ({})",
@@ -110,7 +112,7 @@ fn examine_process(report: &mut Report, pid: Pid) {
         return report.fail("its mappings cannot be read: it has ended, or the daemon needs CAP_SYS_PTRACE");
     };
     let locator = Locator::new(Some(thread), None);
-    let (budget, checksums) = (&Budget::unbounded(), Checksums::default());
+    let budget = &Budget::unbounded();
     let (subject, mut seen) = (Subject { pid, thread, mappings: &mappings, budget }, HashSet::new());
     for mapping in mappings.iter().filter(|mapping| mapping.is_file() && seen.insert(mapping.inode)) {
         let path = mapping.path.display();
@@ -120,8 +122,8 @@ fn examine_process(report: &mut Report, pid: Pid) {
             )),
             Some(None) => report.warn(format_args!("{path} is not a valid ELF file, so it gets no names")),
             Some(Some(mut image)) => {
-                image.find_debug_files(mapping.original_path(), &checksums, move || locator.roots());
-                examine_file(report, &subject, mapping, &image);
+                image.find_debug_files(mapping.original_path(), sources, move || locator.roots());
+                examine_file(report, &subject, mapping, &Arc::new(image));
             }
         }
     }
@@ -131,7 +133,7 @@ fn examine_process(report: &mut Report, pid: Pid) {
     doctor_hooks::examine(report, thread, &mappings, budget);
 }
 
-fn examine_file(report: &mut Report, subject: &Subject<'_>, mapping: &Mapping, image: &Image) {
+fn examine_file(report: &mut Report, subject: &Subject<'_>, mapping: &Mapping, image: &Arc<Image>) {
     let (path, mut findings) = (mapping.path.display(), Findings::default());
     if !image.layout.is_64_bit() {
         return report.warn(format_args!("{path} is 32-bit code, whose stacks are not unwound"));
@@ -142,7 +144,7 @@ fn examine_file(report: &mut Report, subject: &Subject<'_>, mapping: &Mapping, i
         return;
     }
     let has = |name: &str| {
-        std::iter::once(image).chain(image.debug.as_deref()).any(|file| file.section(name).is_some())
+        std::iter::once(&**image).chain(image.debug.as_deref()).any(|file| file.section(name).is_some())
     };
     let unwinding =
         if image.layout.segment(PT_GNU_EH_FRAME).is_some() || has(".eh_frame") || has(".debug_frame") {
@@ -150,15 +152,8 @@ fn examine_file(report: &mut Report, subject: &Subject<'_>, mapping: &Mapping, i
         } else {
             "its instructions"
         };
-    let source = if image.debug.is_some() { "a split debug file" } else { "the file itself" };
-    let found = format!("{path} unwinds by {unwinding}");
-    if has(".debug_info") {
-        report.ok(format_args!("{found}; names, lines and inlined frames come from {source}"));
-    } else if has(".symtab") || has(".gnu_debugdata") {
-        report.ok(format_args!("{found}; names come from {source} (build with -g for lines)"));
-    } else {
-        report.warn(format_args!(
-            "{found}; it is stripped, so only exported functions get names: install its debug package"
-        ));
+    match doctor_names::examine(image) {
+        Ok(names) => report.ok(format_args!("{path} unwinds by {unwinding}; {names}")),
+        Err(lack) => report.warn(format_args!("{path} unwinds by {unwinding}; {lack}")),
     }
 }

@@ -73,6 +73,7 @@ impl HistoryFlags {
             bytes,
             folder: Some(path::absolute(folder)?),
             disk: self.disk.unwrap_or(DEFAULT_DISK),
+            set_aside: 0,
             is_age_default: self.history.is_none(),
             is_disk_default: self.disk.is_none(),
         })

@@ -40,7 +40,13 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
     } else if status.damaged_files > 0 {
         tracing::warn!("history has gaps, since {} files are corrupt or cut short", status.damaged_files);
     }
-    let source = Arc::new(ReadOnly::new(archive, &budget, arguments.labels.settings()?.excluded_namespaces));
+    let debug_sources = arguments.debug.for_reader(Some(&folder), true, &budget)?;
+    let source = Arc::new(ReadOnly::new(
+        archive,
+        &budget,
+        debug_sources,
+        arguments.labels.settings()?.excluded_namespaces,
+    ));
 
     let (listeners, runtime) = (Listeners::bind(arguments)?, listeners::runtime()?);
     let _context = runtime.enter();

@@ -54,8 +54,9 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         bail!("--type {} does not tell roles: leave --role or --group out", kind.name);
     }
     let (account, budget) = (arguments.user.as_deref().map(Account::find).transpose()?, Budget::unbounded());
+    let debug_sources = arguments.debug.for_recording(&budget)?;
     let range = match (arguments.range.clone(), arguments.pid) {
-        (Some(range), None) => Some(record_range::prepare(range, &budget)?),
+        (Some(range), None) => Some(record_range::prepare(range, &debug_sources, &budget)?),
         (range, _) => range,
     };
     let outputs = Outputs::prepare(&arguments.output, arguments.format, presentation, account.as_ref())?;
@@ -77,6 +78,7 @@ pub fn run(arguments: &Record) -> Result<ExitCode> {
         labels: Default::default(),
         // The recording holds the samples, so history needs to hold none.
         archive: None,
+        debug_sources,
         budget,
         patience: Duration::from_mins(10),
     })?;

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 
 use super::say;
 use crate::budget::Budget;
-use crate::elf::{Checksums, Image};
+use crate::elf::{DebugSources, Image};
 use crate::engine::range_error;
 use crate::model::{Binary, CodeRange, Profile, Query, QueryError, RangeReading, Recording, Source};
 use crate::modules::Locator;
@@ -17,7 +17,7 @@ use crate::target::open_regular;
 /// Finds a mistake before the command runs rather than after, and spells the path as the kernel will.
 ///
 /// The command sees the files that its user does, so here, and only here, the path is looked up.
-pub fn prepare(mut range: CodeRange, budget: &Budget) -> Result<CodeRange> {
+pub fn prepare(mut range: CodeRange, sources: &DebugSources, budget: &Budget) -> Result<CodeRange> {
     // The command may be yet to make the file, and a relative path would never match.
     let whole = fs::canonicalize(&range.path).or_else(|_| path::absolute(&range.path));
     let Some(path) = whole.ok().filter(|_| range.path.contains('/')) else {
@@ -25,7 +25,7 @@ pub fn prepare(mut range: CodeRange, budget: &Budget) -> Result<CodeRange> {
     };
     range.path = path.to_string_lossy().into_owned();
     if let Some(mut image) = open_regular(&path).and_then(|file| Image::new(file, budget)) {
-        image.find_debug_files(&path, &Checksums::default(), || Locator::new(None, None).roots());
+        image.find_debug_files(&path, sources, || Locator::new(None, None).roots());
         let binary = Binary::new(range.path.as_str(), "");
         let mut reading = RangeReading::empty(binary.into(), range.path.as_str().into());
         read_range(&image, &range.part, has_own_tables, &mut reading)

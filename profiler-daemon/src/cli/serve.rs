@@ -25,7 +25,7 @@ const LEAST_MEMORY: u64 = 32 * MIB;
 
 pub fn run(arguments: &Serve) -> Result<ExitCode> {
     let budget = budget(arguments)?;
-    let limits = arguments.store.limits(!arguments.pid.is_empty(), budget.plan().history)?;
+    let mut limits = arguments.store.limits(!arguments.pid.is_empty(), budget.plan().history)?;
     let scope =
         Scope::new(&arguments.pid, &arguments.cgroup)?.with_isolated_cpus(arguments.cpus.isolated_cpus);
     let labels = arguments.labels.settings()?;
@@ -33,6 +33,7 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
     let listeners = Listeners::bind(arguments)?;
     host::check(arguments.host.allow_unsafe_kernel)?;
     raise_descriptor_limit();
+    let debug_sources = arguments.debug.for_daemon(&mut limits, &budget)?;
 
     let runtime = listeners::runtime()?;
     let _context = runtime.enter();
@@ -49,6 +50,7 @@ pub fn run(arguments: &Serve) -> Result<ExitCode> {
         hooks: !arguments.hooks.no_hooks,
         labels,
         archive: Some(archive.clone()),
+        debug_sources,
         budget: budget.clone(),
         patience: Duration::from_secs(10),
     };

@@ -11,10 +11,11 @@ use std::time::SystemTime;
 use memmap2::Mmap;
 use rustix::fs::{AtFlags, MemfdFlags, Mode, OFlags, StatxFlags, StatxTimestamp, memfd_create, statx};
 
-use super::debug_file::{self, Checksums, Links, Search};
-use super::{Layout, sigbus};
+use super::debug_file::{self, Links, Search, SplitSearch};
+use super::{DebugSources, Layout, SplitUnit, sigbus};
 use crate::address::{ElfAddress, FileOffset, page_size};
 use crate::budget::{Budget, Hold, Part};
+use crate::model::Binary;
 use crate::target::{Root, Volume};
 
 /// A file that has not changed for this long is unlikely to in the next moment.
@@ -80,6 +81,10 @@ pub struct Image {
     pub debug: Option<Box<Image>>,
     /// The file that `dwz` moved shared parts of its debug information to.
     pub supplement: Option<Box<Image>>,
+    /// Its path, if it is a debug file.
+    pub found_at: Option<Box<Path>>,
+    /// Set if its units may be skeletons.
+    split: Option<Box<SplitSearch>>,
 }
 
 impl Image {
@@ -117,6 +122,8 @@ impl Image {
             layout,
             debug,
             supplement,
+            found_at: None,
+            split: None,
         })
     }
 
@@ -131,18 +138,75 @@ impl Image {
     pub fn find_debug_files(
         &mut self,
         path: &Path,
-        checksums: &Checksums,
-        roots: impl FnOnce() -> Vec<Root> + Send + 'static,
+        sources: &DebugSources,
+        roots: impl Fn() -> Vec<Root> + Send + Sync + 'static,
     ) {
-        let (links, path) = (self.links.clone(), path.to_owned());
-        let is_local = self.volume == Volume::Local;
-        let volume = if is_local { Volume::DebugPaths(self.identity.device) } else { self.volume };
-        if links.has_candidates() {
-            let (budget, checksums) = (self.budget.clone(), checksums.clone());
-            (self.debug, self.supplement) = volume
-                .run(move || links.follow(&path, &Search { roots: roots(), budget, checksums }))
-                .unwrap_or_default();
+        let later = SplitSearch { path: path.to_owned(), sources: sources.clone(), roots: Arc::new(roots) };
+        if self.links.has_candidates() {
+            let (links, budget, SplitSearch { path, sources, roots }) =
+                (self.links.clone(), self.budget.clone(), later.clone());
+            let search = move || links.follow(&path, &Search { roots: roots(), budget, sources });
+            (self.debug, self.supplement) = self.volume_of_paths().run(search).unwrap_or_default();
         }
+        self.settle(later);
+    }
+
+    /// The debug file of `binary`, on this host or among `sources`, to be read in its place. It has no code.
+    pub fn debug_file_of(binary: &Binary, sources: &DebugSources, budget: &Budget) -> Option<Self> {
+        let roots = || Vec::from_iter(Root::at("/"));
+        // A stored id becomes a part of a path.
+        let id =
+            Some(Arc::clone(&binary.build_id)).filter(|id| id.bytes().all(|it| it.is_ascii_hexdigit()))?;
+        let (code, search) =
+            (binary.code?, Search { roots: roots(), budget: budget.clone(), sources: sources.clone() });
+        let mut image = *Volume::DebugPaths(0).run(move || search.by_build_id(&id))??;
+        image.layout.stand_in_for(code);
+        image.settle(SplitSearch {
+            path: (*binary.path).into(),
+            sources: sources.clone(),
+            roots: Arc::new(roots),
+        });
+        Some(image)
+    }
+
+    /// Whether it is a file from which functions get names.
+    pub fn has_names(&self) -> bool {
+        [".debug_info", ".symtab", ".debug_str"].iter().any(|name| self.layout.section(name).is_some())
+    }
+
+    /// The file that has its DWARF, if that can be used.
+    pub fn dwarf_file(&self) -> Option<&Self> {
+        let file = self.debug.as_deref().unwrap_or(self);
+        let lacks_supplement = file.supplement.is_none() && file.supplement_id().is_some();
+        (file.layout.section(".debug_info").is_some() && !lacks_supplement).then_some(file)
+    }
+
+    /// The build id or the checksum of the supplement that it needs, in hexadecimal.
+    pub fn supplement_id(&self) -> Option<String> {
+        self.links.supplement_id()
+    }
+
+    /// Whether that is its build id, or its checksum as a supplement.
+    pub fn has_id(&self, id: &str) -> bool {
+        self.links.has_id(id)
+    }
+
+    /// The `.dwp` and `.dwo` files that may have `unit`, likeliest first.
+    pub fn split_files(&self, unit: &SplitUnit) -> Vec<Self> {
+        let Some(search) = self.split.clone() else { return Vec::new() };
+        let (unit, budget) = (unit.clone(), self.budget.clone());
+        self.volume_of_paths().run(move || search.candidates(&unit, &budget)).unwrap_or_default()
+    }
+
+    /// What is charged if a path to one of its debug files hangs.
+    fn volume_of_paths(&self) -> Volume {
+        if self.volume == Volume::Local { Volume::DebugPaths(self.identity.device) } else { self.volume }
+    }
+
+    /// Takes note of the debug files that have been found. `later` finds its split units.
+    fn settle(&mut self, later: SplitSearch) {
+        let may_be_split = self.dwarf_file().is_some_and(|it| it.layout.section(".debug_addr").is_some());
+        self.split = may_be_split.then(|| later.into());
         let remote = self.with_companions().map(|file| file.volume).find(|it| *it != Volume::Local);
         self.volume = remote.unwrap_or(Volume::Local);
     }

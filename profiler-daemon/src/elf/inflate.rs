@@ -32,12 +32,21 @@ impl<'a> Contents<'a> {
     pub(super) fn compressed(section: &'a [u8], context: Ctx) -> Option<Self> {
         let CompressionHeader { ch_type: method, ch_size: length, .. } =
             CompressionHeader::parse(section, 0, context).ok()?;
-        let stored = section.get(CompressionHeader::size(context)..)?;
+        Some(Self::claimed(method, length, section.get(CompressionHeader::size(context)..)?))
+    }
+
+    /// The contents of `section`, which is a `.zdebug` one.
+    pub(super) fn gnu_compressed(section: &'a [u8]) -> Option<Self> {
+        let (length, stored) = section.strip_prefix(b"ZLIB")?.split_first_chunk()?;
+        Some(Self::claimed(ELFCOMPRESS_ZLIB, u64::from_be_bytes(*length), stored))
+    }
+
+    fn claimed(method: u32, length: u64, stored: &'a [u8]) -> Self {
         // Memory is reserved for the claimed length, at the cost of other files. If the claim is cut here,
         // `write_to` fails.
         let ratio = if method == ELFCOMPRESS_ZSTD { ZSTD_RATIO } else { ZLIB_RATIO };
         let length = length.min((stored.len() as u64 + 1).saturating_mul(ratio));
-        Some(Self { length: length.min(1 << 48) as usize, method: Some(method), stored })
+        Self { length: length.min(1 << 48) as usize, method: Some(method), stored }
     }
 
     /// The most memory that decompressing takes besides the result. A zstd window may hold all of it.

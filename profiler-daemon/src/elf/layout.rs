@@ -12,6 +12,7 @@ use goblin::elf::{Elf, ProgramHeader, SectionHeader, Symtab};
 use super::Contents;
 use crate::address::{Bias, ElfAddress, FileOffset};
 use crate::budget::{Budget, MIB};
+use crate::model::CodeSegment;
 use crate::target::Mapping;
 
 /// Linkers write a few dozen segments and sections. Beyond this many, the middle ones are left out.
@@ -31,7 +32,15 @@ pub struct Section {
     pub range: Range<usize>,
     /// The size of its entries, if it is a table.
     pub entry_bytes: u64,
-    compressed: bool,
+    compression: Compression,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Compression {
+    None,
+    Standard,
+    /// That of a section whose name begins with `.zdebug`. It is listed as `.debug`.
+    Gnu,
 }
 
 /// The headers of an ELF file. Addresses are those that the file was linked at.
@@ -104,6 +113,28 @@ impl Layout {
         ElfAddress(segment.p_vaddr).checked_add(offset - segment.p_offset)
     }
 
+    /// The start of its code, down to that segment's alignment. None if one place does not serve for all its code.
+    pub fn code_segment(&self) -> Option<CodeSegment> {
+        let mut segments = self.loads().filter(|it| it.p_flags & PF_X != 0);
+        let (first, shift) = (segments.next()?, |it: &ProgramHeader| it.p_vaddr.wrapping_sub(it.p_offset));
+        let slack = first.p_vaddr.checked_rem(first.p_align).unwrap_or(0).min(first.p_offset);
+        let code = CodeSegment { address: first.p_vaddr - slack, offset: first.p_offset - slack };
+        segments.all(|it| shift(it) == shift(first)).then_some(code)
+    }
+
+    /// Makes the offsets of a debug file those of its binary, whose code is at `code`. Its own segments are empty.
+    pub fn stand_in_for(&mut self, code: CodeSegment) {
+        let (p_vaddr, p_offset, p_filesz) = (code.address, code.offset, u32::MAX.into());
+        self.segments = vec![ProgramHeader {
+            p_type: PT_LOAD,
+            p_flags: PF_X,
+            p_vaddr,
+            p_offset,
+            p_filesz,
+            ..ProgramHeader::default()
+        }];
+    }
+
     /// The offset in the file of `address`.
     pub fn offset_of(&self, address: ElfAddress) -> Option<FileOffset> {
         let segment = self.load_at(address)?;
@@ -141,10 +172,10 @@ impl Layout {
     pub fn contents<'a>(&self, bytes: &'a [u8], name: &str) -> Option<Contents<'a>> {
         let section = self.section(name)?;
         let stored = bytes.get(section.range.clone())?;
-        if section.compressed {
-            Contents::compressed(stored, self.context)
-        } else {
-            Some(Contents::plain(stored))
+        match section.compression {
+            Compression::None => Some(Contents::plain(stored)),
+            Compression::Standard => Contents::compressed(stored, self.context),
+            Compression::Gnu => Contents::gnu_compressed(stored),
         }
     }
 
@@ -201,13 +232,14 @@ fn name_sections(bytes: &[u8], headers: &[SectionHeader], names: usize) -> Vec<S
     let named = headers.iter().filter(|header| header.sh_type != SHT_NOBITS).filter_map(|header| {
         let rest = bytes[names.clone()].get(header.sh_name..)?;
         let name = rest[..rest.len().min(MAX_SECTION_NAME_BYTES)].split(|&byte| byte == 0).next()?;
-        Some(Section {
-            name: std::str::from_utf8(name).ok()?.into(),
-            address: ElfAddress(header.sh_addr),
-            range: range(header)?,
-            entry_bytes: header.sh_entsize,
-            compressed: header.sh_flags & u64::from(SHF_COMPRESSED) != 0,
-        })
+        let name = std::str::from_utf8(name).ok()?;
+        let (name, compression) = match name.strip_prefix(".zdebug") {
+            Some(rest) => (format!(".debug{rest}").into(), Compression::Gnu),
+            None if header.sh_flags & u64::from(SHF_COMPRESSED) != 0 => (name.into(), Compression::Standard),
+            None => (name.into(), Compression::None),
+        };
+        let (address, entry_bytes) = (ElfAddress(header.sh_addr), header.sh_entsize);
+        Some(Section { name, address, range: range(header)?, entry_bytes, compression })
     });
     named.collect()
 }

@@ -3,6 +3,7 @@
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 mod debug_file;
+mod debug_sources;
 mod dynamic;
 mod functions;
 mod image;
@@ -13,7 +14,8 @@ pub mod plt_stubs;
 mod sigbus;
 
 pub use arch::RELATIVE_RELOCATION;
-pub use debug_file::Checksums;
+pub use debug_file::SplitUnit;
+pub use debug_sources::{Arrivals, DebugSources, Fetcher};
 pub use functions::{FunctionSymbol, SymbolTable};
 pub use image::{FileIdentity, FileTime, Fingerprint, Image, memory_file};
 pub use imports::{Import, RelocationTable, defines_function, imports};

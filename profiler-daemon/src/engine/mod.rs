@@ -27,6 +27,7 @@ use self::recording::LiveRecording;
 use self::stages::{Flush, Stages};
 use crate::budget::Budget;
 use crate::capture::{Capture, Clocks, OffCpuTracer, Scope, Waker};
+use crate::elf::DebugSources;
 use crate::history::History;
 use crate::hooks::Hooks;
 use crate::labels;
@@ -65,6 +66,8 @@ pub struct Settings {
     pub labels: labels::Settings,
     /// Where history is kept. Without one, only live requests are answered.
     pub archive: Option<Archive>,
+    /// Where debug files are, besides the mounts of processes.
+    pub debug_sources: DebugSources,
     /// What all its memory counts against.
     pub budget: Budget,
     /// When nothing has reached history for this long, sampling counts as stalled.
@@ -116,7 +119,8 @@ impl Engine {
         };
         let history =
             Arc::new(Mutex::new(History::new(run, settings.archive.clone(), spare.clone(), budget)));
-        let queries = Queries::new(budget, settings.labels.excluded_namespaces.clone());
+        let queries =
+            Queries::new(budget, settings.debug_sources.clone(), settings.labels.excluded_namespaces.clone());
         let (metrics, waker) = (Metrics::default(), drain.waker());
         let (flushes, requests) = mpsc::channel();
         let (alive, stages_alive) = watch::channel(());
@@ -127,6 +131,7 @@ impl Engine {
             hooks,
             off_cpu: Arc::clone(&off_cpu),
             labels: settings.labels.clone(),
+            debug_sources: settings.debug_sources.clone(),
             spare,
             metrics: metrics.clone(),
             budget: budget.clone(),

@@ -1,16 +1,18 @@
 //! Answers queries of the past within the memory budget, for a daemon that samples and for one that only reads.
 
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::range_resolver::RangeResolver;
 use crate::budget::Budget;
+use crate::elf::DebugSources;
 use crate::history::{History, Past};
 use crate::model::{
-    Empty, Filter, Grouping, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Series, ThreadSummary,
-    When,
+    Empty, Filter, Frame, Grouping, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Series,
+    ThreadSummary, When,
 };
 use crate::store::{Archive, Snapshot};
+use crate::symbols::{Isolation, LateNames};
 use crate::sync::lock;
 use crate::time::Monotonic;
 
@@ -19,6 +21,7 @@ const LONGEST_TURN: Duration = Duration::from_secs(5);
 
 pub struct Queries {
     budget: Budget,
+    late_names: LateNames,
     excluded_namespaces: Vec<String>,
     /// When the present turn began. Queries take turns, since each sizes its answer by the memory that is free.
     turn: Mutex<Option<Monotonic>>,
@@ -55,12 +58,31 @@ impl Drop for Turn<'_> {
 }
 
 impl Queries {
-    pub fn new(budget: &Budget, excluded_namespaces: Vec<String>) -> Self {
+    pub fn new(budget: &Budget, sources: DebugSources, excluded_namespaces: Vec<String>) -> Self {
         Self {
+            late_names: LateNames::new(sources, Isolation::Worker, budget),
             budget: budget.clone(),
             excluded_namespaces,
             turn: Mutex::default(),
             turn_ended: Condvar::new(),
+        }
+    }
+
+    /// Gives the frames that live requests hold what debug files have brought since they were sampled.
+    pub fn rename_present_frames(&self, history: &Mutex<History>) {
+        let binaries = lock(history).binaries_without_dwarf();
+        let binaries = self.late_names.with_files(binaries);
+        if binaries.is_empty() {
+            return;
+        }
+        let is_due =
+            |it: &Frame| it.lacks_dwarf && it.binary.as_ref().is_some_and(|it| binaries.contains(it));
+        let old = lock(history).find_frames(is_due);
+        let mut new: Vec<_> = old.iter().map(|(_, frame)| Arc::clone(frame)).collect();
+        self.late_names.rename(&mut new);
+        let mut history = lock(history);
+        for ((id, old), new) in old.iter().zip(new).filter(|((_, old), new)| old != new) {
+            history.rename_frame(*id, old, Arc::unwrap_or_clone(new));
         }
     }
 
@@ -88,6 +110,7 @@ impl Queries {
         answer(&Past {
             snapshot: &asked.snapshot()?,
             budget,
+            rename: &|frames| self.late_names.rename(frames),
             excluded_namespaces,
             thread_pid: asked.thread_pid,
         })

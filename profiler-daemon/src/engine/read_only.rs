@@ -5,6 +5,7 @@ use prometheus_client::registry::Registry;
 use super::queries::{Asked, Queries};
 use super::range_resolver::RangeResolver;
 use crate::budget::{self, Budget};
+use crate::elf::DebugSources;
 use crate::model::{
     Filter, Grouping, HistoryStatus, Listing, ProcessSummary, Profile, Query, QueryError, Recording, Series,
     Source, ThreadSummary, When,
@@ -20,8 +21,13 @@ pub struct ReadOnly {
 
 impl ReadOnly {
     /// The source of what `archive` has, but for the pods of `excluded_namespaces`.
-    pub fn new(archive: Archive, budget: &Budget, excluded_namespaces: Vec<String>) -> Self {
-        Self { archive, queries: Queries::new(budget, excluded_namespaces), budget: budget.clone() }
+    pub fn new(
+        archive: Archive,
+        budget: &Budget,
+        sources: DebugSources,
+        excluded_namespaces: Vec<String>,
+    ) -> Self {
+        Self { archive, queries: Queries::new(budget, sources, excluded_namespaces), budget: budget.clone() }
     }
 
     fn asked(&self) -> Asked<'_> {

@@ -125,6 +125,8 @@ impl Recording for LiveRecording {
         let cut = lock(&self.engine.history).cut_live(self.id);
         let read = self.off_cpu.as_ref().map(OffCpuGuard::read_clocks).transpose()?;
         self.engine.flush_for(&self.filter, self.resolver.as_mut(), read.unwrap_or(Monotonic(cut.0 - 1)))?;
+        self.engine.settings.debug_sources.fetcher().inspect(|it| it.settle());
+        self.engine.queries.rename_present_frames(&self.engine.history);
         let budget = &self.engine.settings.budget;
         let _before_merge = budget.begin_brief_query(budget.plan().profile());
         let mut history = lock(&self.engine.history);

@@ -16,6 +16,7 @@ use super::metrics::Metrics;
 use super::overload::OverloadLog;
 use crate::budget::{Budget, Hold, Part};
 use crate::capture::{Drain, Event, HintMaps, OffCpuTracer, Scope};
+use crate::elf::{DebugSources, Fetcher};
 use crate::history::{History, next_record_after};
 use crate::hooks::Hooks;
 use crate::labels;
@@ -65,6 +66,7 @@ pub struct Stages {
     pub hooks: Option<Hooks>,
     pub off_cpu: Arc<OffCpuTracer>,
     pub labels: labels::Settings,
+    pub debug_sources: DebugSources,
     pub spare: SpareIds,
     pub metrics: Metrics,
     pub budget: Budget,
@@ -80,10 +82,23 @@ impl Stages {
         requests: Receiver<Flush>,
         history: Arc<Mutex<History>>,
     ) -> io::Result<[JoinHandle<()>; 2]> {
-        let Self { scope, members, hints, hooks, off_cpu, labels, spare, metrics, budget, alive } = self;
+        let Self {
+            scope,
+            members,
+            hints,
+            hooks,
+            off_cpu,
+            labels,
+            debug_sources,
+            spare,
+            metrics,
+            budget,
+            alive,
+        } = self;
         let (batches, batch_queue) = mpsc::sync_channel(MAX_QUEUED_BATCHES);
         let (used, used_queue) = mpsc::sync_channel(1);
-        let (unwind_metrics, unwind_budget) = (metrics.clone(), budget.clone());
+        let (unwind_metrics, unwind_budget, sources) =
+            (metrics.clone(), budget.clone(), debug_sources.clone());
         let named = |name: &str| thread::Builder::new().name(name.into());
         Ok([
             named("unwind").spawn(move || {
@@ -98,13 +113,13 @@ impl Stages {
                     off_cpu,
                     labels,
                     budget: unwind_budget.clone(),
+                    debug_sources,
                 });
                 unwind(drain, tracker, &requests, &batches, &used_queue, &unwind_metrics, &unwind_budget);
             })?,
-            // Names are demangled by recursion.
-            named("symbols").stack_size(32 << 20).spawn(move || {
+            named("symbols").stack_size(Symbolizer::STACK_BYTES).spawn(move || {
                 let _alive = alive;
-                symbolize(&batch_queue, &used, &history, &metrics, &budget);
+                symbolize(&batch_queue, &used, &history, sources.fetcher(), &metrics, &budget);
             })?,
         ])
     }
@@ -194,6 +209,7 @@ fn symbolize(
     batches: &Receiver<UpdateBatch>,
     used: &SyncSender<Vec<Update>>,
     history: &Mutex<History>,
+    fetcher: Option<&dyn Fetcher>,
     metrics: &Metrics,
     budget: &Budget,
 ) {
@@ -203,7 +219,7 @@ fn symbolize(
     let mut governor = Governor::new(budget);
     for UpdateBatch { mut updates, held: _held, until, flushes } in batches {
         overload.check(until, metrics);
-        absorb(&mut updates, until, &mut symbolizer, history);
+        absorb(&mut updates, until, &mut symbolizer, fetcher, history);
         drop(used.try_send(updates));
         metrics.pulse.beat();
         if until - measured >= METRICS_EVERY {
@@ -223,6 +239,7 @@ fn absorb(
     updates: &mut Vec<Update>,
     until: Monotonic,
     symbolizer: &mut Symbolizer,
+    fetcher: Option<&dyn Fetcher>,
     history: &Mutex<History>,
 ) {
     // Symbolization may take seconds, so it is done before queries are locked out.
@@ -234,6 +251,10 @@ fn absorb(
         .unzip();
     let frames = symbolizer.symbolize_all(locations);
     symbolizer.tidy();
+    if let Some(fetcher) = fetcher {
+        let lacking = frames.iter().filter(|it| it.lacks_dwarf).filter_map(|it| it.binary.as_ref());
+        lacking.for_each(|binary| fetcher.request(&binary.build_id));
+    }
 
     let mut history = lock(history);
     ids.into_iter().zip(frames).for_each(|(id, frame)| history.define_frame(id, frame));

@@ -15,7 +15,8 @@ use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint};
 
 use super::summary;
 use crate::model::{
-    Binary, Frame, FrameKind, Profile, Published, Sample, Task, function_name, printable, process_name,
+    Binary, CodeSegment, Frame, FrameKind, Profile, Published, Sample, Task, function_name, printable,
+    process_name,
 };
 
 /// The numbers of the fields `Profile.sample`, `Sample.location_id` and `Sample.value`.
@@ -191,13 +192,13 @@ impl<'a> MessageBuilder<'a> {
         self.describe(profile);
         for binary in binaries(profile) {
             let (path, build_id) = binary.map_or((NO_FILE, ""), |binary| (&binary.path, &binary.build_id));
-            let id = self.add_mapping(path, build_id);
+            let id = self.add_mapping(path, build_id, binary.and_then(|it| it.code));
             self.mappings.insert(binary, id);
         }
         let hosted =
             profile.frames.iter().filter(|frame| frame.binary.is_none() && frame.kind != FrameKind::Marker);
         for (name, kind) in hosted.map(|frame| (frame.kind.name(), frame.kind)).collect::<BTreeMap<_, _>>() {
-            let id = self.add_mapping(&format!("[{name}]"), "");
+            let id = self.add_mapping(&format!("[{name}]"), "", None);
             self.language_mappings.insert(kind, id);
         }
         self.add_locations(profile)
@@ -222,9 +223,14 @@ impl<'a> MessageBuilder<'a> {
         }
     }
 
-    /// A mapping starts at 0, so that addresses are file offsets and say nothing of a process's layout.
-    fn add_mapping(&mut self, path: &str, build_id: &str) -> u64 {
+    /// Addresses are as linked, which is what a disassembler wants, and says nothing of a process's layout. Without
+    /// `code` they are file offsets.
+    fn add_mapping(&mut self, path: &str, build_id: &str, code: Option<CodeSegment>) -> u64 {
+        let (memory_start, file_offset) = code.map_or((0, 0), |it| (it.address, it.offset));
         let mapping = pb::Mapping {
+            memory_start,
+            memory_limit: memory_start,
+            file_offset,
             id: self.message.mapping.len() as u64 + 1,
             filename: self.untrusted_string(path),
             build_id: self.untrusted_string(build_id),
@@ -261,7 +267,10 @@ impl<'a> MessageBuilder<'a> {
 
     fn add_location(&mut self, mapping_id: u64, frame: &'a Frame) -> u64 {
         let mapping = &mut self.message.mapping[mapping_id as usize - 1];
-        mapping.memory_limit = mapping.memory_limit.max(frame.file_offset.saturating_add(1));
+        let code = CodeSegment { address: mapping.memory_start, offset: mapping.file_offset };
+        // Old history has no offsets.
+        let address = code.address_of(frame.file_offset).filter(|_| frame.file_offset != 0).unwrap_or(0);
+        mapping.memory_limit = mapping.memory_limit.max(address.max(code.address).saturating_add(1));
         mapping.has_filenames |= frame.functions.iter().any(|function| function.file.is_some());
         mapping.has_line_numbers |= frame.functions.iter().any(|function| function.line != 0);
         mapping.has_inline_frames |= frame.functions.len() > 1;
@@ -271,13 +280,16 @@ impl<'a> MessageBuilder<'a> {
             let (name, file) = (&*function.name, function.file.as_deref().unwrap_or_default());
             let key = (frame.kind, std::ptr::from_ref(name), std::ptr::from_ref(file));
             let function_id = self.shared_functions.get(&key).copied().unwrap_or_else(|| {
-                let id = self.function(&function_name(frame.kind, name), file);
+                let id = self.function(
+                    &function_name(frame.kind, name),
+                    file,
+                    function.definition.as_ref().map_or(0, |it| it.first_line),
+                );
                 *self.shared_functions.entry(key).or_insert(id)
             });
             line.push(pb::Line { function_id, line: function.line.into(), column: 0 });
         }
         let id = self.message.location.len() as u64 + 1;
-        let address = frame.file_offset;
         self.message.location.push(pb::Location { id, mapping_id, address, line, is_folded: false });
         id
     }
@@ -311,12 +323,18 @@ impl<'a> MessageBuilder<'a> {
         .collect()
     }
 
-    fn function(&mut self, name: &str, file: &str) -> u64 {
+    fn function(&mut self, name: &str, file: &str, first_line: u32) -> u64 {
         let (name, filename) = (self.string(name), self.untrusted_string(file));
         *self.functions.entry((name, filename)).or_insert_with(|| {
             let id = self.message.function.len() as u64 + 1;
             // With an equal system name, pprof would strip everything between `<>` and `()`.
-            self.message.function.push(pb::Function { id, name, system_name: 0, filename, start_line: 0 });
+            self.message.function.push(pb::Function {
+                id,
+                name,
+                system_name: 0,
+                filename,
+                start_line: first_line.into(),
+            });
             id
         })
     }

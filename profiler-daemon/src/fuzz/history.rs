@@ -27,7 +27,13 @@ fn seeds() -> Snapshot {
 }
 
 fn ask(snapshot: &Snapshot) -> bool {
-    let past = Past { snapshot, budget: &Budget::unbounded(), excluded_namespaces: &[], thread_pid: None };
+    let past = Past {
+        snapshot,
+        budget: &Budget::unbounded(),
+        rename: &|_| {},
+        excluded_namespaces: &[],
+        thread_pid: None,
+    };
     let grouping = Grouping { step: Duration::from_nanos(u64::MAX), by: vec!["comm".into()] };
     for filter in [
         Filter { pid: Some(SERVICE), ..Filter::default() },

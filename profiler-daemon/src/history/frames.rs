@@ -83,14 +83,35 @@ impl FrameTable {
         table
     }
 
-    pub fn define(&mut self, id: FrameId, mut frame: Frame) {
+    pub fn define(&mut self, id: FrameId, frame: Frame) {
+        let meaning = self.share(frame);
+        self.set(id, meaning);
+    }
+
+    /// Gives `id` better names, if it still stands for `old`.
+    pub fn rename(&mut self, id: FrameId, old: &Frame, new: Frame) {
+        if self.get(id).is_some_and(|it| *it == *old) {
+            let meaning = self.share(new);
+            self.slots[id.0 as usize].iter_mut().zip([meaning]).for_each(|(slot, it)| slot.meaning = it);
+        }
+    }
+
+    /// The frames that are `wanted`, which is asked without their offsets.
+    pub fn find(&self, wanted: impl Fn(&Frame) -> bool) -> Vec<(FrameId, Arc<Frame>)> {
+        let ids = (0..self.slots.len() as u32)
+            .map(FrameId)
+            .filter(|&id| self.parts(id).is_some_and(|it| wanted(it.0)));
+        ids.filter_map(|id| Some((id, self.get(id)?))).collect()
+    }
+
+    fn share(&mut self, mut frame: Frame) -> Meaning {
         let offset = std::mem::take(&mut frame.file_offset);
         let known = self.shared.get(&frame).cloned();
         let shared = known.unwrap_or_else(|| {
             self.shared_bytes += size_of_shared(&frame);
             Arc::clone(self.shared.get_or_insert(Arc::new(frame)))
         });
-        self.set(id, Meaning::Frame(shared, offset));
+        Meaning::Frame(shared, offset)
     }
 
     pub fn define_labels(&mut self, id: FrameId, labels: Published) {

@@ -16,6 +16,10 @@ mod tables;
 pub(crate) mod tests;
 mod threads;
 
+use std::sync::Arc;
+
+use hashbrown::{HashMap, HashSet};
+
 use std::time::Duration;
 
 pub use self::live::LiveId;
@@ -28,7 +32,7 @@ use self::retention::{Kept, Retention};
 use self::select::Selection;
 use self::tables::Tables;
 use crate::budget::{Budget, Shed};
-use crate::model::{CodeRange, Frame, Pid, Profile, Query, QueryError};
+use crate::model::{Binary, CodeRange, Frame, Pid, Profile, Query, QueryError};
 use crate::store::{Archive, Run, Snapshot};
 use crate::time::{Monotonic, WallClock};
 use crate::trace::{FrameId, Loss, OffCpuUpdate, ProcessRecord, SpareIds, Trace, Trigger, Update};
@@ -71,6 +75,26 @@ impl History {
     /// Gives `id` its meaning. This takes the place of an [`Update::Define`], which has no names yet.
     pub fn define_frame(&mut self, id: FrameId, frame: Frame) {
         self.tables.frames.define(id, frame);
+        self.recorder.iter_mut().for_each(|recorder| recorder.forget_frame(id));
+    }
+
+    /// The binaries of the present frames that lack debug information.
+    pub fn binaries_without_dwarf(&self) -> HashSet<Arc<Binary>> {
+        let lacking =
+            self.tables.frames.iter().filter(|it| it.lacks_dwarf).filter_map(|it| it.binary.as_ref());
+        // Frames share their binary, and hashing its path for each would take long.
+        let distinct: HashMap<_, _> = lacking.map(|it| (Arc::as_ptr(it), it)).collect();
+        distinct.into_values().cloned().collect()
+    }
+
+    /// The present frames that are `wanted`.
+    pub fn find_frames(&self, wanted: impl Fn(&Frame) -> bool) -> Vec<(FrameId, Arc<Frame>)> {
+        self.tables.frames.find(wanted)
+    }
+
+    /// Gives `id` better names, if it still stands for `old`.
+    pub fn rename_frame(&mut self, id: FrameId, old: &Frame, new: Frame) {
+        self.tables.frames.rename(id, old, new);
         self.recorder.iter_mut().for_each(|recorder| recorder.forget_frame(id));
     }
 

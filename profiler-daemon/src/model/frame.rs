@@ -1,5 +1,6 @@
 //! Named stack frames. Every string here comes from a target: valid UTF-8, but otherwise anything.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::{Language, Stop};
@@ -35,7 +36,7 @@ impl FrameKind {
 }
 
 /// An executable file, the vDSO or the kernel.
-#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Binary {
     /// The path as the target sees it, or a name in brackets.
     pub path: Arc<str>,
@@ -43,12 +44,44 @@ pub struct Binary {
     pub build_id: Arc<str>,
     /// Without a build id: what tells it from other files at its path, such as another container's. Otherwise 0.
     pub identity: u64,
+    /// Where its code is, if that is known. It takes no part in comparisons, since the rest decides it.
+    pub code: Option<CodeSegment>,
+}
+
+/// A place at or before the start of a binary's code. Offsets in the file and linked addresses count alike from there.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct CodeSegment {
+    /// Its address, as linked.
+    pub address: u64,
+    /// Its offset in the file.
+    pub offset: u64,
+}
+
+impl CodeSegment {
+    /// The linked address of the code at `offset`, unless that is before the segment.
+    pub fn address_of(self, offset: u64) -> Option<u64> {
+        self.address.checked_add(offset.checked_sub(self.offset)?)
+    }
+}
+
+impl PartialEq for Binary {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.path, &self.build_id, self.identity) == (&other.path, &other.build_id, other.identity)
+    }
+}
+
+impl Eq for Binary {}
+
+impl Hash for Binary {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.path, &self.build_id, self.identity).hash(state);
+    }
 }
 
 impl Binary {
     /// One that its `path` and `build_id` tell from all others.
     pub fn new(path: impl Into<Arc<str>>, build_id: impl Into<Arc<str>>) -> Self {
-        Self { path: path.into(), build_id: build_id.into(), identity: 0 }
+        Self { path: path.into(), build_id: build_id.into(), identity: 0, code: None }
     }
 }
 
@@ -72,6 +105,15 @@ pub struct Definition {
     pub parameters: Box<str>,
     /// Where the name and the parameters stand for this function alone.
     pub linkage: Linkage,
+    /// The line at which a compiled function is declared, or 0.
+    pub first_line: u32,
+}
+
+impl Definition {
+    /// One whose first line is not known.
+    pub fn new(parameters: impl Into<Box<str>>, linkage: Linkage) -> Self {
+        Self { parameters: parameters.into(), linkage, first_line: 0 }
+    }
 }
 
 /// How far a function's name is its own.
@@ -107,13 +149,28 @@ pub struct Frame {
     pub named: bool,
     /// True if the code may belong to a function that was inlined here, but nothing tells which.
     pub inlining_unknown: bool,
+    /// True if its binary had no debug information, so that a debug file may yet tell more.
+    pub lacks_dwarf: bool,
 }
 
 impl Frame {
     /// A frame that has nothing but a name.
     pub fn plain(kind: FrameKind, name: impl Into<Arc<str>>) -> Self {
         let functions = Arc::new([Function { name: name.into(), file: None, line: 0, definition: None }]);
-        Self { kind, binary: None, file_offset: 0, functions, named: true, inlining_unknown: false }
+        Self::new(kind, functions)
+    }
+
+    /// A frame that has nothing but `functions`.
+    pub fn new(kind: FrameKind, functions: Arc<[Function]>) -> Self {
+        Self {
+            kind,
+            binary: None,
+            file_offset: 0,
+            functions,
+            named: true,
+            inlining_unknown: false,
+            lacks_dwarf: false,
+        }
     }
 
     /// The root frame of a stack that was cut.
@@ -126,5 +183,11 @@ impl Frame {
         let file_name = binary.path.rsplit('/').next().unwrap_or_default();
         let frame = Self::plain(FrameKind::Native, format!("{file_name}+{offset:#x}"));
         Self { binary: Some(binary), file_offset: offset, named: false, ..frame }
+    }
+
+    /// The offset in the name of a frame that is [`Frame::unnamed`].
+    pub fn offset_in_name(&self) -> Option<u64> {
+        let (_, digits) = self.functions.first().filter(|_| !self.named)?.name.rsplit_once("+0x")?;
+        u64::from_str_radix(digits, 16).ok()
     }
 }

@@ -86,7 +86,7 @@ mod tests {
     fn frame(kind: FrameKind, name: &str, binary: &str, parameters: &str, linkage: Linkage) -> Frame {
         let mut frame = Frame::plain(kind, name);
         Arc::make_mut(&mut frame.functions)[0].definition =
-            Some(Arc::new(Definition { parameters: parameters.into(), linkage }));
+            Some(Arc::new(Definition::new(parameters, linkage)));
         frame.binary = (!binary.is_empty()).then(|| Arc::new(Binary::new(binary, "")));
         frame
     }

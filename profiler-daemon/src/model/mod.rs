@@ -35,7 +35,7 @@ pub use code_range::{CodePart, CodeRange, Offsets, RangeReading};
 pub use comm::{comm_bytes, comm_text};
 pub use completeness::{Completeness, Stop};
 pub use empty::Empty;
-pub use frame::{Binary, Definition, Frame, FrameKind, Function, Linkage};
+pub use frame::{Binary, CodeSegment, Definition, Frame, FrameKind, Function, Linkage};
 pub use glob::Glob;
 pub use history::{HistoryLimit, HistoryStatus};
 pub use homonyms::disambiguate;

@@ -15,7 +15,7 @@ use super::locate::{Locator, is_since};
 use super::module::Module;
 use super::space::{Binding, MmapCall};
 use crate::budget::{Budget, EvictionLevel};
-use crate::elf::{Checksums, FileIdentity, FileTime, Image};
+use crate::elf::{DebugSources, FileIdentity, FileTime, Image};
 use crate::model::{Binary, Tid};
 use crate::target::{Hangs, Inode, LiveMemory, PageSource, RemoteMemory, Volume, proc};
 use crate::time::Monotonic;
@@ -97,7 +97,8 @@ pub struct Modules {
     max_open: usize,
     readers: &'static [TableReader],
     budget: Budget,
-    checksums: Checksums,
+    /// Where debug files are, besides the mounts of processes.
+    pub sources: DebugSources,
     vdso: Option<Rc<Module>>,
     /// How many hangs had ended at the last call of `tidy`.
     recoveries: u64,
@@ -117,7 +118,7 @@ impl Modules {
             max_open: (limit / 12).clamp(8, 256) as usize,
             readers,
             budget: budget.clone(),
-            checksums: Checksums::default(),
+            sources: DebugSources::default(),
             vdso: own_vdso(budget),
             recoveries: 0,
             has_closed: false,
@@ -202,7 +203,11 @@ impl Modules {
         let image = locator.image(&mmap.mapping, mmap.mapped_at, &self.budget)?;
         let key = ModuleKey::of(&image, path);
         let identity = if let ModuleKey::File { .. } = key { key.digest() } else { 0 };
-        let binary = || Binary { identity, ..Binary::new(path.to_string_lossy(), image.build_id()) };
+        let binary = || Binary {
+            identity,
+            code: image.layout.code_segment(),
+            ..Binary::new(path.to_string_lossy(), image.build_id())
+        };
         let module = Rc::clone(
             self.all
                 .entry(key)
@@ -231,7 +236,7 @@ impl Modules {
             self.open.retain(|_, file| file.module.as_ptr() != Rc::as_ptr(module));
             self.close_beyond(self.max_open - 1);
             let locator = *locator;
-            image.find_debug_files(mmap.mapping.original_path(), &self.checksums, move || locator.roots());
+            image.find_debug_files(mmap.mapping.original_path(), &self.sources, move || locator.roots());
             let (most, copied) =
                 (self.budget.plan().buffer, self.open.values().map(|it| it.copied_bytes).sum());
             let keep_open =
@@ -283,9 +288,13 @@ impl Modules {
         // Frames that were defined during a hang have no names.
         let recoveries = Hangs::now().recoveries;
         let has_recovered = std::mem::replace(&mut self.recoveries, recoveries) != recoveries;
+        let arrivals = self.sources.arrivals().take();
 
         self.all.retain(|_, module| {
             let last_used = module.last_used.get();
+            if arrivals.iter().any(|id| **id == *module.binary.build_id) {
+                module.close_for_debug_file(updates);
+            }
             if is_due_to_close(module, now - last_used) && !module.is_expected.take() {
                 module.set_image(None);
             }
@@ -350,8 +359,9 @@ fn own_vdso(budget: &Budget) -> Option<Rc<Module>> {
     let mut bytes = vec![0; mapping.length() as usize];
     LiveMemory::open(this)?.read(mapping.start.0, &mut bytes, PageSource::Local);
     let mut image = Image::from_bytes(&bytes, budget)?;
-    image.find_debug_files(&mapping.path, &Checksums::default(), || Locator::new(None, None).roots());
-    let module = Module::new(Binary::new("[vdso]", image.build_id()), &[], Monotonic(0), budget);
+    image.find_debug_files(&mapping.path, &DebugSources::default(), || Locator::new(None, None).roots());
+    let binary = Binary { code: image.layout.code_segment(), ..Binary::new("[vdso]", image.build_id()) };
+    let module = Module::new(binary, &[], Monotonic(0), budget);
     module.set_image(Some(image));
     Some(Rc::new(module))
 }

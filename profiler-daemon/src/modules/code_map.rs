@@ -58,7 +58,17 @@ impl<'a> ProcessCode<'a> {
         let mapping = &range.mmap.mapping;
         let has_module = mapping.inode.number != 0 || mapping.is_vdso();
         let module = has_module.then(|| self.modules.bind(&range.mmap, &self.locator, self.now)).flatten();
+        let original = module.is_none().then(|| self.original_of(range, address)).flatten();
+        let (range, module) = original.map_or((range, module), |it| (it, it.mmap.module()));
         Some(self.latest.insert((range, module.inspect(|module| module.last_used.set(self.now)))))
+    }
+
+    /// The file's range that `range` has a copy of at `address`, if it has.
+    fn original_of(&mut self, range: &'a AddressRange, address: ProcessAddress) -> Option<&'a AddressRange> {
+        let (moved, copy) = (range.mmap.moved_text.get()?, &range.mmap.mapping);
+        let read = |start, length| self.memory.code(self.locator.thread, copy, start, length);
+        let original = moved.original(copy, read, self.modules, &self.locator, self.now);
+        original.filter(|it| (it.start..it.end).contains(&address))
     }
 
     #[cold]

@@ -16,8 +16,9 @@ use crate::unwind::{Position, SiteRule};
 const LIFETIME: Duration = Duration::from_secs(1);
 /// The most addresses that are analysed in that time, which bounds what a busy JIT costs the daemon.
 const BUDGET: usize = 512;
-const BYTES_BEFORE: u64 = 256;
-const BYTES_AFTER: u64 = 4096;
+/// How much code before and after an address is read: at first, and if that gives no rule. A regular expression or
+/// a trace has its only return anywhere in its code.
+const WINDOWS: [(u64, u64); 2] = [(256, 4096), (32 << 10, 32 << 10)];
 
 /// The recent rules for one process's generated code.
 #[derive(Default)]
@@ -30,7 +31,7 @@ impl GeneratedCode {
     /// The rule at `address` in `range`, whose code `read` gives. None if it cannot be a return address.
     pub fn site_rule(
         &mut self,
-        read: impl FnOnce(u64, usize) -> Vec<u8>,
+        read: impl Fn(u64, usize) -> Vec<u8>,
         range: &AddressRange,
         ProcessAddress(address): ProcessAddress,
         position: Position,
@@ -48,15 +49,19 @@ impl GeneratedCode {
         if self.rules.len() >= BUDGET {
             return unknown(Stop::NoRule);
         }
-        let start = address.saturating_sub(BYTES_BEFORE).max(range.start.0);
-        let length = (address.saturating_add(BYTES_AFTER).min(range.end.0) - start) as usize;
-        let bytes = read(start, length);
-        let site_rule = if start + bytes.len() as u64 > address {
+        let mut site_rule = unknown(Stop::NoFile);
+        for (before, after) in WINDOWS {
+            let start = address.saturating_sub(before).max(range.start.0);
+            let bytes = read(start, (address.saturating_add(after).min(range.end.0) - start) as usize);
+            if start + bytes.len() as u64 <= address {
+                break;
+            }
             let code = Code { bytes: &bytes, address: start, function_starts: &[], data: &|_| None };
-            SiteRule::from_instructions(&code, address, position)
-        } else {
-            unknown(Stop::NoFile)
-        };
+            site_rule = SiteRule::from_instructions(&code, address, position);
+            if !matches!(site_rule, Some(SiteRule { rule: Rule::Unknown(_), .. })) {
+                break;
+            }
+        }
         self.rules.insert((address, is_return), site_rule.clone());
         site_rule
     }

@@ -6,6 +6,7 @@ mod generated;
 mod keep_open;
 mod locate;
 mod module;
+mod moved_text;
 mod pruning;
 mod sites;
 mod space;

@@ -36,6 +36,8 @@ pub struct Module {
     /// The indexes of a file that is closed until its next use.
     suspended: RefCell<Option<(Fingerprint, Indexes, Hold)>>,
     is_remote: Cell<bool>,
+    /// How often it may still be closed for a debug file: one that comes, and its supplement.
+    renewals: Cell<u8>,
 }
 
 struct Open {
@@ -100,6 +102,7 @@ impl Module {
             open: RefCell::default(),
             suspended: RefCell::default(),
             is_remote: Cell::new(false),
+            renewals: Cell::new(2),
         }
     }
 
@@ -128,6 +131,15 @@ impl Module {
     pub fn suspend(&self) {
         if let Some(Open { image, tables, tables_held }) = self.open.take() {
             self.suspended.replace(Some((image.fingerprint(), tables, tables_held)));
+        }
+    }
+
+    /// Has the next sample open its file again, and so find the debug file that has turned up.
+    pub fn close_for_debug_file(&self, updates: &mut UpdateBuffer) {
+        if self.renewals.get() > 0 && self.image().is_some_and(|it| it.dwarf_file().is_none()) {
+            self.renewals.update(|left| left - 1);
+            self.set_image(None);
+            self.forget_sites(updates);
         }
     }
 
@@ -217,6 +229,7 @@ impl Module {
                         functions,
                         named: true,
                         inlining_unknown,
+                        lacks_dwarf: false,
                     })
                 }
                 None => Location::File { image, binary, offset: offset.0 },

@@ -1,10 +1,11 @@
 //! The executable parts of a process's address space.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::time::SystemTime;
 
 use super::Module;
+use super::moved_text::MovedText;
 use crate::address::ProcessAddress;
 use crate::target::Mapping;
 use crate::time::Monotonic;
@@ -29,11 +30,30 @@ pub struct MmapCall {
     pub binding: RefCell<Binding>,
     /// When its module's file last failed to open again through it.
     pub reopen_failed: Cell<Option<Monotonic>>,
+    /// Set if it may hold a copy of a file's code.
+    pub(super) moved_text: OnceCell<Box<MovedText>>,
 }
 
 impl MmapCall {
     pub fn new(mapping: Mapping, mapped_at: Option<SystemTime>) -> Rc<Self> {
-        Rc::new(Self { mapping, mapped_at, binding: RefCell::default(), reopen_failed: Cell::default() })
+        let (binding, reopen_failed, moved_text) = Default::default();
+        Rc::new(Self { mapping, mapped_at, binding, reopen_failed, moved_text })
+    }
+
+    /// Says that it may hold a copy of the code of a file that one of `mappings` is of.
+    pub fn suspect(&self, mappings: Vec<Mapping>) {
+        if !mappings.is_empty() {
+            self.moved_text.get_or_init(|| MovedText::new(mappings));
+        }
+    }
+
+    /// Mappings of the files whose code it is, or may be a copy of.
+    fn sources(&self) -> &[Mapping] {
+        match self.moved_text.get() {
+            Some(moved) => &moved.suspects,
+            None if self.mapping.is_file() => std::slice::from_ref(&self.mapping),
+            None => &[],
+        }
     }
 
     /// Its module, if that has been found.
@@ -80,6 +100,11 @@ impl AddressSpace {
         let first = ranges.partition_point(|range| range.end <= start);
         let overlapped = first..ranges.partition_point(|range| range.start < end).max(first);
         let old = &ranges[overlapped.clone()];
+        if mmap.mapping.may_be_copy() {
+            let replaced =
+                old.iter().flat_map(|it| it.mmap.sources()).filter(|it| it.inode != mmap.mapping.inode);
+            mmap.suspect(replaced.take(2).cloned().collect());
+        }
         let before = old
             .first()
             .filter(|range| range.start < start)

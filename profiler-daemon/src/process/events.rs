@@ -20,6 +20,9 @@ use crate::trace::{Loss, Update};
 impl Tracker {
     pub(super) fn apply_event(&mut self, event: Event) {
         let Event { time, pid, tid, .. } = event;
+        if matches!(event.kind, EventKind::KernelCode(_)) {
+            return self.apply_kind(time, pid, tid, event.kind);
+        }
         let (origin, parent) = match event.kind {
             EventKind::Fork { origin, parent_pid, parent_start } => {
                 (Some(origin), (parent_pid != pid).then_some((parent_pid, parent_start)))
@@ -59,6 +62,9 @@ impl Tracker {
                     sampler.sample(process, at, &sample);
                     process.threads.publish(tid, &process.summary, &mut sampler.shared.updates);
                 }
+            }
+            EventKind::KernelCode(code) => {
+                sampler.kernel.generated.change(code.0, code.1, time, &mut sampler.shared.updates);
             }
             EventKind::Creating(origin, sample) => {
                 table.admit(pid, tid, &origin, &mut sampler.shared);
@@ -158,7 +164,9 @@ impl Tracker {
         match (&event.kind, process) {
             // The mapping may have replaced any other.
             (EventKind::Mapped(..), Some(process)) => process.program.mappings.discard(),
-            (EventKind::Mapped(..) | EventKind::MemoryReplaced, _) => return false,
+            (EventKind::Mapped(..) | EventKind::MemoryReplaced | EventKind::KernelCode(_), _) => {
+                return false;
+            }
             (EventKind::Exit { last_thread: true, .. }, Some(_)) => return false,
             _ if is_known => return false,
             (EventKind::Sample(_, sample), _) => {

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytemuck::Zeroable;
-use profiler_common::{Comm, PEEKS, ThreadHints};
+use profiler_common::{Comm, PEEKS};
 
 use crate::model::{Role, Tid, comm_text};
 use crate::runtime::{Context, Instance, ThreadClues};
@@ -40,6 +39,8 @@ pub struct ThreadIdentity {
     failures: u32,
     /// The addresses of the words that BPF copies with its samples.
     pub peeks: [u64; PEEKS],
+    /// What else BPF has been told of it.
+    stack_layout: [u64; 3],
 }
 
 impl ThreadIdentity {
@@ -90,9 +91,11 @@ impl ThreadIdentity {
             self.role = facts.role;
         }
         self.vm_thread = facts.vm_thread;
-        if let Some(peeks) = facts.peeks.filter(|list| list.addresses != self.peeks) {
-            self.peeks = peeks.addresses;
-            cx.shared.hints.set_thread(tid, ThreadHints { peeks, ..ThreadHints::zeroed() });
+        if let Some(hints) =
+            facts.hints.filter(|it| (it.peeks.addresses, it.stack_layout) != (self.peeks, self.stack_layout))
+        {
+            (self.peeks, self.stack_layout) = (hints.peeks.addresses, hints.stack_layout);
+            cx.shared.hints.set_thread(tid, hints);
         }
     }
 }

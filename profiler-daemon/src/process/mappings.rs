@@ -30,13 +30,13 @@ pub struct Mappings {
     pruning: Pruning,
 }
 
-/// A program's initial stack pointer and its executable mappings, as `/proc` shows them through `tid`.
-fn read_from_proc(pid: Pid, tid: Tid) -> Option<(Option<u64>, Vec<Mapping>)> {
+/// A program's initial stack pointer and the text of its `maps`, as `/proc` shows them through `tid`.
+fn read_from_proc(pid: Pid, tid: Tid) -> Option<(Option<u64>, Vec<u8>)> {
     let initial_sp = || proc::stat(pid, tid).map(|stat| stat.initial_sp).filter(|&sp| sp != 0);
-    let (before, mappings) = (initial_sp(), proc::executable_mappings(tid));
+    let (before, maps) = (initial_sp(), proc::maps(tid));
     // An `execve` in between would pair one program's mappings with the other's stack, and the thread's end
     // would cut the list short.
-    (!mappings.is_empty() && before == initial_sp()).then_some((before, mappings))
+    (!maps.is_empty() && before == initial_sp()).then_some((before, maps))
 }
 
 impl Mappings {
@@ -57,12 +57,17 @@ impl Mappings {
     /// Replaces the mappings by what `/proc` shows through `tid`, unless that is nothing.
     pub fn read(&mut self, pid: Pid, tid: Tid) {
         self.read_at = Some(Monotonic::now());
-        let Some((initial_sp, mappings)) = read_from_proc(pid, tid) else { return };
+        let Some((initial_sp, maps)) = read_from_proc(pid, tid) else { return };
+        let mappings = proc::parse_maps_with_neighbours(&maps);
         self.space = AddressSpace::default();
         self.space.initial_sp = initial_sp;
         // New mappings go below old ones.
-        self.hooked_library = mappings.iter().find(|mapping| is_hooked_library(mapping)).cloned();
-        mappings.into_iter().for_each(|mapping| self.space.map(MmapCall::new(mapping, None)));
+        self.hooked_library = mappings.iter().map(|it| &it.0).find(|it| is_hooked_library(it)).cloned();
+        for (mapping, neighbours) in mappings {
+            let mmap = MmapCall::new(mapping, None);
+            mmap.suspect(neighbours);
+            self.space.map(mmap);
+        }
         if std::mem::take(&mut self.is_stale) {
             self.repaired_at = Monotonic::now();
         }
@@ -115,6 +120,6 @@ impl Mappings {
 
     /// Drops the mappings that have been unmapped, if they may be many. Events have been applied up to `now`.
     pub fn prune(&mut self, pid: Pid, thread: Option<Tid>, now: Monotonic) {
-        self.pruning.prune(&mut self.space, || Some(read_from_proc(pid, thread?)?.1), now);
+        self.pruning.prune(&mut self.space, || Some(proc::parse_maps(&read_from_proc(pid, thread?)?.1)), now);
     }
 }

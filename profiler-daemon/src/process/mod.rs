@@ -6,6 +6,7 @@ mod cpu_limits;
 mod events;
 mod hook_manager;
 mod identity;
+mod kernel_code;
 mod kernel_frames;
 mod known_files;
 mod label_sources;

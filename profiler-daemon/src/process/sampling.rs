@@ -40,7 +40,7 @@ pub struct Sampler {
     /// A time in which mmap records may have been lost, until it has passed.
     pub lost_mmaps: Option<Range<Monotonic>>,
     label_ids: LabelIds,
-    kernel: KernelFrames,
+    pub kernel: KernelFrames,
     generated_frame: FrameId,
     /// The frames of the sample that is being unwound, leaf first.
     frames: Vec<FrameId>,
@@ -85,7 +85,7 @@ impl Sampler {
     pub fn unwind(&mut self, process: &mut Process, at: Moment, sample: &RawSample) -> Vec<FrameId> {
         self.shared.guards.release_dropped(&mut self.shared.updates);
         self.frames.clear();
-        self.kernel.append(&sample.kernel_frames, &mut self.shared.updates, &mut self.frames);
+        self.kernel.append(&sample.kernel_frames, at.time, &mut self.shared.updates, &mut self.frames);
         match &sample.user {
             Some(user) => self.append_user_frames(process, at, user),
             None if self.frames.is_empty() => self.frames.push(self.kernel.left_out()),
@@ -104,13 +104,19 @@ impl Sampler {
             self.frames.truncate(kernel_frames);
             walk = self.walk(process, at, user);
         }
-        let is_whole = walk.stop == Stop::Root;
         let (runtimes, label_table, mut cx) = process.readers(&mut self.shared, at.time);
+        if let Some(root) =
+            runtimes.coroutine_root(&cx, user, &NativeStack::new(&self.native_frames, walk, user))
+        {
+            self.frames.truncate(self.native_frames[root].index + 1);
+            self.native_frames.truncate(root + 1);
+            walk = Walk { stop: Stop::Root, root_sp: None };
+        }
+        let is_whole = walk.stop == Stop::Root;
         if is_whole && label_table.workers.may_be_new(at.tid, user) {
             label_table.workers.note_stack(at.tid, user, &self.native_frames, &mut cx);
         }
-        let native = NativeStack { frames: &self.native_frames, is_whole, copy: &user.stack };
-        runtimes.merge(&mut cx, user, &native, &mut self.frames);
+        runtimes.merge(&mut cx, user, &NativeStack::new(&self.native_frames, walk, user), &mut self.frames);
         if let Some((module, mmap)) = self.root.take() {
             self.frames.extend(runtimes.note_root(&mut cx, &module, &mmap, at.tid, user));
             process.summary.set_runtime(process.program.runtimes.name(), &mut self.shared.updates);

@@ -20,6 +20,7 @@ use super::thread_calls::PendingCalls;
 use super::throttling;
 use crate::budget::{Budget, EvictionLevel, Shed};
 use crate::capture::{Drained, OffCpuTracer, Scope};
+use crate::elf::DebugSources;
 use crate::hooks::Hooks;
 use crate::labels;
 use crate::model::{Filter, Pid, Tid};
@@ -58,13 +59,26 @@ pub struct TrackerParts {
     pub labels: labels::Settings,
     /// What its tables and caches count against.
     pub budget: Budget,
+    /// Where debug files are, besides the mounts of processes.
+    pub debug_sources: DebugSources,
 }
 
 impl Default for TrackerParts {
     fn default() -> Self {
-        let (members, spare, hooks, off_cpu, labels) = Default::default();
+        let (members, spare, hooks, off_cpu, labels, debug_sources) = Default::default();
         let (scope, hints, memories) = (Scope::own_children(), Box::new(NoHints), MemoryPool::live());
-        Self { scope, members, spare, hints, memories, hooks, off_cpu, labels, budget: Budget::unbounded() }
+        Self {
+            scope,
+            members,
+            spare,
+            hints,
+            memories,
+            hooks,
+            off_cpu,
+            labels,
+            budget: Budget::unbounded(),
+            debug_sources,
+        }
     }
 }
 
@@ -102,12 +116,25 @@ pub struct Tracker {
 impl Tracker {
     /// A tracker that has read nothing yet.
     pub fn new(
-        TrackerParts { scope, members, spare, hints, memories, hooks, off_cpu, labels, budget }: TrackerParts,
+        TrackerParts {
+            scope,
+            members,
+            spare,
+            hints,
+            memories,
+            hooks,
+            off_cpu,
+            labels,
+            budget,
+            debug_sources,
+        }: TrackerParts,
     ) -> Self {
         let table =
             ProcessTable::new(scope, members, Labelling::new(labels), HookManager::new(hooks), memories);
+        let mut shared = Shared::new(UpdateBuffer::new(spare), hints, budget);
+        shared.modules.sources = debug_sources;
         Self {
-            sampler: Sampler::new(Shared::new(UpdateBuffer::new(spare), hints, budget)),
+            sampler: Sampler::new(shared),
             calls: PendingCalls::default(),
             off_cpu: OffCpu::new(off_cpu),
             searches: Searches::default(),

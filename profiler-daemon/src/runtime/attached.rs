@@ -235,6 +235,17 @@ impl Runtimes {
         self.instances().any(|instance| instance.interpreter_hint().is_some())
     }
 
+    /// See [`Instance::coroutine_root`].
+    pub fn coroutine_root(
+        &mut self,
+        cx: &Context<'_>,
+        user: &UserState,
+        native: &NativeStack<'_>,
+    ) -> Option<usize> {
+        let attachment = user.attachment.as_ref()?;
+        self.instances_mut().find_map(|instance| instance.coroutine_root(cx, attachment, native))
+    }
+
     /// Adds the interpreter's frames of `user` to `frames`, and a marker for each runtime that gives none.
     pub fn merge(
         &mut self,

@@ -118,6 +118,7 @@ impl<K: Eq + Hash, C: ScriptCode> CodeCache<K, C> {
                     functions,
                     named: true,
                     inlining_unknown: false,
+                    lacks_dwarf: false,
                 },
                 &mut shared.updates,
             )

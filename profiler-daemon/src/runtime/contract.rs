@@ -6,7 +6,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use profiler_common::{InterpreterHint, PeekList};
+use profiler_common::{InterpreterHint, ThreadHints};
 
 use super::command_line::Launcher;
 use super::doctor::{Findings, Subject};
@@ -158,6 +158,16 @@ pub trait Instance {
         None
     }
 
+    /// The index of the frame of `native` at which a coroutine begins whose stack goes on into frames that are not its own.
+    fn coroutine_root(
+        &mut self,
+        _cx: &Context<'_>,
+        _attachment: &Attachment,
+        _native: &NativeStack<'_>,
+    ) -> Option<usize> {
+        None
+    }
+
     /// Puts the frames of `attachment` among `frames`, which are leaf first and include those of `native`.
     fn merge(
         &mut self,
@@ -293,6 +303,6 @@ pub struct ThreadFacts {
     pub name: Option<String>,
     /// What it is for.
     pub role: Role,
-    /// The words that BPF has to copy with its samples.
-    pub peeks: Option<PeekList>,
+    /// What BPF has to copy with its samples.
+    pub hints: Option<ThreadHints>,
 }

@@ -86,7 +86,7 @@ impl Blocked {
         instance.merge(
             cx,
             &attachment,
-            &NativeStack { frames: &[], is_whole: false, copy: &user.stack },
+            &NativeStack { frames: &[], is_whole: false, copy: &user.stack, thread_pointer: 0 },
             &mut frames,
         );
         assert!(frames.len() <= attachment.links.len() + 1);

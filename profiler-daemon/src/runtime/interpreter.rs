@@ -7,10 +7,10 @@ use profiler_common::{FrameWalker, InterpreterHint, LayoutWords, MAX_LINKS, Peek
 
 use super::{Memory, Shared};
 use crate::address::{Bias, ElfAddress, ProcessAddress};
-use crate::model::{Frame, FrameKind, Language};
+use crate::model::{Frame, FrameKind, Language, Stop};
 use crate::modules::NativeFrame;
 use crate::trace::{FrameGuard, FrameId};
-use crate::unwind::{Attachment, Stack};
+use crate::unwind::{Attachment, Stack, UserState, Walk};
 
 /// The hint that has the BPF programs run `W` with `layout`.
 pub fn hint<W: FrameWalker<Layout: Pod>>(layout: &W::Layout) -> InterpreterHint {
@@ -58,9 +58,21 @@ pub struct NativeStack<'a> {
     pub is_whole: bool,
     /// The copy that they come from.
     pub copy: &'a Stack,
+    /// The address of their thread's control block.
+    pub thread_pointer: u64,
 }
 
-impl NativeStack<'_> {
+impl<'a> NativeStack<'a> {
+    /// The `frames` of `walk`, which was through the stack of `user`.
+    pub fn new(frames: &'a [NativeFrame], walk: Walk, user: &'a UserState) -> Self {
+        Self {
+            frames,
+            is_whole: walk.stop == Stop::Root,
+            copy: &user.stack,
+            thread_pointer: user.thread_pointer,
+        }
+    }
+
     /// The indexes of the frames that are in `code`, which the loader has moved by `bias`.
     pub fn places_in(&self, code: &[Range<ElfAddress>], bias: Bias) -> Vec<usize> {
         let is_inside = |frame: &NativeFrame| {
@@ -191,7 +203,8 @@ mod tests {
             &mut Shared::new(updates, Box::new(NoHints), Budget::unbounded()),
         );
         let native = [0, 1, 2, 3].map(|index| NativeFrame { index, ip: 0, sp: 0 });
-        let native = NativeStack { frames: &native, is_whole: true, copy: &Stack::default() };
+        let native =
+            NativeStack { frames: &native, is_whole: true, copy: &Stack::default(), thread_pointer: 0 };
         let hosts = vec![Host::new(1, 0..1), Host { helpers: 1, ..Host::new(2, 1..2) }];
         let placement = Placement { hosts, evaluators: vec![1, 2], links: 2, is_tail_in_doubt: false };
         let mut frames = [100, 101, 102, 103].map(FrameId).to_vec();

@@ -38,6 +38,8 @@ pub struct Limits {
     pub folder: Option<PathBuf>,
     /// What that may take.
     pub disk: u64,
+    /// How much of that is for other files than history's.
+    pub set_aside: u64,
     /// Whether `age` is only a default. A folder that was kept with more then stays so.
     pub is_age_default: bool,
     /// The same for `disk`.
@@ -47,7 +49,20 @@ pub struct Limits {
 impl Limits {
     /// Those of a history without a folder.
     pub fn in_memory(age: Duration, bytes: usize) -> Self {
-        Self { age, bytes, folder: None, disk: 0, is_age_default: false, is_disk_default: false }
+        Self {
+            age,
+            bytes,
+            folder: None,
+            disk: 0,
+            set_aside: 0,
+            is_age_default: false,
+            is_disk_default: false,
+        }
+    }
+
+    /// What history may take of a folder that may take `disk`.
+    pub(super) fn own_part(&self, disk: u64) -> u64 {
+        disk - self.set_aside.min(disk / 2)
     }
 }
 
@@ -328,7 +343,11 @@ impl Archive {
     pub fn is_full(&self, log: &Log) -> (bool, bool) {
         let (limits, sizes, segment, state) = (&self.0.limits, self.sizes(), log.segment(), self.state());
         let most = most_in_memory(limits) / 8;
-        let most = if limits.folder.is_some() { most.min(folder::reserve(state.disk) / 2) } else { most };
+        let most = if limits.folder.is_some() {
+            most.min(folder::reserve(limits.own_part(state.disk)) / 2)
+        } else {
+            most
+        };
         let is_old = segment.span.end - segment.span.start >= LONGEST_LOG.min(state.age / 8);
         let is_large = segment.bytes >= most || log.dictionary.bytes() >= sizes.log_dictionary;
         (is_old || is_large, log.block_rows() + 2 * self.record_rows() as u64 > sizes.block_rows)

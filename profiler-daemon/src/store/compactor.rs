@@ -75,7 +75,7 @@ impl Compactor {
             return true;
         }
         let state = self.archive.state();
-        let (folder, limit) = (state.folder.clone(), state.disk);
+        let (folder, limit) = (state.folder.clone(), self.archive.limits().own_part(state.disk));
         let is_writable = state.trouble.is_none() || state.is_short_of_room;
         drop(state);
         let Some(folder) = folder else { return false };
@@ -173,8 +173,8 @@ impl Compactor {
             });
             segments.push(Arc::clone(segment));
         }
-        let for_merge =
-            self.archive.limits().folder.as_ref().map_or(u64::MAX, |_| folder::reserve(state.disk) / 2);
+        let disk = self.archive.limits().own_part(state.disk);
+        let for_merge = self.archive.limits().folder.as_ref().map_or(u64::MAX, |_| folder::reserve(disk) / 2);
         let (bytes, merge_bytes) = match folder {
             Some(_) => {
                 let unreadable = state.unreadable.iter().map(|file| file.bytes);
@@ -183,7 +183,7 @@ impl Compactor {
                     .next()
                     .filter(|_| state.is_short_of_room)
                     .map(|it| folder::on_disk(it.bytes));
-                (folder::room(state.disk).saturating_sub(unreadable.chain(waiting).sum()), for_merge)
+                (folder::room(disk).saturating_sub(unreadable.chain(waiting).sum()), for_merge)
             }
             None => (
                 state.memory_limit - state.memory_limit / MEMORY_SLACK_PART,

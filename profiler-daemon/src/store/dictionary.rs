@@ -8,7 +8,7 @@ use prost::Message;
 use prost::bytes::Bytes;
 
 use super::table::{Interned, Lists, Pool, Row, Table, corrupt, encode, row};
-use crate::model::{Binary, Definition, Frame, FrameKind, Function, Linkage, Published};
+use crate::model::{Binary, CodeSegment, Definition, Frame, FrameKind, Function, Linkage, Published};
 use crate::runtime::LOADERS;
 
 /// The kind of the pseudo-frame whose name is a sample's custom labels.
@@ -18,6 +18,7 @@ const MAX_INLINED: usize = 1024;
 
 const UNNAMED: u32 = 1;
 const INLINING_UNKNOWN: u32 = 2;
+const LACKS_DWARF: u32 = 4;
 
 const GLOBAL: u32 = 1;
 const STATIC: u32 = 2;
@@ -30,6 +31,9 @@ row! {
         path: u32 = Delta,
         build_id: u32 = Delta,
         identity: u64 = Plain,
+        /// That of its [`CodeSegment`] plus 1, or 0.
+        code_address: u64 = Plain,
+        code_offset: u64 = Plain,
     }
 }
 
@@ -47,6 +51,7 @@ row! {
         /// The file of a static or derived function, or the line at which a script's begins.
         place: u32 = Plain,
         column: u32 = Plain,
+        first_line: u32 = Plain,
     }
 }
 
@@ -126,10 +131,19 @@ impl Dictionary {
         let kind = self.strings.intern_text(frame.kind.name());
         let binary = frame.binary.as_ref().map_or(0, |binary| {
             let [path, build_id] = [&binary.path, &binary.build_id].map(|it| self.strings.intern_text(it));
-            self.binaries.intern(BinaryRow { path, build_id, identity: binary.identity }) + 1
+            let (code_address, code_offset) =
+                binary.code.map_or((0, 0), |it| (it.address.wrapping_add(1), it.offset));
+            self.binaries.intern(BinaryRow {
+                path,
+                build_id,
+                identity: binary.identity,
+                code_address,
+                code_offset,
+            }) + 1
         });
-        let flags =
-            (u32::from(!frame.named) * UNNAMED) | (u32::from(frame.inlining_unknown) * INLINING_UNKNOWN);
+        let flags = (u32::from(!frame.named) * UNNAMED)
+            | (u32::from(frame.inlining_unknown) * INLINING_UNKNOWN)
+            | (u32::from(frame.lacks_dwarf) * LACKS_DWARF);
         let mut outer = 0;
         for function in frame.functions.iter().take(MAX_INLINED) {
             let row = FunctionRow { kind, binary, ..self.function_row(function) };
@@ -157,14 +171,16 @@ impl Dictionary {
         let mut text = |text: &str| self.strings.intern_text(text);
         let (name, file) = (text(&function.name), function.file.as_deref().map_or(0, &mut text));
         let row = FunctionRow { name, file, ..FunctionRow::default() };
-        let Some(Definition { parameters, linkage }) = function.definition.as_deref() else { return row };
+        let Some(Definition { parameters, linkage, first_line }) = function.definition.as_deref() else {
+            return row;
+        };
         let (linkage, place, column) = match linkage {
             Linkage::Global => (GLOBAL, 0, 0),
             Linkage::Static(file) => (STATIC, text(file), 0),
             Linkage::Derived(file) => (DERIVED, text(file), 0),
             Linkage::Script { line, column } => (SCRIPT, *line, *column),
         };
-        FunctionRow { linkage, parameters: text(parameters), place, column, ..row }
+        FunctionRow { linkage, parameters: text(parameters), place, column, first_line: *first_line, ..row }
     }
 
     /// The place of `callee` among the frames that `caller` calls. Stacks are stored as these small numbers.
@@ -313,7 +329,7 @@ pub struct Reader<'a> {
     strings: Vec<Option<Arc<str>>>,
     lines: Vec<Option<Arc<[Function]>>>,
     binaries: HashMap<u32, Arc<Binary>>,
-    definitions: HashMap<[u32; 4], Arc<Definition>>,
+    definitions: HashMap<[u32; 5], Arc<Definition>>,
 }
 
 impl Reader<'_> {
@@ -337,8 +353,15 @@ impl Reader<'_> {
             let inside_out: Vec<Function> = dictionary.lines_from(line).map(function).collect();
             Arc::clone(self.lines[line as usize].insert(inside_out.into_iter().rev().collect()))
         });
-        let (named, inlining_unknown) = (flags & UNNAMED == 0, flags & INLINING_UNKNOWN != 0);
-        let frame = Frame { file_offset: offset, named, inlining_unknown, ..self.frame(row, functions) };
+        let [unnamed, inlining_unknown, lacks_dwarf] =
+            [UNNAMED, INLINING_UNKNOWN, LACKS_DWARF].map(|it| flags & it != 0);
+        let frame = Frame {
+            file_offset: offset,
+            named: !unnamed,
+            inlining_unknown,
+            lacks_dwarf,
+            ..self.frame(row, functions)
+        };
         Some(Meaning::Frame(Arc::new(frame)))
     }
 
@@ -362,19 +385,25 @@ impl Reader<'_> {
         // A later release may know more languages.
         let kind = kinds.find(|it| it.name() == kind).unwrap_or(FrameKind::Native);
         let binary = innermost.binary.checked_sub(1).map(|number| {
-            let BinaryRow { path, build_id, identity } = self.dictionary.binaries.rows[number as usize];
+            let BinaryRow { path, build_id, identity, code_address, code_offset } =
+                self.dictionary.binaries.rows[number as usize];
+            let code =
+                code_address.checked_sub(1).map(|address| CodeSegment { address, offset: code_offset });
             let [path, build_id] = [path, build_id].map(|id| self.text(id));
             Arc::clone(
-                self.binaries.entry(number).or_insert_with(|| Arc::new(Binary { path, build_id, identity })),
+                self.binaries
+                    .entry(number)
+                    .or_insert_with(|| Arc::new(Binary { path, build_id, identity, code })),
             )
         });
-        Frame { kind, binary, file_offset: 0, functions, named: true, inlining_unknown: false }
+        Frame { binary, ..Frame::new(kind, functions) }
     }
 
     fn function(&mut self, row: &FunctionRow, line: u32) -> Function {
         let text = |id| self.dictionary.strings.text(id).unwrap_or_default().into();
         let definition = || Definition {
             parameters: text(row.parameters),
+            first_line: row.first_line,
             linkage: match row.linkage {
                 STATIC => Linkage::Static(text(row.place)),
                 DERIVED => Linkage::Derived(text(row.place)),
@@ -382,7 +411,7 @@ impl Reader<'_> {
                 _ => Linkage::Global,
             },
         };
-        let key = [row.linkage, row.parameters, row.place, row.column];
+        let key = [row.linkage, row.parameters, row.place, row.column, row.first_line];
         let definition = (row.linkage != 0)
             .then(|| Arc::clone(self.definitions.entry(key).or_insert_with(|| Arc::new(definition()))));
         Function {

@@ -323,7 +323,8 @@ impl Decoder<'_> {
             runtime: runtimes.find(|name| **name == *runtime).unwrap_or(NATIVE_RUNTIME),
             hooks: self.text(row.hooks)?,
             needs_hooks: row.flags & NEEDS_HOOKS != 0,
-            program: (row.program != 0).then(|| Arc::new(Binary { path, build_id, identity: row.identity })),
+            program: (row.program != 0)
+                .then(|| Arc::new(Binary { path, build_id, identity: row.identity, code: None })),
             process_program: Some(self.text(row.process_program)?).filter(|text| !text.is_empty()),
         })
     }

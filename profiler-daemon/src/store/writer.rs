@@ -176,7 +176,7 @@ impl Writer {
     fn settle_limits(&self, contents: &Contents) -> u64 {
         let (limits, path, mut state) = (self.archive.limits(), self.path.display(), self.archive.state());
         let Some(last) = contents.segments.iter().map(|it| &it.header).max_by_key(|it| it.sequence) else {
-            return state.disk;
+            return limits.own_part(state.disk);
         };
         let (age, disk) = (Duration::from_nanos(last.age_limit), last.disk_limit);
         for (flag, was_higher, is_default) in [
@@ -193,7 +193,7 @@ impl Writer {
         }
         state.age = if limits.is_age_default { state.age.max(age) } else { state.age };
         state.disk = if limits.is_disk_default { state.disk.max(disk) } else { state.disk };
-        state.disk
+        limits.own_part(state.disk)
     }
 
     /// Adds what the file of `log` lacks. Unless it `is_open`, that is then its home.

@@ -130,6 +130,10 @@ impl SymbolCache {
         has_unloaded
     }
 
+    pub fn has_reported(&self) -> bool {
+        !self.reported.is_empty()
+    }
+
     /// Logs what `binary` lacks for want of memory, the first time.
     pub fn report(&mut self, binary: &Arc<Binary>, lack: &str) {
         if self.reported.len() < MAX_REPORTED && self.reported.insert(Arc::clone(binary)) {

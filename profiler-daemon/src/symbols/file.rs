@@ -7,7 +7,7 @@ use std::time::Duration;
 use hashbrown::HashMap;
 
 use super::cache::SymbolCache;
-use super::dwarf::copy::{self, DwarfCopy};
+use super::dwarf::copy::DwarfCopy;
 use super::dwarf::{Dwarf, DwarfFunction, Failure, Fault, Lookup, MAX_LOOKUPS};
 use super::index::Key;
 use super::symbol::Symbol;
@@ -83,7 +83,7 @@ impl FileSymbols {
             image: Arc::downgrade(image),
             is_closed_early: image.is_closed_early,
             indexes: LoadState::after(Duration::ZERO),
-            dwarf: copy::source(image).map_or(LoadState::Absent, |_| LoadState::Unloaded(dwarf_due)),
+            dwarf: image.dwarf_file().map_or(LoadState::Absent, |_| LoadState::Unloaded(dwarf_due)),
             has_failed_by_chance: false,
             cached_functions: HashMap::new(),
             unnamed: UnnamedFunctions::new(&image.budget),
@@ -224,9 +224,7 @@ impl FileSymbols {
         if !self.dwarf.is_due() || self.indexes.get().is_none() {
             return Some(());
         }
-        let copied = image.read(|image| copy::source(image).map_or(0, DwarfCopy::bytes_for))?;
-        // The rest is for headers, and for what is parsed first.
-        let needed = copied + copied / 8 + (64 << 10);
+        let needed = image.read(|image| image.dwarf_file().map_or(0, DwarfCopy::bytes_for))?;
         let Some(reservation) = cache.make_room(needed) else {
             self.dwarf = LoadState::after(RETRY_AFTER);
             cache.report(binary, DWARF_TOO_LARGE);
@@ -234,7 +232,7 @@ impl FileSymbols {
         };
         let copy = image.read(move |image| {
             let _reservation = reservation;
-            DwarfCopy::new(copy::source(image)?, needed).ok()
+            DwarfCopy::new(image.dwarf_file()?, needed).ok()
         })?;
         self.dwarf =
             copy.map_or(LoadState::Absent, |it| LoadState::Loaded(cache.worker.add(image.fingerprint(), it)));
@@ -252,8 +250,10 @@ impl FileSymbols {
     ) -> Vec<Vec<DwarfFunction>> {
         let lookups =
             addresses.iter().map(|&address| Lookup { address, function_start: indexes.start(address) });
-        let outcome =
-            self.dwarf.get().map(|dwarf| dwarf.describe(&lookups.collect::<Vec<_>>(), cache.allowance()));
+        let outcome = self
+            .dwarf
+            .get()
+            .map(|dwarf| dwarf.describe(&lookups.collect::<Vec<_>>(), cache.allowance(), image));
         let (now, retry_at) = (Monotonic::now(), || cache.worker.retry_at(&image.fingerprint()));
         match outcome {
             Some(Ok(described)) => return described,

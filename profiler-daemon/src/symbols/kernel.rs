@@ -1,7 +1,8 @@
 //! Symbolizes kernel addresses from `/proc/kallsyms`.
 //!
 //! That list has no sizes, and goes stale when a module or a BPF program is loaded. So a symbol counts
-//! only within the kernel's own text, or within a module that is still where it was.
+//! only within the kernel's own text, within a module that is still where it was, or within a BPF program. The
+//! unwinder knows which of those have been loaded or unloaded since the daemon began, and does not ask about them.
 
 use std::cell::RefCell;
 use std::fs::{self, File};
@@ -11,12 +12,14 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::Interner;
 use super::demangle::is_clone;
 use super::dwarf::DwarfFunction;
+use super::{Interner, bpf_programs};
 use crate::model::{Binary, Definition, Frame, FrameKind, Linkage};
 
 const SYMBOLS: &str = "/proc/kallsyms";
+/// The module that BPF programs are listed under.
+const BPF: &str = "bpf";
 const MAX_CACHED_FRAMES: usize = 1792;
 
 /// Whether this process may see the kernel's addresses.
@@ -53,6 +56,9 @@ impl KernelSymbols {
             if modules != table.modules {
                 *table = Kallsyms::read(modules);
             }
+            if table.programs.is_none() && table.number(address).is_none() {
+                table.programs = Some(bpf_programs::loaded_code());
+            }
         }
         let binary = Some(Arc::clone(&table.binary));
         let number = table.number(address).map(|(number, ..)| number);
@@ -63,7 +69,7 @@ impl KernelSymbols {
             Some((place, name)) => {
                 // The list names no files, so a static function is known by its place in it.
                 let linkage = Linkage::Static(place.into());
-                let definition = (!is_clone(&name)).then(|| Definition { parameters: "".into(), linkage });
+                let definition = (!is_clone(&name)).then(|| Definition::new("", linkage));
                 let function = interner.function(
                     DwarfFunction { name: name.as_str().into(), ..DwarfFunction::default() },
                     definition,
@@ -91,6 +97,8 @@ struct Kallsyms {
     names: Names,
     text: Range<u64>,
     modules: Vec<(String, Range<u64>)>,
+    /// The code of BPF programs, once that has been needed.
+    programs: Option<Vec<Range<u64>>>,
     binary: Arc<Binary>,
     /// By the number of their function. All addresses in one have the same.
     frames: HashMap<usize, Frame>,
@@ -113,7 +121,7 @@ impl Kallsyms {
                 // Each of these is the padding before a function.
                 Some((_, name, _)) if name.starts_with("__pfx_") => {}
                 Some((address, name, module))
-                    if module.is_none_or(|it| modules.iter().any(|(known, _)| known == it)) =>
+                    if module.is_none_or(|it| it == BPF || modules.iter().any(|(known, _)| known == it)) =>
                 {
                     let start = names.len() as u32;
                     names.push_str(name);
@@ -130,7 +138,7 @@ impl Kallsyms {
         let names = Names::new(&in_order.collect::<Vec<_>>()).unwrap_or_default();
         let addresses = symbols.iter().map(|symbol| symbol.0).collect();
         let binary = Arc::new(Binary::new("[kernel]", ""));
-        Self { addresses, names, text, modules, binary, frames: HashMap::new() }
+        Self { addresses, names, text, modules, programs: None, binary, frames: HashMap::new() }
     }
 
     /// The place and the name of the function at `address`. The place does not depend on other modules.
@@ -142,8 +150,11 @@ impl Kallsyms {
     /// The number of the function at `address`, its module, and its index among that module's.
     fn number(&self, address: u64) -> Option<(usize, &str, usize)> {
         let modules = self.modules.iter().map(|(name, range)| (name.as_str(), range));
-        let (module, area) =
-            std::iter::once(("", &self.text)).chain(modules).find(|it| it.1.contains(&address))?;
+        let programs = self.programs.iter().flatten().map(|range| (BPF, range));
+        let (module, area) = std::iter::once(("", &self.text))
+            .chain(modules)
+            .chain(programs)
+            .find(|it| it.1.contains(&address))?;
         let first = self.addresses.partition_point(|&start| start < area.start);
         let index = self.addresses[first..].partition_point(|&start| start <= address).checked_sub(1)?;
         Some((first + index, module, index))
@@ -220,6 +231,10 @@ mod tests {
             [Some("first"), Some("second"), None, None, Some("xfs_read"), None, None]
         );
         assert_eq!(table.symbol(0x5020).unwrap().0, "xfs symbol 0");
+
+        let table = Kallsyms { programs: Some(vec![0x7000..0x7100, 0x7800..0x7a00]), ..table };
+        let names = [0x70ff, 0x7100, 0x7900].map(|address| table.symbol(address).map(|(_, name)| name));
+        assert_eq!(names, [Some("bpf_prog_1234".into()), None, None]);
     }
 
     #[test]

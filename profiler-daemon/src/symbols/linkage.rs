@@ -47,7 +47,7 @@ pub fn inlined(symbol: &str, file: Option<&str>) -> Option<Definition> {
 
 /// A Rust function's name is its whole path, and its instances are one function.
 fn definition(symbol: &str, linkage: Linkage) -> Option<Definition> {
-    (!is_rust(symbol)).then(|| Definition { parameters: parameters(symbol).into(), linkage })
+    (!is_rust(symbol)).then(|| Definition::new(parameters(symbol), linkage))
 }
 
 /// False for a C++ name that only one function in a program can have, even if the linker has hidden it.

@@ -1,11 +1,13 @@
 //! Symbolization: finds the function names, source files and lines of frames.
 
+mod bpf_programs;
 mod cache;
 mod demangle;
 mod dwarf;
 mod file;
 mod index;
 mod kernel;
+mod late;
 mod linkage;
 mod plt;
 mod range;
@@ -34,6 +36,7 @@ use crate::trace::Location;
 pub use dwarf::fuzz;
 pub use dwarf::{Isolation, run_dwarf_worker_if_asked};
 pub use kernel::{addresses_are_visible as kernel_addresses_are_visible, scheduler_text};
+pub use late::LateNames;
 pub use range::read_range;
 
 /// Symbolizes frames. It cannot move between threads.
@@ -52,6 +55,9 @@ struct FileBatch {
 }
 
 impl Symbolizer {
+    /// What its thread needs, since names are demangled by recursion.
+    pub const STACK_BYTES: usize = 32 << 20;
+
     /// A symbolizer with empty caches. No worker is started before debug information is needed.
     pub fn new(isolation: Isolation, budget: &Budget) -> Self {
         Self {
@@ -127,14 +133,20 @@ impl Symbolizer {
             })
         });
         let mut starts = starts.into_iter().flatten().flatten();
+        let can_be_found = !batch.binary.build_id.is_empty() && batch.binary.code.is_some();
+        let lacks_dwarf = can_be_found && batch.image.dwarf_file().is_none();
         let frame = |(&offset, functions)| {
             let binary = Arc::clone(&batch.binary);
             let Some(functions) = functions else {
                 let start = starts.next().flatten().unwrap_or(offset);
-                return Frame { file_offset: offset, ..Frame::unnamed(binary, start) };
+                return Frame { file_offset: offset, lacks_dwarf, ..Frame::unnamed(binary, start) };
             };
-            let (kind, binary) = (FrameKind::Native, Some(binary));
-            Frame { kind, binary, file_offset: offset, functions, named: true, inlining_unknown: false }
+            Frame {
+                binary: Some(binary),
+                file_offset: offset,
+                lacks_dwarf,
+                ..Frame::new(FrameKind::Native, functions)
+            }
         };
         offsets.iter().zip(functions).map(frame).collect()
     }
@@ -149,6 +161,11 @@ impl Symbolizer {
     /// A count that grows whenever frames lack names or lines that a second attempt might find.
     pub fn frames_to_retry(&self) -> u64 {
         self.files.frames_to_retry
+    }
+
+    /// Whether no frame has yet lacked anything for want of memory or of a worker.
+    fn has_lacked_nothing(&self) -> bool {
+        self.files.frames_to_retry == 0 && !self.files.has_reported() && !self.files.retry.is_pending()
     }
 
     /// Drops symbols and debug information, in use or not, until `bytes` are left.

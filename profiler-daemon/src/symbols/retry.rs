@@ -27,6 +27,10 @@ impl Retry {
         self.due = Some(self.due.map_or(due, |known| known.min(due)));
     }
 
+    pub fn is_pending(&self) -> bool {
+        self.due.is_some()
+    }
+
     /// True once for each attempt.
     pub fn take_due(&mut self, now: Monotonic) -> bool {
         let is_due = self.due.take_if(|due| *due <= now).is_some();

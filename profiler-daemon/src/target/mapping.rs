@@ -76,6 +76,11 @@ impl Mapping {
         self.inode.number != 0 && self.original_path().as_os_str() != "/dev/zero"
     }
 
+    /// Whether it is of the kinds of memory that give huge pages: anonymous, or a file that was deleted at once.
+    pub fn may_be_copy(&self) -> bool {
+        self.is_generated() || self.original_path() != self.path
+    }
+
     /// Whether the process may have written it. .NET maps its code twice, through a file in memory.
     pub fn is_generated(&self) -> bool {
         let path = self.path.as_os_str().as_bytes();

@@ -178,25 +178,48 @@ pub fn children_of(parents: &[Pid]) -> Vec<Pid> {
 
 /// The executable mappings of the process of `tid`. A main thread that has ended shows none.
 pub fn executable_mappings(tid: Tid) -> Vec<Mapping> {
-    parse_maps(
-        &Volume::Memory(tid)
-            .run(move || fs::read(format!("/proc/{tid}/maps")).ok())
-            .flatten()
-            .unwrap_or_default(),
-    )
+    parse_maps(&maps(tid))
+}
+
+/// The text of a thread's `maps` file.
+pub fn maps(tid: Tid) -> Vec<u8> {
+    Volume::Memory(tid).run(move || fs::read(format!("/proc/{tid}/maps")).ok()).flatten().unwrap_or_default()
 }
 
 /// The executable mappings in the text of a `maps` file.
 pub fn parse_maps(text: &[u8]) -> Vec<Mapping> {
-    text.split(|&byte| byte == b'\n').filter_map(parse_mapping).collect()
+    text.split(|&byte| byte == b'\n').filter_map(|line| parse_mapping(line, true)).collect()
 }
 
-fn parse_mapping(line: &[u8]) -> Option<Mapping> {
+/// Like [`parse_maps`]. Each that [may be a copy](Mapping::may_be_copy) has the nearest mapping of another file on
+/// either side, executable or not, if that is close enough to be a part of the same binary.
+pub fn parse_maps_with_neighbours(text: &[u8]) -> Vec<(Mapping, Vec<Mapping>)> {
+    /// Old linkers leave 2 MiB between code and data.
+    const LONGEST_GAP: u64 = 4 << 20;
+    const MAX_LINES: usize = 3;
+    let lines: Vec<&[u8]> = text.split(|&byte| byte == b'\n').collect();
+    let with_neighbours = |(at, line): (usize, &&[u8])| {
+        let own = parse_mapping(line, true)?;
+        let nearest = |side: &mut dyn Iterator<Item = &&[u8]>| {
+            let mut others = side.take(MAX_LINES).filter_map(|line| parse_mapping(line, false));
+            others.find(|it| !it.may_be_copy() && it.is_file()).filter(|it| {
+                it.start.0.abs_diff(own.end.0).min(it.end.0.abs_diff(own.start.0)) <= LONGEST_GAP
+            })
+        };
+        let sides = own
+            .may_be_copy()
+            .then(|| [nearest(&mut lines[..at].iter().rev()), nearest(&mut lines[at + 1..].iter())]);
+        Some((own, sides.into_iter().flatten().flatten().collect()))
+    };
+    lines.iter().enumerate().filter_map(with_neighbours).collect()
+}
+
+fn parse_mapping(line: &[u8], must_be_executable: bool) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || std::str::from_utf8(fields.next()?).ok();
     let hex = |digits: &str| u64::from_str_radix(digits, 16).ok();
     let (start, end) = text()?.split_once('-')?;
-    if !text()?.contains('x') {
+    if !text()?.contains('x') && must_be_executable {
         return None;
     }
     let (file_offset, (major, minor), number) =

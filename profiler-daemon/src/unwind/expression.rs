@@ -9,7 +9,7 @@ use crate::model::Stop;
 const MAX_OPERATIONS: u32 = 256;
 
 /// How to compute a value from a frame's registers and its CFA.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Formula {
     /// The value is unavailable.
     Undefined,
@@ -21,10 +21,12 @@ pub enum Formula {
     Expression(Box<[u8]>),
     /// The word in memory at the inner formula's address.
     Load(Box<Formula>),
+    /// `formula + offset`
+    Sum(Box<Formula>, i64),
 }
 
 /// One row of a CFI table.
-#[derive(Debug)]
+#[derive(Debug, Eq, PartialEq)]
 pub struct GeneralRule {
     /// How to compute the CFA.
     pub cfa: Formula,
@@ -56,6 +58,7 @@ impl Formula {
             }
             Self::Cfa(offset) => Ok(cfa.ok_or(Stop::NoRule)?.wrapping_add_signed(*offset)),
             Self::Expression(bytes) => run(bytes, registers, cfa, stack),
+            Self::Sum(base, offset) => Ok(base.evaluate(registers, cfa, stack)?.wrapping_add_signed(*offset)),
             Self::Load(address) => stack.read(address.evaluate(registers, cfa, stack)?),
         }
     }

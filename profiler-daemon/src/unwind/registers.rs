@@ -50,6 +50,14 @@ impl Registers {
         self.values[usize::from(Register::SP.0)]
     }
 
+    /// Takes the scratch registers to be as in `interrupted`, a frame that this one has called.
+    #[cold]
+    pub fn presume_scratch(&mut self, interrupted: &Self) {
+        for register in (0..REGISTER_COUNT as u8).map(Register).filter(|it| it.is_scratch()) {
+            self.set(register, interrupted.get(register));
+        }
+    }
+
     /// Moves to a caller that resumes at `ip` with `sp` and `bp`. No other register stays known.
     #[inline]
     pub fn return_with_frame_pointer(&mut self, ip: u64, sp: u64, bp: u64) {

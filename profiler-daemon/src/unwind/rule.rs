@@ -18,6 +18,8 @@ pub enum Rule {
     Heuristic(Offsets),
     /// By CFI that needs DWARF expressions or moves between registers, as PLTs and realigned stacks do.
     General(Arc<GeneralRule>),
+    /// By such a rule that was worked out from the instructions.
+    Unusual(Arc<GeneralRule>),
     /// The kernel has left all the interrupted code's registers at the stack pointer.
     Signal,
     /// The frame is one in which a runtime switches stacks.

@@ -97,6 +97,14 @@ impl Stack {
         self.windows().find_map(|window| window.read(address)).ok_or_else(|| self.why_absent(address))
     }
 
+    /// Changes the word at `address`, if the copy has it.
+    pub fn write(&mut self, address: u64, value: u64) {
+        let words = self.pieces.iter_mut().filter_map(|(start, bytes)| {
+            bytes.get_mut(address.wrapping_sub(*start) as usize..)?.first_chunk_mut()
+        });
+        words.for_each(|word| *word = value.to_le_bytes());
+    }
+
     /// The piece that has the word at `address`, or an empty one.
     #[inline]
     pub fn window(&self, address: u64) -> Window<'_> {

@@ -3,7 +3,9 @@
 use std::cell::{OnceCell, RefCell};
 
 use super::Position;
-use super::arch::instructions::{Code, HeuristicRule, analyze, call_before};
+use super::arch::instructions::{
+    Code, Convention, HeuristicRule, analyze, analyze_with, call_before, is_planted,
+};
 use super::arch::{SIGNAL_RETURN, SIGNAL_RETURN_STEPS};
 use super::cfi::{Cfi, CfiEntry};
 use super::rows::Rows;
@@ -27,17 +29,19 @@ pub struct SiteRule {
 }
 
 impl SiteRule {
-    /// The rule at `address` from `code` alone. None if it is meant as a return address and cannot be one.
+    /// The rule at `address` from generated `code` alone. None if it is meant as a return address and cannot be one.
     pub fn from_instructions(code: &Code<'_>, address: u64, position: Position) -> Option<Self> {
-        Self::resolve(code, address, position, |_| None, || analyze(code, address, position))
+        let heuristic = || analyze_with(Convention::Any, code, address, position);
+        Self::resolve(code, address, position, |_| None, heuristic, || &[])
     }
 
-    fn resolve(
-        code: &Code<'_>,
+    fn resolve<'a>(
+        code: &Code<'a>,
         address: u64,
         position: Position,
         cfi: impl FnOnce(u64) -> Option<CfiEntry>,
         heuristic: impl FnOnce() -> Option<HeuristicRule>,
+        function_starts: impl FnOnce() -> &'a [u64],
     ) -> Option<Self> {
         let is_return = matches!(position, Position::AfterCall);
         let steps = if is_return { &SIGNAL_RETURN_STEPS[..1] } else { &SIGNAL_RETURN_STEPS[..] };
@@ -49,15 +53,19 @@ impl SiteRule {
             return Some(Self { rule: Rule::Signal, look_back: step });
         }
         if is_return && call_before(code.bytes, code.address, address).is_none() {
-            // `makecontext` and similar functions plant a function's first address as the return address.
-            let starts_function = cfi(address).is_some_and(|entry| entry.function_start == address);
-            return starts_function.then_some(Self { rule: Rule::FiberRoot, look_back: 0 });
+            // `makecontext` and similar functions plant a return address.
+            let is_root = match cfi(address) {
+                Some(entry) => entry.function_start == address || is_planted(code, address),
+                None => is_planted(&Code { function_starts: function_starts(), ..*code }, address),
+            };
+            return is_root.then_some(Self { rule: Rule::FiberRoot, look_back: 0 });
         }
         let look_back = u64::from(is_return);
         let rule = match cfi(address.wrapping_sub(look_back)) {
             Some(entry) => entry.rule,
             None => match heuristic() {
                 Some(HeuristicRule::Frame(offsets)) => Rule::Heuristic(offsets),
+                Some(HeuristicRule::Unusual(rule)) => Rule::Unusual(rule),
                 Some(HeuristicRule::Root) => Rule::Root,
                 None => Rule::Unknown(Stop::NoRule),
             },
@@ -89,7 +97,7 @@ impl UnwindTables {
         image.copy_at(first, &mut bytes)?;
         let code = Code { bytes: &bytes, address: start, function_starts: &[], data: &|_| None };
         let entry = |_| Some(CfiEntry { rule: Rule::Cfi(offsets), function_start: u64::MAX });
-        SiteRule::resolve(&code, start + MARGIN, position, entry, || None)
+        SiteRule::resolve(&code, start + MARGIN, position, entry, || None, || &[])
             .filter(|it| matches!(it.rule, Rule::Cfi(_)))
     }
 
@@ -119,7 +127,8 @@ impl UnwindTables {
         if rows.note_miss(inside.0, Monotonic::now()) {
             rows.add(image, inside.0);
         }
-        SiteRule::resolve(&code, address, position, |address| self.cfi.find(image, address), heuristic)
+        let cfi = |address| self.cfi.find(image, address);
+        SiteRule::resolve(&code, address, position, cfi, heuristic, || self.function_starts(image))
     }
 
     fn function_starts(&self, image: &Image) -> &[u64] {

@@ -2,6 +2,8 @@
 
 use std::ops::ControlFlow;
 
+use profiler_common::MAX_STACK_SIZE;
+
 use super::arch::{CLONE_CALLS, Offsets, Register, UCONTEXT_OFFSETS, fast_path};
 use super::rule::Rule;
 use super::switch::SavedStacks;
@@ -17,6 +19,8 @@ pub const MAX_FRAMES: usize = 1 << 18;
 const MAX_SIGNAL_FRAMES: u32 = 64;
 /// A frame that is larger is not checked for skipped callers, and so not left by its frame pointer.
 const MAX_FRAME_POINTER_DISTANCE: u64 = 16 << 10;
+/// This much above a fiber's first frame is checked for callers.
+const ABOVE_FIBER_BYTES: u64 = 512;
 
 /// One address in code, with its frame and its unwind rule.
 #[derive(Clone, Debug)]
@@ -90,8 +94,9 @@ pub fn walk(
 ) -> Walk {
     let cursor = Cursor { registers: sample.registers, position: Position::Interrupted };
     let mut has_resumed = false;
+    let saved_stacks = SavedStacks::new(sample);
     let mut native =
-        Native { sample, cursor, saved_stacks: SavedStacks::new(sample), signal_frames: 0, was_cfi: false };
+        Native { sample, cursor, saved_stacks, signal_frames: 0, signalled: None, was_cfi: false };
     // A rule can keep its return address in a register, and so go on for ever without reading the stack.
     let steps = sample.stack.bytes() / 8 + SPARE_STEPS;
     for _ in 0..steps {
@@ -131,6 +136,8 @@ struct Native<'a> {
     cursor: Cursor,
     saved_stacks: SavedStacks,
     signal_frames: u32,
+    /// The registers of the frame that the latest signal interrupted.
+    signalled: Option<Box<Registers>>,
     /// Whether CFI led to the present frame.
     was_cfi: bool,
 }
@@ -146,9 +153,14 @@ impl Native<'_> {
         let (sample, stack, Cursor { registers, position }) =
             (self.sample, &self.sample.stack, &mut self.cursor);
         let (sp, is_interrupted) = (registers.sp(), *position == Position::Interrupted);
-        let site = code
-            .site(registers.ip(), *position)
-            .map_err(|stop| if is_interrupted { stop } else { Stop::BadFrame })?;
+        let site = match code.site(registers.ip(), *position) {
+            Ok(site) => site,
+            Err(stop) if is_interrupted => return Err(stop),
+            Err(_) if self.was_cfi && ends_fiber(registers, sample, code) => {
+                return Ok(ControlFlow::Break(None));
+            }
+            Err(_) => return Err(Stop::BadFrame),
+        };
         // After a guess, a function's first address is more likely a stray pointer.
         if matches!(site.rule, Rule::FiberRoot) && !self.was_cfi {
             return Err(Stop::BadFrame);
@@ -160,6 +172,14 @@ impl Native<'_> {
         let check = |caller_sp: u64| {
             if caller_sp > sp || (caller_sp == sp && is_interrupted) { Ok(()) } else { Err(Stop::BadFrame) }
         };
+        // Assembly may keep its frame's address in a scratch register across a call that it knows to leave that alone.
+        let may_need_scratch = match &site.rule {
+            Rule::Cfi(offsets) | Rule::Heuristic(offsets) => offsets.base.is_scratch(),
+            rule => matches!(rule, Rule::General(_) | Rule::Unusual(_)),
+        };
+        if may_need_scratch && !is_interrupted {
+            registers.presume_scratch(self.signalled.as_deref().unwrap_or(&sample.registers));
+        }
         // The cursor stays where it is if a step fails.
         match &site.rule {
             _ if sample.compat => return Err(Stop::Unsupported),
@@ -175,7 +195,7 @@ impl Native<'_> {
                 check(caller.sp)?;
                 offsets.leave(caller, registers, stack);
             }
-            Rule::General(rule) => {
+            Rule::General(rule) | Rule::Unusual(rule) => {
                 let caller = rule.apply(registers, stack)?;
                 check(caller.sp())?;
                 *registers = caller;
@@ -192,8 +212,9 @@ impl Native<'_> {
                 if self.signal_frames > MAX_SIGNAL_FRAMES {
                     return Err(Stop::BadFrame);
                 }
-                self.cursor =
-                    Cursor { registers: interrupted_registers(sp, stack)?, position: Position::Interrupted };
+                let registers = interrupted_registers(sp, stack)?;
+                self.cursor = Cursor { registers, position: Position::Interrupted };
+                self.signalled = Some(registers.into());
                 return Ok(ControlFlow::Continue(()));
             }
         }
@@ -205,9 +226,21 @@ impl Native<'_> {
 /// Whether the thread is on its way out of the `clone` that made it, on a stack that is still empty.
 /// The C libraries have no CFI there, because parent and child share the code.
 fn is_new_thread(sample: &UserState, rule: &Rule) -> bool {
-    matches!(rule, Rule::Heuristic(_) | Rule::Unknown(_))
+    matches!(rule, Rule::Heuristic(_) | Rule::Unusual(_) | Rule::Unknown(_))
         && sample.system_call.is_some_and(|number| CLONE_CALLS.contains(&number))
         && sample.registers.get(Register::RESULT) == Some(0)
+}
+
+/// Whether the return address in `registers` is one that a fiber is given in place of a caller: zero, or a pattern
+/// such as `0xdeaddeaddeaddead`. Wrong CFI finds zeros too, but then there are callers above.
+#[cold]
+fn ends_fiber(registers: &Registers, sample: &UserState, code: &mut impl CodeMap) -> bool {
+    let (ip, sp) = (registers.ip(), registers.sp());
+    let is_on_main_stack = sample.initial_sp.wrapping_sub(sp) < MAX_STACK_SIZE;
+    let mut above =
+        (sp..sp.saturating_add(ABOVE_FIBER_BYTES)).step_by(8).filter_map(|it| sample.stack.read(it).ok());
+    let is_poison = ip.rotate_left(32) == ip && ip.count_ones() >= 32 && ip != u64::MAX;
+    sp % 16 == 0 && !is_on_main_stack && (is_poison || (ip == 0 && !above.any(|it| code.may_follow_call(it))))
 }
 
 /// In a prologue, or in code that keeps no frame pointer, the register still points to some earlier

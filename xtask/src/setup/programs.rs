@@ -128,6 +128,7 @@ pub const FOR_TESTS: &[Program] = &[
     conda("python-3.12", "python=3.12", "bin/python3"),
     conda("python-3.13", "python=3.13", "bin/python3"),
     conda("python-3.14", "python=3.14", "bin/python3"),
+    conda("python-3.13t", "python-freethreading=3.13", "bin/python3"),
     conda("python-3.14t", "python-freethreading=3.14", "bin/python3"),
     // Debian 12 has the oldest release that can be read, stripped.
     apt("/usr/bin/ruby", "ruby"),

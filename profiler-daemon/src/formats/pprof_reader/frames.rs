@@ -9,7 +9,7 @@ use prost::Message as _;
 
 use super::message::{Message, corrupt};
 use crate::formats::pprof::NO_FILE;
-use crate::model::{Binary, Frame, FrameKind, Function, Language};
+use crate::model::{Binary, CodeSegment, Definition, Frame, FrameKind, Function, Language, Linkage};
 
 /// The names and paths of all locations together. Each use of a shared one counts, as it does in most formats.
 const MOST_NAME_BYTES: usize = 512 << 20;
@@ -24,13 +24,14 @@ pub fn read(message: &Message<'_>, languages: &[&'static Language]) -> Result<(V
     let mut mappings = HashMap::new();
     for mapping in &message.rest.mapping {
         let [path, build_id] = [mapping.filename, mapping.build_id].map(|it| message.string(it).cloned());
-        mappings.insert(mapping.id, (mapping, Arc::new(Binary::new(path?, build_id?))));
+        let code = Some(CodeSegment { address: mapping.memory_start, offset: mapping.file_offset });
+        mappings.insert(mapping.id, (mapping, Arc::new(Binary { code, ..Binary::new(path?, build_id?) })));
     }
     let (mut frames, mut places, mut bytes) = (Vec::new(), HashMap::new(), 0);
     for location in &message.locations {
         let location = pb::Location::decode(*location).map_err(corrupt)?;
         let mapping = mappings.get(&location.mapping_id);
-        let offset = mapping.map_or(location.address, |(it, _)| {
+        let offset = mapping.filter(|_| location.address != 0).map_or(location.address, |(it, _)| {
             location.address.wrapping_sub(it.memory_start).wrapping_add(it.file_offset)
         });
         let function = |line: &pb::Line| {
@@ -40,11 +41,14 @@ pub fn read(message: &Message<'_>, languages: &[&'static Language]) -> Result<(V
             let name =
                 message.string(if function.name == 0 { function.system_name } else { function.name })?;
             let file = Some(message.string(function.filename)?).filter(|file| !file.is_empty()).cloned();
+            let first_line = u32::try_from(function.start_line).ok().filter(|&line| line != 0);
             Ok(Function {
                 name: Arc::clone(name),
                 file,
                 line: line.line.try_into().unwrap_or(0),
-                definition: None,
+                definition: first_line.map(|first_line| {
+                    Arc::new(Definition { first_line, ..Definition::new("", Linkage::Global) })
+                }),
             })
         };
         let inlined: Vec<Function> = location.line.iter().rev().map(function).collect::<Result<_>>()?;
@@ -96,5 +100,5 @@ fn frame(
     }
     let is_real = hosted.is_none() && path != NO_FILE && in_brackets != kind.name();
     let binary = binary.filter(|_| is_real || kind == FrameKind::Kernel).cloned();
-    Frame { kind, binary, file_offset, functions: functions.into(), named, inlining_unknown: false }
+    Frame { binary, file_offset, named, ..Frame::new(kind, functions.into()) }
 }

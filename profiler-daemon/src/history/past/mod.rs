@@ -11,11 +11,13 @@ mod series;
 mod threads;
 mod usage;
 
+use std::sync::Arc;
+
 use self::question::Question;
 use self::reader::Reader;
 use crate::budget::Budget;
 use crate::model::{
-    DataSource, Filter, Grouping, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Series,
+    DataSource, Filter, Frame, Grouping, Listing, Pid, ProcessSummary, Profile, Query, QueryError, Series,
     ThreadSummary, When,
 };
 use crate::store::Snapshot;
@@ -28,6 +30,8 @@ pub struct Past<'a> {
     pub snapshot: &'a Snapshot,
     /// What answers ask for room.
     pub budget: &'a Budget,
+    /// Gives stored frames what has become known of them since.
+    pub rename: &'a (dyn Fn(Vec<&mut Arc<Frame>>) + Sync),
     /// The Kubernetes namespaces that are excluded now. They may not have been when their samples were stored.
     pub excluded_namespaces: &'a [String],
     /// The process of the filter's thread, if that is alive.

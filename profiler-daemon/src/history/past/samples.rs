@@ -16,7 +16,7 @@ use super::reader::{Place, Reader};
 use crate::history::query::{Builder, Context, new_stack_set};
 use crate::history::select::overlap;
 use crate::model::{Detail, Filter, Lived, Profile, Query, QueryError, Role};
-use crate::store::{Dictionary, Import, Level, StackSet, Totals, Weighted};
+use crate::store::{Dictionary, Import, Level, Meaning, StackSet, Totals, Weighted};
 use crate::time::WallClock;
 use crate::trace::{NamedStack, Owner, StackId, ThreadKey};
 
@@ -204,14 +204,20 @@ impl<'a> Sum<'a> {
         let mut owners: Vec<_> = owners.into_iter().collect();
         owners.sort_unstable_by_key(|(_, number)| *number);
         let StackSet { dictionary, tree } = set;
-        let frames = &dictionary.reader().all();
+        let mut frames = dictionary.reader().all();
         drop(dictionary);
+        (reader.past.rename)(
+            frames
+                .iter_mut()
+                .filter_map(|it| if let Meaning::Frame(it) = it { Some(it) } else { None })
+                .collect(),
+        );
         let (known, budget) = (&reader.snapshot.namesakes.iter().collect::<Vec<_>>(), reader.past.budget);
         let roles: HashMap<_, Role> =
             owners.iter().map(|((owner, role), _)| (Arc::as_ptr(owner), *role)).collect();
         let (role, creation) =
             (&|it: &Owner| roles[&std::ptr::from_ref(it)], &|key| creations.get(&key).cloned());
-        let cx = Context { tree: &tree, frames, known, role, creation, budget };
+        let cx = Context { tree: &tree, frames: &frames, known, role, creation, budget };
 
         let (mut builder, mut sum) = (Builder::new(query.kind, budget), Totals::default());
         builder.completeness = tally.counts;

@@ -141,7 +141,7 @@ fn question_about_detail_that_is_gone_gets_a_gap_and_no_guess() {
 fn overviews_give_the_totals_that_blocks_do_and_keep_users_apart() {
     let (mut feed, host) = played(Limits::in_memory(30 * DAY, usize::MAX), 12 * HOUR);
     let (snapshot, budget) = (&feed.history.snapshot().unwrap(), &Budget::unbounded());
-    let past = Past { snapshot, budget, excluded_namespaces: &[], thread_pid: None };
+    let past = Past { snapshot, budget, rename: &|_| {}, excluded_namespaces: &[], thread_pid: None };
     assert!(snapshot.segments.iter().filter(|it| it.segment.overview.is_some()).count() >= 7);
     let of_service =
         |is_its: bool| Vec::from_iter(host.taken.iter().filter(|it| (it.pid == SERVICE) == is_its));

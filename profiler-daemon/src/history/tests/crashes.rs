@@ -73,7 +73,7 @@ fn check(folder: &Path, host: &mut Host, run: &Run) -> (std::ops::Range<Monotoni
     let snapshot = &archive.snapshot(None);
     let status = archive.status(snapshot);
     let span = run.clock.to_monotonic(status.range.from)..run.clock.to_monotonic(status.range.until);
-    let profile = Past { snapshot, budget, excluded_namespaces: &[], thread_pid: None }
+    let profile = Past { snapshot, budget, rename: &|_| {}, excluded_namespaces: &[], thread_pid: None }
         .profile(&Query::default(), When::ALL);
     let mut found = std::collections::HashMap::new();
     profile

@@ -171,7 +171,7 @@ impl Feed {
 
     pub fn ask<T>(&mut self, answer: impl FnOnce(&Past<'_>) -> T) -> T {
         let (snapshot, budget) = (&self.history.snapshot().expect("a recorder"), &Budget::unbounded());
-        answer(&Past { snapshot, budget, excluded_namespaces: &[], thread_pid: None })
+        answer(&Past { snapshot, budget, rename: &|_| {}, excluded_namespaces: &[], thread_pid: None })
     }
 
     pub fn try_profile(&mut self, query: &Query, when: When) -> Result<Profile, QueryError> {

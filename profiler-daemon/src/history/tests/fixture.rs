@@ -23,7 +23,7 @@ fn add_oddities(feed: &mut Feed, pid: u32) {
     let process = feed.process(pid, "odd", None);
     let (thread, owner) = feed.thread(&process, pid, "größe");
     let function = |name: &str, line, parameters: &str, linkage| {
-        let definition = Some(Arc::new(Definition { parameters: parameters.into(), linkage }));
+        let definition = Some(Arc::new(Definition::new(parameters, linkage)));
         Function { name: name.into(), file: Some("src/odd.x".into()), line, definition }
     };
     let native = |functions: Vec<Function>| Frame {
@@ -87,7 +87,7 @@ fn assert_whole(folder: &Path) {
     let budget = &Budget::unbounded();
     let snapshot =
         &Archive::read_only(folder, Access::Inspect, Duration::MAX, budget).unwrap().snapshot(None);
-    let past = Past { snapshot, budget, excluded_namespaces: &[], thread_pid: None };
+    let past = Past { snapshot, budget, rename: &|_| {}, excluded_namespaces: &[], thread_pid: None };
     let counts = past.profile(&Query::default(), When::ALL).unwrap().completeness;
     let samples = 320 * 100 + 3 * 20;
     assert_eq!(

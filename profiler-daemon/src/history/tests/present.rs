@@ -109,7 +109,7 @@ fn names_tell_an_ordinary_user_nothing_of_what_others_have_run() {
     let App { mut feed, owner, .. } = App::new(DAY, usize::MAX);
     for (user, parameters) in [(Uid::ROOT, "(Secret)"), (Uid(1000), "(Guess)")] {
         let mut frame = Frame::plain(FrameKind::Runtime(crate::runtime::LOADERS[0].language), "Vault.open");
-        let definition = Definition { parameters: parameters.into(), linkage: Linkage::Global };
+        let definition = Definition::new(parameters, Linkage::Global);
         Arc::make_mut(&mut frame.functions)[0].definition = Some(definition.into());
         let id = feed.updates.define(Location::Known(frame));
         feed.sample(&Arc::new(Owner { user, task: Arc::clone(&owner.task), ..*owner }), &[id]);

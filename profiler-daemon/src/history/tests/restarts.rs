@@ -59,7 +59,7 @@ fn answers_are_the_same_after_a_restart_and_the_time_between_is_a_gap() {
     let overload = |parameters: &str| {
         let mut frame = Frame::plain(crate::runtime::kind_named("java"), "A.f");
         Arc::make_mut(&mut frame.functions)[0].definition =
-            Some(Definition { parameters: parameters.into(), linkage: Linkage::Global }.into());
+            Some(Definition::new(parameters, Linkage::Global).into());
         Location::Known(Frame { inlining_unknown: true, ..frame })
     };
     let labels = feed.updates.define_labels(Published::parse(b"region=a\0region=b\0"));
@@ -234,7 +234,8 @@ fn namespace_that_is_excluded_now_is_hidden_in_what_was_stored() {
     }
     feed.pass(SECOND);
     let (snapshot, budget) = (&feed.history.snapshot().unwrap(), &Budget::unbounded());
-    let past = Past { snapshot, budget, excluded_namespaces: &["vault".into()], thread_pid: None };
+    let past =
+        Past { snapshot, budget, rename: &|_| {}, excluded_namespaces: &["vault".into()], thread_pid: None };
     let near = Filter { comm: Some("vaul".into()), ..Filter::default() };
     let (all, by_comm) = (Filter::default(), Grouping { step: MINUTE, by: vec!["comm".into()] });
     let replies = format!(

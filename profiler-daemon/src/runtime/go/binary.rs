@@ -10,7 +10,7 @@ use super::module_data;
 use super::pclntab::{FuncInfo, Pclntab, PclntabFormat, SourceLine, TableAddresses};
 use crate::address::{ElfAddress, FileOffset};
 use crate::elf::Image;
-use crate::model::{self, Stop};
+use crate::model::{self, Definition, Linkage, Stop};
 use crate::modules::{CodeTables, TableSite};
 use crate::unwind::arch::SIGNAL_RETURN;
 use crate::unwind::arch::instructions::call_before;
@@ -23,9 +23,17 @@ pub struct GoBuild {
     /// The releases whose form its tables have.
     pub releases: &'static str,
     /// Without it, a stack cannot be followed from the system stack to the goroutine's.
-    pub layout: Option<GoLayout>,
+    pub layout: Option<BuildLayout>,
     /// Whether its inline trees were found.
     pub has_inlining: bool,
+}
+
+/// The offsets in a binary's runtime.
+#[derive(Clone, Copy, Debug)]
+pub struct BuildLayout {
+    pub offsets: GoLayout,
+    /// In a library, and in a program that can load plugins, the loader chooses `g_slot` and writes it here.
+    pub g_slot_at: Option<ElfAddress>,
 }
 
 /// The tables of a Go binary. Each method must get the image that they were found in.
@@ -44,9 +52,10 @@ impl GoTables {
         // A wrapper for the other calling convention has the same name.
         let code = |name: &[u8]| {
             let mut functions = tables.first_functions();
-            image.bytes_from(ElfAddress(functions.find(|it| it.writes_sp && it.name == name)?.entry))
+            let entry = functions.find(|it| it.writes_sp && it.name == name)?.entry;
+            Some((image.bytes_from(ElfAddress(entry))?, entry))
         };
-        let layout = || arch::layout(code(b"runtime.systemstack")?, code(b"runtime.nanotime1")?);
+        let layout = || arch::layout(code(b"runtime.systemstack")?, code(b"runtime.nanotime1")?.0);
         let releases = if tables.format == PclntabFormat::Go118 { "1.18 or 1.19" } else { "1.20 or later" };
         let build = GoBuild { releases, layout: layout(), has_inlining: addresses.function_data.is_some() };
         Some(Self { build, addresses, texts: HashSet::new() })
@@ -91,12 +100,15 @@ impl CodeTables for GoTables {
         let lines = tables.lines(&function, inside);
         let inlining_unknown = lines.is_none();
         // The tables' line is the innermost function's, so without that there is none.
-        let lines = lines.unwrap_or_else(|| vec![SourceLine { name: function.name, file: None, number: 0 }]);
+        let lines = lines
+            .unwrap_or_else(|| vec![SourceLine { name: function.name, file: None, number: 0, first: 0 }]);
         let functions = lines.into_iter().map(|line| model::Function {
             name: self.share(line.name),
             file: line.file.map(|file| self.share(file)),
             line: line.number,
-            definition: None,
+            definition: (line.first != 0).then(|| {
+                Definition { first_line: line.first, ..Definition::new("", Linkage::Global) }.into()
+            }),
         });
         Some(TableSite {
             site_rule: SiteRule { rule, look_back },

@@ -14,8 +14,8 @@ use crate::elf::Image;
 use crate::model::Tid;
 use crate::modules::MmapCall;
 use crate::runtime::doctor::{Findings, Subject};
-use crate::runtime::{Binary, Context, Instance, Verdict};
-use crate::target::{Mapping, proc};
+use crate::runtime::{Binary, Context, Instance, Memory, Verdict};
+use crate::target::{Mapping, Volume, proc};
 use crate::unwind::{TopSource, UserState};
 
 /// What `image` holds.
@@ -24,8 +24,10 @@ pub fn examine(image: &Image) -> Verdict {
 }
 
 impl Binary for GoBuild {
-    fn attach(self: Arc<Self>, _: &mut Context<'_>, _: &Image, _: &Rc<MmapCall>) -> Box<dyn Instance> {
-        Box::new(Go { layout: self.layout })
+    fn attach(self: Arc<Self>, _: &mut Context<'_>, image: &Image, mmap: &Rc<MmapCall>) -> Box<dyn Instance> {
+        let bias = image.layout.bias(&mmap.mapping);
+        let g_slot_at = self.layout.and_then(|it| it.g_slot_at).map(|it| bias.to_process(it).0);
+        Box::new(Go { layout: self.layout.map(|it| it.offsets), g_slot_at, volume: image.volume })
     }
 
     fn diagnose(&self, _: &Subject<'_>, _: &Image, mapping: &Mapping, findings: &mut Findings) {
@@ -43,7 +45,7 @@ impl Binary for GoBuild {
         }
         if self.layout.is_none() {
             findings.warn(format_args!(
-                "{path} is a library, or has an unknown runtime, so its stacks end where they change between a \
+                "{path} has an unknown runtime, so its stacks end where they change between a \
                  goroutine and the system stack"
             ));
         }
@@ -52,12 +54,29 @@ impl Binary for GoBuild {
 
 struct Go {
     layout: Option<GoLayout>,
+    /// Where the loader has put a part of the layout that is still to be read.
+    g_slot_at: Option<u64>,
+    volume: Volume,
+}
+
+impl Go {
+    fn layout(&mut self, cx: &mut Context<'_>) -> Option<GoLayout> {
+        let layout = self.layout.as_mut()?;
+        if let Some(address) = self.g_slot_at {
+            // Thread-local storage is below the thread pointer.
+            let chosen = Memory::of(cx, self.volume)?.word(address, 0).filter(|it| it.cast_signed() < 0)?;
+            (layout.g_slot, self.g_slot_at) = (layout.g_slot.wrapping_add(chosen), None);
+        }
+        Some(*layout)
+    }
 }
 
 impl Instance for Go {
     fn note_root(&mut self, cx: &mut Context<'_>, tid: Tid, user: &UserState) {
         // Nothing would remove the hints of a thread that has ended, and they would push out those of others.
-        if let Some(layout) = self.layout.filter(|_| !user.has_two_stacks && proc::process_of(tid).is_some())
+        if !user.has_two_stacks
+            && let Some(layout) = self.layout(cx)
+            && proc::process_of(tid).is_some()
         {
             let (program, stack_layout) = (user.initial_sp, bytemuck::cast(layout));
             cx.shared.hints.set_thread(tid, ThreadHints { program, stack_layout, ..ThreadHints::zeroed() });
@@ -66,7 +85,7 @@ impl Instance for Go {
 
     /// Reads the goroutine's state and the stack that the thread is not on, and narrows `stack` to the one that it is.
     fn read_stopped(&mut self, cx: &mut Context<'_>, user: &mut UserState, stack: &mut Range<u64>) -> bool {
-        let Some(layout) = self.layout.filter(|_| !user.has_two_stacks) else { return false };
+        let Some(layout) = self.layout(cx).filter(|_| !user.has_two_stacks) else { return false };
         let Some(memory) = cx.remote_memory() else { return false };
         let read = |address: u64| memory.value(address).unwrap_or(0);
         let Some(found) =

@@ -22,6 +22,8 @@ const FILES: usize = 20;
 const LINES: usize = 24;
 const TABLE_COUNT: usize = 28;
 const UNIT: usize = 32;
+/// From Go 1.20, as is the word after the place of an inlined call.
+const FIRST_LINE: usize = 36;
 // Which of the tables and data that follow it describe inlining.
 const INLINE_INDEXES: usize = 2;
 const INLINE_TREE: usize = 3;
@@ -94,6 +96,8 @@ pub struct SourceLine<'a> {
     pub name: &'a [u8],
     pub file: Option<&'a [u8]>,
     pub number: u32,
+    /// The line at which the function is declared, or 0.
+    pub first: u32,
 }
 
 fn number(bytes: &[u8], offset: usize) -> Option<usize> {
@@ -192,13 +196,18 @@ impl<'a> Pclntab<'a> {
         self.value(function, FRAME_SIZES, address)
     }
 
-    fn line(&self, function: &FuncInfo<'_>, name: &'a [u8], address: u64) -> SourceLine<'a> {
+    fn line(&self, function: &FuncInfo<'_>, (name, first): (&'a [u8], u32), address: u64) -> SourceLine<'a> {
         let file = || {
             let index = usize::try_from(self.value(function, FILES, address)?).ok()?;
             text(self.files, number(self.units, (number(function.record, UNIT)? + index) * 4)?)
         };
         let line = self.value(function, LINES, address).and_then(|line| line.try_into().ok());
-        SourceLine { name, file: file(), number: line.unwrap_or(0) }
+        SourceLine { name, file: file(), number: line.unwrap_or(0), first }
+    }
+
+    /// The line at `offset` in `record`, if the format has first lines.
+    fn first_line(&self, record: &[u8], offset: usize) -> u32 {
+        number(record, offset).filter(|_| self.format != PclntabFormat::Go118).unwrap_or(0) as u32
     }
 
     /// The offset of the function's inline tree in the function data, if it has one.
@@ -214,16 +223,22 @@ impl<'a> Pclntab<'a> {
         self.value(function, self.format.function_bytes() + INLINE_INDEXES * 4, address)
     }
 
-    /// The name of the function at `index` in `tree`, and an address that has the place of its call.
-    fn inlined_call(&self, function: &FuncInfo<'_>, tree: usize, index: usize) -> Option<(&'a [u8], u64)> {
+    /// The name and the first line of the function at `index` in `tree`, and an address that has the place of its call.
+    fn inlined_call(
+        &self,
+        function: &FuncInfo<'_>,
+        tree: usize,
+        index: usize,
+    ) -> Option<((&'a [u8], u32), u64)> {
         let (call_bytes, name) = self.format.inlined_call();
         let call = self.function_data.get(tree + index * call_bytes..)?;
+        let first_line = self.first_line(call, name + 8);
         let (name, offset) = (number(call, name)?, number(call, name + 4)?);
         // Zeros must not pass for a call of the function that has the first name.
         if (name, offset) == (0, 0) {
             return None;
         }
-        Some((text(self.names, name)?, function.entry.checked_add(offset as u64)?))
+        Some(((text(self.names, name)?, first_line), function.entry.checked_add(offset as u64)?))
     }
 
     /// Whether each of the first inline trees begins as it must: with a named function, called from the
@@ -250,7 +265,11 @@ impl<'a> Pclntab<'a> {
             lines.push(self.line(function, name, address));
             (address, callee) = (call, index);
         }
-        lines.push(self.line(function, function.name, address));
+        lines.push(self.line(
+            function,
+            (function.name, self.first_line(function.record, FIRST_LINE)),
+            address,
+        ));
         lines.reverse();
         Some(lines)
     }

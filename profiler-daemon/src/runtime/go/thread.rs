@@ -104,6 +104,6 @@ mod tests {
             Some((Some(0x2000), Some(0x8800..OF_LIBC)))
         );
         assert_eq!(find(0x8f00, OF_LIBC, 0, 0x8fe0), None);
-        assert_eq!(find(0x8f00, IN_M, G0, 0x8fe0).unwrap().words, [0x1e00, 0x40_1234, 0x8fe0, 0]);
+        assert_eq!(find(0x8f00, IN_M, G0, 0x8fe0).unwrap().words, [0x1e00, 0x40_1234, 0x8fe0, 0, 0]);
     }
 }

@@ -4,7 +4,9 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKi
 use profiler_common::runtime::go::GoLayout;
 use profiler_common::runtime::go::fixed::{G_M, G_SAVED_SP};
 
+use super::binary::BuildLayout;
 use super::pclntab::FuncInfo;
+use crate::address::ElfAddress;
 use crate::unwind::Position;
 use crate::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
 
@@ -104,7 +106,7 @@ pub fn state_at(
 
 /// The offsets that the code of `systemstack` and of `nanotime1` uses. None unless it also uses those that are
 /// taken to be the same in every release.
-pub fn layout(system_stack: &[u8], nanotime: &[u8]) -> Option<GoLayout> {
+pub fn layout((system_stack, entry): (&[u8], u64), nanotime: &[u8]) -> Option<BuildLayout> {
     let loads = |offset| {
         let is_load = |it: &Instruction| it.mnemonic() == Mnemonic::Mov && it.op1_kind() == OpKind::Memory;
         decode(system_stack, 0).filter(is_load).any(|it| it.memory_displacement64() == offset)
@@ -119,26 +121,28 @@ pub fn layout(system_stack: &[u8], nanotime: &[u8]) -> Option<GoLayout> {
         };
         Some(decode(nanotime, 0).find(is_it)?.memory_displacement64()).filter(|&offset| offset < 4096)
     };
-    Some(GoLayout {
-        g_slot: g_slot(system_stack)?,
-        m_goroutine: field(Mnemonic::Cmp, Reg::R14)?,
-        m_vdso_sp: field(Mnemonic::Mov, Reg::RDX)?,
-    })
+    let (g_slot, g_slot_at) = g_slot(system_stack, entry)?;
+    let (m_goroutine, m_vdso_sp) = (field(Mnemonic::Cmp, Reg::R14)?, field(Mnemonic::Mov, Reg::RDX)?);
+    Some(BuildLayout { offsets: GoLayout { g_slot, m_goroutine, m_vdso_sp }, g_slot_at })
 }
 
-/// None in a shared library, where the loader chooses it.
-fn g_slot(code: &[u8]) -> Option<u64> {
+/// The offset of `g` from the thread pointer, and the place of a word that is to be added to it.
+fn g_slot(code: &[u8], entry: u64) -> Option<(u64, Option<ElfAddress>)> {
     let mut previous = Instruction::default();
-    for instruction in decode(code, 0) {
+    for instruction in decode(code, entry) {
         if instruction.segment_prefix() == Reg::FS {
-            let base = match instruction.memory_base() {
-                Reg::None => 0,
-                base if previous.op0_register() == base && previous.op1_kind() == OpKind::Immediate32to64 => {
-                    previous.immediate32to64().cast_unsigned()
+            let offset = instruction.memory_displacement64();
+            return match instruction.memory_base() {
+                Reg::None => Some((offset, None)),
+                base if previous.op0_register() != base => None,
+                _ if previous.op1_kind() == OpKind::Immediate32to64 => {
+                    Some((offset.wrapping_add_signed(previous.immediate32to64()), None))
                 }
-                _ => return None,
+                _ if previous.mnemonic() == Mnemonic::Mov && previous.is_ip_rel_memory_operand() => {
+                    Some((offset, Some(ElfAddress(previous.ip_rel_memory_address()))))
+                }
+                _ => None,
             };
-            return Some(base.wrapping_add(instruction.memory_displacement64()));
         }
         previous = instruction;
     }

@@ -9,6 +9,13 @@ use crate::runtime::Record;
 /// No frame is larger, since a method has at most 65,535 locals and as many operands.
 const MAX_FRAME_WORDS: i64 = 1 << 18;
 
+// Values of `CodeBlobKind`. They tell what a name does not: one from an AOT cache is that of its entry there.
+const ADAPTER: u64 = 3;
+const VTABLE: u64 = 4;
+const METHOD_HANDLE_ADAPTER: u64 = 5;
+const DEOPTIMIZATION: u64 = 7;
+const UNCOMMON_TRAP: u64 = 10;
+
 /// What a blob's header says. A compile id is never reused, so equal headers mean the same blob.
 #[derive(Debug, Eq, PartialEq)]
 pub struct Blob {
@@ -30,6 +37,8 @@ pub enum Kind {
     Dispatch(&'static str),
     /// Code that moves arguments between two calling conventions, and jumps on.
     Adapter(&'static str),
+    /// The stub that turns a compiled frame into interpreted ones, with its name.
+    Deoptimizer(&'static str),
     /// Anything else, with the VM's name for it.
     Stub(String),
 }
@@ -68,22 +77,31 @@ impl Blob {
         let extent = address..address.checked_add(layout.size.of(&header)?)?;
         let code = locate(layout.code, &header, address).filter(|code| extent.contains(code))?;
         let name_at = layout.name.of(&header)?;
-        let read_name =
-            if vm.nmethod_name.get() == Some(name_at) { None } else { Some(vm.memory.label(name_at)?) };
+        // The fingerprint of an adapter without arguments is empty.
+        let is_adapter = layout.kind.and_then(|kind| kind.of(&header)) == Some(ADAPTER);
+        let read_name = if vm.nmethod_name.get() == Some(name_at) {
+            None
+        } else {
+            Some(vm.memory.label(name_at).or_else(|| is_adapter.then(String::new))?)
+        };
         let name = read_name.as_deref().unwrap_or("nmethod");
         if name == "nmethod" {
             vm.nmethod_name.set(Some(name_at));
         }
-        let kind = match name {
-            name @ ("nmethod" | "native nmethod") => {
+        let kind = match (name, layout.kind.and_then(|kind| kind.of(&header))) {
+            ("nmethod" | "native nmethod", _) => {
                 Kind::Compiled(Box::new(Nmethod::new(&header, address, code, name != "nmethod", vm)?))
             }
-            "Interpreter" => Kind::Interpreter,
-            "vtable chunks" => Kind::Dispatch("vtable stub"),
-            "InlineCacheBuffer" => Kind::Dispatch("inline cache stub"),
-            "I2C/C2I adapters" => Kind::Adapter("I2C/C2I adapter"),
-            "MethodHandles adapters" => Kind::Adapter("method handle adapter"),
-            name => Kind::Stub(name.to_owned()),
+            ("Interpreter", _) => Kind::Interpreter,
+            ("vtable chunks", _) | (_, Some(VTABLE)) => Kind::Dispatch("vtable stub"),
+            ("InlineCacheBuffer", _) => Kind::Dispatch("inline cache stub"),
+            ("I2C/C2I adapters", _) | (_, Some(ADAPTER)) => Kind::Adapter("I2C/C2I adapter"),
+            ("MethodHandles adapters", _) | (_, Some(METHOD_HANDLE_ADAPTER)) => {
+                Kind::Adapter("method handle adapter")
+            }
+            ("DeoptimizationBlob", _) | (_, Some(DEOPTIMIZATION)) => Kind::Deoptimizer("DeoptimizationBlob"),
+            ("UncommonTrapBlob", _) | (_, Some(UNCOMMON_TRAP)) => Kind::Deoptimizer("UncommonTrapBlob"),
+            (name, _) => Kind::Stub(name.to_owned()),
         };
         let frame_words = layout.frame_words.signed_of(&header).filter(|&words| words <= MAX_FRAME_WORDS)?;
         let frame_complete =

@@ -1,7 +1,9 @@
-//! Reads a thread's name from the Java heap. A collector may move it at any moment, so all is checked.
+//! Reads the shapes of Java's objects, and a thread's name. A collector may move that at any moment, so all is checked.
 
 use std::cell::Cell;
 use std::collections::HashMap;
+
+use profiler_common::runtime::hotspot::{ChunkLayout, encoding, uncolour};
 
 use super::jvm::VmReader;
 use super::method::Pool;
@@ -18,6 +20,8 @@ const WANTED_FLAGS: [&str; 7] = [
     "UseZGC",
     "ZGenerational",
 ];
+/// No field of Java's has this name.
+pub const INJECTED: &str = "[injected]";
 const MAX_NAME_BYTES: u64 = 1024;
 const MAX_FIELDS: u64 = 256;
 
@@ -81,10 +85,14 @@ struct Compression {
 }
 
 impl Compression {
-    fn expand(&self, narrow: u64, memory: &Memory) -> Option<u64> {
+    fn values(&self, memory: &Memory) -> Option<(u64, u32)> {
         let read = || Some((memory.word(self.base, 0)?, memory.integer(self.shift, 0, 4)? as u32));
-        let (base, shift) = self.values.get().or_else(read)?;
-        self.values.set(Some((base, shift)));
+        self.values.set(self.values.get().or_else(read));
+        self.values.get()
+    }
+
+    fn expand(&self, narrow: u64, memory: &Memory) -> Option<u64> {
+        let (base, shift) = self.values(memory)?;
         base.checked_add(narrow.checked_shl(shift)?)
     }
 }
@@ -218,27 +226,41 @@ impl JavaHeap {
         }
     }
 
-    /// One of bits 12 to 15 is set, and the address begins just above it.
     fn uncolour(&self, pointer: u64) -> u64 {
-        if self.has_shifted_pointers {
-            pointer >> (13 + (pointer >> 12 & 0xf | 8).trailing_zeros())
-        } else {
-            pointer
-        }
+        if self.has_shifted_pointers { uncolour(pointer) } else { pointer }
+    }
+
+    /// A layout that has only how references are written.
+    pub fn references(&self, memory: &Memory) -> Option<ChunkLayout> {
+        let (encoding, (base, shift)) = match &self.references {
+            Some(compression) => (encoding::COMPRESSED, compression.values(memory)?),
+            None if self.has_shifted_pointers => (encoding::COLOURED, (0, 0)),
+            None => (encoding::PLAIN, (0, 0)),
+        };
+        Some(ChunkLayout {
+            base,
+            shift: shift.try_into().ok().filter(|&it| it < 8)?,
+            encoding,
+            ..ChunkLayout::default()
+        })
     }
 
     fn class_of(&self, object: u64, memory: &Memory) -> Option<u64> {
+        self.class_in([memory.word(object, 0)?, memory.word(object, 8)?], memory)
+    }
+
+    /// The class of the object that begins with `header`.
+    pub fn class_in(&self, header: [u64; 2], memory: &Memory) -> Option<u64> {
         match &self.classes {
-            Some(compression) if self.has_compact_headers => {
-                compression.expand(memory.word(object, 0)? >> 42, memory)
-            }
-            Some(compression) => compression.expand(memory.integer(object, 8, 4)?, memory),
-            None => memory.word(object, 8),
+            Some(compression) if self.has_compact_headers => compression.expand(header[0] >> 42, memory),
+            Some(compression) => compression.expand(header[1] & 0xffff_ffff, memory),
+            None => Some(header[1]),
         }
     }
 
     fn read_offsets(&self, vm: &VmReader) -> Option<NameOffsets> {
-        let (thread, string) = (self.fields(self.thread_class, vm)?, self.fields(self.string_class, vm)?);
+        let fields = |root| self.fields(vm.memory.word(root, 0)?, vm);
+        let (thread, string) = (fields(self.thread_class)?, fields(self.string_class)?);
         Some(NameOffsets {
             thread_name: *thread.get("name")?,
             vm_thread: *thread.get("eetop")?,
@@ -247,10 +269,9 @@ impl JavaHeap {
         })
     }
 
-    /// The offsets of the fields of the class that the pointer at `root` leads to, by name.
-    fn fields(&self, root: u64, vm: &VmReader) -> Option<HashMap<String, u64>> {
-        let memory = &vm.memory;
-        let class = memory.word(root, 0)?;
+    /// The offsets of the fields of `class`, by name. The first that the VM has added is [`INJECTED`].
+    pub fn fields(&self, class: u64, vm: &VmReader) -> Option<HashMap<String, u64>> {
+        let (memory, mut injected) = (&vm.memory, None);
         let pool = Pool::read(self.constants.at(memory, class)?, &vm.layout.method, memory)?;
         let data = |array: Field| {
             Some(Record(
@@ -271,15 +292,18 @@ impl JavaHeap {
                 const WITH_NUMBER: u32 = 1 | 1 << 2 | 1 << 4;
                 let bytes = data(array)?;
                 let mut stream = Stream::new(&bytes.0, vm.layout.dialect);
-                let (count, _injected) = (stream.unsigned()?, stream.unsigned()?);
+                let (count, added) = (stream.unsigned()?, stream.unsigned()?);
                 let mut field = || {
                     let [name, _signature, offset, _access, flags] = [(); 5].map(|()| stream.unsigned());
                     (0..(flags? & WITH_NUMBER).count_ones()).try_for_each(|_| stream.unsigned().map(drop))?;
                     Some((name?.into(), offset?.into()))
                 };
-                (0..u64::from(count).min(MAX_FIELDS)).map(|_| field()).collect::<Option<_>>()?
+                let own = (0..u64::from(count).min(MAX_FIELDS)).map(|_| field()).collect::<Option<_>>()?;
+                injected =
+                    (added > 0).then(field).flatten().map(|(_, offset)| Some((INJECTED.to_owned(), offset)));
+                own
             }
         };
-        fields.into_iter().map(|(name, offset)| Some((pool.symbol(name)?, offset))).collect()
+        fields.into_iter().map(|(name, offset)| Some((pool.symbol(name)?, offset))).chain(injected).collect()
     }
 }

@@ -9,13 +9,14 @@ use hashbrown::HashMap;
 
 use super::arch::interpreter::Interpreter;
 use super::code_cache::CodeCache;
-use super::heap::Flags;
+use super::heap::{Flags, JavaHeap};
 use super::layout::VmLayout;
 use super::lookup::{KnownBlob, KnownSite, SiteKey};
 use super::method::{self, Methods};
 use super::site::Frames;
+use super::stack_chunks::Continuations;
 use super::stubs::Stubs;
-use super::threads::VmThreads;
+use super::threads::{Carrying, VmThreads};
 use super::unloading::Unloading;
 use super::vm_structs::{LoadedLibjvm, VmStructs};
 use crate::address::ElfAddress;
@@ -97,6 +98,10 @@ pub struct Jvm {
     /// The time of its latest sample.
     pub(super) sampled: Monotonic,
     threads: Option<VmThreads>,
+    /// Known once a thread has been described after the VM's start.
+    pub(super) continuations: Option<Continuations>,
+    /// When those may next be looked for, and the pause after that.
+    continuations_due: (Monotonic, Duration),
     /// When [`Jvm::forget_unused`] last ran.
     aged: Monotonic,
 }
@@ -185,6 +190,8 @@ impl Jvm {
                 frozen: marker(Frame::plain(FrameKind::Marker, "[frozen frames]")),
             },
             threads: VmThreads::new(structs, flags, vm.layout.release).ok(),
+            continuations: None,
+            continuations_due: (Monotonic(0), Duration::from_millis(2)),
             sampled: Monotonic::now(),
             aged: Monotonic(0),
             vm,
@@ -213,7 +220,18 @@ impl Jvm {
 
     /// What the VM knows about one of its living threads.
     pub fn describe_thread(&mut self, clues: &ThreadClues) -> Option<ThreadFacts> {
-        self.threads.as_mut()?.describe(clues, self.stubs.continuation_entry, &self.vm)
+        let (threads, now) = (self.threads.as_mut()?, Monotonic::now());
+        let entry = self.stubs.continuation_entry(&self.code_cache, &self.vm);
+        if entry.is_some() && self.continuations.is_none() && now >= self.continuations_due.0 {
+            self.continuations_due = (now + self.continuations_due.1, 2 * self.continuations_due.1);
+            self.continuations = Continuations::read(&threads.heap, &self.vm);
+        }
+        let chunks = self.continuations.map(|it| it.layout).unwrap_or_default();
+        threads.describe(clues, Carrying { entry, chunks }, &self.vm)
+    }
+
+    pub(super) fn heap(&self) -> Option<&JavaHeap> {
+        Some(&self.threads.as_ref()?.heap)
     }
 
     /// Keeps the proofs fresh and the caches bounded. Call it about once a second, between samples.

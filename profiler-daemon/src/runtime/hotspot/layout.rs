@@ -12,6 +12,10 @@ pub struct VmLayout {
     pub dialect: Dialect,
     /// The address of the variable that holds where Java code returns to the VM.
     pub call_stub_return: u64,
+    /// The offset of `JavaThread::_cont_entry`, if the tables have it.
+    pub continuation_entry: Option<u64>,
+    /// `Klass::_layout_helper`, which has the size of a class's objects.
+    pub instance_bytes: Option<Field>,
     pub heaps: HeapsLayout,
     pub blob: BlobLayout,
     pub nmethod: NmethodLayout,
@@ -42,6 +46,8 @@ pub enum AddressField {
 }
 
 pub struct BlobLayout {
+    /// From JDK 23.
+    pub kind: Option<Field>,
     pub name: Field,
     pub size: Field,
     pub code: AddressField,
@@ -121,8 +127,11 @@ impl VmLayout {
             release,
             dialect: if release >= 20 { Dialect::WithoutZero } else { Dialect::Original },
             call_stub_return: vm.address(&["StubRoutines::_call_stub_return_address"])?,
+            continuation_entry: vm.offset(&["JavaThread::_cont_entry"]).ok(),
+            instance_bytes: vm.field(&["Klass::_layout_helper"]).ok(),
             heaps,
             blob: BlobLayout {
+                kind: vm.field(&["CodeBlob::_kind"]).ok().map(|it| Field { width: 1, ..it }),
                 name: vm.field(&["CodeBlob::_name"])?,
                 size: vm.field(&["CodeBlob::_size"])?,
                 code: address_field(vm, &["CodeBlob::_code_begin"], &["CodeBlob::_code_offset"])?,

@@ -13,11 +13,10 @@ use super::unloading::{Epoch, Freed, LONGEST_EPOCH, Proof, Witness};
 use super::{JvmUnwinder, arch, stubs};
 use crate::model::{Frame, FrameKind};
 use crate::time::Monotonic;
+use crate::trace::FrameGuard;
 use crate::unwind::Position;
 
 const MAX_PROVED_METHODS: usize = 128;
-
-const DEOPTIMIZING_BLOBS: [&str; 2] = ["DeoptimizationBlob", "UncommonTrapBlob"];
 
 /// A blob that has been seen.
 pub struct KnownBlob {
@@ -172,10 +171,19 @@ impl JvmUnwinder<'_> {
         Some((known, proof))
     }
 
+    /// The size of the frames of the compiled method at `address`.
+    pub(super) fn frame_bytes_at(&mut self, address: u64) -> Option<u64> {
+        let (known, _) = self.blob_at(address)?;
+        Some(known.blob.frame_bytes)
+            .filter(|&bytes| bytes != 0 && matches!(known.blob.kind, Kind::Compiled(_)))
+    }
+
+    fn stub_frame(&mut self, name: &str) -> FrameGuard {
+        self.jvm.guards.define(Frame::plain(FrameKind::Native, name), &mut self.updates.borrow_mut())
+    }
+
     fn stub(&mut self, name: &str) -> Frames {
-        Frames::Stub(
-            self.jvm.guards.define(Frame::plain(FrameKind::Native, name), &mut self.updates.borrow_mut()),
-        )
+        Frames::Stub(self.stub_frame(name))
     }
 
     fn compute_site(&mut self, known: &KnownBlob, address: u64, position: Position) -> Option<SiteLookup> {
@@ -184,6 +192,10 @@ impl JvmUnwinder<'_> {
             Kind::Compiled(nmethod) => return self.in_compiled(known, nmethod, address, position),
             Kind::Interpreter => return Some(self.in_interpreter(address)),
             Kind::Stub(name) => return self.in_stub(blob, name, address, position),
+            Kind::Deoptimizer(name) => {
+                let rules = self.jvm.stubs.rules(blob, address, position, &self.jvm.vm)?;
+                (Frames::Deoptimizing(self.stub_frame(name)), rules)
+            }
             Kind::Dispatch(_) if position == Position::AfterCall => return None,
             Kind::Dispatch(name) => (self.stub(name), vec![UnwindRule::Offsets(frameless())]),
             Kind::Adapter(name) => {
@@ -218,11 +230,8 @@ impl JvmUnwinder<'_> {
     ) -> Option<SiteLookup> {
         let jvm = &mut *self.jvm;
         let is_return = position == Position::AfterCall;
-        let is_routine = blob_name.starts_with("StubRoutines");
-        let listed = blob_name
-            .starts_with("StubRoutines")
-            .then(|| jvm.stubs.find(address, &jvm.code_cache, &jvm.vm))
-            .flatten();
+        let is_routine = stubs::holds_routines(blob_name);
+        let listed = is_routine.then(|| jvm.stubs.find(address, &jvm.code_cache, &jvm.vm)).flatten();
         let is_named = listed.is_some() || !is_routine;
         let name = listed.map_or(blob_name, |(_, name)| name).to_owned();
         let site = if is_return && address == jvm.call_stub_return {
@@ -237,12 +246,7 @@ impl JvmUnwinder<'_> {
             JvmSite::new(self.stub(&name), [UnwindRule::Carrier])
         } else {
             let rules = jvm.stubs.rules(blob, address, position, &jvm.vm)?;
-            match self.stub(&name) {
-                Frames::Stub(guard) if DEOPTIMIZING_BLOBS.contains(&blob_name) => {
-                    JvmSite::new(Frames::Deoptimizing(guard), rules)
-                }
-                frames => JvmSite::new(frames, rules),
-            }
+            JvmSite::new(self.stub(&name), rules)
         };
         let may_get_name =
             !is_named && self.jvm.stubs.may_learn_more() && address != self.jvm.call_stub_return;

@@ -90,6 +90,7 @@ impl Method {
                 functions: [function].into(),
                 named: true,
                 inlining_unknown: spot == Spot::Unknown,
+                lacks_dwarf: false,
             };
             frames.insert(position, (line, guards.define(frame, updates)));
             position
@@ -179,16 +180,30 @@ impl Methods {
 /// Whether the layout gives the names and lines that `java.lang.Object` must have. The VM's tables give
 /// offsets, but not what a member means or how it is encoded.
 pub fn can_read_object_class(vm: &VmReader) -> bool {
-    const MAX_METHODS: u64 = 64;
-    let (memory, layout) = (&vm.memory, &vm.layout.method);
-    let read_all = || -> Option<Vec<MethodFacts>> {
-        let array = layout.class_methods.at(memory, memory.word(layout.object_class, 0)?)?;
-        let indexes = 0..layout.array_length.at(memory, array)?.min(MAX_METHODS);
-        indexes.map(|index| read(memory.word(array, layout.array_data + 8 * index)?, vm)).collect()
-    };
-    let methods = read_all().unwrap_or_default();
+    let class = vm.memory.word(vm.layout.method.object_class, 0);
+    let read_all = || methods_of(class?, vm)?.into_iter().map(|method| read(method, vm)).collect();
+    let methods: Vec<MethodFacts> = Option::unwrap_or_default(read_all());
     methods.iter().any(|it| &*it.name == "java.lang.Object.toString" && !it.bytecodes.is_empty())
         && methods.iter().all(|it| it.lines.fits(it.bytecodes.end - it.bytecodes.start))
+}
+
+/// The addresses of the first methods of `class`.
+fn methods_of(class: u64, vm: &VmReader) -> Option<Vec<u64>> {
+    const MAX_METHODS: u64 = 128;
+    let (memory, layout) = (&vm.memory, &vm.layout.method);
+    let array = layout.class_methods.at(memory, class)?;
+    let indexes = 0..layout.array_length.at(memory, array)?.min(MAX_METHODS);
+    indexes.map(|index| memory.word(array, layout.array_data + 8 * index)).collect()
+}
+
+/// The address of the method of `class` whose full name is `name`.
+pub fn find(class: u64, name: &str, vm: &VmReader) -> Option<u64> {
+    methods_of(class, vm)?.into_iter().find(|&method| read(method, vm).is_some_and(|it| &*it.name == name))
+}
+
+/// The VM's name for `class`, such as `java/lang/Object`.
+pub fn class_name(class: u64, vm: &VmReader) -> Option<String> {
+    symbol(vm.layout.method.class_name.at(&vm.memory, class)?, &vm.layout.method, &vm.memory)
 }
 
 fn read(address: u64, vm: &VmReader) -> Option<MethodFacts> {
@@ -202,14 +217,14 @@ fn read_facts(address: u64, vm: &VmReader) -> Option<MethodFacts> {
     let constant = memory.record(constant_address, layout.const_method_bytes)?;
     let pool = Pool::read(layout.constants.of(&constant)?, layout, memory)?;
     let method = pool.symbol(layout.name_index.of(&constant)?)?;
-    let class = symbol(layout.class_name.at(memory, pool.holder)?, layout, memory)?;
+    let class = class_name(pool.holder, vm)?;
     let file_index = layout
         .source_file_index
         .at(memory, if layout.source_file_in_pool { pool.address } else { pool.holder })?;
     let file =
         if file_index == 0 { None } else { Some(source_path(&class, &pool.symbol(file_index)?).into()) };
     let definition = parameters(&class, &pool.symbol(layout.signature_index.of(&constant)?)?)
-        .map(|parameters| Arc::new(Definition { parameters: parameters.into(), linkage: Linkage::Global }));
+        .map(|parameters| Arc::new(Definition::new(parameters, Linkage::Global)));
 
     // The bytecodes follow the structure, and the line numbers follow them.
     let start = constant_address.checked_add(layout.const_method_bytes)?;

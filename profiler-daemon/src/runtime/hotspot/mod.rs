@@ -22,6 +22,7 @@ mod origin;
 mod redefinition;
 mod scopes;
 mod site;
+mod stack_chunks;
 mod stream;
 mod stubs;
 mod sweeper;

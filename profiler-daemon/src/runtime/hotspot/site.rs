@@ -1,12 +1,14 @@
 //! What is known about one address in generated code: its frames, and its unwind rules.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::arch::look_ahead::Symbolic;
 use super::method::Method;
 use crate::trace::{FrameGuard, FrameId};
+use crate::unwind::GeneralRule;
 use crate::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
 
 /// Few sites have more, so these are found without a further cache miss.
@@ -57,6 +59,8 @@ pub enum UnwindRule {
     Interpreter,
     /// It is large and rare.
     LookAhead(Box<LookedAhead>),
+    /// A stub's that has realigned the stack.
+    Unusual(Arc<GeneralRule>),
     /// Up to the frame that runs the present continuation.
     Carrier,
 }

@@ -19,6 +19,8 @@ use crate::unwind::Position;
 use crate::unwind::arch::instructions::{Code, HeuristicRule, analyze, call_before};
 
 const MAX_STUBS: usize = 2048;
+const PREFIX_OF_26: &str = "Stub Generator ";
+const SUFFIX_OF_27: &str = " (stub gen)";
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 const MAX_SEARCHES: u32 = 3;
 /// Stubs jump into each other, so this much is read on either side of an address.
@@ -33,8 +35,7 @@ pub struct Stubs {
     read_at: Monotonic,
     /// Sorted by address.
     all: Vec<(Range<u64>, String)>,
-    /// The offset of `JavaThread::_cont_entry`, which the tables leave out too.
-    pub continuation_entry: Option<u64>,
+    continuation_entry: Option<u64>,
 }
 
 impl Stubs {
@@ -53,11 +54,25 @@ impl Stubs {
     pub fn find(&mut self, address: u64, cache: &CodeCache, vm: &VmReader) -> Option<&(Range<u64>, String)> {
         let position =
             |all: &[(Range<u64>, String)]| all.iter().position(|(range, _)| range.contains(&address));
-        if position(&self.all).is_none() && Monotonic::now() - self.read_at > RETRY_AFTER {
+        if position(&self.all).is_none() {
+            self.read_if_due(cache, vm);
+        }
+        self.all.get(position(&self.all)?)
+    }
+
+    /// The offset of `JavaThread::_cont_entry`. Where the tables leave it out, the return barrier has it.
+    pub fn continuation_entry(&mut self, cache: &CodeCache, vm: &VmReader) -> Option<u64> {
+        if vm.layout.release >= 19 && vm.layout.continuation_entry.or(self.continuation_entry).is_none() {
+            self.read_if_due(cache, vm);
+        }
+        vm.layout.continuation_entry.or(self.continuation_entry)
+    }
+
+    fn read_if_due(&mut self, cache: &CodeCache, vm: &VmReader) {
+        if Monotonic::now() - self.read_at > RETRY_AFTER {
             self.read_at = Monotonic::now();
             self.read(cache, vm);
         }
-        self.all.get(position(&self.all)?)
     }
 
     /// Whether a stub that is not in the list now may be later.
@@ -75,7 +90,7 @@ impl Stubs {
         while all.len() < MAX_STUBS
             && let Some((following, name, range)) = next.and_then(|address| descriptor(address, cache, vm))
         {
-            all.push((range, vm.memory.label(name).unwrap_or_else(|| "stub".into())));
+            all.push((range, vm.memory.label(name).as_deref().map_or("stub", plain_name).to_owned()));
             next = Some(following);
         }
         if all.len() > self.all.len() {
@@ -132,6 +147,7 @@ impl Stubs {
             position,
         ) {
             Some(HeuristicRule::Frame(offsets)) => Some(UnwindRule::Offsets(offsets)),
+            Some(HeuristicRule::Unusual(rule)) => Some(UnwindRule::Unusual(rule)),
             _ => None,
         };
         // The blob's frame size holds at the calls that can stop at a safepoint, and perhaps nowhere else.
@@ -159,4 +175,37 @@ fn descriptor(address: u64, cache: &CodeCache, vm: &VmReader) -> Option<(u64, u6
 /// Whether a stub thaws the frames of a virtual thread.
 pub fn is_continuation(name: &str) -> bool {
     name.starts_with("Cont ") || name.starts_with("cont_")
+}
+
+/// Whether the blob called `name` has routines that are in the list.
+pub fn holds_routines(name: &str) -> bool {
+    name.starts_with("StubRoutines") || name.starts_with(PREFIX_OF_26) || name.ends_with(SUFFIX_OF_27)
+}
+
+/// A routine's name as JDK 25 has it, so that profiles of different JDKs compare.
+fn plain_name(name: &str) -> &str {
+    let newer = name.strip_prefix(PREFIX_OF_26).or_else(|| name.strip_suffix(SUFFIX_OF_27));
+    newer.map_or(name, |it| it.strip_suffix("_stub").unwrap_or(it))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn routines_have_one_name_in_all_releases() {
+        for plain in ["call_stub", "jbyte_disjoint_arraycopy", "cont_thaw"] {
+            let names = [
+                plain.to_owned(),
+                format!("Stub Generator {plain}_stub"),
+                format!("{plain}_stub (stub gen)"),
+            ];
+            assert_eq!(names.each_ref().map(|it| plain_name(it)), [plain; 3]);
+        }
+        assert!(
+            ["StubRoutines (1)", "Stub Generator final_blob", "final_blob (stub gen)"]
+                .into_iter()
+                .all(holds_routines)
+        );
+    }
 }

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use profiler_common::{PEEKS, PeekList};
+use profiler_common::runtime::hotspot::{ChunkLayout, peek};
+use profiler_common::{PEEKS, PeekList, ThreadHints};
 
 use super::heap::{Flags, JavaHeap};
 use super::jvm::VmReader;
@@ -21,12 +22,12 @@ const DESCRIBE_EVERY: Duration = Duration::from_secs(10);
 /// glibc and musl both keep the values of `pthread_setspecific` within this much of the control block.
 const CONTROL_BLOCK_BYTES: u64 = 2304;
 
-/// The indexes in a sample's `peeked`.
-pub mod peek {
-    pub const LAST_JAVA_SP: usize = 0;
-    pub const LAST_JAVA_PC: usize = 1;
-    pub const LAST_JAVA_FP: usize = 2;
-    pub const CONTINUATION_ENTRY: usize = 3;
+/// What a thread needs to have the frames of a virtual thread copied.
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
+pub struct Carrying {
+    /// The offset of `JavaThread::_cont_entry`.
+    pub entry: Option<u64>,
+    pub chunks: ChunkLayout,
 }
 
 enum ThreadList {
@@ -42,7 +43,7 @@ struct Described {
     facts: ThreadFacts,
     /// What it was asked with.
     comm: Arc<str>,
-    continuation_entry: Option<u64>,
+    carrying: Carrying,
     /// The address of the pointer to its `java.lang.Thread`, and that of its name.
     java_name: Option<(u64, u64)>,
 }
@@ -58,7 +59,7 @@ pub struct VmThreads {
     own_name: Field,
     /// The offsets of the last Java frame's stack pointer, address and frame pointer.
     anchor: [u64; 3],
-    heap: JavaHeap,
+    pub heap: JavaHeap,
     /// The Java threads as last read, by their ids in the JVM's own pid namespace.
     listed: HashMap<u64, u64>,
     /// The list is not read again before this.
@@ -114,7 +115,7 @@ impl VmThreads {
     pub fn describe(
         &mut self,
         clues: &ThreadClues,
-        continuation_entry: Option<u64>,
+        carrying: Carrying,
         vm: &VmReader,
     ) -> Option<ThreadFacts> {
         let (memory, now) = (&vm.memory, Monotonic::now());
@@ -124,7 +125,7 @@ impl VmThreads {
         if let Some(known) = self.described.get(&clues.tid)
             && (known.facts.vm_thread, known.facts.name.as_deref())
                 == (clues.vm_thread, clues.name.as_deref())
-            && (known.continuation_entry, &known.comm) == (continuation_entry, &clues.comm)
+            && (known.carrying, &known.comm) == (carrying, &clues.comm)
             && known.java_name.is_none_or(|(root, name)| self.heap.name_object(root, memory) == Some(name))
         {
             return Some(known.facts.clone());
@@ -155,7 +156,7 @@ impl VmThreads {
         (addresses[peek::LAST_JAVA_SP], addresses[peek::LAST_JAVA_PC], addresses[peek::LAST_JAVA_FP]) =
             (sp, pc, fp);
         addresses[peek::CONTINUATION_ENTRY] =
-            continuation_entry.map_or(0, |offset| vm_thread.wrapping_add(offset));
+            carrying.entry.map_or(0, |offset| vm_thread.wrapping_add(offset));
         let known_as = name.as_deref().unwrap_or(&clues.comm);
         let role =
             if self.plain_kind == Some(kind) { plain_role(known_as) } else { role_of(known_as, is_java) };
@@ -165,12 +166,16 @@ impl VmThreads {
             vm_thread: Some(vm_thread),
             name,
             role,
-            peeks: is_java.then_some(PeekList { addresses }),
+            hints: is_java.then_some(ThreadHints {
+                peeks: PeekList { addresses },
+                program: 0,
+                stack_layout: bytemuck::cast(carrying.chunks),
+            }),
         };
         let java_name = root.zip(name_object).filter(|_| is_java);
         if facts.name.is_some() && java_name.is_some() == is_java {
             let (facts, comm) = (facts.clone(), Arc::clone(&clues.comm));
-            self.described.insert(clues.tid, Described { facts, comm, continuation_entry, java_name });
+            self.described.insert(clues.tid, Described { facts, comm, carrying, java_name });
         }
         Some(facts)
     }

@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 
+use profiler_common::runtime::hotspot::peek;
+
 use super::arch::look_ahead::SAVED_SP;
 use super::method::{InterpretedCall, Method, Spot};
 use super::site::{Frames, JvmSite, LookedAhead, UnwindRule};
-use super::threads::peek;
 use super::{Jvm, arch};
 use crate::model::Stop;
 use crate::modules::SharedUpdates;
@@ -62,10 +63,11 @@ impl<'a> JvmUnwinder<'a> {
         self.next.is_some()
     }
 
-    fn push_frames(&mut self, found: &Frames, cursor: &Cursor, frames: &mut Vec<FrameId>) {
+    pub(super) fn push_frames(&mut self, found: &Frames, cursor: &Cursor, frames: &mut Vec<FrameId>) {
         let id = match found {
             Frames::Java(methods) => return frames.extend(methods.iter().map(|&(id, _)| id)),
             Frames::Stub(guard) | Frames::Deoptimizing(guard) => Some(guard.id()),
+            Frames::ReturnBarrier if self.push_frozen(frames).is_some() => return,
             Frames::ReturnBarrier => Some(self.jvm.markers.frozen.id()),
             Frames::Interpreted => self.interpreted(cursor),
             Frames::Entering => self.entering(cursor),
@@ -182,9 +184,26 @@ impl<'a> JvmUnwinder<'a> {
                 caller.return_to(return_address.ok_or(Stop::BadFrame)?, sp.ok_or(Stop::BadFrame)?);
                 caller.set(Register::FP, bp);
             }
+            UnwindRule::Unusual(ref rule) => caller = rule.apply(callee, stack)?,
             UnwindRule::Carrier => caller = self.carrier(callee.sp()).ok_or(Stop::BadFrame)?,
         }
         Ok(caller)
+    }
+
+    /// The site of the frame at `cursor`, as it was before any deoptimization.
+    pub(super) fn original_site(&mut self, cursor: &Cursor) -> Option<Rc<JvmSite>> {
+        let site = self.site(cursor.registers.ip(), cursor.position)?;
+        let Frames::Deoptimized(slot) = site.frames else { return Some(site) };
+        self.site(self.sample.stack.read(cursor.registers.sp().wrapping_add(slot)).ok()?, Position::AfterCall)
+    }
+
+    /// The methods of the frame at `cursor`, innermost first.
+    pub(super) fn methods_at(&mut self, cursor: &Cursor) -> Option<Vec<Rc<Method>>> {
+        match &self.original_site(cursor)?.frames {
+            Frames::Java(methods) => Some(methods.iter().map(|(_, method)| Rc::clone(method)).collect()),
+            Frames::Interpreted => Some(vec![self.method(self.slot(&cursor.registers, METHOD_SLOT)?)?]),
+            _ => None,
+        }
     }
 
     /// The frame of `Continuation.run`. Between it and the thawed frames at `sp` lie only their arguments
@@ -198,19 +217,7 @@ impl<'a> JvmUnwinder<'a> {
                 slot.checked_add(8)?,
             );
             cursor.registers.set(Register::FP, stack.read(slot.wrapping_sub(8)).ok());
-            let mut site = self.site(cursor.registers.ip(), Position::AfterCall)?;
-            if let Frames::Deoptimized(original) = site.frames {
-                site = self.site(
-                    stack.read(cursor.registers.sp().wrapping_add(original)).ok()?,
-                    Position::AfterCall,
-                )?;
-            }
-            let method = match &site.frames {
-                Frames::Java(methods) => Rc::clone(&methods.first()?.1),
-                Frames::Interpreted => self.method(self.slot(&cursor.registers, METHOD_SLOT)?)?,
-                _ => return None,
-            };
-            (method.name() == RUNS_CONTINUATIONS).then_some(cursor.registers)
+            (self.methods_at(&cursor)?.first()?.name() == RUNS_CONTINUATIONS).then_some(cursor.registers)
         })
     }
 }

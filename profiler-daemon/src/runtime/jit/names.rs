@@ -28,7 +28,7 @@ fn javascript(name: &str) -> Option<Function> {
         name: if name.is_empty() { "<anonymous>" } else { name }.into(),
         file: Some(file.into()),
         line: 0,
-        definition: Some(Arc::new(Definition { parameters: "".into(), linkage })),
+        definition: Some(Arc::new(Definition::new("", linkage))),
     })
 }
 

@@ -49,7 +49,7 @@ pub struct PythonBuild {
     pub layout: PythonLayout,
     /// The addresses of the evaluator's parts, as linked.
     pub(super) evaluator: Vec<Range<ElfAddress>>,
-    /// The way to its modules. Without it, threads keep the kernel's names.
+    /// The way to its interpreters. Without it, threads keep the kernel's names.
     pub(super) roots: Option<Roots>,
 }
 
@@ -102,12 +102,11 @@ impl PythonBuild {
             None if address("PyFrame_GetCode").is_some() => 9,
             None => return unknown("3.8 or older"),
         };
-        let Some(layout) = layout::of(minor) else { return unknown(&format!("3.{minor}")) };
-        // These two give every object a longer header.
-        let builds = [("_Py_DecRefShared", "free-threaded"), ("PyModule_Create2TraceRefs", "Py_TRACE_REFS")];
-        if let Some((_, build)) = builds.into_iter().find(|&(symbol, _)| address(symbol).is_some()) {
+        let layout = if address("_Py_DecRefShared").is_some() { layout::free_threaded } else { layout::of };
+        let Some(layout) = layout(minor) else { return unknown(&format!("3.{minor}")) };
+        if address("PyModule_Create2TraceRefs").is_some() {
             return Err(format!(
-                "it is a {build} build of CPython 3.{minor}, and only the usual build can be read"
+                "it is a Py_TRACE_REFS build of CPython 3.{minor}, whose objects cannot be read"
             ));
         }
         if let Some(what) = validation::mismatch(image, minor, &layout, address) {

@@ -1,6 +1,6 @@
 //! A thread's Python frames at one moment.
 
-use profiler_common::runtime::python::PythonLink;
+use profiler_common::runtime::python::{NEXT_INTERPRETER, PythonLink};
 
 use crate::unwind::Attachment;
 
@@ -11,20 +11,24 @@ pub struct Chain {
     pub links: Vec<PythonLink>,
     /// The thread's innermost `_PyCFrame`, if the release has them.
     pub cframe: u64,
+    /// Where among `links` those of an outer interpreter begin, and its innermost `_PyCFrame`.
+    pub outer: Option<(usize, u64)>,
     /// Whether `links` reach the thread's first frame.
     pub is_whole: bool,
 }
 
 impl From<&Attachment> for Chain {
     fn from(attachment: &Attachment) -> Self {
-        let links = bytemuck::cast_slice(&attachment.links).to_vec();
-        Self { links, cframe: attachment.anchor, is_whole: attachment.is_whole }
+        let mut links: Vec<PythonLink> = bytemuck::cast_slice(&attachment.links).to_vec();
+        let outer =
+            links.iter().position(|it| it.code == NEXT_INTERPRETER).map(|at| (at, links.remove(at).address));
+        Self { links, cframe: attachment.anchor, outer, is_whole: attachment.is_whole }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use profiler_common::runtime::python::{PythonLayout, PythonWalker};
+    use profiler_common::runtime::python::{PythonHint, PythonLayout, PythonWalker};
     use profiler_common::{MAX_LINKS, Peek};
 
     use super::super::layout;
@@ -32,7 +36,8 @@ mod tests {
     use crate::runtime::interpreter::{capture, fill};
 
     fn read(image: &FakeMemory, layout: PythonLayout, thread_pointer: u64) -> Chain {
-        (&capture::<PythonWalker>(&layout, image, thread_pointer)).into()
+        let hint = PythonHint { layout, ..bytemuck::Zeroable::zeroed() };
+        (&capture::<PythonWalker>(&hint, image, thread_pointer)).into()
     }
 
     const THREAD: u64 = 0x1000;

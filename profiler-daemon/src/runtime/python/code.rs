@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use profiler_common::Peek;
-use profiler_common::runtime::python::{
-    PYTHON_BYTES_DATA, PYTHON_LENGTH, PythonLayout, PythonLink, PythonWalker,
-};
+use profiler_common::runtime::python::{PythonLayout, PythonLink, PythonWalker};
 
 use super::PythonBuild;
 use super::lines::Lines;
@@ -14,12 +12,12 @@ use crate::runtime::code_cache::ScriptCode;
 use crate::runtime::interpreter::fill;
 use crate::runtime::{Memory, Record};
 
+// Offsets in objects are those of the usual build. A free-threaded one adds `PythonLayout::longer_header`.
 pub const OBJECT_TYPE: u64 = 8;
 pub const TYPE_NAME: u64 = 24;
-/// The bits of a `str` that give its form.
-pub const TEXT_STATE: u64 = 32;
-pub const IS_COMPACT: u64 = 1 << 5;
-pub const IS_ASCII: u64 = 1 << 6;
+/// The bits that [`text_form`] gives, above three for the width.
+pub const IS_COMPACT: u64 = 1 << 3;
+pub const IS_ASCII: u64 = 1 << 4;
 const MAX_CHARACTERS: u64 = 1024;
 /// A function with a longer table gets no lines.
 const MAX_TABLE_BYTES: u64 = 512 << 10;
@@ -41,14 +39,15 @@ impl CodeObject {
         cost: &mut usize,
     ) -> Option<Self> {
         let layout = &interpreter.layout;
-        let mut copy = ObjectCopy { memory, pieces: Vec::new(), cost };
+        let mut copy = ObjectCopy { memory, layout, pieces: Vec::new(), cost };
         let object = Record(copy.take(link.code, u64::from(layout.code_lines) + 8)?.to_vec());
         let field = |offset: u8| object.word(offset.into());
-        if memory.label(memory.word(object.word(OBJECT_TYPE)?, TYPE_NAME)?)? != "code" {
+        let longer = u64::from(layout.longer_header);
+        if memory.label(memory.word(object.word(longer + OBJECT_TYPE)?, longer + TYPE_NAME)?)? != "code" {
             return None;
         }
-        let name = copy.text(layout, field(layout.code_name)?)?;
-        let file = copy.text(layout, field(layout.code_file)?);
+        let name = copy.text(field(layout.code_name)?)?;
+        let file = copy.text(field(layout.code_file)?);
         let first_line = object.integer(layout.code_first_line.into(), 4)? as u32;
         let table = copy.table(field(layout.code_lines)?);
         let lines =
@@ -74,10 +73,7 @@ impl CodeObject {
 
 impl ScriptCode for CodeObject {
     fn function(&self, line: u32) -> Function {
-        let definition = Definition {
-            parameters: "".into(),
-            linkage: Linkage::Script { line: self.first_line, column: 0 },
-        };
+        let definition = Definition::new("", Linkage::Script { line: self.first_line, column: 0 });
         Function {
             name: self.name.clone(),
             file: self.file.clone(),
@@ -98,12 +94,18 @@ impl ScriptCode for CodeObject {
 
 /// The start of the `str` at `address`.
 pub fn read_text(memory: &Memory, layout: &PythonLayout, address: u64) -> Option<Arc<str>> {
-    ObjectCopy { memory, pieces: Vec::new(), cost: &mut 0 }.text(layout, address)
+    ObjectCopy { memory, layout, pieces: Vec::new(), cost: &mut 0 }.text(address)
+}
+
+/// The bits that give the form of the `str` that begins with `header`.
+pub fn text_form(layout: &PythonLayout, header: &Record) -> Option<u64> {
+    Some(header.integer(layout.text_state().into(), 2)? >> layout.text_width_bit)
 }
 
 /// The process runs on, so the stamp is checked on the very bytes that are decoded.
 struct ObjectCopy<'a> {
     memory: &'a Memory,
+    layout: &'a PythonLayout,
     pieces: Vec<(u64, Vec<u8>)>,
     cost: &'a mut usize,
 }
@@ -117,24 +119,25 @@ impl ObjectCopy<'_> {
 
     /// The `length` bytes at `data` in the object at `address`, if it still begins with `header`.
     fn contents(&mut self, address: u64, header: &Record, data: u8, length: u64) -> Option<&[u8]> {
-        let object = self.take(address, u64::from(data) + length)?;
         // Its count of references changes all the time.
-        let lasting = usize::from(PYTHON_LENGTH)..header.0.len();
+        let lasting = usize::from(self.layout.length())..header.0.len();
+        let object = self.take(address, u64::from(data) + length)?;
         object.get(usize::from(data)..).filter(|_| object.get(lasting.clone()) == header.0.get(lasting))
     }
 
     fn table(&mut self, address: u64) -> Option<&[u8]> {
-        let header = self.memory.record(address, PYTHON_BYTES_DATA.into())?;
-        let length = header.word(PYTHON_LENGTH.into()).filter(|&length| length <= MAX_TABLE_BYTES)?;
-        self.contents(address, &header, PYTHON_BYTES_DATA, length)
+        let header = self.memory.record(address, self.layout.text_state().into())?;
+        let length = header.word(self.layout.length().into()).filter(|&length| length <= MAX_TABLE_BYTES)?;
+        self.contents(address, &header, self.layout.text_state(), length)
     }
 
     /// The start of the `str` at `address`. Its characters have one, two or four bytes each.
-    fn text(&mut self, layout: &PythonLayout, address: u64) -> Option<Arc<str>> {
-        let header = self.memory.record(address, TEXT_STATE + 1)?;
-        let state = header.integer(TEXT_STATE, 1).filter(|state| state & IS_COMPACT != 0)?;
-        let width = Some((state >> 2) & 7).filter(|width| width.is_power_of_two())?;
-        let length = header.word(PYTHON_LENGTH.into())?.min(MAX_CHARACTERS);
+    fn text(&mut self, address: u64) -> Option<Arc<str>> {
+        let layout = self.layout;
+        let header = self.memory.record(address, u64::from(layout.text_state()) + 2)?;
+        let state = text_form(layout, &header).filter(|state| state & IS_COMPACT != 0)?;
+        let width = Some(state & 7).filter(|width| width.is_power_of_two())?;
+        let length = header.word(self.layout.length().into())?.min(MAX_CHARACTERS);
         let data = if state & IS_ASCII == 0 { layout.unicode_data } else { layout.ascii_data };
         let characters =
             self.contents(address, &header, data, length * width)?.chunks(width as usize).map(|unit| {

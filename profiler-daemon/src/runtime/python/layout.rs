@@ -19,6 +19,9 @@ const PYTHON_3_9: PythonLayout = PythonLayout {
     code_instructions: 0,
     ascii_data: 48,
     unicode_data: 72,
+    text_width_bit: 2,
+    longer_header: 0,
+    frame_copy: 0,
 };
 
 const PYTHON_3_10: PythonLayout = PythonLayout { frame_position: 96, ..PYTHON_3_9 };
@@ -70,6 +73,34 @@ pub fn of(minor: u8) -> Option<PythonLayout> {
     all.get(usize::from(minor.checked_sub(9)?)).copied()
 }
 
+/// The same for a free-threaded build.
+pub fn free_threaded(minor: u8) -> Option<PythonLayout> {
+    const LONGER: u8 = 16;
+    let usual = of(minor).filter(|_| minor >= 13)?;
+    let moved = PythonLayout {
+        code_first_line: usual.code_first_line + LONGER,
+        code_serial: usual.code_serial + LONGER,
+        code_file: usual.code_file + LONGER,
+        code_name: usual.code_name + LONGER,
+        code_lines: usual.code_lines + LONGER,
+        code_instructions: usual.code_instructions + LONGER,
+        ascii_data: usual.ascii_data + LONGER,
+        unicode_data: usual.unicode_data + LONGER,
+        longer_header: LONGER,
+        ..usual
+    };
+    let code_instructions = moved.code_instructions + 8;
+    let with_copies =
+        PythonLayout { frame_copy: 72, frame_mark: 78, code_instructions, text_width_bit: 8, ..moved };
+    Some(if minor == 13 { moved } else { with_copies })
+}
+
+/// The builds that tests have, by their second number and what follows it in their names.
+#[cfg(test)]
+pub fn tested_builds() -> impl Iterator<Item = (u8, &'static str)> {
+    (9..=14).map(|minor| (minor, "")).chain([(13, "t"), (14, "t")])
+}
+
 #[cfg(test)]
 mod tests {
     use std::process::Command;
@@ -79,17 +110,18 @@ mod tests {
     #[test]
     fn layouts_are_those_of_the_headers() {
         let folder = tempfile::TempDir::new().unwrap();
-        for minor in 9..=14 {
+        for (minor, t) in tested_builds() {
             let script = format!(
-                "prefix=$(dirname $(readlink -f $(command -v python-3.{minor})))/..
-                 gcc -I$prefix/include/python3.{minor} {}/tests/workloads/python/layout.c && ./a.out",
+                "prefix=$(dirname $(readlink -f $(command -v python-3.{minor}{t})))/..
+                 gcc -I$prefix/include/python3.{minor}{t} {}/tests/workloads/python/layout.c && ./a.out",
                 env!("CARGO_MANIFEST_DIR")
             );
             let output = Command::new("sh").args(["-ec", &script]).current_dir(&folder).output().unwrap();
             let text = String::from_utf8(output.stdout).unwrap();
             let truth: Vec<u8> = text.split_whitespace().map(|it| it.parse().unwrap()).collect();
             let complaints = String::from_utf8_lossy(&output.stderr);
-            assert_eq!(bytemuck::bytes_of(&of(minor).unwrap()), truth, "3.{minor} {complaints}");
+            let layout = if t.is_empty() { of(minor) } else { free_threaded(minor) };
+            assert_eq!(bytemuck::bytes_of(&layout.unwrap()), truth, "3.{minor}{t} {complaints}");
         }
         assert!(of(8).is_none() && of(15).is_none());
     }

@@ -8,6 +8,7 @@ mod chain;
 mod code;
 #[cfg(test)]
 pub(super) mod fuzz;
+mod greenlets;
 mod instance;
 mod launcher;
 mod layout;

@@ -3,10 +3,8 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use profiler_common::runtime::python::PYTHON_LENGTH;
-
 use super::PythonBuild;
-use super::code::{IS_ASCII, IS_COMPACT, OBJECT_TYPE, TEXT_STATE, TYPE_NAME, read_text};
+use super::code::{IS_ASCII, IS_COMPACT, OBJECT_TYPE, TYPE_NAME, read_text, text_form};
 use crate::runtime::{Memory, Record};
 
 // Offsets that all releases share. `tests/workloads/python/objects.c` holds these, and the others below, to the headers.
@@ -64,6 +62,11 @@ impl<'a> Objects<'a> {
         Self { memory, build, cost: Cell::new(0) }
     }
 
+    /// Where this build has what the usual one has at `offset` in an object.
+    fn at(&self, offset: u64) -> u64 {
+        offset + u64::from(self.build.layout.longer_header)
+    }
+
     fn record(&self, address: u64, length: u64) -> Option<Record> {
         self.cost.set(self.cost.get().saturating_add(1 + (length / 4096) as u32));
         (address != 0).then(|| self.memory.record(address, length))?
@@ -77,27 +80,29 @@ impl<'a> Objects<'a> {
     /// The first `length` bytes of `object`, if its type has `flag`.
     fn typed(&self, object: u64, length: u64, flag: u64) -> Option<Record> {
         let record = self.record(object, length)?;
-        (self.word(record.word(OBJECT_TYPE)?, TYPE_FLAGS)? & flag != 0).then_some(record)
+        (self.word(record.word(self.at(OBJECT_TYPE))?, self.at(TYPE_FLAGS))? & flag != 0).then_some(record)
     }
 
     /// The name of the class of `object`.
     pub fn type_name(&self, object: u64) -> Option<Vec<u8>> {
-        let name = self.memory.some_bytes(self.word(self.word(object, OBJECT_TYPE)?, TYPE_NAME)?, 64);
+        let name = self
+            .memory
+            .some_bytes(self.word(self.word(object, self.at(OBJECT_TYPE))?, self.at(TYPE_NAME))?, 64);
         Some(name.split(|&byte| byte == 0).next()?.to_vec())
     }
 
     /// The value of a positive `int` below 2³⁰, which has one digit.
     pub fn small_integer(&self, object: u64) -> Option<u32> {
-        let record = self.typed(object, INTEGER_DIGITS + 4, IS_INTEGER)?;
-        let size = record.word(INTEGER_SIZE)?;
+        let record = self.typed(object, self.at(INTEGER_DIGITS) + 4, IS_INTEGER)?;
+        let size = record.word(self.at(INTEGER_SIZE))?;
         // From 3.12 the number of digits is above two bits for the sign, and one for immortality.
         let has_one_digit = if self.build.minor < 12 { size == 1 } else { size & !4 == 1 << 3 };
-        has_one_digit.then(|| record.integer(INTEGER_DIGITS, 4).map(|digit| digit as u32))?
+        has_one_digit.then(|| record.integer(self.at(INTEGER_DIGITS), 4).map(|digit| digit as u32))?
     }
 
     /// The start of a `str`.
     pub fn text(&self, object: u64) -> Option<Arc<str>> {
-        self.typed(object, TEXT_STATE, IS_TEXT)?;
+        self.typed(object, self.build.layout.text_state().into(), IS_TEXT)?;
         read_text(&self.memory, &self.build.layout, object)
     }
 
@@ -105,16 +110,16 @@ impl<'a> Objects<'a> {
     fn is_text(&self, object: u64, text: &str) -> bool {
         let (data, form) = (usize::from(self.build.layout.ascii_data), IS_COMPACT | IS_ASCII);
         self.record(object, (data + text.len()) as u64).is_some_and(|it| {
-            it.word(PYTHON_LENGTH.into()) == Some(text.len() as u64)
-                && it.integer(TEXT_STATE, 1).is_some_and(|state| state & form == form)
+            it.word(self.build.layout.length().into()) == Some(text.len() as u64)
+                && text_form(&self.build.layout, &it).is_some_and(|state| state & form == form)
                 && it.0[data..] == *text.as_bytes()
         })
     }
 
     /// The table of a `dict`.
     pub fn dict(&self, object: u64) -> Option<Table> {
-        let dict = self.typed(object, DICT_VALUES + 8, IS_DICT)?;
-        self.table(dict.word(DICT_KEYS)?, dict.word(DICT_VALUES)?)
+        let dict = self.typed(object, self.at(DICT_VALUES) + 8, IS_DICT)?;
+        self.table(dict.word(self.at(DICT_KEYS))?, dict.word(self.at(DICT_VALUES))?)
     }
 
     /// The table of a `PyDictKeysObject`, and of its separate `values` unless that is 0.
@@ -146,31 +151,31 @@ impl<'a> Objects<'a> {
 
     /// The table of a module's variables.
     pub fn module(&self, object: u64) -> Option<Table> {
-        self.dict(self.word(object, MODULE_DICT)?)
+        self.dict(self.word(object, self.at(MODULE_DICT))?)
     }
 
     /// The table of the attributes of `object`, which is of a class that is written in Python.
     pub fn attributes(&self, object: u64) -> Option<Table> {
-        let (class, minor) = (self.word(object, OBJECT_TYPE)?, self.build.minor);
-        let fields = self.record(class, TYPE_DICT_OFFSET + 8)?;
-        let flags = fields.word(TYPE_FLAGS)?;
+        let (class, minor) = (self.word(object, self.at(OBJECT_TYPE))?, self.build.minor);
+        let fields = self.record(class, self.at(TYPE_DICT_OFFSET) + 8)?;
+        let flags = fields.word(self.at(TYPE_FLAGS))?;
         if minor < 11 || flags & HAS_MANAGED_DICT == 0 {
-            let offset = fields.word(TYPE_DICT_OFFSET).filter(|offset| offset.cast_signed() > 0)?;
+            let offset = fields.word(self.at(TYPE_DICT_OFFSET)).filter(|offset| offset.cast_signed() > 0)?;
             return self.dict(self.word(object, offset)?);
         }
         // Until something needs its `__dict__`, it has only values, for the keys that its class holds.
-        let before = self.record(object.checked_sub(32)?, 16)?;
+        let before = self.record(object.checked_sub(32 - self.at(0))?, 16)?;
         let values = match (minor, before.word(8)?) {
             (11, 0) => before.word(0)?,
             (12, tagged) if tagged & 1 == 1 => tagged.checked_add(1)?,
             (13.., 0) if flags & HAS_INLINE_VALUES != 0 => {
-                let values = object.checked_add(fields.word(TYPE_BASIC_SIZE)?)?;
+                let values = object.checked_add(fields.word(self.at(TYPE_BASIC_SIZE))?)?;
                 let is_valid = self.record(values, 4)?.integer(3, 1)? != 0;
                 is_valid.then_some(values)?
             }
             (_, dict) => return self.dict(dict),
         };
-        let cached_keys = if minor == 11 { 872 } else { 880 };
+        let cached_keys = self.at(if minor == 11 { 872 } else { 880 });
         self.table(self.word(class, cached_keys)?, Some(values).filter(|&it| it != 0)?)
     }
 

@@ -64,6 +64,22 @@ pub fn hosts(
     hosts
 }
 
+/// The index of the first native frame that is further out than all frames of `chain`, which is whole.
+pub fn beyond_chain(
+    layout: &PythonLayout,
+    chain: &Chain,
+    native: &NativeStack<'_>,
+    evaluators: &[usize],
+) -> Option<usize> {
+    let runs = match (layout.frame_mark, layout.entry_mark) {
+        (0, _) => return Some(evaluators.get(chain.links.len().checked_sub(1)?)? + 1),
+        (_, 0) => cframe_runs(chain, native.copy),
+        _ => entry_frame_runs(layout, chain),
+    };
+    let outermost = by_address(runs, native, evaluators).pop()?;
+    (outermost.links.end == chain.links.len()).then_some(outermost.native + 1)
+}
+
 /// Whether each Python frame may belong one call of the evaluator further out than its host. Without both totals,
 /// counting cannot tell whether the innermost call has its frame yet.
 pub fn may_be_shifted(
@@ -108,10 +124,17 @@ type Run = (Range<usize>, Option<u64>);
 
 /// In 3.11, the `_PyCFrame`s form a list through the native stack, and each points to its innermost frame.
 fn cframe_runs(chain: &Chain, copy: &Stack) -> Vec<Run> {
+    let (end, outer_cframe) = chain.outer.unwrap_or((chain.links.len(), 0));
+    let mut runs = runs_of_interpreter(&chain.links[..end], 0, chain.cframe, copy);
+    runs.extend(runs_of_interpreter(&chain.links, end, outer_cframe, copy));
+    runs
+}
+
+fn runs_of_interpreter(links: &[PythonLink], mut start: usize, mut cframe: u64, copy: &Stack) -> Vec<Run> {
     let field = |cframe: u64, offset: u64| copy.read(cframe.wrapping_add(offset)).ok();
-    let (mut runs, mut start, mut cframe) = (Vec::new(), 0, chain.cframe);
-    while start < chain.links.len() {
-        let rest = &chain.links[start..];
+    let mut runs = Vec::new();
+    while start < links.len() {
+        let rest = &links[start..];
         let outer = field(cframe, CFRAME_PREVIOUS);
         let outer_frame = outer.and_then(|outer| field(outer, CFRAME_FRAME));
         let to_outer = rest.iter().position(|link| Some(link.address) == outer_frame).filter(|&it| it > 0);
@@ -163,7 +186,8 @@ mod tests {
     fn place(minor: u8, links: &[(u64, u32)], is_whole: bool, cframes: &[(u64, u64)]) -> String {
         let links =
             links.iter().map(|&(address, mark)| PythonLink { address, mark, ..PythonLink::default() });
-        let chain = Chain { links: links.collect(), cframe: cframes.first().map_or(0, |it| it.0), is_whole };
+        let cframe = cframes.first().map_or(0, |it| it.0);
+        let chain = Chain { links: links.collect(), cframe, outer: None, is_whole };
         let frames = [0, 1, 2, 3, 4, 5].map(|index| NativeFrame {
             index,
             ip: index as u64,
@@ -174,7 +198,7 @@ mod tests {
             let previous = cframes.get(index + 1).map_or(1, |it| it.0);
             copy.add(address, bytemuck::bytes_of(&[0, frame, previous]));
         }
-        let native = NativeStack { frames: &frames, is_whole: true, copy: &copy };
+        let native = NativeStack { frames: &frames, is_whole: true, copy: &copy, thread_pointer: 0 };
         let hosts = hosts(&layout::of(minor).unwrap(), &chain, &native, &[0, 2, 4]);
         let shown = hosts.iter().map(|it| {
             let (doubt, gap) =

@@ -22,13 +22,17 @@ const PAUSE_PER_READ: Duration = Duration::from_micros(50);
 const BUDGET: u32 = 100_000;
 const BUDGET_PERIOD: Duration = Duration::from_secs(1);
 
-/// The way from a file's variables to `sys.modules` of the main interpreter.
+/// The way from a file's variables to its interpreters, and to what those have.
 #[derive(Clone, Copy, Debug)]
 pub struct Roots {
-    /// `_PyRuntime.interpreters.main`, as linked.
-    main_interpreter: ElfAddress,
+    /// `_PyRuntime.interpreters.head`, as linked. The main interpreter follows it.
+    pub interpreters: ElfAddress,
     /// Where an interpreter has its modules.
     modules: u64,
+    /// Where it has the next interpreter.
+    pub next: u16,
+    /// Where it has its first thread state.
+    pub states: u16,
 }
 
 impl Roots {
@@ -36,14 +40,14 @@ impl Roots {
     pub fn of(minor: u8, runtime: ElfAddress, word_at: impl Fn(ElfAddress) -> Option<u64>) -> Option<Self> {
         // From 3.13 they move between patch releases, and are among the offsets for debuggers.
         let stated = |offset: u64| word_at(runtime.checked_add(offset)?);
-        let (first_interpreter, modules) = match minor {
-            ..=10 => (32, 856),
-            11 => (40, 888),
-            12 => (40, 944),
-            13 => (stated(40)?, stated(88)?),
-            _ => (stated(40)?, stated(96)?),
+        let (interpreters, modules, next, states) = match minor {
+            ..=10 => (32, 856, 0, 8),
+            11 => (40, 888, 0, 16),
+            12 => (40, 944, 0, 72),
+            _ => (stated(40)?, stated(if minor == 13 { 88 } else { 96 })?, stated(64)?, stated(72)?),
         };
-        Some(Self { main_interpreter: runtime.checked_add(first_interpreter.checked_add(8)?)?, modules })
+        let (next, states) = (next.try_into().ok()?, states.try_into().ok()?);
+        Some(Self { interpreters: runtime.checked_add(interpreters)?, modules, next, states })
     }
 }
 
@@ -104,7 +108,7 @@ impl ThreadNames {
 
     /// `threading._active`, if modules have been imported since the last search.
     fn find_active(&mut self, objects: &Objects<'_>, roots: Roots, bias: Bias) -> Option<u64> {
-        let interpreter = objects.word(bias.to_process(roots.main_interpreter).0, 0)?;
+        let interpreter = objects.word(bias.to_process(roots.interpreters).0, 8)?;
         let modules = objects.dict(objects.word(interpreter, roots.modules)?)?;
         if modules == self.modules.0 || Monotonic::now() < self.modules.1 {
             return None;
@@ -186,10 +190,10 @@ mod tests {
     #[test]
     fn offsets_are_those_of_the_headers() {
         let folder = tempfile::TempDir::new().unwrap();
-        for minor in 9..=14 {
+        for (minor, t) in super::super::layout::tested_builds() {
             let script = format!(
-                "prefix=$(dirname $(readlink -f $(command -v python-3.{minor})))/..
-                 gcc -I$prefix/include/python3.{minor} {}/tests/workloads/python/objects.c && ./a.out",
+                "prefix=$(dirname $(readlink -f $(command -v python-3.{minor}{t})))/..
+                 gcc -I$prefix/include/python3.{minor}{t} {}/tests/workloads/python/objects.c && ./a.out",
                 env!("CARGO_MANIFEST_DIR")
             );
             let output = Command::new("sh").args(["-ec", &script]).current_dir(&folder).output().unwrap();
@@ -197,9 +201,10 @@ mod tests {
             let text = String::from_utf8(output.stdout).unwrap();
             let truth: Vec<u64> = text.split_whitespace().map(|it| it.parse().unwrap()).collect();
             let stated =
-                |at: ElfAddress| truth[2..].chunks(2).find(|pair| pair[0] == at.0).map(|pair| pair[1]);
+                |at: ElfAddress| truth[4..].chunks(2).find(|pair| pair[0] == at.0).map(|pair| pair[1]);
             let roots = Roots::of(minor, ElfAddress(0), stated).unwrap();
-            assert_eq!([roots.main_interpreter.0, roots.modules], truth[..2], "3.{minor}");
+            let found = [roots.interpreters.0, roots.modules, roots.next.into(), roots.states.into()];
+            assert_eq!(found, truth[..4], "3.{minor}{t}");
         }
     }
 }

@@ -22,8 +22,9 @@ pub fn mismatch(
     layout: &PythonLayout,
     symbol: impl Fn(&str) -> Option<ElfAddress>,
 ) -> Option<&'static str> {
-    let size = |of| word_at(image, symbol(of)?.checked_add(TYPE_BASIC_SIZE)?);
-    let code = |name| member_offset(image, symbol("PyCode_Type")?, name);
+    let type_object = |name| symbol(name)?.checked_add(layout.longer_header.into());
+    let size = |of| word_at(image, type_object(of)?.checked_add(TYPE_BASIC_SIZE)?);
+    let code = |name| member_offset(image, type_object("PyCode_Type")?, name);
     let mut facts = vec![
         // A string that is not compact has one pointer more.
         ("strings", size("PyUnicode_Type").and_then(|size| size.checked_sub(8)), layout.unicode_data),

@@ -67,10 +67,8 @@ impl Code {
 
 impl ScriptCode for Code {
     fn function(&self, line: u32) -> Function {
-        let definition = |source: &Source| Definition {
-            parameters: "".into(),
-            linkage: Linkage::Script { line: source.first_line, column: 0 },
-        };
+        let definition =
+            |source: &Source| Definition::new("", Linkage::Script { line: source.first_line, column: 0 });
         Function {
             name: self.name.clone(),
             file: self.source.as_ref().map(|source| source.file.clone()),

@@ -111,7 +111,12 @@ mod tests {
             links.chars().map(|it| RubyLink { flags: flags(it), ..RubyLink::default() }).collect();
         let frames: Vec<_> =
             (0..9).map(|index| NativeFrame { index, ip: 0, sp: 0x1000 + 0x100 * index as u64 }).collect();
-        let native = NativeStack { frames: &frames, is_whole: is_native_whole, copy: &Stack::default() };
+        let native = NativeStack {
+            frames: &frames,
+            is_whole: is_native_whole,
+            copy: &Stack::default(),
+            thread_pointer: 0,
+        };
         let evaluators = Evaluators { exec: vec![1, 4, 7], core: vec![3] };
         let placement = place(&Chain { links: &links, tag, is_whole }, &native, evaluators);
         let shown = placement.hosts.iter().map(|it| {

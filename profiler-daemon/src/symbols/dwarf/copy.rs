@@ -38,24 +38,30 @@ pub struct DwarfCopy {
     pub held: Hold,
 }
 
-/// The file that has the DWARF of `image`, if that can be used.
-pub fn source(image: &Image) -> Option<&Image> {
-    let file = image.debug.as_deref().unwrap_or(image);
-    let has = |name| file.layout.section(name).is_some();
-    let lacks_supplement = has(".debug_sup") || (has(LINK_SECTION) && file.supplement.is_none());
-    (has(".debug_info") && !lacks_supplement).then_some(file)
-}
+/// Those of a `.dwo` or `.dwp` file.
+pub(super) const SPLIT_SECTIONS: [&str; 6] = [
+    ".debug_abbrev.dwo",
+    ".debug_cu_index",
+    ".debug_info.dwo",
+    ".debug_rnglists.dwo",
+    ".debug_str.dwo",
+    ".debug_str_offsets.dwo",
+];
 
 fn sections(file: &Image) -> impl Iterator<Item = (&'static str, Contents<'_>)> {
-    SECTIONS.into_iter().filter_map(|name| Some((name, file.layout.contents(file.bytes(), name)?)))
+    let is_split =
+        file.layout.section(".debug_info").is_none() && file.layout.section(".debug_info.dwo").is_some();
+    let names = if is_split { &SPLIT_SECTIONS[..] } else { &SECTIONS[..] };
+    names.iter().filter_map(|&name| Some((name, file.layout.contents(file.bytes(), name)?)))
 }
 
 impl DwarfCopy {
-    /// The most memory that making it takes.
+    /// The most memory that making it takes. Some is for headers, and for what is parsed first.
     pub fn bytes_for(file: &Image) -> usize {
         let all = || sections(file).chain(file.supplement.iter().flat_map(|it| sections(it)));
         let working = all().map(|(_, it)| it.working_bytes()).max().unwrap_or(0);
-        all().map(|(_, it)| it.length).sum::<usize>() + working
+        let copied = all().map(|(_, it)| it.length).sum::<usize>() + working;
+        copied + copied / 8 + (64 << 10)
     }
 
     /// The DWARF of `file`, unless that is corrupt, or has grown beyond `limit` bytes.

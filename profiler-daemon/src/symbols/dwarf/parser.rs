@@ -12,14 +12,18 @@ use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 use super::copy;
 use super::protocol::{
     DwarfFunction, Lookup, MAX_DEPTH, MAX_FRAME_BYTES, MAX_NAME_BYTES, MAX_PATH_BYTES, Reply, ReplySize,
-    Request, cut,
+    Request, WantedUnit, cut,
 };
-use super::supplement::InlinedNames;
+use super::split::SplitUnits;
+use super::units::{self, Units};
 use crate::budget::{Budget, heap_growth, trim_heap};
 use crate::elf::Image;
+use crate::symbols::demangle::is_mangled;
 
 /// After a file that took this much is closed, the heap's free pages go back to the kernel.
 const TRIM_AFTER_BYTES: usize = 128 << 10;
+/// How the names of files that only C++ has end.
+const CPP_ENDINGS: [&str; 10] = [".cc", ".cpp", ".cxx", ".c++", ".C", ".hh", ".hpp", ".hxx", ".tcc", ".cu"];
 
 /// The open files, by the daemon's numbers for them.
 pub struct Parser {
@@ -31,7 +35,8 @@ pub struct Parser {
 struct ParsedFile {
     symbolizer: Symbolizer,
     source: Source<'static>,
-    inlined: Option<InlinedNames>,
+    units: Option<Units>,
+    split: SplitUnits,
     main: Image,
     supplement: Option<Image>,
     heap_bytes: usize,
@@ -58,14 +63,27 @@ impl Parser {
     }
 
     fn look_up(&mut self, request: &Request, descriptors: Vec<OwnedFd>) -> Result<Reply> {
-        if !descriptors.is_empty() {
-            self.files.insert(request.file, ParsedFile::open(descriptors, &self.budget)?);
+        let (opening, offered) =
+            if request.is_offer { (Vec::new(), descriptors) } else { (descriptors, Vec::new()) };
+        if !opening.is_empty() {
+            self.files.insert(request.file, ParsedFile::open(opening, &self.budget)?);
         }
         let file = self.files.get_mut(&request.file).context("the file is not open")?;
         let (mut reply, mut size) = (Reply::default(), ReplySize::default());
+        for copy in offered.into_iter().filter_map(|it| Image::new(File::from(it), &self.budget)) {
+            reply.growth += heap_growth(|| file.split.offer(&copy)).1.max(0) as u64;
+        }
         for lookup in &request.lookups {
-            let (functions, growth) = heap_growth(|| file.describe(lookup));
-            let functions = functions?;
+            let may_ask = !(request.is_refusal && reply.frames.is_empty());
+            let (functions, growth) = heap_growth(|| file.describe(lookup, may_ask));
+            let functions = match functions? {
+                Ok(functions) => functions,
+                Err(wanted) => {
+                    reply.growth += growth.max(0) as u64;
+                    reply.wanted = Some(wanted).filter(|_| reply.frames.is_empty());
+                    break;
+                }
+            };
             // The functions are freed with the reply.
             let texts =
                 functions.iter().flat_map(|it| [Some(&it.name), it.file.as_ref(), it.first_file.as_ref()]);
@@ -97,11 +115,48 @@ impl ParsedFile {
         let builder = Symbolizer::builder().set_debug_dirs(no_folders).enable_auto_reload(false);
         let symbolizer = builder.enable_demangling(false).build();
         let source = Source::Elf(Elf { debug_syms: true, ..Elf::new(main.handle_path()) });
-        Ok(Self { symbolizer, source, inlined: None, main, supplement, heap_bytes: 0 })
+        Ok(Self {
+            symbolizer,
+            source,
+            units: None,
+            split: SplitUnits::default(),
+            main,
+            supplement,
+            heap_bytes: 0,
+        })
     }
 
-    /// The functions at an address, outermost first.
-    fn describe(&mut self, &Lookup { address, function_start }: &Lookup) -> Result<Vec<DwarfFunction>> {
+    /// The functions at an address, outermost first. If it `may_ask`, it may want a split unit first.
+    fn describe(&mut self, lookup: &Lookup, may_ask: bool) -> Result<Result<Vec<DwarfFunction>, WantedUnit>> {
+        let mut functions = self.by_blazesym(lookup)?;
+        let (may_be_split, lacks_names) =
+            (functions.is_empty() && self.main.section(".debug_addr").is_some(), lacks_names(&functions));
+        if let Some(dwarf) =
+            (may_be_split || lacks_names).then(|| units::load(&self.main, self.supplement.as_ref())).flatten()
+        {
+            let units = self.units.get_or_insert_with(|| Units::new(&dwarf));
+            if lacks_names {
+                let names =
+                    units.names(&dwarf, lookup.address).filter(|names| names.len() == functions.len());
+                for (function, name) in functions.iter_mut().zip(names.unwrap_or_default()).skip(1) {
+                    function.name = cut(&name, MAX_NAME_BYTES);
+                }
+            } else if let Some(skeleton) = units.at(&dwarf, lookup.address) {
+                match self.split.describe(&dwarf, &skeleton, lookup, may_ask) {
+                    Ok(described) => functions = described,
+                    wanted => return Ok(wanted),
+                }
+            }
+        }
+        let mut bytes = 0;
+        functions.retain(|function| {
+            bytes += function.bytes();
+            bytes <= MAX_FRAME_BYTES
+        });
+        Ok(Ok(functions))
+    }
+
+    fn by_blazesym(&self, &Lookup { address, function_start }: &Lookup) -> Result<Vec<DwarfFunction>> {
         let Some(symbol) = symbol_at(&self.symbolizer, &self.source, address)? else { return Ok(Vec::new()) };
         let first =
             function_start.map(|start| symbol_at(&self.symbolizer, &self.source, start)).transpose()?;
@@ -112,23 +167,18 @@ impl ParsedFile {
         }];
         let inlined = symbol.inlined.iter().take(MAX_DEPTH - 1);
         functions.extend(inlined.map(|it| described(&it.name, it.code_info.as_ref())));
-        if let Some(supplement) =
-            self.supplement.as_ref().filter(|_| symbol.inlined.iter().any(|it| it.name.is_empty()))
-        {
-            let names = self.inlined.get_or_insert_with(|| InlinedNames::new(&self.main));
-            let names = names.at(&self.main, supplement, address);
-            let names = names.filter(|names| names.len() == symbol.inlined.len()).unwrap_or_default();
-            for (function, name) in functions[1..].iter_mut().zip(names) {
-                function.name = cut(&name, MAX_NAME_BYTES);
-            }
-        }
-        let mut bytes = 0;
-        functions.retain(|function| {
-            bytes += function.bytes();
-            bytes <= MAX_FRAME_BYTES
-        });
         Ok(functions)
     }
+}
+
+/// Whether an inlined one of `functions` has its name in a supplement, or may have a namespace or class.
+fn lacks_names(functions: &[DwarfFunction]) -> bool {
+    let is_cpp = |it: &DwarfFunction| {
+        it.name.starts_with("_Z")
+            || it.file.as_ref().is_some_and(|file| CPP_ENDINGS.iter().any(|end| file.ends_with(end)))
+    };
+    let has_cpp = functions.iter().any(is_cpp);
+    functions.iter().skip(1).any(|it| it.name.is_empty() || (has_cpp && !is_mangled(&it.name)))
 }
 
 fn symbol_at<'a>(symbolizer: &'a Symbolizer, source: &Source<'_>, address: u64) -> Result<Option<Sym<'a>>> {

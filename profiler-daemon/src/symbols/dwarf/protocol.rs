@@ -27,6 +27,26 @@ pub struct Request {
     /// How many more bytes the worker may allocate.
     #[prost(uint64, tag = 3)]
     pub allowance: u64,
+    /// Whether its descriptor is of a file that may have the [`WantedUnit`].
+    #[prost(bool, tag = 4)]
+    pub is_offer: bool,
+    /// Whether no file has that unit.
+    #[prost(bool, tag = 5)]
+    pub is_refusal: bool,
+}
+
+/// The split unit without which the worker cannot describe the first address.
+#[derive(Clone, Message, PartialEq)]
+pub struct WantedUnit {
+    /// The path of its `.dwo` file.
+    #[prost(bytes = "vec", tag = 1)]
+    pub name: Vec<u8>,
+    /// The compiler's working folder.
+    #[prost(bytes = "vec", tag = 2)]
+    pub folder: Vec<u8>,
+    /// Whether the worker has a `.dwp` file already.
+    #[prost(bool, tag = 3)]
+    pub has_package: bool,
 }
 
 /// One address to describe.
@@ -66,6 +86,8 @@ pub struct Reply {
     pub growth: u64,
     /// Why the file is of no use.
     pub error: Option<String>,
+    /// Why there are no frames yet.
+    pub wanted: Option<WantedUnit>,
 }
 
 /// The start of an encoded [`Reply`]. The functions follow one by one, so that they can be counted before they
@@ -78,6 +100,8 @@ struct Header {
     growth: u64,
     #[prost(string, optional, tag = 3)]
     error: Option<String>,
+    #[prost(message, optional, tag = 4)]
+    wanted: Option<WantedUnit>,
 }
 
 /// What a reply holds so far.
@@ -114,7 +138,8 @@ impl DwarfFunction {
 impl Reply {
     pub fn encode(&self) -> Vec<u8> {
         let depths = self.frames.iter().map(|frame| frame.len() as u8).collect();
-        let header = Header { depths, growth: self.growth, error: self.error.clone() };
+        let header =
+            Header { depths, growth: self.growth, error: self.error.clone(), wanted: self.wanted.clone() };
         let mut bytes = header.encode_length_delimited_to_vec();
         for function in self.frames.iter().flatten() {
             // A vector cannot run out of room.
@@ -125,10 +150,10 @@ impl Reply {
 
     /// None unless `bytes` are a reply to a request for `lookups` addresses, and keep to every limit.
     pub fn decode(mut bytes: &[u8], lookups: usize) -> Option<Self> {
-        let Header { depths, growth, error } = Header::decode_length_delimited(&mut bytes).ok()?;
+        let Header { depths, growth, error, wanted } = Header::decode_length_delimited(&mut bytes).ok()?;
         let functions: usize = depths.iter().copied().map(usize::from).sum();
         // Replies without a frame would have the daemon ask for ever.
-        let makes_progress = lookups == 0 || !depths.is_empty() || error.is_some();
+        let makes_progress = lookups == 0 || !depths.is_empty() || error.is_some() || wanted.is_some();
         if depths.len() > lookups || functions > FULL_FUNCTIONS + MAX_DEPTH || !makes_progress {
             return None;
         }
@@ -137,7 +162,7 @@ impl Reply {
         };
         let frames =
             depths.iter().map(|&depth| (0..depth).map(|_| next()).collect()).collect::<Option<_>>()?;
-        bytes.is_empty().then(|| Self { frames, growth, error: error.map(|it| cut(&it, 512)) })
+        bytes.is_empty().then(|| Self { frames, growth, error: error.map(|it| cut(&it, 512)), wanted })
     }
 }
 
@@ -152,7 +177,7 @@ mod tests {
 
     fn reply(frames: usize, depth: usize, name_bytes: usize) -> Reply {
         let function = DwarfFunction { name: "f".repeat(name_bytes), line: 7, ..DwarfFunction::default() };
-        Reply { frames: vec![vec![function; depth]; frames], growth: 9, error: None }
+        Reply { frames: vec![vec![function; depth]; frames], growth: 9, ..Reply::default() }
     }
 
     #[test]

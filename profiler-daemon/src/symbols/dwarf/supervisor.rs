@@ -2,17 +2,20 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStringExt;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::backoff::Backoff;
 use super::connection::{Connection, Fault, TIMEOUT};
 use super::copy::DwarfCopy;
 use super::parser::Parser;
-use super::protocol::{DwarfFunction, Lookup, Reply, Request};
-use crate::budget::{Budget, Hold, MIB, Part};
-use crate::elf::Fingerprint;
+use super::protocol::{DwarfFunction, Lookup, Reply, Request, WantedUnit};
+use crate::budget::{Budget, Hold, MIB, Part, Shed};
+use crate::elf::{Fingerprint, Image, SplitUnit};
 use crate::model::printable;
 use crate::time::Monotonic;
 
@@ -211,20 +214,53 @@ impl Dwarf {
     }
 
     /// The functions at the first of `lookups`, and at as many of the others as fit in one reply. Finding them
-    /// may take `allowance` more bytes.
+    /// may take `allowance` more bytes. `image` is their binary.
     pub fn describe(
         &mut self,
         lookups: &[Lookup],
         allowance: usize,
+        image: &Image,
     ) -> Result<Vec<Vec<DwarfFunction>>, Failure> {
+        let mut request = Request {
+            file: self.number,
+            lookups: lookups.to_vec(),
+            allowance: allowance as u64,
+            ..Request::default()
+        };
+        let reply = self.ask(&request, None)?;
+        let Some(WantedUnit { name, folder, has_package }) = reply.wanted else { return Ok(reply.frames) };
+        let [name, folder] = [name, folder].map(|it| OsString::from_vec(it).into());
+        request.is_offer = true;
+        for file in image.split_files(&SplitUnit { name, folder, wants_package: !has_package }) {
+            let copy = Arc::new(file).read(move |file| {
+                // The worker keeps a copy of its own.
+                let needed = Some(DwarfCopy::bytes_for(file)).filter(|&it| it <= allowance)?;
+                file.budget.reserve(needed).and_then(|_reservation| DwarfCopy::new(file, needed).ok())
+            });
+            match copy.map(|copy| copy.map(|copy| self.ask(&request, Some(&copy)))) {
+                Some(Some(Ok(Reply { wanted: Some(_), .. }))) => {}
+                Some(Some(reply)) => return Ok(reply?.frames),
+                _ => image.budget.shed(Shed::DebugInformation),
+            }
+        }
+        (request.is_offer, request.is_refusal) = (false, true);
+        Some(self.ask(&request, None)?.frames).filter(|frames| !frames.is_empty()).ok_or(Failure::Corrupt)
+    }
+
+    /// Sends `request`, with the copy of the file if the worker lacks that, or else with what is `offered`.
+    fn ask(&mut self, request: &Request, offered: Option<&DwarfCopy>) -> Result<Reply, Failure> {
         let mut sessions = self.supervisor.0.borrow_mut();
         let session = sessions.running().ok_or(Failure::NoWorker)?;
         let is_new = !session.files.contains_key(&self.number);
         let copies = [&self.copy.main].into_iter().chain(&self.copy.supplement);
-        let files: Vec<_> = copies.filter(|_| is_new).map(AsFd::as_fd).collect();
-        let request = Request { file: self.number, lookups: lookups.to_vec(), allowance: allowance as u64 };
+        let files: Vec<_> = match offered {
+            // The worker that asked for it has ended.
+            Some(_) if is_new => return Err(Failure::NoWorker),
+            Some(offered) => vec![offered.main.as_fd()],
+            None => copies.filter(|_| is_new).map(AsFd::as_fd).collect(),
+        };
         let began = Monotonic::now();
-        let reply = match session.call(&request, &files, self.timeout()) {
+        let reply = match session.call(request, &files, self.timeout()) {
             Ok(reply) => reply,
             Err(fault) => {
                 sessions.fail(began);
@@ -252,11 +288,11 @@ impl Dwarf {
         if excess > SLOW && sessions.isolation == Isolation::Worker {
             sessions.backoff.charge(excess, Monotonic::now());
         }
-        if let Some(error) = reply.error {
-            tracing::debug!("unusable debug information: {}", printable(&error));
+        if let Some(error) = &reply.error {
+            tracing::debug!("unusable debug information: {}", printable(error));
             return Err(Failure::Corrupt);
         }
-        Ok(reply.frames)
+        Ok(reply)
     }
 
     /// The time that the worker has spent on it since it was opened.

@@ -44,6 +44,12 @@ impl Register {
     pub const RESULT: Self = Self::AX;
     /// Where it takes its second argument.
     pub const SECOND_ARGUMENT: Self = Self::SI;
+
+    /// Whether the ABI lets a callee overwrite it.
+    #[inline]
+    pub fn is_scratch(self) -> bool {
+        self != Self::SP && self != Self::IP && !CALLEE_SAVED.contains(&self)
+    }
 }
 
 /// Where a call leaves the return address, from the CFA.
@@ -65,6 +71,11 @@ pub const SIGNAL_RETURN_STEPS: [u64; 3] = [0, 7, 9];
 /// Where each register is in the kernel's `struct ucontext`, which the stack pointer points to there.
 pub const UCONTEXT_OFFSETS: [u64; REGISTER_COUNT] =
     [144, 136, 152, 128, 112, 104, 120, 160, 40, 48, 56, 64, 72, 80, 88, 96, 168];
+
+/// How far into the trampoline of a return probe a thread is when it enters the kernel, and how much it has pushed.
+pub const RETURN_TRAMPOLINE_BYTES: u64 = 13;
+/// See [`RETURN_TRAMPOLINE_BYTES`].
+pub const RETURN_TRAMPOLINE_DEPTH: u64 = 24;
 
 /// The system calls `clone` and `clone3`.
 pub const CLONE_CALLS: [u64; 2] = [56, 435];

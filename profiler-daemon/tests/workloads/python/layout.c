@@ -53,8 +53,17 @@ static const size_t fields[] = {
     sizeof(PyASCIIObject), sizeof(PyCompactUnicodeObject),
 };
 
-_Static_assert(offsetof(PyASCIIObject, length) == 16 && offsetof(PyASCIIObject, state) == 32, "strings");
-_Static_assert(offsetof(PyBytesObject, ob_sval) == 32 && offsetof(PyTypeObject, tp_name) == 24, "bytes, types");
+#define LONGER (sizeof(PyObject) - 16)
+_Static_assert(offsetof(PyASCIIObject, length) == 16 + LONGER && offsetof(PyASCIIObject, state) == 32 + LONGER, "strings");
+_Static_assert(offsetof(PyBytesObject, ob_sval) == 32 + LONGER, "bytes");
+_Static_assert(offsetof(PyObject, ob_type) == 8 + LONGER && offsetof(PyTypeObject, tp_name) == 24 + LONGER, "types");
+_Static_assert(STATE(next) == 8 && STATE(interp) == 16, "thread states");
+#if defined Py_GIL_DISABLED && PY_MINOR_VERSION >= 14
+_Static_assert(CODE(co_tlbc) + 8 == CODE(co_code_adaptive) && offsetof(_PyCodeArray, entries) == 8, "copies");
+#define FRAME_COPY FRAME(tlbc_index)
+#else
+#define FRAME_COPY NONE
+#endif
 #if PY_MINOR_VERSION == 11
 _Static_assert(offsetof(_PyCFrame, current_frame) == 8 && offsetof(_PyCFrame, previous) == 16, "_PyCFrame");
 #endif
@@ -62,4 +71,9 @@ _Static_assert(offsetof(_PyCFrame, current_frame) == 8 && offsetof(_PyCFrame, pr
 int main(void) {
     for (size_t index = 0; index < sizeof fields / sizeof *fields; index++)
         printf("%zu ", fields[index]);
+    PyASCIIObject text = {.state = {.kind = 1, .compact = 1, .ascii = 1}};
+    unsigned state;
+    memcpy(&state, &text.state, sizeof state);
+    int width_bit = __builtin_ctz(state);
+    printf("%d %zu %zu", state >> width_bit == 0b11001 ? width_bit : 0, LONGER, (size_t)FRAME_COPY);
 }

@@ -99,7 +99,7 @@ fn sample(tid: Tid, jvm: &mut Jvm) -> Option<Sample> {
     let facts =
         jvm.describe_thread(&clues).filter(|it| it.name.as_ref().is_some_and(|it| it.contains("busy")))?;
     let memory = tampered(tid)?;
-    let peeked = facts.peeks?.addresses.map(|address| memory.value(address).unwrap_or(0));
+    let peeked = facts.hints.map(|it| it.peeks)?.addresses.map(|address| memory.value(address).unwrap_or(0));
     let stack = memory.bytes(r.rsp, STACK_BYTES, PageSource::Local);
     let registers = [
         r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13,

@@ -1,6 +1,6 @@
 //! The forward search: derives a rule from how the function will take its frame down.
 
-use super::machine::{Machine, RegisterOffset, Value};
+use super::machine::{LOADED_SP, Machine, RegisterOffset, Value};
 use super::path::Path;
 use super::walk::{Analysis, Limits, PathEvent, walk};
 use super::{Position, call_before};
@@ -20,26 +20,43 @@ pub(super) struct ForwardRule {
 
 /// The frame at `address`, by the likeliest path from there to a return.
 pub(super) fn frame(analysis: &Analysis<'_>, address: u64, position: Position) -> Option<ForwardRule> {
+    find_exit(analysis, address, position, |path| {
+        let (certain, far_jump) = (path.guesses == 0, path.far_jump);
+        let rule = rule_at_exit(path).map(|rule| ForwardRule { rule, certain, far_jump });
+        // No other path would give a rule of this form either.
+        (rule.is_some() || (certain && path.machine.stack_source.is_some())).then_some(rule)
+    })?
+}
+
+/// The first result of `judge`, which is shown the paths from `address` as each leaves the function.
+pub(super) fn find_exit<T>(
+    analysis: &Analysis<'_>,
+    address: u64,
+    position: Position,
+    judge: impl Fn(&Path) -> Option<T>,
+) -> Option<T> {
     let mut start = Path::new(address, Machine::new());
     if position == Position::AfterCall {
         start = start.awaiting(call_before(analysis.code.bytes, analysis.code.address, address)?);
     }
     let end = walk(analysis, start, LIMITS, |path, event| {
-        let rule = matches!(event, PathEvent::Return | PathEvent::TailCall).then(|| rule_at_exit(path))??;
-        Some(ForwardRule { rule, certain: path.guesses == 0, far_jump: path.far_jump })
+        matches!(event, PathEvent::Return | PathEvent::TailCall).then(|| judge(path))?
     });
     end.found()
 }
 
+/// Whether `path` leaves its caller's registers with values that they may have had, as a real one does under the ABI.
+pub(super) fn restores_registers(path: &Path) -> bool {
+    CALLEE_SAVED.iter().all(|&register| matches!(path.machine.get(register), Value::At(_) | Value::Loaded(_)))
+}
+
 fn rule_at_exit(path: &Path) -> Option<Offsets> {
     let stack = path.machine.get(Register::SP);
-    let top = stack.place()?;
+    let top = stack.place().filter(|top| top.base != LOADED_SP)?;
     let cfa = stack.plus(8).place()?;
     let is_old_word = path.machine.load(stack) == Value::Loaded(top);
     let is_on_stack = top.base != Register::SP || top.offset >= 0;
-    let restores =
-        |&register: &Register| matches!(path.machine.get(register), Value::At(_) | Value::Loaded(_));
-    let is_plausible = path.guesses == 0 || CALLEE_SAVED.iter().all(restores);
+    let is_plausible = path.guesses == 0 || restores_registers(path);
     (is_old_word && is_on_stack && is_plausible && path.fits_alignment(cfa)).then(|| Offsets {
         base: cfa.base,
         offset: cfa.offset,

@@ -8,6 +8,8 @@ use crate::unwind::arch::{CALLEE_SAVED, Register};
 
 /// Enough for every callee-saved register and a long list of pushed arguments.
 const MAX_SLOTS: usize = 32;
+/// The base of addresses on a stack whose pointer was loaded from [`Machine::stack_source`]. It is no register's.
+pub(super) const LOADED_SP: Register = Register(u8::MAX);
 
 /// What a register held where the walk began, plus an offset.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -74,18 +76,26 @@ pub(super) fn general(register: X86) -> Option<Register> {
     DWARF_NUMBERS.get(full.number()).filter(|_| full.is_gpr64()).map(|&number| Register(number))
 }
 
+fn is_in_frame(place: RegisterOffset) -> bool {
+    [Register::SP, Register::BP].contains(&place.base)
+}
+
 /// The registers, and the words written to the stack, on one path.
 #[derive(Clone)]
 pub(super) struct Machine {
     registers: [Value; 16],
     slots: Vec<(RegisterOffset, Value)>,
+    /// The other words written to the frame, of which one may come back as the stack pointer or the return address.
+    spills: Vec<(RegisterOffset, Value)>,
+    /// The word of the frame from which the stack pointer was restored.
+    pub stack_source: Option<RegisterOffset>,
 }
 
 impl Machine {
     /// Every register holds its initial value.
     pub fn new() -> Self {
         let registers = std::array::from_fn(|number| Value::initial(Register(number as u8)));
-        Self { registers, slots: Vec::new() }
+        Self { registers, slots: Vec::new(), spills: Vec::new(), stack_source: None }
     }
 
     pub fn get(&self, register: Register) -> Value {
@@ -105,7 +115,17 @@ impl Machine {
 
     pub fn load(&self, address: Value) -> Value {
         let Some(place) = address.place() else { return Value::Unknown };
-        self.slots.iter().find(|slot| slot.0 == place).map_or(Value::Loaded(place), |slot| slot.1)
+        let mut written = self.slots.iter().chain(&self.spills);
+        written.find(|slot| slot.0 == place).map_or(Value::Loaded(place), |slot| slot.1)
+    }
+
+    /// Whether the word at `place` in the frame is sure to be as it was when the walk began.
+    pub fn is_untouched(&self, place: RegisterOffset) -> bool {
+        // Nothing tells how far apart `rsp` and `rbp` were.
+        let may_overlap = |&(at, value): &(RegisterOffset, Value)| {
+            at == place || (at.base != place.base && value.place().is_some())
+        };
+        is_in_frame(place) && self.spills.len() < MAX_SLOTS && !self.spills.iter().any(may_overlap)
     }
 
     pub fn store(&mut self, address: Value, value: Value) {
@@ -117,10 +137,12 @@ impl Machine {
         }
     }
 
-    /// Forgets what a call may overwrite.
+    /// Forgets what a call may overwrite. Assembly may keep its frame's address in a scratch register that it knows
+    /// its helper to leave alone, and no other code would use that register again without setting it.
     pub fn return_from_call(&mut self) {
         for register in (0..16).map(Register) {
-            if register != Register::SP && !CALLEE_SAVED.contains(&register) {
+            let is_result = [Register::AX, Register::DX].contains(&register);
+            if register.is_scratch() && (is_result || self.get(register) != Value::initial(register)) {
                 self.set(register, Value::Unknown);
             }
         }
@@ -147,9 +169,19 @@ impl Machine {
             | Opcode::Pushq_imm8
             | Opcode::Pushq_imm32
             | Opcode::Pushfq => self.push(self.operand(instruction, 0)),
+            Opcode::Pop_rm64 if instruction.op0_kind() == OpKind::Memory => {
+                let value = self.load(self.get(Register::SP));
+                self.pop(X86::None);
+                self.spill(self.address(instruction), value);
+            }
             Opcode::Pop_r64 | Opcode::Pop_rm64 | Opcode::Popfq => self.pop(target),
+            // GCC's realignment through `r10` ends so.
+            Opcode::Lea_r64_m if target == X86::RSP && instruction.memory_index() == X86::None => {
+                let base = self.as_stack_pointer(self.read(instruction.memory_base()));
+                self.set(Register::SP, base.plus(instruction.memory_displacement64().cast_signed()));
+            }
             Opcode::Leaveq => {
-                self.set(Register::SP, self.get(Register::BP));
+                self.write(X86::RSP, self.get(Register::BP));
                 self.pop(X86::RBP);
             }
             Opcode::Mov_rm64_r64 if instruction.op0_kind() == OpKind::Memory => {
@@ -208,13 +240,31 @@ impl Machine {
 
     fn write(&mut self, register: X86, value: Value) {
         if let Some(full) = general(register) {
+            let value = if full == Register::SP { self.as_stack_pointer(value) } else { value };
             self.set(full, value);
+        }
+    }
+
+    /// Code that has realigned its stack gets the old pointer back from its frame. One from elsewhere is a switch.
+    fn as_stack_pointer(&mut self, value: Value) -> Value {
+        match value {
+            Value::Loaded(place) if self.is_untouched(place) => {
+                // What was known in terms of an earlier source has no base any more.
+                let is_stale =
+                    |it: &Value| matches!(it, Value::At(at) | Value::Loaded(at) if at.base == LOADED_SP);
+                self.registers.iter_mut().filter(|it| is_stale(it)).for_each(|it| *it = Value::Unknown);
+                self.slots.retain(|slot| slot.0.base != LOADED_SP);
+                self.stack_source = Some(place);
+                Value::initial(LOADED_SP)
+            }
+            _ => value,
         }
     }
 
     fn push(&mut self, value: Value) {
         let top = self.get(Register::SP).plus(-8);
         self.set(Register::SP, top);
+        self.spills.retain(|slot| Value::At(slot.0) != top);
         self.store(top, value);
     }
 
@@ -239,6 +289,11 @@ impl Machine {
             || self.slots.iter().any(|slot| Value::At(slot.0) == address)
         {
             self.store(address, value);
+        } else if let Some(place) = address.place().filter(|&place| is_in_frame(place))
+            && self.spills.len() < MAX_SLOTS
+        {
+            self.spills.retain(|slot| slot.0 != place);
+            self.spills.push((place, value));
         }
     }
 

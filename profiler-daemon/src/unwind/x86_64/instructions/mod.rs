@@ -10,6 +10,8 @@
 //! - `backward` finds a place before the address whose frame is known (the function's entry, or the jump
 //!   into a `.cold` part) and goes from there to the address. This serves code that never returns.
 //!
+//! Where `forward` finds no rule of the common form, `unusual` repeats it for one of any form.
+//!
 //! Jump tables are read where their address and length can be seen (`indirect`). Otherwise the blocks
 //! that nothing visibly leads to are given the frame of the function's unresolved jump.
 //!
@@ -18,14 +20,14 @@
 //! from a call into a known function, or breaks the ABI's 16-byte alignment at calls. A path that still rests
 //! on a guess is checked against the other search, and a conflict gives no rule.
 //!
-//! The code that starts a process or a thread is known by its shape (`root`).
+//! The code that starts a process, a thread or a fiber is known by its shape (`root`).
 //!
 //! # Limits
 //!
 //! There is no rule for:
 //!
-//! - a frame that [`Offsets`] cannot describe: the CFA is kept in memory (GCC's realignment through
-//!   `r10`), the return address is in a register (`vfork`), or the stack is being switched (`longjmp`);
+//! - a frame whose stack is being switched (`longjmp`), or whose address is kept outside the frame and the
+//!   general registers;
 //! - code that neither returns nor can be reached by visible jumps, such as most exception landing pads;
 //! - a lone `jmp` through a register that has no symbol, and that no call or `lea` names;
 //! - code too far from both a return and an entry for the fixed budget of one analysis.
@@ -33,7 +35,7 @@
 //! A rule can be wrong where unrelated pieces of code lie back to back after a call that never returns,
 //! if the callee does not show that and no symbol parts them. That is mostly on the way to `abort`.
 //!
-//! Code is taken to keep the System V ABI, and not to write its saved registers through stray pointers.
+//! Compiled code is taken to keep the System V ABI, and no code to write its saved registers through stray pointers.
 //! Padding is never executed, and what is said about it means nothing.
 
 mod backward;
@@ -47,13 +49,18 @@ mod reader;
 mod root;
 #[cfg(test)]
 mod tests;
+mod unusual;
 mod walk;
+
+use std::sync::Arc;
 
 use super::{Offsets, Saved};
 use crate::unwind::Position;
+use crate::unwind::expression::GeneralRule;
 use backward::BackwardRule;
 use forward::ForwardRule;
 pub use reader::call_before;
+pub use root::is_planted;
 use walk::Analysis;
 
 /// Executable bytes of one file, or a window of JIT memory.
@@ -70,12 +77,23 @@ pub struct Code<'a> {
 }
 
 /// What the instructions say about a frame.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Eq, PartialEq)]
 pub enum HeuristicRule {
     /// It has a caller, which this rule leads to.
     Frame(Offsets),
+    /// The same, where the CFA or the return address is not in its usual place.
+    Unusual(Arc<GeneralRule>),
     /// It is the outermost: `_start`, the dynamic linker's entry, or the child's side of `clone`.
     Root,
+}
+
+/// What code may be taken to do with its caller's registers.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Convention {
+    /// It restores those that the ABI says.
+    Abi,
+    /// Anything, since a JIT has made it.
+    Any,
 }
 
 /// A call instruction.
@@ -91,6 +109,16 @@ pub enum Call {
 ///
 /// Time and memory are bounded whatever the bytes are.
 pub fn analyze(code: &Code<'_>, address: u64, position: Position) -> Option<HeuristicRule> {
+    analyze_with(Convention::Abi, code, address, position)
+}
+
+/// Like [`analyze`], for code that keeps `convention`.
+pub fn analyze_with(
+    convention: Convention,
+    code: &Code<'_>,
+    address: u64,
+    position: Position,
+) -> Option<HeuristicRule> {
     if root::is_root(code, address, position) {
         return Some(HeuristicRule::Root);
     }
@@ -101,13 +129,16 @@ pub fn analyze(code: &Code<'_>, address: u64, position: Position) -> Option<Heur
     {
         return Some(HeuristicRule::Frame(forward.rule));
     }
+    let unusual =
+        forward.is_none().then(|| unusual::frame(&analysis, address, position, convention)).flatten();
     let far_jump = forward.and_then(|forward| forward.far_jump);
-    let rule = match (forward, backward::frame(&analysis, address, position, far_jump)) {
-        (None, backward) => backward?.rule?,
-        (Some(forward), None) => Some(forward.rule).filter(|_| far_jump.is_none())?,
-        (Some(forward), Some(backward)) => reconcile(forward, backward)?,
+    let common = || match (forward, backward::frame(&analysis, address, position, far_jump)) {
+        (None, backward) => backward?.rule,
+        (Some(forward), None) => Some(forward.rule).filter(|_| far_jump.is_none()),
+        (Some(forward), Some(backward)) => reconcile(forward, backward),
     };
-    Some(HeuristicRule::Frame(rule))
+    let common = unusual.as_ref().is_none_or(|it| !it.certain).then(common).flatten();
+    common.map(HeuristicRule::Frame).or_else(|| Some(HeuristicRule::Unusual(unusual?.rule.into())))
 }
 
 /// Chooses between the rules of the forward and the backward search.

@@ -1,11 +1,11 @@
-//! Recognizes the code that starts a process or a thread.
+//! Recognizes the code that starts a process or a thread, and that which ends a fiber.
 //!
 //! The ABI has it clear `rbp`, but so does any function that wants a zero. What tells them apart is the
 //! rest of a short run of instructions without branches.
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, Register as X86};
 
-use super::reader::{InstructionReader, is_call, is_terminator};
+use super::reader::{InstructionReader, is_call, is_padding, is_terminator, is_trap};
 use super::{Code, Position};
 
 /// The longest such run, in bytes and in instructions. Older versions of glibc's loader come nearest.
@@ -25,6 +25,21 @@ pub(super) fn is_root(code: &Code<'_>, address: u64, position: Position) -> bool
             Position::AfterCall => instruction.next_ip() == address && is_call(instruction),
         })
     })
+}
+
+/// Whether `address`, which follows no call, is what a library may plant for a fiber's first function to return to:
+/// a function, or a block that nothing falls into and that ends in a trap.
+pub fn is_planted(code: &Code<'_>, address: u64) -> bool {
+    const LONGEST_JUMP: u64 = 7;
+    let is_after_gap = (1..=LONGEST_JUMP).any(|length| {
+        let before = InstructionReader::new(code).at(address.wrapping_sub(length));
+        before.is_some_and(|it| it.next_ip() == address && (is_terminator(&it) || is_padding(&it)))
+    });
+    let gives_up = || {
+        let run = straight_run(code, address);
+        run.iter().any(is_call) && run.last().is_some_and(is_trap)
+    };
+    code.starts_function(address) || (is_after_gap && gives_up())
 }
 
 /// The instructions of the outermost code that begins at `start`; none if none does.

@@ -15,7 +15,7 @@ use crate::unwind::arch::{CALLEE_SAVED, Register};
 
 /// The instructions that all the walks of one analysis may execute between them.
 const FUEL: u32 = 100_000;
-/// The paths that may wait in one walk, at about a kilobyte each at most.
+/// The paths that may wait in one walk, at about two kilobytes each at most.
 const MAX_WAITING: usize = 2048;
 
 /// What the walks for one address share.
