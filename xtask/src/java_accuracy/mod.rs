@@ -22,6 +22,7 @@ const SOURCES: &str = "org.apache.commons:commons-math3:3.6.1:jar:sources";
 pub const PEER: &str = "tools.profiler:async-profiler:4.6";
 const HERTZ: u32 = 499;
 const LEAST_WHOLE_PERCENT: f64 = 99.5;
+const MOST_UNKNOWN_PERCENT: f64 = 0.5;
 const MOST_POINTS_APART: f64 = 2.0;
 const HOTTEST: usize = 20;
 const EXACT_INLINING: [&str; 2] = ["-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints"];
@@ -98,7 +99,7 @@ fn report_wholeness(title: &str, profile: &Folded) -> bool {
     println!(
         "{title}: {whole:.2}% of {samples} Java stacks reach the root; {unknown:.2}% have an unknown method"
     );
-    whole >= LEAST_WHOLE_PERCENT
+    whole >= LEAST_WHOLE_PERCENT && unknown < MOST_UNKNOWN_PERCENT
 }
 
 /// `ours` and `inlining` are of a run under default flags, and `exact` of one under `DebugNonSafepoints`.

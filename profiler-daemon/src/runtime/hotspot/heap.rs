@@ -11,12 +11,13 @@ use super::stream::Stream;
 use super::vm_structs::{Field, LoadedLibjvm, Missing, VmStructs};
 use crate::runtime::{Memory, Record};
 
-const WANTED_FLAGS: [&str; 7] = [
+const WANTED_FLAGS: [&str; 8] = [
     "DebugNonSafepoints",
     "UseCompactObjectHeaders",
     "UseCompressedClassPointers",
     "UseCompressedOops",
     "UseConcMarkSweepGC",
+    "UseG1GC",
     "UseZGC",
     "ZGenerational",
 ];

@@ -9,6 +9,7 @@ use hashbrown::HashMap;
 
 use super::arch::interpreter::Interpreter;
 use super::code_cache::CodeCache;
+use super::counters::Counters;
 use super::heap::{Flags, JavaHeap};
 use super::layout::VmLayout;
 use super::lookup::{KnownBlob, KnownSite, SiteKey};
@@ -169,7 +170,8 @@ impl Jvm {
         // The segment with the zero-initialised data need not be the last: patchelf adds one.
         let data = library.image.layout.loads().max_by_key(|it| it.p_memsz.saturating_sub(it.p_filesz))?;
         let address = |offset: u64| library.bias.to_process(ElfAddress(data.p_vaddr)).wrapping_add(offset).0;
-        let unloading = Unloading::new(structs, flags, vm.layout.release, pid, &vm.memory);
+        let counters = Counters::find(*library, structs, flags, vm.layout.release, pid, &vm.memory);
+        let unloading = Unloading::new(counters, structs, vm.layout.release, &vm.memory);
         let mut marker = |frame| guards.define(frame, updates);
         Some(Box::new(Self {
             code_cache,

@@ -7,6 +7,7 @@
 mod arch;
 mod blob;
 mod code_cache;
+mod counters;
 mod fast_path;
 #[cfg(test)]
 pub(super) mod fuzz;

@@ -13,7 +13,10 @@ use crate::time::Monotonic;
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
 
 /// Watches the safepoints after each collection, in a VM whose agents can redefine classes.
+#[derive(Default)]
 pub struct Redefinition {
+    /// Whether it has a safepoint for the clean-up.
+    is_deferred: bool,
     /// The address of the flag that the first such agent sets, whenever it is attached.
     has_agent: Option<u64>,
     /// The address of the count of safepoints, and its last value.
@@ -24,19 +27,20 @@ pub struct Redefinition {
 }
 
 impl Redefinition {
-    pub fn new(vm: &VmStructs<'_>, counter: Option<u64>) -> Self {
+    pub fn new(vm: &VmStructs<'_>, release: u64, counter: Option<u64>) -> Self {
         let has_agent = vm.address(&["JvmtiExport::_can_hotswap_or_post_breakpoint"]).ok();
-        Self { has_agent, counter, safepoints: None, collected: None }
+        Self { is_deferred: release >= 12, has_agent, counter, safepoints: None, collected: None }
     }
 
     /// Whether methods may have been freed since the last call.
     pub fn may_have_freed(&mut self, has_collected: bool, now: Monotonic, memory: &Memory) -> bool {
-        if has_collected && self.has_agent.and_then(|flag| memory.integer(flag, 0, 1)) != Some(0) {
+        let is_due = has_collected && self.has_agent.and_then(|flag| memory.integer(flag, 0, 1)) != Some(0);
+        if is_due && self.is_deferred {
             self.collected = Some(now);
         }
-        let Some(collected) = self.collected else { return false };
+        let Some(collected) = self.collected else { return is_due };
         let safepoints = self.counter.and_then(|counter| memory.word(counter, 0));
-        let is_suspect = safepoints.is_none() || safepoints != self.safepoints;
+        let is_suspect = is_due || safepoints.is_none() || safepoints != self.safepoints;
         self.safepoints = safepoints;
         // JDK 12 to 14 wait for the next safepoint, however late it is.
         if is_suspect && now - collected > LONGEST_DELAY {
@@ -64,7 +68,7 @@ mod tests {
         .unwrap();
         let (agent, safepoints) = (AtomicU64::new(0), AtomicU64::new(0));
         let [has_agent, counter] = [&agent, &safepoints].map(|it| Some(it.as_ptr() as u64));
-        let mut watch = Redefinition { has_agent, counter, safepoints: None, collected: None };
+        let mut watch = Redefinition { is_deferred: true, has_agent, counter, ..Redefinition::default() };
         let mut after = |seconds, new_safepoints, has_collected| {
             safepoints.fetch_add(new_safepoints, SeqCst);
             watch.may_have_freed(has_collected, Monotonic(0) + Duration::from_secs(seconds), &memory)

@@ -8,20 +8,14 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::heap::Flags;
+use super::counters::{Counters, Reading};
 use super::redefinition::Redefinition;
-use super::sweeper::{Statistics, Sweeper};
 use super::vm_structs::VmStructs;
-use crate::model::Pid;
-use crate::runtime::{Memory, Record};
+use crate::runtime::Memory;
 use crate::time::Monotonic;
 
-/// JDK 8's sweeper takes at least this many safepoints to free code that was on a stack.
-const SAFEPOINTS_TO_FREE: u64 = 4;
 /// What is proved is read again this often, whatever the counters say.
 pub const LONGEST_EPOCH: Duration = Duration::from_secs(10);
-/// Collections of the young generation free neither classes nor code. These words are in their names.
-const YOUNG_COLLECTORS: [&str; 5] = ["young", "incremental", "minor", "Copy", "Scavenge"];
 
 /// What the VM may free. Whatever frees methods frees code too, but a sweeper frees code alone.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +38,8 @@ pub struct Witness {
     kind: Freed,
     first_seen: Monotonic,
     last_seen: Cell<Monotonic>,
+    /// The time of a sample that is known to have had it.
+    used: Cell<Monotonic>,
     /// An epoch in which it is known to have been in use.
     in_use_during: Cell<Epoch>,
 }
@@ -60,7 +56,8 @@ pub enum Proof {
 
 impl Witness {
     fn new(kind: Freed, seen: Monotonic) -> Self {
-        Self { kind, first_seen: seen, last_seen: Cell::new(seen), in_use_during: Cell::new(Epoch::NONE) }
+        let (used, in_use_during) = (Cell::default(), Cell::new(Epoch::NONE));
+        Self { kind, first_seen: seen, last_seen: Cell::new(seen), used, in_use_during }
     }
 
     /// When it was last read.
@@ -74,76 +71,46 @@ impl Witness {
     }
 }
 
-/// One reading of all that is watched.
-#[derive(Clone, Copy)]
-struct Reading {
-    /// The sum of the counters of collections and of unloaded classes.
-    sum: u64,
-    safepoints: u64,
-    sweeper: Statistics,
-}
-
-impl Reading {
-    const ZERO: Self = Self { sum: 0, safepoints: 0, sweeper: [0; 64] };
-}
-
-/// Watches the counters that move before the VM frees classes or code.
+/// Works out, from the VM's counters, since when it has freed nothing that was in use.
 pub struct Unloading {
-    /// The address and size of each counter. Any step of one ends a quiet period, in which nothing is freed.
-    counters: Vec<(u64, usize)>,
-    safepoints: Option<u64>,
-    sweeper: Option<Sweeper>,
-    redefinition: Option<Redefinition>,
-    /// The counters as the latest quiet period began.
-    baseline: Reading,
+    counters: Counters,
+    redefinition: Redefinition,
+    /// Whether [`Reading::scans`] counts, and whether the code that a collection unloads waits for the sweeper.
+    has_scans: bool,
+    has_sweeper: bool,
+    latest: Reading,
+    /// When the last step of each was seen.
+    scanned: Monotonic,
+    collected: Monotonic,
+    collected_young: Monotonic,
     epoch: Epoch,
     epoch_began: Monotonic,
-    /// By [`Freed`]: nothing was freed from then until the last reading that succeeded.
+    /// By [`Freed`]: nothing that was in use from then on was freed until the last reading that succeeded.
     quiet_since: [Monotonic; 2],
     quiet_until: Monotonic,
     read_at: Monotonic,
 }
 
 impl Unloading {
-    pub fn new(vm: &VmStructs<'_>, flags: &Flags, release: u64, pid: Pid, memory: &Memory) -> Self {
-        let performance = performance_counters(vm, memory).unwrap_or_default();
-        let find =
-            |wanted: &str| performance.iter().find(|(name, _)| name == wanted).map(|&(_, address)| address);
-        let is_young = |index: usize| {
-            let name =
-                find(&format!("sun.gc.collector.{index}.name")).and_then(|address| memory.label(address));
-            name.is_some_and(|name| YOUNG_COLLECTORS.iter().any(|word| name.contains(word)))
-        };
-        let collections = (0..4)
-            .filter(|&index| !is_young(index))
-            .map(|index| format!("sun.gc.collector.{index}.invocations"));
-        let names = collections.chain(["java.cls.unloadedClasses".to_owned()]);
-        let mut counters: Vec<(u64, usize)> = names.filter_map(|name| Some((find(&name)?, 8))).collect();
-        // With -XX:-UsePerfData, every collection has to count. That total leaves out the background cycles of CMS.
-        if counters.len() < 2 && !flags.is_on("UseConcMarkSweepGC") {
-            counters.extend(total_collections(vm, memory));
-        }
-        let safepoints = find("sun.rt.safepoints").filter(|_| release == 8);
-        if release == 8 && safepoints.is_none() {
-            // Its sweeper cannot be watched, so no period is known to be quiet.
-            counters.clear();
-        }
-        let sweeper = (9..=19).contains(&release).then(|| Sweeper::new(pid));
-        let redefinition = (release >= 12).then(|| Redefinition::new(vm, find("sun.rt.safepoints")));
-        let mut unloading = Self { counters, safepoints, sweeper, redefinition, ..Self::blank() };
+    pub fn new(counters: Counters, vm: &VmStructs<'_>, release: u64, memory: &Memory) -> Self {
+        let redefinition = Redefinition::new(vm, release, counters.safepoints);
+        let mut unloading = Self::unread(counters, redefinition);
         unloading.read(memory);
         unloading
     }
 
-    fn blank() -> Self {
-        let (counters, safepoints, sweeper, quiet_since, [epoch_began, quiet_until, read_at]) =
+    fn unread(counters: Counters, redefinition: Redefinition) -> Self {
+        let (quiet_since, [scanned, collected, collected_young, epoch_began, quiet_until, read_at]) =
             Default::default();
         Self {
+            has_scans: counters.has_scans(),
+            has_sweeper: counters.has_sweeper(),
             counters,
-            safepoints,
-            sweeper,
-            redefinition: None,
-            baseline: Reading::ZERO,
+            redefinition,
+            latest: Reading::ZERO,
+            scanned,
+            collected,
+            collected_young,
             epoch: Epoch(1),
             epoch_began,
             quiet_since,
@@ -169,31 +136,45 @@ impl Unloading {
         let began = Monotonic::now();
         self.read_at = began;
         // A JVM that has exited may have freed anything since the last reading.
-        if let Some(reading) = memory.at_one_moment(|| self.values(began, memory)) {
-            let has_collected = reading.sum != self.baseline.sum;
-            let may_have_purged =
-                self.redefinition.as_mut().is_some_and(|it| it.may_have_freed(has_collected, began, memory));
-            let ended = Monotonic::now();
-            if may_have_purged {
-                self.quiet_since = [ended; 2];
-                self.begin_epoch(ended);
-            }
-            self.note(reading, began..ended);
+        if let Some(reading) = memory.at_one_moment(|| self.counters.read(began, memory)) {
+            let collections = |it: &Reading| [it.classes, it.collections, it.cycle_pauses];
+            let has_collected = collections(&reading) != collections(&self.latest);
+            let may_have_purged = self.redefinition.may_have_freed(has_collected, began, memory);
+            self.note(reading, may_have_purged, began..Monotonic::now());
         }
     }
 
-    fn note(&mut self, reading @ Reading { sum, safepoints, sweeper }: Reading, taken: Range<Monotonic>) {
-        let may_have_unloaded = sum != self.baseline.sum;
-        let may_have_swept = safepoints.wrapping_sub(self.baseline.safepoints) >= SAFEPOINTS_TO_FREE
-            || sweeper != self.baseline.sweeper;
-        if may_have_unloaded {
-            self.quiet_since[Freed::Method as usize] = taken.end;
+    fn note(&mut self, reading: Reading, may_have_purged: bool, taken: Range<Monotonic>) {
+        let (last, before, now) = (std::mem::replace(&mut self.latest, reading), self.quiet_since, taken.end);
+        let mut doubt = |kind: Freed, until: Monotonic| {
+            self.quiet_since[kind as usize] = self.quiet_since[kind as usize].max(until);
+        };
+        if may_have_purged || reading.classes != last.classes {
+            doubt(Freed::Method, now);
+            doubt(Freed::Code, now);
         }
-        if may_have_unloaded || may_have_swept {
-            (self.quiet_since[Freed::Code as usize], self.baseline) = (taken.end, reading);
+        if reading.collections != last.collections {
+            self.collected = now;
         }
-        if may_have_unloaded || may_have_swept || taken.end - self.epoch_began > LONGEST_EPOCH {
-            self.begin_epoch(taken.end);
+        let has_swept = reading.sweeper != last.sweeper || reading.scans != last.scans;
+        if has_swept || !self.has_sweeper {
+            doubt(Freed::Code, self.collected);
+        }
+        let steps = reading.scans.wrapping_sub(last.scans);
+        if steps > 1 || (has_swept && !self.has_scans) {
+            doubt(Freed::Code, now);
+        }
+        if steps > 0 {
+            doubt(Freed::Code, std::mem::replace(&mut self.scanned, now));
+        }
+        if reading.young != last.young {
+            self.collected_young = now;
+        }
+        if reading.cycle_pauses != last.cycle_pauses {
+            doubt(Freed::Code, self.collected_young);
+        }
+        if self.quiet_since != before || now - self.epoch_began > LONGEST_EPOCH {
+            self.begin_epoch(now);
         }
         self.quiet_until = taken.start;
     }
@@ -213,14 +194,6 @@ impl Unloading {
     #[inline(always)]
     pub fn covers(&self, epoch: Epoch, time: Monotonic) -> bool {
         epoch == self.epoch && (self.quiet_since[Freed::Code as usize]..=self.quiet_until).contains(&time)
-    }
-
-    fn values(&mut self, now: Monotonic, memory: &Memory) -> Option<Reading> {
-        let values = self.counters.iter().map(|&(address, width)| memory.integer(address, 0, width));
-        let sum = values.reduce(|sum, value| Some(sum?.wrapping_add(value?)))??;
-        let safepoints = self.safepoints.map_or(Some(0), |address| memory.word(address, 0))?;
-        let sweeper = self.sweeper.as_mut().map_or(Some([0; 64]), |it| it.statistics(now))?;
-        Some(Reading { sum, safepoints, sweeper })
     }
 
     /// The witness of something that has just been read for the first time.
@@ -259,88 +232,86 @@ impl Unloading {
             match is_still_there() {
                 Some(true) => witness.last_seen.set(now),
                 Some(false) => return Proof::Gone,
-                // The last sighting has to do, if nothing was freed from then until the sample.
-                None if is_quiet && witness.last_seen.get() >= since => return Proof::Certain,
+                // Its last use has to do, if nothing was freed from then until the sample.
+                None if is_quiet && witness.used.get() >= since => return Proof::Certain,
                 None => return Proof::Doubtful,
             }
         }
         if is_quiet {
             witness.in_use_during.set(self.epoch);
         }
-        if is_quiet || witness.first_seen <= time { Proof::Certain } else { Proof::Doubtful }
+        if !is_quiet && witness.first_seen > time {
+            return Proof::Doubtful;
+        }
+        witness.used.set(witness.used.get().max(time));
+        Proof::Certain
     }
-}
-
-fn total_collections(vm: &VmStructs<'_>, memory: &Memory) -> Option<(u64, usize)> {
-    let heap = memory.word(vm.address(&["Universe::_collectedHeap"]).ok()?, 0)?;
-    let field = vm.field(&["CollectedHeap::_total_collections"]).ok()?;
-    Some((heap.checked_add(field.offset)?, field.width))
-}
-
-/// The names and addresses of the counters that `jstat` shows. They are in memory even where their file is not.
-fn performance_counters(vm: &VmStructs<'_>, memory: &Memory) -> Option<Vec<(String, u64)>> {
-    let pointer = |name| memory.word(vm.address(&[name]).ok()?, 0);
-    let field = |name| vm.field(&[name]).ok();
-    let start = pointer("PerfMemory::_start")?;
-    let area = memory.record(start, pointer("PerfMemory::_top")?.checked_sub(start)?)?;
-    let (length, name, data) = (
-        field("PerfDataEntry::entry_length")?,
-        field("PerfDataEntry::name_offset")?,
-        field("PerfDataEntry::data_offset")?,
-    );
-    let entry = |area: &Record, at: u64| {
-        let value =
-            |field: super::vm_structs::Field| at.checked_add(area.integer(at + field.offset, field.width)?);
-        let text = area.0.get(value(name)? as usize..)?;
-        let text = std::ffi::CStr::from_bytes_until_nul(&text[..text.len().min(128)]).ok()?.to_str().ok()?;
-        Some((text.to_owned(), start.checked_add(value(data)?)?, value(length).filter(|&next| next > at)?))
-    };
-    let mut counters = Vec::new();
-    let mut at = field("PerfDataPrologue::entry_offset")?.of(&area)?;
-    while at < area.0.len() as u64
-        && let Some((name, address, next)) = entry(&area, at)
-    {
-        counters.push((name, address));
-        at = next;
-    }
-    Some(counters)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    impl Unloading {
+        fn blank() -> Self {
+            Self::unread(Counters::default(), Redefinition::default())
+        }
+    }
+
+    const SURE: [Proof; 2] = [Proof::Certain; 2];
+    const CODE_IN_DOUBT: [Proof; 2] = [Proof::Certain, Proof::Doubtful];
+
+    /// The proofs of a method and of code that are first seen at the end, for a sample after `early` readings.
+    fn proofs(mut unloading: Unloading, early: u64, readings: &[Reading]) -> [Proof; 2] {
+        for (time, &reading) in (1..).map(|step| 10 * step).zip(readings) {
+            unloading.note(reading, false, Monotonic(time)..Monotonic(time + 1));
+        }
+        let (sampled, seen) = (Monotonic(10 * early + 5), unloading.quiet_until);
+        [Freed::Method, Freed::Code].map(|kind| unloading.prove(&Witness::new(kind, seen), sampled, || Some(true)))
+    }
+
     #[test]
-    fn sweep_puts_code_in_doubt_and_unloading_methods_too() {
-        let proofs_after = |reading: Reading| {
-            let (mut unloading, sampled, seen) = (Unloading::blank(), Monotonic(10), Monotonic(20));
-            unloading.note(reading, Monotonic(30)..Monotonic(31));
-            [Freed::Method, Freed::Code]
-                .map(|kind| unloading.prove(&Witness::new(kind, seen), sampled, || Some(true)))
-        };
-        assert_eq!(
-            proofs_after(Reading { safepoints: SAFEPOINTS_TO_FREE - 1, ..Reading::ZERO }),
-            [Proof::Certain; 2]
-        );
-        assert_eq!(
-            proofs_after(Reading { safepoints: SAFEPOINTS_TO_FREE, ..Reading::ZERO }),
-            [Proof::Certain, Proof::Doubtful]
-        );
-        assert_eq!(
-            proofs_after(Reading { sweeper: [1; 64], ..Reading::ZERO }),
-            [Proof::Certain, Proof::Doubtful]
-        );
-        assert_eq!(proofs_after(Reading { sum: 1, ..Reading::ZERO }), [Proof::Doubtful; 2]);
+    fn unloading_puts_all_in_doubt_and_a_collection_or_a_sweep_only_code() {
+        let after = |reading| proofs(Unloading::blank(), 0, &[reading]);
+        assert_eq!(after(Reading::ZERO), SURE);
+        assert_eq!(after(Reading { sweeper: [1; 64], ..Reading::ZERO }), CODE_IN_DOUBT);
+        assert_eq!(after(Reading { collections: 1, ..Reading::ZERO }), CODE_IN_DOUBT);
+        assert_eq!(after(Reading { classes: 1, ..Reading::ZERO }), [Proof::Doubtful; 2]);
+    }
+
+    #[test]
+    fn sweeper_frees_after_two_scans_or_after_a_collection() {
+        let vm = || Unloading { has_scans: true, has_sweeper: true, ..Unloading::blank() };
+        let [once, twice] = [1, 2].map(|scans| Reading { scans, sweeper: [scans as u8; 64], ..Reading::ZERO });
+        assert_eq!(proofs(vm(), 0, &[once]), SURE);
+        assert_eq!(proofs(vm(), 1, &[once, twice]), SURE);
+        assert_eq!(proofs(vm(), 0, &[once, twice]), CODE_IN_DOUBT);
+        assert_eq!(proofs(vm(), 0, &[twice]), CODE_IN_DOUBT);
+
+        let collected = Reading { collections: 1, ..Reading::ZERO };
+        let swept = Reading { sweeper: [1; 64], ..collected };
+        assert_eq!(proofs(vm(), 0, &[collected]), SURE);
+        assert_eq!(proofs(vm(), 1, &[collected, swept]), SURE);
+        assert_eq!(proofs(vm(), 0, &[collected, swept]), CODE_IN_DOUBT);
+    }
+
+    #[test]
+    fn marking_cycle_spares_what_has_run_in_it() {
+        let begun = Reading { young: 1, ..Reading::ZERO };
+        let ended = Reading { cycle_pauses: 1, ..begun };
+        assert_eq!(proofs(Unloading::blank(), 1, &[begun, ended]), SURE);
+        assert_eq!(proofs(Unloading::blank(), 0, &[begun, ended]), CODE_IN_DOUBT);
+        assert_eq!(proofs(Unloading::blank(), 0, &[ended]), CODE_IN_DOUBT);
     }
 
     #[test]
     fn proved_method_is_read_again_after_a_sweep_or_a_long_time() {
         let is_replaced_after = |wait: Duration, reading: Reading| {
             let (mut unloading, witness) = (Unloading::blank(), Witness::new(Freed::Method, Monotonic(20)));
-            unloading.note(Reading::ZERO, Monotonic(30)..Monotonic(31));
+            unloading.note(Reading::ZERO, false, Monotonic(30)..Monotonic(31));
             assert_eq!(unloading.prove(&witness, Monotonic(10), || None), Proof::Certain);
             let later = Monotonic(40) + wait;
-            unloading.note(reading, later..later);
+            unloading.note(reading, false, later..later);
             unloading.prove(&witness, later, || Some(false)) == Proof::Gone
         };
         assert!(!is_replaced_after(LONGEST_EPOCH / 2, Reading::ZERO));

@@ -6,6 +6,7 @@ use std::ffi::CStr;
 use crate::address::{Bias, ProcessAddress};
 use crate::elf::{Image, SymbolTable};
 use crate::runtime::{Memory, Record};
+use crate::target::Volume;
 
 /// The real tables have under a thousand entries of under 64 bytes.
 const MAX_TABLE_BYTES: u64 = 256 << 10;
@@ -26,6 +27,14 @@ impl<'a> LoadedLibjvm<'a> {
     pub fn text(&self, address: u64) -> Option<&'a str> {
         let bytes = self.image.bytes_from(self.bias.to_elf(ProcessAddress(address)))?;
         CStr::from_bytes_until_nul(&bytes[..bytes.len().min(256)]).ok()?.to_str().ok()
+    }
+
+    /// The address of a variable that is not exported, if the library is not stripped. Its table has not been
+    /// prefetched, so it is not read from a volume that may hang.
+    pub fn variable(&self, name: &str) -> Option<u64> {
+        let table = (self.image.volume == Volume::Local).then(|| SymbolTable::full(self.image))??;
+        let (_, address) = table.definitions().find(|&(it, _)| table.name(it) == Some(name))?;
+        Some(self.bias.to_process(address).0)
     }
 
     /// The addresses of the exported symbols that begin with `gHotSpotVM`, by the rest of their names.

@@ -131,7 +131,8 @@ pub fn analyze_with(
     }
     let unusual =
         forward.is_none().then(|| unusual::frame(&analysis, address, position, convention)).flatten();
-    let far_jump = forward.and_then(|forward| forward.far_jump);
+    // Only a linker makes `.cold` parts.
+    let far_jump = forward.and_then(|forward| forward.far_jump).filter(|_| convention == Convention::Abi);
     let common = || match (forward, backward::frame(&analysis, address, position, far_jump)) {
         (None, backward) => backward?.rule,
         (Some(forward), None) => Some(forward.rule).filter(|_| far_jump.is_none()),
