@@ -18,7 +18,7 @@ mod walk;
 
 pub use buffers::Buffers;
 pub use cfi::{Cfi, function_around};
-pub use expression::GeneralRule;
+pub use expression::{Formula, GeneralRule};
 pub use registers::{Position, Registers};
 pub use sample::{Attachment, TopSource, UserState};
 pub use stack::{Stack, Window};

@@ -6,8 +6,9 @@ use super::look_ahead::{LookAhead, LookAheadEnd, Symbolic};
 use crate::runtime::hotspot::blob::{Blob, Nmethod};
 use crate::runtime::hotspot::jvm::VmReader;
 use crate::runtime::hotspot::site::{PUSHED, UnwindRule, by_frame_pointer, frame, frameless};
-use crate::unwind::arch::instructions::call_before;
+use crate::unwind::arch::instructions::{call_before, general};
 use crate::unwind::arch::{Register, Saved};
+use crate::unwind::{Formula, GeneralRule};
 
 /// A prologue is stack banging, a push and a subtraction. A large frame bangs several pages.
 const MAX_PROLOGUE_BYTES: u64 = 128;
@@ -51,6 +52,9 @@ pub fn interrupted(blob: &Blob, nmethod: &Nmethod, address: u64, vm: &VmReader) 
         }
     }
     let ahead = Some(vm.memory.some_bytes(address, AHEAD_BYTES)).filter(|code| !code.is_empty())?;
+    if let Some(sp) = displaced_sp(&ahead) {
+        return Some(FrameRules { rules: vec![frame_above(sp, blob.frame_bytes)], is_at_edge: false });
+    }
     let ahead = LookAhead::new(&ahead);
     if let (LookAheadEnd::Return, None, Symbolic::Sum(Register::SP, offset)) =
         (ahead.end, ahead.frame_pointer_slot, ahead.get(Register::SP))
@@ -91,6 +95,37 @@ fn in_body(blob: &Blob, nmethod: &Nmethod, ahead: &LookAhead) -> Vec<UnwindRule>
     rules
 }
 
+/// The frame's own stack pointer within the intrinsic of `indexOf`, which may copy strings to the stack. It moves
+/// that pointer to a register, pushes it last of all, and ends with `pop rsp`.
+fn displaced_sp(ahead: &[u8]) -> Option<Formula> {
+    const POP_RSP: u8 = 0x5c;
+    let (mut copies, mut pushed) = (Vec::new(), None);
+    for instruction in Decoder::new(64, ahead.contains(&POP_RSP).then_some(ahead)?, DecoderOptions::NONE) {
+        match (instruction.mnemonic(), instruction.op0_register()) {
+            (Mnemonic::Pop, X86::RSP) => {
+                return match pushed {
+                    None => Some(Formula::Load(Box::new(Formula::Register(Register::SP, 0)))),
+                    Some(register) if copies.contains(&register) => None,
+                    Some(register) => Some(Formula::Register(general(register)?, 0)),
+                };
+            }
+            (Mnemonic::Push, register) => pushed = Some(register),
+            (Mnemonic::Mov, register) if instruction.op1_register() == X86::RSP => copies.push(register),
+            (Mnemonic::Call | Mnemonic::Ret | Mnemonic::INVALID, _) => break,
+            _ => {}
+        }
+    }
+    None
+}
+
+/// The rule for a whole frame of `bytes` that begins at `sp`.
+fn frame_above(sp: Formula, bytes: u64) -> UnwindRule {
+    let below_end = |depth: i64| Formula::Sum(Box::new(sp.clone()), bytes.cast_signed().wrapping_sub(depth));
+    let saved = [(Register::IP, 8), (Register::FP, 16)];
+    let registers = saved.map(|(register, depth)| (register, Formula::Load(Box::new(below_end(depth))))).into();
+    UnwindRule::Unusual(GeneralRule { cfa: below_end(0), registers }.into())
+}
+
 /// The size of the frame after the instructions `done`, and where the frame pointer is; or none if it is whole.
 fn unfinished_prologue(done: &[u8], frame_bytes: u64) -> Option<(i64, Saved)> {
     let (mut bytes, mut frame_pointer) = (8i64, Saved::Unchanged);
@@ -117,6 +152,18 @@ fn unfinished_prologue(done: &[u8], frame_bytes: u64) -> Option<(i64, Saved)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn stack_pointer_of_a_string_search_is_followed_from_its_register_to_the_stack() {
+        // mov rcx, rsp; sub rsp, 16; mov rdi, rsp; push rdi; push rcx; nop; pop rsp; ret
+        let code = [0x48, 0x89, 0xe1, 0x48, 0x83, 0xec, 0x10, 0x48, 0x89, 0xe7, 0x57, 0x51, 0x90, 0x5c, 0xc3];
+        let in_register = Some(Formula::Register(general(X86::RCX).unwrap(), 0));
+        let on_stack = Some(Formula::Load(Box::new(Formula::Register(Register::SP, 0))));
+        assert_eq!(
+            [0, 3, 11, 12, 13, 14].map(|offset| displaced_sp(&code[offset..])),
+            [None, in_register.clone(), in_register, on_stack.clone(), on_stack, None]
+        );
+    }
 
     #[test]
     fn both_shapes_of_prologue_are_followed_step_by_step() {

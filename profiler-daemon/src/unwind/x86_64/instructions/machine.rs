@@ -69,7 +69,7 @@ impl Value {
 }
 
 /// The general register that `register` is a part of.
-pub(super) fn general(register: X86) -> Option<Register> {
+pub fn general(register: X86) -> Option<Register> {
     // In the order of the processor's encoding.
     const DWARF_NUMBERS: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
     let full = register.full_register();

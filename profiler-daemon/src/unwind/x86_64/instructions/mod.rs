@@ -59,6 +59,7 @@ use crate::unwind::Position;
 use crate::unwind::expression::GeneralRule;
 use backward::BackwardRule;
 use forward::ForwardRule;
+pub use machine::general;
 pub use reader::call_before;
 pub use root::is_planted;
 use walk::Analysis;
