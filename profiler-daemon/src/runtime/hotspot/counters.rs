@@ -104,7 +104,8 @@ impl Counters {
     /// None if the VM cannot be watched, or has exited.
     pub fn read(&mut self, now: Monotonic, memory: &Memory) -> Option<Reading> {
         let sum = |counters: &[Counter]| {
-            let add = |sum: u64, &(address, width)| Some(sum.wrapping_add(memory.integer(address, 0, width)?));
+            let add =
+                |sum: u64, &(address, width)| Some(sum.wrapping_add(memory.integer(address, 0, width)?));
             counters.iter().try_fold(0, add)
         };
         // What comes later in the VM is read first, so that no reading has an effect without its cause.

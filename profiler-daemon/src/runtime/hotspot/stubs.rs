@@ -16,7 +16,7 @@ use super::jvm::VmReader;
 use super::site::UnwindRule;
 use crate::time::Monotonic;
 use crate::unwind::Position;
-use crate::unwind::arch::instructions::{Code, HeuristicRule, analyze, call_before};
+use crate::unwind::arch::instructions::{Code, Convention, HeuristicRule, analyze_with, call_before};
 
 const MAX_STUBS: usize = 2048;
 const PREFIX_OF_26: &str = "Stub Generator ";
@@ -141,7 +141,8 @@ impl Stubs {
         }
         let mut starts: Vec<u64> = self.all.iter().map(|(range, _)| range.start).chain([blob.code]).collect();
         starts.sort_unstable();
-        let heuristic = match analyze(
+        let heuristic = match analyze_with(
+            Convention::Any,
             &Code { bytes: &bytes, address: start, function_starts: &starts, data: &|_| None },
             address,
             position,

@@ -267,7 +267,8 @@ mod tests {
             unloading.note(reading, false, Monotonic(time)..Monotonic(time + 1));
         }
         let (sampled, seen) = (Monotonic(10 * early + 5), unloading.quiet_until);
-        [Freed::Method, Freed::Code].map(|kind| unloading.prove(&Witness::new(kind, seen), sampled, || Some(true)))
+        [Freed::Method, Freed::Code]
+            .map(|kind| unloading.prove(&Witness::new(kind, seen), sampled, || Some(true)))
     }
 
     #[test]
@@ -282,7 +283,8 @@ mod tests {
     #[test]
     fn sweeper_frees_after_two_scans_or_after_a_collection() {
         let vm = || Unloading { has_scans: true, has_sweeper: true, ..Unloading::blank() };
-        let [once, twice] = [1, 2].map(|scans| Reading { scans, sweeper: [scans as u8; 64], ..Reading::ZERO });
+        let [once, twice] =
+            [1, 2].map(|scans| Reading { scans, sweeper: [scans as u8; 64], ..Reading::ZERO });
         assert_eq!(proofs(vm(), 0, &[once]), SURE);
         assert_eq!(proofs(vm(), 1, &[once, twice]), SURE);
         assert_eq!(proofs(vm(), 0, &[once, twice]), CODE_IN_DOUBT);

@@ -122,7 +122,8 @@ fn displaced_sp(ahead: &[u8]) -> Option<Formula> {
 fn frame_above(sp: Formula, bytes: u64) -> UnwindRule {
     let below_end = |depth: i64| Formula::Sum(Box::new(sp.clone()), bytes.cast_signed().wrapping_sub(depth));
     let saved = [(Register::IP, 8), (Register::FP, 16)];
-    let registers = saved.map(|(register, depth)| (register, Formula::Load(Box::new(below_end(depth))))).into();
+    let registers =
+        saved.map(|(register, depth)| (register, Formula::Load(Box::new(below_end(depth))))).into();
     UnwindRule::Unusual(GeneralRule { cfa: below_end(0), registers }.into())
 }
 

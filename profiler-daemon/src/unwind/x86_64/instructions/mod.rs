@@ -54,7 +54,7 @@ mod walk;
 
 use std::sync::Arc;
 
-use super::{Offsets, Saved};
+use super::{Offsets, Register, Saved};
 use crate::unwind::Position;
 use crate::unwind::expression::GeneralRule;
 use backward::BackwardRule;
@@ -137,6 +137,10 @@ pub fn analyze_with(
     let common = || match (forward, backward::frame(&analysis, address, position, far_jump)) {
         (None, backward) => backward?.rule,
         (Some(forward), None) => Some(forward.rule).filter(|_| far_jump.is_none()),
+        // Generated code may align its stack as it goes, so that any block in a frame looks like an entry.
+        (Some(forward), Some(_)) if convention == Convention::Any && forward.rule.base == Register::BP => {
+            Some(forward.rule)
+        }
         (Some(forward), Some(backward)) => reconcile(forward, backward),
     };
     let common = unusual.as_ref().is_none_or(|it| !it.certain).then(common).flatten();
