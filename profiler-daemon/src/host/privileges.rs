@@ -63,7 +63,7 @@ pub const ALL: [Privilege; 7] = [
     },
     Privilege {
         name: "CAP_SYS_ADMIN",
-        purpose: "put the thread hooks into JVMs",
+        purpose: "attach the thread hooks",
         required: false,
         granted_by: CapabilitySet::SYS_ADMIN,
     },

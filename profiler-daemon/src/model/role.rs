@@ -22,6 +22,12 @@ impl Role {
     /// Every role.
     pub const ALL: [Self; 5] = [Self::Java, Self::Gc, Self::Compiler, Self::Vm, Self::Native];
 
+    /// The role of every thread that is created below `function`, if that tells it.
+    pub fn of_threads_made_by(function: &str) -> Option<Self> {
+        // The native half of `Thread.start`. It is exported, so a stripped libjvm has its name too.
+        (function == "JVM_StartThread").then_some(Self::Java)
+    }
+
     /// The word for it in replies.
     pub fn name(self) -> &'static str {
         match self {

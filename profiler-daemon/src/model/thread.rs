@@ -44,8 +44,7 @@ pub struct Creator {
 impl Creator {
     /// The role that the stack proves, for a thread that ended before its runtime could be asked.
     pub fn implied_role(&self) -> Option<Role> {
-        // The native half of `Thread.start`. It is exported, so a stripped libjvm has its name too.
         let mut functions = self.stack.iter().rev().flat_map(|frame| &*frame.functions);
-        functions.any(|function| &*function.name == "JVM_StartThread").then_some(Role::Java)
+        functions.find_map(|function| Role::of_threads_made_by(&function.name))
     }
 }

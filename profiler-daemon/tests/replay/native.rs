@@ -80,6 +80,11 @@ fn every_instruction_unwinds_with_musl() {
 }
 
 #[test]
+fn every_instruction_unwinds_in_assembly_and_in_openssl() {
+    assert_replays("gcc -O2 -DASSEMBLY -Wl,--no-as-needed -l:libcrypto.so.3");
+}
+
+#[test]
 fn every_instruction_unwinds_without_cfi() {
     for flags in ["-O2", "-O0", "-O3 -fno-omit-frame-pointer", "-O2 -g"] {
         assert_replays(&format!("gcc {NO_CFI} {flags}"));

@@ -102,7 +102,48 @@ static void *escape[5];
 FRAME __attribute__((noreturn)) void never_returns(void) { ESCAPE(fibonacci(3)); finished = 1; __builtin_longjmp(escape, 1); }
 FRAME void ends_in_call(void) { char room[72]; ESCAPE(room); never_returns(); }
 
+#ifdef ASSEMBLY
+/* Frames as hand-written assembly builds them. Each calls `fibonacci`, and none has CFI. */
+void frame_in_scratch(void), frame_on_stack(void), return_in_register(void);
+__asm__(".pushsection .text\n"
+        ".macro function name; .p2align 4; .type \\name, @function; \\name:; .endm\n"
+        ".macro end name; ret; .size \\name, . - \\name; .endm\n"
+        "function frame_in_scratch; mov %rsp, %rax; push %rbx; push %r12; sub $200, %rsp; and $-64, %rsp\n"
+        "mov %rax, 8(%rsp); mov $2, %ebx; mov %ebx, %edi; call fibonacci; mov 8(%rsp), %rsi\n"
+        "mov -8(%rsi), %rbx; mov -16(%rsi), %r12; lea (%rsi), %rsp; end frame_in_scratch\n"
+        "function frame_on_stack; push %rbp; mov %rsp, %rax; sub $8, %rsp; and $-32, %rsp; mov %rax, (%rsp)\n"
+        "mov %rsp, %rbp; sub $64, %rsp; mov $5, %edi; call fibonacci; mov %rbp, %rsp; pop %rsp; pop %rbp\n"
+        "end frame_on_stack\n"
+        "function return_in_register; mov (%rsp), %rdx; lea -40(%rsp), %rsp; mov %rdx, 16(%rsp); mov $2, %edi\n"
+        "call fibonacci; mov 16(%rsp), %rdx; lea 40(%rsp), %rsp; mov %rdx, (%rsp); end return_in_register\n"
+        ".popsection");
+
+/* OpenSSL's own assembly, with which its CFI is out of step in places. */
+void *EVP_CIPHER_CTX_new(void), *EVP_aes_256_gcm(void), *EVP_aes_128_cbc(void), *EVP_chacha20_poly1305(void);
+int EVP_EncryptInit(void *, void *, void *, void *), EVP_EncryptUpdate(void *, void *, int *, void *, int);
+int SHA1_Update(void *, void *, size_t), SHA256_Update(void *, void *, size_t), SHA512_Update(void *, void *, size_t);
+static void *ciphers[3];
+static char plain[1024], digests[3][256];
+
+FRAME void use_assembly(void) {
+    static char secret[1024];
+    int length;
+    frame_in_scratch(), frame_on_stack(), return_in_register();
+    for (int index = 0; index < 3; index++) EVP_EncryptUpdate(ciphers[index], secret, &length, plain, sizeof plain);
+    SHA1_Update(digests[0], plain, 128), SHA256_Update(digests[1], plain, 128), SHA512_Update(digests[2], plain, 256);
+    ESCAPE(0);
+}
+
+__attribute__((constructor)) static void prepare_assembly(void) {
+    void *kinds[] = {EVP_aes_256_gcm(), EVP_aes_128_cbc(), EVP_chacha20_poly1305()};
+    for (int index = 0; index < 3; index++) EVP_EncryptInit(ciphers[index] = EVP_CIPHER_CTX_new(), kinds[index], plain, plain);
+}
+#endif
+
 FRAME void work(void) {
+#ifdef ASSEMBLY
+    use_assembly();
+#endif
     use_library();
     for (int n = 0; n < 6; n++) ESCAPE(choose(n));
     ends_in_call();

@@ -100,6 +100,9 @@ pub const FOR_TESTS: &[Program] = &[
     KOKKOS,
     apt("objcopy", "binutils"),
     apt("dwz", "dwz"),
+    apt("debuginfod", "debuginfod"),
+    apt("/usr/include/boost/context/fiber.hpp", "libboost-dev"),
+    apt("/usr/lib/x86_64-linux-gnu/libboost_context.so", "libboost-context-dev"),
     apt("musl-gcc", "musl-tools"),
     apt("ld.lld", "lld"),
     apt("mold", "mold"),
@@ -122,6 +125,7 @@ pub const FOR_TESTS: &[Program] = &[
     jdk("java-25", "openjdk=25"),
     // Debian's is stripped, and has the interpreter in a program that is not position-independent.
     apt("/usr/bin/python3", "python3"),
+    apt("/usr/lib/python3/dist-packages/gevent/__init__.py", "python3-gevent"),
     conda("python-3.9", "python=3.9", "bin/python3"),
     conda("python-3.10", "python=3.10", "bin/python3"),
     conda("python-3.11", "python=3.11", "bin/python3"),

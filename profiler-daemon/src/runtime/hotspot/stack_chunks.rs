@@ -79,18 +79,20 @@ impl Continuations {
     }
 }
 
-impl JvmUnwinder<'_> {
-    /// Appends all frozen frames of the sampled virtual thread, or none.
-    #[cold]
-    pub(super) fn push_frozen(&mut self, frames: &mut Vec<FrameId>) -> Option<()> {
-        let thawed = frames.len();
-        let pushed = self.try_push_frozen(frames);
-        frames.truncate(if pushed.is_some() { frames.len() } else { thawed });
-        pushed
-    }
+/// Appends all frozen frames of the sampled virtual thread, or none.
+#[cold]
+pub(super) fn push_frozen(unwinder: &mut JvmUnwinder<'_>, frames: &mut Vec<FrameId>) -> Option<()> {
+    let thawed = frames.len();
+    let pushed = ChunkWalk(unwinder).push_all(frames);
+    frames.truncate(if pushed.is_some() { frames.len() } else { thawed });
+    pushed
+}
 
-    fn try_push_frozen(&mut self, frames: &mut Vec<FrameId>) -> Option<()> {
-        let (shapes, peeked) = (self.jvm.continuations?, self.sample.peeked);
+struct ChunkWalk<'walk, 'sample>(&'walk mut JvmUnwinder<'sample>);
+
+impl ChunkWalk<'_, '_> {
+    fn push_all(&mut self, frames: &mut Vec<FrameId>) -> Option<()> {
+        let (shapes, peeked) = (self.0.jvm.continuations?, self.0.sample.peeked);
         if self.is_freezing() {
             return None;
         }
@@ -104,30 +106,30 @@ impl JvmUnwinder<'_> {
             last = self.push_chunk(live, frames)?.or(last);
             chunk = parent;
         }
-        (chunk == 0 && self.methods_at(&last?)?.last()?.name() == FIRST_METHOD).then_some(())?;
+        (chunk == 0 && self.0.methods_at(&last?)?.last()?.name() == FIRST_METHOD).then_some(())?;
         // Its frame is on the carrier's stack, but no return address leads there.
-        let entry = self.method(shapes.entry_method)?;
-        frames.push(entry.frame(Spot::Edge, &self.jvm.guards, &mut self.updates.borrow_mut()));
+        let entry = self.0.method(shapes.entry_method)?;
+        frames.push(entry.frame(Spot::Edge, &self.0.jvm.guards, &mut self.0.updates.borrow_mut()));
         Some(())
     }
 
     /// Whether the thawed frames may be in the heap too. The VM moves the thread's anchor before it copies them.
     fn is_freezing(&mut self) -> bool {
-        let (peeked, registers) = (self.sample.peeked, self.sample.registers);
+        let (peeked, registers) = (self.0.sample.peeked, self.0.sample.registers);
         let leaf = Cursor { registers, position: Position::Interrupted };
         peeked[peek::LAST_JAVA_SP] >= peeked[peek::CONTINUATION_ENTRY]
-            || (self.jvm.code_cache.contains(registers.ip())
-                && self.methods_at(&leaf).into_iter().flatten().any(|it| it.name() == YIELD_METHOD))
+            || (self.0.jvm.code_cache.contains(registers.ip())
+                && self.0.methods_at(&leaf).into_iter().flatten().any(|it| it.name() == YIELD_METHOD))
     }
 
     fn word(&self, base: u64, offset: u64) -> Option<u64> {
-        self.sample.stack.read(base.checked_add(offset)?).ok()
+        self.0.sample.stack.read(base.checked_add(offset)?).ok()
     }
 
     /// Where the frames of the chunk at `address` are, and its parent. None unless it is a chunk of `continuation`.
     fn chunk(&self, address: u64, continuation: u64, shapes: &Continuations) -> Option<(Range<u64>, u64)> {
         let (layout, header) = (&shapes.layout, [self.word(address, 0)?, self.word(address, 8)?]);
-        let class = self.jvm.heap()?.class_in(header, &self.jvm.vm.memory)?;
+        let class = self.0.jvm.heap()?.class_in(header, &self.0.jvm.vm.memory)?;
         let owner = layout.address(self.word(address, shapes.owner)?);
         if is_forwarded(header[0])
             || class != shapes.chunk_class
@@ -152,28 +154,28 @@ impl JvmUnwinder<'_> {
         // An interpreted callee's locals extend its caller's frame, which without them begins at `unextended`.
         let (mut sp, mut unextended, mut last) = (live.start, live.start, None);
         while sp < live.end && frames.len() < MAX_FRAMES {
-            let stack = &self.sample.stack;
+            let stack = &self.0.sample.stack;
             let relative = |base: u64, depth: u64| {
                 Some(base.wrapping_add(stack.read(base.wrapping_sub(depth)).ok()?.wrapping_mul(8)))
             };
-            let ip = stack.read(sp.wrapping_sub(8)).ok().filter(|&ip| self.jvm.code_cache.contains(ip))?;
+            let ip = stack.read(sp.wrapping_sub(8)).ok().filter(|&ip| self.0.jvm.code_cache.contains(ip))?;
             let mut cursor = Cursor { registers: Registers::default(), position: Position::AfterCall };
             let (site, caller_sp);
-            if matches!(self.site(ip, Position::AfterCall)?.frames, Frames::Interpreted) {
+            if matches!(self.0.site(ip, Position::AfterCall)?.frames, Frames::Interpreted) {
                 let fp = relative(sp.wrapping_sub(16), 0)?;
                 cursor.registers.return_with_frame_pointer(ip, relative(fp, LAST_SP_SLOT)?.min(sp), fp);
                 let is_last = relative(fp, LOCALS_SLOT)?.saturating_add(8) >= live.end;
                 (unextended, caller_sp) =
                     (relative(fp, SENDER_SP_SLOT)?, if is_last { live.end } else { fp.checked_add(16)? });
-                site = self.site(ip, Position::AfterCall)?;
+                site = self.0.site(ip, Position::AfterCall)?;
             } else {
                 cursor.registers.return_to(ip, unextended);
-                site = self.original_site(&cursor)?;
-                unextended = unextended.checked_add(self.frame_bytes_at(ip)?)?;
+                site = self.0.original_site(&cursor)?;
+                unextended = unextended.checked_add(self.0.frame_bytes_at(ip)?)?;
                 // Only arguments and their padding follow the last frame.
                 caller_sp = if unextended.saturating_add(16) >= live.end { live.end } else { unextended };
             }
-            self.push_frames(&site.frames, &cursor, frames);
+            self.0.push_frames(&site.frames, &cursor, frames);
             (sp, last) = (Some(caller_sp).filter(|&it| it > sp)?, Some(cursor));
         }
         Some(last)

@@ -7,6 +7,7 @@ use profiler_common::runtime::hotspot::peek;
 use super::arch::look_ahead::SAVED_SP;
 use super::method::{InterpretedCall, Method, Spot};
 use super::site::{Frames, JvmSite, LookedAhead, UnwindRule};
+use super::stack_chunks::push_frozen;
 use super::{Jvm, arch};
 use crate::model::Stop;
 use crate::modules::SharedUpdates;
@@ -67,7 +68,7 @@ impl<'a> JvmUnwinder<'a> {
         let id = match found {
             Frames::Java(methods) => return frames.extend(methods.iter().map(|&(id, _)| id)),
             Frames::Stub(guard) | Frames::Deoptimizing(guard) => Some(guard.id()),
-            Frames::ReturnBarrier if self.push_frozen(frames).is_some() => return,
+            Frames::ReturnBarrier if push_frozen(self, frames).is_some() => return,
             Frames::ReturnBarrier => Some(self.jvm.markers.frozen.id()),
             Frames::Interpreted => self.interpreted(cursor),
             Frames::Entering => self.entering(cursor),

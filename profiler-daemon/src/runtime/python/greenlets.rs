@@ -19,6 +19,8 @@ pub struct Greenlets {
     code: (Option<Range<u64>>, (usize, u64)),
     /// The return addresses of its calls of a greenlet's function.
     roots: SmallVec<[u64; MAX_ROOTS]>,
+    /// Where the function with those calls returns to in the library.
+    starter: Option<u64>,
 }
 
 impl Greenlets {
@@ -39,12 +41,17 @@ impl Greenlets {
         if let Some(known) = frames.iter().position(|frame| self.roots.contains(&frame.ip)) {
             return Some(known);
         }
+        let Some(beyond_chain) = beyond_chain() else {
+            // It has not called its function yet, or that has returned.
+            return frames.iter().position(|frame| Some(frame.ip) == self.starter)?.checked_sub(1);
+        };
         // A greenlet's chain ends at its own first Python frame, so the library's next frame has called that.
-        let root = (beyond_chain()?..frames.len()).find(|&at| code.contains(&frames[at].ip))?;
+        let root = (beyond_chain..frames.len()).find(|&at| code.contains(&frames[at].ip))?;
         // In the midst of a switch, the chain and the stack are of different greenlets.
         let is_switching = frames[..root].iter().any(|frame| code.contains(&frame.ip));
         if self.roots.len() < MAX_ROOTS && !is_switching {
             self.roots.push(frames[root].ip);
+            self.starter = frames.get(root + 1).map(|frame| frame.ip).filter(|ip| code.contains(ip));
         }
         Some(root).filter(|_| !is_switching)
     }

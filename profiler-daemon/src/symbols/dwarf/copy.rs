@@ -39,13 +39,19 @@ pub struct DwarfCopy {
 }
 
 /// Those of a `.dwo` or `.dwp` file.
-pub(super) const SPLIT_SECTIONS: [&str; 6] = [
+pub(super) const SPLIT_SECTIONS: [&str; 11] = [
     ".debug_abbrev.dwo",
     ".debug_cu_index",
     ".debug_info.dwo",
     ".debug_rnglists.dwo",
     ".debug_str.dwo",
     ".debug_str_offsets.dwo",
+    // These are not read, but gimli gives no unit of a package without its part of each.
+    ".debug_line.dwo",
+    ".debug_loc.dwo",
+    ".debug_loclists.dwo",
+    ".debug_macinfo.dwo",
+    ".debug_macro.dwo",
 ];
 
 fn sections(file: &Image) -> impl Iterator<Item = (&'static str, Contents<'_>)> {

@@ -2,6 +2,7 @@
 
 mod hostile;
 mod inlining;
+mod special;
 mod surroundings;
 mod tour;
 mod unloading;

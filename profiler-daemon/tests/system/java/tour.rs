@@ -111,6 +111,7 @@ fn each_collector_leaves_stacks_whole(release: u32) {
         .map(|flag| format!("{flag} -XX:+UseZGC -XX:-ClassUnloading"));
     collectors.extend((release >= 11).then_some(zgc.as_str()));
     collectors.extend((release == 21).then_some(generational.as_str()));
+    collectors.extend((release >= 17).then_some("-XX:+UseShenandoahGC"));
     let scratch = built();
     for collector in collectors {
         tour(&scratch, &format!("java-{release} -Xmx256m {collector}"), "garbage dispatch");
@@ -206,14 +207,9 @@ fn hottest_lines(scratch: &Scratch) -> HashSet<String> {
 fn virtual_thread_shows_its_frames_on_its_carriers(release: u32) {
     let stacks = tour(&built(), &format!("java-{release}"), "virtual");
     let carrier = ["java.util.concurrent.ForkJoinPool.runWorker", "jdk.internal.vm.Continuation.run"];
-    let (fresh, thawed) = (["Tour.onVirtualThread", "Tour.batch"], ["[frozen frames]", "Tour.batch"]);
-    let (fresh, thawed) =
-        (stacks.count(&[carrier, fresh].concat()), stacks.count(&[carrier, thawed].concat()));
-    let all = stacks.count(&["Tour.batch"]);
-    assert!(
-        fresh > all / 4 && thawed > all / 4 && (fresh + thawed) as f64 > 0.99 * all as f64,
-        "{fresh} + {thawed} of {all}:\n{stacks}"
-    );
+    let whole = stacks.count(&[carrier, ["Tour.onVirtualThread", "Tour.batch"]].concat());
+    let (thawed, all) = (stacks.count(&["Tour.parked", "Tour.batch"]), stacks.count(&["Tour.batch"]));
+    assert!(thawed > all / 4 && whole as f64 > 0.99 * all as f64, "{whole} and {thawed} of {all}:\n{stacks}");
 }
 on_each_jdk!(virtual_thread_shows_its_frames_on_its_carriers: jdk21 21, jdk25 25);
 

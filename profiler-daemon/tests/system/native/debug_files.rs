@@ -1,6 +1,6 @@
 //! Split debug files are found in the target's own mounts, and believed only if they match.
 
-use super::expect::{assert_always, assert_many, assert_never, record_script};
+use super::expect::{assert_always, assert_many, assert_never, record_script, with};
 use crate::support::{Scratch, Stacks};
 
 const NAMED: &str = "main;outer;inner;spin";
@@ -97,4 +97,34 @@ fn links_to_a_fifo_do_not_hang_the_profiler() {
     assert_many(&stacks, NAMELESS);
     assert_many(&stacks, &format!("linked;...;{NAMED}"));
     assert_many(&stacks, &format!("supplemented;...;{NAMED}"));
+}
+
+#[test]
+fn each_form_of_debug_information_gives_inlined_functions() {
+    let scratch = Scratch::new();
+    scratch.sh("build() { g++ -O2 -g $2 -c $W/native/inlined.cpp -o $1.o; g++ $1.o -o $1; }
+         build dwo5 -gsplit-dwarf; build dwo4 '-gdwarf-4 -gsplit-dwarf'
+         build packed '-gdwarf-4 -gsplit-dwarf'; dwp -e packed; rm packed.dwo
+         build zdebug; objcopy --compress-debug-sections=zlib-gnu zdebug
+         build sup; cp sup twin; dwz --dwarf-5 -m $PWD/shared.sup sup twin
+         build stale -gsplit-dwarf; g++ -O2 -g -gsplit-dwarf -Dscan=other -c $W/native/inlined.cpp -o stale.o");
+    let programs = ["dwo5", "dwo4", "packed", "zdebug", "sup"];
+    let stacks = record_script(&scratch, &format!("./{}; ./stale", programs.join("; ./")));
+    for program in programs {
+        let pattern = "main;shop::checkout;shop::scan;shop::Till<double>::add;spin";
+        assert_always(&with(&stacks, program), "spin", pattern);
+    }
+    assert_always(&with(&stacks, "stale"), "spin", "main;shop::checkout;spin");
+}
+
+#[test]
+fn inlined_function_without_a_linkage_name_keeps_its_namespace_and_class() {
+    let scratch = Scratch::new();
+    scratch.sh("g++ -O2 -g $W/native/local_classes.cpp -o local");
+    let shelf = "shop::(anonymous namespace)::Shelf";
+    assert_always(
+        &scratch.record("./local"),
+        "spin",
+        &format!("main;{shelf}::count;{shelf}::Row::count;spin"),
+    );
 }

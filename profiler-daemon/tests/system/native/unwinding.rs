@@ -1,7 +1,8 @@
 //! Every frame is followed by its true caller.
 
 use super::expect::{
-    assert_always, assert_many, assert_nearly_all_whole, built, chosen, has, record_script, with,
+    assert_always, assert_many, assert_nearly_all_whole, assert_never, built, chosen, has, record_script,
+    with,
 };
 use crate::support::Scratch;
 
@@ -107,6 +108,8 @@ fn lazy_binding_has_its_caller() {
 fn vdso_has_its_caller() {
     let stacks = built("shapes", "").record("./shapes vdso");
     assert_many(&stacks, "main;read_clock;clock_gettime;*");
+    // With a namesake in the vDSO, the C library's function would get its file added to its name.
+    assert_never(&stacks, "clock_gettime (*");
     assert_nearly_all_whole(&stacks);
 }
 

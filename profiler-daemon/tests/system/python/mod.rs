@@ -1,5 +1,6 @@
 //! Stacks of real CPython interpreters, started with no flag for the profiler's sake.
 
+mod control_flow;
 mod counting;
 mod threads;
 mod tour;

@@ -21,7 +21,7 @@ fn names(daemon: &Daemon, pid: u32) -> BTreeMap<String, String> {
 fn threads_of_every_release_have_their_names_whether_they_work_or_wait() {
     let scratch = Scratch::new();
     let releases = (9..=14).map(|minor| format!("python-3.{minor}"));
-    for python in releases.chain(["/usr/bin/python3".to_owned()]) {
+    for python in releases.chain(["/usr/bin/python3", "python-3.13t", "python-3.14t"].map(String::from)) {
         let mut target = Target::start(&scratch, &format!("exec {python} $W/python/threads.py"));
         let truth: BTreeMap<String, String> = serde_json::from_str(&target.hear()).unwrap();
         let (pid, daemon) = (target.pid(), Daemon::for_pid(target.pid(), &AT_TEST_RATE));

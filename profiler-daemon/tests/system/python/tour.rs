@@ -90,6 +90,20 @@ macro_rules! on_each_release {
 on_each_release!(python_3_9 9, python_3_10 10, python_3_11 11, python_3_12 12, python_3_13 13, python_3_14 14);
 
 #[test]
+fn free_threaded_builds() {
+    for minor in [13, 14] {
+        tour(&built(), &format!("python-3.{minor}t"), minor);
+    }
+}
+
+#[test]
+fn interpreter_that_starts_after_many_pthread_keys() {
+    let scratch = built();
+    scratch.sh("gcc -shared -fPIC $W/python/key_hog.c -o key_hog.so");
+    tour(&scratch, "env LD_PRELOAD=./key_hog.so python-3.11", 11);
+}
+
+#[test]
 fn stripped_program_of_the_distribution() {
     let scratch = built();
     let minor = scratch.sh("/usr/bin/python3 -c 'import sys; print(sys.version_info[1])'");

@@ -23,20 +23,14 @@ fn unknown_version_is_named_and_keeps_its_native_stacks() {
 }
 
 #[test]
-fn free_threaded_build_is_named_and_keeps_its_native_stacks() {
-    let scratch = built();
-    let stacks = scratch.record("sh -c 'echo mixed mixed mixed | python-3.14t $W/python/tour.py'");
-    stacks.assert_time(&["__libc_start_main*", "_PyEval_EvalFrameDefault", "call_back", "burn", "spin"], 0.3);
-    assert_eq!(
-        stacks.count(&["mixed"]) + stacks.count(&["[Python*"]) + stacks.count(&["[unknown Python*"]),
-        0
-    );
-    await_doctor(&scratch, "exec python-3.14t -c 'input()'", "it is a free-threaded build of CPython 3.14");
-    await_doctor(
-        &scratch,
-        "exec python-3.14 -c 'input()'",
-        "it runs CPython 3.14, whose Python frames can be read",
-    );
+fn doctor_names_the_release_whose_frames_can_be_read() {
+    for python in ["python-3.14", "python-3.14t"] {
+        await_doctor(
+            &Scratch::new(),
+            &format!("exec {python} -c 'input()'"),
+            "whose Python frames can be read",
+        );
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Go programs, and JIT compilers that write a perf map.
 
 mod go;
+mod go_builds;
 mod node;
 mod perf_map;
 

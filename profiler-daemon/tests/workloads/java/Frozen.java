@@ -7,9 +7,14 @@ import java.util.*;
 public class Frozen {
     static volatile long sink;
     static volatile Object garbage;
-    static long end;
+    static long warm, end;
 
-    static void work() {
+    /** The first samples of a carrier come before the profiler knows the way to its chunks. */
+    static void work() { if (System.nanoTime() < warm) early(); else steady(); }
+    static void early() { mix(); }
+    static void steady() { mix(); }
+
+    static void mix() {
         long x = sink;
         for (int i = 0; i < 20000; i++) x = x * 31 + (x >>> 7);
         sink = x;
@@ -33,7 +38,8 @@ public class Frozen {
     static void right() { while (System.nanoTime() < end) right1(6); }
 
     public static void main(String[] args) throws Exception {
-        end = System.nanoTime() + (long) (Double.parseDouble(args[0]) * 1e9);
+        warm = System.nanoTime() + 500_000_000;
+        end = warm + (long) (Double.parseDouble(args[0]) * 1e9);
         List<Thread> threads = new ArrayList<>();
         for (int i = 0; i < 20; i++) {
             Runnable task = i % 2 == 0 ? Frozen::left : Frozen::right;

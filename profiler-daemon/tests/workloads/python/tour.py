@@ -1,6 +1,7 @@
 """Runs each phase that its input names, and answers with a line. Each spends a known time below known frames."""
 import asyncio
 import ctypes
+import gc
 import os
 import sys
 import threading
@@ -132,6 +133,8 @@ def churn():
         addresses.append(id(made.__code__))
         made()
         del made
+        if "t" in sys.abiflags:
+            gc.collect()  # Nothing else frees code in a free-threaded build.
     assert len(set(addresses)) < 100
 
 
