@@ -11,7 +11,7 @@ use crate::elf::{Image, SymbolTable};
 use crate::model::Stop;
 use crate::trace::FrameId;
 use crate::unwind::arch::Register;
-use crate::unwind::arch::instructions::{Code, HeuristicRule, analyze};
+use crate::unwind::arch::instructions::{Code, Convention, HeuristicRule, analyze_with};
 use crate::unwind::rule::Rule;
 use crate::unwind::{CodeMap, Position, Registers, Site, SiteRule, Stack, UnwindTables, UserState, walk};
 
@@ -124,7 +124,10 @@ pub fn instructions() -> Target {
             let data = |at: u64| bytes.get(at.checked_sub(address)? as usize..);
             let code = Code { bytes, address, function_starts: &[address], data: &data };
             for position in POSITIONS {
-                if let Some(HeuristicRule::Frame(rule)) = analyze(&code, address + offset, position) {
+                let convention = if offset % 2 == 0 { Convention::Abi } else { Convention::Any };
+                if let Some(HeuristicRule::Frame(rule)) =
+                    analyze_with(convention, &code, address + offset, position)
+                {
                     assert!(
                         rule.base != Register::SP || rule.offset >= 8,
                         "a return address below the stack"
@@ -142,7 +145,9 @@ pub fn stacks() -> Target {
     let mut files = [FLAGS[0], FLAGS[1], FLAGS[3]].map(|flags| {
         let mut file = File::new(&library(flags)).unwrap();
         let code: Vec<u64> = places(&file.image, usize::MAX).collect();
-        let returns: Vec<u64> = code.iter().copied().filter(|&it| file.may_follow_call(it)).collect();
+        let is_return =
+            |&it: &u64| file.rule(it, Position::AfterCall).is_some_and(|it| !matches!(it, Rule::FiberRoot));
+        let returns: Vec<u64> = code.iter().copied().filter(is_return).collect();
         (file, code, returns)
     });
     let seed = |file: u8| {

@@ -135,7 +135,8 @@ def churn():
         del made
         if "t" in sys.abiflags:
             gc.collect()  # Nothing else frees code in a free-threaded build.
-    assert len(set(addresses)) < 100
+    # In 3.13t, code is immortal once there has been a second thread.
+    assert len(set(addresses)) < 100 or (sys.abiflags, sys.version_info.minor) == ("t", 13)
 
 
 for line in sys.stdin:

@@ -44,7 +44,7 @@ fn rule_at_exit(path: &Path) -> Option<UnusualRule> {
             Value::Loaded(slot) => slot != top && machine.is_untouched(slot),
             _ => false,
         };
-    if !is_pushed && !(is_ordinary && path.fits_alignment(cfa)) {
+    if !(is_pushed || (is_ordinary && path.fits_alignment(cfa))) {
         return None;
     }
     let saved = CALLEE_SAVED.map(|register| {
