@@ -41,8 +41,10 @@ impl Load {
     pub fn read(folder: &Path) -> Result<Self> {
         let budget = &Budget::unbounded();
         let snapshot = &Archive::read_only(folder, Access::Read, Duration::MAX, budget)?.snapshot(None);
-        let (past, all) =
-            (Past { snapshot, budget, excluded_namespaces: &[], thread_pid: None }, Filter::default());
+        let (past, all) = (
+            Past { snapshot, budget, rename: &|_| {}, excluded_namespaces: &[], thread_pid: None },
+            Filter::default(),
+        );
         let profile = past.profile(&Query::default(), When::ALL)?;
         let (listed, threads) = (past.processes(&all, When::ALL)?, past.threads(&all, When::ALL)?.rows);
         ensure!(profile.completeness.samples > 0 && listed.unlisted.is_none(), "the recording is not whole");

@@ -43,7 +43,7 @@ pub fn compare(source: &Path, folder: &Path) -> Result<()> {
     let archive = Archive::read_only(folder, Access::Inspect, Duration::MAX, budget)?;
     let snapshot = &archive.snapshot(None);
     let (past, all) = (
-        Past { snapshot, budget, excluded_namespaces: &[], thread_pid: None },
+        Past { snapshot, budget, rename: &|_| {}, excluded_namespaces: &[], thread_pid: None },
         archive.status(snapshot).range,
     );
     let reach = all.duration();

@@ -5,6 +5,7 @@ public class Busy {
     static final CountDownLatch WARM = new CountDownLatch(4);
     static final byte[] BYTES = new byte[1 << 16];
     static volatile long sink;
+    static volatile boolean hasYielded;
 
     static long leaf(long x) {
         for (int i = 0; i < 50; i++) x = x * 31 + (x >>> 9);
@@ -20,7 +21,15 @@ public class Busy {
 
     static void inNative() { Thread.yield(); }
 
+    /** On a virtual thread, it leaves its callers in the heap. */
+    static void belowFrozenFrames(int depth) {
+        if (depth > 0) belowFrozenFrames(depth - 1);
+        Thread.yield();
+        for (;;) hasYielded = true;
+    }
+
     static void repeat(int kind) {
+        if (kind == 4) belowFrozenFrames(60);
         for (long turn = 0;; turn++) {
             if (kind == 0) compiled(); else if (kind == 1) interpreted(); else if (kind == 2) inStub();
             else if (turn < 100 || turn > 30000) inNative();
@@ -36,6 +45,12 @@ public class Busy {
             }.start();
         }
         WARM.await();
+        Runnable virtual = new Runnable() { public void run() { repeat(4); } };
+        for (java.lang.reflect.Method method : Thread.class.getMethods()) {
+            if (!method.getName().equals("startVirtualThread")) continue;
+            method.invoke(null, virtual);
+            while (!hasYielded) Thread.sleep(10);
+        }
         System.out.println("ready");
     }
 }

@@ -7,6 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use profiler_common::PEEKS;
+use profiler_common::runtime::hotspot::{ChunkLayout, ENTRY_CONTINUATION, peek};
 use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, set_parent_process_death_signal, waitid};
 
 use crate::budget::Budget;
@@ -23,6 +24,7 @@ const FLAGS: &str = "-Xbatch -Xmx16m -XX:+UseSerialGC -XX:+PerfDisableSharedMem 
                      -XX:CompileCommand=exclude,Busy::interpreted Busy";
 const ROUNDS: usize = 3;
 const STACK_BYTES: usize = 4096;
+const CHUNK_BYTES: usize = 8192;
 
 /// One of `Busy`'s threads at one moment.
 pub struct Sample {
@@ -31,6 +33,8 @@ pub struct Sample {
     pub registers: [u64; 17],
     pub stack: Vec<u8>,
     pub peeked: [u64; PEEKS],
+    /// The memory at its virtual thread's only `StackChunk`, or nothing.
+    pub chunk: Vec<u8>,
 }
 
 /// A JVM that has run `Busy`, and is stopped.
@@ -96,16 +100,23 @@ fn sample(tid: Tid, jvm: &mut Jvm) -> Option<Sample> {
     let r = registers_of(tid);
     let clues =
         ThreadClues { tid, comm: "".into(), vm_thread: None, thread_pointer: Some(r.fs_base), name: None };
-    let facts =
-        jvm.describe_thread(&clues).filter(|it| it.name.as_ref().is_some_and(|it| it.contains("busy")))?;
+    let is_wanted = |name: &str| name.contains("busy") || name.contains("-worker-");
+    let facts = jvm.describe_thread(&clues).filter(|it| it.name.as_deref().is_some_and(is_wanted))?;
     let memory = tampered(tid)?;
-    let peeked = facts.hints.map(|it| it.peeks)?.addresses.map(|address| memory.value(address).unwrap_or(0));
+    let (hints, word) = (facts.hints?, |address: u64| memory.value(address).unwrap_or(0));
+    let (mut peeked, mut chunk) = (hints.peeks.addresses.map(word), Vec::new());
+    if peeked[peek::CONTINUATION_ENTRY] != 0 {
+        let layout: ChunkLayout = bytemuck::cast(hints.stack_layout);
+        let continuation = word(peeked[peek::CONTINUATION_ENTRY] + ENTRY_CONTINUATION);
+        peeked[peek::TAIL] = layout.address(word(continuation + u64::from(layout.tail)));
+        chunk = memory.bytes(peeked[peek::TAIL], CHUNK_BYTES, PageSource::Local);
+    }
     let stack = memory.bytes(r.rsp, STACK_BYTES, PageSource::Local);
     let registers = [
         r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13,
         r.r14, r.r15, r.rip,
     ];
-    Some(Sample { clues, registers, stack, peeked })
+    Some(Sample { clues, registers, stack, peeked, chunk })
 }
 
 /// The registers of a stopped child's thread, which stays stopped.

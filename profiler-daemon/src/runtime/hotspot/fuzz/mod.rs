@@ -9,6 +9,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use profiler_common::runtime::hotspot::peek;
+
 use self::frozen::{Frozen, Sample};
 use super::{Jvm, JvmUnwinder};
 use crate::fuzz::Target;
@@ -43,6 +45,11 @@ fn walk_sample(jvm: &mut Jvm, sample: &Sample, shift: i8, updates: &mut UpdateBu
     // The frames are at the start.
     tamper(registers[7], &mut bytes[..512]);
     stack.add(registers[7], &bytes);
+    if !sample.chunk.is_empty() {
+        let (address, mut chunk) = (sample.peeked[peek::TAIL], sample.chunk.clone());
+        tamper(address, &mut chunk[..1024]);
+        stack.add(address, &chunk);
+    }
     let user = UserState {
         registers: Registers::new(registers),
         stack,
@@ -80,6 +87,8 @@ fn target(
             cases.extend(is_whole.then_some((number, index, reads)));
         }
         assert!(cases.iter().filter(|case| case.0 == number).count() >= 4, "JDK {}", RELEASES[number]);
+        let has_chunk = cases.iter().any(|case| case.0 == number && !jvm.samples[case.1].chunk.is_empty());
+        assert_eq!(has_chunk, RELEASES[number] >= 21, "JDK {}", RELEASES[number]);
     }
     // Their changes are of the kind that does nothing, and are spread over the reads.
     let seed = |case: usize| {
@@ -105,7 +114,10 @@ pub fn frames() -> Target {
             // What is read only once is the other target's.
             let noted = NOTED.take();
             let mut jvm = frozen.attach(updates).unwrap();
-            frozen.samples.iter().for_each(|sample| _ = walk_sample(&mut jvm, sample, 0, updates));
+            for sample in &frozen.samples {
+                jvm.describe_thread(&sample.clues);
+                walk_sample(&mut jvm, sample, 0, updates);
+            }
             NOTED.set(noted);
             jvm
         });
