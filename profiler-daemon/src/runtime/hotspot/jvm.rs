@@ -14,6 +14,7 @@ use super::heap::{Flags, JavaHeap};
 use super::layout::VmLayout;
 use super::lookup::{KnownBlob, KnownSite, SiteKey};
 use super::method::{self, Methods};
+use super::redefinition::Redefinition;
 use super::site::Frames;
 use super::stack_chunks::Continuations;
 use super::stubs::Stubs;
@@ -171,7 +172,8 @@ impl Jvm {
         let data = library.image.layout.loads().max_by_key(|it| it.p_memsz.saturating_sub(it.p_filesz))?;
         let address = |offset: u64| library.bias.to_process(ElfAddress(data.p_vaddr)).wrapping_add(offset).0;
         let counters = Counters::find(*library, structs, flags, vm.layout.release, pid, &vm.memory);
-        let unloading = Unloading::new(counters, structs, vm.layout.release, &vm.memory);
+        let redefinition = Redefinition::new(*library, structs, vm.layout.release, counters.safepoints);
+        let unloading = Unloading::new(counters, redefinition, &vm.memory);
         let mut marker = |frame| guards.define(frame, updates);
         Some(Box::new(Self {
             code_cache,

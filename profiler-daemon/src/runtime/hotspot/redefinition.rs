@@ -5,20 +5,22 @@
 
 use std::time::Duration;
 
-use super::vm_structs::VmStructs;
+use super::vm_structs::{LoadedLibjvm, VmStructs};
 use crate::runtime::Memory;
 use crate::time::Monotonic;
 
 /// The service thread asks for that safepoint as soon as it has finished its other work.
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
+/// The count of redefinitions so far. Only a library that is not stripped names it.
+const REDEFINITIONS: &str = "_ZN11JvmtiExport19_redefinition_countE";
 
 /// Watches the safepoints after each collection, in a VM whose agents can redefine classes.
 #[derive(Default)]
 pub struct Redefinition {
     /// Whether it has a safepoint for the clean-up.
     is_deferred: bool,
-    /// The address of the flag that the first such agent sets, whenever it is attached.
-    has_agent: Option<u64>,
+    /// The address and size of what is 0 until there is such an agent, whenever that is attached.
+    has_agent: Option<(u64, usize)>,
     /// The address of the count of safepoints, and its last value.
     counter: Option<u64>,
     safepoints: Option<u64>,
@@ -27,14 +29,18 @@ pub struct Redefinition {
 }
 
 impl Redefinition {
-    pub fn new(vm: &VmStructs<'_>, release: u64, counter: Option<u64>) -> Self {
-        let has_agent = vm.address(&["JvmtiExport::_can_hotswap_or_post_breakpoint"]).ok();
+    pub fn new(library: LoadedLibjvm<'_>, vm: &VmStructs<'_>, release: u64, counter: Option<u64>) -> Self {
+        // JDK 25 may set the flag without any agent, as it does for javac.
+        let count = (release >= 22).then(|| library.variable(REDEFINITIONS)).flatten();
+        let flag = vm.address(&["JvmtiExport::_can_hotswap_or_post_breakpoint"]).ok();
+        let has_agent = count.map(|address| (address, 8)).or(flag.map(|address| (address, 1)));
         Self { is_deferred: release >= 12, has_agent, counter, safepoints: None, collected: None }
     }
 
     /// Whether methods may have been freed since the last call.
     pub fn may_have_freed(&mut self, has_collected: bool, now: Monotonic, memory: &Memory) -> bool {
-        let is_due = has_collected && self.has_agent.and_then(|flag| memory.integer(flag, 0, 1)) != Some(0);
+        let is_due = has_collected
+            && self.has_agent.and_then(|(address, width)| memory.integer(address, 0, width)) != Some(0);
         if is_due && self.is_deferred {
             self.collected = Some(now);
         }
@@ -67,7 +73,7 @@ mod tests {
         )
         .unwrap();
         let (agent, safepoints) = (AtomicU64::new(0), AtomicU64::new(0));
-        let [has_agent, counter] = [&agent, &safepoints].map(|it| Some(it.as_ptr() as u64));
+        let (has_agent, counter) = (Some((agent.as_ptr() as u64, 8)), Some(safepoints.as_ptr() as u64));
         let mut watch = Redefinition { is_deferred: true, has_agent, counter, ..Redefinition::default() };
         let mut after = |seconds, new_safepoints, has_collected| {
             safepoints.fetch_add(new_safepoints, SeqCst);

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use super::counters::{Counters, Reading};
 use super::redefinition::Redefinition;
-use super::vm_structs::VmStructs;
 use crate::runtime::Memory;
 use crate::time::Monotonic;
 
@@ -92,8 +91,7 @@ pub struct Unloading {
 }
 
 impl Unloading {
-    pub fn new(counters: Counters, vm: &VmStructs<'_>, release: u64, memory: &Memory) -> Self {
-        let redefinition = Redefinition::new(vm, release, counters.safepoints);
+    pub fn new(counters: Counters, redefinition: Redefinition, memory: &Memory) -> Self {
         let mut unloading = Self::unread(counters, redefinition);
         unloading.read(memory);
         unloading
