@@ -5,6 +5,7 @@ use proptest::test_runner::RngSeed;
 
 use super::Position::{AfterCall, Interrupted};
 use super::*;
+use crate::unwind::Formula;
 use crate::unwind::arch::Register;
 
 const START: u64 = 0x1000;
@@ -180,9 +181,12 @@ fn header_of_molds_plt_counts_its_pushes() {
 }
 
 #[test]
-fn return_address_in_a_register_has_no_rule() {
+fn return_address_in_a_register_is_found_there() {
     // vfork: pop rdx; syscall; push rdx; ret
-    assert_eq!(find("5a 0f05 |52 c3", Interrupted), None);
+    let found = find("5a 0f05 |52 c3", Interrupted);
+    let Some(HeuristicRule::Unusual(rule)) = found else { panic!("{found:?}") };
+    assert_eq!(rule.cfa, Formula::Register(Register::SP, 0));
+    assert!(rule.registers.contains(&(Register::IP, Formula::Register(Register::DX, 0))), "{rule:?}");
 }
 
 #[test]
