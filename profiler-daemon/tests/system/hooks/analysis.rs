@@ -40,7 +40,7 @@ fn doctor_says_where_each_hook_goes() {
     target.ask("load");
     let report = scratch.sh(&format!("$PROFILER doctor --pid {}", target.pid()));
     for finding in [
-        "CAP_SYS_ADMIN, to put the thread hooks",
+        "CAP_SYS_ADMIN, to attach the thread hooks",
         "imports pthread_create in .rela.plt",
         "hook on pthread_create goes on its PLT stub's callers",
         "imports pthread_setspecific in .rela.dyn",
