@@ -207,9 +207,18 @@ fn hottest_lines(scratch: &Scratch) -> HashSet<String> {
 fn virtual_thread_shows_its_frames_on_its_carriers(release: u32) {
     let stacks = tour(&built(), &format!("java-{release}"), "virtual");
     let carrier = ["java.util.concurrent.ForkJoinPool.runWorker", "jdk.internal.vm.Continuation.run"];
-    let whole = stacks.count(&[carrier, ["Tour.onVirtualThread", "Tour.batch"]].concat());
-    let (thawed, all) = (stacks.count(&["Tour.parked", "Tour.batch"]), stacks.count(&["Tour.batch"]));
-    assert!(thawed > all / 4 && whole as f64 > 0.99 * all as f64, "{whole} and {thawed} of {all}:\n{stacks}");
+    let below_carrier = |chain: &[&str]| stacks.count(&[&carrier, chain, &["Tour.batch"]].concat());
+    let (whole, thawed) =
+        (below_carrier(&["Tour.onVirtualThread"]), below_carrier(&["Tour.onVirtualThread", "Tour.parked"]));
+    // A carrier's first samples have the marker. `special` checks the share of those that come later.
+    let (marked, all) = (below_carrier(&["[frozen frames]"]), stacks.count(&["Tour.batch"]));
+    assert!(
+        whole - thawed > all / 4
+            && thawed + marked > all / 4
+            && thawed > marked
+            && (whole + marked) as f64 > 0.99 * all as f64,
+        "{whole} whole, {thawed} thawed and {marked} marked of {all}:\n{stacks}"
+    );
 }
 on_each_jdk!(virtual_thread_shows_its_frames_on_its_carriers: jdk21 21, jdk25 25);
 
