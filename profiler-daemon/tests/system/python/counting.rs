@@ -20,8 +20,9 @@ fn parents_frames_never_appear_within_a_subinterpreter() {
     for minor in [9, 10] {
         let stacks = Scratch::new().record(&format!("python-3.{minor} $W/python/counting.py enter"));
         assert_order(&stacks, "enter", "interp_run_string");
-        let chain = ["enter*", "[native frames left out]", "[Python frames left out]", "builtin_sum*"];
-        assert!(stacks.count(&chain) > 150, "{stacks}");
+        let chain =
+            [&["enter*", "interp_run_string*", "<module>"][..], &["work"; 4], &["builtin_sum*"]].concat();
+        assert!(stacks.count(&chain) > 150 && stacks.count(&["work"; 5]) == 0, "{stacks}");
     }
 }
 
