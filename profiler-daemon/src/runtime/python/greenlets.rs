@@ -38,21 +38,25 @@ impl Greenlets {
             self.code = (mapping.map(|it| it.start.0..it.end.0), space.version());
         }
         let code = self.code.0.as_ref()?;
-        if let Some(known) = frames.iter().position(|frame| self.roots.contains(&frame.ip)) {
-            return Some(known);
+        let known = frames.iter().position(|frame| self.roots.contains(&frame.ip));
+        // This is nearer to the leaf if a greenlet has not called its function yet, or that has returned.
+        let started = frames.iter().skip(1).position(|frame| Some(frame.ip) == self.starter);
+        let started = started.filter(|&at| known.is_none_or(|known| at < known));
+        if known.is_some() && started.is_none() {
+            return known;
         }
-        let Some(beyond_chain) = beyond_chain() else {
-            // It has not called its function yet, or that has returned.
-            return frames.iter().position(|frame| Some(frame.ip) == self.starter)?.checked_sub(1);
-        };
+        let Some(beyond_chain) = beyond_chain() else { return started.or(known) };
+        if known.is_some() {
+            return known;
+        }
         // A greenlet's chain ends at its own first Python frame, so the library's next frame has called that.
         let root = (beyond_chain..frames.len()).find(|&at| code.contains(&frames[at].ip))?;
-        // In the midst of a switch, the chain and the stack are of different greenlets.
+        // In the midst of a switch, the chain and the stack may be of different greenlets, so nothing is learned.
         let is_switching = frames[..root].iter().any(|frame| code.contains(&frame.ip));
         if self.roots.len() < MAX_ROOTS && !is_switching {
             self.roots.push(frames[root].ip);
             self.starter = frames.get(root + 1).map(|frame| frame.ip).filter(|ip| code.contains(ip));
         }
-        Some(root).filter(|_| !is_switching)
+        Some(root)
     }
 }

@@ -56,6 +56,8 @@ fn each_intrinsic_stub_has_its_callers(release: u32) {
     // Frames are not whole while the VM deoptimizes them.
     let stacks = chosen(&stacks, |stack| !has(stack, "Deoptimization::*"));
     assert_whole(&stacks, 0.005);
+    // The compiler's functions that emit calls of the stubs have similar names.
+    let stacks = chosen(&stacks, |stack| !has(stack, "CompileBroker::*"));
     let stub = |part: &str| chosen(&stacks, |stack| stack.last().is_some_and(|it| it.contains(part)));
     for part in ["_implCompress", "AESCrypt", "updateBytesCRC32", "_arraycopy"] {
         let found: Stacks = stub(part);
