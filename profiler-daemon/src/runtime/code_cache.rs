@@ -109,19 +109,8 @@ impl<K: Eq + Hash, C: ScriptCode> CodeCache<K, C> {
         let line = line(code);
         let guard = frames.entry(line).or_insert_with(|| {
             self.held.set(self.held.bytes() + BYTES_PER_LINE);
-            let functions = [code.function(line)].into();
-            shared.guards.define(
-                Frame {
-                    kind: FrameKind::Runtime(self.language),
-                    binary: None,
-                    file_offset: 0,
-                    functions,
-                    named: true,
-                    inlining_unknown: false,
-                    lacks_dwarf: false,
-                },
-                &mut shared.updates,
-            )
+            let frame = Frame::new(FrameKind::Runtime(self.language), [code.function(line)].into());
+            shared.guards.define(frame, &mut shared.updates)
         });
         Named::Frame(guard.id())
     }

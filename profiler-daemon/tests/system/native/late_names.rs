@@ -4,9 +4,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
-use rustix::process::Signal;
-
 use super::expect::{assert_always, assert_many, assert_never, with};
+use crate::store::stop;
 use crate::support::{Daemon, Scratch, Stacks, Target, eventually};
 
 const NAMED: &str = "main;shop::checkout;shop::scan;shop::Till<double>::add;spin";
@@ -30,11 +29,6 @@ fn shopper(scratch: &Scratch) -> Target {
 fn serve(scratch: &Scratch, target: &Target, flags: &str) -> Daemon {
     let common = format!("--pid {} --frequency 997 --data-dir history", target.pid());
     Daemon::start(scratch.shell(&format!(r#"exec $PROFILER serve {common} {flags} "$@" 2>>log"#)).arg("sh"))
-}
-
-fn stop(mut daemon: Daemon) {
-    daemon.send_signal(Signal::TERM);
-    assert!(daemon.child.wait().expect("a status").success());
 }
 
 fn await_names(daemon: &Daemon) -> Stacks {

@@ -20,7 +20,7 @@ fn serve(scratch: &Scratch, target: &Target, flags: &str) -> Daemon {
     Daemon::start(scratch.shell(&script).arg("sh"))
 }
 
-fn stop(mut daemon: Daemon) {
+pub fn stop(mut daemon: Daemon) {
     daemon.send_signal(Signal::TERM);
     assert!(daemon.child.wait().expect("a status").success());
 }
