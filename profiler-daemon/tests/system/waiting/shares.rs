@@ -1,7 +1,5 @@
 //! Known shares of computing and waiting, under the right stacks.
 
-use procfs::{CurrentSI, KernelStats};
-
 use super::{built, covering, elapsed, figures, started};
 use crate::support::dialogue::AT_TEST_RATE;
 use crate::support::replies::figure_before;
@@ -34,12 +32,6 @@ fn assert_shares(stacks: &Stacks, chains: &[&[&str]], truth: &[f64], points: f64
     }
 }
 
-/// The seconds that a hypervisor has taken from the CPUs so far.
-fn steal_time() -> f64 {
-    let ticks = KernelStats::current().expect("/proc/stat").total.steal.unwrap_or(0);
-    ticks as f64 / procfs::ticks_per_second() as f64
-}
-
 fn check(mut target: Target, chains: [&[&str]; 4], idler: &str, idle_chain: &[&str]) {
     let daemon = Daemon::for_pid(target.pid(), &AT_TEST_RATE);
     let idler = format!("type=offcpu&format=folded&thread={idler}");
@@ -49,8 +41,7 @@ fn check(mut target: Target, chains: [&[&str]; 4], idler: &str, idle_chain: &[&s
         "type=wall&state=running&format=folded",
         &idler,
     ];
-    let (replies, (before, truth, after)) =
-        covering(&daemon, requests, || (steal_time(), figures(&target.ask("2.5")), steal_time()));
+    let (replies, truth) = covering(&daemon, requests, || figures(&target.ask("2.5")));
     let [wall, off, running, idle] = replies.map(|folded| Stacks::parse(&folded));
 
     assert_shares(&wall, &chains, &truth[..4], 3.0);
@@ -69,13 +60,7 @@ fn check(mut target: Target, chains: [&[&str]; 4], idler: &str, idle_chain: &[&s
     assert_eq!(off.count(&["[blocked]"]) + off.count(&["[runnable]"]), off.count(&[]), "{off}");
     assert_eq!(off.count(&["bpf_*"]) + off.count(&["__schedule_[k]"]), 0, "{off}");
     assert_eq!(running.count(&["[blocked]"]) + running.count(&["[runnable]"]), 0, "{running}");
-    // A thread holds its CPU while a hypervisor pauses it, so it is running, but its own CPU clock stands still.
-    let (found, used, stolen) =
-        (running.count(chains[0]) as f64 / HERTZ, truth[0] - truth[4], after - before);
-    assert!(
-        (0.9 * used..=1.1 * used + stolen).contains(&found),
-        "{found:.3} s running, not {used:.3} s with up to {stolen:.2} s stolen:\n{running}"
-    );
+    assert_shares(&running, &chains[..1], &[truth[0] - truth[4]], 10.0);
     // It has not run since before the daemon began.
     assert!(idle.share(idle_chain) > 0.999 && idle.count(&[]) as f64 > 2.5 * HERTZ, "{idle}");
     assert_eq!(idle.count(&["[incomplete*"]), 0, "{idle}");

@@ -2,7 +2,10 @@ import java.lang.management.ManagementFactory;
 import java.lang.management.ThreadMXBean;
 import java.nio.ByteBuffer;
 import java.nio.channels.Pipe;
+import java.nio.file.Files;
+import java.nio.file.Paths;
 import java.util.Scanner;
+import java.util.concurrent.Callable;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.LinkedBlockingQueue;
 
@@ -70,17 +73,25 @@ public class Shares {
         return thread;
     }
 
-    static void timed(double[] seconds, int index, Work work) throws Exception {
-        long began = System.nanoTime(), used = THREADS.getCurrentThreadCpuTime();
+    static long unusedNanos() {
+        return System.nanoTime() - THREADS.getCurrentThreadCpuTime();
+    }
+
+    static long runDelay() throws Exception {
+        return Long.parseLong(Files.readAllLines(Paths.get("/proc/thread-self/schedstat")).get(0).split(" ")[1]);
+    }
+
+    static void timed(double[] seconds, int index, Work work, Callable<Long> offClock) throws Exception {
+        long off = offClock.call(), began = System.nanoTime();
         work.run();
-        used = THREADS.getCurrentThreadCpuTime() - used;
-        long took = System.nanoTime() - began;
-        seconds[index] += took / 1e9;
-        seconds[4 + index] += (took - used) / 1e9;
+        seconds[index] += (System.nanoTime() - began) / 1e9;
+        seconds[4 + index] += (offClock.call() - off) / 1e9;
     }
 
     public static void main(String[] arguments) throws Exception {
         pipe = Pipe.open();
+        // Loads the classes that it needs.
+        runDelay();
         start("partner", Shares::partner);
         Thread idler = start("idler-with-a-long-name", Shares::idleForever);
         while (idler.getState() != Thread.State.WAITING) Thread.sleep(1);
@@ -88,12 +99,12 @@ public class Shares {
             double[] seconds = new double[8];
             long end = System.nanoTime() + (long) (Double.parseDouble(input.nextLine()) * 1e9);
             while (System.nanoTime() < end) {
-                timed(seconds, 0, Shares::compute);
-                timed(seconds, 1, Shares::doze);
+                timed(seconds, 0, Shares::compute, Shares::runDelay);
+                timed(seconds, 1, Shares::doze, Shares::unusedNanos);
                 ORDERS.put(true);
                 pipe.source().read(ByteBuffer.allocate(1));
-                timed(seconds, 2, Shares::contend);
-                timed(seconds, 3, Shares::receive);
+                timed(seconds, 2, Shares::contend, Shares::unusedNanos);
+                timed(seconds, 3, Shares::receive, Shares::unusedNanos);
             }
             for (double figure : seconds) System.out.print(figure + " ");
             System.out.println();

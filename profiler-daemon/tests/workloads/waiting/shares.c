@@ -18,13 +18,24 @@ static double wall_seconds(void) {
     return now.tv_sec + now.tv_nsec * 1e-9;
 }
 
+/* Grows while this thread is off the CPU, but also while a hypervisor pauses the CPU that it holds. */
+static double unused_seconds(void) { return wall_seconds() - thread_seconds(); }
+
+/* Grows only while this thread waits for a CPU, so it is exact for code that never blocks. */
+static double run_delay(void) {
+    double nanos;
+    FILE *file = fopen("/proc/thread-self/schedstat", "r");
+    if (!file || fscanf(file, "%*f %lf", &nanos) != 1) _exit(1);
+    fclose(file);
+    return nanos * 1e-9;
+}
+
 #define SEND(pipe, byte) if (write((pipe)[1], &(char){byte}, 1) != 1) _exit(1)
 #define RECEIVE(pipe) ({ char byte_; if (read((pipe)[0], &byte_, 1) != 1) _exit(1); byte_; })
-#define TIMED(index, call) do { \
-    double began = wall_seconds(), used = thread_seconds(); \
+#define TIMED(index, call, off_clock) do { \
+    wall[index] -= wall_seconds(), off[index] -= off_clock(); \
     call; \
-    used = thread_seconds() - used, began = wall_seconds() - began; \
-    wall[index] += began, off[index] += began - used; \
+    off[index] += off_clock(), wall[index] += wall_seconds(); \
 } while (0)
 
 static FRAME void compute(void) { spin(0.02); STAY(); }
@@ -63,16 +74,16 @@ int main(int argc, char **argv) {
         for (int index = 0; index < 4; index++) wall[index] = off[index] = 0;
         for (double end = wall_seconds() + seconds; wall_seconds() < end;) {
             if (argc > 1) {
-                TIMED(0, brief());
-                TIMED(1, longer());
+                TIMED(0, brief(), unused_seconds);
+                TIMED(1, longer(), unused_seconds);
                 continue;
             }
-            TIMED(0, compute());
-            TIMED(1, doze());
+            TIMED(0, compute(), run_delay);
+            TIMED(1, doze(), unused_seconds);
             SEND(orders, 'l');
             RECEIVE(answers);
-            TIMED(2, contend());
-            TIMED(3, receive());
+            TIMED(2, contend(), unused_seconds);
+            TIMED(3, receive(), unused_seconds);
         }
         for (int index = 0; index < 8; index++) printf("%f%c", (index < 4 ? wall : off)[index % 4], index < 7 ? ' ' : '\n');
     }
