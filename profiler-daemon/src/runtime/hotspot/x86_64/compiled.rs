@@ -99,8 +99,11 @@ fn in_body(blob: &Blob, nmethod: &Nmethod, ahead: &LookAhead) -> Vec<UnwindRule>
 /// that pointer to a register, pushes it last of all, and ends with `pop rsp`.
 fn displaced_sp(ahead: &[u8]) -> Option<Formula> {
     const POP_RSP: u8 = 0x5c;
+    /// The same byte is in most methods, as the start of an operand in the frame.
+    const IN_FRAME: [u8; 2] = [POP_RSP, 0x24];
+    let last = ahead.windows(2).rposition(|pair| pair[0] == POP_RSP && pair != IN_FRAME)?;
     let (mut copies, mut pushed) = (Vec::new(), None);
-    for instruction in Decoder::new(64, ahead.contains(&POP_RSP).then_some(ahead)?, DecoderOptions::NONE) {
+    for instruction in Decoder::new(64, &ahead[..=last], DecoderOptions::NONE) {
         match (instruction.mnemonic(), instruction.op0_register()) {
             (Mnemonic::Pop, X86::RSP) => {
                 return match pushed {

@@ -4,9 +4,11 @@
 //! It runs straight on past conditional jumps, and keeps each value in terms of the registers at the start.
 
 use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, InstructionInfoOptions,
+    Mnemonic, OpAccess, OpKind,
 };
 
+use crate::unwind::arch::instructions::general;
 use crate::unwind::arch::{CALLEE_SAVED, Register};
 use crate::unwind::{Registers, Stack};
 
@@ -78,13 +80,6 @@ pub struct LookAhead {
     pub saved_sp: Option<Symbolic>,
 }
 
-/// General registers in the order of their encoding, as DWARF numbers them.
-const BY_ENCODING: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
-
-fn general(register: iced_x86::Register) -> Option<Register> {
-    register.is_gpr().then(|| Register(BY_ENCODING[register.full_register().number() % 16]))
-}
-
 fn whole(register: iced_x86::Register) -> Option<Register> {
     general(register).filter(|_| register.is_gpr64())
 }
@@ -128,6 +123,12 @@ impl LookAhead {
                         && operand == Some(Register::BP) =>
                 {
                     LookAheadEnd::NewFrame
+                }
+                // Much of compiled code is checks, which write only flags.
+                _ if matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Nop)
+                    || instruction.is_jcc_short_or_near() =>
+                {
+                    continue;
                 }
                 FlowControl::Next | FlowControl::ConditionalBranch => {
                     ahead.carry_out(&instruction, &mut information);
@@ -235,7 +236,10 @@ impl LookAhead {
                 self.set(to, amount.and_then(|amount| self.get(to).plus(amount.wrapping_neg())))
             }
             _ => {
-                let used = information.info(instruction).used_registers().iter();
+                let used = information
+                    .info_options(instruction, InstructionInfoOptions::NO_MEMORY_USAGE)
+                    .used_registers()
+                    .iter();
                 let written = used.filter(|it| {
                     !matches!(it.access(), OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess)
                 });
