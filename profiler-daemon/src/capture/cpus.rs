@@ -1,15 +1,14 @@
 //! Which CPUs get clocks.
 
-use std::sync::LazyLock;
-use std::{fs, io};
+use std::fs::{self, File};
+use std::io;
+use std::mem::MaybeUninit;
 
-/// The lists of the CPUs that the kernel's command line spares interrupts.
-static ISOLATED_AT_BOOT: LazyLock<[String; 2]> = LazyLock::new(|| {
-    ["isolated", "nohz_full"]
-        .map(|name| fs::read_to_string(format!("/sys/devices/system/cpu/{name}")).unwrap_or_default())
-});
+const FOLDER: &str = "/sys/devices/system/cpu";
 /// The list of the CPUs in isolated cpuset partitions, which may change.
 const PARTITIONED: &str = "/sys/fs/cgroup/cpuset.cpus.isolated";
+/// Enough for every other one of 8,192 CPUs, the most that Linux has.
+const LIST_BYTES: usize = 20 << 10;
 
 /// The CPUs that are online.
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
@@ -20,30 +19,54 @@ pub struct Cpus {
 }
 
 impl Cpus {
-    /// As they are now. Isolated ones are left out, unless `with_isolated`.
-    pub fn read(with_isolated: bool) -> io::Result<Self> {
-        let online = aya::util::online_cpus().map_err(|(_, error)| error)?;
-        if with_isolated {
-            return Ok(Self { sampled: online, left_out: Vec::new() });
-        }
-        let partitioned = fs::read_to_string(PARTITIONED).unwrap_or_default();
-        let is_isolated =
-            |&cpu: &u32| ISOLATED_AT_BOOT.iter().chain([&partitioned]).any(|list| is_listed(cpu, list));
-        let (left_out, sampled) = online.into_iter().partition(is_isolated);
-        Ok(Self { sampled, left_out })
-    }
-
     pub fn online(&self) -> impl Iterator<Item = u32> {
         self.sampled.iter().chain(&self.left_out).copied()
     }
 }
 
-/// Whether `cpu` is in a list such as `1,4-7`.
-fn is_listed(cpu: u32, list: &str) -> bool {
-    list.trim().split(',').any(|range| {
+/// The kernel's lists of CPUs. Those that can change stay open, since they are read every second.
+pub struct CpuLists {
+    online: File,
+    partitioned: Option<File>,
+    /// The CPUs that the kernel's command line spares interrupts.
+    isolated_at_boot: Vec<u32>,
+}
+
+impl CpuLists {
+    /// Isolated CPUs will be left out, unless `with_isolated`.
+    pub fn open(with_isolated: bool) -> io::Result<Self> {
+        let online = File::open(format!("{FOLDER}/online"))?;
+        if with_isolated {
+            return Ok(Self { online, partitioned: None, isolated_at_boot: Vec::new() });
+        }
+        let at_boot = |name| parse(&fs::read_to_string(format!("{FOLDER}/{name}")).unwrap_or_default());
+        let isolated_at_boot = ["isolated", "nohz_full"].map(at_boot).concat();
+        Ok(Self { online, partitioned: File::open(PARTITIONED).ok(), isolated_at_boot })
+    }
+
+    /// The CPUs as they are now.
+    pub fn read(&self) -> io::Result<Cpus> {
+        let partitioned = self.partitioned.as_ref().and_then(|it| read_list(it).ok()).unwrap_or_default();
+        let is_isolated = |cpu: &u32| self.isolated_at_boot.contains(cpu) || partitioned.contains(cpu);
+        let (left_out, sampled) = read_list(&self.online)?.into_iter().partition(is_isolated);
+        Ok(Cpus { sampled, left_out })
+    }
+}
+
+/// The kernel writes the list anew for each read from its start.
+fn read_list(file: &File) -> io::Result<Vec<u32>> {
+    let mut buffer = [MaybeUninit::uninit(); LIST_BYTES];
+    let (bytes, _) = rustix::io::pread(file, &mut buffer, 0)?;
+    Ok(parse(&String::from_utf8_lossy(bytes)))
+}
+
+/// The CPUs in a list such as `1,4-7`.
+fn parse(list: &str) -> Vec<u32> {
+    let ranges = list.trim().split(',').filter_map(|range| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        matches!((first.parse(), last.parse()), (Ok(first), Ok(last)) if (first..=last).contains(&cpu))
-    })
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    });
+    ranges.flatten().collect()
 }
 
 #[cfg(test)]
@@ -60,9 +83,9 @@ mod tests {
                 _ => format!("{}-{}", run[0], run[run.len() - 1]),
             });
             let list = ranges.collect::<Vec<_>>().join(",") + "\n";
-            assert_eq!((0..140).filter(|&cpu| is_listed(cpu, &list)).collect::<Vec<_>>(), cpus, "{list}");
+            assert_eq!(parse(&list), cpus, "{list}");
         }
         // Some kernels write this for `nohz_full` without any.
-        assert!(!is_listed(0, "(null)\n"));
+        assert!(parse("(null)\n").is_empty());
     }
 }

@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use super::alarm::{Alarm, Call, Waker};
 use super::bpf_log::BpfLog;
-use super::cpus::Cpus;
+use super::cpus::{CpuLists, Cpus};
 use super::losses::{LossCounters, NewLosses};
 use super::ring::Decoder;
 use super::scope::CgroupIds;
@@ -71,8 +71,7 @@ pub struct Drain {
     lost: LossCounters,
     clocks: Arc<Mutex<Clocks>>,
     cpus: Cpus,
-    /// Whether isolated CPUs are sampled too.
-    pub(super) isolated_cpus: bool,
+    cpu_lists: CpuLists,
     reported_left_out: Arc<[u32]>,
     /// The latest reading of [`suspended`].
     suspended: i64,
@@ -107,7 +106,7 @@ impl Drain {
         alarm: Alarm,
         lost: LossCounters,
         clocks: Arc<Mutex<Clocks>>,
-        cpus: Cpus,
+        (cpu_lists, cpus): (CpuLists, Cpus),
     ) -> io::Result<Self> {
         alarm.watch(&ring, Call::Drain)?;
         Ok(Self {
@@ -119,7 +118,7 @@ impl Drain {
             lost,
             clocks,
             cpus,
-            isolated_cpus: false,
+            cpu_lists,
             reported_left_out: Arc::default(),
             suspended: suspended(),
             cpus_checked: Monotonic::now(),
@@ -215,9 +214,10 @@ impl Drain {
         self.held.extend(self.decoder.unfinished.overdue(until));
         self.read_sidebands();
 
-        let mut events = std::mem::take(&mut self.held);
-        events.sort_by_key(|event| event.time);
-        self.held = events.split_off(events.partition_point(|event| event.time <= until));
+        self.held.sort_by_key(|event| event.time);
+        let due = self.held.partition_point(|event| event.time <= until);
+        let mut events: Vec<Event> = self.held.drain(..due).collect();
+        self.held.shrink_to(USUAL_EVENTS);
         self.decoder.file_keys.join(&mut events, until);
         if events
             .iter()
@@ -272,7 +272,6 @@ impl Drain {
     /// Returns the bytes read and the time of the last event.
     fn read_ring(&mut self) -> (usize, Monotonic) {
         let (mut bytes, mut latest) = (0, Monotonic(0));
-        self.held.reserve(USUAL_EVENTS);
         while bytes < BATCH_BYTES
             && let Some(record) = self.ring.next()
         {
@@ -300,7 +299,7 @@ impl Drain {
 
     /// Returns how many CPUs it has begun to watch. A suspension takes all CPUs but one offline.
     fn follow_cpus(&mut self, was_suspended: bool) -> u64 {
-        let Ok(cpus) = Cpus::read(self.isolated_cpus) else { return 0 };
+        let Ok(cpus) = self.cpu_lists.read() else { return 0 };
         let stopped = if was_suspended { cpus.online().collect() } else { lock(&self.clocks).stopped() };
         if stopped.is_empty() && cpus == self.cpus {
             return 0;

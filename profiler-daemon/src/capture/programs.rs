@@ -13,7 +13,7 @@ use profiler_common::runtime::WALKERS;
 
 use super::alarm::Alarm;
 use super::bpf_log::BpfLog;
-use super::cpus::Cpus;
+use super::cpus::CpuLists;
 use super::interrupts::InterruptText;
 use super::losses::LossCounters;
 use super::off_cpu_tracer::OffCpuMaps;
@@ -55,7 +55,7 @@ pub struct Capture {
 /// The size of the ring for a clock of `period` nanoseconds on each of this host's CPUs. `memory` is the budget, if the
 /// user has chosen one.
 pub fn ring_bytes(period: u64, memory: Option<u64>) -> u64 {
-    ring_bytes_for(Cpus::read(true).map_or(1, |cpus| cpus.sampled.len() as u64), period, memory)
+    ring_bytes_for(aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u64), period, memory)
 }
 
 fn ring_bytes_for(cpus: u64, period: u64, memory: Option<u64>) -> u64 {
@@ -142,7 +142,8 @@ impl Capture {
         }
         let program = bpf.program("on_clock").context("on_clock")?.fd()?.try_clone()?;
 
-        let cpus = Cpus::read(scope.isolated_cpus).context("cannot list the CPUs: mount /sys")?;
+        let cpu_lists = CpuLists::open(scope.isolated_cpus).context("cannot list the CPUs: mount /sys")?;
+        let cpus = cpu_lists.read().context("cannot list the CPUs")?;
         let target_filter = take(&mut bpf, "TARGET_FILTERS")?;
         let clocks = Clocks::start(program, &settings, cpus.sampled.clone(), target_filter)
             .map_err(refusal("open per-CPU clocks"))?;
@@ -180,12 +181,12 @@ impl Capture {
             failure: loaded.err().map(|error| format!("{error:#}")),
         });
         let programs = Arc::clone(&bpf);
-        let mut drain = Drain::new(bpf, log, ring, alarm, lost, Arc::clone(&clocks), cpus)
+        let mut drain = Drain::new(bpf, log, ring, alarm, lost, Arc::clone(&clocks), (cpu_lists, cpus))
             .map_err(refusal("watch the ring"))?;
         drain
             .follow_mappings(unwatched_mappings.is_none())
             .map_err(refusal("open perf's records of mappings"))?;
-        (drain.decoder.interrupt_entries, drain.isolated_cpus) = (interrupts.entries, scope.isolated_cpus);
+        drain.decoder.interrupt_entries = interrupts.entries;
         drain.cgroups = Some(scope.watch_cgroups(cgroups));
         let members = scope.install(&pids)?;
         let maps = OffCpuMaps::new(thread_times, owners, watched, pids);
