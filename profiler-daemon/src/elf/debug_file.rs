@@ -250,8 +250,13 @@ fn open(file: File, budget: &Budget) -> Option<Image> {
 }
 
 fn by_build_id(id: &str) -> Option<PathBuf> {
-    let (first, rest) = id.split_at_checked(2)?;
-    Some(format!("{DEBUG_FOLDER}/.build-id/{first}/{rest}.debug").into())
+    Some(format!("{DEBUG_FOLDER}/.build-id/{}", nested_name(id)?).into())
+}
+
+/// The path of the debug file of `build_id` within a `.build-id` folder.
+pub(super) fn nested_name(build_id: &str) -> Option<String> {
+    let (first, rest) = build_id.split_at_checked(2)?;
+    Some(format!("{first}/{rest}.debug"))
 }
 
 /// Splits a link section into its file name and what follows the name's zero byte.

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::Image;
-use super::debug_file::Checksums;
+use super::debug_file::{Checksums, nested_name};
 use crate::budget::Budget;
 use crate::sync::lock;
 use crate::target::open_regular;
@@ -97,8 +97,8 @@ impl DebugSources {
     /// Where the file of `build_id` may be: as gdb, a debuginfod client or our own cache lay a folder out, or under any
     /// name. It may hang.
     pub(super) fn paths_for(&self, build_id: &str, budget: &Budget) -> Vec<PathBuf> {
-        let Some((first, rest)) = build_id.split_at_checked(2) else { return Vec::new() };
-        let (nested, flat) = (format!("{first}/{rest}.debug"), format!("{build_id}.debug"));
+        let Some(nested) = nested_name(build_id) else { return Vec::new() };
+        let flat = format!("{build_id}.debug");
         let names = [format!(".build-id/{nested}"), nested, format!("{build_id}/debuginfo"), flat.clone()];
         let mut paths: Vec<_> =
             self.folders().iter().flat_map(|it| names.iter().map(|name| it.join(name))).collect();

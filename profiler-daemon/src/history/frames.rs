@@ -106,11 +106,10 @@ impl FrameTable {
 
     fn share(&mut self, mut frame: Frame) -> Meaning {
         let offset = std::mem::take(&mut frame.file_offset);
-        let known = self.shared.get(&frame).cloned();
-        let shared = known.unwrap_or_else(|| {
-            self.shared_bytes += size_of_shared(&frame);
-            Arc::clone(self.shared.get_or_insert(Arc::new(frame)))
-        });
+        let shared = Arc::clone(self.shared.get_or_insert_with(&frame, |frame| {
+            self.shared_bytes += size_of_shared(frame);
+            Arc::new(frame.clone())
+        }));
         Meaning::Frame(shared, offset)
     }
 

@@ -114,6 +114,11 @@ impl Definition {
     pub fn new(parameters: impl Into<Box<str>>, linkage: Linkage) -> Self {
         Self { parameters: parameters.into(), linkage, first_line: 0 }
     }
+
+    /// One of which only the first line is known, unless that is 0.
+    pub fn at_line(first_line: u32) -> Option<Arc<Self>> {
+        (first_line != 0).then(|| Self { first_line, ..Self::new("", Linkage::Global) }.into())
+    }
 }
 
 /// How far a function's name is its own.

@@ -9,7 +9,7 @@ use prost::Message as _;
 
 use super::message::{Message, corrupt};
 use crate::formats::pprof::NO_FILE;
-use crate::model::{Binary, CodeSegment, Definition, Frame, FrameKind, Function, Language, Linkage};
+use crate::model::{Binary, CodeSegment, Definition, Frame, FrameKind, Function, Language};
 
 /// The names and paths of all locations together. Each use of a shared one counts, as it does in most formats.
 const MOST_NAME_BYTES: usize = 512 << 20;
@@ -41,14 +41,11 @@ pub fn read(message: &Message<'_>, languages: &[&'static Language]) -> Result<(V
             let name =
                 message.string(if function.name == 0 { function.system_name } else { function.name })?;
             let file = Some(message.string(function.filename)?).filter(|file| !file.is_empty()).cloned();
-            let first_line = u32::try_from(function.start_line).ok().filter(|&line| line != 0);
             Ok(Function {
                 name: Arc::clone(name),
                 file,
                 line: line.line.try_into().unwrap_or(0),
-                definition: first_line.map(|first_line| {
-                    Arc::new(Definition { first_line, ..Definition::new("", Linkage::Global) })
-                }),
+                definition: Definition::at_line(function.start_line.try_into().unwrap_or(0)),
             })
         };
         let inlined: Vec<Function> = location.line.iter().rev().map(function).collect::<Result<_>>()?;

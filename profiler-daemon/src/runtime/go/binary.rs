@@ -10,7 +10,7 @@ use super::module_data;
 use super::pclntab::{FuncInfo, Pclntab, PclntabFormat, SourceLine, TableAddresses};
 use crate::address::{ElfAddress, FileOffset};
 use crate::elf::Image;
-use crate::model::{self, Definition, Linkage, Stop};
+use crate::model::{self, Definition, Stop};
 use crate::modules::{CodeTables, TableSite};
 use crate::unwind::arch::SIGNAL_RETURN;
 use crate::unwind::arch::instructions::call_before;
@@ -106,9 +106,7 @@ impl CodeTables for GoTables {
             name: self.share(line.name),
             file: line.file.map(|file| self.share(file)),
             line: line.number,
-            definition: (line.first != 0).then(|| {
-                Definition { first_line: line.first, ..Definition::new("", Linkage::Global) }.into()
-            }),
+            definition: Definition::at_line(line.first),
         });
         Some(TableSite {
             site_rule: SiteRule { rule, look_back },

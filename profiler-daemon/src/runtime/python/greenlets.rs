@@ -32,23 +32,15 @@ impl Greenlets {
         frames: &[NativeFrame],
         beyond_chain: impl FnOnce() -> Option<usize>,
     ) -> Option<usize> {
-        if self.code.1 != space.version() {
-            let is_library = |name: &[u8]| name.strip_prefix(b"_").unwrap_or(name).starts_with(b"greenlet.");
-            let mapping = space.files().map(|it| &it.mapping).find(|it| is_library(it.file_name()));
-            self.code = (mapping.map(|it| it.start.0..it.end.0), space.version());
-        }
-        let code = self.code.0.as_ref()?;
+        let code = self.code_in(space)?;
         let known = frames.iter().position(|frame| self.roots.contains(&frame.ip));
         // This is nearer to the leaf if a greenlet has not called its function yet, or that has returned.
         let started = frames.iter().skip(1).position(|frame| Some(frame.ip) == self.starter);
         let started = started.filter(|&at| known.is_none_or(|known| at < known));
-        if known.is_some() && started.is_none() {
-            return known;
-        }
-        let Some(beyond_chain) = beyond_chain() else { return started.or(known) };
         if known.is_some() {
-            return known;
+            return started.filter(|_| beyond_chain().is_none()).or(known);
         }
+        let Some(beyond_chain) = beyond_chain() else { return started };
         // A greenlet's chain ends at its own first Python frame, so the library's next frame has called that.
         let root = (beyond_chain..frames.len()).find(|&at| code.contains(&frames[at].ip))?;
         // In the midst of a switch, the chain and the stack may be of different greenlets, so nothing is learned.
@@ -58,5 +50,14 @@ impl Greenlets {
             self.starter = frames.get(root + 1).map(|frame| frame.ip).filter(|ip| code.contains(ip));
         }
         Some(root)
+    }
+
+    fn code_in(&mut self, space: &AddressSpace) -> Option<Range<u64>> {
+        if self.code.1 != space.version() {
+            let is_library = |name: &[u8]| name.strip_prefix(b"_").unwrap_or(name).starts_with(b"greenlet.");
+            let mapping = space.files().map(|it| &it.mapping).find(|it| is_library(it.file_name()));
+            self.code = (mapping.map(|it| it.start.0..it.end.0), space.version());
+        }
+        self.code.0.clone()
     }
 }
