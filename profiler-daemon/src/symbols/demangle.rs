@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
+use cpp_demangle::DemangleOptions;
+
 /// A few hundred mangled bytes can stand for gigabytes.
 const MAX_BYTES: usize = 16 << 10;
 
@@ -23,47 +25,76 @@ pub fn is_clone(symbol: &str) -> bool {
     without_clone_suffix(symbol).len() < symbol.len()
 }
 
-/// What [`demangle`] leaves out after a C++ function's name, such as `(int) const`.
-pub fn parameters(symbol: &str) -> String {
-    let symbol = without_clone_suffix(symbol.split_once('@').map_or(symbol, |(name, _)| name));
-    let (mut text, options) = (Bounded(String::new()), cpp_demangle::DemangleOptions::new().no_return_type());
-    let is_written = is_mangled(symbol)
-        && cpp_demangle::Symbol::new(symbol)
-            .is_ok_and(|it| it.structured_demangle(&mut text, &options).is_ok());
-    let mut depth = 0;
-    let opens_list = |&(_, c): &(usize, char)| {
-        depth += i32::from(c == ')') - i32::from(c == '(');
-        c == '(' && depth == 0
-    };
-    let start = text.0.char_indices().rev().find(opens_list).filter(|_| is_written);
-    start.map_or_else(String::new, |(start, _)| text.0[start..].to_owned())
-}
-
 /// The name of the function that `symbol` is or is a part of, without parameters, return type, hash,
 /// symbol version or the suffix of a compiler's clone.
 pub fn demangle(symbol: &str) -> Cow<'_, str> {
-    // mold alone gives stubs symbols. They read as those of the other linkers do.
-    if let Some(import) = symbol.strip_suffix("$plt").or_else(|| symbol.strip_suffix("$pltgot")) {
-        return format!("{}@plt", demangle_function(import)).into();
-    }
-    demangle_function(symbol)
+    Parsed::new(symbol).name()
 }
 
-fn demangle_function(symbol: &str) -> Cow<'_, str> {
-    // glibc calls its own functions through hidden aliases with this prefix.
-    let symbol = symbol.strip_prefix("__GI_").unwrap_or(symbol);
-    let symbol = without_clone_suffix(symbol.split_once('@').map_or(symbol, |(name, _)| name));
+/// A symbol that has been taken apart.
+pub enum Parsed<'a> {
+    Plain(&'a str),
+    Rust(&'a str, rustc_demangle::Demangle<'a>),
+    Cpp(&'a str, cpp_demangle::Symbol<&'a str>),
+    /// The stub for this import.
+    Stub(Box<Self>),
+}
+
+impl<'a> Parsed<'a> {
+    pub fn new(symbol: &'a str) -> Self {
+        // mold alone gives stubs symbols. They read as those of the other linkers do.
+        let import = symbol.strip_suffix("$plt").or_else(|| symbol.strip_suffix("$pltgot"));
+        import.map_or_else(|| Self::function(symbol), |import| Self::Stub(Self::function(import).into()))
+    }
+
+    fn function(symbol: &'a str) -> Self {
+        // glibc calls its own functions through hidden aliases with this prefix.
+        let symbol = symbol.strip_prefix("__GI_").unwrap_or(symbol);
+        let symbol = without_clone_suffix(symbol.split_once('@').map_or(symbol, |(name, _)| name));
+        if !is_mangled(symbol) {
+            Self::Plain(symbol)
+        } else if let Ok(name) = rustc_demangle::try_demangle(symbol) {
+            Self::Rust(symbol, name)
+        } else {
+            cpp_demangle::Symbol::new(symbol).map_or(Self::Plain(symbol), |name| Self::Cpp(symbol, name))
+        }
+    }
+
+    /// See [`demangle`].
+    pub fn name(&self) -> Cow<'a, str> {
+        let (symbol, text) = match self {
+            Self::Plain(symbol) => (symbol, None),
+            Self::Rust(symbol, name) => (symbol, written(|text| write!(text, "{name:#}"))),
+            Self::Cpp(symbol, name) => {
+                let options = DemangleOptions::new().no_params().no_return_type();
+                (symbol, written(|text| name.structured_demangle(text, &options)))
+            }
+            Self::Stub(import) => return format!("{}@plt", import.name()).into(),
+        };
+        text.map_or(Cow::Borrowed(*symbol), Cow::Owned)
+    }
+
+    /// What [`Parsed::name`] leaves out after a C++ function's name, such as `(int) const`.
+    pub fn parameters(&self) -> String {
+        let Self::Cpp(_, name) = self else { return String::new() };
+        let options = DemangleOptions::new().no_return_type();
+        let text = written(|text| name.structured_demangle(text, &options)).unwrap_or_default();
+        let mut depth = 0;
+        let opens_list = |&(_, c): &(usize, char)| {
+            depth += i32::from(c == ')') - i32::from(c == '(');
+            c == '(' && depth == 0
+        };
+        text.char_indices()
+            .rev()
+            .find(opens_list)
+            .map_or_else(String::new, |(start, _)| text[start..].to_owned())
+    }
+}
+
+/// What `write` gives, unless that fails or is too long.
+fn written(write: impl FnOnce(&mut Bounded) -> fmt::Result) -> Option<String> {
     let mut text = Bounded(String::new());
-    let written = if !is_mangled(symbol) {
-        false
-    } else if let Ok(name) = rustc_demangle::try_demangle(symbol) {
-        write!(text, "{name:#}").is_ok()
-    } else {
-        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-        cpp_demangle::Symbol::new(symbol)
-            .is_ok_and(|name| name.structured_demangle(&mut text, &options).is_ok())
-    };
-    if written { text.0.into() } else { symbol.into() }
+    write(&mut text).ok().map(|()| text.0)
 }
 
 /// Debug information names `f.constprop.0` and `f.cold` as `f`, and so do we, with or without it.
@@ -89,12 +120,15 @@ impl Write for Bounded {
 
 #[cfg(test)]
 mod tests {
-    use super::{demangle, parameters};
+    use super::{Parsed, demangle};
 
     #[test]
     fn overloads_differ_in_their_parameters() {
         let symbols = ["_ZNK1A1fEv", "_Z1fPFviE.cold", "_ZN1AclEi", "f", "_Zbroken"];
-        assert_eq!(symbols.map(parameters), ["() const", "(void (*)(int))", "(int)", "", ""]);
+        assert_eq!(
+            symbols.map(|it| Parsed::new(it).parameters()),
+            ["() const", "(void (*)(int))", "(int)", "", ""]
+        );
     }
 
     #[test]

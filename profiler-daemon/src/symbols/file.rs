@@ -168,13 +168,12 @@ impl FileSymbols {
         }
         let mut outermost = described.next();
         let key = key.filter(|_| outermost.is_none());
-        let definition =
-            linkage::outlined(&name, local, outermost.as_mut().and_then(|it| it.first_file.take()));
+        let linkage = linkage::outlined(&name, local, outermost.as_mut().and_then(|it| it.first_file.take()));
         let mut functions =
-            vec![interner.function(DwarfFunction { name, ..outermost.unwrap_or_default() }, definition)];
+            vec![interner.function(DwarfFunction { name, ..outermost.unwrap_or_default() }, linkage)];
         for inlined in described.filter(|it| !it.name.is_empty()) {
-            let definition = linkage::inlined(&inlined.name, inlined.file.as_deref());
-            functions.push(interner.function(inlined, definition));
+            let linkage = linkage::inlined(&inlined.name, inlined.file.as_deref());
+            functions.push(interner.function(inlined, linkage));
         }
         if self.cached_functions.len() >= MAX_CACHED_FUNCTIONS {
             self.cached_functions.clear();

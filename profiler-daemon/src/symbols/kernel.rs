@@ -15,7 +15,7 @@ use hashbrown::HashMap;
 use super::demangle::is_clone;
 use super::dwarf::DwarfFunction;
 use super::{Interner, bpf_programs};
-use crate::model::{Binary, Definition, Frame, FrameKind, Linkage};
+use crate::model::{Binary, Frame, FrameKind, Linkage};
 
 const SYMBOLS: &str = "/proc/kallsyms";
 /// The module that BPF programs are listed under.
@@ -68,11 +68,10 @@ impl KernelSymbols {
         let frame = match table.symbol(address) {
             Some((place, name)) => {
                 // The list names no files, so a static function is known by its place in it.
-                let linkage = Linkage::Static(place.into());
-                let definition = (!is_clone(&name)).then(|| Definition::new("", linkage));
+                let linkage = (!is_clone(&name)).then(|| Linkage::Static(place.into()));
                 let function = interner.function(
                     DwarfFunction { name: name.as_str().into(), ..DwarfFunction::default() },
-                    definition,
+                    linkage,
                 );
                 Frame { binary, functions: [function].into(), ..Frame::plain(FrameKind::Kernel, "") }
             }

@@ -2,8 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::demangle::{is_clone, is_mangled, is_rust, parameters};
-use crate::model::{Definition, Linkage};
+use super::demangle::{is_clone, is_mangled, is_rust};
+use crate::model::Linkage;
 
 const SOURCE_EXTENSIONS: [&str; 5] = ["c", "cc", "cpp", "cxx", "C"];
 
@@ -21,8 +21,8 @@ impl Local {
     }
 }
 
-/// The definition of a function that has code of its own. `first_file` is the file of its first line.
-pub fn outlined(symbol: &str, local: Option<Local>, first_file: Option<String>) -> Option<Definition> {
+/// The linkage of a function that has code of its own. `first_file` is the file of its first line.
+pub fn outlined(symbol: &str, local: Option<Local>, first_file: Option<String>) -> Option<Linkage> {
     let linkage = match local.filter(|_| may_be_static(symbol)) {
         None => Linkage::Global,
         Some(Local { unit, is_clone }) => {
@@ -32,22 +32,22 @@ pub fn outlined(symbol: &str, local: Option<Local>, first_file: Option<String>) 
             if is_clone { Linkage::Derived(file) } else { Linkage::Static(file) }
         }
     };
-    definition(symbol, linkage)
+    unless_rust(symbol, linkage)
 }
 
-/// The definition of a function that was inlined, at a line of `file`.
-pub fn inlined(symbol: &str, file: Option<&str>) -> Option<Definition> {
+/// The linkage of a function that was inlined, at a line of `file`.
+pub fn inlined(symbol: &str, file: Option<&str>) -> Option<Linkage> {
     if !may_be_static(symbol) {
-        return definition(symbol, Linkage::Global);
+        return unless_rust(symbol, Linkage::Global);
     }
     // Around the edges of inlined code, compilers give lines of its neighbours, most of which are in headers.
     let is_source = |file: &&str| file.rsplit_once('.').is_some_and(|it| SOURCE_EXTENSIONS.contains(&it.1));
-    definition(symbol, Linkage::Derived(normalized(file.filter(is_source)?)))
+    unless_rust(symbol, Linkage::Derived(normalized(file.filter(is_source)?)))
 }
 
 /// A Rust function's name is its whole path, and its instances are one function.
-fn definition(symbol: &str, linkage: Linkage) -> Option<Definition> {
-    (!is_rust(symbol)).then(|| Definition::new(parameters(symbol), linkage))
+fn unless_rust(symbol: &str, linkage: Linkage) -> Option<Linkage> {
+    (!is_rust(symbol)).then_some(linkage)
 }
 
 /// False for a C++ name that only one function in a program can have, even if the linker has hidden it.

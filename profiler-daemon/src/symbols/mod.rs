@@ -23,12 +23,12 @@ use std::time::Duration;
 use hashbrown::{HashMap, HashSet};
 
 use self::cache::SymbolCache;
-use self::demangle::demangle;
+use self::demangle::Parsed;
 use self::dwarf::DwarfFunction;
 use self::kernel::KernelSymbols;
 use crate::budget::Budget;
 use crate::elf::Image;
-use crate::model::{Binary, Definition, Frame, FrameKind, Function};
+use crate::model::{Binary, Definition, Frame, FrameKind, Function, Linkage};
 use crate::time::Monotonic;
 use crate::trace::Location;
 
@@ -202,11 +202,13 @@ impl Interner {
     fn function(
         &mut self,
         DwarfFunction { name, file, line, .. }: DwarfFunction,
-        definition: Option<Definition>,
+        linkage: Option<Linkage>,
     ) -> Function {
-        let definition = definition.map(|mut definition| {
-            let parameters = &definition.parameters;
-            definition.parameters = parameters[..parameters.floor_char_boundary(Self::MAX_BYTES)].into();
+        let parsed = Parsed::new(&name);
+        let definition = linkage.map(|linkage| {
+            let parameters = parsed.parameters();
+            let definition =
+                Definition::new(&parameters[..parameters.floor_char_boundary(Self::MAX_BYTES)], linkage);
             self.definitions.get(&definition).cloned().unwrap_or_else(|| {
                 let shared = Arc::new(definition);
                 self.definitions.insert(Arc::clone(&shared));
@@ -214,7 +216,7 @@ impl Interner {
             })
         });
         Function {
-            name: self.intern(&demangle(&name)),
+            name: self.intern(&parsed.name()),
             file: file.map(|file| self.intern(&file)),
             line,
             definition,
