@@ -23,6 +23,10 @@ impl Periodic {
         Self(period, Monotonic::now())
     }
 
+    fn restart(&mut self) {
+        self.1 = Monotonic::now();
+    }
+
     fn is_due(&mut self) -> bool {
         let now = Monotonic::now();
         (now - self.1 >= self.0).then(|| self.1 = now).is_some()
@@ -136,9 +140,10 @@ impl Governor {
         }
         if self.trim.is_due() {
             // The pages that were read for one batch's names are seldom those of the next.
-            self.budget.release_pages();
             if usage.private > self.trimmed + MIB {
                 self.release_free_memory();
+            } else {
+                self.budget.release_pages();
             }
         }
     }
@@ -166,6 +171,7 @@ impl Governor {
     /// Returns to the kernel what nothing uses, and measures what is left.
     fn release_free_memory(&mut self) -> Usage {
         self.budget.release_pages();
+        self.trim.restart();
         if self.release_program.is_due() {
             self.budget.release_program_pages();
         }
