@@ -156,16 +156,13 @@ impl Module {
     /// The site at `offset`, if it has been asked for before.
     #[inline]
     pub fn cached_site(&self, offset: FileOffset, position: Position) -> Option<Result<Site, Stop>> {
-        self.sites.borrow().get(offset, position).map(|site| site.clone().ok_or(Stop::BadFrame))
+        self.sites.borrow().get(offset, position).map(|site| site.ok_or(Stop::BadFrame))
     }
 
     /// Like [`Module::cached_site`], for a return address with a plain CFI rule.
     #[inline(always)]
     pub fn cfi_site(&self, offset: FileOffset) -> Option<(FrameId, Offsets)> {
-        match *self.sites.borrow().get(offset, Position::AfterCall)? {
-            Some(Site { frame, rule: Rule::Cfi(offsets) }) => Some((frame, offsets)),
-            _ => None,
-        }
+        self.sites.borrow().cfi_site(offset)
     }
 
     /// Works out the site at `offset`. None if the file is closed, or has changed or hangs and is closed now.

@@ -8,7 +8,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use profiler_common::UserRegisters;
 
 pub(super) use self::fast_path::fast_path;
-pub use self::offsets::{Caller, Offsets, Saved};
+pub use self::offsets::{Caller, Offsets, PackedOffsets, Saved};
 use super::{Registers, Stack, UserState};
 
 /// A general register, numbered as DWARF numbers it.

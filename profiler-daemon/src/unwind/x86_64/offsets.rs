@@ -26,6 +26,33 @@ pub struct Offsets {
     pub saved: [Saved; CALLEE_SAVED.len()],
 }
 
+/// [`Offsets`] in a third of the room, for a frame of the usual size and shape.
+#[derive(Clone, Copy, Debug)]
+pub struct PackedOffsets {
+    base: Register,
+    offset: i16,
+    /// In words from the CFA. Zero stands for [`Saved::Unchanged`].
+    saved: [i8; CALLEE_SAVED.len()],
+}
+
+impl PackedOffsets {
+    /// None if `offsets` do not fit.
+    pub fn new(offsets: &Offsets) -> Option<Self> {
+        let saved = offsets.saved.map(|it| if let Saved::At(bytes) = it { (bytes / 8) as i8 } else { 0 });
+        Some(Self { base: offsets.base, offset: offsets.offset as i16, saved })
+            .filter(|it| it.unpack() == *offsets)
+    }
+
+    /// What it was made of.
+    #[inline(always)]
+    pub fn unpack(self) -> Offsets {
+        let saved = self
+            .saved
+            .map(|words| if words == 0 { Saved::Unchanged } else { Saved::At(8 * i16::from(words)) });
+        Offsets { base: self.base, offset: self.offset.into(), saved }
+    }
+}
+
 /// Where a frame's caller resumes.
 #[derive(Clone, Copy, Debug)]
 pub struct Caller {
