@@ -25,9 +25,15 @@ pub struct KnownBlob {
     is_gone: Cell<bool>,
     /// The methods in its code that have been proved, by address. The VM frees none of them before the blob.
     methods: RefCell<Vec<(u64, Weak<Method>)>>,
+    /// See [`PcDescs::safepoints`]. A hot method keeps being interrupted at new addresses, nearly all between those.
+    safepoints: RefCell<Option<Box<[u32]>>>,
 }
 
 impl KnownBlob {
+    fn is_between_safepoints(&self, offset: u64) -> bool {
+        self.safepoints.borrow().as_ref().is_some_and(|all| all.iter().all(|&it| u64::from(it) != offset))
+    }
+
     /// Whether it is still there, as far as is known, and a sample has been in it since `time`.
     pub fn is_used_since(&self, time: Monotonic) -> bool {
         !self.is_gone.get() && self.witness.last_seen() + LONGEST_EPOCH >= time
@@ -126,6 +132,7 @@ impl JvmUnwinder<'_> {
         let is_compiled = matches!(known.blob.kind, Kind::Compiled(_));
         if is_compiled && (proof != Proof::Certain || self.is_still_there(&known.blob) == Some(false)) {
             known.methods.take();
+            known.safepoints.take();
             let frames = if let Frames::Deoptimized(slot) = site.frames {
                 Frames::Deoptimized(slot)
             } else {
@@ -165,6 +172,7 @@ impl JvmUnwinder<'_> {
             witness: jvm.unloading.witness(Freed::Code, &jvm.vm.memory),
             is_gone: Cell::new(false),
             methods: RefCell::default(),
+            safepoints: RefCell::default(),
         });
         jvm.blobs.insert(start, Rc::clone(&known));
         let proof = self.prove(&known);
@@ -269,27 +277,26 @@ impl JvmUnwinder<'_> {
             )));
         }
         let offset = address.checked_sub(blob.code)?;
-        let read = PcDescs::read(nmethod, vm).and_then(|descs| {
-            let (rules, is_at_edge) = match position {
-                Position::Interrupted => {
-                    compiled::interrupted(blob, nmethod, address, vm).map(|it| (it.rules, it.is_at_edge))?
-                }
-                Position::AfterCall => {
-                    let mut rules = compiled::after_leaf_call(blob, nmethod, address, vm)?;
-                    let whole = compiled::whole_frame(blob, 0);
-                    rules.extend((!rules.contains(&whole) && descs.has(offset)).then_some(whole));
-                    (rules, false)
-                }
-            };
-            Some((
-                rules,
-                if is_at_edge {
+        let read = match position {
+            Position::Interrupted => compiled::interrupted(blob, nmethod, address, vm).and_then(|found| {
+                let methods = if found.is_at_edge || nmethod.is_native {
                     Some(vec![(nmethod.method, Spot::Edge)])
+                } else if !vm.debugs_non_safepoints && known.is_between_safepoints(offset) {
+                    Some(vec![(nmethod.method, Spot::Unknown)])
                 } else {
+                    let descs = PcDescs::read(nmethod, vm)?;
+                    known.safepoints.replace(descs.safepoints(vm));
                     descs.methods(nmethod, offset, vm)
-                },
-            ))
-        });
+                };
+                Some((found.rules, methods))
+            }),
+            Position::AfterCall => PcDescs::read(nmethod, vm).and_then(|descs| {
+                let mut rules = compiled::after_leaf_call(blob, nmethod, address, vm)?;
+                let whole = compiled::whole_frame(blob, 0);
+                rules.extend((!rules.contains(&whole) && descs.has(offset)).then_some(whole));
+                Some((rules, descs.methods(nmethod, offset, vm)))
+            }),
+        };
         let Some((rules, methods)) = read else {
             // The JVM has exited. A physical frame is all that is left, and only a leaf can do without more.
             let frames = if position == Position::Interrupted {

@@ -17,6 +17,7 @@ const SCOPE_BYTES: u64 = 30;
 const WINDOW_BYTES: u64 = 512;
 /// Under `-XX:+DebugNonSafepoints`, one of a method's first entries is not a safepoint's.
 const FIRST_ENTRIES: usize = 16;
+const MAX_SAFEPOINTS: usize = 512;
 
 /// A compiled method's entries, each with its offset in the code and that of its innermost scope, in order.
 pub struct PcDescs<'a> {
@@ -54,6 +55,13 @@ impl<'a> PcDescs<'a> {
     /// Whether an entry is for this very `offset`, as for every call and safepoint.
     pub fn has(&self, offset: u64) -> bool {
         self.entries().any(|(pc, _)| pc == offset.cast_signed())
+    }
+
+    /// The offsets that have an entry, if an entry describes no instruction but its own and there are not too many.
+    pub fn safepoints(&self, vm: &VmReader) -> Option<Box<[u32]>> {
+        let is_short = self.entries().nth(MAX_SAFEPOINTS).is_none();
+        (is_short && !vm.debugs_non_safepoints)
+            .then(|| self.entries().filter_map(|(pc, _)| pc.try_into().ok()).collect())
     }
 
     /// The address of each method at `offset` and the place in it, innermost first.
