@@ -26,6 +26,8 @@ pub struct Module {
     pub built_by: Cell<Option<BuiltBy>>,
     /// Whether its samples may need more than its file, once that has been worked out.
     pub needs_process: OnceCell<bool>,
+    /// Set once its samples are known to need nothing but its file. It is cleared whenever that may have changed.
+    pub is_plain: Cell<bool>,
     /// Whether a new mapping of it may not wake the daemon. It is cleared a while before an idle file is closed.
     pub is_expected: Cell<bool>,
     /// Whether its file has had to be opened for a new mapping more than once.
@@ -95,6 +97,7 @@ impl Module {
             last_used: Cell::new(now),
             built_by: Cell::new(None),
             needs_process: OnceCell::new(),
+            is_plain: Cell::new(false),
             is_expected: Cell::new(false),
             is_recurring: Cell::new(false),
             readers,
@@ -118,6 +121,7 @@ impl Module {
 
     pub fn set_image(&self, image: Option<Image>) {
         self.is_remote.update(|was| image.as_ref().map_or(was, |image| image.volume != Volume::Local));
+        self.is_plain.set(false);
         let suspended = self.suspended.take();
         *self.open.borrow_mut() = image.map(|image| match suspended {
             Some((fingerprint, tables, tables_held)) if fingerprint == image.fingerprint() => {
@@ -127,9 +131,14 @@ impl Module {
         });
     }
 
+    fn take_open(&self) -> Option<Open> {
+        self.is_plain.set(false);
+        self.open.take()
+    }
+
     /// Closes its file, but keeps the indexes for when that is opened again.
     pub fn suspend(&self) {
-        if let Some(Open { image, tables, tables_held }) = self.open.take() {
+        if let Some(Open { image, tables, tables_held }) = self.take_open() {
             self.suspended.replace(Some((image.fingerprint(), tables, tables_held)));
         }
     }
@@ -194,7 +203,7 @@ impl Module {
         position: Position,
         updates: &mut UpdateBuffer,
     ) -> Option<Option<Site>> {
-        let Open { image, mut tables, mut tables_held } = self.open.take()?;
+        let Open { image, mut tables, mut tables_held } = self.take_open()?;
         let readers = self.readers;
         let (tables, (site_rule, growth)) = image.read(move |image| {
             // A parser that panics on a corrupt file costs only this rule.

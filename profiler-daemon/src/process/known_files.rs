@@ -23,6 +23,11 @@ fn is_urgent(mapping: &Mapping) -> bool {
 
 /// Whether samples in `module`, which is behind `mapping`, need nothing but its file, and that will stay as it is.
 pub fn is_plain(module: &Module, mapping: &Mapping) -> bool {
+    module.is_plain.update(|is_known| is_known || is_found_plain(module, mapping));
+    module.is_plain.get()
+}
+
+fn is_found_plain(module: &Module, mapping: &Mapping) -> bool {
     let Some(image) = module.image() else { return false };
     let needs_process = || {
         is_urgent(mapping)
