@@ -30,6 +30,8 @@ pub struct FrameTable {
     slots: Vec<Option<Slot>>,
     spare: SpareIds,
     shared: HashSet<Shared>,
+    /// Those that were shared lately, by a hash of the address of their functions.
+    recent: Vec<Option<Shared>>,
     shared_bytes: usize,
     all: Total,
     /// Those that the unwinder has not released.
@@ -55,6 +57,7 @@ impl Total {
     }
 }
 
+const RECENT_FRAMES: usize = 4093;
 /// Counts of references, and the allocator's header.
 const ARC_BYTES: usize = 24;
 /// What [`FrameTable::get`] may allocate.
@@ -76,7 +79,8 @@ impl FrameTable {
     /// A table with the markers in it. It hands ids back through `spare`.
     pub fn new(spare: SpareIds) -> Self {
         let (slots, shared, shared_bytes, all, cached) = Default::default();
-        let mut table = Self { slots, spare, shared, shared_bytes, all, cached };
+        let mut table =
+            Self { slots, spare, shared, recent: vec![None; RECENT_FRAMES], shared_bytes, all, cached };
         for stop in Stop::ALL {
             table.define(FrameId::marker(stop), Frame::marker(stop));
         }
@@ -106,10 +110,16 @@ impl FrameTable {
 
     fn share(&mut self, mut frame: Frame) -> Meaning {
         let offset = std::mem::take(&mut frame.file_offset);
+        // Another address in a function comes with the very same list, whose names need not be read again.
+        let recent = &mut self.recent[Arc::as_ptr(&frame.functions).addr() % RECENT_FRAMES];
+        if let Some(shared) = recent.as_ref().filter(|it| it.is_clone_of(&frame)) {
+            return Meaning::Frame(Arc::clone(shared), offset);
+        }
         let shared = Arc::clone(self.shared.get_or_insert_with(&frame, |frame| {
             self.shared_bytes += size_of_shared(frame);
             Arc::new(frame.clone())
         }));
+        *recent = Some(Arc::clone(&shared));
         Meaning::Frame(shared, offset)
     }
 
@@ -175,6 +185,7 @@ impl FrameTable {
                 slot.was_used |= is_used[index];
             }
         }
+        self.recent.fill(None);
         for frame in self.shared.extract_if(|frame| Arc::strong_count(frame) == 1) {
             self.shared_bytes -= size_of_shared(&frame);
         }

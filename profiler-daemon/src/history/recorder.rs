@@ -105,7 +105,6 @@ impl Recorder {
     #[cold]
     fn add_frame(&mut self, id: FrameId, tables: &Tables) -> Option<u32> {
         let number = match tables.frames.parts(id) {
-            Some((frame, 0)) => self.log.dictionary.intern(frame, 0),
             Some((frame, offset)) => self.add_address(id, frame, offset, tables),
             None => self.log.dictionary.intern_labels(tables.frames.labels(id)?),
         };

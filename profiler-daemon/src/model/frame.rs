@@ -178,6 +178,16 @@ impl Frame {
         }
     }
 
+    /// Whether it equals `other`, and shares its functions and its binary with that. This reads none of their names.
+    pub fn is_clone_of(&self, other: &Self) -> bool {
+        let identity = |frame: &Self| {
+            let Self { kind, binary, file_offset, functions, named, inlining_unknown, lacks_dwarf } = frame;
+            let pointers = (binary.as_ref().map(Arc::as_ptr), Arc::as_ptr(functions));
+            (pointers, *kind, *file_offset, [*named, *inlining_unknown, *lacks_dwarf])
+        };
+        identity(self) == identity(other)
+    }
+
     /// The root frame of a stack that was cut.
     pub fn marker(stop: Stop) -> Self {
         Self::plain(FrameKind::Marker, format!("[incomplete: {}]", stop.reason()))
