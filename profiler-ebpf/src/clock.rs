@@ -82,6 +82,8 @@ pub fn ids_in_scope(task: Task<true>) -> Option<Ids> {
     if task.is_exiting()
         // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
         && let Some(exiting) = unsafe { EXITING.get(task.0) }
+        // An entry whose removal was missed is that of an earlier task at this address.
+        && exiting.process_start == task.process_start()
     {
         return Some(Ids { pid: exiting.pid, tid: exiting.tid });
     }
