@@ -19,6 +19,7 @@ mod perf;
 mod probes;
 mod programs;
 mod rates;
+mod refusal;
 mod return_probes;
 mod ring;
 mod scope;

@@ -13,7 +13,7 @@ use aya::programs::{Iter, Program, RawTracePoint};
 use aya::{Btf, Ebpf, Pod};
 use profiler_common::{TIMES_PER_ROW, TIMES_ROWS, ThreadTimes};
 
-use super::programs::refusal;
+use super::refusal::refusal;
 use super::walkers::Walkers;
 use crate::model::{Filter, Pid};
 use crate::symbols::scheduler_text;

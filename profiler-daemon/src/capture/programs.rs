@@ -1,10 +1,9 @@
 //! Loads and attaches the BPF programs. Nothing is pinned, so all of it goes when the process does.
 
-use std::error::Error;
 use std::sync::{Arc, Mutex};
-use std::{io, thread};
+use std::thread;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use aya::maps::{Map, MapError};
 use aya::programs::{Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
@@ -17,9 +16,10 @@ use super::cpus::CpuLists;
 use super::interrupts::InterruptText;
 use super::losses::LossCounters;
 use super::off_cpu_tracer::OffCpuMaps;
+use super::refusal::{perf_refusal, refusal};
 use super::walkers::Walkers;
 use super::{Clocks, Drain, HintMaps, OffCpuTracer, Probes, Scope, mapping_watch, perf};
-use crate::host::{btf, privileges};
+use crate::host::btf;
 use crate::model::Pid;
 use crate::time::SECOND;
 
@@ -146,7 +146,7 @@ impl Capture {
         let cpus = cpu_lists.read().context("cannot list the CPUs")?;
         let target_filter = take(&mut bpf, "TARGET_FILTERS")?;
         let clocks = Clocks::start(program, &settings, cpus.sampled.clone(), target_filter)
-            .map_err(refusal("open per-CPU clocks"))?;
+            .map_err(perf_refusal("open per-CPU clocks"))?;
         let clocks = Arc::new(Mutex::new(clocks));
         let (stack_tops, threads) = (take(&mut bpf, "STACK_TOPS")?, take(&mut bpf, "THREAD_HINTS")?);
         let (label_tables, interpreters) = (take(&mut bpf, "LABEL_TABLES")?, take(&mut bpf, "INTERPRETERS")?);
@@ -185,7 +185,7 @@ impl Capture {
             .map_err(refusal("watch the ring"))?;
         drain
             .follow_mappings(unwatched_mappings.is_none())
-            .map_err(refusal("open perf's records of mappings"))?;
+            .map_err(perf_refusal("open perf's records of mappings"))?;
         drain.decoder.interrupt_entries = interrupts.entries;
         drain.cgroups = Some(scope.watch_cgroups(cgroups));
         let members = scope.install(&pids)?;
@@ -216,29 +216,6 @@ fn side_by_side<A, B: Send>(here: impl FnOnce() -> A, there: impl FnOnce() -> B 
 
 fn take<T: TryFrom<Map, Error = MapError>>(bpf: &mut Ebpf, name: &str) -> Result<T> {
     Ok(bpf.take_map(name).with_context(|| format!("the BPF object lacks the map {name}"))?.try_into()?)
-}
-
-/// Puts the kernel's refusal to do `what` into one sentence. A verifier's log goes to the debug log.
-pub(super) fn refusal<E: Error + 'static>(what: &'static str) -> impl FnOnce(E) -> anyhow::Error {
-    move |error| {
-        tracing::debug!("cannot {what}: {error}");
-        let mut causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
-        let Some(cause) = causes.find_map(|cause| cause.downcast_ref::<io::Error>()) else {
-            return anyhow!("cannot {what}: {error}");
-        };
-        let remedy = match cause.raw_os_error() {
-            Some(libc::EPERM) => privileges::REMEDY,
-            Some(libc::EACCES) if privileges::perf_may_need_sys_admin() => {
-                "set kernel.perf_event_paranoid to 2, or grant CAP_SYS_ADMIN"
-            }
-            Some(libc::ENOMEM) => "free some memory, or raise this process's memory limit",
-            Some(libc::EMFILE) => "raise the limit on open files (`ulimit -n`)",
-            _ => {
-                "check this host with `profiler-daemon doctor`; PROFILER_LOG=debug shows the kernel's reasons"
-            }
-        };
-        anyhow!("cannot {what} ({cause}): {remedy}")
-    }
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use aya::maps::{Array, HashMap, IterableMap, MapData};
 use memmap2::MmapOptions;
 use profiler_common::{member, scope};
 
-use super::programs::refusal;
+use super::refusal::refusal;
 use crate::host;
 use crate::model::Pid;
 use crate::target::proc;

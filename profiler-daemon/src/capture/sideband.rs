@@ -15,6 +15,7 @@ use perf_event_open_sys::bindings::{
 use super::event::{Event, EventKind};
 use super::perf;
 use crate::address::{FileOffset, ProcessAddress, page_size};
+use crate::host::privileges;
 use crate::model::{Pid, Tid};
 use crate::target::{Inode, Mapping};
 use crate::time::Monotonic;
@@ -61,7 +62,9 @@ impl Sideband {
         attributes.set_watermark(1);
         attributes.wakeup_watermark = if are_mappings_watched { data_bytes(cpus) as u32 / 4 } else { 1 };
         let Some(event) = perf::open_on_cpu(attributes, cpu)? else { return Ok(None) };
-        let memory = MmapOptions::new().len(page_size() + data_bytes(cpus)).map_raw(&event)?;
+        let memory = MmapOptions::new().len(page_size() + data_bytes(cpus)).map_raw(&event);
+        let memory = memory
+            .map_err(|error| privileges::locked_memory_remedy(&error).map_or(error, io::Error::other))?;
         Ok(Some(Self { event, memory, record: Vec::new() }))
     }
 

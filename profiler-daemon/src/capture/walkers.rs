@@ -8,7 +8,8 @@ use aya::maps::{MapData, ProgramArray};
 use aya::programs::Program;
 use profiler_common::runtime::WALKERS;
 
-use super::programs::{load, refusal};
+use super::programs::load;
+use super::refusal::refusal;
 use crate::sync::lock;
 
 /// One type of program. A tail call reaches only the caller's own type, so each has its own table.

@@ -233,7 +233,7 @@ pub struct CpuFlags {
 /// Flags that every sampling command has.
 #[derive(Args)]
 pub struct Host {
-    /// Run on a kernel whose version is known to freeze, because the distribution has the fix
+    /// Run on a kernel that sampling may freeze, without the trial that would tell
     #[arg(long, env = "PROFILER_ALLOW_UNSAFE_KERNEL", value_parser = BoolishValueParser::new())]
     pub allow_unsafe_kernel: bool,
 }

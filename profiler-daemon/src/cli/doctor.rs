@@ -17,7 +17,7 @@ use crate::capture::{Capture, Scope, ring_bytes};
 use crate::elf::{DebugSources, Image};
 use crate::engine::period_of;
 use crate::host::hardware::{EVENT_SOURCES, Hardware};
-use crate::host::{self, btf, kernel, privileges};
+use crate::host::{self, btf, features, freeze, kernel, privileges};
 use crate::model::{Pid, comm_text};
 use crate::modules::Locator;
 use crate::runtime::doctor::{self as runtimes, Findings, Subject};
@@ -43,20 +43,16 @@ pub fn run(arguments: &Doctor) -> Result<ExitCode> {
 
 fn examine_host(report: &mut Report, allow_unsafe_kernel: bool) {
     report.heading("Host");
-    let version = kernel::Version::running();
-    report.check(
-        version.and_then(|it| it.check(allow_unsafe_kernel).map(|()| format!("Linux {it} is supported"))),
-    );
-    report.check(btf::kernel_offsets().map(|_| "the kernel describes its structures in BTF"));
+    let version = kernel::Version::running().and_then(|it| features::check(it).map(|()| it));
+    let version = version.map_err(|error| report.fail(format_args!("{error:#}"))).ok();
+    if let Some(version) = version {
+        report.ok(format_args!("Linux {version} is supported"));
+        report.check(btf::kernel_offsets().map(|_| "the kernel describes its structures in BTF"));
+    }
     report.check(host::check_proc().map(|()| "/proc shows this pid namespace"));
-    for privilege in &privileges::ALL {
-        let (name, purpose) = (privilege.name, privilege.purpose);
-        let missing = format!("{name} is missing, so the daemon cannot {purpose}: run as root, or grant it");
-        match (privilege.is_held(), privilege.required) {
-            (true, _) => report.ok(format_args!("{name}, to {purpose}")),
-            (false, true) => report.fail(missing),
-            (false, false) => report.warn(missing),
-        }
+    examine_privileges(report);
+    if let Some(version) = version.filter(|_| !report.has_failed()) {
+        examine_safety(report, version, allow_unsafe_kernel);
     }
     if !report.has_failed() {
         // This process starts no child, so the trial samples nobody.
@@ -83,6 +79,32 @@ fn examine_host(report: &mut Report, allow_unsafe_kernel: bool) {
         ));
     }
     examine_hardware(report, &Hardware::read(EVENT_SOURCES.as_ref()));
+}
+
+fn examine_privileges(report: &mut Report) {
+    if let Err(error) = privileges::check_user_namespace() {
+        return report.fail(error);
+    }
+    for privilege in &privileges::ALL {
+        let (name, purpose) = (privilege.name, privilege.purpose);
+        let missing = format!("{name} is missing, so the daemon cannot {purpose}: run as root, or grant it");
+        match (privilege.is_held(), privilege.required) {
+            (true, _) => report.ok(format_args!("{name}, to {purpose}")),
+            (false, true) => report.fail(missing),
+            (false, false) => report.warn(missing),
+        }
+    }
+}
+
+/// What can be told only with the privileges.
+fn examine_safety(report: &mut Report, version: kernel::Version, allow_unsafe_kernel: bool) {
+    if let Err(error) = features::check_access(version) {
+        return report.fail(error);
+    }
+    if allow_unsafe_kernel {
+        return report.note("--allow-unsafe-kernel skips the check that sampling cannot freeze the kernel");
+    }
+    report.check(freeze::check(version).map(|proof| format!("sampling cannot freeze the kernel: {proof}")));
 }
 
 fn examine_hardware(report: &mut Report, hardware: &Hardware) {

@@ -14,6 +14,7 @@ fn seed() -> Vec<u8> {
         &[1, 4 << 24 | 3, 12, 7, 1, 0, 0, 3, 32, 13, 4, 128],
         &[0, 3 << 24, 0, 1, 1, 4],
         &[0, 6 << 24 | 1, 4, 7, 0],
+        &[13, 8 << 24, 4],
     ]
     .concat();
     let length = 4 * types.len() as u32;
@@ -30,6 +31,7 @@ pub fn target() -> Target {
             assert!(pair[0].is_some() && pair[0] <= pair[1], "a member lies before its parent: {offsets:?}");
         }
         assert!(offsets[2].is_none() || bytes.windows(4).any(|name| name == b"bit\0"));
+        assert!(!btf.has_typedef("self") || bytes.windows(5).any(|name| name == b"self\0"));
         offsets[2].is_some()
     })
 }

@@ -10,16 +10,25 @@ const TYPE_BYTES: usize = 12;
 const MEMBER_BYTES: usize = 12;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const TYPEDEF: u32 = 8;
 /// Typedef, volatile, const, restrict and type tag: each only points to another type.
-const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
+const ALIASES: [u32; 5] = [TYPEDEF, 9, 10, 11, 18];
 const MAX_NESTING: u32 = 8;
 
-/// The running kernel's offsets.
-pub fn kernel_offsets() -> Result<KernelOffsets> {
+/// What `read` makes of the running kernel's BTF.
+pub fn with_kernels<T>(read: impl FnOnce(&Btf<'_>) -> Result<T>) -> Result<T> {
     let bytes = std::fs::read(PATH).map_err(|error| {
         anyhow!("cannot read {PATH} ({error}): mount /sys, and use a kernel built with CONFIG_DEBUG_INFO_BTF")
     })?;
-    let btf = Btf::parse(&bytes).with_context(|| format!("{PATH} is not BTF that this version can read"))?;
+    read(&Btf::parse(&bytes).with_context(|| format!("{PATH} is not BTF that this version can read"))?)
+}
+
+/// The running kernel's offsets.
+pub fn kernel_offsets() -> Result<KernelOffsets> {
+    with_kernels(offsets_in)
+}
+
+fn offsets_in(btf: &Btf<'_>) -> Result<KernelOffsets> {
     let bits = |path: &str| {
         btf.bit_offset(path)
             .with_context(|| format!("this kernel has no {path}: use a newer profiler-daemon"))
@@ -158,6 +167,11 @@ impl<'a> Btf<'a> {
             entry = self.resolve(type_id).unwrap_or_default();
         }
         Some(total)
+    }
+
+    /// Whether there is a typedef of this name.
+    pub fn has_typedef(&self, name: &str) -> bool {
+        self.types.iter().any(|entry| kind(entry) == Some(TYPEDEF) && self.has_name(entry, name))
     }
 
     /// Types and members both begin with the offset of their name.

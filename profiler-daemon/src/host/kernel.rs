@@ -1,15 +1,12 @@
-//! Which kernels are supported, and which are dangerous.
+//! The running kernel's version.
 
 use std::{fmt, fs};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 /// The upstream release that a kernel is based on.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Version(pub u32, pub u32, pub u32);
-
-/// `bpf_task_pt_regs` came with this release.
-const OLDEST: Version = Version(5, 15, 0);
 
 impl Version {
     /// The running kernel's version.
@@ -36,26 +33,6 @@ impl Version {
         let mut parts = numbers.split('.').map(|part| part.parse().ok());
         Some(Self(parts.next()??, parts.next()??, parts.next().flatten().unwrap_or(0)))
     }
-
-    /// Whether sampling can freeze this kernel: its `copy_from_user_nofault` takes a lock that the
-    /// interrupted code may hold.
-    pub fn can_freeze(self) -> bool {
-        (Self(5, 19, 0)..Self(6, 1, 36)).contains(&self) || (Self(6, 2, 0)..Self(6, 3, 10)).contains(&self)
-    }
-
-    /// Refuses a kernel that is too old, or one that sampling could freeze unless `allow_unsafe`.
-    pub fn check(self, allow_unsafe: bool) -> Result<()> {
-        if self < OLDEST {
-            bail!("Linux {self} is too old: upgrade to 5.15 or later");
-        }
-        if self.can_freeze() && !allow_unsafe {
-            bail!(
-                "Linux {self} can freeze when a sample reads a stack: upgrade to 6.1.36, 6.3.10 or later, or \
-                 pass --allow-unsafe-kernel if your distribution has the fix to copy_from_user_nofault"
-            );
-        }
-        Ok(())
-    }
 }
 
 impl fmt::Display for Version {
@@ -77,26 +54,5 @@ mod tests {
         assert_eq!(Version::identify("6.12.8+", "#1 SMP", ""), Some(Version(6, 12, 8)));
         assert_eq!(Version::identify("6.4-rc1", "#1 SMP", ""), Some(Version(6, 4, 0)));
         assert_eq!(Version::identify("linux", "", ""), None);
-    }
-
-    #[test]
-    fn kernels_that_can_freeze_need_the_flag() {
-        for version in
-            [Version(5, 19, 0), Version(6, 0, 19), Version(6, 1, 35), Version(6, 2, 16), Version(6, 3, 9)]
-        {
-            assert!(version.check(false).unwrap_err().to_string().contains("--allow-unsafe-kernel"));
-            assert!(version.check(true).is_ok());
-        }
-        for version in
-            [Version(5, 15, 0), Version(5, 18, 19), Version(6, 1, 36), Version(6, 3, 10), Version(7, 0, 0)]
-        {
-            assert!(version.check(false).is_ok(), "{version}");
-        }
-    }
-
-    #[test]
-    fn no_flag_admits_an_old_kernel() {
-        let error = Version(5, 10, 200).check(true).unwrap_err();
-        assert_eq!(error.to_string(), "Linux 5.10.200 is too old: upgrade to 5.15 or later");
     }
 }

@@ -1,6 +1,8 @@
 //! What this host allows: its kernel, and the daemon's privileges.
 
 pub mod btf;
+pub mod features;
+pub mod freeze;
 pub mod hardware;
 pub mod kernel;
 pub mod privileges;
@@ -12,8 +14,17 @@ use anyhow::{Result, bail};
 
 /// Refuses, with the remedy, a host on which sampling would fail or do harm.
 pub fn check(allow_unsafe_kernel: bool) -> Result<()> {
-    kernel::Version::running()?.check(allow_unsafe_kernel)?;
+    let version = kernel::Version::running()?;
+    // Reading BTF would slow every start. A later kernel lacks only what its builder left out, which the next
+    // check finds.
+    if version < kernel::Version(5, 15, 0) {
+        features::check(version)?;
+    }
     privileges::check_sampling()?;
+    features::check_access(version)?;
+    if !allow_unsafe_kernel {
+        freeze::check(version)?;
+    }
     check_proc()
 }
 

@@ -1,8 +1,10 @@
 //! The capabilities that the daemon uses, and what each is for.
 
 use std::os::unix::fs::MetadataExt;
+use std::{fs, io};
 
 use anyhow::{Result, bail};
+use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
 /// One thing that the daemon needs permission to do.
@@ -19,11 +21,11 @@ pub struct Privilege {
 impl Privilege {
     /// Whether this process has it.
     pub fn is_held(&self) -> bool {
-        capabilities(None).is_ok_and(|sets| sets.effective.intersects(self.granted_by))
+        holds(self.granted_by)
     }
 }
 
-/// Every privilege that the daemon uses.
+/// Every privilege that the daemon always uses. `CAP_IPC_LOCK` matters only to [`locked_memory_remedy`].
 pub const ALL: [Privilege; 7] = [
     Privilege {
         name: "CAP_BPF",
@@ -69,30 +71,56 @@ pub const ALL: [Privilege; 7] = [
     },
 ];
 
-/// The advice to give when the kernel refuses permission.
-pub const REMEDY: &str = "run as root, or grant the capabilities that `profiler-daemon doctor` lists";
+/// The advice to give when the kernel refuses a process that has the capabilities.
+pub const CONFINED: &str = "the capabilities are there, so allow bpf and perf_event_open in this process's \
+                            seccomp filter and its SELinux or AppArmor policy";
 
 /// Fails if a required privilege is missing.
 pub fn check_sampling() -> Result<()> {
+    check_user_namespace()?;
     if let Some(missing) = ALL.iter().find(|privilege| privilege.required && !privilege.is_held()) {
-        bail!("cannot {} without {}: {REMEDY}", missing.purpose, missing.name);
-    }
-    if is_in_user_namespace() {
-        bail!("cannot load BPF programs in a user namespace (a rootless container?): run as the host's root");
+        bail!(
+            "cannot {} without {}: run as root, or grant the capabilities that `profiler-daemon doctor` lists",
+            missing.purpose,
+            missing.name
+        );
     }
     Ok(())
 }
 
-/// Whether a refusal by perf may be for want of `CAP_SYS_ADMIN`. Debian's kernels start with a level of
-/// `kernel.perf_event_paranoid` at which `CAP_PERFMON` is not enough.
-pub fn perf_may_need_sys_admin() -> bool {
-    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
-    level.trim().parse().is_ok_and(|level: i32| level > 2)
-        && capabilities(None).is_ok_and(|sets| !sets.effective.contains(CapabilitySet::SYS_ADMIN))
-}
-
-fn is_in_user_namespace() -> bool {
+/// Fails in a user namespace, where no capability counts.
+pub fn check_user_namespace() -> Result<()> {
     /// The kernel's `PROC_USER_INIT_INO`.
     const HOST: u64 = 0xefff_fffd;
-    std::fs::metadata("/proc/self/ns/user").is_ok_and(|link| link.ino() != HOST)
+    if fs::metadata("/proc/self/ns/user").is_ok_and(|link| link.ino() != HOST) {
+        bail!(
+            "cannot load BPF programs in a user namespace, such as a rootless container's: run as the host's \
+             root, in a container with --userns=host, or in a pod with `hostUsers: true`"
+        );
+    }
+    Ok(())
+}
+
+/// The cause and the remedy, if `perf_event_open` gave this `error` for want of `CAP_SYS_ADMIN`. Debian's and
+/// Ubuntu's kernels start with a level of `kernel.perf_event_paranoid` at which `CAP_PERFMON` is not enough.
+pub fn perf_remedy(error: &io::Error) -> Option<String> {
+    let level: i32 = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok()?.trim().parse().ok()?;
+    (error.raw_os_error() == Some(libc::EACCES) && level > 2 && !holds(CapabilitySet::SYS_ADMIN))
+        .then(|| format!("lower kernel.perf_event_paranoid to 2 from {level}, or grant CAP_SYS_ADMIN"))
+}
+
+/// The cause and the remedy, if mapping a perf buffer gave this `error` for want of `CAP_IPC_LOCK`. All processes of a
+/// user share perf's allowance of locked memory, and the rest counts against each one's own limit.
+pub fn locked_memory_remedy(error: &io::Error) -> Option<String> {
+    let kibibytes = getrlimit(Resource::Memlock).current? >> 10;
+    (error.raw_os_error() == Some(libc::EPERM) && !holds(CapabilitySet::IPC_LOCK)).then(|| {
+        format!(
+            "this user's perf buffers exceed kernel.perf_event_mlock_kb and the limit of {kibibytes} KiB on \
+             locked memory, so grant CAP_IPC_LOCK, or raise `ulimit -l`"
+        )
+    })
+}
+
+fn holds(any_of: CapabilitySet) -> bool {
+    capabilities(None).is_ok_and(|sets| sets.effective.intersects(any_of))
 }

@@ -37,6 +37,8 @@ fn missing_privileges_point_to_doctor() {
 #[test]
 fn root_of_a_user_namespace_is_told_that_it_is_not_enough() {
     assert_one_sentence("unshare --map-root-user $PROFILER record -- true", &["user namespace", "host"]);
+    // No capability would help there, so none is asked for.
+    assert_one_sentence("unshare --user $PROFILER serve --listen 0 --pid $P", &["user namespace", "host"]);
 }
 
 #[test]

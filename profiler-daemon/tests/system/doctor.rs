@@ -37,6 +37,14 @@ fn counters_are_reported_as_the_kernel_grants_them() {
 }
 
 #[test]
+fn capabilities_of_a_user_namespace_are_not_counted() {
+    require_root();
+    let report = Scratch::new().sh("! unshare --map-root-user $PROFILER doctor");
+    assert!(report.contains("FAIL  cannot load BPF programs in a user namespace"), "{report}");
+    assert!(!report.contains("ok    CAP_") && !report.contains("run as root"), "{report}");
+}
+
+#[test]
 fn capabilities_that_it_lists_are_enough_for_another_user() {
     require_root();
     let scratch = Scratch::with_workloads(&["split"]);
