@@ -2,7 +2,7 @@
 //! runtimes.
 
 use super::Target;
-use crate::labels::{Container, Declared, Membership};
+use crate::labels::{Container, Declared, Membership, home_of};
 use crate::model::{Published, label};
 
 const ID: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
@@ -18,6 +18,7 @@ pub fn cgroups() -> Target {
         format!("0::/kubepods/burstable/pod{UID}/{ID}\n"),
         format!("3:cpu:/a.service/kubepods-pod{}.slice:cri-containerd:{ID}\n0::/\n", UID.replace('-', "_")),
         format!("1:name=systemd:/system.slice/_db.service/libpod-payload-{ID}\n0::/docker-{ID}.scope\n"),
+        format!("0::/user.slice/user@1000.service/user.slice/libpod-{ID}.scope\n"),
     ];
     Target::new(seeds, |input| {
         let text = String::from_utf8_lossy(input);
@@ -26,6 +27,7 @@ pub fn cgroups() -> Target {
         assert!(found.containers.iter().all(|id| id.len() == 64 && is_hex(id) && text.contains(id)));
         assert!(found.pod.iter().all(|uid| is_hex(&uid.replace('-', ""))));
         assert!(found.unit.iter().all(|unit| text.contains(unit) && !unit.contains('/')));
+        assert!(found.user.is_none() || (text.contains("user@") && !found.containers.is_empty()));
         found != Membership::default()
     })
 }
@@ -36,6 +38,8 @@ pub fn containers() -> Target {
         r#"{"annotations": {"io.kubernetes.cri.container-name": "é", "io.kubernetes.cri.image-name": "a:5/b:1"}}"#.into(),
         format!(r#"{{"annotations": {{"io.kubernetes.cri-o.ImageName": "b@sha256:{ID}"}}}}"#),
         format!(r#"{{"Name": "/db", "Image": "sha256:{ID}", "Config": {{"Image": "db", "Labels": null}}}}"#),
+        format!(r#"[{{"id": "{ID}", "names": ["db"], "image": "{ID}", "metadata": "{{\"image-name\": \"a:1\"}}"}}]"#),
+        "root:x:0:0::/root:/bin/sh\nann:x:1000:1000:Ann:/srv/ann:/bin/sh\n".into(),
         format!("web-1_shop_app-{ID}.log"),
         format!("shop_web-1_{UID}"),
         "OTEL_SERVICE_NAME=é\0OTEL_RESOURCE_ATTRIBUTES=service.name=a,service.version=1%2C0\0".into(),
@@ -49,8 +53,11 @@ pub fn containers() -> Target {
         }
         let Declared { service, version, .. } = Declared::parse(input);
         assert!(service.iter().chain(&version).all(|value| (1..=256).contains(&value.len())));
-        let described = [Container::from_bundle(input), Container::from_docker(input)];
-        service.is_some() || named.iter().chain(&described).any(Option::is_some)
+        let home = home_of(input, 1000);
+        assert!(home.iter().all(|home| home.starts_with('/') && text.contains(&format!(":{home}"))));
+        let described =
+            [Container::from_bundle(input), Container::from_docker(input), Container::from_podman(input, ID)];
+        service.is_some() || home.is_some() || named.iter().chain(&described).any(Option::is_some)
     })
 }
 

@@ -9,8 +9,10 @@ pub struct Membership {
     pub containers: Vec<String>,
     /// The pod's uid, with dashes.
     pub pod: Option<String>,
-    /// The innermost systemd unit, other than a container's own scope.
+    /// The innermost systemd unit, other than a container's own scope and the user's systemd above it.
     pub unit: Option<String>,
+    /// The user under whose systemd the containers run, which makes them rootless.
+    pub user: Option<u32>,
 }
 
 const ID_DIGITS: usize = 64;
@@ -47,10 +49,22 @@ impl Membership {
             } else if found.containers.is_empty() && found.pod.is_none() && is_unit(name) {
                 // systemd puts `_` before a name that could pass for a control file.
                 found.unit = Some(name.strip_prefix('_').unwrap_or(name).to_owned());
+                found.user = found.user.or_else(|| manager_of(name));
             }
+        }
+        if found.containers.is_empty() {
+            found.user = None;
+        } else {
+            // It runs all that its user starts, and so names none of it.
+            found.unit.take_if(|unit| manager_of(unit).is_some());
         }
         found
     }
+}
+
+/// The user whose own systemd is the unit `name`.
+fn manager_of(name: &str) -> Option<u32> {
+    name.strip_prefix("user@")?.strip_suffix(".service")?.parse().ok()
 }
 
 /// A unit's name may hold colons too.
@@ -128,6 +142,23 @@ mod tests {
         let unit = Some("db.service".to_owned());
         assert_eq!(parse("0::/system.slice/db.service/libpod-payload-ID"), (vec!['a'], false, unit));
         assert_eq!(parse("0::/docker/OUTER/docker/ID").0, ['b', 'a']);
+    }
+
+    #[test]
+    fn rootless_container_has_its_user_and_not_that_ones_systemd_as_its_unit() {
+        let id = "a".repeat(64);
+        for (path, unit, user) in [
+            (format!("user.slice/libpod-{id}.scope/container"), None, Some(1000)),
+            (format!("user.slice/docker-{id}.scope"), None, Some(1000)),
+            (format!("app.slice/db.service/libpod-payload-{id}"), Some("db.service"), Some(1000)),
+            // A user names the cgroups below their own.
+            (format!("user@0.service/libpod-{id}.scope"), None, Some(1000)),
+            ("init".into(), Some("user@1000.service"), None),
+        ] {
+            let found =
+                Membership::parse(&format!("0::/user.slice/user-1000.slice/user@1000.service/{path}"));
+            assert_eq!((found.unit.as_deref(), found.user), (unit, user), "{path}");
+        }
     }
 
     #[test]

@@ -44,6 +44,26 @@ struct DockerConfig {
     labels: Annotations,
 }
 
+/// An entry in the list of containers/storage.
+#[derive(Deserialize)]
+struct StoredContainer {
+    id: String,
+    /// Unlike the name in `metadata`, these follow `podman rename`.
+    #[serde(default)]
+    names: Vec<String>,
+    #[serde(default)]
+    image: String,
+    /// JSON again.
+    #[serde(default)]
+    metadata: String,
+}
+
+#[derive(Default, Deserialize)]
+struct StoredMetadata {
+    #[serde(rename = "image-name")]
+    image_name: String,
+}
+
 impl Container {
     /// From the `config.json` that containerd or CRI-O gives to runc. None if that names nothing.
     pub fn from_bundle(json: &[u8]) -> Option<Self> {
@@ -73,6 +93,18 @@ impl Container {
             pod: label("io.kubernetes.pod.name"),
             namespace: label("io.kubernetes.pod.namespace"),
             version: version_of(&config.image, &image),
+        })
+    }
+
+    /// From Podman's `containers.json`, if that lists container `id`.
+    pub fn from_podman(json: &[u8], id: &str) -> Option<Self> {
+        let list: Vec<StoredContainer> = serde_json::from_slice(json).ok()?;
+        let StoredContainer { names, image, metadata, .. } = list.into_iter().find(|it| it.id == id)?;
+        let StoredMetadata { image_name } = serde_json::from_str(&metadata).unwrap_or_default();
+        Some(Self {
+            name: names.into_iter().next()?,
+            version: version_of(&image_name, &image),
+            ..Self::default()
         })
     }
 
@@ -155,6 +187,7 @@ mod tests {
     fn file_that_names_nothing_is_no_answer() {
         for json in ["", "{", "[]", "{}", r#"{"annotations": null}"#, r#"{"annotations": {"a": "b"}}"#] {
             assert_eq!(Container::from_bundle(json.as_bytes()), None, "{json}");
+            assert_eq!(Container::from_podman(json.as_bytes(), "a"), None, "{json}");
             assert_eq!(Container::from_docker(json.as_bytes()), None, "{json}");
         }
     }

@@ -6,6 +6,8 @@ mod cgroup_info;
 mod container;
 mod environment;
 mod node;
+mod podman;
+mod rootless;
 
 use std::borrow::Cow;
 use std::path::PathBuf;
@@ -20,6 +22,8 @@ pub use self::cgroup_info::CgroupInfo;
 pub use self::container::Container;
 pub use self::environment::Declared;
 use self::node::NodeFiles;
+#[cfg(test)]
+pub use self::rootless::home_of;
 use crate::model::{Labels, label};
 
 /// Kubernetes' longest names fit.

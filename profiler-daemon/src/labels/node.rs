@@ -4,10 +4,11 @@ use std::fs;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::{Container, Membership};
+use super::{Container, Membership, podman, rootless};
 use crate::target::Root;
 
 /// containerd's state, as installed by itself, k3s and RKE2, k0s, and MicroK8s.
@@ -16,25 +17,38 @@ const CONTAINERD: [&str; 4] =
 const CONTAINERD_NAMESPACES: [&str; 2] = ["k8s.io", "default"];
 const CRI_O: [&str; 2] = ["run/containers/storage", "var/lib/containers/storage"];
 const DOCKER: [&str; 2] = ["var/lib/docker", "var/snap/docker/common/var-lib-docker"];
-const LARGEST_FILE: u64 = 2 << 20;
+const PODMAN_GRAPH_ROOT: &str = "var/lib/containers/storage";
+const PODMAN_RUN_ROOT: &str = "run/containers/storage";
+pub(super) const LARGEST_FILE: u64 = 2 << 20;
 
 /// The node's file system.
-pub struct NodeFiles(Option<Root>);
+pub struct NodeFiles(Option<Arc<Root>>);
 
 impl NodeFiles {
     /// The files below `root`. By default they are process 1's, which in a pod with `hostPID` are the node's.
     pub fn at(root: Option<&PathBuf>) -> Self {
-        Self(root.map_or_else(|| Root::at("/proc/1/root").or_else(|| Root::at("/")), Root::at))
+        Self(root.map_or_else(|| Root::at("/proc/1/root").or_else(|| Root::at("/")), Root::at).map(Arc::new))
     }
 
     /// The id and the names of the outermost of the containers that the node knows.
     pub fn container<'a>(&self, membership: &'a Membership) -> Option<(&'a str, Container)> {
-        membership.containers.iter().find_map(|id| Some((&**id, self.by_id(id)?)))
+        let find = |id: &str| {
+            // CRI-O shares Podman's lists, where its containers have other names than their pods give them.
+            let outside_pods = membership.pod.is_none().then(|| self.outside_pods(membership.user, id));
+            outside_pods.flatten().or_else(|| self.by_id(id))
+        };
+        membership.containers.iter().find_map(|id| Some((&**id, find(id)?)))
     }
 
     /// The names of the pod with this `uid`. Its folder is there before its first process is.
     pub fn pod(&self, uid: &str) -> Option<Container> {
         self.names_in("var/log/pods").find_map(|folder| Container::from_pod_folder(&folder, uid))
+    }
+
+    /// A container of root's Podman, or a rootless one of `user`.
+    fn outside_pods(&self, user: Option<u32>, id: &str) -> Option<Container> {
+        podman::container(|path| self.read(path), PODMAN_GRAPH_ROOT, PODMAN_RUN_ROOT, id)
+            .or_else(|| rootless::container(self.0.as_ref()?, user?, id))
     }
 
     fn by_id(&self, id: &str) -> Option<Container> {
@@ -51,9 +65,7 @@ impl NodeFiles {
     }
 
     fn read(&self, path: &str) -> Option<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.0.as_ref()?.open(Path::new(path))?.take(LARGEST_FILE).read_to_end(&mut bytes).ok()?;
-        Some(bytes)
+        read(self.0.as_ref()?, path)
     }
 
     fn names_in(&self, folder: &str) -> impl Iterator<Item = String> {
@@ -64,6 +76,13 @@ impl NodeFiles {
             .map_while(Result::ok)
             .map(|it| it.file_name().to_string_lossy().into_owned())
     }
+}
+
+/// The start of the file at `path`, which is root's to choose.
+pub(super) fn read(root: &Root, path: &str) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    root.open(Path::new(path))?.take(LARGEST_FILE).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
 }
 
 /// Lets this thread see whole cgroup paths. In a container's cgroup namespace they lack the part that they

@@ -201,6 +201,7 @@ impl Runner {
             Volume::PathTo(device) => on("a path to a binary", device),
             Volume::PerfMaps(device) => on("a path to the perf map of a binary", device),
             Volume::DebugPaths(device) => on("a path to the debug files of a binary", device),
+            Volume::Home(user) => format!("the home of user {user}"),
             Volume::Memory(main) => format!("the memory of process {main}"),
             Volume::Exec(main) => format!("process {main}, which is in execve,"),
         };

@@ -38,7 +38,7 @@ static KNOWN: LazyLock<Mutex<HashMap<u64, (Volume, Monotonic)>>> = LazyLock::new
 static MEMORY_FILES: LazyLock<Option<u64>> =
     LazyLock::new(|| Some(File::from(memfd_create("", MemfdFlags::CLOEXEC).ok()?).metadata().ok()?.dev()));
 
-/// What some blocking work depends on, and so what is charged if it hangs. Each number is a device's.
+/// What some blocking work depends on, and so what is charged if it hangs. Each `u64` is a device's number.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Volume {
     /// A disk or memory of this host.
@@ -51,6 +51,8 @@ pub enum Volume {
     DebugPaths(u64),
     /// The paths to the perf maps of a binary's processes.
     PerfMaps(u64),
+    /// The paths below the home of the user with this id.
+    Home(u32),
     /// The memory and the mappings of a thread's process. They are behind its mmap lock, which it can hold for
     /// ever, and a page may have to come from a server.
     Memory(Tid),

@@ -2,6 +2,7 @@
 
 mod exclusion;
 mod node;
+mod podman;
 mod runtimes;
 mod services;
 
