@@ -1,5 +1,8 @@
-# cargo xtask dist && docker build --file deploy/Dockerfile --tag profiler-daemon target/dist
+# After `cargo xtask dist`, which makes a folder for each architecture:
+#   docker buildx build --platform linux/amd64,linux/arm64 --file deploy/Dockerfile --tag NAME --push target/dist
+# Nothing runs during the build, so it needs no emulation.
 FROM scratch
-COPY profiler-daemon /profiler-daemon
+ARG TARGETARCH
+COPY ${TARGETARCH}/profiler-daemon /profiler-daemon
 EXPOSE 6070
 ENTRYPOINT ["/profiler-daemon"]

@@ -24,7 +24,12 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
-        kubernetes.io/arch: amd64
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - { key: kubernetes.io/arch, operator: In, values: [amd64, arm64] }
       tolerations:
         - operator: Exists
       containers:
@@ -79,7 +84,8 @@ spec:
                 - DAC_READ_SEARCH # To read other users' programs and libraries.
                 - CHECKPOINT_RESTORE # To read deleted files through /proc/PID/map_files.
                 - SYSLOG # To read addresses in /proc/kallsyms, and so name kernel frames.
-                - SYS_ADMIN # To put the thread hooks into JVMs; on Debian's kernels, for the clocks too.
+                - SYS_ADMIN # To put the thread hooks into JVMs; on Debian and Ubuntu, for the clocks too.
+                - IPC_LOCK # To map perf's buffers when root's other processes have used up their shared allowance.
           volumeMounts:
             - name: token
               mountPath: /etc/profiler-daemon

@@ -1,5 +1,6 @@
 //! The project's chores, run as `cargo xtask`. docs/contributing.md is the manual.
 
+mod arch;
 mod bench;
 mod bpf;
 mod command;
@@ -11,6 +12,7 @@ mod install;
 mod install_check;
 mod java_accuracy;
 mod lint;
+mod musl;
 mod page;
 mod pins;
 mod python_accuracy;
@@ -57,7 +59,7 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Make the static binary, the Kokkos Tools library, the tarball and the Debian package
+    /// Make the static binary, the Kokkos Tools library, the tarball, the Debian package and the rpm
     Dist,
     /// Make the packages, and test them and all that is in deploy/
     DistTest {
@@ -77,6 +79,8 @@ enum Task {
     RubyAccuracy(ruby::Options),
     /// Run the tests of Ruby on the releases between the oldest and the newest (needs root)
     RubyReleases,
+    /// Build CPython against musl, and run the tests of Python on it (needs root)
+    MuslPython,
     /// Fuzz the readers of untrusted bytes, guided by coverage
     Fuzz {
         /// The targets to run [default: all]
@@ -135,6 +139,7 @@ impl Task {
             Self::PythonAccuracy(options) => python_accuracy::run(&dirs, &options),
             Self::RubyAccuracy(options) => ruby::accuracy(&dirs, &options),
             Self::RubyReleases => ruby::releases(&dirs),
+            Self::MuslPython => musl::python(&dirs),
             Self::Fuzz { targets, seconds, input } => fuzz::run(&dirs, &targets, seconds, input.as_deref()),
             Self::Bench(options) => bench::run(&dirs, &options),
             Self::Growth { word, subject } => growth::growth(&dirs, subject, &word.unwrap_or_default()),

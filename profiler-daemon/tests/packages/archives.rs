@@ -2,13 +2,13 @@
 
 use std::fs;
 
-use crate::scratch;
 use crate::support::{HERTZ, Scratch, Stacks};
+use crate::{package, scratch};
 
 /// A folder with the tarball unpacked into `prefix`.
 fn unpacked() -> Scratch {
     let scratch = scratch();
-    scratch.sh("mkdir prefix; tar -xf dist/*.tar.gz -C prefix --strip-components=1");
+    scratch.sh(&format!("mkdir prefix; tar -xf {} -C prefix --strip-components=1", package("tar.gz")));
     scratch
 }
 
@@ -49,14 +49,15 @@ fn bash_completes_and_man_explains() {
 #[test]
 fn debian_package_depends_on_nothing_and_its_files_are_roots() {
     let scratch = scratch();
-    let fields = scratch.sh("dpkg-deb --field dist/*.deb Package Version Depends");
+    scratch.sh(&format!("ln -s {} host.deb", package("deb")));
+    let fields = scratch.sh("dpkg-deb --field host.deb Package Version Depends");
     assert_eq!(fields, format!("Package: profiler-daemon\nVersion: {}\n", env!("CARGO_PKG_VERSION")));
-    let contents = scratch.sh("dpkg-deb --contents dist/*.deb");
+    let contents = scratch.sh("dpkg-deb --contents host.deb");
     let is_roots = |line: &str| {
         ["rwxr-xr-x root/root", "rw-r--r-- root/root"].iter().any(|it| line[1..].starts_with(it))
     };
     assert!(contents.lines().all(is_roots), "{contents}");
-    scratch.sh("dpkg-deb --extract dist/*.deb root; cmp root/usr/bin/profiler-daemon dist/profiler-daemon
+    scratch.sh("dpkg-deb --extract host.deb root; cmp root/usr/bin/profiler-daemon dist/profiler-daemon
                 test -s root/usr/share/zsh/vendor-completions/_profiler-daemon
                 test -s root/usr/share/fish/vendor_completions.d/profiler-daemon.fish");
 }

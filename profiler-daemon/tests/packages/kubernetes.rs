@@ -1,9 +1,10 @@
-//! The manifests, before a real kube-apiserver. It has no nodes, so nothing is ever started.
+//! The manifests and the chart, before a real kube-apiserver. It has no nodes, so nothing is ever started.
 
 use std::fs;
 
 use serde_json::{Value, json};
 
+use crate::chart::{self, EVERYTHING, HELM, RELEASE};
 use crate::support::{Scratch, Target, eventually};
 use crate::{in_own_network, manifests, scratch};
 
@@ -81,5 +82,29 @@ fn api_server_accepts_the_manifests_and_refuses_broken_ones() {
             let refusal = refusal(&scratch, &broken).unwrap_or_else(|| panic!("{wrong} was accepted"));
             assert!(refusal.contains(reason), "{refusal}");
         }
+        check_chart(&scratch);
     });
+}
+
+/// Puts the chart in the place of the manifests, in their namespace.
+fn check_chart(scratch: &Scratch) {
+    let helm = format!(
+        "{HELM} --kube-apiserver https://127.0.0.1:6443 --kube-ca-file certs/apiserver.crt --kube-token admin"
+    );
+    let installed = scratch.sh(&format!(
+        "{KUBECTL} -n profiler delete daemonset profiler-daemon; {helm} install {RELEASE}
+         {helm} upgrade {RELEASE} --set push.only=true,otlp.url=http://a.example,history.storage=memory
+         {KUBECTL} -n profiler get daemonset profiler-daemon -o yaml"
+    ));
+    assert!(installed.contains("PROFILER_PUSH_ONLY") && !installed.contains("hostPath"), "{installed}");
+
+    // The server knows neither OpenShift's kinds nor the Prometheus Operator's.
+    let mut all = chart::objects(scratch, EVERYTHING);
+    all.retain(|it| it["kind"] != "SecurityContextConstraints" && it["kind"] != "PodMonitor");
+    let spec = chart::of_kind(&all, "DaemonSet")["spec"]["template"]["spec"].clone();
+    let metadata = json!({"name": "pod", "namespace": "profiler"});
+    all.push(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}));
+    assert_eq!(all.len(), 5);
+    scratch.sh(&format!("{helm} uninstall --namespace profiler profiler-daemon"));
+    assert_eq!(refusal(scratch, &json!({"apiVersion": "v1", "kind": "List", "items": all})), None);
 }

@@ -1,11 +1,14 @@
 //! Runs what `cargo xtask dist` makes and what deploy/ holds, as an operator would. These tests need root.
 
 mod archives;
+mod chart;
 mod empty_root;
+mod image;
 mod kubernetes;
 mod manifests;
 mod pod_network;
 mod resolver;
+mod rpm;
 mod vm;
 
 // These tests need only a part of it.
@@ -24,6 +27,12 @@ const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 /// A folder that xtask has filled, and named in `variable`.
 fn prepared(variable: &str) -> PathBuf {
     std::env::var_os(variable).expect("packages: run these tests with `cargo xtask dist-test`").into()
+}
+
+/// The path in a [`scratch`] of this machine's package whose name ends with `kind`.
+fn package(kind: &str) -> String {
+    let debian = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+    format!("dist/*{}*.{kind}", if kind == "deb" { debian } else { std::env::consts::ARCH })
 }
 
 /// A folder in which `dist` leads to the packages, and `deploy` to the checkout's.

@@ -21,12 +21,17 @@ pub fn copy(scratch: &Scratch) {
 
 /// The objects of `kind` in the copy of `folder`. No server is asked.
 pub fn objects(scratch: &Scratch, folder: &str, kind: &str) -> Vec<Value> {
+    let all = parse(scratch, &format!("kubectl-1.34 kustomize {folder}"));
+    all.into_iter().filter(|object| object["kind"] == kind).collect()
+}
+
+/// The objects in the YAML that `command` prints.
+pub fn parse(scratch: &Scratch, command: &str) -> Vec<Value> {
     let json = scratch.sh(&format!(
-        "export KUBECONFIG=/dev/null; kubectl-1.34 kustomize {folder} >all.yaml
+        "export KUBECONFIG=/dev/null; {command} >all.yaml
          kubectl-1.34 annotate --local -f all.yaml -o json read-by=test"
     ));
-    let objects = serde_json::Deserializer::from_str(&json).into_iter::<Value>().map(|it| it.expect("JSON"));
-    objects.filter(|object| object["kind"] == kind).collect()
+    serde_json::Deserializer::from_str(&json).into_iter().map(|it| it.expect("JSON")).collect()
 }
 
 /// The one object of `kind` in the base.

@@ -1,12 +1,15 @@
 //! What the pod's address offers: the binary runs with the manifests' variables and Secrets, in a network of its own.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
 
 use crate::manifests::{self, BASE, TOKEN, WITH_TLS, list, text};
 use crate::support::{Scratch, Target, eventually};
-use crate::{in_own_network, scratch};
+use crate::{chart, in_own_network, scratch};
 
 /// A daemon that listens on 127.0.0.1 alone does not answer here.
 const POD_ADDRESS: &str = "127.0.0.2";
@@ -14,8 +17,14 @@ const POD_ADDRESS: &str = "127.0.0.2";
 /// The daemon as `folder` describes it, but for one idle process, which comes second.
 fn start(scratch: &Scratch, folder: &str) -> [Target; 2] {
     manifests::copy(scratch);
-    let pod = manifests::objects(scratch, folder, "DaemonSet")[0]["spec"]["template"]["spec"].take();
-    let (container, secrets) = (&pod["containers"][0], manifests::objects(scratch, folder, "Secret"));
+    let [sets, secrets] = ["DaemonSet", "Secret"].map(|kind| manifests::objects(scratch, folder, kind));
+    start_set(scratch, &sets[0], &secrets, "read never")
+}
+
+/// The daemon of `set`, but for one process that runs `script`, which comes second.
+fn start_set(scratch: &Scratch, set: &Value, secrets: &[Value], script: &str) -> [Target; 2] {
+    let pod = &set["spec"]["template"]["spec"];
+    let container = &pod["containers"][0];
     for mount in list(&container["volumeMounts"]) {
         let volume = list(&pod["volumes"]).find(|it| it["name"] == mount["name"]).expect("a volume");
         // With `--pid`, history stays in memory.
@@ -33,7 +42,7 @@ fn start(scratch: &Scratch, folder: &str) -> [Target; 2] {
     let variables = list(&container["env"]).filter_map(|variable| {
         Some(format!("{}={} ", text(&variable["name"]), variable["value"].as_str()?).replace("=/", "=./"))
     });
-    let target = Target::start(scratch, "read never");
+    let target = Target::start(scratch, script);
     let script =
         format!("{} exec dist/profiler-daemon --pid {} 2>log", String::from_iter(variables), target.pid());
     let daemon = Target::start(scratch, &script);
@@ -78,5 +87,26 @@ fn overlay_has_profiles_over_tls() {
         );
         assert_eq!(status(&scratch, &request), "200");
         assert_eq!(status(&scratch, &format!("-u :wrong {request}")), "401");
+    });
+}
+
+#[test]
+fn chart_pushes_with_the_login_from_its_secret() {
+    in_own_network(|| {
+        let (scratch, back_end) = (scratch(), TcpListener::bind("127.0.0.1:4040").unwrap());
+        let values = "--set push.only=true,history.storage=memory,env.PROFILER_PUSH_INTERVAL=200ms \
+            --set pyroscope.url=http://127.0.0.1:4040,pyroscope.tenant=shop,pyroscope.user=12345678 \
+            --set pyroscope.passwordSecret.name=login,pyroscope.passwordSecret.key=word";
+        let secret =
+            json!({"metadata": {"name": "login"}, "data": {"word": BASE64_STANDARD.encode("sesame")}});
+        let _pod =
+            start_set(&scratch, &chart::objects(&scratch, values)[0], &[secret], "while :; do :; done");
+        back_end.set_nonblocking(true).unwrap();
+        let (push, _) = eventually("a push", || back_end.accept().ok());
+        let head: Vec<_> =
+            BufReader::new(push).lines().map(Result::unwrap).take_while(|it| !it.is_empty()).collect();
+        let login = format!("authorization: Basic {}", BASE64_STANDARD.encode("12345678:sesame"));
+        assert!(head.contains(&login) && head.contains(&"x-scope-orgid: shop".into()), "{head:?}");
+        assert_eq!(status(&scratch, "http://127.0.0.1:6070/processes"), "404");
     });
 }

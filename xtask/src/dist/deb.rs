@@ -6,15 +6,13 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::{NAME, VERSION, tree};
+use super::{Contents, NAME, VERSION, tree};
 use crate::command::Run;
-use crate::dirs::Dirs;
 
-/// Lays the package out in `root`, and writes it beside `binary`.
-pub fn make(dirs: &Dirs, binary: &Path, root: &Path, time: &str) -> Result<()> {
-    let deploy = dirs.root.join("deploy");
-    tree::fill(dirs, binary, &root.join("usr"), "share/zsh/vendor-completions")?;
-    tree::copy(&deploy.join("systemd/config.toml"), &root.join("etc/profiler-daemon/config.toml"))?;
+/// Lays the package out in `root`, and writes it.
+pub fn make(contents: &Contents<'_>, root: &Path) -> Result<()> {
+    let (deploy, arch) = (contents.checkout.join("deploy"), contents.arch.debian());
+    tree::fill_root(contents, root, "share/zsh/vendor-completions")?;
     let usage = Command::new("du").args(["-sk", "--apparent-size"]).arg(root).probe();
     let kibibytes = usage.as_deref().and_then(|line| line.split('\t').next()).context("du failed")?;
 
@@ -24,14 +22,14 @@ pub fn make(dirs: &Dirs, binary: &Path, root: &Path, time: &str) -> Result<()> {
     let control = fs::read_to_string(deploy.join("debian/control"))?;
     fs::write(
         root.join("DEBIAN/control"),
-        format!("{control}Version: {VERSION}\nInstalled-Size: {kibibytes}\n"),
+        format!("{control}Architecture: {arch}\nVersion: {VERSION}\nInstalled-Size: {kibibytes}\n"),
     )?;
     tree::set_modes(root)?;
     Command::new("dpkg-deb")
-        .env("SOURCE_DATE_EPOCH", time)
+        .env("SOURCE_DATE_EPOCH", contents.time)
         // Every dpkg reads gzip, and it is several times as quick as the default.
         .args(["--root-owner-group", "-Zgzip", "-z6", "--build"])
         .arg(root)
-        .arg(binary.with_file_name(format!("{NAME}_{VERSION}_amd64.deb")))
+        .arg(contents.dist.join(format!("{NAME}_{VERSION}_{arch}.deb")))
         .run()
 }

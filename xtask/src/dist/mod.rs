@@ -1,6 +1,8 @@
-//! `dist`: the static binary, the Kokkos Tools library, and a tarball and a Debian package of both.
+//! `dist`: the static binary, the Kokkos Tools library, and a tarball, a Debian package and an rpm of both.
 
 mod deb;
+mod rpm;
+mod tarball;
 mod tree;
 
 use std::fs;
@@ -9,6 +11,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::arch::Arch;
 use crate::command::{Run, cargo};
 use crate::dirs::Dirs;
 use crate::scratch::Scratch;
@@ -18,26 +21,46 @@ const NAME: &str = "profiler-daemon";
 const KOKKOS_LIBRARY: &str = "libprofiler_kokkos.so";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// What the packages of one architecture are made from.
+struct Contents<'a> {
+    arch: Arch,
+    checkout: &'a Path,
+    /// It has the host's binary and a folder for each architecture, and gets the packages.
+    dist: &'a Path,
+    /// The time of every file, in seconds since 1970.
+    time: &'a str,
+}
+
 /// Makes them all, and returns their folder.
 pub fn run(dirs: &Dirs) -> Result<PathBuf> {
     setup::for_dist(dirs)?;
-    let built = build(dirs)?;
+    let built = [(build(dirs)?, NAME), (kokkos_library(dirs)?, KOKKOS_LIBRARY)];
     let dist = dirs.target.join("dist");
     if dist.exists() {
         fs::remove_dir_all(&dist).with_context(|| format!("cannot clear {}", dist.display()))?;
     }
-    let binary = dist.join(NAME);
-    tree::copy(&built, &binary)?;
-    tree::copy(&kokkos_library(dirs)?, &dist.join(KOKKOS_LIBRARY))?;
+    for (file, name) in &built {
+        tree::copy(file, &dist.join(name))?;
+        tree::copy(file, &dist.join(Arch::HOST.debian()).join(name))?;
+    }
+    package(dirs, &dist, &[Arch::HOST])?;
+    eprintln!("xtask: the packages are in {}", dist.display());
+    Ok(dist)
+}
 
-    let scratch = Scratch::new("dist")?;
+/// Makes the packages of each of `architectures`, from its folder in `dist`.
+fn package(dirs: &Dirs, dist: &Path, architectures: &[Arch]) -> Result<()> {
     // Times in the archives are the commit's, so that they depend on nothing but their contents.
     let mut git = Command::new("git");
     let time = git.current_dir(&dirs.root).args(["log", "-1", "--format=%ct"]).probe().unwrap_or("0".into());
-    tarball(dirs, &binary, &scratch.0, &time)?;
-    deb::make(dirs, &binary, &scratch.0.join("deb"), &time)?;
-    eprintln!("xtask: the packages are in {}", dist.display());
-    Ok(dist)
+    for &arch in architectures {
+        let scratch = Scratch::new("dist")?;
+        let contents = Contents { arch, checkout: &dirs.root, dist, time: &time };
+        tarball::make(&contents, &scratch.0)?;
+        deb::make(&contents, &scratch.0.join("deb"))?;
+        rpm::make(&contents, &scratch.0.join("rpm"))?;
+    }
+    Ok(())
 }
 
 fn build(dirs: &Dirs) -> Result<PathBuf> {
@@ -58,18 +81,4 @@ pub fn kokkos_library(dirs: &Dirs) -> Result<PathBuf> {
         .args(["--crate-type", "cdylib"])
         .run()?;
     Ok(dirs.target.join("kokkos").join(KOKKOS_LIBRARY))
-}
-
-fn tarball(dirs: &Dirs, binary: &Path, scratch: &Path, time: &str) -> Result<()> {
-    let name = format!("{NAME}-{VERSION}-x86_64-linux");
-    tree::fill(dirs, binary, &scratch.join(&name), "share/zsh/site-functions")?;
-    Command::new("tar")
-        .args(["--create", "--gzip", "--sort=name", "--owner=0", "--group=0", "--numeric-owner"])
-        .arg(format!("--mtime=@{time}"))
-        .arg("--file")
-        .arg(binary.with_file_name(format!("{name}.tar.gz")))
-        .arg("--directory")
-        .arg(scratch)
-        .arg(name)
-        .run()
 }

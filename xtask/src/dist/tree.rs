@@ -1,4 +1,4 @@
-//! The files that both packages install below their prefix.
+//! The files that all packages install below their prefix.
 
 use std::fs;
 use std::path::Path;
@@ -6,9 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::KOKKOS_LIBRARY;
+use super::{Contents, KOKKOS_LIBRARY, NAME};
 use crate::command::Run;
-use crate::dirs::Dirs;
 
 /// Each file of the checkout, and where it goes.
 const FILES: [(&str, &str); 7] = [
@@ -22,12 +21,15 @@ const FILES: [(&str, &str); 7] = [
 ];
 
 /// Fills `prefix`. Where zsh looks for completions depends on the prefix, so that is `zsh_folder`.
-pub fn fill(dirs: &Dirs, binary: &Path, prefix: &Path, zsh_folder: &str) -> Result<()> {
-    copy(binary, &prefix.join("bin/profiler-daemon"))?;
-    copy(&binary.with_file_name(KOKKOS_LIBRARY), &prefix.join("lib/profiler-daemon").join(KOKKOS_LIBRARY))?;
+pub fn fill(contents: &Contents<'_>, prefix: &Path, zsh_folder: &str) -> Result<()> {
+    let built = contents.dist.join(contents.arch.debian());
+    copy(&built.join(NAME), &prefix.join("bin/profiler-daemon"))?;
+    copy(&built.join(KOKKOS_LIBRARY), &prefix.join("lib/profiler-daemon").join(KOKKOS_LIBRARY))?;
     for (source, place) in FILES {
-        copy(&dirs.root.join(source), &prefix.join(place))?;
+        copy(&contents.checkout.join(source), &prefix.join(place))?;
     }
+    // Only the host's binary runs here.
+    let binary = &contents.dist.join(NAME);
     for (shell, folder, name) in [
         ("bash", "share/bash-completion/completions", "profiler-daemon"),
         ("fish", "share/fish/vendor_completions.d", "profiler-daemon.fish"),
@@ -39,6 +41,16 @@ pub fn fill(dirs: &Dirs, binary: &Path, prefix: &Path, zsh_folder: &str) -> Resu
     }
     Command::new(binary).arg("man").arg(prefix.join("share/man/man1")).run()?;
     set_modes(prefix)
+}
+
+/// Fills `root` as a package manager would: /usr, and the config file.
+pub fn fill_root(contents: &Contents<'_>, root: &Path, zsh_folder: &str) -> Result<()> {
+    fill(contents, &root.join("usr"), zsh_folder)?;
+    copy(
+        &contents.checkout.join("deploy/systemd/config.toml"),
+        &root.join("etc/profiler-daemon/config.toml"),
+    )?;
+    set_modes(root)
 }
 
 /// Gives all below `folder` the usual modes, whatever the umask.

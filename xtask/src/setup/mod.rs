@@ -10,7 +10,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail};
 
 use self::programs::{
-    FOR_BENCH, FOR_DAEMON, FOR_DIST, FOR_DIST_TESTS, FOR_PAGE, FOR_RUBY, FOR_TESTS, Program, Source,
+    FOR_BENCH, FOR_DAEMON, FOR_DIST, FOR_DIST_TESTS, FOR_MUSL, FOR_PAGE, FOR_RUBY, FOR_TESTS, Program, Source,
 };
 use crate::command::{Run, is_executable, path_with, which};
 use crate::dirs::Dirs;
@@ -63,6 +63,12 @@ pub fn for_bench(dirs: &Dirs) -> Result<()> {
 pub fn for_ruby(dirs: &Dirs) -> Result<()> {
     for_tests(dirs)?;
     ensure(dirs, FOR_RUBY)
+}
+
+/// Installs what the checks on musl need that CI leaves out.
+pub fn for_musl(dirs: &Dirs) -> Result<()> {
+    for_tests(dirs)?;
+    ensure(dirs, FOR_MUSL)
 }
 
 /// Installs what the tests need.

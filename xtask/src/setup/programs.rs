@@ -38,7 +38,7 @@ const fn jdk(name: &'static str, spec: &'static str) -> Program {
 pub const FOR_DAEMON: &[Program] = &[apt("cc", "gcc")];
 
 /// What making the packages needs.
-pub const FOR_DIST: &[Program] = &[apt("dpkg-deb", "dpkg"), apt("tar", "tar")];
+pub const FOR_DIST: &[Program] = &[apt("dpkg-deb", "dpkg"), apt("rpmbuild", "rpm"), apt("tar", "tar")];
 
 /// What the tests of the packages need on the host. The guests' programs are in `vm`.
 pub const FOR_DIST_TESTS: &[Program] = &[
@@ -53,8 +53,10 @@ pub const FOR_DIST_TESTS: &[Program] = &[
     apt("musl-gcc", "musl-tools"),
     apt("openssl", "openssl"),
     apt("qemu-system-x86_64", "qemu-system-x86"),
+    apt("rpm", "rpm"),
     apt("unshare", "util-linux"),
     conda("etcd", "etcd=3", "bin/etcd"),
+    conda("helm-4", "kubernetes-helm=4", "bin/helm"),
     conda("kube-apiserver", "kubernetes-server=1.34", "bin/kube-apiserver"),
     // The kubectl on PATH may be of any version, or a cloud's wrapper that contacts a cluster.
     conda("kubectl-1.34", "kubernetes-client=1.34", "bin/kubectl"),
@@ -92,6 +94,9 @@ pub const FOR_RUBY: &[Program] = &[
     conda("ruby-3.4", "ruby=3.4", "bin/ruby"),
     conda("rbspy", "rbspy", "bin/rbspy"),
 ];
+
+/// What builds CPython and libffi.
+pub const FOR_MUSL: &[Program] = &[apt("make", "make")];
 
 /// What the tests build their targets with, profile, and use as clients.
 pub const FOR_TESTS: &[Program] = &[

@@ -1,6 +1,7 @@
 //! The Dockerfile's image, run by containerd and runc as the DaemonSet describes. This stands in for a kubelet.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rustix::thread::CapabilitySet;
 use serde_json::Value;
 
 use super::unit::assert_confined;
@@ -36,8 +37,10 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
     let pid = step("start the container", || {
         guest
             .sh(r#"printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]\n' >containerd.toml
-                    containerd --log-level warn --config containerd.toml >/var/log/containerd.log 2>&1 &"#);
+                    prlimit --memlock=65536 containerd --log-level warn --config containerd.toml >/var/log/containerd.log 2>&1 &"#);
         guest.eventually("containerd", |guest| guest.try_sh("test -S /run/containerd/containerd.sock"));
+        // The pod must start although root's other processes have used up perf's allowance of locked memory.
+        guest.sh("echo 0 >/proc/sys/kernel/perf_event_mlock_kb");
         guest.sh("ctr -n k8s.io images import --snapshotter native --base-name test/image image.tar");
         run(guest, &id)
     });
@@ -54,7 +57,7 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
         }
         assert!(kubelet.get(guest, "/processes").is_err_and(|error| error.contains("404")));
         assert!(stranger.get(guest, "/processes").is_err_and(|error| error.contains("401")));
-        assert_confined(guest, &pid);
+        assert_confined(guest, &pid, CapabilitySet::IPC_LOCK);
     });
     step("the node's programs", || {
         client.assert_native_stacks(guest);
@@ -87,7 +90,7 @@ fn identity(id: &str) -> Vec<String> {
 }
 
 fn pod_flags(guest: &mut Guest, pod: &Value) -> Vec<String> {
-    let for_cluster = "automountServiceAccountToken enableServiceLinks nodeSelector tolerations";
+    let for_cluster = "affinity automountServiceAccountToken enableServiceLinks nodeSelector tolerations";
     assert_known(pod, &format!("containers hostPID volumes {for_cluster}"));
     let container = &pod["containers"][0];
     let probes = "livenessProbe readinessProbe startupProbe";

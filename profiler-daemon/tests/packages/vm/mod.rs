@@ -6,6 +6,7 @@ mod client;
 mod daemon_set;
 mod guest;
 mod kernel;
+mod refusals;
 mod sampling;
 mod unit;
 
@@ -59,10 +60,11 @@ fn step<T>(name: &str, check: impl FnOnce() -> T) -> T {
 #[test]
 fn linux_6_1_and_the_debian_package_under_systemd() {
     let scratch = workloads();
-    scratch.sh("cp dist/*.deb test");
+    scratch.sh("cp dist/*_amd64.deb test");
     let (mut guest, targets) = boot("6.1", scratch);
     kernel::check(&mut guest, &targets);
     unit::check(&mut guest, &targets);
+    refusals::check(&mut guest);
 }
 
 #[test]

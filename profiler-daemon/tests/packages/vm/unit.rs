@@ -4,7 +4,7 @@ use rustix::thread::CapabilitySet;
 
 use super::{Client, Guest, Targets, step};
 
-/// Those that docs/operating/security.md lists.
+/// Those that docs/operating/security.md lists for every daemon.
 const CAPABILITIES: [&str; 7] =
     ["BPF", "PERFMON", "SYS_PTRACE", "DAC_READ_SEARCH", "CHECKPOINT_RESTORE", "SYSLOG", "SYS_ADMIN"];
 
@@ -20,7 +20,7 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
     });
     let first_fed = property(guest, "WatchdogTimestampMonotonic");
     step("another user's programs", || {
-        assert_confined(guest, &pid);
+        assert_confined(guest, &pid, CapabilitySet::empty());
         assert_ne!(guest.sh(&format!("stat -c %u /proc/{pid}")), "0");
         client.assert_native_stacks(guest);
         client.assert_kernel_names(guest);
@@ -86,12 +86,13 @@ pub fn check(guest: &mut Guest, targets: &Targets) {
     });
 }
 
-/// Asserts that process `pid` has the documented capabilities, no way to more, and a filter on system calls.
-pub fn assert_confined(guest: &mut Guest, pid: &str) {
+/// Asserts that process `pid` has the documented capabilities and `further`, no way to more, and a filter on system
+/// calls.
+pub fn assert_confined(guest: &mut Guest, pid: &str, further: CapabilitySet) {
     let set: CapabilitySet =
         CAPABILITIES.iter().map(|name| CapabilitySet::from_name(name).expect(name)).collect();
     let status = guest.sh(&format!("cat /proc/{pid}/status"));
-    let sets = ["CapEff", "CapBnd"].map(|name| format!("{name}:\t{:016x}", set.bits()));
+    let sets = ["CapEff", "CapBnd"].map(|name| format!("{name}:\t{:016x}", (set | further).bits()));
     for line in [&sets[0], &sets[1], "NoNewPrivs:\t1", "Seccomp:\t2"] {
         assert!(status.contains(line), "no {line:?} in:\n{status}");
     }

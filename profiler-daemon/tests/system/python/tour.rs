@@ -29,6 +29,11 @@ fn is_apart(stack: &[String], caller: &str, callee: &str) -> Option<bool> {
 }
 
 fn tour(scratch: &Scratch, python: &str, minor: u8) {
+    tour_from(ROOT, scratch, python, minor);
+}
+
+/// `root` is a frame that the C library puts above `main`.
+fn tour_from(root: &str, scratch: &Scratch, python: &str, minor: u8) {
     let mut target = Target::start(scratch, &format!("exec {python} $W/python/tour.py"));
     target.ask("");
     let (daemon, pid) = (Daemon::for_pid(target.pid(), &AT_TEST_RATE), target.pid());
@@ -39,7 +44,7 @@ fn tour(scratch: &Scratch, python: &str, minor: u8) {
     });
 
     let init = if minor < 11 { "__init__" } else { "Shape.__init__" };
-    assert_phase(&stacks, "plain", &[ROOT, "<module>", "plain", "计算", init, "compute"]);
+    assert_phase(&stacks, "plain", &[root, "<module>", "plain", "计算", init, "compute"]);
     assert_phase(&stacks, "mixed", &["<module>", "mixed", "call_back", "called_back", "burn", "spin"]);
     assert_phase(&stacks, "generators", &["<module>", "generators", "outer_items", "inner_items", "compute"]);
     assert_phase(
@@ -53,7 +58,7 @@ fn tour(scratch: &Scratch, python: &str, minor: u8) {
     assert_phase(&stacks, "in_child", &["<module>", "fork", "in_child", "compute"]);
     assert_phase(&stacks, "deep", &[&["<module>", "deep"][..], &["descend"; 200], &["compute"]].concat());
     assert_eq!(stacks.count(&[&["deep"][..], &["descend"; 201]].concat()), 0);
-    assert!(stacks.count(&[&[ROOT, GAP][..], &["descend"; 1000], &["compute"]].concat()) > 50, "{stacks}");
+    assert!(stacks.count(&[&[root, GAP][..], &["descend"; 1000], &["compute"]].concat()) > 50, "{stacks}");
     assert!(stacks.count(&["busy_calls", "tiny"]) > 0, "{stacks}");
 
     assert_eq!(stacks.count(&["builtin_sorted*", "busy_calls"]), 0);
@@ -122,6 +127,23 @@ fn stripped_library_in_a_program_of_another_name() {
              gcc $W/python/embedder.c {library} -Wl,-rpath,$PWD -o embedder"
         ));
         tour(&scratch, "env PYTHONHOME=$PWD/home ./embedder", minor);
+    }
+}
+
+#[test]
+#[ignore = "`cargo xtask musl-python` builds the interpreter, which takes minutes"]
+fn musl_build_with_and_without_symbols() {
+    let scratch = Scratch::new();
+    let minor = scratch.sh(r#"ln -s "$PROFILER_TEST_MUSL_PYTHON" home; mkdir stripped
+        musl-gcc -O2 -shared -fPIC $W/python/native.c -o native.so
+        for library in home/lib/libpython3.*.so.1.0; do objcopy --strip-all $library stripped/${library##*/}; done
+        readelf -l home/bin/python3 | grep -q ld-musl
+        home/bin/python3 -c 'import sys; print(sys.version_info[1])'"#);
+    let minor: u8 = minor.trim().parse().unwrap();
+    // musl's `_start` has no size, and so no name.
+    let root = format!("python3.{minor}+0x*");
+    for python in ["home/bin/python3", "env LD_LIBRARY_PATH=$PWD/stripped home/bin/python3"] {
+        tour_from(&root, &scratch, python, minor);
     }
 }
 
