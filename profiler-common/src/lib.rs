@@ -4,8 +4,9 @@
 //! commit, so the layout carries no version.
 #![no_std]
 
-// The BPF object is built for one host architecture.
-#[cfg_attr(any(target_arch = "x86_64", target_arch = "bpf"), path = "x86_64.rs")]
+// Each BPF object is built for one architecture of host.
+#[cfg_attr(any(target_arch = "aarch64", bpf_target_arch = "aarch64"), path = "aarch64.rs")]
+#[cfg_attr(any(target_arch = "x86_64", bpf_target_arch = "x86_64"), path = "x86_64.rs")]
 mod arch;
 mod hooks;
 mod interpreters;
@@ -13,6 +14,7 @@ mod label_table;
 mod losses;
 mod off_cpu;
 mod patience;
+mod pthread;
 mod records;
 pub mod runtime;
 mod settings;
@@ -25,6 +27,7 @@ pub use label_table::*;
 pub use losses::*;
 pub use off_cpu::*;
 pub use patience::*;
+pub use pthread::*;
 pub use records::*;
 pub use settings::*;
 pub use trigger::*;

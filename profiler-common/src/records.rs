@@ -84,6 +84,8 @@ pub mod saved {
     pub const TASK_PC: usize = 1;
     /// The stack pointer at which the thread last left its system stack.
     pub const SYSTEM_SP: usize = 2;
+    /// The link register that the task will go on with, if it has left a function that has no frame yet.
+    pub const TASK_LINK: usize = 3;
 }
 
 plain_data! {

@@ -41,6 +41,8 @@ plain_data! {
         /// The `config2` of this daemon's clocks, which tells their timers from all others. Their `config1` is
         /// their [`Trigger`], which has no dithering.
         pub clock_tag: u64,
+        /// The bits of a return address that are not its signature.
+        pub code_address_mask: u64,
         /// Where the kernel's function that runs softirqs begins.
         pub softirq_address: u64,
         /// Its length, or 0 if idle CPUs are not sampled.
@@ -69,7 +71,8 @@ plain_data! {
         pub task_group_leader: u32,
         pub task_start_boottime: u32,
         pub task_sum_exec_runtime: u32,
-        pub task_fsbase: u32,
+        /// See [`THREAD_POINTER_MEMBER`](crate::THREAD_POINTER_MEMBER).
+        pub task_thread_pointer: u32,
         pub task_sas_ss_sp: u32,
         pub task_sas_ss_size: u32,
         pub task_signal: u32,

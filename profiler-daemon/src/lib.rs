@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` shows how the modules fit together.
 
+pub mod aarch64;
 mod address;
 pub mod analysis;
 mod api;

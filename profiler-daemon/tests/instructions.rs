@@ -8,9 +8,10 @@ mod truth;
 
 use std::process::Command;
 
+use profiler_daemon::unwind::HeuristicRule;
 use profiler_daemon::unwind::Position;
 use profiler_daemon::unwind::arch::Register;
-use profiler_daemon::unwind::arch::instructions::{HeuristicRule, analyze};
+use profiler_daemon::unwind::arch::instructions::analyze;
 use truth::Binary;
 
 /// Builds `frames.c`.

@@ -4,7 +4,6 @@ use profiler_common::{Hooked, MAX_PROLOGUE_BYTES};
 
 use crate::arch::callee_before;
 
-// The first bytes of instructions, read as little-endian numbers.
 /// Whether `address` is in libjvm's code.
 #[inline(always)]
 pub fn holds(hooked: &Hooked, address: u64) -> bool {

@@ -4,8 +4,9 @@
 //! parent's latest call.
 
 use aya_ebpf::helpers::bpf_probe_read_user;
-use profiler_common::{Fork, PAGE, register};
+use profiler_common::{CONTROL_BLOCK_BELOW, Fork, PAGE, register};
 
+use crate::arch::IS_RETURN_ADDRESS_FIXED;
 use crate::maps::CALLS;
 use crate::sample::user_register;
 use crate::stack::read_user;
@@ -36,7 +37,7 @@ pub fn attribute(fork: &mut Fork, child: Task) {
     // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.
     let Some(call) = (unsafe { CALLS.get(fork.parent_tid) }) else { return };
     // A probe in libjvm may come before the return address is pushed, and misses a foreign call after a failed one.
-    let is_this_call = if call.is_in_library == 0 {
+    let is_this_call = if IS_RETURN_ADDRESS_FIXED && call.is_in_library == 0 {
         read_user(call.sp) == call.return_address
     } else {
         starts_as_asked(child, call)
@@ -52,7 +53,7 @@ pub fn attribute(fork: &mut Fork, child: Task) {
 fn starts_as_asked(child: Task, call: &Call) -> bool {
     // The second argument of `clone` is the new stack. That of `clone3` is a small size.
     let stack = user_register(register::ARGUMENTS[1]);
-    has_start(child.thread_pointer(), CONTROL_BLOCK_WORDS, call)
+    has_start(child.thread_pointer().wrapping_sub(CONTROL_BLOCK_BELOW), CONTROL_BLOCK_WORDS, call)
         || (stack >= PAGE && has_start(stack, STACK_WORDS, call))
 }
 

@@ -1,7 +1,7 @@
 //! The uprobes on libjvm's calls of `pthread_create` and `pthread_setspecific`.
 //!
-//! Each sits on a branch to the function's stub, in libjvm, or else in the function itself, where the return
-//! address is still at the top of the stack.
+//! Each sits on the function's stub or a branch to it, in libjvm, or else in the function itself, where the return
+//! address is still where the call has left it.
 
 use core::mem::zeroed;
 
@@ -42,7 +42,7 @@ fn on_pthread_create(context: ProbeContext) -> u32 {
         read_register(&context, register::SP),
         read_register(&context, register::ARGUMENTS[2]),
     );
-    let return_address = return_address_at_entry(sp);
+    let return_address = return_address_at_entry(|offset| read_register(&context, offset));
     if !is_from_library(hooked, ip, return_address, holds(hooked, routine)) {
         // Whatever call came before this one has failed.
         let _ = CALLS.remove(ids.tid);
@@ -74,7 +74,7 @@ fn on_pthread_setspecific(context: ProbeContext) -> u32 {
     hooked.meters[hook::SET_SPECIFIC].hits += 1;
     // A `pthread_key_t` has 32 bits.
     let key = read_register(&context, register::ARGUMENTS[0]) & 0xffff_ffff;
-    let return_address = return_address_at_entry(read_register(&context, register::SP));
+    let return_address = return_address_at_entry(|offset| read_register(&context, offset));
     if !is_from_library(
         hooked,
         read_register(&context, register::IP),

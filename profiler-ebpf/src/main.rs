@@ -6,7 +6,8 @@
 #[cfg(target_arch = "bpf")]
 mod alarm;
 #[cfg(target_arch = "bpf")]
-#[path = "x86_64.rs"]
+#[cfg_attr(bpf_target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(bpf_target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 #[cfg(target_arch = "bpf")]
 mod caller;

@@ -186,7 +186,7 @@ impl<const IS_TYPED: bool> Task<IS_TYPED> {
     }
 
     pub fn thread_pointer(self) -> u64 {
-        Self::read(self.0, setting!(offsets.task_fsbase))
+        Self::read(self.0, setting!(offsets.task_thread_pointer))
     }
 
     /// How much of the alternate signal stack lies above `sp`, or 0 if `sp` is not on it.

@@ -4,6 +4,9 @@ use aya_ebpf::programs::PerfEventContext;
 
 use crate::stack::read_user;
 
+/// Whether a function's return address stays where it was at its entry.
+pub const IS_RETURN_ADDRESS_FIXED: bool = true;
+
 const CALL_RELATIVE: u8 = 0xe8;
 const CALL_THROUGH_SLOT: u16 = 0x15ff;
 const JUMP_THROUGH_SLOT: u16 = 0x25ff;
@@ -41,10 +44,16 @@ pub fn user_mode_bit(context: &PerfEventContext) -> u32 {
     code_segment as u32 & 1
 }
 
-/// The return address of a function that has pushed nothing yet, and has the stack pointer `sp`.
+/// The return address of a function that has pushed nothing yet. `register` reads the one at an offset.
 #[inline(always)]
-pub fn return_address_at_entry(sp: u64) -> u64 {
-    read_user(sp)
+pub fn return_address_at_entry(register: impl Fn(usize) -> u64) -> u64 {
+    read_user(register(profiler_common::register::SP))
+}
+
+/// The register in which a runtime's own code keeps its current task. Here thread-local storage always has that too.
+#[inline(always)]
+pub fn task_register() -> u64 {
+    0
 }
 
 /// Where the call that ends at `return_address` led, or 0.

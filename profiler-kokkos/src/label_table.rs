@@ -76,12 +76,18 @@ static SLOTS: [Slot; SLOT_COUNT] =
 static NESTINGS: [Owned<Nesting>; SLOT_COUNT] =
     [const { Owned(UnsafeCell::new(Nesting::EMPTY)) }; SLOT_COUNT];
 
-/// The address of the calling thread's control block, which the x86-64 ABI has point to itself.
+/// The calling thread's pointer.
 pub fn thread_pointer() -> u64 {
     let pointer;
-    // SAFETY: every thread that a C library has made has that word.
+    // SAFETY: the x86-64 ABI has every thread's control block begin with its own address.
+    #[cfg(target_arch = "x86_64")]
     unsafe {
         core::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, pure, nomem, preserves_flags))
+    };
+    // SAFETY: user code may read this register.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        core::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, pure, nomem, preserves_flags))
     };
     pointer
 }

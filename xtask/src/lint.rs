@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::Arch;
 use crate::bpf::BpfCargo;
 use crate::command::Run;
 use crate::dirs::Dirs;
@@ -24,8 +25,11 @@ pub fn run(dirs: &Dirs) -> Result<()> {
     // --all-targets passes over a test that plain `cargo test` does not run.
     let mut packages = toolchain.command("cargo-clippy")?;
     packages.args(["clippy", "--locked", "--test", "packages"]).args(&CLIPPY_ARGS[1..]);
-    let mut bpf = BpfCargo::new(dirs, &toolchain)?.command("cargo-clippy", "clippy")?;
-    bpf.args(CLIPPY_ARGS);
+    let [bpf, bpf_for_arm] = Arch::ALL.map(|arch| {
+        let mut clippy = BpfCargo::new(dirs, &toolchain, arch)?.command("cargo-clippy", "clippy")?;
+        clippy.args(CLIPPY_ARGS);
+        anyhow::Ok(clippy)
+    });
 
     setup::for_lint(dirs)?;
     let tsc = page::type_check(dirs);
@@ -43,7 +47,8 @@ pub fn run(dirs: &Dirs) -> Result<()> {
         ("rustfmt", rustfmt),
         ("clippy", host),
         ("clippy for the packages' tests", packages),
-        ("clippy for BPF", bpf),
+        ("clippy for BPF", bpf?),
+("clippy for BPF on aarch64", bpf_for_arm?),
         ("tsc", tsc),
         ("ESLint", eslint),
     ];

@@ -28,10 +28,13 @@ pub mod fixed {
 plain_data! {
     /// The offsets in Go's runtime that differ between binaries.
     pub struct GoLayout {
-        /// From the thread pointer to the word that points to the current `g`. It wraps around.
+        /// From the thread pointer to the word that points to the current `g`. It wraps around. Where a register has
+        /// `g` too, the word is zero unless the program has C code.
         pub g_slot: u64,
         /// Of `m.curg`.
-        pub m_goroutine: u64,
+        pub m_goroutine: u32,
+        /// Of `g.sched.lr`, or 0 if calls push their return address.
+        pub g_saved_link: u32,
         /// Of `m.vdsoSP`.
         pub m_vdso_sp: u64,
     }

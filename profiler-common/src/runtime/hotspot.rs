@@ -1,6 +1,6 @@
 //! What crosses the kernel boundary for HotSpot's threads.
 
-use crate::plain_data;
+use crate::{plain_data, uncolour};
 
 /// The indexes in a sample's `peeked`.
 pub mod peek {
@@ -69,14 +69,6 @@ impl ChunkLayout {
             _ => word,
         }
     }
-}
-
-/// One of bits 12 to 15 is set, and the address begins just above it.
-#[inline(always)]
-pub fn uncolour(pointer: u64) -> u64 {
-    let colour = pointer >> 12 & 0xf;
-    // For 1, 2, 4 and 8 this is the number of the bit.
-    pointer >> (13 + ((colour >> 1) - (colour >> 3)).min(3))
 }
 
 /// Whether the object with this mark word has been copied elsewhere, or is being.

@@ -2,18 +2,12 @@
 //!
 //! Offsets and lengths are single bytes, so that neither the compiler nor the verifier needs a bounds check.
 
-use crate::{FrameWalker, Peek, chain_end, mix, plain_data};
+use crate::{FrameWalker, Peek, Pthread, chain_end, mix, plain_data};
 
 /// How many blocks of [`KEYS`] glibc has. musl has fewer keys.
 pub const KEY_BLOCKS: u8 = 32;
 /// glibc keeps the values of pthread keys in blocks of this many, each after a sequence number.
 const KEYS: u64 = 32;
-/// The first block, which is in the control block itself.
-const GLIBC_VALUES: u64 = 0x310;
-/// The addresses of all blocks.
-const GLIBC_BLOCKS: u64 = 0x510;
-/// musl has the address of its values here, and glibc has zero.
-const MUSL_VALUES: u64 = 0x80;
 /// Where a thread state has the next one of its interpreter, and that interpreter.
 const STATE_NEXT: u8 = 8;
 const STATE_INTERPRETER: u8 = 16;
@@ -125,6 +119,7 @@ pub struct PythonWalker {
     pub layout: PythonLayout,
     /// The thread's state in the interpreter that has called into the present one, or 0.
     outer: u64,
+    thread: Pthread,
     /// Where the search of all interpreters has come to.
     search: [u64; 2],
     cframe: u64,
@@ -147,7 +142,7 @@ unsafe impl FrameWalker for PythonWalker {
         (self.cframe, self.next, self.beyond_entry, self.outer, self.has_failed) = (0, 0, 0, 0, 1);
         let mut state = self.find_state(memory, hint.key_block, thread_pointer);
         if state != 0 && hint.interpreters != 0 {
-            state = self.choose_interpreter(memory, hint, state, thread_pointer);
+            state = self.choose_interpreter(memory, hint, state);
         }
         if state == 0 || !self.load_word(memory, state, self.layout.state_frame) {
             return;
@@ -236,12 +231,13 @@ impl PythonWalker {
     /// shows in the state, which names its thread.
     #[inline(never)]
     pub fn find_state(&mut self, memory: &impl Peek, key_block: u8, thread_pointer: u64) -> u64 {
-        memory.peek(thread_pointer.wrapping_add(MUSL_VALUES), 8, &mut self.words);
+        self.thread.find(memory, &mut self.words, thread_pointer);
         let block = u64::from(key_block);
-        let (mut slot, stride) = match self.words[0] {
-            0 if block == 0 => (thread_pointer.wrapping_add(GLIBC_VALUES + 8), 16),
+        let (mut slot, stride) = match self.thread.musl_values {
+            _ if self.thread.id == 0 => return 0,
+            0 if block == 0 => (self.thread.glibc_values.wrapping_add(8), 16),
             0 => {
-                memory.peek(thread_pointer.wrapping_add(GLIBC_BLOCKS + 8 * block), 8, &mut self.words);
+                memory.peek(self.thread.glibc_blocks.wrapping_add(8 * block), 8, &mut self.words);
                 if self.words[0] == 0 {
                     return 0;
                 }
@@ -257,7 +253,7 @@ impl PythonWalker {
             let value = self.words[0];
             if value != 0
                 && self.load_word(memory, value, self.layout.state_thread)
-                && self.words[0] == thread_pointer
+                && self.words[0] == self.thread.id
             {
                 return value;
             }
@@ -269,13 +265,7 @@ impl PythonWalker {
     /// A thread has a state in each interpreter that it uses, and only one is under its key: the first that it got until
     /// 3.11, and then the one that runs. Gives the innermost that has frames, and notes the one that has called it.
     #[inline(never)]
-    fn choose_interpreter(
-        &mut self,
-        memory: &impl Peek,
-        hint: &PythonHint,
-        own: u64,
-        thread_pointer: u64,
-    ) -> u64 {
+    fn choose_interpreter(&mut self, memory: &impl Peek, hint: &PythonHint, own: u64) -> u64 {
         self.load_word(memory, hint.interpreters, 0);
         self.search = [self.words[0], 0];
         self.load_word(memory, self.search[0].wrapping_add(hint.interpreter_next.into()), 0);
@@ -283,7 +273,7 @@ impl PythonWalker {
             return own;
         }
         for _ in 0..MAX_STATES {
-            if !self.search_on(memory, hint, own, thread_pointer) {
+            if !self.search_on(memory, hint, own) {
                 break;
             }
         }
@@ -307,7 +297,7 @@ impl PythonWalker {
 
     /// Looks at one more interpreter or state. False at the end, or if it has put another of the thread's in `outer`.
     #[inline(never)]
-    fn search_on(&mut self, memory: &impl Peek, hint: &PythonHint, own: u64, thread_pointer: u64) -> bool {
+    fn search_on(&mut self, memory: &impl Peek, hint: &PythonHint, own: u64) -> bool {
         let [interpreter, state] = self.search;
         if state == 0 {
             if interpreter == 0 {
@@ -322,7 +312,7 @@ impl PythonWalker {
         memory.peek(state, self.layout.state_thread.wrapping_add(8), &mut self.words);
         self.search[1] = self.field(STATE_NEXT);
         if state != own
-            && self.field(self.layout.state_thread) == thread_pointer
+            && self.field(self.layout.state_thread) == self.thread.id
             && self.innermost(memory, state).1 != 0
         {
             self.outer = state;

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use libc::{AT_PHDR, AT_PHNUM, Elf64_Phdr, PF_W, PT_LOAD, PT_PHDR};
-use profiler_common::PAGE;
+
+use crate::address::page_size;
 
 /// The addresses of the program's code and constants.
 fn read_only_segments() -> impl Iterator<Item = Range<u64>> {
@@ -15,7 +16,7 @@ fn read_only_segments() -> impl Iterator<Item = Range<u64>> {
     // GNU ld leaves that entry out of a static program, whose headers follow the file's at its start.
     let linked_at = segments.iter().find(|segment| segment.p_type == PT_PHDR).map(|segment| segment.p_vaddr);
     let first = segments.iter().find(|segment| segment.p_type == PT_LOAD && segment.p_offset == 0);
-    let linked_at = linked_at.or(first.map(|segment| segment.p_vaddr + table % PAGE));
+    let linked_at = linked_at.or(first.map(|segment| segment.p_vaddr + table % page_size() as u64));
     let read_only =
         segments.iter().filter(|segment| segment.p_type == PT_LOAD && segment.p_flags & PF_W == 0);
     read_only.filter_map(move |segment| {
@@ -26,8 +27,9 @@ fn read_only_segments() -> impl Iterator<Item = Range<u64>> {
 
 /// Unmaps the program's code and constants. What is needed comes back from the kernel's cache.
 pub fn release_program_pages() {
+    let page = page_size() as u64;
     for segment in read_only_segments() {
-        let (start, end) = (segment.start.next_multiple_of(PAGE), segment.end / PAGE * PAGE);
+        let (start, end) = (segment.start.next_multiple_of(page), segment.end / page * page);
         // SAFETY: these are whole pages of a segment that is never written, so they read the same afterwards.
         unsafe { libc::madvise(start as *mut _, end.saturating_sub(start) as usize, libc::MADV_DONTNEED) };
     }

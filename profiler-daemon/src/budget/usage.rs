@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
-use profiler_common::PAGE;
+use crate::address::page_size;
 
 use crate::sync::lock;
 
@@ -111,7 +111,7 @@ impl Meter {
             .split(' ')
             .nth(2)
             .and_then(|word| word.parse::<usize>().ok());
-        pages.unwrap_or(0) * PAGE as usize
+        pages.unwrap_or(0) * page_size()
     }
 
     pub fn kernel_bytes(&self) -> usize {

@@ -22,8 +22,9 @@ use super::{Clocks, Drain, HintMaps, OffCpuTracer, Probes, Scope, mapping_watch,
 use crate::host::btf;
 use crate::model::Pid;
 use crate::time::SECOND;
+use crate::unwind::arch::strip;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/profiler.bpf.o");
+static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!("../../bpf/", env!("BPF_OBJECT")));
 
 /// The exit programs come first, so that whatever is listed is also unlisted.
 const TRACEPOINTS: [(&str, &str); 5] = [
@@ -84,6 +85,7 @@ impl Capture {
             base_period: period,
             ring_bytes,
             clock_tag: fastrand::u64(1 << 63..),
+            code_address_mask: strip(u64::MAX >> 9),
             softirq_address: interrupts.softirq.start,
             softirq_bytes: (interrupts.softirq.end - interrupts.softirq.start) as u32,
             own_pid: std::process::id(),

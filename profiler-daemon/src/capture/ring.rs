@@ -146,7 +146,13 @@ impl Decoder {
                 record.get(size_of::<Sample>()..)?.get(..facts.stack_bytes as usize)?,
             );
             let labels = (!self.labels.is_empty()).then(|| self.labels.remove(&facts.header.tid)).flatten();
+            let (system_call, (registers, compat)) =
+                (arch::system_call(registers), arch::user_registers(registers));
             let user = user.insert(UserState {
+                registers,
+                compat,
+                system_call,
+                stack,
                 labels: labels.filter(|(time, _)| *time == facts.header.time).map(|(_, text)| text),
                 initial_sp: facts.initial_sp,
                 thread_pointer: facts.thread_pointer,
@@ -159,7 +165,6 @@ impl Decoder {
                     (true, _) => TopSource::Guessed,
                     _ => TopSource::Given,
                 },
-                ..arch::user_state(registers, stack)
             });
             self.return_probes.undo(&facts.header, user);
         }

@@ -157,8 +157,8 @@ fn examine_process(report: &mut Report, pid: Pid, sources: &DebugSources) {
 
 fn examine_file(report: &mut Report, subject: &Subject<'_>, mapping: &Mapping, image: &Arc<Image>) {
     let (path, mut findings) = (mapping.path.display(), Findings::default());
-    if !image.layout.is_64_bit() {
-        return report.warn(format_args!("{path} is 32-bit code, whose stacks are not unwound"));
+    if let Some(code) = image.layout.foreign_code() {
+        return report.warn(format_args!("{path} is {code}, whose stacks are not unwound"));
     }
     let has_own_tables = runtimes::examine_file(subject, image, mapping, &mut findings);
     report.extend(findings);

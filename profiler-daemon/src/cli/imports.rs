@@ -26,8 +26,8 @@ pub fn run(arguments: &Imports) -> Result<ExitCode> {
     let file = open_regular(&arguments.file)
         .with_context(|| format!("cannot read {path}: name a regular file that you may read"))?;
     let image = Image::new(file, &Budget::unbounded())
-        .filter(|image| image.layout.is_64_bit())
-        .ok_or_else(|| anyhow!("{path} is not a 64-bit ELF file: name a library such as {HOOKED_LIBRARY}"))?;
+        .filter(|image| image.layout.architecture.is_some())
+        .ok_or_else(|| anyhow!("{path} is not a 64-bit ELF file for x86-64 or aarch64: name a library such as {HOOKED_LIBRARY}"))?;
     let imports = hooked_imports(&image);
     let text = if arguments.json { json(&imports)? } else { table(&image, &imports)? };
     print(text.as_bytes())?;

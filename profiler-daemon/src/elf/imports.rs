@@ -4,7 +4,7 @@ use goblin::elf::dynamic::{DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELACOUNT, DT_REL
 use goblin::elf::reloc::RelocSection;
 
 use super::dynamic::Dynamic;
-use super::{Image, SymbolTable, arch};
+use super::{Image, SymbolTable};
 use crate::address::ElfAddress;
 
 /// The size of an `Elf64_Rela`.
@@ -45,7 +45,9 @@ pub struct Import<'a> {
 /// Every import of the 64-bit file `image`, from both tables. Section headers play no part.
 pub fn imports(image: &Image) -> Vec<Import<'_>> {
     let (bytes, layout) = (image.bytes(), &image.layout);
-    let Some(dynamic) = Dynamic::parse(bytes, layout) else { return Vec::new() };
+    let Some((dynamic, architecture)) = Dynamic::parse(bytes, layout).zip(layout.architecture) else {
+        return Vec::new();
+    };
     let Some(symbols) = SymbolTable::unbounded(&dynamic, image) else { return Vec::new() };
     // `.rela.dyn` begins with this many relocations that name no symbol. A libjvm has 100,000.
     let relative = dynamic.value(DT_RELACOUNT).unwrap_or(0).saturating_mul(RELOCATION_BYTES);
@@ -62,7 +64,7 @@ pub fn imports(image: &Image) -> Vec<Import<'_>> {
             RelocSection::parse(data, 0, data.len(), true, layout.context).ok()
         });
         for relocation in super::functions::with_page_limit(relocations.iter().flatten(), &image.budget) {
-            if arch::IMPORT_RELOCATIONS.contains(&relocation.r_type)
+            if architecture.import_relocations.contains(&relocation.r_type)
                 && seen.len() < MAX_IMPORTS
                 && seen.insert(relocation.r_offset)
                 && let Some(symbol) = symbols.name_at(relocation.r_sym as u32)

@@ -9,7 +9,7 @@ use goblin::elf::section_header::{SHF_COMPRESSED, SHT_NOBITS};
 use goblin::elf::sym::{STT_FUNC, STT_GNU_IFUNC};
 use goblin::elf::{Elf, ProgramHeader, SectionHeader, Symtab};
 
-use super::Contents;
+use super::{Architecture, Contents};
 use crate::address::{Bias, ElfAddress, FileOffset};
 use crate::budget::{Budget, MIB};
 use crate::model::CodeSegment;
@@ -50,6 +50,8 @@ pub struct Layout {
     pub entry: u64,
     /// The GNU build id, or nothing.
     pub build_id: Vec<u8>,
+    /// None for 32-bit code, and for any other than that of the two.
+    pub architecture: Option<&'static Architecture>,
     pub(super) context: Ctx,
     segments: Vec<ProgramHeader>,
     sections: Vec<Section>,
@@ -69,7 +71,10 @@ impl Layout {
         });
         let sections = name_sections(bytes, &headers.flatten().unwrap_or_default(), header.e_shstrndx.into());
         let (segments, sections) = (without_middle(segments), without_middle(sections));
-        let mut layout = Self { entry: header.e_entry, build_id: Vec::new(), context, segments, sections };
+        let is_usual = context.is_big() && header.endianness().is_ok_and(|it| it.is_little());
+        let architecture = Architecture::of(header.e_machine).filter(|_| is_usual);
+        let mut layout =
+            Self { entry: header.e_entry, build_id: Vec::new(), architecture, context, segments, sections };
 
         let by_section = layout.section(".note.gnu.build-id").map(|section| (section.range.clone(), 4));
         let notes = layout.segments.iter().filter(|segment| segment.p_type == PT_NOTE);
@@ -86,6 +91,20 @@ impl Layout {
     /// Whether the file holds 64-bit code.
     pub fn is_64_bit(&self) -> bool {
         self.context.container == Container::Big
+    }
+
+    /// Whether its code is of this program's own architecture. No other is unwound or probed.
+    pub fn is_native(&self) -> bool {
+        self.architecture.is_some_and(|it| it.machine == Architecture::HOST.machine)
+    }
+
+    /// What its code is, unless that is native.
+    pub fn foreign_code(&self) -> Option<String> {
+        (!self.is_native()).then(|| match self.architecture {
+            Some(other) => format!("code for {}", other.name),
+            None if self.is_64_bit() => "code for another architecture".into(),
+            None => "32-bit code".into(),
+        })
     }
 
     /// The first section called `name`.

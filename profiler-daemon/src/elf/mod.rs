@@ -1,7 +1,7 @@
 //! Reads ELF files. They come from targets, so any of them may be corrupt, or change while it is read.
 
-#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
-mod arch;
+mod aarch64;
+mod architecture;
 mod debug_file;
 mod debug_sources;
 mod dynamic;
@@ -12,8 +12,9 @@ mod inflate;
 mod layout;
 pub mod plt_stubs;
 mod sigbus;
+mod x86_64;
 
-pub use arch::RELATIVE_RELOCATION;
+pub use architecture::Architecture;
 pub use debug_file::SplitUnit;
 pub use debug_sources::{Arrivals, DebugSources, Fetcher};
 pub use functions::{FunctionSymbol, SymbolTable};

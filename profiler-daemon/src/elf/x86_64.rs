@@ -1,21 +1,53 @@
 //! What is particular to x86-64 in an ELF file: its relocations, and the stubs of its PLT.
 
+use goblin::elf::header::EM_X86_64;
+use goblin::elf::program_header::PF_X;
 use goblin::elf::reloc::{R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT, R_X86_64_RELATIVE};
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
+use super::Image;
+use super::architecture::Architecture;
 use crate::address::ElfAddress;
 
-/// The relocations that fill a GOT slot with a symbol's address.
-pub const IMPORT_RELOCATIONS: [u32; 2] = [R_X86_64_JUMP_SLOT, R_X86_64_GLOB_DAT];
-/// The relocation that adds the load bias to a pointer.
-pub const RELATIVE_RELOCATION: u32 = R_X86_64_RELATIVE;
+pub const X86_64: Architecture = Architecture {
+    name: "x86_64",
+    machine: EM_X86_64,
+    import_relocations: [R_X86_64_JUMP_SLOT, R_X86_64_GLOB_DAT],
+    relative_relocation: R_X86_64_RELATIVE,
+    slot_of_stub_at,
+    stub_of_slot,
+};
+
 /// The sections that hold stubs, each with the stub size to assume if its header gives none.
-pub const PLT_SECTIONS: [(&str, u64); 3] = [(".plt", 16), (".plt.sec", 16), (".plt.got", 8)];
+const PLT_SECTIONS: [(&str, u64); 3] = [(".plt", 16), (".plt.sec", 16), (".plt.got", 8)];
 /// The size and the alignment of the stubs for `.rela.plt`.
-pub const STUB_BYTES: usize = 16;
+const STUB_BYTES: usize = 16;
+
+fn slot_of_stub_at(image: &Image, address: ElfAddress) -> Option<ElfAddress> {
+    PLT_SECTIONS.into_iter().find_map(|(name, usual_bytes)| {
+        let section = image.layout.section(name)?;
+        let stub_bytes =
+            if [8, 16].contains(&section.entry_bytes) { section.entry_bytes } else { usual_bytes };
+        let start = address.0.checked_sub(section.address.0)? / stub_bytes * stub_bytes;
+        let stub = image.section(name)?.get(start as usize..)?.get(..stub_bytes as usize)?;
+        slot_of_first_jump(stub, section.address.wrapping_add(start))
+    })
+}
+
+fn stub_of_slot(image: &Image, slot: ElfAddress) -> Option<ElfAddress> {
+    image.layout.loads().filter(|segment| segment.p_flags & PF_X != 0).find_map(|segment| {
+        let start = segment.p_vaddr.checked_next_multiple_of(STUB_BYTES as u64)?;
+        let (stubs, _) = image.bytes_from(ElfAddress(start))?.as_chunks::<STUB_BYTES>();
+        let addresses = (start..u64::MAX).step_by(STUB_BYTES).map(ElfAddress);
+        addresses
+            .zip(stubs)
+            .find(|&(address, stub)| slot_of_stub(stub, address) == Some(slot))
+            .map(|found| found.0)
+    })
+}
 
 /// The slot that the first branch of `code`, which is at `address`, jumps through.
-pub fn slot_of_first_jump(code: &[u8], address: ElfAddress) -> Option<ElfAddress> {
+fn slot_of_first_jump(code: &[u8], address: ElfAddress) -> Option<ElfAddress> {
     let mut decoder = Decoder::with_ip(64, code, address.0, DecoderOptions::NONE);
     let jump = decoder.iter().find(|instruction| instruction.flow_control() != FlowControl::Next)?;
     let is_through_slot =
@@ -24,7 +56,7 @@ pub fn slot_of_first_jump(code: &[u8], address: ElfAddress) -> Option<ElfAddress
 }
 
 /// The slot that `stub`, at `address`, jumps through, if it has a form that a linker writes.
-pub fn slot_of_stub(stub: &[u8; STUB_BYTES], address: ElfAddress) -> Option<ElfAddress> {
+fn slot_of_stub(stub: &[u8; STUB_BYTES], address: ElfAddress) -> Option<ElfAddress> {
     let (displacement, jump_end) = match *stub {
         // jmp *slot; push $index; jmp resolver
         [0xff, 0x25, a, b, c, d, 0x68, _, _, _, _, 0xe9, ..] => ([a, b, c, d], 6),

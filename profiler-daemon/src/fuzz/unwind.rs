@@ -11,8 +11,9 @@ use crate::elf::{Image, SymbolTable};
 use crate::model::Stop;
 use crate::trace::FrameId;
 use crate::unwind::arch::Register;
-use crate::unwind::arch::instructions::{Code, Convention, HeuristicRule, analyze_with};
+use crate::unwind::arch::instructions::analyze_with;
 use crate::unwind::rule::Rule;
+use crate::unwind::{Code, Convention, HeuristicRule};
 use crate::unwind::{CodeMap, Position, Registers, Site, SiteRule, Stack, UnwindTables, UserState, walk};
 
 const POSITIONS: [Position; 2] = [Position::Interrupted, Position::AfterCall];

@@ -143,6 +143,9 @@ fn open(thread: Tid, mapping: &Mapping, budget: &Budget) -> Result<Image, Attach
     let image = Locator::new(Some(thread), None).image(mapping, None, budget).ok_or_else(|| {
         AttachError::Permanent(format!("{path} cannot be opened: grant the capabilities that `doctor` lists"))
     })?;
-    let image = Some(image).filter(|image| image.layout.is_64_bit());
-    image.ok_or_else(|| AttachError::Permanent(format!("{path} is not a 64-bit ELF file")))
+    // A breakpoint in code that an emulator runs would corrupt it.
+    image
+        .layout
+        .foreign_code()
+        .map_or(Ok(image), |code| Err(AttachError::Permanent(format!("{path} is {code}"))))
 }

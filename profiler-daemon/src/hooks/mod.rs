@@ -2,6 +2,7 @@
 //!
 //! Placing and removing a uprobe both block, so the work is done on threads of its own.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 mod hooked_process;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Hook;
-use super::arch::BREAKPOINT;
+use super::arch::{BREAKPOINT, IN_LIBRARY};
 use crate::address::{FileOffset, ProcessAddress};
 use crate::capture::{Probe, Probes};
 use crate::elf::Image;
@@ -34,7 +34,7 @@ pub(super) struct ProbePoint {
     pub address: ProcessAddress,
 }
 
-/// The branches to a function's PLT stub, or else an instruction at the function's start.
+/// A function's PLT stub or the branches to it, or else an instruction at the function's start.
 pub struct ProbeSite {
     pub(super) image: Arc<Image>,
     /// The file's path as the process has it.
@@ -48,12 +48,12 @@ impl ProbeSite {
     pub(super) fn probe(&self, hook: Hook, thread: Tid, probes: &Probes) -> Result<Vec<Probe>, AttachError> {
         let memory = LiveMemory::open(thread);
         let probe = |point: &ProbePoint| {
-            self.first_byte(point, memory.as_ref())?;
+            self.has_breakpoint(point, memory.as_ref())?;
             let probe = probes
                 .place(hook as usize, &self.image.handle_path(), point.offset.0, thread)
                 .map_err(|error| AttachError::Permanent(format!("{error:#}")))?;
             // The kernel accepts a probe on a file that the process does not map, such as overlayfs's copy.
-            if self.first_byte(point, memory.as_ref())? != BREAKPOINT {
+            if !self.has_breakpoint(point, memory.as_ref())? {
                 return Err(AttachError::Permanent(format!(
                     "the kernel set no breakpoint in {}",
                     self.path.display()
@@ -64,18 +64,19 @@ impl ProbeSite {
         self.points.iter().map(probe).collect()
     }
 
-    /// The first byte at `point` in the process, provided that its code is the file's but for breakpoints.
-    fn first_byte(&self, point: &ProbePoint, memory: Option<&LiveMemory>) -> Result<u8, AttachError> {
+    /// Whether the process has a breakpoint at `point`, provided that its code is the file's but for breakpoints.
+    fn has_breakpoint(&self, point: &ProbePoint, memory: Option<&LiveMemory>) -> Result<bool, AttachError> {
         let mut live = [0; COMPARED_BYTES];
         if memory.is_none_or(|it| it.read(point.address.0, &mut live, PageSource::Local) < COMPARED_BYTES) {
             return Err(AttachError::Transient("its code cannot be read from the process".into()));
         }
         let stored = self.image.bytes().get(point.offset.0 as usize..).and_then(<[u8]>::first_chunk);
         let is_same = |stored: &[u8; COMPARED_BYTES]| {
-            live.iter().zip(stored).all(|(live, stored)| live == stored || *live == BREAKPOINT)
+            let mut pairs = live.as_chunks().0.iter().zip(stored.as_chunks().0);
+            pairs.all(|(live, stored)| live == stored || *live == BREAKPOINT)
         };
         if stored.is_some_and(is_same) && self.image.is_unchanged() {
-            Ok(live[0])
+            Ok(live.starts_with(&BREAKPOINT))
         } else {
             Err(AttachError::Permanent(format!(
                 "its code in the process differs from {}",
@@ -87,7 +88,7 @@ impl ProbeSite {
 
 impl fmt::Display for ProbeSite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let what = if self.is_in_library { "its PLT stub's callers" } else { "the function" };
+        let what = if self.is_in_library { IN_LIBRARY } else { "the function" };
         let offsets: Vec<String> = self.points.iter().map(|point| format!("{:#x}", point.offset)).collect();
         write!(f, "{what}, at offset {} of {}", offsets.join(", "), self.path.display())
     }

@@ -16,7 +16,9 @@ use crate::elf::Image;
 use crate::unwind::function_around;
 
 /// `int3`, which the kernel writes over the first byte of a probed instruction.
-pub const BREAKPOINT: u8 = 0xcc;
+pub const BREAKPOINT: [u8; 1] = [0xcc];
+/// Where [`branches_to`] puts the probes.
+pub const IN_LIBRARY: &str = "its PLT stub's callers";
 /// A libjvm has two or three. Each probe takes the kernel milliseconds to place and to remove.
 const MAX_CALLS: usize = 16;
 const CHUNK_BYTES: usize = 32 << 10;

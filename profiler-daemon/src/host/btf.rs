@@ -55,7 +55,7 @@ fn offsets_in(btf: &Btf<'_>) -> Result<KernelOffsets> {
         task_group_leader: bytes("task_struct.group_leader")?,
         task_start_boottime: bytes("task_struct.start_boottime")?,
         task_sum_exec_runtime: bytes("task_struct.se.sum_exec_runtime")?,
-        task_fsbase: bytes("task_struct.thread.fsbase")?,
+        task_thread_pointer: bytes(profiler_common::THREAD_POINTER_MEMBER)?,
         task_sas_ss_sp: bytes("task_struct.sas_ss_sp")?,
         task_sas_ss_size: bytes("task_struct.sas_ss_size")?,
         task_signal: bytes("task_struct.signal")?,

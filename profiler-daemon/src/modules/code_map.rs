@@ -9,7 +9,7 @@ use crate::model::Stop;
 use crate::target::ProgramMemory;
 use crate::time::Monotonic;
 use crate::trace::{FrameId, UpdateBuffer};
-use crate::unwind::arch::Offsets;
+use crate::unwind::Offsets;
 use crate::unwind::{CodeMap, Position, Site};
 
 /// The update buffer during a walk, in which both the native unwinder and a runtime's define frames.

@@ -8,7 +8,7 @@ use super::space::AddressRange;
 use crate::address::ProcessAddress;
 use crate::model::Stop;
 use crate::time::Monotonic;
-use crate::unwind::arch::instructions::Code;
+use crate::unwind::Code;
 use crate::unwind::rule::Rule;
 use crate::unwind::{Position, SiteRule};
 

@@ -13,7 +13,7 @@ use crate::model::{Binary, Frame, FrameKind, Stop};
 use crate::target::{Mapping, Volume};
 use crate::time::Monotonic;
 use crate::trace::{FrameId, Location, UnusedFrames, UpdateBuffer};
-use crate::unwind::arch::Offsets;
+use crate::unwind::Offsets;
 use crate::unwind::rule::Rule;
 use crate::unwind::{Position, Site, SiteRule, UnwindTables};
 

@@ -7,8 +7,8 @@ use hashbrown::HashMap;
 use crate::address::FileOffset;
 use crate::budget::{Budget, Hold, Part};
 use crate::trace::{FrameId, UnusedFrames, UpdateBuffer};
-use crate::unwind::arch::{Offsets, PackedOffsets};
 use crate::unwind::rule::Rule;
+use crate::unwind::{Offsets, PackedOffsets};
 use crate::unwind::{Position, Site};
 
 /// What is cached for one address. Most look-ups miss the CPU's caches, so the usual one is small.
@@ -147,7 +147,8 @@ impl Sites {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::unwind::arch::{CALLEE_SAVED, Register, Saved};
+    use crate::unwind::Saved;
+    use crate::unwind::arch::{CALLEE_SAVED, Register};
 
     #[test]
     fn rule_of_any_shape_comes_back_as_it_went_in() {

@@ -1,7 +1,7 @@
 //! Reads the initial values of a runtime's variables from its file.
 
 use crate::address::ElfAddress;
-use crate::elf::{Image, RELATIVE_RELOCATION};
+use crate::elf::{Architecture, Image};
 
 /// Relocations are read in chunks of 512 KiB, and no more than this many.
 const MAX_CHUNKS: usize = 1024;
@@ -25,6 +25,6 @@ pub fn relocations(image: &Image) -> impl Iterator<Item = (ElfAddress, ElfAddres
     let entries =
         chunks.inspect(|_| image.budget.limit_pages()).flatten().map(|entry| entry.map(u64::from_le_bytes));
     entries
-        .filter(|entry| entry[1] == u64::from(RELATIVE_RELOCATION))
+        .filter(|entry| entry[1] == u64::from(Architecture::HOST.relative_relocation))
         .map(|[at, _, value]| (ElfAddress(at), ElfAddress(value)))
 }

@@ -10,9 +10,10 @@ use gimli::{
 };
 use goblin::elf::program_header::PT_GNU_EH_FRAME;
 
-use super::arch::{CALLEE_SAVED, Offsets, REGISTER_COUNT, RETURN_ADDRESS_AT, Register, Saved};
+use super::arch::{CALLEE_SAVED, CFI_VENDOR, REGISTER_COUNT, Register};
 use super::expression::{Formula, GeneralRule};
 use super::rule::Rule;
+use super::{Offsets, Saved};
 use crate::address::ElfAddress;
 use crate::elf::Image;
 
@@ -24,6 +25,8 @@ pub struct CfiEntry {
     pub rule: Rule,
     /// Where the function begins.
     pub function_start: u64,
+    /// From where on the rule holds.
+    pub row_start: u64,
 }
 
 /// The start address of each function and the offset of its entry, sorted.
@@ -54,7 +57,7 @@ impl Cfi {
 
     /// Static executables have no `.eh_frame_hdr`.
     fn find_in_bare_eh_frame(&self, image: &Image, address: u64) -> Option<CfiEntry> {
-        let section = EhFrame::new(image.section(".eh_frame")?, LittleEndian);
+        let section = eh_frame(image.section(".eh_frame")?);
         let bases = BaseAddresses::default().set_eh_frame(image.layout.section(".eh_frame")?.address.0);
         search(&section, &bases, self.eh_frame.get_or_init(|| index(&section, &bases)), address)
     }
@@ -66,11 +69,23 @@ impl Cfi {
             let bytes =
                 files.find_map(|file| file.layout.section_data(file.bytes(), ".debug_frame", &file.budget));
             let bytes = bytes.unwrap_or_default().into_owned();
-            let index = index(&DebugFrame::new(&bytes, LittleEndian), &bases);
+            let index = index(&debug_frame(&bytes), &bases);
             (bytes, index)
         });
-        search(&DebugFrame::new(bytes, LittleEndian), &bases, index, address)
+        search(&debug_frame(bytes), &bases, index, address)
     }
+}
+
+fn eh_frame(bytes: &[u8]) -> EhFrame<Bytes<'_>> {
+    let mut section = EhFrame::new(bytes, LittleEndian);
+    section.set_vendor(CFI_VENDOR);
+    section
+}
+
+fn debug_frame(bytes: &[u8]) -> DebugFrame<Bytes<'_>> {
+    let mut section = DebugFrame::new(bytes, LittleEndian);
+    section.set_vendor(CFI_VENDOR);
+    section
 }
 
 /// The addresses that share an entry of `.eh_frame` with `address`: a function, or one part of it.
@@ -99,13 +114,14 @@ pub fn plain_rows(image: &Image, code: Range<u64>, mut visit: impl FnMut(Range<u
         let entry = table.section.fde_from_offset(&table.bases, offset.into(), cie);
         work += entry.as_ref().map_or(FAILURE_BYTES, |it| it.entry_len() + it.cie().entry_len());
         let Ok(entry) = entry else { continue };
+        let Some(link) = ours(entry.cie().return_address_register()) else { continue };
         // A look-up finds the last entry that is listed before its address.
         let end = entry.end_address().min(listed.peek().map_or(code.end, |&(next, _)| next.min(code.end)));
         address = address.max(start);
         let mut rows = entry.rows(&table.section, &table.bases, &mut context).ok();
         while let Some(row) = rows.as_mut().and_then(|rows| rows.next_row().ok()?) {
             let part = row.start_address().max(address)..row.end_address().min(end);
-            if let Some(offsets) = offsets(row).filter(|_| !part.is_empty()) {
+            if let Some(offsets) = offsets(row, link).filter(|_| !part.is_empty()) {
                 visit(part, entry.initial_address(), offsets);
             }
         }
@@ -128,7 +144,7 @@ impl<'a> HeaderTable<'a> {
         let header = EhFrameHdr::new(bytes_from(address)?, LittleEndian).parse(&bases, 8).ok()?;
         header.table()?;
         let address = header.eh_frame_ptr().direct().ok()?;
-        let section = EhFrame::new(bytes_from(address)?, LittleEndian);
+        let section = eh_frame(bytes_from(address)?);
         Some(Self { header, section, bases: bases.set_eh_frame(address) })
     }
 
@@ -209,14 +225,14 @@ fn evaluate<'a, S: UnwindSection<Bytes<'a>>>(
     }
     let mut context = UnwindContext::new();
     let row = fde.unwind_info_for_address(section, bases, &mut context, address).ok()?;
-    let rule = match row.register(gimli::X86_64::RA)? {
-        RegisterRule::Undefined => Rule::Root,
-        _ => match offsets(row) {
-            Some(offsets) => Rule::Cfi(offsets),
-            None => Rule::General(Arc::new(general(row, section)?)),
-        },
+    let link = ours(fde.cie().return_address_register())?;
+    let rule = match (rule_of(row, link), offsets(row, link)) {
+        (Some(RegisterRule::Undefined), _) => Rule::Root,
+        (None, _) if link == Register::IP => return None,
+        (_, Some(offsets)) => Rule::Cfi(offsets),
+        (_, None) => Rule::General(Arc::new(general(row, link, section)?)),
     };
-    Some(CfiEntry { rule, function_start: fde.initial_address() })
+    Some(CfiEntry { rule, function_start: fde.initial_address(), row_start: row.start_address() })
 }
 
 fn ours(register: gimli::Register) -> Option<Register> {
@@ -227,27 +243,30 @@ fn rule_of(row: &UnwindTableRow<usize>, register: Register) -> Option<RegisterRu
     row.register(gimli::Register(register.0.into()))
 }
 
-/// The row in its common form, if it has one.
-fn offsets(row: &UnwindTableRow<usize>) -> Option<Offsets> {
+/// The row in its common form, if it has one. `link` is the column of the return address.
+fn offsets(row: &UnwindTableRow<usize>, link: Register) -> Option<Offsets> {
     let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
-    if rule_of(row, Register::IP) != Some(RegisterRule::Offset(RETURN_ADDRESS_AT))
-        || rule_of(row, Register::SP).is_some()
-    {
-        return None;
-    }
+    let place_of = |register| match rule_of(row, register) {
+        None | Some(RegisterRule::SameValue) => Some(Saved::Unchanged),
+        Some(RegisterRule::Undefined) => Some(Saved::Lost),
+        Some(RegisterRule::Offset(offset)) => offset.try_into().ok().map(Saved::At),
+        Some(_) => None,
+    };
     let mut saved = [Saved::Unchanged; CALLEE_SAVED.len()];
     for (slot, register) in saved.iter_mut().zip(CALLEE_SAVED) {
-        *slot = match rule_of(row, register) {
-            None | Some(RegisterRule::SameValue) => Saved::Unchanged,
-            Some(RegisterRule::Undefined) => Saved::Lost,
-            Some(RegisterRule::Offset(offset)) => Saved::At(offset.try_into().ok()?),
-            Some(_) => return None,
-        };
+        *slot = place_of(register)?;
     }
-    Some(Offsets { base: ours(register)?, offset: offset.try_into().ok()?, saved })
+    let offsets = Offsets { base: ours(register)?, offset: offset.try_into().ok()?, saved };
+    let is_usual = link == Register::LINK.unwrap_or(Register::IP)
+        && place_of(link).is_some_and(|it| it != Saved::Lost && it == offsets.return_address());
+    (is_usual && rule_of(row, Register::SP).is_none()).then_some(offsets)
 }
 
-fn general<'a, S: UnwindSection<Bytes<'a>>>(row: &UnwindTableRow<usize>, section: &S) -> Option<GeneralRule> {
+fn general<'a, S: UnwindSection<Bytes<'a>>>(
+    row: &UnwindTableRow<usize>,
+    link: Register,
+    section: &S,
+) -> Option<GeneralRule> {
     /// Real expressions are a few bytes long.
     const MAX_EXPRESSION_BYTES: usize = 256;
     let expression = |expression: &UnwindExpression<usize>| {
@@ -259,8 +278,10 @@ fn general<'a, S: UnwindSection<Bytes<'a>>>(row: &UnwindTableRow<usize>, section
         CfaRule::Expression(program) => expression(program)?,
     };
     let mut registers = Vec::new();
-    for register in CALLEE_SAVED.into_iter().chain([Register::SP, Register::IP]) {
-        let formula = match rule_of(row, register) {
+    let kept = CALLEE_SAVED.into_iter().filter(|&register| Some(register) != Register::LINK);
+    for register in kept.chain([Register::SP, Register::IP]) {
+        let formula = match rule_of(row, if register == Register::IP { link } else { register }) {
+            None | Some(RegisterRule::SameValue) if register == Register::IP => Formula::Register(link, 0),
             None | Some(RegisterRule::SameValue) => continue,
             Some(RegisterRule::Offset(offset)) => Formula::Load(Box::new(Formula::Cfa(offset))),
             Some(RegisterRule::ValOffset(offset)) => Formula::Cfa(offset),

@@ -2,7 +2,7 @@
 
 use gimli::{EndianSlice, EvaluationResult, LittleEndian, Location, Value};
 
-use super::arch::Register;
+use super::arch::{Register, strip};
 use super::{Registers, Stack};
 use crate::model::Stop;
 
@@ -45,6 +45,7 @@ impl GeneralRule {
             let is_essential = [Register::IP, Register::SP].contains(register);
             caller.set(*register, if is_essential { Some(value?) } else { value.ok() });
         }
+        caller.set(Register::IP, Some(strip(caller.ip())));
         Ok(caller)
     }
 }

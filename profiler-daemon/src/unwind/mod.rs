@@ -2,11 +2,16 @@
 //!
 //! [`walk`] is a pure function of a sample and a [`CodeMap`], so a recorded sample replays anywhere.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 pub mod arch;
 mod buffers;
 mod cfi;
+mod code;
 mod expression;
+mod fast_path;
+mod frame_pointer;
+mod offsets;
 mod registers;
 mod rows;
 pub mod rule;
@@ -18,7 +23,9 @@ mod walk;
 
 pub use buffers::Buffers;
 pub use cfi::{Cfi, function_around};
+pub use code::{Call, Code, Convention, HeuristicRule};
 pub use expression::{Formula, GeneralRule};
+pub use offsets::{Caller, Offsets, PackedOffsets, Saved};
 pub use registers::{Position, Registers};
 pub use sample::{Attachment, TopSource, UserState};
 pub use stack::{Stack, Window};

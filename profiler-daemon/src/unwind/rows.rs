@@ -10,7 +10,7 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use prost::encoding::{decode_varint, encode_varint};
 
-use super::arch::Offsets;
+use super::Offsets;
 use super::cfi::plain_rows;
 use crate::elf::Image;
 use crate::time::Monotonic;

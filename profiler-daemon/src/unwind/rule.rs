@@ -4,9 +4,8 @@
 
 use std::sync::Arc;
 
-use super::Switch;
-use super::arch::Offsets;
 use super::expression::GeneralRule;
+use super::{Offsets, Switch};
 use crate::model::Stop;
 
 /// An unwind rule: how to get from a frame to its caller's.
@@ -26,7 +25,7 @@ pub enum Rule {
     Switch {
         /// What it does with them.
         switch: Switch,
-        /// Its size, with its return address.
+        /// Its size, with its return address if that is on the stack.
         frame_bytes: u32,
     },
     /// The frame has no caller: it is the first of its thread.

@@ -8,6 +8,10 @@ use super::arch::Register;
 use super::{Cursor, Position, Registers, UserState};
 use crate::model::Stop;
 
+/// With a link register, such a runtime keeps the return address at the bottom of each frame. It and the padding take
+/// this much, before anything else that a frame holds.
+const LINK_BYTES: u64 = if Register::LINK.is_some() { 16 } else { 0 };
+
 /// What is special about a frame of such a runtime.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Switch {
@@ -17,7 +21,7 @@ pub enum Switch {
     Injected,
     /// It may have given the thread to another task.
     Scheduler,
-    /// It makes a thread, which starts in it with the stack pointer that was passed in RSI.
+    /// It makes a thread, which starts in it with the stack pointer that was its second argument.
     Spawn,
     /// It has moved the stack pointer, and keeps the old one in this register.
     Register(Register),
@@ -63,7 +67,12 @@ impl SavedStacks {
         let (sp, stack) = (cursor.registers.sp(), &sample.stack);
         let above = |sp: u64| {
             let caller_sp = sp.wrapping_add(frame_bytes.into());
-            Ok::<_, Stop>((caller_sp, stack.read(caller_sp.wrapping_sub(8))?))
+            let ip = match Register::LINK {
+                None => stack.read(caller_sp.wrapping_sub(8))?,
+                Some(_) if frame_bytes == 0 => cursor.registers.link().ok_or(Stop::NoRule)?,
+                Some(_) => stack.read(sp)?,
+            };
+            Ok::<_, Stop>((caller_sp, ip))
         };
         self.is_scheduling |= switch == Switch::Scheduler;
         let (caller_sp, ip) = match switch {
@@ -81,13 +90,23 @@ impl SavedStacks {
             Switch::ToSystem => {
                 // It has a frame on each stack, and keeps in them what it has overwritten.
                 let system_sp = self.system.ok_or(Stop::NoRule)?;
-                (self.task, self.system) = (above(sp).ok(), stack.read(system_sp).ok());
+                (self.task, self.system) =
+                    (above(sp).ok(), stack.read(system_sp.wrapping_add(LINK_BYTES)).ok());
                 above(system_sp)?
             }
         };
         // Such a runtime's functions preserve no register.
         cursor.registers = Registers::default();
         cursor.registers.return_to(ip, caller_sp);
+        match (Register::LINK, switch) {
+            // The handler has pushed the link register, in order to overwrite it.
+            (Some(link), Switch::Injected) => {
+                cursor.registers.return_to(ip, caller_sp.wrapping_add(LINK_BYTES));
+                cursor.registers.set(link, stack.read(caller_sp).ok());
+            }
+            (Some(link), Switch::Growth) => cursor.registers.set(link, Some(sample.peeked[saved::TASK_LINK])),
+            _ => {}
+        }
         cursor.position =
             if switch == Switch::Injected { Position::Interrupted } else { Position::AfterCall };
         Ok(ControlFlow::Continue(()))

@@ -2,21 +2,16 @@
 
 use std::cell::{OnceCell, RefCell};
 
-use super::Position;
-use super::arch::instructions::{
-    Code, Convention, HeuristicRule, analyze, analyze_with, call_before, is_planted,
-};
-use super::arch::{SIGNAL_RETURN, SIGNAL_RETURN_STEPS};
+use super::arch::instructions::{analyze, analyze_with, call_before, is_planted};
+use super::arch::{CODE_MARGIN, IS_CFI_EXACT, SIGNAL_RETURN, SIGNAL_RETURN_STEPS, outruns_cfi};
 use super::cfi::{Cfi, CfiEntry};
 use super::rows::Rows;
 use super::rule::Rule;
+use super::{Code, Convention, HeuristicRule, Position};
 use crate::address::{ElfAddress, FileOffset};
 use crate::elf::Image;
 use crate::model::Stop;
 use crate::time::Monotonic;
-
-/// This much code on either side of an address shows a call before it, or a signal's trampoline.
-const MARGIN: u64 = 16;
 
 /// The unwind rule at one address.
 #[derive(Clone, Debug)]
@@ -61,7 +56,11 @@ impl SiteRule {
             return is_root.then_some(Self { rule: Rule::FiberRoot, look_back: 0 });
         }
         let look_back = u64::from(is_return);
-        let rule = match cfi(address.wrapping_sub(look_back)) {
+        let is_in_step = |entry: &CfiEntry| match &entry.rule {
+            Rule::Cfi(offsets) => is_return || !outruns_cfi(code, entry.row_start, address, offsets),
+            _ => true,
+        };
+        let rule = match cfi(address.wrapping_sub(look_back)).filter(is_in_step) {
             Some(entry) => entry.rule,
             None => match heuristic() {
                 Some(HeuristicRule::Frame(offsets)) => Rule::Heuristic(offsets),
@@ -85,19 +84,20 @@ pub struct UnwindTables {
 impl UnwindTables {
     /// Like [`UnwindTables::site_rule`], if the rule is in the table. That takes no page of the file's mapping.
     pub fn listed_rule(&self, image: &Image, offset: FileOffset, position: Position) -> Option<SiteRule> {
-        let (back, first) = (u64::from(position == Position::AfterCall), offset.wrapping_sub(MARGIN));
-        let [start, last] = [first, offset.wrapping_add(MARGIN - 1)].map(|it| image.layout.address_of(it));
-        let start = start.filter(|start| start.checked_add(2 * MARGIN - 1) == last && last.is_some())?.0;
-        let offsets = self.rows.borrow().get(start + MARGIN - back)?;
+        let (back, first) = (u64::from(position == Position::AfterCall), offset.wrapping_sub(CODE_MARGIN));
+        let [start, last] =
+            [first, offset.wrapping_add(CODE_MARGIN - 1)].map(|it| image.layout.address_of(it));
+        let start = start.filter(|start| start.checked_add(2 * CODE_MARGIN - 1) == last && last.is_some())?.0;
+        let offsets = self.rows.borrow().get(start + CODE_MARGIN - back)?;
         // A signal's trampoline may have the CFI of a function without a frame.
-        if position == Position::Interrupted && !offsets.is_frameless() {
+        if IS_CFI_EXACT && position == Position::Interrupted && !offsets.is_frameless() {
             return Some(SiteRule { rule: Rule::Cfi(offsets), look_back: 0 });
         }
-        let mut bytes = [0; 2 * MARGIN as usize];
+        let mut bytes = [0; 2 * CODE_MARGIN as usize];
         image.copy_at(first, &mut bytes)?;
-        let code = Code { bytes: &bytes, address: start, function_starts: &[], data: &|_| None };
-        let entry = |_| Some(CfiEntry { rule: Rule::Cfi(offsets), function_start: u64::MAX });
-        SiteRule::resolve(&code, start + MARGIN, position, entry, || None, || &[])
+        let code = Code::bare(&bytes, start);
+        let entry = |_| Some(CfiEntry { rule: Rule::Cfi(offsets), function_start: u64::MAX, row_start: 0 });
+        SiteRule::resolve(&code, start + CODE_MARGIN, position, entry, || None, || &[])
             .filter(|it| matches!(it.rule, Rule::Cfi(_)))
     }
 
@@ -112,6 +112,9 @@ impl UnwindTables {
         let (layout, file) = (&image.layout, image.bytes());
         // A call may be the last instruction of its segment.
         let back = u64::from(matches!(position, Position::AfterCall));
+        if !layout.is_native() {
+            return (back == 0).then_some(SiteRule { rule: Rule::Unknown(Stop::Unsupported), look_back: 0 });
+        }
         let inside = layout.address_of(offset.wrapping_sub(back));
         let Some((inside, (start, bytes))) =
             inside.and_then(|at| Some((at, layout.segment_around(file, at)?)))

@@ -4,10 +4,11 @@ use std::ops::ControlFlow;
 
 use profiler_common::MAX_STACK_SIZE;
 
-use super::arch::{CLONE_CALLS, Offsets, Register, UCONTEXT_OFFSETS, fast_path};
+use super::arch::{Register, UCONTEXT_OFFSETS, is_new_thread};
+use super::fast_path::fast_path;
 use super::rule::Rule;
 use super::switch::SavedStacks;
-use super::{Position, Registers, Stack, UserState};
+use super::{Offsets, Position, Registers, Stack, UserState, frame_pointer};
 use crate::model::Stop;
 use crate::trace::FrameId;
 
@@ -17,8 +18,6 @@ const SPARE_STEPS: usize = 16;
 pub const MAX_FRAMES: usize = 1 << 18;
 /// A corrupt stack can chain signal frames in a circle.
 const MAX_SIGNAL_FRAMES: u32 = 64;
-/// A frame that is larger is not checked for skipped callers, and so not left by its frame pointer.
-const MAX_FRAME_POINTER_DISTANCE: u64 = 16 << 10;
 /// This much above a fiber's first frame is checked for callers.
 const ABOVE_FIBER_BYTES: u64 = 512;
 
@@ -152,10 +151,16 @@ impl Native<'_> {
     ) -> Result<ControlFlow<Option<u64>>, Stop> {
         let (sample, stack, Cursor { registers, position }) =
             (self.sample, &self.sample.stack, &mut self.cursor);
-        let (sp, is_interrupted) = (registers.sp(), *position == Position::Interrupted);
+        let is_interrupted = *position == Position::Interrupted;
         let site = match code.site(registers.ip(), *position) {
             Ok(site) => site,
             Err(stop) if is_interrupted => return Err(stop),
+            // The first function was jumped to, with the link register cleared.
+            Err(_)
+                if Register::LINK.is_some() && (registers.ip(), registers.sp()) == (0, sample.initial_sp) =>
+            {
+                return Ok(ControlFlow::Break(Some(sample.initial_sp)));
+            }
             Err(_) if self.was_cfi && ends_fiber(registers, sample, code) => {
                 return Ok(ControlFlow::Break(None));
             }
@@ -165,12 +170,17 @@ impl Native<'_> {
         if matches!(site.rule, Rule::FiberRoot) && !self.was_cfi {
             return Err(Stop::BadFrame);
         }
+        let settled =
+            if registers.is_sp_a_bound() { frame_pointer::settle_sp(registers, &site.rule) } else { Ok(()) };
+        let sp = registers.sp();
         code.note_frame(frames.len(), registers.ip(), sp);
         frames.push(site.frame);
+        settled?;
         self.was_cfi = matches!(site.rule, Rule::Cfi(_) | Rule::General(_));
         // `vfork` keeps its return address in a register, so its frame is empty.
+        let may_be_empty = is_interrupted || registers.link().is_some();
         let check = |caller_sp: u64| {
-            if caller_sp > sp || (caller_sp == sp && is_interrupted) { Ok(()) } else { Err(Stop::BadFrame) }
+            if caller_sp > sp || (caller_sp == sp && may_be_empty) { Ok(()) } else { Err(Stop::BadFrame) }
         };
         // Assembly may keep its frame's address in a scratch register across a call that it knows to leave that alone.
         let may_need_scratch = match &site.rule {
@@ -185,8 +195,10 @@ impl Native<'_> {
             _ if sample.compat => return Err(Stop::Unsupported),
             Rule::Root => return Ok(ControlFlow::Break(Some(sp))),
             Rule::FiberRoot => return Ok(ControlFlow::Break(None)),
-            // Nothing has been called yet.
-            _ if sp == sample.initial_sp => return Ok(ControlFlow::Break(Some(sp))),
+            // Nothing has been called yet, unless a call takes no room.
+            _ if sp == sample.initial_sp && registers.link().is_none() => {
+                return Ok(ControlFlow::Break(Some(sp)));
+            }
             rule if is_interrupted && self.signal_frames == 0 && is_new_thread(sample, rule) => {
                 return Ok(ControlFlow::Break(None));
             }
@@ -200,7 +212,8 @@ impl Native<'_> {
                 check(caller.sp())?;
                 *registers = caller;
             }
-            Rule::Unknown(stop) => leave_by_frame_pointer(registers, stack, code).ok_or(*stop)?,
+            Rule::Unknown(Stop::Unsupported) => return Err(Stop::Unsupported),
+            Rule::Unknown(stop) => frame_pointer::leave(registers, stack, code).ok_or(*stop)?,
             &Rule::Switch { switch, frame_bytes } => {
                 return Ok(self
                     .saved_stacks
@@ -223,14 +236,6 @@ impl Native<'_> {
     }
 }
 
-/// Whether the thread is on its way out of the `clone` that made it, on a stack that is still empty.
-/// The C libraries have no CFI there, because parent and child share the code.
-fn is_new_thread(sample: &UserState, rule: &Rule) -> bool {
-    matches!(rule, Rule::Heuristic(_) | Rule::Unusual(_) | Rule::Unknown(_))
-        && sample.system_call.is_some_and(|number| CLONE_CALLS.contains(&number))
-        && sample.registers.get(Register::RESULT) == Some(0)
-}
-
 /// Whether the return address in `registers` is one that a fiber is given in place of a caller: zero, or a pattern
 /// such as `0xdeaddeaddeaddead`. Wrong CFI finds zeros too, but then there are callers above.
 #[cold]
@@ -241,31 +246,6 @@ fn ends_fiber(registers: &Registers, sample: &UserState, code: &mut impl CodeMap
         (sp..sp.saturating_add(ABOVE_FIBER_BYTES)).step_by(8).filter_map(|it| sample.stack.read(it).ok());
     let is_poison = ip.rotate_left(32) == ip && ip.count_ones() >= 32 && ip != u64::MAX;
     sp % 16 == 0 && !is_on_main_stack && (is_poison || (ip == 0 && !above.any(|it| code.may_follow_call(it))))
-}
-
-/// In a prologue, or in code that keeps no frame pointer, the register still points to some earlier
-/// caller's frame, and following it would skip the callers in between. They would have left return
-/// addresses below it, so it is followed only if there is none.
-#[inline(never)]
-fn leave_by_frame_pointer(registers: &mut Registers, stack: &Stack, code: &mut impl CodeMap) -> Option<()> {
-    let (sp, bp) = (registers.sp(), registers.get(Register::FP)?);
-    if bp.checked_sub(sp)? > MAX_FRAME_POINTER_DISTANCE || bp % 8 != 0 {
-        return None;
-    }
-    for slot in (sp.next_multiple_of(8)..bp).step_by(8) {
-        if code.may_follow_call(stack.read(slot).ok()?) {
-            return None;
-        }
-    }
-    let (saved_bp, return_address) = (stack.read(bp).ok()?, stack.read(bp.checked_add(8)?).ok()?);
-    if !code.may_follow_call(return_address) {
-        return None;
-    }
-    let caller_sp = bp.checked_add(16)?;
-    *registers = Registers::default();
-    registers.return_to(return_address, caller_sp);
-    registers.set(Register::FP, Some(saved_bp));
-    Some(())
 }
 
 fn interrupted_registers(ucontext: u64, stack: &Stack) -> Result<Registers, Stop> {

@@ -7,8 +7,10 @@ use goblin::elf::Elf;
 use goblin::elf::program_header::PT_LOAD;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use profiler_daemon::unwind::Position;
-use profiler_daemon::unwind::arch::instructions::{Code, HeuristicRule, analyze};
-use profiler_daemon::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
+use profiler_daemon::unwind::arch::instructions::analyze;
+use profiler_daemon::unwind::arch::{CALLEE_SAVED, Register};
+use profiler_daemon::unwind::{Code, HeuristicRule};
+use profiler_daemon::unwind::{Offsets, Saved};
 
 /// A place to analyze.
 #[derive(Clone, Copy)]

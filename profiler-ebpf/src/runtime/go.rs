@@ -4,6 +4,7 @@ use profiler_common::runtime::go::GoLayout;
 use profiler_common::runtime::go::fixed::*;
 use profiler_common::{SampleFacts, flag, saved};
 
+use crate::arch::task_register;
 use crate::sample::forget;
 use crate::stack::{self, Extent, read_user};
 
@@ -14,9 +15,16 @@ pub fn choose(facts: &mut SampleFacts, layout: &[u64; 3], sp: u64, other: &mut E
     let layout: &GoLayout = unsafe { &*core::ptr::from_ref(layout).cast() };
     facts.header.flags |= flag::TWO_STACKS;
     // A thread of C's has no `g`, and reading address zero would cost a page fault.
-    let g = read_user(facts.thread_pointer.wrapping_add(layout.g_slot));
+    let stored = if facts.thread_pointer == 0 {
+        0
+    } else {
+        read_user(facts.thread_pointer.wrapping_add(layout.g_slot))
+    };
+    let g = if stored == 0 { task_register() } else { stored };
     if g != 0 {
-        choose_by_m(facts, layout, read_user(g.wrapping_add(G_M)), sp, other);
+        let m = read_user(g.wrapping_add(G_M));
+        let has_libc = stored != 0 && facts.thread_pointer.wrapping_sub(m) >= M_BYTES;
+        choose_by_m(facts, layout, m, has_libc, sp, other);
     }
     forget(&mut facts.stack_address);
     forget(&mut other.address);
@@ -24,7 +32,14 @@ pub fn choose(facts: &mut SampleFacts, layout: &[u64; 3], sp: u64, other: &mut E
 }
 
 #[inline(always)]
-fn choose_by_m(facts: &mut SampleFacts, layout: &GoLayout, m: u64, sp: u64, other: &mut Extent) {
+fn choose_by_m(
+    facts: &mut SampleFacts,
+    layout: &GoLayout,
+    m: u64,
+    has_libc: bool,
+    sp: u64,
+    other: &mut Extent,
+) {
     let field = |object: u64, offset: u64| read_user(object.wrapping_add(offset));
     let g0 = field(m, M_G0);
     if field(g0, G_M) != m {
@@ -32,14 +47,16 @@ fn choose_by_m(facts: &mut SampleFacts, layout: &GoLayout, m: u64, sp: u64, othe
     }
     facts.peeked[saved::SYSTEM_SP] = field(g0, G_SAVED_SP);
     let system_top = field(g0, G_STACK_TOP);
-    let (goroutine, mut top, mut size) = (field(m, layout.m_goroutine), 0, 0);
+    let (goroutine, mut top, mut size) = (field(m, layout.m_goroutine.into()), 0, 0);
     if goroutine != 0 {
         top = field(goroutine, G_STACK_TOP);
         size = top.wrapping_sub(field(goroutine, G_STACK_LOW));
         facts.peeked[saved::TASK_SP] = field(goroutine, G_SAVED_SP);
         facts.peeked[saved::TASK_PC] = field(goroutine, G_SAVED_PC);
+        if layout.g_saved_link != 0 {
+            facts.peeked[saved::TASK_LINK] = field(goroutine, layout.g_saved_link.into());
+        }
     }
-    let has_libc = facts.thread_pointer.wrapping_sub(m) >= M_BYTES;
 
     let mut depth = top.wrapping_sub(sp);
     if depth < size {

@@ -7,15 +7,13 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::sysroot;
+use crate::arch::Arch;
 use crate::dirs::Dirs;
 use crate::install::rust::Toolchain;
 
 const PACKAGE: &str = "profiler-ebpf";
 const PROFILE: &str = "bpf";
 const TARGET: &str = "bpfel-unknown-none";
-
-/// Left alone, aya-ebpf takes the layout of the registers from the machine that builds.
-const RUSTFLAGS: &[&str] = &["--cfg=bpf_target_arch=\"x86_64\"", "-Cdebuginfo=0"];
 
 /// Beginnings of the names of the variables that would change the code.
 const IGNORED_VARIABLES: &[&str] = &["CARGO_PROFILE_", "CARGO_UNSTABLE_", "AYA_"];
@@ -25,17 +23,18 @@ const IGNORED_VARIABLES: &[&str] = &["CARGO_PROFILE_", "CARGO_UNSTABLE_", "AYA_"
 pub struct BpfCargo<'a> {
     dirs: &'a Dirs,
     toolchain: &'a Toolchain,
+    arch: Arch,
     build: PathBuf,
     sysroot: PathBuf,
 }
 
 impl<'a> BpfCargo<'a> {
-    /// Prepares the build folder, and installs the sources of `core` if need be.
-    pub fn new(dirs: &'a Dirs, toolchain: &'a Toolchain) -> Result<Self> {
+    /// Prepares to build for hosts of `arch`, and installs the sources of `core` if need be.
+    pub fn new(dirs: &'a Dirs, toolchain: &'a Toolchain, arch: Arch) -> Result<Self> {
         let build = dirs.target.join("xtask-bpf");
         let sysroot = sysroot::prepare(&build, &toolchain.sysroot, &toolchain.sources(dirs)?)
             .with_context(|| format!("cannot make a sysroot in {}", build.display()))?;
-        Ok(Self { dirs, toolchain, build, sysroot })
+        Ok(Self { dirs, toolchain, arch, build, sysroot })
     }
 
     /// The toolchain's `program` (cargo, or one of its plug-ins) with `subcommand` and the BPF options.
@@ -57,8 +56,12 @@ impl<'a> BpfCargo<'a> {
             .env("XTASK_RUSTC", self.toolchain.program("rustc"))
             // clippy-driver stands in for the wrapper, and takes its sysroot from here.
             .env("SYSROOT", &self.sysroot)
-            // These outrank RUSTFLAGS and cargo's configuration files.
-            .env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"))
+            // These outrank RUSTFLAGS and cargo's configuration files. Left alone, aya-ebpf takes the layout of the
+            // registers from the machine that builds.
+            .env(
+                "CARGO_ENCODED_RUSTFLAGS",
+                format!("--cfg=bpf_target_arch={:?}\x1f-Cdebuginfo=0", self.arch.name()),
+            )
             .env("CARGO_INCREMENTAL", "0")
             .env("RUSTC_WRAPPER", "")
             .env("RUSTC_WORKSPACE_WRAPPER", "");

@@ -1,4 +1,4 @@
-//! `build-bpf`: the reproducible build of the checked-in BPF object.
+//! `build-bpf`: the reproducible build of the checked-in BPF objects, one for each architecture.
 
 mod cargo;
 mod object;
@@ -10,40 +10,41 @@ use std::io::ErrorKind;
 use anyhow::{Context, Result};
 
 pub use self::cargo::BpfCargo;
+use crate::arch::Arch;
 use crate::command::Run;
 use crate::dirs::Dirs;
 use crate::install::linker;
 use crate::install::rust::Toolchain;
 
-/// Builds the object and puts it in the checkout.
+/// Builds the objects and puts them in the checkout.
 pub fn update(dirs: &Dirs) -> Result<()> {
-    let built = build(dirs)?;
-    // Writing the same bytes again would make cargo rebuild the daemon.
-    if checked_in(dirs)?.as_ref() == Some(&built) {
-        eprintln!("xtask: {} is up to date", object::PATH);
-        return Ok(());
+    for arch in Arch::ALL {
+        let (path, built) = (object::path(arch), build(dirs, arch)?);
+        // Writing the same bytes again would make cargo rebuild the daemon.
+        if checked_in(dirs, &path)?.as_ref() == Some(&built) {
+            eprintln!("xtask: {path} is up to date");
+            continue;
+        }
+        fs::write(dirs.root.join(&path), &built).with_context(|| format!("cannot write {path}"))?;
+        eprintln!("xtask: wrote {path} ({} bytes)", built.len());
     }
-    let file = dirs.root.join(object::PATH);
-    file.parent()
-        .map_or(Ok(()), fs::create_dir_all)
-        .and_then(|()| fs::write(&file, &built))
-        .with_context(|| format!("cannot write {}", file.display()))?;
-    eprintln!("xtask: wrote {} ({} bytes)", object::PATH, built.len());
     Ok(())
 }
 
-/// Builds the object and fails if the one in the checkout differs.
+/// Builds the objects and fails if one in the checkout differs.
 pub fn check(dirs: &Dirs) -> Result<()> {
-    let built = build(dirs)?;
-    object::require_fresh(checked_in(dirs)?.as_deref(), &built)?;
-    eprintln!("xtask: {} is up to date", object::PATH);
+    for arch in Arch::ALL {
+        let path = object::path(arch);
+        object::require_fresh(&path, checked_in(dirs, &path)?.as_deref(), &build(dirs, arch)?)?;
+        eprintln!("xtask: {path} is up to date");
+    }
     Ok(())
 }
 
-fn build(dirs: &Dirs) -> Result<Vec<u8>> {
+fn build(dirs: &Dirs, arch: Arch) -> Result<Vec<u8>> {
     let toolchain = Toolchain::pinned(dirs)?;
     let linker = linker::ensure(dirs, &toolchain)?;
-    let cargo = BpfCargo::new(dirs, &toolchain)?;
+    let cargo = BpfCargo::new(dirs, &toolchain, arch)?;
     cargo.command("cargo", "build")?.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker).run()?;
     let output = cargo.output();
     let built = fs::read(&output).with_context(|| format!("cannot read {}", output.display()))?;
@@ -51,9 +52,9 @@ fn build(dirs: &Dirs) -> Result<Vec<u8>> {
     Ok(built)
 }
 
-fn checked_in(dirs: &Dirs) -> Result<Option<Vec<u8>>> {
-    match fs::read(dirs.root.join(object::PATH)) {
+fn checked_in(dirs: &Dirs, path: &str) -> Result<Option<Vec<u8>>> {
+    match fs::read(dirs.root.join(path)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some).with_context(|| format!("cannot read {}", object::PATH)),
+        other => other.map(Some).with_context(|| format!("cannot read {path}")),
     }
 }

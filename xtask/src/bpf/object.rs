@@ -5,8 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-/// The checked-in object, from the root of the checkout.
-pub const PATH: &str = "profiler-daemon/bpf/profiler.bpf.o";
+use crate::arch::Arch;
+
+/// The checked-in object for hosts of `arch`, from the root of the checkout.
+pub fn path(arch: Arch) -> String {
+    format!("profiler-daemon/bpf/{}.bpf.o", arch.name())
+}
 
 /// Fails if `object` holds any of `paths`.
 pub fn reject_paths(object: &[u8], paths: &[PathBuf]) -> Result<()> {
@@ -25,13 +29,13 @@ pub fn reject_paths(object: &[u8], paths: &[PathBuf]) -> Result<()> {
 }
 
 /// Fails unless the checked-in object exists and is the one just built.
-pub fn require_fresh(checked_in: Option<&[u8]>, built: &[u8]) -> Result<()> {
+pub fn require_fresh(path: &str, checked_in: Option<&[u8]>, built: &[u8]) -> Result<()> {
     let fault = match checked_in {
         Some(bytes) if bytes == built => return Ok(()),
         Some(_) => "is not what the sources build",
         None => "is missing",
     };
-    bail!("{PATH} {fault}: run `cargo xtask build-bpf` and commit the result")
+    bail!("{path} {fault}: run `cargo xtask build-bpf` and commit the result")
 }
 
 #[cfg(test)]
@@ -61,14 +65,14 @@ mod tests {
 
     #[test]
     fn identical_object_is_fresh() {
-        require_fresh(Some(b"abc"), b"abc").unwrap();
+        require_fresh("it", Some(b"abc"), b"abc").unwrap();
     }
 
     #[test]
     fn changed_or_missing_object_gets_the_remedy() {
         for (checked_in, fault) in [(Some(&b"abd"[..]), "is not what"), (None, "is missing")] {
-            let message = require_fresh(checked_in, b"abc").unwrap_err().to_string();
-            assert!(message.starts_with(&format!("{PATH} {fault}")), "{message}");
+            let message = require_fresh("it", checked_in, b"abc").unwrap_err().to_string();
+            assert!(message.starts_with(&format!("it {fault}")), "{message}");
             assert!(message.contains("run `cargo xtask build-bpf`"), "{message}");
         }
     }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use profiler_common::runtime::go::GoLayout;
 
-use super::arch::{self, Pointer};
+use super::arch;
 use super::module_data;
 use super::pclntab::{FuncInfo, Pclntab, PclntabFormat, SourceLine, TableAddresses};
+use super::stack_pointer::Pointer;
 use crate::address::{ElfAddress, FileOffset};
 use crate::elf::Image;
 use crate::model::{self, Definition, Stop};
@@ -15,7 +16,7 @@ use crate::modules::{CodeTables, TableSite};
 use crate::unwind::arch::SIGNAL_RETURN;
 use crate::unwind::arch::instructions::call_before;
 use crate::unwind::rule::Rule;
-use crate::unwind::{Position, SiteRule, Switch};
+use crate::unwind::{Code, Offsets, Position, SiteRule, Switch};
 
 /// How a Go binary was built.
 #[derive(Clone, Copy, Debug)]
@@ -50,14 +51,17 @@ impl GoTables {
         let addresses = module_data::may_be_go(image).then(|| module_data::locate(image))??;
         let tables = Pclntab::new(image, addresses)?;
         // A wrapper for the other calling convention has the same name.
-        let code = |name: &[u8]| {
+        let function = |name: &str, writes_sp: bool| {
             let mut functions = tables.first_functions();
-            let entry = functions.find(|it| it.writes_sp && it.name == name)?.entry;
-            Some((image.bytes_from(ElfAddress(entry))?, entry))
+            let entry = functions.find(|it| it.writes_sp == writes_sp && it.name == name.as_bytes())?.entry;
+            Some(Code::bare(image.bytes_from(ElfAddress(entry))?, entry))
         };
-        let layout = || arch::layout(code(b"runtime.systemstack")?, code(b"runtime.nanotime1")?.0);
         let releases = if tables.format == PclntabFormat::Go118 { "1.18 or 1.19" } else { "1.20 or later" };
-        let build = GoBuild { releases, layout: layout(), has_inlining: addresses.function_data.is_some() };
+        let build = GoBuild {
+            releases,
+            layout: arch::layout(function),
+            has_inlining: addresses.function_data.is_some(),
+        };
         Some(Self { build, addresses, texts: HashSet::new() })
     }
 
@@ -89,10 +93,15 @@ impl CodeTables for GoTables {
             Rule::Switch { switch: Switch::Top, frame_bytes: 0 }
         } else if back == 1 && call_before(code, function.entry, address).is_none() {
             return None;
-        } else if let Ok(frame_bytes) = u32::try_from(i64::from(frame_size) + 8) {
+        } else if let Ok(frame_bytes) =
+            u32::try_from(i64::from(frame_size) + i64::from(Offsets::AT_ENTRY.offset))
+        {
             match switch(&tables, &function, code, address) {
                 Some(switch) => Rule::Switch { switch, frame_bytes },
-                None => Rule::Cfi(arch::offsets(&function, frame_bytes.try_into().ok()?, position)),
+                None => {
+                    let code = Code::bare(code, function.entry);
+                    arch::rule(&function, frame_bytes.try_into().ok()?, &code, address, position)
+                }
             }
         } else {
             Rule::Unknown(Stop::NoRule)
@@ -131,6 +140,7 @@ fn switch(tables: &Pclntab<'_>, function: &FuncInfo<'_>, code: &[u8], address: u
     if !function.writes_sp {
         return match name {
             b"asyncPreempt" | b"sigpanic" | b"sigpanic0" | b"debugCallV2" => Some(Switch::Injected),
+            b"clone" if arch::IS_CLONE_PLAIN => Some(Switch::Spawn),
             b"schedule" | b"goschedImpl" | b"preemptPark" => Some(Switch::Scheduler),
             _ => None,
         };
@@ -146,6 +156,6 @@ fn switch(tables: &Pclntab<'_>, function: &FuncInfo<'_>, code: &[u8], address: u
         (Pointer::Foreign, b"morestack") => Switch::Growth,
         (Pointer::Foreign, b"cgocallback") => Switch::ToSystem,
         (Pointer::Foreign, b"mcall" | b"clone") => Switch::Top,
-        _ => state.slot.map(Switch::Slot).or(state.register().map(Switch::Register)).unwrap_or(Switch::Lost),
+        _ => state.slot.map(Switch::Slot).or(state.copy.map(Switch::Register)).unwrap_or(Switch::Lost),
     })
 }

@@ -63,8 +63,9 @@ impl Go {
     fn layout(&mut self, cx: &mut Context<'_>) -> Option<GoLayout> {
         let layout = self.layout.as_mut()?;
         if let Some(address) = self.g_slot_at {
-            // Thread-local storage is below the thread pointer.
-            let chosen = Memory::of(cx, self.volume)?.word(address, 0).filter(|it| it.cast_signed() < 0)?;
+            // It is zero until the loader has written it.
+            let is_near = |offset: &u64| *offset != 0 && i32::try_from(offset.cast_signed()).is_ok();
+            let chosen = Memory::of(cx, self.volume)?.word(address, 0).filter(is_near)?;
             (layout.g_slot, self.g_slot_at) = (layout.g_slot.wrapping_add(chosen), None);
         }
         Some(*layout)
@@ -88,9 +89,7 @@ impl Instance for Go {
         let Some(layout) = self.layout(cx).filter(|_| !user.has_two_stacks) else { return false };
         let Some(memory) = cx.remote_memory() else { return false };
         let read = |address: u64| memory.value(address).unwrap_or(0);
-        let Some(found) =
-            GoStacks::find(&layout, user.registers.sp(), user.thread_pointer, user.initial_sp, read)
-        else {
+        let Some(found) = GoStacks::find(&layout, user, read) else {
             return false;
         };
         (user.peeked, user.has_two_stacks) = (found.words, true);

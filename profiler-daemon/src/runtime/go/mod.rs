@@ -3,6 +3,7 @@
 //! All of that belongs to the binary, so Go's frames are sites like any native ones. What belongs to a thread
 //! travels with its samples, and `unwind` follows that between the stacks.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 mod binary;
@@ -12,6 +13,7 @@ mod instance;
 mod module_data;
 mod origin;
 mod pclntab;
+mod stack_pointer;
 mod thread;
 
 use self::binary::GoTables;

@@ -27,7 +27,7 @@ const FUNCTION_DATA: Range<u64> = 36..56;
 /// Whether the file says that Go built it, or has no sections to say so.
 pub fn may_be_go(image: &Image) -> bool {
     let has = |name: &str| image.layout.section(name).is_some();
-    image.layout.is_64_bit() && (SECTIONS.into_iter().any(has) || !has(".text"))
+    image.layout.is_native() && (SECTIONS.into_iter().any(has) || !has(".text"))
 }
 
 /// Where the tables of `image` are.

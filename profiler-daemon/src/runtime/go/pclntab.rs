@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use super::arch::PC_QUANTUM;
 use crate::address::ElfAddress;
 use crate::elf::Image;
 
@@ -36,11 +37,11 @@ pub enum PclntabFormat {
 }
 
 impl PclntabFormat {
-    /// The format of tables for x86-64 that begin with `word`.
+    /// The format of tables for this architecture that begin with `word`.
     pub fn of(word: u64) -> Option<Self> {
-        match word {
-            0x0801_0000_ffff_fff0 => Some(Self::Go118),
-            0x0801_0000_ffff_fff1 => Some(Self::Go120),
+        match word ^ PC_QUANTUM << 48 {
+            0x0800_0000_ffff_fff0 => Some(Self::Go118),
+            0x0800_0000_ffff_fff1 => Some(Self::Go120),
             _ => None,
         }
     }
@@ -178,7 +179,7 @@ impl<'a> Pclntab<'a> {
 
     /// The value at `address` of the table that the record of `function` names at `field`.
     ///
-    /// A table is a list of pairs: a change of the value in zigzag form, and for how many bytes that holds.
+    /// A table is a list of pairs: a change of the value in zigzag form, and for how many times [`PC_QUANTUM`] that holds.
     fn value(&self, function: &FuncInfo<'_>, field: usize, address: u64) -> Option<i32> {
         let mut rest = self.values.get(number(function.record, field).filter(|&offset| offset != 0)?..)?;
         let (mut value, mut end) = (-1_i32, function.entry);
@@ -186,12 +187,12 @@ impl<'a> Pclntab<'a> {
             self.fuel.set(self.fuel.get().checked_sub(1)?);
             let change = varint(&mut rest).filter(|&change| change != 0 || end == function.entry)?;
             value = value.wrapping_add((change >> 1).cast_signed() ^ -(change & 1).cast_signed());
-            end = end.checked_add(varint(&mut rest)?.into())?;
+            end = end.checked_add(u64::from(varint(&mut rest)?) * PC_QUANTUM)?;
         }
         Some(value)
     }
 
-    /// How far the stack pointer is below the return address before the instruction at `address`.
+    /// How far the stack pointer is below where it was at the entry, before the instruction at `address`.
     pub fn frame_size(&self, function: &FuncInfo<'_>, address: u64) -> Option<i32> {
         self.value(function, FRAME_SIZES, address)
     }

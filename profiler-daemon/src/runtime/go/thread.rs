@@ -6,6 +6,9 @@ use profiler_common::runtime::go::GoLayout;
 use profiler_common::runtime::go::fixed::*;
 use profiler_common::{MAX_STACK_SIZE, PEEKS, saved};
 
+use super::arch::G_REGISTER;
+use crate::unwind::UserState;
+
 /// Where a thread's frames are.
 #[derive(Debug, Default, Eq, PartialEq)]
 pub struct GoStacks {
@@ -19,29 +22,28 @@ pub struct GoStacks {
 
 impl GoStacks {
     /// None for a thread that runs no Go. `read` gives the word at an address, or zero.
-    pub fn find(
-        layout: &GoLayout,
-        sp: u64,
-        thread_pointer: u64,
-        initial_sp: u64,
-        read: impl Fn(u64) -> u64,
-    ) -> Option<Self> {
+    pub fn find(layout: &GoLayout, user: &UserState, read: impl Fn(u64) -> u64) -> Option<Self> {
+        let (sp, thread_pointer, initial_sp) = (user.registers.sp(), user.thread_pointer, user.initial_sp);
         let field =
             |object: u64, offset: u64| if object == 0 { 0 } else { read(object.wrapping_add(offset)) };
-        let m = field(field(thread_pointer, layout.g_slot), G_M);
+        let stored = Some(field(thread_pointer, layout.g_slot)).filter(|&g| g != 0);
+        let m = field(stored.or_else(|| user.registers.get(G_REGISTER?))?, G_M);
         let g0 = field(m, M_G0);
         if m == 0 || field(g0, G_M) != m {
             return None;
         }
         let (system_sp, system_top) = (field(g0, G_SAVED_SP), field(g0, G_STACK_TOP));
-        let goroutine = field(m, layout.m_goroutine);
+        let goroutine = field(m, layout.m_goroutine.into());
         let own = field(goroutine, G_STACK_LOW)..field(goroutine, G_STACK_TOP);
-        let has_libc = thread_pointer.wrapping_sub(m) >= M_BYTES;
+        let has_libc = stored.is_some() && thread_pointer.wrapping_sub(m) >= M_BYTES;
 
         let mut found = Self::default();
         found.words[saved::SYSTEM_SP] = system_sp;
         found.words[saved::TASK_SP] = field(goroutine, G_SAVED_SP);
         found.words[saved::TASK_PC] = field(goroutine, G_SAVED_PC);
+        if layout.g_saved_link != 0 {
+            found.words[saved::TASK_LINK] = field(goroutine, layout.g_saved_link.into());
+        }
         if own.contains(&sp) {
             found.top = Some(own.end);
             if has_libc && system_top.wrapping_sub(system_sp) > IDLE_SYSTEM_STACK_BYTES {
@@ -75,11 +77,12 @@ mod tests {
 
     /// The goroutine's stack is 0x1000..0x2000, and the system stack ends at 0x9000.
     fn find(sp: u64, thread_pointer: u64, g: u64, system_sp: u64) -> Option<GoStacks> {
-        let layout = GoLayout { g_slot: 8_u64.wrapping_neg(), m_goroutine: 0xc0, m_vdso_sp: 0x300 };
+        let layout =
+            GoLayout { g_slot: 8_u64.wrapping_neg(), m_goroutine: 0xc0, g_saved_link: 0, m_vdso_sp: 0x300 };
         let memory = HashMap::from([
             (thread_pointer - 8, g),
             (M + M_G0, G0),
-            (M + layout.m_goroutine, GOROUTINE),
+            (M + u64::from(layout.m_goroutine), GOROUTINE),
             (G0 + G_M, M),
             (G0 + G_STACK_TOP, 0x9000),
             (G0 + G_SAVED_SP, system_sp),
@@ -89,7 +92,9 @@ mod tests {
             (GOROUTINE + G_SAVED_SP, 0x1e00),
             (GOROUTINE + G_SAVED_PC, 0x40_1234),
         ]);
-        GoStacks::find(&layout, sp, thread_pointer, 1 << 46, |it| memory.get(&it).copied().unwrap_or(0))
+        let mut user = UserState { thread_pointer, initial_sp: 1 << 46, ..UserState::default() };
+        user.registers.return_to(0, sp);
+        GoStacks::find(&layout, &user, |it| memory.get(&it).copied().unwrap_or(0))
     }
 
     #[test]

@@ -6,9 +6,19 @@ use profiler_common::runtime::go::fixed::{G_M, G_SAVED_SP};
 
 use super::binary::BuildLayout;
 use super::pclntab::FuncInfo;
+use super::stack_pointer::{Pointer, SpState};
 use crate::address::ElfAddress;
-use crate::unwind::Position;
-use crate::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
+use crate::unwind::arch::{CALLEE_SAVED, Register};
+use crate::unwind::rule::Rule;
+use crate::unwind::{Code, Position};
+use crate::unwind::{Offsets, Saved};
+
+/// The unit of addresses in the tables.
+pub const PC_QUANTUM: u64 = 1;
+/// Whether `runtime.clone` leaves the stack pointer to the kernel.
+pub const IS_CLONE_PLAIN: bool = false;
+/// The register in which Go's code has the current `g`, if thread-local storage may lack it.
+pub const G_REGISTER: Option<Register> = None;
 
 /// The runtime's functions that change stacks are all shorter.
 const MAX_BYTES: usize = 4096;
@@ -16,32 +26,21 @@ const MAX_BYTES: usize = 4096;
 const COPIES: [(Reg, Register); 3] =
     [(Reg::R12, Register::R12), (Reg::RBX, Register::BX), (Reg::RDX, Register::DX)];
 
-/// Which stack pointer a function has.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub enum Pointer {
-    /// The stack pointer that its frame sizes describe.
-    #[default]
-    Own,
-    /// A lower, aligned one, for a call of C.
-    Aligned,
-    /// One on another stack.
-    Foreign,
-}
-
-/// What a function has done with the stack pointer so far.
+/// Like [`SpState`], with any register for the copy.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct SpState {
-    pub pointer: Pointer,
-    /// The register that holds the function's own stack pointer.
+struct Progress {
+    pointer: Pointer,
     copy: Option<Reg>,
-    /// Where it has stored that, as a distance above the present stack pointer.
-    pub slot: Option<u16>,
+    slot: Option<u16>,
 }
 
-impl SpState {
-    /// The register that holds the function's own stack pointer.
-    pub fn register(&self) -> Option<Register> {
-        COPIES.into_iter().find(|(register, _)| Some(*register) == self.copy).map(|(_, register)| register)
+impl Progress {
+    fn state(self) -> SpState {
+        let copy = COPIES
+            .into_iter()
+            .find(|(register, _)| Some(*register) == self.copy)
+            .map(|(_, register)| register);
+        SpState { pointer: self.pointer, copy, slot: self.slot }
     }
 
     fn apply(&mut self, instruction: &Instruction, is_stated: impl FnOnce() -> bool) {
@@ -81,12 +80,12 @@ pub fn state_at(
     address: u64,
     frame_size: impl Fn(u64) -> Option<i32>,
 ) -> Option<SpState> {
-    let (mut state, mut jumps) = (Some(SpState::default()), Vec::<(u64, SpState)>::new());
+    let (mut state, mut jumps) = (Some(Progress::default()), Vec::<(u64, Progress)>::new());
     for instruction in decode(code, entry) {
         let ip = instruction.ip();
         state = state.or_else(|| Some(jumps.iter().find(|(target, _)| *target == ip)?.1));
         if ip >= address {
-            return state.filter(|_| ip == address);
+            return state.filter(|_| ip == address).map(Progress::state);
         }
         let Some(now) = &mut state else { continue };
         now.apply(&instruction, || frame_size(ip) != frame_size(instruction.next_ip()));
@@ -105,8 +104,10 @@ pub fn state_at(
 }
 
 /// The offsets that the code of `systemstack` and of `nanotime1` uses. None unless it also uses those that are
-/// taken to be the same in every release.
-pub fn layout((system_stack, entry): (&[u8], u64), nanotime: &[u8]) -> Option<BuildLayout> {
+/// taken to be the same in every release. `function` finds one by its name, and by whether it writes the stack pointer.
+pub fn layout<'a>(function: impl Fn(&str, bool) -> Option<Code<'a>>) -> Option<BuildLayout> {
+    let Code { bytes: system_stack, address: entry, .. } = function("runtime.systemstack", true)?;
+    let nanotime = function("runtime.nanotime1", true)?.bytes;
     let loads = |offset| {
         let is_load = |it: &Instruction| it.mnemonic() == Mnemonic::Mov && it.op1_kind() == OpKind::Memory;
         decode(system_stack, 0).filter(is_load).any(|it| it.memory_displacement64() == offset)
@@ -123,7 +124,10 @@ pub fn layout((system_stack, entry): (&[u8], u64), nanotime: &[u8]) -> Option<Bu
     };
     let (g_slot, g_slot_at) = g_slot(system_stack, entry)?;
     let (m_goroutine, m_vdso_sp) = (field(Mnemonic::Cmp, Reg::R14)?, field(Mnemonic::Mov, Reg::RDX)?);
-    Some(BuildLayout { offsets: GoLayout { g_slot, m_goroutine, m_vdso_sp }, g_slot_at })
+    Some(BuildLayout {
+        offsets: GoLayout { g_slot, m_goroutine: m_goroutine as u32, g_saved_link: 0, m_vdso_sp },
+        g_slot_at,
+    })
 }
 
 /// The offset of `g` from the thread pointer, and the place of a word that is to be added to it.
@@ -150,12 +154,12 @@ fn g_slot(code: &[u8], entry: u64) -> Option<(u64, Option<ElfAddress>)> {
 }
 
 /// Go's functions preserve no register, but for the one through which C calls them.
-pub fn offsets(function: &FuncInfo<'_>, frame_bytes: i32, position: Position) -> Offsets {
+pub fn rule(function: &FuncInfo<'_>, frame_bytes: i32, _: &Code<'_>, _: u64, position: Position) -> Rule {
     let mut saved = [Saved::Lost; CALLEE_SAVED.len()];
     if function.name == b"crosscall2" && position == Position::AfterCall {
         // Three arguments are at the stack pointer, and the registers above them.
         let at = |offset: i32| (offset - frame_bytes).try_into().map_or(Saved::Lost, Saved::At);
         saved = [at(24), Saved::At(-16), at(32), at(40), at(48), at(56)];
     }
-    Offsets { base: Register::SP, offset: frame_bytes, saved }
+    Rule::Cfi(Offsets { base: Register::SP, offset: frame_bytes, saved })
 }

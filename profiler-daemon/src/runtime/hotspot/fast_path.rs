@@ -7,7 +7,7 @@ use super::method::InterpretedCall;
 use super::site::{Frames, PUSHED, UnwindRule};
 use super::unwinder::{METHOD_SLOT, SENDER_SP_SLOT};
 use crate::trace::FrameId;
-use crate::unwind::arch::Register;
+use crate::unwind::arch::{Register, strip};
 use crate::unwind::{MAX_FRAMES, Registers};
 
 impl JvmUnwinder<'_> {
@@ -36,14 +36,14 @@ impl JvmUnwinder<'_> {
                     (bp, slot(SENDER_SP_SLOT).filter(|&caller_sp| caller_sp > bp)?, Some(frame))
                 }
                 (Frames::Java(_), [UnwindRule::Aligned(offsets), ..])
-                    if offsets.base == Register::SP && offsets.saved.contains(&PUSHED) =>
+                    if offsets.base == Register::SP && offsets.frame_pointer() == PUSHED =>
                 {
                     let cfa = sp.wrapping_add_signed(offsets.offset.into());
                     (cfa > sp && cfa.is_multiple_of(16)).then_some((cfa.wrapping_sub(16), cfa, None))?
                 }
                 _ => return None,
             };
-            let (caller_bp, return_address) = (stack.read(link)?, stack.read(link.wrapping_add(8))?);
+            let (caller_bp, return_address) = (stack.read(link)?, strip(stack.read(link.wrapping_add(8))?));
             let caller = if return_address == ip { site } else { self.proved_site(return_address)? };
             match &site.frames {
                 Frames::Java(methods) => frames.extend(methods.iter().map(|&(id, _)| id)),

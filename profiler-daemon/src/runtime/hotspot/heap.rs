@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 
-use profiler_common::runtime::hotspot::{ChunkLayout, encoding, uncolour};
+use profiler_common::runtime::hotspot::{ChunkLayout, encoding};
+use profiler_common::uncolour;
 
 use super::jvm::VmReader;
 use super::method::Pool;

@@ -28,8 +28,8 @@ const BLANK: &str = "its tables are empty, or in an unknown form";
 
 /// What `image` holds. Its layout shows only in a running VM, which fills its tables in.
 pub fn examine(image: &Image) -> Verdict {
-    if !image.layout.is_64_bit() {
-        Verdict::Unsupported("it is not 64-bit code".into())
+    if let Some(code) = image.layout.foreign_code() {
+        Verdict::Unsupported(format!("it is {code}"))
     } else if (LoadedLibjvm { image, bias: Bias::default() }).table_symbols().contains_key("Structs") {
         Verdict::Supported(Arc::new(Libjvm))
     } else {

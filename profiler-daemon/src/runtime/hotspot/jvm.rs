@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::arch::interpreter::Interpreter;
 use super::code_cache::CodeCache;
 use super::counters::Counters;
 use super::heap::{Flags, JavaHeap};
+use super::interpreter::Interpreter;
 use super::layout::VmLayout;
 use super::lookup::{KnownBlob, KnownSite, SiteKey};
 use super::method::{self, Methods};

@@ -87,7 +87,7 @@ pub struct InterpreterLayout {
     pub codelet_size: Field,
     pub codelet_description: Field,
     pub codelet_header_bytes: u64,
-    /// How far below the frame pointer the bytecode pointer is saved. The tables do not say.
+    /// How far below the frame pointer the bytecode pointer is saved.
     pub bytecode_pointer_slot: u64,
 }
 
@@ -146,7 +146,7 @@ impl VmLayout {
                 codelet_size: vm.field(&["InterpreterCodelet::_size"])?,
                 codelet_description: vm.field(&["InterpreterCodelet::_description"])?,
                 codelet_header_bytes: vm.size(&["InterpreterCodelet"])?,
-                bytecode_pointer_slot: if is_jdk8 { 7 * 8 } else { 8 * 8 },
+                bytecode_pointer_slot: super::arch::bytecode_pointer_slot(release),
             },
             method: MethodLayout::new(vm)?,
         })

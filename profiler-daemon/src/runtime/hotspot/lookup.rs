@@ -4,11 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 
 use super::arch::compiled;
-use super::arch::interpreter::{Interpreter, Stage};
 use super::blob::{Blob, Kind, Nmethod};
+use super::interpreter::{Interpreter, Stage};
 use super::method::{Method, Spot};
 use super::scopes::PcDescs;
-use super::site::{Frames, JvmSite, UnwindRule, by_frame_pointer, frameless};
+use super::site::{Frames, JvmSite, UnwindRule, by_frame_pointer, frameless, whole_frame};
 use super::unloading::{Epoch, Freed, LONGEST_EPOCH, Proof, Witness};
 use super::{JvmUnwinder, arch, stubs};
 use crate::model::{Frame, FrameKind};
@@ -224,7 +224,7 @@ impl JvmUnwinder<'_> {
                 None => return SiteLookup::Provisional(framed()),
                 Some(Stage::Framed) => framed(),
                 Some(Stage::Entering(rule)) => JvmSite::new(Frames::Entering, [rule]),
-                Some(Stage::Frameless(rule)) => JvmSite::new(self.stub("interpreter"), [rule]),
+                Some(Stage::Frameless(rule)) => JvmSite::new(self.stub("interpreter"), rule),
             },
         )
     }
@@ -292,7 +292,7 @@ impl JvmUnwinder<'_> {
             }),
             Position::AfterCall => PcDescs::read(nmethod, vm).and_then(|descs| {
                 let mut rules = compiled::after_leaf_call(blob, nmethod, address, vm)?;
-                let whole = compiled::whole_frame(blob, 0);
+                let whole = whole_frame(blob, 0);
                 rules.extend((!rules.contains(&whole) && descs.has(offset)).then_some(whole));
                 Some((rules, descs.methods(nmethod, offset, vm)))
             }),
@@ -304,10 +304,10 @@ impl JvmUnwinder<'_> {
             } else {
                 None
             };
-            let rules = vec![compiled::whole_frame(blob, 0)];
+            let rules = vec![whole_frame(blob, 0)];
             return Some(SiteLookup::Provisional(JvmSite::new(frames.unwrap_or(Frames::Unknown), rules)));
         };
-        if rules.is_empty() {
+        if rules.is_empty() && position == Position::AfterCall {
             return None;
         }
         Some(match methods.and_then(|methods| self.java_frames(known, &methods)) {

@@ -3,6 +3,7 @@
 //! The VM describes its own structures in tables that it exports for debuggers. `docs/architecture.md` tells how
 //! a frame is read from them, and how a name is confirmed.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod arch;
 mod blob;
@@ -13,6 +14,7 @@ mod fast_path;
 pub(super) mod fuzz;
 mod heap;
 mod instance;
+mod interpreter;
 mod jvm;
 mod launcher;
 mod layout;

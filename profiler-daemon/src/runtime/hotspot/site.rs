@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::arch::look_ahead::Symbolic;
+use super::blob::Blob;
 use super::method::Method;
 use crate::trace::{FrameGuard, FrameId};
-use crate::unwind::GeneralRule;
-use crate::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
+use crate::unwind::arch::{CALLEE_SAVED, Register};
+use crate::unwind::{Formula, GeneralRule};
+use crate::unwind::{Offsets, Saved};
 
 /// Few sites have more, so these are found without a further cache miss.
 pub type Rules = SmallVec<[UnwindRule; 2]>;
@@ -41,7 +42,7 @@ pub enum Frames {
     Deoptimizing(FrameGuard),
     /// An interpreted method, which the frame itself names.
     Interpreted,
-    /// An interpreted method that has no frame yet, and is in `rbx`.
+    /// An interpreted method that has no frame yet, and is in a register.
     Entering,
     /// A deoptimized frame. Its true address is this far above the stack pointer.
     Deoptimized(u64),
@@ -57,53 +58,58 @@ pub enum UnwindRule {
     Offsets(Offsets),
     /// The interpreter's frame, which holds its caller's stack pointer.
     Interpreter,
-    /// It is large and rare.
-    LookAhead(Box<LookedAhead>),
-    /// A stub's that has realigned the stack.
+    /// A stub's that has realigned the stack, or a frame that is half built or half gone.
     Unusual(Arc<GeneralRule>),
     /// Up to the frame that runs the present continuation.
     Carrier,
 }
 
-/// By symbolic look-ahead: the values that the code will have when it returns or jumps on.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub struct LookedAhead {
-    pub return_address: Symbolic,
-    pub sp: Symbolic,
-    pub bp: Symbolic,
-    /// A stack pointer that is loaded from the stack. The others may depend on it.
-    pub saved_sp: Option<Symbolic>,
-}
-
-impl From<LookedAhead> for UnwindRule {
-    fn from(values: LookedAhead) -> Self {
-        Self::LookAhead(values.into())
-    }
-}
-
 impl UnwindRule {
-    /// The rule for a frame that has not yet changed the frame pointer, or has restored it.
-    pub fn looked_ahead(return_address: Symbolic, sp: Symbolic) -> Self {
-        LookedAhead { return_address, sp, bp: Symbolic::Sum(Register::FP, 0), saved_sp: None }.into()
+    /// The rule by which the caller goes on at `return_address`, with `sp` and the frame pointer `fp`.
+    pub fn by_formulas(return_address: Formula, sp: Formula, fp: Formula) -> Self {
+        let lost = CALLEE_SAVED.map(|register| (register, Formula::Undefined));
+        let registers =
+            lost.into_iter().chain([(Register::FP, fp), (Register::IP, return_address)]).collect();
+        Self::Unusual(GeneralRule { cfa: sp, registers }.into())
     }
 }
 
-/// `CFA = base + offset`. Java code preserves no register but the frame pointer.
+/// The unwind rules at one address.
+pub struct FrameRules {
+    pub rules: Vec<UnwindRule>,
+    /// Whether the frame is being built or taken down, so that no inlined method is running.
+    pub is_at_edge: bool,
+}
+
+/// The rule for a fully built frame.
+pub fn whole_frame(blob: &Blob, extra_bytes: i64) -> UnwindRule {
+    UnwindRule::Aligned(frame(
+        Register::SP,
+        blob.frame_bytes.cast_signed().saturating_add(extra_bytes),
+        PUSHED,
+    ))
+}
+
+/// `CFA = base + offset`. Java code preserves no register but the frame pointer, and saves a link register with that.
 pub fn frame(base: Register, offset: i64, frame_pointer: Saved) -> Offsets {
-    let saved =
-        CALLEE_SAVED.map(|register| if register == Register::FP { frame_pointer } else { Saved::Lost });
+    let saved = CALLEE_SAVED.map(|register| match frame_pointer {
+        _ if register == Register::FP => frame_pointer,
+        _ if Some(register) != Register::LINK => Saved::Lost,
+        Saved::At(offset) => Saved::At(offset + 8),
+        other => other,
+    });
     Offsets { base, offset: offset.clamp(i32::MIN.into(), i32::MAX.into()) as i32, saved }
 }
 
 /// Where every frame keeps its caller's frame pointer: just below the return address.
 pub const PUSHED: Saved = Saved::At(-16);
 
-/// Nothing but the return address is on the stack.
+/// The stack is as the call has left it.
 pub fn frameless() -> Offsets {
-    frame(Register::SP, 8, Saved::Unchanged)
+    frame(Register::SP, Offsets::AT_ENTRY.offset.into(), Saved::Unchanged)
 }
 
-/// The frame was made by `push rbp; mov rbp, rsp`.
+/// The frame pointer points to the caller's, at the frame's top.
 pub fn by_frame_pointer() -> Offsets {
     frame(Register::FP, 16, PUSHED)
 }

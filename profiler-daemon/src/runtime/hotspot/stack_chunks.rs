@@ -9,12 +9,14 @@ use std::ops::Range;
 use profiler_common::runtime::hotspot::{ChunkLayout, ENTRY_CONTINUATION, MAX_CHUNKS, is_forwarded, peek};
 
 use super::JvmUnwinder;
+use super::arch::LOCALS_SLOT;
 use super::heap::{INJECTED, JavaHeap};
 use super::jvm::VmReader;
 use super::method::{self, Spot};
 use super::site::Frames;
 use super::unwinder::SENDER_SP_SLOT;
 use crate::trace::FrameId;
+use crate::unwind::arch::strip;
 use crate::unwind::{Cursor, MAX_FRAMES, Position, Registers};
 
 const CONTINUATION: &str = "jdk/internal/vm/Continuation";
@@ -24,9 +26,8 @@ const ENTRY_METHOD: &str = "jdk.internal.vm.Continuation.enterSpecial";
 const YIELD_METHOD: &str = "jdk.internal.vm.Continuation.doYield";
 /// The VM's table of the classes that it knows by name has about 130, from `Object` on.
 const MAX_KNOWN_CLASSES: u64 = 160;
-/// How far below an interpreted frame's pointer the places of its stack's top and of its locals are.
+/// How far below an interpreted frame's pointer the place of its stack's top is.
 const LAST_SP_SLOT: u64 = 16;
-const LOCALS_SLOT: u64 = 56;
 /// ZGC's first version has its colour above these bits of an address.
 const ADDRESS_BITS: u64 = (1 << 42) - 1;
 
@@ -158,7 +159,11 @@ impl ChunkWalk<'_, '_> {
             let relative = |base: u64, depth: u64| {
                 Some(base.wrapping_add(stack.read(base.wrapping_sub(depth)).ok()?.wrapping_mul(8)))
             };
-            let ip = stack.read(sp.wrapping_sub(8)).ok().filter(|&ip| self.0.jvm.code_cache.contains(ip))?;
+            let ip = stack
+                .read(sp.wrapping_sub(8))
+                .ok()
+                .map(strip)
+                .filter(|&ip| self.0.jvm.code_cache.contains(ip))?;
             let mut cursor = Cursor { registers: Registers::default(), position: Position::AfterCall };
             let (site, caller_sp);
             if matches!(self.0.site(ip, Position::AfterCall)?.frames, Frames::Interpreted) {

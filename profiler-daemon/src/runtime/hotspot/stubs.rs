@@ -6,17 +6,17 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use profiler_common::USER_ADDRESS_END;
+
 use super::arch;
-use super::arch::compiled::whole_frame;
-use super::arch::look_ahead::LookAhead;
-use super::arch::stubs::look_ahead_rule;
 use super::blob::Blob;
 use super::code_cache::CodeCache;
 use super::jvm::VmReader;
 use super::site::UnwindRule;
 use crate::time::Monotonic;
 use crate::unwind::Position;
-use crate::unwind::arch::instructions::{Code, Convention, HeuristicRule, analyze_with, call_before};
+use crate::unwind::arch::instructions::{analyze_with, call_before};
+use crate::unwind::{Code, Convention, HeuristicRule};
 
 const MAX_STUBS: usize = 2048;
 const PREFIX_OF_26: &str = "Stub Generator ";
@@ -107,7 +107,7 @@ impl Stubs {
         let bytes = vm.memory.some_bytes(start, self.data.end.saturating_sub(start));
         let is_head = |&pointer: &u64| {
             // The descriptors come from malloc, so they are aligned and outside both the library and the code cache.
-            let is_plausible = (1 << 20..1 << 47).contains(&pointer)
+            let is_plausible = (1 << 20..USER_ADDRESS_END).contains(&pointer)
                 && pointer.is_multiple_of(8)
                 && !cache.contains(pointer);
             is_plausible
@@ -141,26 +141,13 @@ impl Stubs {
         }
         let mut starts: Vec<u64> = self.all.iter().map(|(range, _)| range.start).chain([blob.code]).collect();
         starts.sort_unstable();
-        let heuristic = match analyze_with(
-            Convention::Any,
-            &Code { bytes: &bytes, address: start, function_starts: &starts, data: &|_| None },
-            address,
-            position,
-        ) {
+        let code = Code { function_starts: &starts, ..Code::bare(&bytes, start) };
+        let heuristic = match analyze_with(Convention::Any, &code, address, position) {
             Some(HeuristicRule::Frame(offsets)) => Some(UnwindRule::Offsets(offsets)),
             Some(HeuristicRule::Unusual(rule)) => Some(UnwindRule::Unusual(rule)),
             _ => None,
         };
-        // The blob's frame size holds at the calls that can stop at a safepoint, and perhaps nowhere else.
-        let by_frame_size = (blob.frame_bytes != 0).then(|| whole_frame(blob, 0));
-        let rules = if is_return { [by_frame_size, heuristic] } else { [heuristic.or(by_frame_size), None] };
-        Some(
-            rules
-                .into_iter()
-                .chain([look_ahead_rule(&LookAhead::far(&bytes, (address - start) as usize))])
-                .flatten()
-                .collect(),
-        )
+        Some(arch::stubs::rules(blob, &code, address, position, heuristic))
     }
 }
 

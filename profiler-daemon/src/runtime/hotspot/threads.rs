@@ -7,6 +7,8 @@ use std::time::Duration;
 use profiler_common::runtime::hotspot::{ChunkLayout, peek};
 use profiler_common::{PEEKS, PeekList, ThreadHints};
 
+use profiler_common::{CONTROL_BLOCK_BELOW, USER_ADDRESS_END};
+
 use super::heap::{Flags, JavaHeap};
 use super::jvm::VmReader;
 use super::vm_structs::{Field, Missing, VmStructs};
@@ -205,11 +207,11 @@ impl VmThreads {
         }
         let id = id_in_own_namespace(clues.tid)?;
         let stored = || {
-            let block = memory
-                .some_bytes(clues.thread_pointer.or_else(|| control_block(clues.tid))?, CONTROL_BLOCK_BYTES);
+            let start = clues.thread_pointer.map(|it| it.wrapping_sub(CONTROL_BLOCK_BELOW));
+            let block = memory.some_bytes(start.or_else(|| control_block(clues.tid))?, CONTROL_BLOCK_BYTES);
             let words = block.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
             words
-                .filter(|word| (1 << 20..1 << 47).contains(word) && word.is_multiple_of(8))
+                .filter(|word| (1 << 20..USER_ADDRESS_END).contains(word) && word.is_multiple_of(8))
                 .find(|&word| self.id_of(word, memory) == Some(id))
         };
         let found = said

@@ -4,16 +4,16 @@ use std::rc::Rc;
 
 use profiler_common::runtime::hotspot::peek;
 
-use super::arch::look_ahead::SAVED_SP;
 use super::method::{InterpretedCall, Method, Spot};
-use super::site::{Frames, JvmSite, LookedAhead, UnwindRule};
+use super::site::{Frames, JvmSite, UnwindRule};
 use super::stack_chunks::push_frozen;
 use super::{Jvm, arch};
 use crate::model::Stop;
 use crate::modules::SharedUpdates;
 use crate::time::Monotonic;
 use crate::trace::FrameId;
-use crate::unwind::arch::{Caller, Register};
+use crate::unwind::Caller;
+use crate::unwind::arch::{Register, strip};
 use crate::unwind::{Cursor, Position, Registers, RuntimeUnwinder, UserState};
 
 /// How far below an interpreted frame's pointer its caller's stack pointer and its method are.
@@ -107,7 +107,7 @@ impl<'a> JvmUnwinder<'a> {
             return Some(frame);
         }
         let method = self.method(address)?;
-        // A running method has its bytecode pointer in r13, and saves it before a call.
+        // A running method has its bytecode pointer in a register, and saves it before a call.
         let live = registers
             .get(arch::BYTECODE_POINTER)
             .filter(|_| is_leaf)
@@ -130,8 +130,11 @@ impl<'a> JvmUnwinder<'a> {
     fn interpreters_caller(&self, callee: &Registers) -> Result<[u64; 3], Stop> {
         let stack = &self.sample.stack;
         let bp = callee.get(Register::FP).filter(|&bp| bp >= callee.sp()).ok_or(Stop::BadFrame)?;
-        let (saved_bp, return_address) = (stack.read(bp)?, stack.read(bp.wrapping_add(8))?);
-        let sp = self.slot(callee, SENDER_SP_SLOT).or(callee.get(arch::SENDER_SP)).filter(|&sp| sp > bp);
+        let (saved_bp, return_address) = (stack.read(bp)?, strip(stack.read(bp.wrapping_add(8))?));
+        let sp = self
+            .slot(callee, SENDER_SP_SLOT)
+            .or_else(|| callee.get(arch::sender_sp(self.jvm.vm.layout.release)))
+            .filter(|&sp| sp > bp);
         Ok([return_address, sp.ok_or(Stop::BadFrame)?, saved_bp])
     }
 
@@ -176,15 +179,6 @@ impl<'a> JvmUnwinder<'a> {
                 let [ip, sp, bp] = self.interpreters_caller(callee)?;
                 caller.return_with_frame_pointer(ip, sp, bp);
             }
-            UnwindRule::LookAhead(ref values) => {
-                let LookedAhead { return_address, sp, bp, saved_sp } = **values;
-                caller.set(SAVED_SP, saved_sp.and_then(|value| value.evaluate(callee, stack)));
-                let [return_address, sp, bp] =
-                    [return_address, sp, bp].map(|value| value.evaluate(&caller, stack));
-                caller = Registers::default();
-                caller.return_to(return_address.ok_or(Stop::BadFrame)?, sp.ok_or(Stop::BadFrame)?);
-                caller.set(Register::FP, bp);
-            }
             UnwindRule::Unusual(ref rule) => caller = rule.apply(callee, stack)?,
             UnwindRule::Carrier => caller = self.carrier(callee.sp()).ok_or(Stop::BadFrame)?,
         }
@@ -214,7 +208,7 @@ impl<'a> JvmUnwinder<'a> {
         (0..MAX_CONTINUATION_WORDS).map_while(|word| start.checked_add(8 * word)).find_map(|slot| {
             let mut cursor = Cursor { registers: Registers::default(), position: Position::AfterCall };
             cursor.registers.return_to(
-                stack.read(slot).ok().filter(|&word| self.jvm.code_cache.contains(word))?,
+                stack.read(slot).ok().map(strip).filter(|&word| self.jvm.code_cache.contains(word))?,
                 slot.checked_add(8)?,
             );
             cursor.registers.set(Register::FP, stack.read(slot.wrapping_sub(8)).ok());
@@ -284,7 +278,7 @@ impl RuntimeUnwinder for JvmUnwinder<'_> {
         let peeked = self.sample.peeked;
         let sp = Some(peeked[peek::LAST_JAVA_SP]).filter(|&sp| sp > stuck.registers.sp())?;
         // An anchor that is not on this stack is that of another thread, which got a detached one's memory.
-        let return_address = self.sample.stack.read(sp.wrapping_sub(8)).ok()?;
+        let return_address = strip(self.sample.stack.read(sp.wrapping_sub(8)).ok()?);
         let ip = Some(peeked[peek::LAST_JAVA_PC]).filter(|&ip| ip != 0).unwrap_or(return_address);
         // A native method's wrapper records an address of its own that no call returns to.
         let position = [Position::AfterCall, Position::Interrupted]

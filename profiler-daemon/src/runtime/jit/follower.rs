@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::arch::FrameShape;
 use super::file::{MapError, MapFile};
 use super::table::{MapEntry, MapTable};
+use super::v8::FrameShape;
 use crate::budget::{Budget, MIB};
 use crate::model::Tid;
 use crate::time::Monotonic;

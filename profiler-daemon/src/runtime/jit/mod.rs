@@ -3,6 +3,7 @@
 //! The map gives names, and the native unwinder reads the instructions. V8's code does not keep the C calling
 //! convention that this rests on, so it has an unwinder of its own.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 mod file;

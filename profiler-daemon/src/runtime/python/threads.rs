@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
+use profiler_common::{CONTROL_BLOCK_BELOW, Pthread};
+
 use super::objects::{Entry, Objects, Table};
 use crate::address::{Bias, ElfAddress};
 use crate::model::{Pid, Tid};
@@ -127,7 +129,9 @@ impl ThreadNames {
         let threads = objects.entries(objects.dict(self.active?)?)?;
         let id = self.native_id_of(clues.tid)?;
         let name_at = |hints: &mut Hints, pointer: u64, id: Option<u32>| {
-            let thread = threads.iter().find(|it| it.hash == pointer && it.value != 0)?;
+            let thread = threads
+                .iter()
+                .find(|it| pointer.wrapping_sub(it.hash) <= CONTROL_BLOCK_BELOW && it.value != 0)?;
             read_name(objects, thread.value, id, hints)
         };
         if let Some(pointer) = clues.thread_pointer {
@@ -144,8 +148,8 @@ impl ThreadNames {
     fn list(&mut self, objects: &Objects<'_>, threads: &[Entry]) {
         let (before, hint) = (objects.cost.get(), &mut self.hints.native_id);
         let by_id = |&Entry { hash: pointer, value, .. }: &Entry| {
-            // A control block begins with its own address. Under gevent the keys are greenlets, which share a thread.
-            (objects.word(pointer, 0)? == pointer).then_some(())?;
+            // Under gevent the keys are greenlets, which share a thread.
+            Pthread::is_id(pointer, |offset| objects.word(pointer.wrapping_add(offset), 0)).then_some(())?;
             let id = objects.attribute(objects.attributes(value)?, "_native_id", hint)?;
             Some((objects.small_integer(id)?, pointer))
         };

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use profiler_common::runtime::ruby::{RubyLayout, body, context, frame};
 
-use super::arch::{self, Mention, Root};
+use super::arch;
 use super::evaluator::{Evaluator, Function, Text};
+use super::facts::{self, Mention, Root};
 use super::instance::Ruby;
 use super::release::{ClassNames, KNOWN, Release};
 use crate::address::{Bias, ElfAddress};
@@ -20,6 +21,7 @@ use crate::runtime::doctor::{Findings, Subject};
 use crate::runtime::static_data::word_at;
 use crate::runtime::{Binary, Context, Instance, Verdict};
 use crate::target::Mapping;
+use crate::unwind::Code;
 
 /// The symbols that are looked at.
 const EXPORTS: [&str; 16] = [
@@ -190,8 +192,10 @@ impl<'a> Exports<'a> {
         self.text.function_at(self.address(name)?)
     }
 
-    fn returned_by(&self, name: &str) -> Option<arch::Path> {
-        self.function(name).and_then(|it| arch::returned_value(it.code, it.start()))
+    fn returned_by(&self, name: &str) -> Option<facts::Path> {
+        let entry = self.function(name)?.start();
+        let (start, bytes) = self.image.layout.segment_around(self.image.bytes(), entry)?;
+        arch::returned_value(&Code::bare(bytes, start.0), entry)
     }
 
     /// What the function `name` and its callees have in their code.
@@ -257,7 +261,7 @@ impl<'a> Exports<'a> {
         };
         let gives = |name, word: usize| {
             let offsets = vec![8 * body::IN_ISEQ as u64, 8 * word as u64, 0];
-            self.returned_by(name) == Some(arch::Path { root: Root::Argument, offsets })
+            self.returned_by(name) == Some(facts::Path { root: Root::Argument, offsets })
         };
         let (frame_bytes, lines) = ([release.frame_bytes.into()], release.body_lines);
         let facts = [

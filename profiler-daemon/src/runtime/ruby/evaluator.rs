@@ -4,7 +4,8 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use super::arch::{Mention, mentions};
+use super::arch::mentions;
+use super::facts::Mention;
 use super::release::Release;
 use crate::address::ElfAddress;
 use crate::elf::Image;

@@ -80,6 +80,6 @@ pub fn getters() -> Target {
         \x48\x8b\x44\x24\x08\x48\x85\xc0\x74\x12\x48\x8b\x40\x10\x48\x83\xc4\x18\xc3";
     Target::new([seed], |input| {
         assert!(arch::mentions(input, ElfAddress(u64::MAX - 8)).count() <= 5 * input.len());
-        arch::returned_value(input, ElfAddress(0x1000)).is_some()
+        arch::returned_value(&crate::unwind::Code::bare(input, 0x1000), ElfAddress(0x1000)).is_some()
     })
 }

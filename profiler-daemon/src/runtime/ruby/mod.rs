@@ -3,12 +3,14 @@
 //! A sample brings its thread's control frames along. They then take the place of the native frames of `vm_exec`,
 //! of the interpreter's loop, and of the code that YJIT has generated.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 mod binary;
 mod classes;
 mod code;
 mod evaluator;
+mod facts;
 #[cfg(test)]
 pub(super) mod fuzz;
 mod heap;

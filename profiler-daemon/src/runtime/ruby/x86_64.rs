@@ -6,9 +6,10 @@ use iced_x86::{
     Register as Operand,
 };
 
+use super::facts::{Mention, Path, Root};
 use crate::address::ElfAddress;
 use crate::unwind::arch::Register;
-use crate::unwind::{Cursor, Position, Registers, Stack};
+use crate::unwind::{Code, Cursor, Position, Registers, Stack};
 
 /// A getter has fewer instructions.
 const MAX_GETTER_INSTRUCTIONS: usize = 48;
@@ -18,67 +19,6 @@ const MAX_ENTRY_WORDS: u64 = 5;
 const MAX_FRAME_WORDS: u64 = 24;
 /// No VM stack is larger.
 const MAX_VM_STACK_BYTES: u64 = 1 << 30;
-
-/// Where a computation begins.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Root {
-    /// At zero: the first offset is a number, or an address as linked.
-    Zero,
-    /// At the function's first argument.
-    Argument,
-    /// At the stack pointer, or the frame pointer.
-    Stack,
-    /// At the thread pointer, plus the word at this address if there is one.
-    Thread(Option<ElfAddress>),
-    /// At the offset from the thread pointer that the TLS descriptor at this address gives.
-    Descriptor(ElfAddress),
-    /// At what `__tls_get_addr` gives for the two words at this address.
-    TlsBlock(ElfAddress),
-}
-
-/// A value: the root plus the first offset, and for each further one, the word there plus that.
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub struct Path {
-    pub root: Root,
-    pub offsets: Vec<u64>,
-}
-
-impl Path {
-    fn new(root: Root, offset: u64) -> Self {
-        Self { root, offsets: vec![offset] }
-    }
-
-    fn plus(mut self, offset: u64) -> Self {
-        self.offsets.last_mut().into_iter().for_each(|last| *last = last.wrapping_add(offset));
-        self
-    }
-
-    /// The number that it is, if it is one.
-    fn constant(&self) -> Option<u64> {
-        if let (Root::Zero, &[number]) = (self.root, &self.offsets[..]) { Some(number) } else { None }
-    }
-
-    /// The thread pointer plus this.
-    fn in_thread(&self) -> Option<Self> {
-        Some(match (self.root, &self.offsets[..]) {
-            (Root::Zero, &[offset]) => Self::new(Root::Thread(None), offset),
-            (Root::Zero, &[word, offset]) => Self::new(Root::Thread(Some(ElfAddress(word))), offset),
-            (Root::Descriptor(at), &[offset]) => Self::new(Root::Thread(Some(at.wrapping_add(8))), offset),
-            _ => return None,
-        })
-    }
-
-    fn sum(self, other: Self) -> Option<Self> {
-        let thread = Self::new(Root::Thread(None), 0);
-        match (self.constant(), other.constant()) {
-            (_, Some(number)) => Some(self.plus(number)),
-            (Some(number), _) => Some(other.plus(number)),
-            _ if self == thread => other.in_thread(),
-            _ if other == thread => self.in_thread(),
-            _ => None,
-        }
-    }
-}
 
 /// What is known while a getter runs.
 #[derive(Default)]
@@ -110,7 +50,7 @@ impl Machine {
                 Path { root: Root::Stack, offsets } => {
                     self.locals.get(&(it.memory_base(), offsets[0]))?.clone()
                 }
-                Path { root, offsets } => Some(Path { root, offsets: [offsets, vec![0]].concat() }),
+                address => Some(address.load()),
             },
             _ => Some(Path::new(Root::Zero, it.try_immediate(1).ok()?)),
         }
@@ -151,11 +91,11 @@ impl Machine {
     }
 }
 
-/// What the function with `code` at `address` returns if it takes no conditional jump, which in a getter are for errors.
-pub fn returned_value(code: &[u8], address: ElfAddress) -> Option<Path> {
+/// What the function at `entry` in `code` returns if it takes no conditional jump, which in a getter are for errors.
+pub fn returned_value(code: &Code<'_>, entry: ElfAddress) -> Option<Path> {
     let (mut machine, mut factory) = (Machine::default(), InstructionInfoFactory::new());
     machine.registers.insert(Operand::RDI, Path::new(Root::Argument, 0));
-    for it in decode(code, address).take(MAX_GETTER_INSTRUCTIONS) {
+    for it in decode(code.bytes_from(entry.0), entry).take(MAX_GETTER_INSTRUCTIONS) {
         match it.flow_control() {
             FlowControl::Return => return machine.registers.remove(&Operand::RAX),
             FlowControl::UnconditionalBranch | FlowControl::IndirectBranch | FlowControl::Exception => break,
@@ -167,19 +107,6 @@ pub fn returned_value(code: &[u8], address: ElfAddress) -> Option<Path> {
 
 fn decode(code: &[u8], address: ElfAddress) -> impl Iterator<Item = Instruction> {
     Decoder::with_ip(64, code, address.0, DecoderOptions::NONE).into_iter()
-}
-
-/// Something that an instruction has in it.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Mention {
-    /// Where it calls or jumps to in any case.
-    Callee(ElfAddress),
-    /// Where a call through a pointer returns to.
-    ReturnFromPointer(ElfAddress),
-    /// A variable that it reads, or takes the address of.
-    Variable(ElfAddress),
-    /// An offset from a register, or another number.
-    Number(u64),
 }
 
 /// What the instructions in `code`, which is at `address`, have in them.

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 
-use goblin::elf::header::{EM_X86_64, ET_DYN};
+use goblin::elf::header::ET_DYN;
 use goblin::elf::section_header::{SHT_NOTE, SHT_PROGBITS, SHT_STRTAB};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
@@ -136,7 +136,7 @@ fn align(file: &mut impl Seek) -> io::Result<u64> {
 
 /// An `Elf64_Ehdr` without segments, whose last section holds the names.
 fn file_header(table: u64, count: u16) -> Vec<u8> {
-    let kind = [ET_DYN, EM_X86_64, 1, 0].map(u16::to_le_bytes);
+    let kind = [ET_DYN, crate::elf::Architecture::HOST.machine, 1, 0].map(u16::to_le_bytes);
     let sizes = [0, 0, HEADER_BYTES, 56, 0, HEADER_BYTES, count, count - 1].map(u16::to_le_bytes);
     let offsets = [0, 0, table].map(u64::to_le_bytes);
     [

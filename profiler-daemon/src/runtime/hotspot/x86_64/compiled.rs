@@ -5,9 +5,12 @@ use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register as X86};
 use super::look_ahead::{LookAhead, LookAheadEnd, Symbolic};
 use crate::runtime::hotspot::blob::{Blob, Nmethod};
 use crate::runtime::hotspot::jvm::VmReader;
-use crate::runtime::hotspot::site::{PUSHED, UnwindRule, by_frame_pointer, frame, frameless};
+use crate::runtime::hotspot::site::{
+    FrameRules, PUSHED, UnwindRule, by_frame_pointer, frame, frameless, whole_frame,
+};
+use crate::unwind::Saved;
+use crate::unwind::arch::Register;
 use crate::unwind::arch::instructions::{call_before, general};
-use crate::unwind::arch::{Register, Saved};
 use crate::unwind::{Formula, GeneralRule};
 
 /// A prologue is stack banging, a push and a subtraction. A large frame bangs several pages.
@@ -15,22 +18,6 @@ const MAX_PROLOGUE_BYTES: u64 = 128;
 /// Enough to get through the restoring of all registers after a barrier's slow path.
 const AHEAD_BYTES: u64 = 512;
 const LONGEST_CALL_BYTES: u64 = 8;
-
-/// The unwind rules at one address.
-pub struct FrameRules {
-    pub rules: Vec<UnwindRule>,
-    /// Whether the frame is being built or taken down, so that no inlined method is running.
-    pub is_at_edge: bool,
-}
-
-/// The rule for a fully built frame.
-pub fn whole_frame(blob: &Blob, extra_bytes: i64) -> UnwindRule {
-    UnwindRule::Aligned(frame(
-        Register::SP,
-        blob.frame_bytes.cast_signed().saturating_add(extra_bytes),
-        PUSHED,
-    ))
-}
 
 /// For a thread that was interrupted at `address`. None if the code cannot be read.
 pub fn interrupted(blob: &Blob, nmethod: &Nmethod, address: u64, vm: &VmReader) -> Option<FrameRules> {

@@ -8,14 +8,15 @@ use iced_x86::{
     Mnemonic, OpAccess, OpKind,
 };
 
+use crate::runtime::hotspot::site::UnwindRule;
+use crate::unwind::Formula;
 use crate::unwind::arch::instructions::general;
 use crate::unwind::arch::{CALLEE_SAVED, Register};
-use crate::unwind::{Registers, Stack};
 
 const MAX_INSTRUCTIONS: usize = 512;
 
 /// A register that values have no other use for. It holds a stack pointer that was loaded from the stack.
-pub const SAVED_SP: Register = Register::IP;
+const SAVED_SP: Register = Register::IP;
 
 /// What a register or a stack slot will hold.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -38,16 +39,26 @@ impl Symbolic {
         }
     }
 
-    /// Its value for a frame that has `registers`.
-    pub fn evaluate(self, registers: &Registers, stack: &Stack) -> Option<u64> {
-        match self {
-            Self::Sum(register, offset) => Some(registers.get(register)?.wrapping_add_signed(offset)),
-            Self::Load(register, offset) => {
-                stack.read(registers.get(register)?.wrapping_add_signed(offset)).ok()
+    /// How to compute it from the registers at the start. `saved_sp` is what [`SAVED_SP`] stands for.
+    pub fn formula(self, saved_sp: Option<Self>) -> Formula {
+        match (self, saved_sp) {
+            (Self::Sum(SAVED_SP, offset), Some(saved)) => Formula::Sum(Box::new(saved.formula(None)), offset),
+            (Self::Sum(SAVED_SP, _), None) | (Self::Opaque(..), _) => Formula::Undefined,
+            (Self::Sum(register, offset), _) => Formula::Register(register, offset),
+            (Self::Load(register, offset), _) => {
+                Formula::Load(Box::new(Self::Sum(register, offset).formula(saved_sp)))
             }
-            Self::Opaque(..) => None,
         }
     }
+}
+
+/// The rule for a frame that has not yet changed the frame pointer, or has restored it.
+pub fn looked_ahead(return_address: Symbolic, sp: Symbolic) -> UnwindRule {
+    UnwindRule::by_formulas(
+        return_address.formula(None),
+        sp.formula(None),
+        Formula::Register(Register::FP, 0),
+    )
 }
 
 /// Where the look ahead ends. That instruction is not carried out.

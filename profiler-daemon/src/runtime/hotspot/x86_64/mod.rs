@@ -2,14 +2,24 @@
 
 pub mod compiled;
 pub mod interpreter;
-pub mod look_ahead;
+mod look_ahead;
 pub mod stubs;
 
 use crate::unwind::arch::Register;
 
 /// The method that the interpreter is entering.
 pub const METHOD: Register = Register::BX;
-/// The caller's stack pointer at that time.
-pub const SENDER_SP: Register = Register::R13;
 /// The interpreter's place in the bytecode, once the frame is built.
 pub const BYTECODE_POINTER: Register = Register::R13;
+/// How far below an interpreted frame's pointer the place of its locals is.
+pub const LOCALS_SLOT: u64 = 56;
+
+/// The register with the caller's stack pointer while the interpreter enters a method, in any release.
+pub fn sender_sp(_release: u64) -> Register {
+    Register::R13
+}
+
+/// How far below the frame pointer the bytecode pointer is saved. The tables do not say.
+pub fn bytecode_pointer_slot(release: u64) -> u64 {
+    if release == 8 { 7 * 8 } else { 8 * 8 }
+}

@@ -14,7 +14,8 @@ use super::machine::{Machine, RegisterOffset, Value};
 use super::path::{Path, aligned};
 use super::reader::{InstructionReader, is_call};
 use super::walk::{Analysis, Limits, PathEvent, walk};
-use crate::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
+use crate::unwind::arch::{CALLEE_SAVED, Register};
+use crate::unwind::{Offsets, Saved};
 
 const CFA: RegisterOffset = RegisterOffset { base: Register::SP, offset: 8 };
 const ENTRY_RULE: Offsets =

@@ -4,7 +4,8 @@ use super::machine::{LOADED_SP, Machine, RegisterOffset, Value};
 use super::path::Path;
 use super::walk::{Analysis, Limits, PathEvent, walk};
 use super::{Position, call_before};
-use crate::unwind::arch::{CALLEE_SAVED, Offsets, Register, Saved};
+use crate::unwind::arch::{CALLEE_SAVED, Register};
+use crate::unwind::{Offsets, Saved};
 
 const LIMITS: Limits = Limits { steps: 10_000, examine_callees: true };
 

@@ -52,59 +52,14 @@ mod tests;
 mod unusual;
 mod walk;
 
-use std::sync::Arc;
-
-use super::{Offsets, Register, Saved};
-use crate::unwind::Position;
-use crate::unwind::expression::GeneralRule;
+use super::Register;
+use crate::unwind::{Call, Code, Convention, HeuristicRule, Offsets, Position, Saved};
 use backward::BackwardRule;
 use forward::ForwardRule;
 pub use machine::general;
 pub use reader::call_before;
 pub use root::is_planted;
 use walk::Analysis;
-
-/// Executable bytes of one file, or a window of JIT memory.
-#[derive(Clone, Copy)]
-pub struct Code<'a> {
-    /// The instructions. They are untrusted.
-    pub bytes: &'a [u8],
-    /// The address of `bytes[0]`.
-    pub address: u64,
-    /// Sorted addresses known to start a function (symbols, the ELF entry point); may be empty or partial.
-    pub function_starts: &'a [u64],
-    /// Reads the file's other bytes by address (jump tables): the rest of the segment from there, if any.
-    pub data: &'a dyn Fn(u64) -> Option<&'a [u8]>,
-}
-
-/// What the instructions say about a frame.
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub enum HeuristicRule {
-    /// It has a caller, which this rule leads to.
-    Frame(Offsets),
-    /// The same, where the CFA or the return address is not in its usual place.
-    Unusual(Arc<GeneralRule>),
-    /// It is the outermost: `_start`, the dynamic linker's entry, or the child's side of `clone`.
-    Root,
-}
-
-/// What code may be taken to do with its caller's registers.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Convention {
-    /// It restores those that the ABI says.
-    Abi,
-    /// Anything, since a JIT has made it.
-    Any,
-}
-
-/// A call instruction.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Call {
-    /// It names its target.
-    Direct(u64),
-    /// It goes through a register or through memory.
-    Indirect,
-}
 
 /// Works out the frame at `address`, or gives `None` where the instructions leave it in doubt.
 ///

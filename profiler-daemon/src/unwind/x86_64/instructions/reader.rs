@@ -32,22 +32,6 @@ impl<'a> InstructionReader<'a> {
     }
 }
 
-impl<'a> Code<'a> {
-    /// The bytes from `address` on; none if it lies outside.
-    pub(super) fn bytes_from(&self, address: u64) -> &'a [u8] {
-        let offset = address.checked_sub(self.address).and_then(|offset| usize::try_from(offset).ok());
-        offset.and_then(|offset| self.bytes.get(offset..)).unwrap_or_default()
-    }
-
-    pub(super) fn contains(&self, address: u64) -> bool {
-        !self.bytes_from(address).is_empty()
-    }
-
-    pub(super) fn starts_function(&self, address: u64) -> bool {
-        self.function_starts.binary_search(&address).is_ok()
-    }
-}
-
 /// Whether assemblers and linkers fill gaps with this instruction.
 pub(super) fn is_padding(instruction: &Instruction) -> bool {
     matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)

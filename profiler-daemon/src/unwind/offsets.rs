@@ -1,8 +1,17 @@
 //! The rule that nearly all frames have.
 
-use super::{CALLEE_SAVED, RETURN_ADDRESS_AT, Register};
+use super::arch::{self, CALLEE_SAVED, Register};
+use super::{Registers, Stack};
 use crate::model::Stop;
-use crate::unwind::{Registers, Stack};
+
+/// Where the frame pointer is among [`CALLEE_SAVED`].
+pub(super) const FP_INDEX: usize = {
+    let mut index = 0;
+    while CALLEE_SAVED[index].0 != Register::FP.0 {
+        index += 1;
+    }
+    index
+};
 
 /// Where the caller's value of a callee-saved register is.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -15,7 +24,7 @@ pub enum Saved {
     Lost,
 }
 
-/// The common rule: `CFA = base + offset`, and the return address is at `CFA - 8`.
+/// The common rule: `CFA = base + offset`, and the return address is where [`Offsets::return_address`] says.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub struct Offsets {
     /// The register that the CFA is computed from.
@@ -63,9 +72,28 @@ pub struct Caller {
 }
 
 impl Offsets {
-    /// Whether nothing but the return address is on the stack, as at a function's first instruction.
+    /// The rule at a function's first instruction.
+    pub const AT_ENTRY: Self = Self {
+        base: Register::SP,
+        offset: if Register::LINK.is_some() { 0 } else { 8 },
+        saved: [Saved::Unchanged; CALLEE_SAVED.len()],
+    };
+
+    /// Whether the stack is as at a function's first instruction.
     pub fn is_frameless(&self) -> bool {
-        (self.base, i64::from(self.offset)) == (Register::SP, -RETURN_ADDRESS_AT)
+        (self.base, self.offset) == (Self::AT_ENTRY.base, Self::AT_ENTRY.offset)
+    }
+
+    /// Where the return address is. [`Saved::Unchanged`] stands for [`Register::LINK`].
+    #[inline(always)]
+    pub fn return_address(&self) -> Saved {
+        arch::return_address(&self.saved)
+    }
+
+    /// Where the caller's frame pointer is.
+    #[inline(always)]
+    pub fn frame_pointer(&self) -> Saved {
+        self.saved[FP_INDEX]
     }
 
     /// Changes `registers` to the caller's.
@@ -79,7 +107,12 @@ impl Offsets {
     #[inline(always)]
     pub fn caller(&self, registers: &Registers, stack: &Stack) -> Result<Caller, Stop> {
         let cfa = registers.get(self.base).ok_or(Stop::NoRule)?.wrapping_add_signed(self.offset.into());
-        Ok(Caller { ip: stack.read(cfa.wrapping_add_signed(RETURN_ADDRESS_AT))?, sp: cfa })
+        let ip = match self.return_address() {
+            Saved::At(offset) => stack.read(cfa.wrapping_add_signed(offset.into()))?,
+            Saved::Unchanged => registers.link().ok_or(Stop::BadFrame)?,
+            Saved::Lost => return Err(Stop::NoRule),
+        };
+        Ok(Caller { ip: arch::strip(ip), sp: cfa })
     }
 
     /// Changes `registers` to those of the [`Offsets::caller`].

@@ -3,13 +3,11 @@
 //! It keeps three registers in local variables, and only notes where the others were saved. It decides
 //! nothing: at any other frame, and at any doubt, it leaves the rest to the general step.
 
-use super::{CALLEE_SAVED, Register, Saved};
+use super::arch::{CALLEE_SAVED, Register, strip};
+use super::offsets::FP_INDEX;
+use super::{CodeMap, Registers, Saved, UserState};
 use crate::trace::FrameId;
-use crate::unwind::{CodeMap, Registers, UserState};
 
-/// Where the frame pointer is among [`CALLEE_SAVED`].
-const BP: usize = 1;
-const _: () = assert!(CALLEE_SAVED[BP].0 == Register::BP.0);
 /// In place of a slot's address: the register is as it was at the start, or is lost. No stack is at either.
 const UNCHANGED: u64 = 0;
 const LOST: u64 = 1;
@@ -23,19 +21,22 @@ pub fn fast_path(
     is_native: impl Fn(u64) -> bool,
     frames: &mut Vec<FrameId>,
 ) {
-    let (mut ip, mut sp, mut bp) = (registers.ip(), registers.sp(), registers.get(Register::BP));
+    let (mut ip, mut sp, mut bp) = (registers.ip(), registers.sp(), registers.get(Register::FP));
     let (stack, mut slots) = (sample.stack.window(sp), [UNCHANGED; CALLEE_SAVED.len()]);
     let site_at = |code: &mut _, ip| is_native(ip).then(|| CodeMap::cfi_site(code, ip)).flatten();
     let mut site = site_at(code, ip);
     while let Some((frame, offsets)) = site.filter(|_| sp != sample.initial_sp) {
         let base = match (offsets.base, bp) {
             (Register::SP, _) => sp,
-            (Register::BP, Some(bp)) => bp,
+            (Register::FP, Some(bp)) => bp,
             _ => break,
         };
         let cfa = base.wrapping_add_signed(offsets.offset.into());
-        let slot = cfa.wrapping_sub(8);
-        let Some(return_address) = stack.read(slot).filter(|_| slot >= sp && cfa > slot) else { break };
+        let Saved::At(below) = offsets.return_address() else { break };
+        let slot = cfa.wrapping_add_signed(below.into());
+        let Some(return_address) = stack.read(slot).map(strip).filter(|_| slot >= sp && cfa > slot) else {
+            break;
+        };
         code.note_frame(frames.len(), ip, sp);
         frames.push(frame);
         for (slot, saved) in slots.iter_mut().zip(offsets.saved) {
@@ -45,8 +46,8 @@ pub fn fast_path(
                 Saved::Lost => LOST,
             };
         }
-        if offsets.saved[BP] != Saved::Unchanged {
-            bp = stack.read(slots[BP]).or_else(|| read_slot(sample, slots[BP]));
+        if offsets.saved[FP_INDEX] != Saved::Unchanged {
+            bp = stack.read(slots[FP_INDEX]).or_else(|| read_slot(sample, slots[FP_INDEX]));
         }
         // In a recursion the site is the same, and each step need not wait for a look-up.
         if return_address != ip {
@@ -68,7 +69,8 @@ fn read_slot(sample: &UserState, slot: u64) -> Option<u64> {
 mod tests {
     use super::*;
     use crate::model::Stop;
-    use crate::unwind::arch::Offsets;
+    use crate::unwind::Offsets;
+    use crate::unwind::arch::REGISTER_COUNT;
     use crate::unwind::rule::Rule;
     use crate::unwind::{Position, Site, walk};
 
@@ -102,7 +104,10 @@ mod tests {
         let (mut random, mut fast_steps) = (fastrand::Rng::with_seed(1), 0);
         for _ in 0..20_000 {
             let rules = [(); 8].map(|()| Offsets {
-                base: [Register::BP, Register::BX].get(random.usize(..10)).copied().unwrap_or(Register::SP),
+                base: [Register::FP, CALLEE_SAVED[0]]
+                    .get(random.usize(..10))
+                    .copied()
+                    .unwrap_or(Register::SP),
                 offset: 16 * random.i32(1..4),
                 saved: CALLEE_SAVED.map(|_| match random.u8(..12) {
                     0 => Saved::Lost,
@@ -113,7 +118,8 @@ mod tests {
             // Each pair of words is a pointer a little up the stack, and a return address.
             let pairs = (0..64).flat_map(|pair| [BOTTOM + 16 * (pair + random.u64(..6)), random.u64(..8)]);
             let words: Vec<u64> = pairs.collect();
-            let mut sample = UserState { registers: Registers::new([BOTTOM; 17]), ..UserState::default() };
+            let mut sample =
+                UserState { registers: Registers::new([BOTTOM; REGISTER_COUNT]), ..UserState::default() };
             sample.registers.return_to(0, BOTTOM);
             sample.stack.add(BOTTOM, bytemuck::cast_slice(&words));
             let [general, fast] = [false, true].map(|is_fast| {
