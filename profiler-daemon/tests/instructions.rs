@@ -3,6 +3,8 @@
 //! To measure other files, and list each miss:
 //! `BINARIES="a.so b" STRIDE=1 cargo test --test instructions -- --nocapture whole_programs`
 
+#[path = "instructions/x86_64.rs"]
+mod arch;
 #[path = "instructions/truth.rs"]
 mod truth;
 
@@ -112,13 +114,13 @@ fn whole_programs_get_few_wrong_rules() {
             };
             tally.wrong.iter().for_each(|line| println!("wrong {path} {symbols} {line}"));
             tally.unanswered.iter().for_each(|line| println!("unanswered {path} {symbols} {line}"));
-            tally.lost_rbp.iter().for_each(|line| println!("lost_rbp {path} {symbols} {line}"));
+            tally.lost_fp.iter().for_each(|line| println!("lost_fp {path} {symbols} {line}"));
             println!(
-                "total {path} symbols={symbols} sites={} wrong={} unanswered={} lost_rbp={} other_base={} {:?}/site",
+                "total {path} symbols={symbols} sites={} wrong={} unanswered={} lost_fp={} other_base={} {:?}/site",
                 tally.sites,
                 tally.wrong.len(),
                 tally.unanswered.len(),
-                tally.lost_rbp.len(),
+                tally.lost_fp.len(),
                 tally.other_base,
                 began.elapsed() / tally.sites.max(1) as u32
             );

@@ -8,7 +8,7 @@ use regex_lite::Regex;
 
 /// The top-level modules, from the bottom. Each may import only from the rows before its own.
 const LAYERS: [&[&str]; 17] = [
-    &["address", "sync", "text_file", "time", "units"],
+    &["aarch64", "address", "sync", "text_file", "time", "units"],
     &["model"],
     &["analysis", "budget"],
     &["host", "target"],
@@ -147,5 +147,16 @@ fn only_files_named_for_x86_know_its_instructions_and_registers() {
         .filter(|it| x86.is_match(&it.code))
         .map(|it| it.path)
         .partition(|it| it.contains("x86_64"));
+    assert!(others.is_empty() && !own.is_empty(), "{others:#?}");
+}
+
+#[test]
+fn only_files_named_for_aarch64_know_its_instructions_and_registers() {
+    let arm = Regex::new(r"aarch64::(\{|Instruction|decode)|R_AARCH64|Register::LR\b|\.pstate\b").unwrap();
+    let (own, others): (Vec<_>, Vec<_>) = all_sources()
+        .into_iter()
+        .filter(|it| arm.is_match(&it.code))
+        .map(|it| it.path)
+        .partition(|it| it.contains("aarch64"));
     assert!(others.is_empty() && !own.is_empty(), "{others:#?}");
 }

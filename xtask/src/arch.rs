@@ -14,7 +14,6 @@ impl Arch {
     pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
 
     /// Every one.
-    #[allow(dead_code, reason = "nothing is built for another machine yet")]
     pub const ALL: [Self; 2] = [Self::X86_64, Self::Aarch64];
 
     /// As `uname -m` and rpm call it.
@@ -34,7 +33,6 @@ impl Arch {
     }
 
     /// The target for cargo.
-    #[allow(dead_code, reason = "nothing is built for another machine yet")]
     pub fn rust_target(self) -> &'static str {
         match self {
             Self::X86_64 => "x86_64-unknown-linux-gnu",

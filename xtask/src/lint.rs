@@ -10,7 +10,7 @@ use crate::bpf::BpfCargo;
 use crate::command::Run;
 use crate::dirs::Dirs;
 use crate::install::rust::Toolchain;
-use crate::{page, setup};
+use crate::{arm, page, setup};
 
 const CLIPPY_ARGS: [&str; 5] = ["--all-targets", "--keep-going", "--", "--deny", "warnings"];
 
@@ -25,6 +25,8 @@ pub fn run(dirs: &Dirs) -> Result<()> {
     // --all-targets passes over a test that plain `cargo test` does not run.
     let mut packages = toolchain.command("cargo-clippy")?;
     packages.args(["clippy", "--locked", "--test", "packages"]).args(&CLIPPY_ARGS[1..]);
+    let mut for_arm = arm::cargo(dirs, &toolchain, ["cargo-clippy", "clippy"])?;
+    for_arm.args(&CLIPPY_ARGS[1..]);
     let [bpf, bpf_for_arm] = Arch::ALL.map(|arch| {
         let mut clippy = BpfCargo::new(dirs, &toolchain, arch)?.command("cargo-clippy", "clippy")?;
         clippy.args(CLIPPY_ARGS);
@@ -47,8 +49,9 @@ pub fn run(dirs: &Dirs) -> Result<()> {
         ("rustfmt", rustfmt),
         ("clippy", host),
         ("clippy for the packages' tests", packages),
+        ("clippy for aarch64", for_arm),
         ("clippy for BPF", bpf?),
-("clippy for BPF on aarch64", bpf_for_arm?),
+        ("clippy for BPF on aarch64", bpf_for_arm?),
         ("tsc", tsc),
         ("ESLint", eslint),
     ];

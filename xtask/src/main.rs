@@ -1,9 +1,11 @@
 //! The project's chores, run as `cargo xtask`. docs/contributing.md is the manual.
 
 mod arch;
+mod arm;
 mod bench;
 mod bpf;
 mod command;
+mod cross;
 mod dirs;
 mod dist;
 mod fuzz;
@@ -69,6 +71,8 @@ enum Task {
     },
     /// Boot the packages on Linux 6.1 and 6.12 in QEMU: that part of dist-test
     VmTest,
+    /// Run the tests of aarch64 in QEMU on three kernels, with the long ones that CI leaves out
+    ArmTest(arm::Options),
     /// Install the last commit as a user would, with no BPF tools, and record a profile with it
     InstallCheck,
     /// Measure Java stacks on javac and Spring Boot, and beside async-profiler (needs root and Maven)
@@ -128,12 +132,14 @@ impl Task {
             Self::Lint => lint::run(&dirs),
             Self::Setup => setup::for_tests(&dirs)
                 .and_then(|()| setup::for_dist_tests(&dirs))
+                .and_then(|()| arm::prepare(&dirs))
                 .and_then(|()| vm::prepare(&dirs).map(drop)),
             Self::BuildBpf { check: false } => bpf::update(&dirs),
             Self::BuildBpf { check: true } => bpf::check(&dirs),
             Self::Dist => dist::run(&dirs).map(drop),
             Self::DistTest { args } => test::packages(&dirs, &args),
             Self::VmTest => test::packages(&dirs, &["vm::".into(), "--nocapture".into()]),
+            Self::ArmTest(options) => arm::run(&dirs, &options),
             Self::InstallCheck => install_check::run(&dirs),
             Self::JavaAccuracy(options) => java_accuracy::run(&dirs, &options),
             Self::PythonAccuracy(options) => python_accuracy::run(&dirs, &options),

@@ -1,15 +1,17 @@
 //! `test`: everything that must pass, apart from the lints.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::mpsc;
-use std::thread;
+use std::thread::{self, ScopedJoinHandle};
 
 use anyhow::Result;
 
+use crate::arch::Arch;
 use crate::command::{Run, cargo, path_with};
 use crate::dirs::Dirs;
-use crate::{bpf, dist, install_check, root, setup, vm};
+use crate::{arm, bpf, dist, install_check, root, setup, vm};
 
 /// Runs all tests, and passes `args` to each test binary. With any, it leaves out what takes minutes to build.
 pub fn run(dirs: &Dirs, args: &[OsString]) -> Result<()> {
@@ -17,23 +19,40 @@ pub fn run(dirs: &Dirs, args: &[OsString]) -> Result<()> {
     tests.args(default_threads(args));
     setup::for_tests(dirs)?;
     bpf::check(dirs)?;
-    tests.env("PROFILER_TEST_KOKKOS", dist::kokkos_library(dirs)?);
+    tests.env("PROFILER_TEST_KOKKOS", dist::kokkos_library(dirs, Arch::HOST)?);
     if !args.is_empty() {
         return tests.run();
     }
     setup::for_dist(dirs)?;
-    // The tests run one at a time, and leave enough of the machine idle for the two other builds.
-    let (built, packaged) = mpsc::channel();
+    arm::prepare(dirs)?;
+    // The tests run one at a time, and leave enough of the machine idle for the other builds.
+    let (sender, packaged) = mpsc::channel();
     thread::scope(|scope| {
         let install = scope.spawn(move || {
             use_only_idle_time();
-            let _ = built.send(dist::run(dirs));
+            let _ = sender.send(package_for_tests(dirs));
             install_check::install(dirs)
         });
-        let tested = tests.run().and_then(|()| packaged.recv()?).and_then(|_| packages(dirs, args));
+        let tested = tests.run().and_then(|()| packaged.recv()?).and_then(|(dist, for_arm)| {
+            let on_arm = scope.spawn(move || arm::run_briefly(dirs, &for_arm));
+            let packages = test_packages(dirs, &dist, args);
+            outcome(on_arm).and(packages)
+        });
         tested.inspect_err(|error| eprintln!("xtask: {error:#}; waiting for the builds"))?;
-        install_check::check(dirs, &install.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
+        install_check::check(dirs, &outcome(install)?)
     })
+}
+
+fn outcome<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// The folder of the packages, and what the aarch64 guest runs.
+fn package_for_tests(dirs: &Dirs) -> Result<(PathBuf, arm::Built)> {
+    // The other build locks the folder that the tests are built in, so it must not be the first.
+    dist::daemon(dirs, Arch::HOST)?;
+    let for_arm = arm::build(dirs)?;
+    Ok((dist::for_tests(dirs, &for_arm.daemon)?, for_arm))
 }
 
 /// Has the calling thread, and the programs that it starts, give way to all others.
@@ -42,11 +61,16 @@ fn use_only_idle_time() {
     unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &libc::sched_param { sched_priority: 0 }) };
 }
 
-/// Makes the packages, and runs their tests side by side, since each guest keeps to one CPU.
+/// Makes the packages, and runs their tests.
 pub fn packages(dirs: &Dirs, args: &[OsString]) -> Result<()> {
+    test_packages(dirs, &dist::run(dirs)?, args)
+}
+
+/// They run side by side, since each guest keeps to one CPU.
+fn test_packages(dirs: &Dirs, dist: &Path, args: &[OsString]) -> Result<()> {
     let mut tests = cargo_test(dirs, &["--test", "packages"], args)?;
     setup::for_dist_tests(dirs)?;
-    tests.env("PROFILER_TEST_GUEST", vm::prepare(dirs)?).env("PROFILER_TEST_DIST", dist::run(dirs)?).run()
+    tests.env("PROFILER_TEST_GUEST", vm::prepare(dirs)?).env("PROFILER_TEST_DIST", dist).run()
 }
 
 fn cargo_test(dirs: &Dirs, targets: &[&str], args: &[OsString]) -> Result<Command> {

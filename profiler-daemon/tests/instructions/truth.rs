@@ -5,18 +5,17 @@ use std::path::Path;
 use gimli::{BaseAddresses, CfaRule, CieOrFde, EhFrame, LittleEndian, RegisterRule, UnwindSection};
 use goblin::elf::Elf;
 use goblin::elf::program_header::PT_LOAD;
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
-use profiler_daemon::unwind::Position;
 use profiler_daemon::unwind::arch::instructions::analyze;
-use profiler_daemon::unwind::arch::{CALLEE_SAVED, Register};
-use profiler_daemon::unwind::{Code, HeuristicRule};
-use profiler_daemon::unwind::{Offsets, Saved};
+use profiler_daemon::unwind::arch::{CALLEE_SAVED, CFI_VENDOR, Register};
+use profiler_daemon::unwind::{Code, HeuristicRule, Offsets, Position, Saved};
+
+use crate::arch::{fits_other_base, has_plain_return, is_consistent, sites};
 
 /// A place to analyze.
 #[derive(Clone, Copy)]
-struct Site {
-    address: u64,
-    position: Position,
+pub struct Site {
+    pub address: u64,
+    pub position: Position,
 }
 
 /// What the CFI says at a site.
@@ -32,8 +31,8 @@ pub struct Tally {
     pub sites: usize,
     pub wrong: Vec<String>,
     pub unanswered: Vec<String>,
-    /// Answers that give up on `rbp`.
-    pub lost_rbp: Vec<String>,
+    /// Answers that give up on the frame pointer.
+    pub lost_fp: Vec<String>,
     /// Answers on another base register than the CFI's, which cannot be compared with it.
     pub other_base: usize,
 }
@@ -43,7 +42,7 @@ impl Tally {
         let most = |share: f64| (self.sites as f64 * share) as usize;
         assert!(self.sites > 200, "{what}: only {} sites", self.sites);
         assert!(self.wrong.len() <= most(wrong_share), "{what}: of {}: {:#?}", self.sites, self.wrong);
-        let misses = self.unanswered.len() + self.lost_rbp.len();
+        let misses = self.unanswered.len() + self.lost_fp.len();
         assert!(
             misses <= most(unanswered_share),
             "{what}: {misses} of {}: {:?}",
@@ -91,8 +90,9 @@ impl Binary {
     /// Every site for which the CFI has a plain rule.
     fn truths(&self) -> Vec<(Site, Truth)> {
         let (address, bytes) = self.section(".eh_frame");
-        let (frames, bases) =
+        let (mut frames, bases) =
             (EhFrame::new(bytes, LittleEndian), BaseAddresses::default().set_eh_frame(address));
+        frames.set_vendor(CFI_VENDOR);
         let (text_address, text) = self.section(".text");
         let mut context = gimli::UnwindContext::new();
         let mut truths = Vec::new();
@@ -117,8 +117,9 @@ impl Binary {
                 let mut saved = rows.iter().filter_map(|row| Some(row.1?.saved[index]));
                 saved.find(|saved| matches!(saved, Saved::At(_))).unwrap_or(Saved::Unchanged)
             });
-            for (instruction, site) in sites(body, function.initial_address()) {
-                let rule = rows.iter().find(|row| row.0.contains(&instruction.ip())).and_then(|row| row.1);
+            for (_, site) in sites(body, function.initial_address()) {
+                let inside = site.address - u64::from(site.position == Position::AfterCall);
+                let rule = rows.iter().find(|row| row.0.contains(&inside)).and_then(|row| row.1);
                 truths.extend(rule.map(|rule| (site, Truth { rule, slots })));
             }
         }
@@ -134,8 +135,9 @@ impl Binary {
                 match analyze(code, address, position) {
                     None => tally.unanswered.push(format!("{address:x} {position:?}")),
                     Some(HeuristicRule::Frame(rule)) if agrees(&rule, &truth) => {
-                        tally.lost_rbp.extend(
-                            (rule.saved[1] == Saved::Lost).then(|| format!("{address:x} {position:?}")),
+                        tally.lost_fp.extend(
+                            (rule.frame_pointer() == Saved::Lost)
+                                .then(|| format!("{address:x} {position:?}")),
                         );
                         tally.other_base += usize::from(rule.base != truth.rule.base);
                     }
@@ -159,8 +161,8 @@ impl Binary {
                 match analyze(code, address, position) {
                     None => tally.unanswered.push(place),
                     Some(HeuristicRule::Root) => {}
-                    Some(HeuristicRule::Frame(rule)) if rule.saved[1] == Saved::Lost => {
-                        tally.lost_rbp.push(place)
+                    Some(HeuristicRule::Frame(rule)) if rule.frame_pointer() == Saved::Lost => {
+                        tally.lost_fp.push(place)
                     }
                     Some(HeuristicRule::Frame(rule)) if is_consistent(code, &instruction, &rule) => {}
                     Some(found) => tally.wrong.push(format!("{place} {found:?}")),
@@ -171,47 +173,6 @@ impl Binary {
     }
 }
 
-/// Whether `rule`, which holds at `instruction`, fits the rules at the places that it leads to.
-fn is_consistent(code: &Code<'_>, instruction: &Instruction, rule: &Offsets) -> bool {
-    let has = |address: u64, offset: i32| match analyze(code, address, Position::Interrupted) {
-        Some(HeuristicRule::Frame(next)) if next.base == Register::SP => next.offset == offset,
-        _ => true,
-    };
-    let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
-    let amount = || instruction.try_immediate(1).ok().map(|amount| amount as i32);
-    let growth = match instruction.mnemonic() {
-        _ if instruction.op0_register() != iced_x86::Register::RSP => {
-            Some(-instruction.stack_pointer_increment())
-        }
-        Mnemonic::Sub => amount(),
-        Mnemonic::Add => amount().map(|amount| -amount),
-        _ => None,
-    };
-    match instruction.flow_control() {
-        _ if rule.base != Register::SP => true,
-        FlowControl::Return => rule.offset == 8,
-        FlowControl::Call | FlowControl::IndirectCall if instruction.mnemonic() == Mnemonic::Call => {
-            has(instruction.ip(), rule.offset) && has(target, 8)
-        }
-        FlowControl::UnconditionalBranch => has(target, rule.offset),
-        FlowControl::ConditionalBranch => has(target, rule.offset) && has(next, rule.offset),
-        FlowControl::Next if instruction.mnemonic() != Mnemonic::Hlt => {
-            growth.is_none_or(|growth| has(next, rule.offset + growth))
-        }
-        _ => true,
-    }
-}
-
-/// Every instruction but padding, and every return address, each with the instruction in progress.
-fn sites(bytes: &[u8], address: u64) -> impl Iterator<Item = (Instruction, Site)> {
-    let instructions = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).into_iter();
-    instructions.filter(|it| !matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)).flat_map(|it| {
-        let before = Site { address: it.ip(), position: Position::Interrupted };
-        let after = Site { address: it.next_ip(), position: Position::AfterCall };
-        [Some((it, before)), (it.mnemonic() == Mnemonic::Call).then_some((it, after))].into_iter().flatten()
-    })
-}
-
 fn plain_rule(row: &gimli::UnwindTableRow<usize>) -> Option<Offsets> {
     let CfaRule::RegisterAndOffset { register, offset } = *row.cfa() else { return None };
     let saved = CALLEE_SAVED.map(|register| match row.register(gimli::Register(register.0.into())) {
@@ -220,18 +181,17 @@ fn plain_rule(row: &gimli::UnwindTableRow<usize>) -> Option<Offsets> {
         Some(_) => Saved::Lost,
     });
     let rule = Offsets { base: Register(register.0 as u8), offset: offset as i32, saved };
-    (row.register(gimli::X86_64::RA) == Some(RegisterRule::Offset(-8))).then_some(rule)
+    has_plain_return(row).then_some(rule)
 }
 
 /// Whether both may be right. Between a push and the first write, and after a pop, a register's value is in
 /// two places; and while a frame pointer is in force, the CFA can be had from two registers.
 fn agrees(rule: &Offsets, truth: &Truth) -> bool {
-    let frame_pointer = |rule: &Offsets| (rule.base, rule.offset) == (Register::BP, 16);
-    let same_cfa = match (rule.base == truth.rule.base, frame_pointer(rule)) {
-        (true, _) => rule.offset == truth.rule.offset,
-        (false, true) => truth.rule.saved[1] == Saved::At(-16),
-        // Only a running program could tell; `other_base` counts these.
-        (false, false) => true,
+    // Mostly, only a running program could tell the second kind; `other_base` counts these.
+    let same_cfa = if rule.base == truth.rule.base {
+        rule.offset == truth.rule.offset
+    } else {
+        fits_other_base(rule, &truth.rule)
     };
     let same_slot = |index: usize| match rule.saved[index] {
         Saved::At(_) => [truth.rule.saved[index], truth.slots[index]].contains(&rule.saved[index]),

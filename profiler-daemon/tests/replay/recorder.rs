@@ -96,18 +96,37 @@ pub fn perf_map_path(pid: Pid) -> String {
 /// The registers of a stopped child's thread, which stays stopped.
 fn state_of(tid: Tid, initial_sp: u64) -> UserState {
     let tid = tid.0.cast_signed();
-    // SAFETY: the struct is made of integers, and is the only memory that these calls write.
-    let r = unsafe {
-        let mut registers: libc::user_regs_struct = std::mem::zeroed();
+    // SAFETY: these calls write no memory.
+    unsafe {
         assert_eq!(libc::ptrace(libc::PTRACE_SEIZE, tid, 0usize, 0usize), 0);
         assert_eq!(libc::waitpid(tid, std::ptr::null_mut(), libc::__WALL), tid);
-        assert_eq!(libc::ptrace(libc::PTRACE_GETREGS, tid, 0usize, &raw mut registers), 0);
-        assert_eq!(libc::ptrace(libc::PTRACE_DETACH, tid, 0usize, 0usize), 0);
-        registers
-    };
-    let registers = Registers::new([
-        r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13,
-        r.r14, r.r15, r.rip,
-    ]);
-    UserState { registers, initial_sp, thread_pointer: r.fs_base, ..UserState::default() }
+    }
+    let (registers, thread_pointer) = registers_of(tid);
+    // SAFETY: as above.
+    assert_eq!(unsafe { libc::ptrace(libc::PTRACE_DETACH, tid, 0usize, 0usize) }, 0);
+    UserState { registers, initial_sp, thread_pointer, ..UserState::default() }
+}
+
+/// The first words of the register set `kind` of a traced thread.
+fn register_set<const N: usize>(tid: i32, kind: i32) -> [u64; N] {
+    let mut words = [0; N];
+    let mut vector = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(&words) };
+    // SAFETY: the kernel writes no more than the vector describes.
+    assert_eq!(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, tid, kind as usize, &raw mut vector) }, 0);
+    words
+}
+
+/// A traced thread's registers, and its thread pointer.
+#[cfg(target_arch = "x86_64")]
+fn registers_of(tid: i32) -> (Registers, u64) {
+    use libc::{FS_BASE, R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RIP, RSI, RSP};
+    let words: [u64; 27] = register_set(tid, libc::NT_PRSTATUS);
+    let order = [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15, RIP];
+    (Registers::new(order.map(|index| words[index as usize])), words[FS_BASE as usize])
+}
+
+#[cfg(target_arch = "aarch64")]
+fn registers_of(tid: i32) -> (Registers, u64) {
+    const NT_ARM_TLS: i32 = 0x401;
+    (Registers::new(register_set(tid, libc::NT_PRSTATUS)), register_set::<1>(tid, NT_ARM_TLS)[0])
 }

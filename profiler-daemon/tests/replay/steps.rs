@@ -1,4 +1,4 @@
-//! Builds and runs `stepper.c`, and reads what it wrote.
+//! Runs a build of `stepper.c`, and reads what it wrote.
 
 use std::process::Command;
 
@@ -22,13 +22,10 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// Records the program as `compiler`, a command with its flags, builds it.
-    pub fn make(compiler: &str) -> Self {
+    /// Has `script` run the program in an empty folder.
+    pub fn make(script: &str) -> Self {
         let folder = TempDir::new().expect("a temporary folder");
-        std::fs::write(folder.path().join("stepper.c"), include_str!("stepper.c")).expect("the source");
-        let script = format!("{compiler} stepper.c -o stepper; ./stepper");
-        let status =
-            Command::new("sh").args(["-ec", &script]).current_dir(&folder).status().expect("a shell");
+        let status = Command::new("sh").args(["-ec", script]).current_dir(&folder).status().expect("a shell");
         assert!(status.success(), "{script}: {status}");
 
         let read = |name| std::fs::read(folder.path().join(name)).expect(name);

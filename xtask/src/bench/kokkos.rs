@@ -4,13 +4,14 @@ use anyhow::Result;
 
 use super::table::{Goal, Table};
 use super::{Bench, Row};
+use crate::arch::Arch;
 use crate::dist;
 
 pub fn measure(bench: &Bench<'_>, table: &mut Table) -> Result<()> {
     if !bench.wants(Row::Kokkos) {
         return Ok(());
     }
-    let library = dist::kokkos_library(bench.dirs)?;
+    let library = dist::kokkos_library(bench.dirs, Arch::HOST)?;
     bench.output(
         r#"g++ -O2 -I/usr/include/trilinos "$W/bench/launches.cpp" -ltrilinos_kokkoscore -o launches"#,
     )?;

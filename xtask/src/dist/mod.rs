@@ -1,4 +1,5 @@
-//! `dist`: the static binary, the Kokkos Tools library, and a tarball, a Debian package and an rpm of both.
+//! `dist`: the static binary, the Kokkos Tools library, and a tarball, a Debian package and an rpm of both, for
+//! each architecture.
 
 mod deb;
 mod rpm;
@@ -14,8 +15,9 @@ use anyhow::{Context, Result};
 use crate::arch::Arch;
 use crate::command::{Run, cargo};
 use crate::dirs::Dirs;
+use crate::install::rust::Toolchain;
 use crate::scratch::Scratch;
-use crate::setup;
+use crate::{cross, setup};
 
 const NAME: &str = "profiler-daemon";
 const KOKKOS_LIBRARY: &str = "libprofiler_kokkos.so";
@@ -33,27 +35,39 @@ struct Contents<'a> {
 
 /// Makes them all, and returns their folder.
 pub fn run(dirs: &Dirs) -> Result<PathBuf> {
+    assemble(dirs, dirs.target.join("dist"), |arch| daemon(dirs, arch))
+}
+
+/// The same with `for_arm` as the binary for aarch64, in a folder that nobody would publish.
+pub fn for_tests(dirs: &Dirs, for_arm: &Path) -> Result<PathBuf> {
+    let daemon_for = |arch| if arch == Arch::Aarch64 { Ok(for_arm.to_owned()) } else { daemon(dirs, arch) };
+    assemble(dirs, dirs.target.join("test-dist"), daemon_for)
+}
+
+fn assemble(dirs: &Dirs, dist: PathBuf, daemon: impl Fn(Arch) -> Result<PathBuf>) -> Result<PathBuf> {
     setup::for_dist(dirs)?;
-    let built = [(build(dirs)?, NAME), (kokkos_library(dirs)?, KOKKOS_LIBRARY)];
-    let dist = dirs.target.join("dist");
     if dist.exists() {
         fs::remove_dir_all(&dist).with_context(|| format!("cannot clear {}", dist.display()))?;
     }
-    for (file, name) in &built {
-        tree::copy(file, &dist.join(name))?;
-        tree::copy(file, &dist.join(Arch::HOST.debian()).join(name))?;
+    for arch in Arch::ALL {
+        for (file, name) in [(daemon(arch)?, NAME), (kokkos_library(dirs, arch)?, KOKKOS_LIBRARY)] {
+            tree::copy(&file, &dist.join(arch.debian()).join(name))?;
+            if arch == Arch::HOST {
+                tree::copy(&file, &dist.join(name))?;
+            }
+        }
     }
-    package(dirs, &dist, &[Arch::HOST])?;
+    package(dirs, &dist)?;
     eprintln!("xtask: the packages are in {}", dist.display());
     Ok(dist)
 }
 
-/// Makes the packages of each of `architectures`, from its folder in `dist`.
-fn package(dirs: &Dirs, dist: &Path, architectures: &[Arch]) -> Result<()> {
+/// Makes the packages of each architecture, from its folder in `dist`.
+fn package(dirs: &Dirs, dist: &Path) -> Result<()> {
     // Times in the archives are the commit's, so that they depend on nothing but their contents.
     let mut git = Command::new("git");
     let time = git.current_dir(&dirs.root).args(["log", "-1", "--format=%ct"]).probe().unwrap_or("0".into());
-    for &arch in architectures {
+    for arch in Arch::ALL {
         let scratch = Scratch::new("dist")?;
         let contents = Contents { arch, checkout: &dirs.root, dist, time: &time };
         tarball::make(&contents, &scratch.0)?;
@@ -63,22 +77,31 @@ fn package(dirs: &Dirs, dist: &Path, architectures: &[Arch]) -> Result<()> {
     Ok(())
 }
 
-fn build(dirs: &Dirs) -> Result<PathBuf> {
-    cargo()
-        .current_dir(&dirs.root)
-        .args(["rustc", "--release", "--locked", "--package", NAME, "--bin", NAME])
+/// Builds the static binary, and returns its path.
+pub fn daemon(dirs: &Dirs, arch: Arch) -> Result<PathBuf> {
+    let (mut rustc, folder) = rustc_for(dirs, arch)?;
+    rustc
+        .args(["--release", "--package", NAME, "--bin", NAME])
         // Only the link depends on this. In RUSTFLAGS, it would have every dependency built anew.
         .args(["--", "-C", "target-feature=+crt-static"])
         .run()?;
-    Ok(dirs.target.join("release").join(NAME))
+    Ok(folder.join("release").join(NAME))
 }
 
 /// Builds the Kokkos Tools library, and returns its path.
-pub fn kokkos_library(dirs: &Dirs) -> Result<PathBuf> {
-    cargo()
-        .current_dir(&dirs.root)
-        .args(["rustc", "--locked", "--package", "profiler-kokkos", "--profile", "kokkos"])
-        .args(["--crate-type", "cdylib"])
-        .run()?;
-    Ok(dirs.target.join("kokkos").join(KOKKOS_LIBRARY))
+pub fn kokkos_library(dirs: &Dirs, arch: Arch) -> Result<PathBuf> {
+    let (mut rustc, folder) = rustc_for(dirs, arch)?;
+    rustc.args(["--package", "profiler-kokkos", "--profile", "kokkos", "--crate-type", "cdylib"]).run()?;
+    Ok(folder.join("kokkos").join(KOKKOS_LIBRARY))
+}
+
+/// `cargo rustc`, and the folder that has its profiles' folders.
+fn rustc_for(dirs: &Dirs, arch: Arch) -> Result<(Command, PathBuf)> {
+    if arch == Arch::HOST {
+        let mut command = cargo();
+        command.current_dir(&dirs.root).args(["rustc", "--locked"]);
+        return Ok((command, dirs.target.clone()));
+    }
+    let command = cross::cargo(dirs, &Toolchain::pinned(dirs)?, arch, ["cargo", "rustc"])?;
+    Ok((command, dirs.target.join(arch.rust_target())))
 }

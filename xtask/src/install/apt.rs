@@ -18,21 +18,15 @@ pub fn install(packages: &[&str]) -> Result<()> {
         "install your distribution's equivalents of these Debian packages, then try again: {names}"
     );
     eprintln!("xtask: installing {names}");
-    update(&names)?;
+    // One dead source fails the update, although the others may well have the packages.
+    if let Err(error) = apt_get(&names)?.arg("update").run() {
+        eprintln!("xtask: going on although {error:#}");
+    }
     apt_get(&names)?
         .args(["install", "--yes", "--no-install-recommends"])
         .args(packages)
         .run()
         .with_context(|| format!("install {names} by hand, then try again"))
-}
-
-/// Refreshes apt's lists, in order to install `names`.
-pub fn update(names: &str) -> Result<()> {
-    // One dead source fails the update, although the others may well have the packages.
-    if let Err(error) = apt_get(names)?.arg("update").run() {
-        eprintln!("xtask: going on although {error:#}");
-    }
-    Ok(())
 }
 
 fn apt_get(names: &str) -> Result<Command> {

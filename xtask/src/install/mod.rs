@@ -2,5 +2,6 @@
 
 pub mod apt;
 pub mod conda;
+pub mod debian;
 pub mod linker;
 pub mod rust;

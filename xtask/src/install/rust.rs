@@ -62,6 +62,15 @@ impl Toolchain {
         Ok(if has_own() { own } else { prefix.join(SOURCES) })
     }
 
+    /// Whether it has the standard library for `target`, after asking rustup if need be.
+    pub fn ensure_target(&self, target: &str) -> bool {
+        let folder = self.sysroot.join("lib/rustlib").join(target).join("lib");
+        if !folder.exists() {
+            self.add_components(&[&format!("rust-std-{target}")]);
+        }
+        folder.exists()
+    }
+
     /// The path of one of its programs.
     pub fn program(&self, name: &str) -> PathBuf {
         self.sysroot.join("bin").join(name)

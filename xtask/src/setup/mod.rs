@@ -10,8 +10,10 @@ use std::process::Command;
 use anyhow::{Context, Result, bail};
 
 use self::programs::{
-    FOR_BENCH, FOR_DAEMON, FOR_DIST, FOR_DIST_TESTS, FOR_MUSL, FOR_PAGE, FOR_RUBY, FOR_TESTS, Program, Source,
+    FOR_AARCH64, FOR_ARM_TESTS, FOR_BENCH, FOR_DAEMON, FOR_DIST, FOR_DIST_TESTS, FOR_MUSL, FOR_PAGE,
+    FOR_RUBY, FOR_TESTS, FOR_X86_64, Program, Source,
 };
+use crate::arch::Arch;
 use crate::command::{Run, is_executable, path_with, which};
 use crate::dirs::Dirs;
 use crate::install::{apt, conda};
@@ -35,6 +37,16 @@ pub fn for_daemon(dirs: &Dirs) -> Result<()> {
 /// Installs what making the packages needs.
 pub fn for_dist(dirs: &Dirs) -> Result<()> {
     ensure(dirs, FOR_DAEMON.iter().chain(FOR_DIST))
+}
+
+/// Installs what building for `arch` needs, which is not this machine's.
+pub fn for_cross(dirs: &Dirs, arch: Arch) -> Result<()> {
+    ensure(dirs, if arch == Arch::Aarch64 { FOR_AARCH64 } else { FOR_X86_64 })
+}
+
+/// Installs what the tests on aarch64 need.
+pub fn for_arm_tests(dirs: &Dirs) -> Result<()> {
+    ensure(dirs, FOR_AARCH64.iter().chain(FOR_ARM_TESTS))
 }
 
 /// Installs what the tests of the packages need.
@@ -73,7 +85,7 @@ pub fn for_musl(dirs: &Dirs) -> Result<()> {
 
 /// Installs what the tests need.
 pub fn for_tests(dirs: &Dirs) -> Result<()> {
-    ensure(dirs, FOR_DAEMON.iter().chain(FOR_TESTS))?;
+    ensure(dirs, FOR_DAEMON.iter().chain(FOR_TESTS).chain(FOR_AARCH64))?;
     for_page(dirs)?;
     ensure_recent_go(dirs)?;
     // Recent Go compiles pprof on first use, from sources that it ships. That is too slow to do in a test.

@@ -40,6 +40,27 @@ pub const FOR_DAEMON: &[Program] = &[apt("cc", "gcc")];
 /// What making the packages needs.
 pub const FOR_DIST: &[Program] = &[apt("dpkg-deb", "dpkg"), apt("rpmbuild", "rpm"), apt("tar", "tar")];
 
+/// What builds the daemon for aarch64 on another machine.
+pub const FOR_AARCH64: &[Program] = &[
+    apt("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu"),
+    apt("/usr/aarch64-linux-gnu/lib/libc.a", "libc6-dev-arm64-cross"),
+];
+
+/// The same for x86-64.
+pub const FOR_X86_64: &[Program] = &[
+    apt("x86_64-linux-gnu-gcc", "gcc-x86-64-linux-gnu"),
+    apt("/usr/x86_64-linux-gnu/lib/libc.a", "libc6-dev-amd64-cross"),
+];
+
+/// What builds the aarch64 guest's workloads, and boots it.
+pub const FOR_ARM_TESTS: &[Program] = &[
+    apt("cpio", "cpio"),
+    apt("javac", "default-jdk-headless"),
+    apt("make", "make"),
+    apt("qemu-system-aarch64", "qemu-system-arm"),
+    GO,
+];
+
 /// What the tests of the packages need on the host. The guests' programs are in `vm`.
 pub const FOR_DIST_TESTS: &[Program] = &[
     apt("buildah", "buildah"),
@@ -104,6 +125,8 @@ pub const FOR_TESTS: &[Program] = &[
     apt("g++", "g++"),
     KOKKOS,
     apt("objcopy", "binutils"),
+    // The decoder's tests compare it with this one.
+    apt("aarch64-linux-gnu-objdump", "binutils-aarch64-linux-gnu"),
     apt("dwz", "dwz"),
     apt("debuginfod", "debuginfod"),
     apt("/usr/include/boost/context/fiber.hpp", "libboost-dev"),

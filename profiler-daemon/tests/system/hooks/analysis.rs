@@ -6,9 +6,11 @@ use super::stand_in::{LAUNCH, TABLES, build};
 use crate::support::{Scratch, Target, require_root};
 
 #[test]
-fn imports_agree_with_readelf() {
-    for (flags, tables) in TABLES {
-        let scratch = build("gcc", flags);
+fn imports_of_either_architecture_agree_with_readelf() {
+    for (compiler, (flags, tables)) in
+        ["gcc", "aarch64-linux-gnu-gcc"].into_iter().flat_map(|it| TABLES.map(|way| (it, way)))
+    {
+        let scratch = build(compiler, flags);
         let rows = ["pthread_create", "pthread_setspecific"].into_iter().zip(tables).map(|(symbol, section)| {
             let offset = scratch.sh(&format!("readelf -rW libjvm.so | grep -w {symbol} | cut -d' ' -f1"));
             json!({"symbol": symbol, "section": section, "got_offset": u64::from_str_radix(offset.trim(), 16).unwrap()})

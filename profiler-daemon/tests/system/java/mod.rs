@@ -1,5 +1,6 @@
 //! Stacks of real JVMs, started with no agent and no flag for the profiler's sake.
 
+mod calls;
 mod hostile;
 mod inlining;
 mod special;

@@ -1,5 +1,6 @@
 /* The native methods of Tour.java. */
 #include <jni.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -59,7 +60,7 @@ static FRAME void spin_alone(void) {
 JNIEXPORT void JNICALL Java_Tour_scribbleInChildren(JNIEnv *env, jclass tour, jint children) {
     find_areas();
     for (int child = 0; child < children; child++) {
-        if (syscall(SYS_fork) == 0) {
+        if (syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) == 0) {
             /* Half of them are known to the profiler before the damage, and half after. */
             if (child % 2) spin_alone();
             scribble(child + 1, 16 << child / 4);

@@ -22,7 +22,12 @@ FRAME void on_signal_stack(void) {
 
 /* The signal arrives at a function's first byte. The byte before that is another function's. */
 FRAME void fault_handler(int number) { (void)number; spin(0.15); _Exit(0); }
+#ifdef __x86_64__
 __attribute__((naked)) FRAME void faults_at_once(void) { __asm__("ud2"); }
+#else
+FRAME void faults_at_once(void) __attribute__((target("branch-protection=none")));
+void faults_at_once(void) { __asm__(".inst 0"); }
+#endif
 
 int main(void) {
     on_own_stack();
