@@ -13,6 +13,7 @@ use crate::stack::read_user;
 /// Whether a function's return address stays where it was at its entry. Here a prologue chooses the place.
 pub const IS_RETURN_ADDRESS_FIXED: bool = false;
 
+const X13: usize = 8 * 13;
 const X28: usize = 8 * 28;
 const X30: usize = 8 * 30;
 /// The bits of `pstate` that are zero in user mode.
@@ -41,6 +42,14 @@ pub fn interrupted_sp(top: u64) -> u64 {
     }
     crate::failures::signal_frame_is_missing();
     0
+}
+
+/// The current thread's stack pointer in user mode. 32-bit code has it in x13.
+#[inline(always)]
+pub fn user_sp() -> u64 {
+    let is_32_bit = user_register(offset_of!(UserRegisters, pstate)) >> 4 & 1;
+    // A branch here would have the verifier check all that follows twice.
+    user_register(offset_of!(UserRegisters, sp)) | user_register(X13).wrapping_mul(is_32_bit)
 }
 
 /// 1 if the event has interrupted user code, or else 0.

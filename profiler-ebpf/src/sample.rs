@@ -6,7 +6,7 @@ use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_get_prandom_u32, bpf_task_pt_regs, generated};
 use profiler_common::{
     MAX_KERNEL_FRAMES, MAX_STACK_BYTES, PAGE, PEEKS, Patience, PeekList, Sample, SampleFacts, StackPage,
-    flag, kind, lost, register,
+    flag, kind, lost,
 };
 
 use crate::alarm::wake_flags;
@@ -36,7 +36,7 @@ pub fn take(kernel: *mut c_void, facts: &mut SampleFacts) -> bool {
     facts.thread_pointer = task.thread_pointer();
 
     // io_uring's workers share a process's memory but have no stack in it.
-    let sp = user_register(register::SP);
+    let sp = crate::arch::user_sp();
     let mut on_signal_stack = 0;
     let has_runtime = facts.header.patience != Patience::LONGEST;
     // SAFETY: the map is preallocated, so the value's memory outlives a concurrent removal.

@@ -35,6 +35,12 @@ pub fn interrupted_sp(top: u64) -> u64 {
     0
 }
 
+/// The current thread's stack pointer in user mode.
+#[inline(always)]
+pub fn user_sp() -> u64 {
+    crate::sample::user_register(profiler_common::register::SP)
+}
+
 /// 1 if the event has interrupted user code, or else 0.
 #[inline(always)]
 pub fn user_mode_bit(context: &PerfEventContext) -> u32 {

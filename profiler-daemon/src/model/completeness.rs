@@ -25,11 +25,13 @@ pub enum Stop {
     Unsupported,
     /// The daemon was behind, so the sample came without its stack, or without the records of its code.
     Overload,
+    /// The code is in a file of another architecture.
+    Foreign,
 }
 
 impl Stop {
     /// Every reason.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Root,
         Self::NoRule,
         Self::CopyEnded,
@@ -38,6 +40,7 @@ impl Stop {
         Self::NoFile,
         Self::Unsupported,
         Self::Overload,
+        Self::Foreign,
     ];
 
     /// The words in the marker frame, in reports and in the metric's label.
@@ -51,6 +54,7 @@ impl Stop {
             Self::NoFile => "code unreadable",
             Self::Unsupported => "32-bit code",
             Self::Overload => "overload",
+            Self::Foreign => "other architecture",
         }
     }
 }

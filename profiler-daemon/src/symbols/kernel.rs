@@ -191,7 +191,12 @@ fn parse_line(line: &str) -> Option<(u64, &str, Option<&str>)> {
     let mut words = line.split_ascii_whitespace();
     let (address, kind, name) = (words.next()?, words.next()?, words.next()?);
     let module = words.next().map(|word| word.trim_matches(['[', ']']));
-    matches!(kind, "t" | "T" | "w" | "W").then_some((u64::from_str_radix(address, 16).ok()?, name, module))
+    // The end of the text may count as the start of the data.
+    (matches!(kind, "t" | "T" | "w" | "W") || name == "_etext").then_some((
+        u64::from_str_radix(address, 16).ok()?,
+        name,
+        module,
+    ))
 }
 
 fn loaded_modules() -> Vec<(String, Range<u64>)> {

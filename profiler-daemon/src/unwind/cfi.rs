@@ -259,7 +259,21 @@ fn offsets(row: &UnwindTableRow<usize>, link: Register) -> Option<Offsets> {
     let offsets = Offsets { base: ours(register)?, offset: offset.try_into().ok()?, saved };
     let is_usual = link == Register::LINK.unwrap_or(Register::IP)
         && place_of(link).is_some_and(|it| it != Saved::Lost && it == offsets.return_address());
-    (is_usual && rule_of(row, Register::SP).is_none()).then_some(offsets)
+    (is_usual && rule_of(row, Register::SP).is_none()).then_some(offsets).and_then(around_return_address)
+}
+
+/// Raises a CFA that lies below the return address to just above it. glibc's resolver for aarch64 leaves out the 16
+/// bytes that the PLT has pushed for it.
+fn around_return_address(mut offsets: Offsets) -> Option<Offsets> {
+    let Saved::At(slot @ 0..) = offsets.return_address() else { return Some(offsets) };
+    let missing = slot.checked_add(8)?;
+    offsets.offset = offsets.offset.checked_add(missing.into())?;
+    for saved in &mut offsets.saved {
+        if let Saved::At(offset) = saved {
+            *offset = offset.checked_sub(missing)?;
+        }
+    }
+    Some(offsets)
 }
 
 fn general<'a, S: UnwindSection<Bytes<'a>>>(

@@ -113,7 +113,8 @@ impl UnwindTables {
         // A call may be the last instruction of its segment.
         let back = u64::from(matches!(position, Position::AfterCall));
         if !layout.is_native() {
-            return (back == 0).then_some(SiteRule { rule: Rule::Unknown(Stop::Unsupported), look_back: 0 });
+            let stop = if layout.is_64_bit() { Stop::Foreign } else { Stop::Unsupported };
+            return (back == 0).then_some(SiteRule { rule: Rule::Unknown(stop), look_back: 0 });
         }
         let inside = layout.address_of(offset.wrapping_sub(back));
         let Some((inside, (start, bytes))) =

@@ -212,7 +212,7 @@ impl Native<'_> {
                 check(caller.sp())?;
                 *registers = caller;
             }
-            Rule::Unknown(Stop::Unsupported) => return Err(Stop::Unsupported),
+            &Rule::Unknown(stop @ (Stop::Unsupported | Stop::Foreign)) => return Err(stop),
             Rule::Unknown(stop) => frame_pointer::leave(registers, stack, code).ok_or(*stop)?,
             &Rule::Switch { switch, frame_bytes } => {
                 return Ok(self

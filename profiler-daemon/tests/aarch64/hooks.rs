@@ -27,16 +27,12 @@ fn assert_hooked(library: &str, launcher: &str) {
     assert!(made.creation_stack.ends_with(&["run_command".into(), "pthread_create".into()]), "{made:?}");
 }
 
-/// The real JVM has both imports in the other table.
-#[test]
-fn imports_in_rela_dyn_are_hooked() {
-    assert_hooked("got.gnupac", "gnu");
-}
-
 #[test]
 #[ignore = "long"]
-fn imports_in_rela_plt_and_those_of_musl_are_hooked() {
-    for (library, launcher) in [("plt.gnupac", "gnu"), ("plt.musl", "musl"), ("got.musl", "musl")] {
+fn imports_in_either_table_are_hooked_with_glibc_and_musl() {
+    for (library, launcher) in
+        [("plt.gnupac", "gnu"), ("got.gnupac", "gnu"), ("plt.musl", "musl"), ("got.musl", "musl")]
+    {
         println!("{library}");
         assert_hooked(library, launcher);
     }

@@ -4,14 +4,14 @@ use std::process::Command;
 
 use crate::native::expect::{assert_always, assert_many, assert_never, with};
 use crate::support::{Daemon, PROGRAM, Scratch, Stacks, Target, eventually};
-use crate::{RATE, watch};
+use crate::watch::{RATE, Watched};
 
 #[test]
 fn waits_have_their_user_and_kernel_frames() {
-    let (mut target, daemon) = watch("shares.gnu");
-    target.ask("0");
-    target.tell("600");
-    let stacks = daemon.folded("type=offcpu&seconds=2");
+    let mut shares = Watched::start("exec shares.gnu");
+    shares.target.ask("0");
+    shares.target.tell("600");
+    let stacks = shares.folded("type=offcpu&seconds=2");
     for (function, kernel) in
         [("doze", "do_nanosleep_[k]"), ("contend", "futex_wait*"), ("receive", "vfs_read_[k]")]
     {
@@ -29,7 +29,8 @@ fn waits_have_their_user_and_kernel_frames() {
 #[ignore = "long"]
 fn whole_host_has_kernel_frames_and_no_idle_time() {
     let daemon = Daemon::start(Command::new(PROGRAM).arg("serve").args(RATE));
-    let target = Target::start(&Scratch::new(), "exec dd if=/dev/urandom of=/dev/null bs=64k");
+    let scratch = Scratch::new();
+    let target = Target::start(&scratch, "exec dd if=/dev/urandom of=/dev/null bs=64k");
     let chain = "dd;...;el0_svc_[k];...;vfs_read_[k]";
     let stacks: Stacks = eventually("samples", || {
         Some(daemon.folded(&format!("pid={}", target.pid()))).filter(|it| with(it, chain).count(&[]) > 100)

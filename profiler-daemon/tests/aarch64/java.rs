@@ -4,14 +4,19 @@
 mod calls;
 
 use self::calls::assert_no_impossible_call;
+use crate::BUILT;
 use crate::hooks::reports::{assert_nothing_is_left_in, await_hooks, threads};
 use crate::native::expect::{chosen, is_whole};
 use crate::support::{Stacks, eventually};
-use crate::{BUILT, record, watch};
+use crate::watch::Watched;
 
 /// Runs `phases`, and checks what holds for all: the stacks are whole, and truly called.
 fn tour(flags: &str, seconds: f64, phases: &str) -> Stacks {
-    let stacks = record(&format!("java -cp {BUILT} {flags} Tour {BUILT}/tour.so {seconds} {phases}"));
+    let mut jvm = Watched::start(&format!(
+        "exec java -cp {BUILT} {flags} Tour {BUILT}/tour.so {seconds} {phases} stay"
+    ));
+    assert_eq!(jvm.target.hear(), "done");
+    let stacks = jvm.stacks();
     assert_no_impossible_call(&stacks);
     let cut = chosen(&stacks, |stack| !is_whole(stack));
     println!("{flags}: {} of {} stacks are cut\n{cut}", cut.count(&[]), stacks.count(&[]));
@@ -55,15 +60,15 @@ fn each_tier_and_collector_leaves_stacks_whole() {
 
 #[test]
 fn thread_has_its_creator_and_its_object() {
-    let (mut target, daemon) = watch("java -XX:+UseSerialGC -XX:TieredStopAtLevel=1 Hirer");
-    let pid = target.pid();
-    target.ask("");
-    await_hooks(&daemon, pid, "attached");
-    target.ask("");
+    let mut jvm = Watched::start(&format!("exec java -XX:TieredStopAtLevel=1 -cp {BUILT} Hirer"));
+    let (daemon, pid) = (jvm.daemon, jvm.target.pid());
+    jvm.target.ask("");
+    await_hooks(daemon, pid, "attached");
+    jvm.target.ask("");
     let creation = ["Hirer.main", "Hirer.hire", "java.lang.Thread.start", "pthread_create"];
     let hired =
-        eventually("the thread", || threads(&daemon, pid).into_iter().rfind(|it| it.name == "Thread-1"));
+        eventually("the thread", || threads(daemon, pid).into_iter().rfind(|it| it.name == "Thread-1"));
     assert!(hired.was_made_by(&creation) && hired.vm_thread.is_some() && hired.role == "java", "{hired:?}");
-    assert!(daemon.folded("").count(&["Hirer.run", "Hirer.compute"]) > 0);
+    assert!(jvm.stacks().count(&["Hirer.run", "Hirer.compute"]) > 0);
     assert_nothing_is_left_in(pid);
 }

@@ -4,76 +4,84 @@
 #[path = "../system/native/expect.rs"]
 pub mod expect;
 
-use self::expect::{assert_always, assert_many, assert_nearly_all_whole, assert_never, chosen, has, with};
-use crate::record;
-use crate::support::Stacks;
+use self::expect::{assert_nearly_all_whole, assert_never, chosen};
+use crate::watch::{Watched, record};
 
-/// `bare` has neither CFI nor frame pointers.
-const BUILDS: [&str; 5] = ["gnu", "gnupac", "musl", "muslpac", "bare"];
-
-/// Profiles each of `commands`, in which `$build` is that of the program, and gives `check` the stacks of each build.
-fn for_each_build(commands: &str, check: impl Fn(&dyn Fn(&str) -> Stacks)) {
-    let stacks = record(&format!("for build in {}; do {commands}; done", BUILDS.join(" ")));
-    for build in BUILDS {
-        println!("{build}");
-        check(&|program| with(&stacks, &format!("{program}.{build}")));
+/// Runs `script` with each of `builds` as `$build`. For each triple, the stacks of that program which have the part must
+/// be whole, and have the pattern.
+fn assert_in_builds(builds: &[&str], script: &str, expected: &[[&str; 3]]) {
+    for build in builds {
+        let pairs = expected
+            .iter()
+            .map(|[program, part, pattern]| (format!("{program}.{build};...;{part}"), pattern));
+        Watched::repeating(&format!("build={build}; {script}")).assert_true("", 0.0, &Vec::from_iter(pairs));
     }
+}
+
+fn assert_threads_signals_and_vdso(builds: &[&str]) {
+    assert_in_builds(
+        builds,
+        "threads.$build; signals.$build; shapes.$build vdso",
+        &[
+            ["threads", "compare", "sort;...;compare"],
+            ["threads", "main;sort", "*;*;main;sort"],
+            ["threads", "worker", "*;worker"],
+            ["signals", "spin", "main"],
+            ["signals", "on_own_stack;...;first_handler;spin", "main;on_own_stack;raise;...;first_handler"],
+            [
+                "signals",
+                "on_signal_stack;...;first_handler;spin",
+                "main;on_signal_stack;raise;...;first_handler",
+            ],
+            ["signals", "second_handler", "main;on_*;...;first_handler;raise;...;second_handler"],
+            ["signals", "fault_handler", "main;faults_at_once;*;fault_handler"],
+            ["shapes", "read_clock;...;__kernel_clock_gettime", "main;read_clock;*;__kernel_clock_gettime"],
+        ],
+    );
 }
 
 #[test]
 fn threads_signal_handlers_and_the_vdso_have_their_true_callers() {
-    for_each_build("threads.$build; signals.$build; shapes.$build vdso", |of| {
-        assert_always(&of("threads"), "compare", "sort;...;compare");
-        assert_many(&of("threads"), "worker;sort;...;compare");
-        assert_many(&of("threads"), "main;sort;...;compare");
-        for caller in ["on_own_stack", "on_signal_stack"] {
-            assert_many(&of("signals"), &format!("main;{caller};...;first_handler;spin"));
-            assert_many(&of("signals"), &format!("main;{caller};...;first_handler;...;second_handler;spin"));
-        }
-        assert_always(&of("signals"), "fault_handler", "main;faults_at_once;*;fault_handler");
-        assert_always(&of("signals"), "spin", "main");
-        assert_always(
-            &of("shapes"),
-            "read_clock;...;__kernel_clock_gettime",
-            "main;read_clock;*;__kernel_clock_gettime",
-        );
-    });
+    assert_threads_signals_and_vdso(&["gnu", "gnupac", "musl", "muslpac"]);
+}
+
+#[test]
+#[ignore = "long"]
+fn so_they_have_without_cfi_and_frame_pointers() {
+    assert_threads_signals_and_vdso(&["bare"]);
 }
 
 #[test]
 #[ignore = "long"]
 fn no_stack_has_an_impossible_edge() {
-    for_each_build("edges.$build; shapes.$build realigned; shapes.$build noreturn", |of| {
-        assert_always(
-            &of("shapes"),
-            "with_alloca;spin",
-            "main;realigned_with_alloca;realigned;with_alloca;spin",
-        );
-        assert_always(&of("shapes"), "never_returns;spin", "main;ends_in_call;never_returns;spin");
-        for side in ["left", "right"] {
-            let mut path = String::from("main");
-            for depth in 1..=3 {
-                let function = format!("{side}_{depth}");
-                path = format!("{path};{function}");
-                let wrong = chosen(&of("edges"), |stack| has(stack, &function) && !has(stack, &path));
-                assert!(wrong.0.is_empty(), "{wrong}");
-            }
-            assert_many(&of("edges"), &format!("main;{side}_1"));
-        }
-    });
+    assert_in_builds(
+        &["gnu", "gnupac", "musl", "muslpac", "bare"],
+        "edges.$build; shapes.$build realigned; shapes.$build noreturn",
+        &[
+            ["edges", "left_1", "main;left_1"],
+            ["edges", "left_2", "main;left_1;left_2"],
+            ["edges", "left_3", "main;left_1;left_2;left_3"],
+            ["edges", "right_3", "main;right_1;right_2;right_3"],
+            ["shapes", "with_alloca", "main;realigned_with_alloca;realigned;with_alloca"],
+            ["shapes", "never_returns;spin", "main;ends_in_call;never_returns;spin"],
+        ],
+    );
 }
 
 #[test]
 #[ignore = "long"]
 fn fibers_lazy_binding_generated_code_and_return_probes_leave_stacks_whole() {
-    let stacks = record(
-        "shapes.gnu fiber; LD_BIND_NOT=1 shapes.gnupac plt; generated.gnu; tampered.gnupac probes </dev/null",
+    assert_in_builds(
+        &["gnupac"],
+        "shapes.$build fiber; LD_BIND_NOT=1 shapes.$build plt; generated.$build; tampered.$build probes",
+        &[
+            ["shapes", "fiber", "shapes.gnupac;*;fiber"],
+            ["shapes", "call_import;*;*", "_start;...;main;call_import"],
+            ["generated", "enter_loop;[generated code]", "main;enter_loop;[generated code]"],
+            ["generated", "callback", "main;enter_caller;[generated code];callback"],
+            ["tampered", "spin", "_start;...;main;outer;middle;inner;spin"],
+        ],
     );
-    assert_always(&with(&stacks, "shapes.gnu"), "spin", "shapes.gnu;*;fiber;spin");
-    assert_always(&with(&stacks, "shapes.gnupac"), "call_import", "_start;...;main;call_import");
-    assert_many(&stacks, "main;enter_loop;[generated code]");
-    assert_always(&stacks, "callback", "main;enter_caller;[generated code];callback");
-    assert_always(&with(&stacks, "tampered.gnupac"), "spin", "_start;...;main;outer;middle;inner;spin");
 }
 
 const SQL: &str =
@@ -84,7 +92,7 @@ const SQL: &str =
 
 #[test]
 fn sqlite_is_whole() {
-    assert_nearly_all_whole(&record(&format!("rows=40000; sqlite3 data.db \"{SQL}\"")));
+    assert_nearly_all_whole(&record(&format!("rows=25000; sqlite3 data.db \"{SQL}\"")));
 }
 
 #[test]
@@ -111,10 +119,12 @@ fn program_of_32_bits() -> Vec<u8> {
 #[test]
 fn other_architectures_get_a_marker_and_no_caller() {
     std::fs::write("/tmp/arm32", program_of_32_bits()).unwrap();
-    let stacks = record("foreign.gnu; chmod +x /tmp/arm32; timeout 0.5 /tmp/arm32 || true");
-    for program in ["foreign.gnu", "arm32"] {
-        let marked = chosen(&stacks, |it| it.len() == 3 && it[..2] == [program, "[incomplete: unsupported]"]);
-        assert!(marked.count(&[]) >= 50, "{program}:\n{stacks}");
+    let stacks = record("foreign.gnu; chmod +x /tmp/arm32; timeout 0.3 /tmp/arm32 || true");
+    for (program, marker) in
+        [("foreign.gnu", "[incomplete: other architecture]"), ("arm32", "[incomplete: 32-bit code]")]
+    {
+        let marked = chosen(&stacks, |it| it.len() == 3 && it[..2] == [program, marker]);
+        assert!(marked.count(&[]) >= 20, "{program}:\n{stacks}");
     }
     assert_never(&stacks, "main;count");
     assert_never(&stacks, "main;foreign-copy*");

@@ -21,10 +21,10 @@ BUILDS := gnu gnupac musl muslpac bare bare0 muslbare static crypto
 
 PROGRAMS := $(foreach build,gnu gnupac musl muslpac bare,$(addsuffix .$(build),threads signals shapes edges)) \
 	$(addprefix stepper.,$(BUILDS)) $(addprefix frames.,gnu gnupac musl muslbare static bare0) \
-	foreign.gnu generated.gnu tampered.gnupac shares.gnu launcher.gnu launcher.musl
+	foreign.gnu generated.gnupac tampered.gnupac shares.gnu launcher.gnu launcher.musl
 JVMS := $(foreach build,gnupac musl,plt.$(build)/libjvm.so got.$(build)/libjvm.so)
 
-all: $(PROGRAMS) $(JVMS) native.so tour.so Tour.class tour-go tour-cgo chain-go
+all: $(PROGRAMS) $(JVMS) native.so tour.so Tour.class go/tour cgo/tour chain-go
 
 vpath %.c $(W)/native $(W)/hooks $(W)/waiting $(TESTS)/replay $(TESTS)/instructions
 HEADERS := $(W)/spin.h $(TESTS)/replay/stepper_aarch64.h $(MAKEFILE_LIST) musl.specs
@@ -49,11 +49,11 @@ tour.so: $(W)/java/tour.c $(HEADERS)
 Tour.class: $(W)/java/Tour.java $(W)/replay/Chain.java $(W)/Hirer.java
 	javac -nowarn --release 17 -g -d . $^
 
-tour-go: $(W)/go/tour.go
+go/tour: $(W)/go/tour.go
 	CGO_ENABLED=0 go build -ldflags='-s -w' -o $@ $<
 
 chain-go: $(W)/replay/chain.go
 	CGO_ENABLED=0 go build -ldflags=-s -o $@ $<
 
-tour-cgo: $(wildcard $(W)/go/*)
+cgo/tour: $(wildcard $(W)/go/*)
 	CGO_ENABLED=1 CC=$(CC) go -C $(W)/go build -buildvcs=false -o $(CURDIR)/$@

@@ -53,6 +53,6 @@ pub fn assert_steps_replay(script: &str) {
     }
     let cut_count: usize = cut.values().sum();
     println!("{script}: {} of {total} stacks are whole", total - cut_count);
-    assert!(wrong.is_empty(), "{script}: wrong stacks: {wrong:#?}");
+    assert!(wrong.is_empty(), "{script}: wrong stacks: {:#?}", Vec::from_iter(wrong.iter().take(30)));
     assert!(cut_count * 1000 <= total, "{script}: cut stacks: {cut:#?}");
 }

@@ -104,7 +104,10 @@ pub fn run(dirs: &Dirs, kernel: Kernel, built: &Built, daemon: &Path, args: &[Os
             "none",
         ])
         // The architecture's own algorithm for signing addresses is several times as slow to emulate.
-        .args(["-machine", "virt", "-cpu", "max,pauth-impdef=on", "-smp", "2", "-m", "3072"])
+        .args(["-machine", "virt", "-cpu", "max,pauth-impdef=on", "-smp", "1", "-m", "3072"])
+        // The guest's clock counts instructions. So a busy host does not change what the tests see, and a timer
+        // interrupts any instruction, where otherwise it would wait for a branch.
+        .args(["-icount", "shift=1,sleep=off"])
         .args(["-nic", "none", "-serial", "stdio", "-initrd", "initramfs"])
         .args(["-append", "console=ttyAMA0 quiet panic=-1 mitigations=off cryptomgr.notests", "-kernel"])
         .arg(&image)

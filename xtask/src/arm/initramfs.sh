@@ -10,5 +10,5 @@ mv init arguments own
 
 # The kernel unpacks one archive after the other.
 for folder in "$ROOT" own; do
-    (cd "$folder" && find . -path ./usr/share/man -prune -o -print0 | cpio --null --create --format=newc --owner=0:0 --quiet)
+    (cd "$folder" && find . \( -name gcc -o -name gconv -o -name include -o -name man \) -type d -prune -o -print0 | cpio --null --create --format=newc --owner=0:0 --quiet)
 done >initramfs

@@ -2,10 +2,10 @@
 //!
 //! It decides nothing: at any other frame, and at any doubt, it leaves the rest to the general step.
 
-use super::JvmUnwinder;
 use super::method::InterpretedCall;
 use super::site::{Frames, PUSHED, UnwindRule};
 use super::unwinder::{METHOD_SLOT, SENDER_SP_SLOT};
+use super::{JvmUnwinder, arch};
 use crate::trace::FrameId;
 use crate::unwind::arch::{Register, strip};
 use crate::unwind::{MAX_FRAMES, Registers};
@@ -33,7 +33,7 @@ impl JvmUnwinder<'_> {
                     let frame =
                         known.or_else(|| self.jvm.methods.call(call, self.time, &self.jvm.unloading))?;
                     latest = Some((call, frame));
-                    (bp, slot(SENDER_SP_SLOT).filter(|&caller_sp| caller_sp > bp)?, Some(frame))
+                    (bp, arch::callers_sp(slot(SENDER_SP_SLOT)?, bp.saturating_add(16))?, Some(frame))
                 }
                 (Frames::Java(_), [UnwindRule::Aligned(offsets), ..])
                     if offsets.base == Register::SP && offsets.frame_pointer() == PUSHED =>

@@ -134,7 +134,7 @@ impl<'a> JvmUnwinder<'a> {
         let sp = self
             .slot(callee, SENDER_SP_SLOT)
             .or_else(|| callee.get(arch::sender_sp(self.jvm.vm.layout.release)))
-            .filter(|&sp| sp > bp);
+            .and_then(|sp| arch::callers_sp(sp, bp.saturating_add(16)));
         Ok([return_address, sp.ok_or(Stop::BadFrame)?, saved_bp])
     }
 
@@ -179,7 +179,15 @@ impl<'a> JvmUnwinder<'a> {
                 let [ip, sp, bp] = self.interpreters_caller(callee)?;
                 caller.return_with_frame_pointer(ip, sp, bp);
             }
-            UnwindRule::Unusual(ref rule) => caller = rule.apply(callee, stack)?,
+            UnwindRule::Unusual(ref rule) => {
+                caller = rule.apply(callee, stack)?;
+                if caller.sp() < callee.sp() {
+                    let site = self.site(caller.ip(), Position::AfterCall).ok_or(Stop::BadFrame)?;
+                    let sp = arch::callers_sp(caller.sp(), callee.sp())
+                        .filter(|_| matches!(site.frames, Frames::Interpreted));
+                    caller.set(Register::SP, Some(sp.ok_or(Stop::BadFrame)?));
+                }
+            }
             UnwindRule::Carrier => caller = self.carrier(callee.sp()).ok_or(Stop::BadFrame)?,
         }
         Ok(caller)

@@ -38,8 +38,10 @@ fn fiber_of_boost_is_whole_at_its_first_function() {
 #[test]
 fn file_of_the_other_architecture_gets_a_marker_and_no_caller() {
     let stacks = built("foreign", "").record("./foreign");
-    let marked =
-        stacks.0.iter().filter(|(stack, _)| stack.len() == 3 && stack[1] == "[incomplete: unsupported]");
+    let marked = stacks
+        .0
+        .iter()
+        .filter(|(stack, _)| stack.len() == 3 && stack[1] == "[incomplete: other architecture]");
     assert!(marked.map(|(_, count)| count).sum::<u64>() > 200, "{stacks}");
     assert_never(&stacks, "main;count");
     assert_never(&stacks, "main;foreign-copy*");

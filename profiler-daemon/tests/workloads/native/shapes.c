@@ -27,12 +27,14 @@ FRAME void realigned_with_alloca(int a, int b, int c, int d, int e, int f, int o
 FRAME void fiber(void) { spin(0.2); STAY(); }
 
 FRAME void run_fiber(void) {
+#ifdef __GLIBC__
     ucontext_t here, there;
     getcontext(&there);
     there.uc_stack = (stack_t){.ss_sp = malloc(1 << 16), .ss_size = 1 << 16};
     there.uc_link = &here;
     makecontext(&there, fiber, 0);
     swapcontext(&here, &there);
+#endif
 }
 
 FRAME void read_clock(void) {

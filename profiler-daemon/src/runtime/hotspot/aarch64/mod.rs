@@ -22,6 +22,15 @@ pub fn sender_sp(release: u64) -> Register {
     Register(if release >= 20 { 19 } else { 13 })
 }
 
+/// The stack pointer of a caller that has passed `sender_sp` to the interpreter, and whose frame ends at `least` or above.
+///
+/// An interpreted caller keeps room for its whole expression stack, and its callee's frame takes over what is unused.
+#[inline(always)]
+pub fn callers_sp(sender_sp: u64, least: u64) -> Option<u64> {
+    const MAX_EXPRESSION_STACK_BYTES: u64 = 8 << 16;
+    (least.saturating_sub(sender_sp) <= MAX_EXPRESSION_STACK_BYTES).then_some(sender_sp.max(least))
+}
+
 /// How far below the frame pointer the bytecode pointer is saved. The tables do not say.
 pub fn bytecode_pointer_slot(release: u64) -> u64 {
     if release == 8 { 7 * 8 } else { 9 * 8 }

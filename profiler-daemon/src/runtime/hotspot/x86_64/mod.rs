@@ -19,6 +19,12 @@ pub fn sender_sp(_release: u64) -> Register {
     Register::R13
 }
 
+/// The stack pointer of a caller that has passed `sender_sp` to the interpreter, if it is no lower than `least`.
+#[inline(always)]
+pub fn callers_sp(sender_sp: u64, least: u64) -> Option<u64> {
+    (sender_sp >= least).then_some(sender_sp)
+}
+
 /// How far below the frame pointer the bytecode pointer is saved. The tables do not say.
 pub fn bytecode_pointer_slot(release: u64) -> u64 {
     if release == 8 { 7 * 8 } else { 8 * 8 }

@@ -103,7 +103,7 @@ impl Backward<'_, '_> {
                     _ if slots.any(|it| it.base == Register::SP && it.offset < 0) => Verdict::Found(true),
                     _ if steps > MAX_PROLOGUE || is_unwinding => Verdict::Found(false),
                     PathEvent::Instruction(instruction) if instruction.is_call() => Verdict::Found(false),
-                    _ => Verdict::GoOn,
+                    _ => Verdict::Continue,
                 }
             });
         // A `.cold` part has a symbol too, but makes its calls from a frame that it has not built.
@@ -126,7 +126,7 @@ impl Backward<'_, '_> {
             {
                 Verdict::Abandon
             }
-            _ => Verdict::GoOn,
+            _ => Verdict::Continue,
         })
     }
 
@@ -150,9 +150,9 @@ impl Backward<'_, '_> {
                 }
                 PathEvent::Dispatch => {
                     dispatches.push(path.machine.clone());
-                    if dispatches.len() < MAX_CASES { Verdict::GoOn } else { Verdict::Found(()) }
+                    if dispatches.len() < MAX_CASES { Verdict::Continue } else { Verdict::Found(()) }
                 }
-                _ => Verdict::GoOn,
+                _ => Verdict::Continue,
             }
         });
         // With jumps from different frames, nothing tells which one leads here.

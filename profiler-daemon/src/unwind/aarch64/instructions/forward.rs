@@ -16,7 +16,7 @@ pub(super) fn frame(analysis: &Analysis<'_>, address: u64, position: Position) -
         PathEvent::Exit(target) => {
             rule_at_exit(&path.machine, target).map_or(Verdict::Abandon, Verdict::Found)
         }
-        _ => Verdict::GoOn,
+        _ => Verdict::Continue,
     })
 }
 

@@ -47,7 +47,7 @@ pub(super) enum PathEvent<'a> {
 /// What a visitor makes of an event.
 pub(super) enum Verdict<T> {
     Found(T),
-    GoOn,
+    Continue,
     /// Drop this path.
     Abandon,
 }
@@ -109,7 +109,7 @@ impl Search<'_, '_> {
             && let Some(instruction) = instruction_at(code, path.address)
         {
             match visit(&path, PathEvent::Instruction(&instruction)) {
-                Verdict::GoOn => {}
+                Verdict::Continue => {}
                 verdict => return verdict,
             }
             let has_room = self.waiting.len() < MAX_WAITING;
@@ -139,7 +139,7 @@ impl Search<'_, '_> {
                     match (self.exit_by_jump(&mut path, register), path.machine.get(register)) {
                         (Some(return_address), _) => return visit(&path, PathEvent::Exit(return_address)),
                         (None, target) => match (visit(&path, PathEvent::Dispatch), target) {
-                            (Verdict::GoOn, Value::Case(first) | Value::Constant(first)) => {
+                            (Verdict::Continue, Value::Case(first) | Value::Constant(first)) => {
                                 path.address = first
                             }
                             (verdict, _) => return verdict,
