@@ -53,15 +53,17 @@ pub fn attribute(fork: &mut Fork, child: Task) {
 fn starts_as_asked(child: Task, call: &Call) -> bool {
     // The second argument of `clone` is the new stack. That of `clone3` is a small size.
     let stack = user_register(register::ARGUMENTS[1]);
-    has_start(child.thread_pointer().wrapping_sub(CONTROL_BLOCK_BELOW), CONTROL_BLOCK_WORDS, call)
-        || (stack >= PAGE && has_start(stack, STACK_WORDS, call))
+    // The search leads away from the thread pointer, since the page beyond the control block may be untouched.
+    let step = if CONTROL_BLOCK_BELOW == 0 { 8 } else { -8 };
+    has_start(child.thread_pointer(), step, CONTROL_BLOCK_WORDS, call)
+        || (stack >= PAGE && has_start(stack, 8, STACK_WORDS, call))
 }
 
-/// Whether the routine of `call`, followed by its argument, is among the `words` words at `address`.
+/// Whether the routine of `call`, followed by its argument, is among the `words` words from `address`, `step` bytes apart.
 #[inline(always)]
-fn has_start(address: u64, words: u64, call: &Call) -> bool {
+fn has_start(address: u64, step: i64, words: u64, call: &Call) -> bool {
     for index in 0..words {
-        let at = address.wrapping_add(index * 8);
+        let at = address.wrapping_add_signed(index.cast_signed() * step);
         // SAFETY: the helper checks the address.
         let Ok([first, second]) = (unsafe { bpf_probe_read_user(at as *const [u64; 2]) }) else { break };
         if (first ^ call.routine) | (second ^ call.argument) == 0 {

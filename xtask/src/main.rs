@@ -55,13 +55,13 @@ enum Task {
     Lint,
     /// Install the programs that the tests need, if they are missing
     Setup,
-    /// Build the BPF programs into the checked-in object
+    /// Build the BPF programs into the checked-in objects
     BuildBpf {
-        /// Write nothing, and fail if the checked-in object is stale
+        /// Write nothing, and fail if a checked-in object is stale
         #[arg(long)]
         check: bool,
     },
-    /// Make the static binary, the Kokkos Tools library, the tarball, the Debian package and the rpm
+    /// Make the static binary, the Kokkos Tools library, the tarball, the Debian package and the rpm, for each architecture
     Dist,
     /// Make the packages, and test them and all that is in deploy/
     DistTest {
@@ -81,8 +81,8 @@ enum Task {
     PythonAccuracy(python_accuracy::Options),
     /// Measure Ruby stacks beside rbspy (needs root)
     RubyAccuracy(ruby::Options),
-    /// Run the tests of Ruby on the releases between the oldest and the newest (needs root)
-    RubyReleases,
+    /// Run the tests of Java, Python and Ruby on the releases between the oldest and the newest (needs root)
+    Releases,
     /// Build CPython against musl, and run the tests of Python on it (needs root)
     MuslPython,
     /// Fuzz the readers of untrusted bytes, guided by coverage
@@ -144,7 +144,7 @@ impl Task {
             Self::JavaAccuracy(options) => java_accuracy::run(&dirs, &options),
             Self::PythonAccuracy(options) => python_accuracy::run(&dirs, &options),
             Self::RubyAccuracy(options) => ruby::accuracy(&dirs, &options),
-            Self::RubyReleases => ruby::releases(&dirs),
+            Self::Releases => test::releases(&dirs),
             Self::MuslPython => musl::python(&dirs),
             Self::Fuzz { targets, seconds, input } => fuzz::run(&dirs, &targets, seconds, input.as_deref()),
             Self::Bench(options) => bench::run(&dirs, &options),

@@ -1,5 +1,4 @@
-//! `ruby-releases`, the tests on the releases that CI leaves out, and `ruby-accuracy`, which compares Ruby stacks with
-//! rbspy's.
+//! `ruby-accuracy`: compares Ruby stacks with rbspy's.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -9,10 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::command::{Run, cargo, path_with};
+use crate::command::{Run, cargo};
 use crate::dirs::Dirs;
 use crate::java_accuracy::folded::{Shares, largest_difference};
-use crate::{root, setup};
+use crate::setup;
 
 const HERTZ: &str = "499";
 const HOTTEST: usize = 10;
@@ -29,19 +28,6 @@ pub struct Options {
     /// Measure this profiler-daemon instead of building one
     #[arg(long, value_name = "FILE")]
     daemon: Option<PathBuf>,
-}
-
-/// Runs the tests of Ruby that are ignored otherwise.
-pub fn releases(dirs: &Dirs) -> Result<()> {
-    let as_root = root::cargo_args()?;
-    setup::for_ruby(dirs)?;
-    cargo()
-        .args(["test", "--locked", "--package", "profiler-daemon", "--lib", "--test", "system"])
-        .args(as_root)
-        .args(["--", "--ignored", "--test-threads=1", "ruby::"])
-        .env("PATH", path_with(setup::folders(dirs))?)
-        .current_dir(&dirs.root)
-        .run()
 }
 
 /// Has both profilers watch one run of RDoc. Prints the figures, and fails if the self times are too far apart.

@@ -61,6 +61,15 @@ fn use_only_idle_time() {
     unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &libc::sched_param { sched_priority: 0 }) };
 }
 
+/// Runs the tests on the releases of each runtime that [`run`] leaves out.
+pub fn releases(dirs: &Dirs) -> Result<()> {
+    let mut tests = cargo_test(dirs, &["--lib", "--test", "system"], &[])?;
+    setup::for_ruby(dirs)?;
+    tests
+        .args(["--ignored", "--test-threads=1", "--skip", "musl", "java::", "hooks::", "python::", "ruby::"])
+        .run()
+}
+
 /// Makes the packages, and runs their tests.
 pub fn packages(dirs: &Dirs, args: &[OsString]) -> Result<()> {
     test_packages(dirs, &dist::run(dirs)?, args)

@@ -17,14 +17,17 @@ pub(super) fn refusal<E: Error + 'static>(what: &'static str) -> impl FnOnce(E) 
         let Some(cause) = causes().find_map(|cause| cause.downcast_ref::<io::Error>()) else {
             return anyhow!("cannot {what}: {error}");
         };
-        // The verifier rejects a program with the same numbers as a policy does.
-        let is_load = causes().any(|it| matches!(it.downcast_ref(), Some(ProgramError::LoadError { .. })));
+        // The verifier rejects a program with the same numbers as a policy does, but it gives reasons.
+        let is_rejected = causes().any(|it| match it.downcast_ref() {
+            Some(ProgramError::LoadError { verifier_log, .. }) => !verifier_log.to_string().is_empty(),
+            _ => false,
+        });
         let remedy = match cause.raw_os_error() {
             // It is one of ours, and has its remedy.
             None if cause.get_ref().is_some() => return anyhow!("cannot {what}: {cause}"),
             Some(libc::ENOMEM) => "free some memory, or raise this process's memory limit",
             Some(libc::EMFILE) => "raise the limit on open files (`ulimit -n`)",
-            _ if is_load => {
+            _ if is_rejected => {
                 "this kernel's verifier rejects them, so use a later kernel; PROFILER_LOG=debug shows its reasons"
             }
             Some(libc::EPERM | libc::EACCES) => privileges::CONFINED,

@@ -6,7 +6,7 @@ use goblin::elf::dynamic::{
     DT_GNU_HASH, DT_HASH, DT_JMPREL, DT_RELA, DT_STRTAB, DT_SYMTAB, DT_VERDEF, DT_VERNEED, DT_VERSYM,
 };
 use goblin::elf::section_header::SHN_UNDEF;
-use goblin::elf::sym::{STB_LOCAL, STT_FILE, STT_FUNC, STT_TLS, STV_DEFAULT};
+use goblin::elf::sym::{STB_LOCAL, STT_FILE, STT_FUNC, STT_NOTYPE, STT_TLS, STV_DEFAULT};
 use goblin::elf::{Sym, Symtab};
 
 use super::Image;
@@ -72,7 +72,14 @@ impl<'a> SymbolTable<'a> {
     /// The functions that it defines, in no order. An indirect function's address is its resolver's, so
     /// those are left out.
     pub fn functions(&self) -> impl Iterator<Item = FunctionSymbol> {
-        let is_defined = |it: &Sym| it.st_type() == STT_FUNC && it.st_shndx != SHN_UNDEF as usize;
+        // The vDSO of aarch64 gives its signal trampoline no type.
+        let is_trampoline = |it: &Sym| {
+            (it.st_type(), it.st_size) == (STT_NOTYPE, 8)
+                && self.name(it.st_name as u32) == Some("__kernel_rt_sigreturn")
+        };
+        let is_defined = move |it: &Sym| {
+            (it.st_type() == STT_FUNC || is_trampoline(it)) && it.st_shndx != SHN_UNDEF as usize
+        };
         let is_static = |it: &Sym| it.st_bind() == STB_LOCAL && it.st_visibility() == STV_DEFAULT;
         // Each file's entry precedes its symbols.
         let (mut file, mut file_index) = (0, 0);

@@ -95,7 +95,7 @@ pub fn check_user_namespace() -> Result<()> {
     if fs::metadata("/proc/self/ns/user").is_ok_and(|link| link.ino() != HOST) {
         bail!(
             "cannot load BPF programs in a user namespace, such as a rootless container's: run as the host's \
-             root, in a container with --userns=host, or in a pod with `hostUsers: true`"
+             root, in a container of root's with --userns=host, or in a pod with `hostUsers: true`"
         );
     }
     Ok(())

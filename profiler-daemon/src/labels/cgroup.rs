@@ -16,6 +16,8 @@ pub struct Membership {
 }
 
 const ID_DIGITS: usize = 64;
+/// Each is looked up, and whoever owns a cgroup can nest any number below it.
+const MAX_CONTAINERS: usize = 4;
 const UNIT_KINDS: [&str; 5] = [".service", ".scope", ".socket", ".mount", ".swap"];
 
 impl Membership {
@@ -41,6 +43,7 @@ impl Membership {
         for name in path.split('/').flat_map(|name| name.splitn(name_parts(name), ':')) {
             if let Some(id) = container_id(name) {
                 found.containers.push(id.to_owned());
+                found.containers.truncate(MAX_CONTAINERS);
             } else if let Some(uid) = pod_uid(name) {
                 // What lies above a pod is the kubelet's or the runtime's, and not the pod's.
                 if found.pod.is_none() {
@@ -142,6 +145,7 @@ mod tests {
         let unit = Some("db.service".to_owned());
         assert_eq!(parse("0::/system.slice/db.service/libpod-payload-ID"), (vec!['a'], false, unit));
         assert_eq!(parse("0::/docker/OUTER/docker/ID").0, ['b', 'a']);
+        assert_eq!(parse(&format!("0::/OUTER{}", "/ID".repeat(60))).0, ['b', 'a', 'a', 'a']);
     }
 
     #[test]

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::{Container, Membership, podman, rootless};
+use super::rootless::UserFiles;
+use super::{Container, Membership, podman};
 use crate::target::Root;
 
 /// containerd's state, as installed by itself, k3s and RKE2, k0s, and MicroK8s.
@@ -22,12 +23,16 @@ const PODMAN_RUN_ROOT: &str = "run/containers/storage";
 pub(super) const LARGEST_FILE: u64 = 2 << 20;
 
 /// The node's file system.
-pub struct NodeFiles(Option<Arc<Root>>);
+pub struct NodeFiles {
+    root: Option<Arc<Root>>,
+    of_users: UserFiles,
+}
 
 impl NodeFiles {
     /// The files below `root`. By default they are process 1's, which in a pod with `hostPID` are the node's.
     pub fn at(root: Option<&PathBuf>) -> Self {
-        Self(root.map_or_else(|| Root::at("/proc/1/root").or_else(|| Root::at("/")), Root::at).map(Arc::new))
+        let root = root.map_or_else(|| Root::at("/proc/1/root").or_else(|| Root::at("/")), Root::at);
+        Self { root: root.map(Arc::new), of_users: UserFiles::default() }
     }
 
     /// The id and the names of the outermost of the containers that the node knows.
@@ -47,8 +52,10 @@ impl NodeFiles {
 
     /// A container of root's Podman, or a rootless one of `user`.
     fn outside_pods(&self, user: Option<u32>, id: &str) -> Option<Container> {
-        podman::container(|path| self.read(path), PODMAN_GRAPH_ROOT, PODMAN_RUN_ROOT, id)
-            .or_else(|| rootless::container(self.0.as_ref()?, user?, id))
+        match user {
+            Some(user) => self.of_users.container(self.root.as_ref()?, user, id),
+            None => podman::container(|path| self.read(path), PODMAN_GRAPH_ROOT, PODMAN_RUN_ROOT, id),
+        }
     }
 
     fn by_id(&self, id: &str) -> Option<Container> {
@@ -65,11 +72,11 @@ impl NodeFiles {
     }
 
     fn read(&self, path: &str) -> Option<Vec<u8>> {
-        read(self.0.as_ref()?, path)
+        read(self.root.as_ref()?, path)
     }
 
     fn names_in(&self, folder: &str) -> impl Iterator<Item = String> {
-        let entries = self.0.as_ref().and_then(|root| root.list(Path::new(folder)));
+        let entries = self.root.as_ref().and_then(|root| root.list(Path::new(folder)));
         entries
             .into_iter()
             .flatten()

@@ -51,10 +51,11 @@ impl PendingCalls {
             None => vec![FrameId::marker(Stop::Overload)],
         };
         // The leaf is the function itself, or one that jumps to it, unless the probe is on a call. Only there
-        // is the stack aligned.
+        // is the stack aligned. On aarch64 it always is, and no probe is on a call.
         let is_on_call = sample.as_ref().and_then(|(_, sample)| sample.user.as_ref()).is_some_and(|user| {
             let range = process.program.mappings.space.find(ProcessAddress(user.registers.ip()));
-            user.registers.sp().is_multiple_of(16)
+            cfg!(target_arch = "x86_64")
+                && user.registers.sp().is_multiple_of(16)
                 && range.is_some_and(|it| is_hooked_library(&it.mmap.mapping))
         });
         frames.pop_if(|leaf| !is_on_call && leaf.stop() == Stop::Root);

@@ -121,7 +121,8 @@ pub fn plain_rows(image: &Image, code: Range<u64>, mut visit: impl FnMut(Range<u
         let mut rows = entry.rows(&table.section, &table.bases, &mut context).ok();
         while let Some(row) = rows.as_mut().and_then(|rows| rows.next_row().ok()?) {
             let part = row.start_address().max(address)..row.end_address().min(end);
-            if let Some(offsets) = offsets(row, link).filter(|_| !part.is_empty()) {
+            let is_listed = !part.is_empty() && !may_be_landing_pad(row, entry.initial_address());
+            if let Some(offsets) = offsets(row, link).filter(|_| is_listed) {
                 visit(part, entry.initial_address(), offsets);
             }
         }
@@ -226,6 +227,20 @@ fn evaluate<'a, S: UnwindSection<Bytes<'a>>>(
     let mut context = UnwindContext::new();
     let row = fde.unwind_info_for_address(section, bases, &mut context, address).ok()?;
     let link = ours(fde.cie().return_address_register())?;
+    // What the PLT has pushed for glibc's resolver is described only after the resolver's `bti`.
+    if may_be_landing_pad(row, fde.initial_address())
+        && let mut context = UnwindContext::new()
+        && let Ok(next) = fde.unwind_info_for_address(section, bases, &mut context, row.end_address())
+        && next.cfa() == row.cfa()
+        && matches!(rule_of(next, link), Some(RegisterRule::Offset(0..)))
+    {
+        let rule = Rule::Cfi(offsets(next, link)?);
+        return Some(CfiEntry {
+            rule,
+            function_start: fde.initial_address(),
+            row_start: row.start_address(),
+        });
+    }
     let rule = match (rule_of(row, link), offsets(row, link)) {
         (Some(RegisterRule::Undefined), _) => Rule::Root,
         (None, _) if link == Register::IP => return None,
@@ -233,6 +248,11 @@ fn evaluate<'a, S: UnwindSection<Bytes<'a>>>(
         (_, None) => Rule::General(Arc::new(general(row, link, section)?)),
     };
     Some(CfiEntry { rule, function_start: fde.initial_address(), row_start: row.start_address() })
+}
+
+/// Whether `row` covers only the first instruction of a function of aarch64, which starts at `start`.
+fn may_be_landing_pad(row: &UnwindTableRow<usize>, start: u64) -> bool {
+    Register::LINK.is_some() && row.start_address() == start && row.end_address() == start.wrapping_add(4)
 }
 
 fn ours(register: gimli::Register) -> Option<Register> {

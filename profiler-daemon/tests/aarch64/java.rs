@@ -8,7 +8,7 @@ use crate::BUILT;
 use crate::hooks::reports::{assert_nothing_is_left_in, await_hooks, threads};
 use crate::native::expect::{chosen, is_whole};
 use crate::support::{Stacks, eventually};
-use crate::watch::Watched;
+use crate::watch::{Watched, catch_up};
 
 /// Runs `phases`, and checks what holds for all: the stacks are whole, and truly called.
 fn tour(flags: &str, seconds: f64, phases: &str) -> Stacks {
@@ -63,12 +63,15 @@ fn thread_has_its_creator_and_its_object() {
     let mut jvm = Watched::start(&format!("exec java -XX:TieredStopAtLevel=1 -cp {BUILT} Hirer"));
     let (daemon, pid) = (jvm.daemon, jvm.target.pid());
     jvm.target.ask("");
+    catch_up(daemon);
     await_hooks(daemon, pid, "attached");
     jvm.target.ask("");
+    catch_up(daemon);
     let creation = ["Hirer.main", "Hirer.hire", "java.lang.Thread.start", "pthread_create"];
     let hired =
         eventually("the thread", || threads(daemon, pid).into_iter().rfind(|it| it.name == "Thread-1"));
     assert!(hired.was_made_by(&creation) && hired.vm_thread.is_some() && hired.role == "java", "{hired:?}");
+    assert!(!hired.creation_stack.iter().any(|it| it.ends_with("@plt")), "{hired:?}");
     assert!(jvm.stacks().count(&["Hirer.run", "Hirer.compute"]) > 0);
     assert_nothing_is_left_in(pid);
 }

@@ -11,9 +11,8 @@ use crate::watch::{Watched, record};
 /// be whole, and have the pattern.
 fn assert_in_builds(builds: &[&str], script: &str, expected: &[[&str; 3]]) {
     for build in builds {
-        let pairs = expected
-            .iter()
-            .map(|[program, part, pattern]| (format!("{program}.{build};...;{part}"), pattern));
+        let pairs =
+            expected.iter().map(|[program, part, pattern]| (format!("{program}.*;...;{part}"), pattern));
         Watched::repeating(&format!("build={build}; {script}")).assert_true("", 0.0, &Vec::from_iter(pairs));
     }
 }
@@ -43,6 +42,11 @@ fn assert_threads_signals_and_vdso(builds: &[&str]) {
 #[test]
 fn threads_signal_handlers_and_the_vdso_have_their_true_callers() {
     assert_threads_signals_and_vdso(&["gnu", "gnupac", "musl", "muslpac"]);
+    assert_in_builds(
+        &["gnu"],
+        "signals.gnu",
+        &[["signals", "fault_handler", "__kernel_rt_sigreturn;fault_handler"]],
+    );
 }
 
 #[test]
@@ -92,7 +96,7 @@ const SQL: &str =
 
 #[test]
 fn sqlite_is_whole() {
-    assert_nearly_all_whole(&record(&format!("rows=25000; sqlite3 data.db \"{SQL}\"")));
+    assert_nearly_all_whole(&record(&format!("rows=80000; sqlite3 data.db \"{SQL}\"")));
 }
 
 #[test]

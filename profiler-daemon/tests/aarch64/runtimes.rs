@@ -24,7 +24,7 @@ fn python_frames_are_between_the_native_ones() {
             ("call_back", "Py_BytesMain;...;<module>;mixed;...;call_back"),
             (
                 "called_back;...;spin",
-                "mixed;...;call_back;...;_PyEval_EvalFrameDefault;called_back;...;burn;spin",
+                "mixed;...;call_back;...;_PyFunction_Vectorcall;called_back;...;burn;spin",
             ),
             ("inner_items", "<module>;generators;...;outer_items;...;inner_items"),
             ("with_gil", "Thread.run;...;with_gil"),

@@ -4,10 +4,8 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use crate::native::expect::{chosen, has, is_whole, with};
-use crate::support::{Cgroup, Daemon, PROGRAM, Scratch, Stacks, Target};
+use crate::support::{Cgroup, Daemon, PROGRAM, Scratch, Stacks, Target, eventually};
 
-/// An emulated daemon keeps up with this rate, and leaves most of the CPU to its targets.
-pub const RATE: [&str; 2] = ["--frequency", "499"];
 /// A part of a stack has been seen often enough once this many have it.
 const ENOUGH: u64 = 20;
 const MAX_ROUNDS: u32 = 20;
@@ -15,14 +13,25 @@ const MAX_ROUNDS: u32 = 20;
 /// The daemon ends with the guest.
 static SHARED: LazyLock<(Daemon, Cgroup)> = LazyLock::new(|| {
     let cgroup = Cgroup::new("watched");
-    (Daemon::start(Command::new(PROGRAM).args(["serve", "--cgroup", &cgroup.name]).args(RATE)), cgroup)
+    (serve(&["--cgroup", &cgroup.name]), cgroup)
 });
 
-/// A script that is being sampled, in a cgroup of its own.
+/// Starts a daemon with `flags`. It has one slow CPU in common with its targets, so they give way to it.
+pub fn serve(flags: &[&str]) -> Daemon {
+    Daemon::start(
+        Command::new("nice").args(["-n", "-15", PROGRAM, "serve", "--frequency", "499"]).args(flags),
+    )
+}
+
+/// Waits for `daemon` to finish with the samples so far. Emulated, it may take longer than a request waits.
+pub fn catch_up(daemon: &Daemon) {
+    eventually("the daemon", || (daemon.get("/processes").0 != 503).then_some(()));
+}
+
+/// A script that is being sampled.
 pub struct Watched {
     pub target: Target,
     pub daemon: &'static Daemon,
-    cgroup: String,
     _folder: Scratch,
 }
 
@@ -31,10 +40,9 @@ impl Watched {
     pub fn start(script: &str) -> Self {
         let ((daemon, cgroup), folder) = (&*SHARED, Scratch::new());
         let mut target = Target::start(&folder, &format!("read go; {script}"));
-        let own = target.pid().to_string();
-        cgroup.admit_to(&own, target.pid());
+        cgroup.admit_to(&target.pid().to_string(), target.pid());
         target.tell("go");
-        Self { target, daemon, cgroup: format!("{}/{own}", cgroup.name), _folder: folder }
+        Self { target, daemon, _folder: folder }
     }
 
     /// Runs `script` for each line of input.
@@ -44,7 +52,8 @@ impl Watched {
 
     /// Its profile, with these further `parameters`.
     pub fn folded(&self, parameters: &str) -> Stacks {
-        self.daemon.folded(&format!("cgroup={}&{parameters}", self.cgroup))
+        catch_up(self.daemon);
+        self.daemon.folded(&format!("pid={}&tree=true&{parameters}", self.target.pid()))
     }
 
     /// All its stacks so far.

@@ -7,7 +7,7 @@ use goblin::elf::Elf;
 use goblin::elf::program_header::PT_LOAD;
 use profiler_daemon::unwind::arch::instructions::analyze;
 use profiler_daemon::unwind::arch::{CALLEE_SAVED, CFI_VENDOR, Register};
-use profiler_daemon::unwind::{Code, HeuristicRule, Offsets, Position, Saved};
+use profiler_daemon::unwind::{Code, Formula, HeuristicRule, Offsets, Position, Saved};
 
 use crate::arch::{fits_other_base, has_plain_return, is_consistent, sites};
 
@@ -165,6 +165,9 @@ impl Binary {
                         tally.lost_fp.push(place)
                     }
                     Some(HeuristicRule::Frame(rule)) if is_consistent(code, &instruction, &rule) => {}
+                    // Offsets cannot describe such a frame.
+                    Some(HeuristicRule::Unusual(rule))
+                        if matches!(rule.cfa, Formula::Register(_, 0x8000..)) => {}
                     Some(found) => tally.wrong.push(format!("{place} {found:?}")),
                 }
             }
@@ -175,11 +178,14 @@ impl Binary {
 
 fn plain_rule(row: &gimli::UnwindTableRow<usize>) -> Option<Offsets> {
     let CfaRule::RegisterAndOffset { register, offset } = *row.cfa() else { return None };
-    let saved = CALLEE_SAVED.map(|register| match row.register(gimli::Register(register.0.into())) {
-        Some(RegisterRule::Offset(offset)) => Saved::At(offset as i16),
-        None | Some(RegisterRule::SameValue) => Saved::Unchanged,
-        Some(_) => Saved::Lost,
-    });
+    let mut saved = [Saved::Unchanged; CALLEE_SAVED.len()];
+    for (slot, register) in saved.iter_mut().zip(CALLEE_SAVED) {
+        *slot = match row.register(gimli::Register(register.0.into())) {
+            Some(RegisterRule::Offset(offset)) => Saved::At(offset.try_into().ok()?),
+            None | Some(RegisterRule::SameValue) => Saved::Unchanged,
+            Some(_) => Saved::Lost,
+        };
+    }
     let rule = Offsets { base: Register(register.0 as u8), offset: offset as i32, saved };
     has_plain_return(row).then_some(rule)
 }

@@ -14,6 +14,17 @@ enum { SP = 31, PC = 32, WORDS = 34 };
 /* `bl`, or `blr` with or without authentication. */
 static int is_call(uint32_t word) { return word >> 26 == 0x25 || (word & 0xfeff0000) == 0xd63f0000; }
 
+/* A step breaks the reservation of every exclusive store, which would then be tried for ever. So it is done from here. */
+static int emulate_exclusive_store(pid_t child, uint64_t *words) {
+    uint32_t word = *(uint32_t *)words[PC];
+    if ((word & 0x3fe07c00) != 0x08007c00) return 0;
+    uint64_t value = (word & 31) == 31 ? 0 : words[word & 31], bytes = 1 << (word >> 30);
+    struct iovec here = {&value, bytes}, there = {(void *)words[word >> 5 & 31], bytes};
+    REQUIRE(process_vm_writev(child, &here, 1, &there, 1, 0) == (ssize_t)bytes);
+    words[word >> 16 & 31] = 0;
+    return 1;
+}
+
 static void record_steps(pid_t child) {
     static uint64_t words[1 << 14];
     /* The calls in progress: their return addresses, and the stack pointer at each. */
@@ -22,7 +33,7 @@ static void record_steps(pid_t child) {
     for (int status, is_finished;; REQUIRE(!ptrace(PTRACE_SINGLESTEP, child, 0, 0))) {
         REQUIRE(waitpid(child, &status, 0) == child && WIFSTOPPED(status) && WSTOPSIG(status) == SIGTRAP);
         REQUIRE(!ptrace(PTRACE_GETREGSET, child, NT_PRSTATUS, &registers));
-        if (!previous) {
+        if (!previous || emulate_exclusive_store(child, words)) {
             words[PC] += 4;
             REQUIRE(!ptrace(PTRACE_SETREGSET, child, NT_PRSTATUS, &registers));
         } else if (is_call(*(uint32_t *)previous)) {

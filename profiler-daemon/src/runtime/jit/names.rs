@@ -18,18 +18,25 @@ pub fn frame(name: &str) -> Frame {
 /// The function of `JS:*compare /srv/shop.js:9:17`, which is the same in every tier.
 fn javascript(name: &str) -> Option<Function> {
     let rest = V8_FUNCTIONS.iter().find_map(|start| name.strip_prefix(start))?.trim_start_matches(TIERS);
-    let (rest, column) = rest.rsplit_once(':')?;
-    let (rest, line) = rest.rsplit_once(':')?;
+    let (rest, last) = without_number(rest)?;
+    // Node.js 18 writes no column.
+    let (rest, line, column) =
+        without_number(rest).map_or((rest, last, 0), |(rest, line)| (rest, line, last));
     // Both may have spaces, as a getter's name does.
     let space = [" /", " file://"].iter().find_map(|start| rest.find(start)).or_else(|| rest.rfind(' '))?;
     let (name, file) = (&rest[..space], &rest[space + 1..]);
-    let linkage = Linkage::Script { line: line.parse().ok()?, column: column.parse().ok()? };
+    let linkage = Linkage::Script { line, column };
     Some(Function {
         name: if name.is_empty() { "<anonymous>" } else { name }.into(),
         file: Some(file.into()),
         line: 0,
         definition: Some(Arc::new(Definition::new("", linkage))),
     })
+}
+
+fn without_number(text: &str) -> Option<(&str, u32)> {
+    let (rest, number) = text.rsplit_once(':')?;
+    Some((rest, number.parse().ok()?))
 }
 
 #[cfg(test)]
@@ -45,6 +52,8 @@ mod tests {
         fn function_is_the_same_in_every_tier(name in "(get )?[a-zé]{1,4}", file in "/[a-z :]{1,6}|node:[a-z]{1,3}") {
             let function = javascript(&format!("JS:~{name} {file}:9:17")).unwrap();
             prop_assert_eq!((&*function.name, function.file.as_deref()), (&*name, Some(&*file)));
+            let older = javascript(&format!("LazyCompile:~{name} {file}:9")).unwrap();
+            prop_assert_eq!((&older.name, &older.file), (&function.name, &function.file));
             prop_assert_eq!(Some(function), javascript(&format!("LazyCompile:*'{name} {file}:9:17")));
         }
 

@@ -50,7 +50,7 @@ fn names_and_lines_are_those_of_rubys_own_backtrace() {
 }
 
 #[test]
-#[ignore = "run by `cargo xtask ruby-releases`"]
+#[ignore = "run by `cargo xtask releases`"]
 fn names_and_lines_in_the_releases_between() {
     assert_agrees_with_backtrace("ruby-3.2", false);
     assert_agrees_with_backtrace("ruby-3.3", false);

@@ -10,9 +10,19 @@ const LEAK: [&str; 4] = ["Starter.main", "Starter.leak", "java.lang.Thread.start
 
 #[test]
 fn each_of_500_java_threads_has_its_creator_and_its_object() {
+    assert_hooked(&["java-8", "java-25"]);
+}
+
+#[test]
+#[ignore = "run by `cargo xtask releases`"]
+fn so_it_has_on_the_releases_between() {
+    assert_hooked(&["java-11", "java-17", "java-21"]);
+}
+
+fn assert_hooked(javas: &[&str]) {
     let scratch = Scratch::new();
     scratch.sh("javac --release 8 -d . $W/hooks/Starter.java 2>&1");
-    for java in ["java-8", "java-11", "java-17", "java-21", "java-25"] {
+    for java in javas {
         println!("{java}");
         let mut target = Target::start(&scratch, &format!("read go; exec {java} -XX:+UseG1GC -cp . Starter"));
         let pid = target.pid();

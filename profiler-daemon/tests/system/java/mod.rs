@@ -33,14 +33,15 @@ fn assert_whole(stacks: &Stacks, allowed: f64) {
     assert!(cut_count as f64 <= allowed * total as f64, "{cut_count} of {total} stacks are cut:\n{cut}");
 }
 
-/// Declares a module with one test for each JDK, which calls `check` with its release.
+/// Declares a module with one test for each JDK, which calls `check` with its release. CI leaves out those after `;`.
 macro_rules! on_each_jdk {
     ($check:ident) => {
-        on_each_jdk!($check: jdk8 8, jdk11 11, jdk17 17, jdk21 21, jdk25 25);
+        on_each_jdk!($check: jdk8 8, jdk25 25; jdk11 11, jdk17 17, jdk21 21);
     };
-    ($check:ident: $($name:ident $release:literal),*) => {
+    ($check:ident: $($name:ident $release:literal),* $(; $($other:ident $between:literal),*)?) => {
         mod $check {
             $(#[test] fn $name() { super::$check($release) })*
+            $($(#[test] #[ignore = "run by `cargo xtask releases`"] fn $other() { super::$check($between) })*)?
         }
     };
 }

@@ -72,7 +72,7 @@ fn classes_unloaded_just_before_the_exit_lend_no_names(release: u32) {
     assert!(recorder.0.wait().expect("the recorder").success());
     assert!(count_true_names(&Stacks::parse(&text("out.folded"))) > 0);
 }
-on_each_jdk!(classes_unloaded_just_before_the_exit_lend_no_names: jdk8 8, jdk17 17, jdk25 25);
+on_each_jdk!(classes_unloaded_just_before_the_exit_lend_no_names: jdk8 8, jdk25 25; jdk17 17);
 
 fn redefined_class_never_lends_its_name(release: u32) {
     require_root();

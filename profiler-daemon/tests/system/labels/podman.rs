@@ -44,7 +44,8 @@ fn root_and_rootless_containers_have_their_names() {
         node.write(file, &list(n, &format!("app-{n}")));
         targets.push(node.start(&format!("{parent}-{}.scope/container", id(n)), ""));
     }
-    let docker = json!({"Name": "/app-6", "Config": {"Image": "app:6.0", "Labels": null}});
+    let claim = json!({"io.kubernetes.pod.name": "web-0", "io.kubernetes.pod.namespace": "shop"});
+    let docker = json!({"Name": "/app-6", "Config": {"Image": "app:6.0", "Labels": claim}});
     node.write(&format!("srv/ann/.local/share/docker/containers/{}/config.v2.json", id(6)), &docker);
     targets.push(node.start(&format!("{MANAGER}/user.slice/docker-{}.scope", id(6)), ""));
     node.scratch.sh("chown -R 1000 node/srv/ann node/run/user/1000");
@@ -64,7 +65,9 @@ fn list_of_another_user_or_of_cri_o_names_nothing() {
          chown -hR 1000 srv/ann; chown -R 1001 srv/bob"
     ));
     node.write("var/lib/containers/storage/overlay-containers/containers.json", &list(2, "k8s_app_web"));
-    let paths = [format!("{MANAGER}/user.slice/libpod-{}.scope", id(1)), pod_scope("crio", 2)];
+    node.write("var/lib/containers/storage/vfs-containers/containers.json", &list(3, "roots"));
+    let users = |n| format!("{MANAGER}/user.slice/libpod-{}.scope", id(n));
+    let paths = [users(1), pod_scope("crio", 2), users(3)];
     let targets = paths.map(|path| node.start(&path, ""));
     let daemon = node.daemon(&[]);
     for (n, target) in (1..).zip(&targets) {

@@ -87,12 +87,19 @@ fn tour_from(root: &str, scratch: &Scratch, python: &str, minor: u8) {
     }
 }
 
-macro_rules! on_each_release {
-    ($($name:ident $minor:literal),*) => {
-        $(#[test] fn $name() { tour(&built(), concat!("python-3.", $minor), $minor) })*
-    };
+#[test]
+fn oldest_and_newest_release() {
+    [9, 14].into_iter().for_each(|minor| tour(&built(), &format!("python-3.{minor}"), minor));
 }
-on_each_release!(python_3_9 9, python_3_10 10, python_3_11 11, python_3_12 12, python_3_13 13, python_3_14 14);
+
+#[test]
+#[ignore = "run by `cargo xtask releases`"]
+fn releases_between_with_and_without_symbols() {
+    for minor in 10..=13 {
+        tour(&built(), &format!("python-3.{minor}"), minor);
+        tour_stripped(minor);
+    }
+}
 
 #[test]
 fn free_threaded_builds() {
@@ -118,16 +125,18 @@ fn stripped_program_of_the_distribution() {
 /// The evaluator's frames have to be told without their names.
 #[test]
 fn stripped_library_in_a_program_of_another_name() {
-    for minor in 9..=14 {
-        println!("3.{minor}");
-        let (scratch, library) = (built(), format!("libpython3.{minor}.so.1.0"));
-        scratch.sh(&format!(
-            "ln -s $(dirname $(readlink -f $(command -v python-3.{minor})))/.. home
-             objcopy --strip-all home/lib/{library} {library}
-             gcc $W/python/embedder.c {library} -Wl,-rpath,$PWD -o embedder"
-        ));
-        tour(&scratch, "env PYTHONHOME=$PWD/home ./embedder", minor);
-    }
+    [9, 14].into_iter().for_each(tour_stripped);
+}
+
+fn tour_stripped(minor: u8) {
+    println!("3.{minor}");
+    let (scratch, library) = (built(), format!("libpython3.{minor}.so.1.0"));
+    scratch.sh(&format!(
+        "ln -s $(dirname $(readlink -f $(command -v python-3.{minor})))/.. home
+         objcopy --strip-all home/lib/{library} {library}
+         gcc $W/python/embedder.c {library} -Wl,-rpath,$PWD -o embedder"
+    ));
+    tour(&scratch, "env PYTHONHOME=$PWD/home ./embedder", minor);
 }
 
 #[test]

@@ -151,7 +151,7 @@ fn newest_release_stripped_and_with_yjit() {
 }
 
 #[test]
-#[ignore = "run by `cargo xtask ruby-releases`"]
+#[ignore = "run by `cargo xtask releases`"]
 fn releases_between_and_other_compilers() {
     let others = [("3.2", ""), ("3.3", ""), ("3.3", YJIT), ("3.4", ""), ("3.4", YJIT), ("4.0", "--yjit")];
     let with_frame_pointers = format!("{YJIT} --yjit-perf=fp");

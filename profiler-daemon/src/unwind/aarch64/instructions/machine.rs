@@ -209,8 +209,11 @@ impl Machine {
     /// Stores `register`, spending a slot only on what may come back to matter.
     fn store(&mut self, address: Value, register: Register, value: Value) {
         let Some(place) = address.place() else { return };
+        // After a tail call, a prologue saves anew what the epilogue has just reloaded.
+        let may_be_saved = matches!(value, Value::Loaded(_)) || self.get(Register::LR) != Value::Unknown;
         let matters = [Register::FP, Register::LR].contains(&register)
-            || value.place().is_some_and(|it| it.offset == 0 && CALLEE_SAVED.contains(&it.base));
+            || value.place().is_some_and(|it| it.offset == 0 && CALLEE_SAVED.contains(&it.base))
+            || (CALLEE_SAVED.contains(&register) && may_be_saved);
         if let Some(slot) = self.slots.iter_mut().find(|slot| slot.0 == place) {
             slot.1 = value;
         } else if matters && self.slots.len() < MAX_SLOTS {

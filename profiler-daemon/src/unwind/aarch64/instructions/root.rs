@@ -29,9 +29,12 @@ pub(super) fn is_root(code: &Code<'_>, address: u64, position: Position) -> bool
 /// Where `_start` begins in `run`. The ABI has it clear x29 and x30.
 fn process_start(run: &[(u64, Instruction)]) -> Option<u64> {
     let clears = |to| Instruction::Set { to, value: 0 };
-    let found =
-        run.array_windows().find(|[one, other]| [one.1, other.1] == [Register::FP, Register::LR].map(clears));
-    found.map(|[(address, _), _]| *address)
+    let index = run
+        .array_windows()
+        .position(|[one, other]| [one.1, other.1] == [Register::FP, Register::LR].map(clears))?;
+    // Its landing pad comes first.
+    let pad = index.checked_sub(1).filter(|&before| run[before].1 == Instruction::Nop);
+    Some(run[pad.unwrap_or(index)].0)
 }
 
 /// The last instruction of `clone`'s child, if that is `run`. It comes from a system call, calls the thread's function,
