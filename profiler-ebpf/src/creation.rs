@@ -42,7 +42,8 @@ pub fn attribute(fork: &mut Fork, child: Task) {
     } else {
         starts_as_asked(child, call)
     };
-    if user_register(register::SP) < call.sp && is_this_call {
+    // On aarch64, musl makes the system call in the very frame that was probed.
+    if user_register(register::SP) <= call.sp && is_this_call {
         fork.call_time = call.time;
         fork.argument = call.argument;
     }

@@ -59,7 +59,9 @@ fn ruby_frames_are_between_the_native_ones() {
 fn assert_go(build: &str, more: &[(&str, &str)]) {
     let deep = format!("main.main;main.deep;{}main.spin", "main.descend;".repeat(3001));
     let expected = [&PURE[..], more, &[("main.descend;main.spin", &deep)]].concat();
-    let stacks = Watched::start(&format!("exec {BUILT}/{build}/tour")).assert_true("", MARKED, &expected);
+    // The heap's profile would call `runtime.callers` during the start, where there is no stack to switch from.
+    let stacks = Watched::start(&format!("GODEBUG=memprofilerate=0 exec {BUILT}/{build}/tour"))
+        .assert_true("", MARKED, &expected);
     assert!(with(&stacks, "main.signal;...;runtime.sigtramp").count(&[]) > 0, "{stacks}");
     assert_never(&stacks, "[unsupported Go]");
     assert_never(&stacks, "main.yield;...;runtime.schedule");

@@ -41,8 +41,11 @@ pub fn assert_steps_replay(script: &str) {
         let (above, recorded) = names.split_at(names.len().saturating_sub(truth.len()));
         let is_true =
             frames.iter().rev().zip(truth.iter().rev()).all(|(frame, truth)| place(frame) == *truth);
-        // Between the root and `main` are two functions in glibc, and one in musl.
-        let is_rooted = matches!(above, [_, _, "main"] | [_, _, _, "main"]) && recorded[0] == "stepped";
+        // Between the root and `main` are two functions in glibc, and one in musl. On aarch64, musl's `_start` only
+        // jumps, so that one is the root.
+        let least = if cfg!(target_arch = "aarch64") { 2 } else { 3 };
+        let is_rooted =
+            (least..=4).contains(&above.len()) && above.ends_with(&["main"]) && recorded[0] == "stepped";
         let faults = match stop {
             Stop::Root if is_true && is_rooted => continue,
             Stop::Root => &mut wrong,

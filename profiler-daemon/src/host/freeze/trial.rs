@@ -83,7 +83,7 @@ fn load_copier() -> io::Result<OwnedFd> {
         map.map_type = bpf_map_type::BPF_MAP_TYPE_ARRAY as u32;
         (map.key_size, map.value_size, map.max_entries) = (4, BYTES, 1);
         // Only with this flag is a small map in vmalloc memory.
-        map.map_flags = BPF_F_MMAPABLE as u32;
+        map.map_flags = BPF_F_MMAPABLE;
     })?;
     let instruction = |code: u32, to: u8, from: u8, imm: i32| bpf_insn {
         code: code as u8,

@@ -129,9 +129,9 @@ impl ThreadNames {
         let threads = objects.entries(objects.dict(self.active?)?)?;
         let id = self.native_id_of(clues.tid)?;
         let name_at = |hints: &mut Hints, pointer: u64, id: Option<u32>| {
-            let thread = threads
-                .iter()
-                .find(|it| pointer.wrapping_sub(it.hash) <= CONTROL_BLOCK_BELOW && it.value != 0)?;
+            let thread = threads.iter().find(|it| {
+                (0..=CONTROL_BLOCK_BELOW).contains(&pointer.wrapping_sub(it.hash)) && it.value != 0
+            })?;
             read_name(objects, thread.value, id, hints)
         };
         if let Some(pointer) = clues.thread_pointer {
