@@ -77,7 +77,11 @@ fn stripped_go_program_is_whole_on_all_its_stacks() {
 #[test]
 #[ignore = "long"]
 fn calls_between_go_and_c_are_joined() {
-    assert_go("cgo", &WITH_C);
+    let sigaction = (
+        "main.ignoreSignal;...;x_cgo_sigaction",
+        "runtime.sigaction.func1;runtime.callCgoSigaction;x_cgo_sigaction",
+    );
+    assert_go("cgo", &[&WITH_C[..], &[sigaction]].concat());
 }
 
 #[test]

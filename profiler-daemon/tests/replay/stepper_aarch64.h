@@ -33,6 +33,8 @@ static void record_steps(pid_t child) {
     for (int status, is_finished;; REQUIRE(!ptrace(PTRACE_SINGLESTEP, child, 0, 0))) {
         REQUIRE(waitpid(child, &status, 0) == child && WIFSTOPPED(status) && WSTOPSIG(status) == SIGTRAP);
         REQUIRE(!ptrace(PTRACE_GETREGSET, child, NT_PRSTATUS, &registers));
+        /* The instruction after a system call may be reported twice. */
+        if (words[PC] == previous) continue;
         if (!previous || emulate_exclusive_store(child, words)) {
             words[PC] += 4;
             REQUIRE(!ptrace(PTRACE_SETREGSET, child, NT_PRSTATUS, &registers));

@@ -52,6 +52,9 @@ pub fn assert_steps_replay(script: &str) {
             _ if is_true => &mut cut,
             _ => &mut wrong,
         };
+        if faults.is_empty() {
+            println!("{script}: the first of its kind is {names:?}, for {truth:x?}");
+        }
         *faults.entry(format!("{stop:?} {} at {:x?}", names.join(";"), truth.last())).or_insert(0) += 1;
     }
     let cut_count: usize = cut.values().sum();

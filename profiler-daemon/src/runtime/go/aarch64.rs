@@ -26,6 +26,8 @@ pub const G_REGISTER: Option<Register> = Some(G);
 const G: Register = Register(28);
 /// The runtime's functions that change stacks are all shorter.
 const MAX_INSTRUCTIONS: usize = 1024;
+/// An assembly function has made its frame within so many instructions.
+const MAX_PROLOGUE: usize = 6;
 
 /// A function's work so far.
 #[derive(Clone, Copy, Default)]
@@ -186,13 +188,14 @@ fn g_slot(save_g: &Code<'_>) -> Option<(u64, Option<ElfAddress>)> {
 }
 
 /// The rule at `address` in `function`, whose frame has `frame_bytes` there. Go's functions preserve no register, but for
-/// the one through which C calls them, which has a frame like C's.
+/// the one through which C calls them, which has a frame like C's. `frame_size` gives the size at another address.
 pub fn rule(
     function: &FuncInfo<'_>,
     frame_bytes: i32,
     code: &Code<'_>,
     address: u64,
     position: Position,
+    frame_size: impl Fn(u64) -> Option<i32>,
 ) -> Rule {
     if function.name == b"crosscall2" {
         return match analyze(code, address, position) {
@@ -200,7 +203,10 @@ pub fn rule(
             _ => Rule::Unknown(Stop::NoRule),
         };
     }
-    let link = match i16::try_from(-frame_bytes) {
+    // Assembly may lower the stack pointer further for a call of C, and leave the return address where its prologue put it.
+    let prologue = (function.entry..address).step_by(INSTRUCTION_BYTES as usize).take(MAX_PROLOGUE);
+    let first_bytes = prologue.filter_map(frame_size).find(|&size| size > 0).unwrap_or(frame_bytes);
+    let link = match i16::try_from(-first_bytes.min(frame_bytes)) {
         Ok(0) => Saved::Unchanged,
         Ok(offset) => Saved::At(offset),
         Err(_) => {

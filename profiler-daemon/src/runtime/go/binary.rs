@@ -100,7 +100,8 @@ impl CodeTables for GoTables {
                 Some(switch) => Rule::Switch { switch, frame_bytes },
                 None => {
                     let code = Code::bare(code, function.entry);
-                    arch::rule(&function, frame_bytes.try_into().ok()?, &code, address, position)
+                    let frame_size = |address| tables.frame_size(&function, address);
+                    arch::rule(&function, frame_bytes.try_into().ok()?, &code, address, position, frame_size)
                 }
             }
         } else {

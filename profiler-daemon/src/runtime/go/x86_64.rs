@@ -154,7 +154,14 @@ fn g_slot(code: &[u8], entry: u64) -> Option<(u64, Option<ElfAddress>)> {
 }
 
 /// Go's functions preserve no register, but for the one through which C calls them.
-pub fn rule(function: &FuncInfo<'_>, frame_bytes: i32, _: &Code<'_>, _: u64, position: Position) -> Rule {
+pub fn rule(
+    function: &FuncInfo<'_>,
+    frame_bytes: i32,
+    _: &Code<'_>,
+    _: u64,
+    position: Position,
+    _: impl Fn(u64) -> Option<i32>,
+) -> Rule {
     let mut saved = [Saved::Lost; CALLEE_SAVED.len()];
     if function.name == b"crosscall2" && position == Position::AfterCall {
         // Three arguments are at the stack pointer, and the registers above them.
