@@ -76,7 +76,7 @@ fn text_report_names_the_busiest_programs() {
 fn flame_graph_subtitle_drops_reasons_that_would_not_fit() {
     let mut profile = fixture::seventy_thirty();
     profile.completeness.stacks_cut = Stop::ALL[1..].iter().map(|&stop| (stop, 1)).collect();
-    assert!(written(Format::Svg, &profile).contains("| Stacks: 7 cut (8.75%) | Frames: 2 of 200"));
+    assert!(written(Format::Svg, &profile).contains("| Stacks: 8 cut (10.00%) | Frames: 2 of 200"));
 }
 
 #[test]
