@@ -4,7 +4,7 @@
 #[path = "../system/native/expect.rs"]
 pub mod expect;
 
-use self::expect::{assert_nearly_all_whole, assert_never, chosen};
+use self::expect::{assert_always, assert_nearly_all_whole, assert_never, chosen, with};
 use crate::watch::{Watched, record};
 
 /// Runs `script` with each of `builds` as `$build`. For each triple, the stacks of that program which have the part must
@@ -53,6 +53,17 @@ fn threads_signal_handlers_and_the_vdso_have_their_true_callers() {
 #[ignore = "long"]
 fn so_they_have_without_cfi_and_frame_pointers() {
     assert_threads_signals_and_vdso(&["bare"]);
+}
+
+#[test]
+#[ignore = "long"]
+fn sve_state_leaves_signal_frames_whole_and_cuts_frames_that_spill_it() {
+    for bytes in [16, 64, 256] {
+        let stacks = record(&format!("vectors.gnu {bytes}"));
+        assert_always(&stacks, "handler;spin", "main;faults;*;handler");
+        let marked = with(&stacks, "vectors.gnu;[incomplete: no unwind rule];spills;works").count(&[]);
+        assert!(marked >= 50 && marked == stacks.count(&["works"]), "{stacks}");
+    }
 }
 
 #[test]

@@ -21,7 +21,7 @@ BUILDS := gnu gnupac musl muslpac bare bare0 muslbare static crypto
 
 PROGRAMS := $(foreach build,gnu gnupac musl muslpac bare,$(addsuffix .$(build),threads signals shapes edges)) \
 	$(addprefix stepper.,$(BUILDS)) $(addprefix frames.,gnu gnupac musl muslbare static bare0) \
-	foreign.gnu generated.gnupac tampered.gnupac shares.gnu launcher.gnu launcher.musl
+	foreign.gnu vectors.gnu generated.gnupac tampered.gnupac shares.gnu launcher.gnu launcher.musl
 JVMS := $(foreach build,gnupac musl,plt.$(build)/libjvm.so got.$(build)/libjvm.so)
 
 all: $(PROGRAMS) $(JVMS) native.so tour.so Tour.class go/tour cgo/tour chain-go
