@@ -19,10 +19,12 @@ pub fn sender_sp(_release: u64) -> Register {
     Register::R13
 }
 
-/// The stack pointer of a caller that has passed `sender_sp` to the interpreter, if it is no lower than `least`.
+/// The stack pointer of a caller that has passed `sender_sp` to the interpreter, and whose frame ends at `least` or above.
+///
+/// A method handle's linker pops the caller's last argument, and the callee's frame takes over that slot.
 #[inline(always)]
 pub fn callers_sp(sender_sp: u64, least: u64) -> Option<u64> {
-    (sender_sp >= least).then_some(sender_sp)
+    (least.saturating_sub(sender_sp) <= 8).then_some(sender_sp.max(least))
 }
 
 /// How far below the frame pointer the bytecode pointer is saved. The tables do not say.
