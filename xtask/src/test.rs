@@ -17,30 +17,44 @@ use crate::{arm, bpf, dist, install_check, root, setup, vm};
 pub fn run(dirs: &Dirs, args: &[OsString]) -> Result<()> {
     let mut tests = cargo_test(dirs, &[], args)?;
     tests.args(default_threads(args));
-    setup::for_tests(dirs)?;
-    bpf::check(dirs)?;
-    tests.env("PROFILER_TEST_KOKKOS", dist::kokkos_library(dirs, Arch::HOST)?);
-    if !args.is_empty() {
-        return tests.run();
-    }
-    setup::for_dist(dirs)?;
-    arm::prepare(dirs)?;
-    // The tests run one at a time, and leave enough of the machine idle for the other builds.
+    setup::for_daemon(dirs)?;
     let (sender, packaged) = mpsc::channel();
     thread::scope(|scope| {
+        // The set-up mostly waits for downloads.
+        let built = scope.spawn(|| cargo_test(dirs, &["--no-run"], &[])?.run());
+        tests.env("PROFILER_TEST_KOKKOS", prepare(dirs, args.is_empty())?);
+        if !args.is_empty() {
+            return outcome(built).and_then(|()| tests.run());
+        }
+        // The tests run one at a time, and leave enough of the machine idle for the other builds.
         let install = scope.spawn(move || {
             use_only_idle_time();
             let _ = sender.send(package_for_tests(dirs));
             install_check::install(dirs)
         });
-        let tested = tests.run().and_then(|()| packaged.recv()?).and_then(|(dist, for_arm)| {
-            let on_arm = scope.spawn(move || arm::run_briefly(dirs, &for_arm));
-            let packages = test_packages(dirs, &dist, args);
-            outcome(on_arm).and(packages)
-        });
+        let tested = outcome(built).and_then(|()| tests.run()).and_then(|()| packaged.recv()?).and_then(
+            |(dist, for_arm)| {
+                let on_arm = scope.spawn(move || arm::run_briefly(dirs, &for_arm));
+                let packages = test_packages(dirs, &dist, args);
+                outcome(on_arm).and(packages)
+            },
+        );
         tested.inspect_err(|error| eprintln!("xtask: {error:#}; waiting for the builds"))?;
         install_check::check(dirs, &outcome(install)?)
     })
+}
+
+/// Installs what the tests need, with the packages' and the guests' if `is_whole`. Returns the Kokkos Tools library.
+fn prepare(dirs: &Dirs, is_whole: bool) -> Result<PathBuf> {
+    setup::for_tests(dirs)?;
+    if is_whole {
+        setup::for_dist(dirs)?;
+        setup::for_dist_tests(dirs)?;
+        arm::prepare(dirs)?;
+        vm::prepare(dirs)?;
+    }
+    bpf::check(dirs)?;
+    dist::kokkos_library(dirs, Arch::HOST)
 }
 
 fn outcome<T>(thread: ScopedJoinHandle<'_, T>) -> T {
