@@ -53,7 +53,13 @@ end
 
 def with_lock = compute(THINNED_SECONDS)
 def without_lock = pack(THINNED_SECONDS)
-def threads = [Thread.new { with_lock }, Thread.new { without_lock }].each(&:join)
+
+def threads
+  holder = Thread.new { with_lock }
+  # M:N threads share a native thread, and so its CPU clock.
+  holder.join if ENV['RUBY_MN_THREADS']
+  [holder, Thread.new { without_lock }].each(&:join)
+end
 
 def in_fiber = compute(THINNED_SECONDS)
 def left = ONE.each_key { Fiber.yield while true }
