@@ -30,13 +30,20 @@ pub struct Mappings {
     pruning: Pruning,
 }
 
-/// A program's initial stack pointer and the text of its `maps`, as `/proc` shows them through `tid`.
-fn read_from_proc(pid: Pid, tid: Tid) -> Option<(Option<u64>, Vec<u8>)> {
-    let initial_sp = || proc::stat(pid, tid).map(|stat| stat.initial_sp).filter(|&sp| sp != 0);
-    let (before, maps) = (initial_sp(), proc::maps(tid));
+/// A program, as `/proc` shows it.
+struct Reading {
+    initial_sp: Option<u64>,
+    is_loading: bool,
+    maps: Vec<u8>,
+}
+
+fn read_from_proc(pid: Pid, tid: Tid) -> Option<Reading> {
+    let start = || proc::stat(pid, tid).map_or((0, false), |stat| (stat.initial_sp, stat.is_loading));
+    let ((sp, is_loading), maps) = (start(), proc::maps(tid));
     // An `execve` in between would pair one program's mappings with the other's stack, and the thread's end
     // would cut the list short.
-    (!maps.is_empty() && before == initial_sp()).then_some((before, maps))
+    let is_sound = !maps.is_empty() && sp == start().0;
+    is_sound.then_some(Reading { initial_sp: Some(sp).filter(|&sp| sp != 0), is_loading, maps })
 }
 
 impl Mappings {
@@ -57,7 +64,9 @@ impl Mappings {
     /// Replaces the mappings by what `/proc` shows through `tid`, unless that is nothing.
     pub fn read(&mut self, pid: Pid, tid: Tid) {
         self.read_at = Some(Monotonic::now());
-        let Some((initial_sp, maps)) = read_from_proc(pid, tid) else { return };
+        let Some(Reading { initial_sp, is_loading, maps }) = read_from_proc(pid, tid) else { return };
+        // Its first sample will have another stack pointer, and must not wait for the next reading.
+        self.read_at.take_if(|_| is_loading);
         let mappings = proc::parse_maps_with_neighbours(&maps);
         self.space = AddressSpace::default();
         self.space.initial_sp = initial_sp;
@@ -120,6 +129,48 @@ impl Mappings {
 
     /// Drops the mappings that have been unmapped, if they may be many. Events have been applied up to `now`.
     pub fn prune(&mut self, pid: Pid, thread: Option<Tid>, now: Monotonic) {
-        self.pruning.prune(&mut self.space, || Some(proc::parse_maps(&read_from_proc(pid, thread?)?.1)), now);
+        self.pruning.prune(
+            &mut self.space,
+            || Some(proc::parse_maps(&read_from_proc(pid, thread?)?.maps)),
+            now,
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    /// The mappings of a new program, if they were read before it had its initial stack pointer.
+    fn read_while_loading() -> Option<Mappings> {
+        // The kernel takes a while to lay out so many arguments.
+        let mut child = Command::new("sh")
+            .args(["-c", "echo; read line"])
+            .args(std::iter::repeat_n("", 100_000))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let pid = Pid(child.id());
+        let mut mappings = Mappings::default();
+        mappings.read(pid, pid.main_thread());
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let [own, settled] =
+            [Pid(std::process::id()), pid].map(|pid| proc::stat(pid, pid.main_thread()).unwrap().initial_sp);
+        child.wait().unwrap();
+        mappings.space.initial_sp.is_some_and(|sp| sp != own && sp != settled).then_some(mappings)
+    }
+
+    #[test]
+    fn reading_in_the_middle_of_execve_does_not_hold_up_the_next() {
+        let early = (0..2000).find_map(|_| read_while_loading()).expect("a reading during execve");
+        assert!(early.read_at.is_none());
+
+        let (mut settled, pid) = (Mappings::default(), Pid(std::process::id()));
+        settled.read(pid, pid.main_thread());
+        assert!(settled.read_at.is_some());
     }
 }

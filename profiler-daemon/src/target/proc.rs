@@ -42,6 +42,8 @@ pub struct Stat {
     pub started: Duration,
     /// The stack pointer that the program began with, or 0.
     pub initial_sp: u64,
+    /// Whether `execve` is still loading the program, and so has yet to settle `initial_sp`.
+    pub is_loading: bool,
 }
 
 /// The `stat` file of a thread.
@@ -73,6 +75,8 @@ fn parse_stat(line: &[u8]) -> Option<Stat> {
         cpu_time: ticks(number(14)? + number(15)?),
         started: ticks(number(22)?),
         initial_sp: number(28)?,
+        // The bounds of its code are set last.
+        is_loading: number(28)? != 0 && (number(26)?, number(27)?) == (0, 0),
     })
 }
 
