@@ -96,7 +96,8 @@ fn test_packages(dirs: &Dirs, dist: &Path, args: &[OsString]) -> Result<()> {
     tests.env("PROFILER_TEST_GUEST", vm::prepare(dirs)?).env("PROFILER_TEST_DIST", dist).run()
 }
 
-fn cargo_test(dirs: &Dirs, targets: &[&str], args: &[OsString]) -> Result<Command> {
+/// `cargo test` for `targets`, which runs as root and passes `args` to each test binary.
+pub fn cargo_test(dirs: &Dirs, targets: &[&str], args: &[OsString]) -> Result<Command> {
     let mut command = cargo();
     command
         .current_dir(&dirs.root)

@@ -9,7 +9,8 @@ fn waits_have_their_user_and_kernel_frames() {
     let mut shares = Watched::start("exec shares.gnu");
     shares.target.ask("0");
     shares.target.tell("600");
-    let stacks = shares.folded("type=offcpu&seconds=2");
+    // It mostly waits for the daemon, which has the same CPU.
+    let stacks = shares.folded("type=offcpu&seconds=10");
     for (function, kernel) in
         [("doze", "hrtimer_nanosleep_[k]"), ("contend", "futex_wait*"), ("receive", "vfs_read_[k]")]
     {

@@ -23,6 +23,23 @@ fn unpacked_tarball_records_a_profile() {
 }
 
 #[test]
+fn each_package_holds_the_architecture_that_it_declares() {
+    for (name, debian, machine) in [("x86_64", "amd64", "X86-64"), ("aarch64", "arm64", "AArch64")] {
+        let scratch = scratch();
+        let declared = scratch.sh(&format!(
+            r"mkdir deb rpm tar; dpkg-deb -x dist/*_{debian}.deb deb; tar -xf dist/*-{name}-linux.tar.gz -C tar
+              rpm2cpio dist/*.{name}.rpm | cpio --quiet -idD rpm
+              dpkg-deb -f dist/*_{debian}.deb Architecture; rpm --dbpath $PWD/db -qp --qf '%{{ARCH}}' dist/*.{name}.rpm"
+        ));
+        assert_eq!(Vec::from_iter(declared.lines()), [debian, name]);
+        let machines = scratch.sh(
+            r"find deb rpm tar -type f \( -path '*/bin/*' -o -name '*.so' \) -exec readelf -h {} + | grep Machine:",
+        );
+        assert!(machines.lines().filter(|it| it.ends_with(machine)).count() == 6, "{machines}");
+    }
+}
+
+#[test]
 fn kokkos_library_needs_no_particular_c_library() {
     let scratch = unpacked();
     scratch.sh("cmp prefix/lib/profiler-daemon/libprofiler_kokkos.so dist/libprofiler_kokkos.so");

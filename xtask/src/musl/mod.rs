@@ -6,14 +6,13 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::command::{Run, cargo, path_with};
+use crate::command::Run;
 use crate::dirs::Dirs;
 use crate::scratch::Scratch;
-use crate::{root, setup};
+use crate::{setup, test};
 
 /// Builds the interpreter once, and runs the tests.
 pub fn python(dirs: &Dirs) -> Result<()> {
-    let as_root = root::cargo_args()?;
     setup::for_musl(dirs)?;
     let prefix = dirs.tools.join("python-musl");
     let stamp = prefix.join(".xtask-installed");
@@ -27,12 +26,8 @@ pub fn python(dirs: &Dirs) -> Result<()> {
             .run()?;
         fs::write(stamp, "")?;
     }
-    cargo()
-        .args(["test", "--locked", "--package", "profiler-daemon", "--test", "system"])
-        .args(as_root)
-        .args(["--", "--ignored", "--test-threads=1", "python::tour::musl"])
-        .env("PATH", path_with(setup::folders(dirs))?)
+    test::cargo_test(dirs, &["--test", "system"], &[])?
+        .args(["--ignored", "--test-threads=1", "python::tour::musl"])
         .env("PROFILER_TEST_MUSL_PYTHON", prefix)
-        .current_dir(&dirs.root)
         .run()
 }

@@ -64,6 +64,7 @@ pub const FOR_ARM_TESTS: &[Program] = &[
 /// What the tests of the packages need on the host. The guests' programs are in `vm`.
 pub const FOR_DIST_TESTS: &[Program] = &[
     apt("buildah", "buildah"),
+    apt("cpio", "cpio"),
     apt("curl", "curl"),
     apt("dnsmasq", "dnsmasq-base"),
     apt("gcc", "gcc"),

@@ -188,7 +188,7 @@ fn virtual_thread_shows_its_frames_on_its_carriers(release: u32) {
 on_each_jdk!(virtual_thread_shows_its_frames_on_its_carriers: jdk21 21, jdk25 25);
 
 #[test]
-fn stripped_jdk_of_the_distribution_gives_java_frames_and_names_its_stubs() {
+fn jdk_of_the_distribution_gives_java_frames_and_names_its_stubs() {
     let scratch = built();
     let java = r#""$(dirname "$(readlink -f "$(command -v javac)")")/java""#;
     let stacks = scratch.record(&tour_command(java, SECONDS, "plain intrinsics"));
