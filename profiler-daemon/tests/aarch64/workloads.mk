@@ -26,7 +26,7 @@ JVMS := $(foreach build,gnupac musl,plt.$(build)/libjvm.so got.$(build)/libjvm.s
 
 all: $(PROGRAMS) $(JVMS) native.so tour.so Tour.class go/tour cgo/tour chain-go
 
-vpath %.c $(W)/native $(W)/hooks $(W)/waiting $(TESTS)/replay $(TESTS)/instructions
+vpath %.c $(W)/aarch64 $(W)/native $(W)/hooks $(W)/waiting $(TESTS)/replay $(TESTS)/instructions
 HEADERS := $(W)/spin.h $(TESTS)/replay/stepper_aarch64.h $(MAKEFILE_LIST) musl.specs
 define build
 %.$(1): %.c $(HEADERS)

@@ -1,4 +1,4 @@
-/* Keeps SVE vectors in its frames, and takes a signal on a signal stack while they are live. For aarch64 only. */
+/* Keeps SVE vectors in its frames, and takes a signal on a signal stack while they are live. */
 #pragma GCC target "+sve"
 #include <arm_sve.h>
 #include <signal.h>
