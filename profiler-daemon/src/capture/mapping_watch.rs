@@ -5,6 +5,8 @@ use aya::Btf;
 use aya::programs::{Program, ProgramError};
 use profiler_common::KernelOffsets;
 
+use crate::host::verifier::uninterrupted;
+
 /// The name of the program for the kernel that has `offsets`.
 pub fn program_for(offsets: &KernelOffsets) -> &'static str {
     if offsets.mmap_lock_event_memcg_id != 0 { "on_mmap_unlock" } else { "on_mapping" }
@@ -14,10 +16,11 @@ pub fn program_for(offsets: &KernelOffsets) -> &'static str {
 pub fn start(program: &mut Program) -> Result<()> {
     let started = match program {
         Program::RawTracePoint(program) => {
-            program.load().and_then(|()| program.attach("mmap_lock_released")).map(drop)
+            uninterrupted(|| program.load()).and_then(|()| program.attach("mmap_lock_released")).map(drop)
         }
         Program::FExit(program) => {
-            program.load("perf_event_mmap", &Btf::from_sys_fs()?).and_then(|()| program.attach()).map(drop)
+            let btf = Btf::from_sys_fs()?;
+            uninterrupted(|| program.load("perf_event_mmap", &btf)).and_then(|()| program.attach()).map(drop)
         }
         _ => Err(ProgramError::UnexpectedProgramType),
     };

@@ -15,6 +15,7 @@ use profiler_common::{TIMES_PER_ROW, TIMES_ROWS, ThreadTimes};
 
 use super::refusal::refusal;
 use super::walkers::Walkers;
+use crate::host::verifier::uninterrupted;
 use crate::model::{Filter, Pid};
 use crate::symbols::scheduler_text;
 use crate::sync::lock;
@@ -191,11 +192,11 @@ impl OffCpuTracer {
         let mut programs = lock(&self.programs);
         for name in [ThreadSnapshot::Quick, ThreadSnapshot::Full].map(ThreadSnapshot::program) {
             let program: &mut Iter = programs.program_mut(name).context(name)?.try_into()?;
-            program.load("task", &btf).map_err(refusal("load the off-CPU BPF programs"))?;
+            uninterrupted(|| program.load("task", &btf)).map_err(refusal("load the off-CPU BPF programs"))?;
         }
         for (name, tracepoint) in TRACEPOINTS {
             let program: &mut RawTracePoint = programs.program_mut(name).context(name)?.try_into()?;
-            program.load().map_err(refusal("load the off-CPU BPF programs"))?;
+            uninterrupted(|| program.load()).map_err(refusal("load the off-CPU BPF programs"))?;
             program.attach(tracepoint).map_err(refusal("attach to the scheduler's tracepoints"))?;
         }
         Ok(())

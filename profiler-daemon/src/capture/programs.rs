@@ -20,6 +20,7 @@ use super::refusal::{perf_refusal, refusal};
 use super::walkers::Walkers;
 use super::{Clocks, Drain, HintMaps, OffCpuTracer, Probes, Scope, mapping_watch, perf};
 use crate::host::btf;
+use crate::host::verifier::uninterrupted;
 use crate::model::Pid;
 use crate::time::SECOND;
 use crate::unwind::arch::strip;
@@ -199,9 +200,9 @@ impl Capture {
 
 pub(super) fn load(programs: Vec<&mut Program>, what: &'static str) -> Result<()> {
     let loaded = programs.into_iter().try_for_each(|program| match program {
-        Program::PerfEvent(program) => program.load(),
-        Program::RawTracePoint(program) => program.load(),
-        Program::UProbe(program) => program.load(),
+        Program::PerfEvent(program) => uninterrupted(|| program.load()),
+        Program::RawTracePoint(program) => uninterrupted(|| program.load()),
+        Program::UProbe(program) => uninterrupted(|| program.load()),
         _ => Err(ProgramError::UnexpectedProgramType),
     });
     loaded.map_err(refusal(what))

@@ -8,17 +8,18 @@ use anyhow::anyhow;
 use aya::programs::ProgramError;
 
 use crate::host::privileges;
+use crate::host::verifier::os_error;
 
 /// For a refusal to do `what`. A verifier's log goes to the debug log.
 pub(super) fn refusal<E: Error + 'static>(what: &'static str) -> impl FnOnce(E) -> anyhow::Error {
     move |error| {
         tracing::debug!("cannot {what}: {error}");
-        let causes = || std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
-        let Some(cause) = causes().find_map(|cause| cause.downcast_ref::<io::Error>()) else {
+        let Some(cause) = os_error(&error) else {
             return anyhow!("cannot {what}: {error}");
         };
         // The verifier rejects a program with the same numbers as a policy does, but it gives reasons.
-        let is_rejected = causes().any(|it| match it.downcast_ref() {
+        let mut causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
+        let is_rejected = causes.any(|it| match it.downcast_ref() {
             Some(ProgramError::LoadError { verifier_log, .. }) => !verifier_log.to_string().is_empty(),
             _ => false,
         });

@@ -1,6 +1,5 @@
 //! What the BPF programs need of a kernel. Its version does not tell: RHEL 9 says 5.14, and has a later BPF.
 
-use std::error::Error;
 use std::{fs, io};
 
 use anyhow::{Result, bail};
@@ -10,6 +9,7 @@ use aya::sys::{BpfHelper, is_helper_supported};
 use super::btf::{self, Btf};
 use super::kernel::Version;
 use super::privileges;
+use super::verifier::{os_error, uninterrupted};
 
 /// The newest helper of each kind that the programs call, and what a kernel without it lacks.
 const HELPERS: [(&str, &str); 3] = [
@@ -37,7 +37,8 @@ fn check_helpers(version: Version, btf: &Btf<'_>) -> Result<()> {
 
 /// Fails if the kernel keeps its memory from the BPF programs of this process, which has the capabilities.
 pub fn check_access(version: Version) -> Result<()> {
-    match is_helper_supported(ProgramType::RawTracePoint, BpfHelper::BPF_FUNC_probe_read_kernel) {
+    let helper = BpfHelper::BPF_FUNC_probe_read_kernel;
+    match uninterrupted(|| is_helper_supported(ProgramType::RawTracePoint, helper)) {
         Ok(true) => Ok(()),
         Ok(false) => {
             check(version)?;
@@ -50,8 +51,7 @@ pub fn check_access(version: Version) -> Result<()> {
             bail!("{cause} forbids BPF programs to read the kernel's memory: boot with lockdown=integrity")
         }
         Err(error) => {
-            let mut causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
-            match causes.find_map(|cause| cause.downcast_ref::<io::Error>()) {
+            match os_error(&error) {
                 Some(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
                     bail!("cannot load BPF programs ({cause}): {}", privileges::CONFINED)
                 }

@@ -7,6 +7,7 @@ pub mod hardware;
 pub mod kernel;
 pub mod privileges;
 pub mod resolver;
+pub mod verifier;
 
 use std::fs;
 

@@ -14,6 +14,8 @@ use aya_obj::generated::{
 };
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
 
+use crate::host::verifier::uninterrupted;
+
 const KPROBE_TYPE: &str = "/sys/bus/event_source/devices/kprobe/type";
 /// The look-ups that take the lock. The check first used the one, and then the other.
 const LOOK_UPS: [&CStr; 2] = [c"find_vm_area", c"find_vmap_area"];
@@ -25,7 +27,7 @@ const BYTES: u32 = 64;
 pub fn takes_lock() -> Result<bool> {
     let kind = fs::read_to_string(KPROBE_TYPE).ok().and_then(|text| text.trim().parse().ok());
     let kind = kind.context("it has no kprobes")?;
-    let program = load_copier().context("the trial's BPF program does not load")?;
+    let program = uninterrupted(load_copier).context("the trial's BPF program does not load")?;
     let copies = CallCounter::open(kind, c"copy_from_user_nofault").context("a kprobe was refused")?;
     let mut look_ups = Vec::new();
     for function in LOOK_UPS {

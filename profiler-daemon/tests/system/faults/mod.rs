@@ -3,6 +3,7 @@
 mod clients;
 mod dwarf_worker;
 mod killed;
+mod signals;
 mod stalls;
 mod targets;
 mod volumes;
