@@ -29,7 +29,7 @@ pub fn soak(dirs: &Dirs, subject: Subject, minutes: u32) -> Result<()> {
 
 /// Fails unless history is right after each of 200 kills.
 pub fn kills(dirs: &Dirs) -> Result<()> {
-    crate::test::run(dirs, &["--ignored", "--nocapture", "store::kills::"].map(Into::into))
+    crate::test::run(dirs, &["--ignored", "--nocapture", "store::kills::"].map(Into::into), false)
 }
 
 fn run(dirs: &Dirs, subject: Subject, test: &str, (setting, value): (&str, &str)) -> Result<()> {

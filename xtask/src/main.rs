@@ -2,6 +2,7 @@
 
 mod arch;
 mod arm;
+mod artifacts;
 mod bench;
 mod bpf;
 mod command;
@@ -47,6 +48,9 @@ enum Task {
     },
     /// Set up, check the BPF object, and run all tests as root
     Test {
+        /// Run `lint` too, in the time that the tests leave idle
+        #[arg(long, conflicts_with = "args")]
+        lint: bool,
         /// Arguments for the test binaries
         #[arg(last = true)]
         args: Vec<OsString>,
@@ -128,7 +132,7 @@ impl Task {
         let dirs = Dirs::from_env()?;
         match self {
             Self::Run { args } => run::run(&dirs, &args),
-            Self::Test { args } => test::run(&dirs, &args),
+            Self::Test { lint, args } => test::run(&dirs, &args, lint),
             Self::Lint => lint::run(&dirs),
             Self::Setup => setup::for_tests(&dirs)
                 .and_then(|()| setup::for_dist_tests(&dirs))

@@ -1,24 +1,23 @@
-//! `test`: everything that must pass, apart from the lints.
+//! `test`: everything that must pass.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::mpsc;
 use std::thread::{self, ScopedJoinHandle};
 
 use anyhow::Result;
 
 use crate::arch::Arch;
+use crate::artifacts::Artifacts;
 use crate::command::{Run, cargo, path_with};
 use crate::dirs::Dirs;
-use crate::{arm, bpf, dist, install_check, root, setup, vm};
+use crate::{arm, bpf, dist, install_check, lint, root, setup, vm};
 
 /// Runs all tests, and passes `args` to each test binary. With any, it leaves out what takes minutes to build.
-pub fn run(dirs: &Dirs, args: &[OsString]) -> Result<()> {
+pub fn run(dirs: &Dirs, args: &[OsString], with_lint: bool) -> Result<()> {
     let mut tests = cargo_test(dirs, &[], args)?;
     tests.args(default_threads(args));
     setup::for_daemon(dirs)?;
-    let (sender, packaged) = mpsc::channel();
     thread::scope(|scope| {
         // The set-up mostly waits for downloads.
         let built = scope.spawn(|| cargo_test(dirs, &["--no-run"], &[])?.run());
@@ -27,20 +26,22 @@ pub fn run(dirs: &Dirs, args: &[OsString]) -> Result<()> {
             return outcome(built).and_then(|()| tests.run());
         }
         // The tests run one at a time, and leave enough of the machine idle for the other builds.
-        let install = scope.spawn(move || {
+        let others = scope.spawn(move || {
             use_only_idle_time();
-            let _ = sender.send(package_for_tests(dirs));
-            install_check::install(dirs)
+            // The rest would lock the folder that the tests are being built in, so this comes first.
+            let installed = install_check::install(dirs)?;
+            if with_lint {
+                lint::run(dirs)?;
+            }
+            anyhow::Ok((installed, package_for_tests(dirs)?))
         });
-        let tested = outcome(built).and_then(|()| tests.run()).and_then(|()| packaged.recv()?).and_then(
-            |(dist, for_arm)| {
-                let on_arm = scope.spawn(move || arm::run_briefly(dirs, &for_arm));
-                let packages = test_packages(dirs, &dist, args);
-                outcome(on_arm).and(packages)
-            },
-        );
+        let tested = outcome(built).and_then(|()| tests.run());
         tested.inspect_err(|error| eprintln!("xtask: {error:#}; waiting for the builds"))?;
-        install_check::check(dirs, &outcome(install)?)
+        let (installed, (dist, for_arm)) = outcome(others)?;
+        let on_arm = scope.spawn(move || arm::run_briefly(dirs, &for_arm));
+        let packages = test_packages(dirs, &dist, args);
+        outcome(on_arm).and(packages)?;
+        install_check::check(dirs, &installed)
     })
 }
 
@@ -63,10 +64,12 @@ fn outcome<T>(thread: ScopedJoinHandle<'_, T>) -> T {
 
 /// The folder of the packages, and what the aarch64 guest runs.
 fn package_for_tests(dirs: &Dirs) -> Result<(PathBuf, arm::Built)> {
-    // The other build locks the folder that the tests are built in, so it must not be the first.
-    dist::daemon(dirs, Arch::HOST)?;
+    let mut build = cargo();
+    let built = Artifacts::of(
+        build.current_dir(&dirs.root).args(["test", "--locked", "--no-run", "--test", "packages"]),
+    )?;
     let for_arm = arm::build(dirs)?;
-    Ok((dist::for_tests(dirs, &for_arm.daemon)?, for_arm))
+    Ok((dist::for_tests(dirs, &built.file("lib", "profiler_daemon")?, &for_arm.daemon)?, for_arm))
 }
 
 /// Has the calling thread, and the programs that it starts, give way to all others.

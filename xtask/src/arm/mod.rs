@@ -5,12 +5,13 @@ mod guest;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 pub use self::guest::Kernel;
 use crate::arch::Arch;
+use crate::artifacts::Artifacts;
 use crate::command::{Run, path_with};
 use crate::dirs::Dirs;
 use crate::install::rust::Toolchain;
@@ -77,24 +78,14 @@ pub fn cargo(dirs: &Dirs, toolchain: &Toolchain, words: [&str; 2]) -> Result<Com
 
 /// Builds the daemon, the tests and their workloads.
 pub fn build(dirs: &Dirs) -> Result<Built> {
-    let output = cargo(dirs, &Toolchain::pinned(dirs)?, ["cargo", "build"])?
-        .arg("--message-format=json-render-diagnostics")
-        .stderr(Stdio::inherit())
-        .output()
-        .context("cannot start cargo")?;
-    ensure!(output.status.success(), "the build for aarch64 failed");
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
-    let programs: Vec<_> = messages.flatten().filter(|it| it["executable"].is_string()).collect();
-    let program = |name: &str| {
-        let message = programs.iter().find(|it| it["target"]["name"] == name);
-        message
-            .and_then(|it| it["executable"].as_str())
-            .map(PathBuf::from)
-            .with_context(|| format!("cargo built no {name}"))
-    };
+    let built = Artifacts::of(&mut cargo(dirs, &Toolchain::pinned(dirs)?, ["cargo", "build"])?)?;
     let workloads = dirs.target.join("aarch64-workloads");
     build_workloads(dirs, &workloads)?;
-    Ok(Built { daemon: program("profiler-daemon")?, tests: program("aarch64")?, workloads })
+    Ok(Built {
+        daemon: built.file("bin", "profiler-daemon")?,
+        tests: built.file("test", "aarch64")?,
+        workloads,
+    })
 }
 
 /// The guest has no compilers.

@@ -38,10 +38,28 @@ pub fn run(dirs: &Dirs) -> Result<PathBuf> {
     assemble(dirs, dirs.target.join("dist"), |arch| daemon(dirs, arch))
 }
 
-/// The same with `for_arm` as the binary for aarch64, in a folder that nobody would publish.
-pub fn for_tests(dirs: &Dirs, for_arm: &Path) -> Result<PathBuf> {
-    let daemon_for = |arch| if arch == Arch::Aarch64 { Ok(for_arm.to_owned()) } else { daemon(dirs, arch) };
+/// The same from the builds that the tests have made, in a folder that nobody would publish. `library` is the host's
+/// build of the daemon's library, and `for_arm` the binary for aarch64.
+pub fn for_tests(dirs: &Dirs, library: &Path, for_arm: &Path) -> Result<PathBuf> {
+    let daemon_for = |arch| if arch == Arch::HOST { link(dirs, library) } else { Ok(for_arm.to_owned()) };
     assemble(dirs, dirs.target.join("test-dist"), daemon_for)
+}
+
+/// Links a static binary from `library` as a release is linked. `cargo rustc` would build most crates anew, since it
+/// leaves out the features that the tests ask for.
+fn link(dirs: &Dirs, library: &Path) -> Result<PathBuf> {
+    let (package, binary) = (dirs.root.join(NAME), dirs.target.join("test-static"));
+    Command::new("rustc")
+        .current_dir(&dirs.root)
+        .args(["--edition=2024", "-Copt-level=1", "-Ctarget-feature=+crt-static", "-Cstrip=debuginfo"])
+        .arg(format!("-Clink-arg=-T{}", package.join("cold.ld").display()))
+        .arg(format!("-Ldependency={}", dirs.target.join("debug/deps").display()))
+        .arg(format!("--extern=profiler_daemon={}", library.display()))
+        .arg(package.join("src/main.rs"))
+        .arg("-o")
+        .arg(&binary)
+        .run()?;
+    Ok(binary)
 }
 
 fn assemble(dirs: &Dirs, dist: PathBuf, daemon: impl Fn(Arch) -> Result<PathBuf>) -> Result<PathBuf> {

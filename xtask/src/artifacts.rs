@@ -1,0 +1,28 @@
+//! The files that a run of cargo has built.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Deserializer, Value};
+
+/// Cargo's messages.
+pub struct Artifacts(Vec<Value>);
+
+impl Artifacts {
+    /// Runs `cargo`, which must have no `--` among its arguments.
+    pub fn of(cargo: &mut Command) -> Result<Self> {
+        cargo.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
+        let output = cargo.output().context("cannot start cargo")?;
+        ensure!(output.status.success(), "the build failed");
+        Ok(Self(Deserializer::from_slice(&output.stdout).into_iter().collect::<Result<_, _>>()?))
+    }
+
+    /// The main file of the target `name`, which is of `kind`: `lib`, `bin` or `test`.
+    pub fn file(&self, kind: &str, name: &str) -> Result<PathBuf> {
+        let message =
+            self.0.iter().find(|it| it["target"]["name"] == name && it["target"]["kind"][0] == kind);
+        let file = message.and_then(|it| it["filenames"][0].as_str());
+        file.map(PathBuf::from).with_context(|| format!("cargo built no {name}"))
+    }
+}
