@@ -10,10 +10,12 @@ use serde_json::{Deserializer, Value};
 pub struct Artifacts(Vec<Value>);
 
 impl Artifacts {
-    /// Runs `cargo`, which must have no `--` among its arguments.
+    /// Has cargo list its files.
+    pub const FLAG: &str = "--message-format=json-render-diagnostics";
+
+    /// Runs `cargo`, which must have [`Self::FLAG`] before any `--`.
     pub fn of(cargo: &mut Command) -> Result<Self> {
-        cargo.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
-        let output = cargo.output().context("cannot start cargo")?;
+        let output = cargo.stderr(Stdio::inherit()).output().context("cannot start cargo")?;
         ensure!(output.status.success(), "the build failed");
         Ok(Self(Deserializer::from_slice(&output.stdout).into_iter().collect::<Result<_, _>>()?))
     }

@@ -6,6 +6,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::artifacts::Artifacts;
 use crate::command::{Run, cargo, path_with};
 use crate::dirs::Dirs;
 use crate::install::apt;
@@ -77,13 +78,12 @@ fn libfuzzer() -> Result<PathBuf> {
 /// Builds the unit tests. The flags apply to the daemon's crate alone, so no dependency is built again.
 fn build(dirs: &Dirs, libfuzzer: &Path) -> Result<PathBuf> {
     let mut command = cargo();
-    command.current_dir(&dirs.root).stderr(Stdio::inherit());
+    command.current_dir(&dirs.root);
     command.args(["rustc", "--locked", "--package", "profiler-daemon", "--lib", "--profile", "test"]);
-    command.args(["--message-format", "json-render-diagnostics", "--"]).args(FLAGS);
+    command.args([Artifacts::FLAG, "--"]).args(FLAGS);
     command
         .arg(format!("-Clink-arg={}", libfuzzer.display()))
         .args(["-Clink-arg=-lstdc++", "-Clink-arg=-lc"]);
-    let messages = command.probe().context("cannot build the targets: mend the errors above")?;
-    let path = messages.rsplit_once(r#""executable":""#).and_then(|(_, rest)| rest.split('"').next());
-    path.map(PathBuf::from).context("cargo did not say where the test binary is")
+    let built = Artifacts::of(&mut command).context("cannot build the targets: mend the errors above")?;
+    built.file("lib", "profiler_daemon")
 }

@@ -64,10 +64,8 @@ fn outcome<T>(thread: ScopedJoinHandle<'_, T>) -> T {
 
 /// The folder of the packages, and what the aarch64 guest runs.
 fn package_for_tests(dirs: &Dirs) -> Result<(PathBuf, arm::Built)> {
-    let mut build = cargo();
-    let built = Artifacts::of(
-        build.current_dir(&dirs.root).args(["test", "--locked", "--no-run", "--test", "packages"]),
-    )?;
+    let built =
+        Artifacts::of(&mut cargo_test(dirs, &["--no-run", "--test", "packages", Artifacts::FLAG], &[])?)?;
     let for_arm = arm::build(dirs)?;
     Ok((dist::for_tests(dirs, &built.file("lib", "profiler_daemon")?, &for_arm.daemon)?, for_arm))
 }

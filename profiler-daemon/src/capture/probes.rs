@@ -13,6 +13,7 @@ use aya::programs::UProbe;
 use aya::programs::uprobe::{UProbeLink, UProbeScope};
 use profiler_common::{Hooked, hook};
 
+use crate::host::verifier::os_error;
 use crate::model::{Pid, Tid};
 use crate::sync::lock;
 
@@ -75,8 +76,7 @@ impl Probes {
 }
 
 fn refusal(error: &(dyn Error + 'static)) -> anyhow::Error {
-    let mut causes = std::iter::successors(Some(error), |&cause| cause.source());
-    match causes.find_map(|cause| cause.downcast_ref::<io::Error>()) {
+    match os_error(error) {
         Some(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
             anyhow!("the kernel refused a uprobe: run as root, or grant CAP_SYS_ADMIN")
         }

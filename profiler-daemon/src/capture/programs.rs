@@ -199,11 +199,13 @@ impl Capture {
 }
 
 pub(super) fn load(programs: Vec<&mut Program>, what: &'static str) -> Result<()> {
-    let loaded = programs.into_iter().try_for_each(|program| match program {
-        Program::PerfEvent(program) => uninterrupted(|| program.load()),
-        Program::RawTracePoint(program) => uninterrupted(|| program.load()),
-        Program::UProbe(program) => uninterrupted(|| program.load()),
-        _ => Err(ProgramError::UnexpectedProgramType),
+    let loaded = programs.into_iter().try_for_each(|program| {
+        uninterrupted(|| match program {
+            Program::PerfEvent(program) => program.load(),
+            Program::RawTracePoint(program) => program.load(),
+            Program::UProbe(program) => program.load(),
+            _ => Err(ProgramError::UnexpectedProgramType),
+        })
     });
     loaded.map_err(refusal(what))
 }

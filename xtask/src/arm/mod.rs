@@ -78,7 +78,8 @@ pub fn cargo(dirs: &Dirs, toolchain: &Toolchain, words: [&str; 2]) -> Result<Com
 
 /// Builds the daemon, the tests and their workloads.
 pub fn build(dirs: &Dirs) -> Result<Built> {
-    let built = Artifacts::of(&mut cargo(dirs, &Toolchain::pinned(dirs)?, ["cargo", "build"])?)?;
+    let built =
+        Artifacts::of(cargo(dirs, &Toolchain::pinned(dirs)?, ["cargo", "build"])?.arg(Artifacts::FLAG))?;
     let workloads = dirs.target.join("aarch64-workloads");
     build_workloads(dirs, &workloads)?;
     Ok(Built {

@@ -96,7 +96,7 @@ fn package(dirs: &Dirs, dist: &Path) -> Result<()> {
 }
 
 /// Builds the static binary, and returns its path.
-pub fn daemon(dirs: &Dirs, arch: Arch) -> Result<PathBuf> {
+fn daemon(dirs: &Dirs, arch: Arch) -> Result<PathBuf> {
     let (mut rustc, folder) = rustc_for(dirs, arch)?;
     rustc
         .args(["--release", "--package", NAME, "--bin", NAME])
