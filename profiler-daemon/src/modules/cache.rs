@@ -17,7 +17,7 @@ use super::space::{Binding, MmapCall};
 use crate::budget::{Budget, EvictionLevel};
 use crate::elf::{DebugSources, FileIdentity, FileTime, Image};
 use crate::model::{Binary, Tid};
-use crate::target::{Hangs, Inode, LiveMemory, PageSource, RemoteMemory, Volume, proc};
+use crate::target::{Hangs, Inode, LiveMemory, Mapping, PageSource, RemoteMemory, Volume, proc};
 use crate::time::Monotonic;
 use crate::trace::{UnusedFrames, UpdateBuffer};
 
@@ -183,6 +183,18 @@ impl Modules {
             .or_insert_with(|| Rc::new(Module::new(binary(), self.readers, now, &self.budget)));
         module.last_used.set(now);
         module
+    }
+
+    /// The module whose open file is that of `mapping`, if that had the `ctime` `changed` both when it was opened and
+    /// when it was mapped. It may have been deleted since.
+    pub fn open_as_of(&self, mapping: &Mapping, changed: FileTime) -> Option<Rc<Module>> {
+        let OpenFile { module, identity, copied_bytes, .. } = self.open.get(&mapping.inode)?;
+        // A copy does not keep another file from getting the inode's number.
+        let is_it = |image: Arc<Image>| {
+            (image.identity(), image.status_changed(), image.volume, *copied_bytes)
+                == (*identity, changed, Volume::Local, 0)
+        };
+        module.upgrade().filter(|it| it.has_name_of(mapping) && it.image().is_some_and(is_it))
     }
 
     fn already_open(&self, mmap: &MmapCall, now: Monotonic) -> Option<Rc<Module>> {

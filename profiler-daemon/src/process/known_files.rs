@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 use profiler_common::{FileKey, LABEL_TABLE_SECTION, MAX_KNOWN_FILES, Patience};
 
 use super::published::may_publish;
+use crate::elf::FileTime;
 use crate::hooks::is_hooked_library;
 use crate::modules::{Locator, MmapCall, Module};
 use crate::runtime::{Runtimes, Shared};
@@ -65,7 +66,15 @@ impl KnownFiles {
         let told = known.map(|it| it.patience);
         let known = known.and_then(|it| it.module.upgrade()).filter(|it| it.has_name_of(mapping));
         let was_known = known.is_some();
-        let module = match known {
+        // The file may be open though its key is new: for a process that is older than the daemon, or because a drain
+        // came between perf's record of a mapping and the report of its key.
+        let open = || {
+            let key = key?;
+            let changed =
+                FileTime { seconds: key.changed_seconds.cast_signed(), nanos: key.changed_nanos.into() };
+            shared.modules.open_as_of(mapping, changed)
+        };
+        let module = match known.or_else(open) {
             Some(module) => {
                 mmap.bind_to(module, now);
                 shared.modules.open(mmap, locator, now)

@@ -20,7 +20,12 @@ struct Shell {
 
 impl Shell {
     fn start(scratch: Scratch) -> Self {
-        Self::under(scratch, Command::new(PROGRAM))
+        Self::after(scratch, ":")
+    }
+
+    /// The shell runs `line` before the daemon starts.
+    fn after(scratch: Scratch, line: &str) -> Self {
+        Self::under(scratch, line, Command::new(PROGRAM))
     }
 
     /// The daemon is given a kernel whose BTF lacks both places in which the BPF programs can see mappings.
@@ -30,14 +35,15 @@ impl Shell {
         let mut command = Command::new("unshare");
         command.args(["--mount", "sh", "-ec", r#"mount --bind "$0" /sys/kernel/btf/vmlinux; exec "$@""#]);
         command.arg(scratch.path("btf")).arg(PROGRAM);
-        Self::under(scratch, command)
+        Self::under(scratch, ":", command)
     }
 
-    fn under(scratch: Scratch, mut command: Command) -> Self {
-        let target = Target::start(
+    fn under(scratch: Scratch, first_line: &str, mut command: Command) -> Self {
+        let mut target = Target::start(
             &scratch,
             r#"while read -r line; do eval "$line" </dev/null >/dev/null; echo; done"#,
         );
+        target.ask(first_line);
         let daemon =
             Daemon::start(command.args(["serve", "--pid", &target.pid().to_string()]).args(AT_TEST_RATE));
         let mut shell = Self { daemon, target, _scratch: scratch };
@@ -117,6 +123,18 @@ fn known_program_that_is_deleted_before_the_daemon_wakes_keeps_its_names() {
     eventually("the program", || (!shell.daemon.process_rows("comm=split").is_empty()).then_some(()));
     shell.run_unseen("echo 0.3 | ./split; rm split");
     shell.daemon.folded("since=1h").assert_time(&["split", "_start", "main", "spin"], 0.3);
+}
+
+#[test]
+fn open_program_that_bpf_never_reported_keeps_its_names_when_it_is_deleted() {
+    let scratch = Scratch::with_workloads(&["split"]);
+    let mut shell =
+        Shell::after(scratch, "mkfifo work done; ./split <>work 1<>done & echo 0 >work; read pid <done");
+    // Its file is opened for these samples, by way of `/proc`.
+    shell.target.ask("echo 0.1 >work; read pid <done");
+    shell.daemon.folded("since=1h").assert_time(&["split", "_start", "main", "spin"], 0.1);
+    shell.run_unseen("echo 0.3 | ./split; rm split");
+    shell.daemon.folded("since=1h").assert_time(&["split", "_start", "main", "spin"], 0.4);
 }
 
 #[test]
