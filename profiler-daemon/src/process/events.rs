@@ -123,6 +123,10 @@ impl Tracker {
                     process.charge(tid, cpu_time, ended, &mut sampler.shared.updates);
                     process.threads.settle(tid, &process.summary, &mut sampler.shared.updates);
                     process.threads.remove(tid);
+                    // In a storm of forks, those that wait to be tidied away would take megabytes.
+                    if process.is_spent() {
+                        table.processes.remove(&pid);
+                    }
                 }
             }
         }

@@ -79,13 +79,13 @@ impl HookManager {
     }
 
     /// Passes on to history what the hooks' thread has reported.
-    pub fn take_reports(&self, processes: &mut HashMap<Pid, Process>, updates: &mut UpdateBuffer) {
+    pub fn take_reports(&self, processes: &mut HashMap<Pid, Box<Process>>, updates: &mut UpdateBuffer) {
         while let Some(HookReport { id, pid, status, is_settled }) =
             self.hooks.as_ref().and_then(Hooks::next_report)
         {
             let is_current =
                 |process: &&mut Process| process.hooks.asked.as_ref().is_some_and(|it| it.id == id);
-            if let Some(process) = processes.get_mut(&pid).filter(is_current) {
+            if let Some(process) = processes.get_mut(&pid).map(Box::as_mut).filter(is_current) {
                 process.summary.set_hooks(Some(&status), updates);
                 if is_settled {
                     process.hooks.settled = Some(status);

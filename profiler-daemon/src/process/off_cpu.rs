@@ -88,8 +88,12 @@ impl OffCpu {
         tracer.watch(|filters| {
             let is_wanted =
                 |it: &&Process| !it.has_ended() && filters.iter().any(|filter| it.is_chosen_by(filter));
-            let chosen =
-                table.processes.values().filter(is_wanted).inspect(|it| threads += it.threads.count());
+            let chosen = table
+                .processes
+                .values()
+                .map(Box::as_ref)
+                .filter(is_wanted)
+                .inspect(|it| threads += it.threads.count());
             chosen.map(Process::pid).collect::<HashSet<Pid>>()
         });
         if threads > MAX_TIMED_THREADS as usize {

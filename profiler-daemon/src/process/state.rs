@@ -93,6 +93,16 @@ impl Process {
         self.summary.record.ended.is_some()
     }
 
+    /// Whether nothing more is to come of it: the kernel has freed all its threads, no sample can be waiting for an
+    /// interpreter's frames, and it has no hooks to remove.
+    pub fn is_spent(&self) -> bool {
+        let Program { runtimes, mappings, .. } = &self.program;
+        self.has_ended()
+            && self.threads.count() == 0
+            && runtimes.is_empty()
+            && mappings.hooked_library.is_none()
+    }
+
     /// Whether `origin` describes this process, and not another with its pid.
     pub fn is(&self, origin: &Origin) -> bool {
         match self.start {

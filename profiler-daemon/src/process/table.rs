@@ -24,7 +24,9 @@ const HOOK_FORK_AFTER: Duration = Duration::from_millis(50);
 
 /// Every process in the scope.
 pub struct ProcessTable {
-    pub processes: HashMap<Pid, Process>,
+    /// Boxed, since a process takes over a kilobyte. A storm of forks would have a table of those double by megabytes,
+    /// for which the budget keeps no room, and stay that large.
+    pub processes: HashMap<Pid, Box<Process>>,
     pub labelling: Labelling,
     pub hook_manager: HookManager,
     pub memories: Rc<MemoryPool>,
@@ -60,7 +62,7 @@ impl ProcessTable {
 
     /// Process `pid`, if history may know of it.
     pub fn shown(&mut self, pid: Pid) -> Option<&mut Process> {
-        self.processes.get_mut(&pid).filter(|process| process.summary.is_shown)
+        self.processes.get_mut(&pid).map(Box::as_mut).filter(|process| process.summary.is_shown)
     }
 
     /// Process `pid`, if it lives. perf reports on the whole host, but only a process that is known to be in
@@ -69,7 +71,7 @@ impl ProcessTable {
         if self.unread.contains(&pid) {
             self.adopt_if_unknown(pid, shared);
         }
-        self.processes.get_mut(&pid).filter(|process| !process.has_ended())
+        self.processes.get_mut(&pid).map(Box::as_mut).filter(|process| !process.has_ended())
     }
 
     /// A living thread of the process that forked `pid`.
@@ -163,7 +165,7 @@ impl ProcessTable {
         self.labelling.read_new(&mut process);
         // This is where history hears of it.
         self.labelling.relabel(&mut process, now, &mut shared.updates);
-        let process = self.processes.entry(pid).insert(process).into_mut();
+        let process = self.processes.entry(pid).insert(Box::new(process)).into_mut();
         if !process.summary.is_shown {
             return;
         }
@@ -199,7 +201,7 @@ impl ProcessTable {
             return;
         }
         // One that is ending is not listed either, but has no mappings. Its last samples are on their way.
-        let has_left = |pid: &Pid, process: &mut Process| {
+        let has_left = |pid: &Pid, process: &mut Box<Process>| {
             !residents.contains(pid)
                 && process.living_thread().is_some_and(|tid| !proc::executable_mappings(tid).is_empty())
         };

@@ -18,7 +18,10 @@ pub fn read(table: &mut ProcessTable, filter: Option<&Filter>, updates: &mut Upd
     let groups: HashMap<*const CpuGroup, &CpuGroup> = match filter {
         Some(filter) => {
             let chosen = table.processes.values().filter(|process| process.is_chosen_by(filter));
-            chosen.flat_map(lineage).map(|group| (std::ptr::from_ref(group), group)).collect()
+            chosen
+                .flat_map(|process| lineage(process))
+                .map(|group| (std::ptr::from_ref(group), group))
+                .collect()
         }
         None => {
             let due = table.labelling.cpu_groups.in_use().filter(|group| group.is_due(table.now));

@@ -356,6 +356,20 @@ mod tests {
     use crate::capture::{Event, EventKind, Origin};
 
     #[test]
+    fn ended_process_is_dropped_as_soon_as_the_kernel_frees_it() {
+        let mut tracker = Tracker::new(TrackerParts::default());
+        let (pid, origin, time) = (Pid(1 << 23), Origin::default(), Monotonic::now());
+        let mut is_kept_after = |kind| {
+            let events = vec![Event { time, pid, tid: pid.main_thread(), kind }];
+            tracker.apply(Drained { events, until: time, ..Drained::default() });
+            tracker.table.processes.contains_key(&pid)
+        };
+        assert!(is_kept_after(EventKind::Fork { origin, parent_pid: Pid(1 << 24), parent_start: time }));
+        assert!(is_kept_after(EventKind::Exit { origin, cpu_time: 1, last_thread: true }));
+        assert!(!is_kept_after(EventKind::Freed { origin, cpu_time: 2 }));
+    }
+
+    #[test]
     fn thread_whose_exit_was_lost_is_dropped_without_any_query() {
         let mut tracker = Tracker::new(TrackerParts::default());
         // No thread has so high an id.
